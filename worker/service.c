@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/health.h"
 #include "common/metrics.h"
+#include "common/thread.h"
 #include "worker/http.h"
 #include "worker/systemd.h"
 
@@ -22,7 +23,7 @@ struct running_part {
     const struct part *part;
     void *state;
     int64_t deadline_ms;
-    pthread_t stopper;
+    struct thread stopper;
 };
 
 /* Owned by the main thread. */
@@ -153,10 +154,10 @@ static bool stop_parts(struct service *service, int64_t timeout_ms)
     struct running_part *end = service->parts + service->part_count;
     for (struct running_part *running = service->parts; running < end; running++) {
         running->deadline_ms = clock_monotonic_ms() + timeout_ms * 4 / 5;
-        pthread_create(&running->stopper, NULL, stop_part, running);
+        thread_start(&running->stopper, "stop", stop_part, running);
     }
     for (struct running_part *running = service->parts; running < end; running++) {
-        if (pthread_timedjoin_np(running->stopper, NULL, &limit) != 0) {
+        if (pthread_timedjoin_np(running->stopper.id, NULL, &limit) != 0) {
             log_warning("%s is still waiting for a server; its work will be done after the next start",
                         running->part->name);
             return false;

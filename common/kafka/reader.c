@@ -33,7 +33,9 @@ struct kafka_reader {
     struct timer *look_up;
     struct backoff look_up_backoff;
     GHashTable *readings;
-    uint64_t round;
+    uint64_t round; /* rises with each batch taken from the queue */
+    rd_kafka_message_t *batch[ROUND_MESSAGES];
+    size_t batch_count, batch_delivered;
     bool held;
 };
 
@@ -101,8 +103,9 @@ static void deliver_event(struct kafka_reader *reader, struct reading *reading,
     }
 }
 
-/* Delivers the leading event or run of messages, and returns how many that was. */
-static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **messages, size_t count)
+/* Delivers the leading event or run of messages, and returns how many were taken. */
+static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **messages, size_t count,
+                          bool *is_cut_short)
 {
     const rd_kafka_message_t *first = messages[0];
     if (!first->rkt)
@@ -119,7 +122,9 @@ static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **mess
         deliver_event(reader, reading, first);
     } else {
         reading->last_failure = RD_KAFKA_RESP_ERR_NO_ERROR;
-        reader->events->messages(reader->context, reading->cursor, messages, length);
+        size_t taken = reader->events->messages(reader->context, reading->cursor, messages, length);
+        *is_cut_short = taken < length;
+        return taken;
     }
     return length;
 }
@@ -129,20 +134,26 @@ static void run_round(void *context)
     struct kafka_reader *reader = context;
     if (reader->held)
         return;
-    rd_kafka_message_t *messages[ROUND_MESSAGES];
-    ssize_t count = rd_kafka_consume_batch_queue(reader->queue, 0, messages, ROUND_MESSAGES);
-    reader->round++;
-    for (ssize_t at = 0; at < count;)
-        at += (ssize_t)deliver_run(reader, messages + at, (size_t)(count - at));
+    if (reader->batch_delivered == reader->batch_count) {
+        ssize_t fetched = rd_kafka_consume_batch_queue(reader->queue, 0, reader->batch, ROUND_MESSAGES);
+        reader->batch_count = (size_t)MAX(fetched, 0);
+        reader->batch_delivered = 0;
+        reader->round++;
+    }
+    rd_kafka_message_t **messages = reader->batch + reader->batch_delivered;
+    size_t left = reader->batch_count - reader->batch_delivered, count = 0;
+    for (bool is_cut_short = false; count < left && !is_cut_short;)
+        count += deliver_run(reader, messages + count, left - count, &is_cut_short);
+    reader->batch_delivered += count;
     if (count > 0 && reader->events->round_done)
         reader->events->round_done(reader->context);
 
     size_t bytes = 0;
-    for (ssize_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         bytes += messages[i]->len;
         rd_kafka_message_destroy(messages[i]);
     }
-    if (rd_kafka_queue_length(reader->queue) > 0)
+    if (count < left || rd_kafka_queue_length(reader->queue) > 0)
         timer_fire_within(reader->next_round, 0);
     /* A small round cannot have found the queue full. */
     if (reader->nudge && (count == ROUND_MESSAGES || bytes > 256 * 1024))
@@ -198,6 +209,8 @@ void kafka_reader_free(struct kafka_reader *reader)
     timer_free(reader->next_round);
     timer_free(reader->nudge);
     timer_free(reader->look_up);
+    while (reader->batch_delivered < reader->batch_count)
+        rd_kafka_message_destroy(reader->batch[reader->batch_delivered++]);
     rd_kafka_assign(reader->client, NULL);
     rd_kafka_queue_destroy(reader->queue);
     rd_kafka_destroy(reader->client);

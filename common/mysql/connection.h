@@ -9,6 +9,11 @@
  * and takes several statements in one request. */
 struct mysql_connection;
 
+/* The statements that open and end every transaction. */
+#define MYSQL_SQL_BEGIN "START TRANSACTION"
+#define MYSQL_SQL_COMMIT "COMMIT"
+#define MYSQL_SQL_ROLLBACK "ROLLBACK"
+
 struct mysql_server {
     bool is_mariadb;
     unsigned long version;  /* 8.4.2 is 80402 */

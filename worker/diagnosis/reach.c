@@ -2,6 +2,7 @@
 
 #include "common/mysql/connection.h"
 #include "common/redis/client.h"
+#include "common/thread.h"
 #include "worker/diagnosis/reach_kafka.h"
 
 /* A person is waiting, so the service's longer time-outs don't apply. */
@@ -107,7 +108,7 @@ struct errand {
     enum reach_kind kind;
     const void *settings;
     struct reach *reach;
-    GThread *thread;
+    struct thread thread;
 };
 
 static void *run_errand(void *context)
@@ -130,13 +131,12 @@ void reach_servers(const struct configuration *configuration, struct reach serve
     struct errand errands[REACH_KINDS];
     for (enum reach_kind kind = 0; kind < REACH_KINDS; kind++) {
         servers[kind] = (struct reach){.kind = settings[kind] ? kinds[kind] : NULL, .title = titles[kind]};
-        errands[kind] = (struct errand){kind, settings[kind], &servers[kind], NULL};
+        errands[kind] = (struct errand){kind, settings[kind], &servers[kind], {0}};
         if (settings[kind])
-            errands[kind].thread = g_thread_new(kinds[kind], run_errand, &errands[kind]);
+            thread_start(&errands[kind].thread, kinds[kind], run_errand, &errands[kind]);
     }
     for (enum reach_kind kind = 0; kind < REACH_KINDS; kind++) {
-        if (errands[kind].thread)
-            g_thread_join(errands[kind].thread);
+        thread_join(&errands[kind].thread);
     }
 }
 

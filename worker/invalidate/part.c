@@ -2,6 +2,7 @@
 #include <semaphore.h>
 
 #include "common/clock.h"
+#include "common/thread.h"
 #include "common/timer.h"
 #include "worker/invalidate/check.h"
 #include "worker/invalidate/feed/gap.h"
@@ -12,7 +13,7 @@ enum { DRAIN_POLL_MS = 10 };
 /* Once the thread runs, it owns everything here; other threads go through call_on_loop. */
 struct invalidation {
     struct event_base *base;
-    pthread_t thread;
+    struct thread thread;
     bool dry_run;
     struct pipeline pipeline;
     struct partitions *partitions;
@@ -49,7 +50,6 @@ static void call_on_loop(struct invalidation *invalidation, void (*function)(str
 
 static void *run_loop(void *context)
 {
-    pthread_setname_np(pthread_self(), "invalidate");
     event_base_dispatch(((struct invalidation *)context)->base);
     return NULL;
 }
@@ -76,8 +76,7 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         return NULL;
     }
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
-    if (pthread_create(&invalidation->thread, NULL, run_loop, invalidation) != 0)
-        g_error("cannot start a thread");
+    thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);
     return invalidation;
 }
 
@@ -132,7 +131,7 @@ static void stop(void *running, int64_t deadline_ms)
 {
     struct invalidation *invalidation = running;
     call_on_loop(invalidation, begin_draining, &deadline_ms);
-    pthread_join(invalidation->thread, NULL);
+    thread_join(&invalidation->thread);
     if (invalidation->dry_run)
         log_info(
             "invalidate: the dry run read %.0f messages, which came to %.0f deletes and %.0f dead letters",

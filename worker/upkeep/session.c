@@ -23,9 +23,9 @@ void session_free(struct session *session)
 {
     if (!session)
         return;
-    if (session->thread) {
+    if (session->thread.is_started) {
         session_stop(session);
-        g_thread_join(session->thread);
+        thread_join(&session->thread);
     }
     redis_client_free(session->redis);
     mysql_connection_free(session->mysql);
@@ -44,7 +44,7 @@ bool session_require_servers(const struct configuration *configuration, const ch
 
 void session_start(struct session *session, GThreadFunc run, void *context)
 {
-    session->thread = g_thread_new("upkeep", run, context);
+    thread_start(&session->thread, "upkeep", run, context);
 }
 
 static void raise_flag(struct session *session, bool *flag)

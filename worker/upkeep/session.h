@@ -3,6 +3,7 @@
 #include "common/mysql/connection.h"
 #include "common/pacer.h"
 #include "common/redis/client.h"
+#include "common/thread.h"
 #include "worker/configuration.h"
 #include "worker/progress.h"
 
@@ -17,7 +18,7 @@ struct session {
 
     /* Private. */
     int64_t mysql_checked_ms;
-    GThread *thread;
+    struct thread thread;
     GMutex lock; /* guards the rest */
     GCond changed;
     bool is_stopping, is_woken;

@@ -83,7 +83,7 @@ bool checkpoints_begin(struct mysql_connection *connection, struct checkpoint *c
                        struct error *error)
 {
     size_t found = 0;
-    if (!select_rows(connection, "START TRANSACTION; ", " FOR UPDATE", checkpoints, count, &found, error))
+    if (!select_rows(connection, MYSQL_SQL_BEGIN "; ", " FOR UPDATE", checkpoints, count, &found, error))
         return false;
     if (found == count)
         return true;
@@ -118,7 +118,7 @@ bool checkpoints_commit(struct mysql_connection *connection, const struct checkp
         g_string_append(sql, " ON DUPLICATE KEY UPDATE position = VALUES(position), epoch = VALUES(epoch), "
                              "fingerprint = VALUES(fingerprint), message_time_ms = VALUES(message_time_ms), "
                              "trailing_offsets = VALUES(trailing_offsets); ");
-    g_string_append(sql, "COMMIT");
+    g_string_append(sql, MYSQL_SQL_COMMIT);
     return mysql_connection_send(connection, sql_text(sql), NULL, NULL, error);
 }
 

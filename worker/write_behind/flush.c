@@ -362,7 +362,7 @@ static void roll_back(struct flush *flush)
 {
     struct error ignored;
     if (mysql_connection_is_open(flush->connection) &&
-        !mysql_connection_run(flush->connection, &ignored, "ROLLBACK"))
+        !mysql_connection_run(flush->connection, &ignored, MYSQL_SQL_ROLLBACK))
         mysql_connection_close(flush->connection);
 }
 

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/health.h"
 #include "common/metrics.h"
+#include "common/thread.h"
 #include "worker/write_behind/flush.h"
 
 METRIC(retries_metric, METRIC_COUNTER, "flush_retries_total",
@@ -25,7 +26,7 @@ enum {
 /* Belongs to its thread. */
 struct flusher {
     struct flush flush;
-    pthread_t thread;
+    struct thread thread;
     struct backoff backoff;
     int64_t retry_ms;
     unsigned failures, conflicts; /* in a row */
@@ -260,7 +261,6 @@ static void *run(void *object)
 {
     struct flusher *flusher = object;
     struct ledger *ledger = flusher->flush.ledger;
-    pthread_setname_np(pthread_self(), "flusher");
     while (take_turn(flusher))
         continue;
     mysql_connection_close(flusher->flush.connection);
@@ -281,7 +281,7 @@ struct flushers *flushers_start(struct ledger *ledger)
         struct flusher *flusher = &flushers->all[i];
         flusher->due_address = UINT64_MAX;
         flush_init(&flusher->flush, ledger, i);
-        pthread_create(&flusher->thread, NULL, run, flusher);
+        thread_start(&flusher->thread, "flusher", run, flusher);
     }
     return flushers;
 }
@@ -313,7 +313,7 @@ void flushers_stop(struct flushers *flushers)
     for (size_t i = 0; i < ledger->lane_count; i++)
         mysql_connection_interrupt(flushers->all[i].flush.connection);
     for (size_t i = 0; i < ledger->lane_count; i++) {
-        pthread_join(flushers->all[i].thread, NULL);
+        thread_join(&flushers->all[i].thread);
         flush_clear(&flushers->all[i].flush);
     }
     g_free(flushers->all);

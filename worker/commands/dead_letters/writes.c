@@ -141,15 +141,15 @@ static bool retry_page(struct walk *walk, struct page *page)
 static bool change_page(struct walk *walk, struct page *page)
 {
     bool is_retry = walk->job->action == LETTER_RETRY;
-    if (!mysql_connection_run(walk->connection, walk->error, "BEGIN") || !read_messages(walk, page, true) ||
-        (is_retry && !retry_page(walk, page)))
+    if (!mysql_connection_run(walk->connection, walk->error, MYSQL_SQL_BEGIN) ||
+        !read_messages(walk, page, true) || (is_retry && !retry_page(walk, page)))
         return false;
     for (size_t i = 0; !is_retry && i < page->count; i++)
         page->fates[i] = FATE_DROPPED;
     return mysql_connection_run(walk->connection, walk->error,
                                 "DELETE FROM cachewarden_dead_letters WHERE id IN (%s); %s",
                                 list_ids(walk, page, is_retry ? FATE_RETRIED : FATE_DROPPED),
-                                walk->job->is_dry_run ? "ROLLBACK" : "COMMIT");
+                                walk->job->is_dry_run ? MYSQL_SQL_ROLLBACK : MYSQL_SQL_COMMIT);
 }
 
 static bool change_page_despite_conflicts(struct walk *walk, struct page *page)
@@ -159,7 +159,7 @@ static bool change_page_despite_conflicts(struct walk *walk, struct page *page)
         struct error unused;
         if (mysql_connection_failure(walk->connection) != MYSQL_FAILURE_CONFLICT ||
             backoff.failures == MOST_CONFLICTS ||
-            !mysql_connection_run(walk->connection, &unused, "ROLLBACK"))
+            !mysql_connection_run(walk->connection, &unused, MYSQL_SQL_ROLLBACK))
             return false;
     }
     return true;

@@ -157,8 +157,8 @@ static void prefetch(const rd_kafka_message_t *message)
         __builtin_prefetch((const char *)message->payload + at);
 }
 
-void intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
-                 const struct intake_filter *filter)
+size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
+                   const struct intake_filter *filter)
 {
     struct message message = {
         .claim = ledger_claim(ledger, messages[count - 1]->offset + 1, timestamp_of(messages[0])),
@@ -178,6 +178,7 @@ void intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_
     if (!ledger->is_redo)
         series_add(intake->messages, (double)count);
     claim_release(message.claim);
+    return count;
 }
 
 static void wake(void *context)

@@ -33,9 +33,9 @@ void intake_free(struct intake *intake);
 void intake_reload(struct intake *intake, const struct configuration *configuration);
 
 /* Claims these consecutive messages in the ledger. `filter` may be NULL. Their orders go out by the next
- * flush. */
-void intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
-                 const struct intake_filter *filter);
+ * flush. Returns how many it took, at least one. */
+size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
+                   const struct intake_filter *filter);
 void intake_flush(struct intake *intake);
 
 /* How many messages wait for column types from MySQL. */

@@ -168,15 +168,16 @@ static void survey(void *context)
     prober_start(partitions->prober);
 }
 
-static void on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
+static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
 {
     struct partitions *partitions = context;
     struct partition *partition = cursor;
     struct ledger *ledger = partition->ledger;
-    intake_take(partitions->pipeline->intake, ledger, messages, count, NULL);
+    size_t taken = intake_take(partitions->pipeline->intake, ledger, messages, count, NULL);
     partition->behind_since_ms = 0;
     if (ledger->witness.position == 0 && ledger->newest_ms > 0)
         ledger->witness = (struct witness){ledger->position, ledger->newest_ms};
+    return taken;
 }
 
 static void on_end(void *context, void *cursor, int64_t next_offset)

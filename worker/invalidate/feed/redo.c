@@ -101,18 +101,21 @@ static bool is_wanted(void *context, int64_t offset, int slot)
     return false;
 }
 
-static void on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
+static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
 {
     struct redo *redo = context;
     struct track *track = cursor;
-    bool is_last = messages[count - 1]->offset + 1 >= track->until;
-    while (count > 0 && messages[count - 1]->offset >= track->until)
-        count--;
-    if (count > 0)
-        intake_take(redo->intake, track->ledger, messages, count, &(struct intake_filter){is_wanted, track});
-    series_add(metric_series(&redone_metric), (double)count);
-    if (is_last)
+    size_t wanted = count;
+    while (wanted > 0 && messages[wanted - 1]->offset >= track->until)
+        wanted--;
+    const struct intake_filter filter = {is_wanted, track};
+    size_t taken = wanted > 0 ? intake_take(redo->intake, track->ledger, messages, wanted, &filter) : 0;
+    series_add(metric_series(&redone_metric), (double)taken);
+    if (taken < wanted)
+        return taken;
+    if (messages[count - 1]->offset + 1 >= track->until)
         stop_fetching(track);
+    return count;
 }
 
 static void on_end(void *context, void *cursor, int64_t next_offset)

@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/health.h"
+#include "common/thread.h"
 #include "worker/invalidate/replicas/position.h"
 #include "worker/invalidate/settings.h"
 
@@ -19,7 +20,7 @@ struct replica_watch {
     _Atomic int64_t wanted_ms;
     _Atomic int64_t reached_ms;
     atomic_bool is_stopping;
-    pthread_t thread;
+    struct thread thread;
 
     /* The thread's own. */
     struct mysql_connection *primary;
@@ -128,8 +129,7 @@ struct replica_watch *replica_watch_new(const struct configuration *configuratio
         watch->settings[i] = invalidate_replica_settings(configuration, i);
         watch->replicas[i] = mysql_connection_new(&watch->settings[i]);
     }
-    if (pthread_create(&watch->thread, NULL, run, watch) != 0)
-        g_error("cannot start a thread");
+    thread_start(&watch->thread, "replicas", run, watch);
     return watch;
 }
 
@@ -139,7 +139,7 @@ void replica_watch_free(struct replica_watch *watch)
     mysql_connection_interrupt(watch->primary);
     for (size_t i = 0; i < watch->count; i++)
         mysql_connection_interrupt(watch->replicas[i]);
-    pthread_join(watch->thread, NULL);
+    thread_join(&watch->thread);
     mysql_connection_free(watch->primary);
     for (size_t i = 0; i < watch->count; i++)
         mysql_connection_free(watch->replicas[i]);

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/mysql/catalog.h"
+#include "common/thread.h"
 
 enum {
     WAKE_INTERVAL_MS = 200,
@@ -43,7 +44,7 @@ struct catalog_cache {
     struct mysql_connection *connection;
     void (*wake)(void *context);
     void *context;
-    GThread *thread;
+    struct thread thread;
     GAsyncQueue *requests; /* of entries, each with a reference; the cache itself means stop */
     atomic_bool is_away, is_stopping;
     int64_t woken_at_ms; /* the thread's own */
@@ -173,7 +174,7 @@ struct catalog_cache *catalog_cache_new(const struct mysql_settings *mysql, void
     cache->settings.timeout_ms = MIN(mysql->timeout_ms, LONGEST_SILENCE_MS);
     cache->connection = mysql_connection_new(&cache->settings);
     cache->requests = g_async_queue_new_full(catalog_entry_release);
-    cache->thread = g_thread_new("catalog", run, cache);
+    thread_start(&cache->thread, "catalog", run, cache);
     return cache;
 }
 
@@ -184,7 +185,7 @@ void catalog_cache_free(struct catalog_cache *cache)
     atomic_store(&cache->is_stopping, true);
     g_async_queue_push_front(cache->requests, cache);
     mysql_connection_interrupt(cache->connection);
-    g_thread_join(cache->thread);
+    thread_join(&cache->thread);
     g_async_queue_unref(cache->requests);
     mysql_connection_free(cache->connection);
     g_free(cache);

@@ -38,7 +38,7 @@ static void doubt(struct follower *follower, const struct cursor *cursor, const 
     follower->news.has_doubt = true;
 }
 
-static void on_messages(void *context, void *place, rd_kafka_message_t **messages, size_t count)
+static size_t on_messages(void *context, void *place, rd_kafka_message_t **messages, size_t count)
 {
     struct follower *follower = context;
     struct follower_news *news = &follower->news;
@@ -58,6 +58,7 @@ static void on_messages(void *context, void *place, rd_kafka_message_t **message
                                                        : rd_kafka_message_timestamp(messages[i], NULL);
         news->newest_message_ms = MAX(news->newest_message_ms, time_ms);
     }
+    return count;
 }
 
 static void on_reached_end(void *context, void *place, int64_t next_offset)

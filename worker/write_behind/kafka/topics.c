@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/kafka/group.h"
 #include "common/kafka/query.h"
+#include "common/thread.h"
 #include "common/timer.h"
 #include "worker/write_behind/kafka/lookup.h"
 #include "worker/write_behind/kafka/partition.h"
@@ -24,7 +25,7 @@ enum stage { STAGE_READING, STAGE_FINISHING, STAGE_FINISHED, STAGE_STOPPING };
 
 struct topics {
     struct ledger *ledger;
-    pthread_t thread;
+    struct thread thread;
     atomic_bool is_ready;
 
     struct monitor monitor; /* guards the next two */
@@ -82,10 +83,11 @@ static void on_revoked(void *context, void *state)
     g_hash_table_remove(topics->partitions, kafka_name_partition(name, partition->topic, partition->number));
 }
 
-static void on_messages(void *context, void *partition, rd_kafka_message_t **messages, size_t count)
+static size_t on_messages(void *context, void *partition, rd_kafka_message_t **messages, size_t count)
 {
     ((struct topics *)context)->unsubmitted += count;
     partition_on_messages(partition, messages, count, clock_monotonic_ms());
+    return count;
 }
 
 static void on_end(void *context, void *partition, int64_t next_offset)
@@ -265,7 +267,6 @@ static void free_topics(struct topics *topics)
 
 static void *run(void *object)
 {
-    pthread_setname_np(pthread_self(), "write-topics");
     event_base_dispatch(((struct topics *)object)->base);
     return NULL;
 }
@@ -310,7 +311,7 @@ static void *start(const struct configuration *configuration, struct ledger *led
         return NULL;
     }
     timer_fire_within(topics->tick, 0);
-    pthread_create(&topics->thread, NULL, run, topics);
+    thread_start(&topics->thread, "write-topics", run, topics);
     return topics;
 }
 
@@ -337,7 +338,7 @@ static void stop(void *reader, int64_t deadline_ms)
     topics->stage = STAGE_STOPPING;
     topics->deadline_ms = deadline_ms;
     monitor_leave(&topics->monitor);
-    pthread_join(topics->thread, NULL);
+    thread_join(&topics->thread);
     free_topics(topics);
 }
 

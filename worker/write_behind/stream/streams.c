@@ -2,13 +2,14 @@
 #include <stdatomic.h>
 
 #include "common/clock.h"
+#include "common/thread.h"
 #include "worker/write_behind/reader.h"
 #include "worker/write_behind/stream/stream.h"
 
 struct stream_thread {
     struct streams *streams;
     struct stream stream;
-    pthread_t thread;
+    struct thread thread;
     atomic_bool is_ready;
 };
 
@@ -37,7 +38,6 @@ static void *run(void *object)
 {
     struct stream_thread *thread = object;
     struct streams *streams = thread->streams;
-    pthread_setname_np(pthread_self(), "write-stream");
     for (int64_t wait_ms = 0; pause_reading(streams, wait_ms);) {
         wait_ms = stream_step(&thread->stream);
         thread->is_ready = thread->stream.is_placed;
@@ -67,7 +67,7 @@ static void *start(const struct configuration *configuration, struct ledger *led
         struct stream_thread *thread = &streams->threads[i];
         thread->streams = streams;
         stream_init(&thread->stream, ledger, configuration->redis, keys.items[i], streams->owner);
-        pthread_create(&thread->thread, NULL, run, thread);
+        thread_start(&thread->thread, "write-stream", run, thread);
     }
     return streams;
 }
@@ -102,7 +102,7 @@ static void stop(void *reader, int64_t deadline_ms)
     monitor_notify(&streams->monitor);
     monitor_leave(&streams->monitor);
     for (size_t i = 0; i < streams->count; i++)
-        pthread_join(streams->threads[i].thread, NULL);
+        thread_join(&streams->threads[i].thread);
     monitor_destroy(&streams->monitor);
     g_free(streams->threads);
     g_free(streams->owner);

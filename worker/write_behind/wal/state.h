@@ -1,6 +1,7 @@
 /* What the files of this folder share about an open WAL. */
 #pragma once
 
+#include "common/thread.h"
 #include "worker/write_behind/monitor.h"
 #include "worker/write_behind/wal/catalog.h"
 #include "worker/write_behind/wal/survey.h"
@@ -9,7 +10,7 @@
 struct wal {
     struct wal_options options;
     char *path;
-    pthread_t writer;
+    struct thread writer;
     int directory; /* the writer's, once it runs */
 
     struct monitor monitor; /* guards the rest, and wakes the writer */

@@ -98,7 +98,7 @@ struct wal *wal_open(const struct wal_options *options, struct error *error)
     if (!options->replay_only) {
         signal(SIGXFSZ, SIG_IGN); /* a limit on file size is to fail a write, not to end the process */
         settle_newest_segment(wal);
-        pthread_create(&wal->writer, NULL, wal_writer_run, wal);
+        thread_start(&wal->writer, "wal", wal_writer_run, wal);
     }
     return wal;
 }
@@ -110,7 +110,7 @@ void wal_close(struct wal *wal)
         wal->is_closing = true;
         monitor_notify(&wal->monitor);
         monitor_leave(&wal->monitor);
-        pthread_join(wal->writer, NULL);
+        thread_join(&wal->writer);
     }
     free_wal(wal);
 }

@@ -244,7 +244,6 @@ static bool await_records(struct writer *writer, bool *is_last)
 void *wal_writer_run(void *object)
 {
     struct wal *wal = object;
-    pthread_setname_np(pthread_self(), "wal");
     struct writer writer = {.wal = wal,
                             .records = g_byte_array_new(),
                             .group_limit = SEGMENT_SIZE_MAX,

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <pthread.h>
+
+#include "common/error.h"
+
+/* Zeroed, it has not been started. */
+struct thread {
+    pthread_t id;
+    bool is_started;
+};
+
+/* `name` is what `ps` shows, and has at most 15 characters. */
+MUST_CHECK bool thread_try_start(struct thread *thread, const char *name, void *(*run)(void *context),
+                                 void *context, struct error *error);
+
+/* For threads that the worker can't do without: a failure ends the process with the reason. Never call it
+ * from the library. */
+void thread_start(struct thread *thread, const char *name, void *(*run)(void *context), void *context);
+
+/* Waits for the thread to return. Does nothing unless it was started. */
+void thread_join(struct thread *thread);
