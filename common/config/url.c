@@ -73,6 +73,7 @@ bool url_parse(const char *text, int default_port, const char *password_file, st
         return true;
     if (url->password)
         return error_set(error, "the password is both in the URL and in password_file; keep one");
+    url->password_file = password_file;
     url->password = config_read_secret(password_file, arena, error);
     return url->password;
 }

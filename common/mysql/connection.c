@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/config/password.h"
+
 enum { PACKET_HEADROOM = 1024, LARGEST_PACKET = 1024 * 1024 * 1024 };
 
 struct mysql_connection {
@@ -212,9 +214,10 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
     if (!connection->handle)
         return fail_closed(connection, "out of memory", error);
     choose_options(connection->handle, connection->settings);
-    if (!mysql_real_connect(connection->handle, url->address.host, url->user,
-                            url->password ? url->password : "", *url->path ? url->path : NULL,
-                            (unsigned)url->address.port, NULL, CLIENT_MULTI_STATEMENTS | CLIENT_FOUND_ROWS))
+    g_autofree char *password = password_current(url->password_file, url->password);
+    if (!mysql_real_connect(connection->handle, url->address.host, url->user, password ? password : "",
+                            *url->path ? url->path : NULL, (unsigned)url->address.port, NULL,
+                            CLIENT_MULTI_STATEMENTS | CLIENT_FOUND_ROWS))
         return fail(connection, error);
     if (connection->settings->uses_tls && !mysql_get_ssl_cipher(connection->handle))
         return fail_closed(connection, "the server does not offer TLS", error);

@@ -2,10 +2,12 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
 
+#include "common/config/password.h"
 #include "common/config/reader.h"
 #include "common/config/url.h"
 #include "common/config/value.h"
@@ -181,6 +183,30 @@ static void a_password_file_holds_one_line(void **state)
     assert_null(read_secret_file(TEXT("user\npassword\n")));
 }
 
+static void assert_current_password(const char *file, const char *expected)
+{
+    g_autofree char *password = password_current(file, "loaded");
+    assert_string_equal(password, expected);
+}
+
+static void the_current_password_is_the_files_while_it_can_be_read(void **state)
+{
+    (void)state;
+    g_autofree char *path = NULL;
+    close(g_file_open_tmp(NULL, &path, NULL));
+    assert_true(g_file_set_contents(path, "rotated\n", -1, NULL));
+    assert_current_password(path, "rotated");
+    assert_true(g_file_set_contents(path, "two\nlines\n", -1, NULL));
+    assert_current_password(path, "loaded");
+    unlink(path);
+    assert_current_password(path, "loaded");
+    assert_int_equal(mkfifo(path, 0600), 0); /* opening it would block */
+    assert_current_password(path, "loaded");
+    unlink(path);
+    assert_current_password(NULL, "loaded");
+    assert_null(password_current(NULL, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +218,7 @@ int main(void)
         cmocka_unit_test(a_time_is_an_age_or_has_a_zone),
         cmocka_unit_test(a_url_takes_any_password),
         cmocka_unit_test(a_password_file_holds_one_line),
+        cmocka_unit_test(the_current_password_is_the_files_while_it_can_be_read),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     arena_free(&arena);
