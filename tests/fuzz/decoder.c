@@ -39,7 +39,7 @@ static struct decoder *start_decoder(void)
     log_configure(LOG_LEVEL_NONE, LOG_FORMAT_PLAIN);
     if (!config_read("fuzz", text_from(configuration), &rule_settings_section, &settings, &arena, &error))
         g_error("%s", error.message);
-    return decoder_new(&settings, NULL, NULL, NULL);
+    return decoder_new(&settings, NULL, NULL, NULL, NULL);
 }
 
 static void check_effect(const struct effect *effect)
@@ -50,7 +50,6 @@ static void check_effect(const struct effect *effect)
     if (effect->kind != EFFECT_SWEEP)
         return;
     g_assert_true(effect->key.size > 0 && effect->key.data[0] != '*');
-    g_assert_false(g_regex_match_simple(effect->field.data, OWN_KEY_PREFIX "marker", G_REGEX_RAW, 0));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

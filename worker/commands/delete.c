@@ -94,7 +94,8 @@ static enum exit_status run(const struct invocation *invocation)
         arena_free(&arena);
         return command_fail(EXIT_USAGE, &error);
     }
-    checking.decoder = settings ? decoder_new(&settings->rules, NULL, NULL, NULL) : NULL;
+    const struct protected_keys protected_keys = protected_keys_of(configuration, &arena);
+    checking.decoder = settings ? decoder_new(&settings->rules, &protected_keys, NULL, NULL, NULL) : NULL;
     checking.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
     enum exit_status status = sender_run(configuration->kafka, &sending);
     g_clear_pointer(&checking.decoder, decoder_free);

@@ -140,7 +140,9 @@ static enum exit_status run(const struct invocation *invocation)
     if (!explanation.reader)
         return command_fail(EXIT_FAILED, &error);
     log_configure(is_verbose ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN);
-    explanation.decoder = decoder_new(explanation.settings, NULL, NULL, NULL);
+    struct arena arena = {0};
+    const struct protected_keys protected_keys = protected_keys_of(invocation->configuration, &arena);
+    explanation.decoder = decoder_new(explanation.settings, &protected_keys, NULL, NULL, NULL);
     explanation.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
     explanation.output = g_string_new("");
 
@@ -150,6 +152,7 @@ static enum exit_status run(const struct invocation *invocation)
     g_array_unref(explanation.effects);
     arena_free(&explanation.arena);
     decoder_free(explanation.decoder);
+    arena_free(&arena);
     json_reader_close(explanation.reader);
     return status;
 }

@@ -9,7 +9,7 @@
 #include "worker/invalidate/pipeline.h"
 #include "worker/progress.h"
 
-enum { POLL_MS = 20, LEAST_PATIENCE_MS = 15000 };
+enum { POLL_MS = 20 };
 
 static char *since;
 static char **topics;
@@ -19,9 +19,7 @@ struct replay {
     struct pipeline pipeline;
     struct timer *poll;
     struct progress progress;
-    int64_t patience_ms;
-    uint64_t last_outcomes;
-    int64_t last_progress_ms;
+    struct stall_watch stall;
 };
 
 static bool is_done(const struct replay *replay)
@@ -29,18 +27,12 @@ static bool is_done(const struct replay *replay)
     return redo_pending(replay->pipeline.redo) == 0;
 }
 
-/* The service would wait for ever; a person at a terminal wants to be told. */
 static void watch(void *context)
 {
     struct replay *replay = context;
-    const struct pipeline *pipeline = &replay->pipeline;
     int64_t read = (int64_t)redo_total_messages() - replay->progress.done;
-    uint64_t outcomes = schedule_outcomes(pipeline->schedule) + sweeper_steps(pipeline->sweeper);
-    if (read > 0 || outcomes != replay->last_outcomes || schedule_is_only_delaying(pipeline->schedule))
-        replay->last_progress_ms = clock_monotonic_ms();
-    replay->last_outcomes = outcomes;
     progress_add(&replay->progress, read);
-    if (is_done(replay) || clock_monotonic_ms() - replay->last_progress_ms > replay->patience_ms)
+    if (is_done(replay) || pipeline_is_stalled(&replay->pipeline, &replay->stall, read > 0))
         event_base_loopbreak(replay->base);
     else
         timer_fire_within(replay->poll, POLL_MS);
@@ -58,7 +50,7 @@ static bool report(const struct replay *replay, struct error *error)
     if (!is_done(replay))
         return error_set(error,
                          "gave up after %" PRId64 " s without progress; is Redis, Kafka or MySQL away?",
-                         replay->patience_ms / 1000);
+                         replay->stall.limit_ms / 1000);
     return refusals == 0 || error_set(error, "%" PRIu64 " deletes failed; the last: %s", refusals,
                                       dead_letters_last_reason(pipeline->dead_letters));
 }
@@ -69,8 +61,7 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
 {
     struct replay replay = {.base = event_base_new(),
                             .progress = {.action = "replaying", .unit = "messages"},
-                            .patience_ms = MAX(LEAST_PATIENCE_MS, 2 * configuration->redis->timeout_ms),
-                            .last_progress_ms = clock_monotonic_ms()};
+                            .stall = stall_watch_start(configuration->redis)};
     pipeline_open(&replay.pipeline, replay.base, configuration, PIPELINE_REPLAY, client);
     for (const rd_kafka_topic_partition_t *entry = partitions->elems;
          entry < partitions->elems + partitions->cnt; entry++) {

@@ -1,7 +1,10 @@
 #include "worker/invalidate/pipeline.h"
 
+#include "common/clock.h"
 #include "common/kafka/reader.h"
 #include "common/pacer.h"
+
+enum { LEAST_STALL_MS = 15000 };
 
 void pipeline_regulate(struct pipeline *pipeline)
 {
@@ -65,40 +68,81 @@ static void on_node_removed(void *context, struct node *node)
     markers_node_removed(node);
 }
 
-void pipeline_open(struct pipeline *pipeline, struct event_base *base,
-                   const struct configuration *configuration, enum pipeline_mode mode, rd_kafka_t *client)
+static void keep_letter(void *context, const struct dead_letter *letter)
+{
+    dead_letters_send(((struct pipeline *)context)->dead_letters, letter);
+}
+
+static void open_common(struct pipeline *pipeline, const struct configuration *configuration,
+                        const struct invalidate_settings *settings)
+{
+    const struct pacer pacer = {.per_second = settings->max_deletes_per_second};
+    *pipeline = (struct pipeline){
+        .budget = {.limit = (size_t)settings->buffer_bytes, .relieved = regulate, .context = pipeline},
+        .most_targets_per_order = (size_t)pacer_piece(&pacer, ORDER_MOST_TARGETS)};
+    tallies_init(&pipeline->tallies);
+    pipeline->protected_keys = protected_keys_of(configuration, &pipeline->arena);
+}
+
+static void open_cache(struct pipeline *pipeline, struct event_base *base, const struct redis_settings *redis,
+                       const struct invalidate_settings *settings, const char *part)
 {
     static const struct cache_events events = {on_acknowledged, on_refused,   regulate,
                                                on_node_changed, on_node_lost, on_node_removed};
+    pipeline->cache = cache_new(base, part, redis, settings, &events, pipeline);
+    pipeline->sweeper = sweeper_new(
+        base, &(struct sweeper_options){pipeline->cache, &pipeline->budget, &pipeline->protected_keys,
+                                        settings->sweep_keys_per_second, pipeline->most_targets_per_order,
+                                        on_swept, pipeline});
+}
+
+static void open_schedule(struct pipeline *pipeline, struct event_base *base,
+                          const struct configuration *configuration,
+                          const struct invalidate_settings *settings, struct schedule_options options)
+{
+    options.budget = &pipeline->budget;
+    options.cache = pipeline->cache;
+    options.sweeper = pipeline->sweeper;
+    options.redo = pipeline->redo;
+    options.broadcasts = settings->broadcast;
+    pipeline->schedule = schedule_new(base, configuration, &options);
+}
+
+void pipeline_open(struct pipeline *pipeline, struct event_base *base,
+                   const struct configuration *configuration, enum pipeline_mode mode, rd_kafka_t *client)
+{
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
-    size_t most_targets = (size_t)pacer_piece(&(struct pacer){.per_second = settings->max_deletes_per_second},
-                                              ORDER_MOST_TARGETS);
-    *pipeline = (struct pipeline){
-        .budget = {.limit = (size_t)settings->buffer_bytes, .relieved = regulate, .context = pipeline}};
-    tallies_init(&pipeline->tallies);
-    pipeline->protected_keys = protected_keys_of(configuration, &pipeline->arena);
+    open_common(pipeline, configuration, settings);
     pipeline->dead_letters =
         dead_letters_new(base, configuration, &pipeline->budget, mode == PIPELINE_DRY_RUN);
-    pipeline->cache =
-        mode == PIPELINE_DRY_RUN ? NULL : cache_new(base, configuration->redis, settings, &events, pipeline);
+    if (mode != PIPELINE_DRY_RUN)
+        open_cache(pipeline, base, configuration->redis, settings, "invalidate");
     pipeline->intake =
         intake_new(base, configuration,
                    &(struct intake_options){pipeline->cache, &pipeline->budget, &pipeline->tallies,
-                                            pipeline->dead_letters, &pipeline->protected_keys, most_targets,
-                                            on_orders, pipeline});
+                                            pipeline->dead_letters, &pipeline->protected_keys,
+                                            pipeline->most_targets_per_order, on_orders, pipeline});
     pipeline->redo = redo_new(base, configuration, client, pipeline->intake);
     if (mode == PIPELINE_DRY_RUN)
         return;
-    pipeline->sweeper = sweeper_new(
-        base, &(struct sweeper_options){pipeline->cache, &pipeline->budget, &pipeline->protected_keys,
-                                        settings->sweep_keys_per_second, most_targets, on_swept, pipeline});
-    pipeline->schedule =
-        schedule_new(base, configuration,
-                     &(struct schedule_options){&pipeline->budget, pipeline->cache, pipeline->sweeper,
-                                                pipeline->redo, pipeline->dead_letters,
-                                                mode == PIPELINE_LIVE && settings->replicas.count > 0});
+    open_schedule(
+        pipeline, base, configuration, settings,
+        (struct schedule_options){.waits_for_replicas = mode == PIPELINE_LIVE && settings->replicas.count > 0,
+                                  .refused = keep_letter,
+                                  .context = pipeline});
     if (mode == PIPELINE_LIVE)
         pipeline->markers = markers_new(base, configuration, pipeline->cache, pipeline->redo);
+    pipeline_regulate(pipeline);
+}
+
+void pipeline_open_direct(struct pipeline *pipeline, struct event_base *base,
+                          const struct configuration *configuration,
+                          const struct invalidate_settings *settings, const char *part,
+                          struct schedule_options options)
+{
+    open_common(pipeline, configuration, settings);
+    open_cache(pipeline, base, configuration->redis, settings, part);
+    open_schedule(pipeline, base, configuration, settings, options);
     pipeline_regulate(pipeline);
 }
 
@@ -109,9 +153,11 @@ void pipeline_close(struct pipeline *pipeline)
     g_clear_pointer(&pipeline->markers, markers_free);
     g_clear_pointer(&pipeline->schedule, schedule_free);
     g_clear_pointer(&pipeline->sweeper, sweeper_free);
-    redo_free(pipeline->redo);
-    intake_free(pipeline->intake);
-    dead_letters_free(pipeline->dead_letters);
+    if (pipeline->intake) {
+        redo_free(pipeline->redo);
+        intake_free(pipeline->intake);
+        dead_letters_free(pipeline->dead_letters);
+    }
     tallies_clear(&pipeline->tallies);
     arena_free(&pipeline->arena);
 }
@@ -121,4 +167,18 @@ bool pipeline_has_work_before(const struct pipeline *pipeline, int64_t deadline_
     return dead_letters_pending(pipeline->dead_letters) > 0 ||
            (pipeline->schedule && schedule_has_work_before(pipeline->schedule, deadline_ms)) ||
            (pipeline->markers && !markers_are_settled(pipeline->markers));
+}
+
+struct stall_watch stall_watch_start(const struct redis_settings *redis)
+{
+    return (struct stall_watch){MAX(LEAST_STALL_MS, 2 * redis->timeout_ms), clock_monotonic_ms(), 0};
+}
+
+bool pipeline_is_stalled(const struct pipeline *pipeline, struct stall_watch *watch, bool has_input)
+{
+    uint64_t outcomes = schedule_outcomes(pipeline->schedule) + sweeper_steps(pipeline->sweeper);
+    if (has_input || outcomes != watch->last_outcomes || schedule_is_only_delaying(pipeline->schedule))
+        watch->last_progress_ms = clock_monotonic_ms();
+    watch->last_outcomes = outcomes;
+    return clock_monotonic_ms() - watch->last_progress_ms > watch->limit_ms;
 }

@@ -87,6 +87,7 @@ static void on_released(void *context, struct order *order, bool is_overdue)
 /* After the delete, or a local cache could refill itself from Redis with the old value. */
 static void announce(struct schedule *schedule, const struct order *deleted)
 {
+    anchor_prepare(schedule->anchor);
     struct order *order = order_copy(deleted);
     order->kind = ORDER_ANNOUNCE;
     order->slot = -1;
@@ -152,10 +153,11 @@ void schedule_refused(struct schedule *schedule, struct order *order, const char
     error_write(&error, "Redis refused to delete \"%.*s\": %s", (int)MIN(target->key.size, 200),
                 target->key.data, reason);
     schedule->refusals++;
-    dead_letters_send(schedule->options.dead_letters,
-                      &(struct dead_letter){target->claim, target->offset, error.message,
-                                            is_field ? "delete-field" : "delete",
-                                            is_field ? order->detail : (struct text){0}, target->key});
+    schedule->options.refused(schedule->options.context,
+                              &(struct dead_letter){target->claim, target->offset, error.message,
+                                                    is_field ? "delete-field" : "delete",
+                                                    is_field ? order->detail : (struct text){0},
+                                                    target->key});
     order_finish(order);
 }
 
@@ -165,7 +167,7 @@ struct schedule *schedule_new(struct event_base *base, const struct configuratio
     struct schedule *schedule = g_new(struct schedule, 1);
     *schedule = (struct schedule){
         .options = *options,
-        .anchor = invalidate_settings_of(configuration)->broadcast ? anchor_new(base, options->cache) : NULL,
+        .anchor = options->broadcasts ? anchor_new(base, options->cache) : NULL,
         .gate = options->waits_for_replicas
                     ? replica_gate_new(base, configuration, options->redo, on_released, schedule)
                     : NULL,

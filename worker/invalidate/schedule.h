@@ -10,8 +10,11 @@ struct schedule_options {
     struct cache *cache;
     struct sweeper *sweeper;
     struct redo *redo;
-    struct dead_letters *dead_letters;
     bool waits_for_replicas;
+    bool broadcasts;
+    /* Redis will never delete this key. */
+    void (*refused)(void *context, const struct dead_letter *letter);
+    void *context;
 };
 
 struct schedule *schedule_new(struct event_base *base, const struct configuration *configuration,

@@ -22,7 +22,7 @@ static void configure(const char *yaml)
     settings = (struct rule_settings){0};
     if (!config_read("test", text_from(yaml), &rule_settings_section, &settings, &arena, &error))
         fail_msg("%s", error.message);
-    decoder = decoder_new(&settings, NULL, NULL, NULL);
+    decoder = decoder_new(&settings, NULL, NULL, NULL, NULL);
     effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
 }
 
@@ -83,7 +83,7 @@ static void a_sweep_takes_only_what_fits(void **state)
     assert_true(sweep_takes(0, "p:42") && sweep_takes(0, "p:-1#1") && sweep_takes(0, "p:none"));
     assert_false(sweep_takes(0, "p:42:views") || sweep_takes(0, "p:by-slug:tea") || sweep_takes(0, "p:42\n"));
     assert_true(sweep_takes(1, "c:with:colons\n"));
-    assert_false(sweep_takes(1, "cachewarden:marker") || sweep_takes(1, "cachewarden:tag:c:1"));
+    assert_false(sweep_takes(1, "cachewarden:tag:c:1"));
     assert_true(text_starts_with(effect_at(2)->key, TEXT("m\\[\\*\\]:*")));
     assert_true(sweep_takes(2, "m[*]:900150983cd24fb0d6963f7d28e17f72"));
     assert_false(sweep_takes(2, "m[*]:9001"));

@@ -9,6 +9,7 @@ enum { KAFKA_TIMEOUT_MS = 15 * 1000, MOST_PAGE_BYTES = 32 * 1024 * 1024 };
 
 struct entry {
     struct letter letter;
+    int64_t offset;
     enum letter_fate fate;
 };
 
@@ -54,15 +55,26 @@ static bool save_settled(struct walk *walk)
                                   "ones will be listed again; retry or drop the oldest first");
 }
 
+static void on_refused(void *context, size_t index, const char *reason)
+{
+    struct walk *walk = context;
+    struct entry *entry = &g_array_index(walk->page, struct entry, index);
+    entry->fate = FATE_FAILED;
+    entry->letter.reason = arena_copy(&walk->arena, text_from(reason)).data;
+}
+
 static bool finish_page(struct walk *walk)
 {
+    if (walk->retrier && !retrier_flush(walk->retrier, on_refused, walk, walk->error))
+        return false;
     bool has_changes = false;
     for (unsigned i = 0; i < walk->page->len; i++) {
-        enum letter_fate fate = g_array_index(walk->page, struct entry, i).fate;
-        has_changes |= fate == FATE_RETRIED || fate == FATE_DROPPED;
+        const struct entry *entry = &g_array_index(walk->page, struct entry, i);
+        if (entry->fate != FATE_RETRIED && entry->fate != FATE_DROPPED)
+            continue;
+        settled_add(walk->settled, entry->offset, entry->offset + 1);
+        has_changes = true;
     }
-    if (walk->retrier && !retrier_flush(walk->retrier, walk->error))
-        return false;
     if (has_changes && !walk->job->is_dry_run && !save_settled(walk))
         return false;
     for (unsigned i = 0; i < walk->page->len; i++) {
@@ -96,7 +108,7 @@ static enum letter_fate retry(struct walk *walk, const rd_kafka_message_t *recor
     if (strcmp(read_header(walk, record, "cachewarden-format"), "1") != 0)
         error_write(&error, "its cachewarden-format header is not 1; upgrade cachewarden");
     else if (retrier_retry(walk->retrier, letter, topic, read_header(walk, record, "cachewarden-effect"),
-                           &error))
+                           walk->page->len, &error))
         return FATE_RETRIED;
     letter->reason = arena_copy(&walk->arena, text_from(error.message)).data;
     return FATE_FAILED;
@@ -106,6 +118,7 @@ static void take_record(struct walk *walk, const rd_kafka_message_t *record)
 {
     const char *topic = read_header(walk, record, "cachewarden-topic");
     struct entry entry = {
+        .offset = record->offset,
         .letter = {
             .half = "invalidate",
             .id = arena_format(&walk->arena, "%d:%" PRId64, record->partition, record->offset),
@@ -123,8 +136,6 @@ static void take_record(struct walk *walk, const rd_kafka_message_t *record)
     entry.letter.message = keep_bytes(walk, record->payload, record->len);
     if (walk->job->action != LETTER_LIST)
         entry.fate = walk->retrier ? retry(walk, record, &entry.letter, topic) : FATE_DROPPED;
-    if (entry.fate == FATE_RETRIED || entry.fate == FATE_DROPPED)
-        settled_add(walk->settled, record->offset, record->offset + 1);
     g_array_append_val(walk->page, entry);
 }
 
@@ -144,7 +155,8 @@ static bool read_records(struct walk *walk, int64_t next, int64_t end)
         rd_kafka_message_destroy(record);
         if (failure != RD_KAFKA_RESP_ERR__PARTITION_EOF && !check(walk, failure, "read"))
             return false;
-        if (walk->page->len < walk->job->batch_size && walk->arena.reserved < MOST_PAGE_BYTES)
+        if (walk->page->len < walk->job->batch_size &&
+            walk->arena.reserved + retrier_bytes(walk->retrier) < MOST_PAGE_BYTES)
             continue;
         if (!finish_page(walk))
             return false;

@@ -13,6 +13,7 @@ enum { RENEWAL_MS = 500 };
 struct anchor {
     const struct cache *cache;
     struct timer *renewal;
+    bool has_renewed;
 };
 
 /* A failure needs no answer: the stream then expires, which is the safe outcome. */
@@ -22,7 +23,8 @@ static void renew(void *context)
     const struct text stream = TEXT(BROADCAST_STREAM);
     struct node *node = cache_owner_of(anchor->cache, cache_slot_of(anchor->cache, stream));
     struct lease_token nonce = lease_token_new();
-    if (node && node->state == NODE_UP)
+    anchor->has_renewed = node && node->state == NODE_UP;
+    if (anchor->has_renewed)
         redis_link_send(node->link,
                         REDIS_COMMAND(TEXT("EVAL"), text_from(anchor_script), TEXT("1"), stream,
                                       text_from(nonce.digits), TEXT(LIFETIME_MS)),
@@ -33,9 +35,15 @@ static void renew(void *context)
 struct anchor *anchor_new(struct event_base *base, const struct cache *cache)
 {
     struct anchor *anchor = g_new(struct anchor, 1);
-    *anchor = (struct anchor){cache, timer_new(base, renew, anchor)};
+    *anchor = (struct anchor){.cache = cache, .renewal = timer_new(base, renew, anchor)};
     timer_fire_within(anchor->renewal, RENEWAL_MS);
     return anchor;
+}
+
+void anchor_prepare(struct anchor *anchor)
+{
+    if (!anchor->has_renewed)
+        renew(anchor);
 }
 
 void anchor_free(struct anchor *anchor)

@@ -20,6 +20,7 @@ enum {
 
 struct cache {
     struct event_base *base;
+    const char *part;
     const struct redis_settings *redis;
     int64_t broadcast_length;
     const struct cache_events *events;
@@ -147,7 +148,7 @@ static struct node *take_or_make_node(struct cache *cache, GPtrArray *known, str
         if (strcmp(((struct node *)known->pdata[i])->name, address.name) == 0)
             return g_ptr_array_steal_index_fast(known, i);
     }
-    return node_new(cache->base, cache->redis, address, &events, cache);
+    return node_new(cache->base, cache->part, cache->redis, address, &events, cache);
 }
 
 static struct node *find_or_add_node(struct cache *cache, struct address address)
@@ -250,7 +251,7 @@ static void adopt_map(struct cache *cache, const struct redis_map *map)
 static void forget_unreachable(struct cache *cache)
 {
     if (cache->unreachable_address)
-        health_forget("invalidate", "redis", cache->unreachable_address);
+        health_forget(cache->part, "redis", cache->unreachable_address);
     g_clear_pointer(&cache->unreachable_address, g_free);
 }
 
@@ -281,10 +282,10 @@ static void on_search_failed(void *context, const char *address, const char *rea
         return;
     if (!cache->unreachable_address)
         cache->unreachable_address = g_strdup(address);
-    health_report_down("invalidate", "redis", cache->unreachable_address, reason);
+    health_report_down(cache->part, "redis", cache->unreachable_address, reason);
 }
 
-struct cache *cache_new(struct event_base *base, const struct redis_settings *redis,
+struct cache *cache_new(struct event_base *base, const char *part, const struct redis_settings *redis,
                         const struct invalidate_settings *settings, const struct cache_events *events,
                         void *context)
 {
@@ -292,6 +293,7 @@ struct cache *cache_new(struct event_base *base, const struct redis_settings *re
     struct cache *cache = g_new(struct cache, 1);
     *cache = (struct cache){
         .base = base,
+        .part = part,
         .redis = redis,
         .broadcast_length = settings->broadcast_length,
         .events = events,

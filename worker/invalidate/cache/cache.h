@@ -20,7 +20,8 @@ struct cache_events {
     void (*node_removed)(void *context, struct node *node);
 };
 
-struct cache *cache_new(struct event_base *base, const struct redis_settings *redis,
+/* `part` is the name under which the health of the nodes is reported. */
+struct cache *cache_new(struct event_base *base, const char *part, const struct redis_settings *redis,
                         const struct invalidate_settings *settings, const struct cache_events *events,
                         void *context);
 /* Finishes the orders that it holds. */

@@ -13,7 +13,7 @@ static void on_closed(void *context, const char *reason)
     if (was_up && clock_monotonic_ms() - node->up_since_ms > STEADY_MS)
         backoff_reset(&node->backoff);
     node->state = NODE_DOWN;
-    health_report_down("invalidate", "redis", node->name, reason);
+    health_report_down(node->part, "redis", node->name, reason);
     timer_fire_within(node->retry, backoff_next_ms(&node->backoff));
     node->events->went_down(node->context, node, was_up);
 }
@@ -30,7 +30,7 @@ static void on_probe(void *context, redisReply *reply)
     }
     node->state = NODE_UP;
     node->up_since_ms = clock_monotonic_ms();
-    health_report_up("invalidate", "redis", node->name);
+    health_report_up(node->part, "redis", node->name);
     node->events->came_up(node->context, node);
 }
 
@@ -47,12 +47,13 @@ static void probe(void *context)
                     on_probe, node);
 }
 
-struct node *node_new(struct event_base *base, const struct redis_settings *settings, struct address address,
-                      const struct node_events *events, void *context)
+struct node *node_new(struct event_base *base, const char *part, const struct redis_settings *settings,
+                      struct address address, const struct node_events *events, void *context)
 {
     struct node *node = g_new(struct node, 1);
     *node = (struct node){.events = events,
                           .context = context,
+                          .part = part,
                           .link = redis_link_new(base, settings, address, REDIS_DATA, on_closed, node),
                           .retry = timer_new(base, probe, node),
                           .home_slot = -1};
@@ -63,7 +64,7 @@ struct node *node_new(struct event_base *base, const struct redis_settings *sett
 
 void node_free(struct node *node, struct order_queue *orphans)
 {
-    health_forget("invalidate", "redis", node->name);
+    health_forget(node->part, "redis", node->name);
     redis_link_free(node->link);
     order_queue_move(orphans, &node->asking_orders);
     order_queue_move(orphans, &node->other_orders);

@@ -22,6 +22,7 @@ struct node {
     const struct node_events *events;
     void *context;
     struct redis_link *link;
+    const char *part; /* under which its health is reported */
     const char *name;
     enum node_state state;
     struct backoff backoff;
@@ -39,8 +40,8 @@ struct node {
     struct marker *marker;
 };
 
-struct node *node_new(struct event_base *base, const struct redis_settings *settings, struct address address,
-                      const struct node_events *events, void *context);
+struct node *node_new(struct event_base *base, const char *part, const struct redis_settings *settings,
+                      struct address address, const struct node_events *events, void *context);
 /* Every order that it holds, in flight or not, ends up in `orphans`. */
 void node_free(struct node *node, struct order_queue *orphans);
 

@@ -1,7 +1,6 @@
 #include "worker/invalidate/cache/sweeper.h"
 
 #include "common/clock.h"
-#include "common/key_names.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/pacer.h"
@@ -99,8 +98,8 @@ static void delete_found(struct scan *scan, const redisReply *keys)
     for (size_t i = 0; i < keys->elements; i++) {
         struct text key = redis_reply_text(keys->element[i]);
         const struct order *sweep = sweep_set_find(sweeper->set, key);
-        if (!sweep || text_starts_with(key, TEXT(OWN_KEY_PREFIX)) ||
-            protected_keys_has(sweeper->options.protected_keys, key))
+        struct error unused;
+        if (!sweep || !protected_keys_check(sweeper->options.protected_keys, key, &unused))
             continue;
         const struct order model = {.kind = ORDER_DELETE,
                                     .slot = cache_slot_of(sweeper->options.cache, key),

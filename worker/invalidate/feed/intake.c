@@ -55,17 +55,9 @@ void intake_flush(struct intake *intake)
 static void add_effect(struct intake *intake, const struct message *message, const struct effect *effect,
                        int64_t changed_at_ms, const struct intake_filter *filter)
 {
-    static const enum order_kind kinds[] = {[EFFECT_DELETE] = ORDER_DELETE,
-                                            [EFFECT_DELETE_FIELD] = ORDER_DELETE_FIELD,
-                                            [EFFECT_SWEEP] = ORDER_SWEEP};
-    const struct order model = {
-        .kind = kinds[effect->kind],
-        .slot = effect->kind == EFFECT_SWEEP ? -1 : cache_slot_of(intake->options.cache, effect->key),
-        .delay_ms = effect->second_delete_after_ms,
-        .tally = intake->rulebook.tallies[effect->rule + 1],
-        .detail = effect->kind == EFFECT_DELETE ? (struct text){0} : effect->field,
-        .changed_at_ms = changed_at_ms,
-    };
+    struct order model = order_model_of(effect, cache_slot_of(intake->options.cache, effect->key),
+                                        intake->rulebook.tallies[effect->rule + 1]);
+    model.changed_at_ms = changed_at_ms;
     if (!filter || filter->wants(filter->context, message->offset, model.slot))
         batcher_add(intake->batcher, &model, (struct target){effect->key, message->claim, message->offset});
 }
@@ -91,12 +83,6 @@ static bool process(struct intake *intake, const struct message *message, const 
                                                        : message->timestamp_ms;
     for (unsigned i = 0; i < intake->effects->len; i++) {
         const struct effect *effect = &g_array_index(intake->effects, struct effect, i);
-        if (effect->kind != EFFECT_SWEEP && protected_keys_has(intake->options.protected_keys, effect->key)) {
-            error_write(&error, "\"%.*s\" is a write stream, which must not be deleted",
-                        TEXT_FORMAT(effect->key));
-            result = result == DECODE_WAIT ? result : DECODE_FAULTY;
-            continue;
-        }
         if (!is_redo && result != DECODE_WAIT)
             tally_count_effects(intake->rulebook.tallies[effect->rule + 1], 1);
         if (intake->options.cache)
@@ -189,9 +175,10 @@ static void wake(void *context)
 static struct rulebook open_rulebook(struct intake *intake, const struct configuration *configuration)
 {
     const struct rule_settings *rules = &invalidate_settings_of(configuration)->rules;
-    struct rulebook rulebook = {configuration_hold(configuration),
-                                decoder_new(rules, configuration->mysql, wake, intake),
-                                g_new(struct rule_tally *, rules->rules.count + 1)};
+    struct rulebook rulebook = {
+        configuration_hold(configuration),
+        decoder_new(rules, intake->options.protected_keys, configuration->mysql, wake, intake),
+        g_new(struct rule_tally *, rules->rules.count + 1)};
     for (int rule = EFFECT_NO_RULE; rule < (int)rules->rules.count; rule++)
         rulebook.tallies[rule + 1] = tallies_get(intake->options.tallies, rules_name(rules, rule));
     return rulebook;

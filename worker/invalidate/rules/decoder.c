@@ -8,6 +8,7 @@
 
 struct decoder {
     const struct rule_settings *settings;
+    const struct protected_keys *protected_keys;
     struct topics *topics;
     struct change_parser *changes;
     struct json_parser *json; /* for delete-cache messages */
@@ -25,11 +26,12 @@ struct decoding {
     struct error *error;
 };
 
-struct decoder *decoder_new(const struct rule_settings *settings, const struct mysql_settings *mysql,
-                            void (*wake)(void *context), void *context)
+struct decoder *decoder_new(const struct rule_settings *settings, const struct protected_keys *protected_keys,
+                            const struct mysql_settings *mysql, void (*wake)(void *context), void *context)
 {
     struct decoder *decoder = g_new0(struct decoder, 1);
     decoder->settings = settings;
+    decoder->protected_keys = protected_keys;
     decoder->topics = topics_new(settings);
     decoder->changes = change_parser_new(settings->time_zone);
     decoder->json = json_parser_new();
@@ -84,8 +86,7 @@ static bool add_named_item(void *context, enum delete_item item, struct text nam
     char *key = arena_allocate(arena, prefix.size + name.size);
     memcpy(mempcpy(key, prefix.data, prefix.size), name.data, name.size);
     effect.key = (struct text){key, prefix.size + name.size};
-    return key_check_not_own(effect.key, error) &&
-           (item == DELETE_ITEM_TAG || key_encode(settings->key_encoding, &effect.key, arena, error)) &&
+    return (item == DELETE_ITEM_TAG || key_encode(settings->key_encoding, &effect.key, arena, error)) &&
            effect_list_add(&decoding->list, &effect, error);
 }
 
@@ -230,7 +231,11 @@ enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_
                                   struct arena *arena, GArray *effects, struct message_facts *facts,
                                   struct error *error)
 {
-    struct decoding decoding = {decoder, message, {.effects = effects, .arena = arena}, error};
+    struct decoding decoding = {
+        decoder,
+        message,
+        {.effects = effects, .arena = arena, .protected_keys = decoder->protected_keys},
+        error};
     const struct topic *topic = topics_find(decoder->topics, message->topic);
     if (topic->role == TOPIC_MESSAGES)
         return decode_delete_message(&decoding, facts);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/mysql/settings.h"
+#include "worker/invalidate/cache/protected_keys.h"
 #include "worker/invalidate/effect.h"
 #include "worker/invalidate/formats/facts.h"
 #include "worker/invalidate/rules/settings.h"
@@ -24,9 +25,10 @@ enum decode_result {
 };
 
 /* With `mysql`, a thread of the decoder's own reads the catalog, and calls `wake(context)` whenever a waiting
- * message may be able to go on. Without it, no message waits. The settings must outlive the decoder. */
-struct decoder *decoder_new(const struct rule_settings *settings, const struct mysql_settings *mysql,
-                            void (*wake)(void *context), void *context);
+ * message may be able to go on. Without it, no message waits. The settings and the protected keys, which may
+ * be NULL, must outlive the decoder. */
+struct decoder *decoder_new(const struct rule_settings *settings, const struct protected_keys *protected_keys,
+                            const struct mysql_settings *mysql, void (*wake)(void *context), void *context);
 /* No wake comes after it returns. It may wait for an attempt to connect to MySQL. */
 void decoder_free(struct decoder *decoder);
 

@@ -2,9 +2,7 @@
 
 bool key_check_not_own(struct text key, struct error *error)
 {
-    return !text_starts_with(key, TEXT(OWN_KEY_PREFIX)) || text_starts_with(key, TEXT(TAG_KEY_PREFIX)) ||
-           error_set(error, "keys that start with \"" OWN_KEY_PREFIX
-                            "\" are the worker's own, and are never deleted");
+    return protected_keys_check(NULL, key, error);
 }
 
 static char *put_surrogate(char *out, gunichar surrogate)
@@ -54,6 +52,8 @@ bool key_encode(enum key_encoding encoding, struct text *key, struct arena *aren
 
 bool effect_list_add(struct effect_list *list, const struct effect *effect, struct error *error)
 {
+    if (!protected_keys_check(list->protected_keys, effect->key, error))
+        return false;
     if (effect->kind == EFFECT_SWEEP && ++list->sweeps > MESSAGE_MOST_SWEEPS) {
         list->is_full = true;
         return error_set(error, "the message asks for more than the limit of %d sweeps", MESSAGE_MOST_SWEEPS);

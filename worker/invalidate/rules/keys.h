@@ -2,6 +2,7 @@
 
 #include "common/arena.h"
 #include "common/key_names.h"
+#include "worker/invalidate/cache/protected_keys.h"
 #include "worker/invalidate/effect.h"
 #include "worker/invalidate/rules/settings.h"
 
@@ -13,7 +14,7 @@ enum {
     MESSAGE_MOST_SWEEPS = 1000,
 };
 
-/* Fails for a key, or the start of one, that is among the worker's own; tags aren't. */
+/* protected_keys_check for a setting, which is read before the write streams are known. */
 MUST_CHECK bool key_check_not_own(struct text key, struct error *error);
 
 /* What Java's ObjectOutputStream writes before a string: this, then two bytes of length. */
@@ -29,9 +30,11 @@ MUST_CHECK bool key_encode(enum key_encoding encoding, struct text *key, struct 
 struct effect_list {
     GArray *effects;
     struct arena *arena;
+    const struct protected_keys *protected_keys;
     size_t count, bytes, sweeps; /* of this message */
     bool is_full;
 };
 
-/* The effect's bytes must be in the list's arena already. Fails once the message has passed a limit. */
+/* The effect's bytes must be in the list's arena already. Fails for a protected key, and once the message has
+ * passed a limit. */
 MUST_CHECK bool effect_list_add(struct effect_list *list, const struct effect *effect, struct error *error);

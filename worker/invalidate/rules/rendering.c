@@ -78,8 +78,7 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
 static bool add_key(struct rendering *rendering, const struct rule *rule, struct effect effect, bool is_tag)
 {
     struct error *error = next_fault(rendering);
-    return key_check_not_own(effect.key, error) &&
-           (is_tag || key_encode(rule->key_encoding, &effect.key, rendering->list->arena, error)) &&
+    return (is_tag || key_encode(rule->key_encoding, &effect.key, rendering->list->arena, error)) &&
            effect_list_add(rendering->list, &effect, error);
 }
 

@@ -49,8 +49,8 @@ static void append_wildcard(struct patterns *patterns, const char *expression)
 static struct patterns start_patterns(enum key_encoding encoding, bool is_for_tags, struct arena *arena)
 {
     struct patterns patterns = {g_string_new(""), g_string_new("(?s)\\A"), encoding, arena};
-    if (!is_for_tags)
-        g_string_append(patterns.expression, "(?!" OWN_KEY_PREFIX ")");
+    if (!is_for_tags) /* or a sweep of "c" would take every tag */
+        g_string_append(patterns.expression, "(?!" TAG_KEY_PREFIX ")");
     if (encoding == KEY_ENCODING_JAVA) {
         append_bytes(&patterns, JAVA_STRING_HEADER);
         g_string_append(patterns.glob, "??");
@@ -78,7 +78,7 @@ bool sweep_describe_prefix(struct text prefix, enum key_encoding encoding, struc
     bool is_for_tags = text_starts_with(prefix, TEXT(TAG_KEY_PREFIX));
     struct patterns patterns =
         start_patterns(is_for_tags ? KEY_ENCODING_PLAIN : encoding, is_for_tags, arena);
-    bool is_valid = key_check_not_own(prefix, error) && append_literal(&patterns, prefix, error);
+    bool is_valid = append_literal(&patterns, prefix, error);
     append_wildcard(&patterns, ".*");
     finish_patterns(&patterns, effect);
     return is_valid;

@@ -1,5 +1,19 @@
 #include "worker/invalidate/work/order.h"
 
+struct order order_model_of(const struct effect *effect, int slot, struct rule_tally *tally)
+{
+    static const enum order_kind kinds[] = {[EFFECT_DELETE] = ORDER_DELETE,
+                                            [EFFECT_DELETE_FIELD] = ORDER_DELETE_FIELD,
+                                            [EFFECT_SWEEP] = ORDER_SWEEP};
+    return (struct order){
+        .kind = kinds[effect->kind],
+        .slot = effect->kind == EFFECT_SWEEP ? -1 : slot,
+        .delay_ms = effect->second_delete_after_ms,
+        .tally = tally,
+        .detail = effect->kind == EFFECT_DELETE ? (struct text){0} : effect->field,
+    };
+}
+
 void order_queue_push(struct order_queue *queue, struct order *order)
 {
     order->next = NULL;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/arena.h"
+#include "worker/invalidate/effect.h"
 #include "worker/invalidate/work/budget.h"
 #include "worker/invalidate/work/ledger.h"
 
@@ -56,6 +57,9 @@ struct order_queue {
     struct order *tail;
     size_t targets;
 };
+
+/* What the batcher needs to know of an effect. `slot` is that of its key. */
+struct order order_model_of(const struct effect *effect, int slot, struct rule_tally *tally);
 
 void order_queue_push(struct order_queue *queue, struct order *order);
 /* NULL when it is empty. */

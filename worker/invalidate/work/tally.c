@@ -76,6 +76,11 @@ cJSON *tallies_describe(const struct tallies *tallies)
     return list;
 }
 
+void tally_trust(struct rule_tally *tally)
+{
+    tally->is_trusted = true;
+}
+
 void tally_count_effects(struct rule_tally *tally, size_t effects)
 {
     series_add(tally->effects, (double)effects);

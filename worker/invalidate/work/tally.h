@@ -17,6 +17,8 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name);
 /* An array with an object for each rule. */
 cJSON *tallies_describe(const struct tallies *tallies);
 
+/* For keys that no template made: never finding one is then no cause for a warning. */
+void tally_trust(struct rule_tally *tally);
 void tally_count_effects(struct rule_tally *tally, size_t effects);
 /* Counts an order that Redis acknowledged, and warns once about a rule whose keys are never there. */
 void tally_count_deletes(const struct order *order, int64_t found);
