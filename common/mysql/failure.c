@@ -1,6 +1,26 @@
 #include "common/mysql/failure.h"
 
 #include <glib.h>
+#include <stdint.h>
+
+bool mysql_failure_is_of_server(unsigned code)
+{
+    static const uint16_t codes[] = {/* Out of disk, memory, files, time or AUTO_INCREMENT values. */
+                                     3, 5, 23, 167, 1004, 1005, 1021, 1037, 1038, 1041, 1114, 1135, 1197,
+                                     1206, 1226, 1436, 1467, 1705, 1969, 3024, 3170, 3675, 4082,
+                                     /* Storage that is damaged or away. */
+                                     126, 1016, 1017, 1024, 1026, 1030, 1032, 1033, 1034, 1035, 1194, 1195,
+                                     1286, 1296, 1297, 1707, 1712, 1810, 1811, 1812, 1814, 1877, 1932,
+                                     /* Logging and replication. */
+                                     1180, 1534, 1598, 1665, 1785, 3098, 3100,
+                                     /* A trigger or routine that is broken. */
+                                     1136, 1305, 1318, 1321, 1422, 1424, 1442, 1449, 1456};
+    for (size_t i = 0; i < G_N_ELEMENTS(codes); i++) {
+        if (codes[i] == code)
+            return true;
+    }
+    return false;
+}
 
 /* Numbers, because each library's headers lack the other server's names. */
 enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
@@ -12,13 +32,19 @@ enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
     case 1317: /* KILL QUERY */
     case 1412: /* the table's definition changed */
     case 3101: /* Group Replication rolled the transaction back */
+    case 1637: /* too many transactions at once */
         return MYSQL_FAILURE_CONFLICT;
     case 1290: /* read_only */
     case 1792: /* a read-only transaction */
     case 1836: /* read-only mode */
+    case 1015: /* innodb_read_only, for a locking read */
+    case 1036: /* the same, for a change */
+    case 1874: /* the same, for a definition */
+    case 1881: /* innodb_force_recovery */
         return MYSQL_FAILURE_READ_ONLY;
     case 1040: /* too many connections */
     case 1927: /* MariaDB: the connection was killed */
+    case 3032: /* offline_mode */
     case 3169: /* the session was killed */
     case 4031: /* idle for too long */
         return MYSQL_FAILURE_CONNECTION;
@@ -27,6 +53,7 @@ enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
     case 1142: /* table */
     case 1143: /* column */
     case 1227: /* a global privilege */
+    case 1370: /* a routine */
     case 1698: /* authentication method */
         return MYSQL_FAILURE_ACCESS;
     case 1049: /* database */
@@ -65,6 +92,8 @@ enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
     default:
         break;
     }
+    if (mysql_failure_is_of_server(code))
+        return MYSQL_FAILURE_OTHER;
     if ((code >= 2000 && code < 3000) || g_str_has_prefix(sqlstate, "08"))
         return MYSQL_FAILURE_CONNECTION;
     /* The standard's classes for bad data, a broken constraint and an application's own exception. */

@@ -10,10 +10,13 @@ enum mysql_failure {
     MYSQL_FAILURE_ROW,        /* the data was refused; only that statement was undone */
     MYSQL_FAILURE_ACCESS,     /* a wrong password or a missing grant */
     MYSQL_FAILURE_MISSING,    /* no such database, table or column */
-    MYSQL_FAILURE_OTHER,      /* needs an operator; never a reason to give up data */
+    MYSQL_FAILURE_OTHER,      /* needs an operator, unless it is shown to follow the data */
 };
 
 enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate);
+
+/* Whether the error is known to lie with the server or a table, even if only some statements meet it. */
+bool mysql_failure_is_of_server(unsigned code);
 
 /* Whether trying again can help, with nothing changed by anyone. */
 static inline bool mysql_failure_is_passing(enum mysql_failure failure)
