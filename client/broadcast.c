@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/key_names.h"
 #include "common/redis/lease.h"
+#include "common/thread.h"
 
 #define STREAM TEXT(BROADCAST_STREAM)
 
@@ -15,7 +16,7 @@ struct broadcast_follower {
     const struct client_settings *settings;
     struct local_cache *cache;
     struct redis_pool *readers;
-    GThread *thread;
+    struct thread thread;
     atomic_bool is_stopping;
 
     /* The thread's own. */
@@ -151,15 +152,18 @@ static void *follow(void *context)
 }
 
 struct broadcast_follower *broadcast_follower_new(const struct client_settings *settings,
-                                                  struct local_cache *cache, struct redis_pool *readers)
+                                                  struct local_cache *cache, struct redis_pool *readers,
+                                                  struct error *error)
 {
     struct broadcast_follower *follower = g_new(struct broadcast_follower, 1);
     *follower = (struct broadcast_follower){.settings = settings,
                                             .cache = cache,
                                             .readers = readers,
                                             .client = redis_client_new(settings->redis)};
-    follower->thread = g_thread_new("cw-broadcast", follow, follower);
-    return follower;
+    if (thread_try_start(&follower->thread, "cw-broadcast", follow, follower, error))
+        return follower;
+    broadcast_follower_free(follower);
+    return NULL;
 }
 
 void broadcast_follower_free(struct broadcast_follower *follower)
@@ -167,7 +171,7 @@ void broadcast_follower_free(struct broadcast_follower *follower)
     if (!follower)
         return;
     follower->is_stopping = true;
-    g_thread_join(follower->thread);
+    thread_join(&follower->thread);
     redis_client_free(follower->client);
     g_free(follower->id);
     g_free(follower->nonce);

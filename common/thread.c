@@ -1,7 +1,9 @@
 #include "common/thread.h"
 
 #include <glib.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/log.h"
 
@@ -11,10 +13,8 @@ bool thread_try_start(struct thread *thread, const char *name, void *(*run)(void
     int failure = pthread_create(&thread->id, NULL, run, context);
     thread->is_started = failure == 0;
     if (failure)
-        return error_set(error,
-                         "cannot start the thread \"%s\": %s; raise the limit on processes (ulimit -u, "
-                         "systemd's TasksMax or the container's pids limit)",
-                         name, g_strerror(failure));
+        return error_set(error, "cannot start the thread \"%s\": %s; " THREAD_LIMIT_ADVICE, name,
+                         g_strerror(failure));
     pthread_setname_np(thread->id, name);
     return true;
 }
@@ -34,4 +34,40 @@ void thread_join(struct thread *thread)
     if (thread->is_started)
         pthread_join(thread->id, NULL);
     thread->is_started = false;
+}
+
+struct trial {
+    struct thread thread;
+    pthread_mutex_t *gate;
+    pid_t kernel_id;
+};
+
+static void *wait_at_gate(void *context)
+{
+    struct trial *trial = context;
+    trial->kernel_id = gettid();
+    pthread_mutex_lock(trial->gate);
+    pthread_mutex_unlock(trial->gate);
+    return NULL;
+}
+
+bool thread_check_spare(size_t count, struct error *error)
+{
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    g_autofree struct trial *trials = g_new0(struct trial, count);
+    size_t started = 0;
+    pthread_mutex_lock(&gate);
+    for (; started < count; started++) {
+        trials[started].gate = &gate;
+        if (!thread_try_start(&trials[started].thread, "trial", wait_at_gate, &trials[started], error))
+            break;
+    }
+    pthread_mutex_unlock(&gate);
+    for (size_t i = 0; i < started; i++) {
+        thread_join(&trials[i].thread);
+        /* A joined thread counts against the limit for a moment longer. */
+        for (int tries = 0; tries < 1000 && tgkill(getpid(), trials[i].kernel_id, 0) == 0; tries++)
+            g_usleep(50);
+    }
+    return started == count || error_set(error, "out of threads; " THREAD_LIMIT_ADVICE);
 }

@@ -4,6 +4,9 @@
 
 #include "common/error.h"
 
+#define THREAD_LIMIT_ADVICE \
+    "raise the limit on processes (ulimit -u, systemd's TasksMax or the container's pids limit)"
+
 /* Zeroed, it has not been started. */
 struct thread {
     pthread_t id;
@@ -20,3 +23,7 @@ void thread_start(struct thread *thread, const char *name, void *(*run)(void *co
 
 /* Waits for the thread to return. Does nothing unless it was started. */
 void thread_join(struct thread *thread);
+
+/* Whether `count` more threads could be started now. For use before calls into libraries that abort when they
+ * get none. */
+MUST_CHECK bool thread_check_spare(size_t count, struct error *error);

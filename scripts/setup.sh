@@ -128,7 +128,7 @@ group_python() { cached venv "$(cksum <"$here/requirements.txt")" fill_venv "$he
 
 group_servers() {
     # redis-tools holds the server's binary under another name, and the -core packages have no service.
-    packages mariadb-server-core mariadb-client-core redis-tools openssl
+    packages mariadb-server-core mariadb-client-core galera-4 redis-tools openssl
     javac --release 17 -version >/dev/null 2>&1 || packages default-jdk-headless
     mkdir -p "$cache/bin"
     [ -e "$cache/bin/redis-server" ] || ln -sf /usr/bin/redis-check-rdb "$cache/bin/redis-server"
@@ -147,7 +147,8 @@ group_test() {
     group_python
     group_servers
     group_package
-    packages git
+    packages git libfaketime
+    [ -z "$conda" ] || group_conda-libs
     cached go-producer "$(cat "$here"/../examples/producers/go/* | cksum)" fill_go "$here/../examples/producers/go"
     jars maxwell
     jars canal

@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/http.h>
+#include <event2/listener.h>
 
+#include "common/clock.h"
 #include "common/metrics.h"
 #include "common/secret.h"
 
-enum { LARGEST_REQUEST = 16 * 1024, CLIENT_TIMEOUT_SECONDS = 10 };
+enum { LARGEST_REQUEST = 16 * 1024, CLIENT_TIMEOUT_SECONDS = 10, ACCEPT_PAUSE_MS = 200 };
 
 static void reply(struct evhttp_request *request, int code, const char *type, const char *body)
 {
@@ -51,6 +53,21 @@ static void serve_status(struct evhttp_request *request, void *context)
     cJSON_Delete(status);
 }
 
+static void resume_accepting(evutil_socket_t unused, short events, void *listener)
+{
+    (void)unused, (void)events;
+    evconnlistener_enable(listener);
+}
+
+/* With no descriptor for it, the connection stays queued, and the loop would spin on it. */
+static void pause_accepting(struct evconnlistener *listener, void *unused)
+{
+    (void)unused;
+    struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS);
+    evconnlistener_disable(listener);
+    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting, listener, &pause);
+}
+
 struct evhttp *http_start(struct event_base *base, struct address address, const struct http_view *view,
                           struct error *error)
 {
@@ -64,8 +81,12 @@ struct evhttp *http_start(struct event_base *base, struct address address, const
     evhttp_set_cb(http, "/readyz", serve_readiness, (void *)view);
     evhttp_set_cb(http, "/status", serve_status, (void *)view);
     errno = EADDRNOTAVAIL; /* a name that doesn't resolve sets none */
-    if (evhttp_bind_socket(http, address.host, (uint16_t)address.port) == 0)
+    struct evhttp_bound_socket *bound =
+        evhttp_bind_socket_with_handle(http, address.host, (uint16_t)address.port);
+    if (bound) {
+        evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), pause_accepting);
         return http;
+    }
     error_write(error, "cannot listen on %s: %s; change http.listen", address.name, g_strerror(errno));
     evhttp_free(http);
     return NULL;

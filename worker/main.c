@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "common/descriptors.h"
 #include "worker/command.h"
 
 /* libevent would write to stderr itself, outside the log's format. */
@@ -24,6 +25,7 @@ int main(int count, char **arguments)
     /* Left alone, glibc raises these after large frees, and then keeps a backlog's memory for good. */
     mallopt(M_TRIM_THRESHOLD, 8 * 1024 * 1024);
     mallopt(M_MMAP_THRESHOLD, 4 * 1024 * 1024);
+    descriptors_raise_limit();
     evthread_use_pthreads();
     event_set_log_callback(log_for_libevent);
 

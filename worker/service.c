@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/descriptors.h"
 #include "common/health.h"
+#include "common/loop.h"
 #include "common/metrics.h"
 #include "common/thread.h"
 #include "worker/http.h"
@@ -17,7 +19,7 @@ METRIC(ready_metric, METRIC_GAUGE, "ready", "1 while this part of the worker is 
 METRIC(reloads_metric, METRIC_COUNTER, "reloads_total",
        "Reloads of the configuration, by whether the file was applied or refused.", "result");
 
-enum { READINESS_INTERVAL_MS = 1000, STARTING_INTERVAL_MS = 50 };
+enum { READINESS_INTERVAL_MS = 1000, STARTING_INTERVAL_MS = 50, LEAST_SPARE_DESCRIPTORS = 2 };
 
 struct running_part {
     const struct part *part;
@@ -32,6 +34,7 @@ struct service {
     bool dry_run;
     int64_t started_ms;
     bool has_been_ready;
+    bool lacks_descriptors;
     struct event_base *base;
     struct event *readiness_timer;
     struct running_part parts[MOST_PARTS];
@@ -70,10 +73,23 @@ static cJSON *describe(void *context)
     return status;
 }
 
+/* Libraries report a socket that they couldn't open as a server that is down, or not at all. */
+static void watch_descriptors(struct service *service)
+{
+    struct error error;
+    bool lacks = !descriptors_check_spare(LEAST_SPARE_DESCRIPTORS, &error);
+    if (lacks && !service->lacks_descriptors)
+        log_error("%s", error.message);
+    else if (!lacks && service->lacks_descriptors)
+        log_info("file descriptors are available again");
+    service->lacks_descriptors = lacks;
+}
+
 static void watch_readiness(evutil_socket_t unused, short events, void *context)
 {
     (void)unused, (void)events;
     struct service *service = context;
+    watch_descriptors(service);
     if (is_ready(service) && !service->has_been_ready) {
         service->has_been_ready = true;
         log_info("ready");
@@ -146,7 +162,8 @@ static void *stop_part(void *context)
     return NULL;
 }
 
-/* The parts aim a little early, which leaves them time to say goodbye to Kafka. False if one is stuck. */
+/* The parts aim a little early, which leaves them time to say goodbye to Kafka. False if one is stuck,
+ * or can't be stopped. */
 static bool stop_parts(struct service *service, int64_t timeout_ms)
 {
     int64_t limit_ms = clock_wall_ms() + timeout_ms * 19 / 20;
@@ -154,7 +171,12 @@ static bool stop_parts(struct service *service, int64_t timeout_ms)
     struct running_part *end = service->parts + service->part_count;
     for (struct running_part *running = service->parts; running < end; running++) {
         running->deadline_ms = clock_monotonic_ms() + timeout_ms * 4 / 5;
-        thread_start(&running->stopper, "stop", stop_part, running);
+        struct error error;
+        if (!thread_try_start(&running->stopper, "stop", stop_part, running, &error)) {
+            log_warning("%s; the work of %s will be done after the next start", error.message,
+                        running->part->name);
+            return false;
+        }
     }
     for (struct running_part *running = service->parts; running < end; running++) {
         if (pthread_timedjoin_np(running->stopper.id, NULL, &limit) != 0) {
@@ -184,7 +206,9 @@ bool service_run(const struct configuration *configuration, bool dry_run, struct
     struct service service = {.configuration = configuration,
                               .dry_run = dry_run,
                               .started_ms = clock_monotonic_ms(),
-                              .base = event_base_new()};
+                              .base = loop_new(error)};
+    if (!service.base)
+        return false;
     struct event *signals[] = {evsignal_new(service.base, SIGTERM, leave_loop, &service),
                                evsignal_new(service.base, SIGINT, leave_loop, &service),
                                evsignal_new(service.base, SIGHUP, reload, &service)};

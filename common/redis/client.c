@@ -1,13 +1,14 @@
 #include "common/redis/client.h"
 
 #include "common/clock.h"
+#include "common/loop.h"
 #include "common/redis/locator.h"
 
 enum { MOST_ROUNDS = 12, TRUSTED_IDLE_MS = 1000, LOOP_INTERVAL_MS = 10, MIGRATION_PAUSE_MS = 10 };
 
 struct redis_client {
     const struct redis_settings *settings;
-    struct event_base *base;
+    struct event_base *base; /* made at the first call, with the locator */
     struct redis_locator *locator;
     const struct redis_map *map;
     bool is_map_doubted;
@@ -65,8 +66,20 @@ static void on_closed(void *context, const char *reason)
     client->epoch++;
 }
 
+static bool open_loop(struct redis_client *client, struct error *error)
+{
+    static const struct redis_locator_events events = {on_located, on_search_failed};
+    client->base = loop_new_small(error);
+    if (!client->base)
+        return error_prefix(error, "cannot connect to Redis");
+    client->locator = redis_locator_new(client->base, client->settings, &events, client);
+    return true;
+}
+
 const struct redis_map *redis_client_map(struct redis_client *client, struct error *error)
 {
+    if (!client->base && !open_loop(client, error))
+        return NULL;
     int64_t now_ms = clock_monotonic_ms();
     if (now_ms - client->last_loop_ms >= LOOP_INTERVAL_MS) {
         /* Most calls do without the loop, which notices closed connections and keeps the map current. */
@@ -273,16 +286,13 @@ uint64_t redis_client_epoch(const struct redis_client *client)
 
 struct redis_client *redis_client_new(const struct redis_settings *settings)
 {
-    static const struct redis_locator_events events = {on_located, on_search_failed};
     struct redis_client *client = g_new(struct redis_client, 1);
     *client = (struct redis_client){
         .settings = settings,
-        .base = event_base_new(),
         .is_map_doubted = true,
         .links = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)redis_link_free),
         .last_used_ms = clock_monotonic_ms(),
     };
-    client->locator = redis_locator_new(client->base, settings, &events, client);
     return client;
 }
 
@@ -292,7 +302,7 @@ void redis_client_free(struct redis_client *client)
         return;
     g_hash_table_destroy(client->links);
     redis_locator_free(client->locator);
-    event_base_free(client->base);
+    g_clear_pointer(&client->base, event_base_free);
     arena_free(&client->scratch);
     g_free(client);
 }

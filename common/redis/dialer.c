@@ -9,6 +9,7 @@
 
 #include "common/background.h"
 #include "common/clock.h"
+#include "common/descriptors.h"
 #include "common/timer.h"
 
 /* Apart from its dialer, which must not wait for a silent name server when it is abandoned. */
@@ -102,8 +103,12 @@ static void try_next_address(void *context)
     timer_fire_within(dialer->give_up, dialer->settings->timeout_ms);
     dialer->stream = new_stream(dialer);
     bufferevent_setcb(dialer->stream, NULL, NULL, on_event, dialer);
-    if (bufferevent_socket_connect(dialer->stream, next->ai_addr, (int)next->ai_addrlen) != 0)
-        on_event(dialer->stream, BEV_EVENT_ERROR, dialer);
+    if (bufferevent_socket_connect(dialer->stream, next->ai_addr, (int)next->ai_addrlen) == 0)
+        return;
+    int failure = errno;
+    on_event(dialer->stream, BEV_EVENT_ERROR, dialer);
+    if (failure == EMFILE || failure == ENFILE)
+        descriptors_explain(failure, &dialer->failure);
 }
 
 static void look_up(void *context)
@@ -113,14 +118,19 @@ static void look_up(void *context)
                                   &lookup->found);
 }
 
-static void on_looked_up(void *context)
+static void take_addresses(struct dialer *dialer)
 {
-    struct lookup *lookup = context;
-    struct dialer *dialer = lookup->dialer;
-    dialer->job = NULL;
+    const struct lookup *lookup = dialer->lookup;
     dialer->untried = lookup->found;
     if (lookup->failure)
         error_write(&dialer->failure, "cannot resolve its name: %s", gai_strerror(lookup->failure));
+}
+
+static void on_looked_up(void *context)
+{
+    struct dialer *dialer = ((struct lookup *)context)->dialer;
+    dialer->job = NULL;
+    take_addresses(dialer);
     try_next_address(dialer);
 }
 
@@ -145,7 +155,14 @@ struct dialer *dialer_start(struct event_base *base, const struct redis_settings
     dialer->lookup = g_new(struct lookup, 1);
     *dialer->lookup = (struct lookup){.dialer = dialer, .host = g_strdup(address.host)};
     g_snprintf(dialer->lookup->port, sizeof dialer->lookup->port, "%d", address.port);
-    dialer->job = background_start(base, look_up, on_looked_up, dialer->lookup);
+    if (g_hostname_is_ip_address(address.host)) { /* which needs no name server, and so no thread */
+        look_up(dialer->lookup);
+        take_addresses(dialer);
+    } else {
+        dialer->job = background_try_start(base, look_up, on_looked_up, dialer->lookup, &dialer->failure);
+    }
+    if (!dialer->job)
+        timer_fire_within(dialer->give_up, 0);
     return dialer;
 }
 

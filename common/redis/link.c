@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "common/clock.h"
+#include "common/config/password.h"
 #include "common/redis/dialer.h"
 #include "common/timer.h"
 
@@ -28,6 +29,7 @@ struct redis_link {
     redisReader *parser;
     uint64_t drops;
     int greetings_left;
+    bool is_logging_in; /* the next reply is to AUTH */
     /* Commands wait here until the login has worked: after a failed SELECT they would act on the wrong
      * database. */
     struct evbuffer *held;
@@ -123,14 +125,24 @@ static void start_waiting(struct redis_link *link)
     timer_fire_within(link->watchdog, link->settings->timeout_ms);
 }
 
+static void take_greeting(struct redis_link *link, const redisReply *reply)
+{
+    if (reply->type == REDIS_REPLY_ERROR) {
+        struct error reason;
+        error_write(&reason, "%s%s", link->is_logging_in ? "it refused the login: " : "", reply->str);
+        fail(link, reason.message);
+        return;
+    }
+    link->is_logging_in = false;
+    if (--link->greetings_left == 0)
+        bufferevent_write_buffer(link->stream, link->held);
+}
+
 static void dispatch(struct redis_link *link, redisReply *reply)
 {
     struct expectation next;
     if (link->greetings_left > 0) {
-        if (reply->type == REDIS_REPLY_ERROR)
-            fail(link, reply->str);
-        else if (--link->greetings_left == 0)
-            bufferevent_write_buffer(link->stream, link->held);
+        take_greeting(link, reply);
     } else if (evbuffer_remove(link->expectations, &next, sizeof next) <= 0) {
         fail(link, reply->type == REDIS_REPLY_ERROR ? reply->str : "it sent a reply that nothing asked for");
     } else if (next.handler) {
@@ -212,9 +224,12 @@ static void log_in(struct redis_link *link)
 {
     const struct redis_settings *settings = link->settings;
     const char *user = link->role == REDIS_SENTINEL ? settings->sentinel->user : settings->url.user;
-    const char *password =
-        link->role == REDIS_SENTINEL ? settings->sentinel->password : settings->url.password;
+    g_autofree char *password =
+        link->role == REDIS_SENTINEL
+            ? password_current(settings->sentinel->password_file, settings->sentinel->password)
+            : password_current(settings->url.password_file, settings->url.password);
     link->greetings_left = 0;
+    link->is_logging_in = user || password;
     if (user)
         greet(link, REDIS_COMMAND(TEXT("AUTH"), text_from(user), text_from(password ? password : "")));
     else if (password)

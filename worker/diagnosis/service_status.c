@@ -5,6 +5,7 @@
 #include <event2/http.h>
 
 #include "common/clock.h"
+#include "common/loop.h"
 
 enum { PATIENCE_MS = 5000, LARGEST_STATUS = 64 * 1024 * 1024 };
 
@@ -35,7 +36,9 @@ static void read_answer(struct evhttp_request *request, void *context)
 
 cJSON *service_status_fetch(struct address address, struct error *error)
 {
-    struct exchange exchange = {event_base_new(), NULL, error};
+    struct exchange exchange = {loop_new_small(error), NULL, error};
+    if (!exchange.base)
+        return NULL;
     struct evhttp_connection *connection =
         evhttp_connection_base_new(exchange.base, NULL, address.host, (uint16_t)address.port);
     evhttp_connection_set_max_body_size(connection, LARGEST_STATUS);
