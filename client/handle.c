@@ -5,6 +5,7 @@
 
 #include "common/config/reader.h"
 #include "common/embed.h"
+#include "common/log.h"
 #include "common/secret.h"
 
 EMBED_TEXT(client_tag_source, "client/scripts/tag.lua");
@@ -40,8 +41,10 @@ static bool start(struct cachewarden *cache)
 {
     const struct client_settings *settings = &cache->settings;
     survive_broken_pipes();
+    log_configure(LOG_LEVEL_NONE, LOG_FORMAT_PLAIN); /* standard error is the host's */
     if (settings->delete_topic || settings->write_topic) {
-        cache->sender = sender_new(settings->kafka, (int)settings->send_timeout_ms, &last_error);
+        cache->sender = sender_new(settings->kafka, settings->write_topic != NULL,
+                                   (int)settings->send_timeout_ms, &last_error);
         if (!cache->sender)
             return false;
     }
@@ -52,7 +55,9 @@ static bool start(struct cachewarden *cache)
     cache->gate = load_gate_new(settings);
     if (settings->local_cache) {
         cache->local = local_cache_new((size_t)settings->local_cache->size);
-        cache->follower = broadcast_follower_new(settings, cache->local, cache->pool);
+        cache->follower = broadcast_follower_new(settings, cache->local, cache->pool, &last_error);
+        if (!cache->follower)
+            return false;
     }
     return true;
 }

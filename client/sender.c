@@ -1,18 +1,24 @@
 #include "client/sender.h"
 
+#include <errno.h>
 #include <glib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "common/descriptors.h"
+#include "common/loop.h"
+#include "common/thread.h"
 
 enum { FULL_QUEUE_PAUSE_US = 5000 };
 
 struct sender {
     const struct kafka_settings *settings;
+    bool is_idempotent;
     int timeout_ms;
     GRWLock in_use; /* held for writing while the producer is replaced */
     struct kafka_producer *producer;
     struct event_base *base; /* the thread's: outcomes arrive on it */
-    GThread *thread;
+    struct thread thread;
     int stop;    /* a descriptor, because the host program may not have set libevent up for threads */
     GMutex lock; /* for every receipt */
 };
@@ -66,9 +72,11 @@ static bool send_and_wait(struct sender *sender, const struct kafka_record *reco
         g_cond_wait(&receipt.settled, &sender->lock);
     g_mutex_unlock(&sender->lock);
     g_cond_clear(&receipt.settled);
-    return !receipt.failure ||
-           error_set(error, "Kafka at %s did not acknowledge a message to %s: %s", sender->settings->brokers,
-                     records->topic, rd_kafka_err2str(receipt.failure));
+    if (!receipt.failure)
+        return true;
+    kafka_producer_explain(sender->producer, receipt.failure, error);
+    return error_prefix(error, "Kafka at %s did not acknowledge a message to %s", sender->settings->brokers,
+                        records->topic);
 }
 
 static void on_stop(evutil_socket_t descriptor, short events, void *base)
@@ -87,10 +95,10 @@ static void *serve_outcomes(void *context)
 
 static bool open_producer(struct sender *sender, struct error *error)
 {
-    sender->producer =
-        kafka_producer_new(sender->settings, sender->base, sender->timeout_ms, on_delivered, sender, error);
-    if (sender->producer)
-        sender->thread = g_thread_new("cw-sender", serve_outcomes, sender);
+    sender->producer = (sender->is_idempotent ? kafka_producer_new_idempotent : kafka_producer_new)(
+        sender->settings, sender->base, sender->timeout_ms, on_delivered, sender, error);
+    if (sender->producer && !thread_try_start(&sender->thread, "cw-sender", serve_outcomes, sender, error))
+        g_clear_pointer(&sender->producer, kafka_producer_free);
     return sender->producer;
 }
 
@@ -100,7 +108,7 @@ static void close_producer(struct sender *sender)
         return;
     eventfd_t count;
     eventfd_write(sender->stop, 1);
-    g_thread_join(sender->thread);
+    thread_join(&sender->thread);
     eventfd_read(sender->stop, &count);
     g_clear_pointer(&sender->producer, kafka_producer_free);
 }
@@ -134,18 +142,21 @@ bool sender_send(struct sender *sender, const struct kafka_record *records, size
     return is_sent;
 }
 
-struct sender *sender_new(const struct kafka_settings *settings, int timeout_ms, struct error *error)
+struct sender *sender_new(const struct kafka_settings *settings, bool is_idempotent, int timeout_ms,
+                          struct error *error)
 {
     struct sender *sender = g_new(struct sender, 1);
     *sender = (struct sender){.settings = settings,
+                              .is_idempotent = is_idempotent,
                               .timeout_ms = timeout_ms,
-                              .base = event_base_new(),
                               .stop = eventfd(0, EFD_CLOEXEC)};
     g_mutex_init(&sender->lock);
     g_rw_lock_init(&sender->in_use);
-    if (!sender->base || sender->stop < 0)
-        error_write(error, "cannot start the Kafka producer: too many open files");
-    else if (open_producer(sender, error))
+    if (sender->stop < 0)
+        descriptors_explain(errno, error);
+    else
+        sender->base = loop_new_small(error);
+    if (sender->base && open_producer(sender, error))
         return sender;
     sender_free(sender);
     return NULL;

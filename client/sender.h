@@ -2,8 +2,10 @@
 
 #include "common/kafka/producer.h"
 
-/* A Kafka producer that threads share, each waiting only for its own records. NULL on failure. */
-struct sender *sender_new(const struct kafka_settings *settings, int timeout_ms, struct error *error);
+/* A Kafka producer that threads share, each waiting only for its own records. NULL on failure. One that
+ * sends writes must be idempotent. */
+struct sender *sender_new(const struct kafka_settings *settings, bool is_idempotent, int timeout_ms,
+                          struct error *error);
 /* NULL is allowed. */
 void sender_free(struct sender *sender);
 

@@ -32,7 +32,10 @@ static bool send_message(struct sender *sender, struct text message, struct erro
     rd_kafka_resp_err_t failure = kafka_producer_send(sender->producer, &record);
     sender->has_failed |= failure && failure != RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
     progress_add(&sender->progress, 1);
-    return !failure || error_set(error, "cannot send to %s: %s", sending->topic, rd_kafka_err2str(failure));
+    if (!failure)
+        return true;
+    kafka_producer_explain(sender->producer, failure, error);
+    return error_prefix(error, "cannot send to %s", sending->topic);
 }
 
 static void refuse(struct sender *sender, const char *origin, size_t number, const struct error *error)
@@ -63,8 +66,8 @@ enum exit_status sender_run(const struct kafka_settings *kafka, const struct sen
 {
     struct error error;
     struct sender sender = {.sending = sending, .progress = {.action = "sending", .unit = "messages"}};
-    sender.producer =
-        kafka_producer_new(kafka, NULL, ACKNOWLEDGEMENT_TIMEOUT_MS, on_delivered, &sender, &error);
+    sender.producer = (sending->may_repeat ? kafka_producer_new : kafka_producer_new_idempotent)(
+        kafka, NULL, ACKNOWLEDGEMENT_TIMEOUT_MS, on_delivered, &sender, &error);
     if (!sender.producer)
         return command_fail(EXIT_USAGE, &error);
     kafka_producer_look_up(sender.producer, sending->topic);

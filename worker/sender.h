@@ -11,6 +11,7 @@ struct sending {
     /* Refuses a bad message, or sets the record's key; it is left out if `key` stays empty. */
     bool (*prepare)(void *context, struct text message, GString *key, struct error *error);
     void *context;
+    bool may_repeat; /* a message that arrives twice does no harm, so any broker will do */
 };
 
 enum exit_status sender_run(const struct kafka_settings *kafka, const struct sending *sending);

@@ -1,6 +1,7 @@
 #include "common/kafka/producer.h"
 
 #include <glib.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "common/kafka/wakeup.h"
@@ -9,6 +10,7 @@ enum { LOOK_UP_MS = 1000 };
 
 struct kafka_producer {
     const struct kafka_settings *settings;
+    bool is_idempotent;
     rd_kafka_t *client;
     rd_kafka_queue_t *queue;
     rd_kafka_queue_t *admin_replies;
@@ -17,6 +19,8 @@ struct kafka_producer {
     void *context;
     atomic_size_t failures;
     _Atomic rd_kafka_resp_err_t last_failure;
+    pthread_mutex_t trouble_lock;
+    struct error trouble; /* the latest with a connection or a login */
 };
 
 static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, void *context)
@@ -31,21 +35,33 @@ static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, v
         producer->delivered(producer->context, message->_private, message->err);
 }
 
+static void on_error(rd_kafka_t *client, int failure, const char *reason, void *context)
+{
+    (void)client;
+    struct kafka_producer *producer = context;
+    if (failure == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        return;
+    pthread_mutex_lock(&producer->trouble_lock);
+    error_write(&producer->trouble, "%s", reason);
+    pthread_mutex_unlock(&producer->trouble_lock);
+}
+
 static void serve(void *context)
 {
     while (rd_kafka_poll(((struct kafka_producer *)context)->client, 0) > 0) {
     }
 }
 
-struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, struct event_base *base,
-                                          int timeout_ms, kafka_delivered *delivered, void *context,
-                                          struct error *error)
+static struct kafka_producer *open_producer(const struct kafka_settings *settings, bool is_idempotent,
+                                            struct event_base *base, int timeout_ms,
+                                            kafka_delivered *delivered, void *context, struct error *error)
 {
     char timeout[16];
     g_snprintf(timeout, sizeof timeout, "%d", timeout_ms);
     /* The broker judges a message's size; batches stay within its default limit. */
     /* clang-format off */
     const char *const defaults[] = {
+        "enable.idempotence", is_idempotent ? "true" : "false",
         "message.timeout.ms", timeout,
         "message.max.bytes", "33554432",
         "queue.buffering.max.kbytes", "65536",
@@ -54,10 +70,15 @@ struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings,
         NULL};
     /* clang-format on */
     struct kafka_producer *producer = g_new(struct kafka_producer, 1);
-    *producer = (struct kafka_producer){.settings = settings, .delivered = delivered, .context = context};
+    *producer = (struct kafka_producer){.settings = settings,
+                                        .is_idempotent = is_idempotent,
+                                        .delivered = delivered,
+                                        .context = context,
+                                        .trouble_lock = PTHREAD_MUTEX_INITIALIZER};
     rd_kafka_conf_t *conf = kafka_configure(settings, RD_KAFKA_PRODUCER, defaults);
     rd_kafka_conf_set_opaque(conf, producer);
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
+    rd_kafka_conf_set_error_cb(conf, on_error);
     producer->client = kafka_open(RD_KAFKA_PRODUCER, conf, error);
     if (!producer->client) {
         g_free(producer);
@@ -68,6 +89,21 @@ struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings,
     if (base)
         producer->wakeup = kafka_wakeup_new(base, producer->queue, serve, producer);
     return producer;
+}
+
+struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, struct event_base *base,
+                                          int timeout_ms, kafka_delivered *delivered, void *context,
+                                          struct error *error)
+{
+    return open_producer(settings, false, base, timeout_ms, delivered, context, error);
+}
+
+struct kafka_producer *kafka_producer_new_idempotent(const struct kafka_settings *settings,
+                                                     struct event_base *base, int timeout_ms,
+                                                     kafka_delivered *delivered, void *context,
+                                                     struct error *error)
+{
+    return open_producer(settings, true, base, timeout_ms, delivered, context, error);
 }
 
 void kafka_producer_free(struct kafka_producer *producer)
@@ -112,15 +148,45 @@ bool kafka_producer_flush(struct kafka_producer *producer, struct error *error)
 {
     rd_kafka_flush(producer->client, -1);
     size_t failures = atomic_exchange(&producer->failures, 0);
-    return failures == 0 ||
-           error_set(error, "Kafka at %s did not acknowledge %zu message(s): %s", producer->settings->brokers,
-                     failures, rd_kafka_err2str(producer->last_failure));
+    if (failures == 0)
+        return true;
+    kafka_producer_explain(producer, producer->last_failure, error);
+    return error_prefix(error, "Kafka at %s did not acknowledge %zu message(s)", producer->settings->brokers,
+                        failures);
+}
+
+static void blame_idempotence(rd_kafka_resp_err_t failure, struct error *cause)
+{
+    if (failure == RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE ||
+        failure == RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED ||
+        failure == RD_KAFKA_RESP_ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT)
+        error_write(
+            cause,
+            "%s; the brokers refuse an idempotent producer, without which a retry could repeat a "
+            "write: allow the account to write to the topic (before Kafka 2.8, also IdempotentWrite on "
+            "the cluster), or send writes through a Redis stream",
+            cause->message);
 }
 
 bool kafka_producer_is_spent(const struct kafka_producer *producer, struct error *cause)
 {
-    return rd_kafka_fatal_error(producer->client, cause->message, sizeof cause->message) !=
-           RD_KAFKA_RESP_ERR_NO_ERROR;
+    rd_kafka_resp_err_t failure =
+        rd_kafka_fatal_error(producer->client, cause->message, sizeof cause->message);
+    blame_idempotence(failure, cause);
+    return failure != RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+void kafka_producer_explain(struct kafka_producer *producer, rd_kafka_resp_err_t failure, struct error *cause)
+{
+    if (kafka_producer_is_spent(producer, cause))
+        return;
+    error_write(cause, "%s", rd_kafka_err2str(failure));
+    if (producer->is_idempotent)
+        blame_idempotence(failure, cause);
+    pthread_mutex_lock(&producer->trouble_lock);
+    if (failure == RD_KAFKA_RESP_ERR__MSG_TIMED_OUT && *producer->trouble.message)
+        error_write(cause, "%s; the latest trouble was: %s", cause->message, producer->trouble.message);
+    pthread_mutex_unlock(&producer->trouble_lock);
 }
 
 void kafka_producer_look_up(struct kafka_producer *producer, const char *topic)

@@ -4,7 +4,7 @@
 
 #include "common/kafka/settings.h"
 
-/* An idempotent producer that partitions as Java's does. */
+/* A producer that partitions as Java's does, and waits for every in-sync replica. */
 
 struct kafka_record {
     const char *topic;
@@ -18,10 +18,15 @@ typedef void kafka_delivered(void *context, void *token, rd_kafka_resp_err_t fai
 
 /* With a `base`, outcomes arrive on that loop; without one, during kafka_producer_send and
  * kafka_producer_flush, and several threads may share the producer. `delivered` may be NULL. A record is
- * given up after `timeout_ms`. */
+ * given up after `timeout_ms`. A retry may repeat or reorder records, which does no harm to deletes. */
 struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, struct event_base *base,
                                           int timeout_ms, kafka_delivered *delivered, void *context,
                                           struct error *error);
+/* The same, for writes: its retries neither repeat nor reorder records. Some brokers refuse it. */
+struct kafka_producer *kafka_producer_new_idempotent(const struct kafka_settings *settings,
+                                                     struct event_base *base, int timeout_ms,
+                                                     kafka_delivered *delivered, void *context,
+                                                     struct error *error);
 /* Records still unacknowledged are reported as failed. NULL is allowed. */
 void kafka_producer_free(struct kafka_producer *producer);
 
@@ -32,8 +37,12 @@ rd_kafka_resp_err_t kafka_producer_send(struct kafka_producer *producer, const s
 /* Waits for every outcome. Fails if any record has failed since the last flush. */
 MUST_CHECK bool kafka_producer_flush(struct kafka_producer *producer, struct error *error);
 
-/* True, with the cause, once librdkafka has given the producer up for good, as it does when the account may
- * write to no topic at all. Only a new one can send. */
+/* Says why a record failed, with the cause behind a time-out. */
+void kafka_producer_explain(struct kafka_producer *producer, rd_kafka_resp_err_t failure,
+                            struct error *cause);
+
+/* True, with the cause, once librdkafka has given the producer up for good, as it does an idempotent one
+ * whose account may write to no topic at all. Only a new one can send. */
 bool kafka_producer_is_spent(const struct kafka_producer *producer, struct error *cause);
 
 /* Waits briefly to learn the topic's leaders, which librdkafka may otherwise put off for a second. */

@@ -1,13 +1,27 @@
 #include "common/kafka/settings.h"
 
 #include <glib.h>
+#include <pthread.h>
 #include <regex.h>
+#include <stdatomic.h>
+#include <syslog.h>
 
 #include "common/clock.h"
 #include "common/config/reader.h"
 #include "common/config/value.h"
+#include "common/descriptors.h"
+#include "common/kafka/login.h"
+#include "common/kafka/token.h"
 #include "common/log.h"
 #include "common/secret.h"
+#include "common/thread.h"
+
+enum {
+    WARNING_INTERVAL_MS = 30000,
+    /* A client starts four threads, and one for each listed broker. The rest is for others that start now. */
+    SPARE_THREADS = 8,
+    DESCRIPTORS_PER_THREAD = 3,
+};
 
 static const struct {
     const char *name;
@@ -113,21 +127,39 @@ static bool finish(void *object, struct arena *arena, struct error *error)
         if (!settings->password)
             return false;
     }
-    return check_properties(&settings->properties, error);
+    return kafka_login_check(settings, error) && check_properties(&settings->properties, error);
 }
 
-/* librdkafka repeats itself on every retry; what an operator needs reaches the log as a change of state. */
+void kafka_warn_of_trouble(const char *message)
+{
+    static _Atomic int64_t next_ms;
+    int64_t now_ms = clock_monotonic_ms(), due_ms = next_ms;
+    if (now_ms >= due_ms && atomic_compare_exchange_strong(&next_ms, &due_ms, now_ms + WARNING_INTERVAL_MS))
+        log_warning("Kafka: %s", message);
+}
+
+/* librdkafka repeats itself on every retry. Most of what an operator needs reaches the log as a change of
+ * state, but these can stall one connection while the others go on. */
 static void forward_log(const rd_kafka_t *client, int level, const char *facility, const char *message)
 {
-    (void)client;
-    (void)level;
     log_debug("librdkafka: %s: %s", facility, message);
+    struct error trouble;
+    if (strcmp(facility, "THREAD") == 0)
+        error_write(&trouble, "cannot start a thread for a broker; " THREAD_LIMIT_ADVICE);
+    else if (strcmp(facility, "OIDC") == 0 && level <= LOG_ERR)
+        error_write(&trouble, "OIDC gave no token: %s", message);
+    else if (strcmp(facility, "FAIL") == 0 && kafka_login_was_refused(message))
+        error_write(&trouble, "a broker refused the login: %s; %s", message,
+                    kafka_login_advise(rd_kafka_conf((rd_kafka_t *)client)));
+    else
+        return;
+    kafka_warn_of_trouble(trouble.message);
 }
 
 static void forward_error(rd_kafka_t *client, int failure, const char *reason, void *context)
 {
-    (void)context;
-    forward_log(client, 0, rd_kafka_err2name(failure), reason);
+    (void)client, (void)context;
+    log_debug("librdkafka: %s: %s", rd_kafka_err2name(failure), reason);
 }
 
 static void set(rd_kafka_conf_t *conf, const char *name, const char *value)
@@ -153,26 +185,53 @@ rd_kafka_conf_t *kafka_configure(const struct kafka_settings *settings, rd_kafka
         set(conf, "auto.offset.reset", "error");
         set(conf, "group.protocol", "classic");
     } else {
-        set(conf, "enable.idempotence", "true");
+        set(conf, "acks", "all");
         set(conf, "partitioner", "murmur2_random");
     }
     for (; defaults && *defaults; defaults += 2)
         set(conf, defaults[0], defaults[1]);
     for (size_t i = 0; i < settings->properties.count; i++)
         set(conf, settings->properties.names[i], settings->properties.values[i]);
-    if (settings->password)
-        set(conf, "sasl.password", settings->password);
+    kafka_login_configure(settings, conf);
     return conf;
+}
+
+/* rd_kafka_new aborts, or makes a client that never connects, when it can't start one of its threads. */
+static bool has_room_for_client(const rd_kafka_conf_t *conf, struct error *error)
+{
+    g_autofree char *brokers = kafka_read_property(conf, "bootstrap.servers");
+    g_auto(GStrv) listed = g_strsplit(brokers, ",", -1);
+    int threads = SPARE_THREADS + (int)g_strv_length(listed);
+    return (descriptors_check_spare(threads * DESCRIPTORS_PER_THREAD, error) &&
+            thread_check_spare((size_t)threads, error)) ||
+           error_prefix(error, "cannot open a Kafka client");
 }
 
 rd_kafka_t *kafka_open(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *error)
 {
-    rd_kafka_t *client = rd_kafka_new(type, conf, error->message, sizeof error->message);
-    if (!client) {
-        rd_kafka_conf_destroy(conf);
-        error_prepend(error, "kafka.properties");
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* so that two don't count the same room */
+    rd_kafka_t *client = NULL;
+    pthread_mutex_lock(&lock);
+    if (has_room_for_client(conf, error)) {
+        client = rd_kafka_new(type, conf, error->message, sizeof error->message);
+        if (client)
+            kafka_login_start(client);
+        else
+            error_prepend(error, "kafka.properties");
     }
+    pthread_mutex_unlock(&lock);
+    if (!client)
+        rd_kafka_conf_destroy(conf);
     return client;
+}
+
+char *kafka_read_property(const rd_kafka_conf_t *conf, const char *name)
+{
+    size_t size = 0;
+    rd_kafka_conf_get(conf, name, NULL, &size);
+    char *value = g_malloc0(size + 1);
+    rd_kafka_conf_get(conf, name, value, &size);
+    return value;
 }
 
 const char *kafka_property(const struct kafka_settings *settings, const char *name)
@@ -198,7 +257,11 @@ static const struct setting settings[] = {
      .help =
          "Passed to librdkafka, for TLS, SASL and tuning. Those that would break a guarantee are refused."},
     {SETTING("password_file", SETTING_STRING, struct kafka_settings, password_file),
-     .help = "A file that holds `sasl.password`."},
+     .help = "A file that holds `sasl.password`. It is read at each login."},
+    {SETTING("token_command", SETTING_STRING, struct kafka_settings, token_command),
+     .check = kafka_token_check_command,
+     .help = "A program, with its arguments, that prints a token for an OAUTHBEARER login, such as Amazon "
+             "MSK's IAM login. It runs again before the token expires."},
     {0},
 };
 

@@ -3,19 +3,20 @@
 #include <pthread.h>
 
 #include "common/clock.h"
+#include "common/kafka/login.h"
 #include "common/kafka/query.h"
+#include "common/kafka/token.h"
 
-enum { PATIENCE_MS = 6000, POLL_MS = 20, FIRST_VERSION_WITH_SOUND_SCRAM = 0x020601ff };
+enum { PATIENCE_MS = 6000, POLL_MS = 20 };
 
 #define MISADVERTISED "it advertises a broker"
 #define LISTENER_ADVICE "set that broker's advertised.listeners to an address that this machine can reach"
-#define SCRAM_ADVICE "run on librdkafka 2.6.1 or later, or log in with PLAIN over TLS"
 
 /* A failed request says only "transport failure". The cause is in librdkafka's log, on its own threads. */
 struct attempt {
     pthread_mutex_t lock;
     struct error cause;
-    bool are_all_down;
+    bool is_over;
 };
 
 static void keep_cause(const rd_kafka_t *client, int level, const char *facility, const char *message)
@@ -32,8 +33,15 @@ static void keep_cause(const rd_kafka_t *client, int level, const char *facility
 
 static void notice_error(rd_kafka_t *client, int failure, const char *reason, void *context)
 {
-    (void)client, (void)reason;
-    ((struct attempt *)context)->are_all_down |= failure == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN;
+    (void)client;
+    struct attempt *attempt = context;
+    attempt->is_over |= failure == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN;
+    if (failure != RD_KAFKA_RESP_ERR__AUTHENTICATION)
+        return;
+    /* Without a token no connection is tried, so none fails. */
+    pthread_mutex_lock(&attempt->lock);
+    error_write(&attempt->cause, "%s", reason);
+    pthread_mutex_unlock(&attempt->lock);
 }
 
 static bool await_first_answer(rd_kafka_t *client, const struct attempt *attempt)
@@ -44,7 +52,7 @@ static bool await_first_answer(rd_kafka_t *client, const struct attempt *attempt
             rd_kafka_mem_free(client, cluster);
             return true;
         }
-        if (attempt->are_all_down || clock_monotonic_ms() >= end_ms)
+        if (attempt->is_over || clock_monotonic_ms() >= end_ms)
             return false;
     }
 }
@@ -89,24 +97,18 @@ static bool log_in(const struct kafka_settings *settings, const char *brokers, s
     return is_up;
 }
 
-static bool has_faulty_scram(const struct kafka_settings *settings)
-{
-    const char *mechanism = kafka_property(settings, "sasl.mechanism");
-    mechanism = mechanism ? mechanism : kafka_property(settings, "sasl.mechanisms");
-    return mechanism && g_str_has_prefix(mechanism, "SCRAM") &&
-           rd_kafka_version() < FIRST_VERSION_WITH_SOUND_SCRAM;
-}
-
-static void explain_failure(const struct kafka_settings *settings, const char *cause, struct reach *reach)
+static void explain_failure(const rd_kafka_conf_t *conf, const char *cause, struct reach *reach)
 {
     static const struct {
         const char *symptom, *advice;
     } remedies[] = {
         {MISADVERTISED, LISTENER_ADVICE},
+        {"raise the limit", "raise that limit"},
         {"kafka.properties", "correct that property"},
+        {"Failed to acquire SASL OAUTHBEARER token",
+         "correct the sasl.oauthbearer properties, or start the token endpoint"},
         {"certificate", "set ssl.ca.location in kafka.properties to the authority that signed the brokers' "
                         "certificates, which must carry the brokers' names"},
-        {"SASL authentication", "correct sasl.mechanism, sasl.username and the password"},
         {"Disconnected", "set security.protocol in kafka.properties to what this listener expects"},
         {"SSL", "set security.protocol in kafka.properties to what this listener expects"},
         {"SASL", "correct security.protocol and sasl.mechanism in kafka.properties"},
@@ -116,12 +118,7 @@ static void explain_failure(const struct kafka_settings *settings, const char *c
     while (!strstr(cause, remedies[i].symptom))
         i++;
     reach->detail = arena_format(&reach->arena, "%s", cause);
-    reach->advice = remedies[i].advice;
-    if (strstr(cause, "SASL authentication") && has_faulty_scram(settings))
-        reach->advice = arena_format(&reach->arena,
-                                     "librdkafka %s is too old for SCRAM on Kafka 4: " SCRAM_ADVICE
-                                     ". On an earlier Kafka, %s",
-                                     rd_kafka_version_str(), reach->advice);
+    reach->advice = kafka_login_was_refused(cause) ? kafka_login_advise(conf) : remedies[i].advice;
 }
 
 /* One broker that is away is survivable; when none can be reached, the cluster advertises wrong addresses. */
@@ -146,18 +143,34 @@ static void try_advertised(const struct kafka_settings *settings, struct string_
                                  : reach->caution;
 }
 
+static bool has_token(const struct kafka_settings *settings, struct reach *reach)
+{
+    struct kafka_token token;
+    struct error error;
+    if (kafka_token_get(settings->token_command, &token, &error)) {
+        g_free(token.value);
+        return true;
+    }
+    reach->detail = arena_format(&reach->arena, "%s", error.message);
+    reach->advice = "run the command yourself, as this user, to see what it says";
+    return false;
+}
+
 void reach_kafka(const struct kafka_settings *settings, struct reach *reach)
 {
     struct string_list advertised;
     struct error error;
     reach->address = settings->brokers;
-    if (!log_in(settings, settings->brokers, &advertised, &reach->arena, &error)) {
-        explain_failure(settings, error.message, reach);
+    if (settings->token_command && !has_token(settings, reach))
         return;
-    }
-    try_advertised(settings, advertised, reach);
-    if (!reach->caution && has_faulty_scram(settings)) {
+    rd_kafka_conf_t *conf = kafka_configure(settings, RD_KAFKA_CONSUMER, NULL);
+    if (log_in(settings, settings->brokers, &advertised, &reach->arena, &error))
+        try_advertised(settings, advertised, reach);
+    else
+        explain_failure(conf, error.message, reach);
+    if (reach->is_up && !reach->caution && kafka_login_has_old_scram(conf)) {
         reach->caution = "this librdkafka is too old for SCRAM on Kafka 4";
-        reach->advice = "before upgrading the brokers, " SCRAM_ADVICE;
+        reach->advice = "before upgrading the brokers, " KAFKA_SCRAM_ADVICE;
     }
+    rd_kafka_conf_destroy(conf);
 }
