@@ -2,18 +2,36 @@
 
 #include <fcntl.h>
 #include <mysql.h>
-#include <openssl/x509.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/config/password.h"
+#include "common/log.h"
+#include "common/mysql/tls.h"
 
-enum { PACKET_HEADROOM = 1024, LARGEST_PACKET = 1024 * 1024 * 1024 };
+enum {
+    LARGEST_PACKET = 1024 * 1024 * 1024,
+    PROBE_INTERVAL_MS = 10000,
+    PROBE_TIMEOUT_MS = 2000,
+    REFUSED_PROBE_INTERVAL_MS = 600000, /* many refused logins can lock an account */
+};
+
+enum {
+    ERROR_WRONG_VALUE = 1231,
+    ERROR_NO_SAVEPOINT = 1305,
+    ERROR_PROXYSQL_FIRST = 9000,
+    ERROR_PROXYSQL_LOCKED_SESSION = 9005,
+    ERROR_PROXYSQL_LOCKED_CONNECTION = 9006,
+};
 
 struct mysql_connection {
     const struct mysql_settings *settings;
     MYSQL *handle; /* NULL while closed */
+    enum mysql_role role;
     struct mysql_server server;
+    bool is_in_transaction, is_autocommitting;
+    int64_t probe_ms; /* when to see again where the address leads */
     enum mysql_failure failure;
     unsigned error_code;
     int time_zone_offset;
@@ -23,21 +41,11 @@ struct mysql_connection {
     bool interrupted;
 };
 
-const char *mysql_result_string(const struct mysql_result *result, size_t row, size_t column)
-{
-    const char *string = mysql_result_text(result, row, column).data;
-    return string ? string : "";
-}
-
-int64_t mysql_result_integer(const struct mysql_result *result, size_t row, size_t column)
-{
-    return g_ascii_strtoll(mysql_result_string(result, row, column), NULL, 10);
-}
-
 static void *start_library(void *unused)
 {
     if (mysql_library_init(0, NULL, NULL) != 0)
         g_error("the MySQL client library cannot start");
+    mysql_tls_start();
     return unused;
 }
 
@@ -61,6 +69,11 @@ void mysql_connection_free(struct mysql_connection *connection)
     g_free(connection);
 }
 
+void mysql_connection_set_role(struct mysql_connection *connection, enum mysql_role role)
+{
+    connection->role = role;
+}
+
 void mysql_connection_close(struct mysql_connection *connection)
 {
     g_clear_pointer(&connection->handle, mysql_close);
@@ -80,51 +93,63 @@ void mysql_connection_interrupt(struct mysql_connection *connection)
     g_mutex_unlock(&connection->lock);
 }
 
-static bool fail_closed(struct mysql_connection *connection, const char *reason, struct error *error)
+static bool fail_closed(struct mysql_connection *connection, enum mysql_failure failure, const char *reason,
+                        struct error *error)
 {
-    connection->failure = MYSQL_FAILURE_CONNECTION;
+    connection->failure = failure;
     connection->error_code = 0;
     mysql_connection_close(connection);
     return error_set(error, "%s", reason);
 }
 
+static bool fail_read_only(struct mysql_connection *connection, struct error *error)
+{
+    return fail_closed(connection, MYSQL_FAILURE_READ_ONLY,
+                       "the server is read-only, and mysql.url must lead to the primary", error);
+}
+
 static bool fail(struct mysql_connection *connection, struct error *error)
 {
-    connection->error_code = mysql_errno(connection->handle);
-    connection->failure = mysql_failure_classify(connection->error_code, mysql_sqlstate(connection->handle));
-    error_write(error, "%s (MySQL error %u)", mysql_error(connection->handle), connection->error_code);
+    unsigned code = connection->error_code = mysql_errno(connection->handle);
+    connection->failure = mysql_failure_classify(code, mysql_sqlstate(connection->handle));
+    error_write(error, "%s (MySQL error %u)", mysql_error(connection->handle), code);
+    if (connection->server.is_behind_proxysql && code / 1000 == ERROR_PROXYSQL_FIRST / 1000) {
+        connection->failure = MYSQL_FAILURE_CONNECTION;
+        if (code == ERROR_PROXYSQL_LOCKED_SESSION || code == ERROR_PROXYSQL_LOCKED_CONNECTION)
+            error_prepend(error,
+                          "ProxySQL must send all of this account's statements to the writer hostgroup; "
+                          "give the account a query rule that comes first");
+    }
     if (connection->failure == MYSQL_FAILURE_CONNECTION || connection->failure == MYSQL_FAILURE_READ_ONLY)
         mysql_connection_close(connection);
     return false;
 }
 
+/* One round trip, with the statements as they stand. */
+static bool exchange(struct mysql_connection *connection, struct text sql, GArray *results,
+                     struct arena *arena, struct error *error)
+{
+    MYSQL *handle = connection->handle;
+    int status = mysql_real_query(handle, sql.data, sql.size) == 0 ? 0 : 1;
+    while (status == 0)
+        status = mysql_result_read(handle, results, arena) ? mysql_next_result(handle) : 1;
+    return status < 0 || fail(connection, error);
+}
+
+/* Keeps the last statement's result. */
+static bool ask(struct mysql_connection *connection, const char *sql, struct mysql_result *result,
+                struct arena *arena, struct error *error)
+{
+    g_autoptr(GArray) results = g_array_new(false, false, sizeof(struct mysql_result));
+    if (!exchange(connection, text_from(sql), results, arena, error))
+        return false;
+    *result = g_array_index(results, struct mysql_result, results->len - 1);
+    return true;
+}
+
 static unsigned whole_seconds(int64_t milliseconds)
 {
     return (unsigned)((milliseconds + 999) / 1000);
-}
-
-/* Left alone, either library may use TLS without verifying, or fall back to plain text. */
-static void choose_tls(MYSQL *handle, const struct mysql_settings *settings)
-{
-#ifdef LIBMARIADB
-    my_bool wanted = settings->uses_tls;
-    mysql_options(handle, MYSQL_OPT_SSL_ENFORCE, &wanted);
-    mysql_options(handle, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &wanted);
-#else
-    unsigned mode = settings->uses_tls ? SSL_MODE_VERIFY_IDENTITY : SSL_MODE_DISABLED;
-    bool encrypt_password = true;
-    mysql_options(handle, MYSQL_OPT_SSL_MODE, &mode);
-    mysql_options(handle, MYSQL_OPT_GET_SERVER_PUBLIC_KEY, &encrypt_password);
-#endif
-    const struct mysql_tls_settings *tls = &settings->tls;
-    if (tls->ca_file)
-        mysql_options(handle, MYSQL_OPT_SSL_CA, tls->ca_file);
-    else if (settings->uses_tls)
-        mysql_options(handle, MYSQL_OPT_SSL_CAPATH, X509_get_default_cert_dir());
-    if (tls->certificate_file) {
-        mysql_options(handle, MYSQL_OPT_SSL_CERT, tls->certificate_file);
-        mysql_options(handle, MYSQL_OPT_SSL_KEY, tls->key_file ? tls->key_file : tls->certificate_file);
-    }
 }
 
 static void choose_options(MYSQL *handle, const struct mysql_settings *settings)
@@ -142,7 +167,6 @@ static void choose_options(MYSQL *handle, const struct mysql_settings *settings)
     mysql_options(handle, MYSQL_OPT_MAX_ALLOWED_PACKET, &largest_packet);
     mysql_options(handle, MYSQL_SET_CHARSET_NAME, "utf8mb4");
     mysql_options4(handle, MYSQL_OPT_CONNECT_ATTR_ADD, "program_name", "cachewarden");
-    choose_tls(handle, settings);
 }
 
 /* Returns false if the connection has been interrupted. */
@@ -162,76 +186,59 @@ static bool watch_socket(struct mysql_connection *connection)
     return !interrupted;
 }
 
-/* Strict, with the server's own rules for dates, and none of the modes that change how SQL is read. */
-static const char *choose_sql_mode(const char *server_mode, struct arena *arena)
-{
-    static const char *const kept[] = {"NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES",
-                                       "TIME_TRUNCATE_FRACTIONAL", "TIME_ROUND_FRACTIONAL"};
-    const char *mode =
-        "STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
-    for (size_t i = 0; i < G_N_ELEMENTS(kept); i++) {
-        if (strstr(server_mode, kept[i]))
-            mode = arena_format(arena, "%s,%s", mode, kept[i]);
-    }
-    return mode;
-}
-
-static bool prepare_session(struct mysql_connection *connection, struct arena *arena, struct error *error)
-{
-    struct mysql_result facts;
-    if (!mysql_connection_query(
-            connection, &facts, arena, error,
-            "SELECT VERSION(), @@max_allowed_packet, @@lower_case_table_names, @@sql_mode"))
-        return false;
-    connection->server = (struct mysql_server){
-        .is_mariadb = strstr(mysql_result_string(&facts, 0, 0), "MariaDB") != NULL,
-        .largest_request = (size_t)MAX(mysql_result_integer(&facts, 0, 1) - PACKET_HEADROOM, 0),
-        .folds_table_names = mysql_result_integer(&facts, 0, 2) != 0,
-    };
-    /* MySQL's library takes every MariaDB before 11 for 5.5.5. */
-    char *part = (char *)mysql_result_string(&facts, 0, 0);
-    for (int i = 0; i < 3; i++, part += *part == '.')
-        connection->server.version = connection->server.version * 100 + strtoul(part, &part, 10);
-
-    connection->time_zone_offset = 0;
-    int64_t lock_wait = whole_seconds(connection->settings->timeout_ms) / 2;
-    return mysql_connection_run(
-        connection, error,
-        "SET NAMES utf8mb4; SET SESSION sql_mode = %t, time_zone = '+00:00', autocommit = 1, "
-        "completion_type = 0, sql_safe_updates = 0, sql_select_limit = 18446744073709551615, "
-        "sql_quote_show_create = 1, foreign_key_checks = 1, unique_checks = 1, "
-        "innodb_lock_wait_timeout = %d, lock_wait_timeout = %d; "
-        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        choose_sql_mode(mysql_result_string(&facts, 0, 3), arena), lock_wait, lock_wait);
-}
-
 static bool log_in(struct mysql_connection *connection, struct error *error)
 {
     const struct url *url = &connection->settings->url;
+    connection->server.is_behind_proxysql = false;
     if (!watch_socket(connection))
-        return fail_closed(connection, "interrupted", error);
-    connection->handle = mysql_init(NULL);
-    if (!connection->handle)
-        return fail_closed(connection, "out of memory", error);
-    choose_options(connection->handle, connection->settings);
+        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
+    MYSQL *handle = connection->handle = mysql_init(NULL);
+    if (!handle)
+        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "out of memory", error);
+    choose_options(handle, connection->settings);
     g_autofree char *password = password_current(url->password_file, url->password);
-    if (!mysql_real_connect(connection->handle, url->address.host, url->user, password ? password : "",
-                            *url->path ? url->path : NULL, (unsigned)url->address.port, NULL,
-                            CLIENT_MULTI_STATEMENTS | CLIENT_FOUND_ROWS))
+    mysql_tls_begin_login(handle, connection->settings);
+    bool is_in = mysql_real_connect(handle, url->address.host, url->user, password ? password : "",
+                                    *url->path ? url->path : NULL, (unsigned)url->address.port, NULL,
+                                    CLIENT_MULTI_STATEMENTS | CLIENT_FOUND_ROWS);
+    mysql_tls_end_login();
+    if (!is_in)
         return fail(connection, error);
-    if (connection->settings->uses_tls && !mysql_get_ssl_cipher(connection->handle))
-        return fail_closed(connection, "the server does not offer TLS", error);
-    return watch_socket(connection) || fail_closed(connection, "interrupted", error);
+    if (mysql_settings_tls_mode(connection->settings) >= MYSQL_TLS_REQUIRED && !mysql_get_ssl_cipher(handle))
+        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server does not offer TLS", error);
+    return watch_socket(connection) ||
+           fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
+}
+
+static bool identify_server(struct mysql_connection *connection, struct error *error)
+{
+    struct arena arena = {0};
+    struct mysql_result comment, variables;
+    bool is_known = ask(connection, MYSQL_SQL_VERSION_COMMENT, &comment, &arena, error) &&
+                    ask(connection, MYSQL_SQL_UNROUTED MYSQL_SQL_VARIABLES, &variables, &arena, error);
+    if (is_known)
+        connection->server = mysql_server_describe(&comment, &variables);
+    arena_free(&arena);
+    return is_known;
+}
+
+static bool prepare_session(struct mysql_connection *connection, struct error *error)
+{
+    if (connection->role == MYSQL_ROLE_PRIMARY && connection->server.is_read_only)
+        return fail_read_only(connection, error);
+    connection->time_zone_offset = 0;
+    connection->is_in_transaction = false;
+    connection->is_autocommitting = true;
+    connection->probe_ms = clock_monotonic_ms() + PROBE_INTERVAL_MS;
+    g_autoptr(GString) sql = g_string_new(NULL);
+    mysql_server_append_setup(sql, &connection->server, whole_seconds(connection->settings->timeout_ms) / 2);
+    return exchange(connection, sql_text(sql), NULL, NULL, error);
 }
 
 bool mysql_connection_open(struct mysql_connection *connection, struct error *error)
 {
-    if (connection->handle)
-        return true;
-    struct arena arena = {0};
-    bool opened = log_in(connection, error) && prepare_session(connection, &arena, error);
-    arena_free(&arena);
-    if (opened)
+    if (connection->handle || (log_in(connection, error) && identify_server(connection, error) &&
+                               prepare_session(connection, error)))
         return true;
     mysql_connection_close(connection);
     return error_prefix(error, "cannot connect to MySQL at %s", connection->settings->url.address.name);
@@ -270,59 +277,101 @@ unsigned mysql_connection_error_code(const struct mysql_connection *connection)
     return connection->error_code;
 }
 
-static enum mysql_value_kind kind_of(const MYSQL_FIELD *field)
+/* A primary that was replaced may never be told so, and only a new connection shows where a DNS name, a
+ * virtual address or a proxy leads now. While that can't be learnt, the server that answers is kept. */
+static bool has_primary_moved(struct mysql_connection *connection)
 {
-    enum { BINARY_CHARACTER_SET = 63 };
-    if (field->flags & (ENUM_FLAG | SET_FLAG))
-        return MYSQL_VALUE_LABEL;
-    if (field->type == MYSQL_TYPE_DATE || field->type == MYSQL_TYPE_TIME ||
-        field->type == MYSQL_TYPE_DATETIME || field->type == MYSQL_TYPE_TIMESTAMP)
-        return MYSQL_VALUE_TIME;
-    if (IS_NUM(field->type))
-        return MYSQL_VALUE_NUMBER;
-    return field->charsetnr == BINARY_CHARACTER_SET ? MYSQL_VALUE_BYTES : MYSQL_VALUE_TEXT;
-}
-
-static struct mysql_result copy_rows(MYSQL_RES *rows, struct arena *arena)
-{
-    struct mysql_result result = {.row_count = mysql_num_rows(rows), .column_count = mysql_num_fields(rows)};
-    result.kinds = ARENA_NEW(arena, enum mysql_value_kind, result.column_count);
-    for (unsigned i = 0; i < result.column_count; i++)
-        result.kinds[i] = kind_of(mysql_fetch_field_direct(rows, i));
-    struct text *cell = result.cells = ARENA_NEW(arena, struct text, result.row_count * result.column_count);
-    for (MYSQL_ROW row; (row = mysql_fetch_row(rows));) {
-        const unsigned long *sizes = mysql_fetch_lengths(rows);
-        for (size_t i = 0; i < result.column_count; i++, cell++) {
-            if (row[i])
-                *cell = arena_copy(arena, (struct text){row[i], sizes[i]});
-        }
-    }
-    return result;
-}
-
-static bool read_result(MYSQL *handle, GArray *results, struct arena *arena)
-{
-    MYSQL_RES *rows = mysql_store_result(handle);
-    if (!rows && mysql_field_count(handle) > 0)
+    if (connection->server.is_cluster_member || clock_monotonic_ms() < connection->probe_ms)
         return false;
-    if (results) {
-        struct mysql_result result = rows ? copy_rows(rows, arena) : (struct mysql_result){0};
-        result.affected = mysql_affected_rows(handle);
-        g_array_append_val(results, result);
+    struct mysql_settings impatient = *connection->settings;
+    impatient.connect_timeout_ms = impatient.timeout_ms = PROBE_TIMEOUT_MS;
+    struct mysql_connection *probe = mysql_connection_new(&impatient);
+    struct error error;
+    bool is_answered = log_in(probe, &error) && identify_server(probe, &error);
+    bool has_moved = is_answered && !probe->server.is_read_only &&
+                     !mysql_server_is_same(&probe->server, &connection->server);
+    bool is_refused = !is_answered && probe->failure == MYSQL_FAILURE_ACCESS;
+    if (is_refused)
+        log_warning("MySQL at %s refuses new logins, so this connection could not be replaced: %s",
+                    impatient.url.address.name, error.message);
+    connection->probe_ms =
+        clock_monotonic_ms() + (is_refused ? REFUSED_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS);
+    mysql_connection_free(probe);
+    return has_moved;
+}
+
+/* The setting has a request of its own, because a proxy that missed it would put it back in the middle of a
+ * transaction, which commits. ProxySQL may put it back even so, at the next request. */
+static bool set_autocommit(struct mysql_connection *connection, bool is_on, struct error *error)
+{
+    if (is_on == connection->is_autocommitting)
+        return true;
+    if (!exchange(connection, is_on ? TEXT("SET autocommit=1") : TEXT("SET autocommit=0"), NULL, NULL, error))
+        return false;
+    connection->is_autocommitting = is_on;
+    if (!connection->server.is_behind_proxysql)
+        return true;
+    struct arena arena = {0};
+    struct mysql_result setting;
+    bool is_kept = ask(connection, MYSQL_SQL_UNROUTED "SELECT @@autocommit", &setting, &arena, error) &&
+                   (mysql_result_integer(&setting, 0, 0) == is_on ||
+                    fail_closed(connection, MYSQL_FAILURE_CONNECTION,
+                                "ProxySQL changed the session's autocommit setting", error));
+    arena_free(&arena);
+    return is_kept;
+}
+
+/* Before a request that is not part of an open transaction. */
+static bool make_ready(struct mysql_connection *connection, bool begins, struct error *error)
+{
+    if (connection->role != MYSQL_ROLE_ANY && has_primary_moved(connection))
+        return fail_closed(connection, MYSQL_FAILURE_READ_ONLY, "its address now leads to another primary",
+                           error);
+    /* Beginning a transaction would commit one that was left open. */
+    return (!connection->is_in_transaction ||
+            exchange(connection, TEXT(MYSQL_SQL_ROLLBACK), NULL, NULL, error)) &&
+           set_autocommit(connection, !begins, error);
+}
+
+/* The checks of request.h fail with errors that are about something else. */
+static bool explain_failure(struct mysql_connection *connection, const struct mysql_request *request,
+                            struct error *error)
+{
+    if (connection->error_code == ERROR_WRONG_VALUE && request->checks_writable)
+        return fail_read_only(connection, error);
+    if (connection->error_code == ERROR_NO_SAVEPOINT && request->commits) {
+        connection->failure = MYSQL_FAILURE_CONFLICT;
+        return error_set(error, "the server rolled the transaction back, as Galera does after a conflict");
     }
-    mysql_free_result(rows);
-    return true;
+    return false;
 }
 
 bool mysql_connection_send(struct mysql_connection *connection, struct text sql, GArray *results,
                            struct arena *arena, struct error *error)
 {
     if (!connection->handle)
-        return fail_closed(connection, "the connection to MySQL is closed", error);
-    int status = mysql_real_query(connection->handle, sql.data, sql.size) == 0 ? 0 : 1;
-    while (status == 0)
-        status = read_result(connection->handle, results, arena) ? mysql_next_result(connection->handle) : 1;
-    return status < 0 || fail(connection, error);
+        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the connection to MySQL is closed", error);
+    bool needs_primary =
+        connection->role == MYSQL_ROLE_PRIMARY ||
+        (connection->role == MYSQL_ROLE_PRIMARY_PREFERRED && !connection->server.is_read_only);
+    g_autoptr(GString) buffer = g_string_new(NULL);
+    struct mysql_request request =
+        mysql_request_plan(sql, &connection->server, connection->is_in_transaction, needs_primary, buffer);
+    if ((request.begins || !connection->is_in_transaction) && !make_ready(connection, request.begins, error))
+        return false;
+    connection->is_in_transaction |= request.begins;
+
+    unsigned first = results ? results->len : 0;
+    bool succeeded = exchange(connection, request.sql, results, arena, error) &&
+                     (!request.commits_apart || exchange(connection, TEXT("COMMIT"), NULL, NULL, error));
+    if (results && request.has_prefix && results->len > first)
+        g_array_remove_index(results, first);
+    if (!succeeded)
+        return explain_failure(connection, &request, error);
+    if (results && request.has_suffix)
+        g_array_set_size(results, results->len - 1);
+    connection->is_in_transaction &= !request.commits && !request.rolls_back;
+    return true;
 }
 
 static bool send_formatted(struct mysql_connection *connection, GArray *results, struct arena *arena,

@@ -1,55 +1,32 @@
 #pragma once
 
 #include "common/mysql/failure.h"
+#include "common/mysql/request.h"
+#include "common/mysql/result.h"
+#include "common/mysql/server.h"
 #include "common/mysql/settings.h"
 #include "common/mysql/sql.h"
 
 /* A blocking connection, for one thread at a time. It never reconnects by itself, because a new session has
  * lost the old one's transaction. Each session is utf8mb4, strict, READ COMMITTED, in UTC and autocommitting,
- * and takes several statements in one request. */
+ * and takes several statements in one request. Transactions are written as request.h says. */
 struct mysql_connection;
 
-/* The statements that open and end every transaction. */
-#define MYSQL_SQL_BEGIN "START TRANSACTION"
-#define MYSQL_SQL_COMMIT "COMMIT"
-#define MYSQL_SQL_ROLLBACK "ROLLBACK"
-
-struct mysql_server {
-    bool is_mariadb;
-    unsigned long version;  /* 8.4.2 is 80402 */
-    bool folds_table_names; /* lower_case_table_names: they match in any letter case */
-    size_t largest_request; /* bytes of SQL that fit max_allowed_packet */
+/* Which server a connection is for. All but the first leave a server that becomes read-only, or whose address
+ * now leads to another primary: the request fails as MYSQL_FAILURE_READ_ONLY. The check follows each request
+ * outside a transaction, so what such a request read or wrote was the primary's. */
+enum mysql_role {
+    MYSQL_ROLE_ANY,               /* the default */
+    MYSQL_ROLE_PRIMARY_PREFERRED, /* opens on a read-only server too */
+    MYSQL_ROLE_PRIMARY,
 };
-
-enum mysql_value_kind {
-    MYSQL_VALUE_NUMBER,
-    MYSQL_VALUE_TIME,
-    MYSQL_VALUE_TEXT,
-    MYSQL_VALUE_BYTES,
-    MYSQL_VALUE_LABEL, /* ENUM or SET */
-};
-
-/* What one statement gave. */
-struct mysql_result {
-    size_t row_count, column_count;
-    enum mysql_value_kind *kinds; /* of each column */
-
-    struct text *cells; /* row after row; each ends with a NUL, and `data` is NULL for NULL */
-    uint64_t affected;  /* for an UPDATE, the rows that matched, changed or not */
-};
-
-static inline struct text mysql_result_text(const struct mysql_result *result, size_t row, size_t column)
-{
-    return result->cells[row * result->column_count + column];
-}
-
-/* "" and 0 for NULL. */
-const char *mysql_result_string(const struct mysql_result *result, size_t row, size_t column);
-int64_t mysql_result_integer(const struct mysql_result *result, size_t row, size_t column);
 
 /* Starts closed. The settings must outlive it. */
 struct mysql_connection *mysql_connection_new(const struct mysql_settings *settings);
 void mysql_connection_free(struct mysql_connection *connection);
+
+/* May be called while it is open. */
+void mysql_connection_set_role(struct mysql_connection *connection, enum mysql_role role);
 
 /* Does nothing if it is open already. */
 MUST_CHECK bool mysql_connection_open(struct mysql_connection *connection, struct error *error);

@@ -77,9 +77,14 @@ static const char *advise_on_mysql(enum mysql_failure failure, const char *cause
                "prints the grants";
     if (failure == MYSQL_FAILURE_MISSING)
         return "create the database, or correct its name in mysql.url";
+    if (mentions(cause, "ProxySQL"))
+        return "in mysql_query_rules, send this username to the writer hostgroup with apply=1, ahead of the "
+               "rules "
+               "for reads; or point mysql.url at the primary itself";
     if (mentions(cause, "TLS|SSL|certificate|secure"))
         return "use mysqls:// only if the server offers TLS, and set mysql.tls.ca_file to the authority that "
-               "signed its certificate, which must carry the host's name";
+               "signed its certificate, which must carry the host's name unless the authority is the ca.pem "
+               "that MySQL generated, or mysql.tls.mode is verify_ca";
     return "start MySQL, or correct mysql.url and the firewall";
 }
 
@@ -94,9 +99,11 @@ static void reach_mysql(const struct mysql_settings *settings, struct reach *rea
     reach->is_up = mysql_connection_open(connection, &error);
     if (reach->is_up) {
         const struct mysql_server *server = mysql_connection_server(connection);
-        reach->detail =
-            arena_format(&reach->arena, "%s %lu.%lu.%lu", server->is_mariadb ? "MariaDB" : "MySQL",
-                         server->version / 10000, server->version / 100 % 100, server->version % 100);
+        reach->detail = arena_format(
+            &reach->arena, "%s %lu.%lu.%lu%s%s%s", server->is_mariadb ? "MariaDB" : "MySQL",
+            server->version / 10000, server->version / 100 % 100, server->version % 100,
+            server->is_galera ? ", Galera" : "", server->is_behind_proxysql ? ", behind ProxySQL" : "",
+            server->is_read_only ? ", read-only" : "");
     } else {
         set_cause(reach, error.message);
         reach->advice = advise_on_mysql(mysql_connection_failure(connection), error.message);

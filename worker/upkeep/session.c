@@ -14,6 +14,8 @@ struct session *session_new(const char *name, const struct configuration *config
         .redis = configuration->redis ? redis_client_new(configuration->redis) : NULL,
         .mysql = configuration->mysql ? mysql_connection_new(configuration->mysql) : NULL,
     };
+    if (session->mysql)
+        mysql_connection_set_role(session->mysql, MYSQL_ROLE_PRIMARY);
     g_mutex_init(&session->lock);
     g_cond_init(&session->changed);
     return session;
@@ -136,27 +138,27 @@ bool session_open_mysql(struct session *session, struct error *error)
 
 void session_check_primary(struct session *session, struct findings *findings)
 {
-    struct arena arena = {0};
     struct error error;
-    struct mysql_result result;
-    if (mysql_connection_query(session->mysql, &result, &arena, &error, "SELECT @@read_only + 0") &&
-        mysql_result_integer(&result, 0, 0) != 0)
-        findings_warn(
-            findings, "Point mysql.url at the primary.",
-            "%s reads from a read-only MySQL; if that is a replica, it can take old rows for current",
-            session->name);
-    arena_free(&arena);
+    if (!session_open_mysql(session, &error) &&
+        mysql_connection_failure(session->mysql) == MYSQL_FAILURE_READ_ONLY)
+        findings_fault(findings, "Point mysql.url at the primary.",
+                       "%s cannot use a read-only MySQL, whose rows may be old", session->name);
 }
 
 void session_report(struct session *session, const struct error *failure)
 {
+    char *trouble = failure ? secret_redact(failure->message) : NULL;
+    /* An outage starts with a lost connection, and what keeps it going shows only at the next connect. */
+    bool is_refused = failure && session->mysql && !mysql_connection_is_open(session->mysql) &&
+                      mysql_connection_failure(session->mysql) == MYSQL_FAILURE_ACCESS;
     g_mutex_lock(&session->lock);
-    if (failure && !session->trouble && !session->is_stopping)
+    bool is_news = !session->trouble || (is_refused && strcmp(trouble, session->trouble) != 0);
+    if (failure && is_news && !session->is_stopping)
         log_warning("%s is failing, and will keep trying: %s", session->name, failure->message);
     else if (!failure && session->trouble)
         log_info("%s works again", session->name);
     g_free(session->trouble);
-    session->trouble = failure ? secret_redact(failure->message) : NULL;
+    session->trouble = trouble;
     g_mutex_unlock(&session->lock);
 }
 

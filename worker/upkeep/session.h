@@ -13,7 +13,7 @@ struct session {
     const char *name; /* for the log */
     const struct configuration *configuration;
     struct redis_client *redis;     /* NULL if the configuration has no such section, as is `mysql` */
-    struct mysql_connection *mysql; /* see session_open_mysql */
+    struct mysql_connection *mysql; /* to the primary; see session_open_mysql */
     struct progress *progress;      /* NULL in the service */
 
     /* Private. */
@@ -58,7 +58,7 @@ MUST_CHECK bool session_pace(struct session *session, struct pacer *pacer, int64
 /* Connects, or replaces a connection that the server has closed while it lay idle. */
 MUST_CHECK bool session_open_mysql(struct session *session, struct error *error);
 
-/* For `check`: warns if MySQL, which must have been opened, is a replica. */
+/* For `check`: reports a MySQL that is read-only. */
 void session_check_primary(struct session *session, struct findings *findings);
 
 /* Records how an attempt ended, with NULL for success, and logs only a change. */

@@ -12,10 +12,32 @@ static bool append_binlog_position(struct mysql_connection *primary, GString *co
         return false;
     if (status.row_count == 0)
         return error_set(error, "the primary has no binary log");
-    /* A timeout of 0 would mean for ever. It gives NULL on a replica that is stopped. */
-    sql_append(condition, "%s(%t, %d, 0.001) >= 0", is_new ? "SOURCE_POS_WAIT" : "MASTER_POS_WAIT",
+    /* A timeout of 0 would mean for ever. It gives NULL on a replica that is stopped, or was promoted. */
+    sql_append(condition, "@@server_uuid = %t OR %s(%t, %d, 0.001) >= 0",
+               mysql_connection_server(primary)->uuid, is_new ? "SOURCE_POS_WAIT" : "MASTER_POS_WAIT",
                mysql_result_string(&status, 0, 0), mysql_result_integer(&status, 0, 1));
     return true;
+}
+
+/* MASTER_GTID_WAIT knows only what a server got as a replica. What it did as a primary, now or formerly, is
+ * in its binlog's state, which has the last GTID of each domain and server. On any other server, that state
+ * can be ahead of what readers see. */
+static void append_mariadb_position(GString *condition, const char *position, int64_t primary_id)
+{
+    g_string_append(condition, "TRUE");
+    g_auto(GStrv) gtids = g_strsplit(position, ",", -1);
+    for (char **gtid = gtids; *gtid; gtid++) {
+        g_auto(GStrv) parts = g_strsplit(g_strstrip(*gtid), "-", -1); /* domain, server, sequence number */
+        if (g_strv_length(parts) != 3) {
+            sql_append(condition, " AND MASTER_GTID_WAIT(%t, 0) = 0", *gtid);
+            continue;
+        }
+        g_autofree char *sequence = g_strdup_printf("(?:^|,)%s-%s-\\K[0-9]+", parts[0], parts[1]);
+        sql_append(condition,
+                   " AND (MASTER_GTID_WAIT(%t, 0) = 0 OR @@server_id IN (%t, %d) AND "
+                   "CAST(REGEXP_SUBSTR(@@global.gtid_binlog_state, %t) AS UNSIGNED) >= CAST(%t AS UNSIGNED))",
+                   *gtid, parts[1], primary_id, sequence, parts[2]);
+    }
 }
 
 static bool append_position(struct mysql_connection *primary, GString *condition, struct arena *arena,
@@ -30,9 +52,11 @@ static bool append_position(struct mysql_connection *primary, GString *condition
     if (mysql_result_integer(&gtid, 0, 0) == 0)
         return is_mariadb ? error_set(error, "the primary has no binary log")
                           : append_binlog_position(primary, condition, arena, error);
-    sql_append(condition,
-               is_mariadb ? "MASTER_GTID_WAIT(%t, 0) = 0" : "GTID_SUBSET(%t, @@global.gtid_executed)",
-               mysql_result_string(&gtid, 0, 1));
+    const char *position = mysql_result_string(&gtid, 0, 1);
+    if (is_mariadb)
+        append_mariadb_position(condition, position, mysql_connection_server(primary)->id);
+    else
+        sql_append(condition, "GTID_SUBSET(%t, @@global.gtid_executed)", position);
     return true;
 }
 
@@ -40,6 +64,7 @@ char *position_sample(struct mysql_connection *primary, struct error *error)
 {
     struct arena arena = {0};
     GString *condition = g_string_new(NULL);
+    mysql_connection_set_role(primary, MYSQL_ROLE_PRIMARY);
     bool is_sampled =
         mysql_connection_open(primary, error) && append_position(primary, condition, &arena, error);
     arena_free(&arena);

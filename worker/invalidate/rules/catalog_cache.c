@@ -47,7 +47,10 @@ struct catalog_cache {
     struct thread thread;
     GAsyncQueue *requests; /* of entries, each with a reference; the cache itself means stop */
     atomic_bool is_away, is_stopping;
-    int64_t woken_at_ms; /* the thread's own */
+
+    /* The thread's own. */
+    int64_t woken_at_ms;
+    enum mysql_failure failure; /* while MySQL is away */
 };
 
 static void answer_free(struct answer *answer)
@@ -102,7 +105,7 @@ static bool fetch(struct catalog_cache *cache, struct catalog_entry *entry, stru
     struct answer *answer = g_new0(struct answer, 1);
     answer->request = atomic_load(&entry->newest_request);
     answer->fetched_at_ms = clock_monotonic_ms();
-    /* The server closes a connection that has been idle, which is no outage. */
+    /* A connection that has been idle, or whose primary was replaced, gets closed, which is no outage. */
     bool was_open = mysql_connection_is_open(cache->connection);
     bool is_read = !can_be_mysql_name(entry->database) || !can_be_mysql_name(entry->table) ||
                    read_columns(cache, entry, answer, error) ||
@@ -146,7 +149,10 @@ static void serve(struct catalog_cache *cache, struct catalog_entry *entry, stru
         wake_if_due(cache);
         return;
     }
-    if (!atomic_exchange(&cache->is_away, true) && !atomic_load(&cache->is_stopping)) {
+    enum mysql_failure failure = mysql_connection_failure(cache->connection);
+    bool is_news = !atomic_exchange(&cache->is_away, true) || failure != cache->failure;
+    cache->failure = failure;
+    if (is_news && !atomic_load(&cache->is_stopping)) {
         log_warning("cannot read column types from MySQL, so changes that need them wait: %s", error.message);
         cache->wake(cache->context);
     }
@@ -173,6 +179,7 @@ struct catalog_cache *catalog_cache_new(const struct mysql_settings *mysql, void
     cache->settings.connect_timeout_ms = MIN(mysql->connect_timeout_ms, LONGEST_SILENCE_MS);
     cache->settings.timeout_ms = MIN(mysql->timeout_ms, LONGEST_SILENCE_MS);
     cache->connection = mysql_connection_new(&cache->settings);
+    mysql_connection_set_role(cache->connection, MYSQL_ROLE_PRIMARY_PREFERRED);
     cache->requests = g_async_queue_new_full(catalog_entry_release);
     thread_start(&cache->thread, "catalog", run, cache);
     return cache;
