@@ -6,6 +6,7 @@
 #include "client/entry.h"
 #include "common/copies.h"
 #include "common/key_names.h"
+#include "common/redis/lease.h"
 
 /* Even with every byte escaped, a message stays below the broker's default limit of 1 MB. */
 enum { KEY_BYTES_PER_MESSAGE = 64 * 1024 };
@@ -49,18 +50,28 @@ void invalidation_free(struct invalidation *invalidation)
     arena_free(&invalidation->arena);
 }
 
+static struct redis_call make_call(struct redis_command command, struct arena *arena)
+{
+    struct text *words = ARENA_NEW(arena, struct text, command.count);
+    memcpy(words, command.words, command.count * sizeof *words);
+    return (struct redis_call){.key = words[1], .command = {words, command.count}};
+}
+
 bool invalidation_delete(const struct invalidation *invalidation, struct text spared, struct error *error)
 {
+    bool is_cluster = false;
+    if (invalidation->count > 0 && !redis_pool_is_cluster(invalidation->cache->pool, &is_cluster, error))
+        return false;
     struct arena arena = {0};
-    struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, invalidation->count);
+    struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, 2 * invalidation->count);
     size_t count = 0;
-    for (size_t i = 0; i < invalidation->count; i++) {
-        if (text_equal(invalidation->keys[i], spared))
+    for (const struct text *key = invalidation->keys; key < invalidation->keys + invalidation->count; key++) {
+        if (text_equal(*key, spared))
             continue;
-        struct text *words = ARENA_NEW(&arena, struct text, 2);
-        words[0] = TEXT("UNLINK");
-        words[1] = invalidation->keys[i];
-        calls[count++] = (struct redis_call){.key = words[1], .command = {words, 2}};
+        /* The lease first, or its fill could come between the two. */
+        calls[count++] =
+            make_call(REDIS_COMMAND(TEXT("HDEL"), lease_table_of(*key, is_cluster, &arena), *key), &arena);
+        calls[count++] = make_call(REDIS_COMMAND(TEXT("UNLINK"), *key), &arena);
     }
     bool is_deleted = redis_pool_apply(invalidation->cache->pool, calls, count, error);
     arena_free(&arena);

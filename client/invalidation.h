@@ -16,7 +16,7 @@ MUST_CHECK bool invalidation_prepare(struct invalidation *invalidation, struct c
                                      struct error *error);
 void invalidation_free(struct invalidation *invalidation);
 
-/* Deletes the keys from Redis, except `spared`, whose data may be NULL. */
+/* Deletes the keys and their leases from Redis, except `spared`, whose data may be NULL. */
 MUST_CHECK bool invalidation_delete(const struct invalidation *invalidation, struct text spared,
                                     struct error *error);
 /* The same, and then drops every key from this and all other local caches. */

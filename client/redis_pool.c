@@ -176,6 +176,15 @@ bool redis_pool_apply(struct redis_pool *pool, struct redis_call *calls, size_t 
     return worked;
 }
 
+bool redis_pool_is_cluster(struct redis_pool *pool, bool *is_cluster, struct error *error)
+{
+    struct member *member = borrow(pool);
+    const struct redis_map *map = find_map(pool, member, error);
+    *is_cluster = map && map->is_cluster;
+    give_back(pool, member);
+    return map;
+}
+
 void redis_pool_doubt(struct redis_pool *pool)
 {
     pool->doubts++;

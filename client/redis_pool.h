@@ -16,5 +16,8 @@ redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *s
 MUST_CHECK bool redis_pool_apply(struct redis_pool *pool, struct redis_call *calls, size_t count,
                                  struct error *error);
 
+/* Fails if the primaries can't be found. */
+MUST_CHECK bool redis_pool_is_cluster(struct redis_pool *pool, bool *is_cluster, struct error *error);
+
 /* Makes each client look for the primaries again before its next call. */
 void redis_pool_doubt(struct redis_pool *pool);

@@ -3,14 +3,14 @@
 --   ARGV: "check" or "add", then 1 to 1,000 values of the filter's column
 --   "check" returns an array with 1 (maybe) or 0 (absent) for each value.
 --   "add" returns 1, or 0 if there is no filter to add to, which is no fault.
-local key, action = KEYS[1], ARGV[1]
+local action = ARGV[1]
 if #KEYS ~= 1 or #ARGV < 2 or #ARGV > 1001 or (action ~= 'check' and action ~= 'add') then
     return redis.error_reply('ERR bloom.lua takes one key, then "check" or "add" and 1 to 1000 values')
 end
 
 local BLOCK_BYTES = 504
 local format, kind, live, building, trusted_until, server, new_above, new_through = unpack(redis.call(
-    'HMGET', key, 'format', 'kind', 'live', 'building', 'trusted_until', 'server', 'new_above', 'new_through'))
+    'HMGET', KEYS[1], 'format', 'kind', 'live', 'building', 'trusted_until', 'server', 'new_above', 'new_through'))
 
 -- The one spelling of all those that MySQL takes as equal, or nil if only MySQL can tell.
 local function normalise(value)
@@ -48,7 +48,7 @@ end
 -- Lua copies and hashes each new string, so the block is put together only once.
 local function insert(layer, digest)
     local field = field_of(layer, digest)
-    local block = redis.call('HGET', key, field) or string.rep('\0', BLOCK_BYTES)
+    local block = redis.call('HGET', KEYS[1], field) or string.rep('\0', BLOCK_BYTES)
     local changed, places = {}, {}
     for index = 1, layer.hashes do
         local at, mask = bit_of(digest, index)
@@ -68,7 +68,7 @@ local function insert(layer, digest)
         from = at + 1
     end
     pieces[#pieces + 1] = string.sub(block, from)
-    redis.call('HSET', key, field, table.concat(pieces))
+    redis.call('HSET', KEYS[1], field, table.concat(pieces))
 end
 
 local function add()
@@ -94,7 +94,7 @@ end
 
 local function contains(layer, value)
     local digest = redis.sha1hex(value)
-    local block = redis.call('HGET', key, field_of(layer, digest))
+    local block = redis.call('HGET', KEYS[1], field_of(layer, digest))
     for index = 1, layer.hashes do
         local at, mask = bit_of(digest, index)
         if not block or bit.band(string.byte(block, at), mask) == 0 then

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "common/embed.h"
+#include "common/redis/slot.h"
 
 EMBED_TEXT(lease_get_source, "client/scripts/get.lua");
 EMBED_TEXT(lease_fill_source, "client/scripts/fill.lua");
@@ -25,6 +26,20 @@ const struct lease_scripts *lease_scripts(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_scripts);
     return &scripts;
+}
+
+struct text lease_table_of_slot(int slot, struct arena *arena)
+{
+    char tag[REDIS_TAG_SIZE];
+    redis_tag_for_slot(slot, tag);
+    char *name = arena_allocate(arena, sizeof LEASE_TABLE ":{}" + REDIS_TAG_SIZE);
+    const char *end = g_stpcpy(g_stpcpy(g_stpcpy(name, LEASE_TABLE ":{"), tag), "}");
+    return (struct text){name, (size_t)(end - name)};
+}
+
+struct text lease_table_of(struct text key, bool is_cluster, struct arena *arena)
+{
+    return is_cluster ? lease_table_of_slot(redis_slot_of(key), arena) : TEXT(LEASE_TABLE);
 }
 
 struct lease_token lease_token_new(void)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/key_names.h"
 #include "common/redis/client.h"
 
 /* What C callers of client/scripts/{get,fill,release}.lua share. docs/scripts.md has the protocol. */
@@ -10,6 +11,13 @@ struct lease_scripts {
 
 /* Safe from any thread. */
 const struct lease_scripts *lease_scripts(void);
+
+/* The scripts' optional second key, which holds leases where a plain GET can't meet them. A Cluster has one
+ * for each slot. */
+#define LEASE_TABLE OWN_KEY_PREFIX "leases"
+
+struct text lease_table_of(struct text key, bool is_cluster, struct arena *arena);
+struct text lease_table_of_slot(int slot, struct arena *arena);
 
 /* 128 random bits as hex, followed by a NUL. */
 struct lease_token {
