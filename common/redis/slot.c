@@ -1,6 +1,7 @@
 #include "common/redis/slot.h"
 
 #include <glib.h>
+#include <pthread.h>
 
 static uint16_t crc_table[256];
 
@@ -31,12 +32,25 @@ int redis_slot_of(struct text key)
     return crc % REDIS_SLOTS;
 }
 
+static char tags[REDIS_SLOTS][REDIS_TAG_SIZE];
+
+static void find_tags(void)
+{
+    for (int number = 0, missing = REDIS_SLOTS; missing > 0; number++) {
+        char tag[REDIS_TAG_SIZE] = {0};
+        int slot = redis_slot_of((struct text){tag, (size_t)g_snprintf(tag, sizeof tag, "%d", number)});
+        if (!tags[slot][0]) {
+            memcpy(tags[slot], tag, sizeof tag);
+            missing--;
+        }
+    }
+}
+
 void redis_tag_for_slot(int slot, char tag[REDIS_TAG_SIZE])
 {
-    for (int number = 0;; number++) {
-        if (redis_slot_of((struct text){tag, (size_t)g_snprintf(tag, REDIS_TAG_SIZE, "%d", number)}) == slot)
-            return;
-    }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_tags);
+    memcpy(tag, tags[slot], REDIS_TAG_SIZE);
 }
 
 void slot_set_add_all(struct slot_set *set, const struct slot_set *more)
