@@ -18,6 +18,8 @@ struct server {
     char *last_error;
     bool up;
     int64_t since_ms;
+    unsigned logged[8]; /* hashes of this outage's causes */
+    size_t logged_count;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -33,6 +35,20 @@ static struct server *find(const char *part, const char *kind, const char *addre
     return NULL;
 }
 
+/* An outage starts with a lost connection; what keeps it going, such as a refused login, shows later. */
+static bool is_new_cause(struct server *server, const char *reason)
+{
+    unsigned hash = g_str_hash(reason);
+    for (size_t i = 0; i < server->logged_count; i++) {
+        if (server->logged[i] == hash)
+            return false;
+    }
+    if (server->logged_count == G_N_ELEMENTS(server->logged))
+        return false;
+    server->logged[server->logged_count++] = hash;
+    return true;
+}
+
 static void report(const char *part, const char *kind, const char *address, const char *reason)
 {
     bool up = !reason;
@@ -40,21 +56,24 @@ static void report(const char *part, const char *kind, const char *address, cons
     struct server *server = find(part, kind, address);
     if (!server) {
         server = g_new(struct server, 1);
-        *server = (struct server){g_strdup(part), g_strdup(kind), g_strdup(address), NULL, !up, 0};
+        *server = (struct server){
+            .part = g_strdup(part), .kind = g_strdup(kind), .address = g_strdup(address), .up = !up};
         servers = g_list_append(servers, server);
     }
     if (reason) {
         g_free(server->last_error);
         server->last_error = secret_redact(reason);
     }
+    if (!up && is_new_cause(server, reason))
+        log_warning("%s: %s at %s is %sdown: %s", part, kind, address, server->up ? "" : "still ", reason);
     if (server->up != up) {
         server->up = up;
         server->since_ms = clock_monotonic_ms();
         series_set(metric_series(&up_metric, part, kind, address), up);
-        if (up)
+        if (up) {
             log_info("%s: %s at %s is up", part, kind, address);
-        else
-            log_warning("%s: %s at %s is down: %s", part, kind, address, reason);
+            server->logged_count = 0;
+        }
     }
     pthread_mutex_unlock(&lock);
 }

@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "common/backoff.h"
+#include "common/kafka/login.h"
 #include "common/kafka/wakeup.h"
 #include "common/log.h"
 #include "common/timer.h"
@@ -62,11 +63,7 @@ static void free_reading(void *reading)
  * nothing else. */
 static void nudge_fetchers(void *context)
 {
-    struct kafka_reader *reader = context;
-    const char *user = kafka_property(reader->settings, "sasl.username");
-    const char *password = kafka_property(reader->settings, "sasl.password");
-    rd_kafka_error_destroy(
-        rd_kafka_sasl_set_credentials(reader->client, user ? user : "", password ? password : ""));
+    kafka_login_wake_brokers(((struct kafka_reader *)context)->client);
 }
 
 /* Left to itself, librdkafka looks for a new topic's leaders only once a second. Asked with no time to wait,

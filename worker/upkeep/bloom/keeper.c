@@ -4,6 +4,7 @@
 
 #include "common/background.h"
 #include "common/clock.h"
+#include "common/loop.h"
 #include "common/metrics.h"
 #include "common/timer.h"
 #include "worker/upkeep/bloom/build.h"
@@ -371,11 +372,14 @@ static void *run(void *context)
 struct keeper *keeper_start(const struct bloom_filter *filter, const struct configuration *configuration,
                             bool dry_run, struct error *error)
 {
+    struct event_base *base = loop_new(error);
+    if (!base)
+        return NULL;
     struct keeper *keeper = g_new0(struct keeper, 1);
     keeper->filter = filter;
     keeper->name = g_strconcat("Bloom filter ", filter->name, NULL);
     keeper->session = session_new(keeper->name, configuration);
-    keeper->base = event_base_new();
+    keeper->base = base;
     keeper->timer = timer_new(keeper->base, tick, keeper);
     keeper->trusted = metric_series(&trusted_metric, filter->name);
     keeper->added = metric_series(&added_metric, filter->name);

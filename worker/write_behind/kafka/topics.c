@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/kafka/group.h"
 #include "common/kafka/query.h"
+#include "common/loop.h"
 #include "common/thread.h"
 #include "common/timer.h"
 #include "worker/write_behind/kafka/lookup.h"
@@ -295,12 +296,15 @@ static bool connect_to_kafka(struct topics *topics, const struct kafka_settings 
 
 static void *start(const struct configuration *configuration, struct ledger *ledger, struct error *error)
 {
+    struct event_base *base = loop_new(error);
+    if (!base)
+        return NULL;
     struct topics *topics = g_new0(struct topics, 1);
     topics->ledger = ledger;
     topics->started_ms = clock_wall_ms();
     monitor_init(&topics->monitor);
     topics->group_id = g_strconcat(configuration->kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
-    topics->base = event_base_new();
+    topics->base = base;
     topics->partitions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     topics->trusts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     topics->tick = timer_new(topics->base, on_tick, topics);
