@@ -8,7 +8,7 @@ static void check_sweep_finds(const struct rule *rule, const struct target *targ
 {
     struct error error;
     struct effect effect;
-    struct swept_table table = {TEXT("shop"), TEXT("things"), NULL};
+    struct swept_table table = {.database = TEXT("shop"), .table = TEXT("things")};
     /* Many wildcards can make the expression give up on a long key. */
     if (target->key.part_count > 8 || text_starts_with(key, TEXT(OWN_KEY_PREFIX)) ||
         !sweep_describe_target(rule, target, &table, &effect, arena, &error))
@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (column_type_parse(text_from(source), &type, &arena, &error))
         g_assert_true(type.kind != COLUMN_UNKNOWN && type.padded_to <= 255);
 
-    struct rule rule = {.copies = 1};
+    struct rule rule = {.copies = 1, .on_truncate = ON_TRUNCATE_SWEEP_ALL};
     struct target target = {.kind = TARGET_KEY};
     struct template_input input = {values, NULL, TEXT("shop"), TEXT("things"), TEXT("0"), &arena};
     struct text key;

@@ -57,6 +57,13 @@ static void append_member(GString *output, const char *name, struct text bytes)
     g_string_append_c(output, '"');
 }
 
+static void append_expressions(GString *output, struct sweep_expressions expressions)
+{
+    append_member(output, "matching", expressions.sure);
+    if (expressions.possible.size > 0)
+        append_member(output, "reporting", expressions.possible);
+}
+
 static void print_effect(struct explanation *explanation, const struct effect *effect, size_t line)
 {
     enum { FLUSH_BYTES = 64 * 1024 };
@@ -71,7 +78,7 @@ static void print_effect(struct explanation *explanation, const struct effect *e
         append_member(output, "field", effect->field);
     if (is_verbose) {
         if (effect->kind == EFFECT_SWEEP)
-            append_member(output, "matching", effect->field);
+            append_expressions(output, sweep_expressions_of(effect->field));
         append_member(output, "rule", text_from(rules_name(explanation->settings, effect->rule)));
         g_string_append_printf(output, ",\"second_delete_after_ms\":%" G_GINT64_FORMAT ",\"line\":%zu",
                                effect->second_delete_after_ms, line);

@@ -47,10 +47,10 @@ static bool report(const struct replay *replay, struct error *error)
            tally_total_found());
     if (unreadable > 0)
         log_warning("%zu of the messages could not be read in full", unreadable);
-    if (!is_done(replay))
-        return error_set(error,
-                         "gave up after %" PRId64 " s without progress; is Redis, Kafka or MySQL away?",
-                         replay->stall.limit_ms / 1000);
+    if (!is_done(replay)) {
+        pipeline_explain_stall(pipeline, &replay->stall, error);
+        return false;
+    }
     return refusals == 0 || error_set(error, "%" PRIu64 " deletes failed; the last: %s", refusals,
                                       dead_letters_last_reason(pipeline->dead_letters));
 }

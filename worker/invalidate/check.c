@@ -2,47 +2,76 @@
 
 #include "common/kafka/check.h"
 #include "common/redis/client.h"
+#include "common/redis/scan.h"
 #include "worker/invalidate/cache/mark.h"
 #include "worker/invalidate/replicas/position.h"
 #include "worker/invalidate/rules/check.h"
+#include "worker/invalidate/rules/rule.h"
 #include "worker/invalidate/settings.h"
 
 struct trial {
     struct redis_command command;
-    enum finding_level level;
     const char *consequence;
     const char *advice;
 };
 
-static void check_node(struct redis_client *client, struct address node, int slot, struct findings *findings)
+static bool may_sweep(const struct rule_settings *settings)
+{
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        if (rules_at(settings, i)->on_truncate != ON_TRUNCATE_REPORT)
+            return true;
+    }
+    return settings->allowed_prefixes.count > 0;
+}
+
+static bool check_scan(struct redis_client *client, struct address node, struct findings *findings)
+{
+    struct error error;
+    char cursor[REDIS_CURSOR_SIZE];
+    redisReply *reply = redis_client_call_node(
+        client, node, REDIS_COMMAND(TEXT("SCAN"), TEXT("0"), TEXT("COUNT"), TEXT("1")), &error);
+    bool is_usable = reply && redis_scan_read(reply, cursor, &error);
+    if (!is_usable)
+        findings_add(
+            findings, reply ? FINDING_FAULT : FINDING_WARNING,
+            "Give the account +scan, and point redis.url at Redis if this is a proxy; or do without sweeps: "
+            "set `on_truncate: report` on every rule, and allow no prefixes",
+            "Redis at %s %s, so a sweep would never finish: %s", node.name,
+            reply ? "cannot be scanned" : "refuses SCAN", error.message);
+    freeReplyObject(reply);
+    return is_usable;
+}
+
+static void check_node(struct redis_client *client, struct address node, int slot, bool sweeps,
+                       struct findings *findings)
 {
     char tag[REDIS_TAG_SIZE], key[32];
     redis_tag_for_slot(slot, tag);
     g_snprintf(key, sizeof key, "cachewarden:probe:{%s}", tag);
     const struct trial trials[] = {
-        {REDIS_COMMAND(TEXT("UNLINK"), text_from(key)), FINDING_FAULT, "refuses a delete",
+        {REDIS_COMMAND(TEXT("UNLINK"), text_from(key)), "refuses a delete",
          "Point redis.url at the primary, and give the account +unlink, the cache's keys and ~cachewarden:*"},
         {REDIS_COMMAND(TEXT("EVAL"), text_from(mark_script()), TEXT("1"), text_from(key), TEXT("probe"),
                        TEXT("*"), TEXT("")),
-         FINDING_FAULT, "refuses the marker, so a failover could bring stale keys back",
+         "refuses the marker, so a failover could bring stale keys back",
          "Give the account +eval +hget +hset +hdel and ~cachewarden:*"},
-        {REDIS_COMMAND(TEXT("SCAN"), TEXT("0"), TEXT("COUNT"), TEXT("1")), FINDING_WARNING,
-         "refuses SCAN, so a sweep would never finish", "Give the account +scan"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(trials); i++) {
         struct error error;
         redisReply *reply = redis_client_call_node(client, node, trials[i].command, &error);
         if (!reply) {
-            findings_add(findings, trials[i].level, trials[i].advice, "Redis at %s %s: %s", node.name,
-                         trials[i].consequence, error.message);
+            findings_fault(findings, trials[i].advice, "Redis at %s %s: %s", node.name, trials[i].consequence,
+                           error.message);
             return;
         }
         freeReplyObject(reply);
     }
-    findings_ok(findings, "Redis at %s allows deletes, sweeps and the marker", node.name);
+    if (!sweeps || check_scan(client, node, findings))
+        findings_ok(findings, "Redis at %s allows deletes%s and the marker", node.name,
+                    sweeps ? ", sweeps" : "");
 }
 
-static void check_redis(const struct redis_settings *settings, struct findings *findings)
+static void check_redis(const struct redis_settings *settings, bool sweeps, struct findings *findings)
 {
     struct redis_client *client = redis_client_new(settings);
     struct arena arena = {0};
@@ -57,7 +86,7 @@ static void check_redis(const struct redis_settings *settings, struct findings *
     }
     /* A Redis that can't be reached is reported once for all parts. */
     for (size_t i = 0; i < count; i++)
-        check_node(client, nodes[i], slots[i], findings);
+        check_node(client, nodes[i], slots[i], sweeps, findings);
     arena_free(&arena);
     redis_client_free(client);
 }
@@ -98,7 +127,7 @@ void invalidate_check(const struct configuration *configuration, struct findings
     kafka_check_topics(configuration->kafka, invalidate_group_id(configuration, &arena), settings->topics,
                        findings);
     arena_free(&arena);
-    check_redis(configuration->redis, findings);
+    check_redis(configuration->redis, may_sweep(&settings->rules), findings);
     rules_check(&settings->rules, configuration->mysql, findings);
     if (settings->replicas.count > 0)
         check_replicas(configuration, settings->replicas.count, findings);

@@ -136,9 +136,7 @@ static void advance(void *context)
     if (deleter->options.is_stopping && deleter->options.is_stopping(deleter->options.context)) {
         error_write(run->error, "interrupted");
     } else if (pipeline_is_stalled(&run->pipeline, &run->stall, false)) {
-        error_write(run->error,
-                    "gave up deleting after %" G_GINT64_FORMAT " s without progress; is Redis away?",
-                    run->stall.limit_ms / 1000);
+        pipeline_explain_stall(&run->pipeline, &run->stall, run->error);
     } else if (!run->is_done) {
         timer_fire_within(run->poll, POLL_MS);
         return;

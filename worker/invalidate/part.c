@@ -93,8 +93,7 @@ static void describe_on_loop(struct invalidation *invalidation, void *status)
     cJSON_AddNumberToObject(status, "buffer_bytes", (double)pipeline->budget.used);
     cJSON_AddBoolToObject(status, "buffer_full", budget_is_full(&pipeline->budget));
     cJSON_AddNumberToObject(status, "waiting_for_column_types", (double)intake_parked(pipeline->intake));
-    cJSON_AddNumberToObject(status, "sweeps_pending",
-                            pipeline->sweeper ? (double)sweeper_pending(pipeline->sweeper) : 0);
+    sweeper_describe(pipeline->sweeper, status);
     cJSON_AddNumberToObject(status, "redos_pending", (double)redo_pending(pipeline->redo));
     cJSON_AddNumberToObject(status, "gap_messages", gap_total());
     cJSON_AddNumberToObject(status, "dead_letters", dead_letters_total());

@@ -182,3 +182,11 @@ bool pipeline_is_stalled(const struct pipeline *pipeline, struct stall_watch *wa
     watch->last_outcomes = outcomes;
     return clock_monotonic_ms() - watch->last_progress_ms > watch->limit_ms;
 }
+
+void pipeline_explain_stall(const struct pipeline *pipeline, const struct stall_watch *watch,
+                            struct error *error)
+{
+    const char *guess = pipeline->intake ? "is Redis, Kafka or MySQL away?" : "is Redis away?";
+    error_write(error, "gave up after %" G_GINT64_FORMAT " s without progress; %s", watch->limit_ms / 1000,
+                sweeper_trouble(pipeline->sweeper) ? sweeper_trouble(pipeline->sweeper) : guess);
+}

@@ -57,3 +57,6 @@ struct stall_watch {
 struct stall_watch stall_watch_start(const struct redis_settings *redis);
 /* Call it often. `has_input` says that the caller has fed the pipeline since the last call. */
 bool pipeline_is_stalled(const struct pipeline *pipeline, struct stall_watch *watch, bool has_input);
+/* Says so, with the cause if that is known. */
+void pipeline_explain_stall(const struct pipeline *pipeline, const struct stall_watch *watch,
+                            struct error *error);

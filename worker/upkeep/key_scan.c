@@ -1,19 +1,8 @@
 #include "worker/upkeep/key_scan.h"
 
-enum { PAGE_KEYS = 500, CURSOR_SIZE = 64 };
+#include "common/redis/scan.h"
 
-static struct text pattern_for(struct text prefix, struct arena *arena)
-{
-    char *pattern = arena_allocate(arena, 2 * prefix.size + 1);
-    size_t size = 0;
-    for (size_t i = 0; i < prefix.size; i++) {
-        if (!g_ascii_isalnum(prefix.data[i]))
-            pattern[size++] = '\\';
-        pattern[size++] = prefix.data[i];
-    }
-    pattern[size++] = '*';
-    return (struct text){pattern, size};
-}
+enum { PAGE_KEYS = 500 };
 
 static bool visit_page(struct key_scan *scan, const redisReply *page, struct error *error)
 {
@@ -31,7 +20,7 @@ static bool visit_page(struct key_scan *scan, const redisReply *page, struct err
 }
 
 static bool step(struct key_scan *scan, struct session *session, struct text pattern,
-                 char cursor[CURSOR_SIZE], struct error *error)
+                 char cursor[REDIS_CURSOR_SIZE], struct error *error)
 {
     char count[16];
     int64_t piece = pacer_piece(scan->pacer, PAGE_KEYS);
@@ -44,12 +33,8 @@ static bool step(struct key_scan *scan, struct session *session, struct text pat
                                                error);
     if (!reply)
         return false;
-    bool is_done = (redis_reply_is_array(reply, 2) && redis_reply_is_array(reply->element[1], 0)) ||
-                   error_set(error, "Redis at %s gave a malformed reply to SCAN", scan->node.name);
-    if (is_done) {
-        g_snprintf(cursor, CURSOR_SIZE, "%.*s", TEXT_FORMAT(redis_reply_text(reply->element[0])));
-        is_done = visit_page(scan, reply->element[1], error);
-    }
+    const redisReply *keys = redis_scan_read(reply, cursor, error);
+    bool is_done = keys ? visit_page(scan, keys, error) : error_prefix(error, "Redis at %s", scan->node.name);
     freeReplyObject(reply);
     return is_done;
 }
@@ -57,8 +42,8 @@ static bool step(struct key_scan *scan, struct session *session, struct text pat
 bool key_scan_run(struct key_scan *scan, struct session *session, struct error *error)
 {
     struct arena arena = {0};
-    struct text pattern = pattern_for(scan->prefix, &arena);
-    char cursor[CURSOR_SIZE];
+    struct text pattern = redis_scan_pattern(scan->prefix, &arena);
+    char cursor[REDIS_CURSOR_SIZE];
     g_snprintf(cursor, sizeof cursor, "%u", scan->starts_at_random ? g_random_int() : 0);
     bool is_sound = true;
     for (int laps = 1 + scan->starts_at_random; is_sound && laps > 0 && !scan->is_enough;) {

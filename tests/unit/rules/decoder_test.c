@@ -53,7 +53,15 @@ static const struct effect *effect_at(size_t index)
 
 static bool sweep_takes(size_t index, const char *key)
 {
-    return g_regex_match_simple(effect_at(index)->field.data, key, G_REGEX_RAW, 0);
+    return g_regex_match_simple(arena_copy(&arena, sweep_expressions_of(effect_at(index)->field).sure).data,
+                                key, G_REGEX_RAW, 0);
+}
+
+static bool sweep_reports(size_t index, const char *key)
+{
+    struct text possible = sweep_expressions_of(effect_at(index)->field).possible;
+    return !sweep_takes(index, key) && possible.size > 0 &&
+           g_regex_match_simple(possible.data, key, G_REGEX_RAW, 0);
 }
 
 static void facts_come_from_each_format(void **state)
@@ -82,12 +90,35 @@ static void a_sweep_takes_only_what_fits(void **state)
     assert_int_equal(decode("{'op':'t','source':{'db':'d','table':'t'}}"), DECODE_DONE);
     assert_true(sweep_takes(0, "p:42") && sweep_takes(0, "p:-1#1") && sweep_takes(0, "p:none"));
     assert_false(sweep_takes(0, "p:42:views") || sweep_takes(0, "p:by-slug:tea") || sweep_takes(0, "p:42\n"));
-    assert_true(sweep_takes(1, "c:with:colons\n"));
+    assert_true(sweep_takes(1, "cart\n") && sweep_reports(1, "c:with:colons"));
+    assert_false(sweep_reports(0, "p:42:views") || sweep_reports(1, "cachewarden:tag:c:1"));
     assert_false(sweep_takes(1, "cachewarden:tag:c:1"));
     assert_true(text_starts_with(effect_at(2)->key, TEXT("m\\[\\*\\]:*")));
     assert_true(sweep_takes(2, "m[*]:900150983cd24fb0d6963f7d28e17f72"));
     assert_false(sweep_takes(2, "m[*]:9001"));
     assert_true(text_is(effect_at(3)->key, "cachewarden:tag:c:*") && sweep_takes(3, "cachewarden:tag:c:1"));
+}
+
+static void separators_make_a_key_doubtful_unless_its_type_has_them(void **state)
+{
+    (void)state;
+    configure("rules: [{table: d.t, keys: ['u_{name}', 's-{name}', 'a:{at}', 'd:{at|date:%Y/%m %T}', "
+              "'b:{raw}', 'f:{ratio}'],"
+              "         columns: {at: datetime(3), raw: binary(4), ratio: double}},"
+              "        {table: d.t, keys: 'all:{name}', on_truncate: sweep_all}]");
+    assert_int_equal(decode("{'op':'t','source':{'db':'d','table':'t'}}"), DECODE_DONE);
+    assert_true(sweep_takes(0, "u_ann-lee") && sweep_reports(0, "u_ann_cart") &&
+                sweep_reports(0, "u_ann:cart"));
+    assert_true(sweep_takes(1, "s-651aed08-390f-4893-b2f1-36923e7b7400") && sweep_takes(1, "s--7"));
+    assert_true(sweep_reports(1, "s-7-views"));
+    assert_true(sweep_takes(2, "a:2023-03-23 14:30:05.120") && sweep_takes(3, "d:2023/03 14:30:05"));
+    assert_false(sweep_takes(2, "a:2023-03-23 14:30:05:views") || sweep_takes(3, "d:2023/03 14:30:05:1"));
+    assert_true(sweep_takes(4, "b:\x01::\xfe") && sweep_reports(4, "b:1:up"));
+    assert_true(sweep_takes(5, "f:-1.5e-20") && !sweep_takes(5, "f:total"));
+    assert_true(sweep_takes(6, "all:https://shop.example/tea"));
+
+    assert_int_equal(decode("{'database':'d','type':'database-drop','sql':'DROP DATABASE d'}"), DECODE_DONE);
+    assert_true(sweep_takes(2, "a:2023-03-23 14:30:05.120") && !sweep_takes(5, "f:total"));
 }
 
 static void a_changed_schema_is_read_again(void **state)
@@ -176,6 +207,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(facts_come_from_each_format, tear_down),
         cmocka_unit_test_teardown(a_sweep_takes_only_what_fits, tear_down),
+        cmocka_unit_test_teardown(separators_make_a_key_doubtful_unless_its_type_has_them, tear_down),
         cmocka_unit_test_teardown(a_changed_schema_is_read_again, tear_down),
         cmocka_unit_test_teardown(a_message_has_a_limit_of_keys, tear_down),
         cmocka_unit_test_teardown(rules_have_distinct_names_and_known_tables, tear_down),

@@ -176,6 +176,19 @@ static void follow_ask(struct cache *cache, struct node *node, struct order *ord
     timer_fire_within(cache->next_flush, 0);
 }
 
+/* Only UNLINK is probed, so retrying a command that will never run would starve the deletes behind it. An
+ * announcement has a safe fallback. For HDEL, an error of unknown meaning may be a proxy's word for an
+ * outage. */
+static bool is_final_refusal(const struct order *order, enum redis_verdict verdict, const char *reason)
+{
+    if (verdict == REDIS_KEY_REFUSED)
+        return true;
+    if (order->kind == ORDER_DELETE || (verdict != REDIS_FAILED && verdict != REDIS_FULL))
+        return false;
+    return order->kind == ORDER_ANNOUNCE || g_str_has_prefix(reason, "NOPERM ") ||
+           strstr(reason, "unknown command") || strstr(reason, "unsupported command");
+}
+
 static void retry_or_refuse(struct cache *cache, struct node *node, struct order *order,
                             const redisReply *reply)
 {
@@ -191,9 +204,7 @@ static void retry_or_refuse(struct cache *cache, struct node *node, struct order
         order->slot = -1;
         route_later(cache, order);
         cache_doubt_map(cache);
-    } else if (verdict == REDIS_KEY_REFUSED ||
-               (order->kind != ORDER_DELETE && (verdict == REDIS_FAILED || verdict == REDIS_FULL))) {
-        /* Only UNLINK is probed, so retrying another command for ever would starve the deletes behind it. */
+    } else if (is_final_refusal(order, verdict, reply->str)) {
         cache->events->refused(cache->context, order, reply->str);
     } else {
         node_enqueue(node, order);

@@ -1,11 +1,15 @@
 #include "worker/invalidate/cache/sweep_set.h"
 
+#include "common/redis/scan.h"
+
+/* A compiled expression takes many times the memory of a waiting sweep. */
+enum { MOST_SHAPES = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
+
 /* One distinct sweep. */
 struct shape {
     const struct order *order;
     struct text prefix; /* the pattern's literal start, unescaped */
-    bool takes_all;     /* of the keys with that prefix */
-    GRegex *regex;
+    GRegex *sure, *possible;
     struct shape *next; /* with the same prefix */
 };
 
@@ -15,14 +19,10 @@ struct sweep_set {
     GHashTable *shapes; /* by prefix */
     GArray *lengths;    /* the distinct sizes of the prefixes */
     size_t shape_count;
+    size_t expression_bytes;
     struct text common_prefix;
     struct text pattern;
 };
-
-static bool is_special(char byte)
-{
-    return byte == '*' || byte == '?' || byte == '[' || byte == ']' || byte == '\\';
-}
 
 static struct shape read_shape(const struct order *order, struct arena *arena)
 {
@@ -34,8 +34,7 @@ static struct shape read_shape(const struct order *order, struct arena *arena)
         at += pattern.data[at] == '\\' && at + 1 < pattern.size;
         prefix[size++] = pattern.data[at++];
     }
-    bool is_prefix_alone = at + 1 == pattern.size && pattern.data[at] == '*';
-    return (struct shape){order, {prefix, size}, is_prefix_alone && order->detail.size == 0, NULL, NULL};
+    return (struct shape){.order = order, .prefix = {prefix, size}};
 }
 
 static bool is_same_sweep(const struct order *left, const struct order *right)
@@ -56,6 +55,18 @@ static void note_prefix(struct sweep_set *set, struct text prefix)
     g_array_append_val(set->lengths, prefix.size);
 }
 
+static GRegex *compile(struct sweep_set *set, struct text expression)
+{
+    if (expression.size == 0)
+        return NULL;
+    GRegex *regex =
+        g_regex_new(arena_copy(&set->arena, expression).data, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
+    g_assert(regex);
+    arena_adopt(&set->arena, regex, (void (*)(void *))g_regex_unref);
+    set->expression_bytes += expression.size;
+    return regex;
+}
+
 static void add_shape(struct sweep_set *set, struct shape model)
 {
     model.next = g_hash_table_lookup(set->shapes, &model.prefix);
@@ -63,35 +74,13 @@ static void add_shape(struct sweep_set *set, struct shape model)
         if (is_same_sweep(known->order, model.order))
             return;
     }
-    if (model.order->detail.size > 0) {
-        model.regex = g_regex_new(arena_copy(&set->arena, model.order->detail).data,
-                                  G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
-        g_assert(model.regex);
-        arena_adopt(&set->arena, model.regex, (void (*)(void *))g_regex_unref);
-    }
+    struct sweep_expressions expressions = sweep_expressions_of(model.order->detail);
+    model.sure = compile(set, expressions.sure);
+    model.possible = compile(set, expressions.possible);
     struct shape *shape = arena_allocate(&set->arena, sizeof *shape);
     *shape = model;
     g_hash_table_replace(set->shapes, &shape->prefix, shape);
     note_prefix(set, shape->prefix);
-}
-
-static struct text pattern_for_prefix(struct text prefix, struct arena *arena)
-{
-    char *pattern = arena_allocate(arena, 2 * prefix.size + 1);
-    size_t size = 0;
-    for (size_t i = 0; i < prefix.size; i++) {
-        if (is_special(prefix.data[i]))
-            pattern[size++] = '\\';
-        pattern[size++] = prefix.data[i];
-    }
-    pattern[size++] = '*';
-    return (struct text){pattern, size};
-}
-
-/* Without a regular expression, only Redis can tell what a pattern with inner wildcards matches. */
-static bool can_share(const struct shape *shape)
-{
-    return shape->takes_all || shape->order->detail.size > 0;
 }
 
 struct sweep_set *sweep_set_take(struct order_queue *waiting)
@@ -99,18 +88,13 @@ struct sweep_set *sweep_set_take(struct order_queue *waiting)
     struct sweep_set *set = g_new(struct sweep_set, 1);
     *set = (struct sweep_set){.shapes = g_hash_table_new(text_key_hash, text_key_equal),
                               .lengths = g_array_new(FALSE, FALSE, sizeof(size_t))};
-    struct shape first = read_shape(waiting->head, &set->arena);
-    struct order_queue passed_over = {0};
-    for (struct order *order; (order = order_queue_pop(waiting));) {
-        struct shape shape = read_shape(order, &set->arena);
-        bool joins = (can_share(&first) && can_share(&shape)) || is_same_sweep(first.order, order);
-        order_queue_push(joins ? &set->orders : &passed_over, order);
-        if (joins)
-            add_shape(set, shape);
+    while (waiting->head && set->shape_count < MOST_SHAPES && set->expression_bytes < MOST_EXPRESSION_BYTES) {
+        struct order *order = order_queue_pop(waiting);
+        order_queue_push(&set->orders, order);
+        add_shape(set, read_shape(order, &set->arena));
     }
-    order_queue_move(waiting, &passed_over);
-    set->pattern = set->shape_count == 1 ? first.order->targets[0].key
-                                         : pattern_for_prefix(set->common_prefix, &set->arena);
+    set->pattern = set->shape_count == 1 ? set->orders.head->targets[0].key
+                                         : redis_scan_pattern(set->common_prefix, &set->arena);
     return set;
 }
 
@@ -128,17 +112,31 @@ struct text sweep_set_pattern(const struct sweep_set *set)
     return set->pattern;
 }
 
-const struct order *sweep_set_find(const struct sweep_set *set, struct text key)
+/* `gave_up` is set if the key was too much for the expression. */
+static bool matches(const GRegex *regex, struct text key, bool *gave_up)
 {
+    g_autoptr(GError) failure = NULL;
+    bool is_match = regex && g_regex_match_full(regex, key.data, (gssize)key.size, 0, 0, NULL, &failure);
+    *gave_up |= failure != NULL;
+    return is_match;
+}
+
+const struct order *sweep_set_find(const struct sweep_set *set, struct text key, bool *is_sure)
+{
+    const struct order *possible = NULL;
     for (unsigned i = 0; i < set->lengths->len; i++) {
         struct text prefix = {key.data, g_array_index(set->lengths, size_t, i)};
         const struct shape *shape =
             prefix.size <= key.size ? g_hash_table_lookup(set->shapes, &prefix) : NULL;
         for (; shape; shape = shape->next) {
-            if (!shape->regex ||
-                g_regex_match_full(shape->regex, key.data, (gssize)key.size, 0, 0, NULL, NULL))
+            bool gave_up = false;
+            *is_sure = matches(shape->sure, key, &gave_up);
+            if (*is_sure)
                 return shape->order;
+            if (matches(shape->possible, key, &gave_up) || gave_up)
+                possible = shape->order;
         }
     }
-    return NULL;
+    *is_sure = false;
+    return possible;
 }

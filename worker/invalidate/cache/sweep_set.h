@@ -6,12 +6,13 @@
  */
 struct sweep_set;
 
-/* Takes from `waiting` the first sweep and all that can share its pass. */
+/* Takes from `waiting` the first sweep and as many others as one pass can serve. */
 struct sweep_set *sweep_set_take(struct order_queue *waiting);
 /* Hands the sweeps back. */
 void sweep_set_free(struct sweep_set *set, struct order_queue *into);
 
 /* For SCAN's MATCH: it covers every sweep in the set. */
 struct text sweep_set_pattern(const struct sweep_set *set);
-/* A sweep that wants this key, which matched that pattern; or NULL. */
-const struct order *sweep_set_find(const struct sweep_set *set, struct text key);
+/* A sweep that this key, which matched that pattern, may belong to; or NULL. Only if `is_sure` may it be
+ * deleted. */
+const struct order *sweep_set_find(const struct sweep_set *set, struct text key, bool *is_sure);

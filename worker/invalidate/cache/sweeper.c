@@ -4,16 +4,25 @@
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/pacer.h"
+#include "common/redis/scan.h"
 #include "common/timer.h"
 #include "worker/invalidate/cache/sweep_set.h"
 #include "worker/invalidate/work/batcher.h"
+#include "worker/invalidate/work/tally.h"
 
 METRIC(passes_metric, METRIC_COUNTER, "invalidate_sweep_passes_total",
        "Passes over the keys, by whether they were complete, or must be repeated because of an outage or a "
        "reshard.",
        "result");
 
-enum { KEYS_PER_STEP = 1000, REPEAT_MS = 1000 };
+/* SCAN counts keys, not bytes, so steps start small and grow while the replies stay small. */
+enum {
+    FIRST_STEP_KEYS = 32,
+    MOST_STEP_KEYS = 1000,
+    STEP_BYTES = 256 * 1024,
+    REPEAT_MS = 1000,
+    SHOWN_KEY_BYTES = 200
+};
 
 /* In a Cluster, a key can move to a node that was already scanned. So each node is asked for its slots and
  * migrations before its scan, and again once every scan is over. */
@@ -25,7 +34,8 @@ struct scan {
     enum scan_step step;
     bool is_waiting;     /* for a reply, or for the keys that it found to be deleted */
     struct batch *found; /* while those keys are being deleted */
-    char cursor[32];
+    char cursor[REDIS_CURSOR_SIZE];
+    int64_t step_keys;
     char *slots_before;
     struct pacer pacer;
 };
@@ -37,7 +47,8 @@ struct sweeper {
     struct order_queue waiting;
     struct order_queue to_repeat;
     int64_t repeat_at_ms;
-    bool has_warned;
+    char *trouble;
+    char *last_left_key;
     size_t pending;
     uint64_t steps;
 
@@ -45,6 +56,8 @@ struct sweeper {
     struct scan *scans;
     size_t scan_count;
     bool is_incomplete;
+    size_t left_keys;
+    const struct rule_tally *left_by;
 };
 
 static void resume(void *context)
@@ -92,15 +105,44 @@ static void on_slots(void *context, redisReply *reply)
     g_free(slots);
 }
 
+/* The second pass meets the same keys again. */
+static void note_left_key(struct sweeper *sweeper, const struct order *sweep, struct text key)
+{
+    if (sweep->is_second)
+        return;
+    tally_count_left_key(sweep->tally);
+    if (sweeper->left_keys++ > 0)
+        return;
+    g_free(sweeper->last_left_key);
+    sweeper->last_left_key = g_utf8_make_valid(key.data, (gssize)MIN(key.size, SHOWN_KEY_BYTES));
+    sweeper->left_by = sweep->tally;
+}
+
+static void report_left_keys(struct sweeper *sweeper)
+{
+    if (sweeper->left_keys > 0)
+        log_warning("invalidate: a sweep left %zu key(s) that may not be the rule's, such as \"%s\" for rule "
+                    "%s; if they "
+                    "are, they are stale: set `on_truncate: sweep_all` and replay. If not, give the rule's "
+                    "`columns` their types",
+                    sweeper->left_keys, sweeper->last_left_key, tally_name(sweeper->left_by));
+    sweeper->left_keys = 0;
+}
+
 static void delete_found(struct scan *scan, const redisReply *keys)
 {
     struct sweeper *sweeper = scan->sweeper;
     for (size_t i = 0; i < keys->elements; i++) {
         struct text key = redis_reply_text(keys->element[i]);
-        const struct order *sweep = sweep_set_find(sweeper->set, key);
+        bool is_sure;
+        const struct order *sweep = sweep_set_find(sweeper->set, key, &is_sure);
         struct error unused;
         if (!sweep || !protected_keys_check(sweeper->options.protected_keys, key, &unused))
             continue;
+        if (!is_sure) {
+            note_left_key(sweeper, sweep, key);
+            continue;
+        }
         const struct order model = {.kind = ORDER_DELETE,
                                     .slot = cache_slot_of(sweeper->options.cache, key),
                                     .is_swept = true,
@@ -121,25 +163,41 @@ static void delete_found(struct scan *scan, const redisReply *keys)
     cache_flush(sweeper->options.cache);
 }
 
+static void note_trouble(struct sweeper *sweeper, const struct node *node, const char *reason)
+{
+    if (sweeper->trouble)
+        return;
+    sweeper->trouble = g_strdup_printf("a sweep is stuck at %s, because %s", node->name, reason);
+    log_error("invalidate: %s", sweeper->trouble);
+}
+
+static void adapt_step(struct scan *scan, const redisReply *keys)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < keys->elements; i++)
+        bytes += keys->element[i]->len;
+    scan->step_keys =
+        bytes > STEP_BYTES ? MAX(scan->step_keys / 2, 1) : MIN(scan->step_keys * 2, MOST_STEP_KEYS);
+}
+
 static void on_keys(void *context, redisReply *reply)
 {
     struct scan *scan = context;
     resume(scan);
     if (!reply || !scan->node)
         return;
-    if (!redis_reply_is_array(reply, 2) || !redis_reply_is_array(reply->element[1], 0)) {
-        if (!scan->sweeper->has_warned)
-            log_error("invalidate: a sweep is stuck, because %s refuses SCAN: %s", scan->node->name,
-                      redis_reply_text(reply).data);
-        scan->sweeper->has_warned = true;
+    struct error error;
+    const redisReply *keys = redis_scan_read(reply, scan->cursor, &error);
+    if (!keys) {
+        note_trouble(scan->sweeper, scan->node, error.message);
         give_up(scan);
         return;
     }
     scan->sweeper->steps++;
-    g_strlcpy(scan->cursor, redis_reply_text(reply->element[0]).data, sizeof scan->cursor);
+    adapt_step(scan, keys);
     if (strcmp(scan->cursor, "0") == 0)
         scan->step = scan->slots_before ? SCAN_SCANNED : SCAN_DONE;
-    delete_found(scan, reply->element[1]);
+    delete_found(scan, keys);
 }
 
 static void take_step(struct scan *scan)
@@ -156,7 +214,7 @@ static void take_step(struct scan *scan)
         timer_fire_within(sweeper->next_step, wait_ms);
         return;
     }
-    int64_t keys = pacer_piece(&scan->pacer, KEYS_PER_STEP);
+    int64_t keys = pacer_piece(&scan->pacer, scan->step_keys);
     char count[24];
     g_snprintf(count, sizeof count, "%" G_GINT64_FORMAT, keys);
     pacer_spend(&scan->pacer, keys, now_ms);
@@ -180,6 +238,7 @@ static void begin_pass(struct sweeper *sweeper)
                               .node = nodes->pdata[i],
                               .step = cache_is_cluster(sweeper->options.cache) ? SCAN_BEFORE : SCAN_KEYS,
                               .cursor = "0",
+                              .step_keys = FIRST_STEP_KEYS,
                               .pacer = {.per_second = sweeper->options.keys_per_second}};
         if (scan->node->state != NODE_UP)
             give_up(scan);
@@ -203,7 +262,8 @@ static void end_pass(struct sweeper *sweeper)
     if (sweeper->is_incomplete)
         sweeper->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
     else
-        sweeper->has_warned = false;
+        g_clear_pointer(&sweeper->trouble, g_free);
+    report_left_keys(sweeper);
     for (struct order *sweep; (sweep = order_queue_pop(&sweeps));) {
         sweeper->pending--;
         sweeper->options.swept(sweeper->options.context, sweep);
@@ -272,6 +332,8 @@ void sweeper_free(struct sweeper *sweeper)
     order_queue_finish(&sweeper->to_repeat);
     batcher_free(sweeper->batcher);
     timer_free(sweeper->next_step);
+    g_free(sweeper->trouble);
+    g_free(sweeper->last_left_key);
     g_free(sweeper);
 }
 
@@ -291,9 +353,19 @@ void sweeper_lose_node(struct sweeper *sweeper, const struct node *node)
     timer_fire_within(sweeper->next_step, 0);
 }
 
-size_t sweeper_pending(const struct sweeper *sweeper)
+const char *sweeper_trouble(const struct sweeper *sweeper)
 {
-    return sweeper->pending;
+    return sweeper->trouble;
+}
+
+void sweeper_describe(const struct sweeper *sweeper, cJSON *status)
+{
+    cJSON_AddNumberToObject(status, "sweeps_pending", sweeper ? (double)sweeper->pending : 0);
+    cJSON_AddNumberToObject(status, "keys_left_by_sweeps", tally_total_left_keys());
+    if (sweeper && sweeper->last_left_key)
+        cJSON_AddStringToObject(status, "last_key_left", sweeper->last_left_key);
+    if (sweeper && sweeper->trouble)
+        cJSON_AddStringToObject(status, "error", sweeper->trouble);
 }
 
 uint64_t sweeper_steps(const struct sweeper *sweeper)

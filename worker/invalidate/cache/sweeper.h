@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cJSON.h>
+
 #include "worker/invalidate/cache/cache.h"
 #include "worker/invalidate/cache/protected_keys.h"
 
@@ -23,6 +25,9 @@ void sweeper_free(struct sweeper *sweeper);
 void sweeper_submit(struct sweeper *sweeper, struct order *sweep);
 /* The node's connection has ended or the node is gone, so a cursor on it means nothing. */
 void sweeper_lose_node(struct sweeper *sweeper, const struct node *node);
-size_t sweeper_pending(const struct sweeper *sweeper);
+/* Why the sweeps can't finish; NULL unless a node's SCAN is to blame. */
+const char *sweeper_trouble(const struct sweeper *sweeper);
+/* Adds its members to the part's status. NULL is allowed. */
+void sweeper_describe(const struct sweeper *sweeper, cJSON *status);
 /* How many SCAN replies it has had. */
 uint64_t sweeper_steps(const struct sweeper *sweeper);

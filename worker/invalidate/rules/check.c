@@ -15,8 +15,8 @@ struct examination {
 
 static void check_sweeps(const struct rule *rule, struct examination *examination)
 {
-    struct swept_table table = {TEXT("database"), TEXT("table"), NULL};
-    for (size_t i = 0; rule->on_truncate == ON_TRUNCATE_SWEEP && i < rule->target_count; i++) {
+    struct swept_table table = {.database = TEXT("database"), .table = TEXT("table")};
+    for (size_t i = 0; rule->on_truncate != ON_TRUNCATE_REPORT && i < rule->target_count; i++) {
         struct effect effect;
         const struct target *target = &rule->targets[i];
         if (target->key.columns &&

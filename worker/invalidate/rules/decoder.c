@@ -149,57 +149,81 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
 }
 
 static void sweep_rule(struct decoder *decoder, struct rendering *rendering, struct table_plan *plan,
-                       const struct rule *rule, const struct column_type *types)
+                       const struct rule *rule, const struct column_type *types, bool awaits_types)
 {
-    if (rule->on_truncate == ON_TRUNCATE_REPORT)
+    if (rule->on_truncate != ON_TRUNCATE_REPORT)
+        rendering_add_sweeps(rendering, rule,
+                             &(struct swept_table){plan->database, plan->table, types, awaits_types});
+    else if (!awaits_types)
         notify(decoder, NOTICE_NOT_SWEPT, plan);
-    else
-        rendering_add_sweeps(rendering, rule, &(struct swept_table){plan->database, plan->table, types});
 }
 
-static void sweep(struct decoder *decoder, struct rendering *rendering, struct table_plan *plan)
+static void sweep(struct decoder *decoder, struct rendering *rendering, struct table_plan *plan,
+                  bool awaits_types)
 {
     for (size_t i = 0; plan->table.size > 0 && i < plan->rule_count; i++)
-        sweep_rule(decoder, rendering, plan, plan->rules[i].rule, plan->rules[i].types);
+        sweep_rule(decoder, rendering, plan, plan->rules[i].rule, plan->rules[i].types, awaits_types);
     for (size_t i = 0; plan->table.size == 0 && i < decoder->settings->rules.count; i++) {
         const struct rule *rule = rules_at(decoder->settings, i);
         if (name_matches(rule->pattern.database, plan->database) &&
             !rule_excludes(rule, plan->database, rule->pattern.table))
-            sweep_rule(decoder, rendering, plan, rule, NULL);
+            sweep_rule(decoder, rendering, plan, rule, NULL, awaits_types);
     }
 }
 
+static bool sweep_lacks_types(const struct table_plan *plan)
+{
+    for (const struct planned_rule *planned = plan->rules; planned < plan->rules + plan->rule_count;
+         planned++) {
+        for (size_t i = 0; i < planned->rule->columns.count; i++) {
+            if (planned->types[i].kind == COLUMN_UNKNOWN && planned->rule->on_truncate != ON_TRUNCATE_REPORT)
+                return true;
+        }
+    }
+    return false;
+}
+
 /* Types narrow a sweep. Those of the table's last rows will do, if this message has none. */
-static bool awaits_types_for_sweep(struct decoding *decoding, const struct change_event *event,
-                                   struct table_plan *plan)
+static enum catalog_state find_types_for_sweep(struct decoding *decoding, const struct change_event *event,
+                                               struct table_plan *plan)
 {
     const struct message_types *types = event->table_change_count == 1 ? event->types : NULL;
     if (plan->table.size == 0 || (plan->has_types && plan->message_serial != 0))
-        return false;
-    return plans_set_types(decoding->decoder->plans, plan, types, decoding->message->now_ms) ==
-           CATALOG_PENDING;
+        return CATALOG_SETTLED;
+    enum catalog_state state =
+        plans_set_types(decoding->decoder->plans, plan, types, decoding->message->now_ms);
+    return state == CATALOG_AWAY && !sweep_lacks_types(plan) ? CATALOG_SETTLED : state;
 }
 
 static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event)
 {
     struct decoder *decoder = decoding->decoder;
+    bool awaits_types = false;
     for (size_t i = 0; i < event->table_change_count; i++) {
         const struct table_change *change = &event->table_changes[i];
         struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
-        if (change->kind == TABLE_REPLACED && awaits_types_for_sweep(decoding, event, plan))
-            return wait_for_types(decoding, plan);
+        enum catalog_state state =
+            change->kind == TABLE_REPLACED ? find_types_for_sweep(decoding, event, plan) : CATALOG_SETTLED;
+        if (state == CATALOG_SETTLED)
+            continue;
+        enum decode_result result = wait_for_types(decoding, plan);
+        if (state == CATALOG_PENDING)
+            return result;
+        awaits_types = true;
     }
     struct rendering rendering = start_rendering(decoding, event);
     for (size_t i = 0; i < event->table_change_count; i++) {
         const struct table_change *change = &event->table_changes[i];
         struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
         if (change->kind == TABLE_REPLACED)
-            sweep(decoder, &rendering, plan);
-        else if (change->kind == TABLE_MIGRATED && plan->rule_count > 0)
+            sweep(decoder, &rendering, plan, awaits_types);
+        if (awaits_types)
+            continue;
+        if (change->kind == TABLE_MIGRATED && plan->rule_count > 0)
             notify(decoder, NOTICE_MIGRATION, plan);
         plans_forget_types(decoder->plans, plan);
     }
-    return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
+    return awaits_types ? DECODE_WAIT : rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
 }
 
 static enum decode_result decode_statement(struct decoding *decoding, const struct change_event *event)

@@ -127,7 +127,7 @@ static const struct setting hash_field_settings[] = {
 static const struct setting_section hash_field_section = {sizeof(struct hash_field), hash_field_settings,
                                                           NULL};
 
-static const char *const truncate_choices[] = {"sweep", "report", NULL};
+static const char *const truncate_choices[] = {"sweep", "report", "sweep_all", NULL};
 
 static const struct setting rule_fields[] = {
     {SETTING("table", SETTING_STRING, struct rule, table_text), .required = true, .check = check_table,
@@ -163,8 +163,10 @@ static const struct setting rule_fields[] = {
      .help = "The encoding of hash fields, if it differs from that of the keys."},
     {SETTING("on_truncate", SETTING_CHOICE, struct rule, on_truncate), .choices = truncate_choices,
      .fallback = "sweep",
-     .help = "After a TRUNCATE, DROP or RENAME, `sweep` scans Redis for the keys that fit the templates, and "
-             "`report` only logs and counts it."},
+     .help =
+         "After a TRUNCATE, DROP or RENAME, `sweep` scans Redis and deletes the keys that fit the "
+         "templates; it leaves and reports one with a colon or another separator in a placeholder's place. "
+         "`sweep_all` deletes those too. `report` only logs and counts the event."},
     {SETTING("cache_aside", SETTING_BOOL, struct rule, cache_aside), .fallback = "false",
      .help = "Allows the rule on a table that is also written behind, by stating that its keys never hold a "
              "value newer than MySQL's."},

@@ -5,7 +5,7 @@
 
 /* One entry of `rules`, as written and as compiled. */
 
-enum truncate_handling { ON_TRUNCATE_SWEEP, ON_TRUNCATE_REPORT };
+enum truncate_handling { ON_TRUNCATE_SWEEP, ON_TRUNCATE_REPORT, ON_TRUNCATE_SWEEP_ALL };
 enum target_kind { TARGET_KEY, TARGET_TAG, TARGET_HASH_FIELD };
 
 /* One thing to delete for each row. */

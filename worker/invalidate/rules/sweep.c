@@ -1,5 +1,16 @@
 #include "worker/invalidate/rules/sweep.h"
 
+/* What a placeholder matches when it may hold any text. */
+enum breadth {
+    BREADTH_DIGITS,  /* those would fit as text or as a number */
+    BREADTH_SEGMENT, /* no separator: `product:42:views` is probably not a key of `product:{id}` */
+    BREADTH_ANYTHING,
+};
+
+#define UUID_SHAPE "[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
+#define DATE_SHAPE "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+#define TIME_SHAPE "-?[0-9]{2,3}:[0-9]{2}:[0-9]{2}(?:\\.[0-9]+)?"
+
 struct patterns {
     GString *glob, *expression;
     enum key_encoding encoding;
@@ -84,8 +95,22 @@ bool sweep_describe_prefix(struct text prefix, enum key_encoding encoding, struc
     return is_valid;
 }
 
-/* What the placeholder can give. Where that isn't known it is anything, since a key left behind is stale. */
-static const char *shape_of(const struct template_part *part, const struct swept_table *table)
+static const char *shape_of_date(struct text format, struct arena *arena)
+{
+    g_autoptr(GString) shape = g_string_new("(?i:");
+    for (size_t i = 0; i < format.size; i++) {
+        if (format.data[i] != '%' || format.data[++i] == '%')
+            append_to_expression(shape, (struct text){format.data + i, 1});
+        else
+            g_string_append(shape, format.data[i] == 'F'   ? DATE_SHAPE
+                                   : format.data[i] == 'T' ? TIME_SHAPE
+                                                           : "[0-9]{1,4}");
+    }
+    return arena_format(arena, "%s)", shape->str);
+}
+
+/* These two return NULL unless they settle the placeholder's form. */
+static const char *shape_of_filters(const struct template_part *part, struct arena *arena)
 {
     for (size_t i = part->filter_count; i > 0; i--) {
         switch (part->filters[i - 1].kind) {
@@ -94,25 +119,86 @@ static const char *shape_of(const struct template_part *part, const struct swept
         case FILTER_MD5:
             return "[0-9A-Fa-f]{32}";
         case FILTER_UUID:
-            return "[-0-9A-Fa-f]{36}";
+            return UUID_SHAPE;
         case FILTER_DATE:
-            return ".+";
+            return shape_of_date(part->filters[i - 1].date_format, arena);
         default:
             break;
         }
     }
-    if (part->kind == PART_COPY)
-        return "[0-9]+";
-    switch (part->kind == PART_COLUMN && table->types ? table->types[part->column].kind : COLUMN_UNKNOWN) {
+    return part->kind == PART_COPY ? "[0-9]+" : NULL;
+}
+
+static const char *shape_of_type(const struct column_type *type)
+{
+    switch (type->kind) {
     case COLUMN_INTEGER:
     case COLUMN_BIT:
     case COLUMN_YEAR:
+        return "-?[0-9]+";
     case COLUMN_DECIMAL:
+    case COLUMN_FLOAT:
+    case COLUMN_DOUBLE:
+        return "-?[0-9]+(?:\\.[0-9]+)?(?:[eE][-+]?[0-9]+)?";
     case COLUMN_DATE:
-        return "[-.0-9]+";
+        return DATE_SHAPE;
+    case COLUMN_TIME:
+        return TIME_SHAPE;
+    case COLUMN_DATETIME:
+    case COLUMN_TIMESTAMP:
+        return DATE_SHAPE " " TIME_SHAPE;
     default:
-        return ".*";
+        return NULL;
     }
+}
+
+static void append_if_separator(GString *shape, const char *byte)
+{
+    if (g_ascii_ispunct(*byte) || *byte == ' ')
+        append_to_expression(shape, (struct text){byte, 1});
+}
+
+/* The separators are the colon, and the punctuation that the template puts beside the placeholder. */
+static const char *shape_of_segment(const struct key_template *template, size_t index,
+                                    const struct column_type *type, struct arena *arena)
+{
+    enum { USUAL_BINARY_SIZE = 16 };
+    const struct template_part *before = &template->parts[index - 1], *after = &template->parts[index + 1];
+    g_autoptr(GString) shape = g_string_new("[^:");
+    if (before->kind == PART_LITERAL && before->text.size > 0)
+        append_if_separator(shape, before->text.data + before->text.size - 1);
+    if (index + 1 < template->part_count && after->kind == PART_LITERAL && after->text.size > 0)
+        append_if_separator(shape, after->text.data);
+    g_string_append(shape, "]*|-[0-9]+|" UUID_SHAPE);
+    if (type->kind == COLUMN_BINARY) { /* among raw bytes, a separator is there by chance */
+        int size = type->padded_to > 0 ? type->padded_to : USUAL_BINARY_SIZE;
+        g_string_append_printf(shape, "|(?![ -~]{%d}).{%d}", size, size);
+    }
+    return arena_copy(arena, text_from(shape->str)).data;
+}
+
+static const struct column_type *type_of(const struct template_part *part, const struct rule *rule,
+                                         const struct swept_table *table)
+{
+    static const struct column_type unknown = {.kind = COLUMN_UNKNOWN};
+    if (part->kind != PART_COLUMN)
+        return &unknown;
+    const struct column_type *type =
+        table->types ? &table->types[part->column] : table_types_find(&rule->configured_types, part->text);
+    return type ? type : &unknown;
+}
+
+static const char *shape_of(const struct key_template *template, size_t index, const struct column_type *type,
+                            enum breadth breadth, struct arena *arena)
+{
+    const char *shape = shape_of_filters(&template->parts[index], arena);
+    if (shape || (shape = shape_of_type(type)))
+        return shape;
+    if (breadth == BREADTH_ANYTHING)
+        return ".*";
+    return breadth == BREADTH_DIGITS && type->kind == COLUMN_UNKNOWN
+               ? "[0-9]+"
+               : shape_of_segment(template, index, type, arena);
 }
 
 static bool append_placeholder(struct patterns *patterns, const struct rule *rule, const char *shape,
@@ -132,7 +218,7 @@ static bool append_placeholder(struct patterns *patterns, const struct rule *rul
 
 static bool append_template(struct patterns *patterns, const struct rule *rule,
                             const struct key_template *template, const struct swept_table *table,
-                            struct error *error)
+                            enum breadth breadth, struct error *error)
 {
     struct template_input input = {
         .database = table->database, .table = table->table, .scratch = patterns->arena};
@@ -149,16 +235,18 @@ static bool append_template(struct patterns *patterns, const struct rule *rule,
                              "\"%s\" cannot be swept, because it starts with no literal text; start it with "
                              "some, or set `on_truncate: report`",
                              template->source);
-        } else if (!append_placeholder(patterns, rule, shape_of(part, table), error)) {
+        } else if (!append_placeholder(
+                       patterns, rule,
+                       shape_of(template, i, type_of(part, rule, table), breadth, patterns->arena), error)) {
             return false;
         }
     }
     return true;
 }
 
-bool sweep_describe_target(const struct rule *rule, const struct target *target,
-                           const struct swept_table *table, struct effect *effect, struct arena *arena,
-                           struct error *error)
+static bool describe_target(const struct rule *rule, const struct target *target,
+                            const struct swept_table *table, enum breadth breadth, struct effect *effect,
+                            struct arena *arena, struct error *error)
 {
     bool is_tag = target->kind == TARGET_TAG;
     bool is_for_tags = is_tag || g_str_has_prefix(target->key.source, TAG_KEY_PREFIX);
@@ -166,9 +254,25 @@ bool sweep_describe_target(const struct rule *rule, const struct target *target,
         start_patterns(is_tag ? KEY_ENCODING_PLAIN : rule->key_encoding, is_for_tags, arena);
     if (is_tag)
         append_bytes(&patterns, TEXT(TAG_KEY_PREFIX));
-    bool is_valid = append_template(&patterns, rule, &target->key, table, error);
+    bool is_valid = append_template(&patterns, rule, &target->key, table, breadth, error);
     if (!is_tag && rule->copies > 1 && !target->key.uses_copy)
         append_wildcard(&patterns, "(?:#[0-9]+)?");
     finish_patterns(&patterns, effect);
     return is_valid;
+}
+
+bool sweep_describe_target(const struct rule *rule, const struct target *target,
+                           const struct swept_table *table, struct effect *effect, struct arena *arena,
+                           struct error *error)
+{
+    enum breadth breadth = table->awaits_types                          ? BREADTH_DIGITS
+                           : rule->on_truncate == ON_TRUNCATE_SWEEP_ALL ? BREADTH_ANYTHING
+                                                                        : BREADTH_SEGMENT;
+    struct effect possible = *effect;
+    if (!describe_target(rule, target, table, breadth, effect, arena, error) ||
+        !describe_target(rule, target, table, BREADTH_ANYTHING, &possible, arena, error))
+        return false;
+    if (breadth == BREADTH_SEGMENT && !text_equal(possible.field, effect->field))
+        effect->field = text_from(arena_format(arena, "%s\n%s", effect->field.data, possible.field.data));
+    return true;
 }

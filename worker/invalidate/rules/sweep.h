@@ -14,9 +14,10 @@ struct swept_table {
     struct text database;
     struct text table;               /* empty for all of the database's */
     const struct column_type *types; /* for each of the rule's columns, or NULL */
+    bool awaits_types;               /* so it takes only what would fit whatever they turn out to be */
 };
 
-/* The same, for every key that some row could have given. Fails if the template starts with a column. */
+/* The same, for the keys that some row could have given. Fails if the template starts with a column. */
 MUST_CHECK bool sweep_describe_target(const struct rule *rule, const struct target *target,
                                       const struct swept_table *table, struct effect *effect,
                                       struct arena *arena, struct error *error);

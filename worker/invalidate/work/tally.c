@@ -10,12 +10,16 @@ METRIC(sent_metric, METRIC_COUNTER, "invalidate_keys_sent_total",
 METRIC(found_metric, METRIC_COUNTER, "invalidate_keys_found_total",
        "Those deletes that removed a key. On the second pass, the key had been filled again in between.",
        "rule", "pass");
+METRIC(left_metric, METRIC_COUNTER, "invalidate_sweep_left_keys_total",
+       "Keys that a sweep left because they may not be the rule's. Those that are the rule's are stale.",
+       "rule");
 
 enum { MISSES_BEFORE_WARNING = 100 };
 
 struct rule_tally {
     char *name;
     struct series *effects;
+    struct series *left;
     struct series *sent[2];
     struct series *found[2];
     bool is_trusted; /* it has found a key, or was warned about */
@@ -52,6 +56,7 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name)
     *tally = (struct rule_tally){
         .name = g_strdup(rule_name),
         .effects = metric_series(&effects_metric, rule_name),
+        .left = metric_series(&left_metric, rule_name),
         .sent = {metric_series(&sent_metric, rule_name, "first"),
                  metric_series(&sent_metric, rule_name, "second")},
         .found = {metric_series(&found_metric, rule_name, "first"),
@@ -74,6 +79,11 @@ cJSON *tallies_describe(const struct tallies *tallies)
         cJSON_AddItemToArray(list, entry);
     }
     return list;
+}
+
+const char *tally_name(const struct rule_tally *tally)
+{
+    return tally->name;
 }
 
 void tally_trust(struct rule_tally *tally)
@@ -100,6 +110,16 @@ void tally_count_deletes(const struct order *order, int64_t found)
                     tally->name, series_value(tally->sent[0]), TEXT_FORMAT(order->targets[0].key));
         tally->is_trusted = true;
     }
+}
+
+void tally_count_left_key(struct rule_tally *tally)
+{
+    series_add(tally->left, 1);
+}
+
+double tally_total_left_keys(void)
+{
+    return metric_total(&left_metric);
 }
 
 double tally_total_effects(void)

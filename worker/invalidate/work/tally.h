@@ -17,12 +17,16 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name);
 /* An array with an object for each rule. */
 cJSON *tallies_describe(const struct tallies *tallies);
 
+const char *tally_name(const struct rule_tally *tally);
 /* For keys that no template made: never finding one is then no cause for a warning. */
 void tally_trust(struct rule_tally *tally);
 void tally_count_effects(struct rule_tally *tally, size_t effects);
 /* Counts an order that Redis acknowledged, and warns once about a rule whose keys are never there. */
 void tally_count_deletes(const struct order *order, int64_t found);
+/* Counts a key that a sweep left, because it may not be the rule's. */
+void tally_count_left_key(struct rule_tally *tally);
 
 /* Over all rules. */
 double tally_total_effects(void);
 double tally_total_found(void);
+double tally_total_left_keys(void);
