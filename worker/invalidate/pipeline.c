@@ -9,6 +9,7 @@ enum { LEAST_STALL_MS = 15000 };
 void pipeline_regulate(struct pipeline *pipeline)
 {
     bool held = pipeline->is_draining || budget_is_full(&pipeline->budget) ||
+                (pipeline->intake && intake_is_behind(pipeline->intake)) ||
                 (pipeline->cache && !cache_wants_orders(pipeline->cache));
     /* The reader that is let go first may take all the room again, so they take turns. */
     pipeline->is_redo_first ^= pipeline->is_held && !held;
@@ -68,6 +69,14 @@ static void on_node_removed(void *context, struct node *node)
     markers_node_removed(node);
 }
 
+/* A refused key's letter takes thirty times the memory of its delete. */
+static bool may_send(void *context)
+{
+    const struct pipeline *pipeline = context;
+    return !pipeline->dead_letters ||
+           dead_letters_bytes_of_keys(pipeline->dead_letters) < pipeline->budget.limit;
+}
+
 static void keep_letter(void *context, const struct dead_letter *letter)
 {
     dead_letters_send(((struct pipeline *)context)->dead_letters, letter);
@@ -87,8 +96,8 @@ static void open_common(struct pipeline *pipeline, const struct configuration *c
 static void open_cache(struct pipeline *pipeline, struct event_base *base, const struct redis_settings *redis,
                        const struct invalidate_settings *settings, const char *part)
 {
-    static const struct cache_events events = {on_acknowledged, on_refused,   regulate,
-                                               on_node_changed, on_node_lost, on_node_removed};
+    static const struct cache_events events = {on_acknowledged, on_refused,      regulate, on_node_changed,
+                                               on_node_lost,    on_node_removed, may_send};
     pipeline->cache = cache_new(base, part, redis, settings, &events, pipeline);
     pipeline->sweeper = sweeper_new(
         base, &(struct sweeper_options){pipeline->cache, &pipeline->budget, &pipeline->protected_keys,
@@ -164,7 +173,7 @@ void pipeline_close(struct pipeline *pipeline)
 
 bool pipeline_has_work_before(const struct pipeline *pipeline, int64_t deadline_ms)
 {
-    return dead_letters_pending(pipeline->dead_letters) > 0 ||
+    return dead_letters_pending(pipeline->dead_letters) > 0 || intake_is_behind(pipeline->intake) ||
            (pipeline->schedule && schedule_has_work_before(pipeline->schedule, deadline_ms)) ||
            (pipeline->markers && !markers_are_settled(pipeline->markers));
 }

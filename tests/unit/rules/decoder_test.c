@@ -151,6 +151,58 @@ static void a_message_has_a_limit_of_keys(void **state)
     g_string_free(rows, TRUE);
 }
 
+static GString *list_effects(struct text value, struct effect_cursor *cursor, size_t *pieces)
+{
+    GString *listed = g_string_new("");
+    do {
+        struct arena keys = {0};
+        assert_int_equal(decoder_decode(decoder, &(struct decoder_message){.value = value, .cursor = cursor},
+                                        &keys, g_array_set_size(effects, 0), &facts, &error),
+                         DECODE_DONE);
+        assert_true(!cursor || keys.reserved + effects->len * sizeof(struct effect) < (size_t)2 << 20);
+        for (size_t i = 0; i < effects->len; i++)
+            g_string_append_printf(listed, "%.*s %.*s\n", TEXT_FORMAT(effect_at(i)->key),
+                                   (int)effect_at(i)->field.size,
+                                   effect_at(i)->field.data ? effect_at(i)->field.data : "");
+        arena_free(&keys);
+        ++*pieces;
+    } while (cursor && cursor->is_unfinished);
+    return listed;
+}
+
+static void assert_pieces_make_the_whole(GString *message)
+{
+    size_t wholes = 0, pieces = 0;
+    struct text value = text_from(g_strdelimit(message->str, "'", '"'));
+    g_autoptr(GString) whole = list_effects(value, NULL, &wholes);
+    g_autoptr(GString) joined = list_effects(value, &(struct effect_cursor){0}, &pieces);
+    assert_true(wholes == 1 && pieces > 2 && g_string_equal(whole, joined));
+    g_string_free(message, TRUE);
+}
+
+static void pieces_are_small_and_list_each_effect_once(void **state)
+{
+    (void)state;
+    configure("rules: [{table: d.t, keys: ['a:{id}', 'b:{@copy}:{text}'], tags: 't:{id}', copies: 97},"
+              "        {table: d.t, hash_fields: [{key: 'h:{id}', field: '{text|md5}'}], copies: 3}]");
+    g_autoptr(GRand) random = g_rand_new_with_seed(7);
+    g_autoptr(GString) old = g_string_new("");
+    GString *rows = g_string_new("{'database':'d','table':'t','type':'UPDATE','data':[");
+    for (int id = 0; id < 200; id++) {
+        int width = id == 50 ? 60000 : g_rand_int_range(random, 1, 200);
+        g_string_append_printf(rows, "%s{'id':'%d','text':'%0*d'}", id ? "," : "", id, width, id);
+        g_string_append_printf(old, "%s{%s}", id ? "," : "",
+                               g_rand_boolean(random) ? "'text':'old'" : "'text':null");
+    }
+    g_string_append_printf(rows, "],'old':[%s]}", old->str);
+    assert_pieces_make_the_whole(rows);
+
+    GString *keys = g_string_new("{'tags':['t'],'keys':['k'");
+    for (int id = 0; id < 70000; id++)
+        g_string_append_printf(keys, ",'k%d'", id);
+    assert_pieces_make_the_whole(g_string_append(keys, "]}"));
+}
+
 static void rules_have_distinct_names_and_known_tables(void **state)
 {
     (void)state;
@@ -210,6 +262,7 @@ int main(void)
         cmocka_unit_test_teardown(separators_make_a_key_doubtful_unless_its_type_has_them, tear_down),
         cmocka_unit_test_teardown(a_changed_schema_is_read_again, tear_down),
         cmocka_unit_test_teardown(a_message_has_a_limit_of_keys, tear_down),
+        cmocka_unit_test_teardown(pieces_are_small_and_list_each_effect_once, tear_down),
         cmocka_unit_test_teardown(rules_have_distinct_names_and_known_tables, tear_down),
         cmocka_unit_test(patterns_agree_with_brute_force),
     };

@@ -14,6 +14,7 @@ METRIC(retries_metric, METRIC_COUNTER, "invalidate_retries_total",
 enum {
     PLENTY_OF_TARGETS = 8192,
     REROUTE_MS = 50,
+    HELD_POLL_MS = 10,
     MIGRATION_MEMORY_MS = 10 * 60 * 1000,
     TARGET_MEMORY_MS = 3 * BACKOFF_LONGEST_MS, /* an order that needs a dead target asks again sooner */
 };
@@ -101,7 +102,10 @@ static struct order *next_order(struct cache *cache, struct node *node, int64_t 
 void cache_flush(struct cache *cache)
 {
     int64_t now_ms = clock_monotonic_ms();
-    for (size_t idle = 0; idle < cache->nodes->len;) {
+    bool may_send = cache->events->may_send(cache->context);
+    if (!may_send)
+        timer_fire_within(cache->next_flush, HELD_POLL_MS);
+    for (size_t idle = 0; may_send && idle < cache->nodes->len;) {
         struct node *node = cache->nodes->pdata[cache->turn++ % cache->nodes->len];
         struct order *order = next_order(cache, node, now_ms);
         idle = order ? 0 : idle + 1;

@@ -18,6 +18,8 @@ struct cache_events {
     void (*node_lost)(void *context, struct node *node);
     /* The node is about to be freed, with any commands that wait on its link. */
     void (*node_removed)(void *context, struct node *node);
+    /* While it says no, orders wait, and it is asked again soon. */
+    bool (*may_send)(void *context);
 };
 
 /* `part` is the name under which the health of the nodes is reported. */

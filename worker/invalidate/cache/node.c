@@ -4,7 +4,7 @@
 #include "common/health.h"
 #include "common/timer.h"
 
-enum { MOST_TARGETS_IN_FLIGHT = 4096, STEADY_MS = 5000 };
+enum { MOST_TARGETS_IN_FLIGHT = 4096, MOST_BYTES_IN_FLIGHT = 1024 * 1024, STEADY_MS = 5000 };
 
 static void on_closed(void *context, const char *reason)
 {
@@ -95,7 +95,16 @@ void node_enqueue(struct node *node, struct order *order)
 
 bool node_has_room(const struct node *node)
 {
-    return node->state == NODE_UP && node->targets_in_flight < MOST_TARGETS_IN_FLIGHT;
+    return node->state == NODE_UP && node->targets_in_flight < MOST_TARGETS_IN_FLIGHT &&
+           node->bytes_in_flight < MOST_BYTES_IN_FLIGHT;
+}
+
+static size_t bytes_of(const struct order *order)
+{
+    size_t bytes = order->detail.size;
+    for (size_t i = 0; i < order->count; i++)
+        bytes += order->targets[i].key.size;
+    return bytes;
 }
 
 static void on_reply(void *context, redisReply *reply)
@@ -103,6 +112,7 @@ static void on_reply(void *context, redisReply *reply)
     struct order *order = context;
     struct node *node = g_steal_pointer(&order->node);
     node->targets_in_flight -= order->count;
+    node->bytes_in_flight -= bytes_of(order);
     node->events->answered(node->context, node, order, reply);
 }
 
@@ -110,6 +120,7 @@ void node_send(struct node *node, struct order *order, struct redis_command comm
 {
     order->node = node;
     node->targets_in_flight += order->count;
+    node->bytes_in_flight += bytes_of(order);
     if (order->is_asking)
         redis_link_send(node->link, REDIS_COMMAND(TEXT("ASKING")), NULL, NULL);
     redis_link_send(node->link, command, on_reply, order);

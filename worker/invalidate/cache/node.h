@@ -37,6 +37,7 @@ struct node {
     struct order_queue other_orders;
     struct order_queue asking_orders;
     size_t targets_in_flight;
+    size_t bytes_in_flight;
     struct marker *marker;
 };
 

@@ -35,6 +35,7 @@ struct dead_letters {
     size_t in_flight;
     struct timer *retry;
     size_t pending;
+    size_t bytes_of_keys;
     size_t repeated;
     struct error last_reason;
     int64_t quiet_until_ms;
@@ -44,6 +45,7 @@ struct dead_letters {
 static void discard(struct dead_letters *letters, struct kept_letter *kept)
 {
     letters->pending--;
+    letters->bytes_of_keys -= kept->letter.effect ? kept->charged : 0;
     claim_release(kept->letter.claim);
     budget_give_back(letters->budget, kept->charged);
     arena_free(&kept->arena);
@@ -187,6 +189,7 @@ void dead_letters_send(struct dead_letters *letters, const struct dead_letter *l
     kept->letter.value = keep(kept, letter->value);
     kept->charged = 2 * kept->arena.reserved + PRODUCER_OVERHEAD;
     letters->budget->used += kept->charged;
+    letters->bytes_of_keys += letter->effect ? kept->charged : 0;
     letters->pending++;
     claim_hold(letter->claim);
     g_queue_push_tail(&letters->unsent, kept);
@@ -226,6 +229,11 @@ const char *dead_letters_topic(const struct dead_letters *letters)
 size_t dead_letters_pending(const struct dead_letters *letters)
 {
     return letters->pending;
+}
+
+size_t dead_letters_bytes_of_keys(const struct dead_letters *letters)
+{
+    return letters->bytes_of_keys;
 }
 
 size_t dead_letters_repeated(const struct dead_letters *letters)

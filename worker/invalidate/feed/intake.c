@@ -3,19 +3,38 @@
 #include "common/background.h"
 #include "common/clock.h"
 #include "common/metrics.h"
+#include "common/timer.h"
 #include "worker/invalidate/rules/decoder.h"
 #include "worker/invalidate/work/batcher.h"
 
 METRIC(messages_metric, METRIC_COUNTER, "invalidate_messages_total",
        "Change events and delete-cache messages read, not counting those read again for a redo.");
 
-enum { PREFETCHED_BYTES = 1024, CACHE_LINE = 64, MOST_TARGETS_PER_BATCH = 4096 };
+enum {
+    PREFETCHED_BYTES = 1024,
+    CACHE_LINE = 64,
+    MOST_TARGETS_PER_BATCH = 4096,
+    MOST_KEY_BYTES_PER_BATCH = 1024 * 1024,
+    MOST_PARKED_PER_TURN = 2048,
+    MEMORY_POLL_MS = 5,
+};
+
+/* One reading of a message from its start, in one piece or many. */
+struct pass {
+    struct effect_cursor cursor;
+    bool lacks_types;
+    uint64_t wakes; /* the intake's, when it began */
+};
+
+enum outcome { MESSAGE_DONE, MESSAGE_UNFINISHED, MESSAGE_WAITS_FOR_TYPES };
 
 struct message {
     struct claim *claim;
     int64_t offset;
     int64_t timestamp_ms;
     struct decoder_message content;
+    struct pass pass;
+    bool has_letter;
 };
 
 struct parked_message {
@@ -39,7 +58,12 @@ struct intake {
     struct batcher *batcher;
     struct arena keys;
     GArray *effects;
-    GQueue parked;
+    /* Parked messages, which are copies. */
+    GQueue unfinished;
+    GQueue waiting; /* for column types */
+    size_t parked_bytes;
+    uint64_t wakes;
+    struct timer *next_turn;
     struct event *types_arrived;
     struct series *messages;
 };
@@ -69,9 +93,25 @@ static void make_dead_letter(struct intake *intake, const struct message *messag
                                             message->content.key, message->content.value});
 }
 
-/* False if the message must wait for column types. */
-static bool process(struct intake *intake, const struct message *message, const struct intake_filter *filter)
+/* Types may have come since the pieces that lacked them. */
+static enum outcome end_piece(const struct intake *intake, struct message *message)
 {
+    struct pass pass = message->pass;
+    if (pass.cursor.is_unfinished)
+        return MESSAGE_UNFINISHED;
+    message->pass = (struct pass){0};
+    if (!pass.lacks_types)
+        return MESSAGE_DONE;
+    return pass.wakes == intake->wakes ? MESSAGE_WAITS_FOR_TYPES : MESSAGE_UNFINISHED;
+}
+
+/* Carries out the message's next piece. */
+static enum outcome process(struct intake *intake, struct message *message,
+                            const struct intake_filter *filter)
+{
+    if (!message->pass.cursor.is_unfinished)
+        message->pass.wakes = intake->wakes;
+    message->content.cursor = &message->pass.cursor;
     struct message_facts facts;
     struct error error;
     g_array_set_size(intake->effects, 0);
@@ -88,47 +128,84 @@ static bool process(struct intake *intake, const struct message *message, const 
         if (intake->options.cache)
             add_effect(intake, message, effect, changed_at_ms, filter);
     }
-    if (result == DECODE_FAULTY)
+    if (result == DECODE_FAULTY && !message->has_letter)
         make_dead_letter(intake, message, error.message);
-    if (batcher_count(intake->batcher) >= MOST_TARGETS_PER_BATCH)
+    message->has_letter |= result == DECODE_FAULTY;
+    message->pass.lacks_types |= result == DECODE_WAIT;
+    if (batcher_count(intake->batcher) >= MOST_TARGETS_PER_BATCH ||
+        intake->keys.reserved >= MOST_KEY_BYTES_PER_BATCH)
         intake_flush(intake);
-    return result != DECODE_WAIT;
+    return end_piece(intake, message);
 }
 
-static void park(struct intake *intake, const struct message *message)
+static size_t size_of_parked(const struct parked_message *parked)
+{
+    return sizeof *parked + parked->arena.reserved;
+}
+
+static void park(struct intake *intake, const struct message *message, enum outcome outcome)
 {
     struct parked_message *parked = g_new(struct parked_message, 1);
     *parked = (struct parked_message){.message = *message};
     struct decoder_message *content = &parked->message.content;
     if (content->key.data)
         content->key = arena_copy(&parked->arena, content->key);
-    content->value = arena_copy(&parked->arena, content->value);
+    if (content->value.data)
+        content->value = arena_copy(&parked->arena, content->value);
     claim_hold(message->claim);
-    intake->options.budget->used += sizeof *parked + parked->arena.reserved;
-    g_queue_push_tail(&intake->parked, parked);
+    intake->options.budget->used += size_of_parked(parked);
+    intake->parked_bytes += size_of_parked(parked);
+    g_queue_push_tail(outcome == MESSAGE_UNFINISHED ? &intake->unfinished : &intake->waiting, parked);
+    if (outcome == MESSAGE_UNFINISHED)
+        timer_fire_within(intake->next_turn, 0);
 }
 
 static void discard_parked(struct intake *intake, struct parked_message *parked)
 {
     claim_release(parked->message.claim);
-    budget_give_back(intake->options.budget, sizeof *parked + parked->arena.reserved);
+    intake->parked_bytes -= size_of_parked(parked);
+    budget_give_back(intake->options.budget, size_of_parked(parked));
     arena_free(&parked->arena);
     g_free(parked);
 }
 
-static void retry_parked(evutil_socket_t unused, short events, void *context)
+/* Parked messages can fill the buffer by themselves, and only finishing them frees it. */
+static bool has_room_for_parked(const struct intake *intake)
+{
+    const struct budget *budget = intake->options.budget;
+    return !budget_is_full(budget) || budget->used - intake->parked_bytes < budget->limit / 4;
+}
+
+/* A turn ends at an unfinished message, so that Redis's replies are read between its pieces. */
+static void continue_parked(void *context)
+{
+    struct intake *intake = context;
+    for (int left = MOST_PARKED_PER_TURN; left > 0 && intake_is_behind(intake) && has_room_for_parked(intake);
+         left--) {
+        struct parked_message *parked = g_queue_peek_head(&intake->unfinished);
+        parked->message.content.now_ms = clock_monotonic_ms();
+        enum outcome outcome = process(intake, &parked->message, NULL);
+        if (outcome == MESSAGE_UNFINISHED)
+            break;
+        g_queue_pop_head(&intake->unfinished);
+        if (outcome == MESSAGE_DONE)
+            discard_parked(intake, parked);
+        else
+            g_queue_push_tail(&intake->waiting, parked);
+    }
+    intake_flush(intake);
+    if (intake_is_behind(intake))
+        timer_fire_within(intake->next_turn, has_room_for_parked(intake) ? 0 : MEMORY_POLL_MS);
+}
+
+static void on_types_arrived(evutil_socket_t unused, short events, void *context)
 {
     (void)unused, (void)events;
     struct intake *intake = context;
-    for (unsigned left = intake->parked.length; left > 0; left--) {
-        struct parked_message *parked = g_queue_pop_head(&intake->parked);
-        parked->message.content.now_ms = clock_monotonic_ms();
-        if (process(intake, &parked->message, NULL))
-            discard_parked(intake, parked);
-        else
-            g_queue_push_tail(&intake->parked, parked);
-    }
-    intake_flush(intake);
+    intake->wakes++;
+    for (struct parked_message *parked; (parked = g_queue_pop_head(&intake->waiting));)
+        g_queue_push_tail(&intake->unfinished, parked);
+    continue_parked(intake);
 }
 
 static int64_t timestamp_of(const rd_kafka_message_t *message)
@@ -143,28 +220,39 @@ static void prefetch(const rd_kafka_message_t *message)
         __builtin_prefetch((const char *)message->payload + at);
 }
 
+static bool has_room(const struct intake *intake)
+{
+    return !budget_is_full(intake->options.budget) && !intake_is_behind(intake);
+}
+
 size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
                    const struct intake_filter *filter)
 {
     struct message message = {
-        .claim = ledger_claim(ledger, messages[count - 1]->offset + 1, timestamp_of(messages[0])),
+        .claim = ledger_claim(ledger, messages[0]->offset + 1, timestamp_of(messages[0])),
         .content = {.topic = text_from(ledger->topic), .now_ms = clock_monotonic_ms()},
     };
-    for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count)
-            prefetch(messages[i + 1]);
-        message.offset = messages[i]->offset;
-        message.timestamp_ms = timestamp_of(messages[i]);
-        message.content.key = (struct text){messages[i]->key, messages[i]->key_len};
-        message.content.value = (struct text){messages[i]->payload, messages[i]->len};
+    size_t taken = 0;
+    do {
+        const rd_kafka_message_t *record = messages[taken++];
+        if (taken < count)
+            prefetch(messages[taken]);
+        message.offset = record->offset;
+        message.timestamp_ms = timestamp_of(record);
+        message.content.key = (struct text){record->key, record->key_len};
+        message.content.value = (struct text){record->payload, record->len};
+        message.has_letter = false;
+        ledger_skip_to(ledger, record->offset + 1);
+        message.claim->next_offset = ledger->position;
         ledger->newest_ms = MAX(ledger->newest_ms, message.timestamp_ms);
-        if (!process(intake, &message, filter))
-            park(intake, &message);
-    }
+        enum outcome outcome = has_room(intake) ? process(intake, &message, filter) : MESSAGE_UNFINISHED;
+        if (outcome != MESSAGE_DONE)
+            park(intake, &message, outcome);
+    } while (taken < count && has_room(intake));
     if (!ledger->is_redo)
-        series_add(intake->messages, (double)count);
+        series_add(intake->messages, (double)taken);
     claim_release(message.claim);
-    return count;
+    return taken;
 }
 
 static void wake(void *context)
@@ -208,6 +296,9 @@ void intake_reload(struct intake *intake, const struct configuration *configurat
     intake->retired = intake->rulebook;
     intake->retiring = background_start(intake->base, close_retired, note_retired, intake);
     intake->rulebook = open_rulebook(intake, configuration);
+    for (GList *link = intake->unfinished.head; link;
+         link = link->next) /* other rules number the steps otherwise */
+        ((struct parked_message *)link->data)->message.pass = (struct pass){0};
     wake(intake);
 }
 
@@ -219,7 +310,8 @@ struct intake *intake_new(struct event_base *base, const struct configuration *c
                               .options = *options,
                               .batcher = batcher_new(options->budget, options->most_targets_per_order),
                               .effects = g_array_new(FALSE, FALSE, sizeof(struct effect)),
-                              .types_arrived = event_new(base, -1, 0, retry_parked, intake),
+                              .types_arrived = event_new(base, -1, 0, on_types_arrived, intake),
+                              .next_turn = timer_new(base, continue_parked, intake),
                               .messages = metric_series(&messages_metric)};
     intake->rulebook = open_rulebook(intake, configuration);
     return intake;
@@ -230,7 +322,10 @@ void intake_free(struct intake *intake)
     background_abandon(intake->retiring);
     close_rulebook(&intake->rulebook);
     event_free(intake->types_arrived);
-    for (struct parked_message *parked; (parked = g_queue_pop_head(&intake->parked));)
+    timer_free(intake->next_turn);
+    for (struct parked_message *parked; (parked = g_queue_pop_head(&intake->unfinished));)
+        discard_parked(intake, parked);
+    for (struct parked_message *parked; (parked = g_queue_pop_head(&intake->waiting));)
         discard_parked(intake, parked);
     batcher_free(intake->batcher);
     arena_free(&intake->keys);
@@ -238,9 +333,14 @@ void intake_free(struct intake *intake)
     g_free(intake);
 }
 
+bool intake_is_behind(const struct intake *intake)
+{
+    return intake->unfinished.length > 0;
+}
+
 size_t intake_parked(const struct intake *intake)
 {
-    return intake->parked.length;
+    return intake->waiting.length;
 }
 
 double intake_total_messages(void)

@@ -33,11 +33,13 @@ void intake_free(struct intake *intake);
 void intake_reload(struct intake *intake, const struct configuration *configuration);
 
 /* Claims these consecutive messages in the ledger. `filter` may be NULL. Their orders go out by the next
- * flush. Returns how many it took, at least one. */
+ * flush. Returns how many it took: at least one, and no more once memory is full. */
 size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
                    const struct intake_filter *filter);
 void intake_flush(struct intake *intake);
 
+/* Whether it holds messages that only wait for memory. They should be finished before more are read. */
+bool intake_is_behind(const struct intake *intake);
 /* How many messages wait for column types from MySQL. */
 size_t intake_parked(const struct intake *intake);
 double intake_total_messages(void);

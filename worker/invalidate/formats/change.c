@@ -32,6 +32,16 @@ void change_parser_free(struct change_parser *parser)
     g_free(parser);
 }
 
+void change_parser_release_memory(struct change_parser *parser)
+{
+    struct json_parser **parsers[] = {&parser->message_json, &parser->inner_json, &parser->column_json};
+    for (size_t i = 0; i < G_N_ELEMENTS(parsers); i++) {
+        json_parser_free(*parsers[i]);
+        *parsers[i] = json_parser_new();
+    }
+    arena_free(&parser->arena);
+}
+
 static bool check_table_name(const struct change_reading *reading)
 {
     const struct change_event *event = reading->event;

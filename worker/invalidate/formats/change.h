@@ -59,6 +59,8 @@ struct change_parser;
 /* TIMESTAMP values are given in `application_zone`. */
 struct change_parser *change_parser_new(GTimeZone *application_zone);
 void change_parser_free(struct change_parser *parser);
+/* Gives back its buffers, and with them the last event. */
+void change_parser_release_memory(struct change_parser *parser);
 
 /* The event, and all that is allocated from `event->values.arena`, lasts until the next call. */
 enum change_result change_parse(struct change_parser *parser, const struct change_message *message,

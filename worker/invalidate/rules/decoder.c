@@ -6,6 +6,13 @@
 #include "worker/invalidate/rules/rendering.h"
 #include "worker/invalidate/rules/topics.h"
 
+/* Each piece parses the message again, so a large message has large pieces. */
+enum {
+    LEAST_PIECE_BYTES = 1024 * 1024,
+    MESSAGE_BYTES_PER_PIECE_BYTE = 4,
+    LARGE_MESSAGE_BYTES = 4 * 1024 * 1024
+};
+
 struct decoder {
     const struct rule_settings *settings;
     const struct protected_keys *protected_keys;
@@ -16,6 +23,7 @@ struct decoder {
     struct plans *plans;
     struct notices notices;
     struct error later_fault;
+    struct arena row_scratch;
 };
 
 /* One call of decoder_decode. */
@@ -23,6 +31,7 @@ struct decoding {
     struct decoder *decoder;
     const struct decoder_message *message;
     struct effect_list list;
+    size_t items; /* of a delete-cache message, so far */
     struct error *error;
 };
 
@@ -50,6 +59,7 @@ void decoder_free(struct decoder *decoder)
     json_parser_free(decoder->json);
     change_parser_free(decoder->changes);
     topics_free(decoder->topics);
+    arena_free(&decoder->row_scratch);
     g_free(decoder);
 }
 
@@ -74,8 +84,8 @@ static bool add_named_item(void *context, enum delete_item item, struct text nam
                             .rule = EFFECT_NO_RULE,
                             .second_delete_after_ms =
                                 delay_ms >= 0 ? delay_ms : settings->second_delete_after_ms};
-    if (decoding->list.is_full)
-        return false;
+    if (!effect_list_takes_step(&decoding->list, decoding->items++))
+        return true;
     if (item == DELETE_ITEM_PREFIX)
         return check_prefix_is_allowed(settings, name, error) &&
                sweep_describe_prefix(name, settings->key_encoding, &effect, arena, error) &&
@@ -101,7 +111,11 @@ static enum decode_result decode_delete_message(struct decoding *decoding, struc
 
 static struct rendering start_rendering(struct decoding *decoding, const struct change_event *event)
 {
+    struct value_source values = event->values;
+    values.arena = &decoding->decoder->row_scratch;
+    arena_reset(values.arena);
     return (struct rendering){.event = event,
+                              .values = values,
                               .list = &decoding->list,
                               .first_fault = decoding->error,
                               .later_fault = &decoding->decoder->later_fault};
@@ -212,6 +226,7 @@ static enum decode_result decode_table_changes(struct decoding *decoding, const 
         awaits_types = true;
     }
     struct rendering rendering = start_rendering(decoding, event);
+    decoding->list.piece_end = SIZE_MAX; /* the types are forgotten below, so there can be no second piece */
     for (size_t i = 0; i < event->table_change_count; i++) {
         const struct table_change *change = &event->table_changes[i];
         struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
@@ -251,29 +266,56 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
     }
 }
 
-enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_message *message,
-                                  struct arena *arena, GArray *effects, struct message_facts *facts,
-                                  struct error *error)
+static enum decode_result decode(struct decoding *decoding, struct message_facts *facts)
 {
-    struct decoding decoding = {
-        decoder,
-        message,
-        {.effects = effects, .arena = arena, .protected_keys = decoder->protected_keys},
-        error};
+    struct decoder *decoder = decoding->decoder;
+    const struct decoder_message *message = decoding->message;
     const struct topic *topic = topics_find(decoder->topics, message->topic);
     if (topic->role == TOPIC_MESSAGES)
-        return decode_delete_message(&decoding, facts);
+        return decode_delete_message(decoding, facts);
 
     struct change_event event;
     struct change_message change = {topic->feed, topic->name, message->key, message->value};
-    enum change_result result = change_parse(decoder->changes, &change, &event, error);
+    enum change_result result = change_parse(decoder->changes, &change, &event, decoding->error);
     *facts = event.facts;
     if (event.is_snapshot)
         facts->commit_time_ms = 0;
     if (result == CHANGE_READ)
-        return decode_change(&decoding, &event);
+        return decode_change(decoding, &event);
     bool is_delete_message = (topic->role == TOPIC_BOTH && result != CHANGE_REFUSED) ||
                              (topic->role == TOPIC_UNLISTED && result == CHANGE_UNRECOGNISED &&
                               delete_message_recognise(decoder->json, message->value));
-    return is_delete_message ? decode_delete_message(&decoding, facts) : DECODE_FAULTY;
+    return is_delete_message ? decode_delete_message(decoding, facts) : DECODE_FAULTY;
+}
+
+/* A parser keeps several times the size of its last message. */
+static void release_parsers(struct decoder *decoder, struct message_facts *facts)
+{
+    *facts = (struct message_facts){.format = facts->format, .commit_time_ms = facts->commit_time_ms};
+    change_parser_release_memory(decoder->changes);
+    json_parser_free(decoder->json);
+    decoder->json = json_parser_new();
+    arena_free(&decoder->row_scratch);
+}
+
+enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_message *message,
+                                  struct arena *arena, GArray *effects, struct message_facts *facts,
+                                  struct error *error)
+{
+    struct decoding decoding = {.decoder = decoder, .message = message, .error = error};
+    struct effect_list *list = &decoding.list;
+    *list = (struct effect_list){
+        .effects = effects, .arena = arena, .protected_keys = decoder->protected_keys, .piece_end = SIZE_MAX};
+    if (message->cursor) {
+        list->cursor = *message->cursor;
+        list->cursor.is_unfinished = false;
+        list->piece_end = effect_list_memory(list) +
+                          MAX(LEAST_PIECE_BYTES, message->value.size / MESSAGE_BYTES_PER_PIECE_BYTE);
+    }
+    enum decode_result result = decode(&decoding, facts);
+    if (message->cursor)
+        *message->cursor = list->cursor;
+    if (message->value.size + message->key.size > LARGE_MESSAGE_BYTES)
+        release_parsers(decoder, facts);
+    return result;
 }

@@ -1,10 +1,8 @@
 #pragma once
 
 #include "common/mysql/settings.h"
-#include "worker/invalidate/cache/protected_keys.h"
-#include "worker/invalidate/effect.h"
 #include "worker/invalidate/formats/facts.h"
-#include "worker/invalidate/rules/settings.h"
+#include "worker/invalidate/rules/keys.h"
 
 /* Turns Kafka messages into effects. For one thread, which it never blocks. */
 struct decoder;
@@ -13,6 +11,9 @@ struct decoder_message {
     struct text topic;      /* empty if unknown */
     struct text key, value; /* Kafka's; either may be {NULL, 0} */
     int64_t now_ms;         /* monotonic */
+    /* With a cursor, which starts zeroed, a call lists only a piece of the effects, and its result is about
+     * that piece. Offer the message again while the cursor is unfinished. */
+    struct effect_cursor *cursor;
 };
 
 enum decode_result {

@@ -50,16 +50,27 @@ bool key_encode(enum key_encoding encoding, struct text *key, struct arena *aren
     return true;
 }
 
+bool effect_list_takes_step(struct effect_list *list, size_t step)
+{
+    if (effect_list_has_ended(list) || step < list->cursor.next_step)
+        return false;
+    if (step == list->cursor.next_step || effect_list_memory(list) < list->piece_end)
+        return true;
+    list->cursor.is_unfinished = true;
+    list->cursor.next_step = step;
+    return false;
+}
+
 bool effect_list_add(struct effect_list *list, const struct effect *effect, struct error *error)
 {
     if (!protected_keys_check(list->protected_keys, effect->key, error))
         return false;
-    if (effect->kind == EFFECT_SWEEP && ++list->sweeps > MESSAGE_MOST_SWEEPS) {
+    if (effect->kind == EFFECT_SWEEP && ++list->cursor.sweeps > MESSAGE_MOST_SWEEPS) {
         list->is_full = true;
         return error_set(error, "the message asks for more than the limit of %d sweeps", MESSAGE_MOST_SWEEPS);
     }
-    list->bytes += effect->key.size + effect->field.size;
-    if (++list->count > MESSAGE_MOST_EFFECTS || list->bytes > MESSAGE_MOST_KEY_BYTES) {
+    list->cursor.bytes += effect->key.size + effect->field.size;
+    if (++list->cursor.count > MESSAGE_MOST_EFFECTS || list->cursor.bytes > MESSAGE_MOST_KEY_BYTES) {
         list->is_full = true;
         return error_set(error, "the message gives more than the limit of %d keys, or %d bytes of them",
                          MESSAGE_MOST_EFFECTS, MESSAGE_MOST_KEY_BYTES);

@@ -56,7 +56,7 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
         keep_fault(rendering, planned->rule);
         return;
     }
-    if (!value_decode(&rendering->event->values, &planned->types[index], column->use, node, &value,
+    if (!value_decode(&rendering->values, &planned->types[index], column->use, node, &value,
                       next_fault(rendering))) {
         error_prepend(next_fault(rendering), "column %.*s", TEXT_FORMAT(column->name));
         keep_fault(rendering, planned->rule);
@@ -83,11 +83,13 @@ static bool add_key(struct rendering *rendering, const struct rule *rule, struct
 }
 
 static bool add_copies(struct rendering *rendering, const struct rule *rule, const struct target *target,
-                       struct template_input input, struct effect effect)
+                       struct template_input input, struct effect effect, size_t step)
 {
     struct arena *arena = rendering->list->arena;
     struct text original = effect.key;
     for (int copy = target->key.uses_copy; copy < rule->copies; copy++) {
+        if (!effect_list_takes_step(rendering->list, step + (size_t)copy))
+            continue;
         char digits[16];
         input.copy = (struct text){digits, (size_t)(moment_put_digits(digits, copy, 1) - digits)};
         if (!target->key.uses_copy)
@@ -100,10 +102,18 @@ static bool add_copies(struct rendering *rendering, const struct rule *rule, con
     return true;
 }
 
+/* For one target in one version of a row: the key, then its copies. */
+static size_t steps_per_target(const struct rule *rule)
+{
+    return 1 + (size_t)rule->copies;
+}
+
 /* `last` is the effect of the row's other version, which a filter may have made the same. */
 static bool add_target(struct rendering *rendering, const struct rule *rule, const struct target *target,
-                       const struct template_input *input, struct effect *last)
+                       const struct template_input *input, struct effect *last, size_t step)
 {
+    if (effect_list_has_ended(rendering->list))
+        return true;
     struct arena *arena = rendering->list->arena;
     struct error *error = next_fault(rendering);
     bool is_tag = target->kind == TARGET_TAG;
@@ -126,8 +136,8 @@ static bool add_target(struct rendering *rendering, const struct rule *rule, con
     if (last->key.data && text_equal(last->key, effect.key) && text_equal(last->field, effect.field))
         return true;
     *last = effect;
-    return add_key(rendering, rule, effect, is_tag) &&
-           (is_tag || rule->copies == 1 || add_copies(rendering, rule, target, *input, effect));
+    return (!effect_list_takes_step(rendering->list, step) || add_key(rendering, rule, effect, is_tag)) &&
+           (is_tag || rule->copies == 1 || add_copies(rendering, rule, target, *input, effect, step + 1));
 }
 
 /* Producers list the old values in the row's order, so the search goes on from the last match. */
@@ -196,7 +206,7 @@ static struct template_input input_for(const struct rendering *rendering, const 
                                    .database = event->database,
                                    .table = event->table,
                                    .copy = TEXT("0"),
-                                   .scratch = event->values.arena};
+                                   .scratch = rendering->values.arena};
 }
 
 static void add_row(struct rendering *rendering, const struct planned_rule *planned,
@@ -206,6 +216,8 @@ static void add_row(struct rendering *rendering, const struct planned_rule *plan
     struct row_values current;
     struct row_values previous;
     current.unusable = previous.unusable = 0;
+    if (rendering->values.arena->blocks)
+        arena_reset(rendering->values.arena);
     for (size_t i = 0; i < rule->columns.count; i++) {
         current.nodes[i] = name_find_column(row->current, rule->columns.items[i].name);
         current.texts[i] = (struct text){0};
@@ -218,12 +230,14 @@ static void add_row(struct rendering *rendering, const struct planned_rule *plan
     for (size_t i = 0; i < rule->target_count; i++) {
         const struct target *target = &rule->targets[i];
         struct effect last = {0};
+        size_t step = rendering->step + 2 * i * steps_per_target(rule);
         input.values = previous.texts;
         if (target->columns & changed && !(target->columns & previous.unusable) &&
-            !add_target(rendering, rule, target, &input, &last))
+            !add_target(rendering, rule, target, &input, &last, step))
             keep_fault(rendering, rule);
         input.values = current.texts;
-        if (!(target->columns & current.unusable) && !add_target(rendering, rule, target, &input, &last))
+        if (!(target->columns & current.unusable) &&
+            !add_target(rendering, rule, target, &input, &last, step + steps_per_target(rule)))
             keep_fault(rendering, rule);
     }
 }
@@ -231,8 +245,12 @@ static void add_row(struct rendering *rendering, const struct planned_rule *plan
 void rendering_add_rows(struct rendering *rendering, const struct planned_rule *planned)
 {
     const struct change_event *event = rendering->event;
-    for (size_t i = 0; i < event->row_count && !rendering->list->is_full; i++) {
-        if (!changes_only_ignored_columns(event, planned->rule, &event->rows[i]))
+    struct effect_list *list = rendering->list;
+    size_t steps = 2 * planned->rule->target_count * steps_per_target(planned->rule);
+    for (size_t i = 0; i < event->row_count && !effect_list_has_ended(list); i++, rendering->step += steps) {
+        if (rendering->step + steps > list->cursor.next_step &&
+            effect_list_takes_step(list, MAX(rendering->step, list->cursor.next_step)) &&
+            !changes_only_ignored_columns(event, planned->rule, &event->rows[i]))
             add_row(rendering, planned, &event->rows[i]);
     }
 }
@@ -257,7 +275,7 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
         struct template_input input = input_for(rendering, rule);
         input.database = table->database;
         input.table = table->table;
-        return add_target(rendering, rule, &target, &input, &(struct effect){0});
+        return add_target(rendering, rule, &target, &input, &(struct effect){0}, 0);
     }
     struct effect effect = {.rule = rule->index, .second_delete_after_ms = rule->second_delete_after_ms};
     return sweep_describe_target(rule, &target, table, &effect, rendering->list->arena,
