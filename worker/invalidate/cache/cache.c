@@ -6,6 +6,7 @@
 #include "common/pacer.h"
 #include "common/redis/locator.h"
 #include "common/timer.h"
+#include "worker/invalidate/cache/revocation.h"
 #include "worker/invalidate/cache/spelling.h"
 
 METRIC(retries_metric, METRIC_COUNTER, "invalidate_retries_total",
@@ -109,7 +110,9 @@ void cache_flush(struct cache *cache)
         struct node *node = cache->nodes->pdata[cache->turn++ % cache->nodes->len];
         struct order *order = next_order(cache, node, now_ms);
         idle = order ? 0 : idle + 1;
-        if (order)
+        if (order && order->kind == ORDER_DELETE)
+            revocation_send_delete(node, order, cache_is_cluster(cache), &cache->scratch);
+        else if (order)
             node_send(node, order, spelling_command(order, cache->broadcast_length, &cache->scratch));
     }
     arena_reset(&cache->scratch);
@@ -219,6 +222,11 @@ static void retry_or_refuse(struct cache *cache, struct node *node, struct order
 static void on_answer(void *context, struct node *node, struct order *order, redisReply *reply)
 {
     struct cache *cache = context;
+    if (reply && revocation_needs_step(order, reply, cache_is_cluster(cache))) {
+        cache_submit(cache, order);
+        timer_fire_within(cache->next_flush, 0);
+        return;
+    }
     if (reply && reply->type != REDIS_REPLY_ERROR) {
         if (node->first_deletes.head || node->other_orders.head || node->asking_orders.head)
             timer_fire_within(cache->next_flush, 0);

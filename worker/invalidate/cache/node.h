@@ -39,6 +39,10 @@ struct node {
     size_t targets_in_flight;
     size_t bytes_in_flight;
     struct marker *marker;
+
+    int64_t names_leases_until_ms; /* these three are revocation.c's */
+    unsigned unlooked_orders;
+    bool refuses_hdel;
 };
 
 struct node *node_new(struct event_base *base, const char *part, const struct redis_settings *settings,

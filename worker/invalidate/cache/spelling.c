@@ -31,17 +31,23 @@ static size_t spell_announcement(const struct order *order, int64_t length, stru
     return count;
 }
 
+struct redis_command spelling_keys(const struct order *order, struct redis_command start, struct arena *arena)
+{
+    struct text *words = arena_allocate(arena, (start.count + order->count) * sizeof *words);
+    memcpy(words, start.words, start.count * sizeof *words);
+    for (size_t i = 0; i < order->count; i++)
+        words[start.count + i] = order->targets[i].key;
+    return (struct redis_command){words, start.count + order->count};
+}
+
 struct redis_command spelling_command(const struct order *order, int64_t broadcast_length,
                                       struct arena *arena)
 {
     struct text *words = arena_allocate(arena, (2 * order->count + 10) * sizeof *words);
     if (order->kind == ORDER_ANNOUNCE)
         return (struct redis_command){words, spell_announcement(order, broadcast_length, words, arena)};
-    size_t count = 0;
-    words[count++] = order->kind == ORDER_DELETE ? TEXT("UNLINK") : TEXT("HDEL");
-    for (size_t i = 0; i < order->count; i++)
-        words[count++] = order->targets[i].key;
-    if (order->kind == ORDER_DELETE_FIELD)
-        words[count++] = order->detail;
-    return (struct redis_command){words, count};
+    words[0] = TEXT("HDEL");
+    words[1] = order->targets[0].key;
+    words[2] = order->detail;
+    return (struct redis_command){words, 3};
 }

@@ -6,6 +6,7 @@
 #include "common/pacer.h"
 #include "common/redis/scan.h"
 #include "common/timer.h"
+#include "worker/invalidate/cache/revocation.h"
 #include "worker/invalidate/cache/sweep_set.h"
 #include "worker/invalidate/work/batcher.h"
 #include "worker/invalidate/work/tally.h"
@@ -242,6 +243,9 @@ static void begin_pass(struct sweeper *sweeper)
                               .pacer = {.per_second = sweeper->options.keys_per_second}};
         if (scan->node->state != NODE_UP)
             give_up(scan);
+        else
+            revocation_send_for_node(scan->node, cache_is_cluster(sweeper->options.cache),
+                                     &sweeper->is_incomplete);
     }
 }
 

@@ -15,6 +15,14 @@ enum order_kind {
     ORDER_ANNOUNCE,     /* list the targets in the broadcast stream; with none, tell its readers to clear */
 };
 
+/* What an ORDER_DELETE sends next. See revocation.h. */
+enum delete_step {
+    DELETE_BOTH,          /* the keys' leases and the keys, together */
+    DELETE_MISSED_LEASES, /* while in flight: Redis has refused the first of those */
+    DELETE_LEASES,
+    DELETE_KEYS,
+};
+
 enum { ORDER_MOST_TARGETS = 256 };
 
 struct target {
@@ -27,6 +35,7 @@ struct order {
     struct order *next; /* in whichever queue holds it */
     struct batch *batch;
     enum order_kind kind;
+    enum delete_step step;
     int slot; /* -1 until it is needed */
     bool is_second;
     bool is_asking; /* it follows an ASK */
