@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stack import wait_until
+from stack import RedisCluster, wait_until
 from support import debezium_event
+from support.invalidation import Shop, fill, present
 from support.write_oracle import BatchWriter, dead_letter_reasons, encode, plant_dead_letters, write
 
 
@@ -43,11 +44,30 @@ def test_list_filters_and_never_prints_control_codes(mysql, letters):
     assert r"message: \x1b[2J\xff" in letters("list").stdout
     assert ids("--table", "t") == ids("--table", "shop.*") == ids("--reason", "no row") == ids("--since", "1h") == [3]
     assert ids("--source", "planted") == ids("--before", "1h") == ids("--limit", "2") == ids("2", "1") == [1, 2]
-    assert ids("--source", "writes") == [3] and ids("--source", "") == []
+    assert ids("--source", "writes") == [3]
     assert "found no dead letter 9" in letters("list", "9", expect=1).stderr
     for wrong in [["first"], ["--half", "both"], ["--half", "invalidate"], ["--since", "soon"], ["--reason", ""]]:
         letters("drop", *wrong, expect=2)
     assert ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("command", ["drop", "retry"])
+def test_an_empty_choice_takes_no_letter(mysql, letters, command):
+    plant_dead_letters(mysql, [STEP, STEP])
+
+    assert "--all" in letters(command, expect=2).stderr
+    for empty in ["", " "]:
+        letters(command, empty, expect=2)
+        for option in ["--half", "--source", "--table", "--reason", "--since", "--before", "--limit"]:
+            letters(command, option, empty, expect=2)
+    letters(command, "--limit", "0", expect=2)
+    letters(command, "--all", "1", expect=2)
+    letters(command, "--before", "1970-01-01T00:00:00Z")
+    assert len(dead_letter_reasons(mysql)) == 2
+
+    letters(command, "--all")
+    assert dead_letter_reasons(mysql) == {}
+    assert mysql.value("SELECT n FROM t") == (2 if command == "retry" else 0)
 
 
 def test_a_retry_that_could_overwrite_needs_force_and_a_dry_run_changes_nothing(mysql, letters):
@@ -59,12 +79,12 @@ def test_a_retry_that_could_overwrite_needs_force_and_a_dry_run_changes_nothing(
     assert results(letters("drop", "--json", "--dry-run", "4")) == [("4", "would drop")]
     assert mysql.value("SELECT n FROM t") == 0 and list(dead_letter_reasons(mysql).values()) == ["planted"] * 4
 
-    assert "add --force" in letters("retry", expect=1).stderr
+    assert "add --force" in letters("retry", "--all", expect=1).stderr
     assert mysql.value("SELECT n FROM t") == 1
     assert dead_letter_reasons(mysql) == {1: "planted", 2: "there is no row with that key to update", 3: "planted"}
 
     letters("retry", "--force", "2")
-    assert encode(missing) in letters("drop").stdout
+    assert encode(missing) in letters("drop", "--all").stdout
     assert mysql.query("SELECT * FROM t") == [(1, 50)] and dead_letter_reasons(mysql) == {}
 
 
@@ -72,7 +92,7 @@ def test_retries_side_by_side_apply_each_letter_once(mysql, cachewarden, letters
     plant_dead_letters(mysql, [STEP] * 600 + [STEP | {"id": "resent"}] * 2)
 
     def retry(_):
-        return cachewarden("dead-letters", "retry", "--batch-size", 5, "-c", tmp_path / "cachewarden.yaml")
+        return cachewarden("dead-letters", "retry", "--all", "--batch-size", 5, "-c", tmp_path / "cachewarden.yaml")
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(retry, range(3)))
@@ -105,20 +125,25 @@ def test_invalidations_are_listed_retried_and_dropped(kafka, redis, start_worker
 
     second = worker.run("dead-letters", "list", "--json").json_lines()[1]
     assert (second["source"], second["position"]) == (f"kafka:{changes}:0", "1") and "sku" in second["reason"]
-    assert [fate for _, fate in letters("retry", expect=1)] == ["failed"] * 4
+    assert [fate for _, fate in letters("retry", "--all", expect=1)] == ["failed"] * 4
 
     rule["keys"], invalidate["allowed_prefixes"] = ["product:{id}"], ["search:"]
     worker.configure(config)
     worker.restart()
     assert letters("retry", "--dry-run", "0:1") == [("0:1", "would retry")]
     assert redis.client.exists("product:7")
-    assert letters("retry", expect=1) == [("0:0", "failed"), ("0:1", "retried"), ("0:2", "failed"), ("0:3", "retried")]
+    assert letters("retry", "--all", expect=1) == [
+        ("0:0", "failed"),
+        ("0:1", "retried"),
+        ("0:2", "failed"),
+        ("0:3", "retried"),
+    ]
     wait_until(lambda: not redis.client.exists("product:7", "search:tea"), "both keys to go")
     assert redis.client.exists("other") and len(kafka.consume(changes, 3)) == 3
 
     assert letters("drop", "0:2") == [("0:2", "dropped")]
     assert letters("list") == [("0:0", None)]
-    letters("drop")
+    letters("drop", "--all")
     assert letters("list") == []
 
 
@@ -150,3 +175,58 @@ def test_a_retry_deletes_refused_keys_and_sweeps_but_spares_write_streams(kafka,
     kafka.produce(f"{kafka.group}.dead-letters", json.dumps(truncate), headers=headers)
     worker.run("dead-letters", "retry", "--source", changes, expect=None)
     assert redis.client.keys("k:*") == ["k:stream"] and redis.client.exists("other")
+
+
+def plant_invalidations(kafka, topic, *values, effect=None):
+    headers = {"cachewarden-format": "1", "cachewarden-topic": topic} | (
+        {"cachewarden-effect": effect} if effect else {}
+    )
+    kafka.create_topic(f"{kafka.group}.dead-letters", partitions=1)
+    kafka.produce(f"{kafka.group}.dead-letters", *values, headers=headers)
+
+
+def test_a_retry_deletes_twice_and_tells_local_caches(kafka, redis, cachewarden):
+    shop = Shop(kafka)
+    plant_invalidations(kafka, shop.changes, debezium_event("shop.products", {"id": 7}, {"id": 7}))
+    fill(redis.client, ["product:7"])
+
+    with redis.client.monitor() as monitor:
+        cachewarden("dead-letters", "retry", "0:0", config=shop.config(redis, broadcast=True))
+        redis.client.echo("end")
+        commands = list(iter(lambda: monitor.next_command()["command"], "ECHO end"))
+
+    about_the_key = [command.split()[0] for command in commands if "product:7" in command]
+    assert [name for name in about_the_key if name != "HDEL"] == ["UNLINK", "XADD"] * 2
+    assert not redis.client.exists("product:7") and redis.client.pttl("cachewarden:broadcast") > 0
+
+
+def test_a_retry_keeps_each_letter_whose_key_is_refused_again(kafka, redis, cachewarden):
+    shop = Shop(kafka)
+    keys = ["locked:1", "product:1", "locked:1", "cachewarden:marker:other"]
+    plant_invalidations(kafka, shop.changes, *keys, effect="delete")
+    fill(redis.client, keys)
+    config = shop.config({"url": redis.add_user("narrow", "narrow-secret", "+@all", "~cachewarden:*", "~product:*")})
+
+    told = cachewarden("dead-letters", "retry", "--half", "invalidate", "--json", config=config, expect=1)
+
+    assert [fate for _, fate in results(told)] == ["failed", "retried", "failed", "failed"]
+    assert present(redis.client, keys) == ["locked:1", "locked:1", "cachewarden:marker:other"]
+    assert len(cachewarden("dead-letters", "list", "--json", config=config).json_lines()) == 3
+
+
+def test_a_retried_sweep_follows_a_migration(kafka, start, cachewarden):
+    shop, cluster = Shop(kafka), start(RedisCluster, shards=2)
+    plant_invalidations(kafka, shop.changes, debezium_event("shop.products", {"id": 1}) | {"op": "t", "before": None})
+    rules = [{"table": "shop.products", "keys": ["product:{{a}}:{id}"]}]
+    config = shop.config(cluster, rules=rules, sweep_keys_per_second=100, second_delete_after=0)
+    source = cluster.owner("{a}")
+    target = next(node for node in cluster.primaries if node is not source)
+    fill(source.client, [f"product:{{a}}:{number}" for number in range(300)])
+
+    with ThreadPoolExecutor() as pool:
+        retry = pool.submit(cachewarden, "dead-letters", "retry", "0:0", config=config)
+        wait_until(lambda: target.calls("scan") > 0, "the empty node's scan")
+        cluster.move_slot(cluster.slot("{a}"), target)
+        retry.result()
+
+    assert [node.client.keys("product:*") for node in cluster.primaries] == [[], []]

@@ -11,7 +11,7 @@ static struct {
     char *half, *source, *table, *reason, *since, *before;
     gint64 limit;
     int batch_size;
-    gboolean json, dry_run, force;
+    gboolean json, dry_run, force, all;
 } given = {.batch_size = DEFAULT_BATCH_SIZE};
 
 struct halves {
@@ -21,8 +21,11 @@ struct halves {
 static bool read_filter(const struct invocation *invocation, struct letter_filter *filter,
                         struct error *error)
 {
-    *filter = (struct letter_filter){
-        .source = given.source, .table = given.table, .reason = given.reason, .limit = given.limit};
+    *filter = (struct letter_filter){.source = given.source,
+                                     .table = given.table,
+                                     .reason = given.reason,
+                                     .before_ms = INT64_MAX,
+                                     .limit = given.limit};
     for (int i = 0; i < invocation->argument_count; i++) {
         if (!g_regex_match_simple("^\\d+(:\\d+)?$", invocation->arguments[i], 0, 0))
             return error_set(error, "\"%s\" is not the id of a dead letter, such as 17 or 0:42",
@@ -31,8 +34,12 @@ static bool read_filter(const struct invocation *invocation, struct letter_filte
         g_hash_table_add(filter->ids, invocation->arguments[i]);
     }
     /* An unset shell variable must not choose every letter. */
-    if (given.reason && !*given.reason)
-        return error_set(error, "--reason is empty");
+    const char *const texts[][2] = {
+        {"source", given.source}, {"table", given.table}, {"reason", given.reason}};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        if (texts[i][1] && !texts[i][1][strspn(texts[i][1], " \t\r\n")])
+            return error_set(error, "--%s is empty", texts[i][0]);
+    }
     if (given.limit < 0 || given.batch_size < 1 || given.batch_size > LARGEST_BATCH_SIZE)
         return error_set(error, "--limit cannot be negative, and --batch-size is from 1 to %d",
                          LARGEST_BATCH_SIZE);
@@ -40,6 +47,20 @@ static bool read_filter(const struct invocation *invocation, struct letter_filte
         return error_prefix(error, "--since");
     return !given.before || value_parse_time(given.before, clock_wall_ms(), &filter->before_ms, error) ||
            error_prefix(error, "--before");
+}
+
+/* `drop $IDS` must not take every letter when $IDS is empty. */
+static bool check_choice(const struct letter_job *job, struct error *error)
+{
+    bool is_narrowed = job->filter.ids || given.half || given.limit > 0 || given.source || given.table ||
+                       given.reason || given.since || given.before;
+    if (given.all && job->filter.ids)
+        return error_set(error, "give either ids or --all");
+    return is_narrowed || given.all || job->action == LETTER_LIST || job->is_dry_run ||
+           error_set(error,
+                     "choose letters by their ids or with a filter such as --reason; "
+                     "to %s every letter, add --all",
+                     job->action == LETTER_DROP ? "drop" : "retry");
 }
 
 /* Leaves out a half that can't have a chosen letter, so that its servers needn't be up. */
@@ -117,10 +138,10 @@ static enum exit_status run(const struct invocation *invocation, enum letter_act
                              .batch_size = (size_t)given.batch_size};
     struct halves halves = {0};
     struct error error;
-    enum exit_status status =
-        read_filter(invocation, &job.filter, &error) && choose_halves(invocation, &halves, &error)
-            ? process(&job, halves)
-            : command_fail(EXIT_USAGE, &error);
+    enum exit_status status = read_filter(invocation, &job.filter, &error) && check_choice(&job, &error) &&
+                                      choose_halves(invocation, &halves, &error)
+                                  ? process(&job, halves)
+                                  : command_fail(EXIT_USAGE, &error);
     g_clear_pointer(&job.filter.ids, g_hash_table_unref);
     return status;
 }
@@ -141,13 +162,15 @@ static enum exit_status drop(const struct invocation *invocation)
 }
 
 /* Each command takes the options from its own first one onwards. */
-enum { RETRY_OPTIONS = 0, DROP_OPTIONS = 2, LIST_OPTIONS = 3 };
+enum { RETRY_OPTIONS = 0, DROP_OPTIONS = 2, LIST_OPTIONS = 4 };
 
 static const GOptionEntry options[] = {
     {"force", 0, 0, G_OPTION_ARG_NONE, &given.force, "Also retry writes that could overwrite a newer value",
      NULL},
     {"batch-size", 0, 0, G_OPTION_ARG_INT, &given.batch_size,
      "Writes to retry in each transaction (default: 1000)", "N"},
+    {"all", 0, 0, G_OPTION_ARG_NONE, &given.all, "Every letter; needed when no id or filter chooses some",
+     NULL},
     {"dry-run", 0, 0, G_OPTION_ARG_NONE, &given.dry_run, "Show what would happen, and change nothing", NULL},
     {"half", 0, 0, G_OPTION_ARG_STRING, &given.half, "Only those of invalidate, or of write-behind", "HALF"},
     {"source", 0, 0, G_OPTION_ARG_STRING, &given.source, "Only from this topic or stream; * is a wildcard",

@@ -36,8 +36,7 @@ bool letter_job_choose(struct letter_job *job, const struct letter *letter)
                   (!filter->source || source_matches(filter->source, letter->source)) &&
                   (!filter->table || table_matches(filter->table, letter->table)) &&
                   (!filter->reason || strcasestr(letter->reason, filter->reason)) &&
-                  letter->failed_ms >= filter->since_ms &&
-                  (filter->before_ms == 0 || letter->failed_ms < filter->before_ms) &&
+                  letter->failed_ms >= filter->since_ms && letter->failed_ms < filter->before_ms &&
                   (!filter->ids || g_hash_table_remove(filter->ids, letter->id));
     job->chosen += passes;
     return passes;

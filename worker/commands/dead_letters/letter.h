@@ -22,7 +22,7 @@ struct letter_filter {
     GHashTable *ids;             /* of strings; or NULL */
     const char *source, *table;  /* patterns with *; or NULL */
     const char *reason;          /* a part of it, in any letter case; or NULL */
-    int64_t since_ms, before_ms; /* or 0 */
+    int64_t since_ms, before_ms; /* or 0 and INT64_MAX */
     int64_t limit;               /* or 0 */
 };
 
