@@ -2,7 +2,7 @@
 --   KEYS: the filter
 --   ARGV: action, the keeper's token, its lease in ms, the serial that it last wrote, then the action's own
 --   Returns Redis's time (for "claim", the whole state too), or nil if the caller isn't the keeper of this copy.
-local key, action, token, lease_ms, serial = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local action, token, lease_ms, serial = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local BLOCK_BYTES = 504
 
 local time = redis.call('TIME')
@@ -12,18 +12,18 @@ if not server then
     return redis.error_reply('ERR a Bloom filter needs master_replid in INFO replication')
 end
 local format, keeper, keeper_until, stored_serial, stored_server =
-    unpack(redis.call('HMGET', key, 'format', 'keeper', 'keeper_until', 'serial', 'server'))
+    unpack(redis.call('HMGET', KEYS[1], 'format', 'keeper', 'keeper_until', 'serial', 'server'))
 if format and format ~= '1' then
     return redis.error_reply('ERR the filter was written by a later release; upgrade cachewarden')
 end
 
 local function stamp()
-    redis.call('HSET', key, 'format', 1, 'keeper', token, 'keeper_until', now + lease_ms, 'serial', serial + 1,
+    redis.call('HSET', KEYS[1], 'format', 1, 'keeper', token, 'keeper_until', now + lease_ms, 'serial', serial + 1,
         'server', server)
 end
 
 local function merge(field, block)
-    local old = redis.call('HGET', key, field)
+    local old = redis.call('HGET', KEYS[1], field)
     if old then
         local bytes, more = {string.byte(old, 1, -1)}, {string.byte(block, 1, -1)}
         for i = 1, BLOCK_BYTES do
@@ -31,7 +31,7 @@ local function merge(field, block)
         end
         block = string.char(unpack(bytes))
     end
-    redis.call('HSET', key, field, block)
+    redis.call('HSET', KEYS[1], field, block)
 end
 
 if action == 'claim' then
@@ -40,27 +40,27 @@ if action == 'claim' then
     end
     if stored_server and stored_server ~= server then
         -- This copy may lack what writers added for rows that are yet to be committed.
-        redis.call('HSET', key, 'trusted_until', 0, 'quiet_until', now + ARGV[5])
+        redis.call('HSET', KEYS[1], 'trusted_until', 0, 'quiet_until', now + ARGV[5])
     end
     stamp()
-    redis.call('HDEL', key, 'building')
-    return {now, unpack(redis.call('HMGET', key, unpack(ARGV, 6)))}
+    redis.call('HDEL', KEYS[1], 'building')
+    return {now, unpack(redis.call('HMGET', KEYS[1], unpack(ARGV, 6)))}
 end
 
 if keeper ~= token or stored_serial ~= serial or stored_server ~= server then
     return false
 end
 if action == 'reset' then
-    redis.call('UNLINK', key)
+    redis.call('UNLINK', KEYS[1])
 elseif action == 'resign' then
-    redis.call('HDEL', key, 'keeper', 'trusted_until', 'building')
+    redis.call('HDEL', KEYS[1], 'keeper', 'trusted_until', 'building')
     return now
 elseif action == 'set' then -- names and values; an empty value removes its field
     for i = 5, #ARGV, 2 do
         if ARGV[i + 1] == '' then
-            redis.call('HDEL', key, ARGV[i])
+            redis.call('HDEL', KEYS[1], ARGV[i])
         else
-            redis.call('HSET', key, ARGV[i], ARGV[i + 1])
+            redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1])
         end
     end
 elseif action == 'merge' then -- the layer's letter, the first block's number, the blocks
@@ -69,7 +69,7 @@ elseif action == 'merge' then -- the layer's letter, the first block's number, t
     end
 elseif action == 'drop' then -- the layer's letter, the first and the last block's numbers
     for number = tonumber(ARGV[6]), tonumber(ARGV[7]) do
-        redis.call('HDEL', key, ARGV[5] .. number)
+        redis.call('HDEL', KEYS[1], ARGV[5] .. number)
     end
 end
 stamp()
