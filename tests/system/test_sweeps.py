@@ -1,10 +1,17 @@
 """Prefixes and TRUNCATE, carried out with SCAN."""
 
+import re
+
 import pytest
 
 from stack import RedisCluster
 from support import debezium_event, wait_until
+from support.effects import as_input, member_bytes
 from support.invalidation import Shop, fill, present, wait_gone
+
+
+def truncate(table):
+    return debezium_event(table, {"id": 1}) | {"op": "t", "before": None}
 
 
 @pytest.fixture
@@ -19,11 +26,104 @@ def test_sweeps_take_what_fits_and_treat_wildcards_as_characters(shop, kafka, re
     spared = ["search:ab", "search:x1", "searching", "product:1:views", "other"]
     fill(redis.client, doomed + spared)
     shop.send({"prefixes": ["search:a*", "search:[x]", "search:\\"]})
-    truncate = debezium_event("shop.products", {"id": 1}) | {"op": "t", "before": None}
-    kafka.produce(shop.changes, truncate)
+    kafka.produce(shop.changes, truncate("shop.products"))
     shop.wait_done()
     assert present(redis.client, doomed + spared) == spared
     assert redis.calls("keys") == 0
+
+
+@pytest.mark.parametrize("encoding", ["plain", "java"])
+def test_every_effect_that_explain_prints_is_carried_out(shop, kafka, redis, start_worker, encoding):
+    rule = {"table": "shop.products", "keys": ["product:{id}", "home"], "tags": ["category:{id}"], "copies": 2}
+    rule |= {"hash_fields": [{"key": "prices:{id}", "field": "net"}], "columns": {"id": "int"}}
+    prefixes = ["search:", "cachewarden:tag:brand:"]
+    worker = start_worker(shop.config(redis, rules=[rule], allowed_prefixes=prefixes, key_encoding=encoding))
+
+    def stored(name):
+        is_plain = encoding == "plain" or name.startswith("cachewarden:")
+        return (b"" if is_plain else b"\xac\xed\x00\x05t" + len(name).to_bytes(2, "big")) + name.encode()
+
+    def contents():
+        keys = [key for key in redis.raw.keys() if not key.startswith(b"cachewarden:marker:")]
+        fields = {key: redis.raw.hkeys(key) if redis.raw.type(key) == b"hash" else [None] for key in keys}
+        return {(key, field) for key in keys for field in fields[key]}
+
+    def takes(effect, key, field):
+        if effect["action"] == "sweep":
+            return re.match(effect["matching"].replace(r"\z", r"\Z").encode(), key)
+        is_whole = effect["action"] == "delete"
+        return key == member_bytes(effect, "key") and (is_whole or field == member_bytes(effect, "field"))
+
+    names = [
+        "product:1",
+        "product:1#0",
+        "product:2",
+        "product:2:views",
+        "home",
+        "home#1",
+        "cart",
+        "search:a",
+        "search:b",
+    ]
+    names += [f"cachewarden:tag:{tag}" for tag in ("category:1", "category:2", "brand:1", "brand:2", "sale", "news")]
+    for topic, message, count in [
+        (shop.changes, debezium_event("shop.products", {"id": 1}, {"id": 1}), 6),
+        (shop.messages, {"keys": ["cart"], "tags": ["sale"]}, 2),
+        (shop.messages, {"prefixes": prefixes}, 4),
+        (shop.changes, truncate("shop.products"), 11),
+    ]:
+        redis.raw.mset({stored(name): "old" for name in names})
+        for name in ("prices:1", "prices:2"):
+            redis.raw.hset(stored(name), mapping={stored("net"): 1, stored("gross"): 2})
+        before = contents()
+        effects = worker.run("explain", "--verbose", "--topic", topic, stdin=as_input([message])).json_lines()
+        doomed = {entry for entry in before if any(takes(effect, *entry) for effect in effects)}
+        assert len(doomed) == count
+
+        kafka.produce(topic, message)
+        shop.wait_done()
+
+        assert contents() == before - doomed
+
+
+def test_a_key_that_may_not_be_the_rules_is_left_and_reported(shop, kafka, redis, start_worker):
+    rules = [{"table": "shop.products", "keys": ["product:{id}", "product:by-slug:{slug}"]}]
+    worker = start_worker(shop.config(redis, rules=rules))
+    keys = ["product:42", "product:by-slug:green-tea", "product:42:views"]
+    fill(redis.client, keys)
+
+    kafka.produce(shop.changes, truncate("shop.products"))
+    shop.wait_done()
+
+    assert present(redis.client, keys) == ["product:42:views"]
+    assert worker.metric("invalidate_sweep_left_keys_total", rule="shop.products") == 1
+    status = worker.status()["invalidate"]
+    assert (status["keys_left_by_sweeps"], status["last_key_left"]) == (1, "product:42:views")
+    assert re.search("warning.*product:42:views", worker.log)
+
+    worker.configure(shop.config(redis, rules=[rules[0] | {"on_truncate": "sweep_all"}]))
+    worker.run("replay", "--since", "1h")
+    assert present(redis.client, keys) == []
+
+
+def test_with_mysql_away_a_sweep_takes_what_is_sure_and_waits_for_types(shop, kafka, redis, mysql, proxy, start_worker):
+    mysql.execute("CREATE TABLE products (id INT PRIMARY KEY, slug VARCHAR(20))")
+    link = proxy(mysql.port)
+    link.cut()
+    rules = [{"table": f"{mysql.name}.products", "keys": ["product:{id}", "slug:{slug}"]}]
+    worker = start_worker(shop.config(redis, rules=rules) | {"mysql": {"url": mysql.url_for(port=link.port)}})
+    spared = ["product:42:views", "product:count"]
+    fill(redis.client, ["product:42", "slug:tea", *spared])
+
+    kafka.produce(shop.changes, truncate(f"{mysql.name}.products"))
+    worker.wait_metric("invalidate_sweep_passes_total", 2)
+
+    assert present(redis.client, ["product:42", *spared]) == spared
+    assert worker.status()["invalidate"]["waiting_for_column_types"] == 1 and shop.lag() == 1
+    link.restore()
+    shop.wait_done()
+    assert present(redis.client, ["slug:tea", *spared]) == spared
+    assert worker.metric("invalidate_sweep_left_keys_total") == 0
 
 
 def test_a_thousand_prefixes_share_a_pass(shop, redis, start_worker):
