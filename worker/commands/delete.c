@@ -88,7 +88,8 @@ static enum exit_status run(const struct invocation *invocation)
         .topic =
             sender_choose_topic(topic, settings ? settings->rules.message_topics : (struct string_list){0},
                                 "invalidate.message_topics", &error)};
-    struct sending sending = {.topic = checking.topic, .prepare = prepare, .context = &checking};
+    struct sending sending = {
+        .topic = checking.topic, .prepare = prepare, .context = &checking, .may_repeat = true};
     if (!sending.topic || !configuration_require(configuration->kafka, "kafka", "delete", &error) ||
         !gather_messages(invocation, &sending, &arena, &error)) {
         arena_free(&arena);

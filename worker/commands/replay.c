@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/config/value.h"
 #include "common/kafka/query.h"
+#include "common/loop.h"
 #include "common/timer.h"
 #include "worker/command.h"
 #include "worker/invalidate/pipeline.h"
@@ -59,9 +60,11 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
                               const rd_kafka_topic_partition_list_t *partitions, int64_t since_ms,
                               struct error *error)
 {
-    struct replay replay = {.base = event_base_new(),
+    struct replay replay = {.base = loop_new(error),
                             .progress = {.action = "replaying", .unit = "messages"},
                             .stall = stall_watch_start(configuration->redis)};
+    if (!replay.base)
+        return false;
     pipeline_open(&replay.pipeline, replay.base, configuration, PIPELINE_REPLAY, client);
     for (const rd_kafka_topic_partition_t *entry = partitions->elems;
          entry < partitions->elems + partitions->cnt; entry++) {

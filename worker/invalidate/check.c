@@ -98,7 +98,9 @@ static void check_replicas(const struct configuration *configuration, size_t cou
     char *position = position_sample(primary, &error);
     mysql_connection_free(primary);
     if (!position)
-        findings_fault(findings, "Turn on the binary log; without GTIDs, also grant REPLICATION CLIENT",
+        findings_fault(findings,
+                       "Point mysql.url at the primary and turn on its binary log; without GTIDs, also grant "
+                       "REPLICATION CLIENT",
                        "cannot read the primary's position, which invalidate.replicas needs: %s",
                        error.message);
     for (size_t i = 0; position && i < count; i++) {

@@ -1,6 +1,7 @@
 #include "worker/invalidate/deleter.h"
 
 #include "common/config/reader.h"
+#include "common/loop.h"
 #include "common/timer.h"
 #include "worker/invalidate/pipeline.h"
 #include "worker/invalidate/work/batcher.h"
@@ -149,11 +150,11 @@ bool deleter_run(struct deleter *deleter, struct error *error)
     if (deleter->requests->len == 0)
         return true;
     struct run run = {.deleter = deleter,
-                      .base = event_base_new(),
+                      .base = loop_new(error),
                       .stall = stall_watch_start(deleter->configuration->redis),
                       .error = error};
     if (!run.base)
-        return error_set(error, "cannot start an event loop; raise the limit of open files");
+        return false;
     pipeline_open_direct(&run.pipeline, run.base, deleter->configuration, deleter->settings,
                          deleter->options.name,
                          (struct schedule_options){.refused = on_refused, .context = deleter});

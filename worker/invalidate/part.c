@@ -2,6 +2,7 @@
 #include <semaphore.h>
 
 #include "common/clock.h"
+#include "common/loop.h"
 #include "common/thread.h"
 #include "common/timer.h"
 #include "worker/invalidate/check.h"
@@ -66,8 +67,11 @@ static void check_drained(void *context)
 
 static void *start(const struct configuration *configuration, bool dry_run, struct error *error)
 {
+    struct event_base *base = loop_new(error);
+    if (!base)
+        return NULL;
     struct invalidation *invalidation = g_new(struct invalidation, 1);
-    *invalidation = (struct invalidation){.base = event_base_new(), .dry_run = dry_run};
+    *invalidation = (struct invalidation){.base = base, .dry_run = dry_run};
     invalidation->partitions =
         partitions_new(invalidation->base, configuration, dry_run, &invalidation->pipeline, error);
     if (!invalidation->partitions) {

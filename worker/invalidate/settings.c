@@ -91,6 +91,7 @@ struct mysql_settings invalidate_replica_settings(const struct configuration *co
     if (url->user) {
         replica.url.user = url->user;
         replica.url.password = url->password;
+        replica.url.password_file = NULL;
     }
     return replica;
 }

@@ -63,10 +63,8 @@ static bool choose_page(struct walk *walk, struct page *page)
             continue;
         bytes += (size_t)mysql_result_integer(&rows, row, FIELD_MESSAGE_SIZE);
         page->records[page->count] =
-            (struct write_record){letter.source,
-                                  text_from(letter.position),
-                                  mysql_result_integer(&rows, row, FIELD_MESSAGE_TIME),
-                                  {0}};
+            (struct write_record){letter.source, text_from(letter.position),
+                                  mysql_result_integer(&rows, row, FIELD_MESSAGE_TIME), .message = {0}};
         page->letters[page->count++] = letter;
     }
     return true;
@@ -182,6 +180,8 @@ static bool process_page(struct walk *walk)
 static bool process_pages(struct walk *walk)
 {
     struct mysql_result last;
+    mysql_connection_set_role(walk->connection,
+                              walk->job->action == LETTER_LIST ? MYSQL_ROLE_ANY : MYSQL_ROLE_PRIMARY);
     if (!mysql_connection_open(walk->connection, walk->error))
         return false;
     if (!mysql_connection_query(walk->connection, &last, &walk->arena, walk->error,

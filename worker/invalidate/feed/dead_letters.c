@@ -88,9 +88,8 @@ static void on_delivered(void *context, void *token, rd_kafka_resp_err_t failure
         g_queue_push_tail(&letters->unsent, kept);
     } else {
         struct error cause;
-        retry_later(letters, kept,
-                    kafka_producer_is_spent(letters->producer, &cause) ? cause.message
-                                                                       : rd_kafka_err2str(failure));
+        kafka_producer_explain(letters->producer, failure, &cause);
+        retry_later(letters, kept, cause.message);
     }
     if (letters->in_flight == 0 && letters->pending > 0)
         timer_fire_within(letters->retry, letters->is_failing ? RETRY_MS : 0);
