@@ -196,8 +196,8 @@ def test_the_grants_of_setup_sql_are_enough_and_check_names_what_lacks(sql, acco
     shop.worker.start()
     shop.apply(*(step("t", 1, id=n) for n in range(200)), *(write("delete", "t", {"id": 2}) for _ in range(9)), b"bad")
     assert shop.worker.metric("write_statements_total") < 100
-    shop.worker.run("dead-letters", "retry", expect=1)
-    shop.worker.run("dead-letters", "drop")
+    shop.worker.run("dead-letters", "retry", "--half", "write-behind", expect=1)
+    shop.worker.run("dead-letters", "drop", "--half", "write-behind")
 
     sql.execute(f"REVOKE UPDATE ON t FROM {account}")
     shop.send(step("t", 1))

@@ -62,7 +62,7 @@ static bool take_messages(struct plan *plan, const struct plan_entry *entry, siz
             entry->source->name,
             arena_copy(&plan->arena, source_spell_message(entry->source->kind, &message, place)),
             message.timestamp_ms,
-            {message.bytes, message.length}};
+            .message = {message.bytes, message.length}};
         g_array_append_val(plan->writes, write);
         if (plan->writes->len == limit && offset < entry->record.body_size) {
             *checkpoint = position_after(&message, epoch);
