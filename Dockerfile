@@ -1,13 +1,20 @@
 ARG BASE=debian:12-slim
+ARG MICROMAMBA=mambaorg/micromamba:2.3.2
+
+FROM ${MICROMAMBA} AS micromamba
 
 FROM ${BASE} AS build
+# Debian's librdkafka is too old for SCRAM on Kafka 4 and has no OIDC, so conda-forge's is used.
+COPY --from=micromamba /bin/micromamba /usr/local/bin/
+ENV CACHEWARDEN_CACHE=/opt/cachewarden
 WORKDIR /src
 COPY scripts/setup.sh scripts/
-RUN scripts/setup.sh build package
+RUN scripts/setup.sh build package librdkafka
 COPY . .
-RUN make -j"$(nproc)" package
+RUN deploy/image/build.sh /opt/cachewarden/conda/librdkafka build
 
 FROM ${BASE}
+COPY --from=build /opt/cachewarden/conda/librdkafka /opt/cachewarden/conda/librdkafka
 COPY --from=build /src/build/cachewarden_*.deb /tmp/
 # A fixed id, so that a volume keeps its owner from one image to the next.
 RUN useradd --uid 9464 --user-group --home-dir /var/lib/cachewarden --shell /usr/sbin/nologin cachewarden \

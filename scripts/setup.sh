@@ -6,6 +6,7 @@ set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${CACHEWARDEN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cachewarden}
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+last_release=838934d
 
 usage() {
     cat >&2 <<USAGE
@@ -20,6 +21,8 @@ usage: scripts/setup.sh GROUP...
   bench       build, python, servers, and the benchmark's Java baselines
   fuzz        clang and libFuzzer
   mysql8      MySQL 8.0 (needs conda)
+  librdkafka  the current librdkafka that the image carries (needs conda)
+  release     the last release, built from the git history, for the upgrade tests
   conda-libs  conda-forge's librdkafka, hiredis and MySQL client library (needs conda)
 
 Downloads go to $cache; set CACHEWARDEN_CACHE to move them.
@@ -82,6 +85,15 @@ fill_if_stale() {
 
 # cached NAME RECIPE FILLER ARGUMENT...: fills $cache/NAME unless it was completed from the same recipe.
 cached() { locked "${1//\//-}" fill_if_stale "$@"; }
+
+# Without the options of a make that may be running this script.
+fill_release() {
+    git -C "$here" cat-file -e "$last_release^{commit}" 2>/dev/null ||
+        fail "commit $last_release is not in this checkout: use a git clone with the whole history"
+    mkdir -p "$1"
+    git -C "$here/.." archive "$last_release" | tar -x -C "$1"
+    quietly env -u MAKEFLAGS make -C "$1" -j"$(nproc)" BUILD=build CFLAGS=-O1 build/cachewarden
+}
 
 fill_jars() {
     command -v mvn >/dev/null || packages maven
@@ -147,8 +159,8 @@ group_test() {
     group_python
     group_servers
     group_package
-    packages git libfaketime
-    [ -z "$conda" ] || group_conda-libs
+    packages git curl libfaketime
+    [ -z "$conda" ] || group_librdkafka
     cached go-producer "$(cat "$here"/../examples/producers/go/* | cksum)" fill_go "$here/../examples/producers/go"
     jars maxwell
     jars canal
@@ -176,6 +188,17 @@ group_bench() {
 group_fuzz() { packages clang libclang-rt-dev; }
 
 group_mysql8() { conda_environment mysql8 'mysql-server=8.0'; }
+
+group_librdkafka() {
+    packages ca-certificates
+    conda_environment librdkafka 'librdkafka>=2.14.1'
+}
+
+group_release() {
+    group_build
+    packages git
+    cached release "$last_release" fill_release
+}
 
 group_conda-libs() { conda_environment libs librdkafka libhiredis mysql-devel; }
 

@@ -16,7 +16,8 @@ touch "$scratch/debian/control" # dpkg-shlibdeps insists on one
 install -D -m 0755 -t "$root/DEBIAN" "$here/postinst" "$here/prerm"
 mapfile -t binaries < <(find "$root/usr" -type f \( -path '*/usr/bin/*' -o -name '*.so*' \) -not -path "$root/usr/share/*")
 strip --strip-debug "${binaries[@]}"
-depends=$(cd "$scratch" && dpkg-shlibdeps -O --warnings=0 "${binaries[@]}")
+# A library that the build was pointed to, outside any package, is for the builder to supply.
+depends=$(cd "$scratch" && dpkg-shlibdeps -O --warnings=0 --ignore-missing-info "${binaries[@]}")
 gzip -9n "$root"/usr/share/man/man*/*
 
 echo "activate-noawait ldconfig" >"$root/DEBIAN/triggers"
