@@ -1,0 +1,41 @@
+"""A single broker's commits, byte for byte: confluent_kafka adds to their metadata, and reads past its end."""
+
+import io
+import socket
+import struct
+
+from confluent_kafka import Consumer, TopicPartition
+
+from stack.kafka_client import Kafka
+
+_OFFSET_COMMIT, _OFFSET_FETCH = 8, 9
+
+
+def _string(text: str) -> bytes:
+    return struct.pack(">h", len(text)) + text.encode("latin-1")
+
+
+def _ask(kafka: Kafka, group: str, request: int, before: bytes, topic: str, partition: int, after: bytes) -> io.BytesIO:
+    """Sends version 2 of a request about one partition, and returns the answer from after that partition's number."""
+    with Consumer(kafka.client_settings() | {"group.id": group}) as consumer:
+        consumer.committed([TopicPartition("unused", 0)], 60)  # waits for the coordinator
+    place = struct.pack(">i", 1) + _string(topic) + struct.pack(">ii", 1, partition)
+    frame = struct.pack(">hhi", request, 2, 0) + _string("tests") + _string(group) + before + place + after
+    host, _, port = kafka.brokers.rpartition(":")
+    with socket.create_connection((host, int(port)), timeout=60) as broker, broker.makefile("rb") as stream:
+        broker.sendall(len(frame).to_bytes(4) + frame)
+        return io.BytesIO(stream.read(int.from_bytes(stream.read(4)))[4 + len(place) :])
+
+
+def read_commit(kafka: Kafka, group: str, topic: str, partition: int) -> tuple[int, str]:
+    """The offset, which is -1 if there is none, and the metadata."""
+    answer = _ask(kafka, group, _OFFSET_FETCH, b"", topic, partition, b"")
+    offset, size = struct.unpack(">qh", answer.read(10))
+    return offset, answer.read(max(size, 0)).decode("latin-1")
+
+
+def write_commit(kafka: Kafka, group: str, topic: str, partition: int, offset: int, metadata: str) -> None:
+    as_no_member = struct.pack(">i", -1) + _string("") + struct.pack(">q", -1)
+    commit = struct.pack(">q", offset) + _string(metadata)
+    failure = _ask(kafka, group, _OFFSET_COMMIT, as_no_member, topic, partition, commit).read(2)
+    assert failure == b"\0\0", f"the broker refused the commit with error {int.from_bytes(failure)}"
