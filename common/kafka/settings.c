@@ -236,8 +236,6 @@ char *kafka_read_property(const rd_kafka_conf_t *conf, const char *name)
 
 const char *kafka_property(const struct kafka_settings *settings, const char *name)
 {
-    if (settings->password && strcmp(name, "sasl.password") == 0)
-        return settings->password;
     for (size_t i = 0; i < settings->properties.count; i++) {
         if (strcmp(settings->properties.names[i], name) == 0)
             return settings->properties.values[i];

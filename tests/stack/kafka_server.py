@@ -12,6 +12,7 @@ from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScram
 from stack.certificates import Certificates
 from stack.java import java, write_properties
 from stack.kafka_client import Kafka
+from stack.oauth import SCOPE
 from stack.paths import installed, template
 from stack.ports import free_port
 from stack.process import Command, Server, run
@@ -48,7 +49,8 @@ class KafkaServer(Server, Kafka):
     """`brokers` is always plain text.
 
     With `tls` it also listens at `listeners["SSL"]`, `["SASL_SSL"]` and `["SASL_PLAINTEXT"]`,
-    where USER and PASSWORD log in by PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+    where USER and PASSWORD log in by PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512. OAUTHBEARER takes the tokens of
+    stack.oauth, and a connection ends when its token expires.
     """
 
     USER = "shop"
@@ -98,8 +100,13 @@ class KafkaServer(Server, Kafka):
         keystore.write_text(tls.key.read_text() + tls.cert.read_text())
         plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{self.USER}="{self.PASSWORD}";'
         scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
-        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        oauth = (
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+            f'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="{SCOPE}";'
+        )
+        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram, "oauthbearer": oauth}
         return {
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": keystore,
             "ssl.truststore.type": "PEM",

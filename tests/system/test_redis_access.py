@@ -101,3 +101,31 @@ def test_tls_verifies_the_chain_and_the_name(shop, start, start_worker, certific
         start_worker(shop.config({"url": redis.url, "tls": {"ca_file": str(other.ca), "server_name": "cache.example"}}))
         wait_gone(redis.client, ["product:1"])
         shop.wait_done()
+
+
+@pytest.mark.parametrize("server", ["redis", "sentinel"])
+def test_a_rotated_password_is_used_at_the_next_connection(kafka, start, start_worker, tmp_path, server):
+    topology, shop, file = start(RedisSentinel), Shop(kafka), tmp_path / "password"
+    guarded = topology.primary if server == "redis" else topology.sentinels[0]
+    url = guarded.add_user("worker", "first-password", "+@all", "~*").replace(":first-password", "")
+    file.write_text("first-password")
+    sentinel = topology.settings()["sentinel"] | {"user": "worker", "password_file": file}
+    worker = start_worker(
+        shop.config({"url": url, "password_file": file} if server == "redis" else {"sentinel": sentinel})
+    )
+    shop.change([1])
+    shop.wait_done()
+
+    guarded.add_user("worker", "second-password", "<first-password")
+    guarded.client.client_kill_filter(user="worker")
+    shop.change([2])
+    worker.wait_log("WRONGPASS")
+    file.write_text("second-password")
+
+    # Only a Sentinel can name the new primary.
+    primary = topology.primary if server == "redis" else topology.fail_over()
+    primary.client.set("product:3", "old")
+    shop.change([3])
+    wait_gone(primary.client, ["product:3"])
+    assert "refused the login" in worker.log
+    assert "-password" not in worker.log.replace("username-password", "")
