@@ -165,6 +165,7 @@ group_test() {
     jars maxwell
     jars canal
     jars read_through
+    cached nutcracker nutcracker fill_unpacked_package nutcracker
     cached prometheus prometheus fill_unpacked_package prometheus
     [ -e "$cache/bin/promtool" ] || ln -sf "$cache"/prometheus/usr/bin/{prometheus,promtool} "$cache/bin/"
     if [ -n "$conda" ]; then conda_environment compose docker-compose; else packages docker-compose; fi

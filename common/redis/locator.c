@@ -30,6 +30,7 @@ struct redis_locator {
     struct timer *next_informant;
     size_t turn;
     size_t attempts;
+    bool has_pinged; /* the informant, after it hung up */
     struct error failure;
 };
 
@@ -83,12 +84,39 @@ static struct redis_map *read_slots(struct redis_locator *locator, const redisRe
     return NULL;
 }
 
+static void on_slots(void *context, redisReply *reply);
+
+static void on_ping(void *context, redisReply *reply)
+{
+    struct redis_locator *locator = context;
+    if (locator->informant && reply)
+        redis_link_send(locator->informant, REDIS_COMMAND(TEXT("CLUSTER"), TEXT("SLOTS")), on_slots, locator);
+    else if (locator->informant)
+        timer_fire_within(locator->next_informant, 0);
+}
+
+/* twemproxy hangs up on a command that it doesn't know. A PING tells that from a server that is away. */
+static bool suspects_twemproxy(struct redis_locator *locator)
+{
+    if (locator->map || clock_monotonic_ms() - locator->last_search_ms >= locator->settings->timeout_ms / 2)
+        return false;
+    if (locator->has_pinged)
+        return error_set(&locator->failure,
+                         "it answers PING but hangs up on CLUSTER SLOTS, as twemproxy does; twemproxy is not "
+                         "supported, since it has no SCAN and no streams");
+    locator->has_pinged = true;
+    redis_link_send(locator->informant, REDIS_COMMAND(TEXT("PING")), on_ping, locator);
+    return true;
+}
+
 static void on_slots(void *context, redisReply *reply)
 {
     struct redis_locator *locator = context;
     if (!locator->informant)
         return;
     struct redis_map *map = read_slots(locator, reply);
+    if (!reply && suspects_twemproxy(locator))
+        return;
     if (!map) {
         timer_fire_within(locator->next_informant, 0);
         return;
@@ -110,6 +138,7 @@ static void ask_informant(struct redis_locator *locator)
     if (!locator->informant)
         locator->informant =
             redis_link_new(locator->base, locator->settings, candidate(locator), REDIS_DATA, NULL, NULL);
+    locator->has_pinged = false;
     error_write(&locator->failure, "it is slow to answer");
     redis_link_send(locator->informant, REDIS_COMMAND(TEXT("CLUSTER"), TEXT("SLOTS")), on_slots, locator);
     /* The last one gets all the time there is, so that a slow network is not mistaken for a dead Cluster. */

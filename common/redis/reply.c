@@ -18,6 +18,9 @@ static const struct {
     {"MISCONF ", REDIS_UNAVAILABLE},
     {"NOREPLICAS ", REDIS_UNAVAILABLE},
     {"NOAUTH ", REDIS_UNAVAILABLE},
+    /* Envoy's words for a shard that is away. */
+    {"no upstream host", REDIS_UNAVAILABLE},
+    {"upstream ", REDIS_UNAVAILABLE},
     {"WRONGTYPE ", REDIS_KEY_REFUSED},
     {"NOSCRIPT ", REDIS_NO_SCRIPT},
     {"OOM ", REDIS_FULL},

@@ -24,6 +24,8 @@ static bool mentions(const char *cause, const char *pattern)
 
 static const char *advise_on_redis(const struct redis_settings *settings, const char *cause)
 {
+    if (mentions(cause, "twemproxy"))
+        return "point redis.url at Redis itself; to spread keys over several servers, use Redis Cluster";
     if (mentions(cause, "WRONGPASS|NOAUTH|password"))
         return "correct the user and password in redis.url or redis.password_file";
     if (mentions(cause, "certificate"))

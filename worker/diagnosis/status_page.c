@@ -80,7 +80,8 @@ static void append_concerns_of(struct page *page, const char *subject, const cJS
         g_string_append_printf(out, "  ! %s is not ready\n", subject);
     if (is_in_state(object, "full") || cJSON_IsTrue(cJSON_GetObjectItem(object, "buffer_full")))
         g_string_append_printf(out, "  ! %s is full, so nothing more is read\n", subject);
-    static const char *const losses[] = {"dead_letters", "gap_messages", "damaged_places"};
+    static const char *const losses[] = {"dead_letters", "gap_messages", "damaged_places",
+                                         "keys_left_by_sweeps"};
     for (size_t i = 0; i < G_N_ELEMENTS(losses); i++) {
         if (number_in(object, losses[i]) > 0)
             g_string_append_printf(out, "  ! %s has %s: %s\n", subject, spell_name(page, losses[i]),
