@@ -153,6 +153,10 @@ class SqlServer(Server, Sql):
             self.thaw()
         return copy
 
+    def copy_from(self, other: "SqlServer") -> None:
+        """Takes another server's data in place of its own. Neither may be running."""
+        _copy(other._data, self._data)
+
     def restore(self, snapshot: Path) -> None:
         """Crashes and comes back without the commits made since the snapshot, like a failover to a lagging replica."""
         self.kill()
