@@ -232,7 +232,11 @@ static bool prepare_session(struct mysql_connection *connection, struct error *e
     connection->probe_ms = clock_monotonic_ms() + PROBE_INTERVAL_MS;
     g_autoptr(GString) sql = g_string_new(NULL);
     mysql_server_append_setup(sql, &connection->server, whole_seconds(connection->settings->timeout_ms) / 2);
-    return exchange(connection, sql_text(sql), NULL, NULL, error);
+    /* The setup binds a ProxySQL session to the writer. Rules that would send a read elsewhere show at once.
+     */
+    return exchange(connection, sql_text(sql), NULL, NULL, error) &&
+           (!connection->server.is_behind_proxysql ||
+            exchange(connection, TEXT(MYSQL_SQL_UNROUTED "SELECT 1"), NULL, NULL, error));
 }
 
 bool mysql_connection_open(struct mysql_connection *connection, struct error *error)
