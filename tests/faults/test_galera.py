@@ -17,6 +17,7 @@ from support import wait_until
 pytestmark = pytest.mark.soak
 
 ROWS = 20
+CONFLICTS = 1000  # the server hides about one in a hundred
 STREAM = "writes"
 
 
@@ -33,7 +34,7 @@ class Shop:
             "CREATE TABLE journal (number INT PRIMARY KEY)",
             f"INSERT INTO counters (id) SELECT seq FROM seq_0_to_{ROWS - 1}",
         )
-        self.ours, self.theirs, self.sent = Counter(), Counter(), 0
+        self.ours, self.theirs, self.sent, self.repeats = Counter(), Counter(), 0, 0
         self.random = random.Random(self.seed)
 
     def config(self):
@@ -41,13 +42,20 @@ class Shop:
         write_behind = {"streams": [STREAM], "tables": tables, "flush_interval": "5ms"}
         return {"redis": {"url": self.redis.url}, "mysql": {"url": self.database.url}, "write_behind": write_behind}
 
-    def send(self, count, **more):
+    def send_a_repeat(self):
+        """MySQL refuses it, so its flush rolls back to a savepoint."""
+        self.redis.client.xadd(
+            STREAM, {"write": json.dumps({"op": "insert", "table": "journal", "key": {"number": 0}})}
+        )
+        self.repeats += 1
+
+    def send(self, count):
         pipeline = self.redis.client.pipeline(transaction=False)
         for number in range(self.sent, self.sent + count):
             row = self.random.randrange(ROWS)
             self.ours[row] += 1
             for message in (
-                {"op": "update", "table": "counters", "key": {"id": row}, "add": {"ours": 1}} | more,
+                {"op": "update", "table": "counters", "key": {"id": row}, "add": {"ours": 1}},
                 {"op": "insert", "table": "journal", "key": {"number": number}},
             ):
                 pipeline.xadd(STREAM, {"write": json.dumps(message)})
@@ -92,7 +100,7 @@ class Shop:
             rows = database.query("SELECT id, ours, theirs FROM counters ORDER BY id")
             assert rows == [(row, self.ours[row], self.theirs[row]) for row in range(ROWS)]
             assert database.value("SELECT COUNT(*) FROM journal") == self.sent
-            assert database.value("SELECT COUNT(*) FROM cachewarden_dead_letters") == 0
+            assert database.value("SELECT COUNT(*) FROM cachewarden_dead_letters") == self.repeats
             database.disconnect()
 
 
@@ -105,10 +113,12 @@ def test_torture_writes_land_once_beside_a_rival_on_another_galera_node(shop, st
     worker = start_worker(shop.config())
 
     with shop.rival():
-        while shop.conflicts() < int(os.environ.get("TORTURE_FAULTS", "1000")):
+        while shop.conflicts() < CONFLICTS:
             assert shop.sent < 500_000, "the rival causes too few conflicts"
             for _ in range(10):
                 shop.send(shop.random.choice([1, 5, 20]))
+                if shop.random.random() < 0.05:
+                    shop.send_a_repeat()
             shop.wait_flushed()
 
     shop.assert_exact()

@@ -19,7 +19,7 @@ class _Trap:
     sprung: threading.Event = field(default_factory=threading.Event)
 
 
-class _Link:
+class Link:
     def __init__(self, client: socket.socket, server: socket.socket) -> None:
         self.client = client
         self.server = server
@@ -45,7 +45,7 @@ class Proxy:
         self.connections = 0
         self._listener = socket.create_server(("127.0.0.1", self.port))
         self._lock = threading.Lock()
-        self._links: set[_Link] = set()
+        self._links: set[Link] = set()
         self._trap: _Trap | None = None
         self._refusing = False
         self._delay = 0.0
@@ -114,7 +114,7 @@ class Proxy:
         with client, socket.socket() as server:
             if self._refusing or server.connect_ex(("127.0.0.1", self.target_port)) != 0:
                 return
-            link = _Link(client, server)
+            link = Link(client, server)
             with self._lock:
                 if self._refusing:
                     return
@@ -136,13 +136,13 @@ class Proxy:
             if self._delay:
                 time.sleep(self._delay)
 
-    def _carry_replies(self, link: _Link) -> None:
+    def _carry_replies(self, link: Link) -> None:
         with contextlib.suppress(OSError):
             while chunk := self._receive(link.server):
                 link.client.sendall(chunk)
         link.cut()
 
-    def _carry_requests(self, link: _Link, replies: threading.Thread) -> None:
+    def _carry_requests(self, link: Link, replies: threading.Thread) -> None:
         previous = b""
         while chunk := self._receive(link.client):
             if trap := self._match(previous, chunk):
