@@ -6,6 +6,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/metrics.h"
+
+METRIC(shortages_metric, METRIC_COUNTER, "descriptor_shortages_total",
+       "Times that no file descriptor was to be had.");
+
 void descriptors_raise_limit(void)
 {
     struct rlimit limit;
@@ -17,6 +22,7 @@ void descriptors_raise_limit(void)
 
 void descriptors_explain(int failure, struct error *error)
 {
+    series_add(metric_series(&shortages_metric), 1);
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     error_write(error,
@@ -27,13 +33,14 @@ void descriptors_explain(int failure, struct error *error)
 
 bool descriptors_check_spare(int count, struct error *error)
 {
-    g_autofree int *held = g_new(int, count);
+    int *held = g_new(int, count);
     int opened = 0;
     while (opened < count && (held[opened] = eventfd(0, EFD_CLOEXEC)) >= 0)
         opened++;
     int failure = errno;
     for (int i = 0; i < opened; i++)
         close(held[i]);
+    g_free(held);
     if (opened < count)
         descriptors_explain(failure, error);
     return opened == count;

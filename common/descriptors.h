@@ -9,5 +9,6 @@ void descriptors_raise_limit(void);
  * or go on half working, when they get none. */
 MUST_CHECK bool descriptors_check_spare(int count, struct error *error);
 
-/* Says that a call which opens a descriptor has failed with this errno, and which limit to raise. */
+/* Says that a call which opens a descriptor has failed with this errno, and which limit to raise, and counts
+ * that. */
 void descriptors_explain(int failure, struct error *error);

@@ -6,15 +6,27 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/metrics.h"
+
+METRIC(shortages_metric, METRIC_COUNTER, "thread_shortages_total",
+       "Times that a thread could not be started.");
+
+void thread_explain_shortage(struct error *error)
+{
+    series_add(metric_series(&shortages_metric), 1);
+    error_write(error, "out of threads; raise the limit on processes (ulimit -u, systemd's TasksMax or the "
+                       "container's pids limit)");
+}
 
 bool thread_try_start(struct thread *thread, const char *name, void *(*run)(void *context), void *context,
                       struct error *error)
 {
     int failure = pthread_create(&thread->id, NULL, run, context);
     thread->is_started = failure == 0;
-    if (failure)
-        return error_set(error, "cannot start the thread \"%s\": %s; " THREAD_LIMIT_ADVICE, name,
-                         g_strerror(failure));
+    if (failure) {
+        thread_explain_shortage(error);
+        return error_prefix(error, "cannot start the thread \"%s\"", name);
+    }
     pthread_setname_np(thread->id, name);
     return true;
 }
@@ -69,5 +81,5 @@ bool thread_check_spare(size_t count, struct error *error)
         for (int tries = 0; tries < 1000 && tgkill(getpid(), trials[i].kernel_id, 0) == 0; tries++)
             g_usleep(50);
     }
-    return started == count || error_set(error, "out of threads; " THREAD_LIMIT_ADVICE);
+    return started == count;
 }

@@ -4,9 +4,6 @@
 
 #include "common/error.h"
 
-#define THREAD_LIMIT_ADVICE \
-    "raise the limit on processes (ulimit -u, systemd's TasksMax or the container's pids limit)"
-
 /* Zeroed, it has not been started. */
 struct thread {
     pthread_t id;
@@ -27,3 +24,6 @@ void thread_join(struct thread *thread);
 /* Whether `count` more threads could be started now. For use before calls into libraries that abort when they
  * get none. */
 MUST_CHECK bool thread_check_spare(size_t count, struct error *error);
+
+/* Says that a thread could not be started, and which limit to raise, and counts that. */
+void thread_explain_shortage(struct error *error);

@@ -16,8 +16,13 @@ void kafka_check_topics(const struct kafka_settings *settings, const char *group
 {
     struct error error;
     rd_kafka_t *client = kafka_query_open(settings, group_id, &error);
+    if (!client) {
+        findings_fault(findings, "Mend that, then check again", "the topics were not examined: %s",
+                       error.message);
+        return;
+    }
     bool has_checked_group = false;
-    for (size_t i = 0; client && i < topics.count; i++) {
+    for (size_t i = 0; i < topics.count; i++) {
         const char *topic = topics.items[i];
         rd_kafka_topic_partition_list_t *partitions =
             kafka_query_partitions(client, (struct string_list){&topic, 1}, &error);
@@ -41,6 +46,5 @@ void kafka_check_topics(const struct kafka_settings *settings, const char *group
         }
         rd_kafka_topic_partition_list_destroy(partitions);
     }
-    if (client)
-        rd_kafka_destroy(client);
+    rd_kafka_destroy(client);
 }

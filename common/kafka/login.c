@@ -71,7 +71,7 @@ static void refresh_token(rd_kafka_t *client, const char *command, void *unused)
     struct kafka_token token;
     struct error error;
     if (!kafka_token_get(command, &token, &error) || !hand_over(client, &token, &error)) {
-        kafka_warn_of_trouble(error.message);
+        kafka_report_failed_login(error.message);
         rd_kafka_oauthbearer_set_token_failure(client, error.message);
     }
     g_free(token.value);

@@ -13,8 +13,12 @@
 #include "common/kafka/login.h"
 #include "common/kafka/token.h"
 #include "common/log.h"
+#include "common/metrics.h"
 #include "common/secret.h"
 #include "common/thread.h"
+
+METRIC(failed_logins_metric, METRIC_COUNTER, "kafka_login_failures_total",
+       "Logins that a Kafka broker refused, and failures to get a token for one.");
 
 enum {
     WARNING_INTERVAL_MS = 30000,
@@ -130,12 +134,19 @@ static bool finish(void *object, struct arena *arena, struct error *error)
     return kafka_login_check(settings, error) && check_properties(&settings->properties, error);
 }
 
-void kafka_warn_of_trouble(const char *message)
+/* For trouble that every client meets on every retry. */
+static void warn_now_and_then(const char *message)
 {
     static _Atomic int64_t next_ms;
     int64_t now_ms = clock_monotonic_ms(), due_ms = next_ms;
     if (now_ms >= due_ms && atomic_compare_exchange_strong(&next_ms, &due_ms, now_ms + WARNING_INTERVAL_MS))
         log_warning("Kafka: %s", message);
+}
+
+void kafka_report_failed_login(const char *message)
+{
+    series_add(metric_series(&failed_logins_metric), 1);
+    warn_now_and_then(message);
 }
 
 /* librdkafka repeats itself on every retry. Most of what an operator needs reaches the log as a change of
@@ -144,16 +155,17 @@ static void forward_log(const rd_kafka_t *client, int level, const char *facilit
 {
     log_debug("librdkafka: %s: %s", facility, message);
     struct error trouble;
-    if (strcmp(facility, "THREAD") == 0)
-        error_write(&trouble, "cannot start a thread for a broker; " THREAD_LIMIT_ADVICE);
-    else if (strcmp(facility, "OIDC") == 0 && level <= LOG_ERR)
+    if (strcmp(facility, "THREAD") == 0) {
+        thread_explain_shortage(&trouble);
+        warn_now_and_then(trouble.message);
+    } else if (strcmp(facility, "OIDC") == 0 && level <= LOG_ERR) {
         error_write(&trouble, "OIDC gave no token: %s", message);
-    else if (strcmp(facility, "FAIL") == 0 && kafka_login_was_refused(message))
+        kafka_report_failed_login(trouble.message);
+    } else if (strcmp(facility, "FAIL") == 0 && kafka_login_was_refused(message)) {
         error_write(&trouble, "a broker refused the login: %s; %s", message,
                     kafka_login_advise(rd_kafka_conf((rd_kafka_t *)client)));
-    else
-        return;
-    kafka_warn_of_trouble(trouble.message);
+        kafka_report_failed_login(trouble.message);
+    }
 }
 
 static void forward_error(rd_kafka_t *client, int failure, const char *reason, void *context)

@@ -30,8 +30,8 @@ rd_kafka_conf_t *kafka_configure(const struct kafka_settings *settings, rd_kafka
 /* Consumes the configuration. NULL on failure, as with an unreadable certificate or too few threads. */
 rd_kafka_t *kafka_open(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *error);
 
-/* Logs trouble that every client meets on every retry, at most twice a minute for the whole process. */
-void kafka_warn_of_trouble(const char *message);
+/* Counts it, and logs it at most twice a minute for the whole process. */
+void kafka_report_failed_login(const char *message);
 
 /* The user's value for a librdkafka property, or NULL. */
 const char *kafka_property(const struct kafka_settings *settings, const char *name);

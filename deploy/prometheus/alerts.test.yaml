@@ -24,6 +24,10 @@ tests:
       - {series: 'cachewarden_wal_damage_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_checkpoint_falls_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_stream_rollbacks_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_kafka_login_failures_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_descriptor_shortages_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_thread_shortages_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_invalidate_sweep_left_keys_total{rule="r"}', values: 0x30 1+1x30}
       - {series: 'cachewarden_redis_hit_ratio{node="n"}', values: 0.85x30 0.84x30}
       - {series: 'cachewarden_redis_memory_ratio{node="n"}', values: 0.75x30 0.76x30}
       - {series: 'cachewarden_redis_fragmentation_ratio{node="n"}', values: 1.5x30 1.6x30}
@@ -39,12 +43,16 @@ tests:
           - {labels: '{alertname="CachewardenDown"}', value: 1}
           - {labels: '{alertname="CachewardenNotReady"}', value: 1}
           - {labels: '{alertname="CachewardenServerDown"}', value: 1}
+          - {labels: '{alertname="CachewardenKafkaLoginFailing"}', value: 1}
+          - {labels: '{alertname="CachewardenOutOfDescriptors"}', value: 1}
+          - {labels: '{alertname="CachewardenOutOfThreads"}', value: 1}
           - {labels: '{alertname="CachewardenReloadRefused"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationBehind"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationBufferFull"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationGap"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationDeadLetters"}', value: 1}
           - {labels: '{alertname="CachewardenChangesHidden"}', value: 1}
+          - {labels: '{alertname="CachewardenSweepLeftKeys"}', value: 1}
           - {labels: '{alertname="CachewardenMarkerRefused"}', value: 1}
           - {labels: '{alertname="CachewardenReplicasLate"}', value: 1}
           - {labels: '{alertname="CachewardenWritesBehind"}', value: 1}

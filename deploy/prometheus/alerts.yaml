@@ -24,6 +24,30 @@ groups:
         annotations:
           summary: "{{ $labels.part }} on {{ $labels.instance }} can't use {{ $labels.kind }} at {{ $labels.address }}"
           runbook: docs/runbook.md#cachewardenserverdown
+      - alert: CachewardenKafkaLoginFailing
+        expr: >-
+          increase(cachewarden_kafka_login_failures_total[15m]) > 0
+          or (cachewarden_kafka_login_failures_total > 0 unless cachewarden_kafka_login_failures_total offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} can't log in to Kafka"
+          runbook: docs/runbook.md#cachewardenkafkaloginfailing
+      - alert: CachewardenOutOfDescriptors
+        expr: >-
+          increase(cachewarden_descriptor_shortages_total[15m]) > 0
+          or (cachewarden_descriptor_shortages_total > 0 unless cachewarden_descriptor_shortages_total offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} ran out of file descriptors"
+          runbook: docs/runbook.md#cachewardenoutofdescriptors
+      - alert: CachewardenOutOfThreads
+        expr: >-
+          increase(cachewarden_thread_shortages_total[15m]) > 0
+          or (cachewarden_thread_shortages_total > 0 unless cachewarden_thread_shortages_total offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} could not start a thread"
+          runbook: docs/runbook.md#cachewardenoutofthreads
       - alert: CachewardenReloadRefused
         expr: increase(cachewarden_reloads_total{result="refused"}[15m]) > 0
         labels: {severity: warning}
@@ -70,6 +94,14 @@ groups:
         annotations:
           summary: "Change events of kind {{ $labels.kind }} did not name every changed row"
           runbook: docs/runbook.md#cachewardenchangeshidden
+      - alert: CachewardenSweepLeftKeys
+        expr: >-
+          increase(cachewarden_invalidate_sweep_left_keys_total[15m]) > 0
+          or (cachewarden_invalidate_sweep_left_keys_total > 0 unless cachewarden_invalidate_sweep_left_keys_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "A sweep left keys that may belong to {{ $labels.rule }}"
+          runbook: docs/runbook.md#cachewardensweepleftkeys
       - alert: CachewardenMarkerRefused
         expr: >-
           increase(cachewarden_invalidate_marker_failures_total[15m]) > 0

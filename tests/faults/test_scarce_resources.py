@@ -11,7 +11,7 @@ import pytest
 
 from stack import wait_until
 from stack.sql_client import PASSWORD, USER
-from support import run_command
+from support import BINARY, run_command
 from support.binary import write_config
 from support.library import DRIVER, Application
 from support.shop import Shop
@@ -28,6 +28,11 @@ def limited(name, count):
         file_access = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
         identity = ["setpriv", f"--reuid={100_000 + secrets.randbelow(100_000)}", *file_access, "--pdeathsig=keep"]
     return [*(identity if name == "nproc" else []), "prlimit", f"--{name}={count}"]
+
+
+def run_limited(name, count, *command):
+    wrapper, *arguments = limited(name, count)
+    return run_command(*arguments, *command, binary=Path(wrapper), env=NO_LEAK_CHECK, expect=None)
 
 
 @contextmanager
@@ -63,6 +68,21 @@ def test_under_any_limit_the_worker_works_or_names_the_limit(kafka, redis, mysql
     assert is_done() and count > counts[1]
 
 
+@pytest.mark.parametrize(("limit", "counts"), [("nofile", range(6, 400, 7)), ("nproc", range(1, 100, 3))])
+@pytest.mark.parametrize("command", ["check", "delete key", "replay --since 1m", "dead-letters list"])
+def test_under_any_limit_a_command_works_or_names_the_limit(kafka, redis, mysql, tmp_path, command, limit, counts):
+    config = Shop(kafka, redis, mysql).config()
+    config["write_behind"]["wal_dir"] = tmp_path / "wal"
+    path = write_config(tmp_path / "cachewarden.yaml", config)
+
+    for count in counts:
+        result = run_limited(limit, count, BINARY, *command.split(), "-c", path)
+        if result.returncode == 0:
+            break
+        assert COMPLAINTS[limit] in result.stdout + result.stderr, (count, result)
+    assert result.returncode == 0 and count > counts[0]
+
+
 def test_the_soft_limit_on_descriptors_is_raised(kafka, redis, mysql, start_worker):
     shop = Shop(kafka, redis, mysql)
     worker = start_worker(shop.config(), wrapper=["prlimit", "--nofile=20:1000"])
@@ -84,7 +104,7 @@ def test_a_passing_shortage_is_logged_and_waited_out(kafka, redis, mysql, proxy,
         to_mysql.drop()
         kafka.produce(shop.deletes, "product:7", "{broken")
         kafka.produce(shop.writes, shop.view())
-        worker.wait_log("redis at .* is down|out of file descriptors")
+        worker.wait_log("redis at .* is down")
         worker.wait_log("error +out of file descriptors")
         assert redis.client.exists("product:7")
 
@@ -92,6 +112,7 @@ def test_a_passing_shortage_is_logged_and_waited_out(kafka, redis, mysql, proxy,
     shop.wait_views({"/tea": 2})
     kafka.wait_committed("invalidate", shop.deletes)
     worker.wait_log("descriptors are available again")
+    assert worker.metric("descriptor_shortages_total") > 0
 
 
 @pytest.mark.parametrize(("limit", "counts"), [("nofile", range(5, 80, 2)), ("nproc", range(1, 30))])
@@ -101,8 +122,7 @@ def test_under_any_limit_the_library_opens_or_names_the_limit(kafka, redis, mysq
     driver = [DRIVER, write_config(tmp_path / "client.yaml", settings), mysql.port, USER, PASSWORD, mysql.name]
 
     for count in counts:
-        wrapper, *arguments = limited(limit, count)
-        result = run_command(*arguments, *driver, binary=Path(wrapper), env=NO_LEAK_CHECK, expect=None)
+        result = run_limited(limit, count, *driver)
         if result.returncode == 0:
             break
         assert result.returncode == 2 and re.fullmatch(f".*{COMPLAINTS[limit]}.*\n", result.stderr), (count, result)

@@ -91,7 +91,7 @@ def test_a_new_password_in_the_file_is_used_without_a_restart(secure_shop, secur
     file.write_text(KafkaServer.PASSWORD + "\n")
 
     secure_shop.assert_both_halves_work()
-    assert "refused the login" in worker.log
+    assert "refused the login" in worker.log and worker.metric("kafka_login_failures_total") > 0
     assert KafkaServer.PASSWORD not in worker.log
 
 
