@@ -97,6 +97,18 @@ static void wait_or_refuse(struct decoding *decoding, size_t index, const char *
         decoding->first_waiting = MIN(decoding->first_waiting, index);
 }
 
+/* Steps commute, an insert fails rather than replace a row, and a version protects itself. */
+static bool may_replace_newer(const struct write *write)
+{
+    if (!write->table || write->op == WRITE_INSERT || write->version)
+        return false;
+    for (size_t i = write->table->key_count; i < write->cell_count; i++) {
+        if (!write->cells[i].is_added)
+            return true;
+    }
+    return write->op == WRITE_DELETE;
+}
+
 static void bind_record(struct decoding *decoding, size_t index, const struct write_message *message,
                         const struct table_lookup *lookup)
 {
@@ -111,6 +123,9 @@ static void bind_record(struct decoding *decoding, size_t index, const struct wr
         wait_or_refuse(decoding, index, error.message);
     } else if (binding == WRITE_INVALID) {
         refuse(batch, index, error.message);
+    } else if (record->is_late && may_replace_newer(write)) {
+        write_refuse(write, "it never landed, because its source lost it and later writes went first; "
+                            "applying it now could replace a newer value");
     } else {
         write->goes_alone |= record->message.size > decoding->largest_shared;
         write->produced_ms =
@@ -126,9 +141,11 @@ static bool decode_record(struct decoding *decoding, size_t index)
     struct write *write = &batch->writes[index];
     struct write_message message;
     struct error error;
-    if (!write_message_parse(decoding->applier->parser, batch->records[index].message, &message, &error)) {
+    const struct write_record *record = &batch->records[index];
+    if (!write_message_parse(decoding->applier->parser, record->message, &message, &error) ||
+        record->refusal) {
         write->table_name = arena_copy(batch->arena, message.table).data;
-        refuse(batch, index, error.message);
+        refuse(batch, index, record->refusal ? record->refusal : error.message);
         return true;
     }
     const struct table_lookup *lookup =
@@ -164,7 +181,9 @@ static bool decode_records(struct decoding *decoding)
         return decoded;
     error_write(batch->error, "%s; waiting up to %g s (schema_wait) for that to change",
                 batch->writes[decoding->first_waiting].reason, (double)decoding->schema_wait_ms / 1000);
-    return batch_fail(batch, MYSQL_FAILURE_MISSING, decoding->first_waiting);
+    batch_fail(batch, MYSQL_FAILURE_MISSING, decoding->first_waiting);
+    batch->result.waits_for_schema = true;
+    return false;
 }
 
 static struct decoding start_batch(struct applier *applier, struct batch *batch,
@@ -260,18 +279,6 @@ bool applier_dry_run(struct applier *applier, struct mysql_connection *connectio
     arena_reset(&applier->arena);
     applier_committed(applier);
     return decoded;
-}
-
-/* Steps commute, an insert fails rather than replace a row, and a version protects itself. */
-static bool may_replace_newer(const struct write *write)
-{
-    if (!write->table || write->op == WRITE_INSERT || write->version)
-        return false;
-    for (size_t i = write->table->key_count; i < write->cell_count; i++) {
-        if (!write->cells[i].is_added)
-            return true;
-    }
-    return write->op == WRITE_DELETE;
 }
 
 struct apply_result applier_retry(struct applier *applier, struct mysql_connection *connection,

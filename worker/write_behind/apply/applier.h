@@ -15,6 +15,8 @@ struct write_record {
     struct text position; /* the offset or the stream id */
     int64_t timestamp_ms; /* when it was produced; 0 or less if unknown */
     struct text message;
+    const char *refusal; /* if set, it becomes a dead letter with this reason */
+    bool is_late;        /* later writes of its source have landed, so it is refused if it could undo one */
 };
 
 enum apply_status {
@@ -28,7 +30,8 @@ struct apply_result {
     /* With APPLY_HOLD, how many records precede the one that is held. Flush those by themselves, and offer
      * the rest again from time to time. */
     size_t applicable;
-    size_t rows; /* with APPLY_DONE, how many rows were written, after merging */
+    bool waits_for_schema; /* with APPLY_HOLD: the hold ends by itself, after schema_wait at most */
+    size_t rows;           /* with APPLY_DONE, how many rows were written, after merging */
 };
 
 /* Both settings must outlive the applier, or last until applier_configure replaces them. */
