@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +11,7 @@ import pymysql
 from stack.sql_client import Database
 
 Message = dict[str, Any]
-_REFUSALS = {1048, 1062, 1264, 1265, 1292, 1364, 1366, 1406, 1451, 1452, 1644, 1690, 3140, 3819, 4025}
+_REFUSALS = {1048, 1062, 1118, 1264, 1265, 1292, 1364, 1366, 1406, 1451, 1452, 1644, 1690, 3140, 3819, 4025}
 
 
 def encode(value: Any) -> str:
@@ -82,6 +83,23 @@ class Oracle:
         return True
 
 
+def _comparable(value: Any) -> Any:
+    """Times that the server chose differ from run to run."""
+    is_now = isinstance(value, datetime) and abs((datetime.now() - value).total_seconds()) < 86400
+    return "now" if is_now else value
+
+
+def read_cells(database: Database) -> dict[tuple[str, int, str], Any]:
+    """Of every table but the worker's own."""
+    names = [name for (name,) in database.query("SHOW TABLES") if not name.startswith("cachewarden_")]
+    return {
+        (name, number, column): _comparable(value)
+        for name in names
+        for number, row in enumerate(database.query_dicts(f"SELECT * FROM {name} ORDER BY 1, 2"))
+        for column, value in row.items()
+    }
+
+
 def write_config(database: Database, tables: Sequence[Any], kafka: Any = None, **settings: Any) -> dict[str, Any]:
     """With `kafka`, it reads a new topic of one partition. Without, it is only good for commands."""
     return {
@@ -132,7 +150,7 @@ class BatchWriter:
         """Returns the reason for each message that was refused, by its index."""
         self._database.execute("DELETE FROM cachewarden_dead_letters")
         plant_dead_letters(self._database, messages)
-        arguments = ["dead-letters", "retry", "--force", "--batch-size", batch_size]
+        arguments = ["dead-letters", "retry", "--half", "write-behind", "--force", "--batch-size", batch_size]
         result = self._cachewarden(*arguments, config=self.config, expect=None)
         reasons = dead_letter_reasons(self._database)
         assert result.returncode == bool(reasons) and "planted" not in reasons.values(), result.stderr

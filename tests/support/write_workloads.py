@@ -11,6 +11,8 @@ from support.write_oracle import Message
 Values = list[Any]
 IDS = list(range(1, 13))
 MANY_IDS = list(range(1, 400))
+FEW_DOZEN = MANY_IDS[:36]
+_NUMBERS = "VALUES " + ", ".join(f"({number})" for number in FEW_DOZEN)
 
 
 @dataclass
@@ -24,10 +26,13 @@ class Table:
     adds: dict[str, Values] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     after: tuple[str, ...] = ()
-    generated_id: str = ""  # compared by order only, since a refused insert may use up a value
+    each_round: tuple[str, ...] = ()  # run before each round of writes, to set the traps again
+    ops: tuple[int, int, int, int] = (6, 4, 1, 1)  # the weights of upsert, update, insert and delete
 
 
 RARE = object()
+# From 8.4, MySQL refuses a new foreign key to a column that isn't unique, unless this is set. MariaDB skips it.
+ALLOW_LOOSE_REFERENCES = "SET @unused = 0 /*!80400 , restrict_fk_on_non_standard_key = OFF */"
 _STEPS = [1, 1, 2, -1, -1, -3, 5]
 _MONEY = [Decimal("0.01"), Decimal("-0.02"), Decimal("40.50"), 3, RARE, Decimal("0.004"), Decimal("-0.005")]
 _NAMES = ["tea", "it's", "a\\b", "", "🍵", None, RARE, "much too long", "padded      "]
@@ -83,7 +88,6 @@ WORKLOADS = {
             {"title": ["x", "y ", None]},
             {"views": [1]},
             {"key_columns": ["page", "day"]},
-            generated_id="id",
         ),
     ],
     "text_keys": [
@@ -190,6 +194,112 @@ WORKLOADS = {
             {"id": MANY_IDS[:60]},
             {"base": MANY_IDS, "changed": ["2020-01-01 00:00:00", None]},
             {"n": [1, 2]},
+        ),
+        Table(
+            "toggled",
+            "id INT PRIMARY KEY, n INT DEFAULT 0, state CHAR(3), doc JSON, weight DOUBLE,"
+            "changed DATETIME(3) DEFAULT CURRENT_TIMESTAMP(3) ON UPDATE CURRENT_TIMESTAMP(3)",
+            {"id": IDS},
+            {"state": ["on", "off", RARE, "on "], "doc": ["[1]", "[ 1]", "[2]"], "weight": [1, "1.0", 2]},
+            {"n": [1, -1, 0]},
+            each_round=("UPDATE toggled SET changed = '2020-01-01'",),
+            ops=(6, 6, 0, 0),
+        ),
+    ],
+    "generated_ids": [
+        Table(
+            "events",
+            "id INT AUTO_INCREMENT PRIMARY KEY, kind TINYINT NOT NULL DEFAULT 0, doc JSON",
+            {},
+            {"kind": [*IDS, RARE, 300], "doc": [None, None, RARE, "[]", "{broken"]},
+            ops=(0, 0, 1, 0),
+        ),
+        Table(
+            "visits",
+            "id INT AUTO_INCREMENT PRIMARY KEY, page VARCHAR(9) NOT NULL UNIQUE, n INT UNSIGNED",
+            {"page": [*(f"/p{n}" for n in range(90)), RARE, *(f"/P{n}" for n in range(90))]},
+            {"n": IDS},
+            {"n": [1, 1, RARE, -20]},
+            {"key_columns": ["page"]},
+            each_round=("DELETE FROM visits WHERE id % 2",),
+        ),
+        Table(
+            "remarks",
+            "id INT AUTO_INCREMENT PRIMARY KEY, event INT, code INT UNIQUE, FOREIGN KEY (event) REFERENCES events (id)",
+            {},
+            {"event": [None, *IDS, RARE, 10**6], "code": [None, None, RARE, *IDS]},
+            ops=(0, 0, 1, 0),
+        ),
+    ],
+    # Each of the hidden children, which no message names, has two parents that treat it differently.
+    "mixed_actions": [
+        Table("sellers", "id INT PRIMARY KEY, n INT", {"id": FEW_DOZEN}, {"n": IDS}, {"n": [1]}, ops=(1, 1, 0, 4)),
+        Table(
+            "buyers",
+            "id INT PRIMARY KEY, n INT",
+            {"id": FEW_DOZEN},
+            {"n": IDS},
+            {"n": [1]},
+            after=(
+                "CREATE TABLE deals (id INT PRIMARY KEY, seller INT, buyer INT, agent INT, witness INT,"
+                " FOREIGN KEY (seller) REFERENCES sellers (id) ON DELETE CASCADE,"
+                " FOREIGN KEY (agent) REFERENCES sellers (id) ON DELETE RESTRICT,"
+                " FOREIGN KEY (buyer) REFERENCES buyers (id) ON DELETE RESTRICT,"
+                " FOREIGN KEY (witness) REFERENCES buyers (id) ON DELETE SET NULL)",
+            ),
+            each_round=(
+                f"INSERT IGNORE INTO sellers (id) {_NUMBERS}",
+                f"INSERT IGNORE INTO buyers (id) {_NUMBERS}",
+                "INSERT IGNORE INTO deals VALUES (1, 1, 2, NULL, 3), (2, 4, NULL, 9, 5), (3, 12, 7, NULL, 7)",
+            ),
+            ops=(1, 1, 0, 4),
+        ),
+    ],
+    "loose_references": [
+        Table(
+            "rates",
+            "id INT PRIMARY KEY, band INT, zone INT, n INT, KEY (band), KEY (zone)",
+            {"id": IDS},
+            {"band": MANY_IDS[:20], "zone": MANY_IDS, "n": IDS},
+            {"band": [1, -1], "n": [1]},
+            after=(
+                ALLOW_LOOSE_REFERENCES,
+                "CREATE TABLE fares (id INT PRIMARY KEY, band INT, zone INT,"
+                " FOREIGN KEY (band) REFERENCES rates (band) ON UPDATE CASCADE ON DELETE SET NULL,"
+                " FOREIGN KEY (zone) REFERENCES rates (zone))",
+            ),
+            each_round=("REPLACE INTO fares SELECT id, band, IF(id = 5, zone, NULL) FROM rates",),
+        )
+    ],
+    "cycle": [
+        Table(
+            "teams",
+            "id INT PRIMARY KEY, captain INT, n INT CHECK (n < 12)",
+            {"id": IDS},
+            {"n": IDS},
+            {"n": [1]},
+            after=(
+                "CREATE TABLE players (id INT PRIMARY KEY, team INT,"
+                " FOREIGN KEY (team) REFERENCES teams (id) ON DELETE CASCADE)",
+                "ALTER TABLE teams ADD FOREIGN KEY (captain) REFERENCES players (id) ON DELETE CASCADE",
+            ),
+            each_round=(
+                f"INSERT IGNORE INTO teams (id) {_NUMBERS}",
+                "INSERT IGNORE INTO players SELECT id, id FROM teams",
+                "UPDATE teams SET captain = id + 1 WHERE id % 3 AND id < 12",
+            ),
+            ops=(2, 4, 0, 3),
+        )
+    ],
+    "family": [
+        Table(
+            "folders",
+            "id INT PRIMARY KEY, code INT UNIQUE, parent INT, link INT, n INT,"
+            "FOREIGN KEY (parent) REFERENCES folders (id) ON DELETE CASCADE,"
+            "FOREIGN KEY (link) REFERENCES folders (code) ON UPDATE SET NULL",
+            {"id": IDS},
+            {"code": MANY_IDS[:30], "parent": [None, 1, 2, 3], "link": [None, None, None, *IDS[:4]], "n": IDS},
+            {"n": [1]},
         )
     ],
 }
@@ -202,7 +312,7 @@ def _pick(rng: random.Random, values: Values, rarity: float) -> Any:
 
 
 def _choose_shape(rng: random.Random, table: Table) -> tuple[str, list[str], list[str]]:
-    op = rng.choices(["upsert", "update", "insert", "delete"], [6, 4, 1, 1])[0]
+    op = rng.choices(["upsert", "update", "insert", "delete"], table.ops)[0]
     version = table.settings.get("version_column")
     if op == "delete":
         return op, [version] if version and rng.random() < 0.7 else [], []

@@ -45,10 +45,12 @@ def test_each_kind_of_traffic_goes_many_rows_to_a_statement(sql, new_shop):
         "CREATE TABLE views (id INT AUTO_INCREMENT PRIMARY KEY, page VARCHAR(9), day DATE, n INT, UNIQUE (page, day))",
         "CREATE TABLE profiles (id INT PRIMARY KEY, v INT)",
         "CREATE TABLE clicks (id INT AUTO_INCREMENT PRIMARY KEY, user INT, FOREIGN KEY (user) REFERENCES users (id))",
-        "CREATE TRIGGER noted BEFORE INSERT ON clicks FOR EACH ROW SET NEW.user = NEW.user + 1",
+        "CREATE TABLE events (id INT AUTO_INCREMENT PRIMARY KEY, n INT)",
+        "CREATE TABLE ranks (id INT PRIMARY KEY, n INT, at TIMESTAMP NULL ON UPDATE CURRENT_TIMESTAMP, KEY (n))",
+        "CREATE TABLE codes (id INT PRIMARY KEY, code INT UNIQUE, name TEXT NOT NULL)",
     )
     tables = ["*", {"table": "views", "key_columns": ["day", "page"]}, {"table": "profiles", "version_column": "v"}]
-    shop = new_shop(sql, tables)
+    shop = new_shop(sql, [*tables, {"table": "clicks", "allow_id_gaps": True}])
     spells = [
         lambda n: step("hot", n % 10),
         lambda n: step("hot", n % 10, id=f"order-{n}"),
@@ -60,6 +62,11 @@ def test_each_kind_of_traffic_goes_many_rows_to_a_statement(sql, new_shop):
         lambda n: write("upsert", "views", {"page": f"/{n % 10}", "day": "2027-01-01"}, add={"n": 1}),
         lambda n: write("upsert", "profiles", {"id": n % 10}, set={"v": n % 500}),
         lambda n: write("insert", "clicks", set={"user": n % 10}),
+        lambda n: write("insert", "events", set={"n": n}),
+        lambda n: step("ranks", n % 10, n % 3 - 1),
+        lambda n: write("insert", "codes", set={"id": n, "code": n, "name": "tea"}),
+        lambda n: write("update", "codes", {"id": 999 - n}, set={"code": 1000 - n}),
+        lambda n: write("delete", "users", {"id": 1009 - n}),
     ]
     shop.worker.start()
     for number, make in enumerate(spells):
@@ -71,7 +78,7 @@ def test_each_kind_of_traffic_goes_many_rows_to_a_statement(sql, new_shop):
     assert sql.value("SELECT MAX(id) FROM views") == 10, "updates must not use up AUTO_INCREMENT values"
     assert shop.worker.metric("writes_total", outcome="dead_letter") == 700
     assert shop.worker.metric("writes_total", outcome="stale") == 500
-    assert shop.worker.metric("write_rows_total") < 6000
+    assert shop.worker.metric("write_rows_total") < 10000
 
 
 def test_a_dead_letter_keeps_its_origin_bytes_and_reason(sql, new_shop):
@@ -264,7 +271,8 @@ def test_a_server_with_tls_small_packets_and_odd_defaults(start, flavor, certifi
     assert not connect(database.url.replace("127.0.0.1", "127.1"), ca_file=certificates.ca), (
         "not the certificate's name"
     )
-    assert not connect(database.url)
+    assert connect(database.url)
+    assert not connect(database.url, mode="disabled")
 
     shop.worker.configure(shop.config | {"mysql": {"url": database.url, "tls": {"ca_file": certificates.ca}}})
     shop.worker.start()

@@ -8,7 +8,7 @@
 #include "common/write/decimal.h"
 #include "common/write/partition_key.h"
 #include "worker/commands/dead_letters/settled.h"
-#include "worker/write_behind/apply/ids.h"
+#include "worker/write_behind/apply/id_clock.h"
 #include "worker/write_behind/apply/schema_wait.h"
 
 static void assert_decimal(const char *text, const char *plain, const char *in_hundredths)
@@ -87,14 +87,40 @@ static void a_missing_name_is_waited_for_once(void **state)
     assert_int_equal(schema_wait_left_ms(&waits, "a", 100, 6001 + SCHEMA_WAIT_MEMORY_MS), 100);
 }
 
-static void ids_are_kept_for_a_backlog_while_it_lasts(void **state)
+static void a_backlog_is_remembered_for_one_more_period(void **state)
 {
     (void)state;
-    const int64_t minute = 60000, day = 1440 * minute, start = 100 * day;
-    assert_int_equal(ids_note_backlog(start - day, day, start), start - day);
-    assert_int_equal(ids_note_backlog(start + minute, day, start + minute), start - day);
-    assert_int_equal(ids_note_backlog(start + 2 * minute, day, start + 2 * minute), start + minute);
-    assert_int_equal(ids_note_backlog(1, day, start + 9 * minute), start + 9 * minute - 7 * day);
+    struct recent_least recent = {0};
+    assert_int_equal(recent_least_note(&recent, 5, 100, 1000), 5);
+    assert_int_equal(recent_least_note(&recent, 9, 100, 1099), 5);
+    assert_int_equal(recent_least_note(&recent, 8, 100, 5000), 5);
+    assert_int_equal(recent_least_note(&recent, 9, 100, 5100), 8);
+}
+
+/* Clocks that are right show the steady clock plus a million. */
+static void assert_id_time(struct id_clock *clock, int64_t steady, int64_t worker_error,
+                           int64_t database_error, int64_t earliest_error, int64_t latest_error)
+{
+    int64_t right = steady + 1000000;
+    struct id_time time = id_clock_read(
+        clock, (struct clock_readings){right + worker_error, right + database_error, steady}, 100);
+    assert_int_equal(time.earliest - right, earliest_error);
+    assert_int_equal(time.latest - right, latest_error);
+}
+
+static void no_step_of_a_clock_makes_an_id_expire_early(void **state)
+{
+    (void)state;
+    assert_id_time(&(struct id_clock){0}, 1, 5000, 0, 0, 5000);
+    assert_id_time(&(struct id_clock){0}, 1, 0, -5000, -5000, 0);
+
+    struct id_clock forward = {0}, back = {0};
+    assert_id_time(&forward, 1, 0, 0, 0, 0);
+    assert_id_time(&forward, 100, 5000, 5000, 0, 5000);
+    assert_id_time(&forward, 199, 5000, 5000, 0, 5000);
+    assert_id_time(&forward, 299, 5000, 5000, 5000, 5000);
+    assert_id_time(&back, 1, 0, 0, 0, 0);
+    assert_id_time(&back, 50, -5000, -5000, -5000, 0);
 }
 
 static void settled_letters_survive_a_commit(void **state)
@@ -128,7 +154,8 @@ int main(void)
         cmocka_unit_test(numbers_keep_every_digit),
         cmocka_unit_test(spellings_of_one_row_share_a_kafka_key),
         cmocka_unit_test(a_missing_name_is_waited_for_once),
-        cmocka_unit_test(ids_are_kept_for_a_backlog_while_it_lasts),
+        cmocka_unit_test(a_backlog_is_remembered_for_one_more_period),
+        cmocka_unit_test(no_step_of_a_clock_makes_an_id_expire_early),
         cmocka_unit_test(settled_letters_survive_a_commit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

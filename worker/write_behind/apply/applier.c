@@ -1,10 +1,12 @@
 #include "worker/write_behind/apply/applier.h"
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "worker/write_behind/apply/dead_letters.h"
 #include "worker/write_behind/apply/execute.h"
 #include "worker/write_behind/apply/ids.h"
+#include "worker/write_behind/apply/references.h"
 #include "worker/write_behind/apply/schema_wait.h"
 #include "worker/write_behind/apply/tables.h"
 
@@ -17,7 +19,11 @@ METRIC(rows_metric, METRIC_COUNTER, "write_rows_total", "Rows written for those 
 METRIC(statements_metric, METRIC_COUNTER, "write_statements_total",
        "SQL statements sent for those messages, including the ones that were rolled back to find a bad row.");
 
-enum { DEAD_LETTER_LOG_INTERVAL_MS = 10 * 1000 };
+enum {
+    DEAD_LETTER_LOG_INTERVAL_MS = 10 * 1000,
+    MOST_DECODED_BYTES = 16 * 1024 * 1024,
+    LARGE_MESSAGE_BYTES = 256 * 1024,
+};
 
 /* What the last batch did, until it is known to be committed. */
 struct tally {
@@ -49,6 +55,7 @@ struct applier *applier_new(const struct apply_settings *settings, const struct 
                                          [OUTCOME_REFUSED] = "dead_letter"};
     struct applier *applier = g_new0(struct applier, 1);
     applier->mysql = mysql;
+    applier->dead_letter_logged_ms = -DEAD_LETTER_LOG_INTERVAL_MS;
     applier->parser = json_parser_new();
     for (enum outcome outcome = OUTCOME_APPLIED; outcome < OUTCOME_COUNT; outcome++)
         applier->outcome_series[outcome] = metric_series(&writes_metric, labels[outcome]);
@@ -81,6 +88,7 @@ struct decoding {
     int64_t schema_wait_ms;
     size_t largest_shared; /* a larger message gets its own statement */
     size_t first_waiting;  /* the batch's count if none waits for an ALTER */
+    size_t most_bytes;     /* of memory; once its tables and writes take more, the batch is cut short */
 };
 
 static void refuse(struct batch *batch, size_t index, const char *reason)
@@ -93,7 +101,8 @@ static void wait_or_refuse(struct decoding *decoding, size_t index, const char *
 {
     struct batch *batch = decoding->batch;
     refuse(batch, index, problem);
-    if (schema_wait_left_ms(&decoding->applier->waits, problem, decoding->schema_wait_ms, batch->now_ms) > 0)
+    if (schema_wait_left_ms(&decoding->applier->waits, problem, decoding->schema_wait_ms,
+                            clock_monotonic_ms()) > 0)
         decoding->first_waiting = MIN(decoding->first_waiting, index);
 }
 
@@ -128,11 +137,42 @@ static void bind_record(struct decoding *decoding, size_t index, const struct wr
                             "applying it now could replace a newer value");
     } else {
         write->goes_alone |= record->message.size > decoding->largest_shared;
-        write->produced_ms =
-            record->timestamp_ms > 0 ? MIN(record->timestamp_ms, batch->now_ms) : batch->now_ms;
         if (message->id.size > 0)
             ids_attach(decoding->ids, write, message, batch->arena);
     }
+}
+
+/* Returns false if that has made it a dead letter. */
+static bool parse_record(struct decoding *decoding, size_t index, struct json_parser *parser,
+                         struct write_message *message)
+{
+    struct batch *batch = decoding->batch;
+    const struct write_record *record = &batch->records[index];
+    struct error error;
+    if (write_message_parse(parser, record->message, message, &error) && !record->refusal)
+        return true;
+    batch->writes[index].table_name = arena_copy(batch->arena, message->table).data;
+    refuse(batch, index, record->refusal ? record->refusal : error.message);
+    return false;
+}
+
+/* A parse can take twenty times the message's size, so only one large message in the process is parsed at a
+ * time. Looking up its table may wait for MySQL, and is done between two parses: the first has no `lookup`.
+ */
+static bool parse_large_record(struct decoding *decoding, size_t index, const struct table_lookup *lookup,
+                               struct text *table)
+{
+    static GMutex turn;
+    g_mutex_lock(&turn);
+    struct json_parser *parser = json_parser_new();
+    struct write_message message;
+    bool is_parsed = parse_record(decoding, index, parser, &message);
+    if (is_parsed && lookup)
+        bind_record(decoding, index, &message, lookup);
+    *table = arena_copy(decoding->batch->arena, message.table);
+    json_parser_free(parser);
+    g_mutex_unlock(&turn);
+    return is_parsed;
 }
 
 static bool decode_record(struct decoding *decoding, size_t index)
@@ -140,18 +180,16 @@ static bool decode_record(struct decoding *decoding, size_t index)
     struct batch *batch = decoding->batch;
     struct write *write = &batch->writes[index];
     struct write_message message;
-    struct error error;
-    const struct write_record *record = &batch->records[index];
-    if (!write_message_parse(decoding->applier->parser, record->message, &message, &error) ||
-        record->refusal) {
-        write->table_name = arena_copy(batch->arena, message.table).data;
-        refuse(batch, index, record->refusal ? record->refusal : error.message);
+    bool is_large = batch->records[index].message.size > LARGE_MESSAGE_BYTES;
+    if (is_large ? !parse_large_record(decoding, index, NULL, &message.table)
+                 : !parse_record(decoding, index, decoding->applier->parser, &message))
         return true;
-    }
     const struct table_lookup *lookup =
         tables_find(decoding->applier->tables, batch->script.connection, message.table);
     write->table_name = lookup->name;
-    if (lookup->state == TABLE_READY)
+    if (lookup->state == TABLE_READY && is_large)
+        parse_large_record(decoding, index, lookup, &message.table);
+    else if (lookup->state == TABLE_READY)
         bind_record(decoding, index, &message, lookup);
     else if (lookup->state == TABLE_REFUSED)
         write_refuse(write, lookup->problem);
@@ -163,22 +201,33 @@ static bool decode_record(struct decoding *decoding, size_t index)
     return true;
 }
 
+/* A resend may wait behind any write, with an id or without. */
+static void note_backlog(const struct batch *batch)
+{
+    int64_t oldest_ms = G_MAXINT64;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (batch->records[i].timestamp_ms > 0)
+            oldest_ms = MIN(oldest_ms, batch->records[i].timestamp_ms);
+    }
+    ids_note_backlog(oldest_ms, batch->id_window_ms);
+}
+
+/* Lowers the batch's count if its records would take too much memory. */
 static bool decode_records(struct decoding *decoding)
 {
     struct batch *batch = decoding->batch;
-    int64_t oldest_id_ms = G_MAXINT64;
-    bool decoded = true;
-    for (size_t i = 0; decoded && i < batch->count; i++) {
-        decoded = decode_record(decoding, i);
-        if (batch->writes[i].id || !decoded)
-            oldest_id_ms =
-                MIN(oldest_id_ms,
-                    batch->records[i].timestamp_ms > 0 ? batch->records[i].timestamp_ms : batch->now_ms);
+    size_t start_bytes = batch->arena->reserved, decoded = 0;
+    note_backlog(batch);
+    while (decoded < batch->count &&
+           batch->arena->reserved - start_bytes + tables_transaction_bytes(decoding->applier->tables) <
+               decoding->most_bytes) {
+        if (!decode_record(decoding, decoded++))
+            return false;
     }
-    if (oldest_id_ms < G_MAXINT64)
-        ids_note_backlog(oldest_id_ms, batch->id_window_ms, batch->now_ms);
-    if (!decoded || decoding->first_waiting == batch->count)
-        return decoded;
+    if (decoding->first_waiting == batch->count) {
+        batch->count = decoded;
+        return true;
+    }
     error_write(batch->error, "%s; waiting up to %g s (schema_wait) for that to change",
                 batch->writes[decoding->first_waiting].reason, (double)decoding->schema_wait_ms / 1000);
     batch_fail(batch, MYSQL_FAILURE_MISSING, decoding->first_waiting);
@@ -196,17 +245,21 @@ static struct decoding start_batch(struct applier *applier, struct batch *batch,
     batch->writes = ARENA_NEW(batch->arena, struct write, batch->count);
     batch->id_window_ms = applier->settings->id_window_ms;
     script_open(&batch->script, connection);
-    return (struct decoding){
-        applier,       batch,          time_zones_at(applier->settings->time_zone, batch->now_ms),
-        ids_new_set(), schema_wait_ms, script_statement_budget(&batch->script) / 2,
-        batch->count};
+    return (struct decoding){applier,
+                             batch,
+                             time_zones_at(applier->settings->time_zone, batch->now_ms),
+                             ids_new_set(),
+                             schema_wait_ms,
+                             script_statement_budget(&batch->script) / 2,
+                             batch->count,
+                             MOST_DECODED_BYTES};
 }
 
 static void count_outcomes(struct tally *tally, const struct batch *batch)
 {
     tally->rows = batch->rows;
     tally->statements = batch->script.statements_sent;
-    tally->time_ms = batch->now_ms;
+    tally->time_ms = clock_monotonic_ms();
     for (size_t i = 0; i < batch->count; i++) {
         const struct write *write = &batch->writes[i];
         if (tally->outcomes[write->outcome]++ == 0 && write->outcome == OUTCOME_REFUSED)
@@ -233,8 +286,8 @@ static bool write_rows(struct decoding *decoding)
     struct mysql_connection *connection = batch->script.connection;
     if (!mysql_connection_set_time_zone(connection, decoding->zones.session_offset, batch->error))
         return batch_fail(batch, mysql_connection_failure(connection), 0);
-    return ids_read(batch, decoding->ids) && execute_writes(batch, &decoding->applier->window) &&
-           ids_store(batch, decoding->ids);
+    return references_read(batch) && ids_read(batch, decoding->ids) &&
+           execute_writes(batch, &decoding->applier->window) && ids_store(batch, decoding->ids);
 }
 
 struct apply_result applier_apply(struct applier *applier, struct mysql_connection *connection,
@@ -243,8 +296,12 @@ struct apply_result applier_apply(struct applier *applier, struct mysql_connecti
 {
     struct batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
     struct decoding decoding = start_batch(applier, &batch, connection, applier->settings->schema_wait_ms);
-    struct apply_result result = finish_batch(&decoding, decode_records(&decoding) && write_rows(&decoding) &&
-                                                             dead_letters_store(&batch));
+    bool succeeded = decode_records(&decoding);
+    if (succeeded && batch.count < count)
+        succeeded = error_set(error, "the batch takes too much memory") ||
+                    batch_fail(&batch, MYSQL_FAILURE_OTHER, batch.count);
+    struct apply_result result =
+        finish_batch(&decoding, succeeded && write_rows(&decoding) && dead_letters_store(&batch));
     arena_reset(&applier->arena);
     return result;
 }
@@ -268,16 +325,21 @@ void applier_committed(struct applier *applier)
 bool applier_dry_run(struct applier *applier, struct mysql_connection *connection,
                      const struct write_record *records, size_t count, int64_t now_ms, struct error *error)
 {
-    struct batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
-    struct decoding decoding = start_batch(applier, &batch, connection, 0);
-    bool decoded = decode_records(&decoding);
-    for (size_t i = 0; decoded && i < count; i++) {
-        if (!write_settle_early(&batch.writes[i]))
-            batch.writes[i].outcome = OUTCOME_APPLIED;
+    bool decoded = true;
+    for (size_t done = 0; decoded && done < count;) {
+        struct batch batch = {
+            .records = records + done, .count = count - done, .now_ms = now_ms, .error = error};
+        struct decoding decoding = start_batch(applier, &batch, connection, 0);
+        decoded = decode_records(&decoding);
+        for (size_t i = 0; decoded && i < batch.count; i++) {
+            if (!write_settle_early(&batch.writes[i]))
+                batch.writes[i].outcome = OUTCOME_APPLIED;
+        }
+        done += batch.count;
+        finish_batch(&decoding, decoded);
+        arena_reset(&applier->arena);
+        applier_committed(applier);
     }
-    finish_batch(&decoding, decoded);
-    arena_reset(&applier->arena);
-    applier_committed(applier);
     return decoded;
 }
 
@@ -287,6 +349,7 @@ struct apply_result applier_retry(struct applier *applier, struct mysql_connecti
 {
     struct batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
     struct decoding decoding = start_batch(applier, &batch, connection, 0);
+    decoding.most_bytes = SIZE_MAX; /* the operator chose the size */
     bool succeeded = decode_records(&decoding);
     for (size_t i = 0; succeeded && i < count; i++) {
         results[i] = (struct retry_result){RETRY_LANDED, NULL};

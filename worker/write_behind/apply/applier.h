@@ -28,7 +28,7 @@ enum apply_status {
 struct apply_result {
     enum apply_status status;
     /* With APPLY_HOLD, how many records precede the one that is held. Flush those by themselves, and offer
-     * the rest again from time to time. */
+     * the rest again from time to time. A batch that would take too much memory is cut short in this way. */
     size_t applicable;
     bool waits_for_schema; /* with APPLY_HOLD: the hold ends by itself, after schema_wait at most */
     size_t rows;           /* with APPLY_DONE, how many rows were written, after merging */
@@ -42,7 +42,7 @@ void applier_configure(struct applier *applier, const struct apply_settings *set
 
 /* Runs inside the caller's open transaction, once in each. Records of several sources may follow one another.
  * `now_ms` is the wall clock. It sets the session's time_zone, so the caller's SQL must not depend on that.
- * Larger batches merge better; its memory is a few times the size of the messages. */
+ * Larger batches merge better. */
 MUST_CHECK struct apply_result applier_apply(struct applier *applier, struct mysql_connection *connection,
                                              const struct write_record *records, size_t count, int64_t now_ms,
                                              struct error *error);

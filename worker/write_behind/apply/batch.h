@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/write_behind/apply/applier.h"
+#include "worker/write_behind/apply/id_clock.h"
 #include "worker/write_behind/apply/script.h"
 #include "worker/write_behind/apply/write.h"
 
@@ -11,7 +12,8 @@ struct batch {
     size_t count;
     int64_t now_ms;
     int64_t id_window_ms;
-    struct arena *arena; /* lasts as long as the writes */
+    struct id_time id_time; /* if any write has an id */
+    struct arena *arena;    /* lasts as long as the writes */
     struct script script;
     size_t rows; /* written so far */
 
@@ -26,11 +28,4 @@ static inline bool batch_fail(struct batch *batch, enum mysql_failure failure, s
     batch->result = (struct apply_result){
         .status = mysql_failure_is_passing(failure) ? APPLY_RETRY : APPLY_HOLD, .applicable = index};
     return false;
-}
-
-/* Runs the batch's script, on behalf of no record in particular. */
-MUST_CHECK static inline bool batch_run_script(struct batch *batch)
-{
-    return script_run(&batch->script, batch->arena, batch->error) ||
-           batch_fail(batch, batch->script.failure, 0);
 }

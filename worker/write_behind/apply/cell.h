@@ -44,4 +44,10 @@ int cell_compare(const struct cell *left, const struct cell *right);
 /* Whether they name the same columns, and add to the same ones. */
 bool cells_have_same_shape(const struct cell *left, const struct cell *right, size_t count);
 
+/* No less than its SQL takes, with a few words around it. */
+static inline size_t cell_most_sql_size(const struct cell *cell)
+{
+    return cell->form == CELL_UNITS ? 64 : 2 * cell->text.size + 24;
+}
+
 void cell_append_sql(GString *sql, const struct table *table, const struct cell *cell);

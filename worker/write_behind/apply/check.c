@@ -67,7 +67,7 @@ static void describe_table(struct checker *checker, const struct table *table)
     else
         findings_ok(checker->findings, "%s can be written, with the key %s%s", table->name,
                     table_describe_key(table, &checker->arena),
-                    table->has_triggers ? "; it has triggers, so each update is a statement of its own" : "");
+                    table->has_triggers ? "; it has triggers, so each write is a statement of its own" : "");
 }
 
 static void check_table(struct checker *checker, const char *database, const char *name,
@@ -158,14 +158,13 @@ static void check_server(struct checker *checker)
     struct mysql_result result;
     struct error error;
     if (!mysql_connection_query(checker->connection, &result, &checker->arena, &error,
-                                "SELECT @@log_bin AND @@binlog_format = 'STATEMENT', CAST(@@read_only AS "
-                                "CHAR) NOT IN ('0', 'OFF')"))
+                                "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'"))
         return;
     if (mysql_result_integer(&result, 0, 0))
         findings_fault(
             checker->findings, "set binlog_format = ROW",
             "binlog_format is STATEMENT, which cannot log the worker's READ COMMITTED transactions");
-    if (mysql_result_integer(&result, 0, 1))
+    if (mysql_connection_server(checker->connection)->is_read_only)
         findings_fault(checker->findings, "point the mysql URL at the primary",
                        "the MySQL server is read-only");
 }

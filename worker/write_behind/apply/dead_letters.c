@@ -34,12 +34,12 @@ static void append_row(struct script *script, const struct write_record *record,
     g_string_append_c(sql, ')');
 }
 
-bool dead_letters_store(struct batch *batch)
+static bool store_from(struct batch *batch, size_t first)
 {
     struct script *script = &batch->script;
     bool is_open = false;
     script_clear(script);
-    for (size_t i = 0; i < batch->count; i++) {
+    for (size_t i = first; i < batch->count; i++) {
         if (batch->writes[i].outcome != OUTCOME_REFUSED)
             continue;
         g_string_append(script->sql,
@@ -49,12 +49,25 @@ bool dead_letters_store(struct batch *batch)
                               "failed_at, message_time_ms, message_size, message) VALUES ");
         append_row(script, &batch->records[i], &batch->writes[i]);
         is_open = !script_statement_is_full(script);
-        if (!is_open)
-            script_end_statement(script);
+        if (is_open)
+            continue;
+        script_end_statement(script);
+        if (!script_run_if_long(script, batch->arena, batch->error))
+            return false;
     }
     if (is_open)
         script_end_statement(script);
-    return batch_run_script(batch) || error_prefix(batch->error, "cannot store dead letters");
+    return script_run(script, batch->arena, batch->error);
+}
+
+/* A failure holds up the first refused write, and not the good ones before it. */
+bool dead_letters_store(struct batch *batch)
+{
+    size_t first = 0;
+    while (first < batch->count && batch->writes[first].outcome != OUTCOME_REFUSED)
+        first++;
+    return store_from(batch, first) || error_prefix(batch->error, "cannot store dead letters") ||
+           batch_fail(batch, batch->script.failure, first);
 }
 
 bool dead_letters_count(struct mysql_connection *connection, int64_t *count, struct error *error)

@@ -21,8 +21,15 @@ static bool run_segment(struct batch *batch, struct segment *segment)
         return false;
     size_t rows = 0;
     for (const struct statement *statement = schedule_steps(segment, merge_writes(segment)); statement;
-         statement = statement->next)
-        rows += render_statement(script, statement);
+         statement = statement->next) {
+        for (const struct step *step = statement->first; step; step = step->next)
+            rows++;
+        for (const struct step *step = statement->first; step;) {
+            step = render_steps(script, step);
+            if (!script_run_if_long(script, segment->arena, batch->error))
+                return false;
+        }
+    }
     if (!script_run(script, segment->arena, batch->error))
         return false;
     batch->rows += rows;
@@ -30,10 +37,14 @@ static bool run_segment(struct batch *batch, struct segment *segment)
 }
 
 /* Whatever else went wrong, the same writes one by one will tell which of them it concerns. */
-static bool undo_segment(struct batch *batch, struct segment *segment)
+static bool undo_segment(struct batch *batch, struct segment *segment, bool has_savepoint)
 {
-    if (mysql_failure_is_passing(batch->script.failure) || batch->script.results->len == 0)
+    if (mysql_failure_is_passing(batch->script.failure) || !has_savepoint) {
+        if (segment->tables && batch->script.failure == MYSQL_FAILURE_CONFLICT)
+            error_prefix(batch->error, "writing %s%s", segment->tables->table->name,
+                         segment->tables->next ? " and other tables" : "");
         return batch_fail(batch, batch->script.failure, 0);
+    }
     log_debug("%zu writes failed together, and are tried in smaller groups: %s", segment->count,
               batch->error->message);
     for (size_t i = 0; i < segment->count; i++)
@@ -50,9 +61,11 @@ static bool try_segment(struct batch *batch, size_t *next, size_t count, size_t 
     struct segment segment;
     arena_reset(arena);
     segment_open(&segment, batch->writes + *next, count, arena, batch->arena);
+    size_t sent = batch->script.statements_sent;
     if (!run_segment(batch, &segment)) {
         *window = segment.count / 4;
-        return undo_segment(batch, &segment);
+        return undo_segment(batch, &segment,
+                            batch->script.statements_sent > sent + 1 || batch->script.results->len > 0);
     }
     *next += segment.count;
     if (segment.count < count)

@@ -2,14 +2,45 @@
 
 #include <xxhash.h>
 
+#include "common/clock.h"
+#include "common/log.h"
+
 enum {
     IDS_PER_STATEMENT = 2000, /* longer lists make the optimiser give up on the index */
     PRUNED_PER_STATEMENT = 2000,
     LONGEST_PRUNING_MS = 250,
     LONGEST_PASS_INTERVAL_MS = 60 * 1000,
     LONGEST_BACKLOG_MS = 7 * 24 * 3600 * 1000, /* an older timestamp is more likely wrong than late */
+    LARGEST_QUIET_SKEW_MS = 10 * 60 * 1000,
+    SHORTEST_BACKLOG_PERIOD_MS = 3000, /* a held source is offered again within this */
     ERROR_DUPLICATE_ENTRY = 1062,
 };
+
+#define DATABASE_TIME_SQL "SELECT ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)"
+
+/* What all the flushers have seen. It outlives their appliers. */
+static struct {
+    GMutex lock;
+    struct id_clock clock;
+    struct recent_least backlog; /* when the oldest write was produced, of those lately offered */
+    bool has_warned;
+} shared;
+
+static struct id_time read_clock(int64_t now_ms, const struct mysql_result *database_time, int64_t window_ms)
+{
+    struct clock_readings readings = {now_ms, mysql_result_integer(database_time, 0, 0),
+                                      clock_monotonic_ms()};
+    g_mutex_lock(&shared.lock);
+    struct id_time time = id_clock_read(&shared.clock, readings, window_ms);
+    bool is_far_apart = ABS(readings.worker - readings.database) > LARGEST_QUIET_SKEW_MS;
+    if (is_far_apart && !shared.has_warned)
+        log_warning("this machine's clock and MySQL's are %" G_GINT64_FORMAT
+                    " s apart, so ids are kept that much longer",
+                    ABS(readings.worker - readings.database) / 1000);
+    shared.has_warned = is_far_apart;
+    g_mutex_unlock(&shared.lock);
+    return time;
+}
 
 static unsigned id_hash(const void *id)
 {
@@ -61,9 +92,9 @@ static int compare_ids(const void *left, const void *right)
                   sizeof(XXH128_canonical_t));
 }
 
-/* Adds statements of the form: head, the items with commas between, tail. */
-static void add_statements(struct script *script, GPtrArray *ids, const char *head, const char *before_id,
-                           const char *after_id, const char *tail)
+/* Adds statements of the form: head, the digests with commas between, tail. `as_rows` adds their times. */
+static void add_statements(struct script *script, GPtrArray *ids, const char *head, bool as_rows,
+                           const char *tail)
 {
     g_ptr_array_sort(ids, compare_ids); /* neighbours in the index are found faster */
     for (unsigned i = 0; i < ids->len;) {
@@ -71,29 +102,68 @@ static void add_statements(struct script *script, GPtrArray *ids, const char *he
         unsigned first = i;
         do {
             const struct write_id *id = ids->pdata[i];
-            sql_append(script->sql, i > first ? ",%s%b%s" : "%s%b%s", before_id,
-                       (struct text){(const char *)id->digest, sizeof id->digest}, after_id);
+            sql_append(script->sql, "%s%s%b", i > first ? "," : "", as_rows ? "(" : "",
+                       (struct text){(const char *)id->digest, sizeof id->digest});
+            if (as_rows) {
+                units_append(g_string_append_c(script->sql, ','), id->seen_ms, 0);
+                g_string_append_c(script->sql, ')');
+            }
         } while (++i < ids->len && i - first < IDS_PER_STATEMENT && !script_statement_is_full(script));
         g_string_append(script->sql, tail);
         script_end_statement(script);
     }
 }
 
+/* Trouble with the table of ids holds up only the sources that use them. */
+static bool run_for_ids(struct batch *batch)
+{
+    if (script_run(&batch->script, batch->arena, batch->error))
+        return true;
+    size_t first = 0;
+    while (!batch->writes[first].id && first + 1 < batch->count)
+        first++;
+    bool is_race = batch->script.error_code == ERROR_DUPLICATE_ENTRY;
+    return batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->script.failure, first);
+}
+
+/* A producer's timestamp can only make an id last longer. One whose clock is ahead dates its resends ahead
+ * too. */
+static void date_writes(struct batch *batch)
+{
+    const struct id_time *now = &batch->id_time;
+    for (size_t i = 0; i < batch->count; i++) {
+        struct write *write = &batch->writes[i];
+        int64_t stamp_ms = batch->records[i].timestamp_ms;
+        if (!write->id)
+            continue;
+        write->produced_ms = stamp_ms > 0 ? MIN(stamp_ms, now->earliest) : now->earliest;
+        write->id->seen_ms =
+            MAX(write->id->seen_ms, CLAMP(stamp_ms, now->latest, now->latest + LONGEST_BACKLOG_MS));
+    }
+}
+
 /* Takes no locks: if another flusher stores one of them meanwhile, storing it here fails. */
 bool ids_read(struct batch *batch, GHashTable *known)
 {
+    if (g_hash_table_size(known) == 0)
+        return true;
     g_autoptr(GPtrArray) ids = g_ptr_array_new();
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, known);
     for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)
         g_ptr_array_add(ids, id);
-    script_clear(&batch->script);
-    add_statements(&batch->script, ids, "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (",
-                   "", "", ")");
-    if (!batch_run_script(batch))
+    struct script *script = &batch->script;
+    script_clear(script);
+    g_string_append(script->sql, DATABASE_TIME_SQL);
+    script_end_statement(script);
+    add_statements(script, ids, "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (", false,
+                   ")");
+    if (!run_for_ids(batch))
         return false;
-    for (size_t i = 0; i < script_count(&batch->script); i++) {
-        const struct mysql_result *result = script_result(&batch->script, i);
+    batch->id_time = read_clock(clock_wall_ms(), script_result(script, 0), batch->id_window_ms);
+    date_writes(batch);
+    for (size_t i = 1; i < script_count(script); i++) {
+        const struct mysql_result *result = script_result(script, i);
         for (size_t row = 0; row < result->row_count; row++) {
             struct write_id wanted = {0};
             struct text digest = mysql_result_text(result, row, 0);
@@ -121,14 +191,11 @@ bool ids_store(struct batch *batch, GHashTable *known)
     }
     struct script *script = &batch->script;
     script_clear(script);
-    add_statements(script, expired, "DELETE FROM cachewarden_ids WHERE digest IN (", "", "",
+    add_statements(script, expired, "DELETE FROM cachewarden_ids WHERE digest IN (", false,
                    arena_format(batch->arena, ") AND seen_at_ms <= %" G_GINT64_FORMAT,
-                                batch->now_ms - batch->id_window_ms));
-    add_statements(script, landed, "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ", "(",
-                   arena_format(batch->arena, ",%" G_GINT64_FORMAT ")", batch->now_ms), "");
-    if (batch_run_script(batch))
-        return true;
-    return script->error_code == ERROR_DUPLICATE_ENTRY ? batch_fail(batch, MYSQL_FAILURE_CONFLICT, 0) : false;
+                                batch->id_time.earliest - batch->id_window_ms));
+    add_statements(script, landed, "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ", true, "");
+    return run_for_ids(batch);
 }
 
 static int64_t pass_interval_ms(int64_t window_ms)
@@ -136,55 +203,90 @@ static int64_t pass_interval_ms(int64_t window_ms)
     return MIN(window_ms, LONGEST_PASS_INTERVAL_MS);
 }
 
-/* When the oldest write with an id was produced, of those offered to any flusher in this interval and the
- * last. */
-static struct {
-    GMutex lock;
-    int64_t interval, oldest_ms, oldest_before_ms;
-} backlog;
-
-int64_t ids_note_backlog(int64_t produced_ms, int64_t window_ms, int64_t now_ms)
+static int64_t backlog_period_ms(int64_t window_ms)
 {
-    int64_t interval = now_ms / pass_interval_ms(window_ms);
-    g_mutex_lock(&backlog.lock);
-    /* A flusher may have read the clock just before another began a new interval. */
-    if (interval != backlog.interval && interval != backlog.interval - 1) {
-        backlog.oldest_before_ms = interval == backlog.interval + 1 ? backlog.oldest_ms : now_ms;
-        backlog.oldest_ms = now_ms;
-        backlog.interval = interval;
-    }
-    backlog.oldest_ms = MIN(backlog.oldest_ms, MAX(produced_ms, now_ms - LONGEST_BACKLOG_MS));
-    int64_t oldest_ms = MIN(backlog.oldest_ms, backlog.oldest_before_ms);
-    g_mutex_unlock(&backlog.lock);
+    return MAX(pass_interval_ms(window_ms), SHORTEST_BACKLOG_PERIOD_MS);
+}
+
+int64_t ids_note_backlog(int64_t produced_ms, int64_t window_ms)
+{
+    g_mutex_lock(&shared.lock);
+    int64_t oldest_ms =
+        recent_least_note(&shared.backlog, produced_ms, backlog_period_ms(window_ms), clock_monotonic_ms());
+    g_mutex_unlock(&shared.lock);
     return oldest_ms;
 }
 
-/* A resend that waits in a backlog was produced within the window of its original, however late we get to it.
- * So ids expire by the time of the backlog, and the first pass removes none, to give one the chance to show
- * itself. */
-static void start_pass(struct id_pruner *pruner, int64_t window_ms, int64_t now_ms)
+/* An instance with a backlog tells the others in a row of the table, which expires like an id. Its digest is
+ * eight zero bytes and then the backlog's time, big-endian. Lowers `backlog_ms` to the oldest such time. */
+static bool share_backlog(struct mysql_connection *connection, struct id_time now, int64_t window_ms,
+                          int64_t *backlog_ms, struct arena *arena, struct error *error)
 {
-    int64_t backlog_ms = ids_note_backlog(now_ms, window_ms, now_ms);
-    pruner->before_ms = MAX(MIN(pruner->last_pass_ms, backlog_ms) - window_ms, 0);
-    pruner->last_pass_ms = now_ms;
+    int64_t period_ms = backlog_period_ms(window_ms);
+    const guint64 notice[2] = {0, GUINT64_TO_BE((guint64)*backlog_ms)};
+    struct text digest = {(const char *)notice, sizeof notice};
+    if (*backlog_ms < now.earliest - pass_interval_ms(window_ms) &&
+        !mysql_connection_run(connection, error,
+                              "REPLACE INTO cachewarden_ids (digest, seen_at_ms) VALUES (%b, %d)", digest,
+                              now.latest + 3 * period_ms))
+        return false;
+    struct mysql_result oldest;
+    if (!mysql_connection_query(
+            connection, &oldest, arena, error,
+            "SELECT CONV(HEX(SUBSTRING(digest, 9)), 16, 10) FROM cachewarden_ids FORCE INDEX (PRIMARY) "
+            "WHERE digest < %b AND seen_at_ms > %d ORDER BY digest LIMIT 1",
+            digest, now.earliest))
+        return false;
+    if (oldest.row_count > 0)
+        *backlog_ms = mysql_result_integer(&oldest, 0, 0);
+    return true;
 }
 
-bool ids_prune(struct id_pruner *pruner, struct mysql_connection *connection, int64_t window_ms,
-               int64_t now_ms, struct error *error)
+/* A resend that waits in a backlog was produced within the window of its original, however late we get to it.
+ * So ids expire by the time of the oldest backlog, and the first pass removes none, to give one the chance to
+ * show itself. */
+static bool start_pass(struct id_pruner *pruner, struct mysql_connection *connection, int64_t window_ms,
+                       int64_t now_ms, struct arena *arena, struct error *error)
 {
-    if (pruner->before_ms == 0 && now_ms - pruner->last_pass_ms >= pass_interval_ms(window_ms))
-        start_pass(pruner, window_ms, now_ms);
-    int64_t deadline = g_get_monotonic_time() + LONGEST_PRUNING_MS * G_TIME_SPAN_MILLISECOND;
-    while (pruner->before_ms > 0 && g_get_monotonic_time() < deadline) {
+    struct mysql_result database_time;
+    if (!mysql_connection_query(connection, &database_time, arena, error, DATABASE_TIME_SQL))
+        return false;
+    struct id_time now = read_clock(now_ms, &database_time, window_ms);
+    int64_t backlog_ms = MAX(ids_note_backlog(G_MAXINT64, window_ms), now.earliest - LONGEST_BACKLOG_MS);
+    backlog_ms = MIN(backlog_ms, now.earliest);
+    if (!share_backlog(connection, now, window_ms, &backlog_ms, arena, error))
+        return false;
+    pruner->before_ms = MAX(MIN(pruner->last_pass_ms, backlog_ms) - window_ms, 0);
+    pruner->last_pass_ms = now.earliest;
+    return true;
+}
+
+static bool remove_expired(struct id_pruner *pruner, struct mysql_connection *connection, struct error *error)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + LONGEST_PRUNING_MS;
+    while (pruner->before_ms > 0 && clock_monotonic_ms() < deadline_ms) {
         struct mysql_result result;
         if (!mysql_connection_query(
                 connection, &result, NULL, error,
                 "DELETE FROM cachewarden_ids WHERE seen_at_ms < %d ORDER BY seen_at_ms LIMIT %d",
                 pruner->before_ms, (int64_t)PRUNED_PER_STATEMENT))
-            return mysql_connection_failure(connection) == MYSQL_FAILURE_CONFLICT ||
-                   error_prefix(error, "cannot remove expired ids");
+            return false;
         if (result.affected < PRUNED_PER_STATEMENT)
             pruner->before_ms = 0;
     }
     return true;
+}
+
+bool ids_prune(struct id_pruner *pruner, struct mysql_connection *connection, int64_t window_ms,
+               int64_t now_ms, struct error *error)
+{
+    struct arena arena = {0};
+    bool is_due = clock_monotonic_ms() >= pruner->next_pass_ms;
+    if (is_due)
+        pruner->next_pass_ms = clock_monotonic_ms() + pass_interval_ms(window_ms);
+    bool succeeded = (!is_due || start_pass(pruner, connection, window_ms, now_ms, &arena, error)) &&
+                     remove_expired(pruner, connection, error);
+    arena_free(&arena);
+    return succeeded || mysql_connection_failure(connection) == MYSQL_FAILURE_CONFLICT ||
+           error_prefix(error, "cannot remove expired ids");
 }

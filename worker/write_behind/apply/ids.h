@@ -10,20 +10,21 @@ void ids_attach(GHashTable *known, struct write *write, const struct write_messa
                 struct arena *arena);
 GHashTable *ids_new_set(void);
 
-/* Finds out which of them are stored. */
+/* Finds out which of them are stored, and sets the times of the batch and its writes. */
 MUST_CHECK bool ids_read(struct batch *batch, GHashTable *known);
 /* Stores those whose writes have landed. */
 MUST_CHECK bool ids_store(struct batch *batch, GHashTable *known);
 
+/* Notes that writes produced at that time are still being offered, so ids from around then are still needed.
+ * Returns the earliest such time that any thread has lately noted. */
+int64_t ids_note_backlog(int64_t produced_ms, int64_t window_ms);
+
 /* A zeroed struct is ready to use. */
 struct id_pruner {
+    int64_t next_pass_ms; /* on the monotonic clock */
     int64_t last_pass_ms;
     int64_t before_ms; /* while a pass is unfinished, the ids that it removes; otherwise 0 */
 };
-
-/* Notes that writes produced at that time are still being offered, so ids from around then are still needed.
- * Returns the earliest such time that any thread has lately noted. */
-int64_t ids_note_backlog(int64_t produced_ms, int64_t window_ms, int64_t now_ms);
 
 /* Removes a bounded number of expired ids, if a pass is due. */
 MUST_CHECK bool ids_prune(struct id_pruner *pruner, struct mysql_connection *connection, int64_t window_ms,

@@ -3,6 +3,7 @@
 struct merger {
     struct segment *segment;
     struct step *first, **end;
+    bool has_final_parent; /* a final step adds a row to which a foreign key may refer */
     /* The write in hand. Its cells are copied, since it must stay as it is in case the segment fails. */
     struct write *write;
     struct segment_table *part;
@@ -12,10 +13,7 @@ struct merger {
 
 static bool touches_link(const struct merger *merger)
 {
-    unsigned traits = merger->write->traits;
-    return (traits & (TRAIT_UNIQUE | TRAIT_FOREIGN)) ||
-           ((traits & TRAIT_INDEXED) &&
-            (merger->segment->is_linked || merger->part->table->refers_to_itself));
+    return (merger->write->traits & (TRAIT_UNIQUE | TRAIT_FOREIGN)) || write_reaches_children(merger->write);
 }
 
 /* Whether the order in which rows come and go can show. */
@@ -23,7 +21,7 @@ static bool orders_rows(const struct merger *merger)
 {
     const struct segment_table *part = merger->part;
     const struct table *table = part->table;
-    return merger->segment->is_linked || table->has_triggers || table->has_other_unique ||
+    return merger->segment->is_linked || part->changes_references || table->has_other_unique ||
            !table->has_exact_keys || table->catalog.foreign_key_count > 0 || part->has_keyless ||
            part->generates_ids;
 }
@@ -44,7 +42,10 @@ static void add_step(struct merger *merger, enum step_kind kind)
                         count * sizeof(struct cell)),
         .cell_count = count,
         .is_ordered = kind == STEP_UPDATE ? touches_link(merger) : orders_rows(merger),
-        .is_exclusive = (write->traits & TRAIT_UNIQUE) || table->refers_to_itself,
+        .is_exclusive = write_reaches_children(write) ||
+                        (kind == STEP_UPDATE && ((write->traits & TRAIT_UNIQUE) ||
+                                                 (table->refers_to_itself && touches_link(merger)))),
+        .is_final = kind == STEP_INSERT && write->takes_id && table->forbids_id_gaps,
         .pins_stamp = (write->traits & TRAIT_STAMP) || (may_insert && table->stamps_only_updates),
         .previous_of_row = previous,
     };
@@ -103,14 +104,61 @@ static void combine(struct merger *merger, struct step *step, unsigned count)
     }
 }
 
+/* Whether two values that differ as we spell them also differ as the server stores them. */
+static bool is_stored_as_spelled(const struct column *column, const struct cell *cell)
+{
+    return cell->fit == FIT_CERTAIN &&
+           (cell->form == CELL_NULL || (column->kind != COLUMN_FLOAT && column->kind != COLUMN_JSON));
+}
+
+enum replacement { REPLACES_NOTHING, MAY_REPLACE, REPLACES };
+
+/* Whether the write gives a column another value than the step does. */
+static enum replacement find_replacement(const struct merger *merger, const struct step *step)
+{
+    const struct table *table = merger->part->table;
+    const struct cell *earlier = step->cells + table->key_count, *end = step->cells + step->cell_count;
+    enum replacement found = REPLACES_NOTHING;
+    for (const struct cell *later = merger->cells + table->key_count;
+         later < merger->cells + merger->write->cell_count; later++) {
+        while (earlier < end && earlier->column < later->column)
+            earlier++;
+        if (earlier == end || earlier->column != later->column || later->is_added ||
+            cell_compare(earlier, later) == 0)
+            continue;
+        if (is_stored_as_spelled(&table->columns[later->column], later))
+            return REPLACES;
+        found = MAY_REPLACE;
+    }
+    return found;
+}
+
+/* An ON UPDATE column moves if any write changes the row. The server can't see that of a write that another
+ * undoes, so the step must then move it. Returns false if that can't be told. */
+static bool follow_stamps(const struct merger *merger, const struct step *step, bool *moves_stamp)
+{
+    const struct write *write = merger->write;
+    *moves_stamp = step->moves_stamp && !write->sets_all_stamps;
+    if (write->sets_all_stamps)
+        return true;
+    if (step->pins_stamp || (write->traits & TRAIT_STAMP))
+        return false;
+    if (step->moves_stamp || step->kind == STEP_INSERT)
+        return true;
+    enum replacement replacement = find_replacement(merger, step);
+    *moves_stamp = replacement == REPLACES;
+    return replacement != MAY_REPLACE;
+}
+
 /* Folds the write into its row's last step if that is safe, and otherwise gives it a step of that kind. */
 static void add_change(struct merger *merger, enum step_kind kind)
 {
     const struct write *write = merger->write;
     g_assert(merger->row);
     struct step *step = merger->row->last_step;
+    bool moves_stamp = false;
     bool may_merge = step && !(write->traits & TRAITS_THAT_FORBID_MERGING) && !touches_link(merger) &&
-                     (write->sets_all_stamps || !step->pins_stamp);
+                     !(step->is_final && !write->is_certain) && follow_stamps(merger, step, &moves_stamp);
     unsigned count = may_merge ? count_combined(merger, step) : 0;
     if (count == 0) {
         add_step(merger, kind);
@@ -118,6 +166,7 @@ static void add_change(struct merger *merger, enum step_kind kind)
     }
     combine(merger, step, count);
     step->pins_stamp |= (write->traits & TRAIT_STAMP) != 0;
+    step->moves_stamp = moves_stamp;
 }
 
 static void merge_unread(struct merger *merger)
@@ -211,7 +260,8 @@ static bool merge_onto_nothing(struct merger *merger)
     add_step(merger, STEP_INSERT);
     if (merger->row)
         remember_values(merger, true);
-    part->may_have_unseen_rows |= !merger->row || !part->table->has_exact_keys;
+    part->may_have_unseen_rows |=
+        !merger->row || !(part->table->has_exact_keys || part->has_distinct_new_keys);
     return true;
 }
 
@@ -225,13 +275,31 @@ static bool merge_write(struct merger *merger, size_t index)
     merger->part = merger->segment->tables_by_write[index];
     memcpy(merger->cells, write->cells, write->cell_count * sizeof(struct cell));
     write->outcome = OUTCOME_APPLIED;
+    bool exists = merger->row && merger->row->exists;
+    /* Only the server knows whether a row that it refuses uses up an AUTO_INCREMENT value. */
+    if (write->takes_id && write->table->forbids_id_gaps &&
+        (exists ? write->op == WRITE_INSERT
+                : !write->is_certain || (write->has_key && merger->part->may_have_unseen_rows)))
+        return false;
     if (!merger->part->reads_rows)
         merge_unread(merger);
-    else if (merger->row && merger->row->exists)
+    else if (exists)
         merge_onto_row(merger);
     else
         return merge_onto_nothing(merger);
     return true;
+}
+
+/* Final steps run last, so no other step may have to follow one. */
+static bool admit_step(struct merger *merger, const struct step *step)
+{
+    if (step->is_final) {
+        step->part->has_final_steps = true;
+        merger->has_final_parent |= merger->segment->is_linked && step->part->table->is_referenced;
+        return true;
+    }
+    return !(step->previous_of_row && step->previous_of_row->is_final) &&
+           !(step->is_ordered && (step->part->has_final_steps || merger->has_final_parent));
 }
 
 struct step *merge_writes(struct segment *segment)
@@ -240,8 +308,11 @@ struct step *merge_writes(struct segment *segment)
     merger->segment = segment;
     merger->first = NULL;
     merger->end = &merger->first;
+    merger->has_final_parent = false;
     for (size_t i = 0; i < segment->count; i++) {
-        if (!merge_write(merger, i)) {
+        struct step **added = merger->end;
+        if (!merge_write(merger, i) || (*added && !admit_step(merger, *added))) {
+            *added = NULL;
             write_reopen(&segment->writes[i]);
             segment->count = i;
         }

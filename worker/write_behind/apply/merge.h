@@ -16,8 +16,10 @@ struct step {
     struct cell *cells; /* by rank, so the key's come first */
     unsigned cell_count;
     bool is_ordered;   /* its success may depend on other rows' ordered steps, or theirs on it */
-    bool is_exclusive; /* even on other updates of its table */
+    bool is_exclusive; /* even within its statement; for a delete, on the deletes of every table */
+    bool is_final;     /* it takes an AUTO_INCREMENT value, so it can't fail and runs after all that can */
     bool pins_stamp;   /* it leaves an ON UPDATE column at something other than the present time */
+    bool moves_stamp;  /* one of its writes changes the row, even if together they leave it as it was */
     const struct step *previous_of_row;
     struct step *next; /* in source order; after scheduling, within its statement */
     struct statement *statement;

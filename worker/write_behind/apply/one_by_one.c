@@ -1,5 +1,6 @@
 #include "worker/write_behind/apply/one_by_one.h"
 
+#include "worker/write_behind/apply/blame.h"
 #include "worker/write_behind/apply/render.h"
 
 enum {
@@ -27,17 +28,10 @@ static void render_is_stale(GString *sql, const struct write *write)
     cell_append_sql(sql, write->table, write->version);
 }
 
-static void render_insert(GString *sql, const struct write *write)
-{
-    render_insert_head(sql, write->table, write->cells, write->cell_count);
-    render_values(g_string_append(sql, "VALUES ("), write->table, write->cells, write->cell_count);
-    g_string_append_c(sql, ')');
-}
-
 static void render_change(GString *sql, const struct write *write)
 {
     if (write->op == WRITE_INSERT) {
-        render_insert(sql, write);
+        render_insert(sql, write->table, write->cells, write->cell_count);
         return;
     }
     if (write->op == WRITE_DELETE)
@@ -62,7 +56,7 @@ static void render_insert_if_missing(GString *sql, const struct write *write)
     }
 }
 
-static struct attempt add_attempt(struct script *script, const struct write *write, size_t index)
+static struct attempt add_change(struct script *script, const struct write *write, size_t index)
 {
     struct attempt attempt = {index, -1, -1, -1};
     if (write->version && write->op != WRITE_INSERT) {
@@ -73,6 +67,12 @@ static struct attempt add_attempt(struct script *script, const struct write *wri
     }
     render_change(script->sql, write);
     attempt.change = end_statement(script);
+    return attempt;
+}
+
+static struct attempt add_attempt(struct script *script, const struct write *write, size_t index)
+{
+    struct attempt attempt = add_change(script, write, index);
     if (write->op == WRITE_UPSERT && write->is_complete) {
         render_insert_if_missing(script->sql, write);
         attempt.insert = end_statement(script);
@@ -155,14 +155,72 @@ static bool run_group(struct batch *batch, struct attempt *last)
         return false;
     if (!inserts_later(write) || result_of(script, last->change)->affected > 0 || is_stale(script, last))
         return true;
-    render_insert(script->sql, write);
+    render_insert(script->sql, write->table, write->cells, write->cell_count);
     last->insert = end_statement(script);
     return script_run(script, batch->arena, batch->error);
 }
 
-/* Moves `next` past the writes that got their outcome. `retried` is the last one that was given a second try.
- */
-static bool apply_group(struct batch *batch, size_t *next, size_t end, size_t *retried)
+static const char *keep_reason(struct batch *batch)
+{
+    return arena_copy(batch->arena, text_from(batch->error->message)).data;
+}
+
+/* MySQL gives out the greatest value again and again, and says only that it is a duplicate. */
+static bool has_run_out_of_ids(const struct batch *batch, const struct write *write)
+{
+    if (!write->takes_id || batch->script.error_code != ERROR_DUPLICATE_ENTRY)
+        return false;
+    g_autoptr(GString) greatest = g_string_new("'");
+    units_append(greatest, write->table->auto_increment->most, 0);
+    if (!strstr(batch->error->message, g_string_append_c(greatest, '\'')->str))
+        return false;
+    /* The duplicate may also be that number in another column. */
+    struct mysql_result last;
+    struct error unused;
+    return !mysql_connection_query(batch->script.connection, &last, batch->arena, &unused,
+                                   "SELECT 1 FROM %s WHERE %s=%s", write->table->quoted,
+                                   write->table->auto_increment->quoted, greatest->str) ||
+           last.row_count > 0;
+}
+
+/* After a write's statement has failed: makes it a dead letter if the fault is its own, or ends the batch. */
+static bool refuse_or_fail(struct batch *batch, size_t index, bool was_insert)
+{
+    struct write *write = &batch->writes[index];
+    enum mysql_failure failure = batch->script.failure;
+    if (has_run_out_of_ids(batch, write)) {
+        failure = MYSQL_FAILURE_OTHER;
+        error_prefix(batch->error, "%s has no AUTO_INCREMENT values left", write->table->name);
+    } else if (failure == MYSQL_FAILURE_OTHER) {
+        failure = blame_find(batch, index, was_insert);
+    } else if (failure == MYSQL_FAILURE_CONFLICT) {
+        error_prefix(batch->error, "writing %s", write->table->name);
+    }
+    if (failure != MYSQL_FAILURE_ROW)
+        return batch_fail(batch, failure, index);
+    write_refuse(write, keep_reason(batch));
+    return true;
+}
+
+/* Someone else may have inserted the row between an upsert's two statements. Only the UPDATE is repeated,
+ * since an INSERT has effects even when it fails. */
+static bool update_again(struct batch *batch, size_t index, const char *reason)
+{
+    struct script *script = &batch->script;
+    struct write *write = &batch->writes[index];
+    script_clear(script);
+    struct attempt attempt = add_change(script, write, index);
+    if (!script_run(script, batch->arena, batch->error))
+        return refuse_or_fail(batch, index, false);
+    if (is_stale(script, &attempt) || result_of(script, attempt.change)->affected > 0)
+        settle(batch, &attempt);
+    else
+        write_refuse(write, reason);
+    return true;
+}
+
+/* Moves `next` past the writes that got their outcome. */
+static bool apply_group(struct batch *batch, size_t *next, size_t end)
 {
     const struct script *script = &batch->script;
     struct attempt attempts[GROUP_SIZE];
@@ -176,29 +234,22 @@ static bool apply_group(struct batch *batch, size_t *next, size_t end, size_t *r
 
     g_assert(settled < count);
     const struct attempt *failed = &attempts[settled];
+    const struct write *write = &batch->writes[failed->index];
     const struct mysql_result *change = result_of(script, failed->change);
-    if (script->failure != MYSQL_FAILURE_ROW)
-        return batch_fail(batch, script->failure, failed->index);
-    /* Someone else may have inserted the row between an upsert's two statements. */
-    if (change && script->error_code == ERROR_DUPLICATE_ENTRY && *retried != failed->index) {
-        *next = *retried = failed->index;
-        return true;
-    }
-    /* An INSERT that had nothing to do can still fail, as by its size. */
-    if (change && (change->affected > 0 || is_stale(script, failed)))
-        settle(batch, &(struct attempt){failed->index, failed->version_query, failed->change, -1});
-    else
-        write_refuse(&batch->writes[failed->index],
-                     arena_copy(batch->arena, text_from(batch->error->message)).data);
     *next = failed->index + 1;
-    return true;
+    if (change && script->error_code == ERROR_DUPLICATE_ENTRY && !has_run_out_of_ids(batch, write))
+        return update_again(batch, failed->index, keep_reason(batch));
+    /* An INSERT that had nothing to do can still fail, as by its size. */
+    if (change && script->failure == MYSQL_FAILURE_ROW && (change->affected > 0 || is_stale(script, failed)))
+        return settle(batch, &(struct attempt){failed->index, failed->version_query, failed->change, -1});
+    return refuse_or_fail(batch, failed->index,
+                          write->op == WRITE_INSERT || (change && change->affected == 0));
 }
 
 bool one_by_one_apply(struct batch *batch, size_t start, size_t end)
 {
-    size_t retried = SIZE_MAX;
     while (start < end) {
-        if (!apply_group(batch, &start, end, &retried))
+        if (!apply_group(batch, &start, end))
             return false;
     }
     return true;

@@ -4,6 +4,8 @@
 enum { MYSQL_HAS_ROW_ALIAS = 80019 };
 #define NEW_ROW "cachewarden_new"
 
+enum { MOST_LISTED_ROWS = 50 }; /* the server's work grows with the square of this */
+
 static const char *name_of(const struct table *table, const struct cell *cell)
 {
     return table->columns[cell->column].quoted;
@@ -26,12 +28,24 @@ void render_values(GString *sql, const struct table *table, const struct cell *c
     }
 }
 
-static void render_where(GString *sql, const struct table *table, const struct cell *key)
+void render_insert(GString *sql, const struct table *table, const struct cell *cells, size_t count)
+{
+    render_insert_head(sql, table, cells, count);
+    render_values(g_string_append(sql, "VALUES ("), table, cells, count);
+    g_string_append_c(sql, ')');
+}
+
+static void render_is_row(GString *sql, const struct table *table, const struct cell *key)
 {
     for (size_t i = 0; i < table->key_count; i++) {
-        sql_append(sql, i > 0 ? " AND %s=" : " WHERE %s=", name_of(table, &key[i]));
-        cell_append_sql(sql, table, &key[i]);
+        g_string_append(g_string_append(sql, i > 0 ? " AND " : ""), name_of(table, &key[i]));
+        cell_append_sql(g_string_append_c(sql, '='), table, &key[i]);
     }
+}
+
+static void render_where(GString *sql, const struct table *table, const struct cell *key)
+{
+    render_is_row(g_string_append(sql, " WHERE "), table, key);
 }
 
 void render_from_row(GString *sql, const struct table *table, const struct cell *key)
@@ -56,7 +70,20 @@ static void render_no_change(GString *sql, const struct table *table, const char
     sql_append(sql, "%s.%s=%s.%s", owner, table->columns[0].quoted, owner, table->columns[0].quoted);
 }
 
-void render_update(GString *sql, const struct table *table, const struct cell *cells, size_t count)
+/* Follows the step's other assignments. */
+static void render_stamps(GString *sql, const struct step *step, const char *owner)
+{
+    const struct table *table = step->part->table;
+    for (size_t i = 0; step->moves_stamp && i < table->column_count; i++) {
+        const struct column *column = &table->columns[i];
+        if (column->traits & TRAIT_STAMP)
+            sql_append(sql, ",%s.%s=CURRENT_TIMESTAMP(%d)", owner, column->quoted,
+                       (int64_t)MAX(column->catalog->scale, 0));
+    }
+}
+
+static void render_update_head(GString *sql, const struct table *table, const struct cell *cells,
+                               size_t count)
 {
     sql_append(sql, "UPDATE %s t SET ", table->quoted);
     if (count == table->key_count)
@@ -65,6 +92,11 @@ void render_update(GString *sql, const struct table *table, const struct cell *c
         render_assignment(sql, table, &cells[i], "t", i == table->key_count);
         cell_append_sql(sql, table, &cells[i]);
     }
+}
+
+void render_update(GString *sql, const struct table *table, const struct cell *cells, size_t count)
+{
+    render_update_head(sql, table, cells, count);
     render_where(sql, table, cells);
 }
 
@@ -82,19 +114,56 @@ void render_joined_row(const struct script *script, const struct table *table, c
     }
 }
 
+void render_joined_key(GString *sql, const struct table *table, size_t rank)
+{
+    const struct mysql_column *column = table->columns[rank].catalog;
+    if (*column->collation)
+        sql_append(sql, "CONVERT(d.c%d USING %n) COLLATE %n", (int64_t)rank, column->character_set,
+                   column->collation);
+    else
+        sql_append(sql, "d.c%d", (int64_t)rank);
+}
+
 /* The order and the index are forced, because a scan would lock rows of other flushers. */
 void render_join(GString *sql, const struct table *table)
 {
     sql_append(sql, ") d STRAIGHT_JOIN %s t FORCE INDEX (%s)", table->quoted, table->key_index);
     for (size_t i = 0; i < table->key_count; i++) {
-        const struct mysql_column *column = table->columns[i].catalog;
         sql_append(sql, i > 0 ? " AND t.%s=" : " ON t.%s=", table->columns[i].quoted);
-        if (*column->collation)
-            sql_append(sql, "CONVERT(d.c%d USING %n) COLLATE %n", (int64_t)i, column->character_set,
-                       column->collation);
-        else
-            sql_append(sql, "d.c%d", (int64_t)i);
+        render_joined_key(sql, table, i);
     }
+}
+
+/* The server changes the rows of a join in an order of its own. Exclusive steps therefore list their rows in
+ * a statement on the table alone, which takes an ORDER BY. Returns the first step that has no room there. */
+static const struct step *end_of_list(const struct script *script, const struct step *step)
+{
+    size_t key_count = step->part->table->key_count, size = 0;
+    for (size_t count = 0; step && count < MOST_LISTED_ROWS; count++, step = step->next) {
+        for (size_t i = 0; i < step->cell_count; i++) {
+            size_t cell_size = cell_most_sql_size(&step->cells[i]);
+            size += i < key_count
+                        ? (step->part->table->columns[i].name.size + cell_size) * (step->cell_count + 1)
+                        : cell_size;
+        }
+        if (count > 0 && size > script_statement_budget(script))
+            break;
+    }
+    return step;
+}
+
+static void render_list(GString *sql, const struct step *first, const struct step *end)
+{
+    for (const struct step *step = first; step != end; step = step->next)
+        render_is_row(g_string_append(sql, step == first ? " WHERE " : " OR "), step->part->table,
+                      step->cells);
+    g_string_append(sql, " ORDER BY CASE");
+    units_t place = 0;
+    for (const struct step *step = first; step != end; step = step->next) {
+        render_is_row(g_string_append(sql, " WHEN "), step->part->table, step->cells);
+        units_append(g_string_append(sql, " THEN "), place++, 0);
+    }
+    g_string_append(sql, " END");
 }
 
 /* Each function below writes one statement, and returns the first step that it had no room for. */
@@ -111,13 +180,37 @@ static const struct step *render_joined_rows(struct script *script, const struct
     return step;
 }
 
+static const struct step *render_listed_updates(struct script *script, const struct step *first)
+{
+    const struct table *table = first->part->table;
+    const struct step *end = end_of_list(script, first);
+    GString *sql = script->sql;
+    sql_append(sql, "UPDATE %s t FORCE INDEX (%s) SET ", table->quoted, table->key_index);
+    for (size_t i = table->key_count; i < first->cell_count; i++) {
+        render_assignment(sql, table, &first->cells[i], "t", i == table->key_count);
+        g_string_append(sql, "CASE");
+        for (const struct step *step = first; step != end; step = step->next) {
+            render_is_row(g_string_append(sql, " WHEN "), table, step->cells);
+            cell_append_sql(g_string_append(sql, " THEN "), table, &step->cells[i]);
+        }
+        g_string_append(sql, " END");
+    }
+    render_stamps(sql, first, "t");
+    render_list(sql, first, end);
+    return end;
+}
+
 static const struct step *render_updates(struct script *script, const struct step *first)
 {
     const struct table *table = first->part->table;
     if (!first->next) {
-        render_update(script->sql, table, first->cells, first->cell_count);
+        render_update_head(script->sql, table, first->cells, first->cell_count);
+        render_stamps(script->sql, first, "t");
+        render_where(script->sql, table, first->cells);
         return NULL;
     }
+    if (first->is_exclusive && first->cell_count > table->key_count)
+        return render_listed_updates(script, first);
     g_string_append(script->sql, "UPDATE ");
     const struct step *rest = render_joined_rows(script, first);
     g_string_append(script->sql, " SET ");
@@ -127,14 +220,22 @@ static const struct step *render_updates(struct script *script, const struct ste
         render_assignment(script->sql, table, &first->cells[i], "t", i == table->key_count);
         sql_append(script->sql, "d.c%d", (int64_t)i);
     }
+    render_stamps(script->sql, first, "t");
     return rest;
 }
 
 static const struct step *render_deletes(struct script *script, const struct step *first)
 {
-    if (!first->next) {
+    /* If a cascade removes a row that a DELETE has listed, MySQL 9 leaves the rest of the list in silence. */
+    if (!first->next || (first->is_exclusive && first->part->table->follows_deletes)) {
         render_from_row(g_string_append(script->sql, "DELETE"), first->part->table, first->cells);
-        return NULL;
+        return first->next;
+    }
+    if (first->is_exclusive) {
+        const struct step *end = end_of_list(script, first);
+        sql_append(script->sql, "DELETE FROM %s", first->part->table->quoted);
+        render_list(script->sql, first, end);
+        return end;
     }
     g_string_append(script->sql, "DELETE t FROM ");
     return render_joined_rows(script, first);
@@ -171,6 +272,7 @@ static void render_on_duplicate(struct script *script, const struct step *step)
                           i == table->key_count && !table->has_other_unique);
         sql_append(sql, new_value, name_of(table, &step->cells[i]));
     }
+    render_stamps(sql, step, table->quoted);
 }
 
 static const struct step *render_inserts(struct script *script, const struct step *first, bool is_upsert)
@@ -189,16 +291,12 @@ static const struct step *render_inserts(struct script *script, const struct ste
     return step;
 }
 
-size_t render_statement(struct script *script, const struct statement *statement)
+const struct step *render_steps(struct script *script, const struct step *first)
 {
-    for (const struct step *step = statement->first; step; script_end_statement(script)) {
-        if (statement->keeps_order)
-            step = render_inserts(script, step, statement->is_upsert);
-        else
-            step = step->kind == STEP_UPDATE ? render_updates(script, step) : render_deletes(script, step);
-    }
-    size_t rows = 0;
-    for (const struct step *step = statement->first; step; step = step->next)
-        rows++;
-    return rows;
+    const struct statement *statement = first->statement;
+    const struct step *rest = statement->keeps_order ? render_inserts(script, first, statement->is_upsert)
+                              : first->kind == STEP_UPDATE ? render_updates(script, first)
+                                                           : render_deletes(script, first);
+    script_end_statement(script);
+    return rest;
 }

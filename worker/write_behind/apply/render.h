@@ -5,13 +5,15 @@
 
 /* The SQL of writes. Cells are by rank, so the key's come first. */
 
-/* Adds the statement to the script, split if it is large. Returns how many rows it has. */
-size_t render_statement(struct script *script, const struct statement *statement);
+/* Adds one SQL statement for a scheduled step and those after it. Returns the first that had no room. */
+const struct step *render_steps(struct script *script, const struct step *first);
 
 /* "INSERT INTO t (a,b) " */
 void render_insert_head(GString *sql, const struct table *table, const struct cell *cells, size_t count);
 /* "1,'a'" */
 void render_values(GString *sql, const struct table *table, const struct cell *cells, size_t count);
+/* "INSERT INTO t (a,b) VALUES (1,'a')" */
+void render_insert(GString *sql, const struct table *table, const struct cell *cells, size_t count);
 /* "UPDATE t SET b='a' WHERE a=1" */
 void render_update(GString *sql, const struct table *table, const struct cell *cells, size_t count);
 /* " FROM t WHERE a=1" */
@@ -23,3 +25,5 @@ enum { MOST_JOINED_ROWS = 1000 };
 void render_joined_row(const struct script *script, const struct table *table, const struct cell *cells,
                        size_t count, size_t index);
 void render_join(GString *sql, const struct table *table);
+/* One of the key's columns in `d`, such that it compares as the table's own does. */
+void render_joined_key(GString *sql, const struct table *table, size_t rank);

@@ -79,6 +79,38 @@ static void read_result(const struct query *query, const struct mysql_result *re
     }
 }
 
+/* Asks whether the keys of the missing rows are all different, so that inserting them can't fail. */
+static bool compare_new_keys(struct segment_table *part, struct script *script, struct arena *arena,
+                             struct error *error)
+{
+    const struct table *table = part->table;
+    const struct row *row = part->rows;
+    size_t count = 0;
+    for (; row; row = row->next)
+        count += !row->exists;
+    if (count < 2 || count > MOST_JOINED_ROWS)
+        return true;
+    size_t start = script->sql->len, index = 0;
+    for (size_t i = 0; i < table->key_count; i++)
+        render_joined_key(g_string_append(script->sql, i > 0 ? "," : "SELECT COUNT(DISTINCT "), table, i);
+    g_string_append(script->sql, ") FROM ");
+    for (row = part->rows; row && !script_statement_is_full(script); row = row->next) {
+        if (!row->exists)
+            render_joined_row(script, table, row->key, table->key_count, index++);
+    }
+    if (index < count) {
+        g_string_truncate(script->sql, start);
+        return true;
+    }
+    g_string_append(script->sql, ") d");
+    script_end_statement(script);
+    if (!script_run(script, arena, error))
+        return false;
+    part->has_distinct_new_keys =
+        mysql_result_integer(script_result(script, script_count(script) - 1), 0, 0) == (int64_t)count;
+    return true;
+}
+
 bool rows_read(struct segment *segment, struct script *script, struct error *error)
 {
     g_autoptr(GArray) queries = g_array_new(false, false, sizeof(struct query));
@@ -97,6 +129,12 @@ bool rows_read(struct segment *segment, struct script *script, struct error *err
     for (unsigned i = 0; i < queries->len; i++) {
         const struct query *query = &g_array_index(queries, struct query, i);
         read_result(query, script_result(script, query->statement), found, segment->arena);
+    }
+    for (struct segment_table *part = segment->tables; part; part = part->next) {
+        const struct table *table = part->table;
+        if (part->reads_rows && part->generates_ids && table->forbids_id_gaps && !table->has_exact_keys &&
+            !table->may_refuse_new_rows && !compare_new_keys(part, script, segment->arena, error))
+            return false;
     }
     return true;
 }

@@ -5,6 +5,7 @@ struct scheduler {
     struct statement *first, **end;
     size_t count;
     struct statement *last_ordered; /* across tables, in a linked segment */
+    struct statement *last_delete;  /* of the exclusive ones, across tables */
 };
 
 static unsigned shape_hash(const void *key)
@@ -19,7 +20,8 @@ static unsigned shape_hash(const void *key)
 static int shape_equal(const void *left_key, const void *right_key)
 {
     const struct step *left = left_key, *right = right_key;
-    return left->kind == right->kind && left->cell_count == right->cell_count &&
+    return left->kind == right->kind && left->moves_stamp == right->moves_stamp &&
+           left->cell_count == right->cell_count &&
            cells_have_same_shape(left->cells, right->cells, left->cell_count);
 }
 
@@ -51,23 +53,25 @@ static bool comes_after(const struct statement *statement, const struct statemen
     return !earlier || statement->number > earlier->number || (statement == earlier && may_share);
 }
 
+/* A statement keeps the order of its exclusive steps, and the order of its other steps can't show. */
 static bool can_join(const struct step *step, const struct statement *statement,
-                     const struct statement *last_ordered)
+                     const struct statement *last_ordered, const struct statement *last_delete)
 {
-    /* Deletes from one table commute, and so do updates of foreign keys. */
-    bool commutes = step->kind == STEP_DELETE || !step->is_exclusive;
     return comes_after(statement, step->previous_of_row ? step->previous_of_row->statement : NULL,
                        statement->keeps_order || step->kind == STEP_DELETE) &&
-           (!step->is_ordered || comes_after(statement, last_ordered, statement->keeps_order || commutes));
+           (!step->is_ordered || comes_after(statement, last_ordered, true)) &&
+           comes_after(statement, last_delete, true);
 }
 
 static void place(struct scheduler *scheduler, struct step *step)
 {
     struct segment_table *part = step->part;
     struct statement **last_ordered =
-        scheduler->segment->is_linked ? &scheduler->last_ordered : &part->last_ordered;
+        scheduler->segment->is_linked && !step->is_final ? &scheduler->last_ordered : &part->last_ordered;
+    bool is_exclusive_delete = step->kind == STEP_DELETE && step->is_exclusive;
     struct statement *statement = g_hash_table_lookup(part->statements, step);
-    if (statement && can_join(step, statement, *last_ordered)) {
+    if (statement &&
+        can_join(step, statement, *last_ordered, is_exclusive_delete ? scheduler->last_delete : NULL)) {
         statement->last->next = step;
     } else {
         statement = add_statement(scheduler, step);
@@ -78,6 +82,8 @@ static void place(struct scheduler *scheduler, struct step *step)
     step->next = NULL;
     if (step->is_ordered)
         *last_ordered = statement;
+    if (is_exclusive_delete)
+        scheduler->last_delete = statement;
 }
 
 static int compare_keys(const void *left_item, const void *right_item)
@@ -94,7 +100,7 @@ static void sort_if_free(struct statement *statement)
 {
     g_autoptr(GPtrArray) steps = g_ptr_array_new();
     for (struct step *step = statement->first; step; step = step->next) {
-        if (step->is_ordered || !step->part->table->has_exact_keys)
+        if (step->is_ordered || step->is_exclusive || !step->part->table->has_exact_keys)
             return;
         g_ptr_array_add(steps, step);
     }
@@ -114,10 +120,16 @@ struct statement *schedule_steps(struct segment *segment, struct step *steps)
         part->statements = g_hash_table_new(shape_hash, shape_equal);
         arena_adopt(segment->arena, part->statements, (void (*)(void *))g_hash_table_unref);
     }
+    g_autoptr(GPtrArray) finals = g_ptr_array_new();
     for (struct step *step = steps, *next; step; step = next) {
         next = step->next;
-        place(&scheduler, step);
+        if (step->is_final)
+            g_ptr_array_add(finals, step);
+        else
+            place(&scheduler, step);
     }
+    for (unsigned i = 0; i < finals->len; i++)
+        place(&scheduler, finals->pdata[i]);
     for (struct statement *statement = scheduler.first; statement; statement = statement->next)
         sort_if_free(statement);
     return scheduler.first;

@@ -21,6 +21,5 @@ int64_t schema_wait_left_ms(struct schema_waits *waits, const char *problem, int
     if (!found)
         *(found = unused) = (struct missed_name){.hash = hash, .first_ms = now_ms};
     found->last_ms = now_ms;
-    found->first_ms = MIN(found->first_ms, now_ms); /* the clock may have been set back */
     return MAX(found->first_ms + wait_ms - now_ms, 0);
 }

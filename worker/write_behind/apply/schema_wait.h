@@ -16,5 +16,6 @@ struct schema_waits {
     } names[SCHEMA_WAIT_MOST_NAMES];
 };
 
-/* How much longer a message with this problem should wait; 0 if it should become a dead letter. */
+/* How much longer a message with this problem should wait; 0 if it should become a dead letter.
+ * `now_ms` is the monotonic clock. */
 int64_t schema_wait_left_ms(struct schema_waits *waits, const char *problem, int64_t wait_ms, int64_t now_ms);

@@ -2,6 +2,7 @@
 
 enum {
     LARGEST_BUDGET = 256 * 1024,
+    LONG_SCRIPT_BYTES = 1024 * 1024,
     /* The server allocates for all the rest of a request at each statement in it. */
     SHARED_REQUEST_BYTES = 64 * 1024,
 };
@@ -76,5 +77,15 @@ bool script_run(struct script *script, struct arena *arena, struct error *error)
         if (!send_next_request(script, arena, error))
             return false;
     }
+    return true;
+}
+
+bool script_run_if_long(struct script *script, struct arena *arena, struct error *error)
+{
+    if (script->sql->len < LONG_SCRIPT_BYTES)
+        return true;
+    if (!script_run(script, arena, error))
+        return false;
+    script_clear(script);
     return true;
 }

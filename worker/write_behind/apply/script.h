@@ -35,6 +35,9 @@ static inline const struct mysql_result *script_result(const struct script *scri
 size_t script_statement_budget(const struct script *script);
 bool script_statement_is_full(const struct script *script);
 
+/* Between statements whose results aren't needed: runs and forgets them once they take much memory. */
+MUST_CHECK bool script_run_if_long(struct script *script, struct arena *arena, struct error *error);
+
 /* Runs the statements that haven't run yet. One that is too large for the server fails unsent, as bad data.
  */
 MUST_CHECK bool script_run(struct script *script, struct arena *arena, struct error *error);

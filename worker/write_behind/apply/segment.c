@@ -2,6 +2,9 @@
 
 #include <xxhash.h>
 
+/* Merging may keep a value of every column for each update, so wide tables get shorter segments. */
+enum { MOST_COLUMNS_IN_UPDATES = 500 * 1000 };
+
 /* Enough about a set of tables to tell whether two sets hold different ones. */
 struct table_set {
     const struct table *first;
@@ -9,7 +12,8 @@ struct table_set {
 };
 
 /* A change of a parent may change rows of its children behind our back, also by way of tables that we never
- * see. So it can't share a segment with writes to any other table that follows a parent. */
+ * see. So it can't share a segment with writes to any other table that follows a parent. A delete may even
+ * come back to its own table, where only further deletes are sure not to mind. */
 struct cascade {
     struct table_set parents, children;
 };
@@ -34,19 +38,18 @@ static bool cascade_admits(struct cascade *cascade, const struct table *table, b
 size_t segment_measure(const struct write *writes, size_t count)
 {
     struct cascade deletes = {0}, updates = {0};
-    const struct table *first = NULL;
+    size_t columns = 0;
     for (size_t i = 0; i < count; i++) {
         const struct write *write = &writes[i];
         const struct table *table = write->table;
         if (!table || write->misfit)
             continue;
-        first = first ? first : table;
-        bool is_update = write->op == WRITE_UPSERT || write->op == WRITE_UPDATE;
-        /* A trigger may change any table, so its inserts share a segment with nothing whose rows we read. */
-        if (write->goes_alone || table->has_triggers != first->has_triggers ||
-            !cascade_admits(&deletes, table, write->op == WRITE_DELETE, table->follows_deletes) ||
-            !cascade_admits(&updates, table, is_update && (write->traits & TRAIT_INDEXED),
-                            table->follows_updates))
+        bool is_delete = write->op == WRITE_DELETE, is_parent = write_reaches_children(write);
+        columns += write->op == WRITE_UPSERT || write->op == WRITE_UPDATE ? table->column_count : 0;
+        deletes.children.has_others |= table->follows_deletes && (!is_delete || write->version);
+        if (write->goes_alone || columns > MOST_COLUMNS_IN_UPDATES ||
+            !cascade_admits(&deletes, table, is_parent && is_delete, table->follows_deletes) ||
+            !cascade_admits(&updates, table, is_parent && !is_delete, table->follows_updates))
             return i;
     }
     return count;
@@ -69,15 +72,6 @@ bool cells_suit_upsert(const struct table *table, const struct cell *cells, size
     return true;
 }
 
-static bool has_column(const struct write *write, const struct column *column)
-{
-    for (unsigned i = 0; i < write->cell_count && write->cells[i].column <= column->rank; i++) {
-        if (write->cells[i].column == column->rank)
-            return true;
-    }
-    return false;
-}
-
 static void note_write(struct segment_table *part, const struct write *write)
 {
     const struct write *first = part->first;
@@ -87,9 +81,11 @@ static void note_write(struct segment_table *part, const struct write *write)
     for (unsigned i = 0; part->is_uniform && i < write->cell_count; i++)
         part->is_uniform = !write->cells[i].is_added || !cell_is_negative(&write->cells[i]);
     part->has_keyless |= !write->has_key;
-    part->only_inserts &= write->op == WRITE_INSERT;
-    if (part->table->auto_increment && (write->op == WRITE_INSERT || write->op == WRITE_UPSERT))
-        part->generates_ids |= !has_column(write, part->table->auto_increment);
+    part->generates_ids |= write->takes_id;
+    part->changes_references |= write->op != WRITE_DELETE && write_reaches_children(write);
+    /* An insert whose key is taken would use up the AUTO_INCREMENT values of its whole statement. */
+    part->only_inserts &=
+        write->op == WRITE_INSERT && !(write->takes_id && write->has_key && part->table->forbids_id_gaps);
 }
 
 static void group_by_table(struct segment *segment)
@@ -112,9 +108,9 @@ static void group_by_table(struct segment *segment)
                                            .only_inserts = true};
             segment->tables = part;
             g_hash_table_insert(parts, (void *)write->table, part);
-            has_links |= write->table->has_triggers || write->table->catalog.foreign_key_count > 0;
         }
         note_write(part, write);
+        has_links |= write->table->catalog.foreign_key_count > 0 || part->changes_references;
         segment->tables_by_write[i] = part;
     }
     segment->is_linked = has_links && g_hash_table_size(parts) > 1;
@@ -170,13 +166,13 @@ static bool needs_rows(const struct segment *segment, const struct segment_table
     const struct write *first = part->first;
     if (part->only_inserts)
         return false;
-    if (!part->is_uniform || first->op == WRITE_UPDATE || first->version)
+    if (!part->is_uniform || first->op == WRITE_UPDATE || first->op == WRITE_INSERT || first->version)
         return true;
     if (first->op == WRITE_DELETE)
         return false;
     /* Only the server can tell which text keys are one row; asking pays if many writes would then merge. */
     bool would_merge_more = !part->table->has_exact_keys && part->row_count * 2 <= part->write_count &&
-                            !(first->traits & TRAITS_THAT_FORBID_MERGING);
+                            !(first->traits & TRAITS_THAT_FORBID_MERGING) && !part->changes_references;
     return segment->is_linked || would_merge_more ||
            !cells_suit_upsert(part->table, first->cells, first->cell_count);
 }

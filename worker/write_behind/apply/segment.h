@@ -26,10 +26,11 @@ struct segment_table {
     struct segment_table *next;
     const struct write *first;
     size_t write_count;
-    bool is_uniform; /* its writes have one op and one shape, and add nothing negative */
-    bool only_inserts;
-    bool has_keyless;   /* some insert's row can't be told */
-    bool generates_ids; /* some new row may take the next AUTO_INCREMENT value */
+    bool is_uniform;         /* its writes have one op and one shape, and add nothing negative */
+    bool only_inserts;       /* and their rows needn't be followed */
+    bool has_keyless;        /* some insert's row can't be told */
+    bool generates_ids;      /* some new row may take the next AUTO_INCREMENT value */
+    bool changes_references; /* some write sets a column to which a foreign key may refer */
 
     /* Without reading, the writes are sent as they are, and merged only if that needs no knowledge of the
      * row. */
@@ -40,6 +41,8 @@ struct segment_table {
     int *slots; /* by rank: where in a row's `values` the column is tracked, or -1 */
     size_t tracked_count;
 
+    bool has_distinct_new_keys; /* the server says that no two of the missing rows' keys name one row */
+    bool has_final_steps;
     bool may_have_unseen_rows; /* a row that we take for missing may have been inserted under another name */
     struct statement *last_ordered;
     GHashTable *statements; /* the newest for each kind and shape of step */
@@ -51,7 +54,7 @@ struct segment {
     struct segment_table **tables_by_write; /* NULL for a write that is sure to be refused */
     struct row **rows_by_write;             /* NULL if its row isn't followed */
     struct segment_table *tables;
-    bool is_linked; /* foreign keys or triggers make order matter between tables */
+    bool is_linked; /* foreign keys make order matter between tables */
     struct arena *arena;
     struct arena *reasons; /* lasts as long as the writes */
 };

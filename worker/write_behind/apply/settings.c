@@ -59,6 +59,10 @@ static const struct setting table_settings[] = {
      .help = "MySQL hides triggers from an account without the TRIGGER privilege, and writes are then not "
              "merged. Set this to merge them all the same. If the table does have a trigger, it will fire "
              "for merged rows, not for each message."},
+    {SETTING("allow_id_gaps", SETTING_BOOL, struct table_settings, allow_id_gaps), .fallback = "false",
+     .help = "New rows that take an AUTO_INCREMENT value and that a constraint could refuse go one to a "
+             "statement. Set this to send many to a statement, which is faster. A refused one then leaves a "
+             "larger gap in the values."},
     {0},
 };
 static const struct setting_section table_section = {sizeof(struct table_settings), table_settings,

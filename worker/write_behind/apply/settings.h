@@ -10,6 +10,7 @@ struct table_settings {
     struct string_list key_columns;
     const char *version_column;
     bool assume_no_triggers;
+    bool allow_id_gaps;
 
     const char *database; /* a pattern; NULL means the database of the `mysql` URL */
     const char *name;     /* a pattern */

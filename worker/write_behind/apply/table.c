@@ -203,6 +203,9 @@ static void mark_constraints(struct table *table, const struct mysql_index *key)
         const struct mysql_index *index = &catalog->indexes[i];
         bool is_other_unique = index->is_unique && (index != key || index->is_partial);
         table->has_other_unique |= is_other_unique;
+        table->may_refuse_new_rows |=
+            is_other_unique &&
+            !(table->auto_increment && names_include(index->columns, table->auto_increment->catalog->name));
         mark_columns(table, index->columns, index->is_partial,
                      TRAIT_INDEXED | (is_other_unique ? TRAIT_UNIQUE : 0));
     }
@@ -213,6 +216,60 @@ static void mark_constraints(struct table *table, const struct mysql_index *key)
         table->follows_updates |= link->acts_on_update;
         table->refers_to_itself |= g_ascii_strcasecmp(link->parent_table, catalog->name) == 0;
     }
+    for (const struct column *column = table->columns; column < table->columns + table->column_count;
+         column++) {
+        table->may_refuse_new_rows |= (column->traits & (TRAIT_FOREIGN | TRAIT_EXPRESSION)) != 0;
+        if (column->traits & TRAIT_STAMP)
+            table->stamp_traits |= column->traits & ~(unsigned)TRAIT_STAMP;
+    }
+}
+
+void table_assume_references(struct table *table)
+{
+    table->is_referenced = true;
+    table->referenced_traits = TRAIT_INDEXED;
+}
+
+/* No less than a value can take in its row's page. Of a long one, at most `longest` bytes stay there. */
+static int64_t most_bytes_in_page(const struct column *column, int64_t longest)
+{
+    const struct mysql_column *catalog = column->catalog;
+    if (column->kind == COLUMN_JSON || column->kind == COLUMN_SPATIAL)
+        return longest;
+    if (column->kind != COLUMN_TEXT && column->kind != COLUMN_BINARY)
+        return catalog->precision > 0 ? catalog->precision / 2 + 2 : 16;
+    bool is_short = catalog->most_bytes <= 255 && !strstr(catalog->type, "tiny");
+    return is_short || column->is_fixed_width ? catalog->most_bytes + 2
+                                              : MIN(catalog->most_bytes + 2, longest);
+}
+
+static bool may_outgrow_page(const struct table *table, const char *definition, const char *row_format,
+                             int64_t page_size)
+{
+    enum { WITH_PREFIX = 790, WITHOUT_PREFIX = 42, OVERHEAD = 200, LARGEST_ROW = 16000 };
+    bool is_compressed = g_ascii_strcasecmp(row_format, "compressed") == 0;
+    bool keeps_prefix = !is_compressed && g_ascii_strcasecmp(row_format, "dynamic") != 0;
+    const char *block = is_compressed ? g_strrstr(definition, "KEY_BLOCK_SIZE=") : NULL;
+    int64_t room = MIN(page_size / 2, LARGEST_ROW);
+    if (is_compressed)
+        room = block ? 512 * g_ascii_strtoll(strchr(block, '=') + 1, NULL, 10) : room / 2;
+    for (size_t i = 0; i < table->column_count; i++)
+        room -= most_bytes_in_page(&table->columns[i], keeps_prefix ? WITH_PREFIX : WITHOUT_PREFIX);
+    return room < OVERHEAD;
+}
+
+void table_note_storage(struct table *table, const char *definition, const char *row_format,
+                        int64_t page_size)
+{
+    /* MariaDB keeps a row of history for each change, and a rollback doesn't give back a sequence's values.
+     */
+    table->has_triggers |= strstr(definition, "WITH SYSTEM VERSIONING") || strstr(definition, "nextval(");
+    if (!may_outgrow_page(table, definition, row_format, page_size))
+        return;
+    /* The limit on a row's size is then like a CHECK on all its columns. */
+    table->may_refuse_new_rows = true;
+    for (size_t i = 0; i < table->column_count; i++)
+        table->columns[i].traits |= TRAIT_EXPRESSION;
 }
 
 static bool choose_version(struct table *table, const char *name, struct error *error)
@@ -249,6 +306,8 @@ bool table_prepare(struct table *table, const struct table_settings *settings, s
                           (catalog->triggers == MYSQL_TRIGGERS_HIDDEN && !settings->assume_no_triggers);
     add_columns(table, key, arena);
     mark_constraints(table, key);
+    table_assume_references(table);
+    table->forbids_id_gaps = table->auto_increment && !settings->allow_id_gaps;
     return !settings->version_column || choose_version(table, settings->version_column, error);
 }
 

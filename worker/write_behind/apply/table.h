@@ -65,7 +65,16 @@ struct table {
     GHashTable *columns_by_name;
     size_t required_count, stamp_count;
 
-    bool has_triggers;        /* or may have */
+    unsigned stamp_traits; /* of the ON UPDATE columns, which any update may change */
+
+    /* Other tables' foreign keys. Unless the server has said otherwise in this transaction, there may be any.
+     */
+    bool is_referenced;
+    unsigned referenced_traits; /* a change of a column that has one of them may reach another table */
+
+    bool has_triggers;        /* or may have, or something else that acts at each change */
+    bool forbids_id_gaps;     /* no statement that is rolled back may take AUTO_INCREMENT values */
+    bool may_refuse_new_rows; /* for more than a bad value or a key that is taken */
     bool has_exact_keys;      /* keys that differ in their bytes are different rows */
     bool has_other_unique;    /* an INSERT can collide with a row that has another key */
     bool stamps_only_updates; /* an inserted row lacks the time that an update would give it */
@@ -76,6 +85,12 @@ struct table {
 /* `table->catalog` must be filled in. Fails if the settings don't suit the table. */
 MUST_CHECK bool table_prepare(struct table *table, const struct table_settings *settings, struct arena *arena,
                               struct error *error);
+
+void table_assume_references(struct table *table);
+
+/* Notes what the catalog leaves out: `definition` is from SHOW CREATE TABLE, and `row_format` is InnoDB's. */
+void table_note_storage(struct table *table, const char *definition, const char *row_format,
+                        int64_t page_size);
 
 /* In any letter case; NULL if there is none. */
 const struct column *table_find_column(const struct table *table, struct text name);

@@ -6,7 +6,8 @@
 #include "common/log.h"
 
 enum {
-    MOST_KEPT_TABLES = 10000,
+    MOST_KEPT_BYTES = 32 * 1024 * 1024,
+    BYTES_PER_NAME = 48, /* in a hash table, which no arena counts */
     LONGEST_KEEP_MS =
         5 * 60 * 1000, /* a change of grants can show or hide triggers, and alters no definition */
 };
@@ -15,6 +16,7 @@ struct kept_table {
     struct table table;
     XXH64_hash_t fingerprint;
     int64_t read_ms;
+    size_t size;
     struct arena arena;
 };
 
@@ -22,8 +24,10 @@ struct tables {
     const struct apply_settings *settings;
     const char *default_database;
     GHashTable *kept; /* by database.table */
+    size_t kept_bytes;
 
     /* For one transaction. */
+    size_t bytes_read;
     GHashTable *lookups; /* by struct text: each spelling of a name, and its full form */
     struct text last_name;
     const struct table_lookup *last;
@@ -60,8 +64,19 @@ void tables_start_transaction(struct tables *tables)
     g_hash_table_remove_all(tables->lookups);
     tables->last = NULL;
     arena_reset(&tables->arena);
-    if (g_hash_table_size(tables->kept) > MOST_KEPT_TABLES)
-        g_hash_table_remove_all(tables->kept);
+    tables->bytes_read = 0;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, tables->kept);
+    for (void *kept;
+         tables->kept_bytes > MOST_KEPT_BYTES && g_hash_table_iter_next(&iterator, NULL, &kept);) {
+        tables->kept_bytes -= ((struct kept_table *)kept)->size;
+        g_hash_table_iter_remove(&iterator);
+    }
+}
+
+size_t tables_transaction_bytes(const struct tables *tables)
+{
+    return tables->bytes_read + tables->arena.reserved;
 }
 
 /* Leaves out the next AUTO_INCREMENT value, which is no part of the definition. */
@@ -76,19 +91,25 @@ static XXH64_hash_t hash_definition(const char *definition, XXH64_hash_t seed)
     return XXH3_64bits_withSeed(definition, strlen(definition), seed);
 }
 
+struct definition {
+    const char *sql;
+    XXH64_hash_t fingerprint;
+};
+
 /* The SELECT makes any ALTER or CREATE TRIGGER wait for the end of this transaction. */
-static bool read_fingerprint(struct tables *tables, struct mysql_connection *connection, const char *database,
-                             const char *name, XXH64_hash_t *fingerprint, struct error *error)
+static bool read_definition(struct mysql_connection *connection, const char *database, const char *name,
+                            struct definition *definition, struct arena *arena, struct error *error)
 {
     g_autoptr(GString) sql = g_string_new(NULL);
     g_autoptr(GArray) results = g_array_new(false, false, sizeof(struct mysql_result));
     sql_append(sql, "SELECT 1 FROM %n.%n LIMIT 0;SHOW CREATE TABLE %n.%n;", database, name, database, name);
     mysql_catalog_append_trigger_count(sql, database, name);
-    if (!mysql_connection_send(connection, sql_text(sql), results, &tables->arena, error))
+    if (!mysql_connection_send(connection, sql_text(sql), results, arena, error))
         return false;
     const struct mysql_result *result = (const struct mysql_result *)(void *)results->data;
-    *fingerprint = hash_definition(mysql_result_string(&result[1], 0, 1),
-                                   (XXH64_hash_t)mysql_result_integer(&result[2], 0, 0));
+    definition->sql = mysql_result_string(&result[1], 0, 1);
+    definition->fingerprint =
+        hash_definition(definition->sql, (XXH64_hash_t)mysql_result_integer(&result[2], 0, 0));
     return true;
 }
 
@@ -100,19 +121,38 @@ static void fail(struct table_lookup *lookup, enum table_state state, enum mysql
     lookup->problem = arena_copy(arena, text_from(error->message)).data;
 }
 
+static size_t measure(const struct kept_table *kept)
+{
+    size_t names = 2 * kept->table.column_count;
+    for (size_t i = 0; i < kept->table.column_count; i++)
+        names += kept->table.columns[i].members ? g_hash_table_size(kept->table.columns[i].members) : 0;
+    return sizeof *kept + kept->arena.reserved + names * BYTES_PER_NAME;
+}
+
 static struct kept_table *read_table(struct mysql_connection *connection, const char *database,
                                      const char *name, const struct table_settings *settings,
-                                     enum mysql_failure *failure, struct error *error)
+                                     const struct definition *definition, enum mysql_failure *failure,
+                                     struct error *error)
 {
     struct kept_table *kept = g_new0(struct kept_table, 1);
+    struct mysql_result storage;
     bool is_read =
-        mysql_catalog_read_table(connection, database, name, &kept->table.catalog, &kept->arena, error);
+        mysql_catalog_read_table(connection, database, name, &kept->table.catalog, &kept->arena, error) &&
+        mysql_connection_query(connection, &storage, &kept->arena, error,
+                               "SELECT ROW_FORMAT, @@innodb_page_size FROM information_schema.TABLES "
+                               "WHERE TABLE_SCHEMA = %t AND TABLE_NAME = %t",
+                               database, name);
     *failure = is_read ? MYSQL_FAILURE_OTHER : mysql_connection_failure(connection);
     if (!is_read || !table_prepare(&kept->table, settings, &kept->arena, error)) {
         free_kept(kept);
         return NULL;
     }
+    if (storage.row_count > 0)
+        table_note_storage(&kept->table, definition->sql, mysql_result_string(&storage, 0, 0),
+                           mysql_result_integer(&storage, 0, 1));
+    kept->fingerprint = definition->fingerprint;
     kept->read_ms = clock_monotonic_ms();
+    kept->size = measure(kept);
     return kept;
 }
 
@@ -123,38 +163,52 @@ static bool hides_triggers(const struct kept_table *kept)
 
 static void keep(struct tables *tables, const char *name, struct kept_table *kept)
 {
-    if (hides_triggers(kept) && !hides_triggers(g_hash_table_lookup(tables->kept, name)))
+    const struct kept_table *replaced = g_hash_table_lookup(tables->kept, name);
+    tables->kept_bytes += kept->size - (replaced ? replaced->size : 0);
+    tables->bytes_read += kept->size;
+    if (hides_triggers(kept) && !hides_triggers(replaced))
         log_warning("writes to %s are not merged: without the TRIGGER privilege, its triggers are hidden; "
                     "grant that, or set assume_no_triggers",
                     name);
     g_hash_table_insert(tables->kept, g_strdup(name), kept);
 }
 
+/* A name that only a message vouches for must not be able to stop its source for good. */
+static bool may_be_invented(const struct tables *tables, const struct mysql_connection *connection,
+                            const struct table_settings *settings, const char *name)
+{
+    enum mysql_failure failure = mysql_connection_failure(connection);
+    return strchr(settings->pattern, '*') && !mysql_failure_is_passing(failure) &&
+           !mysql_failure_is_of_server(mysql_connection_error_code(connection)) &&
+           (failure == MYSQL_FAILURE_MISSING || !g_hash_table_contains(tables->kept, name));
+}
+
 static void look_up(struct tables *tables, struct mysql_connection *connection, const char *database,
                     const char *name, const struct table_settings *settings, struct table_lookup *lookup)
 {
     struct error error;
-    XXH64_hash_t fingerprint;
-    if (!read_fingerprint(tables, connection, database, name, &fingerprint, &error)) {
-        /* A name that only a message vouches for must not be able to stop its source for good. */
+    struct definition definition;
+    if (!read_definition(connection, database, name, &definition, &tables->arena, &error)) {
         enum mysql_failure failure = mysql_connection_failure(connection);
-        bool has_worked = g_hash_table_contains(tables->kept, lookup->name);
-        bool is_absent = strchr(settings->pattern, '*') && !mysql_failure_is_passing(failure) &&
-                         (failure == MYSQL_FAILURE_MISSING || !has_worked);
-        fail(lookup, is_absent ? TABLE_ABSENT : TABLE_FAILED, failure, &error, &tables->arena);
+        if (failure == MYSQL_FAILURE_CONFLICT)
+            error_prefix(&error, "writing %s", lookup->name);
+        fail(lookup,
+             may_be_invented(tables, connection, settings, lookup->name) ? TABLE_ABSENT : TABLE_FAILED,
+             failure, &error, &tables->arena);
         return;
     }
     struct kept_table *kept = g_hash_table_lookup(tables->kept, lookup->name);
-    if (!kept || kept->fingerprint != fingerprint || clock_monotonic_ms() - kept->read_ms > LONGEST_KEEP_MS) {
+    if (!kept || kept->fingerprint != definition.fingerprint ||
+        clock_monotonic_ms() - kept->read_ms > LONGEST_KEEP_MS) {
         enum mysql_failure failure;
-        kept = read_table(connection, database, name, settings, &failure, &error);
+        kept = read_table(connection, database, name, settings, &definition, &failure, &error);
         if (!kept) {
             fail(lookup, TABLE_FAILED, failure, &error, &tables->arena);
             return;
         }
-        kept->fingerprint = fingerprint;
         keep(tables, lookup->name, kept);
     }
+    table_assume_references(&kept->table); /* a new foreign key doesn't show in its parent's definition */
     lookup->table = &kept->table;
     lookup->problem = kept->table.refusal;
     lookup->state = lookup->problem ? TABLE_REFUSED : TABLE_READY;

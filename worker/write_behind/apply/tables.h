@@ -28,6 +28,9 @@ void tables_free(struct tables *tables);
 /* Ends the life of every earlier lookup. */
 void tables_start_transaction(struct tables *tables);
 
+/* The memory that this transaction's lookups have added. */
+size_t tables_transaction_bytes(const struct tables *tables);
+
 /* `name` is as a message gives it. Only its first lookup in a transaction asks the server. */
 const struct table_lookup *tables_find(struct tables *tables, struct mysql_connection *connection,
                                        struct text name);

@@ -136,11 +136,16 @@ static void summarise(struct write *write)
 {
     const struct table *table = write->table;
     size_t required = 0, stamps = 0, key_cells = 0, plain_key_cells = 0;
+    write->traits = table->stamp_traits;
+    write->takes_id = table->auto_increment && (write->op == WRITE_INSERT || write->op == WRITE_UPSERT);
+    write->is_certain = !table->may_refuse_new_rows;
     for (const struct cell *cell = write->cells; cell < write->cells + write->cell_count; cell++) {
         const struct column *column = &table->columns[cell->column];
         required += column->is_required;
         stamps += (column->traits & TRAIT_STAMP) != 0;
         write->goes_alone |= cell->fit == FIT_IRREGULAR;
+        write->takes_id &= column != table->auto_increment;
+        write->is_certain &= cell->fit == FIT_CERTAIN;
         if (cell->column < table->key_count) {
             key_cells++;
             plain_key_cells += is_plain_key(column, cell);
@@ -153,7 +158,12 @@ static void summarise(struct write *write)
     write->is_complete = required == table->required_count;
     write->sets_all_stamps = stamps == table->stamp_count;
     write->has_key = table->key_count > 0 && plain_key_cells == table->key_count;
-    write->goes_alone |= write->op != WRITE_INSERT && (key_cells != plain_key_cells || table->has_triggers);
+    write->is_certain &= write->has_key || table->key_count == 0 ||
+                         (write->takes_id && table->auto_increment->rank < table->key_count);
+    /* A trigger may change any table, and do what no rollback undoes. */
+    write->goes_alone |= table->has_triggers || (write->op != WRITE_INSERT && key_cells != plain_key_cells);
+    write->goes_alone |=
+        write->op == WRITE_INSERT && write->takes_id && table->forbids_id_gaps && !write->is_certain;
     write->goes_alone |= write->version && !is_comparable(table->version, write->version);
     write->goes_alone |= write->op == WRITE_DELETE && table->refers_to_itself;
 }

@@ -19,6 +19,7 @@ struct write_id {
     unsigned char digest[16];
     bool is_stored;
     int64_t expires_ms;         /* if it is stored */
+    int64_t seen_ms;            /* what to store if it lands */
     const struct write *holder; /* the last write that was attempted under it */
 };
 
@@ -40,6 +41,8 @@ struct write {
     bool has_key;         /* false only for an insert that leaves the key to the server */
     bool is_complete;     /* it has every column that an INSERT needs */
     bool sets_all_stamps; /* it leaves no ON UPDATE column to the server */
+    bool takes_id;        /* a row that it inserts gets the next AUTO_INCREMENT value */
+    bool is_certain;      /* as a new row, it can be refused only because its key is taken */
     bool goes_alone;      /* it can't be proved to act the same in a statement with others */
 };
 
@@ -53,6 +56,14 @@ enum write_binding {
 enum write_binding write_bind(struct write *write, const struct write_message *message,
                               const struct table *table, const struct time_zones *zones, struct arena *arena,
                               struct error *error);
+
+/* Whether a foreign key of some table may act on it, or refuse it. */
+static inline bool write_reaches_children(const struct write *write)
+{
+    return write->op == WRITE_DELETE
+               ? write->table->is_referenced
+               : write->op != WRITE_INSERT && (write->traits & write->table->referenced_traits);
+}
 
 /* `reason` must last as long as the batch. */
 void write_refuse(struct write *write, const char *reason);

@@ -1,0 +1,162 @@
+"""Which errors make a dead letter, which hold a source, and that neither delays any other."""
+
+import time
+
+import pytest
+
+from stack import wait_until
+from support.write_oracle import dead_letter_reasons, encode, write, write_config
+from support.writes import sources
+
+
+@pytest.fixture
+def serve(sql, kafka, start_worker):
+    """Starts a worker whose one flusher has two partitions. Returns it, and a function that sends to either."""
+
+    def start(tables, url=None, **settings):
+        topic = kafka.topic(partitions=2)
+        config = write_config(sql, tables, kafka, topics=[topic], flushers=1, **settings)
+        config["mysql"]["url"] = url or sql.url
+        return start_worker(config), lambda *messages, to=0: kafka.produce(topic, *map(encode, messages), partition=to)
+
+    return start
+
+
+def put(row, table="t", op="upsert", **values):
+    return write(op, table, {"id": row}, set=values)
+
+
+def wait_held(worker, text):
+    def is_held():
+        return any(source["state"] == "held" and text in source["error"] for source in sources(worker).values())
+
+    wait_until(is_held, f"a source to be held for {text}")
+
+
+# (columns, a good value, a bad one). No list of ours has the errors that these raise.
+POISONS = {
+    "mysql": [
+        ("v JSON, KEY ((CAST(v->'$.tags' AS UNSIGNED ARRAY)))", '{"tags": [1]}', '{"tags": [[1], {"a": 2}]}'),
+        ("v TEXT NOT NULL, CHECK ('tea' REGEXP v)", "te", "(te"),
+    ],
+    "mariadb": [
+        ("v TEXT, size INT AS (JSON_LENGTH(v)) STORED", "[1]", "[1,,]"),
+        ("v JSON", "[1]", "[" * 40 + "]" * 40),
+        ("v TEXT, found INT", "te", "(te"),
+    ],
+}
+
+
+def test_a_value_that_the_server_refuses_in_its_own_way_is_a_dead_letter(sql, flavor, serve):
+    worker, send = serve(["t*"])
+    refused = []
+    for number, (columns, good, bad) in enumerate(POISONS[flavor]):
+        table = f"t{number}"
+        sql.execute(f"CREATE TABLE {table} (id INT AUTO_INCREMENT PRIMARY KEY, n INT, {columns})")
+        for event in ("INSERT", "UPDATE") if "found" in columns else ():
+            sql.execute(
+                f"CREATE TRIGGER on_{event} BEFORE {event} ON {table} FOR EACH ROW SET NEW.found = 'tea' REGEXP NEW.v"
+            )
+        send(
+            write("insert", table, set={"v": bad}),
+            write("insert", table, set={"v": good}),
+            put(1, table, "update", v=bad, n=1),
+            put(1, table, v=bad),
+            put(2, table, v=bad),
+            put(3, table, v=good),
+        )
+        worker.wait_metric("writes_total", 6 * (number + 1), timeout=20)
+
+        refused += [6 * number + index for index in (0, 2, 3, 4)]
+        assert list(dead_letter_reasons(sql)) == refused
+        assert sql.query(f"SELECT n, v FROM {table}") == [(None, good)] * 2
+    assert all("MySQL error" in reason for reason in dead_letter_reasons(sql).values())
+
+
+def trigger(body, event="INSERT"):
+    return f"CREATE TRIGGER fault BEFORE {event} ON t FOR EACH ROW BEGIN {body}; END"
+
+
+BAD_PATTERN = "SET NEW.n = (NEW.v REGEXP '(')"
+# name: (what breaks the table, what the error says, what mends it)
+TABLE_FAULTS = {
+    "every insert fails": ([trigger(BAD_PATTERN)], "error", "DROP TRIGGER fault"),
+    "every change fails": (
+        ["INSERT INTO t VALUES (1, 0, 'aaa')", trigger(f"IF NEW.v <> OLD.v THEN {BAD_PATTERN}; END IF", "UPDATE")],
+        "error",
+        "DROP TRIGGER fault",
+    ),
+    "some values meet a missing routine": (
+        [trigger("IF NEW.v = 'tea' THEN CALL notify(); END IF")],
+        "notify",
+        "CREATE PROCEDURE notify() DO 0",
+    ),
+    "the ids have run out": (
+        ["INSERT INTO t VALUES (127, 0, '')"],
+        "error",
+        "ALTER TABLE t MODIFY id INT AUTO_INCREMENT",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", TABLE_FAULTS)
+def test_a_fault_of_the_table_holds_its_source_alone_and_loses_nothing(sql, serve, fault):
+    breaking, said, mending = TABLE_FAULTS[fault]
+    sql.execute("CREATE TABLE t (id TINYINT AUTO_INCREMENT PRIMARY KEY, n INT, v TEXT)", "CREATE TABLE u LIKE t")
+    sql.execute(*breaking)
+    worker, send = serve(["t", "u"])
+
+    send(put(1, v="tea") if "change" in fault else write("insert", "t", set={"v": "tea"}))
+    wait_held(worker, said)
+    send(put(1, "u", v="tea"), to=1)
+    wait_until(lambda: sql.value("SELECT v FROM u") == "tea", "the other source's write")
+    sql.execute(mending)
+
+    worker.wait_metric("writes_total", 2)
+    assert dead_letter_reasons(sql) == {}
+    assert sql.value("SELECT COUNT(*) FROM t WHERE v = 'tea'") == 1
+
+
+def test_an_error_that_comes_and_goes_makes_no_dead_letter(sql, serve):
+    """A user variable outlives a rollback, so this fails every other try, whatever the values."""
+    sql.execute(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, v TEXT)",
+        trigger(f"SET @tries = COALESCE(@tries, 0) + 1; IF @tries % 2 AND @tries < 12 THEN {BAD_PATTERN}; END IF"),
+    )
+    worker, send = serve(["t"])
+
+    send(put(1, op="insert", v="tea"))
+
+    worker.wait_metric("writes_total", 1)
+    assert dead_letter_reasons(sql) == {}
+    assert sql.query("SELECT id, v FROM t") == [(1, "tea")]
+
+
+@pytest.mark.parametrize(("table", "needy"), [("dead_letters", put(1, n="many")), ("ids", put(1, n=1) | {"id": "a"})])
+def test_trouble_with_a_table_of_the_worker_holds_only_the_sources_that_need_it(sql, serve, table, needy):
+    sql.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    worker, send = serve(["t"], flush_interval="1s")
+    send(put(9, n=0), to=1)
+    worker.wait_metric("writes_total", 1)
+    sql.execute(f"ALTER TABLE cachewarden_{table} ADD broken INT NOT NULL")
+
+    send(put(2, n=2), to=1)
+    send(needy)
+
+    wait_held(worker, "broken")
+    wait_until(lambda: sql.value("SELECT n FROM t WHERE id = 2"), "the other source's write", timeout=20)
+    sql.execute(f"ALTER TABLE cachewarden_{table} DROP broken")
+    worker.wait_metric("writes_total", 3)
+
+
+def test_a_write_that_waits_for_its_column_is_tried_about_once_a_second(sql, serve):
+    sql.execute("CREATE TABLE t (id INT PRIMARY KEY)")
+    worker, send = serve(["t"], schema_wait="5m")
+    send(put(1, colour="red"))
+    wait_held(worker, "no column colour")
+    held = time.monotonic()
+    wait_until(lambda: time.monotonic() - held > 3, "a few tries to have failed")
+
+    sql.execute("ALTER TABLE t ADD colour TEXT")
+
+    wait_until(lambda: sql.value("SELECT colour FROM t") == "red", "the write", timeout=10)

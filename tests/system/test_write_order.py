@@ -1,0 +1,189 @@
+"""Runs of writes whose order or steps show only in other tables, or in what the server adds to a row.
+
+Each goes through the running service as one flush, and is compared with one statement a message.
+"""
+
+import pytest
+
+from support.write_oracle import Oracle, dead_letter_reasons, encode, read_cells, write, write_config
+from support.write_workloads import ALLOW_LOOSE_REFERENCES
+
+SPARE = range(100, 140)  # rows that matter to nothing, and make a run long enough to be merged boldly
+
+
+def parent(name):
+    rows = ", ".join(f"({row}, {row}, 0)" for row in [*range(1, 10), *SPARE])
+    return [
+        f"CREATE TABLE {name} (id INT PRIMARY KEY, code INT, n INT NOT NULL, KEY (code))",
+        f"INSERT INTO {name} VALUES {rows}",
+    ]
+
+
+def child(*links, row):
+    columns = ", ".join(f"c{number} INT, FOREIGN KEY (c{number}) REFERENCES {to}" for number, to in enumerate(links))
+    return [ALLOW_LOOSE_REFERENCES, f"CREATE TABLE child (id INT PRIMARY KEY, {columns})", f"INSERT child VALUES {row}"]
+
+
+def delete(row, table="a"):
+    return write("delete", table, {"id": row})
+
+
+def update(row, table="a", **values):
+    return write("update", table, {"id": row}, set=values)
+
+
+def insert(table="a", **values):
+    return write("insert", table, set=values)
+
+
+STAMPED = [
+    "CREATE TABLE a (id INT PRIMARY KEY, n INT, at DATETIME DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP)",
+    "INSERT INTO a VALUES (1, 0, '2020-01-01'), (2, 0, '2020-01-01'), (3, 0, '2020-01-01')",
+]
+LONG_COLUMNS = [f"t{number}" for number in range(11)]
+
+# name: (set-up, messages)
+RUNS = {
+    "a restricted delete comes before the one that would free it": (
+        [*parent("a"), *child("a (id) ON DELETE CASCADE", "a (id)", row="(1, 1, 2)")],
+        [delete(2), delete(1), *map(delete, SPARE), write("upsert", "a", {"id": 9}, add={"n": 1})],
+    ),
+    "the same, with the parents in two tables": (
+        [*parent("a"), *parent("b"), *child("a (id) ON DELETE CASCADE", "b (id)", row="(1, 1, 2)")],
+        [delete(3), delete(2, "b"), delete(1), *map(delete, SPARE)],
+    ),
+    "one column is cleared by one parent and cascades from another": (
+        [
+            *parent("a"),
+            *parent("b"),
+            *child("a (id) ON DELETE SET NULL", row="(1, 1)"),
+            "ALTER TABLE child ADD FOREIGN KEY (c0) REFERENCES b (id) ON DELETE CASCADE",
+        ],
+        [delete(3), delete(1, "b"), delete(1), *map(delete, SPARE)],
+    ),
+    "a delete cascades back into its own table": (
+        [
+            *parent("a"),
+            *child("a (id) ON DELETE CASCADE", row="(7, 1)"),
+            "UPDATE a SET code = IF(id = 2, 7, NULL)",
+            "ALTER TABLE a ADD FOREIGN KEY (code) REFERENCES child (id) ON DELETE CASCADE",
+        ],
+        [delete(1), *(update(row, n=5) for row in [2, *SPARE])],
+    ),
+    "a delete cascades to the next row to be deleted": (
+        [
+            *parent("a"),
+            *child("a (id) ON DELETE CASCADE", row="(7, 1)"),
+            "UPDATE a SET code = IF(id = 2, 7, NULL)",
+            "ALTER TABLE a ADD FOREIGN KEY (code) REFERENCES child (id) ON DELETE CASCADE",
+        ],
+        [delete(1), delete(2), *map(delete, SPARE)],
+    ),
+    "a value that is referred to is held for a moment": (
+        [*parent("a"), *child("a (code) ON UPDATE CASCADE", row="(1, 2)")],
+        [update(1, code=2), update(1, code=50), *(update(row, code=row + 100) for row in SPARE)],
+    ),
+    "a child follows two rows in turn": (
+        [*parent("a"), *child("a (code) ON UPDATE CASCADE", row="(1, 2)")],
+        [update(2, code=1), update(1, code=50), *(update(row, code=row + 100) for row in SPARE)],
+    ),
+    "a unique value is taken before a row with a lower key frees it": (
+        [*parent("a"), "ALTER TABLE a ADD UNIQUE (code)"],
+        [update(2, code=1), update(1, code=50), *(update(row, code=row + 100) for row in SPARE)],
+    ),
+    "a row is changed and changed back": (
+        STAMPED,
+        [update(1, n=1), update(1, n=0), update(2, n=0), update(2, n=0)]
+        + [write("update", "a", {"id": 3}, add={"n": by}) for by in (1, -1)],
+    ),
+    "upserts change a row and change it back": (
+        STAMPED,
+        [
+            write("upsert", "a", {"id": row}, set={"n": n})
+            for row, n in [(1, 1), (1, 0), (2, 0), (2, 0), (4, 1), (4, 2)]
+        ],
+    ),
+    "a refused row is among others that take ids": (
+        ["CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT UNIQUE)"],
+        [insert(n=n) for n in [1, 2, 1, *SPARE]],
+    ),
+    "rows take ids beside a write that is refused": (
+        ["CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT)", *parent("b")],
+        [*(insert(n=n) for n in SPARE), insert("b", id=1, n=0), insert(n=0)],
+    ),
+    "a row is too large for a moment": (
+        [
+            "SET innodb_strict_mode = OFF",
+            f"CREATE TABLE a (id INT PRIMARY KEY, {' TEXT, '.join(LONG_COLUMNS)} TEXT) ROW_FORMAT = COMPACT",
+            "INSERT INTO a (id) VALUES (1)",
+        ],
+        [*(update(1, **{column: "x" * 900}) for column in LONG_COLUMNS), update(1, t0="")],
+    ),
+}
+MARIADB_RUNS = {
+    "a trigger writes where no rollback reaches": (
+        [
+            "CREATE TABLE a (id INT PRIMARY KEY, n INT UNIQUE)",
+            "CREATE TABLE trail (id INT, n INT) ENGINE = MyISAM",
+            "CREATE TRIGGER noted BEFORE INSERT ON a FOR EACH ROW INSERT INTO trail VALUES (NEW.id, NEW.n)",
+        ],
+        [
+            *(insert(id=row, n=row) for row in SPARE),
+            insert(id=1, n=100),
+            write("upsert", "a", {"id": 2}, set={"n": 100}),
+        ],
+    ),
+    "each change leaves a row of history": (
+        [
+            *parent("a"),
+            "ALTER TABLE a ADD SYSTEM VERSIONING",
+            "CREATE VIEW past AS SELECT id, n FROM a FOR SYSTEM_TIME ALL",
+        ],
+        [update(1, n=n) for n in range(1, 9)],
+    ),
+    "new rows draw on a sequence": (
+        ["CREATE SEQUENCE tickets", "CREATE TABLE a (id INT PRIMARY KEY, ticket INT DEFAULT NEXTVAL(tickets))"],
+        [insert(id=row) for row in reversed(SPARE)],
+    ),
+}
+
+
+@pytest.fixture
+def account(sql):
+    name = f"u{sql.name}"
+    sql.execute(f"CREATE USER {name} IDENTIFIED BY 'plain-secret'", f"GRANT ALL ON {sql.name}.* TO {name}")
+    yield name
+    sql.execute(f"DROP USER {name}")
+
+
+@pytest.mark.parametrize("sees_children", [True, False], ids=["administrator", "least_grants"])
+def test_each_run_ends_as_it_does_with_one_statement_a_message(
+    sql, flavor, account, new_database, kafka, start_worker, sees_children
+):
+    runs = RUNS | (MARIADB_RUNS if flavor == "mariadb" else {})
+    if not sees_children:
+        runs = {name: run for name, run in runs.items() if "CREATE TABLE child" in str(run[0])}
+    databases = {name: (new_database(flavor), new_database(flavor)) for name in runs}
+    for name, (expected, actual) in databases.items():
+        expected.execute(*runs[name][0])
+        actual.execute(*runs[name][0])
+        for table in {message["table"] for message in runs[name][1]}:
+            actual.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE, TRIGGER ON {table} TO {account}")
+    config = write_config(sql, [f"{actual.name}.*" for _, actual in databases.values()], kafka)
+    if not sees_children:
+        config["mysql"]["url"] = sql.url_for(user=account, password="plain-secret")
+    worker = start_worker(config)
+
+    differing, sent = [], 0
+    for name, (expected, actual) in databases.items():
+        messages = runs[name][1]
+        addressed = [message | {"table": f"{actual.name}.{message['table']}"} for message in messages]
+        kafka.produce(config["write_behind"]["topics"][0], *map(encode, addressed))
+        refused = Oracle(expected, {}).apply(messages)
+        worker.wait_metric("writes_total", sent + len(messages))
+        letters = [position - sent for position in dead_letter_reasons(sql) if position >= sent]
+        sent += len(messages)
+        if letters != refused or read_cells(actual) != read_cells(expected):
+            differing.append(name)
+
+    assert not differing, "\n".join(differing)

@@ -1,0 +1,255 @@
+#include "worker/write_behind/apply/blame.h"
+
+#include "worker/write_behind/apply/render.h"
+
+/* The order of the last tries: the control, or the write. It has no period, so a fault that comes and goes
+ * can't keep step with it. */
+#define ORDER_OF_TRIES "wccwcwwccwwcwccw"
+
+enum { MOST_SUSPECTS_ALONE = 16, MOST_NEIGHBOURS = 1000 };
+
+/* Where a control's values come from. None is NULL, which skips most of what could fail, or shorter than the
+ * value that it replaces while it can be as long. */
+enum stand_in {
+    STAND_IN_OBJECT,
+    STAND_IN_ARRAY,
+    STAND_IN_LETTERS,
+    STAND_IN_ONE,
+    STAND_IN_LATER_WRITE,
+    STAND_IN_STORED_ROW,
+    STAND_IN_COUNT,
+};
+
+enum trial { TRIAL_CHANGED_ROW, TRIAL_SAME_ERROR, TRIAL_OTHER };
+
+struct experiment {
+    struct batch *batch;
+    const struct write *write;
+    bool is_insert, uses_id_zero;
+    unsigned error_code;
+    bool is_cut_short;
+    enum mysql_failure failure; /* if it is cut short */
+    struct cell *control;
+    size_t control_count;
+    struct arena arena; /* the control's */
+};
+
+static bool run(struct experiment *experiment)
+{
+    struct script *script = &experiment->batch->script;
+    struct error error;
+    if (experiment->is_cut_short)
+        return false;
+    if (script_run(script, &experiment->arena, &error))
+        return true;
+    if (mysql_failure_is_passing(script->failure)) {
+        experiment->is_cut_short = true;
+        experiment->failure = script->failure;
+        *experiment->batch->error = error;
+    }
+    return false;
+}
+
+/* After a failure of these the transaction is gone, and nothing more may be sent. */
+static bool run_or_give_up(struct experiment *experiment, const char *sql)
+{
+    struct script *script = &experiment->batch->script;
+    script_clear(script);
+    g_string_append(script->sql, sql);
+    script_end_statement(script);
+    experiment->is_cut_short |= !run(experiment);
+    return !experiment->is_cut_short;
+}
+
+static void add_checksum(struct script *script, const struct write *write)
+{
+    g_string_append(script->sql, "SELECT CONCAT_WS(',',0");
+    for (size_t i = write->table->key_count; i < write->cell_count; i++)
+        sql_append(script->sql, ",COALESCE(CRC32(%s),'')",
+                   write->table->columns[write->cells[i].column].quoted);
+    render_from_row(g_string_append_c(script->sql, ')'), write->table, write->cells);
+    script_end_statement(script);
+}
+
+/* An update that leaves its row as it was never reaches the storage, so it would prove nothing. */
+static bool has_changed_row(const struct script *script)
+{
+    const struct mysql_result *before = script_result(script, 0), *after = script_result(script, 2);
+    return before->row_count == 1 && after->row_count == 1 &&
+           !text_equal(mysql_result_text(before, 0, 0), mysql_result_text(after, 0, 0));
+}
+
+static enum trial try_cells(struct experiment *experiment, const struct cell *cells, size_t count)
+{
+    struct script *script = &experiment->batch->script;
+    const struct write *write = experiment->write;
+    script_clear(script);
+    if (!experiment->is_insert)
+        add_checksum(script, write);
+    (experiment->is_insert ? render_insert : render_update)(script->sql, write->table, cells, count);
+    script_end_statement(script);
+    if (!experiment->is_insert)
+        add_checksum(script, write);
+    enum trial trial = TRIAL_OTHER;
+    if (!run(experiment))
+        trial = script->error_code == experiment->error_code ? TRIAL_SAME_ERROR : TRIAL_OTHER;
+    else if (experiment->is_insert || has_changed_row(script))
+        trial = TRIAL_CHANGED_ROW;
+    return run_or_give_up(experiment, "ROLLBACK TO SAVEPOINT cachewarden_trial") ? trial : TRIAL_OTHER;
+}
+
+static bool is_suspect(const struct experiment *experiment, const struct cell *cell)
+{
+    const struct table *table = experiment->write->table;
+    const struct column *column = &table->columns[cell->column];
+    if (cell->column < table->key_count)
+        return experiment->is_insert && column->kind == COLUMN_TEXT && (column->traits & TRAIT_EXPRESSION);
+    bool is_examined = table->has_triggers || (column->traits & TRAIT_EXPRESSION) || cell->fit != FIT_CERTAIN;
+    return is_examined && !(column->traits & TRAIT_FOREIGN) && column != table->auto_increment &&
+           column->kind != COLUMN_BIT;
+}
+
+static struct text pad(const char *start, char filler, const char *end, size_t size, struct arena *arena)
+{
+    size_t frame = strlen(start) + strlen(end);
+    size = MAX(size, MAX(frame, 1));
+    char *text = memset(arena_allocate(arena, size), filler, size);
+    mempcpy(text, start, strlen(start));
+    mempcpy(text + size - strlen(end), end, strlen(end));
+    return (struct text){text, size};
+}
+
+static const struct cell *find_in_later_write(const struct experiment *experiment, const struct cell *cell)
+{
+    const struct write *write = experiment->write,
+                       *end = experiment->batch->writes + experiment->batch->count;
+    for (const struct write *later = write + 1; later < end && later - write < MOST_NEIGHBOURS; later++) {
+        for (unsigned i = 0; later->table == write->table && !later->misfit && i < later->cell_count; i++) {
+            const struct cell *other = &later->cells[i];
+            if (other->column == cell->column && other->form != CELL_NULL && cell_compare(other, cell) != 0)
+                return other;
+        }
+    }
+    return NULL;
+}
+
+static struct text read_stored(struct experiment *experiment, const struct column *column)
+{
+    struct script *script = &experiment->batch->script;
+    script_clear(script);
+    sql_append(script->sql, "SELECT %s FROM %s LIMIT 1", column->quoted, experiment->write->table->quoted);
+    script_end_statement(script);
+    return run(experiment) && script_result(script, 0)->row_count > 0
+               ? mysql_result_text(script_result(script, 0), 0, 0)
+               : (struct text){0};
+}
+
+/* Returns false, and leaves the cell, if there is no stand-in of that kind. */
+static bool replace(struct experiment *experiment, struct cell *cell, enum stand_in stand_in)
+{
+    const struct column *column = &experiment->write->table->columns[cell->column];
+    bool is_bytes = column->kind == COLUMN_BINARY || column->kind == COLUMN_SPATIAL;
+    bool is_string =
+        column->kind == COLUMN_TEXT || column->kind == COLUMN_JSON || column->kind == COLUMN_BINARY;
+    size_t size = is_string ? cell->text.size : 0;
+    if (column->kind == COLUMN_TEXT)
+        size = MIN(size, (size_t)column->catalog->most_characters);
+    struct text text = {0};
+    if (stand_in == STAND_IN_LATER_WRITE) {
+        const struct cell *other = find_in_later_write(experiment, cell);
+        *cell = other ? *other : *cell;
+        return other;
+    }
+    if (stand_in == STAND_IN_STORED_ROW)
+        text = read_stored(experiment, column);
+    else if (stand_in == STAND_IN_ONE)
+        text = pad("1", ' ', "", size, &experiment->arena);
+    else if (is_string && stand_in == STAND_IN_OBJECT)
+        text = pad("{\"a\":\"", 'a', "\"}", size, &experiment->arena);
+    else if (is_string && stand_in == STAND_IN_ARRAY)
+        text = pad("[", ' ', "]", size, &experiment->arena);
+    else if (is_string)
+        text = pad("", 'a', "", size, &experiment->arena);
+    if (text.data)
+        *cell =
+            (struct cell){.column = cell->column, .form = is_bytes ? CELL_BYTES : CELL_TEXT, .text = text};
+    return text.data;
+}
+
+/* Replaces the value of `only`, or with NULL those of all the suspects. */
+static bool control_succeeds(struct experiment *experiment, const struct cell *only, enum stand_in stand_in)
+{
+    const struct write *write = experiment->write;
+    arena_reset(&experiment->arena);
+    experiment->control = ARENA_NEW(&experiment->arena, struct cell, write->cell_count + 1);
+    experiment->control_count = write->cell_count;
+    bool differs = false;
+    for (size_t i = 0; i < write->cell_count; i++) {
+        experiment->control[i] = write->cells[i];
+        if (only ? only == &write->cells[i] : is_suspect(experiment, &write->cells[i]))
+            differs |= replace(experiment, &experiment->control[i], stand_in);
+    }
+    if (experiment->uses_id_zero)
+        experiment->control[experiment->control_count++] =
+            (struct cell){.column = (uint16_t)write->table->auto_increment->rank, .form = CELL_UNITS};
+    return differs &&
+           try_cells(experiment, experiment->control, experiment->control_count) == TRIAL_CHANGED_ROW;
+}
+
+/* Under the id 0, a control uses up no AUTO_INCREMENT value. */
+static bool can_use_id_zero(struct experiment *experiment)
+{
+    struct script *script = &experiment->batch->script;
+    const struct table *table = experiment->write->table;
+    if (!experiment->is_insert || !experiment->write->takes_id)
+        return false;
+    script_clear(script);
+    sql_append(script->sql, "SELECT 1 FROM %s WHERE %s=0", table->quoted, table->auto_increment->quoted);
+    script_end_statement(script);
+    return run(experiment) && script_result(script, 0)->row_count == 0;
+}
+
+static bool find_control(struct experiment *experiment)
+{
+    const struct write *write = experiment->write;
+    experiment->uses_id_zero = can_use_id_zero(experiment);
+    for (enum stand_in stand_in = 0; stand_in < STAND_IN_COUNT && !experiment->is_cut_short; stand_in++) {
+        size_t suspects = 0;
+        for (const struct cell *cell = write->cells; cell < write->cells + write->cell_count; cell++) {
+            if (is_suspect(experiment, cell) && suspects++ < MOST_SUSPECTS_ALONE &&
+                control_succeeds(experiment, cell, stand_in))
+                return true;
+        }
+        if (suspects > 1 && control_succeeds(experiment, NULL, stand_in))
+            return true;
+    }
+    return false;
+}
+
+static bool results_repeat(struct experiment *experiment)
+{
+    const struct write *write = experiment->write;
+    for (const char *turn = ORDER_OF_TRIES; *turn; turn++) {
+        if (*turn == 'w'
+                ? try_cells(experiment, write->cells, write->cell_count) != TRIAL_SAME_ERROR
+                : try_cells(experiment, experiment->control, experiment->control_count) != TRIAL_CHANGED_ROW)
+            return false;
+    }
+    return true;
+}
+
+enum mysql_failure blame_find(struct batch *batch, size_t index, bool was_insert)
+{
+    struct experiment experiment = {.batch = batch,
+                                    .write = &batch->writes[index],
+                                    .is_insert = was_insert,
+                                    .error_code = batch->script.error_code,
+                                    .failure = MYSQL_FAILURE_OTHER};
+    bool is_proven = experiment.write->op != WRITE_DELETE &&
+                     !mysql_failure_is_of_server(experiment.error_code) &&
+                     run_or_give_up(&experiment, "SAVEPOINT cachewarden_trial") &&
+                     run_or_give_up(&experiment, "ROLLBACK TO SAVEPOINT cachewarden_trial") &&
+                     find_control(&experiment) && results_repeat(&experiment);
+    arena_free(&experiment.arena);
+    return is_proven ? MYSQL_FAILURE_ROW : experiment.failure;
+}
