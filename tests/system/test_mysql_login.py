@@ -36,7 +36,8 @@ def account(mysql):
 
 
 def secure(url):
-    return url.replace("mysql:", "mysqls:")
+    """The host is spelt another way, since libmariadb 3.4 verifies no name for 127.0.0.1."""
+    return url.replace("mysql:", "mysqls:").replace("127.0.0.1", "127.1")
 
 
 if "mysql" in sql_flavors():
