@@ -22,11 +22,17 @@ static int compare_names(const void *left, const void *right)
     return strcmp((*(struct metric *const *)left)->name, (*(struct metric *const *)right)->name);
 }
 
+static int compare_labels(const void *left, const void *right, void *unused)
+{
+    (void)unused;
+    return strcmp(left, right);
+}
+
 void metrics_register(struct metric *metric)
 {
     if (!metrics)
         metrics = g_ptr_array_new();
-    metric->series = g_tree_new((GCompareFunc)g_strcmp0);
+    metric->series = g_tree_new_full(compare_labels, NULL, g_free, g_free);
     g_ptr_array_add(metrics, metric);
     g_ptr_array_sort(metrics, compare_names);
     if (!metric->labels[0] && metric->type == METRIC_COUNTER)
@@ -45,13 +51,30 @@ static void append_label(GString *labels, const char *name, const char *value)
     g_free(valid);
 }
 
-struct series *metric_series(struct metric *metric, ...)
+static GString *spell_labels(const struct metric *metric, va_list values)
 {
     GString *labels = g_string_new(NULL);
-    va_list values;
-    va_start(values, metric);
     for (const char *const *name = metric->labels; *name; name++)
         append_label(labels, *name, va_arg(values, const char *));
+    return labels;
+}
+
+void metric_forget(struct metric *metric, ...)
+{
+    va_list values;
+    va_start(values, metric);
+    g_autoptr(GString) labels = spell_labels(metric, values);
+    va_end(values);
+    pthread_mutex_lock(&lock);
+    g_tree_remove(metric->series, labels->str);
+    pthread_mutex_unlock(&lock);
+}
+
+struct series *metric_series(struct metric *metric, ...)
+{
+    va_list values;
+    va_start(values, metric);
+    GString *labels = spell_labels(metric, values);
     va_end(values);
 
     pthread_mutex_lock(&lock);

@@ -33,6 +33,8 @@ void metrics_register(struct metric *metric);
  * process. It takes a lock, so hot paths keep the result. Past 10,000 series, further values share one
  * labelled "other". */
 struct series *metric_series(struct metric *metric, ...);
+/* Frees the series for these label values, if there is one. Nobody may have kept it. */
+void metric_forget(struct metric *metric, ...);
 
 void series_add(struct series *series, double amount);
 void series_set(struct series *series, double value);
