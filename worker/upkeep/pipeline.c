@@ -24,6 +24,12 @@ void pipeline_add_script(struct pipeline *pipeline, const struct redis_script *s
     add_call(pipeline, script, key, REDIS_COMMAND(TEXT("1"), key), arguments);
 }
 
+void pipeline_add_script_beside(struct pipeline *pipeline, const struct redis_script *script, struct text key,
+                                struct text second_key, struct redis_command arguments)
+{
+    add_call(pipeline, script, key, REDIS_COMMAND(TEXT("2"), key, second_key), arguments);
+}
+
 struct text pipeline_number(struct pipeline *pipeline, int64_t number)
 {
     return text_from(arena_format(&pipeline->arena, "%" G_GINT64_FORMAT, number));

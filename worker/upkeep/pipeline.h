@@ -15,6 +15,9 @@ void pipeline_add(struct pipeline *pipeline, struct text key, struct redis_comma
 /* For a script that takes one key. */
 void pipeline_add_script(struct pipeline *pipeline, const struct redis_script *script, struct text key,
                          struct redis_command arguments);
+/* For a script that takes a second key, of the same slot. */
+void pipeline_add_script_beside(struct pipeline *pipeline, const struct redis_script *script, struct text key,
+                                struct text second_key, struct redis_command arguments);
 struct text pipeline_number(struct pipeline *pipeline, int64_t number);
 
 /* True if each call got a reply, be it an error. */
