@@ -13,6 +13,7 @@
 enum {
     LARGEST_PACKET = 1024 * 1024 * 1024,
     PROBE_INTERVAL_MS = 10000,
+    SHORT_PROBE_INTERVAL_MS = 1000, /* no longer than the default second_delete_after */
     PROBE_TIMEOUT_MS = 2000,
     REFUSED_PROBE_INTERVAL_MS = 600000, /* many refused logins can lock an account */
 };
@@ -222,14 +223,18 @@ static bool identify_server(struct mysql_connection *connection, struct error *e
     return is_known;
 }
 
+static int64_t probe_interval_ms(const struct mysql_connection *connection)
+{
+    return connection->role == MYSQL_ROLE_PRIMARY_FOR_CACHE ? SHORT_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
+}
+
 static bool prepare_session(struct mysql_connection *connection, struct error *error)
 {
-    if (connection->role == MYSQL_ROLE_PRIMARY && connection->server.is_read_only)
+    if (connection->role >= MYSQL_ROLE_PRIMARY && connection->server.is_read_only)
         return fail_read_only(connection, error);
     connection->time_zone_offset = 0;
     connection->is_in_transaction = false;
     connection->is_autocommitting = true;
-    connection->probe_ms = clock_monotonic_ms() + PROBE_INTERVAL_MS;
     g_autoptr(GString) sql = g_string_new(NULL);
     mysql_server_append_setup(sql, &connection->server, whole_seconds(connection->settings->timeout_ms) / 2);
     /* The setup binds a ProxySQL session to the writer. Rules that would send a read elsewhere show at once.
@@ -241,8 +246,10 @@ static bool prepare_session(struct mysql_connection *connection, struct error *e
 
 bool mysql_connection_open(struct mysql_connection *connection, struct error *error)
 {
-    if (connection->handle || (log_in(connection, error) && identify_server(connection, error) &&
-                               prepare_session(connection, error)))
+    if (connection->handle)
+        return true;
+    connection->probe_ms = clock_monotonic_ms() + probe_interval_ms(connection);
+    if (log_in(connection, error) && identify_server(connection, error) && prepare_session(connection, error))
         return true;
     mysql_connection_close(connection);
     return error_prefix(error, "cannot connect to MySQL at %s", connection->settings->url.address.name);
@@ -285,7 +292,8 @@ unsigned mysql_connection_error_code(const struct mysql_connection *connection)
  * virtual address or a proxy leads now. While that can't be learnt, the server that answers is kept. */
 static bool has_primary_moved(struct mysql_connection *connection)
 {
-    if (connection->server.is_cluster_member || clock_monotonic_ms() < connection->probe_ms)
+    int64_t now_ms = clock_monotonic_ms();
+    if (connection->server.is_cluster_member || now_ms < connection->probe_ms)
         return false;
     struct mysql_settings impatient = *connection->settings;
     impatient.connect_timeout_ms = impatient.timeout_ms = PROBE_TIMEOUT_MS;
@@ -298,8 +306,9 @@ static bool has_primary_moved(struct mysql_connection *connection)
     if (is_refused)
         log_warning("MySQL at %s refuses new logins, so this connection could not be replaced: %s",
                     impatient.url.address.name, error.message);
-    connection->probe_ms =
-        clock_monotonic_ms() + (is_refused ? REFUSED_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS);
+    connection->probe_ms = now_ms + (is_answered  ? probe_interval_ms(connection)
+                                     : is_refused ? REFUSED_PROBE_INTERVAL_MS
+                                                  : PROBE_INTERVAL_MS);
     mysql_connection_free(probe);
     return has_moved;
 }
@@ -356,7 +365,7 @@ bool mysql_connection_send(struct mysql_connection *connection, struct text sql,
     if (!connection->handle)
         return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the connection to MySQL is closed", error);
     bool needs_primary =
-        connection->role == MYSQL_ROLE_PRIMARY ||
+        connection->role >= MYSQL_ROLE_PRIMARY ||
         (connection->role == MYSQL_ROLE_PRIMARY_PREFERRED && !connection->server.is_read_only);
     g_autoptr(GString) buffer = g_string_new(NULL);
     struct mysql_request request =

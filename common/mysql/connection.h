@@ -19,6 +19,9 @@ enum mysql_role {
     MYSQL_ROLE_ANY,               /* the default */
     MYSQL_ROLE_PRIMARY_PREFERRED, /* opens on a read-only server too */
     MYSQL_ROLE_PRIMARY,
+    /* Notices a moved address sooner. A write to a replaced primary is made again, but an old row that is
+     * cached after its key's second delete stays. */
+    MYSQL_ROLE_PRIMARY_FOR_CACHE,
 };
 
 /* Starts closed. The settings must outlive it. */

@@ -42,6 +42,9 @@ struct mysql_server mysql_server_describe(const struct mysql_result *comment,
         .id = number_of(variables, "server_id"),
     };
     g_strlcpy(server.uuid, value_of(variables, "server_uuid"), sizeof server.uuid);
+    if (server.is_mariadb)
+        server.host_hash =
+            g_str_hash(value_of(variables, "hostname")) ^ (unsigned)number_of(variables, "port");
     /* MySQL's library takes every MariaDB before 11 for 5.5.5. */
     char *part = (char *)value_of(variables, "version");
     for (int i = 0; i < 3; i++, part += *part == '.')
@@ -53,7 +56,8 @@ struct mysql_server mysql_server_describe(const struct mysql_result *comment,
 
 bool mysql_server_is_same(const struct mysql_server *left, const struct mysql_server *right)
 {
-    return left->id == right->id && strcmp(left->uuid, right->uuid) == 0;
+    return left->id == right->id && left->host_hash == right->host_hash &&
+           strcmp(left->uuid, right->uuid) == 0;
 }
 
 void mysql_server_append_setup(GString *sql, const struct mysql_server *server, int64_t lock_wait_seconds)

@@ -16,6 +16,7 @@ struct mysql_server {
     bool is_behind_proxysql;
     int64_t id;
     char uuid[MYSQL_UUID_SIZE]; /* empty on MariaDB */
+    unsigned host_hash;         /* of MariaDB's own name and port, since its servers may share an id */
 };
 
 /* ProxySQL answers this itself, if it is spelt exactly so. */
@@ -24,7 +25,7 @@ struct mysql_server {
 #define MYSQL_SQL_VARIABLES \
     "SHOW VARIABLES WHERE Variable_name IN ('version', 'max_allowed_packet', 'lower_case_table_names', " \
     "'sql_mode', 'read_only', 'innodb_read_only', 'server_id', 'server_uuid', 'wsrep_on', " \
-    "'group_replication_group_name')"
+    "'group_replication_group_name', 'hostname', 'port')"
 
 /* From the results of those two. */
 struct mysql_server mysql_server_describe(const struct mysql_result *comment,

@@ -90,20 +90,17 @@ def test_a_flush_under_way_does_not_commit_on_a_demoted_primary(pair, redis, req
     assert tally.progress() == at_demotion
 
 
-def test_everything_follows_the_address_though_the_old_primary_stays_writable(pair, redis, start_worker):
+def test_writes_follow_the_address_though_the_old_primary_stays_writable(pair, redis, start_worker):
     tally = Tally(pair.on_old)
-    create_products(pair.on_old, 3)
-    worker = start_worker(write_config(pair, tally, redis) | refresh_config(pair, redis, every="200ms"))
+    worker = start_worker(write_config(pair, tally, redis))
     tally.append(redis.client, STREAM, 20)
     tally.wait_exact()
 
     pair.promote()
-    pair.on_new.execute("UPDATE products SET price = 99")
     tally.append(redis.client, STREAM, 30)
 
     tally.database = pair.on_new
     tally.wait_exact()
-    wait_until(lambda: redis.client.get("product:1") == "99", "a refresh from the new primary")
     assert "leads to another primary" in worker.log
 
 
@@ -125,17 +122,21 @@ def test_a_primary_that_falls_silent_under_tls_is_left(start, proxy, certificate
     tally.wait_exact()
 
 
-def test_a_refresh_never_caches_a_demoted_primarys_row(pair, kafka, redis, start_worker):
+@pytest.mark.parametrize("is_demoted", [True, False], ids=["read-only", "still writable"])
+def test_a_refresh_leaves_no_row_of_the_old_primary_in_the_cache(pair, kafka, redis, start_worker, is_demoted):
     create_products(pair.on_old, 3)
     shop = Shop(kafka)
-    start_worker(shop.config(redis) | refresh_config(pair, redis))
+    start_worker(shop.config(redis, second_delete_after="1s") | refresh_config(pair, redis))
     shop.change([2])
     wait_until(lambda: redis.client.get("product:2") == "2", "a reload")
 
-    pair.demote()
+    if is_demoted:
+        pair.demote()
     pair.promote()
     pair.on_new.execute("UPDATE products SET price = 99")
     shop.change([1])
+    if not is_demoted:  # it is the second delete that puts this right
+        shop.wait_done()
 
     assert wait_until(lambda: redis.client.mget("product:1")[0], "a reload") == "99"
 

@@ -15,7 +15,7 @@ struct session *session_new(const char *name, const struct configuration *config
         .mysql = configuration->mysql ? mysql_connection_new(configuration->mysql) : NULL,
     };
     if (session->mysql)
-        mysql_connection_set_role(session->mysql, MYSQL_ROLE_PRIMARY);
+        mysql_connection_set_role(session->mysql, MYSQL_ROLE_PRIMARY_FOR_CACHE);
     g_mutex_init(&session->lock);
     g_cond_init(&session->changed);
     return session;

@@ -82,6 +82,9 @@ static void a_server_is_known_by_its_variables(void **state)
     struct mysql_server one = describe("server_uuid", "a"), other = describe("server_uuid", "b");
     assert_true(mysql_server_is_same(&one, &one));
     assert_false(mysql_server_is_same(&one, &other));
+    one = describe("port", "3306");
+    other = describe("port", "3307");
+    assert_false(mysql_server_is_same(&one, &other));
 }
 
 int main(void)

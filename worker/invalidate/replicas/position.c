@@ -64,7 +64,7 @@ char *position_sample(struct mysql_connection *primary, struct error *error)
 {
     struct arena arena = {0};
     GString *condition = g_string_new(NULL);
-    mysql_connection_set_role(primary, MYSQL_ROLE_PRIMARY);
+    mysql_connection_set_role(primary, MYSQL_ROLE_PRIMARY_FOR_CACHE);
     bool is_sampled =
         mysql_connection_open(primary, error) && append_position(primary, condition, &arena, error);
     arena_free(&arena);
