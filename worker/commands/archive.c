@@ -1,5 +1,6 @@
 #include "common/key_names.h"
 #include "worker/command.h"
+#include "worker/invalidate/cache/protected_keys.h"
 #include "worker/upkeep/archive/restore.h"
 #include "worker/upkeep/archive/store.h"
 #include "worker/upkeep/archive/table.h"
@@ -8,7 +9,7 @@
 
 enum { DEFAULT_RATE = 20000 };
 
-static gboolean as_json, dry_run, keeps_rows, is_forced;
+static gboolean as_json, dry_run, keeps_rows, is_forced, ignores_replicas;
 static char *prefix, *idle_text, *frequency_text, *rate_text;
 
 static bool read_shared_options(const struct configuration *configuration, struct pacer *pacer,
@@ -24,21 +25,22 @@ static bool read_store_options(struct archiving *archiving, struct error *error)
 {
     if (!prefix || !*prefix)
         return error_set(error, "name the keys to archive with --prefix, such as --prefix session:");
-    if (g_str_has_prefix(prefix, OWN_KEY_PREFIX))
+    if (protected_keys_role(NULL, text_from(prefix)) != KEY_OF_APPLICATION)
         return error_set(error, "keys under " OWN_KEY_PREFIX " are the worker's own, and are never archived");
-    if (!idle_text == !frequency_text)
-        return error_set(error, "say what is cold with either --idle, such as --idle 7d, or --max-frequency");
+    if (frequency_text)
+        return error_set(error,
+                         "--max-frequency can't tell a cold key from one that was just read, since the "
+                         "counter falls every minute; use --idle, such as --idle 7d");
+    if (!idle_text)
+        return error_set(error, "say what is cold with --idle, such as --idle 7d");
     archiving->prefix = text_from(prefix);
-    return option_read("idle", SETTING_DURATION, "1s", idle_text, &archiving->least_idle_ms, error) &&
-           option_read("max-frequency", SETTING_INTEGER, "0", frequency_text, &archiving->most_frequency,
-                       error);
+    return option_read("idle", SETTING_DURATION, "1s", idle_text, &archiving->least_idle_ms, error);
 }
 
 static enum exit_status store(const struct invocation *invocation)
 {
     struct error error;
-    struct archiving archiving = {
-        .least_idle_ms = SETTING_UNSET, .most_frequency = SETTING_UNSET, .dry_run = dry_run};
+    struct archiving archiving = {.ignores_replicas = ignores_replicas, .dry_run = dry_run};
     if (!read_store_options(&archiving, &error) ||
         !read_shared_options(invocation->configuration, &archiving.pacer, &error))
         return command_fail(EXIT_USAGE, &error);
@@ -102,6 +104,10 @@ static enum exit_status restore(const struct invocation *invocation)
         {0},
     };
     output_tallies(as_json, NULL, tallies);
+    if (is_done && restoring.reserved > 0)
+        is_done = error_set(
+            &error, "%" G_GINT64_FORMAT " keys stay archived, as their names are now those of write streams",
+            restoring.reserved);
     return is_done ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }
 
@@ -116,8 +122,9 @@ static enum exit_status restore(const struct invocation *invocation)
 static const GOptionEntry store_options[] = {
     SHARED_OPTIONS,
     {"idle", 0, 0, G_OPTION_ARG_FILENAME, &idle_text, "Cold is unused for this long", "TIME"},
-    {"max-frequency", 0, 0, G_OPTION_ARG_FILENAME, &frequency_text,
-     "Under an lfu policy: cold is an OBJECT FREQ of at most this", "N"},
+    {"ignore-replicas", 0, 0, G_OPTION_ARG_NONE, &ignores_replicas,
+     "Don't ask the replicas which keys they have served", NULL},
+    {"max-frequency", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_FILENAME, &frequency_text, "Refused", "N"},
     {0},
 };
 

@@ -135,15 +135,94 @@ def test_restore_overwrites_nothing_and_revives_nothing_stale(mysql, redis, cach
     assert "a later release" in cachewarden(*RESTORE, "k:newer", config=settings, expect=1).stderr
 
 
-def test_frequency_decides_under_an_lfu_policy(mysql, start, cachewarden):
+def test_a_low_frequency_is_not_taken_for_idleness(mysql, start, cachewarden):
     redis = start(RedisServer, config=["maxmemory-policy allkeys-lfu"])
-    redis.client.mset({"k:cold": "v", "k:hot": "v"})
-    redis.client.mget(["k:hot"] * 2000)
+    redis.client.mset({"k:cold": "v", "k:just read": "v"})
+    redis.client.hset("k:cold hash", "a", "v")
+    for key in redis.raw.scan_iter():  # as some minutes leave them
+        redis.raw.restore(key, 0, redis.raw.dump(key), replace=True, frequency=0)
+    redis.client.config_set("lfu-decay-time", 60)
+    redis.client.get("k:just read")
     settings = config(mysql, redis)
 
-    assert "use --max-frequency" in cachewarden(*ARCHIVE, "k:", config=settings, expect=1).stderr
-    cachewarden("archive", "--prefix", "k:", "--max-frequency", "5", config=settings)
-    assert redis.client.keys() == ["k:hot"]
+    result = cachewarden("archive", "--prefix", "k:", "--max-frequency", "1", config=settings, expect=None)
+    assert (redis.client.dbsize(), "use --idle" in result.stderr) == (3, True)
+    assert "lfu-decay-time of 61 or more" in cachewarden(*ARCHIVE, "k:", config=settings, expect=1).stderr
+
+    redis.client.config_set("lfu-decay-time", 61)
+    cachewarden(*ARCHIVE, "k:", config=settings)
+    assert redis.client.keys() == ["k:just read"]
+
+
+def test_a_promoted_replica_must_first_see_the_keys_unused_itself(mysql, redis, start, cachewarden):
+    replica = start(RedisServer)
+    replica.replicate_from(redis)
+    redis.client.mset({"k:in use": "v", "k:cold": "v"})
+    age(redis.raw, "k:in use", "k:cold")
+    replica.wait_replicated(redis)
+    redis.client.get("k:in use")
+    replica.client.replicaof("NO", "ONE")
+    settings = config(mysql, replica)
+
+    result = cachewarden(*ARCHIVE, "k:", config=settings, expect=None)
+    assert (len(replica.client.keys("k:*")), "promoted" in result.stderr) == (2, True)
+
+    [note] = replica.client.keys("cachewarden:primary:*")
+    replica.client.pexpire(note, replica.client.pttl(note) - 3_600_000)  # an hour later
+    replica.client.get("k:in use")
+    cachewarden(*ARCHIVE, "k:", config=settings)
+    assert replica.client.keys("k:*") == ["k:in use"]
+
+
+def test_idle_times_from_a_snapshot_are_not_believed(mysql, start, cachewarden):
+    redis = start(RedisServer, config=["maxmemory-policy allkeys-lru"])
+    redis.client.set("k:in use", "v")
+    age(redis.raw, "k:in use")
+    redis.client.save()
+    redis.client.get("k:in use")
+    redis.restart()
+    settings = config(mysql, redis)
+
+    result = cachewarden(*ARCHIVE, "k:", config=settings, expect=None)
+    assert (redis.client.keys(), "restarted" in result.stderr) == (["k:in use"], True)
+
+    wait_until(lambda: redis.client.info("server")["uptime_in_seconds"] >= 1, "a second of uptime")
+    assert cachewarden("archive", "--json", "--idle", "1s", "--prefix", "k:", config=settings).json()["archived"] == 1
+
+
+@pytest.mark.parametrize("topology", ["single", "cluster"])
+def test_a_key_that_is_read_from_a_replica_stays(mysql, redis, start, cachewarden, topology):
+    if topology == "cluster":
+        redis = start(RedisCluster, shards=1, replicas=1)
+        [primary] = redis.primaries
+        [replica] = redis.replicas_of(primary)
+    else:
+        primary, replica = redis, start(RedisServer)
+        replica.replicate_from(primary)
+    for key in ("k:in use", "k:cold"):
+        primary.client.set(key, "v")
+        age(primary.raw, key)
+    replica.wait_replicated(primary)
+    with replica.connect(single_connection_client=True) as reader:
+        if topology == "cluster":
+            reader.execute_command("READONLY")
+        reader.get("k:in use")
+    settings = config(mysql, redis)
+
+    assert cachewarden(*ARCHIVE, "k:", "--dry-run", config=settings).json()["archived"] == 1
+    cachewarden(*ARCHIVE, "k:", config=settings)
+    assert primary.client.keys("k:*") == ["k:in use"]
+    assert cachewarden(*ARCHIVE, "k:", "--ignore-replicas", config=settings).json()["archived"] == 1
+
+
+def test_restore_puts_nothing_where_a_write_stream_belongs(mysql, redis, cachewarden):
+    redis.client.set("k:writes", "v")
+    age(redis.raw, "k:writes")
+    cachewarden(*ARCHIVE, "k:", config=config(mysql, redis))
+    settings = config(mysql, redis) | {"write_behind": {"streams": ["k:writes"], "tables": [{"table": "a.b"}]}}
+
+    assert "write streams" in cachewarden(*RESTORE, "--prefix", "k:", config=settings, expect=1).stderr
+    assert (redis.client.dbsize(), archived(mysql)) == (0, {b"k:writes"})
 
 
 def test_a_cluster_is_archived_and_restored(mysql, start, cachewarden):

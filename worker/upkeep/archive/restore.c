@@ -1,6 +1,7 @@
 #include "worker/upkeep/archive/restore.h"
 
 #include "common/clock.h"
+#include "worker/invalidate/cache/protected_keys.h"
 #include "worker/invalidate/rules/keys.h"
 #include "worker/invalidate/rules/rule.h"
 #include "worker/upkeep/archive/table.h"
@@ -13,6 +14,7 @@ enum { ROW_KEY, ROW_FORMAT, ROW_TYPE, ROW_CONTENT, ROW_EXPIRY };
 struct restore {
     struct session *session;
     struct restoring *restoring;
+    struct protected_keys protected_keys;
     GPtrArray *invalidated; /* of GPatternSpec */
     GArray *finished;       /* of struct text: the keys whose rows can go */
     struct pipeline pipeline;
@@ -82,6 +84,8 @@ static bool plan_row(struct restore *restore, const struct mysql_result *rows, s
     if (expires_at_ms > 0 && expires_at_ms <= now_ms) {
         restoring->expired++;
         g_array_append_val(restore->finished, key);
+    } else if (protected_keys_role(&restore->protected_keys, key) != KEY_OF_APPLICATION) {
+        restoring->reserved++;
     } else if (!restoring->takes_invalidated && is_invalidated(restore, key)) {
         restoring->invalidated++;
     } else {
@@ -166,8 +170,12 @@ bool archive_restore(struct session *session, struct restoring *restoring, struc
     g_autoptr(GArray) finished = g_array_new(false, false, sizeof(struct text));
     g_autoptr(GString) range = g_string_new(NULL);
     g_autoptr(GString) after = g_string_new(NULL);
-    struct restore restore = {
-        .session = session, .restoring = restoring, .invalidated = invalidated, .finished = finished};
+    struct arena arena = {0};
+    struct restore restore = {.session = session,
+                              .restoring = restoring,
+                              .invalidated = invalidated,
+                              .finished = finished,
+                              .protected_keys = protected_keys_of(session->configuration, &arena)};
     list_invalidated(configuration_part_settings(session->configuration, "invalidate"), invalidated);
     describe_range(range, session->configuration->redis->database, name, is_prefix);
     struct mysql_result rows;
@@ -179,5 +187,6 @@ bool archive_restore(struct session *session, struct restoring *restoring, struc
     } while (is_sound && rows.row_count > 0);
     pipeline_free(&restore.pipeline);
     arena_free(&restore.arena);
+    arena_free(&arena);
     return is_sound;
 }

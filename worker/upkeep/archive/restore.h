@@ -10,7 +10,7 @@ struct restoring {
                              */
     struct pacer pacer;
 
-    int64_t found, restored, existing, expired, invalidated;
+    int64_t found, restored, existing, expired, invalidated, reserved;
 };
 
 /* Restores one key, or all that start with `name`. The counts add up over calls, and hold after a failure

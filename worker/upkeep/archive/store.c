@@ -1,7 +1,9 @@
 #include "worker/upkeep/archive/store.h"
 
+#include "common/clock.h"
 #include "common/embed.h"
-#include "common/key_names.h"
+#include "worker/invalidate/cache/protected_keys.h"
+#include "worker/upkeep/archive/idleness.h"
 #include "worker/upkeep/archive/table.h"
 #include "worker/upkeep/key_scan.h"
 #include "worker/upkeep/pipeline.h"
@@ -9,12 +11,17 @@
 EMBED_TEXT(take_lua, "worker/upkeep/archive/take.lua");
 
 enum { LARGEST_VALUE = 16 * 1024 * 1024, BATCH_BYTES = 1024 * 1024, ROW_OVERHEAD = 256 };
+/* Redis keeps idle times by a coarse clock. */
+enum { IDLE_CLOCK_SLACK_S = 2 };
 
 struct store {
     struct session *session;
     struct archiving *archiving;
     struct redis_script script;
-    struct text measure, limit;
+    struct protected_keys protected_keys;
+    struct idleness idleness;
+    struct text least_idle; /* in seconds */
+    int64_t read_ms;        /* when the batch was read */
     int64_t largest_value;
     GArray *batch; /* of struct text: cold keys */
     struct pipeline judgements, reads, removals;
@@ -60,13 +67,16 @@ static void plan_removals(struct store *store)
     struct pipeline *removals = &store->removals;
     struct entry entry;
     pipeline_reset(removals);
+    struct text least_idle =
+        pipeline_number(removals, (clock_monotonic_ms() - store->read_ms) / 1000 - IDLE_CLOCK_SLACK_S);
     for (size_t i = 0; i < store->batch->len; i++) {
         if (!read_entry(store, i, &entry))
             continue;
         g_autofree char *digest = g_compute_checksum_for_data(
             G_CHECKSUM_SHA1, (const guchar *)entry.content.data, entry.content.size);
         pipeline_add_script(removals, &store->script, g_array_index(store->batch, struct text, i),
-                            REDIS_COMMAND(TEXT("remove"), arena_copy(&removals->arena, text_from(digest)),
+                            REDIS_COMMAND(TEXT("remove"), idleness_measure(&store->idleness), least_idle,
+                                          arena_copy(&removals->arena, text_from(digest)),
                                           pipeline_number(removals, entry.expires_at_ms)));
     }
 }
@@ -93,14 +103,19 @@ static bool remove_unchanged(struct store *store, struct error *error)
     return archive_table_delete(store->session, outdated, error) && is_answered;
 }
 
-static bool move_batch(struct store *store, struct error *error)
+static bool move_batch(struct store *store, struct address node, struct error *error)
 {
+    if (!idleness_ask_replicas(&store->idleness, node, store->batch, error))
+        return false;
     pipeline_reset(&store->reads);
     for (size_t i = 0; i < store->batch->len; i++)
-        pipeline_add_script(&store->reads, &store->script, g_array_index(store->batch, struct text, i),
-                            REDIS_COMMAND(TEXT("read"), store->measure, store->limit));
-    bool is_moved = pipeline_run(&store->reads, store->session->redis, error) &&
-                    commit_entries(store, error) && remove_unchanged(store, error);
+        pipeline_add_script(
+            &store->reads, &store->script, g_array_index(store->batch, struct text, i),
+            REDIS_COMMAND(TEXT("read"), idleness_measure(&store->idleness), store->least_idle));
+    bool is_read = pipeline_run(&store->reads, store->session->redis, error);
+    store->read_ms = clock_monotonic_ms();
+    bool is_moved = is_read && idleness_check(&store->idleness, error) && commit_entries(store, error) &&
+                    remove_unchanged(store, error);
     g_array_set_size(store->batch, 0);
     return is_moved;
 }
@@ -109,18 +124,12 @@ static bool judge_keys(struct store *store, const struct text *keys, size_t coun
 {
     pipeline_reset(&store->judgements);
     for (size_t i = 0; i < count; i++) {
-        if (!text_starts_with(keys[i], TEXT(OWN_KEY_PREFIX)))
-            pipeline_add_script(&store->judgements, &store->script, keys[i],
-                                REDIS_COMMAND(TEXT("judge"), store->measure, store->limit));
+        if (protected_keys_role(&store->protected_keys, keys[i]) == KEY_OF_APPLICATION)
+            pipeline_add_script(
+                &store->judgements, &store->script, keys[i],
+                REDIS_COMMAND(TEXT("judge"), idleness_measure(&store->idleness), store->least_idle));
     }
-    if (pipeline_run(&store->judgements, store->session->redis, error))
-        return true;
-    if (strstr(error->message, "LFU maxmemory policy"))
-        error_write(error,
-                    text_is(store->measure, "FREQ")
-                        ? "Redis counts uses only under an lfu maxmemory-policy: use --idle"
-                        : "Redis keeps no idle times under an lfu maxmemory-policy: use --max-frequency");
-    return false;
+    return pipeline_run(&store->judgements, store->session->redis, error);
 }
 
 static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t count, struct error *error)
@@ -141,24 +150,36 @@ static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t co
         if (bytes > store->largest_value || key.size > ARCHIVE_LONGEST_KEY) {
             archiving->too_big++;
         } else if (archiving->dry_run) {
-            archiving->archived++;
-            archiving->bytes += bytes;
+            g_array_append_val(store->batch, key);
+            if (!idleness_ask_replicas(&store->idleness, scan->node, store->batch, error))
+                return false;
+            archiving->archived += store->batch->len;
+            archiving->bytes += store->batch->len * bytes;
+            g_array_set_size(store->batch, 0);
         } else {
             batch_bytes += bytes + ROW_OVERHEAD;
             if (batch_bytes > MIN(BATCH_BYTES, store->largest_value)) {
-                if (!move_batch(store, error))
+                if (!move_batch(store, scan->node, error))
                     return false;
                 batch_bytes = bytes + ROW_OVERHEAD;
             }
             g_array_append_val(store->batch, key);
         }
     }
-    return move_batch(store, error);
+    return move_batch(store, scan->node, error);
 }
 
 bool archive_store(struct session *session, struct archiving *archiving, struct error *error)
 {
-    struct store store = {.session = session, .archiving = archiving, .largest_value = LARGEST_VALUE};
+    struct store store = {.session = session,
+                          .archiving = archiving,
+                          .largest_value = LARGEST_VALUE,
+                          .idleness = {.session = session,
+                                       .least_ms = archiving->least_idle_ms,
+                                       .dry_run = archiving->dry_run,
+                                       .asks_replicas = !archiving->ignores_replicas}};
+    if (!idleness_check(&store.idleness, error))
+        return false;
     if (!archiving->dry_run) {
         if (!archive_table_open(session, true, error))
             return false;
@@ -166,17 +187,16 @@ bool archive_store(struct session *session, struct archiving *archiving, struct 
         store.largest_value =
             MIN(LARGEST_VALUE, (int64_t)mysql_connection_server(session->mysql)->largest_request / 3);
     }
-    bool by_idle_time = archiving->least_idle_ms != SETTING_UNSET;
-    g_autofree char *limit =
-        g_strdup_printf("%" G_GINT64_FORMAT,
-                        by_idle_time ? (archiving->least_idle_ms + 999) / 1000 : archiving->most_frequency);
-    store.measure = by_idle_time ? TEXT("IDLETIME") : TEXT("FREQ");
-    store.limit = text_from(limit);
+    struct arena arena = {0};
+    store.protected_keys = protected_keys_of(session->configuration, &arena);
+    store.least_idle =
+        text_from(arena_format(&arena, "%" G_GINT64_FORMAT, (archiving->least_idle_ms + 999) / 1000));
     store.batch = g_array_new(false, false, sizeof(struct text));
     redis_script_init(&store.script, take_lua);
     struct key_scan scan = {
         .prefix = archiving->prefix, .pacer = &archiving->pacer, .visit = visit_keys, .context = &store};
     bool is_done = key_scan_run_everywhere(&scan, session, error);
+    arena_free(&arena);
     g_array_unref(store.batch);
     pipeline_free(&store.judgements);
     pipeline_free(&store.reads);

@@ -5,8 +5,8 @@
 /* Moves cold keys from Redis to the archive table. */
 struct archiving {
     struct text prefix;
-    int64_t least_idle_ms; /* one of these two is SETTING_UNSET */
-    int64_t most_frequency;
+    int64_t least_idle_ms;
+    bool ignores_replicas;
     bool dry_run;
     struct pacer pacer;
 

@@ -1,6 +1,6 @@
 #include "worker/upkeep/doctor/census.h"
 
-#include "common/key_names.h"
+#include "worker/invalidate/cache/protected_keys.h"
 #include "worker/upkeep/doctor/diagnosis.h"
 #include "worker/upkeep/key_scan.h"
 
@@ -77,7 +77,7 @@ void census_add(struct census *census, const struct key_facts *facts)
         /* SCAN's order is that of a hash, so the first keys are a fair sample. */
         if (census->expiring_keys++ < KEPT_EXPIRIES)
             g_array_append_vals(census->expiries, &facts->expires_in_ms, 1);
-    } else if (!text_starts_with(facts->key, TEXT(OWN_KEY_PREFIX))) {
+    } else if (protected_keys_role(NULL, facts->key) == KEY_OF_APPLICATION) {
         census->lasting_keys++;
         rank(&census->biggest_lasting, facts->key, MAX(facts->bytes, 0));
     }
