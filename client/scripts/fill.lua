@@ -68,7 +68,7 @@ end
 
 -- The key is left a string or missing, whatever it held.
 local function fill_beside_table()
-    local lease = redis.call('HGET', KEYS[2], KEYS[1])
+    local lease = redis.call('HMGET', KEYS[2], KEYS[1])[1]
     local lease_until, digest, expiry, holder = string.match(lease or '', '^1 (%d+) (%S+) (%d+) %S+ (.*)$')
     local is_held = holds_lease_in_key() or
         (holder == token and tonumber(lease_until) > now and is_key_unchanged(digest, tonumber(expiry)))

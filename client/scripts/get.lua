@@ -33,7 +33,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 -- The lease notes what the key holds, so that fill.lua can tell if a plain SET or DEL came between.
 local function lease_in_table()
     local TABLE_LIFE_MS = 600000
-    local lease = redis.call('HGET', KEYS[2], KEYS[1])
+    local lease = redis.call('HMGET', KEYS[2], KEYS[1])[1]
     local lease_until, holder = string.match(lease or '', '^1 (%d+) %S+ %S+ %S+ (.*)$')
     if holder and tonumber(lease_until) > now then
         if holder == token then

@@ -9,7 +9,7 @@ end
 local kind = redis.call('TYPE', KEYS[1]).ok
 
 if KEYS[2] then
-    local lease = redis.call('HGET', KEYS[2], KEYS[1])
+    local lease = redis.call('HMGET', KEYS[2], KEYS[1])[1]
     local digest, state, holder = string.match(lease or '', '^1 %d+ (%S+) %d+ (%S+) (.*)$')
     if holder == token then
         redis.call('HDEL', KEYS[2], KEYS[1])

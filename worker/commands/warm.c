@@ -12,7 +12,7 @@ static void print_counts(const struct refresh_rule *rule, const int64_t *counts)
         [LOAD_PRESENT] = "were cached, or being loaded",
         [LOAD_REVOKED] = "were invalidated meanwhile, or outlasted refresh.lease",
         [LOAD_NO_ROW] = "have no value",
-        [LOAD_FOREIGN] = "hold another type, and were left",
+        [LOAD_FOREIGN] = "hold another type or format, and were left",
         [LOAD_FAILED] = "failed",
     };
     struct tally tallies[LOAD_RESULTS + 1] = {0};
@@ -27,12 +27,15 @@ static bool warm_rule(struct session *session, const struct refresh_rule *rule, 
     struct progress progress = {.action = "warming", .unit = "keys"};
     struct loader loader = {
         .query = rule_query_open(session, rule, condition ? condition : rule->hot_condition, &error),
+        .guard = &(struct format_guard){.session = session, .rule = rule, .is_thorough = true},
         .pacer = pacer,
         .lease_ms = refresh_settings_of(session->configuration)->lease_ms,
         .overwrites = overwrites,
         .dry_run = dry_run};
     session->progress = &progress;
-    bool is_done = loader.query && loader_load_all(&loader, &error);
+    bool is_done = loader.query && loader_load_all(&loader, &error) &&
+                   (loader.counts[LOAD_FAILED] == 0 ||
+                    error_set(&error, "some keys are in a slot that is migrating; repeat this later"));
     progress_clear(&progress);
     session->progress = NULL;
     if (loader.query)
@@ -56,8 +59,15 @@ static enum exit_status run(const struct invocation *invocation)
     struct session *session = session_new("warm", configuration);
     bool is_done = true;
     for (size_t i = 0; i < settings->rules.count; i++) {
-        if (refresh_rule_is_named(refresh_rule_at(settings, i), invocation->arguments))
-            is_done &= warm_rule(session, refresh_rule_at(settings, i), &pacer);
+        const struct refresh_rule *rule = refresh_rule_at(settings, i);
+        if (!refresh_rule_is_named(rule, invocation->arguments))
+            continue;
+        if (refresh_rule_may_write(rule)) {
+            is_done &= warm_rule(session, rule, &pacer);
+        } else {
+            log_warning("rule %s has no ttl, so it is only for audit, and was left out", rule->name);
+            is_done &= invocation->argument_count == 0;
+        }
     }
     session_free(session);
     return is_done ? EXIT_OK : EXIT_FAILED;

@@ -7,15 +7,17 @@ from stack import RedisServer, redis_flavors, wait_until
 from stack.paths import ROOT
 
 MINUTE = 60_000
+TABLE = "cachewarden:leases"
 
 
 class Scripts:
-    def __init__(self, server):
+    def __init__(self, server, *table):
         self.redis = server.raw
+        self.table = table
 
     def __getattr__(self, name):
         script = self.redis.register_script((ROOT / f"client/scripts/{name}.lua").read_text())
-        return lambda key, *arguments, client=None: script([key], arguments, client)
+        return lambda key, *arguments, client=None: script([key, *self.table], arguments, client)
 
     def store(self, key, *fill_arguments):
         assert self.get(key, "filler", MINUTE) == [b"load"]
@@ -35,8 +37,16 @@ def scripts(server):
     return Scripts(server)
 
 
+@pytest.fixture
+def apart(scripts, server):
+    """The scripts with a lease table."""
+    return Scripts(server, TABLE)
+
+
+@pytest.mark.parametrize("form", ["scripts", "apart"])
 @pytest.mark.parametrize("value", [b"tea", b"", b"\0\xff\r\n", b"wait", b"x" * 1_000_000], ids=len)
-def test_one_caller_loads_and_all_then_hit(scripts, value):
+def test_one_caller_loads_and_all_then_hit(request, server, form, value):
+    scripts = request.getfixturevalue(form)
     assert scripts.get("k", "a", MINUTE) == [b"load"]
     assert scripts.get("k", "a", MINUTE) == [b"load"]
     assert scripts.get("k", "b", MINUTE) == [b"wait"]
@@ -179,3 +189,68 @@ def test_bad_arguments_are_refused_and_change_nothing(scripts):
                 script(key, *arguments)
     assert scripts.redis.keys() == [b"leased"]
     assert scripts.redis.dump("leased") == before
+
+
+def test_a_lease_in_the_table_is_unseen_and_ends_in_every_way(apart):
+    redis = apart.redis
+    for revoke in (lambda: redis.hdel(TABLE, "k"), lambda: redis.unlink(TABLE), lambda: apart.release("k", "a b")):
+        assert apart.get("k", "a b", MINUTE) == [b"load"]
+        assert (redis.get("k"), redis.pttl(TABLE) > MINUTE) == (None, True)
+        assert revoke() == 1
+        assert apart.fill("k", "a b", "old", MINUTE) == 0
+        assert redis.dbsize() == 0
+    apart.get("k", "dead", 20)
+    wait_until(lambda: apart.get("k", "b", MINUTE) == [b"load"], "the lease to end")
+    assert (apart.fill("k", "dead", "old", MINUTE), apart.fill("k", "b", "new", MINUTE)) == (0, 1)
+    assert redis.keys() == [b"k"]
+
+
+def test_the_leases_of_dead_holders_do_not_pile_up(apart):
+    apart.get("forgotten", "dead", MINUTE)
+    apart.redis.pexpire(TABLE, 2 * MINUTE)
+    apart.get("k", "a", MINUTE)
+    assert apart.redis.pttl(TABLE) <= 2 * MINUTE
+    apart.redis.pexpire(TABLE, MINUTE - 1)
+    apart.get("later", "b", MINUTE)
+    assert apart.redis.hkeys(TABLE) == [b"later"]
+
+
+def test_with_a_table_no_option_stores_anything_but_a_string(apart):
+    redis = apart.redis
+    apart.store("k", "old", MINUTE, "stale", 10 * MINUTE)
+    assert apart.get("k", "a", MINUTE, "stale", 10 * MINUTE) == [b"hit", b"old"]
+    redis.pexpire("k", 9 * MINUTE)  # past its logical expiry
+    assert apart.get("k", "a", MINUTE, "stale", 10 * MINUTE) == [b"load", b"old"]
+    assert apart.get("k", "b", MINUTE, "stale", 10 * MINUTE) == [b"stale", b"old"]
+    assert apart.get("k", "b", MINUTE, "refresh") == [b"wait"]
+    assert redis.get("k") == b"old"
+    assert apart.fill("k", "a", "", MINUTE, "absent") == 1
+    assert redis.dbsize() == 0
+
+
+def test_a_provisional_value_is_confirmed_or_taken_back(apart):
+    for end, expected in [("release", None), ("fill", b"sure")]:
+        apart.store("k", "maybe", MINUTE, "provisional")
+        assert (apart.redis.get("k"), apart.redis.pttl("k") <= MINUTE) == (b"maybe", True)
+        assert getattr(apart, end)("k", "filler", *(("sure", "forever") if expected else ())) == 1
+        assert apart.redis.get("k") == expected
+    apart.store("deleted", "maybe", MINUTE, "provisional")
+    apart.redis.delete("deleted")
+    assert apart.fill("deleted", "filler", "sure", MINUTE) == 0
+
+
+def test_the_two_forms_share_a_key(scripts, apart):
+    scripts.get("k", "a", MINUTE)
+    assert apart.get("k", "b", MINUTE) == [b"wait"]
+    scripts.fill("k", "a", "", MINUTE, "absent")
+    assert apart.get("k", "b", MINUTE) == [b"null"]
+    scripts.redis.delete("k")
+
+    assert apart.get("k", "b", MINUTE) == scripts.get("k", "a", MINUTE) == [b"load"]
+    assert (apart.fill("k", "b", "first", MINUTE), scripts.fill("k", "a", "second", MINUTE)) == (0, 1)
+    assert apart.get("k", "b", MINUTE) == [b"hit", b"second"]
+
+
+def test_a_misnamed_table_is_refused(scripts, server):
+    with pytest.raises(ResponseError, match="the lease table is"):
+        Scripts(server, "k:lease").get("k", "a", MINUTE)

@@ -7,27 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stack import RedisCluster, RedisSentinel
-from support import debezium_event, wait_until
-from support.upkeep import PRODUCT_RULE, SCRIPTS, count_queries, create_products, redis_settings
+from support import wait_until
+from support.refresh import Gate, change, config, with_invalidation
+from support.upkeep import PRODUCT_RULE, SCRIPTS, count_queries, create_products
 
 EXPIRIES = (
     "local t = {} for i = ARGV[1], ARGV[2] do t[#t + 1] = redis.call('PEXPIRETIME', 'product:' .. i) end return t"
 )
-
-
-def config(database, redis, **rule):
-    refresh = {"rules": [PRODUCT_RULE | rule], "keys_per_second": 0}
-    return {"redis": redis_settings(redis), "mysql": {"url": database.url}, "refresh": refresh}
-
-
-def with_invalidation(settings, kafka, topic, delay="300ms"):
-    rules = [{"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "bigint"}}]
-    invalidate = {"change_topics": [topic], "rules": rules, "second_delete_after": delay}
-    return settings | {"kafka": kafka.settings(), "invalidate": invalidate}
-
-
-def change(number):
-    return debezium_event("shop.products", {"id": number}, {"id": number})
 
 
 def value_of(redis, number):
@@ -61,21 +47,18 @@ def test_warmed_keys_expire_spread_out(mysql, redis, cachewarden):
 
 def test_warm_never_overwrites_a_newer_invalidation(mysql, redis, cachewarden):
     create_products(mysql, 1)
-    lock = f"{mysql.name}.gate"
-    stalling = f"SELECT id, CONCAT(price, LEFT(GET_LOCK('{lock}', 20), 0)) AS value FROM products"
-    settings = config(mysql, redis, query=stalling)
+    gate = Gate(mysql)
+    settings = config(mysql, redis, query=gate.query)
     settings["refresh"]["lease"] = "60s"
-    mysql.query("SELECT GET_LOCK(%s, 0)", lock)
-    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND state = 'User lock'"
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, gate.closed():
         warming = pool.submit(cachewarden, "warm", "--json", config=settings)
-        wait_until(lambda: mysql.value(waiting, mysql.name), "the query to have read the old row")
+        gate.wait_reached()
         mysql.execute("UPDATE products SET price = 99")
+        redis.client.hdel("cachewarden:leases", "product:1")
         redis.client.unlink("product:1")
-        mysql.query("SELECT RELEASE_LOCK(%s)", lock)
 
     assert warming.result().json()["revoked"] == 1
-    assert not redis.client.exists("product:1")
+    assert redis.calls("set") == 0
 
 
 def test_warm_leaves_what_is_there_unless_told(mysql, redis, cachewarden):
@@ -272,6 +255,36 @@ def test_audit_finds_planted_stale_keys(mysql, redis, start, cachewarden, topolo
     assert not any(client.exists(key) for key in planted)
     assert all(client.exists(key) for key in bystanders)
     assert "0 of 977 keys are stale" in cachewarden("audit", "--all", config=settings).stdout
+
+
+def test_a_repair_is_made_twice_and_reaches_local_caches(mysql, redis, cachewarden):
+    create_products(mysql, 2)
+    redis.client.mset({"product:1": "stale", "product:2": 2})
+    rules = [{"table": "shop.products", "keys": ["product:{id}"]}]
+    settings = config(mysql, redis) | {"invalidate": {"rules": rules, "broadcast": True}}
+
+    cachewarden("audit", "--repair", "--grace", "0", config=settings)
+
+    announced = [fields["0"] for _, fields in redis.client.xrange("cachewarden:broadcast") if "0" in fields]
+    assert announced == ["product:1", "product:1"]
+    assert redis.client.keys("product:*") == ["product:2"]
+
+
+def test_a_key_that_is_ahead_of_mysql_is_not_repaired(mysql, redis, cachewarden, start_worker):
+    create_products(mysql, 2)
+    write = '{"op": "update", "table": "products", "key": {"id": 1}, "set": {"price": 5}}'
+    redis.client.eval(SCRIPTS["write"], 2, "product:1", "writes", 5, write)
+    redis.client.set("product:2", "stale")
+    write_behind = {"streams": ["writes"], "tables": [{"table": f"{mysql.name}.products"}], "flush_interval": "100ms"}
+    settings = config(mysql, redis) | {"write_behind": write_behind}
+
+    result = cachewarden("audit", "--repair", "--grace", "0", config=settings, expect=None)
+    assert (value_of(redis, 1), "MySQL lacks writes" in result.stderr) == ("5", True)
+
+    start_worker(settings)
+    wait_until(lambda: mysql.value("SELECT price FROM products WHERE id = 1") == 5, "the flush")
+    cachewarden("audit", "--repair", "--grace", "0", config=settings)
+    assert [value_of(redis, n) for n in (1, 2)] == ["5", None]
 
 
 def test_audit_costs_one_query_for_hundreds_of_keys(mysql, redis, cachewarden):

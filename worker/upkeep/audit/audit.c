@@ -3,11 +3,12 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "worker/invalidate/deleter.h"
+#include "worker/upkeep/audit/backlog.h"
 #include "worker/upkeep/audit/same.h"
 #include "worker/upkeep/key_scan.h"
-#include "worker/upkeep/pipeline.h"
+#include "worker/upkeep/refresh/cached.h"
 #include "worker/upkeep/refresh/identity.h"
-#include "worker/upkeep/refresh/query.h"
 
 enum { MOST_SUSPECTS = 100000, LARGEST_RANDOM_SAMPLE = 1000000 };
 
@@ -21,42 +22,16 @@ struct auditor {
     struct audit *audit;
     struct rule_query *query;
     struct json_parser *parsers[2];
-    struct pipeline reads, repairs;
+    struct pipeline reads;
+    struct format_tally formats;
 
     int64_t share_left;  /* of the sample, on this node */
     GHashTable *sampled; /* of GBytes; NULL if the scan doesn't wrap around */
     GHashTable *suspects;
     struct arena suspect_arena;
     int64_t last_suspected_ms;
+    GArray *stale_keys; /* of struct text: those of the suspects that wait for repair */
 };
-
-enum cached_kind { CACHED_NOTHING, CACHED_VALUE, CACHED_ABSENCE };
-
-struct cached {
-    enum cached_kind kind;
-    struct text value;
-};
-
-static const redisReply *element_of(const redisReply *array, size_t index)
-{
-    return redis_reply_is_array(array, index + 1) && array->element[index]->type == REDIS_REPLY_STRING
-               ? array->element[index]
-               : NULL;
-}
-
-/* See "What is stored" in docs/scripts.md. */
-static struct cached cached_at(const struct auditor *auditor, size_t index)
-{
-    const redisReply *plain = element_of(pipeline_reply(&auditor->reads, 2 * index), 0);
-    const redisReply *record = pipeline_reply(&auditor->reads, 2 * index + 1);
-    if (plain)
-        return (struct cached){CACHED_VALUE, redis_reply_text(plain)};
-    if (!element_of(record, 0) || !text_is(redis_reply_text(element_of(record, 0)), "1"))
-        return (struct cached){CACHED_NOTHING, TEXT("")};
-    if (element_of(record, 1))
-        return (struct cached){CACHED_VALUE, redis_reply_text(element_of(record, 1))};
-    return (struct cached){element_of(record, 2) ? CACHED_ABSENCE : CACHED_NOTHING, TEXT("")};
-}
 
 static uint64_t digest_of(struct cached cached)
 {
@@ -65,22 +40,8 @@ static uint64_t digest_of(struct cached cached)
 
 static bool read_both_sides(struct auditor *auditor, struct error *error)
 {
-    struct rule_query *query = auditor->query;
-    pipeline_reset(&auditor->reads);
-    for (size_t i = 0; i < query->count; i++) {
-        struct text key = query->entries[i].key;
-        pipeline_add(&auditor->reads, key, REDIS_COMMAND(TEXT("MGET"), key));
-        pipeline_add(&auditor->reads, key,
-                     REDIS_COMMAND(TEXT("HMGET"), key, TEXT("cachewarden"), TEXT("value"), TEXT("absent")));
-    }
-    if (!pipeline_send(&auditor->reads, auditor->session->redis, error))
-        return false;
-    for (size_t i = 0; i < query->count; i++) {
-        if (pipeline_reply(&auditor->reads, 2 * i)->type == REDIS_REPLY_ERROR)
-            return error_set(error, "Redis: %s", pipeline_reply(&auditor->reads, 2 * i)->str);
-        query->entries[i].is_wanted = cached_at(auditor, i).kind != CACHED_NOTHING;
-    }
-    return session_open_mysql(auditor->session, error) && rule_query_read(query, error);
+    return cached_read(&auditor->reads, auditor->query, error) &&
+           session_open_mysql(auditor->session, error) && rule_query_read(auditor->query, error);
 }
 
 enum comparison { COMPARED_SAME, COMPARED_DIFFERENT, COMPARED_UNKNOWN };
@@ -105,7 +66,9 @@ static bool find_suspects(struct auditor *auditor, struct error *error)
     if (!read_both_sides(auditor, error))
         return false;
     for (size_t i = 0; i < query->count; i++) {
-        struct cached cached = cached_at(auditor, i);
+        struct cached cached = cached_at(&auditor->reads, i);
+        if (cached_is_foreign(cached, query, i, &auditor->formats))
+            continue;
         enum comparison comparison = compare(auditor, cached, query->entries[i].value);
         auditor->audit->checked += comparison != COMPARED_UNKNOWN;
         if (comparison != COMPARED_DIFFERENT)
@@ -127,11 +90,10 @@ static bool convict_batch(struct auditor *auditor, struct error *error)
     struct audit *audit = auditor->audit;
     if (!read_both_sides(auditor, error))
         return false;
-    pipeline_reset(&auditor->repairs);
     for (size_t i = 0; i < query->count; i++) {
         const struct query_entry *entry = &query->entries[i];
         const struct suspect *suspect = g_hash_table_lookup(auditor->suspects, &entry->key);
-        struct cached cached = cached_at(auditor, i);
+        struct cached cached = cached_at(&auditor->reads, i);
         if (digest_of(cached) != suspect->digest ||
             compare(auditor, cached, entry->value) != COMPARED_DIFFERENT)
             continue;
@@ -139,12 +101,26 @@ static bool convict_batch(struct auditor *auditor, struct error *error)
         if (audit->found_stale)
             audit->found_stale(audit->context, entry->key);
         if (audit->settings.repairs)
-            pipeline_add(&auditor->repairs, entry->key, REDIS_COMMAND(TEXT("UNLINK"), entry->key));
+            g_array_append_vals(auditor->stale_keys, &suspect->key, 1);
     }
-    if (!pipeline_run(&auditor->repairs, auditor->session->redis, error))
-        return false;
-    audit->repaired += (int64_t)pipeline_size(&auditor->repairs);
     rule_query_clear(query);
+    return true;
+}
+
+static bool is_stopping(void *session)
+{
+    return !session_sleep(session, 0);
+}
+
+static bool repair(struct auditor *auditor, struct error *error)
+{
+    GArray *keys = auditor->stale_keys;
+    const struct deleter_options options = {"audit", is_stopping, auditor->session};
+    if (keys->len > 0 && !deleter_delete_keys(auditor->session->configuration, &options,
+                                              (const struct text *)keys->data, keys->len, error))
+        return false;
+    auditor->audit->repaired += keys->len;
+    g_array_set_size(keys, 0);
     return true;
 }
 
@@ -155,6 +131,8 @@ static bool try_suspects(struct auditor *auditor, struct error *error)
     if (!session_sleep(auditor->session,
                        auditor->last_suspected_ms + auditor->audit->settings.grace_ms - clock_monotonic_ms()))
         return error_set(error, "interrupted");
+    if (auditor->audit->settings.repairs && !backlog_await(auditor->session, error))
+        return false;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, auditor->suspects);
     for (struct suspect *suspect; g_hash_table_iter_next(&iterator, (void **)&suspect, NULL);) {
@@ -162,7 +140,7 @@ static bool try_suspects(struct auditor *auditor, struct error *error)
         if (rule_query_is_full(auditor->query) && !convict_batch(auditor, error))
             return false;
     }
-    bool is_sound = convict_batch(auditor, error);
+    bool is_sound = convict_batch(auditor, error) && repair(auditor, error);
     g_hash_table_remove_all(auditor->suspects);
     arena_reset(&auditor->suspect_arena);
     return is_sound;
@@ -219,18 +197,24 @@ bool audit_run(struct session *session, struct audit *audit, struct error *error
         is_random ? g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL)
                   : NULL;
     g_autoptr(GHashTable) suspects = g_hash_table_new(text_key_hash, text_key_equal);
+    g_autoptr(GArray) stale_keys = g_array_new(false, false, sizeof(struct text));
     struct auditor auditor = {.session = session,
                               .audit = audit,
                               .query = query,
                               .parsers = {json_parser_new(), json_parser_new()},
                               .sampled = sampled,
-                              .suspects = suspects};
+                              .suspects = suspects,
+                              .stale_keys = stale_keys};
     struct arena arena = {0};
     bool is_done = sample_nodes(&auditor, &arena, error) && try_suspects(&auditor, error);
+    audit->uncomparable = format_tally_foreign(&auditor.formats);
+    audit->is_complete = is_done;
+    is_done =
+        is_done && (format_tally_check(&auditor.formats, query->formats_given, error) ||
+                    error_prefix(error, "can't compare %" G_GINT64_FORMAT " keys", audit->uncomparable));
     arena_free(&arena);
     arena_free(&auditor.suspect_arena);
     pipeline_free(&auditor.reads);
-    pipeline_free(&auditor.repairs);
     json_parser_free(auditor.parsers[0]);
     json_parser_free(auditor.parsers[1]);
     rule_query_free(query);

@@ -25,8 +25,11 @@ struct audit {
     void *context;
 
     int64_t checked, stale, repaired;
+    int64_t uncomparable; /* in a format that the query doesn't give, and not among those checked */
+    bool is_complete;     /* the counts hold */
 };
 
+/* Also fails, though it is complete, if the application keeps another format than the query gives. */
 MUST_CHECK bool audit_run(struct session *session, struct audit *audit, struct error *error);
 
 static inline double audit_stale_ratio(const struct audit *audit)

@@ -1,16 +1,19 @@
 #pragma once
 
-#include "worker/upkeep/refresh/query.h"
+#include "worker/upkeep/refresh/format_guard.h"
 
-/* Fills keys the way a careful reader does: lease, then query, then fill. A delete at any point after the
- * lease revokes it, so no value can be stored over a newer invalidation. */
+/* Fills keys the way a careful reader does: lease, then query, then fill. The leases are in a lease table, so
+ * a key only ever holds a string.
+ *
+ * A plain DEL of a missing key leaves no trace, so it can't revoke such a lease. A missing key therefore gets
+ * its value for the length of a lease only, and is loaded again now that any delete would show. */
 
 enum load_result {
     LOAD_FILLED,  /* or, in a dry run, would be tried */
     LOAD_PRESENT, /* it has a value, or a reader is loading it */
     LOAD_REVOKED, /* invalidated meanwhile, or the query outlasted the lease */
     LOAD_NO_ROW,
-    LOAD_FOREIGN, /* the key holds another type */
+    LOAD_FOREIGN, /* the key holds another type or format, or the rule's other keys do */
     LOAD_FAILED,
     LOAD_RESULTS,
 };
@@ -19,10 +22,12 @@ extern const char *const load_result_names[LOAD_RESULTS];
 
 struct loader {
     struct rule_query *query;
+    struct format_guard *guard;
     struct pacer *pacer;
     int64_t lease_ms;
     bool overwrites; /* also reloads keys that have a value, which readers get meanwhile */
     bool dry_run;
+    bool has_table_per_slot; /* found out: a proxy that hides a Cluster needs that too */
     int64_t counts[LOAD_RESULTS];
     void (*counted)(struct loader *loader); /* optional: after each batch */
 };

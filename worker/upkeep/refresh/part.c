@@ -40,11 +40,12 @@ static void publish_counts(struct loader *loader)
     }
 }
 
-static struct loader make_loader(struct lane *lane, struct rule_query *query)
+static struct loader make_loader(struct lane *lane, struct rule_query *query, struct format_guard *guard)
 {
     const struct refresh_settings *settings = refresh_settings_of(lane->held);
     lane->pacer.per_second = settings->keys_per_second;
     return (struct loader){.query = query,
+                           .guard = guard,
                            .pacer = &lane->pacer,
                            .lease_ms = settings->lease_ms,
                            .dry_run = lane->dry_run,
@@ -64,12 +65,38 @@ static void notice_delete(void *context, struct text key, bool is_last)
         series_add(refresher->dropped, 1);
 }
 
-/* `queries` keeps each rule's from call to call. After a failure the keys stay deleted, which is safe. */
-static bool reload_keys(struct lane *lane, GHashTable *queries, const struct refresh_rule *rule,
-                        const struct key_set *set, struct error *error)
+/* What the thread keeps of a rule from one set of keys to the next. */
+struct follower {
+    struct rule_query *query; /* NULL until it is needed, and after a failure */
+    struct format_guard guard;
+};
+
+static void follower_free(void *object)
 {
-    struct loader loader = make_loader(lane, g_hash_table_lookup(queries, rule));
-    bool is_sound = true;
+    rule_query_free(((struct follower *)object)->query);
+    g_free(object);
+}
+
+static struct follower *follower_of(struct lane *lane, GHashTable *followers, const struct refresh_rule *rule)
+{
+    struct follower *follower = g_hash_table_lookup(followers, rule);
+    if (!follower) {
+        follower = g_new(struct follower, 1);
+        *follower = (struct follower){.guard = {.session = lane->session, .rule = rule}};
+        g_hash_table_insert(followers, (void *)rule, follower);
+    }
+    return follower;
+}
+
+/* After a failure the keys stay deleted, which is safe. */
+static bool reload_keys(struct lane *lane, struct follower *follower, const struct key_set *set,
+                        struct error *error)
+{
+    const struct refresh_rule *rule = follower->guard.rule;
+    struct loader loader = make_loader(lane, follower->query, &follower->guard);
+    /* It looks while idle too, since a delete may take the only key that shows the format. */
+    bool is_sound = (g_hash_table_size(set->keys) > 0 && !follower->guard.is_foreign) ||
+                    format_guard_check(&follower->guard, error);
     int64_t left_out = 0;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, set->keys);
@@ -77,8 +104,7 @@ static bool reload_keys(struct lane *lane, GHashTable *queries, const struct ref
         if (!text_starts_with(*key, refresh_rule_prefix(rule)))
             continue;
         if (is_sound && !loader.query) {
-            loader.query = rule_query_open(lane->session, rule, rule->hot_condition, error);
-            g_hash_table_insert(queries, (void *)rule, loader.query);
+            loader.query = follower->query = rule_query_open(lane->session, rule, rule->hot_condition, error);
             is_sound = loader.query;
         }
         left_out += !is_sound;
@@ -86,36 +112,48 @@ static bool reload_keys(struct lane *lane, GHashTable *queries, const struct ref
     }
     if (is_sound && (!loader.query || loader_flush(&loader, error)))
         return true;
-    series_add(metric_series(&keys_metric, rule->name, load_result_names[LOAD_FAILED]), (double)left_out);
-    g_hash_table_remove(queries, rule);
+    enum load_result result = follower->guard.is_foreign ? LOAD_FOREIGN : LOAD_FAILED;
+    series_add(metric_series(&keys_metric, rule->name, load_result_names[result]), (double)left_out);
+    g_clear_pointer(&follower->query, rule_query_free);
     return error_prefix(error, "rule %s", rule->name);
+}
+
+/* False if a server has failed. A rule that mustn't write is no reason to delay the others. */
+static bool reload_for_all_rules(struct lane *lane, GHashTable *followers, const struct key_set *set)
+{
+    const struct refresh_settings *settings = refresh_settings_of(lane->held);
+    struct error error, failure;
+    bool is_sound = true, are_servers_sound = true;
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        if (!refresh_rule_follows_changes(refresh_rule_at(settings, i), lane->held))
+            continue;
+        struct follower *follower = follower_of(lane, followers, refresh_rule_at(settings, i));
+        if (reload_keys(lane, follower, set, &error))
+            continue;
+        failure = error;
+        is_sound = false;
+        are_servers_sound &= follower->guard.is_foreign;
+    }
+    session_report(lane->session, is_sound ? NULL : &failure);
+    return are_servers_sound;
 }
 
 static void *follow_changes(void *context)
 {
     struct refresher *refresher = context;
     struct lane *lane = &refresher->changes;
-    g_autoptr(GHashTable) queries = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)rule_query_free);
+    g_autoptr(GHashTable) followers = g_hash_table_new_full(NULL, NULL, NULL, follower_free);
     struct backoff backoff = {0};
-    while (session_wait(lane->session, IDLE_WAIT_MS)) {
+    do {
         const struct key_set *set = pending_keys_take(refresher->pending);
         if (session_take_offer(lane->session, &lane->held))
-            g_hash_table_remove_all(queries);
-        if (g_hash_table_size(set->keys) == 0)
-            continue;
-        const struct refresh_settings *settings = refresh_settings_of(lane->held);
-        struct error error;
-        bool is_sound = true;
-        for (size_t i = 0; i < settings->rules.count; i++) {
-            if (refresh_rule_at(settings, i)->on_change)
-                is_sound &= reload_keys(lane, queries, refresh_rule_at(settings, i), set, &error);
-        }
-        session_report(lane->session, is_sound ? NULL : &error);
-        if (is_sound)
+            g_hash_table_remove_all(followers);
+        if (!configuration_part_settings(lane->held, "invalidate") ||
+            reload_for_all_rules(lane, followers, set))
             backoff_reset(&backoff);
         else
             session_sleep(lane->session, backoff_next_ms(&backoff));
-    }
+    } while (session_wait(lane->session, IDLE_WAIT_MS));
     return NULL;
 }
 
@@ -147,6 +185,7 @@ static bool claim_turn(struct lane *lane, const struct refresh_rule *rule, bool 
 struct appointment {
     int64_t due_ms;
     bool is_owed;
+    struct format_guard guard;
 };
 
 static bool keep_appointment(struct lane *lane, const struct refresh_rule *rule,
@@ -157,8 +196,10 @@ static bool keep_appointment(struct lane *lane, const struct refresh_rule *rule,
     bool is_sound = lane->dry_run || claim_turn(lane, rule, &is_ours, &wait_ms, error);
     appointment->is_owed |= is_ours;
     if (is_sound && appointment->is_owed) {
-        struct loader loader =
-            make_loader(lane, rule_query_open(lane->session, rule, rule->hot_condition, error));
+        appointment->guard.session = lane->session;
+        appointment->guard.rule = rule;
+        struct loader loader = make_loader(
+            lane, rule_query_open(lane->session, rule, rule->hot_condition, error), &appointment->guard);
         loader.overwrites = true;
         is_sound = loader.query && loader_load_all(&loader, error);
         rule_query_free(loader.query);
@@ -227,6 +268,10 @@ static void check(const struct configuration *configuration, struct findings *fi
             findings_fault(findings,
                            "The query must select the key's columns, those of `hot`, and one called value.",
                            "refresh rule %s: %s", rule->name, error.message);
+        if (query && (refresh_rule_follows_changes(rule, configuration) || rule->every_ms != SETTING_UNSET) &&
+            !format_guard_check(&(struct format_guard){.session = session, .rule = rule}, &error))
+            findings_fault(findings, "To keep the rule for `audit` alone, remove its ttl.",
+                           "refresh rule %s: %s", rule->name, error.message);
         rule_query_free(query);
     }
     session_check_primary(session, findings);
@@ -251,7 +296,7 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         .pending = pending_keys_new(),
         .dropped = metric_series(&dropped_metric),
     };
-    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
+    pending_keys_configure(refresher->pending, configuration);
     session_start(refresher->changes.session, follow_changes, refresher);
     session_start(refresher->schedule.session, follow_schedule, &refresher->schedule);
     observer_set(notice_delete, refresher);
@@ -271,7 +316,7 @@ static void reload(void *running, const struct configuration *configuration)
     struct refresher *refresher = running;
     session_offer(refresher->changes.session, configuration);
     session_offer(refresher->schedule.session, configuration);
-    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
+    pending_keys_configure(refresher->pending, configuration);
     configuration_release(refresher->latest);
     refresher->latest = configuration_hold(configuration);
 }

@@ -59,6 +59,7 @@ struct rule_query *rule_query_open(struct session *session, const struct refresh
     query->rule = rule;
     query->condition = condition;
     query->room = FIRST_ROOM;
+    query->protected_keys = protected_keys_of(session->configuration, &query->lasting_arena);
     query->by_key = g_hash_table_new(text_key_hash, text_key_equal);
     g_autoptr(GString) sql = start_select(query, true);
     struct mysql_result result;
@@ -77,6 +78,7 @@ void rule_query_free(struct rule_query *query)
         return;
     g_hash_table_destroy(query->by_key);
     arena_free(&query->arena);
+    arena_free(&query->lasting_arena);
     g_free(query);
 }
 
@@ -96,7 +98,8 @@ static struct query_entry *start_entry(struct rule_query *query)
 
 static struct query_entry *keep_entry(struct rule_query *query, struct query_entry *entry)
 {
-    if (g_hash_table_contains(query->by_key, &entry->key))
+    if (g_hash_table_contains(query->by_key, &entry->key) ||
+        protected_keys_role(&query->protected_keys, entry->key) != KEY_OF_APPLICATION)
         return NULL;
     g_hash_table_insert(query->by_key, &entry->key, entry);
     query->count++;
@@ -105,6 +108,8 @@ static struct query_entry *keep_entry(struct rule_query *query, struct query_ent
 
 struct query_entry *rule_query_add_key(struct rule_query *query, struct text key)
 {
+    if (!text_starts_with(key, refresh_rule_prefix(query->rule)))
+        return NULL;
     struct query_entry *entry = start_entry(query);
     if (query->count == 0)
         arena_reset(&query->arena); /* so that a long run of other keys costs no memory */
@@ -152,10 +157,11 @@ static bool place_row(struct rule_query *query, const struct text *row, struct e
     struct query_entry *entry = key.data && value.data ? g_hash_table_lookup(query->by_key, &key) : NULL;
     if (!entry)
         return true;
-    if (entry->value.data && !text_equal(entry->value, value))
+    if (entry->value.data && !query->takes_any_row && !text_equal(entry->value, value))
         return error_set(error, "the query gives more than one value for %s",
                          key_printable(key, &query->arena));
     entry->value = value;
+    query->formats_given |= 1U << format_of(value);
     return true;
 }
 
@@ -199,6 +205,8 @@ static bool read_range(struct rule_query *query, size_t first, size_t end, struc
 
 bool rule_query_read(struct rule_query *query, struct error *error)
 {
+    for (size_t i = 0; i < query->count; i++)
+        query->entries[i].value = (struct text){0};
     return read_range(query, 0, query->count, error);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "worker/invalidate/cache/protected_keys.h"
+#include "worker/upkeep/refresh/format.h"
 #include "worker/upkeep/refresh/settings.h"
 #include "worker/upkeep/session.h"
 
@@ -18,13 +20,16 @@ struct rule_query {
     struct session *session;
     const struct refresh_rule *rule;
     const char *condition; /* or NULL */
+    bool takes_any_row;    /* of several for one key, which is otherwise a failure */
     enum mysql_value_kind kinds[REFRESH_MOST_COLUMNS];
+    format_set formats_given; /* by all the values read so far */
+    struct protected_keys protected_keys;
 
     struct query_entry entries[QUERY_MOST_ENTRIES];
     size_t count;
     size_t room; /* follows the size of the values, so that a batch stays within a few MB */
     GHashTable *by_key;
-    struct arena arena;
+    struct arena arena, lasting_arena;
 };
 
 /* Tries the query, to learn its columns' types. NULL on failure. */
@@ -38,8 +43,8 @@ static inline bool rule_query_is_full(const struct rule_query *query)
     return query->count >= query->room;
 }
 
-/* Both copy what they are given, and ignore a key that the batch has. The first also ignores one that isn't
- * the rule's; it returns the new entry, or NULL. */
+/* Both copy what they are given, and ignore a key that the batch has or that is protected. The first also
+ * ignores one that isn't the rule's; it returns the new entry, or NULL. */
 struct query_entry *rule_query_add_key(struct rule_query *query, struct text key);
 MUST_CHECK bool rule_query_add_identity(struct rule_query *query, const struct text *identity,
                                         struct error *error);

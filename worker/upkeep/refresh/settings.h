@@ -12,8 +12,8 @@ struct refresh_rule {
     const char *key;
     const char *query;
     const char *hot_condition;
-    int64_t ttl_ms, stale_for_ms;
-    bool on_change;
+    int64_t ttl_ms, stale_for_ms; /* without a TTL, the rule is only for audits */
+    const char *on_change;        /* see refresh_rule_follows_changes */
     int64_t every_ms;
 
     struct key_template template; /* it starts with a literal */
@@ -42,6 +42,14 @@ static inline struct text refresh_rule_prefix(const struct refresh_rule *rule)
 {
     return rule->template.parts[0].text;
 }
+
+static inline bool refresh_rule_may_write(const struct refresh_rule *rule)
+{
+    return rule->ttl_ms != SETTING_UNSET;
+}
+
+/* Whether the service reloads the rule's keys after their deletes. */
+bool refresh_rule_follows_changes(const struct refresh_rule *rule, const struct configuration *configuration);
 
 /* Fails unless the configuration has rules, Redis and MySQL, and a rule for each of the names. */
 MUST_CHECK bool refresh_require(const struct configuration *configuration, const char *user,
