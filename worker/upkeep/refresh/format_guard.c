@@ -17,6 +17,7 @@ struct sample {
     struct rule_query *query;
     struct pipeline reads;
     struct format_tally tally;
+    GHashTable *counted; /* of GBytes: a scan that wraps around meets keys twice */
     int64_t scanned, read;
     int64_t scanned_before_node, read_before_node;
     bool is_partial;
@@ -38,8 +39,11 @@ static bool judge_batch(struct sample *sample, struct error *error)
     }
     if (!rule_query_read(query, error))
         return false;
-    for (size_t i = 0; i < query->count; i++)
-        cached_is_foreign(cached_at(&sample->reads, i), query, i, &sample->tally);
+    for (size_t i = 0; i < query->count; i++) {
+        struct text key = query->entries[i].key;
+        if (g_hash_table_add(sample->counted, g_bytes_new(key.data, key.size)))
+            cached_is_foreign(cached_at(&sample->reads, i), query, i, &sample->tally);
+    }
     rule_query_clear(query);
     return true;
 }
@@ -122,6 +126,7 @@ static bool look_again(struct format_guard *guard, struct error *error)
     struct sample sample = {.query = rule_query_open(guard->session, guard->rule, NULL, error)};
     if (!sample.query)
         return false;
+    sample.counted = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
     sample.query->takes_any_row = true;
     sample.query->formats_given = guard->formats_given;
     bool is_taken = take_sample(guard, &sample, error);
@@ -131,6 +136,7 @@ static bool look_again(struct format_guard *guard, struct error *error)
     if (is_taken)
         guard->next_sample_ms =
             clock_monotonic_ms() + sample.read * REST_MS_PER_KEY + sample.scanned / SCANNED_PER_REST_MS;
+    g_hash_table_destroy(sample.counted);
     pipeline_free(&sample.reads);
     rule_query_free(sample.query);
     return is_taken;
