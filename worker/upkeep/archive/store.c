@@ -84,6 +84,9 @@ static void plan_removals(struct store *store)
 /* A row goes only when Redis has said that the key changed. With no answer, the row may be the only copy. */
 static bool remove_unchanged(struct store *store, struct error *error)
 {
+    /* The lock holds on one node only, so in a MySQL cluster another archive may have taken a key that is
+     * gone. */
+    bool is_alone = !mysql_connection_server(store->session->mysql)->is_cluster_member;
     plan_removals(store);
     bool is_answered = pipeline_run(&store->removals, store->session->redis, error);
     g_autoptr(GArray) outdated = g_array_new(false, false, sizeof(struct text));
@@ -95,9 +98,10 @@ static bool remove_unchanged(struct store *store, struct error *error)
         if (reply && reply->type == REDIS_REPLY_INTEGER) {
             store->archiving->archived++;
             store->archiving->bytes += (int64_t)entry.content.size;
-        } else if (reply && reply->type == REDIS_REPLY_NIL) {
+        } else if (reply && reply->type != REDIS_REPLY_ERROR) {
             store->archiving->changed++;
-            g_array_append_vals(outdated, &g_array_index(store->batch, struct text, i), 1);
+            if (reply->type == REDIS_REPLY_NIL || is_alone)
+                g_array_append_vals(outdated, &g_array_index(store->batch, struct text, i), 1);
         }
     }
     return archive_table_delete(store->session, outdated, error) && is_answered;

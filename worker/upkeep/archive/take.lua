@@ -5,7 +5,10 @@
 -- Only "read" and "remove" count as a use of the key.
 local step, measure, least_idle = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local kind = redis.call('TYPE', KEYS[1]).ok
-if kind == 'none' or kind == 'stream' then
+if kind == 'none' then
+    return 'gone'
+end
+if kind == 'stream' then
     return false
 end
 
