@@ -300,23 +300,15 @@ def test_the_owner_keeps_its_stream_through_a_redis_restart(redis, owner_cut_off
     assert standby.metric("writes_read_total") == 0
 
 
-def test_an_owner_that_comes_back_too_late_names_the_entries_that_were_skipped(owner_cut_off):
-    tally, owner, _, to_redis, _, ids = owner_cut_off("3s")
-    tally.forget(0, range(10, 20))
-    tally.wait_exact()
-    to_redis.restore()
-    owner.wait_log(f"Redis lost the entries after .* up to {ids[-1]}")
-
-
-def test_an_owner_that_was_dead_names_the_entries_that_were_skipped(owner_cut_off):
+def test_an_owner_that_comes_back_too_late_applies_the_entries_that_were_passed_by(owner_cut_off):
     tally, owner, _, to_redis, to_mysql, ids = owner_cut_off("3s")
-    owner.kill()
     tally.forget(0, range(10, 20))
     tally.wait_exact()
     to_redis.restore()
     to_mysql.restore()
-    owner.start()
-    owner.wait_log(f"Redis lost the entries after .* up to {ids[-1]}")
+    tally.expect_late(0, range(10, 20))
+    tally.wait_exact()
+    owner.wait_log(f"passed by 10 writes in this WAL, from {ids[0]} to {ids[-1]}")
 
 
 def test_a_write_that_is_held_right_after_a_rollback_is_no_gap(redis, mysql, proxy, start_worker):

@@ -51,6 +51,12 @@ class Tally:
         for number in numbers:
             self.totals[lane, number % COUNTERS] -= 0 if number % 2 else number + 1
 
+    def expect_late(self, lane: int, numbers: range) -> None:
+        """Expects forgotten messages again, after all that are expected so far."""
+        self.journal[lane].extend(number for number in numbers if number % 2)
+        for number in numbers:
+            self.totals[lane, number % COUNTERS] += 0 if number % 2 else number + 1
+
     def produce(self, kafka: Kafka, topic: str, count: int, partitions: Iterable[int] = (0,), **options: Any) -> None:
         for partition in partitions:
             kafka.produce(topic, *self.make(count, partition, **options), partition=partition)
@@ -77,7 +83,7 @@ class Tally:
         rows, total = self.database.query(query)[0]
         return int(rows), int(total)
 
-    def wait_exact(self, timeout: float = 90) -> None:
+    def wait_exact(self, timeout: float = 90, dead_letters: int = 0) -> None:
         """Waits until MySQL has as much as it should, then requires it to be exactly that."""
         __tracebackhide__ = True
         rows, total = sum(map(len, self.journal.values())), self.totals.total()
@@ -87,16 +93,16 @@ class Tally:
             return found[0] >= rows and found[1] >= total
 
         wait_until(arrived, f"{rows} rows and a total of {total}", timeout, interval=0.1)
-        self.assert_exact()
+        self.assert_exact(dead_letters)
 
-    def assert_exact(self) -> None:
+    def assert_exact(self, dead_letters: int = 0) -> None:
         totals = {(lane, id_): n for lane, id_, n in self.database.query("SELECT lane, id, n FROM counters")}
         assert totals == {key: n for key, n in self.totals.items() if n}
         journal: dict[int, list[int]] = {lane: [] for lane in self.journal}
         for lane, number in self.database.query("SELECT lane, number FROM journal ORDER BY arrival"):
             journal[lane].append(number)
         assert journal == self.journal
-        assert self.database.value("SELECT COUNT(*) FROM cachewarden_dead_letters") == 0
+        assert self.database.value("SELECT COUNT(*) FROM cachewarden_dead_letters") == dead_letters
 
 
 def wait_flush_blocked(database: Database) -> None:

@@ -60,7 +60,8 @@ def test_version_1_is_read(wal, mysql, cachewarden):
     assert (first["position"], json.loads(first["message"])["op"]) == ("7", "upsert")
     assert "Flushed 6 writes" in cachewarden("wal", "replay", config=tally.config()).stdout
     tally.assert_exact()
-    assert mysql.query("SELECT source, position, fingerprint FROM cachewarden_checkpoints ORDER BY source") == [
+    query = "SELECT source, position, fingerprint FROM cachewarden_checkpoints WHERE position IS NOT NULL ORDER BY 1"
+    assert mysql.query(query) == [
         (b"kafka:writes:0", "11", fingerprint(*offsets[3])),
         (b"stream:writes", f"{TIME}-1", fingerprint(*entries[1])),
     ]

@@ -76,10 +76,19 @@ static bool parse_checkpoint(const struct invocation *invocation, struct checkpo
                                           : "a stream id; give that of the last entry to leave out, or 0-0");
 }
 
-/* Going back starts an epoch: what the WALs hold may be of another numbering, so they are not replayed. */
+/* Going back starts an epoch: what the WALs hold may be of another numbering, so it is not applied again. A
+ * first checkpoint takes over from another flusher, which had the writes before it. */
+static enum span_kind kind_of_move(const struct position *from, bool goes_back)
+{
+    if (!from->known)
+        return SPAN_UNRECORDED;
+    return goes_back ? SPAN_REWOUND : SPAN_SKIPPED;
+}
+
 static bool store(struct mysql_connection *connection, struct checkpoint *wanted, struct error *error)
 {
-    struct checkpoint current = {.source = wanted->source};
+    struct checkpoint current = {.source = wanted->source, .history = wanted->history};
+    mysql_connection_set_role(connection, MYSQL_ROLE_PRIMARY);
     if (!worker_tables_ensure(connection, error) || !checkpoints_begin(connection, &current, 1, error))
         return false;
     enum source_kind kind = source_name_kind(wanted->source);
@@ -92,6 +101,8 @@ static bool store(struct mysql_connection *connection, struct checkpoint *wanted
                          "increments included; add --force if that is what you want",
                          wanted->source, before.text);
     wanted->position.epoch = current.position.epoch + (direction < 0);
+    history_add_move(wanted->history, kind_of_move(&current.position, direction < 0), &current.position,
+                     &wanted->position);
     if (!checkpoints_commit(connection, wanted, 1, error))
         return false;
     printf("%s: %s -> %s\n", wanted->source, before.text, position_format(kind, &wanted->position).text);
@@ -101,14 +112,17 @@ static bool store(struct mysql_connection *connection, struct checkpoint *wanted
 static enum exit_status run_set(const struct invocation *invocation)
 {
     struct error error;
-    struct checkpoint wanted;
+    struct history history;
+    struct checkpoint wanted = {.history = &history};
     if (!write_behind_require_database(invocation->configuration, "checkpoint set", &error) ||
         !parse_checkpoint(invocation, &wanted, &error))
         return command_fail(EXIT_USAGE, &error);
     struct arena arena = {0};
     struct mysql_connection *connection =
         mysql_connection_start(invocation->configuration->mysql, &arena, &error);
+    history_init(&history);
     bool stored = connection && store(connection, &wanted, &error);
+    history_clear(&history);
     arena_free(&arena);
     return stored ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }

@@ -68,13 +68,14 @@ static void flush_everything(struct ledger *ledger)
 
 static bool report_source(const struct source *source)
 {
-    if (source->has_detached)
+    bool has_gap = source->unsettled_address != UINT64_MAX;
+    if (has_gap)
         log_error(
             "%s has a gap: its checkpoint is %s, and the WAL goes on from %s. `cachewarden run` reads what "
             "is missing from the source; `cachewarden checkpoint set` skips it",
             source->name, position_format(source->kind, &source->checkpoint).text,
             position_format(source->kind, &source->detached_from).text);
-    return !source->has_detached && !source->hold_reason;
+    return !has_gap && source->passed_address >= source->head_address;
 }
 
 static bool judge_replay(struct ledger *ledger, struct error *error)
@@ -107,6 +108,11 @@ static enum exit_status run_replay(const struct invocation *invocation)
         return command_fail(EXIT_FAILED, &error);
     flush_everything(ledger);
     printf("Flushed %" PRIu64 " writes from %s.\n", ledger->flushed_count, ledger->wal_path);
+    if (ledger->aside_count > 0)
+        printf("The checkpoints had passed by %" PRIu64
+               " of them; `cachewarden dead-letters list` shows any that "
+               "were not applied.\n",
+               ledger->aside_count);
     bool is_complete = judge_replay(ledger, &error);
     ledger_close(ledger);
     return is_complete ? EXIT_OK : command_fail(EXIT_FAILED, &error);

@@ -8,7 +8,7 @@
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/kafka/compaction.h"
 #include "worker/write_behind/settings.h"
-#include "worker/write_behind/stream/access.h"
+#include "worker/write_behind/stream/page.h"
 
 static char *nearest_existing(const char *path)
 {
@@ -61,7 +61,8 @@ static void check_eviction(struct stream_access *access, const char *key, struct
 static bool check_stream(const struct redis_settings *redis, const char *key, struct findings *findings)
 {
     struct stream_access access;
-    stream_access_init(&access, redis, key);
+    struct redis_client *client = redis_client_new(redis);
+    stream_access_init(&access, redis, client, key);
     struct stream_page page = {0};
     bool is_usable = stream_read(&access, &(struct position){.known = true}, false, 1, &page) &&
                      stream_disown(&access, "");
@@ -75,8 +76,9 @@ static bool check_stream(const struct redis_settings *redis, const char *key, st
                        "+@scripting +get +set +pexpire +del +info +time on it and on cachewarden:*"
                      : "mend the node that has it",
             "cannot use the stream %s: %s", key, access.failure.message);
-    arena_free(&page.arena);
+    stream_page_clear(&page);
     stream_access_clear(&access);
+    redis_client_free(client);
     return answered;
 }
 

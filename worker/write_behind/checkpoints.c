@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
-#define TABLE "cachewarden_checkpoints"
+#include "worker/write_behind/history/rows.h"
+
+#define TABLE CHECKPOINTS_TABLE
 #define COLUMNS "source, format_version, position, epoch, fingerprint, message_time_ms, trailing_offsets"
 
 enum { SOURCE, VERSION, POSITION, EPOCH, FINGERPRINT, MESSAGE_TIME, TRAILING, UPDATED_AT };
@@ -28,28 +30,66 @@ static bool parse_row(const struct mysql_result *rows, size_t row, struct positi
     return true;
 }
 
-static bool parse_rows(const struct mysql_result *rows, struct checkpoint *checkpoints, size_t count,
-                       struct error *error)
+/* A head row has no position, so its other columns hold one. */
+static struct history_head parse_head(const struct mysql_result *rows, size_t row)
 {
-    g_autoptr(GHashTable) by_source = g_hash_table_new(g_str_hash, g_str_equal);
-    for (size_t i = 0; i < count; i++) {
-        checkpoints[i].position = (struct position){0};
-        g_hash_table_insert(by_source, (void *)checkpoints[i].source, &checkpoints[i].position);
-    }
-    for (size_t row = 0; row < rows->row_count; row++) {
-        struct position *position = g_hash_table_lookup(by_source, mysql_result_string(rows, row, SOURCE));
-        if (position && !parse_row(rows, row, position, error))
+    return (struct history_head){
+        .recorded = {.known = true,
+                     .epoch = (uint32_t)mysql_result_integer(rows, row, EPOCH),
+                     .major = g_ascii_strtoull(mysql_result_string(rows, row, FINGERPRINT), NULL, 10),
+                     .minor = (uint64_t)mysql_result_integer(rows, row, MESSAGE_TIME)},
+        .stamp = (uint32_t)mysql_result_integer(rows, row, TRAILING),
+    };
+}
+
+static bool find_row(GHashTable *row_by_name, const char *name, size_t *row)
+{
+    void *value = NULL;
+    bool is_found = g_hash_table_lookup_extended(row_by_name, name, NULL, &value);
+    *row = GPOINTER_TO_SIZE(value);
+    return is_found;
+}
+
+static bool load_history(struct mysql_connection *connection, const struct mysql_result *rows,
+                         GHashTable *row_by_name, struct checkpoint *checkpoint, struct error *error)
+{
+    g_autofree char *name = history_rows_head_name(checkpoint->source);
+    size_t row = 0;
+    const struct history_head head =
+        find_row(row_by_name, name, &row) ? parse_head(rows, row) : (struct history_head){0};
+    return history_rows_load(connection, checkpoint->source, &head, &checkpoint->position,
+                             checkpoint->history, error);
+}
+
+static bool parse_rows(struct mysql_connection *connection, const struct mysql_result *rows,
+                       struct checkpoint *checkpoints, size_t count, size_t *found, struct error *error)
+{
+    g_autoptr(GHashTable) row_by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t row = 0; row < rows->row_count; row++)
+        g_hash_table_insert(row_by_name, (void *)mysql_result_string(rows, row, SOURCE),
+                            GSIZE_TO_POINTER(row));
+    for (struct checkpoint *checkpoint = checkpoints; checkpoint < checkpoints + count; checkpoint++) {
+        size_t row = 0;
+        bool has_row = find_row(row_by_name, checkpoint->source, &row);
+        *found += has_row;
+        checkpoint->position = (struct position){0};
+        if ((has_row && !parse_row(rows, row, &checkpoint->position, error)) ||
+            (checkpoint->history && !load_history(connection, rows, row_by_name, checkpoint, error)))
             return false;
     }
     return true;
 }
 
-static char *list_sources(const struct checkpoint *checkpoints, size_t count, const char *item_format)
+static char *list_sources(const struct checkpoint *checkpoints, size_t count, const char *item_format,
+                          bool with_heads)
 {
     GString *list = g_string_new(NULL);
     for (size_t i = 0; i < count; i++) {
         g_string_append(list, i ? "," : "");
         sql_append(list, item_format, text_from(checkpoints[i].source));
+        g_autofree char *head = with_heads ? history_rows_head_name(checkpoints[i].source) : NULL;
+        if (head)
+            sql_append(list, ",%b", text_from(head));
     }
     return g_string_free(list, false);
 }
@@ -58,15 +98,15 @@ static char *list_sources(const struct checkpoint *checkpoints, size_t count, co
 static bool select_rows(struct mysql_connection *connection, const char *before, const char *lock,
                         struct checkpoint *checkpoints, size_t count, size_t *found, struct error *error)
 {
-    g_autofree char *sources = list_sources(checkpoints, count, "%b");
+    g_autofree char *sources = list_sources(checkpoints, count, "%b", true);
     struct arena arena = {0};
     struct mysql_result rows;
+    *found = 0;
     bool read = mysql_connection_query(connection, &rows, &arena, error,
                                        "%sSELECT " COLUMNS " FROM " TABLE
                                        " FORCE INDEX (PRIMARY) WHERE source IN (%s)%s",
                                        before, sources, lock) &&
-                parse_rows(&rows, checkpoints, count, error);
-    *found = rows.row_count;
+                parse_rows(connection, &rows, checkpoints, count, found, error);
     arena_free(&arena);
     return read;
 }
@@ -88,13 +128,13 @@ bool checkpoints_begin(struct mysql_connection *connection, struct checkpoint *c
     if (found == count)
         return true;
     /* Only a row can be locked, and two instances may be about to flush a new source at once. */
-    g_autofree char *rows = list_sources(checkpoints, count, "(%b)");
+    g_autofree char *rows = list_sources(checkpoints, count, "(%b)", false);
     g_autofree char *insert = g_strdup_printf(
         "INSERT INTO " TABLE " (source) VALUES %s ON DUPLICATE KEY UPDATE source = source; ", rows);
     return select_rows(connection, insert, " FOR UPDATE", checkpoints, count, &found, error);
 }
 
-static void append_row(GString *sql, const struct checkpoint *checkpoint)
+static void append_rows(GString *sql, const struct checkpoint *checkpoint)
 {
     const struct position *position = &checkpoint->position;
     sql_append(sql, "(%b,", text_from(checkpoint->source));
@@ -102,22 +142,34 @@ static void append_row(GString *sql, const struct checkpoint *checkpoint)
                            position_format(source_name_kind(checkpoint->source), position).text,
                            position->epoch, position->fingerprint, position->timestamp_ms,
                            position->trailing);
+    if (!checkpoint->history)
+        return;
+    g_autofree char *head = history_rows_head_name(checkpoint->source);
+    g_string_append_printf(sql, ",('%s',%d,NULL,%" PRIu32 ",%" PRIu64 ",%" PRId64 ",%" PRIu32 ")", head,
+                           FORMAT_VERSION, position->epoch, position->major, (int64_t)position->minor,
+                           checkpoint->history->stamp);
 }
 
 bool checkpoints_commit(struct mysql_connection *connection, const struct checkpoint *checkpoints,
                         size_t count, struct error *error)
 {
     g_autoptr(GString) sql = g_string_new(NULL);
-    for (size_t i = 0; i < count; i++) {
-        if (!checkpoints[i].position.known)
+    g_autoptr(GString) rows = g_string_new(NULL);
+    for (const struct checkpoint *checkpoint = checkpoints; checkpoint < checkpoints + count; checkpoint++) {
+        if (!checkpoint->position.known)
             continue;
-        g_string_append(sql, sql->len ? "," : "INSERT INTO " TABLE " (" COLUMNS ") VALUES ");
-        append_row(sql, &checkpoints[i]);
+        if (checkpoint->history &&
+            !history_rows_store(connection, checkpoint->source, checkpoint->history, sql, error))
+            return false;
+        append_rows(g_string_append(rows, rows->len ? "," : ""), checkpoint);
     }
-    if (sql->len)
-        g_string_append(sql, " ON DUPLICATE KEY UPDATE position = VALUES(position), epoch = VALUES(epoch), "
-                             "fingerprint = VALUES(fingerprint), message_time_ms = VALUES(message_time_ms), "
-                             "trailing_offsets = VALUES(trailing_offsets); ");
+    if (rows->len)
+        sql_append(sql,
+                   "INSERT INTO " TABLE " (" COLUMNS ") VALUES %s "
+                   "ON DUPLICATE KEY UPDATE position = VALUES(position), epoch = VALUES(epoch), "
+                   "fingerprint = VALUES(fingerprint), message_time_ms = VALUES(message_time_ms), "
+                   "trailing_offsets = VALUES(trailing_offsets); ",
+                   rows->str);
     g_string_append(sql, MYSQL_SQL_COMMIT);
     return mysql_connection_send(connection, sql_text(sql), NULL, NULL, error);
 }
@@ -139,4 +191,20 @@ bool checkpoints_list(struct mysql_connection *connection, struct checkpoint_row
             return false;
     }
     return true;
+}
+
+bool checkpoints_age_of_streams(struct mysql_connection *connection, int64_t *age_ms, struct error *error)
+{
+    static const char now_ms[] = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000";
+    struct arena arena = {0};
+    struct mysql_result result;
+    bool read = mysql_connection_query(
+        connection, &result, &arena, error,
+        "INSERT INTO " TABLE " (source, message_time_ms) VALUES ('streams-started', %s) "
+        "ON DUPLICATE KEY UPDATE source = source; "
+        "SELECT %s - message_time_ms FROM " TABLE " WHERE source = 'streams-started'",
+        now_ms, now_ms);
+    *age_ms = read && result.row_count > 0 ? MAX(mysql_result_integer(&result, 0, 0), 0) : 0;
+    arena_free(&arena);
+    return read;
 }

@@ -5,7 +5,8 @@
 
 #include "common/clock.h"
 #include "common/metrics.h"
-#include "worker/write_behind/plan.h"
+#include "worker/write_behind/evidence.h"
+#include "worker/write_behind/holds.h"
 
 METRIC(
     flushed_metric, METRIC_COUNTER, "writes_flushed_total",
@@ -19,7 +20,11 @@ METRIC(falls_metric, METRIC_COUNTER, "checkpoint_falls_total",
 METRIC(restarts_metric, METRIC_COUNTER, "write_source_restarts_total",
        "Times that a partition or stream was read again from its checkpoint, because the WAL didn't lead on "
        "from it.");
+METRIC(aside_metric, METRIC_COUNTER, "writes_out_of_order_total",
+       "Writes in the WAL that the checkpoint had passed by, and that were applied late or became dead "
+       "letters.");
 
+enum { LOCK_WAIT_SECONDS = 1, LONG_LOCK_WAIT_SECONDS = 5, ERROR_LOCK_WAIT_TIMEOUT = 1205 };
 enum { ALL_BATCHES_SIZE = 16 << 20, BATCH_SIZE_LEAST = 1 << 20 };
 
 static void enter(const struct flush *flush)
@@ -51,6 +56,7 @@ void flush_init(struct flush *flush, struct ledger *ledger, size_t lane)
         .applier = applier_new(&ledger->settings->apply, ledger->mysql),
         .configuration = configuration_hold(ledger->latest),
     };
+    mysql_connection_set_role(flush->connection, is_dry_run(flush) ? MYSQL_ROLE_ANY : MYSQL_ROLE_PRIMARY);
     wal_cursor_init(&flush->cursor, ledger->wal);
     pace_init(&flush->pace, ledger->settings);
     struct metric *metrics[] = {&flushed_metric, &flush_metric, &latency_metric, &falls_metric,
@@ -89,13 +95,27 @@ bool flush_connect(struct flush *flush, struct error *error)
         return true;
     /* The server ends a session that falls silent, which frees the locks of a frozen instance. */
     int64_t silence = (flush->ledger->settings->takeover_after_ms + 999) / 1000;
+    int64_t lock_wait = flush->lane == ledger_waiting_lane(flush->ledger)
+                            ? CLAMP(flush->ledger->mysql->timeout_ms / 2000, 1, LONG_LOCK_WAIT_SECONDS)
+                            : LOCK_WAIT_SECONDS;
     if (mysql_connection_open(connection, error) &&
-        mysql_connection_run(connection, error, "SET SESSION wait_timeout = %d, net_write_timeout = %d",
-                             silence, silence) &&
+        mysql_connection_run(connection, error,
+                             "SET SESSION wait_timeout = %d, net_write_timeout = %d, "
+                             "innodb_lock_wait_timeout = %d, lock_wait_timeout = %d",
+                             silence, silence, lock_wait, lock_wait) &&
         (is_dry_run(flush) || worker_tables_ensure(connection, error)))
         return true;
     mysql_connection_close(connection);
     return false;
+}
+
+/* Inside the monitor. */
+static void tell_wal(struct flush *flush, struct source *source)
+{
+    uint64_t address = source_settled_address(source);
+    if (address != source->kept_address)
+        wal_settle(flush->ledger->wal, source->name, address);
+    source->kept_address = address;
 }
 
 /* Inside the monitor. Returns whether to go through the WAL again. */
@@ -108,14 +128,9 @@ static bool set_checkpoint(struct flush *flush, struct source *source, const str
                     source->name, position_format(source->kind, &source->checkpoint).text,
                     position_format(source->kind, checkpoint).text);
     }
-    if (checkpoint->epoch > source->checkpoint.epoch && checkpoint->epoch > source->head.epoch &&
-        source->in_wal > 0)
-        log_warning("%s was started anew by an operator or another instance. This WAL has %" PRId64
-                    " earlier writes, up to %s, and any that MySQL lacked then are left out; "
-                    "`cachewarden wal inspect --messages` shows them",
-                    source->name, source->in_wal, position_format(source->kind, &source->head).text);
-    wal_set_checkpoint(flush->ledger->wal, source->name, checkpoint);
-    return source_set_checkpoint(source, checkpoint);
+    bool goes_back = source_set_checkpoint(source, checkpoint);
+    tell_wal(flush, source);
+    return goes_back;
 }
 
 /* Inside the monitor. Returns whether it sent the cursor back. */
@@ -131,18 +146,40 @@ static bool set_checkpoints(struct flush *flush, const struct plan *plan)
 
 static bool read_checkpoints(struct flush *flush, struct plan *plan, struct error *error)
 {
+    for (size_t i = 0; is_dry_run(flush) && i < plan->sources->len; i++)
+        plan_checkpoints(plan)[i].history = NULL;
     if (checkpoints_read(flush->connection, plan_checkpoints(plan), plan->sources->len, error))
         return true;
     return is_dry_run(flush) && mysql_connection_failure(flush->connection) == MYSQL_FAILURE_MISSING;
 }
 
+static bool learn_first_start(struct flush *flush, struct error *error)
+{
+    struct ledger *ledger = flush->ledger;
+    enter(flush);
+    bool is_needed = !ledger->knows_first_start && ledger->mode == LEDGER_LIVE &&
+                     ledger->settings->start == KAFKA_START_LATEST && ledger->settings->streams.count > 0;
+    leave(flush);
+    int64_t age_ms = 0;
+    if (!is_needed || !checkpoints_age_of_streams(flush->connection, &age_ms, error))
+        return !is_needed;
+    enter(flush);
+    ledger->first_start_ms = clock_monotonic_ms() - age_ms;
+    ledger->knows_first_start = true;
+    leave(flush);
+    return true;
+}
+
 bool flush_refresh_checkpoints(struct flush *flush, struct error *error)
 {
+    if (!learn_first_start(flush, error))
+        return false;
     struct plan plan;
     plan_init(&plan);
     enter(flush);
     struct lane *lane = lane_of(flush);
     lane->wants_checkpoints = false;
+    ledger_forget_finished_sources(flush->ledger, flush->lane);
     size_t count = lane->sources->len;
     for (size_t i = 0; i < count; i++) {
         struct source *source = lane->sources->pdata[i];
@@ -163,31 +200,45 @@ bool flush_refresh_checkpoints(struct flush *flush, struct error *error)
     return read;
 }
 
-/* The lane's next record that the checkpoint isn't known to cover, with its body. */
-static const struct wal_record *next_record(struct flush *flush, struct source **found)
+/* A search through the WAL for the lane's records. */
+struct search {
+    bool may_pass;              /* no earlier record is waiting, so those that have landed can be passed */
+    const struct source *first; /* of the batch being collected, if any */
+
+    const struct wal_record *record;
+    struct source *source;
+    bool is_listed;
+    bool has_left_out; /* records that can't share a flush with the first */
+};
+
+/* Inside the monitor. */
+static bool is_wanted(const struct flush *flush, struct search *search)
 {
-    for (const struct wal_record *record; (record = wal_cursor_next(&flush->cursor));) {
-        enter(flush);
-        struct source *source = *found = ledger_source(flush->ledger, record->source);
-        bool is_wanted = source->flusher == flush->lane && !source->is_parked;
-        if (is_wanted && follow_is_covered(record, &source->checkpoint)) {
-            source_pass_record(source, record, FOLLOW_COVERED, flush->cursor.address);
-            is_wanted = false;
-        }
-        leave(flush);
-        if (is_wanted && wal_cursor_load_body(&flush->cursor))
-            return record;
+    const struct source *first = search->first;
+    struct source *source = g_hash_table_lookup(flush->ledger->sources_by_name, search->record->source);
+    uint64_t end = flush->cursor.address;
+    if (!source || source->flusher != flush->lane || source->is_parked || end <= source->passed_address)
+        return false;
+    if (first && first != source && (first->goes_alone || source->goes_alone)) {
+        search->has_left_out = true;
+        return false;
     }
-    return NULL;
+    search->source = source;
+    search->is_listed = source_lists(source, flush->cursor.start);
+    return !search->may_pass || !source_pass_if_landed(source, search->record, end);
 }
 
-static int64_t first_timestamp_ms(const struct wal_record *record)
+/* Finds the next record that isn't known to have landed, with its body. */
+static bool next_record(struct flush *flush, struct search *search)
 {
-    size_t offset = 0;
-    struct source_message first;
-    if (!wal_format_next_message(record, &offset, &first) || first.timestamp_ms <= 0)
-        return record->received_ms;
-    return MIN(first.timestamp_ms, record->received_ms);
+    while ((search->record = wal_cursor_next(&flush->cursor))) {
+        enter(flush);
+        bool wanted = is_wanted(flush, search);
+        leave(flush);
+        if (wanted && wal_cursor_load_body(&flush->cursor))
+            return true;
+    }
+    return false;
 }
 
 static void settle(struct flush *flush, int64_t oldest_pending_ms)
@@ -205,6 +256,7 @@ static void settle(struct flush *flush, int64_t oldest_pending_ms)
                      position_format(source->kind, &source->checkpoint).text,
                      position_format(source->kind, &source->head).text);
         }
+        tell_wal(flush, source);
         has_unwritten |= source->in_wal > 0 && !source->is_parked;
     }
     if (oldest_pending_ms != 0 || !has_unwritten)
@@ -215,17 +267,17 @@ static void settle(struct flush *flush, int64_t oldest_pending_ms)
 
 bool flush_find_next(struct flush *flush, struct flush_next *next)
 {
-    struct source *source = NULL;
-    const struct wal_record *record = next_record(flush, &source);
-    if (!record) {
+    struct search found = {.may_pass = true};
+    if (!next_record(flush, &found)) {
         settle(flush, 0);
         return false;
     }
-    *next = (struct flush_next){flush->cursor.start, record->received_ms};
-    while (record && record->message_count == 0)
-        record = next_record(flush, &source);
+    *next = (struct flush_next){flush->cursor.start, found.record->received_ms};
+    found.may_pass = false;
+    while (found.record->message_count == 0 && next_record(flush, &found))
+        continue;
     flush->cursor.address = next->address;
-    settle(flush, record ? first_timestamp_ms(record) : 0);
+    settle(flush, found.record ? wal_format_first_timestamp_ms(found.record) : 0);
     return true;
 }
 
@@ -235,7 +287,7 @@ static size_t prepare(struct flush *flush)
     struct ledger *ledger = flush->ledger;
     enter(flush);
     const struct configuration *latest = configuration_hold(ledger->latest);
-    size_t lanes_in_use = CLAMP(ledger->sources->len, 2, MAX(ledger->lane_count, 2));
+    size_t lanes_in_use = CLAMP(ledger->sources->len, 2, MAX((size_t)ledger->settings->flushers, 2));
     leave(flush);
     if (latest != flush->configuration)
         applier_configure(flush->applier, &write_behind_settings_of(latest)->apply);
@@ -244,19 +296,21 @@ static size_t prepare(struct flush *flush)
     return MAX(ALL_BATCHES_SIZE / lanes_in_use, BATCH_SIZE_LEAST);
 }
 
-static void collect(struct flush *flush, struct plan *plan, size_t limit)
+/* Returns whether it left out records that come before the cursor. */
+static bool collect(struct flush *flush, struct plan *plan, size_t limit)
 {
     size_t size_limit = prepare(flush);
-    struct source *source = NULL;
-    const struct wal_record *record = NULL;
+    struct search found = {0};
     /* The first record may be partly flushed already, so it doesn't count. */
     size_t uncounted = 0;
-    while (plan->message_count - uncounted < limit && plan->size < size_limit &&
-           (record = next_record(flush, &source))) {
-        if (plan->entries->len == 0)
-            uncounted = record->message_count;
-        plan_add(plan, source, record, flush->cursor.start, flush->cursor.address);
+    while (plan->message_count - uncounted < limit && plan->size < size_limit && next_record(flush, &found)) {
+        plan_add(plan, found.source, found.record, flush->cursor.start, flush->cursor.address,
+                 found.is_listed);
+        found.first = plan->sources->pdata[0];
+        if (plan->entries->len == 1)
+            uncounted = plan->message_count;
     }
+    return found.has_left_out;
 }
 
 static void observe_latency(const struct plan *plan)
@@ -273,22 +327,29 @@ static void observe_latency(const struct plan *plan)
     }
 }
 
-/* Inside the monitor. */
-static void pass_entries(const struct plan *plan)
+static void report_asides(const struct plan *plan)
 {
-    for (size_t i = 0; i < plan->entries->len && plan_entry_at(plan, i)->first_write != SIZE_MAX; i++) {
-        const struct plan_entry *entry = plan_entry_at(plan, i);
-        struct source *source = entry->source;
-        if (i < plan->finished_count)
-            source_pass_record(source, &entry->record, entry->verdict, entry->end);
-        if (source->hold_reason && entry->verdict == FOLLOW_NEXT) {
-            log_info("%s is being written again", source->name);
-            g_clear_pointer(&source->hold_reason, g_free);
+    series_add(metric_series(&aside_metric), (double)plan->aside_count);
+    for (size_t i = 0; plan->aside_count > 0 && i < plan->sources->len; i++) {
+        const char *name = ((const struct source *)plan->sources->pdata[i])->name;
+        const struct write_record *first = NULL, *last = NULL;
+        size_t count = 0;
+        for (const struct write_record *write = plan_writes(plan);
+             write < plan_writes(plan) + plan->writes->len; write++) {
+            if (write->source != name || (!write->is_late && !write->refusal))
+                continue;
+            last = write;
+            first = count++ == 0 ? write : first;
         }
+        if (count > 0)
+            log_warning(
+                "%s: the checkpoint had passed by %zu writes in this WAL, from %.*s to %.*s. They have now "
+                "been applied out of order, or are dead letters",
+                name, count, TEXT_FORMAT(first->position), TEXT_FORMAT(last->position));
     }
 }
 
-static void note_commit(struct flush *flush, const struct plan *plan, size_t rows, int64_t started_us)
+static void note_commit(struct flush *flush, struct plan *plan, size_t rows, int64_t started_us)
 {
     struct ledger *ledger = flush->ledger;
     size_t count = plan->writes->len;
@@ -301,47 +362,25 @@ static void note_commit(struct flush *flush, const struct plan *plan, size_t row
         series_add(metric_series(&flushed_metric), (double)count);
         series_observe(metric_series(&flush_metric), (double)duration_us / 1e6, 1);
         observe_latency(plan);
+        report_asides(plan);
     }
     if (plan->finished_count < plan->entries->len)
         flush->cursor.address = plan_entry_at(plan, plan->finished_count)->start;
+    plan_end(plan, true);
+    for (size_t i = 0; is_dry_run(flush) && i < plan->sources->len; i++) { /* it keeps no history */
+        history_clear(plan_checkpoints(plan)[i].history);
+        history_init(plan_checkpoints(plan)[i].history);
+    }
     enter(flush);
+    ledger->aside_count += plan->aside_count;
     ledger->flushed_count += count;
     ledger->rows_paid_until_us = pace_charge(&flush->pace, ledger->rows_paid_until_us, rows, started_us);
-    pass_entries(plan);
-    set_checkpoints(flush, plan);
-    leave(flush);
-}
-
-/* The writes before the held one go first, by themselves. Then its source is set aside, so that the others go
- * on. */
-static void note_hold(struct flush *flush, const struct plan *plan, size_t applicable, const char *reason)
-{
-    flush->limit_once = applicable;
-    if (applicable > 0)
-        return;
-    const struct plan_entry *entry = plan_entry_of_write(plan, 0);
-    struct source *source = entry->source;
-    enter(flush);
-    if (!source->hold_reason)
-        log_error("%s waits at %.*s: %s", source->name, TEXT_FORMAT(plan_writes(plan)->position), reason);
-    g_free(source->hold_reason);
-    source->hold_reason = g_strdup(reason);
-    source->hold_address = plan_start_of_source(plan, source);
-    source->hold_timestamp_ms = first_timestamp_ms(&entry->record);
-    source->is_parked = flush->has_parked = true;
-    leave(flush);
-}
-
-void flush_unpark(struct flush *flush)
-{
-    enter(flush);
-    for (size_t i = 0; i < lane_of(flush)->sources->len; i++) {
-        struct source *source = lane_of(flush)->sources->pdata[i];
-        if (source->is_parked)
-            flush->cursor.address = MIN(flush->cursor.address, source->hold_address);
-        source->is_parked = false;
+    for (size_t i = 0; i < plan->finished_count; i++) {
+        const struct plan_entry *entry = plan_entry_at(plan, i);
+        source_pass_record(entry->source, &entry->record, entry->verdict, &entry->branch, entry->end);
     }
-    flush->has_parked = false;
+    set_checkpoints(flush, plan);
+    holds_note_commit(flush, plan);
     leave(flush);
 }
 
@@ -358,22 +397,30 @@ static struct apply_result apply(struct flush *flush, const struct plan *plan, s
     return (struct apply_result){.status = counted ? APPLY_DONE : APPLY_RETRY};
 }
 
-static void roll_back(struct flush *flush)
+/* The same records come next again. */
+static void roll_back(struct flush *flush, struct plan *plan)
 {
     struct error ignored;
     if (mysql_connection_is_open(flush->connection) &&
         !mysql_connection_run(flush->connection, &ignored, MYSQL_SQL_ROLLBACK))
         mysql_connection_close(flush->connection);
+    plan_end(plan, false);
+    flush->cursor.address = MIN(flush->cursor.address, plan_entry_at(plan, 0)->start);
 }
 
-static enum flush_outcome fail(struct flush *flush, const struct plan *plan)
+static enum flush_outcome fail(struct flush *flush, struct plan *plan, const struct error *error)
 {
     bool is_conflict = mysql_connection_is_open(flush->connection) &&
                        mysql_connection_failure(flush->connection) == MYSQL_FAILURE_CONFLICT;
-    roll_back(flush);
-    if (plan->writes->len > 0)
+    bool has_waited =
+        is_conflict && mysql_connection_error_code(flush->connection) == ERROR_LOCK_WAIT_TIMEOUT;
+    roll_back(flush, plan);
+    if (has_waited)
+        holds_note_lock_wait(flush, plan, error->message);
+    else if (plan->writes->len > 0)
         pace_note_failure(&flush->pace, plan->writes->len);
-    flush->cursor.address = plan_entry_at(plan, 0)->start;
+    if (has_waited)
+        return FLUSH_WAITED;
     return is_conflict ? FLUSH_CONFLICT : FLUSH_FAILED;
 }
 
@@ -385,25 +432,27 @@ static enum flush_outcome transact(struct flush *flush, struct plan *plan, size_
     struct checkpoint *checkpoints = plan_checkpoints(plan);
     size_t count = plan->sources->len;
     if (!is_dry_run(flush) && !checkpoints_begin(flush->connection, checkpoints, count, error))
-        return fail(flush, plan);
+        return fail(flush, plan, error);
     enter(flush);
     bool goes_back = set_checkpoints(flush, plan);
     leave(flush);
     if (goes_back) {
-        roll_back(flush);
+        roll_back(flush, plan);
         return FLUSH_DONE;
     }
-    plan_make(plan, limit);
+    if (!evidence_make_plan(plan, limit, flush->ledger, flush->connection, error))
+        return fail(flush, plan, error);
     struct apply_result result = apply(flush, plan, error);
     if (result.status == APPLY_HOLD) {
-        roll_back(flush);
-        flush->cursor.address = plan_entry_at(plan, 0)->start;
-        note_hold(flush, plan, result.applicable, error->message);
+        roll_back(flush, plan);
+        flush->limit_once = result.applicable; /* the writes before the held one go first, by themselves */
+        if (result.applicable == 0)
+            holds_park(flush, plan, result.waits_for_schema ? HOLD_SCHEMA : HOLD_OPERATOR, error->message);
         return FLUSH_DONE;
     }
     if (result.status != APPLY_DONE ||
         (!is_dry_run(flush) && !checkpoints_commit(flush->connection, checkpoints, count, error)))
-        return fail(flush, plan);
+        return fail(flush, plan, error);
     note_commit(flush, plan, result.rows, started_us);
     return FLUSH_DONE;
 }
@@ -414,9 +463,12 @@ enum flush_outcome flush_batch(struct flush *flush, struct error *error)
     flush->limit_once = 0;
     struct plan plan;
     plan_init(&plan);
-    collect(flush, &plan, limit);
+    uint64_t start = flush->cursor.address;
+    bool has_left_out = collect(flush, &plan, limit);
     flush->has_grown |= plan.size >= BATCH_SIZE_LEAST / 2;
     enum flush_outcome outcome = plan.entries->len > 0 ? transact(flush, &plan, limit, error) : FLUSH_DONE;
+    if (has_left_out)
+        flush->cursor.address = MIN(flush->cursor.address, start);
     plan_clear(&plan);
     return outcome;
 }

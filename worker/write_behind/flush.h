@@ -27,7 +27,12 @@ struct flush_next {
     int64_t received_ms;
 };
 
-enum flush_outcome { FLUSH_DONE, FLUSH_CONFLICT, FLUSH_FAILED };
+enum flush_outcome {
+    FLUSH_DONE,
+    FLUSH_WAITED, /* too long for a lock; the next flush avoids the source that did, or finds which it was */
+    FLUSH_CONFLICT,
+    FLUSH_FAILED,
+};
 
 void flush_init(struct flush *flush, struct ledger *ledger, size_t lane);
 void flush_clear(struct flush *flush);
@@ -43,9 +48,6 @@ bool flush_find_next(struct flush *flush, struct flush_next *next);
 
 /* One transaction. Unless it is done, the same records come next again. */
 enum flush_outcome flush_batch(struct flush *flush, struct error *error);
-
-/* Goes back to the held sources, to try them again. */
-void flush_unpark(struct flush *flush);
 
 /* Gives back the memory that a backlog took. */
 void flush_rest(struct flush *flush);

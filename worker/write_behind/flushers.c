@@ -5,7 +5,7 @@
 #include "common/health.h"
 #include "common/metrics.h"
 #include "common/thread.h"
-#include "worker/write_behind/flush.h"
+#include "worker/write_behind/holds.h"
 
 METRIC(retries_metric, METRIC_COUNTER, "flush_retries_total",
        "Attempts to flush or to reach MySQL that will be made again, by whether a deadlock or lock wait "
@@ -18,7 +18,7 @@ enum {
     FAILURES_BEFORE_GIVING_UP_A_DRAIN = 5,
     CONFLICTS_BEFORE_A_WARNING = 10,
     UNPARK_LEAST_MS = 1000,
-    UNPARK_MOST_MS = 30000,
+    UNPARK_MOST_MS = 5000,
     /* Work that can wait is put off by this many times its last duration. */
     COST_FACTOR = 20,
 };
@@ -48,7 +48,8 @@ struct flushers {
 /* What the other threads had set when a turn began. */
 struct outlook {
     uint64_t change_count;
-    bool needs_mysql, wants_checkpoints, is_draining, is_stopping;
+    bool needs_mysql, wants_checkpoints, has_arrivals, is_draining, is_stopping;
+    bool may_get_sources; /* from a lane that is still at work */
     int64_t rows_paid_until_ms;
 };
 
@@ -57,7 +58,12 @@ static struct outlook look(const struct flusher *flusher)
     struct ledger *ledger = flusher->flush.ledger;
     const struct lane *lane = &ledger->lanes[flusher->flush.lane];
     monitor_enter(&ledger->monitor);
+    bool may_get_sources = false;
+    for (size_t i = 0; flusher->flush.lane == ledger_waiting_lane(ledger) && i < flusher->flush.lane; i++)
+        may_get_sources |= !ledger->lanes[i].has_ended;
     const struct outlook outlook = {
+        .may_get_sources = may_get_sources,
+        .has_arrivals = lane->has_arrivals,
         .change_count = ledger->change_count,
         .needs_mysql = lane->sources->len > 0 || (flusher->flush.lane == 0 && !ledger->is_draining),
         .wants_checkpoints = lane->wants_checkpoints,
@@ -90,6 +96,10 @@ static void report_health(const struct flusher *flusher, const struct error *fai
         is_any_failing |= ledger->lanes[i].is_failing;
     if (failure)
         ledger->failure = *failure;
+    /* Cut off from MySQL, this instance wouldn't see another take its sources. */
+    const GPtrArray *sources = ledger->lanes[flusher->flush.lane].sources;
+    for (size_t i = 0; failure && i < sources->len; i++)
+        source_list_again(sources->pdata[i]);
     if (ledger->mode != LEDGER_REPLAY && !ledger->is_stopping) {
         if (failure)
             health_report_down(WRITE_BEHIND_PART, "mysql", address, failure->message);
@@ -108,8 +118,10 @@ static void note_success(struct flusher *flusher)
 
 static void note_setback(struct flusher *flusher, enum flush_outcome outcome, const struct error *error)
 {
+    series_add(metric_series(&retries_metric, outcome == FLUSH_FAILED ? "failure" : "conflict"), 1);
+    if (outcome == FLUSH_WAITED)
+        return;
     flusher->retry_ms = clock_monotonic_ms() + backoff_next_ms(&flusher->backoff);
-    series_add(metric_series(&retries_metric, outcome == FLUSH_CONFLICT ? "conflict" : "failure"), 1);
     if (outcome == FLUSH_FAILED) {
         flusher->failures++;
         flusher->refresh_ms = 0;
@@ -160,20 +172,36 @@ static bool refresh(struct flusher *flusher)
     return false;
 }
 
-static void retry_held_sources(struct flusher *flusher, int64_t now_ms)
+/* A try ends when the cursor is back where it was. In the lane for lock waits, its length delays nobody. */
+static void schedule_held_sources(struct flusher *flusher)
 {
-    struct flush *flush = &flusher->flush;
-    if (!flush->has_parked || flush->cursor.address < flusher->unparked_from)
+    const struct flush *flush = &flusher->flush;
+    if (!flush->has_parked || flush->cursor.address < flusher->unparked_from || flusher->unpark_ms != 0)
         return;
-    if (flusher->unpark_ms == 0) {
-        int64_t cost_ms = flusher->unparked_ms ? now_ms - flusher->unparked_ms : 0;
-        flusher->unpark_ms = now_ms + CLAMP(COST_FACTOR * cost_ms, UNPARK_LEAST_MS, UNPARK_MOST_MS);
-    } else if (now_ms >= flusher->unpark_ms) {
-        flusher->unpark_ms = 0;
-        flusher->unparked_ms = now_ms;
-        flusher->unparked_from = flush->cursor.address;
-        flush_unpark(flush);
-    }
+    int64_t now_ms = clock_monotonic_ms();
+    bool has_cost = flusher->unparked_ms != 0 && flush->lane != ledger_waiting_lane(flush->ledger);
+    int64_t cost_ms = has_cost ? now_ms - flusher->unparked_ms : 0;
+    flusher->unpark_ms = now_ms + CLAMP(COST_FACTOR * cost_ms, UNPARK_LEAST_MS, UNPARK_MOST_MS);
+}
+
+static void retry_held_sources(struct flusher *flusher, const struct outlook *outlook, int64_t now_ms)
+{
+    if (!outlook->has_arrivals && (flusher->unpark_ms == 0 || now_ms < flusher->unpark_ms))
+        return;
+    flusher->unpark_ms = 0;
+    flusher->unparked_ms = now_ms;
+    flusher->unparked_from = flusher->flush.cursor.address;
+    holds_retry(&flusher->flush);
+}
+
+/* A lane that has lost its last source gives up its connection, which the server would soon end. */
+static void hang_up(struct flusher *flusher)
+{
+    if (flusher->refresh_ms == 0 && flusher->failures == 0)
+        return;
+    mysql_connection_close(flusher->flush.connection);
+    flusher->refresh_ms = 0;
+    note_success(flusher);
 }
 
 static void rest_when_idle(struct flusher *flusher, int64_t now_ms)
@@ -234,10 +262,14 @@ static bool take_turn(struct flusher *flusher)
     int64_t wake_ms = outlook.needs_mysql ? MAX(flusher->refresh_ms, flusher->retry_ms) : now_ms + REFRESH_MS;
     if (outlook.wants_checkpoints && !refreshed)
         wake_ms = flusher->retry_ms;
-    retry_held_sources(flusher, now_ms);
+    retry_held_sources(flusher, &outlook, now_ms);
 
     struct flush_next next;
-    if (flush_find_next(&flusher->flush, &next)) {
+    bool has_next = flush_find_next(&flusher->flush, &next);
+    schedule_held_sources(flusher);
+    if (flusher->unpark_ms != 0)
+        wake_ms = MIN(wake_ms, flusher->unpark_ms);
+    if (has_next) {
         int64_t flush_ms = flush_time_ms(flusher, &outlook, &next, now_ms);
         if (flush_ms <= now_ms && flusher->refresh_ms != 0) {
             flush_now(flusher);
@@ -249,8 +281,11 @@ static bool take_turn(struct flusher *flusher)
     } else {
         if (refreshed)
             note_success(flusher);
-        if (outlook.is_draining && is_drained(flusher))
+        if (outlook.is_draining && !outlook.may_get_sources && is_drained(flusher) &&
+            !holds_will_pass(&flusher->flush))
             return false;
+        if (!outlook.needs_mysql)
+            hang_up(flusher);
         rest_when_idle(flusher, now_ms);
     }
     wait_for_change(flusher, &outlook, wake_ms);

@@ -25,10 +25,11 @@ static bool joins(const struct position *place, const struct position *checkpoin
 {
     if (!place->known || !checkpoint->known)
         return place->known == checkpoint->known;
-    if (position_shares_message(place, checkpoint) || position_agrees(place, checkpoint))
+    if (position_agrees(place, checkpoint))
         return true;
     /* An operator's checkpoint may lie between two messages. */
-    return checkpoint->fingerprint == 0 && position_compare(place, checkpoint) < 0;
+    return checkpoint->fingerprint == 0 && place->epoch == checkpoint->epoch &&
+           position_compare(place, checkpoint) < 0;
 }
 
 enum follow_verdict follow_record(const struct wal_record *record, const struct position *checkpoint,
@@ -37,11 +38,12 @@ enum follow_verdict follow_record(const struct wal_record *record, const struct 
     *first = 0;
     if (follow_is_covered(record, checkpoint))
         return FOLLOW_COVERED;
-    bool numbers_compare = checkpoint->known && record->after.epoch <= checkpoint->epoch;
-    struct position place = numbers_compare ? skip_covered(record, checkpoint, first) : record->before;
-    /* A reader that started while MySQL was away can't know the epoch, but a fingerprint proves the history.
-     */
+    struct position place = checkpoint->known ? skip_covered(record, checkpoint, first) : record->before;
+    /* A reader that started while MySQL was away can't know the epoch, and one that lost its source may have
+     * begun an epoch that the next did without. A fingerprint proves the history all the same. */
+    if (position_shares_message(&place, checkpoint))
+        return FOLLOW_NEXT;
     if (record->after.epoch < checkpoint->epoch)
-        return position_shares_message(&place, checkpoint) ? FOLLOW_NEXT : FOLLOW_COVERED;
+        return FOLLOW_COVERED;
     return joins(&place, checkpoint) ? FOLLOW_NEXT : FOLLOW_DETACHED;
 }

@@ -40,6 +40,7 @@ void intake_close(struct intake *intake)
     enter(intake);
     intake->source->reader = READER_ABSENT;
     intake->source->unread = 0;
+    source_list_again(intake->source);
     g_clear_pointer(&intake->source->stop_reason, g_free);
     leave(intake);
 }
@@ -77,7 +78,7 @@ void intake_correct_guess(struct intake *intake, const struct position *position
 bool intake_is_wanted(struct intake *intake)
 {
     enter(intake);
-    bool is_wanted = !intake->source->hold_reason;
+    bool is_wanted = source_is_wanted(intake->source, (uint64_t)intake->ledger->settings->wal_max_size);
     leave(intake);
     return is_wanted;
 }
@@ -88,13 +89,12 @@ static void append(struct intake *intake, struct wal_record *record)
     record->source = source->name;
     record->before = intake->head;
     enter(intake);
-    source->head_address = wal_append(intake->ledger->wal, record);
-    source->in_wal += record->message_count;
+    source_note_record(source, record, wal_append(intake->ledger->wal, record),
+                       (uint64_t)intake->ledger->settings->wal_max_size);
     /* The flusher, which knows better, may be stuck in a call to MySQL. */
     struct lane *lane = &intake->ledger->lanes[source->flusher];
     if (lane->oldest_pending_ms == 0 && record->message_count > 0)
         lane->oldest_pending_ms = record->received_ms;
-    source->unread = MAX(source->unread - record->message_count, 0);
     set_head(intake, &record->after);
     leave(intake);
 }
@@ -171,6 +171,13 @@ void intake_begin_epoch(struct intake *intake, uint64_t major, uint64_t minor)
                             .known = true, .epoch = intake->head.epoch + 1, .major = major, .minor = minor});
 }
 
+void intake_suspect_other_reader(struct intake *intake)
+{
+    enter(intake);
+    source_list_again(intake->source);
+    leave(intake);
+}
+
 bool intake_checkpoint(struct intake *intake, struct position *checkpoint)
 {
     enter(intake);
@@ -183,7 +190,7 @@ bool intake_checkpoint(struct intake *intake, struct position *checkpoint)
 void intake_report_unread(struct intake *intake, int64_t count)
 {
     enter(intake);
-    intake->source->unread = MAX(count, 0);
+    source_note_unread(intake->source, count, clock_monotonic_ms());
     leave(intake);
 }
 

@@ -17,7 +17,7 @@ struct intake {
 
 /* Makes this instance the source's reader, and asks for its checkpoint. */
 void intake_open(struct intake *intake, struct ledger *ledger, const char *source_name);
-/* What has been added is still flushed. */
+/* What has been added is still flushed. The source may be freed from then on. */
 void intake_close(struct intake *intake);
 
 /* Ask often. When true, drop whatever was fetched, and read from the order's position. The first order comes
@@ -27,7 +27,7 @@ bool intake_take_order(struct intake *intake, struct start_order *order);
 /* After an order that is a guess: starts from this position instead. */
 void intake_correct_guess(struct intake *intake, const struct position *position);
 
-/* False while the source's next write waits for an operator or an ALTER. */
+/* False while the source's next write waits for an operator or an ALTER, or has long waited for a lock. */
 bool intake_is_wanted(struct intake *intake);
 
 /* Starts flush_interval for a message that will be added a little later. */
@@ -55,10 +55,14 @@ void intake_move(struct intake *intake, const struct position *position);
 /* Says that the numbering has started again, here: messages added from now on come after all earlier ones. */
 void intake_begin_epoch(struct intake *intake, uint64_t major, uint64_t minor);
 
+/* Says that another instance may have read the source since the last order. */
+void intake_suspect_other_reader(struct intake *intake);
+
 /* How far MySQL has the source. False until it has been read since intake_open. */
 bool intake_checkpoint(struct intake *intake, struct position *checkpoint);
 
-/* For status: how many messages the source holds beyond the head. */
+/* How many messages the source holds beyond the head. Never report too few: besides status, it decides how
+ * far the history lists messages. */
 void intake_report_unread(struct intake *intake, int64_t count);
 
 /* Says that the reader can't go on, and why; only a change is logged. */

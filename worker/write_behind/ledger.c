@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "worker/write_behind/status.h"
 #include "worker/write_behind/wal/directory.h"
 
 enum { GATHER_MAX_MS = 10, DRY_RUN_WAL_SIZE = 64 << 20 };
@@ -20,27 +21,52 @@ static void wake_flushers(void *context)
     monitor_leave(&ledger->monitor);
 }
 
+static size_t emptiest_lane(const struct ledger *ledger)
+{
+    size_t emptiest = 0;
+    for (size_t i = 1; i < ledger_waiting_lane(ledger); i++) {
+        if (ledger->lanes[i].sources->len < ledger->lanes[emptiest].sources->len)
+            emptiest = i;
+    }
+    return emptiest;
+}
+
 struct source *ledger_source(struct ledger *ledger, const char *name)
 {
     struct source *source = g_hash_table_lookup(ledger->sources_by_name, name);
     if (source)
         return source;
-    source = source_new(name, ledger->sources->len % ledger->lane_count);
+    source = source_new(name, emptiest_lane(ledger));
     g_ptr_array_add(ledger->sources, source);
     g_ptr_array_add(ledger->lanes[source->flusher].sources, source);
     g_hash_table_insert(ledger->sources_by_name, source->name, source);
     return source;
 }
 
-struct source_positions ledger_positions(struct ledger *ledger, const char *name)
+void ledger_move_source(struct ledger *ledger, struct source *source, size_t lane)
 {
-    struct source_positions positions = {0};
-    monitor_enter(&ledger->monitor);
-    const struct source *source = g_hash_table_lookup(ledger->sources_by_name, name);
-    if (source)
-        positions = (struct source_positions){source->head, source->checkpoint};
-    monitor_leave(&ledger->monitor);
-    return positions;
+    g_ptr_array_remove(ledger->lanes[source->flusher].sources, source);
+    g_ptr_array_add(ledger->lanes[lane].sources, source);
+    source->flusher = lane;
+    source->is_parked = true; /* until its new flusher has gone back for its records */
+    ledger->lanes[lane].has_arrivals = true;
+    ledger->lanes[lane].wants_checkpoints |= !source->is_checkpoint_fresh;
+    ledger_notify(ledger);
+}
+
+void ledger_forget_finished_sources(struct ledger *ledger, size_t lane)
+{
+    GPtrArray *sources = ledger->lanes[lane].sources;
+    for (size_t i = sources->len; i-- > 0;) {
+        struct source *source = sources->pdata[i];
+        if (source->reader != READER_ABSENT || source->passed_address < source->head_address ||
+            wal_has_source(ledger->wal, source->name))
+            continue;
+        status_forget_source(source);
+        g_ptr_array_remove_index(sources, i);
+        g_hash_table_remove(ledger->sources_by_name, source->name);
+        g_ptr_array_remove(ledger->sources, source);
+    }
 }
 
 static void recover_source(void *context, const char *name, const struct position *tail,
@@ -85,10 +111,10 @@ struct ledger *ledger_open(const struct configuration *configuration, enum ledge
         .mode = mode,
         .settings = settings,
         .mysql = configuration->mysql,
-        .lane_count = (size_t)settings->flushers,
+        .lane_count = (size_t)settings->flushers + 1,
         .sources = g_ptr_array_new_with_free_func((GDestroyNotify)source_free),
         .sources_by_name = g_hash_table_new(g_str_hash, g_str_equal),
-        .lanes = g_new0(struct lane, (size_t)settings->flushers),
+        .lanes = g_new0(struct lane, (size_t)settings->flushers + 1),
         .latest = configuration_hold(configuration),
         .is_draining = mode == LEDGER_REPLAY,
     };

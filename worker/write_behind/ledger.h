@@ -12,10 +12,11 @@ enum ledger_mode {
     LEDGER_REPLAY,  /* no readers; the WAL is left as it is */
 };
 
-/* One flusher's share of the work. */
+/* One flusher's share of the work. The last lane has only sources that wait for a lock. */
 struct lane {
     GPtrArray *sources;
     bool wants_checkpoints; /* a reader waits for one */
+    bool has_arrivals;      /* parked sources, from another lane */
     bool is_failing;
     int64_t oldest_pending_ms; /* when its oldest unflushed message was produced, or 0 */
     uint64_t address;          /* how far it has come through the WAL */
@@ -32,14 +33,16 @@ struct ledger {
 
     struct monitor
         monitor;        /* guards the rest and the sources, and wakes the flushers; taken before the WAL's */
-    GPtrArray *sources; /* they last as long as the ledger */
+    GPtrArray *sources; /* each lasts while it has a reader or a record in the WAL */
     GHashTable *sources_by_name;
     struct lane *lanes;
     const struct configuration *latest; /* held; gives the tables */
     uint64_t change_count;              /* rises with each ledger_notify */
     int64_t rows_paid_until_us;         /* for max_rows_per_second */
+    int64_t first_start_ms; /* monotonic: when `latest` was first used for streams, by any instance */
+    bool knows_first_start;
     int64_t dead_letter_count;
-    uint64_t flushed_count;
+    uint64_t flushed_count, aside_count;
     bool is_draining;     /* flush without waiting, and end when done */
     bool is_stopping;     /* end now */
     struct error failure; /* the flushers' last */
@@ -53,12 +56,17 @@ void ledger_close(struct ledger *ledger);
 /* The flushers take the tables from this configuration from their next transaction on. */
 void ledger_reload(struct ledger *ledger, const struct configuration *configuration);
 
-/* A source's head and last known checkpoint; zeros if the ledger doesn't have it. */
-struct source_positions {
-    struct position head, checkpoint;
-};
-struct source_positions ledger_positions(struct ledger *ledger, const char *name);
+static inline size_t ledger_waiting_lane(const struct ledger *ledger)
+{
+    return ledger->lane_count - 1;
+}
 
-/* These two need the monitor. ledger_source adds the source if it is new. */
-struct source *ledger_source(struct ledger *ledger, const char *name);
+/* The rest need the monitor. */
 void ledger_notify(struct ledger *ledger);
+
+/* Adds the source if it is new. */
+struct source *ledger_source(struct ledger *ledger, const char *name);
+
+/* These two are for the source's own flusher, between transactions. */
+void ledger_move_source(struct ledger *ledger, struct source *source, size_t lane);
+void ledger_forget_finished_sources(struct ledger *ledger, size_t lane);

@@ -26,7 +26,7 @@ size_t plan_add_source(struct plan *plan, struct source *source)
     void *index = NULL;
     if (g_hash_table_lookup_extended(plan->index_of_source, source, NULL, &index))
         return GPOINTER_TO_SIZE(index);
-    const struct checkpoint checkpoint = {source->name, source->checkpoint};
+    const struct checkpoint checkpoint = {source->name, source->checkpoint, &source->history};
     g_hash_table_insert(plan->index_of_source, source, GSIZE_TO_POINTER(plan->sources->len));
     g_ptr_array_add(plan->sources, source);
     g_array_append_val(plan->checkpoints, checkpoint);
@@ -34,66 +34,271 @@ size_t plan_add_source(struct plan *plan, struct source *source)
 }
 
 void plan_add(struct plan *plan, struct source *source, const struct wal_record *record, uint64_t start,
-              uint64_t end)
+              uint64_t end, bool is_listed)
 {
     struct plan_entry entry = {.source = source,
                                .checkpoint = plan_add_source(plan, source),
                                .record = *record,
                                .start = start,
                                .end = end,
+                               .is_listed = is_listed,
                                .first_write = SIZE_MAX};
     const struct text body = {(const char *)record->body, record->body_size};
     entry.record.source = source->name;
     entry.record.body = (const uint8_t *)arena_copy(&plan->arena, body).data;
     g_array_append_val(plan->entries, entry);
-    plan->message_count += record->message_count;
+    plan->message_count += follow_is_covered(record, &source->checkpoint) ? 0 : record->message_count;
     plan->size += record->body_size + sizeof entry;
 }
 
-/* Returns whether the whole record fitted. */
-static bool take_messages(struct plan *plan, const struct plan_entry *entry, size_t offset, size_t limit,
-                          struct position *checkpoint)
+/* What plan_make keeps for each source. */
+struct source_work {
+    struct branch branch;
+    bool has_lists;
+};
+
+/* One entry on its way through plan_make. */
+struct step {
+    struct plan *plan;
+    size_t limit;
+    const struct plan_evidence *evidence;
+    struct plan_entry *entry;
+    struct source_work *work;
+    struct position *checkpoint;
+    struct history *history;
+    struct inquiry inquiry;
+    bool has_failed;
+};
+
+static enum wal_lead look_ahead(void *context, const struct span *span, bool past_record)
 {
-    uint32_t epoch = MAX(checkpoint->epoch, entry->record.after.epoch);
+    const struct step *step = context;
+    return step->evidence->look_ahead(step->evidence->context, step->entry, span, past_record);
+}
+
+/* One fetch serves the source's remaining entries. */
+static bool consult_history(struct step *step)
+{
+    const struct plan *plan = step->plan;
+    uint64_t low = UINT64_MAX, high = 0;
+    for (size_t i = plan->finished_count; !step->work->has_lists && i < plan->entries->len; i++) {
+        const struct plan_entry *entry = plan_entry_at(plan, i);
+        if (entry->source == step->entry->source) {
+            low = MIN(low, position_last_major(&entry->record.before));
+            high = MAX(high, MAX(entry->record.before.major, entry->record.after.major));
+        }
+    }
+    step->has_failed = !step->work->has_lists &&
+                       !step->evidence->fetch_lists(step->evidence->context, step->entry->source, low, high);
+    step->work->has_lists = true;
+    fate_choose_lists(&step->inquiry, &step->entry->record);
+    return !step->has_failed;
+}
+
+static const char *refusal_for(enum fate fate)
+{
+    if (fate == FATE_DOUBTED)
+        return "it may or may not have landed: the checkpoint passed its place without recording which write "
+               "was "
+               "applied there. Look at the row before you retry it";
+    if (fate == FATE_SKIPPED)
+        return "it never landed: `cachewarden checkpoint set` or start_from passed over it";
+    return NULL;
+}
+
+static void add_write(struct plan *plan, const struct source *source, const struct source_message *message,
+                      enum fate fate)
+{
+    char place[POSITION_TEXT_SIZE];
+    const struct write_record write = {
+        .source = source->name,
+        .position = arena_copy(&plan->arena, source_spell_message(source->kind, message, place)),
+        .timestamp_ms = message->timestamp_ms,
+        .message = {message->bytes, message->length},
+        .refusal = refusal_for(fate),
+        .is_late = fate == FATE_LATE,
+    };
+    g_array_append_val(plan->writes, write);
+    plan->aside_count += fate != FATE_APPLIED;
+}
+
+static bool is_full(const struct step *step)
+{
+    return step->plan->writes->len >= step->limit;
+}
+
+/* Deals with the messages before `end` in the body, which don't come next. Returns whether they all fitted.
+ */
+static bool judge_messages(struct step *step, size_t end)
+{
+    struct plan_entry *entry = step->entry;
+    bool is_next = entry->verdict == FOLLOW_NEXT;
+    if (!consult_history(step))
+        return false;
+    entry->verdict = is_next ? FOLLOW_NEXT : FOLLOW_COVERED;
     struct source_message message;
-    while (wal_format_next_message(&entry->record, &offset, &message)) {
-        char place[POSITION_TEXT_SIZE];
-        const struct write_record write = {
-            entry->source->name,
-            arena_copy(&plan->arena, source_spell_message(entry->source->kind, &message, place)),
-            message.timestamp_ms,
-            .message = {message.bytes, message.length}};
-        g_array_append_val(plan->writes, write);
-        if (plan->writes->len == limit && offset < entry->record.body_size) {
+    for (size_t offset = 0; offset < end && wal_format_next_message(&entry->record, &offset, &message);) {
+        if (is_full(step))
+            return false;
+        const struct position before = entry->branch.tail;
+        const struct position after = position_after(&message, entry->record.after.epoch);
+        bool is_due = fate_judge(&step->inquiry, &entry->branch, &after);
+        enum fate fate = entry->branch.fate;
+        if (is_due) {
+            add_write(step->plan, entry->source, &message, fate);
+            history_add_message(step->history, fate, &before, &after);
+        }
+        if (!is_next && fate != FATE_APPLIED)
+            entry->verdict = fate == FATE_OPEN ? FOLLOW_DETACHED : FOLLOW_ASIDE;
+        if (entry->verdict == FOLLOW_DETACHED)
+            break;
+    }
+    return true;
+}
+
+static void note_start(struct step *step, uint32_t epoch)
+{
+    const struct wal_record *record = &step->entry->record;
+    struct position start = record->message_count == 0 ? record->after : record->before;
+    start.known = true;
+    start.epoch = epoch;
+    if (step->checkpoint->known && record->message_count > 0) {
+        start = *step->checkpoint;
+        start.epoch = epoch;
+    }
+    history_add_move(step->history, step->checkpoint->known ? SPAN_NEW_EPOCH : SPAN_SKIPPED, step->checkpoint,
+                     &start);
+    *step->checkpoint = start;
+}
+
+/* Takes the messages from `offset` on, which come next. Returns whether they all fitted. */
+static bool take_messages(struct step *step, size_t offset)
+{
+    struct plan_entry *entry = step->entry;
+    const struct wal_record *record = &entry->record;
+    struct position *checkpoint = step->checkpoint;
+    uint32_t epoch = MAX(checkpoint->epoch, record->after.epoch);
+    if (is_full(step))
+        return false;
+    if (!checkpoint->known || epoch > checkpoint->epoch)
+        note_start(step, epoch);
+    bool is_listed =
+        entry->is_listed || checkpoint->fingerprint == 0 || history_must_list(step->history, record);
+    bool may_repeat = is_listed && record->message_count > 0 && history_may_repeat(step->history, record);
+    if (may_repeat && !consult_history(step))
+        return false;
+    step->history->may_extend &= is_listed;
+    for (struct source_message message; wal_format_next_message(record, &offset, &message);) {
+        if (is_listed) {
+            const struct position after = position_after(&message, epoch);
+            if (!may_repeat || !fate_is_repeat(&step->inquiry, &after))
+                add_write(step->plan, entry->source, &message, FATE_APPLIED);
+            history_add_message(step->history, FATE_APPLIED, checkpoint, &after);
+            *checkpoint = after;
+        } else {
+            add_write(step->plan, entry->source, &message, FATE_APPLIED);
+        }
+        if (is_full(step) && offset < record->body_size) {
             *checkpoint = position_after(&message, epoch);
             return false;
         }
     }
-    *checkpoint = entry->record.after;
+    *checkpoint = record->after;
     checkpoint->epoch = epoch;
+    entry->branch = (struct branch){.fate = FATE_APPLIED, .epoch = epoch};
     return true;
 }
 
-void plan_make(struct plan *plan, size_t limit)
+/* The start of an epoch names no message, and this WAL may have another epoch of the same number, whose
+ * messages have landed in an earlier one or are gone from the source. So such a start joins only its like. */
+static bool is_of_other_epoch(struct step *step, size_t first)
 {
-    while (plan->finished_count < plan->entries->len && plan->writes->len < limit) {
-        struct plan_entry *entry = plan_entry_at(plan, plan->finished_count);
-        struct position *checkpoint = &plan_checkpoints(plan)[entry->checkpoint].position;
-        size_t first = 0;
-        entry->first_write = plan->writes->len;
-        entry->verdict = follow_record(&entry->record, checkpoint, &first);
-        if (entry->verdict == FOLLOW_NEXT && !take_messages(plan, entry, first, limit, checkpoint))
-            return;
-        plan->finished_count++;
-    }
+    const struct wal_record *record = &step->entry->record;
+    const struct branch *branch = &step->entry->branch;
+    const GArray *moves = step->history->moves;
+    if (step->checkpoint->fingerprint != 0)
+        return record->message_count > 0 && first == 0 && branch->is_renewed;
+    if (moves->len == 0 || span_at(moves, moves->len - 1)->kind != SPAN_NEW_EPOCH)
+        return false;
+    if (first > 0 || record->before.fingerprint != 0 || !position_agrees(&record->before, step->checkpoint))
+        return true;
+    struct source_message message;
+    if (!branch->is_renewed || branch->fate == FATE_OPEN ||
+        !wal_format_next_message(record, &first, &message))
+        return false;
+    const struct position after = position_after(&message, record->after.epoch);
+    return consult_history(step) && fate_may_be_repeat(&step->inquiry, &after);
 }
 
-uint64_t plan_start_of_source(const struct plan *plan, const struct source *source)
+/* Returns whether the entry is finished. */
+static bool take_step(struct step *step)
 {
-    size_t index = 0;
-    while (plan_entry_at(plan, index)->source != source)
-        index++;
-    return plan_entry_at(plan, index)->start;
+    struct plan_entry *entry = step->entry;
+    const struct wal_record *record = &entry->record;
+    size_t first = 0;
+    entry->first_write = step->plan->writes->len;
+    entry->branch = fate_enter(&step->work->branch, record);
+    entry->verdict = follow_record(record, step->checkpoint, &first);
+    if (entry->verdict == FOLLOW_NEXT && is_of_other_epoch(step, first))
+        entry->verdict = FOLLOW_DETACHED;
+    if (step->has_failed)
+        return false;
+    if (entry->verdict == FOLLOW_NEXT) {
+        if ((first > 0 && !judge_messages(step, first)) || !take_messages(step, first))
+            return false;
+    } else if (record->message_count == 0) {
+        if (entry->branch.fate == FATE_OPEN && record->after.epoch > record->before.epoch) {
+            if (!consult_history(step))
+                return false;
+            fate_recall(&step->inquiry, &entry->branch);
+        }
+        bool is_passed = fate_pass_move(&entry->branch, record, step->checkpoint);
+        entry->verdict = is_passed ? FOLLOW_COVERED : FOLLOW_DETACHED;
+    } else if (!judge_messages(step, record->body_size)) {
+        return false;
+    }
+    entry->branch.tail = record->after;
+    step->work->branch = entry->branch;
+    return true;
+}
+
+bool plan_make(struct plan *plan, size_t limit, const struct plan_evidence *evidence)
+{
+    struct source_work *works = ARENA_NEW(&plan->arena, struct source_work, plan->sources->len);
+    for (size_t i = 0; i < plan->sources->len; i++)
+        works[i].branch = ((const struct source *)plan->sources->pdata[i])->branch;
+    while (plan->finished_count < plan->entries->len && plan->writes->len < limit) {
+        struct plan_entry *entry = plan_entry_at(plan, plan->finished_count);
+        struct step step = {.plan = plan,
+                            .limit = limit,
+                            .evidence = evidence,
+                            .entry = entry,
+                            .work = &works[entry->checkpoint],
+                            .checkpoint = &plan_checkpoints(plan)[entry->checkpoint].position,
+                            .history = &entry->source->history};
+        step.inquiry = (struct inquiry){.kind = entry->source->kind,
+                                        .history = step.history,
+                                        .checkpoint = step.checkpoint,
+                                        .is_final = evidence->is_final,
+                                        .look_ahead = look_ahead,
+                                        .context = &step};
+        bool is_finished = take_step(&step);
+        fate_clear(&step.inquiry);
+        if (!is_finished)
+            return !step.has_failed;
+        plan->finished_count++;
+    }
+    return true;
+}
+
+void plan_end(struct plan *plan, bool was_committed)
+{
+    for (size_t i = 0; i < plan->sources->len; i++) {
+        const struct checkpoint *checkpoint = &plan_checkpoints(plan)[i];
+        history_end_transaction(checkpoint->history, was_committed);
+        if (was_committed)
+            checkpoint->history->checkpoint = checkpoint->position;
+    }
 }
 
 const struct plan_entry *plan_entry_of_write(const struct plan *plan, size_t write)

@@ -10,19 +10,32 @@ struct plan_entry {
     size_t checkpoint; /* its index */
     struct wal_record record;
     uint64_t start, end; /* addresses */
+    bool is_listed;      /* if it comes next, its messages go into the history */
     enum follow_verdict verdict;
-    size_t first_write; /* SIZE_MAX if the plan didn't reach it */
+    struct branch branch; /* after it */
+    size_t first_write;   /* SIZE_MAX if the plan didn't reach it */
+};
+
+/* What judging a record may need besides the plan. */
+struct plan_evidence {
+    /* Adds to the source's history the lists between two major numbers. */
+    bool (*fetch_lists)(void *context, struct source *source, uint64_t low, uint64_t high);
+    enum wal_lead (*look_ahead)(void *context, const struct plan_entry *entry, const struct span *span,
+                                bool past_record);
+    void *context;
+    bool is_final; /* no source will be read again */
 };
 
 struct plan {
-    GArray *entries;     /* struct plan_entry, in the WAL's order */
-    GPtrArray *sources;  /* each once */
-    GArray *checkpoints; /* struct checkpoint, one for each of `sources` */
-    size_t message_count;
+    GArray *entries;      /* struct plan_entry, in the WAL's order */
+    GPtrArray *sources;   /* each once */
+    GArray *checkpoints;  /* struct checkpoint, one for each of `sources` */
+    size_t message_count; /* leaving out records whose place the checkpoint has passed */
     size_t size;
 
     /* Set by plan_make. */
     GArray *writes;        /* struct write_record */
+    size_t aside_count;    /* of those, the ones that don't come next after their checkpoint */
     size_t finished_count; /* of the entries; the next may be partly among the writes */
 
     GHashTable *index_of_source;
@@ -37,13 +50,14 @@ size_t plan_add_source(struct plan *plan, struct source *source);
 
 /* Copies the record, with its body. */
 void plan_add(struct plan *plan, struct source *source, const struct wal_record *record, uint64_t start,
-              uint64_t end);
+              uint64_t end, bool is_listed);
 
-/* Given the checkpoints, lists up to `limit` messages that follow them, and moves them past those. */
-void plan_make(struct plan *plan, size_t limit);
+/* Given the checkpoints and histories, lists up to `limit` messages that MySQL lacks, and records them in
+ * both. False if lists couldn't be fetched. */
+MUST_CHECK bool plan_make(struct plan *plan, size_t limit, const struct plan_evidence *evidence);
 
-/* The address of the source's first record, which may state a position that its writes depend on. */
-uint64_t plan_start_of_source(const struct plan *plan, const struct source *source);
+/* Once it is known whether MySQL has what plan_make recorded. */
+void plan_end(struct plan *plan, bool was_committed);
 
 /* The entry that one of the writes came from. */
 const struct plan_entry *plan_entry_of_write(const struct plan *plan, size_t write);

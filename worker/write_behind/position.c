@@ -31,6 +31,16 @@ bool position_agrees(const struct position *a, const struct position *b)
            (a->fingerprint == b->fingerprint || a->fingerprint == 0 || b->fingerprint == 0);
 }
 
+bool position_is_within(const struct position *place, const struct position *from, const struct position *to)
+{
+    return position_compare_numbers(from, place) < 0 && position_compare_numbers(place, to) <= 0;
+}
+
+uint64_t position_last_major(const struct position *position)
+{
+    return position->major - position->trailing;
+}
+
 /* Fingerprints are stored in MySQL and in the WAL, so this must never change. */
 static uint64_t fingerprint(const struct source_message *message)
 {

@@ -37,4 +37,10 @@ bool position_shares_message(const struct position *a, const struct position *b)
 /* Whether they are the same place, with fingerprints that don't contradict each other. */
 bool position_agrees(const struct position *a, const struct position *b);
 
+/* Whether it is above `from` and not above `to`, whatever the epochs. */
+bool position_is_within(const struct position *place, const struct position *from, const struct position *to);
+
+/* The major number just after the last message, leaving out the empty offsets that follow it. */
+uint64_t position_last_major(const struct position *position);
+
 struct position position_after(const struct source_message *message, uint32_t epoch);

@@ -1,21 +1,38 @@
 #include "worker/write_behind/source.h"
 
+#include "common/clock.h"
+
+/* The last reader may go on for a moment after the next has begun. */
+enum { HANDOVER_MS = 2000 };
+
 struct source *source_new(const char *name, size_t flusher)
 {
     struct source *source = g_new(struct source, 1);
     *source = (struct source){.name = g_strdup(name),
-
                               .kind = source_name_kind(name),
-                              .flusher = flusher};
+                              .home_lane = flusher,
+                              .flusher = flusher,
+                              .unsettled_address = UINT64_MAX};
+    history_init(&source->history);
+    source_list_again(source);
     return source;
 }
 
 void source_free(struct source *source)
 {
+    history_clear(&source->history);
     g_free(source->name);
     g_free(source->stop_reason);
     g_free(source->hold_reason);
     g_free(source);
+}
+
+/* A lock is usually soon released, and the WAL is the safer place to wait. But every segment with a waiting
+ * write has to stay, so reading ends while the others still have room. */
+bool source_is_wanted(const struct source *source, uint64_t wal_size)
+{
+    return !source->hold_reason ||
+           (source->hold_kind == HOLD_LOCK && source->head_address < source->passed_address + wal_size / 4);
 }
 
 bool source_take_order(struct source *source, bool may_guess, uint64_t wal_end, struct start_order *order)
@@ -27,6 +44,7 @@ bool source_take_order(struct source *source, bool may_guess, uint64_t wal_end, 
     if (!is_first || position_compare(&source->checkpoint, &source->head) >= 0)
         source->head = source->checkpoint;
     source->reader = READER_STARTED;
+    source_list_again(source);
     source->run_address = source->head_address = wal_end;
     *order = (struct start_order){.position = source->head, .is_guess = !source->is_checkpoint_fresh};
     if (source->has_detached && position_compare(&source->detached_from, &source->head) > 0)
@@ -34,53 +52,129 @@ bool source_take_order(struct source *source, bool may_guess, uint64_t wal_end, 
     return true;
 }
 
-static bool reaches_detached_records(struct source *source)
+void source_list_again(struct source *source)
 {
-    if (!source->has_detached)
-        return false;
-    if (position_compare(&source->checkpoint, &source->detached_through) >= 0) {
-        source->has_detached = false;
-        return false;
-    }
-    return position_compare(&source->checkpoint, &source->detached_from) >= 0 &&
+    source->listing =
+        (struct listing){.since_ms = clock_monotonic_ms(), .backlog = -1, .until_address = UINT64_MAX};
+}
+
+void source_note_unread(struct source *source, int64_t count, int64_t now_ms)
+{
+    source->unread = MAX(count, 0);
+    if (source->listing.backlog < 0 && source->reader == READER_STARTED &&
+        now_ms - source->listing.since_ms >= HANDOVER_MS)
+        source->listing.backlog = source->unread;
+}
+
+void source_note_record(struct source *source, const struct wal_record *record, uint64_t address,
+                        uint64_t wal_size)
+{
+    struct listing *listing = &source->listing;
+    source->head_address = address;
+    source->in_wal += record->message_count;
+    source->unread = MAX(source->unread - record->message_count, 0);
+    if (record->after.epoch != record->before.epoch)
+        source_list_again(source);
+    if (record->message_count == 0 || listing->until_address != UINT64_MAX)
+        return;
+    if (listing->backlog == 0 || listing->size > wal_size)
+        listing->until_address = address;
+    else if (listing->backlog > 0)
+        listing->backlog = MAX(listing->backlog - record->message_count, 0);
+    listing->size += record->body_size;
+}
+
+/* While records are detached, all are listed: they are judged by the lists once the checkpoint gets to them.
+ */
+bool source_lists(const struct source *source, uint64_t address)
+{
+    return address < source->listing.until_address || source->unsettled_address != UINT64_MAX;
+}
+
+static bool reaches_detached_records(const struct source *source)
+{
+    return source->unsettled_address != UINT64_MAX &&
+           position_compare(&source->checkpoint, &source->detached_from) >= 0 &&
            position_compare(&source->checkpoint, &source->checkpoint_when_detached) != 0;
 }
 
 bool source_set_checkpoint(struct source *source, const struct position *checkpoint)
 {
-    bool fell = position_compare(checkpoint, &source->checkpoint) < 0;
+    bool fell = position_compare(checkpoint, &source->checkpoint) < 0 || source->history.was_undone;
     source->checkpoint = *checkpoint;
     source->has_checkpoint = true;
+    source->history.was_undone = false;
+    if (fell)
+        source_list_again(source);
+    if (!fell && source->unsettled_address == UINT64_MAX &&
+        position_compare(checkpoint, &source->detached_through) >= 0)
+        source->has_detached = false;
     if (!fell && !reaches_detached_records(source))
         return false;
     source->has_detached = false;
-    source->detached_address = source->covered_address = source->hold_address = 0;
+    source->unsettled_address = UINT64_MAX;
+    source->detached_address = source->covered_address = source->passed_address = 0;
+    source->branch = (struct branch){0};
     return true;
 }
 
-static void note_detached(struct source *source, const struct wal_record *record)
+/* A reader that couldn't know the epoch gave too low a one. */
+static struct position in_known_epoch(const struct source *source, struct position position)
 {
-    if (!source->has_detached || position_compare(&record->before, &source->detached_from) < 0)
-        source->detached_from = record->before;
-    if (!source->has_detached || position_compare(&record->after, &source->detached_through) > 0)
-        source->detached_through = record->after;
+    position.epoch = MAX(position.epoch, position.known ? source->checkpoint.epoch : 0);
+    return position;
+}
+
+static void note_detached(struct source *source, const struct wal_record *record, uint64_t address)
+{
+    const struct position before = in_known_epoch(source, record->before);
+    const struct position after = in_known_epoch(source, record->after);
+    if (!source->has_detached || position_compare(&before, &source->detached_from) < 0)
+        source->detached_from = before;
+    if (!source->has_detached || position_compare(&after, &source->detached_through) > 0)
+        source->detached_through = after;
+    if (record->message_count > 0)
+        source->unsettled_address = MIN(source->unsettled_address, address - wal_format_record_size(record));
     source->checkpoint_when_detached = source->checkpoint;
     source->has_detached = true;
 }
 
 void source_pass_record(struct source *source, const struct wal_record *record, enum follow_verdict verdict,
-                        uint64_t address)
+                        const struct branch *branch, uint64_t address)
 {
+    source->branch = *branch;
+    source->passed_address = address;
     if (address > source->counted_address) {
         source->counted_address = address;
         source->in_wal = MAX(source->in_wal - record->message_count, 0);
     }
     if (verdict == FOLLOW_COVERED)
         source->covered_address = address;
-    if (verdict == FOLLOW_DETACHED) {
+    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE)
         source->detached_address = address;
-        note_detached(source, record);
-    }
+    if (verdict == FOLLOW_DETACHED)
+        note_detached(source, record, address);
+}
+
+bool source_pass_if_landed(struct source *source, const struct wal_record *record, uint64_t address)
+{
+    struct branch branch = fate_enter(&source->branch, record);
+    bool is_suspect = branch.fate == FATE_LATE || branch.fate == FATE_DOUBTED || branch.is_renewed ||
+                      branch.epoch != record->before.epoch;
+    if (is_suspect || !follow_is_covered(record, &source->checkpoint) ||
+        history_concerns(&source->history, record))
+        return false;
+    if (record->message_count == 0)
+        fate_pass_move(&branch, record, &source->checkpoint);
+    else
+        branch = (struct branch){.tail = record->after, .fate = FATE_APPLIED, .epoch = branch.epoch};
+    source_pass_record(source, record, FOLLOW_COVERED, &branch, address);
+    return true;
+}
+
+uint64_t source_settled_address(const struct source *source)
+{
+    return MIN(MIN(source->passed_address, source->unsettled_address), source->head_address);
 }
 
 static bool reader_is_astray(const struct source *source, bool is_drained)
@@ -99,7 +193,8 @@ bool source_settle(struct source *source, uint64_t address)
 {
     if (source->is_parked)
         return false;
-    bool is_drained = address >= source->head_address;
+    source->passed_address = MAX(source->passed_address, address);
+    bool is_drained = source->passed_address >= source->head_address;
     if (is_drained) {
         source->in_wal = 0;
         g_clear_pointer(&source->hold_reason, g_free);

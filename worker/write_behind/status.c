@@ -11,8 +11,8 @@ METRIC(lag_metric, METRIC_GAUGE, "write_lag_messages",
 METRIC(oldest_metric, METRIC_GAUGE, "write_oldest_pending_seconds",
        "The age of the oldest write in the WAL that MySQL lacks, or 0.");
 METRIC(stopped_metric, METRIC_GAUGE, "write_sources_stopped",
-       "Partitions and streams that have stopped, as at a gap, or whose next write waits for an operator or "
-       "an ALTER.");
+       "Partitions and streams that have stopped, as at a gap, or whose next write waits for an operator, "
+       "an ALTER or a lock.");
 METRIC(wal_full_metric, METRIC_GAUGE, "wal_full",
        "1 while the WAL is at its size limit and nothing more is read.");
 
@@ -114,17 +114,21 @@ void status_update_gauges(struct ledger *ledger)
     monitor_enter(&ledger->monitor);
     for (size_t i = 0; i < ledger->sources->len; i++) {
         const struct source *source = ledger->sources->pdata[i];
-        struct series *lag = metric_series(&lag_metric, source->name);
         if (is_in_hand(source))
-            series_set(lag, (double)lag_of(source));
+            series_set(metric_series(&lag_metric, source->name), (double)lag_of(source));
         else
-            series_hide(lag);
+            status_forget_source(source);
         stopped += source->stop_reason || source->hold_reason;
     }
     series_set(metric_series(&oldest_metric), oldest_pending_seconds(ledger));
     monitor_leave(&ledger->monitor);
     series_set(metric_series(&stopped_metric), stopped);
     series_set(metric_series(&wal_full_metric), wal_is_full(ledger->wal));
+}
+
+void status_forget_source(const struct source *source)
+{
+    metric_forget(&lag_metric, source->name);
 }
 
 void status_report_unflushed(struct ledger *ledger)

@@ -10,3 +10,6 @@ void status_update_gauges(struct ledger *ledger);
 
 /* Logs how many writes are left in the WAL, if any. */
 void status_report_unflushed(struct ledger *ledger);
+
+/* Inside the monitor: removes the source's series. */
+void status_forget_source(const struct source *source);

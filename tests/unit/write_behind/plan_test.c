@@ -70,6 +70,13 @@ static void an_older_epoch_counts_only_with_a_fingerprint_as_proof(void **state)
     assert_int_equal(judge((struct span){0, 8, 2, 1}, place_before(5, 1, 0)), FOLLOW_DETACHED);
 }
 
+/* Nothing ends this test's transaction, so the history still has every list that it made. */
+static bool keep_lists(void *context, struct source *source, uint64_t low, uint64_t high)
+{
+    (void)context;
+    return low <= high && source->history.lists->len == 0;
+}
+
 /* Flushes random records, which overlap and leave gaps, and checks that each write is the next of the log. */
 static void flush_at_random(GRand *random, struct source *source, int *applied)
 {
@@ -81,10 +88,10 @@ static void flush_at_random(GRand *random, struct source *source, int *applied)
         g_autoptr(GByteArray) body = g_byte_array_new();
         const struct wal_record record =
             make_record((struct span){first, first + g_rand_int_range(random, 0, 9), 1, 0}, body);
-        plan_add(&plan, source, &record, 0, 0);
+        plan_add(&plan, source, &record, 0, 0, true);
     }
     size_t limit = (size_t)g_rand_int_range(random, 1, 12);
-    plan_make(&plan, limit);
+    assert_true(plan_make(&plan, limit, &(struct plan_evidence){.fetch_lists = keep_lists}));
     assert_true(plan.writes->len <= limit);
     for (size_t i = 0; i < plan.writes->len; i++)
         assert_int_equal(g_ascii_strtoll(plan_writes(&plan)[i].position.data, NULL, 10), 3 * (*applied)++);

@@ -216,22 +216,27 @@ static void a_stuck_source_that_fills_the_wal_leaves_room_for_the_others(void **
             assert_true(clock_monotonic_ms() < deadline_ms);
         address = append(wal, SOURCE, offset, 8000);
         assert_true(wal_status(wal).size <= SMALLEST_WAL);
-        const struct position flushed = at(offset + 1);
-        wal_set_checkpoint(wal, SOURCE, &flushed);
+        wal_settle(wal, SOURCE, address);
         wal_release(wal, 0, address);
     }
     assert_true(wal_status(wal).size > SMALLEST_WAL / 4 * 3);
     wal_close(wal);
 }
 
-static size_t count_expired(struct wal_catalog *catalog, uint64_t checkpoint, uint64_t released,
-                            int64_t now_ms)
+static size_t count_expired(struct wal_catalog *catalog, const char *source, uint64_t settled, int64_t now_ms)
 {
     g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint64_t));
-    const struct position position = at(checkpoint);
-    wal_catalog_set_checkpoint(catalog, SOURCE, &position);
-    wal_catalog_expire(catalog, &(struct wal_retention){released, 1000, UINT64_MAX}, now_ms, numbers);
+    wal_catalog_settle(catalog, source, settled);
+    wal_catalog_expire(catalog, &(struct wal_retention){1000, UINT64_MAX}, now_ms, numbers);
     return numbers->len;
+}
+
+/* Returns the address after it. */
+static uint64_t add_segment(struct wal_catalog *catalog, const char *source)
+{
+    wal_catalog_add_segment(catalog, catalog->last_number + 1, 500);
+    wal_catalog_add_record(catalog, &(struct wal_record){source, at(0), at(10), .message_count = 10}, 500);
+    return catalog->end;
 }
 
 static void a_segment_is_kept_from_the_time_that_mysql_last_had_it_all(void **state)
@@ -239,16 +244,28 @@ static void a_segment_is_kept_from_the_time_that_mysql_last_had_it_all(void **st
     (void)state;
     struct wal_catalog catalog;
     wal_catalog_init(&catalog);
-    wal_catalog_add_segment(&catalog, 1, 500);
-    wal_catalog_add_record(&catalog, &(struct wal_record){SOURCE, at(0), at(10), .message_count = 10}, 500);
-    assert_int_equal(count_expired(&catalog, 9, 500, 1000), 0);
-    assert_int_equal(count_expired(&catalog, 9, 500, 9000), 0);
-    assert_int_equal(count_expired(&catalog, 10, 500, 10000), 0);
-    assert_int_equal(count_expired(&catalog, 5, 500, 11000), 0); /* a failover */
-    assert_int_equal(count_expired(&catalog, 10, 500, 12000), 0);
-    assert_int_equal(count_expired(&catalog, 10, 500, 12999), 0);
-    assert_int_equal(count_expired(&catalog, 10, 0, 13000), 0); /* a flusher is going through it again */
-    assert_int_equal(count_expired(&catalog, 10, 500, 13000), 1);
+    uint64_t end = add_segment(&catalog, SOURCE);
+    assert_int_equal(count_expired(&catalog, SOURCE, end - 1, 1000), 0);
+    assert_int_equal(count_expired(&catalog, SOURCE, end - 1, 9000), 0);
+    assert_int_equal(count_expired(&catalog, SOURCE, end, 10000), 0);
+    assert_int_equal(count_expired(&catalog, SOURCE, 0, 11000), 0); /* a failover */
+    assert_int_equal(count_expired(&catalog, SOURCE, end, 12000), 0);
+    assert_int_equal(count_expired(&catalog, SOURCE, end, 12999), 0);
+    assert_int_equal(count_expired(&catalog, SOURCE, end, 13000), 1);
+    wal_catalog_clear(&catalog);
+}
+
+static void a_stuck_source_keeps_only_its_own_segments_and_a_finished_one_is_forgotten(void **state)
+{
+    (void)state;
+    struct wal_catalog catalog;
+    wal_catalog_init(&catalog);
+    add_segment(&catalog, STUCK);
+    uint64_t end = add_segment(&catalog, SOURCE);
+    assert_int_equal(count_expired(&catalog, SOURCE, end, 1000), 0);
+    assert_int_equal(count_expired(&catalog, SOURCE, end, 2000), 1);
+    assert_null(wal_catalog_track(&catalog, SOURCE));
+    assert_non_null(wal_catalog_track(&catalog, STUCK));
     wal_catalog_clear(&catalog);
 }
 
@@ -281,6 +298,7 @@ int main(void)
         WAL_TEST(the_directory_is_locked),
         WAL_TEST(a_stuck_source_that_fills_the_wal_leaves_room_for_the_others),
         cmocka_unit_test(a_segment_is_kept_from_the_time_that_mysql_last_had_it_all),
+        cmocka_unit_test(a_stuck_source_keeps_only_its_own_segments_and_a_finished_one_is_forgotten),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 #include "worker/write_behind/stream/rejoin.h"
 
+#include "worker/write_behind/stream/page.h"
 #include "worker/write_behind/wal/cursor.h"
 
 enum { PAGE_ENTRIES = 1000 };
@@ -78,7 +79,7 @@ static bool find_last_old_entry(const struct intake *intake, struct stream_acces
             *verdict = verdicts[i];
         }
     }
-    arena_free(&page.arena);
+    stream_page_clear(&page);
     return read;
 }
 
@@ -88,7 +89,7 @@ static bool find_if_trimmed_past(const struct position *head, struct stream_acce
     struct stream_page page = {0};
     bool read = stream_read_back(access, head, true, 1, &page) && stream_examine(access, facts);
     facts->may_be_trimmed &= page.count == 0;
-    arena_free(&page.arena);
+    stream_page_clear(&page);
     return read;
 }
 
@@ -98,7 +99,7 @@ static enum rejoin_outcome stop(struct intake *intake, struct stream_access *acc
     struct stream_page page = {0};
     bool read = stream_read(access, &intake->head, false, 1, &page);
     struct position next = page.count > 0 ? id_of(&page.entries[0]) : (struct position){0};
-    arena_free(&page.arena);
+    stream_page_clear(&page);
     if (!read)
         return REJOIN_FAILED;
     struct position_text head = position_format(SOURCE_STREAM, &intake->head);

@@ -4,6 +4,7 @@
 #include "common/health.h"
 #include "common/metrics.h"
 #include "worker/write_behind/stream/rejoin.h"
+#include "worker/write_behind/stream/start.h"
 
 METRIC(rollbacks_metric, METRIC_COUNTER, "stream_rollbacks_total",
        "Times that a stream was found to have lost its latest entries, in a Redis restart or failover. Those "
@@ -15,6 +16,7 @@ enum {
     PAGE_ENTRIES_MOST = 2048,
     PAGE_SIZE_WANTED = 256 << 10,
     GATHER_MS = 5,
+    POLL_MOST_MS = 100,
     NO_ROOM_MS = 20,
     UPKEEP_MS = 500,
     STANDBY_MS = 250,
@@ -30,14 +32,13 @@ static bool is_dry_run(const struct stream *stream)
 }
 
 void stream_init(struct stream *stream, struct ledger *ledger, const struct redis_settings *redis,
-                 const char *key, const char *owner)
+                 struct redis_client *client, const char *key, const char *owner)
 {
     *stream = (struct stream){.ledger = ledger,
                               .owner = owner,
                               .name = source_name_of_stream(key),
                               .page_entries = PAGE_ENTRIES_FIRST};
-    stream->recovered = ledger_positions(ledger, stream->name).head;
-    stream_access_init(&stream->access, redis, key);
+    stream_access_init(&stream->access, redis, client, key);
     metric_series(&rollbacks_metric);
 }
 
@@ -96,10 +97,13 @@ static bool ask_for_ownership(struct stream *stream, int64_t now_ms, bool *is_ow
     struct stream_access *access = &stream->access;
     int64_t lifetime_ms = stream->ledger->settings->takeover_after_ms;
     int64_t unused = 0;
-    *is_owned = false;
+    enum ownership ownership = OWNED_BY_ANOTHER;
     if (now_ms < stream->defer_until_ms ? !stream_length(access, &unused)
-                                        : !stream_own(access, stream->owner, lifetime_ms, is_owned))
+                                        : !stream_own(access, stream->owner, lifetime_ms, &ownership))
         return false;
+    *is_owned = ownership != OWNED_BY_ANOTHER;
+    if (ownership == OWNERSHIP_TAKEN && stream->state != STREAM_UNOWNED)
+        intake_suspect_other_reader(&stream->intake);
     if (stream->is_standby && stream->standby_epoch != redis_client_epoch(access->client)) {
         stream->defer_until_ms = now_ms + lifetime_ms;
         if (*is_owned)
@@ -111,58 +115,11 @@ static bool ask_for_ownership(struct stream *stream, int64_t now_ms, bool *is_ow
     return true;
 }
 
-/* The new owner can't know of entries that Redis lost and only this WAL has, so it is for this instance to
- * say. */
-static bool report_if_lost(struct stream *stream, const struct position *head)
-{
-    if (!stream_read_back(&stream->access, head, true, 1, &stream->page))
-        return false;
-    if (stream->page.count == 0)
-        return true;
-    const struct source_message last = intake_clip(&stream->page.entries[0]);
-    const struct position kept = position_after(&last, 0);
-    if (position_shares_message(&kept, head))
-        return true;
-    series_add(metric_series(&rollbacks_metric), 1);
-    log_error("%s: Redis lost the entries after %s up to %s, and another instance has taken the stream over. "
-              "Those that MySQL lacks may be skipped; `cachewarden wal inspect --messages` shows them",
-              stream->name, position_format(SOURCE_STREAM, &kept).text,
-              position_format(SOURCE_STREAM, head).text);
-    return true;
-}
-
-static bool check_handover(struct stream *stream)
-{
-    struct intake *intake = &stream->intake;
-    struct position flushed;
-    return stream->state == STREAM_UNOWNED || !stream->is_last_reader || intake->head.fingerprint == 0 ||
-           (intake_checkpoint(intake, &flushed) && position_agrees(&flushed, &intake->head)) ||
-           report_if_lost(stream, &intake->head);
-}
-
-/* The same for a takeover while this instance was dead. It shows once the checkpoint has passed the WAL. */
-static bool check_recovered(struct stream *stream)
-{
-    const struct position *recovered = &stream->recovered;
-    if (recovered->fingerprint == 0)
-        return true;
-    const struct position flushed = ledger_positions(stream->ledger, stream->name).checkpoint;
-    if (position_compare(&flushed, recovered) < 0)
-        return true;
-    if (flushed.epoch == recovered->epoch && !position_agrees(&flushed, recovered) &&
-        !report_if_lost(stream, recovered))
-        return false;
-    stream->recovered = (struct position){0};
-    return true;
-}
-
 static bool renew_ownership(struct stream *stream, int64_t now_ms)
 {
     int64_t lifetime_ms = stream->ledger->settings->takeover_after_ms;
     bool is_owned = is_dry_run(stream);
     if (!is_owned && !ask_for_ownership(stream, now_ms, &is_owned))
-        return false;
-    if (!is_owned && !check_handover(stream))
         return false;
     stream->own_ms = is_owned ? now_ms + lifetime_ms / RENEWALS_IN_A_LEASE : 0;
     if (is_owned && stream->state == STREAM_UNOWNED)
@@ -183,53 +140,18 @@ static void take_order(struct stream *stream)
     if (!intake_take_order(&stream->intake, &order))
         return;
     stream->state = STREAM_READING;
-    stream->wal_resumes_at = order.wal_resumes_at;
+    stream->order = order;
     stream->awaited = (struct position){0};
     stream->is_last_reader = stream->is_at_end = false;
     stream->read_in_stream = 0;
 }
 
-/* The WAL has entries of the stream, but neither it nor MySQL says where they began. */
-static bool recover_start(struct stream *stream, struct position *start)
+/* Returns how long to wait before reading again. */
+static int64_t await(struct stream *stream, const struct position *after)
 {
-    const struct position *in_wal = &stream->wal_resumes_at;
-    if (in_wal->fingerprint == 0) {
-        *start = *in_wal;
-        return true;
-    }
-    if (!stream_read_back(&stream->access, in_wal, true, 1, &stream->page))
-        return false;
-    if (stream->page.count > 0 && position_compare_numbers(start, in_wal) < 0)
-        return true;
-    struct position_text id = position_format(SOURCE_STREAM, in_wal);
-    stream->access.was_refused = true;
-    return error_set(&stream->access.failure,
-                     "there is a gap: it has no checkpoint, and the entries up to %s are missing "
-                     "from this WAL. To go on without them, run: cachewarden checkpoint set '%s' %s",
-                     id.text, stream->name, id.text);
-}
-
-static bool find_start(struct stream *stream)
-{
-    int64_t start_from = stream->ledger->settings->start;
-    struct position start = {.known = true};
-    if (start_from != KAFKA_START_EARLIEST && start_from != 0) {
-        const struct position limit = {.known = true,
-                                       .major = start_from == KAFKA_START_LATEST ? UINT64_MAX
-                                                                                 : (uint64_t)start_from - 1,
-                                       .minor = UINT64_MAX};
-        if (!stream_read_back(&stream->access, &limit, true, 1, &stream->page))
-            return false;
-        if (stream->page.count > 0) {
-            const struct source_message last = intake_clip(&stream->page.entries[0]);
-            start = position_after(&last, 0);
-        }
-    }
-    if (stream->wal_resumes_at.known && !recover_start(stream, &start))
-        return false;
-
-    intake_move(&stream->intake, &start);
-    return true;
+    if (!stream->shares_thread)
+        return stream_await(&stream->access, after) ? 0 : STEP_FAILED;
+    return stream->poll_ms = CLAMP(2 * stream->poll_ms, GATHER_MS, POLL_MOST_MS);
 }
 
 static int64_t give_up(struct stream *stream)
@@ -255,12 +177,12 @@ static int64_t rejoin(struct stream *stream, int64_t now_ms)
     if (stream->awaited.known && !stream_read(access, &stream->awaited, false, 1, &stream->page))
         return STEP_FAILED;
     if (stream->awaited.known && stream->page.count == 0)
-        return stream_await(access, &stream->awaited) ? 0 : STEP_FAILED;
+        return await(stream, &stream->awaited);
 
     struct position from;
     stream->is_last_reader |= wal_ends_at(stream->ledger->wal, stream->name, &intake->head);
     enum rejoin_outcome outcome =
-        rejoin_find(intake, access, stream->is_last_reader, &stream->wal_resumes_at, &from);
+        rejoin_find(intake, access, stream->is_last_reader, &stream->order.wal_resumes_at, &from);
     if (outcome != REJOIN_FOUND)
         return outcome == REJOIN_STOPPED ? give_up(stream) : STEP_FAILED;
     intake_report_reading(intake);
@@ -296,16 +218,17 @@ static int64_t read_on(struct stream *stream, int64_t now_ms)
 
     intake_report_reading(intake);
     stream->is_last_reader = true;
-    stream->awaited = stream->wal_resumes_at = (struct position){0};
+    stream->awaited = stream->order.wal_resumes_at = (struct position){0};
     size_t end = repeated;
     while (end < page->count &&
            (!intake_add(intake, &page->entries[end++]) || !wal_is_full(stream->ledger->wal)))
         continue;
     intake_submit(intake);
     stream->read_in_stream += (int64_t)(end - repeated);
-    stream->is_at_end = end == page->count && page->count < asked;
+    stream->is_at_end = end == page->count && page->is_last;
     if (page->count == repeated)
-        return stream_await(&stream->access, &intake->head) ? 0 : STEP_FAILED;
+        return await(stream, &intake->head);
+    stream->poll_ms = 0;
     size_t fitting = PAGE_SIZE_WANTED / (page->size / page->count + 1);
     stream->page_entries = CLAMP(fitting, 1, MIN(4 * stream->page_entries, PAGE_ENTRIES_MOST));
     return stream->is_at_end ? MIN(GATHER_MS, stream->ledger->settings->flush_interval_ms / 4) : 0;
@@ -354,8 +277,7 @@ static bool keep_up(struct stream *stream, int64_t now_ms)
 
 static int64_t work(struct stream *stream, int64_t now_ms)
 {
-    if (!check_policy(stream, now_ms) || !check_recovered(stream) ||
-        (now_ms >= stream->own_ms && !renew_ownership(stream, now_ms)))
+    if (!check_policy(stream, now_ms) || (now_ms >= stream->own_ms && !renew_ownership(stream, now_ms)))
         return STEP_FAILED;
     if (stream->state == STREAM_UNOWNED)
         return STANDBY_MS;
@@ -363,7 +285,7 @@ static int64_t work(struct stream *stream, int64_t now_ms)
     if (stream->state == STREAM_WAITING)
         return GATHER_MS;
     stream->state = STREAM_READING;
-    if (!stream->intake.head.known && !find_start(stream))
+    if (!stream->intake.head.known && !stream_start(&stream->intake, &stream->access, &stream->order))
         return STEP_FAILED;
     stream->is_placed = true;
     int64_t wait_ms = NO_ROOM_MS;
@@ -376,26 +298,42 @@ static int64_t work(struct stream *stream, int64_t now_ms)
     return is_upkeep_due && !keep_up(stream, now_ms) ? STEP_FAILED : wait_ms;
 }
 
+/* The streams that can't reach their node. It counts as up only while none of its own is here, or they would
+ * contradict each other in the log. */
+static GSList *cut_off_streams;
+G_LOCK_DEFINE_STATIC(cut_off_streams);
+
+static int compare_nodes(const void *stream, const void *node)
+{
+    return g_strcmp0(((const struct stream *)stream)->node, node);
+}
+
 static void report_health(struct stream *stream, bool is_reachable)
 {
     const char *node =
         is_reachable || !stream->node ? stream_node_name(&stream->access, is_reachable) : stream->node;
+    G_LOCK(cut_off_streams);
+    cut_off_streams = g_slist_remove(cut_off_streams, stream);
     if (g_strcmp0(node, stream->node) != 0) {
         g_autofree char *previous = stream->node;
         if (previous)
             health_forget(WRITE_BEHIND_PART, "redis", previous);
         stream->node = g_strdup(node);
     }
-    if (is_reachable)
-        health_report_up(WRITE_BEHIND_PART, "redis", stream->node);
-    else
+    if (!is_reachable) {
+        cut_off_streams = g_slist_prepend(cut_off_streams, stream);
         health_report_down(WRITE_BEHIND_PART, "redis", stream->node, stream->access.failure.message);
+    } else if (!g_slist_find_custom(cut_off_streams, stream->node, compare_nodes)) {
+        health_report_up(WRITE_BEHIND_PART, "redis", stream->node);
+    }
+    G_UNLOCK(cut_off_streams);
     stream->is_reachable = is_reachable;
 }
 
 int64_t stream_step(struct stream *stream)
 {
     int64_t wait_ms = work(stream, clock_monotonic_ms());
+    stream_page_clear(&stream->page);
     report_health(stream, wait_ms != STEP_FAILED || stream->access.was_refused);
     if (wait_ms != STEP_FAILED) {
         backoff_reset(&stream->backoff);
@@ -409,14 +347,20 @@ int64_t stream_step(struct stream *stream)
     return backoff_next_ms(&stream->backoff);
 }
 
+bool stream_release(struct stream *stream)
+{
+    return stream->state == STREAM_UNOWNED || !stream->is_reachable || is_dry_run(stream) ||
+           (trim(stream, clock_monotonic_ms()) && stream_disown(&stream->access, stream->owner)) ||
+           stream->access.was_refused;
+}
+
 void stream_clear(struct stream *stream)
 {
-    if (stream->state != STREAM_UNOWNED && stream->is_reachable && !is_dry_run(stream) &&
-        trim(stream, clock_monotonic_ms()))
-        stream_disown(&stream->access, stream->owner);
+    G_LOCK(cut_off_streams);
+    cut_off_streams = g_slist_remove(cut_off_streams, stream);
+    G_UNLOCK(cut_off_streams);
     close_intake(stream);
     stream_access_clear(&stream->access);
-    arena_free(&stream->page.arena);
     g_free(stream->node);
     g_free(stream->name);
 }

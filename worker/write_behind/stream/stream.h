@@ -3,8 +3,8 @@
 
 #include "common/backoff.h"
 #include "worker/write_behind/intake.h"
-#include "worker/write_behind/stream/access.h"
 #include "worker/write_behind/stream/aging.h"
+#include "worker/write_behind/stream/page.h"
 
 enum stream_state {
     STREAM_UNOWNED,
@@ -25,12 +25,13 @@ struct stream {
     bool is_last_reader; /* it has seen the head's entry since its last order */
     bool is_at_end;
     bool is_standby;
-    uint64_t standby_epoch;    /* the client's, when it last asked */
-    int64_t defer_until_ms;    /* a standby leaves the stream to its last owner until then */
-    struct position recovered; /* where the WAL ended at the start, until the checkpoint has got there */
-    struct position wal_resumes_at;
-    struct position awaited; /* if known, the head is gone and whatever comes after this is new */
+    uint64_t standby_epoch;   /* the client's, when it last asked */
+    int64_t defer_until_ms;   /* a standby leaves the stream to its last owner until then */
+    struct start_order order; /* the last */
+    struct position awaited;  /* if known, the head is gone and whatever comes after this is new */
     size_t page_entries;
+    bool shares_thread; /* so it looks for new entries now and then, and never blocks for them */
+    int64_t poll_ms;
 
     bool is_policy_accepted, is_policy_reported;
     uint64_t policy_epoch;
@@ -43,13 +44,15 @@ struct stream {
     bool is_reachable;
 };
 
-/* The texts must outlive it. */
+/* The texts and the client must outlive it. */
 void stream_init(struct stream *stream, struct ledger *ledger, const struct redis_settings *redis,
-                 const char *key, const char *owner);
+                 struct redis_client *client, const char *key, const char *owner);
 
 /* Does the next piece of work, blocking for a fraction of a second or redis.timeout at most. Returns how long
  * to wait before the next call. */
 int64_t stream_step(struct stream *stream);
 
-/* Trims once more, gives the stream up and frees everything. */
+/* Trims once more and gives the stream up. False if Redis didn't answer. */
+bool stream_release(struct stream *stream);
+
 void stream_clear(struct stream *stream);

@@ -3,7 +3,7 @@
 static void free_segment(void *object)
 {
     struct wal_segment *segment = object;
-    g_hash_table_destroy(segment->highest);
+    g_hash_table_destroy(segment->ends);
     g_hash_table_destroy(segment->known_damage);
     g_free(segment);
 }
@@ -28,9 +28,14 @@ void wal_catalog_clear(struct wal_catalog *catalog)
     g_hash_table_destroy(catalog->tracks);
 }
 
-struct wal_track *wal_catalog_track(struct wal_catalog *catalog, const char *source)
+struct wal_track *wal_catalog_track(const struct wal_catalog *catalog, const char *source)
 {
-    struct wal_track *track = g_hash_table_lookup(catalog->tracks, source);
+    return g_hash_table_lookup(catalog->tracks, source);
+}
+
+static struct wal_track *ensure_track(struct wal_catalog *catalog, const char *source)
+{
+    struct wal_track *track = wal_catalog_track(catalog, source);
     if (!track) {
         track = g_new0(struct wal_track, 1);
         track->source = g_strdup(source);
@@ -60,7 +65,7 @@ void wal_catalog_add_segment(struct wal_catalog *catalog, uint64_t number, uint6
     *segment = (struct wal_segment){
         .number = number,
         .base = catalog->end,
-        .highest = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .ends = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .known_damage = g_hash_table_new(NULL, NULL),
     };
     g_ptr_array_add(catalog->segments, segment);
@@ -79,30 +84,32 @@ void wal_catalog_resize(struct wal_catalog *catalog, uint64_t size)
 void wal_catalog_add_record(struct wal_catalog *catalog, const struct wal_record *record, uint64_t end)
 {
     struct wal_segment *segment = segment_at(catalog, catalog->segments->len - 1);
-    struct wal_track *track = wal_catalog_track(catalog, record->source);
+    struct wal_track *track = ensure_track(catalog, record->source);
     track->tail = record->after;
     track->tail_address = wal_segment_address(segment, end);
     track->message_count += record->message_count;
     segment->message_count += record->message_count;
     segment->flushed_ms = 0;
 
-    struct position *highest = g_hash_table_lookup(segment->highest, track);
-    if (!highest)
-        g_hash_table_insert(segment->highest, track, g_memdup2(&record->after, sizeof record->after));
-    else if (position_compare(&record->after, highest) > 0)
-        *highest = record->after;
+    uint64_t *last_end = g_hash_table_lookup(segment->ends, track);
+    if (!last_end) {
+        g_hash_table_insert(segment->ends, track, last_end = g_new(uint64_t, 1));
+        track->segment_count++;
+    }
+    *last_end = track->tail_address;
 }
 
-void wal_catalog_set_checkpoint(struct wal_catalog *catalog, const char *source,
-                                const struct position *checkpoint)
+void wal_catalog_settle(struct wal_catalog *catalog, const char *source, uint64_t address)
 {
     struct wal_track *track = wal_catalog_track(catalog, source);
-    bool fell = position_compare(checkpoint, &track->checkpoint) < 0;
-    track->checkpoint = *checkpoint;
-    for (size_t i = 0; fell && i < catalog->segments->len; i++) {
-        if (g_hash_table_contains(segment_at(catalog, i)->highest, track))
+    if (!track)
+        return;
+    for (size_t i = 0; address < track->settled_address && i < catalog->segments->len; i++) {
+        const uint64_t *end = g_hash_table_lookup(segment_at(catalog, i)->ends, track);
+        if (end && *end > address)
             segment_at(catalog, i)->flushed_ms = 0;
     }
+    track->settled_address = address;
 }
 
 struct wal_segment *wal_catalog_find(const struct wal_catalog *catalog, uint64_t address)
@@ -126,9 +133,9 @@ bool wal_segment_note_damage(struct wal_segment *segment, uint64_t offset)
 static bool is_covered(const struct wal_segment *segment)
 {
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, segment->highest);
-    for (void *track, *highest; g_hash_table_iter_next(&iterator, &track, &highest);) {
-        if (position_compare(highest, &((struct wal_track *)track)->checkpoint) > 0)
+    g_hash_table_iter_init(&iterator, segment->ends);
+    for (void *track, *end; g_hash_table_iter_next(&iterator, &track, &end);) {
+        if (*(uint64_t *)end > ((struct wal_track *)track)->settled_address)
             return false;
     }
     return true;
@@ -137,8 +144,6 @@ static bool is_covered(const struct wal_segment *segment)
 static bool may_go(const struct wal_catalog *catalog, struct wal_segment *segment,
                    const struct wal_retention *retention, int64_t now_ms)
 {
-    if (segment_end(segment) > retention->released)
-        return false;
     if (segment->flushed_ms == 0 && is_covered(segment))
         segment->flushed_ms = now_ms;
     if (segment->flushed_ms == 0)
@@ -148,6 +153,16 @@ static bool may_go(const struct wal_catalog *catalog, struct wal_segment *segmen
     /* Streams write their position again when it leaves the WAL, so a last segment of positions stays. */
     bool only_positions = segment->number == catalog->last_number && segment->message_count == 0;
     return !only_positions && now_ms - segment->flushed_ms >= retention->keep_ms;
+}
+
+static void release_tracks(struct wal_catalog *catalog, const struct wal_segment *segment)
+{
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, segment->ends);
+    for (struct wal_track *track; g_hash_table_iter_next(&iterator, (void **)&track, NULL);) {
+        if (--track->segment_count == 0)
+            g_hash_table_remove(catalog->tracks, track->source);
+    }
 }
 
 void wal_catalog_expire(struct wal_catalog *catalog, const struct wal_retention *retention, int64_t now_ms,
@@ -161,6 +176,7 @@ void wal_catalog_expire(struct wal_catalog *catalog, const struct wal_retention 
         }
         g_array_append_val(numbers, segment->number);
         catalog->size -= segment->size;
+        release_tracks(catalog, segment);
         g_ptr_array_remove_index(catalog->segments, i);
     }
 }

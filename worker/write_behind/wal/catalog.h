@@ -10,7 +10,8 @@ struct wal_track {
     char *source;
     struct position tail; /* after its latest record */
     uint64_t tail_address;
-    struct position checkpoint;
+    uint64_t settled_address; /* MySQL has all its records below this */
+    size_t segment_count;     /* it is forgotten with the last of them */
     uint64_t message_count;
 };
 
@@ -19,7 +20,7 @@ struct wal_segment {
     uint64_t base; /* the address of its first record */
     uint64_t size; /* of the file */
     uint64_t message_count;
-    GHashTable *highest;      /* struct wal_track * -> struct position * */
+    GHashTable *ends;         /* struct wal_track * -> uint64_t *, the address after its last record here */
     GHashTable *known_damage; /* offsets that have been reported */
     int64_t flushed_ms;       /* when MySQL was first seen to have all of it, or 0 */
 };
@@ -35,16 +36,15 @@ struct wal_catalog {
 void wal_catalog_init(struct wal_catalog *catalog);
 void wal_catalog_clear(struct wal_catalog *catalog);
 
-/* Creates it if need be. */
-struct wal_track *wal_catalog_track(struct wal_catalog *catalog, const char *source);
+/* NULL if no segment has a record of the source. */
+struct wal_track *wal_catalog_track(const struct wal_catalog *catalog, const char *source);
 
 /* These three concern the newest segment. `end` is the offset after the record. */
 void wal_catalog_add_segment(struct wal_catalog *catalog, uint64_t number, uint64_t size);
 void wal_catalog_resize(struct wal_catalog *catalog, uint64_t size);
 void wal_catalog_add_record(struct wal_catalog *catalog, const struct wal_record *record, uint64_t end);
 
-void wal_catalog_set_checkpoint(struct wal_catalog *catalog, const char *source,
-                                const struct position *checkpoint);
+void wal_catalog_settle(struct wal_catalog *catalog, const char *source, uint64_t address);
 
 /* The address of an offset in a segment. */
 uint64_t wal_segment_address(const struct wal_segment *segment, uint64_t offset);
@@ -56,7 +56,6 @@ struct wal_segment *wal_catalog_find(const struct wal_catalog *catalog, uint64_t
 bool wal_segment_note_damage(struct wal_segment *segment, uint64_t offset);
 
 struct wal_retention {
-    uint64_t released; /* no reader needs anything below this address */
     int64_t keep_ms;
     uint64_t size_wanted; /* above it, flushed segments go early */
 };

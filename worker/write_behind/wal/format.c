@@ -225,3 +225,12 @@ bool wal_format_body_is_intact(const struct wal_record *record)
         count++;
     return offset == record->body_size && count == record->message_count;
 }
+
+int64_t wal_format_first_timestamp_ms(const struct wal_record *record)
+{
+    size_t offset = 0;
+    struct source_message first;
+    if (!wal_format_next_message(record, &offset, &first) || first.timestamp_ms <= 0)
+        return record->received_ms;
+    return MIN(first.timestamp_ms, record->received_ms);
+}

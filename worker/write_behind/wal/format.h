@@ -57,3 +57,6 @@ bool wal_format_body_is_intact(const struct wal_record *record);
 
 /* Reads the message at *offset in the body and steps past it. False at the end. */
 bool wal_format_next_message(const struct wal_record *record, size_t *offset, struct source_message *message);
+
+/* When the record's first message was produced, or read if that is earlier or unknown. Needs the body. */
+int64_t wal_format_first_timestamp_ms(const struct wal_record *record);

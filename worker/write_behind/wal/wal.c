@@ -130,7 +130,7 @@ void wal_each_source(struct wal *wal,
     g_list_free(tracks);
 }
 
-uint64_t wal_released_by_all(const struct wal *wal)
+static uint64_t released_by_all(const struct wal *wal)
 {
     uint64_t lowest = wal->catalog.end;
     for (size_t i = 0; i < wal->options.reader_count; i++)
@@ -167,7 +167,7 @@ bool wal_is_crowded(const struct wal *wal)
 static bool is_full(const struct wal *wal)
 {
     /* The backlog of a stopped source can't be flushed. The others still get a last sixteenth to work in. */
-    bool is_drained = wal_released_by_all(wal) == wal->appended;
+    bool is_drained = released_by_all(wal) == wal->appended;
     return wal->catalog.size + unwritten(wal) >= wal->options.max_size / 16 * (is_drained ? 15 : 14);
 }
 
@@ -205,24 +205,33 @@ bool wal_ends_at(struct wal *wal, const char *source, const struct position *pos
 {
     monitor_enter(&wal->monitor);
     const struct wal_track *track = wal_catalog_track(&wal->catalog, source);
-    const struct wal_segment *segment = wal_catalog_find(&wal->catalog, track->tail_address - 1);
+    const struct wal_segment *segment =
+        track ? wal_catalog_find(&wal->catalog, track->tail_address - 1) : NULL;
     bool ends = segment && segment->base < track->tail_address && position_agrees(&track->tail, position);
     monitor_leave(&wal->monitor);
     return ends;
 }
 
-void wal_set_checkpoint(struct wal *wal, const char *source, const struct position *checkpoint)
+bool wal_has_source(struct wal *wal, const char *source)
 {
     monitor_enter(&wal->monitor);
-    wal_catalog_set_checkpoint(&wal->catalog, source, checkpoint);
+    bool has = wal_catalog_track(&wal->catalog, source);
+    monitor_leave(&wal->monitor);
+    return has;
+}
+
+void wal_settle(struct wal *wal, const char *source, uint64_t address)
+{
+    monitor_enter(&wal->monitor);
+    wal_catalog_settle(&wal->catalog, source, address);
+    if (wal_is_crowded(wal))
+        monitor_notify(&wal->monitor);
     monitor_leave(&wal->monitor);
 }
 
 void wal_release(struct wal *wal, size_t reader, uint64_t address)
 {
     monitor_enter(&wal->monitor);
-    if (address > wal->released[reader] && wal_is_crowded(wal))
-        monitor_notify(&wal->monitor);
     wal->released[reader] = address;
     monitor_leave(&wal->monitor);
 }

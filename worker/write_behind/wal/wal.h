@@ -53,9 +53,14 @@ uint64_t wal_append(struct wal *wal, const struct wal_record *record);
 /* Whether the source's latest record is on disk and ends at this position. */
 bool wal_ends_at(struct wal *wal, const char *source, const struct position *position);
 
-/* Tells how much of a source MySQL has, and that a reader (below reader_count) has passed an address. A
- * segment may go once both are past it. */
-void wal_set_checkpoint(struct wal *wal, const char *source, const struct position *checkpoint);
+/* Whether any segment has a record of the source. */
+bool wal_has_source(struct wal *wal, const char *source);
+
+/* Tells that MySQL has a source's records below an address. A segment may go once it has all of them. */
+void wal_settle(struct wal *wal, const char *source, uint64_t address);
+
+/* Tells that a reader (below reader_count) has nothing to do below an address. Once none has anything to do,
+ * what fills the WAL is the backlog of sources that wait, and the others get some more room. */
 void wal_release(struct wal *wal, size_t reader, uint64_t address);
 
 uint64_t wal_written(struct wal *wal);

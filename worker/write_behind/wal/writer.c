@@ -20,6 +20,7 @@ METRIC(sync_metric, METRIC_HISTOGRAM, "wal_sync_seconds", "Time to write and syn
 enum {
     SEGMENT_SIZE_MAX = 64 << 20,
     SEGMENTS_IN_A_FULL_WAL = 16,
+    SEGMENT_AGE_LEAST_MS = 10000,
     UPKEEP_MS = 1000,
     RECOVERED_AFTER_MS = 2000
 };
@@ -32,6 +33,7 @@ struct writer {
     int file;            /* the open segment, or -1 */
     uint64_t number;
     uint64_t size; /* synced; 0 until the segment is in the catalog */
+    int64_t created_ms;
     struct backoff backoff;
     int64_t retry_ms;
     int64_t failed_ms;
@@ -76,6 +78,7 @@ static bool create_segment(struct writer *writer, struct error *error)
     } while (writer->file < 0 && errno == EEXIST);
     if (writer->file < 0)
         return error_set(error, "cannot create a segment: %s", strerror(errno));
+    writer->created_ms = clock_monotonic_ms();
     uint8_t header[WAL_SEGMENT_HEADER_SIZE];
     wal_format_segment_header(header);
     return write_all(writer->file, header, sizeof header, 0, error) &&
@@ -118,7 +121,11 @@ static void publish(struct writer *writer, const uint8_t *bytes, size_t size, ui
 static bool write_group(struct writer *writer, struct error *error)
 {
     uint64_t segment_size = MIN(SEGMENT_SIZE_MAX, writer->wal->options.max_size / SEGMENTS_IN_A_FULL_WAL);
-    if (writer->size >= segment_size || (writer->file >= 0 && wal_directory_was_deleted(writer->file)))
+    /* Under a trickle, an open segment would otherwise keep its writes and their sources for weeks. */
+    bool is_old =
+        clock_monotonic_ms() - writer->created_ms >= MAX(writer->wal->options.keep_ms, SEGMENT_AGE_LEAST_MS);
+    if (writer->size >= segment_size || is_old ||
+        (writer->file >= 0 && wal_directory_was_deleted(writer->file)))
         close_segment(writer);
     if (writer->file < 0 && !create_segment(writer, error))
         return false;
@@ -184,8 +191,7 @@ static void keep_up(struct writer *writer)
         wal->is_failing = false;
         log_info("the WAL in %s can be written again", wal->path);
     }
-    const struct wal_retention retention = {wal_released_by_all(wal), wal->options.keep_ms,
-                                            wal->is_failing ? 0 : wal_size_wanted(wal)};
+    const struct wal_retention retention = {wal->options.keep_ms, wal->is_failing ? 0 : wal_size_wanted(wal)};
     wal_catalog_expire(&wal->catalog, &retention, now_ms, expired);
     series_set(metric_series(&size_metric), (double)wal->catalog.size);
     monitor_leave(&wal->monitor);

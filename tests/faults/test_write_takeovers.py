@@ -1,0 +1,263 @@
+"""Writes that only a former owner's WAL has, after the checkpoint has gone on without them."""
+
+import json
+import shutil
+
+import pytest
+from confluent_kafka import KafkaException
+
+from stack import SqlServer, quickest_flavor
+from support import wait_until
+from support.writes import Tally, sources, wait_in_wal
+
+STREAM = "writes"
+SOURCE = f"stream:{STREAM}"
+
+
+def letters(database):
+    return database.query("SELECT position, reason, message FROM cachewarden_dead_letters ORDER BY id")
+
+
+class Takeover:
+    """A stream whose first owner can be cut off from MySQL and killed."""
+
+    def __init__(self, redis, database, link, start_worker):
+        self.redis, self.link, self.tally = redis, link, Tally(database)
+        self._start_worker = start_worker
+        self.first = self.start(link.port)
+
+    def start(self, port=None):
+        settings = {"streams": [STREAM], "redis": {"url": self.redis.url}, "takeover_after": "2s"}
+        return self._start_worker(self.tally.config(None, port, **settings))
+
+    def add(self, messages, ids=None):
+        ids = [f"{number}-0" for number in ids] if ids else ["*"] * len(messages)
+        return [self.redis.client.xadd(STREAM, {"write": text}, id_) for text, id_ in zip(messages, ids, strict=True)]
+
+    def strand(self, kept, lost, ids=None):
+        """Only the first owner reads these, and Redis then restarts without `lost`."""
+        self.link.cut()
+        self.add(kept, ids and ids[: len(kept)])
+        in_wal, older = self.redis.client.xlen(STREAM) + len(lost), self.redis.raw.dump(STREAM)
+        self.add(lost, ids and ids[len(kept) :])
+        wait_in_wal(self.first, in_wal)
+        self.first.kill()
+        self.redis.restart()
+        self.redis.raw.restore(STREAM, 0, older, replace=True)
+        self.link.restore()
+
+
+@pytest.fixture
+def takeover(redis, mysql, proxy, start_worker):
+    return Takeover(redis, mysql, proxy(mysql.port), start_worker)
+
+
+@pytest.mark.parametrize(
+    ("kept", "new_ids", "by"),
+    [
+        (0, None, "run"),
+        (4, None, "replay"),
+        (0, range(101, 131, 3), "replay"),  # the same ids again, and more
+        (4, [113], "replay"),  # the checkpoint stays below the lost entries
+    ],
+)
+def test_entries_that_redis_lost_land_once_from_the_old_wal(takeover, kept, new_ids, by, tmp_path):
+    tally, first = takeover.tally, takeover.first
+    takeover.add(tally.make(10), new_ids and range(1, 11))
+    tally.wait_exact()
+    takeover.strand(tally.make(kept), tally.make(10 - kept, lost=True), new_ids and range(101, 131, 3))
+    copy = shutil.copytree(first.wal_dir, tmp_path / "copy")
+    takeover.start()
+    takeover.add(tally.make(len(new_ids) if new_ids else 10), new_ids)
+    tally.wait_exact()
+
+    tally.expect_late(0, range(10 + kept, 20))
+    if by == "run":
+        first.start()
+        tally.wait_exact(timeout=30)
+        first.stop()
+    else:
+        first.run("wal", "replay")
+        tally.assert_exact()
+    for directory in (first.wal_dir, copy):
+        assert "Flushed 0 writes" in first.run("wal", "replay", directory).stdout
+    tally.assert_exact()
+
+
+def test_a_late_write_that_could_undo_a_newer_one_is_a_dead_letter_once(takeover, mysql):
+    def set_to(value):
+        return json.dumps({"op": "upsert", "table": "counters", "key": {"lane": 0, "id": 0}, "set": {"n": value}})
+
+    def wait_for(value):
+        wait_until(lambda: mysql.value("SELECT MAX(n) FROM counters") == value, f"the value {value}")
+
+    takeover.add([set_to(1)])
+    wait_for(1)
+    takeover.strand([], [set_to(2)])
+    takeover.start()
+    takeover.add([set_to(3)])
+    wait_for(3)
+
+    takeover.first.run("wal", "replay")
+    ((_, reason, message),) = letters(mysql)
+    assert "never landed" in reason and message.decode() == set_to(2)
+    assert mysql.value("SELECT n FROM counters") == 3
+
+    takeover.first.run("dead-letters", "drop", "--half", "write-behind")
+    takeover.first.run("wal", "replay")
+    assert letters(mysql) == []
+
+
+def test_writes_passed_by_a_flusher_that_keeps_no_history_are_dead_letters_that_say_so(takeover, mysql):
+    tally = takeover.tally
+    takeover.add(tally.make(10))
+    tally.wait_exact()
+    stranded = tally.make(10, lost=True)
+    takeover.strand([], stranded)
+    (later,) = takeover.add(["applied by that flusher"])
+    mysql.query("UPDATE cachewarden_checkpoints SET position = %s, fingerprint = 7 WHERE source = %s", later, SOURCE)
+
+    for _ in range(2):
+        takeover.first.run("wal", "replay")
+        assert [message.decode() for _, _, message in letters(mysql)] == stranded
+    assert all("may or may not have landed" in reason for _, reason, _ in letters(mysql))
+    tally.assert_exact(dead_letters=10)
+
+
+def test_writes_that_an_operator_skipped_are_dead_letters(takeover, mysql):
+    tally = takeover.tally
+    takeover.add(tally.make(10), range(1, 11))
+    tally.wait_exact()
+    takeover.strand(tally.make(3, lost=True) + tally.make(7), [], range(11, 21))
+    takeover.first.run("checkpoint", "set", SOURCE, "13-0")
+
+    for _ in range(2):
+        takeover.first.run("wal", "replay")
+        assert [position for position, _, _ in letters(mysql)] == ["11-0", "12-0", "13-0"]
+    assert "checkpoint set" in letters(mysql)[0][1]
+    tally.assert_exact(dead_letters=3)
+
+
+def test_a_write_applied_late_is_not_applied_again_when_the_stream_is_read_anew(takeover, redis):
+    tally = takeover.tally
+    takeover.add(tally.make(10), range(1, 11))
+    tally.wait_exact()
+    takeover.strand(tally.make(10), [], range(11, 21))
+    redis.client.xtrim(STREAM, minid="11-0", approximate=False)
+    takeover.first.run("checkpoint", "set", SOURCE, "0-0", "--force")
+    takeover.first.run("wal", "replay")
+    tally.assert_exact()
+
+    takeover.start()
+    takeover.add(tally.make(4), range(21, 25))
+    tally.wait_exact()
+
+
+def test_late_writes_that_mysql_forgot_are_made_again(start, redis, proxy, start_worker):
+    server = start(SqlServer, flavor=quickest_flavor())
+    takeover = Takeover(redis, server.database(), proxy(server.port), start_worker)
+    tally = takeover.tally
+    takeover.add(tally.make(10))
+    tally.wait_exact()
+    takeover.strand([], tally.make(10, lost=True))
+    takeover.start()
+    takeover.add(tally.make(10))
+    tally.wait_exact()
+    snapshot = server.snapshot()
+    tally.expect_late(0, range(10, 20))
+    takeover.first.start()
+    tally.wait_exact(timeout=30)
+
+    server.restore(snapshot)  # the checkpoint stays where it is
+    tally.wait_exact(timeout=30)
+
+
+@pytest.fixture
+def dead_reader(kafka, mysql, proxy, start_worker):
+    """A killed worker whose WAL has more of a partition than MySQL's 10 writes, and the settings for another."""
+
+    def arrange(count, **options):
+        tally, topic, link = Tally(mysql), kafka.topic(), proxy(mysql.port)
+        settings = {"topics": [topic], "properties": {"group.instance.id": "only"}}
+        first = start_worker(tally.config(kafka, link.port, **settings))
+        tally.produce(kafka, topic, 10)
+        tally.wait_exact()
+        link.cut()
+        tally.produce(kafka, topic, count, **options)
+        wait_in_wal(first, 10 + count)
+        first.kill()
+        link.restore()
+        return tally, topic, first, tally.config(kafka, **settings)
+
+    return arrange
+
+
+@pytest.mark.parametrize("new_count", [4, 40])
+def test_writes_of_a_topic_that_was_recreated_land_once_from_the_old_wal(dead_reader, kafka, start_worker, new_count):
+    tally, topic, first, config = dead_reader(10, lost=True)
+    kafka.delete_topic(topic)
+    wait_until(lambda: kafka.create_topic(topic), "the new topic", ignoring=(KafkaException,))
+    kafka.disconnect()
+    tally.produce(kafka, topic, new_count)
+    start_worker(config)
+    tally.wait_exact()
+
+    tally.expect_late(0, range(10, 20))
+    for _ in range(2):
+        first.run("wal", "replay")
+        tally.assert_exact()
+
+
+def test_a_backlog_that_another_instance_flushed_is_neither_repeated_nor_doubted(
+    dead_reader, kafka, mysql, start_worker
+):
+    tally, topic, first, config = dead_reader(5000)
+    tally.produce(kafka, topic, 100)
+    second = start_worker(config)
+    tally.wait_exact()
+    assert "Flushed 0 writes" in first.run("wal", "replay").stdout
+    tally.assert_exact()
+
+    def history_rows_after_a_write():
+        tally.produce(kafka, topic, 2)
+        tally.wait_exact()
+        return mysql.value("SELECT COUNT(*) FROM cachewarden_checkpoints")
+
+    wait_until(lambda: history_rows_after_a_write() == history_rows_after_a_write(), "the history to stop growing")
+    assert [row["source"] for row in second.run("checkpoint", "list", "--json").json_lines()] == list(sources(second))
+
+
+def test_expired_lists_are_overwritten_and_leave_only_doubt(dead_reader, kafka, mysql, start_worker):
+    tally, topic, first, config = dead_reader(10)
+    tally.produce(kafka, topic, 2)
+    second = start_worker(config)
+    tally.wait_exact()
+    second.stop()
+    lists = "FROM cachewarden_checkpoints WHERE source LIKE 'write-history:________________:a%%'"
+    count = mysql.value(f"SELECT COUNT(*) {lists}")
+    mysql.execute("UPDATE cachewarden_checkpoints SET updated_at = NOW() - INTERVAL 31 DAY")
+    tally.produce(kafka, topic, 100 * count + 100)
+    second.start()
+    tally.wait_exact()
+    assert mysql.value(f"SELECT COUNT(*) {lists} AND updated_at < NOW() - INTERVAL 1 DAY") == 0
+
+    first.run("wal", "replay")
+    assert [position for position, _, _ in letters(mysql)] == [str(offset) for offset in range(10, 20)]
+    tally.assert_exact(dead_letters=10)
+
+
+def test_replay_waits_for_a_missing_column_and_then_keeps_the_write(redis, mysql, start_worker):
+    tally = Tally(mysql)
+    worker = start_worker(tally.config(streams=[STREAM], redis={"url": redis.url}, schema_wait="1h"))
+    odd = json.dumps({"op": "insert", "table": "journal", "set": {"colour": "red"}})
+    worker.freeze()
+    redis.client.xadd(STREAM, {"write": odd})
+    tally.append(redis.client, STREAM, 10)
+    worker.thaw()
+    wait_in_wal(worker, 11)
+    worker.stop()
+
+    worker.config["write_behind"]["schema_wait"] = "1s"
+    worker.configure(worker.config)
+    worker.run("wal", "replay")
+    tally.assert_exact(dead_letters=1)

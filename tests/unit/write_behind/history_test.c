@@ -1,0 +1,477 @@
+/* Instances share a source that keeps losing its tail, and are cut off from MySQL for any length of time.
+ * Every message has a number of its own, by which a tally counts its rows and dead letters. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "worker/write_behind/plan.h"
+
+enum { INSTANCES = 3, MOST_MESSAGES = 600, STEPS = 120, SEEDS = 600, NONE = -1 };
+
+enum trouble { LOST_TAILS = 1, FAILOVERS = 2, SKIPS = 4, OLD_RELEASE = 8 };
+
+struct message {
+    int parent;
+    uint64_t major;
+    bool was_read;
+};
+
+struct tally {
+    int rows, letters, doubts;
+};
+
+struct database {
+    struct position checkpoint, recorded;
+    GArray *spans, *lists;
+    struct tally tallies[MOST_MESSAGES];
+};
+
+struct instance {
+    struct source *source;
+    GArray *records; /* struct wal_record; the index times RECORD_SPACE is its address */
+};
+
+struct world {
+    GRand *random;
+    guint32 seed;
+    enum source_kind kind;
+    struct message messages[MOST_MESSAGES];
+    int numbers[MOST_MESSAGES];
+    int message_count, last; /* `last` ends the source as it is now */
+    struct instance instances[INSTANCES];
+    struct instance *owner;
+    struct database database, snapshot;
+    struct arena arena;
+};
+
+enum { RECORD_SPACE = 1 << 16 };
+
+static int pick(struct world *world, int below)
+{
+    return g_rand_int_range(world->random, 0, below);
+}
+
+static struct source_message message_of(const struct world *world, int number)
+{
+    return (struct source_message){.major = world->messages[number].major,
+                                   .bytes = (const char *)&world->numbers[number],
+                                   .length = sizeof(int)};
+}
+
+static struct position place_after(const struct world *world, int number, uint32_t epoch)
+{
+    if (number == NONE)
+        return (struct position){.known = true, .epoch = epoch};
+    const struct source_message message = message_of(world, number);
+    return position_after(&message, epoch);
+}
+
+/* After a loss, offsets repeat, and so may ids, or fall. */
+static void produce(struct world *world)
+{
+    for (int count = 1 + pick(world, 4); count > 0 && world->message_count < MOST_MESSAGES; count--) {
+        int number = world->message_count++;
+        uint64_t step = world->kind == SOURCE_KAFKA ? 1 : 1 + (uint64_t)pick(world, 9);
+        world->numbers[number] = number;
+        world->messages[number] =
+            (struct message){.parent = world->last,
+                             .major = (world->last == NONE ? 0 : world->messages[world->last].major) + step};
+        world->last = number;
+    }
+}
+
+/* The first message stays: without one, a source of falling ids leaves nothing to compare. */
+static void lose_tail(struct world *world)
+{
+    for (int count = 1 + pick(world, 8); count > 0 && world->last > 0; count--)
+        world->last = world->messages[world->last].parent;
+}
+
+static int first_after(const struct world *world, uint64_t major)
+{
+    int first = NONE;
+    for (int number = world->last; number != NONE && world->messages[number].major > major;
+         number = world->messages[number].parent)
+        first = number;
+    return first;
+}
+
+static bool is_in_source(const struct world *world, int number)
+{
+    return first_after(world, world->messages[number].major - 1) == number;
+}
+
+static uint64_t wal_end(const struct instance *instance)
+{
+    return (uint64_t)instance->records->len * RECORD_SPACE;
+}
+
+static void append(struct instance *instance, struct wal_record record)
+{
+    record.source = instance->source->name;
+    record.before = instance->source->head;
+    g_array_append_val(instance->records, record);
+    source_note_record(instance->source, &record, wal_end(instance), UINT64_MAX);
+    instance->source->head = record.after;
+}
+
+static struct wal_record *record_at(const struct instance *instance, size_t index)
+{
+    return &g_array_index(instance->records, struct wal_record, index);
+}
+
+/* As the readers do: a new epoch begins after the last message read that the source still has. */
+static void verify_head(struct world *world, struct instance *instance)
+{
+    const struct position head = instance->source->head;
+    int number = 0;
+    while (head.fingerprint != 0 && place_after(world, number, 0).fingerprint != head.fingerprint)
+        number++;
+    if (head.fingerprint == 0 || is_in_source(world, number))
+        return;
+    while (!is_in_source(world, number))
+        number = world->messages[number].parent;
+    append(instance,
+           (struct wal_record){
+               .after = {.known = true, .epoch = head.epoch + 1, .major = world->messages[number].major}});
+}
+
+static void read_source(struct world *world, struct instance *instance)
+{
+    struct source *source = instance->source;
+    struct start_order order;
+    source_take_order(source, false, wal_end(instance), &order);
+    if (source->reader != READER_STARTED || first_after(world, 0) == NONE)
+        return;
+    if (!source->head.known)
+        append(instance, (struct wal_record){.after = {.known = true}});
+    verify_head(world, instance);
+    GByteArray *body = g_byte_array_new();
+    arena_adopt(&world->arena, body, (void (*)(void *))g_byte_array_unref);
+    struct wal_record record = {.after = source->head};
+    for (int left = 1 + pick(world, 5), next;
+         left > 0 && (next = first_after(world, record.after.major)) != NONE; left--) {
+        const struct source_message message = message_of(world, next);
+        wal_format_add_message(body, &message);
+        world->messages[next].was_read = true;
+        record.after = place_after(world, next, source->head.epoch);
+        record.message_count++;
+    }
+    record.body = body->data;
+    record.body_size = body->len;
+    if (record.message_count > 0)
+        append(instance, record);
+    int64_t unread = 0;
+    for (int next = first_after(world, source->head.major); next != NONE;
+         next = first_after(world, world->messages[next].major))
+        unread++;
+    source_note_unread(source, unread, INT64_MAX / 2);
+}
+
+static void hand_over(struct world *world, struct instance *instance)
+{
+    if (world->owner) {
+        world->owner->source->reader = READER_ABSENT;
+        source_list_again(world->owner->source);
+    }
+    world->owner = instance;
+    instance->source->reader = READER_STARTING;
+    instance->source->is_checkpoint_fresh = false;
+}
+
+static void load(const struct database *database, struct source *source)
+{
+    struct history loaded;
+    history_init(&loaded);
+    for (size_t i = 0; i < database->spans->len; i++)
+        history_restore_span(&loaded, span_at(database->spans, i));
+    history_reach(&loaded, &database->recorded, &database->checkpoint);
+    loaded.was_undone = history_was_undone(&source->history, &loaded);
+    history_clear(&source->history);
+    source->history = loaded;
+    source_set_checkpoint(source, &database->checkpoint);
+    source->is_checkpoint_fresh = true;
+}
+
+static void store_spans(struct database *database, const GArray *spans)
+{
+    for (size_t i = 0; i < spans->len; i++) {
+        struct span span = *span_at(spans, i);
+        span.is_stored = true;
+        span.has_changed = false;
+        g_array_set_size(database->spans, MAX(database->spans->len, (guint)span.number + 1));
+        *span_at(database->spans, span.number) = span;
+    }
+}
+
+static void store(struct database *database, const struct history *history, const struct position *checkpoint)
+{
+    store_spans(database, history->moves);
+    store_spans(database, history->asides);
+    g_array_append_vals(database->lists, history->new_lists->data, history->new_lists->len);
+    database->checkpoint = database->recorded = *checkpoint;
+    database->recorded.fingerprint = 0;
+}
+
+static bool fetch_lists(void *context, struct source *source, uint64_t low, uint64_t high)
+{
+    const GArray *lists = ((struct world *)context)->database.lists;
+    for (size_t i = 0; i < lists->len; i++) {
+        if (list_at(lists, i)->to.major >= low && list_at(lists, i)->from.major <= high)
+            g_array_append_vals(source->history.lists, list_at(lists, i), 1);
+    }
+    return true;
+}
+
+/* Finding nothing further on is always allowed: it can only add doubt. */
+static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
+                                bool past_record)
+{
+    (void)context;
+    (void)past_record;
+    return fate_find_message(&entry->record, &span->to);
+}
+
+static void count_writes(struct world *world, const struct plan *plan)
+{
+    for (const struct write_record *write = plan_writes(plan); write < plan_writes(plan) + plan->writes->len;
+         write++) {
+        int number = 0;
+        memcpy(&number, write->message.data, sizeof number);
+        struct tally *tally = &world->database.tallies[number];
+        tally->rows += !write->refusal;
+        tally->letters += write->refusal != NULL;
+        tally->doubts += write->refusal && strstr(write->refusal, "may or may not");
+        if (tally->rows + tally->letters - tally->doubts > 1 || tally->letters > 1)
+            fail_msg("seed %u: message %d was dealt with twice", world->seed, number);
+    }
+}
+
+/* Returns whether there was anything to flush. */
+static bool flush(struct world *world, struct instance *instance, bool is_final)
+{
+    struct source *source = instance->source;
+    load(&world->database, source);
+    struct plan plan;
+    plan_init(&plan);
+    size_t index = source->passed_address / RECORD_SPACE;
+    for (size_t most = 1 + (size_t)pick(world, 4); index < instance->records->len && plan.entries->len < most;
+         index++) {
+        uint64_t start = index * RECORD_SPACE, end = start + RECORD_SPACE;
+        if (plan.entries->len > 0 || !source_pass_if_landed(source, record_at(instance, index), end))
+            plan_add(&plan, source, record_at(instance, index), start, end, source_lists(source, start));
+    }
+    bool has_work = plan.entries->len > 0;
+    assert_true(plan_make(&plan, 1 + (size_t)pick(world, 12),
+                          &(struct plan_evidence){fetch_lists, look_ahead, world, is_final}));
+    count_writes(world, &plan);
+    if (has_work && plan_checkpoints(&plan)->position.known)
+        store(&world->database, &source->history, &plan_checkpoints(&plan)->position);
+    plan_end(&plan, true);
+    for (size_t i = 0; i < plan.finished_count; i++) {
+        const struct plan_entry *entry = plan_entry_at(&plan, i);
+        source_pass_record(source, &entry->record, entry->verdict, &entry->branch, entry->end);
+    }
+    source_set_checkpoint(source, &world->database.checkpoint);
+    source_settle(source, source->passed_address);
+    plan_clear(&plan);
+    return has_work;
+}
+
+/* It reads on from the checkpoint, and flushes at once. */
+static void run_old_release(struct world *world)
+{
+    struct position *checkpoint = &world->database.checkpoint;
+    int next = first_after(world, checkpoint->major);
+    if (checkpoint->fingerprint == 0 || next == NONE || world->database.tallies[next].rows > 0 ||
+        world->database.tallies[next].letters > 0 ||
+        !position_shares_message(checkpoint,
+                                 (struct position[]){place_after(world, world->messages[next].parent, 0)}))
+        return;
+    hand_over(world, world->owner);
+    world->database.tallies[next].rows++;
+    *checkpoint = place_after(world, next, checkpoint->epoch);
+}
+
+/* As `checkpoint set` does. */
+static void set_checkpoint(struct world *world, uint64_t major)
+{
+    struct source *source = source_new("stream:operator", 0);
+    load(&world->database, source);
+    const struct position *from = &source->checkpoint;
+    const struct position to = {.known = true, .epoch = from->epoch, .major = major};
+    if (from->known && major >= from->major) {
+        history_add_move(&source->history, SPAN_SKIPPED, from, &to);
+        store(&world->database, &source->history, &to);
+    }
+    source_free(source);
+}
+
+static void clear_database(struct database *database)
+{
+    g_array_unref(database->spans);
+    g_array_unref(database->lists);
+}
+
+static void copy_database(struct database *to, const struct database *from)
+{
+    clear_database(to);
+    *to = *from;
+    to->spans = g_array_copy(from->spans);
+    to->lists = g_array_copy(from->lists);
+}
+
+static void restart(struct world *world, struct instance *instance)
+{
+    g_clear_pointer(&instance->source, source_free);
+    instance->source = source_new(world->kind == SOURCE_KAFKA ? "kafka:topic:0" : "stream:key", 0);
+    for (size_t i = 0; i < instance->records->len; i++) {
+        record_at(instance, i)->source = instance->source->name;
+        instance->source->head = record_at(instance, i)->after;
+    }
+    instance->source->head_address = wal_end(instance);
+    if (world->owner == instance)
+        hand_over(world, instance);
+}
+
+static void take_step(struct world *world, unsigned troubles)
+{
+    struct instance *any = &world->instances[pick(world, INSTANCES)];
+    int choice = pick(world, 100);
+    if (choice < 20)
+        produce(world);
+    else if (choice < 50)
+        read_source(world, world->owner);
+    else if (choice < 68)
+        flush(world, world->owner, false);
+    else if (choice < 74)
+        flush(world, any, false);
+    else if (choice < 82) {
+        hand_over(world, any);
+        load(&world->database, any->source);
+    } else if (choice < 85)
+        restart(world, any);
+    else if (choice < 91 && troubles & LOST_TAILS)
+        lose_tail(world);
+    else if (choice == 91 || choice == 92)
+        copy_database(&world->snapshot, &world->database);
+    else if (choice == 93 && troubles & FAILOVERS)
+        copy_database(&world->database, &world->snapshot);
+    else if (choice == 94 && troubles & SKIPS)
+        set_checkpoint(world, world->database.checkpoint.major + (uint64_t)pick(world, 6));
+    else if (choice > 94 && troubles & OLD_RELEASE)
+        run_old_release(world);
+}
+
+/* One WAL may close another's gap, so each is replayed several times. A failover may have undone a skip,
+ * which leaves a gap that the operator is told of and accepts again. */
+static void replay_all(struct world *world, unsigned troubles)
+{
+    for (int round = 0; round < 8 * INSTANCES; round++) {
+        struct instance *instance = &world->instances[round % INSTANCES];
+        restart(world, instance);
+        for (int flushes = 0; flush(world, instance, true); flushes++)
+            assert_true(flushes < 10000);
+        if (troubles & SKIPS && instance->source->unsettled_address != UINT64_MAX)
+            set_checkpoint(world, instance->source->detached_from.major);
+    }
+}
+
+/* `wal replay` then fails, and names the gap. */
+static bool has_gap(const struct world *world)
+{
+    bool has = false;
+    for (size_t i = 0; i < INSTANCES; i++)
+        has |= world->instances[i].source->unsettled_address != UINT64_MAX;
+    return has;
+}
+
+struct totals {
+    int read, doubts, gaps;
+};
+
+static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, struct totals *totals)
+{
+    struct world *world = g_new(struct world, 1);
+    *world = (struct world){.random = g_rand_new_with_seed(seed), .seed = seed, .kind = kind, .last = NONE};
+    for (struct database *database = &world->database; database <= &world->snapshot; database++) {
+        database->spans = g_array_new(false, true, sizeof(struct span));
+        database->lists = g_array_new(false, true, sizeof(struct message_list));
+    }
+    for (size_t i = 0; i < INSTANCES; i++) {
+        world->instances[i].records = g_array_new(false, false, sizeof(struct wal_record));
+        restart(world, &world->instances[i]);
+    }
+    hand_over(world, world->instances);
+    for (int step = 0; step < STEPS; step++)
+        take_step(world, troubles);
+    replay_all(world, troubles);
+    totals->gaps += has_gap(world);
+    for (int number = 0; number < world->message_count; number++) {
+        const struct tally *tally = &world->database.tallies[number];
+        if (world->messages[number].was_read && tally->rows + tally->letters == 0 && !has_gap(world))
+            fail_msg("seed %u: message %d is neither a row nor a dead letter", seed, number);
+        totals->read += world->messages[number].was_read;
+        totals->doubts += tally->doubts;
+    }
+    for (size_t i = 0; i < INSTANCES; i++) {
+        source_free(world->instances[i].source);
+        g_array_unref(world->instances[i].records);
+    }
+    clear_database(&world->database);
+    clear_database(&world->snapshot);
+    arena_free(&world->arena);
+    g_rand_free(world->random);
+    g_free(world);
+}
+
+/* Returns the share of the messages that were doubted, in thousandths. */
+static int run_worlds(enum source_kind kind, unsigned troubles)
+{
+    struct totals totals = {0};
+    for (guint32 seed = 0; seed < SEEDS; seed++)
+        run_world(seed, kind, troubles, &totals);
+    assert_true(totals.read > 10 * SEEDS);
+    assert_true(totals.gaps <= SEEDS / 200);
+    return (1000 * totals.doubts + totals.read - 1) / totals.read;
+}
+
+static void handovers_and_failovers_leave_no_doubt(void **state)
+{
+    (void)state;
+    assert_int_equal(run_worlds(SOURCE_KAFKA, FAILOVERS | SKIPS), 0);
+    assert_int_equal(run_worlds(SOURCE_STREAM, FAILOVERS | SKIPS), 0);
+}
+
+static void what_a_source_lost_is_dealt_with_once(void **state)
+{
+    (void)state;
+    assert_in_range(run_worlds(SOURCE_KAFKA, LOST_TAILS), 0, 10);
+    assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS), 0, 10);
+}
+
+static void the_same_holds_when_mysql_forgets_too(void **state)
+{
+    (void)state;
+    assert_in_range(run_worlds(SOURCE_KAFKA, LOST_TAILS | FAILOVERS), 0, 30);
+    assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | FAILOVERS), 0, 30);
+}
+
+static void what_a_release_without_history_passed_is_doubted(void **state)
+{
+    (void)state;
+    assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | OLD_RELEASE), 1, 50);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(handovers_and_failovers_leave_no_doubt),
+        cmocka_unit_test(what_a_source_lost_is_dealt_with_once),
+        cmocka_unit_test(the_same_holds_when_mysql_forgets_too),
+        cmocka_unit_test(what_a_release_without_history_passed_is_doubted),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,57 @@
+/* The rule for a message that doesn't come next after the checkpoint: did it land? No I/O.
+ *
+ * A message is applied late only on proof that it never landed. Where the history can't tell, it is doubted.
+ */
+#pragma once
+
+#include "worker/write_behind/history/history.h"
+
+/* Whether the WAL, read on without a break from the record in hand, comes to a certain message. */
+enum wal_lead { LEAD_ENDS, LEAD_REACHES, LEAD_CONTRADICTS };
+
+/* How far a WAL's records of one source have been followed. */
+struct branch {
+    struct position tail;
+    enum fate fate;   /* of the last message */
+    uint32_t epoch;   /* the checkpoint's at that message, which may not be the one that the WAL gives it */
+    bool is_renewed;  /* an epoch has begun since that message */
+    bool is_past_gap; /* and that message is beyond the checkpoint's reach */
+};
+
+struct inquiry {
+    enum source_kind kind;
+    const struct history *history;
+    const struct position *checkpoint;
+    bool is_final;    /* the source will not be read again, so there is nothing to wait for */
+    GPtrArray *lists; /* those near the record in hand */
+    /* Looks for the span's last message in the record in hand, and if asked, in those that carry on from it.
+     */
+    enum wal_lead (*look_ahead)(void *context, const struct span *span, bool past_record);
+    void *context;
+};
+
+/* Chooses the lists, from those that the history has fetched or made. Call it again once it has made more. */
+void fate_choose_lists(struct inquiry *inquiry, const struct wal_record *record);
+void fate_clear(struct inquiry *inquiry);
+
+/* The branch at the start of a record: as it was left, if the record carries on from there. */
+struct branch fate_enter(const struct branch *branch, const struct wal_record *record);
+
+/* Gives a branch of unknown fate that of its last message, if a list has it. */
+void fate_recall(const struct inquiry *inquiry, struct branch *branch);
+
+/* Moves the branch over a record without messages. False if that lies beyond a gap. */
+bool fate_pass_move(struct branch *branch, const struct wal_record *record,
+                    const struct position *checkpoint);
+
+/* Moves the branch over the message that ends at `after`, and sets its fate. Returns whether that fate has
+ * yet to be carried out. */
+bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const struct position *after);
+
+/* Whether a message that comes next has been dealt with before: set aside, or applied in an earlier epoch. */
+bool fate_is_repeat(const struct inquiry *inquiry, const struct position *after);
+/* The same, or a release without history has since applied some message at its place. */
+bool fate_may_be_repeat(const struct inquiry *inquiry, const struct position *after);
+
+/* Whether the record has the message before `place`, or another one in its stead. */
+enum wal_lead fate_find_message(const struct wal_record *record, const struct position *place);

@@ -1,0 +1,231 @@
+#include "worker/write_behind/history/history.h"
+
+void history_init(struct history *history)
+{
+    *history = (struct history){
+        .moves = g_array_new(false, false, sizeof(struct span)),
+        .asides = g_array_new(false, false, sizeof(struct span)),
+        .epoch_ends = g_array_new(false, false, sizeof(struct position)),
+        .lists = g_array_new(false, false, sizeof(struct message_list)),
+        .new_lists = g_array_new(false, false, sizeof(struct message_list)),
+    };
+}
+
+void history_clear(struct history *history)
+{
+    g_array_unref(history->moves);
+    g_array_unref(history->asides);
+    g_array_unref(history->epoch_ends);
+    g_array_unref(history->lists);
+    g_array_unref(history->new_lists);
+}
+
+static struct span *last_span(const GArray *spans)
+{
+    return spans->len > 0 ? span_at(spans, spans->len - 1) : NULL;
+}
+
+static void start_again(struct history *history)
+{
+    g_array_set_size(history->moves, 0);
+    g_array_set_size(history->asides, 0);
+    g_array_set_size(history->epoch_ends, 0);
+}
+
+void history_restore_span(struct history *history, const struct span *span)
+{
+    if (span->kind != SPAN_ASIDE && !span->from.known)
+        start_again(history);
+    if (span->kind == SPAN_REWOUND)
+        history->rewound = *span;
+    if (span->kind == SPAN_REWOUND || span->kind == SPAN_NEW_EPOCH)
+        g_array_append_val(history->epoch_ends, span->from);
+    g_array_append_vals(span->kind == SPAN_ASIDE ? history->asides : history->moves, span, 1);
+    history->span_count = span->number + 1;
+}
+
+static void add_span(struct history *history, enum span_kind kind, const struct position *from,
+                     const struct position *to)
+{
+    history_restore_span(history, &(struct span){kind, history->span_count, *from, *to, .has_changed = true});
+}
+
+void history_add_move(struct history *history, enum span_kind kind, const struct position *from,
+                      const struct position *to)
+{
+    add_span(history, kind, from, to);
+    history->may_extend = kind == SPAN_APPLIED;
+}
+
+void history_reach(struct history *history, const struct position *recorded,
+                   const struct position *checkpoint)
+{
+    static const struct position nowhere = {0};
+    /* Once the oldest spans have made way, the time before them is like a span whose lists have expired. */
+    if (history->span_count > HISTORY_MOST_SPANS &&
+        (history->moves->len == 0 || span_at(history->moves, 0)->from.known)) {
+        const struct span forgotten = {.kind = SPAN_APPLIED,
+                                       .to =
+                                           history->moves->len ? span_at(history->moves, 0)->from : *recorded,
+                                       .is_stored = true};
+        g_array_prepend_val(history->moves, forgotten);
+    }
+    int lead = position_compare(checkpoint, recorded);
+    if (!checkpoint->known)
+        start_again(history);
+    else if (lead != 0) /* below it only if the row was edited by hand */
+        history_add_move(history, SPAN_UNRECORDED, lead > 0 ? recorded : &nowhere, checkpoint);
+    history->checkpoint = *checkpoint;
+}
+
+static const struct span *find_same(const GArray *spans, const struct span *wanted)
+{
+    for (size_t i = spans->len; i-- > 0;) {
+        const struct span *span = span_at(spans, i);
+        if (span->number == wanted->number && span->kind == wanted->kind &&
+            position_agrees(&span->from, &wanted->from))
+            return span;
+    }
+    return NULL;
+}
+
+bool history_was_undone(const struct history *earlier, const struct history *later)
+{
+    for (size_t i = 0; i < earlier->asides->len; i++) {
+        const struct span *aside = span_at(earlier->asides, i);
+        const struct span *same = find_same(later->asides, aside);
+        if (aside->is_stored && (!same || position_compare(&same->to, &aside->to) < 0))
+            return true;
+    }
+    /* The checkpoint may have fallen and risen again unseen. The rise began with a span. */
+    for (size_t i = later->moves->len; i-- > 0;) {
+        const struct span *move = span_at(later->moves, i);
+        if (position_compare(&move->from, &earlier->checkpoint) < 0)
+            return !find_same(earlier->moves, move);
+    }
+    return false;
+}
+
+static void cover_message(struct history *history, enum fate fate, const struct position *before,
+                          const struct position *after)
+{
+    struct span *last = last_span(fate == FATE_APPLIED ? history->moves : history->asides);
+    bool extends = fate == FATE_APPLIED ? history->may_extend : last && position_agrees(&last->to, before);
+    if (last && extends && last->number + HISTORY_MOST_SPANS > history->span_count) {
+        last->to = *after;
+        last->has_changed = true;
+    } else if (fate == FATE_APPLIED) {
+        history_add_move(history, SPAN_APPLIED, before, after);
+    } else {
+        add_span(history, SPAN_ASIDE, before, after);
+    }
+}
+
+void history_add_message(struct history *history, enum fate fate, const struct position *before,
+                         const struct position *after)
+{
+    GArray *lists = history->new_lists;
+    struct message_list *list = lists->len > 0 ? list_at(lists, lists->len - 1) : NULL;
+    if (!list || list->fate != fate || list->count == LIST_MOST_MESSAGES ||
+        position_compare(&list->to, before) != 0 || list->to.fingerprint != before->fingerprint) {
+        g_array_append_vals(lists, &(struct message_list){.fate = fate, .from = *before}, 1);
+        list = list_at(lists, lists->len - 1);
+    }
+    list->digests[list->count++] = (uint32_t)after->fingerprint;
+    list->to = *after;
+    cover_message(history, fate, before, after);
+}
+
+/* Whatever the epochs, since a reader that started while MySQL was away can't know them. */
+static bool touches(const struct wal_record *record, const struct position *from, const struct position *to)
+{
+    return position_last_major(&record->before) <= to->major &&
+           position_last_major(from) <= record->after.major;
+}
+
+static bool touches_aside(const struct history *history, const struct wal_record *record)
+{
+    for (size_t i = 0; i < history->asides->len; i++) {
+        if (touches(record, &span_at(history->asides, i)->from, &span_at(history->asides, i)->to))
+            return true;
+    }
+    return false;
+}
+
+bool history_concerns(const struct history *history, const struct wal_record *record)
+{
+    for (size_t i = history->moves->len; i-- > 0;) {
+        const struct span *move = span_at(history->moves, i);
+        if (move->to.epoch < record->before.epoch ||
+            (move->to.epoch == record->before.epoch && move->to.major < position_last_major(&record->before)))
+            break;
+        if (touches(record, &move->from, &move->to) || position_compare(&move->from, &record->after) <= 0)
+            return true;
+    }
+    return touches_aside(history, record);
+}
+
+bool history_must_list(const struct history *history, const struct wal_record *record)
+{
+    for (size_t i = 0; i < history->epoch_ends->len; i++) {
+        const struct position *end = &g_array_index(history->epoch_ends, struct position, i);
+        if (touches(record, end, end))
+            return true;
+    }
+    return touches_aside(history, record);
+}
+
+bool history_may_repeat(const struct history *history, const struct wal_record *record)
+{
+    for (size_t i = 0; i < history->epoch_ends->len; i++) {
+        if (record->before.major <= g_array_index(history->epoch_ends, struct position, i).major)
+            return true;
+    }
+    return touches_aside(history, record);
+}
+
+bool history_has_aside_at(const struct history *history, const struct position *place)
+{
+    for (size_t i = 0; i < history->asides->len; i++) {
+        const struct span *aside = span_at(history->asides, i);
+        if (aside->number >= history->rewound.number && position_is_within(place, &aside->from, &aside->to))
+            return true;
+    }
+    return false;
+}
+
+/* Only the newest spans are ever changed. */
+bool history_has_changed(const struct history *history)
+{
+    return (history->moves->len > 0 && last_span(history->moves)->has_changed) ||
+           (history->asides->len > 0 && last_span(history->asides)->has_changed);
+}
+
+static void mark_stored(GArray *spans)
+{
+    for (size_t i = spans->len; i-- > 0 && span_at(spans, i)->has_changed;) {
+        span_at(spans, i)->is_stored = true;
+        span_at(spans, i)->has_changed = false;
+    }
+}
+
+static void release_lists(GArray **lists)
+{
+    if ((*lists)->len == 0)
+        return;
+    g_array_unref(*lists);
+    *lists = g_array_new(false, false, sizeof(struct message_list));
+}
+
+void history_end_transaction(struct history *history, bool was_committed)
+{
+    if (was_committed) {
+        mark_stored(history->moves);
+        mark_stored(history->asides);
+    }
+    /* Loading again also keeps the spans in memory to those that MySQL has. */
+    if (!was_committed || history->moves->len + history->asides->len > 2 * HISTORY_MOST_SPANS)
+        history->stamp = 0;
+    release_lists(&history->lists);
+    release_lists(&history->new_lists);
+}

@@ -1,0 +1,89 @@
+#include "worker/write_behind/stream/start.h"
+
+#include "common/clock.h"
+#include "worker/write_behind/stream/page.h"
+
+enum { CLOCK_SLACK_MS = 60000 };
+
+/* Just after the last entry that is not above the limit, or the stream's beginning. */
+static bool find_place(struct stream_access *access, const struct position *limit, struct position *place)
+{
+    struct stream_page page = {0};
+    bool read = stream_read_back(access, limit, true, 1, &page);
+    *place = (struct position){.known = true};
+    if (page.count > 0) {
+        const struct source_message last = intake_clip(&page.entries[0]);
+        *place = position_after(&last, 0);
+    }
+    stream_page_clear(&page);
+    return read;
+}
+
+/* `latest` is for the streams that existed when it was first used. */
+static bool find_if_newer_than_latest(struct ledger *ledger, struct stream_access *access, bool *is_newer)
+{
+    monitor_enter(&ledger->monitor);
+    int64_t age_ms = ledger->knows_first_start ? clock_monotonic_ms() - ledger->first_start_ms : 0;
+    monitor_leave(&ledger->monitor);
+    uint64_t now_ms = 0;
+    struct stream_facts facts;
+    struct position older;
+    if (!stream_server_time(access, &now_ms) || !stream_examine(access, &facts) ||
+        !find_place(access,
+                    &(struct position){
+                        .known = true, .major = now_ms - MIN(now_ms, (uint64_t)age_ms), .minor = UINT64_MAX},
+                    &older))
+        return false;
+    /* Ids that a producer chose may be no times. */
+    *is_newer =
+        older.fingerprint == 0 && !facts.was_trimmed && facts.last_id.major <= now_ms + CLOCK_SLACK_MS;
+    return true;
+}
+
+/* While MySQL is away, Redis keeps the choice, so that the next reader skips no more than the first did. */
+static bool find_latest(struct intake *intake, struct stream_access *access, bool is_guess,
+                        struct position *start)
+{
+    bool is_newer = false;
+    struct position limit = {.known = true, .major = UINT64_MAX, .minor = UINT64_MAX};
+    if (!find_if_newer_than_latest(intake->ledger, access, &is_newer) || !find_place(access, &limit, start))
+        return false;
+    limit = is_newer ? (struct position){.known = true} : *start;
+    return stream_agree_on_start(access, is_guess && intake->ledger->mode == LEDGER_LIVE, &limit) &&
+           find_place(access, &limit, start);
+}
+
+/* The WAL has entries of the stream, but neither it nor MySQL says where they began. */
+static bool recover_start(struct stream_access *access, const char *name, const struct position *in_wal,
+                          struct position *start)
+{
+    struct position kept;
+    if (in_wal->fingerprint == 0) {
+        *start = *in_wal;
+        return true;
+    }
+    if (!find_place(access, in_wal, &kept))
+        return false;
+    if (kept.fingerprint != 0 && position_compare_numbers(start, in_wal) < 0)
+        return true;
+    struct position_text id = position_format(SOURCE_STREAM, in_wal);
+    access->was_refused = true;
+    return error_set(&access->failure,
+                     "there is a gap: it has no checkpoint, and the entries up to %s are missing "
+                     "from this WAL. To go on without them, run: cachewarden checkpoint set '%s' %s",
+                     id.text, name, id.text);
+}
+
+bool stream_start(struct intake *intake, struct stream_access *access, const struct start_order *order)
+{
+    int64_t start_from = intake->ledger->settings->start;
+    const struct position limit = {.known = true, .major = (uint64_t)start_from - 1, .minor = UINT64_MAX};
+    struct position start = {.known = true};
+    if ((start_from == KAFKA_START_LATEST && !find_latest(intake, access, order->is_guess, &start)) ||
+        (start_from > 0 && !find_place(access, &limit, &start)) ||
+        (order->wal_resumes_at.known &&
+         !recover_start(access, intake->source->name, &order->wal_resumes_at, &start)))
+        return false;
+    intake_move(intake, &start);
+    return true;
+}
