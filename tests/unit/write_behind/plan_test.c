@@ -22,28 +22,28 @@ static struct position place_before(int index, int history, uint32_t epoch)
     return index == 0 ? (struct position){.known = true, .epoch = epoch} : position_after(&previous, epoch);
 }
 
-struct span {
+struct slice {
     int first, end, history;
     uint32_t epoch;
 };
 
-static struct wal_record make_record(struct span span, GByteArray *body)
+static struct wal_record make_record(struct slice slice, GByteArray *body)
 {
-    for (int i = span.first; i < span.end; i++) {
-        const struct source_message message = message_at(i, span.history);
+    for (int i = slice.first; i < slice.end; i++) {
+        const struct source_message message = message_at(i, slice.history);
         wal_format_add_message(body, &message);
     }
-    return (struct wal_record){.before = place_before(span.first, span.history, span.epoch),
-                               .after = place_before(span.end, span.history, span.epoch),
-                               .message_count = (uint32_t)(span.end - span.first),
+    return (struct wal_record){.before = place_before(slice.first, slice.history, slice.epoch),
+                               .after = place_before(slice.end, slice.history, slice.epoch),
+                               .message_count = (uint32_t)(slice.end - slice.first),
                                .body_size = body->len,
                                .body = body->data};
 }
 
-static enum follow_verdict judge(struct span span, struct position checkpoint)
+static enum follow_verdict judge(struct slice slice, struct position checkpoint)
 {
     g_autoptr(GByteArray) body = g_byte_array_new();
-    const struct wal_record record = make_record(span, body);
+    const struct wal_record record = make_record(slice, body);
     size_t first = 0;
     return follow_record(&record, &checkpoint, &first);
 }
@@ -52,22 +52,22 @@ static void records_follow_only_from_the_same_history(void **state)
 {
     (void)state;
     const struct position checkpoint = place_before(5, 1, 0);
-    assert_int_equal(judge((struct span){0, 5, 1, 0}, checkpoint), FOLLOW_COVERED);
-    assert_int_equal(judge((struct span){3, 8, 1, 0}, checkpoint), FOLLOW_NEXT);
-    assert_int_equal(judge((struct span){5, 8, 1, 0}, checkpoint), FOLLOW_NEXT);
-    assert_int_equal(judge((struct span){6, 8, 1, 0}, checkpoint), FOLLOW_DETACHED);
-    assert_int_equal(judge((struct span){3, 8, 2, 0}, checkpoint), FOLLOW_DETACHED);
-    assert_int_equal(judge((struct span){5, 8, 2, 0}, checkpoint), FOLLOW_DETACHED);
-    assert_int_equal(judge((struct span){0, 8, 1, 0}, (struct position){0}), FOLLOW_DETACHED);
+    assert_int_equal(judge((struct slice){0, 5, 1, 0}, checkpoint), FOLLOW_COVERED);
+    assert_int_equal(judge((struct slice){3, 8, 1, 0}, checkpoint), FOLLOW_NEXT);
+    assert_int_equal(judge((struct slice){5, 8, 1, 0}, checkpoint), FOLLOW_NEXT);
+    assert_int_equal(judge((struct slice){6, 8, 1, 0}, checkpoint), FOLLOW_DETACHED);
+    assert_int_equal(judge((struct slice){3, 8, 2, 0}, checkpoint), FOLLOW_DETACHED);
+    assert_int_equal(judge((struct slice){5, 8, 2, 0}, checkpoint), FOLLOW_DETACHED);
+    assert_int_equal(judge((struct slice){0, 8, 1, 0}, (struct position){0}), FOLLOW_DETACHED);
 }
 
 static void an_older_epoch_counts_only_with_a_fingerprint_as_proof(void **state)
 {
     (void)state;
-    assert_int_equal(judge((struct span){0, 8, 1, 0}, place_before(0, 2, 1)), FOLLOW_COVERED);
-    assert_int_equal(judge((struct span){0, 8, 1, 0}, place_before(5, 2, 1)), FOLLOW_COVERED);
-    assert_int_equal(judge((struct span){0, 8, 2, 0}, place_before(5, 2, 1)), FOLLOW_NEXT);
-    assert_int_equal(judge((struct span){0, 8, 2, 1}, place_before(5, 1, 0)), FOLLOW_DETACHED);
+    assert_int_equal(judge((struct slice){0, 8, 1, 0}, place_before(0, 2, 1)), FOLLOW_COVERED);
+    assert_int_equal(judge((struct slice){0, 8, 1, 0}, place_before(5, 2, 1)), FOLLOW_COVERED);
+    assert_int_equal(judge((struct slice){0, 8, 2, 0}, place_before(5, 2, 1)), FOLLOW_NEXT);
+    assert_int_equal(judge((struct slice){0, 8, 2, 1}, place_before(5, 1, 0)), FOLLOW_DETACHED);
 }
 
 /* Nothing ends this test's transaction, so the history still has every list that it made. */
@@ -87,7 +87,7 @@ static void flush_at_random(GRand *random, struct source *source, int *applied)
         first = MAX(first, 0);
         g_autoptr(GByteArray) body = g_byte_array_new();
         const struct wal_record record =
-            make_record((struct span){first, first + g_rand_int_range(random, 0, 9), 1, 0}, body);
+            make_record((struct slice){first, first + g_rand_int_range(random, 0, 9), 1, 0}, body);
         plan_add(&plan, source, &record, 0, 0, true);
     }
     size_t limit = (size_t)g_rand_int_range(random, 1, 12);
