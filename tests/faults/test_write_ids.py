@@ -39,8 +39,8 @@ class ServerWithClock(SqlServer):
         self.environment = clock.environment
 
 
-def order(name, table="t", **members):
-    return encode(write("upsert", table, {"id": 1}, add={"n": 1}, id=name, **members))
+def order(name):
+    return encode(write("upsert", "t", {"id": 1}, add={"n": 1}, id=name))
 
 
 def milliseconds(ahead=0):
@@ -54,50 +54,59 @@ def wait_for_pruning(database):
         wait_until(lambda: not database.value("SELECT 1 FROM cachewarden_ids WHERE seen_at_ms = 1"), "a pruning pass")
 
 
+def stream_config(database, redis, **settings):
+    """Not Kafka, since libfaketime upsets librdkafka's timed waits. An entry's id is its producer's timestamp."""
+    write_behind = {"streams": ["writes"], "tables": [{"table": "t"}], **settings}
+    return {"mysql": {"url": database.url}, "redis": {"url": redis.url}, "write_behind": write_behind}
+
+
+def send(redis, message, ahead=0):
+    redis.client.xadd("writes", {"write": message}, id=f"{milliseconds(ahead)}-*")
+
+
 @pytest.mark.parametrize("stepped", ["worker", "database", "both"])
-def test_a_resend_is_skipped_after_a_step_of_the_clock(stepped, tmp_path, start, mysql, kafka, start_worker):
+def test_a_resend_is_skipped_after_a_step_of_the_clock(stepped, tmp_path, start, mysql, redis, start_worker):
     """The producer shares the clock that is stepped, so its timestamp vouches for nothing."""
     clock = Clock(tmp_path)
     database = mysql if stepped == "worker" else start(ServerWithClock, clock=clock).database()
     database.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
-    config = write_config(database, ["t"], kafka)
-    topic = kafka.topic(config={"message.timestamp.after.max.ms": str(9 * DAY * 1000)})
-    config["write_behind"]["topics"] = [topic]
-    worker = start_worker(config, env={} if stepped == "database" else clock.environment)
-    kafka.produce(topic, order("first"))
+    worker = start_worker(stream_config(database, redis), env={} if stepped == "database" else clock.environment)
+    send(redis, order("first"))
     worker.wait_metric("writes_total", 1)
 
     clock.set(2 * DAY)
-    kafka.produce(topic, order("first"), timestamp=milliseconds(2 * DAY))
+    send(redis, order("first"), ahead=2 * DAY)
 
     worker.wait_metric("writes_total", 2)
-    worker.kill()  # under libfaketime, the timed waits of a clean stop last as long as the step
     assert database.value("SELECT n FROM t") == 1
+    assert (database.value("SELECT UNIX_TIMESTAMP()") > time.time() + DAY) == (stepped != "worker")
 
 
-def test_an_instance_whose_clock_is_wrong_neither_removes_nor_misdates_ids(tmp_path, mysql, kafka, start_worker):
+def test_an_instance_whose_clock_is_behind_does_not_misdate_ids(tmp_path, mysql, redis, start_worker):
     mysql.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
     clock = Clock(tmp_path)
     clock.set(-2 * DAY)
-    config = write_config(mysql, ["t"], kafka)
-    topic = config["write_behind"]["topics"][0]
-    kafka.produce(topic, order("first"), timestamp=milliseconds(-2 * DAY))
-    worker = start_worker(config, env=clock.environment)
-    worker.wait_metric("writes_total", 1)
-    assert mysql.value("SELECT seen_at_ms FROM cachewarden_ids") > milliseconds(-3600)
-    worker.kill()
+    behind = start_worker(stream_config(mysql, redis), env=clock.environment)
+    send(redis, order("first"), ahead=-2 * DAY)
+    behind.wait_metric("writes_total", 1)
+    behind.stop()
 
-    mysql.execute(f"UPDATE cachewarden_ids SET seen_at_ms = {milliseconds(3600)}")  # an hour left of a short window
-    clock.set(2 * DAY)
-    config["write_behind"]["id_window"] = "1s"
-    worker.configure(config)
-    worker.start()
-    wait_for_pruning(mysql)
-    kafka.produce(topic, order("first"))
+    send(redis, order("first"))
 
-    worker.wait_metric("writes_total", 1)
-    worker.kill()
+    start_worker(stream_config(mysql, redis)).wait_metric("writes_total", 1)
     assert mysql.value("SELECT n FROM t") == 1
+
+
+def test_an_instance_whose_clock_is_ahead_removes_no_id_early(tmp_path, mysql, redis, start_worker):
+    clock = Clock(tmp_path)
+    clock.set(2 * DAY)
+    start_worker(stream_config(mysql, redis, id_window="1s"), env=clock.environment)
+    wait_until(lambda: mysql.query("SHOW TABLES LIKE 'cachewarden_ids'"), "the worker's tables")
+    mysql.execute(f"INSERT INTO cachewarden_ids VALUES ('has an hour left', {milliseconds(3600)})")
+
+    wait_for_pruning(mysql)
+
+    assert mysql.query("SELECT digest FROM cachewarden_ids") == [(b"has an hour left",)]
 
 
 def test_ids_are_kept_for_a_resend_in_the_backlog_of_another_instance(mysql, kafka, start_worker):

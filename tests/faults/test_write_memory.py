@@ -6,15 +6,21 @@ import os
 import pytest
 from confluent_kafka import Producer
 
+from stack.sql_server import quickest_flavor
 from support.write_oracle import encode, write, write_config
 
-LIMIT = 512 * 2**20
+LIMIT = 320 * 2**20  # the rest of 512 MB is for the readers and for invalidation
 # What ASan keeps of freed memory isn't the worker's.
 SMALL_QUARANTINE = {"ASAN_OPTIONS": f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=4"}
 
 
 @pytest.fixture
-def drain(mysql, kafka, start_worker):
+def database(new_database):
+    return new_database(quickest_flavor())
+
+
+@pytest.fixture
+def drain(database, kafka, start_worker):
     """Gives each of the four flushers its messages as a backlog, and checks the worker's peak."""
 
     def run(tables, make_messages):
@@ -26,7 +32,7 @@ def drain(mysql, kafka, start_worker):
             messages = make_messages(partition)
             kafka.produce(topic, *messages, partition=partition)
             count += len(messages)
-        worker = start_worker(write_config(mysql, tables, kafka, topics=[topic]), env=SMALL_QUARANTINE)
+        worker = start_worker(write_config(database, tables, kafka, topics=[topic]), env=SMALL_QUARANTINE)
         worker.wait_metric("writes_total", count, timeout=300)
         assert worker.rss(peak=True) < LIMIT
 
@@ -34,10 +40,10 @@ def drain(mysql, kafka, start_worker):
 
 
 @pytest.mark.soak
-def test_torture_steps_on_many_rows_of_a_wide_table(mysql, drain):
+def test_torture_steps_on_many_rows_of_a_wide_table(database, drain):
     columns, rows = [f"c{number}" for number in range(1000)], 4000
-    mysql.execute(f"CREATE TABLE t (id INT PRIMARY KEY, {' TINYINT, '.join(columns)} TINYINT)")
-    mysql.execute_many("INSERT INTO t (id) VALUES (%s)", [(row,) for row in range(4 * rows)])
+    database.execute(f"CREATE TABLE t (id INT PRIMARY KEY, {' TINYINT, '.join(columns)} TINYINT)")
+    database.execute_many("INSERT INTO t (id) VALUES (%s)", [(row,) for row in range(4 * rows)])
 
     drain(
         ["t"],
@@ -46,22 +52,22 @@ def test_torture_steps_on_many_rows_of_a_wide_table(mysql, drain):
         ],
     )
 
-    assert mysql.query("SELECT SUM(c0), SUM(c999) FROM t") == [(16, 16)]
+    assert database.query("SELECT SUM(c0), SUM(c999) FROM t") == [(16, 16)]
 
 
-def test_values_that_grow_when_they_are_padded(mysql, drain):
+def test_values_that_grow_when_they_are_padded(database, drain):
     columns = [f"c{number}" for number in range(30)]
-    mysql.execute(f"CREATE TABLE t (id INT PRIMARY KEY, {' BINARY(255), '.join(columns)} BINARY(255))")
-    mysql.execute("INSERT INTO t (id) VALUES (0), (1), (2), (3)")
+    database.execute(f"CREATE TABLE t (id INT PRIMARY KEY, {' BINARY(255), '.join(columns)} BINARY(255))")
+    database.execute("INSERT INTO t (id) VALUES (0), (1), (2), (3)")
     empty = dict.fromkeys(columns, "")
 
     drain(["t"], lambda part: [encode(write("update", "t", {"id": part}, set=empty))] * 20000)
 
-    assert mysql.query("SELECT c29 FROM t") == [(bytes(255),)] * 4
+    assert database.query("SELECT c29 FROM t") == [(bytes(255),)] * 4
 
 
-def test_large_messages_of_many_small_values(mysql, drain):
-    mysql.execute("CREATE TABLE t (id INT PRIMARY KEY, body LONGTEXT)")
+def test_large_messages_of_many_small_values(database, drain):
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, body LONGTEXT)")
     body = json.dumps([0] * 1_900_000, separators=(",", ":"))
 
     drain(
@@ -69,15 +75,14 @@ def test_large_messages_of_many_small_values(mysql, drain):
         lambda part: [f'{{"op": "upsert", "table": "t", "key": {{"id": {part}}}, "set": {{"body": {body}}}}}'] * 3,
     )
 
-    assert mysql.query("SELECT LENGTH(body) FROM t") == [(len(body),)] * 4
+    assert database.query("SELECT LENGTH(body) FROM t") == [(len(body),)] * 4
 
 
 @pytest.mark.soak
-def test_torture_many_tables_with_long_definitions(mysql, drain):
-    labels = ",".join(f"'label {number}'" for number in range(4000))
-    mysql.execute(f"CREATE TABLE t0 (id INT PRIMARY KEY, a ENUM({labels}), b ENUM({labels}))")
-    mysql.execute(*(f"CREATE TABLE t{number} LIKE t0" for number in range(1, 250)))
+def test_torture_many_wide_tables(database, drain):
+    columns = ", ".join(f"{'long_name_' * 5}{number} TINYINT" for number in range(700))
+    database.execute(*(f"CREATE TABLE t{number} (id INT PRIMARY KEY, {columns})" for number in range(200)))
 
-    drain(["t*"], lambda part: [encode(write("upsert", f"t{number}", {"id": part})) for number in range(250)])
+    drain(["t*"], lambda part: [encode(write("upsert", f"t{number}", {"id": part})) for number in range(200)])
 
-    assert mysql.value("SELECT COUNT(*) FROM t249") == 4
+    assert database.value("SELECT COUNT(*) FROM t199") == 4
