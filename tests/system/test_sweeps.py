@@ -44,15 +44,16 @@ def test_every_effect_that_explain_prints_is_carried_out(shop, kafka, redis, sta
         return (b"" if is_plain else b"\xac\xed\x00\x05t" + len(name).to_bytes(2, "big")) + name.encode()
 
     def contents():
-        keys = [key for key in redis.raw.keys() if not key.startswith(b"cachewarden:marker:")]
+        keys = [key for key in redis.raw.keys("*") if not key.startswith(b"cachewarden:marker:")]
         fields = {key: redis.raw.hkeys(key) if redis.raw.type(key) == b"hash" else [None] for key in keys}
         return {(key, field) for key in keys for field in fields[key]}
 
     def takes(effect, key, field):
         if effect["action"] == "sweep":
-            return re.match(effect["matching"].replace(r"\z", r"\Z").encode(), key)
-        is_whole = effect["action"] == "delete"
-        return key == member_bytes(effect, "key") and (is_whole or field == member_bytes(effect, "field"))
+            is_key = re.match(effect["matching"].replace(r"\z", r"\Z").encode(), key)
+        else:
+            is_key = key == member_bytes(effect, "key")
+        return is_key and (not effect.keys() & {"field", "field_hex"} or field == member_bytes(effect, "field"))
 
     names = [
         "product:1",
@@ -70,7 +71,7 @@ def test_every_effect_that_explain_prints_is_carried_out(shop, kafka, redis, sta
         (shop.changes, debezium_event("shop.products", {"id": 1}, {"id": 1}), 6),
         (shop.messages, {"keys": ["cart"], "tags": ["sale"]}, 2),
         (shop.messages, {"prefixes": prefixes}, 4),
-        (shop.changes, truncate("shop.products"), 11),
+        (shop.changes, truncate("shop.products"), 9),
     ]:
         redis.raw.mset({stored(name): "old" for name in names})
         for name in ("prices:1", "prices:2"):
@@ -104,6 +105,19 @@ def test_a_key_that_may_not_be_the_rules_is_left_and_reported(shop, kafka, redis
     worker.configure(shop.config(redis, rules=[rules[0] | {"on_truncate": "sweep_all"}]))
     worker.run("replay", "--since", "1h")
     assert present(redis.client, keys) == []
+
+
+def test_a_sweep_takes_only_the_rules_fields_of_a_hash_if_they_have_names(shop, kafka, redis, start_worker):
+    fields = [{"key": "user:{id}", "field": name} for name in ("profile", "avatar")]
+    fields += [{"key": "scores:{id}", "field": "{game}"}]
+    start_worker(shop.config(redis, rules=[{"table": "shop.users", "hash_fields": fields}]))
+    redis.client.hset("user:7", mapping={"profile": "old", "avatar": "old", "cart": "tea"})
+    redis.client.hset("scores:7", "chess", 1)
+
+    kafka.produce(shop.changes, truncate("shop.users"))
+    shop.wait_done()
+
+    assert redis.client.hgetall("user:7") == {"cart": "tea"} and not redis.client.exists("scores:7")
 
 
 def test_with_mysql_away_a_sweep_takes_what_is_sure_and_waits_for_types(shop, kafka, redis, mysql, proxy, start_worker):

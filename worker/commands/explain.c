@@ -57,11 +57,11 @@ static void append_member(GString *output, const char *name, struct text bytes)
     g_string_append_c(output, '"');
 }
 
-static void append_expressions(GString *output, struct sweep_expressions expressions)
+static void append_expressions(GString *output, struct sweep_terms terms)
 {
-    append_member(output, "matching", expressions.sure);
-    if (expressions.possible.size > 0)
-        append_member(output, "reporting", expressions.possible);
+    append_member(output, "matching", terms.sure);
+    if (terms.possible.size > 0)
+        append_member(output, "reporting", terms.possible);
 }
 
 static void print_effect(struct explanation *explanation, const struct effect *effect, size_t line)
@@ -74,11 +74,13 @@ static void print_effect(struct explanation *explanation, const struct effect *e
     };
     GString *output = g_string_append(explanation->output, openings[effect->kind]);
     append_member(output, effect->kind == EFFECT_SWEEP ? "pattern" : "key", effect->key);
-    if (effect->kind == EFFECT_DELETE_FIELD)
-        append_member(output, "field", effect->field);
+    struct text field =
+        effect->kind == EFFECT_SWEEP ? sweep_terms_of(effect->field).hash_field : effect->field;
+    if (effect->kind != EFFECT_DELETE && field.data)
+        append_member(output, "field", field);
     if (is_verbose) {
         if (effect->kind == EFFECT_SWEEP)
-            append_expressions(output, sweep_expressions_of(effect->field));
+            append_expressions(output, sweep_terms_of(effect->field));
         append_member(output, "rule", text_from(rules_name(explanation->settings, effect->rule)));
         g_string_append_printf(output, ",\"second_delete_after_ms\":%" G_GINT64_FORMAT ",\"line\":%zu",
                                effect->second_delete_after_ms, line);

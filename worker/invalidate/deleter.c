@@ -183,13 +183,14 @@ bool deleter_delete_keys(const struct configuration *configuration, const struct
     if (count == 0)
         return true;
     struct deleter *deleter = deleter_new(configuration, options);
-    g_autofree struct effect *effects = g_new(struct effect, count);
+    struct effect *effects = g_new(struct effect, count);
     for (size_t i = 0; i < count; i++)
         effects[i] =
             (struct effect){.kind = EFFECT_DELETE,
                             .second_delete_after_ms = deleter->settings->rules.second_delete_after_ms,
                             .key = keys[i]};
     size_t request = deleter_add(deleter, effects, count);
+    g_free(effects);
     bool is_done = deleter_run(deleter, error) && (!deleter_refusal(deleter, request) ||
                                                    error_set(error, "%s", deleter_refusal(deleter, request)));
     deleter_free(deleter);

@@ -19,21 +19,27 @@ struct effect {
     int rule;                       /* its index, or EFFECT_NO_RULE for a delete-cache message */
     int64_t second_delete_after_ms; /* 0 for no second delete */
     struct text key;
-    struct text field; /* for a sweep, its expressions: see sweep_expressions_of */
+    struct text field; /* for a sweep, its terms: see sweep_terms_of */
 };
 
-/* GRegex patterns, for G_REGEX_RAW, that sort the keys that a sweep's scan finds. */
-struct sweep_expressions {
-    struct text sure;     /* these are deleted */
-    struct text possible; /* the others that match this one are left, and reported; it may be empty */
+/* What a sweep does with the keys that its scan finds. The first two are GRegex patterns, for G_REGEX_RAW. */
+struct sweep_terms {
+    struct text sure;       /* these are deleted */
+    struct text possible;   /* the others that match this one are left, and reported; it may be empty */
+    struct text hash_field; /* if it has `data`, only this field of each key is deleted */
 };
 
-/* A line break, which neither holds, stands between the two. */
-static inline struct sweep_expressions sweep_expressions_of(struct text field)
+/* They are written in that order, with line breaks between, which only the last can hold. */
+static inline struct sweep_terms sweep_terms_of(struct text field)
 {
-    const char *line_break = field.size > 0 ? memchr(field.data, '\n', field.size) : NULL;
-    if (!line_break)
-        return (struct sweep_expressions){field, TEXT("")};
-    size_t size = (size_t)(line_break - field.data);
-    return (struct sweep_expressions){{field.data, size}, {line_break + 1, field.size - size - 1}};
+    struct text terms[3] = {field};
+    for (size_t i = 0; i < 2 && terms[i].size > 0; i++) {
+        const char *line_break = memchr(terms[i].data, '\n', terms[i].size);
+        if (!line_break)
+            break;
+        size_t size = (size_t)(line_break - terms[i].data);
+        terms[i + 1] = (struct text){line_break + 1, terms[i].size - size - 1};
+        terms[i].size = size;
+    }
+    return (struct sweep_terms){terms[0], terms[1], terms[2]};
 }

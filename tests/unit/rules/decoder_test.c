@@ -53,13 +53,13 @@ static const struct effect *effect_at(size_t index)
 
 static bool sweep_takes(size_t index, const char *key)
 {
-    return g_regex_match_simple(arena_copy(&arena, sweep_expressions_of(effect_at(index)->field).sure).data,
-                                key, G_REGEX_RAW, 0);
+    return g_regex_match_simple(arena_copy(&arena, sweep_terms_of(effect_at(index)->field).sure).data, key,
+                                G_REGEX_RAW, 0);
 }
 
 static bool sweep_reports(size_t index, const char *key)
 {
-    struct text possible = sweep_expressions_of(effect_at(index)->field).possible;
+    struct text possible = sweep_terms_of(effect_at(index)->field).possible;
     return !sweep_takes(index, key) && possible.size > 0 &&
            g_regex_match_simple(possible.data, key, G_REGEX_RAW, 0);
 }

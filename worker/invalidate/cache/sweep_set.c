@@ -10,6 +10,7 @@ struct shape {
     const struct order *order;
     struct text prefix; /* the pattern's literal start, unescaped */
     GRegex *sure, *possible;
+    struct text hash_field;
     struct shape *next; /* with the same prefix */
 };
 
@@ -74,9 +75,10 @@ static void add_shape(struct sweep_set *set, struct shape model)
         if (is_same_sweep(known->order, model.order))
             return;
     }
-    struct sweep_expressions expressions = sweep_expressions_of(model.order->detail);
-    model.sure = compile(set, expressions.sure);
-    model.possible = compile(set, expressions.possible);
+    struct sweep_terms terms = sweep_terms_of(model.order->detail);
+    model.sure = compile(set, terms.sure);
+    model.possible = compile(set, terms.possible);
+    model.hash_field = terms.hash_field;
     struct shape *shape = arena_allocate(&set->arena, sizeof *shape);
     *shape = model;
     g_hash_table_replace(set->shapes, &shape->prefix, shape);
@@ -121,22 +123,28 @@ static bool matches(const GRegex *regex, struct text key, bool *gave_up)
     return is_match;
 }
 
-const struct order *sweep_set_find(const struct sweep_set *set, struct text key, bool *is_sure)
+const struct order *sweep_set_match(const struct sweep_set *set, struct text key,
+                                    void (*take)(void *context, const struct order *sweep, struct text key,
+                                                 struct text hash_field),
+                                    void *context)
 {
     const struct order *possible = NULL;
+    bool is_taken = false;
     for (unsigned i = 0; i < set->lengths->len; i++) {
         struct text prefix = {key.data, g_array_index(set->lengths, size_t, i)};
         const struct shape *shape =
             prefix.size <= key.size ? g_hash_table_lookup(set->shapes, &prefix) : NULL;
         for (; shape; shape = shape->next) {
             bool gave_up = false;
-            *is_sure = matches(shape->sure, key, &gave_up);
-            if (*is_sure)
-                return shape->order;
-            if (matches(shape->possible, key, &gave_up) || gave_up)
+            if (matches(shape->sure, key, &gave_up)) {
+                take(context, shape->order, key, shape->hash_field);
+                is_taken = true;
+                if (!shape->hash_field.data)
+                    return NULL;
+            } else if (matches(shape->possible, key, &gave_up) || gave_up) {
                 possible = shape->order;
+            }
         }
     }
-    *is_sure = false;
-    return possible;
+    return is_taken ? NULL : possible;
 }

@@ -13,6 +13,9 @@ void sweep_set_free(struct sweep_set *set, struct order_queue *into);
 
 /* For SCAN's MATCH: it covers every sweep in the set. */
 struct text sweep_set_pattern(const struct sweep_set *set);
-/* A sweep that this key, which matched that pattern, may belong to; or NULL. Only if `is_sure` may it be
- * deleted. */
-const struct order *sweep_set_find(const struct sweep_set *set, struct text key, bool *is_sure);
+/* Calls `take` for the sweeps that this key, which matched that pattern, surely belongs to; `hash_field` is
+ * as in sweep_terms. If there is none, returns one that it may belong to, or NULL. */
+const struct order *sweep_set_match(const struct sweep_set *set, struct text key,
+                                    void (*take)(void *context, const struct order *sweep, struct text key,
+                                                 struct text hash_field),
+                                    void *context);

@@ -130,26 +130,29 @@ static void report_left_keys(struct sweeper *sweeper)
     sweeper->left_keys = 0;
 }
 
+static void take_key(void *context, const struct order *sweep, struct text key, struct text hash_field)
+{
+    struct sweeper *sweeper = context;
+    const struct order model = {.kind = hash_field.data ? ORDER_DELETE_FIELD : ORDER_DELETE,
+                                .slot = cache_slot_of(sweeper->options.cache, key),
+                                .is_swept = true,
+                                .tally = sweep->tally,
+                                .detail = hash_field};
+    batcher_add(sweeper->batcher, &model,
+                (struct target){key, sweep->targets[0].claim, sweep->targets[0].offset});
+}
+
 static void delete_found(struct scan *scan, const redisReply *keys)
 {
     struct sweeper *sweeper = scan->sweeper;
     for (size_t i = 0; i < keys->elements; i++) {
         struct text key = redis_reply_text(keys->element[i]);
-        bool is_sure;
-        const struct order *sweep = sweep_set_find(sweeper->set, key, &is_sure);
         struct error unused;
-        if (!sweep || !protected_keys_check(sweeper->options.protected_keys, key, &unused))
+        if (!protected_keys_check(sweeper->options.protected_keys, key, &unused))
             continue;
-        if (!is_sure) {
-            note_left_key(sweeper, sweep, key);
-            continue;
-        }
-        const struct order model = {.kind = ORDER_DELETE,
-                                    .slot = cache_slot_of(sweeper->options.cache, key),
-                                    .is_swept = true,
-                                    .tally = sweep->tally};
-        batcher_add(sweeper->batcher, &model,
-                    (struct target){key, sweep->targets[0].claim, sweep->targets[0].offset});
+        const struct order *in_doubt = sweep_set_match(sweeper->set, key, take_key, sweeper);
+        if (in_doubt)
+            note_left_key(sweeper, in_doubt, key);
     }
     struct order_queue orders = {0};
     struct batch *batch = batcher_seal(sweeper->batcher, &orders);

@@ -16,7 +16,7 @@ enum {
     MOST_TARGETS_PER_BATCH = 4096,
     MOST_KEY_BYTES_PER_BATCH = 1024 * 1024,
     MOST_PARKED_PER_TURN = 2048,
-    MEMORY_POLL_MS = 5,
+    MEMORY_POLL_MS = 20,
 };
 
 /* One reading of a message from its start, in one piece or many. */

@@ -269,18 +269,27 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
 {
     bool is_table_unknown = table->table.size == 0;
     /* A hash whose fields can't be named goes as a whole. */
-    if (target.columns || (is_table_unknown && uses_table_name(&target.field)))
+    if (target.field.columns || (is_table_unknown && uses_table_name(&target.field)))
         target.field = (struct key_template){0};
-    if (!target.key.columns && !(is_table_unknown && uses_table_name(&target.key))) {
-        struct template_input input = input_for(rendering, rule);
-        input.database = table->database;
-        input.table = table->table;
+    struct template_input input = input_for(rendering, rule);
+    input.database = table->database;
+    input.table = table->table;
+    if (!target.key.columns && !(is_table_unknown && uses_table_name(&target.key)))
         return add_target(rendering, rule, &target, &input, &(struct effect){0}, 0);
-    }
+
+    struct arena *arena = rendering->list->arena;
+    struct error *error = next_fault(rendering);
     struct effect effect = {.rule = rule->index, .second_delete_after_ms = rule->second_delete_after_ms};
-    return sweep_describe_target(rule, &target, table, &effect, rendering->list->arena,
-                                 next_fault(rendering)) &&
-           effect_list_add(rendering->list, &effect, next_fault(rendering));
+    if (!sweep_describe_target(rule, &target, table, &effect, arena, error))
+        return false;
+    if (target.field.parts) {
+        struct text field;
+        if (!template_render(&target.field, &input, TEXT(""), arena, &field, error) ||
+            !key_encode(rule->field_encoding, &field, arena, error))
+            return false;
+        sweep_limit_to_field(&effect, field, arena);
+    }
+    return effect_list_add(rendering->list, &effect, error);
 }
 
 void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,

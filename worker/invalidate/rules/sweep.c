@@ -276,3 +276,11 @@ bool sweep_describe_target(const struct rule *rule, const struct target *target,
         effect->field = text_from(arena_format(arena, "%s\n%s", effect->field.data, possible.field.data));
     return true;
 }
+
+void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena)
+{
+    g_autoptr(GString) terms = g_string_new(effect->field.data);
+    g_string_append(terms, sweep_terms_of(effect->field).possible.data ? "\n" : "\n\n");
+    g_string_append_len(terms, field.data, (gssize)field.size);
+    effect->field = arena_copy(arena, (struct text){terms->str, terms->len});
+}

@@ -21,3 +21,6 @@ struct swept_table {
 MUST_CHECK bool sweep_describe_target(const struct rule *rule, const struct target *target,
                                       const struct swept_table *table, struct effect *effect,
                                       struct arena *arena, struct error *error);
+
+/* Makes such a sweep delete only this field of each key. */
+void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena);

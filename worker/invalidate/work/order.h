@@ -11,7 +11,7 @@
 enum order_kind {
     ORDER_DELETE,       /* UNLINK the targets, which share a slot */
     ORDER_DELETE_FIELD, /* HDEL `detail` from the one target */
-    ORDER_SWEEP,        /* the one target is a SCAN pattern; `detail` holds its sweep_expressions */
+    ORDER_SWEEP,        /* the one target is a SCAN pattern; `detail` holds its sweep_terms */
     ORDER_ANNOUNCE,     /* list the targets in the broadcast stream; with none, tell its readers to clear */
 };
 
