@@ -149,17 +149,11 @@ def test_a_write_stream_is_never_filled(mysql, redis, cachewarden):
     assert redis.client.keys() == ["product:1"]
 
 
-@pytest.mark.parametrize(("rule", "more"), [({"ttl": None}, {}), ({}, {"audit": {}})], ids=["no ttl", "audit section"])
-def test_a_rule_for_audits_writes_nothing(kafka, mysql, redis, start_worker, rule, more):
+def test_a_rule_for_audits_writes_nothing(kafka, mysql, redis, start_worker):
     create_products(mysql, 2)
     topic = kafka.topic()
-    settings = with_invalidation(config(mysql, redis, **rule), kafka, topic) | more
-    witness = {
-        "key": "witness:{id}",
-        "query": "SELECT id, price AS value FROM products",
-        "ttl": "1h",
-        "on_change": True,
-    }
+    settings = with_invalidation(config(mysql, redis, ttl=None), kafka, topic) | {"audit": {}}
+    witness = {"key": "witness:{id}", "query": "SELECT id, price AS value FROM products", "ttl": "1h"}
     settings["refresh"]["rules"].append(witness)
     settings["invalidate"]["rules"][0]["keys"].append("witness:{id}")
     start_worker(settings)
@@ -176,5 +170,5 @@ def test_warm_leaves_out_a_rule_without_a_ttl(mysql, redis, cachewarden):
     create_products(mysql, 2)
     settings = config(mysql, redis, ttl=None)
     assert "only for audit" in cachewarden("warm", "products", config=settings, expect=1).stderr
-    assert "need a ttl" in cachewarden("warm", config=config(mysql, redis, ttl=None, on_change=True), expect=2).stderr
+    assert "need a ttl" in cachewarden("warm", config=config(mysql, redis, ttl=None, every="1m"), expect=2).stderr
     assert redis.client.dbsize() == 0

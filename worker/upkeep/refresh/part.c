@@ -125,7 +125,7 @@ static bool reload_for_all_rules(struct lane *lane, GHashTable *followers, const
     struct error error, failure;
     bool is_sound = true, are_servers_sound = true;
     for (size_t i = 0; i < settings->rules.count; i++) {
-        if (!refresh_rule_follows_changes(refresh_rule_at(settings, i), lane->held))
+        if (!refresh_rule_at(settings, i)->on_change)
             continue;
         struct follower *follower = follower_of(lane, followers, refresh_rule_at(settings, i));
         if (reload_keys(lane, follower, set, &error))
@@ -262,13 +262,15 @@ static void check(const struct configuration *configuration, struct findings *fi
         const struct refresh_rule *rule = refresh_rule_at(settings, i);
         struct error error;
         struct rule_query *query = rule_query_open(session, rule, rule->hot_condition, &error);
+        bool writes = rule->on_change || rule->every_ms != SETTING_UNSET;
         if (query)
-            findings_ok(findings, "refresh rule %s: the query runs", rule->name);
+            findings_ok(findings, "refresh rule %s: the query runs, and the service %s", rule->name,
+                        writes ? "writes its keys" : "writes none of its keys");
         else
             findings_fault(findings,
                            "The query must select the key's columns, those of `hot`, and one called value.",
                            "refresh rule %s: %s", rule->name, error.message);
-        if (query && (refresh_rule_follows_changes(rule, configuration) || rule->every_ms != SETTING_UNSET) &&
+        if (query && writes &&
             !format_guard_check(&(struct format_guard){.session = session, .rule = rule}, &error))
             findings_fault(findings, "To keep the rule for `audit` alone, remove its ttl.",
                            "refresh rule %s: %s", rule->name, error.message);
@@ -296,7 +298,7 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         .pending = pending_keys_new(),
         .dropped = metric_series(&dropped_metric),
     };
-    pending_keys_configure(refresher->pending, configuration);
+    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
     session_start(refresher->changes.session, follow_changes, refresher);
     session_start(refresher->schedule.session, follow_schedule, &refresher->schedule);
     observer_set(notice_delete, refresher);
@@ -316,7 +318,7 @@ static void reload(void *running, const struct configuration *configuration)
     struct refresher *refresher = running;
     session_offer(refresher->changes.session, configuration);
     session_offer(refresher->schedule.session, configuration);
-    pending_keys_configure(refresher->pending, configuration);
+    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
     configuration_release(refresher->latest);
     refresher->latest = configuration_hold(configuration);
 }

@@ -3,9 +3,8 @@
 enum { MOST_KEY_BYTES = 64 * 1024 * 1024 };
 
 struct pending_keys {
-    GMutex lock;      /* guards all but `taken` */
-    GArray *prefixes; /* of struct text: those of the rules that follow changes */
-    int64_t most_keys;
+    GMutex lock; /* guards all but `taken` */
+    const struct refresh_settings *settings;
     struct key_set filling, taken;
 };
 
@@ -13,7 +12,6 @@ struct pending_keys *pending_keys_new(void)
 {
     struct pending_keys *pending = g_new0(struct pending_keys, 1);
     g_mutex_init(&pending->lock);
-    pending->prefixes = g_array_new(false, false, sizeof(struct text));
     pending->filling.keys = g_hash_table_new(text_key_hash, text_key_equal);
     pending->taken.keys = g_hash_table_new(text_key_hash, text_key_equal);
     return pending;
@@ -25,28 +23,21 @@ void pending_keys_free(struct pending_keys *pending)
     g_hash_table_destroy(pending->taken.keys);
     arena_free(&pending->filling.arena);
     arena_free(&pending->taken.arena);
-    g_array_unref(pending->prefixes);
     g_mutex_clear(&pending->lock);
     g_free(pending);
 }
 
-void pending_keys_configure(struct pending_keys *pending, const struct configuration *configuration)
+void pending_keys_configure(struct pending_keys *pending, const struct refresh_settings *settings)
 {
-    const struct refresh_settings *settings = refresh_settings_of(configuration);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pending->lock);
-    pending->most_keys = settings->most_pending;
-    g_array_set_size(pending->prefixes, 0);
-    for (size_t i = 0; i < settings->rules.count; i++) {
-        struct text prefix = refresh_rule_prefix(refresh_rule_at(settings, i));
-        if (refresh_rule_follows_changes(refresh_rule_at(settings, i), configuration))
-            g_array_append_val(pending->prefixes, prefix);
-    }
+    pending->settings = settings;
 }
 
-static bool is_wanted(const GArray *prefixes, struct text key)
+static bool is_wanted(const struct refresh_settings *settings, struct text key)
 {
-    for (size_t i = 0; i < prefixes->len; i++) {
-        if (text_starts_with(key, g_array_index(prefixes, struct text, i)))
+    for (size_t i = 0; settings && i < settings->rules.count; i++) {
+        const struct refresh_rule *rule = refresh_rule_at(settings, i);
+        if (rule->on_change && text_starts_with(key, refresh_rule_prefix(rule)))
             return true;
     }
     return false;
@@ -56,10 +47,10 @@ enum pending_outcome pending_keys_add(struct pending_keys *pending, struct text 
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pending->lock);
     struct key_set *set = &pending->filling;
-    if (!is_wanted(pending->prefixes, key) || g_hash_table_contains(set->keys, &key))
+    if (!is_wanted(pending->settings, key) || g_hash_table_contains(set->keys, &key))
         return PENDING_IGNORED;
     unsigned count = g_hash_table_size(set->keys);
-    if (count >= pending->most_keys || set->arena.reserved > MOST_KEY_BYTES)
+    if (count >= pending->settings->most_pending || set->arena.reserved > MOST_KEY_BYTES)
         return PENDING_DROPPED;
     struct text *copy = ARENA_NEW(&set->arena, struct text, 1);
     *copy = arena_copy(&set->arena, key);

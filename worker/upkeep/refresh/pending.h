@@ -13,8 +13,8 @@ struct key_set {
 struct pending_keys *pending_keys_new(void);
 void pending_keys_free(struct pending_keys *pending);
 
-/* Says which keys are wanted. The configuration must last until the next call. */
-void pending_keys_configure(struct pending_keys *pending, const struct configuration *configuration);
+/* Says which keys are wanted. The settings must last until the next call. */
+void pending_keys_configure(struct pending_keys *pending, const struct refresh_settings *settings);
 
 enum pending_outcome { PENDING_IGNORED, PENDING_FIRST, PENDING_ADDED, PENDING_DROPPED };
 

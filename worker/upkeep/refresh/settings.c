@@ -39,37 +39,6 @@ static bool compile_key(struct refresh_rule *rule, struct arena *arena, struct e
            error_set(error, "the limit is %d columns", REFRESH_MOST_COLUMNS);
 }
 
-static bool read_switch(const char *text, bool *is_on, struct error *error)
-{
-    return value_parse(&(struct setting){.type = SETTING_BOOL}, text, is_on, NULL, error);
-}
-
-static bool check_switch(const char *text, struct error *error)
-{
-    return read_switch(text, &(bool){false}, error);
-}
-
-/* By settings that an audit has no use for. */
-static bool asks_to_write(const struct refresh_rule *rule)
-{
-    return rule->hot_condition || rule->every_ms != SETTING_UNSET || rule->stale_for_ms > 0;
-}
-
-static bool says_on_change(const struct refresh_rule *rule)
-{
-    bool is_on = false;
-    struct error error;
-    return rule->on_change && read_switch(rule->on_change, &is_on, &error) && is_on;
-}
-
-bool refresh_rule_follows_changes(const struct refresh_rule *rule, const struct configuration *configuration)
-{
-    if (rule->on_change)
-        return says_on_change(rule);
-    return refresh_rule_may_write(rule) &&
-           (asks_to_write(rule) || !configuration_part_settings(configuration, "audit"));
-}
-
 static bool finish_rule(void *object, struct arena *arena, struct error *error)
 {
     struct refresh_rule *rule = object;
@@ -79,9 +48,9 @@ static bool finish_rule(void *object, struct arena *arena, struct error *error)
     while (query.size > 0 && strchr("; \t\r\n", query.data[query.size - 1]))
         query.size--;
     rule->query = arena_copy(arena, query).data;
-    if (!refresh_rule_may_write(rule) && (asks_to_write(rule) || says_on_change(rule)))
-        return error_set(
-            error, "hot, every, stale_for and on_change need a ttl; without one, a rule is only for audit");
+    if (!refresh_rule_may_write(rule) && (rule->every_ms != SETTING_UNSET || rule->stale_for_ms > 0))
+        return error_set(error, "every and stale_for need a ttl; without one, a rule is only for audit");
+    rule->on_change &= refresh_rule_may_write(rule);
     if (rule->ttl_ms == 0 && rule->stale_for_ms > 0)
         return error_set(error, "stale_for needs a ttl above 0");
     if (rule->ttl_ms > 0 && rule->every_ms >= rule->ttl_ms + rule->stale_for_ms)
@@ -121,10 +90,10 @@ static const struct setting rule_settings[] = {
      .most = "3650d",
      .help = "Logical expiry: the key lives this long past `ttl`, for readers that pass the same time to "
              "`get.lua`."},
-    {SETTING("on_change", SETTING_STRING, struct refresh_rule, on_change), .check = check_switch,
-     .help = "`true` reloads a key after each delete by `invalidate`, at the cost of up to four queries for "
-             "each batch of changes. That is the default for a rule with a `ttl`, unless there is an `audit` "
-             "section and the rule has no `hot`, `every` or `stale_for`."},
+    {SETTING("on_change", SETTING_BOOL, struct refresh_rule, on_change), .fallback = "true",
+     .help =
+         "Reloads a key after each delete by `invalidate`, at the cost of up to four queries for each batch "
+         "of changes. It takes a `ttl`. Turn it off for a rule that is only for `warm` and `audit`."},
     {SETTING("every", SETTING_DURATION, struct refresh_rule, every_ms), .least = "100ms", .most = "30d",
      .help = "Reloads all of the rule's hot keys this often, on one instance at a time."},
     {0},

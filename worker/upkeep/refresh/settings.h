@@ -13,7 +13,7 @@ struct refresh_rule {
     const char *query;
     const char *hot_condition;
     int64_t ttl_ms, stale_for_ms; /* without a TTL, the rule is only for audits */
-    const char *on_change;        /* see refresh_rule_follows_changes */
+    bool on_change;
     int64_t every_ms;
 
     struct key_template template; /* it starts with a literal */
@@ -47,9 +47,6 @@ static inline bool refresh_rule_may_write(const struct refresh_rule *rule)
 {
     return rule->ttl_ms != SETTING_UNSET;
 }
-
-/* Whether the service reloads the rule's keys after their deletes. */
-bool refresh_rule_follows_changes(const struct refresh_rule *rule, const struct configuration *configuration);
 
 /* Fails unless the configuration has rules, Redis and MySQL, and a rule for each of the names. */
 MUST_CHECK bool refresh_require(const struct configuration *configuration, const char *user,
