@@ -117,7 +117,9 @@ def test_latest_applies_once_although_mysql_was_away_and_the_wal_is_lost(redis, 
     tally, link = Tally(mysql), proxy(mysql.port)
     tally.append(redis.client, "writes", 4, lost=True)
     link.cut()
-    worker = start_worker(tally.config(None, link.port, streams=["writes"], redis={"url": redis.url}, start_from="latest"))
+    worker = start_worker(
+        tally.config(None, link.port, streams=["writes"], redis={"url": redis.url}, start_from="latest")
+    )
     tally.append(redis.client, "writes", 10)
     wait_in_wal(worker, 10)
     worker.kill()

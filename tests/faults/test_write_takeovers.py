@@ -84,6 +84,21 @@ def test_entries_that_redis_lost_land_once_from_the_old_wal(takeover, kept, new_
     tally.assert_exact()
 
 
+def test_the_new_owner_goes_on_when_the_old_wal_is_flushed_before_any_new_entry(takeover, redis):
+    tally = takeover.tally
+    takeover.add(tally.make(10))
+    tally.wait_exact()
+    takeover.strand([], tally.make(10))
+    second = takeover.start()
+    wait_until(lambda: redis.calls("xread") > 1, "the new owner to wait for entries")
+    takeover.first.run("wal", "replay")
+    tally.assert_exact()
+
+    second.wait_log("is read from its checkpoint")
+    takeover.add(tally.make(10))
+    tally.wait_exact(timeout=30)
+
+
 def test_a_late_write_that_could_undo_a_newer_one_is_a_dead_letter_once(takeover, mysql):
     def set_to(value):
         return json.dumps({"op": "upsert", "table": "counters", "key": {"lane": 0, "id": 0}, "set": {"n": value}})

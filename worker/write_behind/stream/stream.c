@@ -55,6 +55,7 @@ static void close_intake(struct stream *stream)
     if (stream->state != STREAM_UNOWNED)
         intake_close(&stream->intake);
     aging_clear(&stream->aging);
+    stream->is_last_reader = false;
     stream->state = STREAM_UNOWNED;
 }
 
@@ -137,10 +138,12 @@ static bool renew_ownership(struct stream *stream, int64_t now_ms)
 static void take_order(struct stream *stream)
 {
     struct start_order order;
+    const struct position head = stream->intake.head;
     if (!intake_take_order(&stream->intake, &order))
         return;
     stream->state = STREAM_READING;
     stream->order = order;
+    stream->seen = stream->is_last_reader ? head : (struct position){0};
     stream->awaited = (struct position){0};
     stream->is_last_reader = stream->is_at_end = false;
     stream->read_in_stream = 0;
@@ -164,6 +167,22 @@ static int64_t give_up(struct stream *stream)
     return RETRY_STOPPED_MS;
 }
 
+/* Another WAL may have moved the checkpoint into entries that Redis had lost before this instance took over.
+ * If the stream is still the one that it was reading, nobody has read further in it. */
+static bool check_last_reader(struct stream *stream)
+{
+    stream->is_last_reader |= wal_ends_at(stream->ledger->wal, stream->name, &stream->intake.head);
+    if (stream->is_last_reader || stream->seen.fingerprint == 0 || stream->order.wal_resumes_at.known)
+        return true;
+    if (!stream_read(&stream->access, &stream->seen, true, 1, &stream->page))
+        return false;
+    if (stream->page.count > 0) {
+        const struct source_message entry = intake_clip(&stream->page.entries[0]);
+        stream->is_last_reader = position_after(&entry, 0).fingerprint == stream->seen.fingerprint;
+    }
+    return true;
+}
+
 /* The epoch begins only when there is something new to read: until then, the lost entries may come back. */
 static int64_t rejoin(struct stream *stream, int64_t now_ms)
 {
@@ -179,8 +198,10 @@ static int64_t rejoin(struct stream *stream, int64_t now_ms)
     if (stream->awaited.known && stream->page.count == 0)
         return await(stream, &stream->awaited);
 
+    if (!check_last_reader(stream))
+        return STEP_FAILED;
+
     struct position from;
-    stream->is_last_reader |= wal_ends_at(stream->ledger->wal, stream->name, &intake->head);
     enum rejoin_outcome outcome =
         rejoin_find(intake, access, stream->is_last_reader, &stream->order.wal_resumes_at, &from);
     if (outcome != REJOIN_FOUND)
