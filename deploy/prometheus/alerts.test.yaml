@@ -28,6 +28,7 @@ tests:
       - {series: 'cachewarden_descriptor_shortages_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_thread_shortages_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_sweep_left_keys_total{rule="r"}', values: 0x30 1+1x30}
+      - {series: 'cachewarden_writes_out_of_order_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_redis_hit_ratio{node="n"}', values: 0.85x30 0.84x30}
       - {series: 'cachewarden_redis_memory_ratio{node="n"}', values: 0.75x30 0.76x30}
       - {series: 'cachewarden_redis_fragmentation_ratio{node="n"}', values: 1.5x30 1.6x30}
@@ -58,6 +59,7 @@ tests:
           - {labels: '{alertname="CachewardenWritesBehind"}', value: 1}
           - {labels: '{alertname="CachewardenWriteSourceStopped"}', value: 1}
           - {labels: '{alertname="CachewardenWriteDeadLetters"}', value: 1}
+          - {labels: '{alertname="CachewardenWritesOutOfOrder"}', value: 1}
           - {labels: '{alertname="CachewardenWalFull"}', value: 1}
           - {labels: '{alertname="CachewardenWalFailing"}', value: 1}
           - {labels: '{alertname="CachewardenWalDamaged"}', value: 1}

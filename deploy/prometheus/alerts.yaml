@@ -142,6 +142,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused some writes"
           runbook: docs/runbook.md#cachewardenwritedeadletters
+      - alert: CachewardenWritesOutOfOrder
+        expr: >-
+          increase(cachewarden_writes_out_of_order_total[15m]) > 0
+          or (cachewarden_writes_out_of_order_total > 0 unless cachewarden_writes_out_of_order_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} had writes that their source lost"
+          runbook: docs/runbook.md#cachewardenwritesoutoforder
       - alert: CachewardenWalFull
         expr: cachewarden_wal_full == 1
         for: 2m
