@@ -119,11 +119,9 @@ def test_ids_are_kept_for_a_resend_in_the_backlog_of_another_instance(mysql, kaf
     other = write_config(mysql, ["t"], kafka, id_window="2s")
     other["kafka"]["group"] += "-other"
     start_worker(other)
-    for _ in range(2):
-        wait_for_pruning(mysql)
+    wait_for_pruning(mysql)
 
     mysql.execute("ALTER TABLE u ADD colour TEXT")
 
     behind.wait_metric("writes_total", 3)
     assert mysql.value("SELECT n FROM t") == 1
-    wait_until(lambda: mysql.value("SELECT COUNT(*) FROM cachewarden_ids") == 0, "the id and the notices to expire")

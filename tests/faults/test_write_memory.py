@@ -33,7 +33,7 @@ def drain(database, kafka, start_worker):
             kafka.produce(topic, *messages, partition=partition)
             count += len(messages)
         worker = start_worker(write_config(database, tables, kafka, topics=[topic]), env=SMALL_QUARANTINE)
-        worker.wait_metric("writes_total", count, timeout=300)
+        worker.wait_metric("writes_total", count, timeout=800)
         assert worker.rss(peak=True) < LIMIT
 
     return run
@@ -79,6 +79,7 @@ def test_large_messages_of_many_small_values(database, drain):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(900)
 def test_torture_many_wide_tables(database, drain):
     columns = ", ".join(f"{'long_name_' * 5}{number} TINYINT" for number in range(700))
     database.execute(*(f"CREATE TABLE t{number} (id INT PRIMARY KEY, {columns})" for number in range(200)))

@@ -69,7 +69,7 @@ def test_a_value_that_the_server_refuses_in_its_own_way_is_a_dead_letter(sql, fl
 
         refused += [6 * number + index for index in (0, 2, 3, 4)]
         assert list(dead_letter_reasons(sql)) == refused
-        assert sql.query(f"SELECT n, v FROM {table}") == [(None, good)] * 2
+        assert sql.query(f"SELECT id, n, v FROM {table}") == [(1, None, good), (3, None, good)]
     assert all("MySQL error" in reason for reason in dead_letter_reasons(sql).values())
 
 

@@ -3,9 +3,12 @@
 Each goes through the running service as one flush, and is compared with one statement a message.
 """
 
+import random
+
 import pytest
 
-from support.write_oracle import Oracle, dead_letter_reasons, encode, read_cells, write, write_config
+from stack import SqlServer
+from support.write_oracle import BatchWriter, Oracle, dead_letter_reasons, encode, read_cells, write, write_config
 from support.write_workloads import ALLOW_LOOSE_REFERENCES
 
 SPARE = range(100, 140)  # rows that matter to nothing, and make a run long enough to be merged boldly
@@ -187,3 +190,31 @@ def test_each_run_ends_as_it_does_with_one_statement_a_message(
             differing.append(name)
 
     assert not differing, "\n".join(differing)
+
+
+def test_updates_keep_their_order_on_a_server_whose_temporary_tables_spill(start, flavor, cachewarden):
+    """Such a server shuffles the rows of a joined UPDATE. Each round takes one value before it is freed."""
+    database = start(SqlServer, flavor=flavor, arguments=["--tmp-table-size=1024"]).database()
+    database.execute("CREATE TABLE a (id INT PRIMARY KEY, code INT UNIQUE, body TEXT, n INT NOT NULL)")
+    database.execute_many("INSERT INTO a VALUES (%s, NULL, '', 0)", [(row,) for row in range(200)])
+    writer, rng = BatchWriter(cachewarden, database, ["a"]), random.Random(1)
+    for number in range(8):
+        database.execute("UPDATE a SET code = NULL", "UPDATE a SET code = id")
+        rows = rng.sample(range(200), 200)
+        messages = [update(row, code=row + 1000, body="x" * rng.choice([1, 50, 3000])) for row in rows]
+        taker = 150 + number
+        messages[taker]["set"] = {"code": rows[taker + 1], "body": "x" * 3000}
+        messages[taker + 1]["set"]["body"] = "x"
+
+        assert list(writer.apply(messages)) == [taker]
+
+
+def test_deletes_in_order_wait_for_no_other_row_of_a_small_table(sql, cachewarden):
+    sql.execute(*parent("a"), *child("a (id)", row="(1, 1)"))
+    writer = BatchWriter(cachewarden, sql, ["a"])
+    with sql.connect(autocommit=False) as other, other.cursor() as cursor:
+        cursor.execute("UPDATE a SET n = 1 WHERE id = 5")
+
+        assert writer.apply(map(delete, SPARE)) == {}
+
+    assert sql.value("SELECT COUNT(*) FROM a") == 9

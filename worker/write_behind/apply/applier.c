@@ -201,23 +201,12 @@ static bool decode_record(struct decoding *decoding, size_t index)
     return true;
 }
 
-/* A resend may wait behind any write, with an id or without. */
-static void note_backlog(const struct batch *batch)
-{
-    int64_t oldest_ms = G_MAXINT64;
-    for (size_t i = 0; i < batch->count; i++) {
-        if (batch->records[i].timestamp_ms > 0)
-            oldest_ms = MIN(oldest_ms, batch->records[i].timestamp_ms);
-    }
-    ids_note_backlog(oldest_ms, batch->id_window_ms);
-}
-
 /* Lowers the batch's count if its records would take too much memory. */
 static bool decode_records(struct decoding *decoding)
 {
     struct batch *batch = decoding->batch;
     size_t start_bytes = batch->arena->reserved, decoded = 0;
-    note_backlog(batch);
+    ids_note_backlog(batch);
     while (decoded < batch->count &&
            batch->arena->reserved - start_bytes + tables_transaction_bytes(decoding->applier->tables) <
                decoding->most_bytes) {

@@ -25,12 +25,12 @@ enum trial { TRIAL_CHANGED_ROW, TRIAL_SAME_ERROR, TRIAL_OTHER };
 struct experiment {
     struct batch *batch;
     const struct write *write;
-    bool is_insert, uses_id_zero;
+    bool is_insert;
     unsigned error_code;
     bool is_cut_short;
     enum mysql_failure failure; /* if it is cut short */
     struct cell *control;
-    size_t control_count;
+    size_t cell_count;  /* in each try: the write's, and perhaps an id */
     struct arena arena; /* the control's */
 };
 
@@ -79,14 +79,15 @@ static bool has_changed_row(const struct script *script)
            !text_equal(mysql_result_text(before, 0, 0), mysql_result_text(after, 0, 0));
 }
 
-static enum trial try_cells(struct experiment *experiment, const struct cell *cells, size_t count)
+static enum trial try_cells(struct experiment *experiment, const struct cell *cells)
 {
     struct script *script = &experiment->batch->script;
     const struct write *write = experiment->write;
     script_clear(script);
     if (!experiment->is_insert)
         add_checksum(script, write);
-    (experiment->is_insert ? render_insert : render_update)(script->sql, write->table, cells, count);
+    (experiment->is_insert ? render_insert : render_update)(script->sql, write->table, cells,
+                                                            experiment->cell_count);
     script_end_statement(script);
     if (!experiment->is_insert)
         add_checksum(script, write);
@@ -176,27 +177,33 @@ static bool replace(struct experiment *experiment, struct cell *cell, enum stand
     return text.data;
 }
 
+/* Returns `cell_count` cells. */
+static struct cell *copy_cells(struct experiment *experiment)
+{
+    const struct write *write = experiment->write;
+    struct cell *cells = ARENA_NEW(&experiment->arena, struct cell, write->cell_count + 1);
+    memcpy(cells, write->cells, write->cell_count * sizeof *cells);
+    if (experiment->cell_count > write->cell_count)
+        cells[write->cell_count] =
+            (struct cell){.column = (uint16_t)write->table->auto_increment->rank, .form = CELL_UNITS};
+    return cells;
+}
+
 /* Replaces the value of `only`, or with NULL those of all the suspects. */
 static bool control_succeeds(struct experiment *experiment, const struct cell *only, enum stand_in stand_in)
 {
     const struct write *write = experiment->write;
     arena_reset(&experiment->arena);
-    experiment->control = ARENA_NEW(&experiment->arena, struct cell, write->cell_count + 1);
-    experiment->control_count = write->cell_count;
+    experiment->control = copy_cells(experiment);
     bool differs = false;
     for (size_t i = 0; i < write->cell_count; i++) {
-        experiment->control[i] = write->cells[i];
         if (only ? only == &write->cells[i] : is_suspect(experiment, &write->cells[i]))
             differs |= replace(experiment, &experiment->control[i], stand_in);
     }
-    if (experiment->uses_id_zero)
-        experiment->control[experiment->control_count++] =
-            (struct cell){.column = (uint16_t)write->table->auto_increment->rank, .form = CELL_UNITS};
-    return differs &&
-           try_cells(experiment, experiment->control, experiment->control_count) == TRIAL_CHANGED_ROW;
+    return differs && try_cells(experiment, experiment->control) == TRIAL_CHANGED_ROW;
 }
 
-/* Under the id 0, a control uses up no AUTO_INCREMENT value. */
+/* Under the id 0, a try uses up no AUTO_INCREMENT value. */
 static bool can_use_id_zero(struct experiment *experiment)
 {
     struct script *script = &experiment->batch->script;
@@ -212,7 +219,7 @@ static bool can_use_id_zero(struct experiment *experiment)
 static bool find_control(struct experiment *experiment)
 {
     const struct write *write = experiment->write;
-    experiment->uses_id_zero = can_use_id_zero(experiment);
+    experiment->cell_count = write->cell_count + can_use_id_zero(experiment);
     for (enum stand_in stand_in = 0; stand_in < STAND_IN_COUNT && !experiment->is_cut_short; stand_in++) {
         size_t suspects = 0;
         for (const struct cell *cell = write->cells; cell < write->cells + write->cell_count; cell++) {
@@ -228,11 +235,10 @@ static bool find_control(struct experiment *experiment)
 
 static bool results_repeat(struct experiment *experiment)
 {
-    const struct write *write = experiment->write;
+    const struct cell *original = copy_cells(experiment);
     for (const char *turn = ORDER_OF_TRIES; *turn; turn++) {
-        if (*turn == 'w'
-                ? try_cells(experiment, write->cells, write->cell_count) != TRIAL_SAME_ERROR
-                : try_cells(experiment, experiment->control, experiment->control_count) != TRIAL_CHANGED_ROW)
+        if (*turn == 'w' ? try_cells(experiment, original) != TRIAL_SAME_ERROR
+                         : try_cells(experiment, experiment->control) != TRIAL_CHANGED_ROW)
             return false;
     }
     return true;

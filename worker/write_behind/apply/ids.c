@@ -12,7 +12,7 @@ enum {
     LONGEST_PASS_INTERVAL_MS = 60 * 1000,
     LONGEST_BACKLOG_MS = 7 * 24 * 3600 * 1000, /* an older timestamp is more likely wrong than late */
     LARGEST_QUIET_SKEW_MS = 10 * 60 * 1000,
-    SHORTEST_BACKLOG_PERIOD_MS = 3000, /* a held source is offered again within this */
+    SHORTEST_BACKLOG_PERIOD_MS = 6000, /* a held source is offered again within this */
     ERROR_DUPLICATE_ENTRY = 1062,
 };
 
@@ -208,13 +208,26 @@ static int64_t backlog_period_ms(int64_t window_ms)
     return MAX(pass_interval_ms(window_ms), SHORTEST_BACKLOG_PERIOD_MS);
 }
 
-int64_t ids_note_backlog(int64_t produced_ms, int64_t window_ms)
+/* Returns the earliest time that any thread has lately noted. */
+static int64_t oldest_backlog_ms(int64_t produced_ms, int64_t window_ms)
 {
     g_mutex_lock(&shared.lock);
     int64_t oldest_ms =
         recent_least_note(&shared.backlog, produced_ms, backlog_period_ms(window_ms), clock_monotonic_ms());
     g_mutex_unlock(&shared.lock);
     return oldest_ms;
+}
+
+/* A resend may wait behind any write, with an id or without. Pruning is a pass behind in any case. */
+void ids_note_backlog(const struct batch *batch)
+{
+    int64_t oldest_ms = G_MAXINT64;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (batch->records[i].timestamp_ms > 0)
+            oldest_ms = MIN(oldest_ms, batch->records[i].timestamp_ms);
+    }
+    if (oldest_ms < batch->now_ms - pass_interval_ms(batch->id_window_ms))
+        oldest_backlog_ms(oldest_ms, batch->id_window_ms);
 }
 
 /* An instance with a backlog tells the others in a row of the table, which expires like an id. Its digest is
@@ -252,7 +265,7 @@ static bool start_pass(struct id_pruner *pruner, struct mysql_connection *connec
     if (!mysql_connection_query(connection, &database_time, arena, error, DATABASE_TIME_SQL))
         return false;
     struct id_time now = read_clock(now_ms, &database_time, window_ms);
-    int64_t backlog_ms = MAX(ids_note_backlog(G_MAXINT64, window_ms), now.earliest - LONGEST_BACKLOG_MS);
+    int64_t backlog_ms = MAX(oldest_backlog_ms(G_MAXINT64, window_ms), now.earliest - LONGEST_BACKLOG_MS);
     backlog_ms = MIN(backlog_ms, now.earliest);
     if (!share_backlog(connection, now, window_ms, &backlog_ms, arena, error))
         return false;

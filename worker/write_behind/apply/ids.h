@@ -15,9 +15,8 @@ MUST_CHECK bool ids_read(struct batch *batch, GHashTable *known);
 /* Stores those whose writes have landed. */
 MUST_CHECK bool ids_store(struct batch *batch, GHashTable *known);
 
-/* Notes that writes produced at that time are still being offered, so ids from around then are still needed.
- * Returns the earliest such time that any thread has lately noted. */
-int64_t ids_note_backlog(int64_t produced_ms, int64_t window_ms);
+/* Notes that the batch's writes are still being offered, so ids from around their time are still needed. */
+void ids_note_backlog(const struct batch *batch);
 
 /* A zeroed struct is ready to use. */
 struct id_pruner {

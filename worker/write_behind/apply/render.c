@@ -134,8 +134,9 @@ void render_join(GString *sql, const struct table *table)
     }
 }
 
-/* The server changes the rows of a join in an order of its own. Exclusive steps therefore list their rows in
- * a statement on the table alone, which takes an ORDER BY. Returns the first step that has no room there. */
+/* The server changes the rows of a join in an order of its own once its temporary table is on disk. Exclusive
+ * steps therefore list their rows in a statement on the table alone, which takes an ORDER BY. Returns the
+ * first step that has no room there. */
 static const struct step *end_of_list(const struct script *script, const struct step *step)
 {
     size_t key_count = step->part->table->key_count, size = 0;
@@ -233,7 +234,13 @@ static const struct step *render_deletes(struct script *script, const struct ste
     }
     if (first->is_exclusive) {
         const struct step *end = end_of_list(script, first);
-        sql_append(script->sql, "DELETE FROM %s", first->part->table->quoted);
+        /* DELETE takes no FORCE INDEX. These keep it from scanning a small table, and waiting for others'
+         * rows. */
+        sql_append(script->sql,
+                   mysql_connection_server(script->connection)->is_mariadb
+                       ? "/*M! SET STATEMENT sql_safe_updates=1 FOR */ DELETE FROM %s"
+                       : "DELETE /*+ INDEX(t) */ FROM %s t",
+                   first->part->table->quoted);
         render_list(script->sql, first, end);
         return end;
     }

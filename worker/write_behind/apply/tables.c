@@ -1,12 +1,16 @@
 #include "worker/write_behind/apply/tables.h"
 
+#include <stdatomic.h>
 #include <xxhash.h>
 
 #include "common/clock.h"
 #include "common/log.h"
 
 enum {
-    MOST_KEPT_BYTES = 32 * 1024 * 1024,
+    /* Definitions are forgotten once all the flushers keep the first amount, by those that keep the second.
+     */
+    MOST_KEPT_BYTES = 128 * 1024 * 1024,
+    OWN_KEPT_BYTES = 4 * 1024 * 1024,
     BYTES_PER_NAME = 48, /* in a hash table, which no arena counts */
     LONGEST_KEEP_MS =
         5 * 60 * 1000, /* a change of grants can show or hide triggers, and alters no definition */
@@ -34,9 +38,12 @@ struct tables {
     struct arena arena;
 };
 
+static atomic_size_t all_kept_bytes;
+
 static void free_kept(void *object)
 {
     struct kept_table *kept = object;
+    all_kept_bytes -= kept->size;
     arena_free(&kept->arena);
     g_free(kept);
 }
@@ -67,8 +74,8 @@ void tables_start_transaction(struct tables *tables)
     tables->bytes_read = 0;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, tables->kept);
-    for (void *kept;
-         tables->kept_bytes > MOST_KEPT_BYTES && g_hash_table_iter_next(&iterator, NULL, &kept);) {
+    for (void *kept; all_kept_bytes > MOST_KEPT_BYTES && tables->kept_bytes > OWN_KEPT_BYTES &&
+                     g_hash_table_iter_next(&iterator, NULL, &kept);) {
         tables->kept_bytes -= ((struct kept_table *)kept)->size;
         g_hash_table_iter_remove(&iterator);
     }
@@ -153,6 +160,7 @@ static struct kept_table *read_table(struct mysql_connection *connection, const 
     kept->fingerprint = definition->fingerprint;
     kept->read_ms = clock_monotonic_ms();
     kept->size = measure(kept);
+    all_kept_bytes += kept->size;
     return kept;
 }
 
