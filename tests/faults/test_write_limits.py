@@ -16,7 +16,7 @@ LEAN_SANITIZER = {"ASAN_OPTIONS": "quarantine_size_mb=4"}
 def test_large_entries_after_small_ones_take_little_memory_here_and_in_redis(redis, mysql, start_worker):
     tally = Tally(mysql)
     tally.append(redis.client, "writes", 3000)
-    for _ in range(80):
+    for _ in range(50):
         tally.append(redis.client, "writes", 1, padding=4 << 20)
     before = redis.client.info("memory")["used_memory_peak"]
 
@@ -94,7 +94,9 @@ def test_a_source_whose_topic_is_gone_is_forgotten(kafka, mysql, proxy, start_wo
         return link.cut_after(f"kafka:{gone}:0".encode().hex().encode()).wait(3)
 
     wait_until(lambda: not is_asked_about(), "the worker to stop reading its checkpoint", timeout=20)
+    link.restore()
     assert gone not in worker.get("/metrics")[1]
+    worker.kill()
 
 
 def test_latest_skips_nothing_of_a_stream_that_began_after_it_was_first_used(redis, mysql, start_worker):

@@ -123,6 +123,23 @@ def test_a_late_write_that_could_undo_a_newer_one_is_a_dead_letter_once(takeover
     assert letters(mysql) == []
 
 
+def test_late_writes_get_past_one_that_waits_for_its_column(takeover, mysql):
+    tally, first = takeover.tally, takeover.first
+    takeover.add(tally.make(10))
+    tally.wait_exact()
+    odd = json.dumps({"op": "insert", "table": "journal", "set": {"colour": "red"}})
+    takeover.strand([], [*tally.make(10, lost=True), odd])
+    takeover.start()
+    takeover.add(tally.make(10))
+    tally.wait_exact()
+
+    first.config["write_behind"] |= {"schema_wait": "1s", "flush_max_messages": 4}
+    first.configure(first.config)
+    first.run("wal", "replay")
+    tally.expect_late(0, range(10, 20))
+    tally.assert_exact(dead_letters=1)
+
+
 def test_writes_passed_by_a_flusher_that_keeps_no_history_are_dead_letters_that_say_so(takeover, mysql):
     tally = takeover.tally
     takeover.add(tally.make(10))

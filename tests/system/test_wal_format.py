@@ -67,6 +67,21 @@ def test_version_1_is_read(wal, mysql, cachewarden):
     ]
 
 
+def test_a_stream_that_the_first_release_flushed_and_handed_on_is_not_doubted(wal, mysql, cachewarden):
+    tally = Tally(mysql)
+    entries = [(TIME, n, text.encode()) for n, text in enumerate(tally.make(2) + tally.make(4, lost=True))]
+    file = wal / "0000000000000001.wal"
+    file.write_bytes(segment([(b"stream:writes", NOWHERE, position(*entries[1]), entries[:2])]))
+    cachewarden("wal", "replay", config=tally.config())
+
+    # That release moves only the checkpoint's own row.
+    file.write_bytes(segment([(b"stream:writes", position(*entries[1]), position(*entries[3]), entries[2:4])]))
+    move = "UPDATE cachewarden_checkpoints SET position = %s, fingerprint = %s WHERE source = 'stream:writes'"
+    mysql.query(move, f"{TIME}-5", fingerprint(*entries[5]))
+    assert "Flushed 0 writes" in cachewarden("wal", "replay", config=tally.config()).stdout
+    tally.assert_exact()
+
+
 def test_a_later_version_is_refused_and_left_alone(wal, cachewarden):
     content = segment([], version=2) + b"records of another kind"
     (wal / "0000000000000001.wal").write_bytes(content)

@@ -54,7 +54,7 @@ void plan_add(struct plan *plan, struct source *source, const struct wal_record 
 /* What plan_make keeps for each source. */
 struct source_work {
     struct branch branch;
-    bool has_lists;
+    size_t lists_end; /* the lists fetched serve its entries before this one */
 };
 
 /* One entry on its way through plan_make. */
@@ -76,21 +76,31 @@ static enum wal_lead look_ahead(void *context, const struct span *span, bool pas
     return step->evidence->look_ahead(step->evidence->context, step->entry, span, past_record);
 }
 
-/* One fetch serves the source's remaining entries. */
-static bool consult_history(struct step *step)
+/* One fetch serves the entries that carry on from this one in its epoch. Others may lie far away. */
+static bool fetch_lists(struct step *step)
 {
     const struct plan *plan = step->plan;
-    uint64_t low = UINT64_MAX, high = 0;
-    for (size_t i = plan->finished_count; !step->work->has_lists && i < plan->entries->len; i++) {
-        const struct plan_entry *entry = plan_entry_at(plan, i);
-        if (entry->source == step->entry->source) {
-            low = MIN(low, position_last_major(&entry->record.before));
-            high = MAX(high, MAX(entry->record.before.major, entry->record.after.major));
-        }
+    const struct wal_record *first = &step->entry->record;
+    const struct position *tail = &first->before;
+    size_t end = plan->finished_count;
+    for (; end < plan->entries->len; end++) {
+        const struct plan_entry *entry = plan_entry_at(plan, end);
+        if (entry->source != step->entry->source)
+            continue;
+        if (!position_agrees(&entry->record.before, tail) ||
+            (tail->known && entry->record.after.epoch != tail->epoch))
+            break;
+        tail = &entry->record.after;
     }
-    step->has_failed = !step->work->has_lists &&
-                       !step->evidence->fetch_lists(step->evidence->context, step->entry->source, low, high);
-    step->work->has_lists = true;
+    step->work->lists_end = end;
+    g_array_set_size(step->history->lists, 0);
+    return step->evidence->fetch_lists(step->evidence->context, step->entry->source,
+                                       position_last_major(&first->before), tail->major);
+}
+
+static bool consult_history(struct step *step)
+{
+    step->has_failed = step->plan->finished_count >= step->work->lists_end && !fetch_lists(step);
     fate_choose_lists(&step->inquiry, &step->entry->record);
     return !step->has_failed;
 }
@@ -279,6 +289,7 @@ bool plan_make(struct plan *plan, size_t limit, const struct plan_evidence *evid
         step.inquiry = (struct inquiry){.kind = entry->source->kind,
                                         .history = step.history,
                                         .checkpoint = step.checkpoint,
+                                        .predates_history = entry->record.predates_history,
                                         .is_final = evidence->is_final,
                                         .look_ahead = look_ahead,
                                         .context = &step};

@@ -68,7 +68,8 @@ static uint64_t append(struct wal *wal, const char *source, uint64_t offset, siz
     g_autoptr(GByteArray) body = g_byte_array_new();
     wal_format_add_message(body,
                            &(struct source_message){.major = offset + 1, .bytes = content, .length = size});
-    const struct wal_record record = {source, at(offset), at(offset + 1), 1, 1, body->len, 0, body->data};
+    const struct wal_record record = {source,    at(offset), at(offset + 1),    1, 1,
+                                      body->len, 0,          .body = body->data};
     uint64_t address = wal_append(wal, &record);
     for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS; wal_written(wal) < address; g_usleep(100))
         assert_true(clock_monotonic_ms() < deadline_ms);

@@ -200,13 +200,13 @@ static bool may_be_unlisted(const struct inquiry *inquiry, const struct position
 }
 
 /* A release without history did check each handover, and within an epoch its word is taken where doubt would
- * turn every ordinary handover of an upgrade into dead letters: for partitions, and for the time before the
- * history began. */
+ * turn the ordinary handovers of an upgrade into dead letters: for partitions, for the records that it wrote
+ * itself, and for the time before the history began. */
 static enum fate judge_unlisted(const struct inquiry *inquiry, const struct span *move,
                                 const struct position *place)
 {
     bool is_trusted = move->kind == SPAN_UNRECORDED && place->epoch == move->to.epoch &&
-                      (inquiry->kind == SOURCE_KAFKA || !move->from.known);
+                      (inquiry->kind == SOURCE_KAFKA || inquiry->predates_history || !move->from.known);
     enum wal_lead lead = inquiry->look_ahead(inquiry->context, move, !is_trusted);
     return lead == LEAD_REACHES || (lead == LEAD_ENDS && is_trusted) ? FATE_APPLIED : FATE_DOUBTED;
 }

@@ -22,8 +22,9 @@ struct inquiry {
     enum source_kind kind;
     const struct history *history;
     const struct position *checkpoint;
-    bool is_final;    /* the source will not be read again, so there is nothing to wait for */
-    GPtrArray *lists; /* those near the record in hand */
+    bool predates_history; /* the record in hand does */
+    bool is_final;         /* the source will not be read again, so there is nothing to wait for */
+    GPtrArray *lists;      /* those near the record in hand */
     /* Looks for the span's last message in the record in hand, and if asked, in those that carry on from it.
      */
     enum wal_lead (*look_ahead)(void *context, const struct span *span, bool past_record);

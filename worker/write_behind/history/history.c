@@ -94,7 +94,9 @@ bool history_was_undone(const struct history *earlier, const struct history *lat
     for (size_t i = 0; i < earlier->asides->len; i++) {
         const struct span *aside = span_at(earlier->asides, i);
         const struct span *same = find_same(later->asides, aside);
-        if (aside->is_stored && (!same || position_compare(&same->to, &aside->to) < 0))
+        /* A change that was never committed is nothing forgotten. */
+        if (aside->is_stored &&
+            (!same || (!aside->has_changed && position_compare(&same->to, &aside->to) < 0)))
             return true;
     }
     /* The checkpoint may have fallen and risen again unseen. The rise began with a span. */

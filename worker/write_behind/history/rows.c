@@ -239,20 +239,27 @@ static bool store_list(struct request *request, const char *source, const struct
     return put_row(request, name, position_last_major(&list->from), 0, condition);
 }
 
-/* Lists of messages set aside never expire, or a later replay would set them aside again. */
-static bool store_lists(struct request *request, const char *source, const GArray *lists)
+static bool find_expired_lists(const struct request *request, const char *source, size_t most,
+                               struct mysql_result *expired, struct arena *arena)
 {
     g_autoptr(GString) name = start_name(source, APPLIED_LISTS);
     g_autoptr(GString) range = g_string_new(NULL);
     append_range(range, name, name->len);
+    return mysql_connection_query(
+        request->connection, expired, arena, request->error,
+        "SELECT source FROM (SELECT source, updated_at FROM " CHECKPOINTS_TABLE
+        "%s ORDER BY source LIMIT %d) AS lowest WHERE updated_at < NOW() - INTERVAL %d DAY",
+        range->str, (int64_t)most, (int64_t)LIST_KEEP_DAYS);
+}
+
+/* Lists of messages set aside never expire, or a later replay would set them aside again. */
+static bool store_lists(struct request *request, const char *source, const GArray *lists)
+{
     struct arena arena = {0};
     struct mysql_result expired;
     bool stored =
-        mysql_connection_query(request->connection, &expired, &arena, request->error,
-                               "SELECT source FROM (SELECT source, updated_at FROM " CHECKPOINTS_TABLE
-                               "%s ORDER BY source LIMIT %d) AS lowest "
-                               "WHERE updated_at < NOW() - INTERVAL %d DAY",
-                               range->str, (int64_t)lists->len, (int64_t)LIST_KEEP_DAYS);
+        find_expired_lists(request, source, 1, &expired, &arena) &&
+        (expired.row_count == 0 || find_expired_lists(request, source, lists->len, &expired, &arena));
     for (size_t i = 0; stored && i < lists->len; i++)
         stored = store_list(request, source, list_at(lists, i),
                             i < expired.row_count ? mysql_result_text(&expired, i, 0) : (struct text){0});

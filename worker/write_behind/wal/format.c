@@ -29,6 +29,9 @@ enum {
     POSITION_TRAILING = 40,
 };
 
+/* In the first word of the position after a record, which release 0.1.0 only compares with zero. */
+enum { WRITER_KEEPS_HISTORY = 2 };
+
 enum { MESSAGE_MAJOR = 0, MESSAGE_MINOR = 8, MESSAGE_TIMESTAMP = 16, MESSAGE_LENGTH = 24 };
 
 static void put32(uint8_t *at, uint32_t value)
@@ -121,6 +124,8 @@ void wal_format_add_record(GByteArray *out, const struct wal_record *record)
     put64(header + RECORD_RECEIVED, (uint64_t)record->received_ms);
     put_position(header + RECORD_BEFORE, &record->before);
     put_position(header + RECORD_AFTER, &record->after);
+    if (record->after.known)
+        header[RECORD_AFTER + POSITION_KNOWN] |= WRITER_KEEPS_HISTORY;
     g_byte_array_append(out, header, sizeof header);
     g_byte_array_append(out, (const uint8_t *)record->source, name_size);
     g_byte_array_append(out, record->body, record->body_size);
@@ -173,6 +178,7 @@ enum wal_header_state wal_format_read_header(const uint8_t *bytes, size_t availa
     name[name_size] = '\0';
     *record = (struct wal_record){
         .source = name,
+        .predates_history = !(bytes[RECORD_AFTER + POSITION_KNOWN] & WRITER_KEEPS_HISTORY),
         .before = get_position(bytes + RECORD_BEFORE),
         .after = get_position(bytes + RECORD_AFTER),
         .received_ms = (int64_t)get64(bytes + RECORD_RECEIVED),

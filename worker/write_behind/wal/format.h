@@ -25,6 +25,7 @@ struct wal_record {
     uint32_t body_size;
     uint64_t body_checksum;
     const uint8_t *body;
+    bool predates_history; /* when read: it was written by a release that keeps none */
 };
 
 enum wal_header_state { WAL_HEADER_VALID, WAL_HEADER_INCOMPLETE, WAL_HEADER_DAMAGED };
