@@ -73,6 +73,21 @@ def test_a_value_that_the_server_refuses_in_its_own_way_is_a_dead_letter(sql, fl
     assert all("MySQL error" in reason for reason in dead_letter_reasons(sql).values())
 
 
+def test_a_stored_row_shows_that_a_value_is_at_fault_where_no_invented_one_fits(sql, serve):
+    sql.execute(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, v TEXT CHECK (v LIKE 'sku%'))",
+        "INSERT INTO t VALUES (1, 0, 'sku-1')",
+        trigger("SET NEW.n = ('sku' REGEXP NEW.v)"),
+    )
+    worker, send = serve(["t"])
+
+    send(put(2, v="sku-("))
+
+    worker.wait_metric("writes_total", 1, timeout=20)
+    assert list(dead_letter_reasons(sql)) == [0]
+    assert sql.query("SELECT id FROM t") == [(1,)]
+
+
 def trigger(body, event="INSERT"):
     return f"CREATE TRIGGER fault BEFORE {event} ON t FOR EACH ROW BEGIN {body}; END"
 

@@ -138,7 +138,8 @@ static struct text read_stored(struct experiment *experiment, const struct colum
 {
     struct script *script = &experiment->batch->script;
     script_clear(script);
-    sql_append(script->sql, "SELECT %s FROM %s LIMIT 1", column->quoted, experiment->write->table->quoted);
+    sql_append(script->sql, "SELECT v FROM (SELECT %s v FROM %s LIMIT 1) s WHERE LENGTH(v) <= %d",
+               column->quoted, experiment->write->table->quoted, (int64_t)script_statement_budget(script));
     script_end_statement(script);
     return run(experiment) && script_result(script, 0)->row_count > 0
                ? mysql_result_text(script_result(script, 0), 0, 0)
