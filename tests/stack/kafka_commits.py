@@ -4,9 +4,10 @@ import io
 import socket
 import struct
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from stack.kafka_client import Kafka
+from stack.waiting import wait_until
 
 _OFFSET_COMMIT, _OFFSET_FETCH = 8, 9
 
@@ -18,7 +19,8 @@ def _string(text: str) -> bytes:
 def _ask(kafka: Kafka, group: str, request: int, before: bytes, topic: str, partition: int, after: bytes) -> io.BytesIO:
     """Sends version 2 of a request about one partition, and returns the answer from after that partition's number."""
     with Consumer(kafka.client_settings() | {"group.id": group}) as consumer:
-        consumer.committed([TopicPartition("unused", 0)], 60)  # waits for the coordinator
+        unused = [TopicPartition("unused", 0)]
+        wait_until(lambda: consumer.committed(unused, 60), "the group's coordinator", ignoring=(KafkaException,))
     place = struct.pack(">i", 1) + _string(topic) + struct.pack(">ii", 1, partition)
     frame = struct.pack(">hhi", request, 2, 0) + _string("tests") + _string(group) + before + place + after
     host, _, port = kafka.brokers.rpartition(":")
