@@ -18,8 +18,8 @@ struct holding {
     void *state;
     uint64_t rebalance; /* the latest one that gave it to us */
     int64_t wanted_offset;
-    int64_t committed_offset;
     char *metadata;
+    uint64_t changes, changes_sent, changes_committed; /* counts of those to the offset or its metadata */
 };
 
 /* What the brokers last said of the topics. While the job runs, its thread owns the rest. */
@@ -87,8 +87,9 @@ static void send_commits(void *context)
     struct holding *holding;
     for (g_hash_table_iter_init(&iterator, group->holdings);
          g_hash_table_iter_next(&iterator, NULL, (void **)&holding);) {
-        if (holding->wanted_offset == holding->committed_offset)
+        if (holding->changes == holding->changes_committed)
             continue;
+        holding->changes_sent = holding->changes;
         rd_kafka_topic_partition_t *entry =
             rd_kafka_topic_partition_list_add(list, holding->topic, holding->partition);
         entry->offset = holding->wanted_offset;
@@ -109,7 +110,7 @@ static void on_commit(rd_kafka_t *client, rd_kafka_resp_err_t failure, rd_kafka_
     for (int i = 0; !failure && list && i < list->cnt; i++) {
         struct holding *holding = find_holding(group, list->elems[i].topic, list->elems[i].partition);
         if (holding && !list->elems[i].err)
-            holding->committed_offset = list->elems[i].offset;
+            holding->changes_committed = holding->changes_sent;
     }
     if (failure == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED ||
         failure == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
@@ -141,7 +142,7 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
         struct holding *holding = find_holding(group, entry->topic, entry->partition);
         if (!holding) {
             holding = g_new(struct holding, 1);
-            *holding = (struct holding){g_strdup(entry->topic), entry->partition, NULL, 0, -1, -1, NULL};
+            *holding = (struct holding){.topic = g_strdup(entry->topic), .partition = entry->partition};
             char name[KAFKA_PARTITION_NAME_SIZE];
             g_hash_table_insert(group->holdings,
                                 g_strdup(kafka_name_partition(name, entry->topic, entry->partition)),
@@ -391,8 +392,9 @@ void kafka_group_commit(struct kafka_group *group, const char *topic, int32_t pa
                         const char *metadata)
 {
     struct holding *holding = find_holding(group, topic, partition);
-    if (!holding || holding->wanted_offset == next_offset)
+    if (!holding)
         return;
+    holding->changes++;
     holding->wanted_offset = next_offset;
     g_free(holding->metadata);
     holding->metadata = g_strdup(metadata);

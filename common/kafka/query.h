@@ -11,6 +11,10 @@ const char *kafka_name_partition(char name[KAFKA_PARTITION_NAME_SIZE], const cha
 
 /* Whether a name or ^pattern from a list of topics covers this topic. */
 bool kafka_topic_matches(const char *name_or_pattern, const char *topic);
+bool kafka_topics_cover(struct string_list topics, const char *topic);
+
+/* Kafka's cluster id, for g_free. NULL until the client has had an answer from a broker. It doesn't block. */
+char *kafka_cluster_id(rd_kafka_t *client);
 
 /* A client for commands: it can look up the committed offsets of `group_id`, and never joins it. */
 rd_kafka_t *kafka_query_open(const struct kafka_settings *settings, const char *group_id,
@@ -21,9 +25,7 @@ rd_kafka_t *kafka_query_open(const struct kafka_settings *settings, const char *
 rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, struct string_list topics,
                                                         struct error *error);
 
-/* Replaces each element's offset, a wall time in ms, KAFKA_START_EARLIEST or KAFKA_START_LATEST, with the
- * first offset at or after it, in one request to each broker. A time after the last message gives
- * RD_KAFKA_OFFSET_END. An element that could not be answered gets its `err` set; false means that none could.
- */
+/* Replaces each element's offset, KAFKA_START_EARLIEST or KAFKA_START_LATEST, with that edge of its
+ * partition. */
 MUST_CHECK bool kafka_query_offsets(rd_kafka_t *client, rd_kafka_topic_partition_list_t *partitions,
                                     struct error *error);

@@ -2,43 +2,78 @@
 
 #include <glib.h>
 
+#include "common/background.h"
 #include "common/backoff.h"
+#include "common/kafka/continuity.h"
+#include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
+#include "common/kafka/unreadable.h"
 #include "common/kafka/wakeup.h"
 #include "common/log.h"
+#include "common/metrics.h"
 #include "common/timer.h"
 
-enum { ROUND_MESSAGES = 2048, NUDGE_INTERVAL_MS = 2, FIRST_VERSION_WITH_QUEUE_BACKOFF = 0x02020000 };
+METRIC(
+    interruptions_metric, METRIC_COUNTER, "kafka_interruptions_total",
+    "Times that fetching failed or paused, or leaders were looked up. Each time, the worker checks that its "
+    "partitions are still the logs that it read.");
+
+enum { ROUND_MESSAGES = 2048, WAKE_INTERVAL_MS = 2, NO_BROKER = -1 };
 
 struct place {
     const char *topic;
     int32_t partition;
 };
 
+enum reading_state {
+    READING_UNASSIGNED, /* librdkafka has yet to be told of it */
+    READING_ASSIGNED,
+    READING_SET_ASIDE, /* while its unreadable batch is looked into */
+};
+
 struct reading {
     struct place place; /* first, so that a reading is its own key */
     void *cursor;
-    uint64_t started_in_round;
+    struct continuity continuity;
+    enum reading_state state;
+    int32_t broker;    /* that this fetch's messages come from */
+    bool is_at_end;    /* this fetch has reached the end, and brought nothing since */
+    bool has_advanced; /* this fetch has brought a new message */
+    bool is_slow;      /* an interruption came between a check and the next message, since the last end */
     rd_kafka_resp_err_t last_failure;
 };
 
 struct kafka_reader {
     const struct kafka_settings *settings;
+    char *group_id;
     const struct kafka_reader_events *events;
     void *context;
-    rd_kafka_t *client;
-    rd_kafka_queue_t *queue;
+    struct event_base *base;
+    struct kafka_fetcher *fetcher;
     struct kafka_wakeup *wakeup;
-    struct timer *next_round;
-    struct timer *nudge;
-    struct timer *look_up;
+    struct background_job *retiring; /* frees the fetcher before this one */
+    struct kafka_fetcher *retired;
+    struct unreadable_search *unreadable;
+    struct event *interrupted;
+    struct timer *next_round, *wake, *look_up;
     struct backoff look_up_backoff;
+
     GHashTable *readings;
-    uint64_t round; /* rises with each batch taken from the queue */
+    GHashTable *topics; /* all that this fetcher has been given */
+    /* Changes are gathered, since each costs librdkafka as much as the whole assignment. They are made only
+     * between batches, so the items of a batch that are for an unassigned reading are old ones. */
+    rd_kafka_topic_partition_list_t *to_unassign;
+    bool has_unassigned;
+
     rd_kafka_message_t *batch[ROUND_MESSAGES];
     size_t batch_count, batch_delivered;
     bool held;
 };
+
+#define FOR_EACH_READING(reading, reader) \
+    GHashTableIter iterator; \
+    g_hash_table_iter_init(&iterator, (reader)->readings); \
+    for (struct reading * (reading); g_hash_table_iter_next(&iterator, (void **)&(reading), NULL);)
 
 static unsigned hash_place(const void *key)
 {
@@ -58,143 +93,362 @@ static void free_reading(void *reading)
     g_free(reading);
 }
 
-/* Before 2.2, a fetcher that finds the queue full sleeps for a second, however soon the queue empties.
- * Setting the SASL credentials to what they already are is the one call that wakes every fetcher and does
- * nothing else. */
-static void nudge_fetchers(void *context)
+static struct reading *find_reading(const struct kafka_reader *reader, struct place place,
+                                    enum reading_state state)
 {
-    kafka_login_wake_brokers(((struct kafka_reader *)context)->client);
+    struct reading *reading = g_hash_table_lookup(reader->readings, &place);
+    return reading && reading->state == state ? reading : NULL;
 }
 
-/* Left to itself, librdkafka looks for a new topic's leaders only once a second. Asked with no time to wait,
- * it sends the request and takes in the answer when that comes. */
+static void unassign(struct kafka_reader *reader, struct reading *reading, enum reading_state state)
+{
+    if (reading->state == READING_ASSIGNED)
+        rd_kafka_topic_partition_list_add(reader->to_unassign, reading->place.topic,
+                                          reading->place.partition);
+    reading->state = state;
+    reading->broker = NO_BROKER;
+    reading->is_at_end = reading->has_advanced = false;
+    reader->has_unassigned |= state == READING_UNASSIGNED;
+    timer_fire_within(reader->next_round, 0);
+}
+
+static void restart(struct kafka_reader *reader, struct reading *reading)
+{
+    continuity_begin(&reading->continuity);
+    unassign(reader, reading, READING_UNASSIGNED);
+}
+
+static void stop(struct kafka_reader *reader, struct reading *reading, struct kafka_stop stop)
+{
+    void *cursor = reading->cursor;
+    stop.offset = reading->continuity.position.offset;
+    kafka_reader_stop(reader, reading->place.topic, reading->place.partition);
+    reader->events->stopped(reader->context, cursor, &stop);
+}
+
+/* Consumes the list. */
+static void change_assignment(struct kafka_reader *reader, rd_kafka_topic_partition_list_t *list,
+                              rd_kafka_error_t *(*change)(rd_kafka_t *,
+                                                          const rd_kafka_topic_partition_list_t *))
+{
+    rd_kafka_error_t *failure = list->cnt > 0 ? change(reader->fetcher->client, list) : NULL;
+    if (failure)
+        log_error("cannot move %d Kafka partitions: %s", list->cnt, rd_kafka_error_string(failure));
+    rd_kafka_error_destroy(failure);
+    rd_kafka_topic_partition_list_destroy(list);
+}
+
+static void update_assignment(struct kafka_reader *reader)
+{
+    if (reader->to_unassign->cnt > 0) {
+        change_assignment(reader, reader->to_unassign, rd_kafka_incremental_unassign);
+        reader->to_unassign = rd_kafka_topic_partition_list_new(8);
+    }
+    if (!reader->has_unassigned)
+        return;
+    reader->has_unassigned = false;
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
+    bool are_all_new = true;
+    FOR_EACH_READING(reading, reader)
+    {
+        are_all_new &= reading->state != READING_ASSIGNED;
+        if (reading->state != READING_UNASSIGNED)
+            continue;
+        reading->state = READING_ASSIGNED;
+        rd_kafka_topic_partition_list_add(list, reading->place.topic, reading->place.partition)->offset =
+            reading->continuity.fetch_offset;
+        if (g_hash_table_add(reader->topics, g_strdup(reading->place.topic)))
+            timer_fire_within(reader->look_up, 0);
+    }
+    if (are_all_new)
+        kafka_fetcher_note_restart(reader->fetcher);
+    change_assignment(reader, list, rd_kafka_incremental_assign);
+}
+
 static void look_up_leaders(void *context)
 {
     struct kafka_reader *reader = context;
-    if (g_hash_table_size(reader->readings) == 0) /* it would then allow the broker to create topics */
-        return;
-    const struct rd_kafka_metadata *metadata;
-    rd_kafka_resp_err_t failure = rd_kafka_metadata(reader->client, false, NULL, &metadata, 0);
-    if (!failure)
-        rd_kafka_metadata_destroy(metadata);
-    if (failure == RD_KAFKA_RESP_ERR__TRANSPORT) /* no broker is connected yet */
-        timer_fire_within(reader->look_up, backoff_next_ms(&reader->look_up_backoff));
-    else
+    if (g_hash_table_size(reader->readings) == 0 || kafka_fetcher_look_up_leaders(reader->fetcher, 0))
         backoff_reset(&reader->look_up_backoff);
+    else
+        timer_fire_within(reader->look_up, backoff_next_ms(&reader->look_up_backoff));
 }
 
-static void deliver_event(struct kafka_reader *reader, struct reading *reading,
-                          const rd_kafka_message_t *event)
+static void wake_brokers(void *context)
 {
-    void *cursor = reading->cursor;
-    if (event->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-        reader->events->reached_end(reader->context, cursor, event->offset);
-    } else if (event->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET ||
-               event->err == RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE) {
-        kafka_reader_stop(reader, rd_kafka_topic_name(event->rkt), event->partition);
-        reader->events->out_of_range(reader->context, cursor);
-    } else if (event->err != reading->last_failure) {
+    kafka_login_wake_brokers(((struct kafka_reader *)context)->fetcher->client);
+}
+
+/* A batch before the position can't be compared, but it needn't be read either. */
+static void meet_unreadable(struct kafka_reader *reader, struct reading *reading, bool is_before_position)
+{
+    struct continuity *continuity = &reading->continuity;
+    if (is_before_position) {
+        continuity->position = (struct kafka_position){.offset = continuity->position.offset};
+        continuity->is_unchecked = true;
+        restart(reader, reading);
+        return;
+    }
+    unassign(reader, reading, READING_SET_ASIDE);
+    unreadable_search_add(reader->unreadable, reading->place.topic, reading->place.partition,
+                          continuity->position.offset);
+}
+
+static void on_unreadable_found(void *context, const struct unreadable_batch *batch)
+{
+    struct kafka_reader *reader = context;
+    struct reading *reading =
+        find_reading(reader, (struct place){batch->topic, batch->partition}, READING_SET_ASIDE);
+    if (!reading || reading->continuity.position.offset != batch->offset)
+        return;
+    if (batch->next_offset == batch->offset)
+        restart(reader, reading);
+    else
+        stop(reader, reading,
+             (struct kafka_stop){.cause = KAFKA_STOP_UNREADABLE,
+                                 .next_offset = batch->next_offset,
+                                 .reason = batch->reason.message});
+}
+
+/* Returns whether the item is to be delivered. If not, the reading may be gone. */
+static bool check(struct kafka_reader *reader, struct reading *reading, const rd_kafka_message_t *item,
+                  struct place place)
+{
+    struct continuity *continuity = &reading->continuity;
+    if (continuity->stage == CONTINUITY_READING)
+        return true;
+    int64_t oldest = MIN(kafka_fetcher_oldest(reader->fetcher, place.topic, place.partition), item->offset);
+    enum continuity_step step = item->err
+                                    ? continuity_on_end(continuity, item->offset, oldest)
+                                    : continuity_on_message(continuity, kafka_position_after(item), oldest);
+    if (step == CONTINUITY_FETCH)
+        unassign(reader, reading, READING_UNASSIGNED);
+    else if (step == CONTINUITY_GAP)
+        stop(reader, reading, (struct kafka_stop){.cause = KAFKA_STOP_REMOVED, .next_offset = oldest});
+    else if (step == CONTINUITY_REWRITTEN)
+        stop(reader, reading, (struct kafka_stop){.cause = KAFKA_STOP_REWRITTEN});
+    else if (step != CONTINUITY_SKIP && reader->events->checked)
+        reader->events->checked(reader->context, reading->cursor, continuity->position);
+    return step == CONTINUITY_DELIVER && find_reading(reader, place, READING_ASSIGNED);
+}
+
+static void deliver_event(struct kafka_reader *reader, struct reading *reading, enum kafka_fetched kind,
+                          const rd_kafka_message_t *event, struct place place)
+{
+    struct continuity *continuity = &reading->continuity;
+    if (kind == KAFKA_FETCHED_END) {
+        reading->is_at_end = true;
+        if (reading->is_slow)
+            kafka_fetcher_be_patient(reader->fetcher, false);
+        reading->is_slow = false;
+        if (!check(reader, reading, event, place))
+            return;
+        kafka_position_pass(&continuity->position, event->offset);
+        reader->events->reached_end(reader->context, reading->cursor, event->offset);
+    } else if (kind == KAFKA_FETCHED_REFUSAL) {
+        continuity_on_refusal(continuity);
+        unassign(reader, reading, READING_UNASSIGNED);
+    } else if (kind == KAFKA_FETCHED_TRUNCATION) {
+        restart(reader, reading);
+    } else if (kind == KAFKA_FETCHED_UNREADABLE) {
+        if (continuity->stage == CONTINUITY_LOCATING)
+            check(reader, reading, event, place);
+        if (find_reading(reader, place, READING_ASSIGNED))
+            meet_unreadable(reader, reading, continuity->stage != CONTINUITY_READING);
+    } else if (kind == KAFKA_FETCHED_FAILURE && event->err != reading->last_failure) {
         reading->last_failure = event->err;
-        log_warning("cannot read %s partition %d, and will keep trying: %s", reading->place.topic,
-                    event->partition, rd_kafka_message_errstr(event));
+        log_warning("cannot read %s partition %d, and will keep trying: %s", place.topic, place.partition,
+                    rd_kafka_message_errstr(event));
     }
 }
 
-/* Delivers the leading event or run of messages, and returns how many were taken. */
-static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **messages, size_t count,
+/* Returns how many of the messages are done with. */
+static size_t deliver_messages(struct kafka_reader *reader, struct reading *reading,
+                               rd_kafka_message_t **messages, size_t count, struct place place,
+                               bool *is_cut_short)
+{
+    /* librdkafka can move to another replica without asking for metadata. */
+    if (reading->broker == NO_BROKER)
+        reading->broker = rd_kafka_message_broker_id(messages[0]);
+    if (reading->broker != rd_kafka_message_broker_id(messages[count - 1])) {
+        restart(reader, reading);
+        return count;
+    }
+    reading->is_at_end = false;
+    reading->last_failure = RD_KAFKA_RESP_ERR_NO_ERROR;
+    if (!check(reader, reading, messages[0], place))
+        return 1;
+    if (messages[0]->offset < reading->continuity.position.offset) { /* where there had been no message */
+        stop(reader, reading, (struct kafka_stop){.cause = KAFKA_STOP_REWRITTEN});
+        return count;
+    }
+    reading->has_advanced = true;
+    size_t taken = reader->events->messages(reader->context, reading->cursor, messages, count);
+    if (find_reading(reader, place, READING_ASSIGNED))
+        reading->continuity.position = kafka_position_after(messages[taken - 1]);
+    *is_cut_short = taken < count;
+    return taken;
+}
+
+/* Delivers the leading event or run of messages, and returns how many items are done with. */
+static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **items, size_t count,
                           bool *is_cut_short)
 {
-    const rd_kafka_message_t *first = messages[0];
+    const rd_kafka_message_t *first = items[0];
+    enum kafka_fetched kind = kafka_fetcher_classify(reader->fetcher, first);
     if (!first->rkt)
         return 1;
-    size_t length = 1;
-    while (!first->err && length < count && !messages[length]->err && messages[length]->rkt == first->rkt &&
-           messages[length]->partition == first->partition)
-        length++;
-    struct reading *reading = g_hash_table_lookup(
-        reader->readings, &(struct place){rd_kafka_topic_name(first->rkt), first->partition});
-    if (!reading || reading->started_in_round == reader->round)
-        return length;
-    if (first->err) {
-        deliver_event(reader, reading, first);
-    } else {
-        reading->last_failure = RD_KAFKA_RESP_ERR_NO_ERROR;
-        size_t taken = reader->events->messages(reader->context, reading->cursor, messages, length);
-        *is_cut_short = taken < length;
-        return taken;
+    const struct place place = {rd_kafka_topic_name(first->rkt), first->partition};
+    struct reading *reading = find_reading(reader, place, READING_ASSIGNED);
+    if (kind != KAFKA_FETCHED_MESSAGE) {
+        if (reading)
+            deliver_event(reader, reading, kind, first, place);
+        return 1;
     }
-    return length;
+    size_t length = 1, most = reading && reading->continuity.stage != CONTINUITY_READING ? 1 : count;
+    while (length < most && !items[length]->err && items[length]->rkt == first->rkt &&
+           items[length]->partition == first->partition)
+        length++;
+    return reading ? deliver_messages(reader, reading, items, length, place, is_cut_short) : length;
+}
+
+static void drop_batch(struct kafka_reader *reader)
+{
+    while (reader->batch_delivered < reader->batch_count)
+        rd_kafka_message_destroy(reader->batch[reader->batch_delivered++]);
+}
+
+static void run_round(void *context);
+
+static void free_retired(void *context)
+{
+    kafka_fetcher_free(((struct kafka_reader *)context)->retired);
+}
+
+static void note_retired(void *context)
+{
+    ((struct kafka_reader *)context)->retiring = NULL;
+}
+
+/* librdkafka never forgets a topic. It asks every second for one that was deleted, and keeps its memory. */
+static void shed_old_topics(struct kafka_reader *reader)
+{
+    g_autoptr(GHashTable) in_use = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH_READING(reading, reader)
+    g_hash_table_add(in_use, (void *)reading->place.topic);
+    if (reader->retiring || g_hash_table_size(in_use) >= g_hash_table_size(reader->topics))
+        return;
+    struct error error;
+    struct kafka_fetcher *fresh =
+        kafka_fetcher_new(reader->settings, reader->group_id, NULL, reader->interrupted, &error);
+    if (!fresh)
+        return;
+    kafka_wakeup_free(reader->wakeup);
+    reader->retired = reader->fetcher;
+    reader->retiring = background_start(reader->base, free_retired, note_retired, reader);
+    reader->fetcher = fresh;
+    reader->wakeup = kafka_wakeup_new(reader->base, fresh->queue, run_round, reader);
+    g_hash_table_remove_all(reader->topics);
+    rd_kafka_topic_partition_list_destroy(reader->to_unassign);
+    reader->to_unassign = rd_kafka_topic_partition_list_new(8);
+}
+
+/* Nobody knows where in the queue the interruption lies, so every partition goes back to its position. */
+static void restart_all(struct kafka_reader *reader)
+{
+    series_add(metric_series(&interruptions_metric), 1);
+    drop_batch(reader);
+    bool was_overrun = kafka_fetcher_take_overrun(reader->fetcher);
+    bool is_any_slow = false;
+    FOR_EACH_READING(reading, reader)
+    {
+        if (reading->state != READING_ASSIGNED)
+            continue;
+        /* A batch that takes a pause to unpack would otherwise be fetched for its check for ever. */
+        if (reading->broker != NO_BROKER && !reading->has_advanced && !reading->is_at_end)
+            is_any_slow = reading->is_slow = true;
+        if (was_overrun && !reading->is_at_end)
+            meet_unreadable(reader, reading, reading->continuity.stage == CONTINUITY_LEARNING);
+        else
+            restart(reader, reading);
+    }
+    if (is_any_slow)
+        kafka_fetcher_be_patient(reader->fetcher, true);
+    shed_old_topics(reader);
+}
+
+static void take_batch(struct kafka_reader *reader)
+{
+    ssize_t count = rd_kafka_consume_batch_queue(reader->fetcher->queue, 0, reader->batch, ROUND_MESSAGES);
+    reader->batch_count = (size_t)MAX(count, 0);
+    reader->batch_delivered = 0;
+    if (kafka_fetcher_take_interruption(reader->fetcher))
+        restart_all(reader);
 }
 
 static void run_round(void *context)
 {
     struct kafka_reader *reader = context;
+    bool is_between_batches = reader->batch_delivered == reader->batch_count;
+    if (is_between_batches)
+        update_assignment(reader);
     if (reader->held)
         return;
-    if (reader->batch_delivered == reader->batch_count) {
-        ssize_t fetched = rd_kafka_consume_batch_queue(reader->queue, 0, reader->batch, ROUND_MESSAGES);
-        reader->batch_count = (size_t)MAX(fetched, 0);
-        reader->batch_delivered = 0;
-        reader->round++;
-    }
-    rd_kafka_message_t **messages = reader->batch + reader->batch_delivered;
+    if (is_between_batches)
+        take_batch(reader);
+    rd_kafka_message_t **items = reader->batch + reader->batch_delivered;
     size_t left = reader->batch_count - reader->batch_delivered, count = 0;
     for (bool is_cut_short = false; count < left && !is_cut_short;)
-        count += deliver_run(reader, messages + count, left - count, &is_cut_short);
+        count += deliver_run(reader, items + count, left - count, &is_cut_short);
     reader->batch_delivered += count;
     if (count > 0 && reader->events->round_done)
         reader->events->round_done(reader->context);
 
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        bytes += messages[i]->len;
-        rd_kafka_message_destroy(messages[i]);
+        bytes += items[i]->len;
+        rd_kafka_message_destroy(items[i]);
     }
-    if (count < left || rd_kafka_queue_length(reader->queue) > 0)
+    if (count < left || !is_between_batches || rd_kafka_queue_length(reader->fetcher->queue) > 0)
         timer_fire_within(reader->next_round, 0);
     /* A small round cannot have found the queue full. */
-    if (reader->nudge && (count == ROUND_MESSAGES || bytes > 256 * 1024))
-        timer_fire_within(reader->nudge, NUDGE_INTERVAL_MS);
+    if (reader->wake && (count == ROUND_MESSAGES || bytes > 256 * 1024))
+        timer_fire_within(reader->wake, WAKE_INTERVAL_MS);
+}
+
+static void on_interrupted(evutil_socket_t unused, short events, void *reader)
+{
+    (void)unused, (void)events;
+    run_round(reader);
 }
 
 struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, const char *group_id,
                                       struct event_base *base, const struct kafka_reader_events *events,
                                       void *context, struct error *error)
 {
-    /* clang-format off */
-    const char *const defaults[] = {
-        "group.id", group_id,
-        "enable.partition.eof", "true",
-        "queued.min.messages", "20000",
-        "queued.max.messages.kbytes", "4096",
-        "fetch.queue.backoff.ms", "2",
-        "fetch.wait.max.ms", "200",
-        "fetch.error.backoff.ms", "100",
-        "topic.metadata.refresh.interval.ms", "10000",
-        /* Small enough to be decoded while still in the CPU's cache. It may not be below message.max.bytes. */
-        kafka_property(settings, "message.max.bytes") ? NULL : "fetch.max.bytes", "1048576",
-        NULL};
-    /* clang-format on */
-    rd_kafka_t *client =
-        kafka_open(RD_KAFKA_CONSUMER, kafka_configure(settings, RD_KAFKA_CONSUMER, defaults), error);
-    if (!client)
-        return NULL;
-    rd_kafka_poll_set_consumer(client);
     struct kafka_reader *reader = g_new(struct kafka_reader, 1);
     *reader = (struct kafka_reader){
         .settings = settings,
+        .group_id = g_strdup(group_id),
         .events = events,
         .context = context,
-        .client = client,
-        .queue = rd_kafka_queue_get_consumer(client),
+        .base = base,
+        .interrupted = event_new(base, -1, 0, on_interrupted, reader),
         .next_round = timer_new(base, run_round, reader),
         .look_up = timer_new(base, look_up_leaders, reader),
-        .nudge = rd_kafka_version() < FIRST_VERSION_WITH_QUEUE_BACKOFF
-                     ? timer_new(base, nudge_fetchers, reader)
-                     : NULL,
+        .wake = kafka_fetcher_needs_waking() ? timer_new(base, wake_brokers, reader) : NULL,
         .readings = g_hash_table_new_full(hash_place, equal_places, free_reading, NULL),
+        .topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .to_unassign = rd_kafka_topic_partition_list_new(8),
     };
-    reader->wakeup = kafka_wakeup_new(base, reader->queue, run_round, reader);
+    metric_series(&interruptions_metric);
+    reader->unreadable = unreadable_search_new(settings, reader->group_id, base, on_unreadable_found, reader);
+    reader->fetcher = kafka_fetcher_new(settings, group_id, NULL, reader->interrupted, error);
+    if (!reader->fetcher) {
+        kafka_reader_free(reader);
+        return NULL;
+    }
+    reader->wakeup = kafka_wakeup_new(base, reader->fetcher->queue, run_round, reader);
     return reader;
 }
 
@@ -202,50 +456,40 @@ void kafka_reader_free(struct kafka_reader *reader)
 {
     if (!reader)
         return;
+    unreadable_search_free(reader->unreadable);
     kafka_wakeup_free(reader->wakeup);
+    drop_batch(reader);
+    kafka_fetcher_free(reader->fetcher);
+    background_abandon(reader->retiring);
+    event_free(reader->interrupted);
     timer_free(reader->next_round);
-    timer_free(reader->nudge);
+    timer_free(reader->wake);
     timer_free(reader->look_up);
-    while (reader->batch_delivered < reader->batch_count)
-        rd_kafka_message_destroy(reader->batch[reader->batch_delivered++]);
-    rd_kafka_assign(reader->client, NULL);
-    rd_kafka_queue_destroy(reader->queue);
-    rd_kafka_destroy(reader->client);
+    rd_kafka_topic_partition_list_destroy(reader->to_unassign);
     g_hash_table_destroy(reader->readings);
+    g_hash_table_destroy(reader->topics);
+    g_free(reader->group_id);
     g_free(reader);
 }
 
-static void change_assignment(struct kafka_reader *reader, struct place place, int64_t offset,
-                              rd_kafka_error_t *(*change)(rd_kafka_t *,
-                                                          const rd_kafka_topic_partition_list_t *))
-{
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
-    rd_kafka_topic_partition_list_add(list, place.topic, place.partition)->offset = offset;
-    rd_kafka_error_t *failure = change(reader->client, list);
-    if (failure)
-        log_error("cannot move %s partition %d: %s", place.topic, place.partition,
-                  rd_kafka_error_string(failure));
-    rd_kafka_error_destroy(failure);
-    rd_kafka_topic_partition_list_destroy(list);
-}
-
-void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition, int64_t offset,
-                        void *cursor)
+void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition,
+                        struct kafka_position position, void *cursor)
 {
     kafka_reader_stop(reader, topic, partition);
     struct reading *reading = g_new(struct reading, 1);
-    *reading =
-        (struct reading){{g_strdup(topic), partition}, cursor, reader->round, RD_KAFKA_RESP_ERR_NO_ERROR};
+    *reading = (struct reading){
+        .place = {g_strdup(topic), partition}, .cursor = cursor, .continuity.position = position};
     g_hash_table_add(reader->readings, reading);
-    change_assignment(reader, reading->place, offset, rd_kafka_incremental_assign);
-    timer_fire_within(reader->look_up, 0);
+    restart(reader, reading);
 }
 
 void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t partition)
 {
-    struct place place = {topic, partition};
-    if (g_hash_table_remove(reader->readings, &place))
-        change_assignment(reader, place, RD_KAFKA_OFFSET_INVALID, rd_kafka_incremental_unassign);
+    struct reading *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
+    if (!reading)
+        return;
+    unassign(reader, reading, READING_SET_ASIDE);
+    g_hash_table_remove(reader->readings, reading);
 }
 
 void kafka_reader_hold(struct kafka_reader *reader, bool held)

@@ -2,25 +2,43 @@
 
 #include <event2/event.h>
 
+#include "common/kafka/position.h"
 #include "common/kafka/settings.h"
 
-/* Fetches chosen partitions from chosen offsets, on a libevent loop. It belongs to no group (see group.h), so
- * it can be held back for any length of time, and moved at will, without costing the worker its partitions.
- */
+/* Fetches chosen partitions from chosen positions, on a libevent loop. It belongs to no group (see group.h),
+ * so it can be held back for any length of time, and moved at will, without costing the worker its
+ * partitions.
+ *
+ * What it delivers always follows the position in the very same log. It checks that (continuity.h) at each
+ * start and after each interruption (fetcher.h), and stops a partition where it isn't so. */
 
+enum kafka_stop_cause {
+    KAFKA_STOP_REMOVED,    /* retention has removed the offsets */
+    KAFKA_STOP_UNREADABLE, /* their batch is damaged or too large */
+    KAFKA_STOP_REWRITTEN,  /* the log was truncated, compacted or re-created before `offset` */
+};
+
+struct kafka_stop {
+    enum kafka_stop_cause cause;
+    int64_t offset;      /* the next that was to be read */
+    int64_t next_offset; /* unless REWRITTEN, the first after those that can't be had */
+    const char *reason;  /* of UNREADABLE */
+};
+
+/* `cursor` is what kafka_reader_start was given. */
 struct kafka_reader_events {
-    /* Consecutive messages of one partition, valid during the call. `cursor` is what kafka_reader_start was
-     * given. Returns how many it took, at least one. The rest come again in a later round, which is the way
-     * to stop when memory is full. */
+    /* Consecutive messages of one partition, valid during the call. Returns how many it took, at least one.
+     * The rest come again in a later round, which is the way to stop when memory is full. */
     size_t (*messages)(void *context, void *cursor, rd_kafka_message_t **messages, size_t count);
     /* Everything below `next_offset` was delivered. It can lie past the last message: transaction markers use
      * offsets. */
     void (*reached_end)(void *context, void *cursor, int64_t next_offset);
-    /* The broker doesn't have the offset: retention removed it, or the topic was truncated or re-created. The
-     * partition has been stopped. */
-    void (*out_of_range)(void *context, void *cursor);
-    /* Optional. Ends each round of the calls above: the moment to send on what has arrived. */
+    /* The partition has been stopped. */
+    void (*stopped)(void *context, void *cursor, const struct kafka_stop *stop);
+    /* Optional. Ends each round of the other calls: the moment to send on what has arrived. */
     void (*round_done)(void *context);
+    /* Optional. A check has passed. The position now names its last message, even if it began without. */
+    void (*checked)(void *context, void *cursor, struct kafka_position position);
 };
 
 /* `group_id` is never joined or committed to; librdkafka only wants a name that the account may describe. */
@@ -30,10 +48,10 @@ struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, con
 /* Not from one of its own callbacks. NULL is allowed. */
 void kafka_reader_free(struct kafka_reader *reader);
 
-/* Starts or moves a partition; `offset` may be RD_KAFKA_OFFSET_BEGINNING. After this call and after a stop,
- * nothing that was fetched before is delivered. Both may be called from the callbacks. */
-void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition, int64_t offset,
-                        void *cursor);
+/* Starts or moves a partition. After this call and after a stop, nothing that was fetched before is
+ * delivered. Both may be called from the callbacks. */
+void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition,
+                        struct kafka_position position, void *cursor);
 void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t partition);
 
 /* While held, it delivers nothing after the current round, and fetches only until its buffer of a few MB is

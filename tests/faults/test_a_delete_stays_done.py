@@ -61,8 +61,7 @@ def test_a_restart_from_an_old_snapshot(shop, redis, start_worker, meanwhile):
 def test_a_snapshot_without_a_marker_gets_the_window_redone(shop, redis, start_worker):
     fill(redis.client, product_keys(range(400)))
     redis.client.save()
-    start_worker(shop.config(redis, redo_window="30m"))
-    shop.change(EARLY, timestamp=1_000_000_000_000)
+    start_worker(shop.config(redis))
     invalidate_late_keys(shop, redis.client)
     redis.restart()
     assert_only_the_forgotten_deletes_are_redone(shop, redis.client, [redis])

@@ -1,28 +1,14 @@
 """Positions that lie: re-created and compacted topics, and a MySQL that forgets or refuses commits."""
 
-import contextlib
 import shutil
 import time
 
 import pytest
-from confluent_kafka import KafkaException
 
-from stack import KafkaServer, SqlServer, quickest_flavor
+from stack import SqlServer, quickest_flavor
 from support import wait_until
-from support.writes import Tally, sources, wait_flush_blocked, wait_in_wal, wait_stopped
-
-
-def recreate(kafka, topic):
-    kafka.delete_topic(topic)
-    wait_until(lambda: kafka.create_topic(topic), "the new topic", ignoring=(KafkaException,))
-    kafka.disconnect()  # the producer's sequence numbers belong to the old topic
-
-
-@contextlib.contextmanager
-def meanwhile(worker, state):
-    {"stopped": worker.stop, "frozen": worker.freeze, "running": lambda: None}[state]()
-    yield
-    {"stopped": worker.start, "frozen": worker.thaw, "running": lambda: None}[state]()
+from support.kafka_logs import meanwhile, recreate
+from support.writes import Tally, sources, wait_flush_blocked, wait_stopped
 
 
 @pytest.mark.parametrize(
@@ -43,20 +29,6 @@ def test_a_recreated_topic_is_read_from_its_beginning(kafka, mysql, start_worker
     worker.start()  # with the old topic's records still in the WAL
     tally.produce(kafka, topic, 10)
     tally.wait_exact()
-
-
-def test_a_wal_from_before_a_new_epoch_is_not_left_out_in_silence(redis, mysql, proxy, start_worker):
-    tally, link = Tally(mysql), proxy(mysql.port)
-    worker = start_worker(tally.config(None, link.port, streams=["writes"], redis={"url": redis.url}))
-    tally.append(redis.client, "writes", 10)
-    tally.wait_exact()
-    link.cut()
-    tally.append(redis.client, "writes", 10)
-    wait_in_wal(worker, 20)
-    worker.kill()
-    link.restore()
-    worker.run("checkpoint", "set", "stream:writes", "0-0", "--force")
-    assert "left out" in worker.run("wal", "replay").stderr
 
 
 def test_latest_skips_nothing_of_a_topic_created_while_running(kafka, mysql, start_worker):
@@ -84,33 +56,6 @@ def test_a_topic_refilled_with_old_messages_stops_until_an_operator_places_it(ka
     assert tally.progress() == progress
     worker.run("checkpoint", "set", f"kafka:{topic}:0", 30, "--force")
     tally.wait_exact()
-
-
-def test_compaction_is_no_gap_and_a_stop_needs_no_broker(start, mysql, start_worker):
-    kafka = start(KafkaServer, properties={"log.cleaner.backoff.ms": 100})
-    compacting = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
-    tally, topic = Tally(mysql), kafka.topic(config=compacting)
-    worker = start_worker(tally.config(kafka, topics=[topic]) | {"shutdown_timeout": "3s"})
-    kafka.produce_keyed(topic, enumerate(tally.make(10)))
-    tally.wait_exact()
-    worker.stop()
-
-    # These supersede the last message read, and then one another.
-    kafka.produce(topic, *tally.make(10, lost=True), *tally.make(1), key=9)
-    keys = iter(range(100, 10000))
-
-    def compacted():
-        kafka.produce(topic, *tally.make(1), key=next(keys))
-        return not {message.offset() for message in kafka.consume(topic)} & set(range(9, 20))
-
-    wait_until(compacted, "compaction", interval=0.2)
-    worker.start()
-    tally.wait_exact()
-    assert "has stopped" not in worker.log
-
-    kafka.freeze()
-    assert worker.stop(timeout=30) == 0
-    kafka.kill()
 
 
 def test_check_refuses_a_compacted_topic(kafka, mysql, new_worker):
@@ -191,7 +136,7 @@ def test_a_deadlock_is_retried_and_is_no_dead_letter(kafka, sql, start_worker):
     tally.wait_exact()
     sql.execute("CREATE TABLE ballast (n INT)")
     with sql.connect(autocommit=False) as rival, rival.cursor() as cursor:
-        # InnoDB rolls back the smaller transaction, which this makes the worker's.
+#InnoDB rolls back the smaller transaction, which this makes the worker's.
         cursor.executemany("INSERT INTO ballast VALUES (%s)", [(n,) for n in range(2000)])
         cursor.execute("SELECT * FROM counters FOR UPDATE")
         tally.produce(kafka, topic, 100)

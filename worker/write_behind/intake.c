@@ -99,17 +99,11 @@ static void append(struct intake *intake, struct wal_record *record)
     leave(intake);
 }
 
-void intake_expect_message(struct intake *intake)
-{
-    if (intake->received_ms == 0)
-        intake->received_ms = clock_wall_ms();
-}
-
 bool intake_add(struct intake *intake, const struct source_message *message)
 {
     if (!intake->body) {
         intake->body = g_byte_array_new();
-        intake_expect_message(intake);
+        intake->received_ms = clock_wall_ms();
     }
     intake->last_message = intake->body->len;
     intake->message_count++;
@@ -150,7 +144,6 @@ void intake_submit(struct intake *intake)
     append(intake, &record);
     series_add(metric_series(&read_metric), record.message_count);
     intake->message_count = 0;
-    intake->received_ms = 0;
 }
 
 bool intake_is_written(struct intake *intake)

@@ -12,7 +12,7 @@ struct intake {
     GByteArray *body; /* of the record being gathered, or NULL */
     uint32_t message_count;
     size_t last_message; /* its offset in the body */
-    int64_t received_ms; /* wall clock, or 0 */
+    int64_t received_ms; /* wall clock */
 };
 
 /* Makes this instance the source's reader, and asks for its checkpoint. */
@@ -29,9 +29,6 @@ void intake_correct_guess(struct intake *intake, const struct position *position
 
 /* False while the source's next write waits for an operator or an ALTER, or has long waited for a lock. */
 bool intake_is_wanted(struct intake *intake);
-
-/* Starts flush_interval for a message that will be added a little later. */
-void intake_expect_message(struct intake *intake);
 
 /* Copies the message that follows the last one. Add only while wal_has_room. Returns whether it filled a
  * record, which is the time to ask again. */

@@ -1,7 +1,6 @@
 #include "worker/write_behind/position.h"
 
-#include <glib.h>
-#include <xxhash.h>
+#include "common/fingerprint.h"
 
 static int compare(uint64_t a, uint64_t b)
 {
@@ -41,15 +40,6 @@ uint64_t position_last_major(const struct position *position)
     return position->major - position->trailing;
 }
 
-/* Fingerprints are stored in MySQL and in the WAL, so this must never change. */
-static uint64_t fingerprint(const struct source_message *message)
-{
-    uint64_t place[] = {GUINT64_TO_LE(message->major), GUINT64_TO_LE(message->minor),
-                        GUINT64_TO_LE((uint64_t)message->timestamp_ms)};
-    uint64_t hash = XXH3_64bits_withSeed(message->bytes, message->length, XXH3_64bits(place, sizeof place));
-    return hash != 0 ? hash : 1;
-}
-
 struct position position_after(const struct source_message *message, uint32_t epoch)
 {
     return (struct position){
@@ -57,7 +47,8 @@ struct position position_after(const struct source_message *message, uint32_t ep
         .epoch = epoch,
         .major = message->major,
         .minor = message->minor,
-        .fingerprint = fingerprint(message),
+        .fingerprint = fingerprint_of(message->major, message->minor, message->timestamp_ms,
+                                      (struct text){message->bytes, message->length}),
         .timestamp_ms = message->timestamp_ms,
     };
 }

@@ -1,5 +1,6 @@
 #include "worker/invalidate/cache/mark.h"
 
+#include <glib.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
@@ -16,18 +17,25 @@ uint64_t mark_name_shard(const struct slot_set *slots)
     return XXH64(&stored, sizeof stored, 0);
 }
 
+/* The zeros are where release 0.1 looks for a timestamp to compare. */
 void mark_format(const struct mark *mark, char text[MARK_TEXT_SIZE])
 {
-    g_snprintf(text, MARK_TEXT_SIZE, "1 %" PRId64 " %016" PRIx64 " %" PRId64 " %" PRId64, mark->offset,
-               mark->shard, mark->witness.position, mark->witness.timestamp_ms);
+    g_snprintf(text, MARK_TEXT_SIZE, "1 %" PRId64 " %016" PRIx64 " 0 0 %s", mark->position.offset,
+               mark->shard, kafka_position_format(mark->position).text);
 }
 
 bool mark_parse(const char *text, struct mark *mark)
 {
-    return g_str_has_prefix(text, "1 ") &&
-           sscanf(text, "1 %18" SCNd64 " %16" SCNx64 " %18" SCNd64 " %18" SCNd64, &mark->offset, &mark->shard,
-                  &mark->witness.position, &mark->witness.timestamp_ms) == 4 &&
-           mark->offset >= 0 && mark->witness.timestamp_ms >= 0;
+    int64_t offset;
+    int rest = 0;
+    if (!g_str_has_prefix(text, "1 ") ||
+        sscanf(text, "1 %18" SCNd64 " %16" SCNx64 " %*18[0-9] %18" SCNd64 "%n", &offset, &mark->shard,
+               &mark->newest_ms, &rest) != 3 ||
+        rest == 0)
+        return false;
+    if (!kafka_position_parse(text + rest, &mark->position) || mark->position.offset != offset)
+        mark->position = (struct kafka_position){.offset = offset};
+    return offset >= 0;
 }
 
 const char *mark_script(void)

@@ -1,13 +1,13 @@
 #pragma once
 
+#include "common/kafka/position.h"
 #include "common/redis/slot.h"
-#include "worker/invalidate/work/ledger.h"
 
-/* One field of a marker: "this copy of this shard has had both deletes of every message below `offset`". */
+/* One field of a marker: "this copy of this shard has had both deletes of every message below `position`". */
 struct mark {
-    int64_t offset;
+    struct kafka_position position;
     uint64_t shard;
-    struct witness witness;
+    int64_t newest_ms; /* in a mark of release 0.1: any newer message is unread, at whatever offset. Else 0 */
 };
 
 enum { MARK_TEXT_SIZE = 96 };

@@ -109,13 +109,23 @@ static void judge(struct entry *entry, const char *text)
     /* A mark under another name came with a migrated slot, or dates from before one left: it bounds nothing.
      */
     bool is_own = is_found && mark.shard == marker->shard;
+    /* Timestamps say little of when a message was read, so they serve only beyond the ledger's own log. */
+    int64_t since_ms = MAX(entry->doubted_at_ms - marker->world->redo_window_ms, 0);
+    int64_t from = INT64_MAX;
+    bool is_bounded = is_own || progress_log_find(&ledger->log, since_ms, &from);
+    from = MIN(from, is_found ? mark.position.offset : INT64_MAX);
+    /* A mark that is the ledger's own position needs no look at Kafka. */
+    bool is_other = is_found && mark.position.fingerprint != ledger->checked.fingerprint;
     const struct redo_request request = {
         .topic = ledger->topic,
         .partition = ledger->partition,
-        .from = is_found ? mark.offset : REDO_NO_OFFSET,
-        .witness = is_found ? mark.witness : (struct witness){0},
-        .since_ms = is_own ? PROBE_NO_TIME : MAX(entry->doubted_at_ms - marker->world->redo_window_ms, 0),
+        .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
+        .since_ms = !is_bounded                      ? since_ms
+                    : is_found && mark.newest_ms > 0 ? mark.newest_ms + 1
+                                                     : REDO_NO_TIME,
         .floor = is_own ? 0 : ledger->origin,
+        .mark = is_other ? mark.position : (struct kafka_position){0},
+        .from_if_rewritten = ledger->rewound_to,
         .until = entry->doubted_until,
         .slots = is_found && !is_own ? NULL : &slots,
         .done = on_redone,
@@ -240,16 +250,18 @@ static void find_home(struct marker *marker)
 
 static bool has_news(const struct entry *entry)
 {
-    return entry->state == ENTRY_TRUSTED && entry->stored_offset != ledger_done(entry->ledger);
+    return entry->state == ENTRY_TRUSTED &&
+           entry->stored_offset != ledger_done_position(entry->ledger).offset;
 }
 
 static void add_to_request(struct entry *entry, GArray *words)
 {
     entry->offered[0] = '\0';
     if (entry->state == ENTRY_TRUSTED) {
-        entry->offered_offset = ledger_done(entry->ledger);
-        mark_format(&(struct mark){entry->offered_offset, entry->marker->shard, entry->ledger->witness},
-                    entry->offered);
+        const struct mark mark = {.position = ledger_done_position(entry->ledger),
+                                  .shard = entry->marker->shard};
+        entry->offered_offset = mark.position.offset;
+        mark_format(&mark, entry->offered);
     }
     const struct text triple[] = {text_from(entry->field),
                                   *entry->offered ? text_from(entry->stored) : TEXT("*"),
@@ -294,6 +306,14 @@ bool marker_is_settled(const struct marker *marker)
             return false;
     }
     return true;
+}
+
+void marker_visit(struct marker *marker, marker_visitor *visit, void *context)
+{
+    if (marker->node->state != NODE_UP || !marker->world->key_prefix)
+        return;
+    find_home(marker);
+    visit(context, marker->node->link, marker->key);
 }
 
 void marker_track(struct marker *marker, struct ledger *ledger)

@@ -13,7 +13,7 @@ struct marker_world {
     struct cache *cache;
     struct redo *redo;
     int64_t redo_window_ms;
-    char *key_prefix; /* NULL until the first partition is tracked */
+    char *key_prefix; /* NULL until Kafka's cluster id is known */
 };
 
 struct marker *marker_new(const struct marker_world *world, struct node *node);
@@ -22,6 +22,10 @@ void marker_retire(struct marker *marker);
 
 void marker_track(struct marker *marker, struct ledger *ledger);
 void marker_forget(struct marker *marker, const struct ledger *ledger);
+
+typedef void marker_visitor(void *context, struct redis_link *link, const char *key);
+/* Does nothing while the node is down. */
+void marker_visit(struct marker *marker, marker_visitor *visit, void *context);
 
 /* The node may have gone back in time. */
 void marker_doubt(struct marker *marker);

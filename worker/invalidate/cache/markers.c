@@ -30,12 +30,17 @@ static void tick(void *context)
     timer_fire_within(markers->tick, TICK_MS);
 }
 
-void markers_track(struct markers *markers, struct ledger *ledger, const char *kafka_cluster_id)
+void markers_name(struct markers *markers, const char *kafka_cluster_id)
 {
-    if (!markers->world.key_prefix)
-        markers->world.key_prefix = g_strdup_printf("cachewarden:marker:%s:%s", markers->group,
-                                                    kafka_cluster_id ? kafka_cluster_id : "");
+    if (markers->world.key_prefix)
+        return;
+    markers->world.key_prefix =
+        g_strdup_printf("cachewarden:marker:%s:%s", markers->group, kafka_cluster_id ? kafka_cluster_id : "");
     g_strdelimit(markers->world.key_prefix, "{}", '_'); /* or it would choose the slot */
+}
+
+void markers_track(struct markers *markers, struct ledger *ledger)
+{
     g_ptr_array_add(markers->ledgers, ledger);
     FOR_EACH_MARKER (marker, markers)
         marker_track(marker, ledger);
@@ -68,6 +73,12 @@ void markers_node_lost(struct node *node)
 void markers_node_removed(struct node *node)
 {
     g_clear_pointer(&node->marker, marker_retire);
+}
+
+void markers_visit(struct markers *markers, marker_visitor *visit, void *context)
+{
+    FOR_EACH_MARKER (marker, markers)
+        marker_visit(marker, visit, context);
 }
 
 bool markers_are_settled(const struct markers *markers)

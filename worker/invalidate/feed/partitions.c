@@ -5,11 +5,13 @@
 
 #include "common/clock.h"
 #include "common/kafka/group.h"
+#include "common/kafka/query.h"
 #include "common/kafka/reader.h"
 #include "common/metrics.h"
 #include "common/timer.h"
+#include "worker/invalidate/cache/marker_cleanup.h"
+#include "worker/invalidate/cache/start_store.h"
 #include "worker/invalidate/feed/gap.h"
-#include "worker/invalidate/feed/resumption.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
        "Messages in the partition whose two deletes are not both done.", "topic", "partition");
@@ -18,7 +20,8 @@ METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
 METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
        "How full `invalidate.buffer` is; at 1, reading stops.");
 METRIC(restarts_metric, METRIC_COUNTER, "invalidate_partition_restarts_total",
-       "Partitions read again from the start, because their topic was re-created or cut short.");
+       "Times that a partition was read again from an earlier place, because it was cut short or its topic "
+       "re-created.");
 
 enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250 };
 
@@ -26,23 +29,23 @@ struct partition {
     char *topic;
     int32_t number;
     struct ledger *ledger; /* NULL until its start is known */
-    bool is_refused;       /* the broker doesn't have the ledger's position */
-    int64_t committed;
+    bool is_rewinding;     /* the log is another, and the last place that is the same has yet to be found */
+    struct kafka_position committed;
+    int64_t newest_ms; /* from a commit of release 0.1, until the start is known */
     int64_t high;
     int64_t behind_since_ms; /* by the wall clock, since when it has had unread messages; else 0 */
     struct series *lag;
-    /* As they were when the survey under way began. */
-    bool was_refused;
-    struct witness next_witness;
 };
 
 struct partitions {
     struct pipeline *pipeline;
     struct arena arena;
-    int64_t start; /* KAFKA_START_EARLIEST or a time */
+    struct start_store start_store;
+    struct first_start *first_start;
     struct kafka_group *group;
     struct kafka_reader *reader;
-    struct prober *prober;
+    struct offset_query *offsets;
+    struct marker_cleanup *cleanup; /* NULL in a dry run */
     GPtrArray *all;
     atomic_bool has_started; /* every partition of the first assignment has its place */
     struct timer *tick;
@@ -59,124 +62,106 @@ static void close_ledger(struct partitions *partitions, struct partition *partit
     g_clear_pointer(&partition->ledger, ledger_abandon);
 }
 
-static void open_ledger(struct partitions *partitions, struct partition *partition, struct ledger model)
+static void name_markers(struct partitions *partitions)
+{
+    g_autofree char *cluster_id = kafka_cluster_id(kafka_group_client(partitions->group));
+    markers_name(partitions->pipeline->markers, cluster_id);
+}
+
+/* `model` gives the position, the origin, the log and where it was rewound to. */
+static void open_ledger(struct partitions *partitions, struct partition *partition,
+                        const struct ledger *model)
 {
     close_ledger(partitions, partition);
-    partition->ledger = ledger_new(partition->topic, partition->number, model.position);
-    partition->ledger->origin = model.origin;
-    partition->ledger->witness = model.witness;
-    partition->ledger->newest_ms = model.newest_ms;
-    if (partitions->pipeline->markers)
-        markers_track(partitions->pipeline->markers, partition->ledger,
-                      prober_cluster_id(partitions->prober));
-}
-
-/* Returns whether the reader must be moved. */
-static bool resume(struct partitions *partitions, struct partition *partition, const struct probe *probe)
-{
-    struct ledger *ledger = partition->ledger;
-    struct resumption resumption = resumption_at(probe, ledger->position, partition->was_refused);
-    if (resumption.cause == RESUME_AFTER_GAP) {
-        gap_report(partition->topic, partition->number, ledger->position, resumption.offset,
-                   "which were never read");
-        ledger_skip_to(ledger, resumption.offset);
-    } else if (resumption.cause == RESUME_IN_NEW_TOPIC) {
-        log_warning("invalidate: %s partition %d was re-created or cut short after offset %" PRId64
-                    "; reading it from the start",
-                    partition->topic, partition->number, ledger->position);
-        series_add(metric_series(&restarts_metric), 1);
-        /* Counting the present as read stops one message with an odd timestamp from causing this again. */
-        open_ledger(partitions, partition,
-                    (struct ledger){.position = resumption.offset,
-                                    .origin = resumption.offset,
-                                    .newest_ms = clock_wall_ms()});
+    struct ledger *ledger = ledger_new(partition->topic, partition->number, model->checked.offset);
+    ledger->checked = model->checked;
+    ledger->origin = model->origin;
+    ledger->log = model->log;
+    ledger->rewound_to = model->rewound_to;
+    progress_log_note(&ledger->log, ledger->checked, clock_wall_ms());
+    partition->ledger = ledger;
+    if (partitions->pipeline->markers) {
+        name_markers(partitions);
+        markers_track(partitions->pipeline->markers, ledger);
     }
-    return resumption.cause != RESUME_AS_ASKED;
+    kafka_reader_start(partitions->reader, partition->topic, partition->number, ledger->checked, partition);
 }
 
-static void begin(struct partitions *partitions, struct partition *partition, const struct probe *probe)
+static void begin(struct partitions *partitions, struct partition *partition,
+                  const struct kafka_offsets *offsets)
 {
-    partition->committed = probe->committed;
-    if (probe->committed == PROBE_NO_COMMIT) {
-        int64_t start = probe->since_ms == PROBE_NO_TIME ? probe->low : probe->at_since;
-        open_ledger(partitions, partition, (struct ledger){.position = start, .origin = start});
+    struct ledger model = {.checked.offset = offsets->oldest};
+    int64_t newest_ms = progress_log_parse_newest_ms(offsets->metadata);
+    if (newest_ms != partition->newest_ms) { /* the next survey asks about it */
+        partition->newest_ms = newest_ms;
+        timer_fire_within(partitions->survey, 0);
         return;
     }
-    open_ledger(partitions, partition,
-                (struct ledger){.position = probe->committed,
-                                .witness = probe->witness,
-                                .newest_ms = probe->witness.timestamp_ms});
-    resume(partitions, partition, probe);
-}
-
-static void apply_probe(struct partitions *partitions, struct partition *partition, const struct probe *probe)
-{
-    partition->high = probe->high;
-    if (!partition->ledger) {
-        begin(partitions, partition, probe);
-    } else if (!(partition->was_refused || probe->is_recreated) || !resume(partitions, partition, probe)) {
-        /* A commit's witness trails its offset, so only a newer message vouches for those between. */
-        if (partition->next_witness.timestamp_ms > partition->ledger->witness.timestamp_ms)
-            partition->ledger->witness = partition->next_witness;
+    if (partition->is_rewinding ||
+        (newest_ms > 0 && offsets->since == offsets->oldest && offsets->oldest < offsets->committed)) {
+        partition->is_rewinding = false;
+    } else if (offsets->committed != KAFKA_NO_COMMIT) {
+        model.checked = partition->committed =
+            progress_log_parse(&model.log, offsets->committed, offsets->metadata);
+        open_ledger(partitions, partition, &model);
+        return;
+    } else if (first_start_is_settled(partitions->first_start)) {
+        const struct kafka_position *start =
+            first_start_find(partitions->first_start, partition->topic, partition->number);
+        model.checked = start ? *start : model.checked;
+    } else {
         return;
     }
-    partition->is_refused = false;
-    kafka_reader_start(partitions->reader, partition->topic, partition->number, partition->ledger->position,
-                       partition);
+    model.origin = model.checked.offset;
+    open_ledger(partitions, partition, &model);
 }
 
-static void on_probes(void *context, const struct probe *probes, size_t count)
+static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
 {
     struct partitions *partitions = context;
-    for (size_t i = 0; i < count; i++) {
-        if (probes[i].is_answered)
-            apply_probe(partitions, probes[i].subject, &probes[i]);
+    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
+        struct partition *partition = offsets->subject;
+        if (!offsets->is_answered)
+            continue;
+        partition->high = offsets->end;
+        if (!partition->ledger && offsets->questions & KAFKA_ASK_OLDEST)
+            begin(partitions, partition, offsets);
     }
     bool is_any_stopped = false;
-    for (unsigned i = 0; i < partitions->all->len; i++) {
-        const struct partition *partition = partitions->all->pdata[i];
-        is_any_stopped |= !partition->ledger || partition->is_refused;
-    }
+    for (unsigned i = 0; i < partitions->all->len; i++)
+        is_any_stopped |= !((struct partition *)partitions->all->pdata[i])->ledger;
     if (!partitions->has_started)
         timer_fire_within(partitions->tick, 0);
     timer_fire_within(partitions->survey, is_any_stopped ? SURVEY_RETRY_MS : SURVEY_INTERVAL_MS);
 }
 
-/* Finds where new partitions start, and how far the others go. The witness that it checks is from the survey
- * before: one that included the latest messages could already be describing a re-created topic. */
+/* Finds where new partitions start, and how far the others go. */
 static void survey(void *context)
 {
     struct partitions *partitions = context;
-    if (prober_is_busy(partitions->prober))
+    if (offset_query_is_busy(partitions->offsets))
         return;
     for (unsigned i = 0; i < partitions->all->len; i++) {
         struct partition *partition = partitions->all->pdata[i];
-        const struct ledger *ledger = partition->ledger;
-        partition->was_refused = partition->is_refused;
-        partition->next_witness =
-            ledger ? (struct witness){ledger->position, ledger->newest_ms} : (struct witness){0};
-        prober_add(partitions->prober,
-                   (struct probe){.subject = partition,
-                                  .topic = partition->topic,
-                                  .partition = partition->number,
-                                  .wants_commit = !ledger,
-                                  .witness = ledger ? ledger->witness : (struct witness){0},
-                                  .since_ms = ledger || partitions->start == KAFKA_START_EARLIEST
-                                                  ? PROBE_NO_TIME
-                                                  : partitions->start});
+        unsigned start = partition->ledger ? 0
+                                           : KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST |
+                                                 (partition->newest_ms > 0 ? KAFKA_ASK_SINCE : 0);
+        offset_query_add(partitions->offsets, (struct kafka_offsets){.subject = partition,
+                                                                     .topic = partition->topic,
+                                                                     .partition = partition->number,
+                                                                     .questions = KAFKA_ASK_END | start,
+                                                                     .since_ms = partition->newest_ms + 1});
     }
-    prober_start(partitions->prober);
+    offset_query_start(partitions->offsets);
 }
 
 static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
 {
     struct partitions *partitions = context;
     struct partition *partition = cursor;
-    struct ledger *ledger = partition->ledger;
-    size_t taken = intake_take(partitions->pipeline->intake, ledger, messages, count, NULL);
+    size_t taken = intake_take(partitions->pipeline->intake, partition->ledger, messages, count, NULL);
+    partition->ledger->checked = kafka_position_after(messages[taken - 1]);
     partition->behind_since_ms = 0;
-    if (ledger->witness.position == 0 && ledger->newest_ms > 0)
-        ledger->witness = (struct witness){ledger->position, ledger->newest_ms};
     return taken;
 }
 
@@ -186,10 +171,50 @@ static void on_end(void *context, void *cursor, int64_t next_offset)
     ledger_skip_to(((struct partition *)cursor)->ledger, next_offset);
 }
 
-static void on_out_of_range(void *context, void *cursor)
+static void on_checked(void *context, void *cursor, struct kafka_position position)
 {
-    ((struct partition *)cursor)->is_refused = true;
-    timer_fire_within(((struct partitions *)context)->survey, 0);
+    (void)context;
+    struct partition *partition = cursor;
+    partition->ledger->checked = position;
+    partition->is_rewinding = false;
+}
+
+/* Tries earlier and earlier places, until the reader finds one that is the same in this log. */
+static void rewind_partition(struct partitions *partitions, struct partition *partition)
+{
+    struct ledger model = {.origin = partition->ledger->origin, .log = partition->ledger->log};
+    if (!partition->is_rewinding) {
+        log_warning("invalidate: %s partition %d was re-created or cut short before offset %" PRId64
+                    "; reading it again from the last place that is unchanged",
+                    partition->topic, partition->number, partition->ledger->position);
+        series_add(metric_series(&restarts_metric), 1);
+    }
+    partition->is_rewinding = true;
+    const struct kafka_position *earlier = progress_log_rewind(&model.log, partition->ledger->position);
+    if (earlier) {
+        model.checked = *earlier;
+        model.rewound_to = earlier->offset;
+        model.origin = MIN(model.origin, earlier->offset);
+        open_ledger(partitions, partition, &model);
+    } else {
+        close_ledger(partitions, partition);
+        timer_fire_within(partitions->survey, 0);
+    }
+}
+
+static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+{
+    struct partitions *partitions = context;
+    struct partition *partition = cursor;
+    if (stop->cause == KAFKA_STOP_REWRITTEN || partition->is_rewinding) {
+        rewind_partition(partitions, partition);
+        return;
+    }
+    gap_report_stop(partition->topic, partition->number, stop, "which were never read");
+    struct ledger *ledger = partition->ledger;
+    ledger_skip_to(ledger, stop->next_offset);
+    ledger->checked = (struct kafka_position){.offset = stop->next_offset};
+    kafka_reader_start(partitions->reader, partition->topic, partition->number, ledger->checked, partition);
 }
 
 static void on_round_done(void *context)
@@ -206,8 +231,10 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
     char label[16];
     g_snprintf(label, sizeof label, "%d", number);
     struct partition *partition = g_new(struct partition, 1);
-    *partition = (struct partition){
-        .topic = g_strdup(topic), .number = number, .lag = metric_series(&lag_metric, topic, label)};
+    *partition = (struct partition){.topic = g_strdup(topic),
+                                    .number = number,
+                                    .committed.offset = KAFKA_NO_COMMIT,
+                                    .lag = metric_series(&lag_metric, topic, label)};
     g_ptr_array_add(partitions->all, partition);
     return partition;
 }
@@ -217,17 +244,24 @@ static void on_revoked(void *context, void *state)
     struct partitions *partitions = context;
     struct partition *partition = state;
     close_ledger(partitions, partition);
-    if (partitions->prober)
-        prober_forget(partitions->prober, partition);
+    if (partitions->offsets)
+        offset_query_forget(partitions->offsets, partition);
     g_ptr_array_remove(partitions->all, partition);
-    series_hide(partition->lag);
+    char label[16];
+    g_snprintf(label, sizeof label, "%d", partition->number);
+    metric_forget(&lag_metric, partition->topic, label);
     g_free(partition->topic);
     g_free(partition);
 }
 
 static void on_rebalanced(void *context)
 {
-    timer_fire_within(((struct partitions *)context)->survey, 0);
+    struct partitions *partitions = context;
+    timer_fire_within(partitions->survey, 0);
+    if (partitions->cleanup) {
+        name_markers(partitions);
+        marker_cleanup_request(partitions->cleanup);
+    }
 }
 
 static int64_t lag_of(const struct partition *partition)
@@ -245,20 +279,25 @@ static double oldest_seconds_of(const struct partition *partition)
 
 static void commit(struct partitions *partitions, struct partition *partition)
 {
-    if (!partition->ledger || ledger_done(partition->ledger) == partition->committed)
+    if (!partition->ledger)
         return;
-    char metadata[WITNESS_TEXT_SIZE];
-    witness_format(partition->ledger->witness, metadata);
-    partition->committed = ledger_done(partition->ledger);
-    kafka_group_commit(partitions->group, partition->topic, partition->number, partition->committed,
-                       metadata);
+    struct kafka_position done = ledger_done_position(partition->ledger);
+    int64_t now_ms = clock_wall_ms();
+    progress_log_note(&partition->ledger->log, done, now_ms);
+    if (done.offset == partition->committed.offset && done.fingerprint == partition->committed.fingerprint)
+        return;
+    partition->committed = done;
+    g_autoptr(GString) metadata = g_string_new(NULL);
+    progress_log_format(&partition->ledger->log, done, now_ms, metadata);
+    kafka_group_commit(partitions->group, partition->topic, partition->number, done.offset, metadata->str);
 }
 
 static void tick(void *context)
 {
     struct partitions *partitions = context;
     double oldest_seconds = 0;
-    bool are_all_placed = kafka_group_is_ready(partitions->group);
+    bool are_all_placed =
+        kafka_group_is_ready(partitions->group) && first_start_is_settled(partitions->first_start);
     for (unsigned i = 0; i < partitions->all->len; i++) {
         struct partition *partition = partitions->all->pdata[i];
         commit(partitions, partition);
@@ -288,7 +327,7 @@ void partitions_describe(const struct partitions *partitions, cJSON *status)
         cJSON_AddStringToObject(entry, "topic", partition->topic);
         cJSON_AddNumberToObject(entry, "partition", partition->number);
         cJSON_AddStringToObject(entry, "state",
-                                partition->ledger && !partition->is_refused ? "reading" : "locating");
+                                partition->ledger && !partition->is_rewinding ? "reading" : "locating");
         cJSON_AddNumberToObject(entry, "lag", (double)lag_of(partition));
         cJSON_AddNumberToObject(entry, "oldest_pending_seconds", oldest_seconds_of(partition));
         cJSON_AddItemToArray(list, entry);
@@ -307,21 +346,20 @@ bool partitions_are_ready(const struct partitions *partitions)
 
 void partitions_reload(struct partitions *partitions, const struct configuration *configuration)
 {
-    kafka_group_set_topics(partitions->group, invalidate_settings_of(configuration)->topics);
+    struct string_list topics = invalidate_settings_of(configuration)->topics;
+    first_start_set_topics(partitions->first_start, topics);
+    kafka_group_set_topics(partitions->group, topics);
 }
 
 struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
                                   bool dry_run, struct pipeline *pipeline, struct error *error)
 {
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, on_rebalanced};
-    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_out_of_range,
-                                                             on_round_done};
+    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
+                                                             on_checked};
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct partitions *partitions = g_new(struct partitions, 1);
-    /* As a time, "latest" doesn't skip the first messages of a topic that appears later. */
-    *partitions = (struct partitions){.pipeline = pipeline,
-                                      .start = settings->start == KAFKA_START_LATEST ? clock_wall_ms()
-                                                                                     : settings->start};
+    *partitions = (struct partitions){.pipeline = pipeline};
     const struct kafka_group_options options = {
         "invalidate", invalidate_group_id(configuration, &partitions->arena), settings->topics, dry_run};
     partitions->reader =
@@ -335,12 +373,18 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
         g_free(partitions);
         return NULL;
     }
-    partitions->prober = prober_new(base, kafka_group_client(partitions->group), on_probes, partitions);
+    rd_kafka_t *client = kafka_group_client(partitions->group);
+    partitions->offsets = offset_query_new(base, client, on_offsets, partitions);
+    partitions->start_store = (struct start_store){configuration, client, dry_run};
+    partitions->first_start = first_start_new(
+        &(struct first_start_options){options.part, configuration->kafka, options.id, client, settings->start,
+                                      start_store_interface(&partitions->start_store)},
+        base, settings->topics);
     partitions->all = g_ptr_array_new();
     partitions->tick = timer_new(base, tick, partitions);
     partitions->survey = timer_new(base, survey, partitions);
-    pipeline_open(pipeline, base, configuration, dry_run ? PIPELINE_DRY_RUN : PIPELINE_LIVE,
-                  kafka_group_client(partitions->group));
+    pipeline_open(pipeline, base, configuration, dry_run ? PIPELINE_DRY_RUN : PIPELINE_LIVE, client);
+    partitions->cleanup = pipeline->markers ? marker_cleanup_new(base, client, pipeline->markers) : NULL;
     pipeline->reader = partitions->reader;
     pipeline_regulate(pipeline);
     timer_fire_within(partitions->tick, 0);
@@ -353,8 +397,10 @@ void partitions_free(struct partitions *partitions, int64_t deadline_ms)
         commit(partitions, partitions->all->pdata[i]);
         close_ledger(partitions, partitions->all->pdata[i]);
     }
+    g_clear_pointer(&partitions->cleanup, marker_cleanup_free);
     pipeline_close(partitions->pipeline);
-    g_clear_pointer(&partitions->prober, prober_free);
+    first_start_free(partitions->first_start);
+    g_clear_pointer(&partitions->offsets, offset_query_free);
     kafka_group_free(partitions->group, deadline_ms);
     kafka_reader_free(partitions->reader);
     timer_free(partitions->tick);

@@ -1,5 +1,6 @@
 #include "worker/invalidate/feed/redo.h"
 
+#include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/kafka/reader.h"
 #include "common/metrics.h"
@@ -11,12 +12,19 @@ METRIC(redone_metric, METRIC_COUNTER, "invalidate_redone_messages_total",
 
 enum { POLL_MS = 20, RETRY_MS = 500 };
 
-enum job_state { JOB_UNLOCATED, JOB_QUEUED, JOB_READING };
+enum job_state {
+    JOB_UNLOCATED,
+    JOB_UNCHECKED, /* its mark has yet to be compared with the log */
+    JOB_CHECKING,
+    JOB_QUEUED,
+    JOB_READING,
+};
 
 struct redo_job {
     struct track *track;
     struct redo_request request; /* `from` and `until` are exact once it is located */
     enum job_state state;
+    int64_t oldest; /* of the partition, once located */
 };
 
 /* One partition's jobs, and the reading that serves those in JOB_READING. */
@@ -34,7 +42,7 @@ struct redo {
     struct event_base *base;
     const struct configuration *configuration;
     struct intake *intake;
-    struct prober *prober;
+    struct offset_query *offsets;
     struct kafka_reader *reader; /* opened for the first reading */
     bool is_held;
     GHashTable *tracks; /* by "topic:partition" */
@@ -70,8 +78,8 @@ void redo_cancel(struct redo_job *job)
     struct track *track = job->track;
     track->jobs = g_list_remove(track->jobs, job);
     track->redo->pending--;
-    prober_forget(track->redo->prober, job);
-    if (!find_job(track, JOB_READING))
+    offset_query_forget(track->redo->offsets, job);
+    if (!find_job(track, JOB_READING) && !find_job(track, JOB_CHECKING))
         end_reading(track);
     g_free((struct slot_set *)job->request.slots);
     g_free(job);
@@ -101,10 +109,51 @@ static bool is_wanted(void *context, int64_t offset, int slot)
     return false;
 }
 
+static void fetch(struct track *track, struct kafka_position from)
+{
+    track->is_fetching = true;
+    kafka_reader_start(track->redo->reader, track->topic, track->partition, from, track);
+}
+
+/* The job is located, and its mark has been checked. */
+static void queue(struct redo_job *job, bool is_rewritten)
+{
+    struct redo_request *request = &job->request;
+    if (is_rewritten)
+        request->from = MAX(MIN(request->from, request->from_if_rewritten), job->oldest);
+    if (request->from < MIN(job->oldest, request->until))
+        gap_report(job->track->topic, job->track->partition, request->from, MIN(job->oldest, request->until),
+                   "which had to be redone");
+    request->from = MAX(request->from, job->oldest);
+    request->mark = (struct kafka_position){0};
+    job->state = JOB_QUEUED;
+    if (request->from >= request->until)
+        complete(job);
+}
+
+/* Returns whether the track was fetching only to check a mark. */
+static bool end_check(struct track *track, bool is_rewritten)
+{
+    struct redo_job *job = find_job(track, JOB_CHECKING);
+    if (job) {
+        stop_fetching(track);
+        queue(job, is_rewritten);
+    }
+    return job;
+}
+
+static void on_checked(void *context, void *track, struct kafka_position position)
+{
+    (void)context, (void)position;
+    end_check(track, false);
+}
+
 static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
 {
     struct redo *redo = context;
     struct track *track = cursor;
+    if (end_check(track, false))
+        return count;
     size_t wanted = count;
     while (wanted > 0 && messages[wanted - 1]->offset >= track->until)
         wanted--;
@@ -121,14 +170,23 @@ static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **mess
 static void on_end(void *context, void *cursor, int64_t next_offset)
 {
     (void)context, (void)next_offset;
-    stop_fetching(cursor);
+    if (!end_check(cursor, false))
+        stop_fetching(cursor);
 }
 
-/* Retention has overtaken the reading: look again at what is left. */
-static void on_out_of_range(void *context, void *cursor)
+static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
 {
     struct track *track = cursor;
-    int64_t done = ledger_done(track->ledger);
+    if (end_check(track, stop->cause == KAFKA_STOP_REWRITTEN))
+        return;
+    if (stop->cause == KAFKA_STOP_UNREADABLE) {
+        if (stop->offset < track->until)
+            gap_report_stop(track->topic, track->partition, stop, "which had to be redone");
+        fetch(track, (struct kafka_position){.offset = stop->next_offset});
+        return;
+    }
+    /* Retention has overtaken the reading, or the log is another: look again at what is there. */
+    int64_t done = stop->cause == KAFKA_STOP_REMOVED ? ledger_done(track->ledger) : 0;
     for (struct redo_job *job; (job = find_job(track, JOB_READING));) {
         job->state = JOB_UNLOCATED;
         job->request.from = MAX(job->request.from, done);
@@ -144,7 +202,8 @@ static void on_round_done(void *context)
 
 static bool open_reader(struct redo *redo)
 {
-    static const struct kafka_reader_events events = {on_messages, on_end, on_out_of_range, on_round_done};
+    static const struct kafka_reader_events events = {on_messages, on_end, on_stopped, on_round_done,
+                                                      on_checked};
     struct arena arena = {0};
     struct error error;
     redo->reader =
@@ -169,8 +228,7 @@ static void begin_reading(struct track *track)
     }
     track->ledger = ledger_new(track->topic, track->partition, from);
     track->ledger->is_redo = true;
-    track->is_fetching = true;
-    kafka_reader_start(track->redo->reader, track->topic, track->partition, from, track);
+    fetch(track, (struct kafka_position){.offset = from});
 }
 
 static void poll_tracks(void *context)
@@ -182,13 +240,18 @@ static void poll_tracks(void *context)
         struct track *track = link->data;
         while (track->ledger && !track->is_fetching && !ledger_oldest_claim(track->ledger))
             complete(find_job(track, JOB_READING));
-        if (track->ledger || !find_job(track, JOB_QUEUED) || find_job(track, JOB_UNLOCATED) ||
-            wait_ms > POLL_MS)
+        struct redo_job *unchecked = find_job(track, JOB_UNCHECKED);
+        if (track->ledger || track->is_fetching || !(unchecked || find_job(track, JOB_QUEUED)) ||
+            find_job(track, JOB_UNLOCATED) || wait_ms > POLL_MS)
             continue;
-        if (redo->reader || open_reader(redo))
-            begin_reading(track);
-        else
+        if (!redo->reader && !open_reader(redo)) {
             wait_ms = 10 * RETRY_MS;
+        } else if (unchecked) {
+            unchecked->state = JOB_CHECKING;
+            fetch(track, unchecked->request.mark);
+        } else {
+            begin_reading(track);
+        }
     }
     g_list_free(tracks);
     if (redo->pending > 0)
@@ -200,53 +263,48 @@ static void poll_tracks(void *context)
 static void locate_jobs(void *context)
 {
     struct redo *redo = context;
-    if (prober_is_busy(redo->prober))
+    if (offset_query_is_busy(redo->offsets))
         return;
     GHashTableIter iterator;
     struct track *track;
     for (g_hash_table_iter_init(&iterator, redo->tracks);
          g_hash_table_iter_next(&iterator, NULL, (void **)&track);) {
         struct redo_job *job = find_job(track, JOB_UNLOCATED);
-        if (job)
-            prober_add(redo->prober, (struct probe){.subject = job,
-                                                    .topic = track->topic,
-                                                    .partition = track->partition,
-                                                    .witness = job->request.witness,
-                                                    .since_ms = job->request.since_ms});
+        if (!job)
+            continue;
+        unsigned since = job->request.since_ms == REDO_NO_TIME ? 0 : KAFKA_ASK_SINCE;
+        offset_query_add(redo->offsets,
+                         (struct kafka_offsets){.subject = job,
+                                                .topic = track->topic,
+                                                .partition = track->partition,
+                                                .questions = KAFKA_ASK_OLDEST | KAFKA_ASK_END | since,
+                                                .since_ms = job->request.since_ms});
     }
-    prober_start(redo->prober);
+    offset_query_start(redo->offsets);
 }
 
-static void settle_range(struct redo_request *request, const struct probe *probe)
+static void locate(struct redo_job *job, const struct kafka_offsets *offsets)
 {
-    request->until = request->until == REDO_NO_OFFSET ? probe->high : MIN(request->until, probe->high);
-    int64_t from = request->from == REDO_NO_OFFSET ? INT64_MAX
-                   : probe->is_recreated           ? probe->low
-                                                   : request->from;
-    if (request->since_ms != PROBE_NO_TIME)
-        from = MIN(from, probe->at_since);
-    from = MAX(from, request->floor);
-    if (from < MIN(probe->low, request->until))
-        gap_report(probe->topic, probe->partition, from, MIN(probe->low, request->until),
-                   "which had to be redone");
-    request->from = MAX(from, probe->low);
-    request->since_ms = PROBE_NO_TIME;
-    request->witness = (struct witness){0};
+    struct redo_request *request = &job->request;
+    request->until = request->until == REDO_NO_OFFSET ? offsets->end : MIN(request->until, offsets->end);
+    int64_t from = request->from == REDO_NO_OFFSET ? INT64_MAX : request->from;
+    request->from = MAX(request->since_ms == REDO_NO_TIME ? from : MIN(from, offsets->since), request->floor);
+    request->since_ms = REDO_NO_TIME;
+    job->oldest = offsets->oldest;
+    if (request->mark.fingerprint != 0 && request->mark.offset <= offsets->end)
+        job->state = JOB_UNCHECKED;
+    else
+        queue(job, request->mark.fingerprint != 0);
 }
 
-static void on_probes(void *context, const struct probe *probes, size_t count)
+static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
 {
     struct redo *redo = context;
     bool has_failed = false;
     for (size_t i = 0; i < count; i++) {
-        has_failed |= !probes[i].is_answered;
-        if (!probes[i].is_answered)
-            continue;
-        struct redo_job *job = probes[i].subject;
-        settle_range(&job->request, &probes[i]);
-        job->state = JOB_QUEUED;
-        if (job->request.from >= job->request.until)
-            complete(job);
+        has_failed |= !all[i].is_answered;
+        if (all[i].is_answered)
+            locate(all[i].subject, &all[i]);
     }
     timer_fire_within(redo->locate, has_failed ? RETRY_MS : 0);
 }
@@ -263,7 +321,7 @@ struct redo_job *redo_start(struct redo *redo, const struct redo_request *reques
         g_hash_table_insert(redo->tracks, g_strdup(name), track);
     }
     struct redo_job *job = g_new(struct redo_job, 1);
-    *job = (struct redo_job){track, *request, JOB_UNLOCATED};
+    *job = (struct redo_job){.track = track, .request = *request};
     job->request.slots = g_memdup2(request->slots, sizeof *request->slots);
     track->jobs = g_list_append(track->jobs, job);
     redo->pending++;
@@ -290,7 +348,7 @@ struct redo *redo_new(struct event_base *base, const struct configuration *confi
     *redo = (struct redo){.base = base,
                           .configuration = configuration,
                           .intake = intake,
-                          .prober = prober_new(base, client, on_probes, redo),
+                          .offsets = offset_query_new(base, client, on_offsets, redo),
                           .tracks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_track),
                           .poll = timer_new(base, poll_tracks, redo),
                           .locate = timer_new(base, locate_jobs, redo)};
@@ -300,7 +358,7 @@ struct redo *redo_new(struct event_base *base, const struct configuration *confi
 void redo_free(struct redo *redo)
 {
     g_hash_table_destroy(redo->tracks);
-    prober_free(redo->prober);
+    offset_query_free(redo->offsets);
     kafka_reader_free(redo->reader);
     timer_free(redo->poll);
     timer_free(redo->locate);

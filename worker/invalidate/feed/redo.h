@@ -1,23 +1,24 @@
 #pragma once
 
+#include "common/kafka/settings.h"
 #include "worker/invalidate/feed/intake.h"
-#include "worker/invalidate/feed/probe.h"
 
 /* Reads stretches of partitions again and carries out their deletes, beside the live reading and without
  * holding it up. Jobs for one partition that come together share one reading. */
 
-enum { REDO_NO_OFFSET = -1 };
+enum { REDO_NO_OFFSET = -1, REDO_NO_TIME = -1 };
 
 struct redo_request {
     const char *topic;
     int32_t partition;
     /* It starts at the earlier of these two, and not below `floor`. */
     int64_t from;     /* or REDO_NO_OFFSET */
-    int64_t since_ms; /* or PROBE_NO_TIME */
+    int64_t since_ms; /* or REDO_NO_TIME */
     int64_t floor;
-    struct witness
-        witness;   /* goes with `from`: if the topic has been re-created since, it starts at the beginning */
-    int64_t until; /* REDO_NO_OFFSET for the present end */
+    /* Optional: a stored position. If the log is another by now, it starts no later than the next offset. */
+    struct kafka_position mark;
+    int64_t from_if_rewritten;
+    int64_t until;                /* REDO_NO_OFFSET for the present end */
     const struct slot_set *slots; /* only keys in these; NULL for all. It is copied */
     /* Once every delete is done, and never before redo_start returns. `offsets` is the length of the stretch.
      */

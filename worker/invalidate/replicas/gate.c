@@ -106,7 +106,7 @@ static int start_paying(void *key, void *value, void *context)
         debt->job = redo_start(gate->redo, &(struct redo_request){.topic = ledger->topic,
                                                                   .partition = ledger->partition,
                                                                   .from = debt->oldest->first_offset,
-                                                                  .since_ms = PROBE_NO_TIME,
+                                                                  .since_ms = REDO_NO_TIME,
                                                                   .until = debt->until,
                                                                   .done = on_paid,
                                                                   .context = debt});

@@ -3,7 +3,8 @@
 struct ledger *ledger_new(const char *topic, int32_t partition, int64_t position)
 {
     struct ledger *ledger = g_new(struct ledger, 1);
-    *ledger = (struct ledger){.topic = g_strdup(topic), .partition = partition, .position = position};
+    *ledger = (struct ledger){
+        .topic = g_strdup(topic), .partition = partition, .position = position, .checked.offset = position};
     return ledger;
 }
 
@@ -24,7 +25,8 @@ void ledger_abandon(struct ledger *ledger)
 struct claim *ledger_claim(struct ledger *ledger, int64_t next_offset, int64_t timestamp_ms)
 {
     struct claim *claim = g_new(struct claim, 1);
-    *claim = (struct claim){ledger, ledger->position, next_offset, timestamp_ms, 1, {.data = claim}};
+    *claim = (struct claim){ledger, ledger->position, next_offset, ledger->checked, timestamp_ms,
+                            1,      {.data = claim}};
     g_queue_push_tail_link(&ledger->claims, &claim->link);
     ledger->position = next_offset;
     return claim;
@@ -33,6 +35,7 @@ struct claim *ledger_claim(struct ledger *ledger, int64_t next_offset, int64_t t
 void ledger_skip_to(struct ledger *ledger, int64_t next_offset)
 {
     ledger->position = MAX(ledger->position, next_offset);
+    kafka_position_pass(&ledger->checked, next_offset);
 }
 
 const struct claim *ledger_oldest_claim(const struct ledger *ledger)
@@ -44,6 +47,12 @@ int64_t ledger_done(const struct ledger *ledger)
 {
     const struct claim *oldest = ledger_oldest_claim(ledger);
     return oldest ? oldest->first_offset : ledger->position;
+}
+
+struct kafka_position ledger_done_position(const struct ledger *ledger)
+{
+    const struct claim *oldest = ledger_oldest_claim(ledger);
+    return oldest ? oldest->start : ledger->checked;
 }
 
 struct claim *claim_hold(struct claim *claim)

@@ -4,25 +4,21 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Tracks which of one partition's offsets still have work open. Work finishes in any order. */
+#include "worker/invalidate/work/progress_log.h"
 
-/* Proof of which topic was read: no message below `position` is newer than `timestamp_ms`. A topic of the
- * same name whose very first message is newer has been re-created. There is no witness while `position` is 0.
- */
-struct witness {
-    int64_t position;
-    int64_t timestamp_ms;
-};
+/* Tracks which of one partition's offsets still have work open. Work finishes in any order. */
 
 struct ledger {
     char *topic;
     int32_t partition;
-    int64_t position;  /* the next offset to read */
-    int64_t origin;    /* nothing below it was ever meant to be read */
-    int64_t newest_ms; /* the latest timestamp read */
-    struct witness witness;
-    bool is_redo;      /* its messages were read once before */
-    bool is_abandoned; /* its owner is gone; it lasts until its last claim is released */
+    int64_t position;              /* the next offset to read */
+    int64_t origin;                /* nothing below it was ever meant to be read */
+    int64_t newest_ms;             /* the latest timestamp read */
+    struct kafka_position checked; /* the latest one that names its last message; `position` between runs */
+    struct progress_log log;
+    int64_t rewound_to; /* where it went back to when the log was cut short, or 0 */
+    bool is_redo;       /* its messages were read once before */
+    bool is_abandoned;  /* its owner is gone; it lasts until its last claim is released */
     GQueue claims;
 };
 
@@ -31,7 +27,8 @@ struct claim {
     struct ledger *ledger;
     int64_t first_offset;
     int64_t next_offset;
-    int64_t timestamp_ms; /* of its first message; 0 if unknown */
+    struct kafka_position start; /* the ledger's `checked` when the claim was made */
+    int64_t timestamp_ms;        /* of its first message; 0 if unknown */
     unsigned holders;
     GList link;
 };
@@ -47,6 +44,8 @@ void ledger_skip_to(struct ledger *ledger, int64_t next_offset);
 const struct claim *ledger_oldest_claim(const struct ledger *ledger);
 /* Everything below this offset is done. */
 int64_t ledger_done(const struct ledger *ledger);
+/* The same, or a little before, in a form that can be stored and checked. */
+struct kafka_position ledger_done_position(const struct ledger *ledger);
 
 struct claim *claim_hold(struct claim *claim);
 void claim_release(struct claim *claim);

@@ -1,13 +1,16 @@
 #include "worker/upkeep/bloom/follower.h"
 
+#include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/kafka/reader.h"
 
 struct cursor {
     char *topic;
     int32_t partition;
-    int64_t next, aim;
+    struct kafka_position position;
+    int64_t aim;
     bool is_listed;
+    bool is_checked; /* the reader has found its starting position in the log */
 };
 
 struct follower {
@@ -34,7 +37,7 @@ static void doubt(struct follower *follower, const struct cursor *cursor, const 
 {
     if (!follower->news.has_doubt)
         error_write(&follower->news.doubt, "%s partition %d, offset %" G_GINT64_FORMAT ": %s", cursor->topic,
-                    cursor->partition, cursor->next, reason);
+                    cursor->partition, cursor->position.offset, reason);
     follower->news.has_doubt = true;
 }
 
@@ -48,29 +51,43 @@ static size_t on_messages(void *context, void *place, rd_kafka_message_t **messa
     for (size_t i = 0; i < count && !news->has_doubt; i++) {
         message.key = (struct text){messages[i]->key, messages[i]->key_len};
         message.value = (struct text){messages[i]->payload, messages[i]->len};
-        cursor->next = messages[i]->offset;
-        if (bloom_events_read(follower->events, follower->column, message, &news->harvest, &error))
-            cursor->next++;
-        else
+        if (!bloom_events_read(follower->events, follower->column, message, &news->harvest, &error)) {
+            kafka_position_pass(&cursor->position, messages[i]->offset);
             doubt(follower, cursor, error.message);
+        }
         /* A connector that is catching up sends old changes in new messages. */
         int64_t time_ms = news->harvest.commit_time_ms ? news->harvest.commit_time_ms
                                                        : rd_kafka_message_timestamp(messages[i], NULL);
         news->newest_message_ms = MAX(news->newest_message_ms, time_ms);
     }
+    cursor->is_checked = true;
+    if (!news->has_doubt)
+        cursor->position = kafka_position_after(messages[count - 1]);
     return count;
 }
 
 static void on_reached_end(void *context, void *place, int64_t next_offset)
 {
     struct cursor *cursor = place;
+    cursor->is_checked = true;
     if (!((struct follower *)context)->news.has_doubt)
-        cursor->next = MAX(cursor->next, next_offset);
+        kafka_position_pass(&cursor->position, next_offset);
 }
 
-static void on_out_of_range(void *context, void *cursor)
+static void on_checked(void *context, void *place, struct kafka_position position)
 {
-    doubt(context, cursor, "Kafka no longer has it");
+    (void)context;
+    struct cursor *cursor = place;
+    cursor->position = position;
+    cursor->is_checked = true;
+}
+
+static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+{
+    doubt(context, cursor,
+          stop->cause == KAFKA_STOP_REMOVED     ? "Kafka no longer has it"
+          : stop->cause == KAFKA_STOP_REWRITTEN ? "the topic was truncated or re-created"
+                                                : stop->reason);
 }
 
 static void on_round_done(void *context)
@@ -89,8 +106,8 @@ struct follower *follower_new(const struct bloom_filter *filter, const struct co
                               struct event_base *base, void (*round_done)(void *context), void *context,
                               struct error *error)
 {
-    static const struct kafka_reader_events reader_events = {on_messages, on_reached_end, on_out_of_range,
-                                                             on_round_done};
+    static const struct kafka_reader_events reader_events = {on_messages, on_reached_end, on_stopped,
+                                                             on_round_done, on_checked};
     struct follower *follower = g_new(struct follower, 1);
     *follower = (struct follower){
         .topics = bloom_filter_topics(filter, configuration),
@@ -122,8 +139,9 @@ void follower_free(struct follower *follower)
     g_free(follower);
 }
 
-/* Returns the partition's cursor, first starting one at `offset` if it has none. */
-static struct cursor *follow(struct follower *follower, const char *topic, int32_t partition, int64_t offset)
+/* Returns the partition's cursor, first starting one at `position` if it has none. */
+static struct cursor *follow(struct follower *follower, const char *topic, int32_t partition,
+                             struct kafka_position position)
 {
     char name[KAFKA_PARTITION_NAME_SIZE];
     struct cursor *cursor =
@@ -131,50 +149,49 @@ static struct cursor *follow(struct follower *follower, const char *topic, int32
     if (cursor)
         return cursor;
     cursor = g_new(struct cursor, 1);
-    *cursor = (struct cursor){.topic = g_strdup(topic), .partition = partition, .next = offset};
+    *cursor = (struct cursor){.topic = g_strdup(topic),
+                              .partition = partition,
+                              .position = position,
+                              .is_checked = position.offset == 0};
     g_hash_table_insert(follower->cursors, g_strdup(name), cursor);
-    kafka_reader_start(follower->reader, topic, partition, offset, cursor);
+    kafka_reader_start(follower->reader, topic, partition, position, cursor);
     return cursor;
 }
 
-static rd_kafka_topic_partition_list_t *query_ends(struct follower *follower, struct error *error)
+/* Takes on the partitions that it doesn't follow yet, from their ends or from their beginnings. */
+static bool aim(struct follower *follower, bool starts_at_ends, struct error *error)
 {
-    rd_kafka_topic_partition_list_t *ends =
-        kafka_query_partitions(follower->queries, follower->topics, error);
-    if (!ends)
-        return NULL;
-    for (int i = 0; i < ends->cnt; i++)
-        ends->elems[i].offset = KAFKA_START_LATEST;
+    struct arena arena = {0};
+    size_t count = 0;
+    const struct kafka_offsets *all =
+        kafka_offsets_of_topics(follower->queries, follower->topics,
+                                (struct kafka_offsets){.questions = KAFKA_ASK_END}, &count, &arena, error);
     /* With a misspelt topic, the filter would seem current for ever. */
-    bool is_known = ends->cnt > 0 ? kafka_query_offsets(follower->queries, ends, error)
-                                  : error_set(error, "none of its topics exists");
-    for (int i = 0; is_known && i < ends->cnt; i++) {
-        if (ends->elems[i].err || ends->elems[i].offset < 0)
-            is_known = error_set(error, "cannot find the end of %s partition %d: %s", ends->elems[i].topic,
-                                 ends->elems[i].partition, rd_kafka_err2str(ends->elems[i].err));
+    bool is_known = all && (count > 0 || error_set(error, "none of its topics exists"));
+    for (size_t i = 0; is_known && i < count; i++)
+        is_known = all[i].is_answered;
+    for (size_t i = 0; is_known && i < count; i++) {
+        struct cursor *cursor = follow(follower, all[i].topic, all[i].partition,
+                                       (struct kafka_position){.offset = starts_at_ends ? all[i].end : 0});
+        cursor->aim = all[i].end;
+        cursor->is_listed = !starts_at_ends;
     }
-    if (!is_known)
-        g_clear_pointer(&ends, rd_kafka_topic_partition_list_destroy);
-    return ends;
+    arena_free(&arena);
+    return is_known;
 }
 
 bool follower_start(struct follower *follower, const struct bloom_column *column, const char *positions,
                     struct error *error)
 {
     follower->column = column;
-    if (positions) {
-        g_auto(GStrv) words = g_strsplit(positions, " ", -1);
-        for (char **word = words; word[0] && word[1] && word[2]; word += 3)
-            follow(follower, word[0], (int32_t)g_ascii_strtoll(word[1], NULL, 10),
-                   g_ascii_strtoll(word[2], NULL, 10));
-        return true;
+    if (!positions)
+        return aim(follower, true, error);
+    g_auto(GStrv) words = g_strsplit(positions, " ", -1);
+    struct kafka_position position;
+    for (char **word = words; word[0] && word[1] && word[2]; word += 3) {
+        if (kafka_position_parse(word[2], &position))
+            follow(follower, word[0], (int32_t)g_ascii_strtoll(word[1], NULL, 10), position);
     }
-    rd_kafka_topic_partition_list_t *ends = query_ends(follower, error);
-    if (!ends)
-        return false;
-    for (int i = 0; i < ends->cnt; i++)
-        follow(follower, ends->elems[i].topic, ends->elems[i].partition, ends->elems[i].offset);
-    rd_kafka_topic_partition_list_destroy(ends);
     return true;
 }
 
@@ -196,24 +213,17 @@ struct follower_news *follower_news(struct follower *follower)
 void follower_save(const struct follower *follower, GString *positions)
 {
     FOR_EACH_CURSOR (cursor, follower) {
-        g_string_append_printf(positions, "%s %d %" G_GINT64_FORMAT " ", cursor->topic, cursor->partition,
-                               cursor->next);
+        g_string_append_printf(positions, "%s %d %s ", cursor->topic, cursor->partition,
+                               kafka_position_format(cursor->position).text);
     }
 }
 
 bool follower_aim(struct follower *follower, struct error *error)
 {
-    rd_kafka_topic_partition_list_t *ends = query_ends(follower, error);
-    if (!ends)
+    if (!aim(follower, false, error))
         return false;
-    for (int i = 0; i < ends->cnt; i++) {
-        struct cursor *cursor = follow(follower, ends->elems[i].topic, ends->elems[i].partition, 0);
-        cursor->aim = ends->elems[i].offset;
-        cursor->is_listed = true;
-    }
-    rd_kafka_topic_partition_list_destroy(ends);
     FOR_EACH_CURSOR (cursor, follower) {
-        if (!cursor->is_listed || cursor->aim < cursor->next)
+        if (!cursor->is_listed || cursor->aim < cursor->position.offset)
             doubt(follower, cursor, "the topic was deleted, truncated or re-created");
         cursor->is_listed = false;
     }
@@ -223,7 +233,7 @@ bool follower_aim(struct follower *follower, struct error *error)
 bool follower_has_arrived(const struct follower *follower)
 {
     FOR_EACH_CURSOR (cursor, follower) {
-        if (cursor->next < cursor->aim)
+        if (!cursor->is_checked || cursor->position.offset < cursor->aim)
             return false;
     }
     return !follower->news.has_doubt;

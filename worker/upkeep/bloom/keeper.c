@@ -26,7 +26,7 @@ enum {
     TICK_MS = 100,
     BEATS_IN_MOST_LAG = 4,
     RETRY_MS = 1000,
-    /* Further behind than this, compaction or a re-created topic could hide an insert. */
+    /* Further behind than this, compaction could hide an insert. */
     LONGEST_RESUMED_GAP_MS = 60000,
 };
 

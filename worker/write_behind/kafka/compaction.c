@@ -16,8 +16,7 @@ static bool is_compacted(const rd_kafka_ConfigResource_t *topic)
     return false;
 }
 
-/* Returns whether Kafka answered. */
-static bool check_topic(rd_kafka_t *client, const char *name, struct findings *findings)
+enum compaction compaction_of_topic(rd_kafka_t *client, const char *name)
 {
     rd_kafka_queue_t *queue = rd_kafka_queue_new(client);
     rd_kafka_ConfigResource_t *question = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, name);
@@ -31,13 +30,12 @@ static bool check_topic(rd_kafka_t *client, const char *name, struct findings *f
         answered
             ? rd_kafka_DescribeConfigs_result_resources(rd_kafka_event_DescribeConfigs_result(event), &count)
             : NULL;
-    if (count > 0 && is_compacted(answers[0]))
-        findings_fault(findings, "set its cleanup.policy to delete",
-                       "topic %s is compacted, so Kafka may drop a write when a later one has the same key",
-                       name);
+    enum compaction compaction = count == 0                 ? COMPACTION_UNKNOWN
+                                 : is_compacted(answers[0]) ? COMPACTION_ON
+                                                            : COMPACTION_OFF;
     rd_kafka_event_destroy(event);
     rd_kafka_queue_destroy(queue);
-    return answered;
+    return compaction;
 }
 
 void compaction_check(const struct kafka_settings *settings, const char *group_id, struct string_list topics,
@@ -49,8 +47,15 @@ void compaction_check(const struct kafka_settings *settings, const char *group_i
         return;
     rd_kafka_topic_partition_list_t *partitions = kafka_query_partitions(client, topics, &error);
     for (int i = 0; partitions && i < partitions->cnt; i++) {
-        if (partitions->elems[i].partition == 0 && !check_topic(client, partitions->elems[i].topic, findings))
+        const char *topic = partitions->elems[i].topic;
+        enum compaction compaction =
+            partitions->elems[i].partition == 0 ? compaction_of_topic(client, topic) : COMPACTION_OFF;
+        if (compaction == COMPACTION_UNKNOWN)
             break;
+        if (compaction == COMPACTION_ON)
+            findings_fault(
+                findings, "set its cleanup.policy to delete",
+                "topic %s is compacted, so Kafka may drop a write when a later one has the same key", topic);
     }
     g_clear_pointer(&partitions, rd_kafka_topic_partition_list_destroy);
     rd_kafka_destroy(client);

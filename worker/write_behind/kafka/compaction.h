@@ -3,6 +3,11 @@
 #include "common/findings.h"
 #include "common/kafka/settings.h"
 
+enum compaction { COMPACTION_OFF, COMPACTION_ON, COMPACTION_UNKNOWN };
+
+/* It blocks. A topic whose configuration the account may not describe counts as OFF. */
+enum compaction compaction_of_topic(rd_kafka_t *client, const char *name);
+
 /* Reports each topic that Kafka compacts. It blocks, and says nothing where Kafka won't tell. */
 void compaction_check(const struct kafka_settings *settings, const char *group_id, struct string_list topics,
                       struct findings *findings);

@@ -6,59 +6,56 @@
 
 #define METADATA_TAG "cachewarden-1"
 
-enum { SUSPICIOUS_SILENCE_MS = 250, RETRY_STOPPED_MS = 3000, CLOCK_SKEW_MS = 60000 };
+/* A gap may be filled by another instance at any moment. The other stops take more to look into again. */
+enum { RETRY_GAP_MS = 3000, RETRY_STOPPED_MS = 15000, RETRY_QUERY_MS = 1000 };
 
 static const struct position *head_of(const struct partition *partition)
 {
     return &partition->intake.head;
 }
 
-static int64_t last_message_offset(const struct partition *partition)
+static const char *name_of(const struct partition *partition)
 {
-    return (int64_t)(head_of(partition)->major - head_of(partition)->trailing) - 1;
+    return partition->intake.source->name;
 }
 
 static void set_phase(struct partition *partition, enum partition_phase phase)
 {
+    static uint64_t last_ticket; /* of any partition, since one may be lost and gained again */
     intake_submit(&partition->intake);
     partition->phase = phase;
+    partition->ticket = ++last_ticket;
 }
 
-static void fetch(struct partition *partition, enum partition_phase phase, int64_t offset)
+static void fetch(struct partition *partition, enum partition_phase phase, struct kafka_position from)
 {
     set_phase(partition, phase);
-    partition->has_fetched = false;
     partition->next_offset = (int64_t)head_of(partition)->major;
-    kafka_reader_start(partition->reader, partition->topic, partition->number, offset, partition);
+    kafka_reader_start(partition->reader, partition->topic, partition->number, from, partition);
 }
 
-static void halt(struct partition *partition, enum partition_phase phase)
+static void halt(struct partition *partition, enum partition_phase phase, int64_t wait_ms)
 {
     set_phase(partition, phase);
-    partition->retry_ms = clock_monotonic_ms() + RETRY_STOPPED_MS;
+    partition->retry_ms = clock_monotonic_ms() + wait_ms;
     kafka_reader_stop(partition->reader, partition->topic, partition->number);
-}
-
-static void read_from_head(struct partition *partition)
-{
-    fetch(partition, PARTITION_READING, (int64_t)head_of(partition)->major);
 }
 
 static void resume(struct partition *partition)
 {
     intake_submit(&partition->intake);
-    if (!head_of(partition)->known)
-        halt(partition, PARTITION_NEEDS_START);
-    else if (head_of(partition)->fingerprint != 0)
-        fetch(partition, PARTITION_VERIFYING, last_message_offset(partition));
+    partition->empty_until = 0;
+    if (head_of(partition)->known)
+        fetch(partition, PARTITION_READING, kafka_position_of(head_of(partition)));
     else
-        read_from_head(partition);
+        halt(partition, PARTITION_NEEDS_START, 0);
 }
 
-static void examine(struct partition *partition, bool is_contradicted)
+static void forget_first_message(struct partition *partition, bool replaces)
 {
-    partition->is_contradicted = is_contradicted;
-    fetch(partition, PARTITION_EXAMINING, RD_KAFKA_OFFSET_BEGINNING);
+    partition->first_message = (struct kafka_position){0};
+    partition->is_first_noted = false;
+    partition->replaces_first = replaces;
 }
 
 void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_ms)
@@ -66,177 +63,214 @@ void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_m
     struct start_order order;
     if (intake_take_order(&partition->intake, &order)) {
         partition->wal_resumes_at = order.wal_resumes_at;
+        /* An operator's checkpoint may be in another log, with no new epoch. */
+        forget_first_message(partition, order.position.fingerprint == 0);
         if (order.is_guess)
-            halt(partition, PARTITION_NEEDS_COMMITTED);
+            halt(partition, PARTITION_NEEDS_COMMITTED, 0);
         else
             resume(partition);
     }
     bool is_wanted = intake_is_wanted(&partition->intake);
     if (partition->phase == PARTITION_READING && !is_wanted)
-        halt(partition, PARTITION_PAUSED);
+        halt(partition, PARTITION_PAUSED, 0);
     else if ((partition->phase == PARTITION_PAUSED && is_wanted && !is_wal_full) ||
              (partition->phase == PARTITION_STOPPED && now_ms >= partition->retry_ms))
         resume(partition);
 }
 
-static struct source_message convert(const rd_kafka_message_t *message)
+/* Returns whether the reading may go on to that offset. */
+static bool reach(struct partition *partition, int64_t offset)
 {
-    return (struct source_message){.major = (uint64_t)message->offset + 1,
-                                   .timestamp_ms = rd_kafka_message_timestamp(message, NULL),
-                                   .bytes = message->payload,
-                                   .length = message->len};
+    if (offset <= partition->next_offset || offset <= partition->empty_until)
+        return true;
+    partition->hole_until = offset;
+    halt(partition, PARTITION_NEEDS_HOLE, 0);
+    return false;
 }
 
-static void take(struct partition *partition, rd_kafka_message_t **messages, size_t count)
+static void report_reading(struct partition *partition)
 {
     intake_report_reading(&partition->intake);
-    partition->has_fetched = true;
+    partition->has_warned = false;
+}
+
+void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count)
+{
+    if (partition->phase == PARTITION_SHORT) {
+        halt(partition, PARTITION_NEEDS_FORK, 0);
+        return;
+    }
+    if (messages[0]->offset == 0)
+        partition->first_message = kafka_position_after(messages[0]);
     bool must_ask = true;
-    for (size_t i = 0; i < count; i++) {
-        if (messages[i]->offset < partition->next_offset)
-            continue;
+    for (size_t i = 0; i < count && reach(partition, messages[i]->offset); i++) {
+        if (i == 0)
+            report_reading(partition);
         if (must_ask && wal_is_full(partition->intake.ledger->wal)) {
-            halt(partition, PARTITION_PAUSED);
+            halt(partition, PARTITION_PAUSED, 0);
             return;
         }
-        const struct source_message message = convert(messages[i]);
+        const struct source_message message = {.major = (uint64_t)messages[i]->offset + 1,
+                                               .timestamp_ms = rd_kafka_message_timestamp(messages[i], NULL),
+                                               .bytes = messages[i]->payload,
+                                               .length = messages[i]->len};
         must_ask = intake_add(&partition->intake, &message);
         partition->next_offset = messages[i]->offset + 1;
     }
 }
 
-static void verify(struct partition *partition, rd_kafka_message_t **messages, size_t count)
+/* Without the move, retention of an idle topic's last transaction marker would look like a gap. */
+void partition_on_end(struct partition *partition, int64_t next_offset)
 {
-    const struct source_message first = convert(messages[0]);
-    if (!intake_is_last_message(&partition->intake, &first)) {
-        examine(partition, messages[0]->offset == last_message_offset(partition));
+    if (partition->phase != PARTITION_READING || !reach(partition, next_offset))
         return;
-    }
-    partition->trust->is_confirmed = true;
-    set_phase(partition, PARTITION_READING);
-    take(partition, messages, count);
-}
-
-static void stop_at_other_history(struct partition *partition)
-{
-    const char *name = partition->intake.source->name;
-    intake_report_stop(
-        &partition->intake,
-        "the partition no longer has the messages that were read before offset %" PRIu64
-        ": it was truncated, or the topic was re-created or copied with other offsets. Find the "
-        "offset of the first write that MySQL lacks, and run: cachewarden checkpoint set %s OFFSET",
-        head_of(partition)->major, name);
-    halt(partition, PARTITION_STOPPED);
-}
-
-/* If the oldest message is newer than the last one read, none of them has been read before. */
-static void judge_first_message(struct partition *partition, const rd_kafka_message_t *first)
-{
-    const struct position *head = head_of(partition);
-    int64_t lead_ms = rd_kafka_message_timestamp(first, NULL) - head->timestamp_ms;
-    bool is_newer = head->timestamp_ms > 0 && lead_ms > 0 && first->offset <= last_message_offset(partition);
-    if (is_newer && (partition->is_contradicted || lead_ms > CLOCK_SKEW_MS)) {
-        log_warning("%s was re-created after offset %" PRIu64
-                    ", and is read from its beginning; whatever the "
-                    "old topic held beyond that offset is gone",
-                    partition->intake.source->name, head->major);
-        intake_begin_epoch(&partition->intake, 0, 0);
-        read_from_head(partition);
-    } else if (is_newer || partition->is_contradicted) {
-        stop_at_other_history(partition);
-    } else {
-        read_from_head(partition); /* compaction took the last message */
-    }
-}
-
-static bool must_verify_again(struct partition *partition, int64_t now_ms)
-{
-    struct topic_trust *trust = partition->trust;
-    if (now_ms - trust->last_message_ms >= SUSPICIOUS_SILENCE_MS) {
-        trust->silence_count++;
-        trust->is_confirmed = false;
-    }
-    trust->last_message_ms = now_ms;
-    if (partition->phase != PARTITION_READING || trust->is_confirmed ||
-        partition->verified_at_silence == trust->silence_count)
-        return false;
-    partition->verified_at_silence = trust->silence_count;
-    /* Right after a start, the silence was the wait for that start's own fetch. */
-    return partition->has_fetched && head_of(partition)->fingerprint != 0;
-}
-
-void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count,
-                           int64_t now_ms)
-{
-    if (must_verify_again(partition, now_ms)) {
-        resume(partition);
-        intake_expect_message(&partition->intake);
-    } else if (partition->phase == PARTITION_VERIFYING) {
-        verify(partition, messages, count);
-    } else if (partition->phase == PARTITION_EXAMINING) {
-        judge_first_message(partition, messages[0]);
-    } else {
-        take(partition, messages, count);
-    }
-}
-
-/* Without this, retention of an idle topic's last transaction marker would look like a gap. */
-static void pass_empty_offsets(struct partition *partition, int64_t next_offset)
-{
-    intake_report_reading(&partition->intake);
-    partition->has_fetched = true;
+    report_reading(partition);
     if (next_offset <= partition->next_offset)
         return;
     intake_submit(&partition->intake);
     struct position moved = *head_of(partition);
-    uint64_t trailing = moved.trailing + ((uint64_t)next_offset - moved.major);
-    moved.major = (uint64_t)next_offset;
-    moved.fingerprint = trailing <= UINT32_MAX ? moved.fingerprint : 0;
-    moved.trailing = moved.fingerprint != 0 ? (uint32_t)trailing : 0;
+    struct kafka_position passed = kafka_position_of(&moved);
+    kafka_position_pass(&passed, next_offset);
+    moved.major = (uint64_t)passed.offset;
+    moved.fingerprint = passed.fingerprint;
+    moved.trailing = passed.trailing;
     intake_move(&partition->intake, &moved);
     partition->next_offset = next_offset;
 }
 
-void partition_on_end(struct partition *partition, int64_t next_offset)
+static void stop_before(struct partition *partition, int64_t next, const char *loss, const char *advice,
+                        int64_t wait_ms)
 {
-    bool is_short = next_offset < (int64_t)head_of(partition)->major;
-    if (partition->phase == PARTITION_READING)
-        pass_empty_offsets(partition, next_offset);
-    else if (partition->phase == PARTITION_VERIFYING)
-        examine(partition, is_short);
-    else if (!is_short && !partition->is_contradicted)
-        read_from_head(partition);
-    /* Else the partition is empty, and its first message will tell. */
-}
-
-void partition_on_out_of_range(struct partition *partition)
-{
-    halt(partition, PARTITION_NEEDS_EARLIEST);
-}
-
-static void stop_at_gap(struct partition *partition, int64_t earliest)
-{
+    halt(partition, PARTITION_STOPPED, wait_ms);
+    int64_t first = (int64_t)head_of(partition)->major;
     const struct position *in_wal = &partition->wal_resumes_at;
-    uint64_t next = in_wal->known ? MIN(in_wal->major, (uint64_t)earliest) : (uint64_t)earliest;
-    uint64_t first = head_of(partition)->major;
-    intake_report_stop(
-        &partition->intake,
-        "there is a gap: offsets %" PRIu64 " to %" PRIu64 " are missing from MySQL, Kafka and this "
-        "WAL. If another instance's WAL has them, flush that with `cachewarden wal replay`; to go on "
-        "without them, run: cachewarden checkpoint set %s %" PRIu64,
-        first, next - 1, partition->intake.source->name, next);
-    halt(partition, PARTITION_STOPPED);
+    if (in_wal->known && (int64_t)in_wal->major > first)
+        next = MIN((int64_t)in_wal->major, next);
+    intake_report_stop(&partition->intake,
+                       "there is a gap: offsets %" PRId64 " to %" PRId64
+                       " %s. %s; to go on without them, run: "
+                       "cachewarden checkpoint set %s %" PRId64,
+                       first, next - 1, loss, advice, name_of(partition), next);
 }
 
-static bool parse_commit(const rd_kafka_topic_partition_t *commit, struct position *position)
+void partition_on_stop(struct partition *partition, const struct kafka_stop *stop)
 {
-    g_autofree char *metadata = g_strndup(commit->metadata, commit->metadata_size);
-    g_auto(GStrv) words = g_strsplit(metadata ? metadata : "", " ", -1);
-    if (commit->err || commit->offset < 0 || g_strv_length(words) != 5 || strcmp(words[0], METADATA_TAG) != 0)
+    if (partition->phase == PARTITION_SHORT) {
+        halt(partition, PARTITION_NEEDS_FORK, RETRY_QUERY_MS);
+    } else if (stop->cause == KAFKA_STOP_REWRITTEN) {
+        halt(partition, PARTITION_NEEDS_FORK, partition->has_warned ? RETRY_QUERY_MS : 0);
+    } else if (stop->cause == KAFKA_STOP_REMOVED) {
+        stop_before(partition, stop->next_offset, "are missing from MySQL, Kafka and this WAL",
+                    "If another instance's WAL has them, flush that with `cachewarden wal replay`",
+                    RETRY_GAP_MS);
+    } else {
+        g_autofree char *loss = g_strdup_printf("are in a damaged or oversized batch (%s)", stop->reason);
+        stop_before(partition, stop->next_offset, loss,
+                    "If another broker has the batch intact, make it the leader", RETRY_STOPPED_MS);
+    }
+}
+
+static struct partition_query query_of(const struct partition *partition, enum query_kind kind)
+{
+    return (struct partition_query){.kind = kind,
+                                    .topic = partition->topic,
+                                    .partition = partition->number,
+                                    .ticket = partition->ticket,
+                                    .head = *head_of(partition)};
+}
+
+bool partition_ask(struct partition *partition, int64_t now_ms, struct partition_query *query)
+{
+    bool is_fork = partition->phase == PARTITION_NEEDS_FORK;
+    if ((!is_fork && partition->phase != PARTITION_NEEDS_HOLE) || now_ms < partition->retry_ms ||
+        (is_fork && !intake_is_written(&partition->intake)))
+        return false;
+    *query = query_of(partition, is_fork ? QUERY_FORK : QUERY_HOLE);
+    query->until = partition->hole_until;
+    return true;
+}
+
+bool partition_note_first_message(struct partition *partition, struct partition_query *query)
+{
+    if (partition->is_first_noted || partition->phase != PARTITION_READING ||
+        head_of(partition)->fingerprint <= KAFKA_FINGERPRINT_OF_REMOVED)
+        return false;
+    *query = query_of(partition, QUERY_FIRST_MESSAGE);
+    query->position = partition->first_message;
+    query->replaces = partition->replaces_first;
+    return true;
+}
+
+static void begin_epoch(struct partition *partition, struct kafka_position shared)
+{
+    if (shared.offset == 0)
+        log_warning("%s was re-created or emptied after offset %" PRIu64
+                    ", and is read from its beginning; whatever "
+                    "it held beyond that offset is gone",
+                    name_of(partition), head_of(partition)->major);
+    else
+        log_warning("%s was cut short at offset %" PRId64
+                    ", as after an unclean election, and is read on from there. "
+                    "The writes that were read up to offset %" PRIu64 " still land",
+                    name_of(partition), shared.offset, head_of(partition)->major);
+    intake_begin_epoch(&partition->intake, (uint64_t)shared.offset, 0);
+    forget_first_message(partition, true);
+    partition->empty_until = 0;
+    fetch(partition, PARTITION_READING, shared);
+}
+
+void partition_on_answer(struct partition *partition, const struct partition_query *query)
+{
+    bool is_news = !partition->has_warned;
+    partition->has_warned |= query->kind == QUERY_FORK || query->answer == ANSWER_NONE;
+    switch (query->answer) {
+    case ANSWER_NONE:
+        halt(partition, partition->phase, RETRY_QUERY_MS);
+        if (is_news)
+            log_warning("%s waits until its offsets can be checked: %s", name_of(partition),
+                        query->reason.message);
+        break;
+    case ANSWER_UNCHANGED:
+        fetch(partition, PARTITION_READING, query->position);
+        break;
+    case ANSWER_FORKED:
+        begin_epoch(partition, query->position);
+        break;
+    case ANSWER_SHORT:
+        if (is_news)
+            log_warning("%s now ends before offset %" PRIu64 "; its next message will show where to go on",
+                        name_of(partition), head_of(partition)->major);
+        fetch(partition, PARTITION_SHORT, query->position);
+        break;
+    case ANSWER_UNPROVEN:
+        halt(partition, PARTITION_STOPPED, RETRY_STOPPED_MS);
+        intake_report_stop(
+            &partition->intake,
+            "the partition no longer has the messages that were read before offset %" PRIu64
+            ": it was truncated, compacted, re-created or copied with other offsets, and some of "
+            "those that it has may have been applied. Find the offset of the first write that MySQL "
+            "lacks, and run: cachewarden checkpoint set %s OFFSET",
+            head_of(partition)->major, name_of(partition));
+        break;
+    case ANSWER_REMOVED:
+        stop_before(partition, query->until, "lost their writes to compaction",
+                    "Set the topic's cleanup.policy to delete", RETRY_STOPPED_MS);
+        break;
+    default:
+        partition->empty_until = query->answer == ANSWER_EMPTY ? query->until : INT64_MAX;
+        fetch(partition, PARTITION_READING, kafka_position_of(head_of(partition)));
+    }
+}
+
+static bool parse_commit(const struct kafka_offsets *offsets, struct position *position)
+{
+    g_auto(GStrv) words = g_strsplit(offsets->metadata, " ", -1);
+    if (offsets->committed == KAFKA_NO_COMMIT || g_strv_length(words) != 5 ||
+        strcmp(words[0], METADATA_TAG) != 0)
         return false;
     *position = (struct position){
         .known = true,
-        .major = (uint64_t)commit->offset,
+        .major = (uint64_t)offsets->committed,
         .epoch = (uint32_t)g_ascii_strtoull(words[1], NULL, 10),
         .fingerprint = g_ascii_strtoull(words[2], NULL, 16),
         .timestamp_ms = g_ascii_strtoll(words[3], NULL, 10),
@@ -260,41 +294,35 @@ bool partition_commit_point(struct partition *partition, int64_t *offset,
     return true;
 }
 
-static void start_at(struct partition *partition, int64_t offset)
+void partition_on_start(struct partition *partition, struct kafka_position start)
 {
     const struct position *in_wal = &partition->wal_resumes_at;
     /* The WAL may have messages of the partition although neither it nor MySQL says where they began. */
-    if (in_wal->known && in_wal->fingerprint == 0)
-        offset = MIN(offset, (int64_t)in_wal->major);
-    if (in_wal->fingerprint != 0 && in_wal->major - in_wal->trailing <= (uint64_t)offset) {
+    if (in_wal->known && in_wal->fingerprint == 0 && (int64_t)in_wal->major < start.offset)
+        start = kafka_position_of(in_wal);
+    if (in_wal->fingerprint != 0 && in_wal->major - in_wal->trailing <= (uint64_t)start.offset) {
         intake_report_stop(&partition->intake,
                            "there is a gap: it has no checkpoint, and the WAL has writes from offset %" PRIu64
                            " but not those "
                            "before. To go on from there, run: cachewarden checkpoint set %s %" PRIu64,
                            in_wal->major, partition->intake.source->name, in_wal->major);
-        halt(partition, PARTITION_STOPPED);
+        halt(partition, PARTITION_STOPPED, RETRY_GAP_MS);
         return;
     }
-    /* Storing the start at once keeps `latest` from moving on with each restart. */
-    const struct position start = {.known = true, .major = (uint64_t)offset, .timestamp_ms = clock_wall_ms()};
-    intake_move(&partition->intake, &start);
-    read_from_head(partition);
+    intake_move(&partition->intake, &(struct position){.known = true,
+                                                       .major = (uint64_t)start.offset,
+                                                       .fingerprint = start.fingerprint,
+                                                       .trailing = start.trailing,
+                                                       .timestamp_ms = clock_wall_ms()});
+    partition->awaits_note =
+        start.fingerprint > KAFKA_FINGERPRINT_OF_REMOVED && partition->intake.ledger->mode == LEDGER_LIVE;
+    resume(partition);
 }
 
-void partition_on_answer(struct partition *partition, const rd_kafka_topic_partition_t *answer)
+void partition_on_commit(struct partition *partition, const struct kafka_offsets *offsets)
 {
     struct position committed;
-    if (partition->phase == PARTITION_NEEDS_COMMITTED) {
-        if (parse_commit(answer, &committed) && position_compare(&committed, head_of(partition)) > 0)
-            intake_correct_guess(&partition->intake, &committed);
-        resume(partition);
-    } else if (partition->phase == PARTITION_NEEDS_START) {
-        start_at(partition, answer->offset);
-    } else if (answer->offset > (int64_t)head_of(partition)->major) {
-        stop_at_gap(partition, answer->offset);
-    } else if (answer->offset > last_message_offset(partition)) {
-        read_from_head(partition); /* retention took no more than what had been read */
-    } else {
-        examine(partition, true);
-    }
+    if (parse_commit(offsets, &committed) && position_compare(&committed, head_of(partition)) > 0)
+        intake_correct_guess(&partition->intake, &committed);
+    resume(partition);
 }

@@ -1,57 +1,61 @@
-/* Reads one partition into the WAL, making sure that its offsets still mean what they meant. */
+/* Reads one partition into the WAL. Where its offsets no longer mean what they meant, it goes on only if that
+ * provably skips and repeats nothing. */
 #pragma once
 
 #include "common/kafka/reader.h"
 #include "worker/write_behind/intake.h"
+#include "worker/write_behind/kafka/partition_query.h"
 
 enum partition_phase {
     PARTITION_WAITING,         /* for an order */
-    PARTITION_NEEDS_COMMITTED, /* the three look-ups */
+    PARTITION_NEEDS_COMMITTED, /* the two look-ups */
     PARTITION_NEEDS_START,
-    PARTITION_NEEDS_EARLIEST,
-    PARTITION_VERIFYING, /* fetches the last message again, to compare it */
-    PARTITION_EXAMINING, /* that failed: fetches the first message, to see whether the topic is a new one */
     PARTITION_READING,
     PARTITION_PAUSED,
+    PARTITION_NEEDS_FORK, /* the two queries */
+    PARTITION_NEEDS_HOLE,
+    PARTITION_SHORT, /* the log ends before the head: waits for its next message */
     PARTITION_STOPPED,
-};
-
-/* Shared by a topic's partitions. librdkafka reads on into a re-created topic that has passed the old
- * offsets, and the only sign of that is a silence before. */
-struct topic_trust {
-    int64_t last_message_ms;
-    uint64_t silence_count;
-    bool is_confirmed; /* a partition has been verified since the last silence */
 };
 
 struct partition {
     struct intake intake;
     struct kafka_reader *reader;
-    const char *topic;
+    char *topic;
     int32_t number;
-    struct topic_trust *trust;
 
     enum partition_phase phase;
+    uint64_t ticket; /* changes with the phase, so that a late answer is known for one */
     int64_t next_offset;
     int64_t retry_ms;
-    uint64_t verified_at_silence;
-    bool has_fetched;     /* since it last started */
-    bool is_contradicted; /* the last message differs or lies past the end, as opposed to being absent */
+    int64_t hole_until;  /* while it NEEDS_HOLE */
+    int64_t empty_until; /* offsets below it that bring no message have lost none */
+    bool has_warned;     /* of the present trouble */
     struct position wal_resumes_at;
     struct position committed;
+
+    /* The note of the log's oldest message (partition_query.h). */
+    struct kafka_position first_message; /* if it was read here */
+    bool is_first_noted, replaces_first;
+    bool awaits_note; /* it began in mid-log, where only the note can show that a later log is all new */
 };
 
 /* Takes a new order, pauses, resumes or retries, whichever is due. */
 void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_ms);
 
 /* The reader's events. */
-void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count,
-                           int64_t now_ms);
+void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count);
 void partition_on_end(struct partition *partition, int64_t next_offset);
-void partition_on_out_of_range(struct partition *partition);
+void partition_on_stop(struct partition *partition, const struct kafka_stop *stop);
 
-/* The answer to the look-up that the phase names. */
-void partition_on_answer(struct partition *partition, const rd_kafka_topic_partition_t *answer);
+/* What the two phases need. */
+void partition_on_commit(struct partition *partition, const struct kafka_offsets *offsets);
+void partition_on_start(struct partition *partition, struct kafka_position start);
+
+/* Each returns whether the partition has that to ask now. */
+bool partition_ask(struct partition *partition, int64_t now_ms, struct partition_query *query);
+bool partition_note_first_message(struct partition *partition, struct partition_query *query);
+void partition_on_answer(struct partition *partition, const struct partition_query *query);
 
 enum { PARTITION_METADATA_SIZE = 96 };
 

@@ -8,8 +8,8 @@
 #include "common/loop.h"
 #include "common/thread.h"
 #include "common/timer.h"
-#include "worker/write_behind/kafka/lookup.h"
 #include "worker/write_behind/kafka/partition.h"
+#include "worker/write_behind/kafka/query_runner.h"
 #include "worker/write_behind/reader.h"
 
 enum {
@@ -18,6 +18,7 @@ enum {
     SUBMIT_MS = 5,
     SUBMIT_AT_ONCE_MESSAGES = 256,
     LOOKUP_RETRY_MS = 100,
+    NOTE_RETRY_MS = 5000,
     LAG_INTERVAL_MS = 1000,
     IDLE_LAG_INTERVAL_MS = 15000,
 };
@@ -39,13 +40,16 @@ struct topics {
     struct kafka_group *group;
     struct kafka_reader *reader;
     GHashTable *partitions; /* by "topic:partition" */
-    GHashTable *trusts;     /* by topic; owns the names that partitions point to */
     struct timer *tick;
     struct timer *submit_timer;
     struct timer *room_timer;
-    struct lookup starts, ends;
+    struct offset_query *starts, *ends;
+    struct notes start_notes;
+    struct first_start *first_start;
+    struct query_runner *queries;
+    struct query_runner *first_messages; /* apart, so that MySQL being away delays no partition */
+    int64_t next_starts_ms, next_ends_ms, next_notes_ms;
     size_t unsubmitted;
-    int64_t started_ms; /* wall time */
     int64_t held_since_ms;
     int64_t ends_due_ms; /* brought forward by any sign of a backlog */
     bool has_finished;
@@ -59,12 +63,8 @@ struct topics {
 static void *on_assigned(void *context, const char *topic, int32_t number)
 {
     struct topics *topics = context;
-    if (!g_hash_table_contains(topics->trusts, topic))
-        g_hash_table_insert(topics->trusts, g_strdup(topic), g_new0(struct topic_trust, 1));
     struct partition *partition = g_new(struct partition, 1);
-    *partition = (struct partition){.reader = topics->reader, .number = number};
-    g_hash_table_lookup_extended(topics->trusts, topic, (void **)&partition->topic,
-                                 (void **)&partition->trust);
+    *partition = (struct partition){.reader = topics->reader, .topic = g_strdup(topic), .number = number};
     g_autofree char *source = source_name_of_partition(topic, number);
     intake_open(&partition->intake, topics->ledger, source);
     char name[KAFKA_PARTITION_NAME_SIZE];
@@ -77,17 +77,22 @@ static void on_revoked(void *context, void *state)
 {
     struct topics *topics = context;
     struct partition *partition = state;
-    if (topics->reader)
+    if (topics->reader) {
         kafka_reader_stop(topics->reader, partition->topic, partition->number);
+        offset_query_forget(topics->starts, partition);
+        offset_query_forget(topics->ends, partition);
+    }
     intake_close(&partition->intake);
     char name[KAFKA_PARTITION_NAME_SIZE];
-    g_hash_table_remove(topics->partitions, kafka_name_partition(name, partition->topic, partition->number));
+    kafka_name_partition(name, partition->topic, partition->number);
+    g_free(partition->topic);
+    g_hash_table_remove(topics->partitions, name);
 }
 
 static size_t on_messages(void *context, void *partition, rd_kafka_message_t **messages, size_t count)
 {
     ((struct topics *)context)->unsubmitted += count;
-    partition_on_messages(partition, messages, count, clock_monotonic_ms());
+    partition_on_messages(partition, messages, count);
     return count;
 }
 
@@ -97,9 +102,9 @@ static void on_end(void *context, void *partition, int64_t next_offset)
     partition_on_end(partition, next_offset);
 }
 
-static void on_out_of_range(void *context, void *partition)
+static void on_stopped(void *context, void *partition, const struct kafka_stop *stop)
 {
-    partition_on_out_of_range(partition);
+    partition_on_stop(partition, stop);
     timer_fire_within(((struct topics *)context)->tick, EAGER_TICK_MS);
 }
 
@@ -136,65 +141,110 @@ static void on_round_done(void *context)
     watch_room(topics);
 }
 
-static struct partition *find_partition(struct topics *topics, const rd_kafka_topic_partition_t *place)
-{
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    return g_hash_table_lookup(topics->partitions,
-                               kafka_name_partition(name, place->topic, place->partition));
-}
-
-static bool needs_lookup(const struct partition *partition)
-{
-    return partition->phase == PARTITION_NEEDS_COMMITTED || partition->phase == PARTITION_NEEDS_START ||
-           partition->phase == PARTITION_NEEDS_EARLIEST;
-}
-
-static void on_start_found(void *context, const rd_kafka_topic_partition_t *answer, uint64_t ticket)
+static void on_starts_found(void *context, const struct kafka_offsets *all, size_t count)
 {
     struct topics *topics = context;
-    struct partition *partition = find_partition(topics, answer);
-    if (partition && !topics->has_finished && needs_lookup(partition) && partition->phase == ticket)
-        partition_on_answer(partition, answer);
+    for (const struct kafka_offsets *offsets = all; offsets < all + count && !topics->has_finished;
+         offsets++) {
+        char name[KAFKA_PARTITION_NAME_SIZE];
+        struct partition *partition = g_hash_table_lookup(
+            topics->partitions, kafka_name_partition(name, offsets->topic, offsets->partition));
+        /* A commit only improves on a guess, so the partition doesn't wait for one that can't be had. */
+        if (partition && partition->phase == PARTITION_NEEDS_COMMITTED &&
+            offsets->questions == KAFKA_ASK_COMMIT)
+            partition_on_commit(partition, offsets);
+        else if (partition && partition->phase == PARTITION_NEEDS_START &&
+                 offsets->questions == KAFKA_ASK_OLDEST && offsets->is_answered)
+            partition_on_start(partition, (struct kafka_position){.offset = offsets->oldest});
+        if (!offsets->is_answered)
+            topics->next_starts_ms = clock_monotonic_ms() + LOOKUP_RETRY_MS;
+    }
     timer_fire_within(topics->tick, EAGER_TICK_MS);
 }
 
-static void on_end_found(void *context, const rd_kafka_topic_partition_t *answer, uint64_t ticket)
+static void on_ends_found(void *context, const struct kafka_offsets *all, size_t count)
 {
-    (void)ticket;
-    struct partition *partition = find_partition(context, answer);
-    if (partition && partition->intake.head.known)
-        intake_report_unread(&partition->intake, answer->offset - MAX(partition->next_offset,
-                                                                      (int64_t)partition->intake.head.major));
+    (void)context;
+    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
+        struct partition *partition = offsets->subject;
+        if (offsets->is_answered && partition->intake.head.known)
+            intake_report_unread(&partition->intake,
+                                 offsets->end -
+                                     MAX(partition->next_offset, (int64_t)partition->intake.head.major));
+    }
 }
 
-/* A partition that is created later is noticed only after its first messages, which `latest` would skip. */
-static int64_t start_time(const struct topics *topics)
+static void on_answer(void *context, const struct partition_query *query)
 {
-    int64_t start = topics->ledger->settings->start;
-    return start == KAFKA_START_LATEST && topics->is_ready ? topics->started_ms : start;
+    struct topics *topics = context;
+    char name[KAFKA_PARTITION_NAME_SIZE];
+    struct partition *partition =
+        g_hash_table_lookup(topics->partitions, kafka_name_partition(name, query->topic, query->partition));
+    if (!partition || partition->ticket != query->ticket || topics->has_finished)
+        return;
+    partition->awaits_note = false;
+    timer_fire_within(topics->tick, 0);
+    if (query->kind != QUERY_FIRST_MESSAGE)
+        partition_on_answer(partition, query);
+    else if (query->answer == ANSWER_DONE)
+        partition->is_first_noted = true;
+    else
+        topics->next_notes_ms = clock_monotonic_ms() + NOTE_RETRY_MS;
 }
 
-static void look_up_starts(struct topics *topics, bool wants_commits, int64_t now_ms)
+static void ask_offsets(struct offset_query *query, struct partition *partition, enum kafka_question question)
 {
-    if (!lookup_is_free(&topics->starts, now_ms))
+    offset_query_add(query, (struct kafka_offsets){.subject = partition,
+                                                   .topic = partition->topic,
+                                                   .partition = partition->number,
+                                                   .questions = question});
+}
+
+static void look_up_starts(struct topics *topics, int64_t now_ms)
+{
+    if (offset_query_is_busy(topics->starts) || now_ms < topics->next_starts_ms)
         return;
     EACH_PARTITION (topics, partition) {
-        if (!needs_lookup(partition) || wants_commits != (partition->phase == PARTITION_NEEDS_COMMITTED))
+        if (partition->phase == PARTITION_NEEDS_COMMITTED)
+            ask_offsets(topics->starts, partition, KAFKA_ASK_COMMIT);
+        if (partition->phase != PARTITION_NEEDS_START || !first_start_is_settled(topics->first_start))
             continue;
-        int64_t time = partition->phase == PARTITION_NEEDS_START ? start_time(topics) : KAFKA_START_EARLIEST;
-        lookup_add(&topics->starts, partition->topic, partition->number, time, partition->phase);
+        const struct kafka_position *start =
+            first_start_find(topics->first_start, partition->topic, partition->number);
+        if (start)
+            partition_on_start(partition, *start);
+        else
+            ask_offsets(topics->starts, partition, KAFKA_ASK_OLDEST);
     }
-    lookup_start(&topics->starts, wants_commits, wants_commits ? 0 : now_ms + LOOKUP_RETRY_MS);
+    offset_query_start(topics->starts);
 }
 
 static void look_up_ends(struct topics *topics, int64_t now_ms)
 {
-    if (!topics->is_ready || now_ms < topics->ends_due_ms || !lookup_is_free(&topics->ends, now_ms))
+    if (!topics->is_ready || now_ms < MAX(topics->ends_due_ms, topics->next_ends_ms) ||
+        offset_query_is_busy(topics->ends))
         return;
     topics->ends_due_ms = now_ms + IDLE_LAG_INTERVAL_MS;
+    topics->next_ends_ms = now_ms + LAG_INTERVAL_MS;
     EACH_PARTITION (topics, partition)
-        lookup_add(&topics->ends, partition->topic, partition->number, KAFKA_START_LATEST, 0);
-    lookup_start(&topics->ends, false, now_ms + LAG_INTERVAL_MS);
+        ask_offsets(topics->ends, partition, KAFKA_ASK_END);
+    offset_query_start(topics->ends);
+}
+
+static void start_queries(struct topics *topics, int64_t now_ms)
+{
+    bool may_ask = !query_runner_is_busy(topics->queries);
+    bool may_note = !query_runner_is_busy(topics->first_messages) && now_ms >= topics->next_notes_ms &&
+                    topics->ledger->mode != LEDGER_DRY_RUN;
+    struct partition_query query;
+    EACH_PARTITION (topics, partition) {
+        if (may_ask && partition_ask(partition, now_ms, &query))
+            query_runner_add(topics->queries, query);
+        if (may_note && partition_note_first_message(partition, &query))
+            query_runner_add(topics->first_messages, query);
+    }
+    query_runner_start(topics->queries);
+    query_runner_start(topics->first_messages);
 }
 
 static void commit_checkpoints(struct topics *topics)
@@ -218,14 +268,16 @@ static void tend_partitions(struct topics *topics)
             timer_fire_within(topics->tick, EAGER_TICK_MS);
         if (partition->phase != PARTITION_READING || topics->held_since_ms != 0)
             topics->ends_due_ms = 0;
-        is_placed &= partition->phase != PARTITION_WAITING && !needs_lookup(partition);
+        is_placed &= partition->phase != PARTITION_WAITING && partition->phase != PARTITION_NEEDS_COMMITTED &&
+                     partition->phase != PARTITION_NEEDS_START &&
+                     !(partition->phase == PARTITION_READING && partition->awaits_note);
     }
-    /* With `latest`, what is produced before a partition has its place is skipped. */
-    if (is_placed && kafka_group_is_ready(topics->group))
+    /* With `latest`, what is produced before the places are stored is skipped. */
+    if (is_placed && first_start_is_settled(topics->first_start) && kafka_group_is_ready(topics->group))
         topics->is_ready = true;
-    look_up_starts(topics, true, now_ms);
-    look_up_starts(topics, false, now_ms);
+    look_up_starts(topics, now_ms);
     look_up_ends(topics, now_ms);
+    start_queries(topics, now_ms);
 }
 
 static void on_tick(void *context)
@@ -251,8 +303,13 @@ static void on_tick(void *context)
 
 static void free_topics(struct topics *topics)
 {
-    lookup_clear(&topics->starts);
-    lookup_clear(&topics->ends);
+    mysql_connection_interrupt(topics->start_notes.connection);
+    first_start_free(topics->first_start);
+    mysql_connection_free(topics->start_notes.connection);
+    query_runner_free(topics->queries);
+    query_runner_free(topics->first_messages);
+    g_clear_pointer(&topics->starts, offset_query_free);
+    g_clear_pointer(&topics->ends, offset_query_free);
     kafka_reader_free(g_steal_pointer(&topics->reader));
     kafka_group_free(topics->group, topics->deadline_ms);
     timer_free(topics->tick);
@@ -260,7 +317,6 @@ static void free_topics(struct topics *topics)
     timer_free(topics->room_timer);
     event_base_free(topics->base);
     g_hash_table_destroy(topics->partitions);
-    g_hash_table_destroy(topics->trusts);
     monitor_destroy(&topics->monitor);
     g_free(topics->group_id);
     g_free(topics);
@@ -274,8 +330,8 @@ static void *run(void *object)
 
 static bool connect_to_kafka(struct topics *topics, const struct kafka_settings *kafka, struct error *error)
 {
-    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_out_of_range,
-                                                             on_round_done};
+    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
+                                                             NULL};
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, NULL};
     const struct kafka_group_options options = {.part = WRITE_BEHIND_PART,
                                                 .id = topics->group_id,
@@ -287,10 +343,16 @@ static bool connect_to_kafka(struct topics *topics, const struct kafka_settings 
     if (!topics->group)
         return false;
     rd_kafka_t *client = kafka_group_client(topics->group);
-    topics->starts =
-        (struct lookup){.base = topics->base, .client = client, .answer = on_start_found, .context = topics};
-    topics->ends =
-        (struct lookup){.base = topics->base, .client = client, .answer = on_end_found, .context = topics};
+    topics->starts = offset_query_new(topics->base, client, on_starts_found, topics);
+    topics->ends = offset_query_new(topics->base, client, on_ends_found, topics);
+    topics->first_start = first_start_new(
+        &(struct first_start_options){WRITE_BEHIND_PART, kafka, topics->group_id, client,
+                                      topics->ledger->settings->start, notes_store(&topics->start_notes)},
+        topics->base, options.topics);
+    topics->queries =
+        query_runner_new(topics->base, kafka, topics->group_id, topics->ledger, on_answer, topics);
+    topics->first_messages =
+        query_runner_new(topics->base, kafka, topics->group_id, topics->ledger, on_answer, topics);
     return true;
 }
 
@@ -301,12 +363,12 @@ static void *start(const struct configuration *configuration, struct ledger *led
         return NULL;
     struct topics *topics = g_new0(struct topics, 1);
     topics->ledger = ledger;
-    topics->started_ms = clock_wall_ms();
+    topics->start_notes =
+        (struct notes){mysql_connection_new(ledger->mysql), NOTES_OF_STARTS, ledger->mode == LEDGER_DRY_RUN};
     monitor_init(&topics->monitor);
     topics->group_id = g_strconcat(configuration->kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
     topics->base = base;
     topics->partitions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    topics->trusts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     topics->tick = timer_new(topics->base, on_tick, topics);
     topics->submit_timer = timer_new(topics->base, submit_all, topics);
     topics->room_timer = timer_new(topics->base, watch_room, topics);

@@ -1,0 +1,104 @@
+#include "common/kafka/continuity.h"
+
+#include <glib.h>
+
+enum { LOOK_BACK_GROWTH = 16 };
+
+static void enter(struct continuity *continuity, enum continuity_stage stage, int64_t fetch_offset)
+{
+    continuity->stage = stage;
+    continuity->fetch_offset = fetch_offset;
+    continuity->learned = (struct kafka_position){0};
+}
+
+void continuity_begin(struct continuity *continuity)
+{
+    const struct kafka_position position = continuity->position;
+    if (position.fingerprint != 0)
+        enter(continuity, CONTINUITY_COMPARING, kafka_position_last_offset(position));
+    else if (position.offset > 0 && !continuity->is_unchecked)
+        enter(continuity, CONTINUITY_LEARNING, position.offset - 1);
+    else
+        enter(continuity, CONTINUITY_READING, position.offset);
+}
+
+void continuity_on_refusal(struct continuity *continuity)
+{
+    if (continuity->stage == CONTINUITY_READING)
+        continuity->refused_offset = continuity->position.offset;
+    else if (continuity->stage != CONTINUITY_LOCATING)
+        continuity->refused_offset = continuity->fetch_offset;
+    enter(continuity, CONTINUITY_LOCATING, RD_KAFKA_OFFSET_BEGINNING);
+}
+
+static enum continuity_step begin_reading(struct continuity *continuity, enum continuity_step step)
+{
+    continuity->stage = CONTINUITY_READING;
+    return step;
+}
+
+/* The fetch has come to the position. It began at transaction markers if it brought no message before. */
+static enum continuity_step finish_learning(struct continuity *continuity, int64_t oldest,
+                                            enum continuity_step step)
+{
+    int64_t offset = continuity->position.offset, from = continuity->fetch_offset;
+    if (continuity->learned.fingerprint == 0 && from > MAX(oldest, 0)) {
+        enter(continuity, CONTINUITY_LEARNING, MAX(offset - (offset - from) * LOOK_BACK_GROWTH, 0));
+        return CONTINUITY_FETCH;
+    }
+    continuity->position = continuity->learned;
+    if (continuity->learned.fingerprint == 0 && from > 0)
+        continuity->position =
+            (struct kafka_position){.offset = from, .fingerprint = KAFKA_FINGERPRINT_OF_REMOVED};
+    kafka_position_pass(&continuity->position, offset);
+    return begin_reading(continuity, step);
+}
+
+/* Returns DELIVER if the fetch from the oldest offset can go on, in the stage that this sets. */
+static enum continuity_step locate(struct continuity *continuity, int64_t oldest)
+{
+    if (oldest < 0) {
+        continuity_begin(continuity);
+        return CONTINUITY_FETCH;
+    }
+    if (oldest <= continuity->refused_offset) /* so it lay past the end */
+        return CONTINUITY_REWRITTEN;
+    if (oldest > continuity->position.offset)
+        return CONTINUITY_GAP;
+    enter(continuity, continuity->position.fingerprint != 0 ? CONTINUITY_READING : CONTINUITY_LEARNING,
+          oldest);
+    return CONTINUITY_DELIVER;
+}
+
+enum continuity_step continuity_on_message(struct continuity *continuity, struct kafka_position after,
+                                           int64_t oldest)
+{
+    enum continuity_step step =
+        continuity->stage == CONTINUITY_LOCATING ? locate(continuity, oldest) : CONTINUITY_DELIVER;
+    if (step != CONTINUITY_DELIVER || continuity->stage == CONTINUITY_READING)
+        return step;
+    const struct kafka_position position = continuity->position;
+    if (continuity->stage == CONTINUITY_COMPARING)
+        return after.offset == position.offset - position.trailing &&
+                       after.fingerprint == position.fingerprint
+                   ? begin_reading(continuity, CONTINUITY_PASS)
+                   : CONTINUITY_REWRITTEN;
+    if (after.offset > position.offset)
+        return finish_learning(continuity, oldest, CONTINUITY_DELIVER);
+    continuity->learned = after;
+    return after.offset == position.offset ? finish_learning(continuity, oldest, CONTINUITY_PASS)
+                                           : CONTINUITY_SKIP;
+}
+
+/* An end before the position proves nothing: a new leader shows its last messages a moment late. */
+enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest)
+{
+    enum continuity_step step =
+        continuity->stage == CONTINUITY_LOCATING ? locate(continuity, oldest) : CONTINUITY_DELIVER;
+    if (step != CONTINUITY_DELIVER || continuity->stage == CONTINUITY_READING)
+        return step;
+    if (continuity->stage == CONTINUITY_COMPARING)
+        return end > continuity->fetch_offset ? CONTINUITY_REWRITTEN : CONTINUITY_SKIP;
+    return end < continuity->position.offset ? CONTINUITY_SKIP
+                                             : finish_learning(continuity, oldest, CONTINUITY_DELIVER);
+}

@@ -1,0 +1,201 @@
+#include "common/kafka/fetcher.h"
+
+#include <glib.h>
+
+#define NAME "cachewarden-fetcher"
+
+enum { API_FETCH = 1, API_METADATA = 3 };
+/* Too short for a log to be replaced and then refilled past a reader. */
+enum { LONGEST_PAUSE_US = 250 * 1000, MOST_PATIENCE_US = 64 * LONGEST_PAUSE_US };
+/* librdkafka 2.1's RD_KAFKA_RESP_ERR__LOG_TRUNCATION. */
+enum { ERROR_LOG_TRUNCATION = -139 };
+
+static void interrupt(struct kafka_fetcher *fetcher)
+{
+    if (!atomic_exchange(&fetcher->is_interrupted, true) && fetcher->interrupted)
+        event_active(fetcher->interrupted, 0, 0);
+}
+
+static rd_kafka_resp_err_t on_request(rd_kafka_t *client, int socket, const char *broker, int32_t broker_id,
+                                      int16_t api, int16_t version, int32_t id, size_t size, void *context)
+{
+    (void)client, (void)socket, (void)broker, (void)broker_id, (void)version, (void)id, (void)size;
+    struct kafka_fetcher *fetcher = context;
+    if (api == API_FETCH) {
+        fetcher->has_fetched = true;
+        unpack_limit_reset(&fetcher->unpacking);
+    } else if (api == API_METADATA && fetcher->has_fetched) {
+        interrupt(fetcher);
+    }
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+/* Each broker has a thread of its own. A link that is always slow doesn't count as pausing. */
+static bool follows_pause(const struct kafka_fetcher *fetcher, int64_t round_trip_us)
+{
+    static _Thread_local struct {
+        int64_t sent_us, answered_us, overdue_us;
+    } last;
+    int64_t now_us = g_get_monotonic_time(), sent_us = now_us - round_trip_us;
+    int64_t overdue_us = MAX(round_trip_us - fetcher->wait_us, 0);
+    bool was_idle =
+        last.sent_us > fetcher->restarted_us && sent_us - last.answered_us > fetcher->longest_pause_us;
+    bool is_late = overdue_us - last.overdue_us > fetcher->longest_pause_us;
+    last.sent_us = sent_us;
+    last.answered_us = now_us;
+    last.overdue_us = overdue_us;
+    return was_idle || is_late;
+}
+
+/* librdkafka calls this before it puts the answer's messages in the queue. */
+static rd_kafka_resp_err_t on_response(rd_kafka_t *client, int socket, const char *broker, int32_t broker_id,
+                                       int16_t api, int16_t version, int32_t id, size_t size,
+                                       int64_t round_trip_us, rd_kafka_resp_err_t failure, void *context)
+{
+    (void)client, (void)socket, (void)broker, (void)broker_id, (void)version, (void)id, (void)size;
+    struct kafka_fetcher *fetcher = context;
+    if (api != API_FETCH || failure == RD_KAFKA_RESP_ERR__DESTROY)
+        return RD_KAFKA_RESP_ERR_NO_ERROR;
+    if (!failure)
+        unpack_limit_begin(&fetcher->unpacking);
+    if (failure == RD_KAFKA_RESP_ERR__BAD_MSG)
+        fetcher->was_overrun = true;
+    if (failure || follows_pause(fetcher, round_trip_us))
+        interrupt(fetcher);
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+static rd_kafka_resp_err_t on_new(rd_kafka_t *client, const rd_kafka_conf_t *conf, void *context,
+                                  char *message,
+                                  size_t message_size) /* NOLINT(readability-non-const-parameter) */
+{
+    (void)conf, (void)message, (void)message_size;
+    rd_kafka_interceptor_add_on_request_sent(client, NAME, on_request, context);
+    return rd_kafka_interceptor_add_on_response_received(client, NAME, on_response, context);
+}
+
+static rd_kafka_conf_t *configure(const struct kafka_settings *settings, const char *group_id,
+                                  const char *const *properties)
+{
+    char batch_bytes[16];
+    g_snprintf(batch_bytes, sizeof batch_bytes, "%d", KAFKA_BATCH_MOST_BYTES);
+    /* clang-format off */
+    const char *const defaults[] = {
+        "enable.partition.eof", "true",
+        "queued.min.messages", "20000",
+        "queued.max.messages.kbytes", "4096",
+        "receive.message.max.bytes", batch_bytes,
+        "fetch.queue.backoff.ms", "2",
+        "fetch.wait.max.ms", "200",
+        /* Small enough to be decoded while still in the CPU's cache. It may not be below message.max.bytes. */
+        kafka_property(settings, "message.max.bytes") ? NULL : "fetch.max.bytes", "1048576",
+        NULL};
+    /* These prevail over the user's. After a failed fetch, metadata must be asked for before the next. */
+    const char *const fixed[] = {
+        "group.id", group_id,
+        "check.crcs", "true",
+        "fetch.error.backoff.ms", "100",
+        "topic.metadata.refresh.fast.interval.ms", "10",
+        "topic.metadata.refresh.interval.ms", "300000",
+        NULL};
+    /* clang-format on */
+    rd_kafka_conf_t *conf = kafka_configure(settings, RD_KAFKA_CONSUMER, defaults);
+    for (const char *const *pair = fixed; *pair; pair += 2)
+        rd_kafka_conf_set(conf, pair[0], pair[1], NULL, 0);
+    for (const char *const *pair = properties; pair && *pair; pair += 2)
+        rd_kafka_conf_set(conf, pair[0], pair[1], NULL, 0);
+    return conf;
+}
+
+struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, const char *group_id,
+                                        const char *const *properties, struct event *interrupted,
+                                        struct error *error)
+{
+    rd_kafka_conf_t *conf = configure(settings, group_id, properties);
+    g_autofree char *wait_ms = kafka_read_property(conf, "fetch.wait.max.ms");
+    struct kafka_fetcher *fetcher = g_new0(struct kafka_fetcher, 1);
+    fetcher->interrupted = interrupted;
+    fetcher->longest_pause_us = LONGEST_PAUSE_US;
+    fetcher->wait_us = g_ascii_strtoll(wait_ms, NULL, 10) * 1000;
+    rd_kafka_conf_interceptor_add_on_new(conf, NAME, on_new, fetcher);
+    fetcher->client = kafka_open(RD_KAFKA_CONSUMER, conf, error);
+    if (!fetcher->client) {
+        g_free(fetcher);
+        return NULL;
+    }
+    rd_kafka_poll_set_consumer(fetcher->client);
+    fetcher->queue = rd_kafka_queue_get_consumer(fetcher->client);
+    return fetcher;
+}
+
+void kafka_fetcher_free(struct kafka_fetcher *fetcher)
+{
+    if (!fetcher)
+        return;
+    rd_kafka_assign(fetcher->client, NULL);
+    rd_kafka_queue_destroy(fetcher->queue);
+    rd_kafka_destroy(fetcher->client);
+    g_free(fetcher);
+}
+
+bool kafka_fetcher_take_interruption(struct kafka_fetcher *fetcher)
+{
+    return atomic_exchange(&fetcher->is_interrupted, false);
+}
+
+void kafka_fetcher_note_restart(struct kafka_fetcher *fetcher)
+{
+    fetcher->restarted_us = g_get_monotonic_time();
+}
+
+void kafka_fetcher_be_patient(struct kafka_fetcher *fetcher, bool is_patient)
+{
+    fetcher->longest_pause_us =
+        is_patient ? MIN(2 * fetcher->longest_pause_us, MOST_PATIENCE_US) : LONGEST_PAUSE_US;
+}
+
+bool kafka_fetcher_take_overrun(struct kafka_fetcher *fetcher)
+{
+    return atomic_exchange(&fetcher->was_overrun, false);
+}
+
+enum kafka_fetched kafka_fetcher_classify(struct kafka_fetcher *fetcher, const rd_kafka_message_t *item)
+{
+    switch ((int)item->err) {
+    case RD_KAFKA_RESP_ERR_NO_ERROR:
+        return KAFKA_FETCHED_MESSAGE;
+    case RD_KAFKA_RESP_ERR__PARTITION_EOF:
+        return KAFKA_FETCHED_END;
+    case RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET:
+    case RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE:
+        return KAFKA_FETCHED_REFUSAL;
+    case ERROR_LOG_TRUNCATION:
+        return KAFKA_FETCHED_TRUNCATION;
+    case RD_KAFKA_RESP_ERR__BAD_COMPRESSION:
+        return unpack_limit_take_deferral(&fetcher->unpacking) ? KAFKA_FETCHED_NOTHING
+                                                               : KAFKA_FETCHED_UNREADABLE;
+    case RD_KAFKA_RESP_ERR__BAD_MSG:
+    case RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED:
+    case RD_KAFKA_RESP_ERR_INVALID_MSG:
+    case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
+        return KAFKA_FETCHED_UNREADABLE;
+    default:
+        return KAFKA_FETCHED_FAILURE;
+    }
+}
+
+int64_t kafka_fetcher_oldest(struct kafka_fetcher *fetcher, const char *topic, int32_t partition)
+{
+    int64_t oldest, end;
+    return rd_kafka_get_watermark_offsets(fetcher->client, topic, partition, &oldest, &end) ? -1
+                                                                                            : MAX(oldest, -1);
+}
+
+bool kafka_fetcher_look_up_leaders(struct kafka_fetcher *fetcher, int wait_ms)
+{
+    const struct rd_kafka_metadata *metadata;
+    rd_kafka_resp_err_t failure = rd_kafka_metadata(fetcher->client, false, NULL, &metadata, wait_ms);
+    if (!failure)
+        rd_kafka_metadata_destroy(metadata);
+    return failure != RD_KAFKA_RESP_ERR__TRANSPORT;
+}

@@ -1,0 +1,75 @@
+/* A librdkafka client that only fetches, and notices when its fetches may have passed from one log to
+ * another.
+ *
+ * Before 2.1 librdkafka doesn't notice a truncation, and no version notices a re-created topic. But neither
+ * can happen unseen by a client that fetches without a break: a fetch fails, and the client asks for
+ * metadata. So any such request, failed fetch or pause counts as an interruption. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "common/kafka/settings.h"
+#include "common/kafka/unpack_limit.h"
+
+struct kafka_fetcher {
+    rd_kafka_t *client;
+    rd_kafka_queue_t *queue;
+
+    /* Private, and shared with the client's threads. */
+    struct event *interrupted;
+    int64_t wait_us;
+    struct unpack_limit unpacking;
+    atomic_bool has_fetched, is_interrupted, was_overrun;
+    _Atomic int64_t restarted_us, longest_pause_us;
+};
+
+/* `group_id` is never joined or committed to; librdkafka only wants a name that the account may describe.
+ * `properties` (name, value, ..., NULL) may be NULL. `interrupted`, if any, is activated at each
+ * interruption.
+ */
+struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, const char *group_id,
+                                        const char *const *properties, struct event *interrupted,
+                                        struct error *error);
+/* It can take seconds while a broker is away. NULL is allowed. */
+void kafka_fetcher_free(struct kafka_fetcher *fetcher);
+
+/* Whether there has been an interruption since the last call. Ask after taking messages from the queue: if
+ * so, they can't be trusted to follow those before. */
+bool kafka_fetcher_take_interruption(struct kafka_fetcher *fetcher);
+/* Says that every partition has just been stopped, so that a pause until now doesn't count. */
+void kafka_fetcher_note_restart(struct kafka_fetcher *fetcher);
+
+/* Doubles the pause that is let pass, or with `false` sets it back. */
+void kafka_fetcher_be_patient(struct kafka_fetcher *fetcher, bool is_patient);
+
+/* Whether, since the last call, a broker's answer was too large to accept. It doesn't say whose batch it was.
+ */
+bool kafka_fetcher_take_overrun(struct kafka_fetcher *fetcher);
+
+enum kafka_fetched {
+    KAFKA_FETCHED_MESSAGE,
+    KAFKA_FETCHED_END,
+    KAFKA_FETCHED_REFUSAL,    /* the broker doesn't have the offset, and fetching has stopped */
+    KAFKA_FETCHED_TRUNCATION, /* librdkafka's own finding; fetching has stopped */
+    KAFKA_FETCHED_UNREADABLE, /* a damaged or oversized batch; nothing after it can be trusted */
+    KAFKA_FETCHED_NOTHING,
+    KAFKA_FETCHED_FAILURE, /* librdkafka keeps trying */
+};
+
+/* Ask once for each item of the queue. */
+enum kafka_fetched kafka_fetcher_classify(struct kafka_fetcher *fetcher, const rd_kafka_message_t *item);
+
+/* The partition's first offset according to its latest fetch, or -1. */
+int64_t kafka_fetcher_oldest(struct kafka_fetcher *fetcher, const char *topic, int32_t partition);
+
+/* Left to itself, librdkafka looks for a new topic's leaders only once a second. With no time to wait, this
+ * sends the request, and the client takes in the answer when it comes. False if no broker is connected yet.
+ * Call it only with a partition assigned, or it allows the broker to create topics. */
+bool kafka_fetcher_look_up_leaders(struct kafka_fetcher *fetcher, int wait_ms);
+
+/* Before librdkafka 2.2, a broker's thread that finds the queue full sleeps for a second, however soon the
+ * queue empties, unless kafka_login_wake_brokers wakes it. */
+static inline bool kafka_fetcher_needs_waking(void)
+{
+    return rd_kafka_version() < 0x02020000;
+}

@@ -1,0 +1,269 @@
+#include "common/kafka/offsets.h"
+
+#include <glib.h>
+
+#include "common/background.h"
+#include "common/kafka/query.h"
+#include "common/log.h"
+
+struct round {
+    rd_kafka_t *client;
+    struct arena *arena;
+    struct error *error;
+};
+
+static void record(const struct round *round, struct kafka_offsets *offsets, enum kafka_question question,
+                   const rd_kafka_topic_partition_t *answer)
+{
+    if (question == KAFKA_ASK_COMMIT) {
+        offsets->committed = MAX(answer->offset, KAFKA_NO_COMMIT);
+        if (answer->metadata_size > 0)
+            offsets->metadata =
+                arena_copy(round->arena, (struct text){answer->metadata, answer->metadata_size}).data;
+    } else if (question == KAFKA_ASK_OLDEST) {
+        offsets->oldest = answer->offset;
+    } else if (question == KAFKA_ASK_END) {
+        offsets->end = answer->offset;
+    } else {
+        offsets->since = answer->offset < 0 ? offsets->end : answer->offset;
+    }
+}
+
+static void give_up(const struct round *round, struct kafka_offsets *offsets, rd_kafka_resp_err_t failure)
+{
+    offsets->is_answered = false;
+    error_write(round->error, "cannot look up the offsets of %s partition %d: %s", offsets->topic,
+                offsets->partition, rd_kafka_err2str(failure));
+}
+
+/* Changes nothing if the request fails as a whole. */
+static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_question question,
+                                         const GPtrArray *asked)
+{
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)asked->len);
+    for (unsigned i = 0; i < asked->len; i++) {
+        const struct kafka_offsets *offsets = asked->pdata[i];
+        rd_kafka_topic_partition_list_add(list, offsets->topic, offsets->partition)->offset =
+            question == KAFKA_ASK_OLDEST ? KAFKA_START_EARLIEST
+            : question == KAFKA_ASK_END  ? KAFKA_START_LATEST
+                                         : offsets->since_ms;
+    }
+    rd_kafka_resp_err_t failure =
+        question == KAFKA_ASK_COMMIT
+            ? rd_kafka_committed(round->client, list, KAFKA_QUERY_TIMEOUT_MS)
+            : rd_kafka_offsets_for_times(round->client, list, KAFKA_QUERY_TIMEOUT_MS);
+    for (unsigned i = 0; !failure && i < asked->len; i++) {
+        struct kafka_offsets *offsets = asked->pdata[i];
+        const rd_kafka_topic_partition_t *answer = &list->elems[i];
+        if (answer->partition != offsets->partition || strcmp(answer->topic, offsets->topic) != 0)
+            answer = rd_kafka_topic_partition_list_find(list, offsets->topic, offsets->partition);
+        bool is_edge = question == KAFKA_ASK_OLDEST || question == KAFKA_ASK_END;
+        if (answer->err || (is_edge && answer->offset < 0))
+            give_up(round, offsets, answer->err ? answer->err : RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE);
+        else
+            record(round, offsets, question, answer);
+    }
+    rd_kafka_topic_partition_list_destroy(list);
+    return failure;
+}
+
+/* By "topic:partition", the leader's id plus one. */
+static GHashTable *find_leaders(rd_kafka_t *client)
+{
+    GHashTable *leaders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const struct rd_kafka_metadata *metadata;
+    if (rd_kafka_metadata(client, true, NULL, &metadata, KAFKA_QUERY_TIMEOUT_MS))
+        return leaders;
+    char name[KAFKA_PARTITION_NAME_SIZE];
+    for (const rd_kafka_metadata_topic_t *topic = metadata->topics;
+         topic < metadata->topics + metadata->topic_cnt; topic++) {
+        for (int i = 0; i < topic->partition_cnt; i++)
+            g_hash_table_insert(leaders,
+                                g_strdup(kafka_name_partition(name, topic->topic, topic->partitions[i].id)),
+                                GINT_TO_POINTER(topic->partitions[i].leader + 1));
+    }
+    rd_kafka_metadata_destroy(metadata);
+    return leaders;
+}
+
+/* librdkafka fails the whole request when one partition has no leader, or one leader doesn't answer. */
+static void ask_each_leader(const struct round *round, enum kafka_question question, const GPtrArray *asked)
+{
+    g_autoptr(GHashTable) leaders = find_leaders(round->client);
+    g_autoptr(GHashTable) shares = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    char name[KAFKA_PARTITION_NAME_SIZE];
+    for (unsigned i = 0; i < asked->len; i++) {
+        struct kafka_offsets *offsets = asked->pdata[i];
+        void *leader =
+            g_hash_table_lookup(leaders, kafka_name_partition(name, offsets->topic, offsets->partition));
+        if (!g_hash_table_contains(shares, leader))
+            g_hash_table_insert(shares, leader, g_ptr_array_new());
+        g_ptr_array_add(g_hash_table_lookup(shares, leader), offsets);
+    }
+    GHashTableIter iterator;
+    void *leader;
+    GPtrArray *share;
+    for (g_hash_table_iter_init(&iterator, shares);
+         g_hash_table_iter_next(&iterator, &leader, (void **)&share);) {
+        rd_kafka_resp_err_t failure =
+            leader ? send_question(round, question, share) : RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
+        for (unsigned i = 0; failure && i < share->len; i++)
+            give_up(round, share->pdata[i], failure);
+    }
+}
+
+/* The end is asked for before the time, so that a message that arrives in between is never skipped. */
+bool kafka_offsets_ask(rd_kafka_t *client, struct kafka_offsets *all, size_t count, struct arena *arena,
+                       struct error *error)
+{
+    const struct round round = {client, arena, error};
+    for (size_t i = 0; i < count; i++) {
+        all[i].questions |= all[i].questions & KAFKA_ASK_SINCE ? KAFKA_ASK_END : 0;
+        all[i].is_answered = true;
+        all[i].committed = KAFKA_NO_COMMIT;
+        all[i].metadata = "";
+    }
+    for (enum kafka_question question = KAFKA_ASK_COMMIT; question <= KAFKA_ASK_SINCE; question *= 2) {
+        g_autoptr(GPtrArray) asked = g_ptr_array_new();
+        for (size_t i = 0; i < count; i++) {
+            if (all[i].is_answered && all[i].questions & question)
+                g_ptr_array_add(asked, &all[i]);
+        }
+        rd_kafka_resp_err_t failure = asked->len > 0 ? send_question(&round, question, asked) : 0;
+        if (failure && question != KAFKA_ASK_COMMIT)
+            ask_each_leader(&round, question, asked);
+        for (unsigned i = 0; failure && question == KAFKA_ASK_COMMIT && i < asked->len; i++)
+            give_up(&round, asked->pdata[i], failure);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!all[i].is_answered)
+            return false;
+    }
+    return true;
+}
+
+struct kafka_offsets *kafka_offsets_of_topics(rd_kafka_t *client, struct string_list topics,
+                                              struct kafka_offsets model, size_t *count, struct arena *arena,
+                                              struct error *error)
+{
+    rd_kafka_topic_partition_list_t *partitions = kafka_query_partitions(client, topics, error);
+    if (!partitions)
+        return NULL;
+    rd_kafka_topic_partition_list_sort(partitions, NULL, NULL);
+    *count = (size_t)partitions->cnt;
+    struct kafka_offsets *all = ARENA_NEW(arena, struct kafka_offsets, *count + 1);
+    for (size_t i = 0; i < *count; i++) {
+        all[i] = model;
+        all[i].topic = arena_copy(arena, text_from(partitions->elems[i].topic)).data;
+        all[i].partition = partitions->elems[i].partition;
+    }
+    rd_kafka_topic_partition_list_destroy(partitions);
+    kafka_offsets_ask(client, all, *count, arena, error);
+    return all;
+}
+
+struct offset_query {
+    struct event_base *base;
+    rd_kafka_t *client;
+    void (*done)(void *context, const struct kafka_offsets *all, size_t count);
+    void *context;
+    struct background_job *job;
+    GHashTable *forgotten;
+
+    /* The job's thread owns these while it runs. */
+    GArray *all;
+    struct arena arena;
+};
+
+static void run_round(void *context)
+{
+    struct offset_query *query = context;
+    struct error error;
+    if (!kafka_offsets_ask(query->client, (struct kafka_offsets *)query->all->data, query->all->len,
+                           &query->arena, &error))
+        log_debug("%s", error.message);
+}
+
+static void finish_round(void *context)
+{
+    struct offset_query *query = context;
+    query->job = NULL;
+    /* Set apart, because `done` may start the next round. */
+    g_autoptr(GArray) all = query->all;
+    struct arena arena = query->arena;
+    query->all = g_array_new(false, false, sizeof(struct kafka_offsets));
+    query->arena = (struct arena){0};
+    for (unsigned i = 0; i < all->len; i++) {
+        struct kafka_offsets *offsets = &g_array_index(all, struct kafka_offsets, i);
+        offsets->is_answered &= !g_hash_table_contains(query->forgotten, offsets->subject);
+    }
+    g_hash_table_remove_all(query->forgotten);
+    query->done(query->context, (const struct kafka_offsets *)all->data, all->len);
+    arena_free(&arena);
+}
+
+struct offset_query *
+offset_query_new(struct event_base *base, rd_kafka_t *client,
+                 void (*done)(void *context, const struct kafka_offsets *all, size_t count), void *context)
+{
+    struct offset_query *query = g_new(struct offset_query, 1);
+    *query = (struct offset_query){.base = base,
+                                   .client = client,
+                                   .done = done,
+                                   .context = context,
+                                   .forgotten = g_hash_table_new(NULL, NULL),
+                                   .all = g_array_new(false, false, sizeof(struct kafka_offsets))};
+    return query;
+}
+
+void offset_query_free(struct offset_query *query)
+{
+    background_abandon(query->job);
+    g_hash_table_destroy(query->forgotten);
+    g_array_unref(query->all);
+    arena_free(&query->arena);
+    g_free(query);
+}
+
+bool offset_query_is_busy(const struct offset_query *query)
+{
+    return query->job;
+}
+
+void offset_query_add(struct offset_query *query, struct kafka_offsets offsets)
+{
+    g_assert(!query->job);
+    offsets.topic = arena_copy(&query->arena, text_from(offsets.topic)).data;
+    g_array_append_val(query->all, offsets);
+}
+
+void offset_query_start(struct offset_query *query)
+{
+    if (query->all->len > 0 && !query->job)
+        query->job = background_start(query->base, run_round, finish_round, query);
+}
+
+void offset_query_forget(struct offset_query *query, void *subject)
+{
+    if (query->job)
+        g_hash_table_add(query->forgotten, subject);
+}
+
+bool kafka_query_offsets(rd_kafka_t *client, rd_kafka_topic_partition_list_t *partitions, struct error *error)
+{
+    struct arena arena = {0};
+    struct kafka_offsets *all = ARENA_NEW(&arena, struct kafka_offsets, (size_t)partitions->cnt);
+    for (int i = 0; i < partitions->cnt; i++)
+        all[i] = (struct kafka_offsets){.topic = partitions->elems[i].topic,
+                                        .partition = partitions->elems[i].partition,
+                                        .questions = partitions->elems[i].offset == KAFKA_START_LATEST
+                                                         ? KAFKA_ASK_END
+                                                         : KAFKA_ASK_OLDEST};
+    kafka_offsets_ask(client, all, (size_t)partitions->cnt, &arena, error);
+    for (int i = 0; i < partitions->cnt; i++) {
+        partitions->elems[i].offset = MAX(all[i].oldest, all[i].end);
+        partitions->elems[i].err = all[i].is_answered ? 0 : RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
+    }
+    arena_free(&arena);
+    return true;
+}

@@ -1,0 +1,38 @@
+/* Looks into partitions, one at a time, with a client of its own. Every call blocks, so keep them off the
+ * event loops (see background.h). Nothing here checks that a log stays the same; for reading, see reader.h.
+ */
+#pragma once
+
+#include "common/kafka/fetcher.h"
+#include "common/kafka/position.h"
+
+enum kafka_scan_mode {
+    KAFKA_SCAN_COMMITTED,
+    KAFKA_SCAN_EVERYTHING, /* slow; also shows aborted messages, and transaction markers as NOTHING */
+};
+
+/* Calls fail once `*is_cancelled` is set, from any thread. NULL on failure. */
+struct kafka_scan *kafka_scan_new(const struct kafka_settings *settings, const char *group_id,
+                                  enum kafka_scan_mode mode, const atomic_bool *is_cancelled,
+                                  struct error *error);
+/* NULL is allowed. */
+void kafka_scan_free(struct kafka_scan *scan);
+
+struct kafka_fetcher *kafka_scan_fetcher(const struct kafka_scan *scan);
+
+/* `offset` may be RD_KAFKA_OFFSET_BEGINNING. */
+void kafka_scan_start(struct kafka_scan *scan, const char *topic, int32_t partition, int64_t offset);
+
+struct kafka_scan_item {
+    enum kafka_fetched kind; /* FAILURE if nothing comes for some seconds */
+    int64_t offset; /* of the message, the marker, the end or the unreadable batch; negative if unknown */
+    const rd_kafka_message_t *message; /* lasts until the next call */
+    struct error reason;               /* of UNREADABLE and FAILURE */
+};
+
+void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
+
+/* Finds the first offset from `offset` on that lies in another batch than the unreadable one there, or
+ * `offset` itself if that can be read after all. `reason` says what is wrong, or why this failed. */
+MUST_CHECK bool kafka_scan_past_unreadable(struct kafka_scan *scan, const char *topic, int32_t partition,
+                                           int64_t *offset, struct error *reason);

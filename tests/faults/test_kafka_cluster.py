@@ -1,0 +1,143 @@
+"""Both halves on three brokers, through elections, an unreachable broker and added partitions."""
+
+import itertools
+import os
+import random
+import time
+
+import pytest
+
+from stack.kafka_cluster import KafkaCluster
+from support import wait_until
+from support.invalidation import fill, wait_gone
+from support.kafka_logs import meanwhile
+from support.writes import Tally, sources
+
+pytestmark = pytest.mark.soak
+
+#Partition 2 lies on other brokers than the first two, so it stays busy through their elections.
+REPLICAS = [[1, 2], [1, 2], [3]]
+
+
+class Shop:
+    """A lane is one partition of the writes and of the deletes."""
+
+    def __init__(self, cluster, mysql, redis):
+        self.cluster, self.redis, self.tally = cluster, redis, Tally(mysql)
+        self.writes, self.deletes = (cluster.placed_topic(name, REPLICAS) for name in ("writes", "deletes"))
+        self.lanes = range(len(REPLICAS))
+        self.numbers = itertools.count()
+        self.keys = []
+
+    def config(self, start_from="earliest"):
+        invalidate = {"message_topics": [self.deletes], "second_delete_after": "100ms", "start_from": start_from}
+        properties =
+{
+    "session.timeout.ms" : 300_000, "group.instance.id" : "the-worker"}
+        return self.tally.config(
+            self.cluster,
+            topics=[self.writes],
+            start_from=start_from,
+            redis={"url": self.redis.url},
+            properties=properties,
+        ) | {"invalidate": invalidate}
+
+    def send(self, count, lanes=None):
+        for lane in lanes or self.lanes:
+            keys = [f"key:{next(self.numbers)}" for _ in range(count)]
+            self.keys += keys
+            fill(self.redis.client, keys)
+            self.cluster.produce(self.deletes, *keys, partition=lane)
+            self.tally.produce(self.cluster, self.writes, count, [lane])
+
+    def wait_exact(self):
+        wait_gone(self.redis.client, self.keys, timeout=120)
+        self.tally.wait_exact(timeout=120)
+
+    def wait_replicated(self, condition, what):
+        for topic in (self.writes, self.deletes):
+            self.cluster.wait_partitions(topic, lambda at: at.id >= 2 or condition(at), what)
+
+    def roles(self):
+        leader = self.cluster.partitions(self.writes)[0].leader
+        return self.cluster.nodes[leader], self.cluster.nodes[3 - leader]
+
+    def bring_back(self, node):
+        node.start()
+        self.wait_replicated(lambda at: len(at.isrs) == 2, "to be in sync")
+
+    def clean_election(self, worker, state):
+        leader, follower = self.roles()
+        with meanwhile(worker, state):
+            leader.stop()
+            self.wait_replicated(lambda at: at.leader == follower.number, "to have a new leader")
+            self.send(20)
+        self.bring_back(leader)
+
+    def unclean_election(self, worker, state):
+        """The leader alone gets 20 messages. They are read, and then the follower's log takes its place."""
+        leader, follower = self.roles()
+        follower.stop()
+        self.wait_replicated(lambda at: at.isrs == [leader.number], "to lose its follower")
+        self.send(20)
+        self.wait_exact()
+        with meanwhile(worker, state):
+            leader.kill()
+            follower.start()
+            self.wait_replicated(lambda at: at.leader == follower.number, "to have a new leader")
+            self.cluster.disconnect()
+            self.send(50)
+        self.bring_back(leader)
+
+    def unreachable_broker(self, worker, state):
+        """The other brokers' partitions go on, also after a restart."""
+        leader, _ = self.roles()
+        leader.link.cut()
+        if state == "stopped":
+            worker.restart(wait=False)
+        self.send(20, [2])
+        self.wait_exact()
+        leader.link.restore()
+
+    def added_partition(self, worker, state):
+        with meanwhile(worker, state):
+            for topic in (self.writes, self.deletes):
+                self.cluster.add_partitions(topic, [[3]])
+            self.lanes = range(len(self.lanes) + 1)
+            self.send(20)
+
+
+@pytest.fixture
+def shop(start, mysql, redis):
+    return Shop(start(KafkaCluster), mysql, redis)
+
+
+@pytest.mark.parametrize("state", ["frozen", "stopped", "running"])
+def test_torture_an_unclean_election_skips_and_repeats_nothing(shop, start_worker, state):
+    worker = start_worker(shop.config())
+    shop.send(100)
+    shop.unclean_election(worker, state)
+    shop.wait_exact()
+    assert worker.log.count("was cut short at offset 100") == 2
+    assert worker.metric("invalidate_gap_messages_total") == 0
+
+
+def test_torture_three_brokers_through_mixed_faults(shop, start_worker):
+    seed = int(os.environ.get("TORTURE_SEED") or random.randrange(1 << 32))
+    print(f"seed {seed}")
+    chance = random.Random(seed)
+    faults = [shop.clean_election, shop.unclean_election, shop.unreachable_broker, shop.added_partition]
+    worker = start_worker(shop.config("latest"))
+    deadline = time.monotonic() + float(os.environ.get("TORTURE_DURATION") or 120)
+    for turn in itertools.count():
+        if turn >= len(faults) and time.monotonic() > deadline:
+            break
+        fault = faults[turn] if turn < len(faults) else chance.choice(faults)
+        state = chance.choice(["frozen", "stopped", "running"])
+        print(fault.__name__, state)
+        shop.send(30)
+        shop.wait_exact()
+        fault(worker, state)
+    shop.send(30)
+    shop.wait_exact()
+    wait_until(lambda: all(one["state"] == "reading" for one in sources(worker).values()), "every source to be read")

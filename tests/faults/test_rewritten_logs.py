@@ -1,0 +1,263 @@
+"""Logs that are cut short, re-created, compacted or damaged under both halves."""
+
+import shutil
+import time
+
+import pytest
+from confluent_kafka import Producer
+
+from stack import Kafka, KafkaServer
+from support import wait_until
+from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
+from support.kafka_logs import change_byte, cut_log, meanwhile, recreate
+from support.writes import Tally, sources, wait_stopped
+
+KEPT = {"retention.ms": "-1"}
+LONG_AGO = 1_000_000_000_000
+PATIENT = {"session.timeout.ms": 120_000}
+
+
+@pytest.fixture(scope="module")
+def broker():
+    with KafkaServer(properties={"log.cleaner.backoff.ms": 100}) as server:
+        yield server
+
+
+@pytest.fixture
+def kafka(broker):
+    client = Kafka(broker.brokers)
+    yield client
+    client.disconnect()
+
+
+def both_halves(shop, tally, topic, redis, **write_behind):
+    return shop.config(redis) | tally.config(shop.kafka, topics=[topic], properties=PATIENT, **write_behind)
+
+
+def crash(broker, kafka, *cuts):
+    broker.kill()
+    for topic, offset in cuts:
+        cut_log(broker, topic, offset)
+    broker.start()
+    kafka.disconnect()
+
+
+@pytest.mark.parametrize("state", ["frozen", "stopped", "running"])
+def test_a_log_that_is_cut_and_refilled_skips_and_repeats_nothing(broker, kafka, mysql, redis, start_worker, state):
+    shop, tally, topic = Shop(kafka), Tally(mysql), kafka.topic(partitions=2, config=KEPT)
+    worker = start_worker(both_halves(shop, tally, topic, redis))
+    tally.produce(kafka, topic, 100, [0, 1])
+    shop.change(range(100))
+#Producers choose timestamps : these look older than the log's first message.
+    kafka.produce(topic, *tally.make(20), partition=0, timestamp=LONG_AGO)
+    shop.change(range(100, 120))
+    tally.wait_exact()
+    shop.wait_done()
+
+    fill(redis.client, product_keys(range(200, 240)))
+    with meanwhile(worker, state):
+        crash(broker, kafka, (topic, 100), (shop.changes, 100))
+        tally.produce(kafka, topic, 40, [1, 0])
+        shop.change(range(200, 240))
+
+    wait_gone(redis.client, product_keys(range(200, 240)))
+    tally.wait_exact()
+    assert worker.log.count("was cut short at offset 100") == 1
+    assert worker.metric("invalidate_partition_restarts_total") == 1
+    worker.stop()
+    worker.start()
+    tally.produce(kafka, topic, 10, [0, 1])
+    tally.wait_exact()
+
+
+def test_without_the_wal_a_cut_log_stops_writes_and_repeats_none(broker, kafka, mysql, start_worker):
+    tally, topic = Tally(mysql), kafka.topic(config=KEPT)
+    worker = start_worker(tally.config(kafka, topics=[topic]))
+    tally.produce(kafka, topic, 100)
+    kafka.produce(topic, *tally.make(20), timestamp=LONG_AGO)
+    tally.wait_exact()
+    before = tally.progress()
+    with meanwhile(worker, "stopped"):
+        shutil.rmtree(worker.wal_dir)
+        crash(broker, kafka, (topic, 100))
+        tally.produce(kafka, topic, 40)
+
+    assert "checkpoint set" in wait_stopped(worker, f"kafka:{topic}:0")
+    assert tally.progress() == before
+    worker.run("checkpoint", "set", f"kafka:{topic}:0", 100, "--force")
+    tally.wait_exact()
+
+
+def test_a_recreated_topic_is_known_without_the_wal(kafka, mysql, start_worker):
+    tally, topic = Tally(mysql), kafka.topic()
+    tally.produce(kafka, topic, 10, lost=True)
+    worker = start_worker(tally.config(kafka, topics=[topic], start_from="latest"))
+    tally.produce(kafka, topic, 10)
+    tally.wait_exact()
+    with meanwhile(worker, "stopped"):
+        shutil.rmtree(worker.wal_dir)
+        recreate(kafka, topic)
+        tally.produce(kafka, topic, 50)
+    tally.wait_exact()
+
+
+@pytest.mark.parametrize("count", [50, 200])
+@pytest.mark.parametrize("state", ["frozen", "stopped"])
+def test_a_topic_recreated_with_old_dates_is_read_whole(kafka, mysql, redis, start_worker, state, count):
+    """With 50, the new log ends exactly where the old one did."""
+    shop, tally, topic = Shop(kafka), Tally(mysql), kafka.topic()
+    worker = start_worker(both_halves(shop, tally, topic, redis))
+    tally.produce(kafka, topic, 50)
+    shop.change(range(1000, 1050))
+    tally.wait_exact()
+    shop.wait_done()
+    fill(redis.client, product_keys(range(count)))
+    with meanwhile(worker, state):
+        for name in (topic, shop.changes):
+            recreate(kafka, name, config=KEPT)
+        kafka.produce(topic, *tally.make(count), timestamp=LONG_AGO)
+        shop.change(range(count), timestamp=LONG_AGO)
+    wait_gone(redis.client, product_keys(range(count)))
+    tally.wait_exact()
+
+
+def test_a_mark_from_an_earlier_topic_bounds_no_redo(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    start_worker(shop.config(redis) | {"kafka": kafka.settings(session_timeout_ms=120_000)})
+    shop.change(range(1000, 1050))
+    shop.wait_marked(redis)
+    fill(redis.client, product_keys(range(80)))
+    redis.client.save()
+    recreate(kafka, shop.changes, config=KEPT)
+    shop.change(range(80), timestamp=LONG_AGO)
+    wait_gone(redis.client, product_keys(range(80)))
+    shop.wait_marked(redis)
+    redis.restart()
+    wait_gone(redis.client, product_keys(range(80)))
+
+
+def test_ordinary_writes_are_not_fetched_twice(kafka, mysql, start_worker):
+    tally, topic = Tally(mysql), kafka.topic()
+    worker = start_worker(
+        tally.config(kafka, topics=[topic], properties={"debug": "fetch"}) | {"log": {"level": "debug"}}
+    )
+
+    def fetches_from(offset):
+        return worker.log.count(f"Fetch topic {topic} [0] at offset {offset} ")
+
+    def repeats(offset):
+        wait_until(lambda: fetches_from(offset) >= 3, "a silence")
+        earlier, interruptions = fetches_from(offset - 1), worker.metric("kafka_interruptions_total")
+        tally.produce(kafka, topic, 1)
+        tally.wait_exact()
+#A busy machine can pause the worker for real, and a check is then due.
+        return fetches_from(offset - 1) > earlier or worker.metric("kafka_interruptions_total") > interruptions
+
+    tally.produce(kafka, topic, 1)
+    assert sum(repeats(offset) for offset in range(1, 5)) < 4
+
+
+def compact_until_gone(kafka, topic, offsets, send):
+    def compacted():
+        send()
+        return not
+{message.offset() for message in kafka.consume(topic)
+} & set(offsets)
+
+    wait_until(compacted, "compaction", interval=0.2)
+
+
+@pytest.mark.parametrize("last_read", ["kept", "compacted"])
+def test_writes_that_compaction_removed_are_a_gap(kafka, mysql, start_worker, last_read):
+    compacting = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    tally, topic = Tally(mysql), kafka.topic(config=compacting)
+    worker = start_worker(tally.config(kafka, topics=[topic]))
+    kafka.produce_keyed(topic, enumerate(tally.make(10)))
+    tally.wait_exact()
+    before = tally.progress()
+    with meanwhile(worker, "stopped"):
+        kafka.produce(topic, *tally.make(10, lost=True), *tally.make(1), key=9 if last_read == "compacted" else 10)
+        keys = iter(range(100, 10000))
+        compact_until_gone(kafka, topic, range(10, 20), lambda: kafka.produce(topic, *tally.make(1), key=next(keys)))
+
+    reason = wait_stopped(worker, f"kafka:{topic}:0")
+    assert "offsets 10 to 19 lost their writes to compaction" in reason
+    assert tally.progress() == before
+    worker.run(*reason.partition("run: cachewarden ")[2].split())
+    tally.wait_exact()
+
+
+def test_transactions_on_a_compacted_topic_are_no_gap(kafka, mysql, start_worker):
+    tally, topic = Tally(mysql), kafka.topic(config={"cleanup.policy": "compact"})
+    producer = Producer(kafka.client_settings() | {"transactional.id": kafka.group})
+    producer.init_transactions(90)
+    for abort in (True, False, True, True, False):
+        producer.begin_transaction()
+        for message in tally.make(5, lost=abort):
+            producer.produce(topic, message, key=message)
+        producer.flush(60)
+        (producer.abort_transaction if abort else producer.commit_transaction)(60)
+    worker = start_worker(tally.config(kafka, topics=[topic]))
+    tally.wait_exact()
+    assert "has stopped" not in worker.log
+
+
+def produce_batch(kafka, topic, values):
+    producer = Producer(kafka.client_settings() | {"linger.ms": 10_000})
+    producer.list_topics(topic)
+    for value in values:
+        producer.produce(topic, value, partition=0)
+    assert producer.flush(60) == 0
+
+
+def test_a_damaged_batch_takes_no_effect_and_is_named(broker, kafka, mysql, redis, start_worker):
+    shop, tally, topic = Shop(kafka), Tally(mysql), kafka.topic()
+    keys = product_keys(range(100, 157))
+    fill(redis.client, [*keys, "product:918"])
+    for first, last in ((0, 10), (10, 47), (47, 57)):
+        produce_batch(kafka, topic, tally.make(last - first, lost=first == 10))
+        produce_batch(kafka, shop.messages, keys[first:last])
+    change_byte(broker, topic, 10, b'"n": 11', b'"n": 91')
+    change_byte(broker, shop.messages, 10, b"product:118", b"product:918")
+
+    worker = start_worker(both_halves(shop, tally, topic, redis))
+
+    shop.wait_done()
+    assert present(redis.client, [*keys, "product:918"]) == [*keys[10:47], "product:918"]
+    assert worker.metric("invalidate_gap_messages_total") == 37
+    worker.wait_log(f"gap in {shop.messages} partition 0: a damaged or oversized batch holds offsets 10 to 46")
+    reason = wait_stopped(worker, f"kafka:{topic}:0")
+    assert "offsets 10 to 46 are in a damaged" in reason and "CRC" in reason
+    wait_until(lambda: sources(worker)[f"kafka:{topic}:0"]["checkpoint"] == "10", "the writes before the damage")
+    worker.run(*reason.partition("run: cachewarden ")[2].split())
+    tally.wait_exact()
+
+
+def test_the_marks_of_a_deleted_topic_go(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    passing = kafka.topic("changes.passing", partitions=3)
+    worker = start_worker(shop.config(redis, change_topics=[f"^{shop.changes}.*"]))
+    wait_until(lambda: f"{passing}:2" in marks(redis), "its marks")
+    kafka.delete_topic(passing)
+    wait_until(lambda: set(marks(redis)) == {f"{shop.changes}:0", f"{shop.messages}:0"}, "only the others' marks")
+    assert passing not in worker.get("/metrics")[1]
+
+
+def test_a_stop_needs_no_broker(broker, kafka, mysql, start_worker):
+    tally, topic = Tally(mysql), kafka.topic()
+    worker = start_worker(tally.config(kafka, topics=[topic]) | {"shutdown_timeout": "3s"})
+    tally.produce(kafka, topic, 10)
+    tally.wait_exact()
+    broker.freeze()
+try : assert worker
+.stop(timeout = 30) == 0 finally
+    : broker.restart()
+
+          def test_a_backlog_that_was_read_lately_is_within_the_redo_window(kafka, redis, start_worker)
+    : shop =
+    Shop(kafka) recreate(kafka, shop.changes, config = KEPT) fill(redis.client, product_keys(range(200)))
+        redis.client.save() start_worker(shop.config(redis, redo_window = "4s")) shop.change(range(
+            100)) shop.wait_done() time.sleep(6) #which takes those out of the window shop
+            .change(range(100, 200), timestamp = LONG_AGO) shop.wait_done() redis
+            .restart() wait_gone(redis.client, product_keys(range(100, 200))) shop.wait_marked(redis) assert
+    present(redis.client, product_keys(range(100))) == product_keys(range(100))

@@ -1,0 +1,100 @@
+#include "worker/invalidate/work/progress_log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Release 0.1 reads the zeros as "no timestamp to compare", and ignores the rest. */
+#define METADATA_PREFIX "w1 0 0 "
+
+enum { LEAST_STEP_MS = 1000, OLDEST_WANTED_MS = 24 * 60 * 60 * 1000 };
+
+/* Drops the entry whose loss leaves the smallest hole for its age. */
+static void thin(struct progress_log *log, int64_t wall_ms)
+{
+    struct progress_entry *entries = log->entries;
+    size_t dropped = 0;
+    double smallest = G_MAXDOUBLE;
+    for (size_t i = 1; i + 1 < log->count && wall_ms - entries[1].wall_ms < OLDEST_WANTED_MS; i++) {
+        double hole = (double)(entries[i + 1].wall_ms - entries[i - 1].wall_ms) /
+                      (double)MAX(wall_ms - entries[i + 1].wall_ms, LEAST_STEP_MS);
+        if (hole < smallest) {
+            smallest = hole;
+            dropped = i;
+        }
+    }
+    memmove(entries + dropped, entries + dropped + 1, (--log->count - dropped) * sizeof *entries);
+}
+
+void progress_log_note(struct progress_log *log, struct kafka_position done, int64_t wall_ms)
+{
+    struct progress_entry *last = log->count > 0 ? &log->entries[log->count - 1] : NULL;
+    if (last && last->position.offset == done.offset) {
+        last->position = done;
+        return;
+    }
+    if (last && llabs(wall_ms - last->wall_ms) < LEAST_STEP_MS)
+        return;
+    log->entries[log->count++] = (struct progress_entry){wall_ms, done};
+    if (log->count > PROGRESS_LOG_SIZE)
+        thin(log, wall_ms);
+}
+
+/* The latest entry from that time or before, or else the oldest. */
+static size_t index_at(const struct progress_log *log, int64_t wall_ms)
+{
+    size_t index = 0;
+    while (index + 1 < log->count && log->entries[index + 1].wall_ms <= wall_ms)
+        index++;
+    return index;
+}
+
+bool progress_log_find(const struct progress_log *log, int64_t wall_ms, int64_t *offset)
+{
+    const struct progress_entry *entry = &log->entries[index_at(log, wall_ms)];
+    *offset = log->count > 0 ? entry->position.offset : INT64_MAX;
+    return log->count > 0 && entry->wall_ms <= wall_ms;
+}
+
+const struct kafka_position *progress_log_rewind(struct progress_log *log, int64_t offset)
+{
+    for (; log->count > 0; log->count--) {
+        const struct kafka_position *last = &log->entries[log->count - 1].position;
+        if (last->offset < offset && last->fingerprint != 0)
+            return last;
+    }
+    return NULL;
+}
+
+void progress_log_format(const struct progress_log *log, struct kafka_position done, int64_t wall_ms,
+                         GString *metadata)
+{
+    static const int64_t ages_s[] = {7200, 900, 120, 10};
+    g_string_printf(metadata, METADATA_PREFIX "%s", kafka_position_format(done).text);
+    size_t written = SIZE_MAX;
+    for (size_t i = 0; i < G_N_ELEMENTS(ages_s) && log->count > 0; i++) {
+        size_t index = index_at(log, wall_ms - ages_s[i] * 1000);
+        if (index != written)
+            g_string_append_printf(metadata, " %" PRId64 " %s", log->entries[index].wall_ms,
+                                   kafka_position_format(log->entries[index].position).text);
+        written = index;
+    }
+}
+
+struct kafka_position progress_log_parse(struct progress_log *log, int64_t offset, const char *metadata)
+{
+    *log = (struct progress_log){0};
+    const char *rest = g_str_has_prefix(metadata, METADATA_PREFIX) ? metadata + strlen(METADATA_PREFIX) : "";
+    g_auto(GStrv) words = g_strsplit(rest, " ", -1);
+    struct kafka_position done, earlier;
+    if (!words[0] || !kafka_position_parse(words[0], &done) || done.offset != offset)
+        return (struct kafka_position){.offset = offset};
+    for (char **word = words + 1; word[0] && word[1] && kafka_position_parse(word[1], &earlier); word += 2)
+        progress_log_note(log, earlier, g_ascii_strtoll(word[0], NULL, 10));
+    return done;
+}
+
+int64_t progress_log_parse_newest_ms(const char *metadata)
+{
+    int64_t newest_ms = 0;
+    return sscanf(metadata, "w1 %*18[0-9] %18" SCNd64, &newest_ms) == 1 ? MAX(newest_ms, 0) : 0;
+}

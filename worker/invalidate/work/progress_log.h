@@ -1,0 +1,39 @@
+/* Where a partition's work stood at earlier times, ever more thinly into the past. No I/O.
+ *
+ * It says how far back to go without asking messages' timestamps, which producers choose: after a truncation,
+ * and when Redis may have lost what was done since some time. */
+#pragma once
+
+#include <glib.h>
+
+#include "common/kafka/position.h"
+
+enum { PROGRESS_LOG_SIZE = 16 };
+
+/* Zeroed, it is empty. */
+struct progress_log {
+    struct progress_entry {
+        int64_t wall_ms;
+        struct kafka_position position;
+    } entries[PROGRESS_LOG_SIZE + 1]; /* oldest first */
+    size_t count;
+};
+
+/* Call it often. */
+void progress_log_note(struct progress_log *log, struct kafka_position done, int64_t wall_ms);
+
+/* Sets an offset at or below all the work that was done since that time. False if the log doesn't reach back
+ * that far: the offset is then only the oldest that it has, or INT64_MAX. */
+bool progress_log_find(const struct progress_log *log, int64_t wall_ms, int64_t *offset);
+
+/* Forgets the positions from `offset` on, and returns the latest one left that can be checked, or NULL. */
+const struct kafka_position *progress_log_rewind(struct progress_log *log, int64_t offset);
+
+/* A commit's metadata: the position that is committed, and a few of the entries. */
+void progress_log_format(const struct progress_log *log, struct kafka_position done, int64_t wall_ms,
+                         GString *metadata);
+/* Returns the committed position, which is the bare offset if the metadata doesn't name it. */
+struct kafka_position progress_log_parse(struct progress_log *log, int64_t offset, const char *metadata);
+/* Release 0.1 stored the newest timestamp that it had read instead: a log that starts with a newer message is
+ * another. Returns that, or 0. */
+int64_t progress_log_parse_newest_ms(const char *metadata);

@@ -1,0 +1,250 @@
+#include "worker/write_behind/kafka/partition_query.h"
+
+#include "common/fingerprint.h"
+#include "worker/write_behind/kafka/compaction.h"
+#include "worker/write_behind/source_name.h"
+#include "worker/write_behind/wal/cursor.h"
+
+enum { MESSAGES_AT_ONCE = 1 << 18, HOLE_TRIES = 3 };
+
+/* Returns false, with the query's reason, unless the item is a message, a marker, the end or a refusal. */
+static bool next_item(struct kafka_scan *scan, struct partition_query *query, struct kafka_scan_item *item)
+{
+    kafka_scan_next(scan, item);
+    bool has_failed = item->kind == KAFKA_FETCHED_FAILURE || item->kind == KAFKA_FETCHED_UNREADABLE ||
+                      item->kind == KAFKA_FETCHED_TRUNCATION;
+    return !has_failed || error_set(&query->reason, "%s", item->reason.message);
+}
+
+/* Starts a scan at the offset, and gets its first item. NULL on failure. */
+static struct kafka_scan *look_at(struct query_tools *tools, struct partition_query *query,
+                                  enum kafka_scan_mode mode, int64_t offset, struct kafka_scan_item *item)
+{
+    if (!tools->scans[mode])
+        tools->scans[mode] =
+            kafka_scan_new(tools->kafka, tools->group_id, mode, &tools->is_cancelled, &query->reason);
+    struct kafka_scan *scan = tools->scans[mode];
+    if (scan)
+        kafka_scan_start(scan, query->topic, query->partition, offset);
+    return scan && next_item(scan, query, item) ? scan : NULL;
+}
+
+static bool is_last_message(const struct kafka_scan_item *item, struct kafka_position position)
+{
+    return item->kind == KAFKA_FETCHED_MESSAGE &&
+           kafka_position_after(item->message).fingerprint == position.fingerprint;
+}
+
+/* The source's next record, with its body. */
+static const struct wal_record *next_record(struct wal_cursor *cursor, const char *source)
+{
+    for (const struct wal_record *record; (record = wal_cursor_next(cursor));) {
+        if (strcmp(record->source, source) == 0 && wal_cursor_load_body(cursor))
+            return record;
+    }
+    wal_cursor_rest(cursor);
+    return NULL;
+}
+
+static void load_read_messages(struct query_tools *tools, const struct partition_query *query,
+                               struct read_messages *read)
+{
+    g_autofree char *source = source_name_of_partition(query->topic, query->partition);
+    struct wal_cursor cursor;
+    wal_cursor_init(&cursor, tools->wal);
+    for (const struct wal_record *record; (record = next_record(&cursor, source));)
+        read_messages_add(read, record);
+    read_messages_end(read, &query->head);
+}
+
+/* Whether the WAL has the same message at any offset, as when a topic is copied, a producer sends a batch
+ * again, or an earlier log comes back. */
+static bool was_read_elsewhere(struct query_tools *tools, const struct partition_query *query,
+                               const rd_kafka_message_t *message)
+{
+    g_autofree char *source = source_name_of_partition(query->topic, query->partition);
+    int64_t timestamp_ms = rd_kafka_message_timestamp(message, NULL);
+    uint64_t content = fingerprint_of(0, 0, 0, (struct text){message->payload, message->len});
+    bool is_found = false;
+    struct wal_cursor cursor;
+    wal_cursor_init(&cursor, tools->wal);
+    for (const struct wal_record *record; (record = next_record(&cursor, source));) {
+        struct source_message read;
+        for (size_t next = 0; wal_format_next_message(record, &next, &read);)
+            is_found |= read.timestamp_ms == timestamp_ms &&
+                        fingerprint_of(0, 0, 0, (struct text){read.bytes, read.length}) == content;
+    }
+    return is_found;
+}
+
+/* The log's oldest message. */
+struct oldest {
+    int64_t offset;
+    int64_t timestamp_ms;
+};
+
+/* A copy of the topic with other offsets shares no message with it either. Where the WAL can't rule that out,
+ * the dates must. They are the producers' choice, so they only ever stop a partition. */
+static bool may_be_copy(const struct partition_query *query, struct oldest oldest)
+{
+    return oldest.timestamp_ms <= query->head.timestamp_ms;
+}
+
+/* Without the WAL, only a log whose oldest message has changed is known to be wholly unread. */
+static enum query_answer compare_first_messages(struct query_tools *tools, struct partition_query *query,
+                                                struct oldest oldest)
+{
+    g_autofree char *name = notes_name_first_message(query->topic, query->partition, query->head.epoch);
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    g_autoptr(GHashTable) found = position_table_new();
+    g_ptr_array_add(names, name);
+    if (may_be_copy(query, oldest))
+        return ANSWER_UNPROVEN;
+    if (!notes_store(&tools->first_messages).read(&tools->first_messages, names, found, &query->reason))
+        return ANSWER_NONE;
+    const struct kafka_position *first = g_hash_table_lookup(found, name);
+    if (!first || oldest.offset > kafka_position_last_offset(*first))
+        return ANSWER_UNPROVEN;
+    struct kafka_scan_item item;
+    if (!look_at(tools, query, KAFKA_SCAN_COMMITTED, kafka_position_last_offset(*first), &item))
+        return ANSWER_NONE;
+    query->position = (struct kafka_position){0};
+    return is_last_message(&item, *first) ? ANSWER_UNPROVEN : ANSWER_FORKED;
+}
+
+/* Compares the log with one stretch of the WAL. There is no answer yet if it sets `*lies_earlier`. */
+static enum query_answer compare(struct query_tools *tools, struct partition_query *query,
+                                 struct oldest oldest, const struct read_messages *read, bool *lies_earlier)
+{
+    struct fork_search search;
+    int64_t head = (int64_t)query->head.major, from = fork_search_begin(&search, read, head, oldest.offset);
+    struct kafka_scan_item item;
+    struct kafka_scan *scan = look_at(tools, query, KAFKA_SCAN_COMMITTED, from, &item);
+    enum fork_verdict verdict = FORK_UNDECIDED;
+    while (scan && verdict == FORK_UNDECIDED) {
+        verdict = item.kind == KAFKA_FETCHED_MESSAGE
+                      ? fork_search_on_message(&search, kafka_position_after(item.message))
+                  : item.kind == KAFKA_FETCHED_END ? fork_search_on_end(&search, item.offset)
+                                                   : FORK_EARLIER;
+        if (verdict == FORK_UNDECIDED && !next_item(scan, query, &item))
+            return ANSWER_NONE;
+    }
+    *lies_earlier = verdict == FORK_EARLIER;
+    query->position = search.shared;
+    if (verdict == FORK_NONE) {
+        kafka_position_pass(&query->position, head);
+        return ANSWER_UNCHANGED;
+    }
+    if (verdict != FORK_FOUND)
+        return verdict == FORK_SHORT ? ANSWER_SHORT : ANSWER_NONE;
+    bool is_partly_known = search.shared.offset == 0 && read->from > 0;
+    return (is_partly_known && may_be_copy(query, oldest)) || was_read_elsewhere(tools, query, item.message)
+               ? ANSWER_UNPROVEN
+               : ANSWER_FORKED;
+}
+
+static enum query_answer find_fork(struct query_tools *tools, struct partition_query *query)
+{
+    struct kafka_scan_item item;
+    if (!look_at(tools, query, KAFKA_SCAN_COMMITTED, RD_KAFKA_OFFSET_BEGINNING, &item))
+        return ANSWER_NONE;
+    if (item.kind == KAFKA_FETCHED_END) {
+        bool is_short = item.offset < (int64_t)query->head.major;
+        query->position = (struct kafka_position){.offset = MIN(item.offset, (int64_t)query->head.major)};
+        return is_short ? ANSWER_SHORT : ANSWER_UNCHANGED;
+    }
+    if (item.kind != KAFKA_FETCHED_MESSAGE) {
+        error_write(&query->reason, "%s", item.reason.message);
+        return ANSWER_NONE;
+    }
+    const struct oldest oldest = {item.offset, rd_kafka_message_timestamp(item.message, NULL)};
+    for (int64_t below = INT64_MAX; below > 0;) {
+        struct read_messages read;
+        read_messages_init(&read, below, MESSAGES_AT_ONCE);
+        load_read_messages(tools, query, &read);
+        bool lies_earlier = false;
+        enum query_answer answer = compare(tools, query, oldest, &read, &lies_earlier);
+        below = read.is_cut && read.from + 1 < below ? read.from + 1 : 0;
+        read_messages_clear(&read);
+        if (!lies_earlier)
+            return answer;
+    }
+    return compare_first_messages(tools, query, oldest);
+}
+
+/* A marker is missed if the next batch arrives at the very moment that it is passed, hence the further tries.
+ */
+static enum query_answer inspect_hole(struct query_tools *tools, struct partition_query *query)
+{
+    int64_t next = (int64_t)query->head.major;
+    struct kafka_scan *scan = NULL;
+    for (int tries = 0; next < query->until; tries++) {
+        struct kafka_scan_item item;
+        if (tries == HOLE_TRIES)
+            return ANSWER_REMOVED;
+        scan = look_at(tools, query, KAFKA_SCAN_EVERYTHING, next, &item);
+        if (!scan)
+            return ANSWER_NONE;
+        while ((item.kind == KAFKA_FETCHED_MESSAGE || item.kind == KAFKA_FETCHED_NOTHING) &&
+               item.offset == next && ++next < query->until) {
+            tries = 0;
+            if (!next_item(scan, query, &item))
+                return ANSWER_NONE;
+        }
+    }
+    return compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic) == COMPACTION_ON
+               ? ANSWER_EMPTY
+               : ANSWER_EMPTY_ALWAYS;
+}
+
+/* The head is compared afterwards, which shows that the oldest message was of the same log. */
+static bool find_first_message(struct query_tools *tools, struct partition_query *query)
+{
+    const struct kafka_position head = kafka_position_of(&query->head);
+    struct kafka_scan_item item;
+    if (!look_at(tools, query, KAFKA_SCAN_COMMITTED, RD_KAFKA_OFFSET_BEGINNING, &item) ||
+        item.kind != KAFKA_FETCHED_MESSAGE)
+        return false;
+    query->position = kafka_position_after(item.message);
+    return look_at(tools, query, KAFKA_SCAN_COMMITTED, kafka_position_last_offset(head), &item) &&
+           is_last_message(&item, head);
+}
+
+static void note_first_messages(struct query_tools *tools, struct partition_query *queries, size_t count)
+{
+    const struct position_store store = notes_store(&tools->first_messages);
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < count; i++)
+        g_ptr_array_add(
+            names, notes_name_first_message(queries[i].topic, queries[i].partition, queries[i].head.epoch));
+    g_autoptr(GHashTable) stored = position_table_new();
+    g_autoptr(GHashTable) added = position_table_new();
+    struct error error;
+    if (!store.read(store.context, names, stored, &error))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        struct partition_query *query = &queries[i];
+        if (!query->replaces && g_hash_table_contains(stored, names->pdata[i]))
+            query->answer = ANSWER_DONE;
+        else if (query->position.fingerprint != 0 || find_first_message(tools, query))
+            position_table_set(added, names->pdata[i], query->position);
+    }
+    if (g_hash_table_size(added) == 0 || !store.write(store.context, added, &error))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (g_hash_table_contains(added, names->pdata[i]))
+            queries[i].answer = ANSWER_DONE;
+    }
+}
+
+void partition_queries_answer(struct query_tools *tools, struct partition_query *queries, size_t count)
+{
+    if (queries->kind == QUERY_FIRST_MESSAGE) {
+        note_first_messages(tools, queries, count);
+    } else {
+        for (struct partition_query *query = queries; query < queries + count; query++)
+            query->answer = query->kind == QUERY_FORK ? find_fork(tools, query) : inspect_hole(tools, query);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(tools->scans); i++)
+        g_clear_pointer(&tools->scans[i], kafka_scan_free);
+}
