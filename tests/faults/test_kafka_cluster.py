@@ -15,7 +15,7 @@ from support.writes import Tally, sources
 
 pytestmark = pytest.mark.soak
 
-#Partition 2 lies on other brokers than the first two, so it stays busy through their elections.
+# Partition 2 lies on other brokers than the first two, so it stays busy through their elections.
 REPLICAS = [[1, 2], [1, 2], [3]]
 
 
@@ -31,9 +31,7 @@ class Shop:
 
     def config(self, start_from="earliest"):
         invalidate = {"message_topics": [self.deletes], "second_delete_after": "100ms", "start_from": start_from}
-        properties =
-{
-    "session.timeout.ms" : 300_000, "group.instance.id" : "the-worker"}
+        properties = {"session.timeout.ms": 300_000, "group.instance.id": "the-worker"}
         return self.tally.config(
             self.cluster,
             topics=[self.writes],

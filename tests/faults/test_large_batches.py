@@ -8,7 +8,7 @@ from support.invalidation import Shop, fill, present, wait_gone
 from support.writes import Tally, sources, wait_stopped
 
 MB = 1 << 20
-#The sanitizer would otherwise keep freed memory, which then counts.
+# The sanitizer would otherwise keep freed memory, which then counts.
 NO_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=0:malloc_context_size=0"}
 
 
@@ -62,18 +62,14 @@ def test_a_batch_past_the_limit_is_named_and_holds_up_no_other(kafka, mysql, red
     assert producer.flush(120) == 0
     tally.produce(kafka, topic, 10, [0, 1])
 
-    properties = {"receive.message.max.bytes": limit, "fetch.max.bytes": MB} if limit else
-{
-}
-worker = start_worker(shop.config(redis) | tally.config(kafka, topics = [topic], properties = properties))
+    properties = {"receive.message.max.bytes": limit, "fetch.max.bytes": MB} if limit else {}
+    worker = start_worker(shop.config(redis) | tally.config(kafka, topics=[topic], properties=properties))
 
-             shop.wait_done() assert
-             present(redis.client, [ "before", "after" ]) ==
-         [] worker.wait_log(
-             f
-             "gap in {shop.messages} partition 0: a damaged or oversized batch holds offsets 1 to 1") reason =
-             wait_stopped(worker, f "kafka:{topic}:0") assert
-             "offsets 10 to 10 are in a damaged or oversized batch" in reason
-             wait_until(lambda
-                        : sources(worker)[f "kafka:{topic}:1"]["checkpoint"] == "20", "the other partition")
-                 worker.run(*reason.partition("run: cachewarden ")[2].split()) tally.wait_exact()
+    shop.wait_done()
+    assert present(redis.client, ["before", "after"]) == []
+    worker.wait_log(f"gap in {shop.messages} partition 0: a damaged or oversized batch holds offsets 1 to 1")
+    reason = wait_stopped(worker, f"kafka:{topic}:0")
+    assert "offsets 10 to 10 are in a damaged or oversized batch" in reason
+    wait_until(lambda: sources(worker)[f"kafka:{topic}:1"]["checkpoint"] == "20", "the other partition")
+    worker.run(*reason.partition("run: cachewarden ")[2].split())
+    tally.wait_exact()

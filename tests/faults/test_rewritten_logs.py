@@ -48,7 +48,7 @@ def test_a_log_that_is_cut_and_refilled_skips_and_repeats_nothing(broker, kafka,
     worker = start_worker(both_halves(shop, tally, topic, redis))
     tally.produce(kafka, topic, 100, [0, 1])
     shop.change(range(100))
-#Producers choose timestamps : these look older than the log's first message.
+    # Producers choose timestamps: these look older than the log's first message.
     kafka.produce(topic, *tally.make(20), partition=0, timestamp=LONG_AGO)
     shop.change(range(100, 120))
     tally.wait_exact()
@@ -150,7 +150,7 @@ def test_ordinary_writes_are_not_fetched_twice(kafka, mysql, start_worker):
         earlier, interruptions = fetches_from(offset - 1), worker.metric("kafka_interruptions_total")
         tally.produce(kafka, topic, 1)
         tally.wait_exact()
-#A busy machine can pause the worker for real, and a check is then due.
+        # A busy machine can pause the worker for real, and a check is then due.
         return fetches_from(offset - 1) > earlier or worker.metric("kafka_interruptions_total") > interruptions
 
     tally.produce(kafka, topic, 1)
@@ -160,9 +160,7 @@ def test_ordinary_writes_are_not_fetched_twice(kafka, mysql, start_worker):
 def compact_until_gone(kafka, topic, offsets, send):
     def compacted():
         send()
-        return not
-{message.offset() for message in kafka.consume(topic)
-} & set(offsets)
+        return not {message.offset() for message in kafka.consume(topic)} & set(offsets)
 
     wait_until(compacted, "compaction", interval=0.2)
 
@@ -249,15 +247,24 @@ def test_a_stop_needs_no_broker(broker, kafka, mysql, start_worker):
     tally.produce(kafka, topic, 10)
     tally.wait_exact()
     broker.freeze()
-try : assert worker
-.stop(timeout = 30) == 0 finally
-    : broker.restart()
+    try:
+        assert worker.stop(timeout=30) == 0
+    finally:
+        broker.restart()
 
-          def test_a_backlog_that_was_read_lately_is_within_the_redo_window(kafka, redis, start_worker)
-    : shop =
-    Shop(kafka) recreate(kafka, shop.changes, config = KEPT) fill(redis.client, product_keys(range(200)))
-        redis.client.save() start_worker(shop.config(redis, redo_window = "4s")) shop.change(range(
-            100)) shop.wait_done() time.sleep(6) #which takes those out of the window shop
-            .change(range(100, 200), timestamp = LONG_AGO) shop.wait_done() redis
-            .restart() wait_gone(redis.client, product_keys(range(100, 200))) shop.wait_marked(redis) assert
-    present(redis.client, product_keys(range(100))) == product_keys(range(100))
+
+def test_a_backlog_that_was_read_lately_is_within_the_redo_window(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    recreate(kafka, shop.changes, config=KEPT)
+    fill(redis.client, product_keys(range(200)))
+    redis.client.save()
+    start_worker(shop.config(redis, redo_window="4s"))
+    shop.change(range(100))
+    shop.wait_done()
+    time.sleep(6)  # which takes those out of the window
+    shop.change(range(100, 200), timestamp=LONG_AGO)
+    shop.wait_done()
+    redis.restart()
+    wait_gone(redis.client, product_keys(range(100, 200)))
+    shop.wait_marked(redis)
+    assert present(redis.client, product_keys(range(100))) == product_keys(range(100))

@@ -136,7 +136,7 @@ def test_a_deadlock_is_retried_and_is_no_dead_letter(kafka, sql, start_worker):
     tally.wait_exact()
     sql.execute("CREATE TABLE ballast (n INT)")
     with sql.connect(autocommit=False) as rival, rival.cursor() as cursor:
-#InnoDB rolls back the smaller transaction, which this makes the worker's.
+        # InnoDB rolls back the smaller transaction, which this makes the worker's.
         cursor.executemany("INSERT INTO ballast VALUES (%s)", [(n,) for n in range(2000)])
         cursor.execute("SELECT * FROM counters FOR UPDATE")
         tally.produce(kafka, topic, 100)

@@ -69,7 +69,6 @@ static void move_to(struct read_messages *read, const struct position *place)
         return;
     }
     g_array_set_size(read->all, 0);
-    read->is_cut = false;
     read->from = position.fingerprint != 0 ? kafka_position_last_offset(position) : position.offset;
     if (position.fingerprint != 0)
         add_last_message(read, position);
