@@ -4,7 +4,7 @@ import pytest
 
 from stack import RedisServer, wait_until
 from stack.redis_proxies import ShardingProxy, Twemproxy
-from support.invalidation import Shop
+from support.invalidation import Shop, marks, product_keys
 
 
 @pytest.fixture
@@ -42,6 +42,7 @@ def test_a_cursor_for_each_shard_is_refused_and_never_counts_as_a_sweep(shop, sh
     shop.change([1])
     wait_until(lambda: not keys_in(proxy, "product:*"), "other deletes to go on")
 
+    worker.kill()
     rules = [{"table": "shop.products", "keys": ["product:{id}"], "on_truncate": "report"}]
     worker.configure(shop.config(proxy, rules=rules))
     worker.run("check")
@@ -78,6 +79,50 @@ def test_a_proxy_that_scans_shard_after_shard_is_swept_whole(shop, shards, start
     assert (len(keys_in(proxy, "search:*")), len(keys_in(proxy, "cart:*"))) == (0, 300)
     assert worker.metric("invalidate_marker_failures_total") == 0
     worker.run("check")
+
+
+def copy_of(server, start):
+    """A replica that was cut off just now."""
+    replica = start(RedisServer)
+    replica.replicate_from(server)
+    replica.client.replicaof("NO", "ONE")
+    return replica
+
+
+def test_deletes_that_any_shard_forgot_behind_a_proxy_are_redone(shop, shards, start, start_worker):
+    proxy = start(ShardingProxy, shards=shards, style="alibaba")
+    start_worker(shop.config(proxy))
+    shop.change([1000])
+    shop.wait_done()
+
+    for index, shard in enumerate(shards):
+        ids = range(30 * index, 30 * index + 30)
+        fill(proxy, product_keys(ids))
+        replica = copy_of(shard, start)
+        assert replica.client.keys("product:*")
+        shop.change(ids)
+        shop.wait_done()
+
+        proxy.shards[index] = replica
+
+        wait_until(lambda: not keys_in(proxy, "product:*"), f"the deletes to be redone on shard {index}", 20)
+
+
+def test_a_hidden_failover_is_noticed_though_the_marker_did_not_go_back(shop, redis, start, start_worker):
+    proxy = start(ShardingProxy, shards=[redis], style="envoy")
+    start_worker(shop.config(proxy, second_delete_after="10m"))
+    shop.send({"key": "first", "second_delete_after_ms": 0})
+    shop.wait_done()
+    wait_until(lambda: marks(redis).get(f"{shop.messages}:0") == 1, "the marker")
+    fill(proxy, ["product:1"])
+    replica = copy_of(redis, start)
+    shop.change([1])
+    wait_until(lambda: not keys_in(proxy, "product:*"), "the first delete")
+    assert marks(replica) == marks(redis)
+
+    proxy.shards[0] = replica
+
+    wait_until(lambda: not keys_in(proxy, "product:*"), "the delete to be redone", 20)
 
 
 def test_twemproxy_is_refused_by_name(shop, shards, start, start_worker):

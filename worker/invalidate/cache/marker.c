@@ -6,6 +6,7 @@
 #include "common/kafka/query.h"
 #include "common/metrics.h"
 #include "worker/invalidate/cache/mark.h"
+#include "worker/invalidate/cache/shard_finder.h"
 
 METRIC(redos_metric, METRIC_COUNTER, "invalidate_redos_total",
        "Times that a Redis node turned out to lack deletes, and had them redone.");
@@ -35,6 +36,8 @@ struct entry {
 struct marker {
     const struct marker_world *world;
     struct node *node; /* NULL once retired */
+    unsigned number;
+    char *server_id; /* NULL if unknown */
     char *key;
     int key_slot;
     uint64_t shard;
@@ -75,6 +78,14 @@ void marker_doubt(struct marker *marker)
     marker->last_written = NULL;
     FOR_EACH_ENTRY (entry, marker)
         doubt_entry(entry);
+}
+
+void marker_bind(struct marker *marker, const char *server_id)
+{
+    if (marker->server_id && strcmp(marker->server_id, server_id) != 0)
+        marker_doubt(marker);
+    g_free(marker->server_id);
+    marker->server_id = g_strdup(server_id);
 }
 
 static void on_redone(void *context, int64_t offsets)
@@ -187,12 +198,14 @@ static void note_refusal(struct marker *marker, const redisReply *reply)
                   marker->node->name, redis_reply_text(reply).data);
     marker->pause_until_ms = clock_monotonic_ms() + REFUSED_PAUSE_MS;
     series_add(metric_series(&failures_metric), 1);
+    g_clear_pointer(&marker->server_id, g_free); /* it may be the check that is refused */
 }
 
 static void free_marker(struct marker *marker)
 {
     g_hash_table_destroy(marker->entries);
     g_ptr_array_free(marker->asked, TRUE);
+    g_free(marker->server_id);
     g_free(marker->key);
     g_free(marker);
 }
@@ -210,6 +223,8 @@ static void on_reply(void *context, redisReply *reply)
         marker->pause_until_ms = 0;
         judge_reads(marker, reply);
         settle_writes(marker, reply);
+    } else if (verdict == REDIS_DONE && reply->type == REDIS_REPLY_STRING) {
+        marker_bind(marker, reply->str);
     } else if (verdict == REDIS_MOVED) {
         cache_doubt_map(marker->world->cache);
     } else if (verdict != REDIS_UNAVAILABLE) {
@@ -225,7 +240,7 @@ static char *key_on(const struct marker *marker, const struct node *node)
 {
     const char *prefix = marker->world->key_prefix;
     return cache_is_cluster(marker->world->cache) ? g_strdup_printf("%s:{%s}", prefix, node->home_tag)
-                                                  : g_strdup(prefix);
+                                                  : shard_key(prefix, marker->number);
 }
 
 /* Follows a reshard. The connection is unbroken, so what was trusted still is. */
@@ -277,7 +292,8 @@ void marker_tick(struct marker *marker)
     find_home(marker);
     bool may_write = clock_monotonic_ms() >= marker->pause_until_ms;
     bool are_all_trusted = true;
-    const struct text start[] = {TEXT("EVAL"), text_from(mark_script()), TEXT("1"), text_from(marker->key)};
+    g_autofree char *script = g_strconcat(marker->server_id ? shard_check_script() : "", mark_script(), NULL);
+    const struct text start[] = {TEXT("EVAL"), text_from(script), TEXT("1"), text_from(marker->key)};
     GArray *words =
         g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(struct text)), start, G_N_ELEMENTS(start));
     g_ptr_array_set_size(marker->asked, 0);
@@ -290,6 +306,8 @@ void marker_tick(struct marker *marker)
     if (are_all_trusted)
         marker->owed_slots = marker->node->slots;
     slot_set_add_all(&marker->owed_slots, &marker->node->slots);
+    if (marker->server_id)
+        g_array_append_vals(words, (struct text[]){text_from(marker->server_id)}, 1);
     marker->is_asking = marker->asked->len > 0;
     if (marker->is_asking)
         redis_link_send(marker->node->link, (struct redis_command){(struct text *)words->data, words->len},
@@ -337,15 +355,21 @@ void marker_forget(struct marker *marker, const struct ledger *ledger)
     g_hash_table_remove(marker->entries, ledger);
 }
 
-struct marker *marker_new(const struct marker_world *world, struct node *node)
+struct marker *marker_new(const struct marker_world *world, struct node *node, unsigned number)
 {
     struct marker *marker = g_new(struct marker, 1);
     *marker = (struct marker){.world = world,
                               .node = node,
+                              .number = number,
                               .owed_slots = node->slots,
                               .entries = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                               .asked = g_ptr_array_new()};
     return marker;
+}
+
+unsigned marker_number(const struct marker *marker)
+{
+    return marker->number;
 }
 
 void marker_retire(struct marker *marker)

@@ -16,7 +16,11 @@ struct marker_world {
     char *key_prefix; /* NULL until Kafka's cluster id is known */
 };
 
-struct marker *marker_new(const struct marker_world *world, struct node *node);
+/* `number` is 0, except for the further servers behind a proxy: see shard_finder.h. */
+struct marker *marker_new(const struct marker_world *world, struct node *node, unsigned number);
+unsigned marker_number(const struct marker *marker);
+/* From now on, marks advance only on this server: a proxy can swap it without breaking the connection. */
+void marker_bind(struct marker *marker, const char *server_id);
 /* For a node that is about to be freed. Its redos go on, since its keys may have moved to another node. */
 void marker_retire(struct marker *marker);
 

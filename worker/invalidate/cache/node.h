@@ -38,7 +38,8 @@ struct node {
     struct order_queue asking_orders;
     size_t targets_in_flight;
     size_t bytes_in_flight;
-    struct marker *marker;
+    GList *markers; /* one, or one for each server behind a proxy; these two are markers.c's */
+    struct shard_finder *shard_finder;
 
     int64_t names_leases_until_ms; /* these three are revocation.c's */
     unsigned unlooked_orders;
