@@ -242,9 +242,7 @@ size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_messag
         message.content.key = (struct text){record->key, record->key_len};
         message.content.value = (struct text){record->payload, record->len};
         message.has_letter = false;
-        ledger_skip_to(ledger, record->offset + 1);
-        message.claim->next_offset = ledger->position;
-        ledger->newest_ms = MAX(ledger->newest_ms, message.timestamp_ms);
+        ledger->position = message.claim->next_offset = record->offset + 1;
         enum outcome outcome = has_room(intake) ? process(intake, &message, filter) : MESSAGE_UNFINISHED;
         if (outcome != MESSAGE_DONE)
             park(intake, &message, outcome);

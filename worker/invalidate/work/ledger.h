@@ -13,7 +13,6 @@ struct ledger {
     int32_t partition;
     int64_t position;              /* the next offset to read */
     int64_t origin;                /* nothing below it was ever meant to be read */
-    int64_t newest_ms;             /* the latest timestamp read */
     struct kafka_position checked; /* the latest one that names its last message; `position` between runs */
     struct progress_log log;
     int64_t rewound_to; /* where it went back to when the log was cut short, or 0 */
