@@ -2,6 +2,7 @@
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import ConfigResource
 
 from stack import wait_until
 from stack.kafka_client import encode
@@ -95,8 +96,8 @@ def test_letters_about_refused_keys_wait_for_room(shop, kafka, redis, start_work
 
     assert worker.status()["invalidate"]["buffer_bytes"] < 24 * MB
     redis.client.execute_command("ACL", "SETUSER", "narrow", "~product:*")
-    kafka.delete_topic(letters)
-    kafka.create_topic(letters)
+    mended = ConfigResource("topic", letters, {"cleanup.policy": "delete"})
+    kafka.admin.alter_configs([mended])[mended].result(60)
     shop.wait_done()
 
 
