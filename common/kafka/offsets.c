@@ -248,22 +248,3 @@ void offset_query_forget(struct offset_query *query, void *subject)
     if (query->job)
         g_hash_table_add(query->forgotten, subject);
 }
-
-bool kafka_query_offsets(rd_kafka_t *client, rd_kafka_topic_partition_list_t *partitions, struct error *error)
-{
-    struct arena arena = {0};
-    struct kafka_offsets *all = ARENA_NEW(&arena, struct kafka_offsets, (size_t)partitions->cnt);
-    for (int i = 0; i < partitions->cnt; i++)
-        all[i] = (struct kafka_offsets){.topic = partitions->elems[i].topic,
-                                        .partition = partitions->elems[i].partition,
-                                        .questions = partitions->elems[i].offset == KAFKA_START_LATEST
-                                                         ? KAFKA_ASK_END
-                                                         : KAFKA_ASK_OLDEST};
-    kafka_offsets_ask(client, all, (size_t)partitions->cnt, &arena, error);
-    for (int i = 0; i < partitions->cnt; i++) {
-        partitions->elems[i].offset = MAX(all[i].oldest, all[i].end);
-        partitions->elems[i].err = all[i].is_answered ? 0 : RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
-    }
-    arena_free(&arena);
-    return true;
-}

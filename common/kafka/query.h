@@ -24,8 +24,3 @@ rd_kafka_t *kafka_query_open(const struct kafka_settings *settings, const char *
  * failure. */
 rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, struct string_list topics,
                                                         struct error *error);
-
-/* Replaces each element's offset, KAFKA_START_EARLIEST or KAFKA_START_LATEST, with that edge of its
- * partition. */
-MUST_CHECK bool kafka_query_offsets(rd_kafka_t *client, rd_kafka_topic_partition_list_t *partitions,
-                                    struct error *error);

@@ -39,5 +39,8 @@ def read_commit(kafka: Kafka, group: str, topic: str, partition: int) -> tuple[i
 def write_commit(kafka: Kafka, group: str, topic: str, partition: int, offset: int, metadata: str) -> None:
     as_no_member = struct.pack(">i", -1) + _string("") + struct.pack(">q", -1)
     commit = struct.pack(">q", offset) + _string(metadata)
-    failure = _ask(kafka, group, _OFFSET_COMMIT, as_no_member, topic, partition, commit).read(2)
-    assert failure == b"\0\0", f"the broker refused the commit with error {int.from_bytes(failure)}"
+
+    def failure() -> int:
+        return int.from_bytes(_ask(kafka, group, _OFFSET_COMMIT, as_no_member, topic, partition, commit).read(2))
+
+    wait_until(lambda: failure() == 0, "the broker to accept the commit")

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/redis/client.h"
 #include "worker/diagnosis/reach.h"
@@ -17,87 +18,53 @@ struct inquiry {
     struct error error;
 };
 
-/* Three lists of the same partitions. */
-struct offsets {
-    rd_kafka_topic_partition_list_t *first, *end, *committed;
-};
-
-static rd_kafka_topic_partition_list_t *keep_list(struct inquiry *inquiry,
-                                                  rd_kafka_topic_partition_list_t *list)
-{
-    if (list)
-        arena_adopt(&inquiry->arena, list, (void (*)(void *))rd_kafka_topic_partition_list_destroy);
-    return list;
-}
-
-static rd_kafka_topic_partition_list_t *query_edge(struct inquiry *inquiry, rd_kafka_t *client,
-                                                   const rd_kafka_topic_partition_list_t *partitions,
-                                                   int64_t edge)
-{
-    rd_kafka_topic_partition_list_t *list =
-        keep_list(inquiry, rd_kafka_topic_partition_list_copy(partitions));
-    for (int i = 0; i < list->cnt; i++)
-        list->elems[i].offset = edge;
-    return kafka_query_offsets(client, list, &inquiry->error) ? list : NULL;
-}
-
-static bool query_offsets(struct inquiry *inquiry, rd_kafka_t *client, struct string_list topics,
-                          struct offsets *offsets)
-{
-    offsets->committed = keep_list(inquiry, kafka_query_partitions(client, topics, &inquiry->error));
-    if (!offsets->committed)
-        return false;
-    rd_kafka_topic_partition_list_sort(offsets->committed, NULL, NULL);
-    offsets->first = query_edge(inquiry, client, offsets->committed, KAFKA_START_EARLIEST);
-    offsets->end =
-        offsets->first ? query_edge(inquiry, client, offsets->committed, KAFKA_START_LATEST) : NULL;
-    return offsets->end;
-}
-
 /* The messages that Kafka still has from `offset` on. */
-static double count_from(const struct offsets *offsets, int index, int64_t offset)
+static double count_from(const struct kafka_offsets *offsets, int64_t offset)
 {
-    return (double)MAX(offsets->end->elems[index].offset - MAX(offset, offsets->first->elems[index].offset),
-                       0);
+    return (double)MAX(offsets->end - MAX(offset, offsets->oldest), 0);
 }
 
 static bool add_lag(struct inquiry *inquiry, rd_kafka_t *client, struct string_list topics, cJSON *part)
 {
-    struct offsets offsets;
-    if (!query_offsets(inquiry, client, topics, &offsets))
+    size_t count;
+    const struct kafka_offsets model = {.questions = KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST | KAFKA_ASK_END};
+    const struct kafka_offsets *all =
+        kafka_offsets_of_topics(client, topics, model, &count, &inquiry->arena, &inquiry->error);
+    if (!all)
         return false;
-    rd_kafka_resp_err_t failure = offsets.committed->cnt > 0
-                                      ? rd_kafka_committed(client, offsets.committed, KAFKA_QUERY_TIMEOUT_MS)
-                                      : 0;
-    if (failure)
-        return error_set(&inquiry->error, "cannot read the group's offsets: %s", rd_kafka_err2str(failure));
     cJSON *total = cJSON_AddNumberToObject(part, "lag", 0);
     cJSON *partitions = cJSON_AddArrayToObject(part, "partitions");
-    for (int i = 0; i < offsets.committed->cnt; i++) {
-        const rd_kafka_topic_partition_t *committed = &offsets.committed->elems[i];
+    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
         cJSON *entry = cJSON_CreateObject();
         cJSON_AddItemToArray(partitions, entry);
-        cJSON_AddStringToObject(entry, "topic", committed->topic);
-        cJSON_AddNumberToObject(entry, "partition", committed->partition);
-        if (committed->err || offsets.end->elems[i].err || offsets.first->elems[i].err) {
-            cJSON_AddStringToObject(entry, "error", "Kafka doesn't give its offsets; it may have no leader");
+        cJSON_AddStringToObject(entry, "topic", offsets->topic);
+        cJSON_AddNumberToObject(entry, "partition", offsets->partition);
+        if (!offsets->is_answered) {
+            cJSON_AddStringToObject(entry, "error", inquiry->error.message);
             continue;
         }
-        cJSON_AddNumberToObject(entry, "lag", count_from(&offsets, i, committed->offset));
-        cJSON_SetNumberHelper(total, total->valuedouble + count_from(&offsets, i, committed->offset));
+        double lag = count_from(offsets, offsets->committed);
+        cJSON_AddNumberToObject(entry, "lag", lag);
+        cJSON_SetNumberHelper(total, total->valuedouble + lag);
     }
     return true;
 }
 
 static bool add_dead_letter_topic(struct inquiry *inquiry, rd_kafka_t *client, const char *topic, cJSON *part)
 {
-    struct offsets offsets;
-    if (!query_offsets(inquiry, client, (struct string_list){&topic, 1}, &offsets))
+    size_t count;
+    const struct kafka_offsets model = {.questions = KAFKA_ASK_OLDEST | KAFKA_ASK_END};
+    const struct kafka_offsets *all = kafka_offsets_of_topics(client, (struct string_list){&topic, 1}, model,
+                                                              &count, &inquiry->arena, &inquiry->error);
+    if (!all)
         return false;
-    double count = 0;
-    for (int i = 0; i < offsets.end->cnt; i++)
-        count += count_from(&offsets, i, 0);
-    cJSON_AddNumberToObject(part, "dead_letters", count);
+    double letters = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!all[i].is_answered)
+            return false;
+        letters += count_from(&all[i], 0);
+    }
+    cJSON_AddNumberToObject(part, "dead_letters", letters);
     return true;
 }
 
@@ -114,12 +81,10 @@ static void ask_kafka(struct inquiry *inquiry, const char *group, struct string_
     if (!inquiry->servers[REACH_KAFKA].is_up || topics.count == 0)
         return;
     rd_kafka_t *client = kafka_query_open(inquiry->configuration->kafka, group, &inquiry->error);
-    /* Adopted, because the lists hold on to its partitions and must go first. */
-    if (client)
-        arena_adopt(&inquiry->arena, client, (void (*)(void *))rd_kafka_destroy);
     if (!client || !add_lag(inquiry, client, topics, part) ||
         (dead_letter_topic && !add_dead_letter_topic(inquiry, client, dead_letter_topic, part)))
         note_failure(inquiry, part);
+    g_clear_pointer(&client, rd_kafka_destroy);
 }
 
 static bool add_worker_tables(struct inquiry *inquiry, struct mysql_connection *connection, cJSON *part)
