@@ -2,7 +2,7 @@
 
 import pytest
 from confluent_kafka import Producer
-from confluent_kafka.admin import ConfigResource
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from stack import wait_until
 from stack.kafka_client import encode
@@ -96,8 +96,9 @@ def test_letters_about_refused_keys_wait_for_room(shop, kafka, redis, start_work
 
     assert worker.status()["invalidate"]["buffer_bytes"] < 24 * MB
     redis.client.execute_command("ACL", "SETUSER", "narrow", "~product:*")
-    mended = ConfigResource("topic", letters, {"cleanup.policy": "delete"})
-    kafka.admin.alter_configs([mended])[mended].result(60)
+    policy = ConfigEntry("cleanup.policy", "delete", incremental_operation=AlterConfigOpType.SET)
+    mended = ConfigResource("topic", letters, incremental_configs=[policy])
+    kafka.admin.incremental_alter_configs([mended])[mended].result(60)
     shop.wait_done()
 
 
