@@ -15,8 +15,8 @@ from support.writes import Tally, sources
 
 pytestmark = pytest.mark.soak
 
-# Partition 2 lies on other brokers than the first two, so it stays busy through their elections.
-REPLICAS = [[1, 2], [1, 2], [3]]
+# Partition 2 has another leader than the first two, so it stays busy through their elections.
+REPLICAS = [[1, 2], [1, 2], [3, 1]]
 
 
 class Shop:
@@ -100,7 +100,7 @@ class Shop:
     def added_partition(self, worker, state):
         with meanwhile(worker, state):
             for topic in (self.writes, self.deletes):
-                self.cluster.add_partitions(topic, [[3]])
+                self.cluster.add_partitions(topic, [REPLICAS[2]])
             self.lanes = range(len(self.lanes) + 1)
             self.send(20)
 
