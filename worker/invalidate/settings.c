@@ -33,8 +33,9 @@ static bool finish(void *object, struct arena *arena, struct error *error)
 static const struct setting settings[] = {
     {FIELD(NULL, SETTING_INLINE, rules), .section = &rule_settings_section},
     {FIELD("start_from", SETTING_STRING, start_from), .fallback = "earliest",
-     .help = "Where a partition with no committed offset starts: `earliest`, `latest` (the moment the worker "
-             "started), a time such as `2026-03-01T08:00:00Z`, or an age such as `1h`."},
+     .help = "Where a partition with no committed offset starts: `earliest`, `latest`, a time such as "
+             "`2026-03-01T08:00:00Z`, or an age such as `1h`. It applies once, to the partitions that exist "
+             "at the first start."},
     {FIELD("max_deletes_per_second", SETTING_INTEGER, max_deletes_per_second), .fallback = "0",
      .help =
          "Caps this instance's first deletes, so that a bulk update can't empty the cache at once. Keys then "

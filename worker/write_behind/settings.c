@@ -45,7 +45,8 @@ static const struct setting settings[] = {
     {OWN(NULL, SETTING_INLINE, apply), .section = &apply_section},
     {OWN("start_from", SETTING_STRING, start_from), .fallback = "earliest", .check = check_start,
      .help = "Where a partition or stream with no checkpoint starts: `earliest`, `latest`, a time such as "
-             "`2026-03-01T08:00:00Z`, or a duration before now. It applies once, to those that exist at the first start."},
+             "`2026-03-01T08:00:00Z`, or a duration before now. It applies once, to those that exist at the "
+             "first start."},
     {OWN("wal_dir", SETTING_STRING, wal_dir), .fallback = "./wal", .check = check_directory,
      .help = "The directory of the write-ahead log, created if need be. Each instance needs its own."},
     {OWN("wal_max_size", SETTING_SIZE, wal_max_size), .fallback = "1GB", .least = "1MB",
