@@ -1,6 +1,7 @@
 #include "common/descriptors.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -31,17 +32,19 @@ void descriptors_explain(int failure, struct error *error)
                 g_strerror(failure), (unsigned long long)limit.rlim_cur);
 }
 
+/* It counts unused numbers, since opening that many files would take them from other threads. The kernel
+ * gives out the lowest, so the search starts from the highest. */
 bool descriptors_check_spare(int count, struct error *error)
 {
-    int *held = g_new(int, count);
-    int opened = 0;
-    while (opened < count && (held[opened] = eventfd(0, EFD_CLOEXEC)) >= 0)
-        opened++;
-    int failure = errno;
-    for (int i = 0; i < opened; i++)
-        close(held[i]);
-    g_free(held);
-    if (opened < count)
-        descriptors_explain(failure, error);
-    return opened == count;
+    int lowest = eventfd(0, EFD_CLOEXEC);
+    if (lowest < 0) {
+        descriptors_explain(errno, error);
+        return false;
+    }
+    close(lowest);
+    for (int number = getdtablesize() - 1; number >= lowest && count > 0; number--)
+        count -= fcntl(number, F_GETFD) < 0;
+    if (count > 0)
+        descriptors_explain(EMFILE, error);
+    return count == 0;
 }

@@ -78,12 +78,20 @@ static bool await_exit(const struct child *child, int *status, struct error *err
     return true;
 }
 
+/* The program's own children become ours if we are a container's first process. */
+static void kill_group(pid_t group)
+{
+    if (kill(-group, SIGKILL) != 0)
+        return;
+    while (waitpid(-group, NULL, 0) > 0 || errno == EINTR) {
+    }
+}
+
 static bool follow(const struct child *child, GString *output, size_t most_bytes, struct error *error)
 {
     int status = 0;
     if (!read_output(child, output, most_bytes, error) || !await_exit(child, &status, error)) {
-        kill(-child->id, SIGKILL);
-        waitpid(child->id, NULL, 0);
+        kill_group(child->id);
         return false;
     }
     if (WIFSIGNALED(status))
