@@ -109,6 +109,15 @@ bool kafka_token_get(const char *command, struct kafka_token *token, struct erro
 
 bool kafka_token_check_command(const char *command, struct error *error)
 {
-    return g_shell_parse_argv(command, NULL, NULL, NULL) ||
-           error_set(error, "it must be a program and its arguments, with every quote closed");
+    g_auto(GStrv) words = NULL;
+    if (!g_shell_parse_argv(command, NULL, &words, NULL))
+        return error_set(error, "it must be a program and its arguments, with every quote closed");
+    /* An error would quote NAME=secret as the program's name, and curl would take a pipe's words for hosts.
+     */
+    bool needs_shell = g_regex_match_simple("^\\w+=", words[0], 0, 0);
+    for (char **word = words; *word; word++)
+        needs_shell |= g_strv_contains((const char *[]){"|", "||", "&&", ";", NULL}, *word);
+    return !needs_shell ||
+           error_set(error,
+                     "no shell runs it: put a pipe or a NAME=value in a script, or inside sh -c '...'");
 }

@@ -213,12 +213,15 @@ def test_the_worker_waits_for_a_failing_token_command(secure_shop, secure_config
         ({"token_command": "true"}, {"sasl.mechanism": "PLAIN"}, "ask for another login"),
         ({"token_command": "true"}, {"security.protocol": "SSL"}, "needs security.protocol"),
         ({"token_command": "echo 'open"}, {}, "every quote closed"),
+        ({"token_command": "cat response | jq -r .access_token"}, {}, "no shell runs it"),
+        ({"token_command": "KEY=a-secret get-token"}, {}, "no shell runs it"),
     ],
 )
 def test_a_login_that_cannot_work_is_refused_at_once(cachewarden, section, properties, explanation):
     kafka = {"brokers": "127.0.0.1:1", "properties": {"security.protocol": "SASL_SSL"} | properties} | section
     config = {"kafka": kafka, "redis": {"url": "redis://127.0.0.1:1"}, "invalidate": {"message_topics": ["deletes"]}}
-    assert explanation in cachewarden("run", config=config, expect=2, timeout=30).stderr
+    said = cachewarden("run", config=config, expect=2, timeout=30).stderr
+    assert explanation in said and "a-secret" not in said
 
 
 @pytest.mark.soak
