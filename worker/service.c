@@ -19,7 +19,12 @@ METRIC(ready_metric, METRIC_GAUGE, "ready", "1 while this part of the worker is 
 METRIC(reloads_metric, METRIC_COUNTER, "reloads_total",
        "Reloads of the configuration, by whether the file was applied or refused.", "result");
 
-enum { READINESS_INTERVAL_MS = 1000, STARTING_INTERVAL_MS = 50, LEAST_SPARE_DESCRIPTORS = 2 };
+enum {
+    READINESS_INTERVAL_MS = 1000,
+    STARTING_INTERVAL_MS = 50,
+    LEAST_SPARE_DESCRIPTORS = 2,
+    THREADS_FOR_RELOAD = 4, /* new rules start one, and end the process if others have taken the last */
+};
 
 struct running_part {
     const struct part *part;
@@ -118,7 +123,8 @@ static void reload(evutil_socket_t signal_number, short events, void *context)
     struct error error;
     const struct configuration *fresh = configuration_load(service->configuration->path, &error);
     bool valid = fresh && configuration_validate_service(fresh, &error) &&
-                 has_same_parts(service->configuration, fresh, &error);
+                 has_same_parts(service->configuration, fresh, &error) &&
+                 thread_check_spare(THREADS_FOR_RELOAD, &error);
     if (valid) {
         log_configure(fresh->log.level, fresh->log.format);
         for (struct running_part *running = service->parts; running < service->parts + service->part_count;

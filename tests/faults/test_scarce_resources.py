@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from stack import wait_until
+from stack.process import run
 from stack.sql_client import PASSWORD, USER
 from support import BINARY, run_command
 from support.binary import write_config
@@ -113,6 +114,30 @@ def test_a_passing_shortage_is_logged_and_waited_out(kafka, redis, mysql, proxy,
     kafka.wait_committed("invalidate", shop.deletes)
     worker.wait_log("descriptors are available again")
     assert worker.metric("descriptor_shortages_total") > 0
+
+
+def test_a_passing_shortage_of_threads_is_waited_out(kafka, redis, mysql, start_worker):
+    shop = Shop(kafka, redis, mysql)
+    config = shop.config()
+    config["invalidate"] |= {"change_topics": [kafka.topic()], "rules": [{"table": "shop.tea", "keys": ["tea:{id}"]}]}
+    worker = start_worker(config, wrapper=limited("nproc", 1000), env=NO_LEAK_CHECK)
+    shop.assert_both_halves_work()
+
+    def allow_threads(count):
+        owner = Path(f"/proc/{worker.pid}/status").read_text().partition("Uid:")[2].split()[0]
+        run(["setpriv", f"--reuid={owner}", "prlimit", f"--pid={worker.pid}", f"--nproc={count}:"])
+
+    allow_threads(1)
+    worker.reload()
+    worker.wait_log("reload refused.*out of threads")
+    kafka.produce(shop.deletes, "{broken")
+    worker.wait_log("cannot open a Kafka client.*out of threads")
+    kafka.produce(shop.writes, shop.view())
+    allow_threads(1000)
+
+    shop.wait_views({"/tea": 2})
+    kafka.wait_committed("invalidate", shop.deletes)
+    assert worker.metric("thread_shortages_total") > 0
 
 
 @pytest.mark.parametrize(("limit", "counts"), [("nofile", range(5, 80, 2)), ("nproc", range(1, 30))])
