@@ -133,7 +133,8 @@ conda_environment() {
 
 group_build() {
     packages gcc g++ make pkg-config librdkafka-dev libhiredis-dev default-libmysqlclient-dev libcjson-dev \
-        libcmocka-dev libsimdjson-dev libyaml-dev libevent-dev libxxhash-dev libglib2.0-dev libssl-dev tzdata
+        libcmocka-dev libsimdjson-dev libyaml-dev libevent-dev libxxhash-dev libglib2.0-dev libssl-dev \
+        zlib1g-dev tzdata
 }
 
 group_python() { cached venv "$(cksum <"$here/requirements.txt")" fill_venv "$here/requirements.txt"; }
