@@ -31,9 +31,16 @@ def _ask(kafka: Kafka, group: str, request: int, before: bytes, topic: str, part
 
 def read_commit(kafka: Kafka, group: str, topic: str, partition: int) -> tuple[int, str]:
     """The offset, which is -1 if there is none, and the metadata."""
-    answer = _ask(kafka, group, _OFFSET_FETCH, b"", topic, partition, b"")
-    offset, size = struct.unpack(">qh", answer.read(10))
-    return offset, answer.read(max(size, 0)).decode("latin-1")
+
+    def fetch() -> tuple[int, str] | None:
+        answer = _ask(kafka, group, _OFFSET_FETCH, b"", topic, partition, b"").read()
+        if not answer.endswith(bytes(4)):  # the partition's error code, and the group's
+            return None
+        return int.from_bytes(answer[:8], signed=True), answer[10:-4].decode("latin-1")
+
+    commit = wait_until(fetch, "the broker to tell the commit")
+    assert commit is not None
+    return commit
 
 
 def write_commit(kafka: Kafka, group: str, topic: str, partition: int, offset: int, metadata: str) -> None:
