@@ -81,8 +81,7 @@ static const char *advise_on_mysql(enum mysql_failure failure, const char *cause
         return "create the database, or correct its name in mysql.url";
     if (mentions(cause, "ProxySQL"))
         return "in mysql_query_rules, send this username to the writer hostgroup with apply=1, ahead of the "
-               "rules "
-               "for reads; or point mysql.url at the primary itself";
+               "rules for reads; or point mysql.url at the primary itself";
     if (mentions(cause, "TLS|SSL|certificate|secure"))
         return "use mysqls:// only if the server offers TLS, and set mysql.tls.ca_file to the authority that "
                "signed its certificate, which must carry the host's name unless the authority is the ca.pem "
@@ -144,9 +143,8 @@ void reach_servers(const struct configuration *configuration, struct reach serve
         if (settings[kind])
             thread_start(&errands[kind].thread, kinds[kind], run_errand, &errands[kind]);
     }
-    for (enum reach_kind kind = 0; kind < REACH_KINDS; kind++) {
+    for (enum reach_kind kind = 0; kind < REACH_KINDS; kind++)
         thread_join(&errands[kind].thread);
-    }
 }
 
 void reach_clear(struct reach servers[REACH_KINDS])
