@@ -1,5 +1,6 @@
 """Redis goes back in time, moves its slots, fills up or loses a node."""
 
+import itertools
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from stack import RedisCluster, RedisSentinel, replication_cut
 from stack.ports import free_port
 from support import debezium_event, wait_until
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
+from support.refresh import slot_of
 
 EARLY, LATE = range(200), range(200, 400)
 
@@ -179,6 +181,31 @@ def test_a_reshard_with_keys_on_both_sides_of_an_open_slot(shop, start, start_wo
     wait_until(
         lambda: all(len(node.client.keys("cachewarden:marker:*")) == 1 for node in cluster.primaries), "one marker each"
     )
+
+
+@pytest.mark.parametrize("reshard", ["gains", "loses"])
+def test_a_rollback_to_before_the_marker_moved_is_redone_whole(shop, start, start_worker, reshard):
+    cluster = start(RedisCluster, shards=2, replicas=0)
+    start_worker(shop.config(cluster, redo_window="1s"))
+    low, high = cluster.owner(0), cluster.owner(16383)
+    node = low if reshard == "gains" else high
+    invalidate_early_keys_and_refill(shop, cluster.client, cluster.primaries)
+    early, late = ([key for key in product_keys(ids) if cluster.owner(key) is node] for ids in (EARLY, LATE))
+    node.client.save()
+    invalidate_late_keys(shop, cluster.client)
+    [old_home] = node.client.keys("cachewarden:marker:*")
+    last_slot_tag = next(tag for tag in itertools.count() if slot_of(b"%d" % tag) == 16383)
+    cluster.move_slot(16383, low)
+    cluster.wait_settled()
+    for _ in range(5):  # until those deletes are older than the window
+        shop.send({"keys": ["other", f"{{{last_slot_tag}}}"], "second_delete_after_ms": 700})
+        shop.wait_done()
+    wait_until(lambda: set(node.client.keys("cachewarden:marker:*")) - {old_home}, "the marker to move")
+
+    node.restart()
+
+    wait_until(lambda: not set(late) & set(node.client.keys("product:*")), "the deletes to be redone", 20)
+    assert set(node.client.keys("product:*")) == set(early)
 
 
 def test_one_dead_node_holds_back_commits_but_not_the_deletes_for_the_others(shop, start, start_worker):

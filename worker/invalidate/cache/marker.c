@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/kafka/query.h"
 #include "common/metrics.h"
+#include "worker/invalidate/cache/key_search.h"
 #include "worker/invalidate/cache/mark.h"
 #include "worker/invalidate/cache/shard_finder.h"
 
@@ -16,7 +17,12 @@ METRIC(failures_metric, METRIC_COUNTER, "invalidate_marker_failures_total",
 
 enum { REFUSED_PAUSE_MS = 5000 };
 
-enum entry_state { ENTRY_DOUBTED, ENTRY_REDOING, ENTRY_TRUSTED };
+enum entry_state {
+    ENTRY_DOUBTED,
+    ENTRY_UNMARKED, /* a copy from before a reshard would have the mark under another key */
+    ENTRY_REDOING,
+    ENTRY_TRUSTED,
+};
 
 struct entry {
     struct marker *marker;
@@ -157,7 +163,12 @@ static void judge_reads(struct marker *marker, const redisReply *found)
 {
     for (unsigned i = 0; i < marker->asked->len; i++) {
         struct entry *entry = marker->asked->pdata[i];
-        if (entry && !*entry->offered)
+        if (!entry || *entry->offered)
+            continue;
+        if (found && !*found_text(found, i) && cache_is_cluster(marker->world->cache) &&
+            entry->doubted_until > entry->ledger->origin)
+            entry->state = ENTRY_UNMARKED;
+        else
             judge(entry, found_text(found, i));
     }
 }
@@ -210,14 +221,21 @@ static void free_marker(struct marker *marker)
     g_free(marker);
 }
 
+/* False if the marker was retired meanwhile, and is now freed. */
+static bool end_request(struct marker *marker)
+{
+    marker->is_asking = false;
+    if (marker->node)
+        return true;
+    free_marker(marker);
+    return false;
+}
+
 static void on_reply(void *context, redisReply *reply)
 {
     struct marker *marker = context;
-    marker->is_asking = false;
-    if (!marker->node) {
-        free_marker(marker);
+    if (!end_request(marker))
         return;
-    }
     enum redis_verdict verdict = reply ? redis_reply_verdict(reply) : REDIS_UNAVAILABLE;
     if (verdict == REDIS_DONE && redis_reply_is_array(reply, marker->asked->len)) {
         marker->pause_until_ms = 0;
@@ -285,18 +303,79 @@ static void add_to_request(struct entry *entry, GArray *words)
     g_ptr_array_add(entry->marker->asked, entry);
 }
 
+static GArray *start_request(struct marker *marker, const char *script, const char *key)
+{
+    const struct text start[] = {TEXT("EVAL"), text_from(script), TEXT("1"), text_from(key)};
+    g_ptr_array_set_size(marker->asked, 0);
+    return g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(struct text)), start, G_N_ELEMENTS(start));
+}
+
+static void send_request(struct marker *marker, GArray *words,
+                         void (*answered)(void *marker, redisReply *reply))
+{
+    marker->is_asking = true;
+    redis_link_send(marker->node->link, (struct redis_command){(struct text *)words->data, words->len},
+                    answered, marker);
+}
+
+static void on_former_marks(void *context, redisReply *reply)
+{
+    static const char from_the_start[] = "1 0 0 0 0"; /* for a copy that is old, but won't say how old */
+    struct marker *marker = context;
+    if (!end_request(marker) || !reply || redis_reply_verdict(reply) == REDIS_UNAVAILABLE)
+        return;
+    for (unsigned i = 0; i < marker->asked->len; i++) {
+        struct entry *entry = marker->asked->pdata[i];
+        if (!entry)
+            continue;
+        judge(entry, redis_reply_is_array(reply, marker->asked->len) ? found_text(reply, i) : from_the_start);
+        entry->stored[0] = '\0';
+    }
+}
+
+static void on_former_key(void *context, const char *key, bool is_cut_short)
+{
+    struct marker *marker = context;
+    if (!end_request(marker) || is_cut_short)
+        return;
+    g_autoptr(GArray) words = key ? start_request(marker, mark_script(), key) : NULL;
+    FOR_EACH_ENTRY (entry, marker) {
+        if (entry->state == ENTRY_UNMARKED && key)
+            add_to_request(entry, words);
+        else if (entry->state == ENTRY_UNMARKED)
+            judge(entry, "");
+    }
+    if (!key)
+        return;
+    /* A node that has loaded keys of a slot that it no longer serves takes itself to be importing it. */
+    redis_link_send(marker->node->link, REDIS_COMMAND(TEXT("ASKING")), NULL, NULL);
+    send_request(marker, words, on_former_marks);
+}
+
+static bool has_unmarked_entry(const struct marker *marker)
+{
+    FOR_EACH_ENTRY (entry, marker) {
+        if (entry->state == ENTRY_UNMARKED)
+            return true;
+    }
+    return false;
+}
+
 void marker_tick(struct marker *marker)
 {
     if (marker->is_asking || marker->node->state != NODE_UP || g_hash_table_size(marker->entries) == 0)
         return;
     find_home(marker);
+    if (has_unmarked_entry(marker)) {
+        g_autofree char *prefix = g_strconcat(marker->world->key_prefix, ":{", NULL);
+        marker->is_asking = true;
+        key_search_start(marker->node->link, prefix, marker->key, on_former_key, marker);
+        return;
+    }
     bool may_write = clock_monotonic_ms() >= marker->pause_until_ms;
     bool are_all_trusted = true;
     g_autofree char *script = g_strconcat(marker->server_id ? shard_check_script() : "", mark_script(), NULL);
-    const struct text start[] = {TEXT("EVAL"), text_from(script), TEXT("1"), text_from(marker->key)};
-    GArray *words =
-        g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(struct text)), start, G_N_ELEMENTS(start));
-    g_ptr_array_set_size(marker->asked, 0);
+    g_autoptr(GArray) words = start_request(marker, script, marker->key);
     FOR_EACH_ENTRY (entry, marker) {
         are_all_trusted &= entry->state == ENTRY_TRUSTED;
         if (entry->state == ENTRY_DOUBTED ||
@@ -308,11 +387,8 @@ void marker_tick(struct marker *marker)
     slot_set_add_all(&marker->owed_slots, &marker->node->slots);
     if (marker->server_id)
         g_array_append_vals(words, (struct text[]){text_from(marker->server_id)}, 1);
-    marker->is_asking = marker->asked->len > 0;
-    if (marker->is_asking)
-        redis_link_send(marker->node->link, (struct redis_command){(struct text *)words->data, words->len},
-                        on_reply, marker);
-    g_array_free(words, TRUE);
+    if (marker->asked->len > 0)
+        send_request(marker, words, on_reply);
 }
 
 bool marker_is_settled(const struct marker *marker)
