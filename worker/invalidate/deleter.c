@@ -178,17 +178,17 @@ bool deleter_run(struct deleter *deleter, struct error *error)
 }
 
 bool deleter_delete_keys(const struct configuration *configuration, const struct deleter_options *options,
-                         const struct text *keys, size_t count, struct error *error)
+                         const struct text *keys, size_t count, bool is_once, struct error *error)
 {
     if (count == 0)
         return true;
     struct deleter *deleter = deleter_new(configuration, options);
     struct effect *effects = g_new(struct effect, count);
     for (size_t i = 0; i < count; i++)
-        effects[i] =
-            (struct effect){.kind = EFFECT_DELETE,
-                            .second_delete_after_ms = deleter->settings->rules.second_delete_after_ms,
-                            .key = keys[i]};
+        effects[i] = (struct effect){.kind = EFFECT_DELETE,
+                                     .second_delete_after_ms =
+                                         is_once ? 0 : deleter->settings->rules.second_delete_after_ms,
+                                     .key = keys[i]};
     size_t request = deleter_add(deleter, effects, count);
     g_free(effects);
     bool is_done = deleter_run(deleter, error) && (!deleter_refusal(deleter, request) ||

@@ -30,8 +30,8 @@ MUST_CHECK bool deleter_run(struct deleter *deleter, struct error *error);
 /* After a run: why one of the request's keys was protected, or refused by Redis. NULL if none was. */
 const char *deleter_refusal(const struct deleter *deleter, size_t request);
 
-/* All of the above for one list of keys, with the delay of `invalidate.second_delete_after`. A refusal is a
- * failure, though the other keys are deleted. */
+/* All of the above for one list of keys, with the delay of `invalidate.second_delete_after` unless
+ * `is_once`. A refusal is a failure, though the other keys are deleted. */
 MUST_CHECK bool deleter_delete_keys(const struct configuration *configuration,
                                     const struct deleter_options *options, const struct text *keys,
-                                    size_t count, struct error *error);
+                                    size_t count, bool is_once, struct error *error);

@@ -283,8 +283,12 @@ def test_a_key_that_is_ahead_of_mysql_is_not_repaired(mysql, redis, cachewarden,
 
     start_worker(settings)
     wait_until(lambda: mysql.value("SELECT price FROM products WHERE id = 1") == 5, "the flush")
-    cachewarden("audit", "--repair", "--grace", "0", config=settings)
+    with redis.client.monitor() as monitor:
+        cachewarden("audit", "--repair", "--grace", "0", config=settings)
+        redis.client.echo("end")
+        commands = list(iter(lambda: monitor.next_command()["command"], "ECHO end"))
     assert [value_of(redis, n) for n in (1, 2)] == ["5", None]
+    assert commands.count("UNLINK product:2") == 1  # a second could take a value that MySQL lacks
 
 
 def test_audit_costs_one_query_for_hundreds_of_keys(mysql, redis, cachewarden):

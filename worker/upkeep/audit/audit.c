@@ -9,6 +9,7 @@
 #include "worker/upkeep/key_scan.h"
 #include "worker/upkeep/refresh/cached.h"
 #include "worker/upkeep/refresh/identity.h"
+#include "worker/write_behind/settings.h"
 
 enum { MOST_SUSPECTS = 100000, LARGEST_RANDOM_SAMPLE = 1000000 };
 
@@ -116,8 +117,10 @@ static bool repair(struct auditor *auditor, struct error *error)
 {
     GArray *keys = auditor->stale_keys;
     const struct deleter_options options = {"audit", is_stopping, auditor->session};
+    /* By the time of a second delete, the key could hold a write that MySQL lacks. */
+    bool is_once = write_behind_settings_of(auditor->session->configuration) != NULL;
     if (keys->len > 0 && !deleter_delete_keys(auditor->session->configuration, &options,
-                                              (const struct text *)keys->data, keys->len, error))
+                                              (const struct text *)keys->data, keys->len, is_once, error))
         return false;
     auditor->audit->repaired += keys->len;
     g_array_set_size(keys, 0);
