@@ -120,6 +120,40 @@ def test_a_sweep_takes_only_the_rules_fields_of_a_hash_if_they_have_names(shop, 
     assert redis.client.hgetall("user:7") == {"cart": "tea"} and not redis.client.exists("scores:7")
 
 
+@pytest.mark.parametrize("topology", ["single", "cluster"])
+def test_a_sweep_takes_only_the_fields_that_fit(shop, kafka, redis, start, start_worker, topology):
+    if topology == "cluster":
+        redis = start(RedisCluster, shards=2, replicas=0)
+    fields = [{"key": "user:{id}", "field": name} for name in ("price:{sku}", "{sku}:stock", "name")]
+    fields += [{"key": "all", "field": "price:{sku}"}]
+    rule = {"table": "shop.prices", "hash_fields": fields, "columns": {"sku": "int"}}
+    worker = start_worker(shop.config(redis, rules=[rule], second_delete_after=0))
+    others = {"cart": "tea", "price:limit": "9"}
+    prices = {f"price:{sku}": "old" for sku in range(1000)}
+    redis.client.hset("all", mapping=others | prices)
+    for number in range(20):
+        redis.client.hset(f"user:{number}", mapping=others | {"price:1": "old", "1:stock": "old", "name": "old"})
+    redis.client.set("user:count", 20)
+
+    kafka.produce(shop.changes, truncate("shop.prices"))
+    shop.wait_done()
+
+    assert [redis.client.hgetall(key) for key in ("all", *(f"user:{n}" for n in range(20)))] == [others] * 21
+    assert (redis.client.get("user:count"), worker.metric("invalidate_dead_letters_total")) == ("20", 0)
+
+
+def test_an_account_that_cannot_search_a_hash_leaves_no_field_stale(shop, kafka, redis, start_worker):
+    url = redis.add_user("warden", "secret", "+@all", "-hscan", "~*")
+    rule = {"table": "shop.prices", "hash_fields": [{"key": "user:{id}", "field": "price:{sku}"}]}
+    start_worker(shop.config({"url": url}, rules=[rule]))
+    redis.client.hset("user:7", "price:1", "old")
+
+    kafka.produce(shop.changes, truncate("shop.prices"))
+    shop.wait_done()
+
+    assert not redis.client.exists("user:7")
+
+
 def test_with_mysql_away_a_sweep_takes_what_is_sure_and_waits_for_types(shop, kafka, redis, mysql, proxy, start_worker):
     mysql.execute("CREATE TABLE products (id INT PRIMARY KEY, slug VARCHAR(20))")
     link = proxy(mysql.port)

@@ -62,6 +62,8 @@ static void append_expressions(GString *output, struct sweep_terms terms)
     append_member(output, "matching", terms.sure);
     if (terms.possible.size > 0)
         append_member(output, "reporting", terms.possible);
+    if (terms.fields.size > 0)
+        append_member(output, "matching_fields", terms.fields);
 }
 
 static void print_effect(struct explanation *explanation, const struct effect *effect, size_t line)

@@ -11,8 +11,7 @@
 
 METRIC(latency_metric, METRIC_HISTOGRAM, "invalidate_latency_seconds",
        "From the database's commit, or a delete-cache message's timestamp, to the first delete. Many feeds "
-       "give the "
-       "commit time in whole seconds.");
+       "give the commit time in whole seconds.");
 METRIC(resets_metric, METRIC_COUNTER, "invalidate_broadcast_resets_total",
        "Times that Redis refused a broadcast, so that the stream was deleted to make local caches clear "
        "themselves.");
@@ -145,6 +144,10 @@ void schedule_refused(struct schedule *schedule, struct order *order, const char
     schedule->outcomes++;
     if (order->kind == ORDER_ANNOUNCE) {
         reset_broadcast(schedule, order);
+        return;
+    }
+    if (order->is_swept && g_str_has_prefix(reason, "WRONGTYPE ")) { /* it is no hash, so not the rule's */
+        order_finish(order);
         return;
     }
     const struct target *target = &order->targets[0];

@@ -105,7 +105,8 @@ static void separators_make_a_key_doubtful_unless_its_type_has_them(void **state
     configure("rules: [{table: d.t, keys: ['u_{name}', 's-{name}', 'a:{at}', 'd:{at|date:%Y/%m %T}', "
               "'b:{raw}', 'f:{ratio}'],"
               "         columns: {at: datetime(3), raw: binary(4), ratio: double}},"
-              "        {table: d.t, keys: 'all:{name}', on_truncate: sweep_all}]");
+              "        {table: d.t, keys: 'all:{name}', on_truncate: sweep_all},"
+              "        {table: d.t, tags: 'city:{name}'}]");
     assert_int_equal(decode("{'op':'t','source':{'db':'d','table':'t'}}"), DECODE_DONE);
     assert_true(sweep_takes(0, "u_ann-lee") && sweep_reports(0, "u_ann_cart") &&
                 sweep_reports(0, "u_ann:cart"));
@@ -116,6 +117,7 @@ static void separators_make_a_key_doubtful_unless_its_type_has_them(void **state
     assert_true(sweep_takes(4, "b:\x01::\xfe") && sweep_reports(4, "b:1:up"));
     assert_true(sweep_takes(5, "f:-1.5e-20") && !sweep_takes(5, "f:total"));
     assert_true(sweep_takes(6, "all:https://shop.example/tea"));
+    assert_true(sweep_takes(7, "cachewarden:tag:city:fr:paris"));
 
     assert_int_equal(decode("{'database':'d','type':'database-drop','sql':'DROP DATABASE d'}"), DECODE_DONE);
     assert_true(sweep_takes(2, "a:2023-03-23 14:30:05.120") && !sweep_takes(5, "f:total"));
@@ -203,6 +205,18 @@ static void pieces_are_small_and_list_each_effect_once(void **state)
     assert_pieces_make_the_whole(g_string_append(keys, "]}"));
 }
 
+static void a_statement_that_drops_many_tables_comes_in_pieces(void **state)
+{
+    (void)state;
+    configure("rules: [{table: d.t*, keys: ['all:{@table}', 'one:{@table}:{id}'], copies: 1000},"
+              "        {table: d.t*, keys: 'kept:{id}', on_truncate: report}]");
+    GString *drop =
+        g_string_new("{'database':'d','table':'t0','type':'ERASE','isDdl':true,'sql':'DROP TABLE t0");
+    for (int table = 1; table < 100; table++)
+        g_string_append_printf(drop, ", t%d", table);
+    assert_pieces_make_the_whole(g_string_append(drop, "'}"));
+}
+
 static void rules_have_distinct_names_and_known_tables(void **state)
 {
     (void)state;
@@ -263,6 +277,7 @@ int main(void)
         cmocka_unit_test_teardown(a_changed_schema_is_read_again, tear_down),
         cmocka_unit_test_teardown(a_message_has_a_limit_of_keys, tear_down),
         cmocka_unit_test_teardown(pieces_are_small_and_list_each_effect_once, tear_down),
+        cmocka_unit_test_teardown(a_statement_that_drops_many_tables_comes_in_pieces, tear_down),
         cmocka_unit_test_teardown(rules_have_distinct_names_and_known_tables, tear_down),
         cmocka_unit_test(patterns_agree_with_brute_force),
     };

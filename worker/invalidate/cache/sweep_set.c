@@ -7,10 +7,9 @@ enum { MOST_SHAPES = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
 
 /* One distinct sweep. */
 struct shape {
-    const struct order *order;
+    struct sweep_share share;
     struct text prefix; /* the pattern's literal start, unescaped */
     GRegex *sure, *possible;
-    struct text hash_field;
     struct shape *next; /* with the same prefix */
 };
 
@@ -35,7 +34,7 @@ static struct shape read_shape(const struct order *order, struct arena *arena)
         at += pattern.data[at] == '\\' && at + 1 < pattern.size;
         prefix[size++] = pattern.data[at++];
     }
-    return (struct shape){.order = order, .prefix = {prefix, size}};
+    return (struct shape){.share.sweep = order, .prefix = {prefix, size}};
 }
 
 static bool is_same_sweep(const struct order *left, const struct order *right)
@@ -72,13 +71,14 @@ static void add_shape(struct sweep_set *set, struct shape model)
 {
     model.next = g_hash_table_lookup(set->shapes, &model.prefix);
     for (const struct shape *known = model.next; known; known = known->next) {
-        if (is_same_sweep(known->order, model.order))
+        if (is_same_sweep(known->share.sweep, model.share.sweep))
             return;
     }
-    struct sweep_terms terms = sweep_terms_of(model.order->detail);
+    struct sweep_terms terms = sweep_terms_of(model.share.sweep->detail);
     model.sure = compile(set, terms.sure);
     model.possible = compile(set, terms.possible);
-    model.hash_field = terms.hash_field;
+    model.share.fields = compile(set, terms.fields);
+    model.share.hash_field = terms.hash_field;
     struct shape *shape = arena_allocate(&set->arena, sizeof *shape);
     *shape = model;
     g_hash_table_replace(set->shapes, &shape->prefix, shape);
@@ -123,10 +123,15 @@ static bool matches(const GRegex *regex, struct text key, bool *gave_up)
     return is_match;
 }
 
-const struct order *sweep_set_match(const struct sweep_set *set, struct text key,
-                                    void (*take)(void *context, const struct order *sweep, struct text key,
-                                                 struct text hash_field),
-                                    void *context)
+bool sweep_share_has_field(const struct sweep_share *share, struct text field)
+{
+    bool gave_up = false;
+    return matches(share->fields, field, &gave_up) || gave_up;
+}
+
+const struct order *
+sweep_set_match(const struct sweep_set *set, struct text key,
+                void (*take)(void *context, const struct sweep_share *share, struct text key), void *context)
 {
     const struct order *possible = NULL;
     bool is_taken = false;
@@ -137,12 +142,12 @@ const struct order *sweep_set_match(const struct sweep_set *set, struct text key
         for (; shape; shape = shape->next) {
             bool gave_up = false;
             if (matches(shape->sure, key, &gave_up)) {
-                take(context, shape->order, key, shape->hash_field);
+                take(context, &shape->share, key);
                 is_taken = true;
-                if (!shape->hash_field.data)
+                if (!shape->share.fields && !shape->share.hash_field.data)
                     return NULL;
             } else if (matches(shape->possible, key, &gave_up) || gave_up) {
-                possible = shape->order;
+                possible = shape->share.sweep;
             }
         }
     }

@@ -13,9 +13,17 @@ void sweep_set_free(struct sweep_set *set, struct order_queue *into);
 
 /* For SCAN's MATCH: it covers every sweep in the set. */
 struct text sweep_set_pattern(const struct sweep_set *set);
-/* Calls `take` for the sweeps that this key, which matched that pattern, surely belongs to; `hash_field` is
- * as in sweep_terms. If there is none, returns one that it may belong to, or NULL. */
-const struct order *sweep_set_match(const struct sweep_set *set, struct text key,
-                                    void (*take)(void *context, const struct order *sweep, struct text key,
-                                                 struct text hash_field),
-                                    void *context);
+
+/* What one sweep deletes of a key: the fields that sweep_terms describes, or else all of it. */
+struct sweep_share {
+    const struct order *sweep;
+    const GRegex *fields;
+    struct text hash_field;
+};
+
+/* Calls `take` for the sweeps that this key, which matched that pattern, surely belongs to. A share lasts as
+ * long as the set. If there is none, returns one that it may belong to, or NULL. */
+const struct order *
+sweep_set_match(const struct sweep_set *set, struct text key,
+                void (*take)(void *context, const struct sweep_share *share, struct text key), void *context);
+bool sweep_share_has_field(const struct sweep_share *share, struct text field);

@@ -29,6 +29,14 @@ enum {
  * migrations before its scan, and again once every scan is over. */
 enum scan_step { SCAN_BEFORE, SCAN_KEYS, SCAN_SCANNED, SCAN_AFTER, SCAN_DONE };
 
+/* A key that was found, and whose fields have yet to be searched. */
+struct found_hash {
+    const struct sweep_share *share;
+    char cursor[REDIS_CURSOR_SIZE];
+    size_t key_size;
+    char key[];
+};
+
 struct scan {
     struct sweeper *sweeper;
     struct node *node; /* NULL once it is lost */
@@ -36,6 +44,7 @@ struct scan {
     bool is_waiting;     /* for a reply, or for the keys that it found to be deleted */
     struct batch *found; /* while those keys are being deleted */
     char cursor[REDIS_CURSOR_SIZE];
+    GQueue hashes; /* of struct found_hash; they come before the next step */
     int64_t step_keys;
     char *slots_before;
     struct pacer pacer;
@@ -75,6 +84,7 @@ static void give_up(struct scan *scan)
         scan->found->finished = NULL;
         resume(scan);
     }
+    g_queue_clear_full(&scan->hashes, g_free);
     scan->node = NULL;
     scan->step = SCAN_DONE;
     scan->sweeper->is_incomplete = true;
@@ -123,16 +133,15 @@ static void report_left_keys(struct sweeper *sweeper)
 {
     if (sweeper->left_keys > 0)
         log_warning("invalidate: a sweep left %zu key(s) that may not be the rule's, such as \"%s\" for rule "
-                    "%s; if they "
-                    "are, they are stale: set `on_truncate: sweep_all` and replay. If not, give the rule's "
-                    "`columns` their types",
+                    "%s; if they are, they are stale: set `on_truncate: sweep_all` and replay. If not, give "
+                    "the rule's `columns` their types",
                     sweeper->left_keys, sweeper->last_left_key, tally_name(sweeper->left_by));
     sweeper->left_keys = 0;
 }
 
-static void take_key(void *context, const struct order *sweep, struct text key, struct text hash_field)
+static void add_delete(struct sweeper *sweeper, const struct order *sweep, struct text key,
+                       struct text hash_field)
 {
-    struct sweeper *sweeper = context;
     const struct order model = {.kind = hash_field.data ? ORDER_DELETE_FIELD : ORDER_DELETE,
                                 .slot = cache_slot_of(sweeper->options.cache, key),
                                 .is_swept = true,
@@ -142,18 +151,22 @@ static void take_key(void *context, const struct order *sweep, struct text key, 
                 (struct target){key, sweep->targets[0].claim, sweep->targets[0].offset});
 }
 
-static void delete_found(struct scan *scan, const redisReply *keys)
+static void take_key(void *context, const struct sweep_share *share, struct text key)
+{
+    struct scan *scan = context;
+    if (!share->fields) {
+        add_delete(scan->sweeper, share->sweep, key, share->hash_field);
+        return;
+    }
+    struct found_hash *hash = g_malloc(sizeof *hash + key.size);
+    *hash = (struct found_hash){share, "0", key.size};
+    memcpy(hash->key, key.data, key.size);
+    g_queue_push_tail(&scan->hashes, hash);
+}
+
+static void submit_deletes(struct scan *scan)
 {
     struct sweeper *sweeper = scan->sweeper;
-    for (size_t i = 0; i < keys->elements; i++) {
-        struct text key = redis_reply_text(keys->element[i]);
-        struct error unused;
-        if (!protected_keys_check(sweeper->options.protected_keys, key, &unused))
-            continue;
-        const struct order *in_doubt = sweep_set_match(sweeper->set, key, take_key, sweeper);
-        if (in_doubt)
-            note_left_key(sweeper, in_doubt, key);
-    }
     struct order_queue orders = {0};
     struct batch *batch = batcher_seal(sweeper->batcher, &orders);
     if (!batch)
@@ -165,6 +178,21 @@ static void delete_found(struct scan *scan, const redisReply *keys)
     for (struct order *order; (order = order_queue_pop(&orders));)
         cache_submit(sweeper->options.cache, order);
     cache_flush(sweeper->options.cache);
+}
+
+static void delete_found(struct scan *scan, const redisReply *keys)
+{
+    struct sweeper *sweeper = scan->sweeper;
+    for (size_t i = 0; i < keys->elements; i++) {
+        struct text key = redis_reply_text(keys->element[i]);
+        struct error unused;
+        if (!protected_keys_check(sweeper->options.protected_keys, key, &unused))
+            continue;
+        const struct order *in_doubt = sweep_set_match(sweeper->set, key, take_key, scan);
+        if (in_doubt)
+            note_left_key(sweeper, in_doubt, key);
+    }
+    submit_deletes(scan);
 }
 
 static void note_trouble(struct sweeper *sweeper, const struct node *node, const char *reason)
@@ -204,10 +232,42 @@ static void on_keys(void *context, redisReply *reply)
     delete_found(scan, keys);
 }
 
+static void on_fields(void *context, redisReply *reply)
+{
+    struct scan *scan = context;
+    struct sweeper *sweeper = scan->sweeper;
+    resume(scan);
+    if (!reply || !scan->node)
+        return;
+    struct found_hash *hash = g_queue_peek_head(&scan->hashes);
+    const struct text key = {hash->key, hash->key_size};
+    struct error error;
+    const redisReply *pairs = redis_scan_read(reply, hash->cursor, &error);
+    for (size_t i = 0; pairs && i < pairs->elements; i += 2) {
+        if (sweep_share_has_field(hash->share, redis_reply_text(pairs->element[i])))
+            add_delete(sweeper, hash->share->sweep, key, redis_reply_text(pairs->element[i]));
+    }
+    enum redis_verdict verdict = redis_reply_verdict(reply);
+    if (pairs) {
+        sweeper->steps++;
+        pacer_spend(&scan->pacer, (int64_t)pairs->elements / 2, clock_monotonic_ms());
+    } else if (g_str_has_prefix(redis_reply_text(reply).data, "NOPERM ")) {
+        add_delete(sweeper, hash->share->sweep, key, (struct text){0}); /* no field may stay stale */
+    } else if (verdict != REDIS_KEY_REFUSED) { /* which leaves WRONGTYPE: it is no hash */
+        if (verdict == REDIS_FAILED || verdict == REDIS_DONE)
+            note_trouble(sweeper, scan->node, error.message);
+        sweeper->is_incomplete = true;
+    }
+    bool is_searched = !pairs || strcmp(hash->cursor, "0") == 0;
+    g_autofree void *searched = is_searched ? g_queue_pop_head(&scan->hashes) : NULL;
+    submit_deletes(scan);
+}
+
 static void take_step(struct scan *scan)
 {
     struct sweeper *sweeper = scan->sweeper;
-    if (scan->step != SCAN_KEYS) {
+    const struct found_hash *hash = g_queue_peek_head(&scan->hashes);
+    if (!hash && scan->step != SCAN_KEYS) {
         scan->is_waiting = true;
         redis_link_send(scan->node->link, REDIS_COMMAND(TEXT("CLUSTER"), TEXT("NODES")), on_slots, scan);
         return;
@@ -218,11 +278,18 @@ static void take_step(struct scan *scan)
         timer_fire_within(sweeper->next_step, wait_ms);
         return;
     }
+    scan->is_waiting = true;
+    if (hash) {
+        redis_link_send(scan->node->link,
+                        REDIS_COMMAND(TEXT("HSCAN"), ((struct text){hash->key, hash->key_size}),
+                                      text_from(hash->cursor), TEXT("COUNT"), TEXT("32")),
+                        on_fields, scan);
+        return;
+    }
     int64_t keys = pacer_piece(&scan->pacer, scan->step_keys);
     char count[24];
     g_snprintf(count, sizeof count, "%" G_GINT64_FORMAT, keys);
     pacer_spend(&scan->pacer, keys, now_ms);
-    scan->is_waiting = true;
     redis_link_send(scan->node->link,
                     REDIS_COMMAND(TEXT("SCAN"), text_from(scan->cursor), TEXT("MATCH"),
                                   sweep_set_pattern(sweeper->set), TEXT("COUNT"), text_from(count)),
@@ -255,8 +322,10 @@ static void begin_pass(struct sweeper *sweeper)
 static void drop_pass(struct sweeper *sweeper, struct order_queue *sweeps)
 {
     sweep_set_free(g_steal_pointer(&sweeper->set), sweeps);
-    for (size_t i = 0; i < sweeper->scan_count; i++)
+    for (size_t i = 0; i < sweeper->scan_count; i++) {
+        g_queue_clear_full(&sweeper->scans[i].hashes, g_free);
         g_free(sweeper->scans[i].slots_before);
+    }
     g_clear_pointer(&sweeper->scans, g_free);
     sweeper->scan_count = 0;
 }
@@ -296,7 +365,7 @@ static void admit_repeats(struct sweeper *sweeper)
 static bool have_all_reached(const struct sweeper *sweeper, enum scan_step step)
 {
     for (size_t i = 0; i < sweeper->scan_count; i++) {
-        if (sweeper->scans[i].step < step || sweeper->scans[i].is_waiting)
+        if (sweeper->scans[i].step < step || sweeper->scans[i].is_waiting || sweeper->scans[i].hashes.head)
             return false;
     }
     return true;
@@ -315,7 +384,8 @@ static void advance(void *context)
     for (struct scan *scan = sweeper->scans; scan < sweeper->scans + sweeper->scan_count; scan++) {
         if (scan->step == SCAN_SCANNED && are_all_scanned)
             scan->step = SCAN_AFTER;
-        if (!scan->is_waiting && scan->step != SCAN_SCANNED && scan->step != SCAN_DONE)
+        if (!scan->is_waiting &&
+            (scan->hashes.head || (scan->step != SCAN_SCANNED && scan->step != SCAN_DONE)))
             take_step(scan);
     }
     if (have_all_reached(sweeper, SCAN_DONE))

@@ -168,7 +168,7 @@ static void sweep_rule(struct decoder *decoder, struct rendering *rendering, str
     if (rule->on_truncate != ON_TRUNCATE_REPORT)
         rendering_add_sweeps(rendering, rule,
                              &(struct swept_table){plan->database, plan->table, types, awaits_types});
-    else if (!awaits_types)
+    else if (effect_list_takes_step(rendering->list, rendering->step++) && !awaits_types)
         notify(decoder, NOTICE_NOT_SWEPT, plan);
 }
 
@@ -226,14 +226,16 @@ static enum decode_result decode_table_changes(struct decoding *decoding, const 
         awaits_types = true;
     }
     struct rendering rendering = start_rendering(decoding, event);
-    decoding->list.piece_end = SIZE_MAX; /* the types are forgotten below, so there can be no second piece */
     for (size_t i = 0; i < event->table_change_count; i++) {
         const struct table_change *change = &event->table_changes[i];
-        struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
         if (change->kind == TABLE_REPLACED)
-            sweep(decoder, &rendering, plan, awaits_types);
-        if (awaits_types)
-            continue;
+            sweep(decoder, &rendering, plans_find(decoder->plans, change->database, change->table),
+                  awaits_types);
+    }
+    bool needs_types_again = awaits_types || decoding->list.cursor.is_unfinished;
+    for (size_t i = 0; !needs_types_again && i < event->table_change_count; i++) {
+        const struct table_change *change = &event->table_changes[i];
+        struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
         if (change->kind == TABLE_MIGRATED && plan->rule_count > 0)
             notify(decoder, NOTICE_MIGRATION, plan);
         plans_forget_types(decoder->plans, plan);

@@ -268,21 +268,28 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
                       const struct swept_table *table)
 {
     bool is_table_unknown = table->table.size == 0;
-    /* A hash whose fields can't be named goes as a whole. */
-    if (target.field.columns || (is_table_unknown && uses_table_name(&target.field)))
+    bool has_many_fields = target.field.columns || (is_table_unknown && uses_table_name(&target.field));
+    if (has_many_fields && target.field.part_count == 1) { /* any field may be the rule's */
         target.field = (struct key_template){0};
+        has_many_fields = false;
+    }
     struct template_input input = input_for(rendering, rule);
     input.database = table->database;
     input.table = table->table;
-    if (!target.key.columns && !(is_table_unknown && uses_table_name(&target.key)))
-        return add_target(rendering, rule, &target, &input, &(struct effect){0}, 0);
+    if (!has_many_fields && !target.key.columns && !(is_table_unknown && uses_table_name(&target.key)))
+        return add_target(rendering, rule, &target, &input, &(struct effect){0}, rendering->step);
+    if (!effect_list_takes_step(rendering->list, rendering->step))
+        return true;
 
     struct arena *arena = rendering->list->arena;
     struct error *error = next_fault(rendering);
     struct effect effect = {.rule = rule->index, .second_delete_after_ms = rule->second_delete_after_ms};
     if (!sweep_describe_target(rule, &target, table, &effect, arena, error))
         return false;
-    if (target.field.parts) {
+    if (has_many_fields) {
+        if (!sweep_limit_to_fitting_fields(rule, &target.field, table, &effect, arena, error))
+            return false;
+    } else if (target.field.parts) {
         struct text field;
         if (!template_render(&target.field, &input, TEXT(""), arena, &field, error) ||
             !key_encode(rule->field_encoding, &field, arena, error))
@@ -295,8 +302,9 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
 void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,
                           const struct swept_table *table)
 {
-    for (size_t i = 0; i < rule->target_count && !rendering->list->is_full; i++) {
-        if (!add_sweep(rendering, rule, rule->targets[i], table))
+    for (size_t i = 0; i < rule->target_count; i++, rendering->step += steps_per_target(rule)) {
+        if (rendering->step + steps_per_target(rule) > rendering->list->cursor.next_step &&
+            !add_sweep(rendering, rule, rule->targets[i], table))
             keep_fault(rendering, rule);
     }
 }

@@ -10,7 +10,7 @@ struct rendering {
     const struct change_event *event;
     struct effect_list *list;
     struct value_source values; /* the event's, with an arena that is reset for each row */
-    size_t step;                /* the first of the next row; see effect_cursor */
+    size_t step;                /* the first of the next row or sweep; see effect_cursor */
     bool lists_guesses;         /* else keys are left out that more knowledge of a type could change */
 
     /* What came of it. */

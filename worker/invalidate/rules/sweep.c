@@ -163,7 +163,8 @@ static const char *shape_of_segment(const struct key_template *template, size_t 
                                     const struct column_type *type, struct arena *arena)
 {
     enum { USUAL_BINARY_SIZE = 16 };
-    const struct template_part *before = &template->parts[index - 1], *after = &template->parts[index + 1];
+    const struct template_part *before = &template->parts[MAX(index, 1) - 1],
+                               *after = &template->parts[index + 1];
     g_autoptr(GString) shape = g_string_new("[^:");
     if (before->kind == PART_LITERAL && before->text.size > 0)
         append_if_separator(shape, before->text.data + before->text.size - 1);
@@ -216,6 +217,12 @@ static bool append_placeholder(struct patterns *patterns, const struct rule *rul
     return true;
 }
 
+static bool is_fixed(const struct template_part *part, const struct swept_table *table)
+{
+    return part->kind == PART_LITERAL || part->kind == PART_DATABASE ||
+           (part->kind == PART_TABLE && table->table.size > 0);
+}
+
 static bool append_template(struct patterns *patterns, const struct rule *rule,
                             const struct key_template *template, const struct swept_table *table,
                             enum breadth breadth, struct error *error)
@@ -225,16 +232,10 @@ static bool append_template(struct patterns *patterns, const struct rule *rule,
     for (size_t i = 0; i < template->part_count; i++) {
         const struct template_part *part = &template->parts[i];
         struct text literal;
-        if (part->kind == PART_LITERAL || part->kind == PART_DATABASE ||
-            (part->kind == PART_TABLE && table->table.size > 0)) {
+        if (is_fixed(part, table)) {
             if (!template_render_part(part, &input, &literal, error) ||
                 !append_literal(patterns, literal, error))
                 return false;
-        } else if (i == 0) {
-            return error_set(error,
-                             "\"%s\" cannot be swept, because it starts with no literal text; start it with "
-                             "some, or set `on_truncate: report`",
-                             template->source);
         } else if (!append_placeholder(
                        patterns, rule,
                        shape_of(template, i, type_of(part, rule, table), breadth, patterns->arena), error)) {
@@ -265,9 +266,16 @@ bool sweep_describe_target(const struct rule *rule, const struct target *target,
                            const struct swept_table *table, struct effect *effect, struct arena *arena,
                            struct error *error)
 {
-    enum breadth breadth = table->awaits_types                          ? BREADTH_DIGITS
-                           : rule->on_truncate == ON_TRUNCATE_SWEEP_ALL ? BREADTH_ANYTHING
-                                                                        : BREADTH_SEGMENT;
+    if (!is_fixed(&target->key.parts[0], table))
+        return error_set(error,
+                         "\"%s\" cannot be swept, because it starts with no literal text; start it with "
+                         "some, or set `on_truncate: report`",
+                         target->key.source);
+    /* A tag holds no data, so deleting another's costs only misses. */
+    bool takes_all = rule->on_truncate == ON_TRUNCATE_SWEEP_ALL || target->kind == TARGET_TAG;
+    enum breadth breadth = table->awaits_types ? BREADTH_DIGITS
+                           : takes_all         ? BREADTH_ANYTHING
+                                               : BREADTH_SEGMENT;
     struct effect possible = *effect;
     if (!describe_target(rule, target, table, breadth, effect, arena, error) ||
         !describe_target(rule, target, table, BREADTH_ANYTHING, &possible, arena, error))
@@ -277,10 +285,28 @@ bool sweep_describe_target(const struct rule *rule, const struct target *target,
     return true;
 }
 
-void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena)
+static void append_third_term(struct effect *effect, const char *start, struct text rest, struct arena *arena)
 {
     g_autoptr(GString) terms = g_string_new(effect->field.data);
     g_string_append(terms, sweep_terms_of(effect->field).possible.data ? "\n" : "\n\n");
-    g_string_append_len(terms, field.data, (gssize)field.size);
+    g_string_append_len(g_string_append(terms, start), rest.data, (gssize)rest.size);
     effect->field = arena_copy(arena, (struct text){terms->str, terms->len});
+}
+
+void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena)
+{
+    append_third_term(effect, "\n", field, arena);
+}
+
+bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_template *field,
+                                   const struct swept_table *table, struct effect *effect,
+                                   struct arena *arena, struct error *error)
+{
+    struct patterns patterns = start_patterns(rule->field_encoding, true, arena);
+    bool is_valid = append_template(&patterns, rule, field, table,
+                                    table->awaits_types ? BREADTH_DIGITS : BREADTH_ANYTHING, error);
+    struct effect fitting;
+    finish_patterns(&patterns, &fitting);
+    append_third_term(effect, "", fitting.field, arena);
+    return is_valid;
 }

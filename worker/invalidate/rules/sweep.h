@@ -22,5 +22,8 @@ MUST_CHECK bool sweep_describe_target(const struct rule *rule, const struct targ
                                       const struct swept_table *table, struct effect *effect,
                                       struct arena *arena, struct error *error);
 
-/* Makes such a sweep delete only this field of each key. */
+/* These make such a sweep delete only one field of each key, or only those that some row could have given. */
 void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena);
+MUST_CHECK bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_template *field,
+                                              const struct swept_table *table, struct effect *effect,
+                                              struct arena *arena, struct error *error);
