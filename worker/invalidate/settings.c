@@ -44,14 +44,12 @@ static const struct setting settings[] = {
      .least = "100", .help = "How many keys a sweep examines each second on each node."},
     {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
      .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 50 bytes a "
-             "key in a "
-             "backlog. When it is full, reading stops."},
+             "key in a backlog. When it is full, reading stops."},
     {FIELD("redo_window", SETTING_DURATION, redo_window_ms), .fallback = "15m",
      .help = "How far back deletes are redone on a Redis node that has lost its marker."},
     {FIELD("replicas", SETTING_STRING_LIST, replicas),
      .help = "MySQL replicas that the cache is filled from, as `host:port` or URLs; the account defaults to "
-             "that of "
-             "`mysql`. The delay before a second delete starts once they all have the change."},
+             "that of `mysql`. The delay before a second delete starts once they all have the change."},
     {FIELD("max_replica_wait", SETTING_DURATION, max_replica_wait_ms), .fallback = "30s", .least = "100ms",
      .most = "10m",
      .help = "After this long without the replicas, the second delete is made anyway, and a third once they "
@@ -60,8 +58,7 @@ static const struct setting settings[] = {
      .help = "Also lists each deleted key in the stream `cachewarden:broadcast`, for local caches."},
     {FIELD("broadcast_length", SETTING_INTEGER, broadcast_length), .fallback = "10000", .least = "10",
      .help = "About how many entries that stream keeps, each with up to 256 keys. A local cache that falls "
-             "further "
-             "behind clears itself."},
+             "further behind clears itself."},
     {0},
 };
 

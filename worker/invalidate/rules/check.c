@@ -145,11 +145,9 @@ static void check_cascades(struct examination *examination, const struct rule *r
         if (key->acts_on_delete || key->acts_on_update)
             findings_warn(examination->findings,
                           "change the child rows in the application first, or put their entries under a tag "
-                          "that a rule "
-                          "on the parent table invalidates",
+                          "that a rule on the parent table invalidates",
                           "rule %s: the foreign key %s cascades from %s.%s to %s.%s, and the binlog omits "
-                          "the rows that "
-                          "a cascade changes, so their keys stay",
+                          "the rows that a cascade changes, so their keys stay",
                           rule->name, key->name, key->parent_database, key->parent_table, table->database,
                           table->name);
     }

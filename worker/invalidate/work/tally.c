@@ -105,8 +105,7 @@ void tally_count_deletes(const struct order *order, int64_t found)
         tally->is_trusted = true;
     } else if (!tally->is_trusted && series_value(tally->sent[0]) >= MISSES_BEFORE_WARNING) {
         log_warning("invalidate: rule %s has never found a key in %.0f deletes, such as \"%.*s\"; compare "
-                    "that with the "
-                    "keys that the application uses",
+                    "that with the keys that the application uses",
                     tally->name, series_value(tally->sent[0]), TEXT_FORMAT(order->targets[0].key));
         tally->is_trusted = true;
     }

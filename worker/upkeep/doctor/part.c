@@ -143,8 +143,7 @@ static const struct setting_section section = {sizeof(struct doctor_settings), s
 PART(doctor_part) = {
     .name = "doctor",
     .help = "Publishes each Redis node's hit rate, memory share and fragmentation as metrics. The `doctor` "
-            "command "
-            "works without this section.",
+            "command works without this section.",
     .section = &section,
     .validate = validate,
     .check = check,

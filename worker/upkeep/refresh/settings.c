@@ -77,8 +77,7 @@ static const struct setting rule_settings[] = {
      .help = "A key template over the query's columns, such as `product:{id}`."},
     {SETTING("query", SETTING_STRING, struct refresh_rule, query), .required = true,
      .help = "A `SELECT` with one row for each key: the key's columns, and the bytes to cache as `value`. "
-             "The worker "
-             "adds the conditions, so those columns need an index."},
+             "The worker adds the conditions, so those columns need an index."},
     {SETTING("hot", SETTING_STRING, struct refresh_rule, hot_condition),
      .help =
          "An SQL condition on the query's columns, such as `featured = 1`. Only those rows are refreshed and "
