@@ -114,7 +114,8 @@ static bool fail(struct mysql_connection *connection, struct error *error)
     unsigned code = connection->error_code = mysql_errno(connection->handle);
     connection->failure = mysql_failure_classify(code, mysql_sqlstate(connection->handle));
     error_write(error, "%s (MySQL error %u)", mysql_error(connection->handle), code);
-    if (connection->server.is_behind_proxysql && code / 1000 == ERROR_PROXYSQL_FIRST / 1000) {
+    if (connection->server.is_behind_proxysql && connection->failure != MYSQL_FAILURE_ROW &&
+        code / 1000 == ERROR_PROXYSQL_FIRST / 1000) {
         connection->failure = MYSQL_FAILURE_CONNECTION;
         if (code == ERROR_PROXYSQL_LOCKED_SESSION || code == ERROR_PROXYSQL_LOCKED_CONNECTION)
             error_prepend(error,
@@ -232,13 +233,13 @@ static bool prepare_session(struct mysql_connection *connection, struct error *e
 {
     if (connection->role >= MYSQL_ROLE_PRIMARY && connection->server.is_read_only)
         return fail_read_only(connection, error);
+    connection->probe_ms = clock_monotonic_ms() + probe_interval_ms(connection);
     connection->time_zone_offset = 0;
     connection->is_in_transaction = false;
     connection->is_autocommitting = true;
     g_autoptr(GString) sql = g_string_new(NULL);
     mysql_server_append_setup(sql, &connection->server, whole_seconds(connection->settings->timeout_ms) / 2);
-    /* The setup binds a ProxySQL session to the writer. Rules that would send a read elsewhere show at once.
-     */
+    /* The setup binds a ProxySQL session to the writer. A rule that sends reads elsewhere shows at once. */
     return exchange(connection, sql_text(sql), NULL, NULL, error) &&
            (!connection->server.is_behind_proxysql ||
             exchange(connection, TEXT(MYSQL_SQL_UNROUTED "SELECT 1"), NULL, NULL, error));
@@ -248,7 +249,6 @@ bool mysql_connection_open(struct mysql_connection *connection, struct error *er
 {
     if (connection->handle)
         return true;
-    connection->probe_ms = clock_monotonic_ms() + probe_interval_ms(connection);
     if (log_in(connection, error) && identify_server(connection, error) && prepare_session(connection, error))
         return true;
     mysql_connection_close(connection);
@@ -292,8 +292,7 @@ unsigned mysql_connection_error_code(const struct mysql_connection *connection)
  * virtual address or a proxy leads now. While that can't be learnt, the server that answers is kept. */
 static bool has_primary_moved(struct mysql_connection *connection)
 {
-    int64_t now_ms = clock_monotonic_ms();
-    if (connection->server.is_cluster_member || now_ms < connection->probe_ms)
+    if (connection->server.is_cluster_member || clock_monotonic_ms() < connection->probe_ms)
         return false;
     struct mysql_settings impatient = *connection->settings;
     impatient.connect_timeout_ms = impatient.timeout_ms = PROBE_TIMEOUT_MS;
@@ -304,11 +303,11 @@ static bool has_primary_moved(struct mysql_connection *connection)
                      !mysql_server_is_same(&probe->server, &connection->server);
     bool is_refused = !is_answered && probe->failure == MYSQL_FAILURE_ACCESS;
     if (is_refused)
-        log_warning("MySQL at %s refuses new logins, so this connection could not be replaced: %s",
+        log_warning("MySQL at %s refuses new logins, though open connections still work: %s",
                     impatient.url.address.name, error.message);
-    connection->probe_ms = now_ms + (is_answered  ? probe_interval_ms(connection)
-                                     : is_refused ? REFUSED_PROBE_INTERVAL_MS
-                                                  : PROBE_INTERVAL_MS);
+    int64_t pause_ms = is_refused ? REFUSED_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
+    /* Counted from the end, or a slow login or name lookup would come before every request. */
+    connection->probe_ms = clock_monotonic_ms() + (is_answered ? probe_interval_ms(connection) : pause_ms);
     mysql_connection_free(probe);
     return has_moved;
 }

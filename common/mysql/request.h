@@ -5,8 +5,8 @@
 /* Fails on a read-only server, where an account with SUPER could still write. Outside a stored program, MySQL
  * has no plainer way to fail on a condition than to give a variable a value that it can't take. */
 #define MYSQL_SQL_CHECK_WRITABLE \
-    "SET sql_notes = IF(CAST(@@read_only AS CHAR) IN ('0', 'OFF') AND NOT @@innodb_read_only, @@sql_notes, " \
-    "2)"
+    "SET sql_notes = " \
+    "IF(CAST(@@read_only AS CHAR) IN ('0', 'OFF') AND NOT @@innodb_read_only, @@sql_notes, 2)"
 
 /* Every transaction starts with a request that starts with MYSQL_SQL_BEGIN, and ends with one that ends with
  * MYSQL_SQL_COMMIT or MYSQL_SQL_ROLLBACK. After a failure, roll back or close.

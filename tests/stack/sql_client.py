@@ -79,13 +79,22 @@ class Database(Sql):
         self.server = server
         self.name = name
         self.url = self.url_for()
+        self._has_account = False
 
     def url_for(self, *, port: int | None = None, user: str = USER, password: str = PASSWORD) -> str:
         """Its URL through a proxy's port, or for another account."""
         return f"mysql://{user}:{password}@127.0.0.1:{port or self.port}/{self.name}"
 
+    def account(self, password: str = PASSWORD) -> str:
+        """Makes an account with no grants, which lasts as long as the database, and returns its name."""
+        self.execute(f"CREATE USER u{self.name} IDENTIFIED BY '{password}'")
+        self._has_account = True
+        return f"u{self.name}"
+
     def drop(self) -> None:
         self.disconnect()
+        if self._has_account:
+            self.server.execute(f"DROP USER u{self.name}")
         self.server.execute(
             "SET lock_wait_timeout = 30, foreign_key_checks = 0",
             f"DROP DATABASE IF EXISTS `{self.name}`",

@@ -1,10 +1,11 @@
 """TLS to MySQL, and passwords that change."""
 
-import secrets
+import time
 
 import pytest
 
 from stack import Certificates, SqlServer, sql_flavors
+from stack.proxy import Proxy
 from support import wait_until
 from support.upkeep import PRODUCT_RULE, create_products
 from support.writes import Tally
@@ -29,10 +30,9 @@ def connect(cachewarden):
 @pytest.fixture
 def account(mysql):
     """A new account with every right on the test's database, and the password "first-secret"."""
-    name = f"worker_{secrets.token_hex(4)}"
-    mysql.execute(f"CREATE USER {name} IDENTIFIED BY 'first-secret'", f"GRANT ALL ON `{mysql.name}`.* TO {name}")
-    yield name
-    mysql.execute(f"DROP USER {name}")
+    name = mysql.account("first-secret")
+    mysql.execute(f"GRANT ALL ON `{mysql.name}`.* TO {name}")
+    return name
 
 
 def secure(url):
@@ -84,6 +84,21 @@ def test_a_server_without_tls_is_never_sent_the_password_as_it_is(mysql, account
 
     assert not sent.is_set()
     assert "SSL" in error if mode else error is None
+
+
+def test_a_slow_login_is_not_repeated_before_every_request(mysql, redis, cachewarden):
+    """Each connection logs in again from time to time, to see where the address leads."""
+    create_products(mysql, 1)
+
+    class SlowToGreet(Proxy):
+        def _serve(self, client):
+            time.sleep(1.2)
+            super()._serve(client)
+
+    with SlowToGreet(mysql.port) as link:
+        config = {"mysql": {"url": mysql.url_for(port=link.port)}, "redis": {"url": redis.url}}
+        cachewarden("warm", config=config | {"refresh": {"rules": [PRODUCT_RULE]}})
+        assert link.connections <= 4
 
 
 def test_a_rotated_password_needs_no_restart(mysql, account, redis, proxy, tmp_path, start_worker):

@@ -182,17 +182,10 @@ def test_no_step_is_lost_beside_an_outside_writer(mysql, new_shop):
     assert mysql.value("SELECT SUM(n) FROM t") == 1500 + sent
 
 
-@pytest.fixture
-def account(sql):
-    name = f"u{sql.name}"
-    sql.execute(f"CREATE USER {name} IDENTIFIED BY 'plain-secret'")
-    yield name
-    sql.execute(f"DROP USER {name}")
-
-
-def test_the_grants_of_setup_sql_are_enough_and_check_names_what_lacks(sql, account, new_shop):
+def test_the_grants_of_setup_sql_are_enough_and_check_names_what_lacks(sql, new_shop):
+    account = sql.account()
     sql.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)", f"GRANT SELECT ON t TO {account}")
-    shop = new_shop(sql, ["t"], url=sql.url_for(user=account, password="plain-secret"))
+    shop = new_shop(sql, ["t"], url=sql.url_for(user=account))
     report = shop.worker.run("check", expect=1).stdout
     assert f"lacks INSERT, UPDATE, DELETE on {sql.name}.t" in report
     assert "cachewarden_checkpoints is missing" in report and "setup-sql" in report
@@ -214,14 +207,15 @@ def test_the_grants_of_setup_sql_are_enough_and_check_names_what_lacks(sql, acco
     assert dead_letter_reasons(sql) == {}
 
 
-def test_triggers_fire_for_each_message_although_the_account_cannot_see_them(sql, account, cachewarden):
+def test_triggers_fire_for_each_message_although_the_account_cannot_see_them(sql, cachewarden):
+    account = sql.account()
     sql.execute(
         "CREATE TABLE t (id INT PRIMARY KEY, n INT, changes INT DEFAULT 0)",
         "CREATE TRIGGER counts BEFORE UPDATE ON t FOR EACH ROW SET NEW.changes = OLD.changes + 1",
         f"GRANT SELECT, INSERT, UPDATE, DELETE ON {sql.name}.* TO {account}",
     )
     writer = BatchWriter(cachewarden, sql, ["t"])
-    writer.config["mysql"]["url"] = sql.url_for(user=account, password="plain-secret")
+    writer.config["mysql"]["url"] = sql.url_for(user=account)
 
     assert writer.apply([step("t", 1)] * 20) == {}
 
