@@ -11,6 +11,8 @@ bool mysql_failure_is_of_server(unsigned code)
                                      /* Storage that is damaged or away. */
                                      126, 1016, 1017, 1024, 1026, 1030, 1032, 1033, 1034, 1035, 1194, 1195,
                                      1286, 1296, 1297, 1707, 1712, 1810, 1811, 1812, 1814, 1877, 1932,
+                                     /* A table that is read-only. The whole server's state is asked for. */
+                                     1015, 1036, 1874, 1881,
                                      /* Logging and replication. */
                                      1180, 1534, 1598, 1665, 1785, 3098, 3100,
                                      /* A trigger or routine that is broken. */
@@ -20,6 +22,18 @@ bool mysql_failure_is_of_server(unsigned code)
             return true;
     }
     return false;
+}
+
+bool mysql_failure_is_of_argument(unsigned code, bool is_mariadb)
+{
+    /* A regular expression, any function's argument, a result that is too long, a CASE with no branch. */
+    if (code == 1139 || code == 1210 || code == 1301 || code == 1339)
+        return true;
+    if (is_mariadb)
+        return code >= 4035 && code <= 4051; /* JSON */
+    return (code >= 3141 && code <= 3158) || /* JSON */
+           (code >= 3684 && code <= 3700) || /* regular expressions */
+           (code >= 3903 && code <= 3908);   /* functional and multi-valued indexes */
 }
 
 /* Numbers, because each library's headers lack the other server's names. */
@@ -37,10 +51,6 @@ enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
     case 1290: /* read_only */
     case 1792: /* a read-only transaction */
     case 1836: /* read-only mode */
-    case 1015: /* innodb_read_only, for a locking read */
-    case 1036: /* the same, for a change */
-    case 1874: /* the same, for a definition */
-    case 1881: /* innodb_force_recovery */
         return MYSQL_FAILURE_READ_ONLY;
     case 1040: /* too many connections */
     case 1927: /* MariaDB: the connection was killed */
@@ -92,13 +102,15 @@ enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
     default:
         break;
     }
+    /* The class for an application's own exception, whose number may be any. */
+    if (g_str_has_prefix(sqlstate, "45"))
+        return MYSQL_FAILURE_ROW;
     if (mysql_failure_is_of_server(code))
         return MYSQL_FAILURE_OTHER;
     if ((code >= 2000 && code < 3000) || g_str_has_prefix(sqlstate, "08"))
         return MYSQL_FAILURE_CONNECTION;
-    /* The standard's classes for bad data, a broken constraint and an application's own exception. */
-    if (g_str_has_prefix(sqlstate, "22") || g_str_has_prefix(sqlstate, "23") ||
-        g_str_has_prefix(sqlstate, "45"))
+    /* The standard's classes for bad data and a broken constraint. */
+    if (g_str_has_prefix(sqlstate, "22") || g_str_has_prefix(sqlstate, "23"))
         return MYSQL_FAILURE_ROW;
     return MYSQL_FAILURE_OTHER;
 }

@@ -18,6 +18,9 @@ enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate);
 /* Whether the error is known to lie with the server or a table, even if only some statements meet it. */
 bool mysql_failure_is_of_server(unsigned code);
 
+/* Whether a function or an index refused a value. That may be a row's, or a constant of the table's own. */
+bool mysql_failure_is_of_argument(unsigned code, bool is_mariadb);
+
 /* Whether trying again can help, with nothing changed by anyone. */
 static inline bool mysql_failure_is_passing(enum mysql_failure failure)
 {

@@ -1,6 +1,7 @@
 """Which errors make a dead letter, which hold a source, and that neither delays any other."""
 
 import time
+from functools import partial
 
 import pytest
 
@@ -10,16 +11,20 @@ from support.writes import sources
 
 
 @pytest.fixture
-def serve(sql, kafka, start_worker):
+def serve_on(kafka, start_worker):
     """Starts a worker whose one flusher has two partitions. Returns it, and a function that sends to either."""
 
-    def start(tables, url=None, **settings):
+    def start(database, tables, **settings):
         topic = kafka.topic(partitions=2)
-        config = write_config(sql, tables, kafka, topics=[topic], flushers=1, **settings)
-        config["mysql"]["url"] = url or sql.url
+        config = write_config(database, tables, kafka, topics=[topic], flushers=1, **settings)
         return start_worker(config), lambda *messages, to=0: kafka.produce(topic, *map(encode, messages), partition=to)
 
     return start
+
+
+@pytest.fixture
+def serve(sql, serve_on):
+    return partial(serve_on, sql)
 
 
 def put(row, table="t", op="upsert", **values):
@@ -88,6 +93,62 @@ def test_a_stored_row_shows_that_a_value_is_at_fault_where_no_invented_one_fits(
     assert sql.query("SELECT id FROM t") == [(1,)]
 
 
+def test_a_bad_value_is_a_dead_letter_though_its_row_would_be_refused_with_any_other(sql, flavor, serve):
+    columns, good, bad = POISONS[flavor][0]
+    sql.execute(f"CREATE TABLE t (id INT PRIMARY KEY, {columns})")
+    worker, send = serve(["t"])
+
+    send(put(1, op="insert", v=good), put(1, op="insert", v=bad), put(2, v=good))
+
+    worker.wait_metric("writes_total", 3, timeout=20)
+    assert list(dead_letter_reasons(sql)) == [1]
+
+
+def test_a_delete_that_its_row_makes_fail_is_a_dead_letter(sql, serve):
+    sql.execute(
+        "CREATE TABLE t (id INT PRIMARY KEY, v TEXT)",
+        "INSERT INTO t VALUES (1, '(te'), (2, 'te')",
+        trigger("SET @found = ('tea' REGEXP OLD.v)", "DELETE"),
+    )
+    worker, send = serve(["t"])
+
+    send(write("delete", "t", {"id": 1}), write("delete", "t", {"id": 2}))
+
+    worker.wait_metric("writes_total", 2, timeout=20)
+    assert list(dead_letter_reasons(sql)) == [0]
+    assert sql.query("SELECT id FROM t") == [(1,)]
+
+
+def test_no_made_up_value_reaches_a_trigger_that_writes(new_database, serve_on):
+    """MySQL with GTIDs allows no MyISAM table in a transaction."""
+    database = new_database("mariadb")
+    database.execute(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, v TEXT)",
+        "CREATE TABLE trail (v TEXT) ENGINE = MyISAM",
+        trigger("SET NEW.n = ('tea' REGEXP NEW.v); INSERT INTO trail VALUES (NEW.v)"),
+    )
+    worker, send = serve_on(database, ["t"])
+
+    send(put(1, v="(te"), put(2, v="te"))
+
+    worker.wait_metric("writes_total", 2, timeout=20)
+    assert list(dead_letter_reasons(database)) == [0]
+    assert database.query("SELECT v FROM trail") == [("te",)]
+
+
+def test_a_trigger_may_refuse_a_write_under_a_number_of_its_choosing(sql, serve):
+    sql.execute(
+        "CREATE TABLE t (id INT PRIMARY KEY)",
+        trigger("IF NEW.id = 1 THEN SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 1004; END IF"),
+    )
+    worker, send = serve(["t"])
+
+    send(put(1), put(2))
+
+    worker.wait_metric("writes_total", 2, timeout=20)
+    assert list(dead_letter_reasons(sql)) == [0]
+
+
 def trigger(body, event="INSERT"):
     return f"CREATE TRIGGER fault BEFORE {event} ON t FOR EACH ROW BEGIN {body}; END"
 
@@ -105,6 +166,11 @@ TABLE_FAULTS = {
         [trigger("IF NEW.v = 'tea' THEN CALL notify(); END IF")],
         "notify",
         "CREATE PROCEDURE notify() DO 0",
+    ),
+    "one table is read-only": (
+        [trigger("SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1036, MESSAGE_TEXT = 'Table is read only'")],
+        "read only",
+        "DROP TRIGGER fault",
     ),
     "the ids have run out": (
         ["INSERT INTO t VALUES (127, 0, '')"],

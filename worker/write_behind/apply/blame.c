@@ -27,6 +27,7 @@ struct experiment {
     const struct write *write;
     bool is_insert;
     unsigned error_code;
+    bool has_varied; /* some control didn't meet that error */
     bool is_cut_short;
     enum mysql_failure failure; /* if it is cut short */
     struct cell *control;
@@ -201,7 +202,11 @@ static bool control_succeeds(struct experiment *experiment, const struct cell *o
         if (only ? only == &write->cells[i] : is_suspect(experiment, &write->cells[i]))
             differs |= replace(experiment, &experiment->control[i], stand_in);
     }
-    return differs && try_cells(experiment, experiment->control) == TRIAL_CHANGED_ROW;
+    if (!differs)
+        return false;
+    enum trial trial = try_cells(experiment, experiment->control);
+    experiment->has_varied |= trial != TRIAL_SAME_ERROR;
+    return trial == TRIAL_CHANGED_ROW;
 }
 
 /* Under the id 0, a try uses up no AUTO_INCREMENT value. */
@@ -245,6 +250,37 @@ static bool results_repeat(struct experiment *experiment)
     return true;
 }
 
+/* Made-up values would stay in a table without transactions, and the account may not see which are such. */
+static bool triggers_may_write(struct experiment *experiment)
+{
+    struct script *script = &experiment->batch->script;
+    const struct table *table = experiment->write->table;
+    if (table->catalog.triggers != MYSQL_TRIGGERS_PRESENT)
+        return table->catalog.triggers == MYSQL_TRIGGERS_HIDDEN && table->has_triggers;
+    script_clear(script);
+    mysql_catalog_append_trigger_count(script->sql, table->catalog.database, table->catalog.name);
+    sql_append(script->sql, " AND (LOWER(ACTION_STATEMENT) REGEXP %t) IS NOT FALSE",
+               "^$|\\b(insert|update|delete|replace|call)\\b");
+    script_end_statement(script);
+    return !run(experiment) || mysql_result_integer(script_result(script, 0), 0, 0) > 0;
+}
+
+static bool is_fault_of_write(struct experiment *experiment)
+{
+    const struct write *write = experiment->write;
+    bool is_of_argument = mysql_failure_is_of_argument(
+        experiment->error_code, mysql_connection_server(experiment->batch->script.connection)->is_mariadb);
+    if (write->op == WRITE_DELETE || triggers_may_write(experiment))
+        return is_of_argument;
+    if (!run_or_give_up(experiment, "SAVEPOINT cachewarden_trial") ||
+        !run_or_give_up(experiment, "ROLLBACK TO SAVEPOINT cachewarden_trial"))
+        return false;
+    if (find_control(experiment))
+        return results_repeat(experiment);
+    /* Every control may be refused for another reason, though that could also hide a broken trigger. */
+    return is_of_argument && experiment->has_varied && !write->table->has_triggers;
+}
+
 enum mysql_failure blame_find(struct batch *batch, size_t index, bool was_insert)
 {
     struct experiment experiment = {.batch = batch,
@@ -252,11 +288,7 @@ enum mysql_failure blame_find(struct batch *batch, size_t index, bool was_insert
                                     .is_insert = was_insert,
                                     .error_code = batch->script.error_code,
                                     .failure = MYSQL_FAILURE_OTHER};
-    bool is_proven = experiment.write->op != WRITE_DELETE &&
-                     !mysql_failure_is_of_server(experiment.error_code) &&
-                     run_or_give_up(&experiment, "SAVEPOINT cachewarden_trial") &&
-                     run_or_give_up(&experiment, "ROLLBACK TO SAVEPOINT cachewarden_trial") &&
-                     find_control(&experiment) && results_repeat(&experiment);
+    bool is_its_fault = !mysql_failure_is_of_server(experiment.error_code) && is_fault_of_write(&experiment);
     arena_free(&experiment.arena);
-    return is_proven ? MYSQL_FAILURE_ROW : experiment.failure;
+    return is_its_fault && !experiment.is_cut_short ? MYSQL_FAILURE_ROW : experiment.failure;
 }
