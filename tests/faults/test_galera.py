@@ -1,4 +1,4 @@
-"""Write-behind on a Galera cluster, while a rival client updates the same rows through another node."""
+"""A Galera cluster: writes beside a rival client on another node, and a node that is listed as a replica."""
 
 import contextlib
 import json
@@ -12,7 +12,8 @@ import pytest
 
 from stack import Database
 from stack.galera import Galera
-from support import wait_until
+from support import invalidation, wait_until
+from support.upkeep import create_products
 
 pytestmark = pytest.mark.soak
 
@@ -123,6 +124,27 @@ def test_torture_writes_land_once_beside_a_rival_on_another_galera_node(shop, st
 
     shop.assert_exact()
     assert worker.metric("checkpoint_falls_total") == 0, "a flush that was rolled back passed for committed"
+
+
+def test_torture_second_deletes_wait_for_a_listed_galera_node(start, kafka, redis, start_worker):
+    """The nodes' GTIDs are their own, so they say nothing of each other."""
+    writer, reader = start(Galera).nodes
+    database, shop = writer.database(), invalidation.Shop(kafka)
+    create_products(database, 3)
+    config = shop.config(redis, replicas=[f"127.0.0.1:{reader.port}"], max_replica_wait="5m")
+    worker = start_worker(config | {"mysql": {"url": database.url}})
+    shop.change([1])
+    shop.wait_done()
+
+    reader.execute("FLUSH TABLES WITH READ LOCK")
+    database.execute("UPDATE products SET price = 99")
+    shop.change([1])
+
+    wait_until(lambda: worker.metric("invalidate_replica_wait_seconds") >= 2, "the second delete to wait")
+    redis.client.set("product:1", "from the node that is behind")
+    reader.execute("UNLOCK TABLES")
+    shop.wait_done()
+    assert not redis.client.exists("product:1")
 
 
 def test_torture_retried_dead_letters_land_once_beside_a_rival_on_another_galera_node(shop, start_worker):

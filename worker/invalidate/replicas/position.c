@@ -40,6 +40,24 @@ static void append_mariadb_position(GString *condition, const char *position, in
     }
 }
 
+#define STATUS_SQL(name) \
+    "(SELECT VARIABLE_VALUE FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = '" name "')"
+
+/* MariaDB's Galera nodes number their GTIDs each for itself, but count the cluster's commits alike. Leaves
+ * the condition open for a replica outside the cluster. */
+static bool append_galera_position(struct mysql_connection *primary, GString *condition, struct arena *arena,
+                                   struct error *error)
+{
+    static const char cluster[] = STATUS_SQL("WSREP_LOCAL_STATE_UUID"),
+                      commits[] = STATUS_SQL("WSREP_LAST_COMMITTED");
+    struct mysql_result state;
+    if (!mysql_connection_query(primary, &state, arena, error, "SELECT %s, %s", cluster, commits))
+        return false;
+    sql_append(condition, "%s <=> %t AND CAST(%s AS SIGNED) >= %d OR ", cluster,
+               mysql_result_string(&state, 0, 0), commits, mysql_result_integer(&state, 0, 1));
+    return true;
+}
+
 static bool append_position(struct mysql_connection *primary, GString *condition, struct arena *arena,
                             struct error *error)
 {
@@ -52,6 +70,9 @@ static bool append_position(struct mysql_connection *primary, GString *condition
     if (mysql_result_integer(&gtid, 0, 0) == 0)
         return is_mariadb ? error_set(error, "the primary has no binary log")
                           : append_binlog_position(primary, condition, arena, error);
+    if (is_mariadb && mysql_connection_server(primary)->is_galera &&
+        !append_galera_position(primary, condition, arena, error))
+        return false;
     const char *position = mysql_result_string(&gtid, 0, 1);
     if (is_mariadb)
         append_mariadb_position(condition, position, mysql_connection_server(primary)->id);
