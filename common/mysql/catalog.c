@@ -20,6 +20,7 @@ enum column_field {
     COLUMN_IS_GENERATED,
     COLUMN_EXTRA,
     COLUMN_DEFAULTS_TO_NOW,
+    COLUMN_DEFAULTS_TO_NULL,
 };
 
 static struct mysql_column read_column(const struct mysql_result *rows, size_t row)
@@ -37,6 +38,7 @@ static struct mysql_column read_column(const struct mysql_result *rows, size_t r
         .scale = (int)mysql_result_integer(rows, row, COLUMN_SCALE),
         .is_nullable = mysql_result_integer(rows, row, COLUMN_IS_NULLABLE),
         .defaults_to_now = mysql_result_integer(rows, row, COLUMN_DEFAULTS_TO_NOW),
+        .defaults_to_null = mysql_result_integer(rows, row, COLUMN_DEFAULTS_TO_NULL),
         .is_generated = mysql_result_integer(rows, row, COLUMN_IS_GENERATED),
         .is_auto_increment = strstr(extra, "auto_increment") != NULL,
         .is_set_on_update = strstr(extra, "on update") != NULL,
@@ -59,10 +61,11 @@ bool mysql_catalog_read_columns(struct mysql_connection *connection, const char 
             connection, &rows, arena, error,
             "SELECT COLUMN_NAME, LOWER(DATA_TYPE), COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, "
             "CHARACTER_MAXIMUM_LENGTH, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, "
-            "COALESCE(NUMERIC_SCALE, DATETIME_PRECISION, -1), IS_NULLABLE = 'YES', COLUMN_DEFAULT IS NOT "
-            "NULL, "
-            "LENGTH(GENERATION_EXPRESSION) > 0, LOWER(EXTRA), LOWER(COLUMN_DEFAULT) LIKE "
-            "'current_timestamp%%' FROM information_schema.COLUMNS "
+            "COALESCE(NUMERIC_SCALE, DATETIME_PRECISION, -1), IS_NULLABLE = 'YES', "
+            "COLUMN_DEFAULT IS NOT NULL, LENGTH(GENERATION_EXPRESSION) > 0, LOWER(EXTRA), "
+            "LOWER(COLUMN_DEFAULT) LIKE 'current_timestamp%%', "
+            "IS_NULLABLE = 'YES' AND COALESCE(COLUMN_DEFAULT, 'NULL') = 'NULL' "
+            "FROM information_schema.COLUMNS "
             "WHERE TABLE_SCHEMA = %t AND TABLE_NAME = %t ORDER BY ORDINAL_POSITION",
             database, name))
         return false;

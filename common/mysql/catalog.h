@@ -16,7 +16,7 @@ struct mysql_column {
     bool is_unsigned;
     bool is_nullable;
     bool has_default; /* an INSERT may leave it out */
-    bool defaults_to_now;
+    bool defaults_to_now, defaults_to_null;
     bool is_generated;
     bool is_auto_increment;
     bool is_set_on_update; /* ON UPDATE CURRENT_TIMESTAMP */
@@ -33,7 +33,7 @@ struct mysql_index {
 
 struct mysql_foreign_key {
     const char *name;
-    struct string_list columns;
+    struct string_list columns, parent_columns;
     const char *parent_database, *parent_table;
     bool acts_on_delete, acts_on_update; /* CASCADE, SET NULL or SET DEFAULT */
 };

@@ -39,11 +39,13 @@ static bool acts(const char *actions, const char *event)
 static void add_foreign_key(const GMatchInfo *match, struct mysql_table *table, struct arena *arena)
 {
     g_autofree char *columns = g_match_info_fetch(match, 2);
-    g_autofree char *actions = g_match_info_fetch(match, 5);
+    g_autofree char *parent_columns = g_match_info_fetch(match, 5);
+    g_autofree char *actions = g_match_info_fetch(match, 6);
     const char *database = fetch_name(match, 3, arena);
     table->foreign_keys[table->foreign_key_count++] = (struct mysql_foreign_key){
         .name = fetch_name(match, 1, arena),
         .columns = split_names(columns, arena),
+        .parent_columns = split_names(parent_columns, arena),
         .parent_database = *database ? database : table->database,
         .parent_table = fetch_name(match, 4, arena),
         .acts_on_delete = acts(actions, "ON DELETE "),
@@ -83,7 +85,7 @@ void mysql_definition_parse(const char *create_table, struct mysql_table *table,
 {
     g_autoptr(GRegex) foreign_key =
         compile("^  CONSTRAINT (" QUOTED ") FOREIGN KEY \\(((?:" QUOTED "|[, ])+)\\) REFERENCES (?:(" QUOTED
-                ")\\.)?(" QUOTED ") \\((?:" QUOTED "|[, ])+\\)(.*)");
+                ")\\.)?(" QUOTED ") \\(((?:" QUOTED "|[, ])+)\\)(.*)");
     /* What names columns without computing from them: an index of whole columns or prefixes, the check that
      * stands for MariaDB's JSON type, and the name of whatever a line defines. */
     g_autoptr(GRegex) plain = compile("^  [A-Z ]*KEY (?:" QUOTED " )?\\((?:" QUOTED

@@ -231,6 +231,29 @@ WORKLOADS = {
             ops=(0, 0, 1, 0),
         ),
     ],
+    "constrained_ids": [
+        Table(
+            "shoppers",
+            "name VARCHAR(9) PRIMARY KEY, n INT",
+            {"name": [f"s{n}" for n in FEW_DOZEN]},
+            {"n": IDS},
+            {"n": [1]},
+            each_round=("INSERT IGNORE INTO shoppers (name) VALUES " + ", ".join(f"('s{n}')" for n in IDS),),
+            ops=(6, 2, 0, 1),
+        ),
+        Table(
+            "receipts",
+            "id INT AUTO_INCREMENT PRIMARY KEY, shopper VARCHAR(9), till INT, day DATE, UNIQUE (till, day),"
+            " FOREIGN KEY (shopper) REFERENCES shoppers (name) ON DELETE CASCADE",
+            {},
+            {
+                "shopper": [None, "S1", *(f"s{n}" for n in IDS), RARE, "s20", "nobody"],
+                "till": [None, *MANY_IDS],
+                "day": ["2027-01-01", "2027-01-02"],
+            },
+            ops=(0, 0, 1, 0),
+        ),
+    ],
     # Each of the hidden children, which no message names, has two parents that treat it differently.
     "mixed_actions": [
         Table("sellers", "id INT PRIMARY KEY, n INT", {"id": FEW_DOZEN}, {"n": IDS}, {"n": [1]}, ops=(1, 1, 0, 4)),

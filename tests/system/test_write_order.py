@@ -110,6 +110,18 @@ RUNS = {
         ["CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT UNIQUE)"],
         [insert(n=n) for n in [1, 2, 1, *SPARE]],
     ),
+    "a parent is deleted before and after rows that refer to it take ids": (
+        [
+            *parent("b"),
+            "CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT, FOREIGN KEY (n) REFERENCES b (id))",
+        ],
+        [delete(1, "b"), insert(n=1), *(insert(n=n) for n in SPARE), delete(139, "b"), delete(2, "b"), insert(n=2)],
+    ),
+    "rows that take ids clash by their collation or by a default": (
+        ["CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT, v CHAR(5) DEFAULT 'tea', UNIQUE (v, n))"],
+        [*(insert(n=n, v="TEA") for n in SPARE), insert(n=139, v="tea"), insert(v="tea"), insert(v="tea")]
+        + [*(insert(n=n, v="milk") for n in SPARE), insert(n=100), *(insert(n=n, v="x") for n in SPARE)],
+    ),
     "rows take ids beside a write that is refused": (
         ["CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT)", *parent("b")],
         [*(insert(n=n) for n in SPARE), insert("b", id=1, n=0), insert(n=0)],
@@ -151,18 +163,11 @@ MARIADB_RUNS = {
 }
 
 
-@pytest.fixture
-def account(sql):
-    name = f"u{sql.name}"
-    sql.execute(f"CREATE USER {name} IDENTIFIED BY 'plain-secret'", f"GRANT ALL ON {sql.name}.* TO {name}")
-    yield name
-    sql.execute(f"DROP USER {name}")
-
-
 @pytest.mark.parametrize("sees_children", [True, False], ids=["administrator", "least_grants"])
 def test_each_run_ends_as_it_does_with_one_statement_a_message(
-    sql, flavor, account, new_database, kafka, start_worker, sees_children
+    sql, flavor, new_database, kafka, start_worker, sees_children
 ):
+    account = sql.account()
     runs = RUNS | (MARIADB_RUNS if flavor == "mariadb" else {})
     if not sees_children:
         runs = {name: run for name, run in runs.items() if "CREATE TABLE child" in str(run[0])}
@@ -174,7 +179,8 @@ def test_each_run_ends_as_it_does_with_one_statement_a_message(
             actual.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE, TRIGGER ON {table} TO {account}")
     config = write_config(sql, [f"{actual.name}.*" for _, actual in databases.values()], kafka)
     if not sees_children:
-        config["mysql"]["url"] = sql.url_for(user=account, password="plain-secret")
+        sql.execute(f"GRANT ALL ON {sql.name}.* TO {account}")
+        config["mysql"]["url"] = sql.url_for(user=account)
     worker = start_worker(config)
 
     differing, sent = [], 0
@@ -190,6 +196,33 @@ def test_each_run_ends_as_it_does_with_one_statement_a_message(
             differing.append(name)
 
     assert not differing, "\n".join(differing)
+
+
+@pytest.mark.parametrize("reads_parent", [True, False])
+def test_constrained_rows_take_their_ids_many_to_a_statement(sql, kafka, start_worker, reads_parent):
+    account = sql.account()
+    sql.execute(
+        *parent("b"),
+        "CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, n INT, spare INT, code VARCHAR(9) UNIQUE,"
+        " FOREIGN KEY (n) REFERENCES b (id), FOREIGN KEY (spare) REFERENCES b (id))",
+        f"GRANT ALL ON a TO {account}",
+        f"GRANT {'SELECT' if reads_parent else 'INSERT'} ON b TO {account}",
+    )
+    config = write_config(sql, ["a"], kafka)
+    start_worker(config).stop()
+    for (table,) in sql.query("SHOW TABLES LIKE 'cachewarden%%'"):
+        sql.execute(f"GRANT ALL ON {table} TO {account}")
+    config["mysql"]["url"] = sql.url_for(user=account)
+    messages = [insert(n=50 if number == 1500 else 1 + number % 9, code=f"c{number}") for number in range(3000)]
+    kafka.produce(config["write_behind"]["topics"][0], *map(encode, messages))
+
+    worker = start_worker(config)
+
+    worker.wait_metric("writes_total", 3000)
+    assert list(dead_letter_reasons(sql)) == [1500]
+    assert sql.query("SELECT code FROM a ORDER BY id") == [(f"c{n}",) for n in range(3000) if n != 1500]
+    assert sql.value("SELECT MAX(id) FROM a") <= 3000
+    assert (worker.metric("write_statements_total") < 300) == reads_parent
 
 
 def test_updates_keep_their_order_on_a_server_whose_temporary_tables_spill(start, flavor, cachewarden):

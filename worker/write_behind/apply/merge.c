@@ -4,6 +4,7 @@ struct merger {
     struct segment *segment;
     struct step *first, **end;
     bool has_final_parent; /* a final step adds a row to which a foreign key may refer */
+    bool has_final_child;  /* or one that refers to another row */
     /* The write in hand. Its cells are copied, since it must stay as it is in case the segment fails. */
     struct write *write;
     struct segment_table *part;
@@ -279,7 +280,8 @@ static bool merge_write(struct merger *merger, size_t index)
     /* Only the server knows whether a row that it refuses uses up an AUTO_INCREMENT value. */
     if (write->takes_id && write->table->forbids_id_gaps &&
         (exists ? write->op == WRITE_INSERT
-                : !write->is_certain || (write->has_key && merger->part->may_have_unseen_rows)))
+                : !write->is_certain || index >= merger->part->checked_end ||
+                      (write->has_key && merger->part->may_have_unseen_rows)))
         return false;
     if (!merger->part->reads_rows)
         merge_unread(merger);
@@ -296,9 +298,11 @@ static bool admit_step(struct merger *merger, const struct step *step)
     if (step->is_final) {
         step->part->has_final_steps = true;
         merger->has_final_parent |= merger->segment->is_linked && step->part->table->is_referenced;
+        merger->has_final_child |= step->part->table->catalog.foreign_key_count > 0;
         return true;
     }
     return !(step->previous_of_row && step->previous_of_row->is_final) &&
+           !(step->is_exclusive && merger->has_final_child) &&
            !(step->is_ordered && (step->part->has_final_steps || merger->has_final_parent));
 }
 
@@ -308,7 +312,7 @@ struct step *merge_writes(struct segment *segment)
     merger->segment = segment;
     merger->first = NULL;
     merger->end = &merger->first;
-    merger->has_final_parent = false;
+    merger->has_final_parent = merger->has_final_child = false;
     for (size_t i = 0; i < segment->count; i++) {
         struct step **added = merger->end;
         if (!merge_write(merger, i) || (*added && !admit_step(merger, *added))) {

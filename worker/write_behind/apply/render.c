@@ -101,27 +101,26 @@ void render_update(GString *sql, const struct table *table, const struct cell *c
 }
 
 void render_joined_row(const struct script *script, const struct table *table, const struct cell *cells,
-                       size_t count, size_t index)
+                       size_t count, size_t index, bool is_first)
 {
     GString *sql = script->sql;
-    g_string_append(sql, index > 0 ? " UNION ALL SELECT " : "(SELECT ");
+    g_string_append(sql, is_first ? "(SELECT " : " UNION ALL SELECT ");
     units_append(sql, (units_t)index, 0);
-    g_string_append(sql, index > 0 ? "" : " i");
+    g_string_append(sql, is_first ? " i" : "");
     for (size_t i = 0; i < count; i++) {
         cell_append_sql(g_string_append_c(sql, ','), table, &cells[i]);
-        if (index == 0)
+        if (is_first)
             sql_append(sql, " c%d", (int64_t)i);
     }
 }
 
-void render_joined_key(GString *sql, const struct table *table, size_t rank)
+void render_joined_value(GString *sql, const struct column *column, size_t number)
 {
-    const struct mysql_column *column = table->columns[rank].catalog;
-    if (*column->collation)
-        sql_append(sql, "CONVERT(d.c%d USING %n) COLLATE %n", (int64_t)rank, column->character_set,
-                   column->collation);
+    if (*column->catalog->collation)
+        sql_append(sql, "CONVERT(d.c%d USING %n) COLLATE %n", (int64_t)number, column->catalog->character_set,
+                   column->catalog->collation);
     else
-        sql_append(sql, "d.c%d", (int64_t)rank);
+        sql_append(sql, "d.c%d", (int64_t)number);
 }
 
 /* The order and the index are forced, because a scan would lock rows of other flushers. */
@@ -130,7 +129,7 @@ void render_join(GString *sql, const struct table *table)
     sql_append(sql, ") d STRAIGHT_JOIN %s t FORCE INDEX (%s)", table->quoted, table->key_index);
     for (size_t i = 0; i < table->key_count; i++) {
         sql_append(sql, i > 0 ? " AND t.%s=" : " ON t.%s=", table->columns[i].quoted);
-        render_joined_key(sql, table, i);
+        render_joined_value(sql, &table->columns[i], i);
     }
 }
 
@@ -174,9 +173,9 @@ static const struct step *render_joined_rows(struct script *script, const struct
     const struct table *table = step->part->table;
     size_t index = 0;
     do {
-        render_joined_row(script, table, step->cells, step->cell_count, index++);
+        render_joined_row(script, table, step->cells, step->cell_count, index, index == 0);
         step = step->next;
-    } while (step && index < MOST_JOINED_ROWS && !script_statement_is_full(script));
+    } while (step && ++index < MOST_JOINED_ROWS && !script_statement_is_full(script));
     render_join(script->sql, table);
     return step;
 }

@@ -23,7 +23,7 @@ void render_from_row(GString *sql, const struct table *table, const struct cell 
  * Add each row with its index, which is also its column `i`, and then the join. */
 enum { MOST_JOINED_ROWS = 1000 };
 void render_joined_row(const struct script *script, const struct table *table, const struct cell *cells,
-                       size_t count, size_t index);
+                       size_t count, size_t index, bool is_first);
 void render_join(GString *sql, const struct table *table);
-/* One of the key's columns in `d`, such that it compares as the table's own does. */
-void render_joined_key(GString *sql, const struct table *table, size_t rank);
+/* The column of `d` with that number, such that it compares as `column` does. */
+void render_joined_value(GString *sql, const struct column *column, size_t number);

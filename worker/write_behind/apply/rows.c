@@ -1,5 +1,6 @@
 #include "worker/write_behind/apply/rows.h"
 
+#include "worker/write_behind/apply/constraints.h"
 #include "worker/write_behind/apply/render.h"
 
 /* One SELECT. It gives each row's index, then its stored key if keys are inexact, then the tracked columns.
@@ -26,7 +27,7 @@ static struct row *add_query(struct script *script, struct query *query, struct 
     g_string_append(script->sql, " FROM ");
     size_t index = 0;
     do {
-        render_joined_row(script, table, row->key, table->key_count, index);
+        render_joined_row(script, table, row->key, table->key_count, index, index == 0);
         query->rows[index++] = row;
         row = row->next;
     } while (row && index < MOST_JOINED_ROWS && !script_statement_is_full(script));
@@ -92,11 +93,14 @@ static bool compare_new_keys(struct segment_table *part, struct script *script, 
         return true;
     size_t start = script->sql->len, index = 0;
     for (size_t i = 0; i < table->key_count; i++)
-        render_joined_key(g_string_append(script->sql, i > 0 ? "," : "SELECT COUNT(DISTINCT "), table, i);
+        render_joined_value(g_string_append(script->sql, i > 0 ? "," : "SELECT COUNT(DISTINCT "),
+                            &table->columns[i], i);
     g_string_append(script->sql, ") FROM ");
     for (row = part->rows; row && !script_statement_is_full(script); row = row->next) {
-        if (!row->exists)
-            render_joined_row(script, table, row->key, table->key_count, index++);
+        if (row->exists)
+            continue;
+        render_joined_row(script, table, row->key, table->key_count, index, index == 0);
+        index++;
     }
     if (index < count) {
         g_string_truncate(script->sql, start);
@@ -132,8 +136,14 @@ bool rows_read(struct segment *segment, struct script *script, struct error *err
     }
     for (struct segment_table *part = segment->tables; part; part = part->next) {
         const struct table *table = part->table;
-        if (part->reads_rows && part->generates_ids && table->forbids_id_gaps && !table->has_exact_keys &&
-            !table->may_refuse_new_rows && !compare_new_keys(part, script, segment->arena, error))
+        if (!part->generates_ids || !table->forbids_id_gaps || table->may_refuse_new_rows)
+            continue;
+        if (!table->has_constraints)
+            part->checked_end = segment->count;
+        else if (!constraints_check(segment, part, script, error))
+            return false;
+        if (part->checked_end > 0 && part->reads_rows && !table->has_exact_keys &&
+            !compare_new_keys(part, script, segment->arena, error))
             return false;
     }
     return true;

@@ -42,6 +42,7 @@ struct segment_table {
     size_t tracked_count;
 
     bool has_distinct_new_keys; /* the server says that no two of the missing rows' keys name one row */
+    size_t checked_end;         /* the server says that no constraint refuses the inserts before this index */
     bool has_final_steps;
     bool may_have_unseen_rows; /* a row that we take for missing may have been inserted under another name */
     struct statement *last_ordered;

@@ -60,9 +60,9 @@ static const struct setting table_settings[] = {
              "merged. Set this to merge them all the same. If the table does have a trigger, it will fire "
              "for merged rows, not for each message."},
     {SETTING("allow_id_gaps", SETTING_BOOL, struct table_settings, allow_id_gaps), .fallback = "false",
-     .help = "New rows that take an AUTO_INCREMENT value and that a constraint could refuse go one to a "
-             "statement. Set this to send many to a statement, which is faster. A refused one then leaves a "
-             "larger gap in the values."},
+     .help = "New rows that take an AUTO_INCREMENT value go one to a statement unless the worker can tell "
+             "that none will be refused. Set this to always send many to a statement, which is faster. A "
+             "refused one then leaves a larger gap in the values."},
     {0},
 };
 static const struct setting_section table_section = {sizeof(struct table_settings), table_settings,

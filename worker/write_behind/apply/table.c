@@ -196,29 +196,53 @@ static void mark_columns(struct table *table, struct string_list names, bool is_
     }
 }
 
-static void mark_constraints(struct table *table, const struct mysql_index *key)
+bool table_index_may_refuse(const struct table *table, const struct mysql_index *index)
+{
+    return index->is_unique && (index != table->key || index->is_partial) &&
+           !(table->auto_increment && names_include(index->columns, table->auto_increment->catalog->name));
+}
+
+static void mark_constrained(struct table *table, struct string_list names)
+{
+    for (struct column *column = table->columns; column < table->columns + table->column_count; column++) {
+        if (column->is_constrained || !names_include(names, column->catalog->name))
+            continue;
+        column->is_constrained = true;
+        table->has_constraints = true;
+        table->constrained_default_count += !column->catalog->defaults_to_null;
+        /* Values of the other kinds may compare in one way as we spell them, and in another once stored. */
+        table->may_refuse_new_rows |= column->kind != COLUMN_EXACT && column->kind != COLUMN_TEXT &&
+                                      column->kind != COLUMN_BINARY && column->kind != COLUMN_ENUM &&
+                                      column->kind != COLUMN_DATE && column->kind != COLUMN_DATETIME;
+    }
+}
+
+static void mark_constraints(struct table *table)
 {
     const struct mysql_table *catalog = &table->catalog;
     for (size_t i = 0; i < catalog->index_count; i++) {
         const struct mysql_index *index = &catalog->indexes[i];
-        bool is_other_unique = index->is_unique && (index != key || index->is_partial);
+        bool is_other_unique = index->is_unique && (index != table->key || index->is_partial);
         table->has_other_unique |= is_other_unique;
-        table->may_refuse_new_rows |=
-            is_other_unique &&
-            !(table->auto_increment && names_include(index->columns, table->auto_increment->catalog->name));
+        if (table_index_may_refuse(table, index)) {
+            mark_constrained(table, index->columns);
+            table->may_refuse_new_rows |= index->is_partial;
+        }
         mark_columns(table, index->columns, index->is_partial,
                      TRAIT_INDEXED | (is_other_unique ? TRAIT_UNIQUE : 0));
     }
     for (size_t i = 0; i < catalog->foreign_key_count; i++) {
         const struct mysql_foreign_key *link = &catalog->foreign_keys[i];
         mark_columns(table, link->columns, false, TRAIT_FOREIGN);
+        mark_constrained(table, link->columns);
         table->follows_deletes |= link->acts_on_delete || link->acts_on_update;
         table->follows_updates |= link->acts_on_update;
         table->refers_to_itself |= g_ascii_strcasecmp(link->parent_table, catalog->name) == 0;
     }
     for (const struct column *column = table->columns; column < table->columns + table->column_count;
          column++) {
-        table->may_refuse_new_rows |= (column->traits & (TRAIT_FOREIGN | TRAIT_EXPRESSION)) != 0;
+        table->may_refuse_new_rows |=
+            (column->traits & TRAIT_EXPRESSION) || (column->is_constrained && column->catalog->is_generated);
         if (column->traits & TRAIT_STAMP)
             table->stamp_traits |= column->traits & ~(unsigned)TRAIT_STAMP;
     }
@@ -301,11 +325,12 @@ bool table_prepare(struct table *table, const struct table_settings *settings, s
     const struct mysql_index *key = find_key_index(catalog, settings->key_columns);
     if (!key && settings->key_columns.count > 0)
         return error_set(error, "%s has no unique index on exactly its key_columns", table->name);
+    table->key = key;
     table->key_index = key ? keep_sql(arena, "%n", key->name, NULL) : NULL;
     table->has_triggers = catalog->triggers == MYSQL_TRIGGERS_PRESENT ||
                           (catalog->triggers == MYSQL_TRIGGERS_HIDDEN && !settings->assume_no_triggers);
     add_columns(table, key, arena);
-    mark_constraints(table, key);
+    mark_constraints(table);
     table_assume_references(table);
     table->forbids_id_gaps = table->auto_increment && !settings->allow_id_gaps;
     return !settings->version_column || choose_version(table, settings->version_column, error);

@@ -48,6 +48,8 @@ struct column {
     GHashTable *members; /* of an ENUM: struct text */
     bool is_fixed_width; /* CHAR or BINARY */
     bool is_required;    /* an INSERT must give it */
+    bool
+        is_constrained; /* a foreign key, or a unique index other than the key, may refuse a new row for it */
 };
 
 struct table {
@@ -59,11 +61,13 @@ struct table {
     struct column *columns; /* the key's come first */
     size_t column_count;
     size_t key_count; /* 0 if it has no primary key, and so takes only inserts */
-    const char *key_index;
+    const struct mysql_index *key;
+    const char *key_index;               /* its quoted name */
     const struct column *version;        /* or NULL */
     const struct column *auto_increment; /* or NULL */
     GHashTable *columns_by_name;
     size_t required_count, stamp_count;
+    size_t constrained_default_count; /* constrained columns whose default isn't NULL */
 
     unsigned stamp_traits; /* of the ON UPDATE columns, which any update may change */
 
@@ -74,7 +78,8 @@ struct table {
 
     bool has_triggers;        /* or may have, or something else that acts at each change */
     bool forbids_id_gaps;     /* no statement that is rolled back may take AUTO_INCREMENT values */
-    bool may_refuse_new_rows; /* for more than a bad value or a key that is taken */
+    bool may_refuse_new_rows; /* in a way that can't be asked about beforehand */
+    bool has_constraints;     /* some column is constrained */
     bool has_exact_keys;      /* keys that differ in their bytes are different rows */
     bool has_other_unique;    /* an INSERT can collide with a row that has another key */
     bool stamps_only_updates; /* an inserted row lacks the time that an update would give it */
@@ -85,6 +90,9 @@ struct table {
 /* `table->catalog` must be filled in. Fails if the settings don't suit the table. */
 MUST_CHECK bool table_prepare(struct table *table, const struct table_settings *settings, struct arena *arena,
                               struct error *error);
+
+/* Whether it is unique, and could refuse a row that has a new key and takes an AUTO_INCREMENT value. */
+bool table_index_may_refuse(const struct table *table, const struct mysql_index *index);
 
 void table_assume_references(struct table *table);
 

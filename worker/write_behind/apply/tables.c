@@ -136,6 +136,21 @@ static size_t measure(const struct kept_table *kept)
     return sizeof *kept + kept->arena.reserved + names * BYTES_PER_NAME;
 }
 
+/* Whether a new row has its parents can be asked only with a grant on their tables. */
+static bool try_parents(struct mysql_connection *connection, struct table *table, struct error *error)
+{
+    for (size_t i = 0; table->forbids_id_gaps && i < table->catalog.foreign_key_count; i++) {
+        const struct mysql_foreign_key *link = &table->catalog.foreign_keys[i];
+        if (mysql_connection_run(connection, error, "SELECT * FROM %n.%n LIMIT 0", link->parent_database,
+                                 link->parent_table))
+            continue;
+        if (mysql_failure_is_passing(mysql_connection_failure(connection)))
+            return false;
+        table->may_refuse_new_rows = true;
+    }
+    return true;
+}
+
 static struct kept_table *read_table(struct mysql_connection *connection, const char *database,
                                      const char *name, const struct table_settings *settings,
                                      const struct definition *definition, enum mysql_failure *failure,
@@ -149,8 +164,9 @@ static struct kept_table *read_table(struct mysql_connection *connection, const 
                                "SELECT ROW_FORMAT, @@innodb_page_size FROM information_schema.TABLES "
                                "WHERE TABLE_SCHEMA = %t AND TABLE_NAME = %t",
                                database, name);
-    *failure = is_read ? MYSQL_FAILURE_OTHER : mysql_connection_failure(connection);
-    if (!is_read || !table_prepare(&kept->table, settings, &kept->arena, error)) {
+    bool is_unsuited = is_read && !table_prepare(&kept->table, settings, &kept->arena, error);
+    if (!is_read || is_unsuited || !try_parents(connection, &kept->table, error)) {
+        *failure = is_unsuited ? MYSQL_FAILURE_OTHER : mysql_connection_failure(connection);
         free_kept(kept);
         return NULL;
     }

@@ -135,7 +135,7 @@ static bool is_plain_key(const struct column *column, const struct cell *cell)
 static void summarise(struct write *write)
 {
     const struct table *table = write->table;
-    size_t required = 0, stamps = 0, key_cells = 0, plain_key_cells = 0;
+    size_t required = 0, stamps = 0, defaults = 0, key_cells = 0, plain_key_cells = 0;
     write->traits = table->stamp_traits;
     write->takes_id = table->auto_increment && (write->op == WRITE_INSERT || write->op == WRITE_UPSERT);
     write->is_certain = !table->may_refuse_new_rows;
@@ -143,6 +143,7 @@ static void summarise(struct write *write)
         const struct column *column = &table->columns[cell->column];
         required += column->is_required;
         stamps += (column->traits & TRAIT_STAMP) != 0;
+        defaults += column->is_constrained && !column->catalog->defaults_to_null;
         write->goes_alone |= cell->fit == FIT_IRREGULAR;
         write->takes_id &= column != table->auto_increment;
         write->is_certain &= cell->fit == FIT_CERTAIN;
@@ -158,6 +159,7 @@ static void summarise(struct write *write)
     write->is_complete = required == table->required_count;
     write->sets_all_stamps = stamps == table->stamp_count;
     write->has_key = table->key_count > 0 && plain_key_cells == table->key_count;
+    write->is_certain &= defaults == table->constrained_default_count;
     write->is_certain &= write->has_key || table->key_count == 0 ||
                          (write->takes_id && table->auto_increment->rank < table->key_count);
     /* A trigger may change any table, and do what no rollback undoes. */

@@ -42,7 +42,7 @@ struct write {
     bool is_complete;     /* it has every column that an INSERT needs */
     bool sets_all_stamps; /* it leaves no ON UPDATE column to the server */
     bool takes_id;        /* a row that it inserts gets the next AUTO_INCREMENT value */
-    bool is_certain;      /* as a new row, it can be refused only because its key is taken */
+    bool is_certain;      /* as a new row, it can be refused only for its key or its constrained columns */
     bool goes_alone;      /* it can't be proved to act the same in a statement with others */
 };
 
