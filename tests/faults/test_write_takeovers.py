@@ -4,11 +4,11 @@ import json
 import shutil
 
 import pytest
-from confluent_kafka import KafkaException
 
-from stack import SqlServer, quickest_flavor
+from stack import Kafka, KafkaServer, SqlServer, quickest_flavor
 from support import wait_until
-from support.writes import Tally, sources, wait_in_wal
+from support.kafka_logs import cut_log, recreate
+from support.writes import Tally, sources, wait_in_wal, wait_stopped
 
 STREAM = "writes"
 SOURCE = f"stream:{STREAM}"
@@ -227,9 +227,7 @@ def dead_reader(kafka, mysql, proxy, start_worker):
 @pytest.mark.parametrize("new_count", [4, 40])
 def test_writes_of_a_topic_that_was_recreated_land_once_from_the_old_wal(dead_reader, kafka, start_worker, new_count):
     tally, topic, first, config = dead_reader(10, lost=True)
-    kafka.delete_topic(topic)
-    wait_until(lambda: kafka.create_topic(topic), "the new topic", ignoring=(KafkaException,))
-    kafka.disconnect()
+    recreate(kafka, topic)
     tally.produce(kafka, topic, new_count)
     start_worker(config)
     tally.wait_exact()
@@ -238,6 +236,51 @@ def test_writes_of_a_topic_that_was_recreated_land_once_from_the_old_wal(dead_re
     for _ in range(2):
         first.run("wal", "replay")
         tally.assert_exact()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("course", ["killed first", "began an epoch", "replayed first", "cut below the checkpoint"])
+def test_torture_writes_that_a_cut_log_lost_land_once_from_the_old_wal(start, mysql, proxy, start_worker, course):
+    broker = start(KafkaServer)
+    kafka = Kafka(broker.brokers)
+    tally, topic, link = Tally(mysql), kafka.topic(), proxy(mysql.port)
+    settings = {"topics": [topic], "properties": {"group.instance.id": "only", "session.timeout.ms": 120_000}}
+    first = start_worker(tally.config(kafka, link.port, **settings))
+    for _ in range(2):
+        tally.produce(kafka, topic, 10)
+        tally.wait_exact()
+    link.cut()
+    cut = 10 if course == "cut below the checkpoint" else 24
+    tally.produce(kafka, topic, 4, lost=cut < 24)
+    tally.produce(kafka, topic, 6, lost=course != "replayed first")
+    wait_in_wal(first, 30)
+    if course != "began an epoch":
+        first.kill()
+    broker.kill()
+    cut_log(broker, topic, cut)
+    broker.start()
+    kafka.disconnect()
+    tally.produce(kafka, topic, 20)
+    if course == "began an epoch":
+        wait_in_wal(first, 50)
+        first.kill()
+    link.restore()
+    if course == "replayed first":
+        first.run("wal", "replay")
+
+    second = start_worker(tally.config(kafka, **settings))
+    if course in ("replayed first", "cut below the checkpoint"):
+        wait_stopped(second, f"kafka:{topic}:0")
+        second.run("checkpoint", "set", f"kafka:{topic}:0", cut, "--force")
+    tally.wait_exact()
+
+    if course != "replayed first":
+        tally.expect_late(0, range(max(cut, 20), 30))
+    for _ in range(2):
+        first.run("wal", "replay")
+        tally.produce(kafka, topic, 4)
+        tally.wait_exact()
+    kafka.disconnect()
 
 
 def test_a_backlog_that_another_instance_flushed_is_neither_repeated_nor_doubted(

@@ -110,8 +110,7 @@ static enum exit_status run_replay(const struct invocation *invocation)
     printf("Flushed %" PRIu64 " writes from %s.\n", ledger->flushed_count, ledger->wal_path);
     if (ledger->aside_count > 0)
         printf("The checkpoints had passed by %" PRIu64
-               " of them; `cachewarden dead-letters list` shows any that "
-               "were not applied.\n",
+               " of them; `cachewarden dead-letters list` shows any that were not applied.\n",
                ledger->aside_count);
     bool is_complete = judge_replay(ledger, &error);
     ledger_close(ledger);

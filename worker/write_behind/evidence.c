@@ -18,15 +18,6 @@ static bool fetch_lists(void *context, struct source *source, uint64_t low, uint
                                     search->error);
 }
 
-/* An epoch that begins here may have begun elsewhere for the flusher that reached the target, which then left
- * out what this WAL has before it. Only for the time before any history is that flusher taken to be this one.
- */
-static bool carries_on(const struct wal_record *record, const struct position *tail, const struct span *span)
-{
-    return position_agrees(&record->before, tail) &&
-           (record->after.epoch == tail->epoch || !span->from.known);
-}
-
 static void follow_wal(struct wal *wal, const struct plan_entry *entry, const struct span *span,
                        struct lookahead *found)
 {
@@ -37,7 +28,7 @@ static void follow_wal(struct wal *wal, const struct plan_entry *entry, const st
     for (const struct wal_record *record; found->lead == LEAD_ENDS && (record = wal_cursor_next(&cursor));) {
         if (strcmp(record->source, entry->source->name) != 0)
             continue;
-        if (!carries_on(record, &tail, span))
+        if (!fate_carries_on(record, &tail, span))
             break;
         if (record->before.major <= span->to.major && position_last_major(&span->to) <= record->after.major &&
             wal_cursor_load_body(&cursor))

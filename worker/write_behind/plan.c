@@ -108,9 +108,8 @@ static bool consult_history(struct step *step)
 static const char *refusal_for(enum fate fate)
 {
     if (fate == FATE_DOUBTED)
-        return "it may or may not have landed: the checkpoint passed its place without recording which write "
-               "was "
-               "applied there. Look at the row before you retry it";
+        return "it may or may not have landed: the checkpoint passed its place without recording which "
+               "write was applied there. Look at the row before you retry it";
     if (fate == FATE_SKIPPED)
         return "it never landed: `cachewarden checkpoint set` or start_from passed over it";
     return NULL;
@@ -219,6 +218,16 @@ static bool take_messages(struct step *step, size_t offset)
     return true;
 }
 
+/* A checkpoint that an operator set names no message, so any record that passes its place seems to join it.
+ * One that lacks the last message applied doesn't, nor does an epoch that began earlier and would take it
+ * back. */
+static bool misses_set_checkpoint(const struct wal_record *record, const struct span *move)
+{
+    if (record->after.epoch > move->to.epoch)
+        return record->before.fingerprint != 0 || !position_agrees(&record->before, &move->to);
+    return move->kind == SPAN_SKIPPED && fate_find_message(record, &move->from) == LEAD_CONTRADICTS;
+}
+
 /* The start of an epoch names no message, and this WAL may have another epoch of the same number, whose
  * messages have landed in an earlier one or are gone from the source. So such a start joins only its like. */
 static bool is_of_other_epoch(struct step *step, size_t first)
@@ -228,8 +237,9 @@ static bool is_of_other_epoch(struct step *step, size_t first)
     const GArray *moves = step->history->moves;
     if (step->checkpoint->fingerprint != 0)
         return record->message_count > 0 && first == 0 && branch->is_renewed;
-    if (moves->len == 0 || span_at(moves, moves->len - 1)->kind != SPAN_NEW_EPOCH)
-        return false;
+    const struct span *last = moves->len > 0 ? span_at(moves, moves->len - 1) : NULL;
+    if (!last || last->kind != SPAN_NEW_EPOCH)
+        return last && misses_set_checkpoint(record, last);
     if (first > 0 || record->before.fingerprint != 0 || !position_agrees(&record->before, step->checkpoint))
         return true;
     struct source_message message;
@@ -251,10 +261,16 @@ static bool take_step(struct step *step)
     entry->verdict = follow_record(record, step->checkpoint, &first);
     if (entry->verdict == FOLLOW_NEXT && is_of_other_epoch(step, first))
         entry->verdict = FOLLOW_DETACHED;
-    if (step->has_failed)
+    if (step->has_failed || (entry->verdict == FOLLOW_NEXT && first > 0 && !judge_messages(step, first)))
         return false;
+    /* What follows a write that was set aside may be older than those applied, whatever its place. */
+    if (entry->verdict == FOLLOW_NEXT && step->checkpoint->fingerprint == 0 &&
+        (entry->branch.fate == FATE_LATE || entry->branch.fate == FATE_DOUBTED)) {
+        entry->verdict = FOLLOW_DETACHED;
+        entry->branch = fate_enter(&step->work->branch, record);
+    }
     if (entry->verdict == FOLLOW_NEXT) {
-        if ((first > 0 && !judge_messages(step, first)) || !take_messages(step, first))
+        if (!take_messages(step, first))
             return false;
     } else if (record->message_count == 0) {
         if (entry->branch.fate == FATE_OPEN && record->after.epoch > record->before.epoch) {

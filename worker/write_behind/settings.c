@@ -67,8 +67,7 @@ static const struct setting settings[] = {
              "they take under a second."},
     {OWN("flushers", SETTING_INTEGER, flushers), .fallback = "4", .least = "1", .most = "64",
      .help = "The most MySQL connections that write at once. Each partition or stream uses one of them. One "
-             "more is "
-             "opened for those that wait for a lock."},
+             "more is opened for those that wait for a lock."},
     {OWN("max_rows_per_second", SETTING_INTEGER, max_rows_per_second), .fallback = "0", .most = "100000000",
      .help = "This instance's limit on rows written, counted after merging; 0 is none. The excess waits in "
              "the WAL."},

@@ -26,6 +26,7 @@ struct database {
     struct position checkpoint, recorded;
     GArray *spans, *lists;
     struct tally tallies[MOST_MESSAGES];
+    int newest; /* of the messages applied in order */
 };
 
 struct instance {
@@ -37,6 +38,7 @@ struct world {
     GRand *random;
     guint32 seed;
     enum source_kind kind;
+    unsigned troubles;
     struct message messages[MOST_MESSAGES];
     int numbers[MOST_MESSAGES];
     int message_count, last; /* `last` ends the source as it is now */
@@ -82,10 +84,12 @@ static void produce(struct world *world)
     }
 }
 
-/* The first message stays: without one, a source of falling ids leaves nothing to compare. */
+/* A topic may be re-created. A stream keeps its first entry, or falling ids would leave nothing to compare.
+ */
 static void lose_tail(struct world *world)
 {
-    for (int count = 1 + pick(world, 8); count > 0 && world->last > 0; count--)
+    int kept = world->kind == SOURCE_KAFKA ? NONE : 0;
+    for (int count = 1 + pick(world, 8); count > 0 && world->last > kept; count--)
         world->last = world->messages[world->last].parent;
 }
 
@@ -131,11 +135,11 @@ static void verify_head(struct world *world, struct instance *instance)
         number++;
     if (head.fingerprint == 0 || is_in_source(world, number))
         return;
-    while (!is_in_source(world, number))
+    while (number != NONE && !is_in_source(world, number))
         number = world->messages[number].parent;
-    append(instance,
-           (struct wal_record){
-               .after = {.known = true, .epoch = head.epoch + 1, .major = world->messages[number].major}});
+    struct position start = place_after(world, number, head.epoch + 1);
+    start.fingerprint = 0;
+    append(instance, (struct wal_record){.after = start});
 }
 
 static void read_source(struct world *world, struct instance *instance)
@@ -225,13 +229,19 @@ static bool fetch_lists(void *context, struct source *source, uint64_t low, uint
     return true;
 }
 
-/* Finding nothing further on is always allowed: it can only add doubt. */
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
                                 bool past_record)
 {
-    (void)context;
-    (void)past_record;
-    return fate_find_message(&entry->record, &span->to);
+    const struct instance *instance = ((struct world *)context)->instances;
+    while (instance->source != entry->source)
+        instance++;
+    enum wal_lead lead = fate_find_message(&entry->record, &span->to);
+    for (size_t i = entry->end / RECORD_SPACE;
+         past_record && lead == LEAD_ENDS && i < instance->records->len &&
+         fate_carries_on(record_at(instance, i), &record_at(instance, i - 1)->after, span);
+         i++)
+        lead = fate_find_message(record_at(instance, i), &span->to);
+    return lead;
 }
 
 static void count_writes(struct world *world, const struct plan *plan)
@@ -246,6 +256,12 @@ static void count_writes(struct world *world, const struct plan *plan)
         tally->doubts += write->refusal && strstr(write->refusal, "may or may not");
         if (tally->rows + tally->letters - tally->doubts > 1 || tally->letters > 1)
             fail_msg("seed %u: message %d was dealt with twice", world->seed, number);
+        /* An operator's checkpoint doesn't say which of two logs is meant. */
+        if (write->refusal || write->is_late || (world->troubles & SKIPS && world->troubles & LOST_TAILS))
+            continue;
+        if (number < world->database.newest)
+            fail_msg("seed %u: message %d could undo a newer one", world->seed, number);
+        world->database.newest = number;
     }
 }
 
@@ -336,8 +352,9 @@ static void restart(struct world *world, struct instance *instance)
         hand_over(world, instance);
 }
 
-static void take_step(struct world *world, unsigned troubles)
+static void take_step(struct world *world)
 {
+    unsigned troubles = world->troubles;
     struct instance *any = &world->instances[pick(world, INSTANCES)];
     int choice = pick(world, 100);
     if (choice < 20)
@@ -367,14 +384,14 @@ static void take_step(struct world *world, unsigned troubles)
 
 /* One WAL may close another's gap, so each is replayed several times. A failover may have undone a skip,
  * which leaves a gap that the operator is told of and accepts again. */
-static void replay_all(struct world *world, unsigned troubles)
+static void replay_all(struct world *world)
 {
     for (int round = 0; round < 8 * INSTANCES; round++) {
         struct instance *instance = &world->instances[round % INSTANCES];
         restart(world, instance);
         for (int flushes = 0; flush(world, instance, true); flushes++)
             assert_true(flushes < 10000);
-        if (troubles & SKIPS && instance->source->unsettled_address != UINT64_MAX)
+        if (world->troubles & SKIPS && instance->source->unsettled_address != UINT64_MAX)
             set_checkpoint(world, instance->source->detached_from.major);
     }
 }
@@ -395,7 +412,8 @@ struct totals {
 static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, struct totals *totals)
 {
     struct world *world = g_new(struct world, 1);
-    *world = (struct world){.random = g_rand_new_with_seed(seed), .seed = seed, .kind = kind, .last = NONE};
+    *world = (struct world){
+        .random = g_rand_new_with_seed(seed), .seed = seed, .kind = kind, .troubles = troubles, .last = NONE};
     for (struct database *database = &world->database; database <= &world->snapshot; database++) {
         database->spans = g_array_new(false, true, sizeof(struct span));
         database->lists = g_array_new(false, true, sizeof(struct message_list));
@@ -406,8 +424,8 @@ static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, st
     }
     hand_over(world, world->instances);
     for (int step = 0; step < STEPS; step++)
-        take_step(world, troubles);
-    replay_all(world, troubles);
+        take_step(world);
+    replay_all(world);
     totals->gaps += has_gap(world);
     for (int number = 0; number < world->message_count; number++) {
         const struct tally *tally = &world->database.tallies[number];
@@ -459,10 +477,31 @@ static void the_same_holds_when_mysql_forgets_too(void **state)
     assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | FAILOVERS), 0, 30);
 }
 
+static void the_same_holds_when_an_operator_skips_too(void **state)
+{
+    (void)state;
+    assert_in_range(run_worlds(SOURCE_KAFKA, LOST_TAILS | SKIPS), 0, 30);
+    assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS), 0, 40);
+}
+
 static void what_a_release_without_history_passed_is_doubted(void **state)
 {
     (void)state;
     assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | OLD_RELEASE), 1, 50);
+}
+
+/* Each of these takes a turn that fewer than one run in 10,000 does. */
+static void rare_runs_hold_too(void **state)
+{
+    (void)state;
+    struct totals totals = {0};
+    run_world(41467, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
+    run_world(76358, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
+    run_world(2161, SOURCE_KAFKA, LOST_TAILS, &totals);
+    run_world(32029, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
+    run_world(55724, SOURCE_KAFKA, LOST_TAILS | FAILOVERS | SKIPS, &totals);
+    run_world(6547, SOURCE_STREAM, LOST_TAILS, &totals);
+    assert_int_equal(totals.gaps, 0);
 }
 
 static enum wal_lead find_nothing(void *context, const struct span *span, bool past_record)
@@ -506,7 +545,9 @@ int main(void)
         cmocka_unit_test(handovers_and_failovers_leave_no_doubt),
         cmocka_unit_test(what_a_source_lost_is_dealt_with_once),
         cmocka_unit_test(the_same_holds_when_mysql_forgets_too),
+        cmocka_unit_test(the_same_holds_when_an_operator_skips_too),
         cmocka_unit_test(what_a_release_without_history_passed_is_doubted),
+        cmocka_unit_test(rare_runs_hold_too),
         cmocka_unit_test(what_lies_before_spans_that_made_way_is_doubted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

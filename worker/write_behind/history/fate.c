@@ -29,7 +29,7 @@ struct branch fate_enter(const struct branch *branch, const struct wal_record *r
         return *branch;
     return (struct branch){.tail = record->before,
                            .epoch = record->before.epoch,
-                           .is_renewed = record->before.epoch > 0 && record->before.fingerprint == 0};
+                           .is_renewed = record->before.known && record->before.fingerprint == 0};
 }
 
 bool fate_pass_move(struct branch *branch, const struct wal_record *record, const struct position *checkpoint)
@@ -183,6 +183,23 @@ static const struct span *find_move(const struct inquiry *inquiry, const struct 
     return NULL;
 }
 
+/* Whether the branch has come through a skip, after which the checkpoint went on with a list, if at all. */
+static bool leaves_skip(const struct inquiry *inquiry, const struct branch *branch,
+                        const struct position *place)
+{
+    const struct span *around = find_move(inquiry, place, false);
+    if (around ? around->kind == SPAN_SKIPPED : inquiry->checkpoint->fingerprint == 0 && !inquiry->is_final)
+        return false;
+    const GArray *moves = inquiry->history->moves;
+    for (size_t i = 0; i < moves->len; i++) {
+        const struct span *move = span_at(moves, i);
+        if (move->kind == SPAN_SKIPPED && move->from.epoch == branch->epoch &&
+            position_shares_message(&move->from, &branch->tail))
+            return true;
+    }
+    return branch->fate == FATE_SKIPPED && !branch->is_renewed;
+}
+
 /* Whether some message was applied at this place, in whatever epoch, with no record of which. */
 static bool may_be_unlisted(const struct inquiry *inquiry, const struct position *place)
 {
@@ -199,15 +216,16 @@ static bool may_be_unlisted(const struct inquiry *inquiry, const struct position
     return false;
 }
 
-/* A release without history did check each handover, and within an epoch its word is taken where doubt would
- * turn the ordinary handovers of an upgrade into dead letters: for partitions, for the records that it wrote
- * itself, and for the time before the history began. */
+/* Within an epoch, a release without history is trusted where doubt would turn the ordinary handovers of an
+ * upgrade into dead letters: for the records that it wrote itself, for the time before the history began, and
+ * for a partition unless the WAL goes on to another message than the one that it stopped at. */
 static enum fate judge_unlisted(const struct inquiry *inquiry, const struct span *move,
                                 const struct position *place)
 {
-    bool is_trusted = move->kind == SPAN_UNRECORDED && place->epoch == move->to.epoch &&
-                      (inquiry->kind == SOURCE_KAFKA || inquiry->predates_history || !move->from.known);
-    enum wal_lead lead = inquiry->look_ahead(inquiry->context, move, !is_trusted);
+    bool is_unrecorded = move->kind == SPAN_UNRECORDED && place->epoch == move->to.epoch;
+    bool is_earlier = is_unrecorded && (inquiry->predates_history || !move->from.known);
+    bool is_trusted = is_earlier || (is_unrecorded && inquiry->kind == SOURCE_KAFKA);
+    enum wal_lead lead = inquiry->look_ahead(inquiry->context, move, !is_earlier);
     return lead == LEAD_REACHES || (lead == LEAD_ENDS && is_trusted) ? FATE_APPLIED : FATE_DOUBTED;
 }
 
@@ -235,10 +253,12 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
             return inquiry->is_final ? FATE_DOUBTED : FATE_OPEN;
         move = find_move(inquiry, place, true);
     }
+    /* A branch that steps over the checkpoint's message is of another log, and has no gap to wait for. */
     if (!move && position_compare(place, checkpoint) > 0)
-        return FATE_OPEN;
-    /* The first message of the checkpoint's own epoch is always listed, so this epoch is another of that
-     * number. */
+        return inquiry->is_final && position_compare(&branch->tail, checkpoint) < 0 ? FATE_DOUBTED
+                                                                                    : FATE_OPEN;
+    /* The first message after a place that names none is always listed, so the checkpoint went another way.
+     */
     if (!move)
         return branch->is_renewed ? FATE_DOUBTED : FATE_APPLIED;
     if (move->kind == SPAN_SKIPPED)
@@ -280,7 +300,7 @@ static enum fate judge_unlisted_message(const struct inquiry *inquiry, const str
         previous = branch->fate;
     if (previous == FATE_DOUBTED)
         return FATE_DOUBTED;
-    if (previous == FATE_LATE || has_known_sequel(inquiry, branch))
+    if (previous == FATE_LATE || has_known_sequel(inquiry, branch) || leaves_skip(inquiry, branch, &place))
         return confirm_late(inquiry, branch, place);
     bool is_in_later_epoch = place.epoch < branch->epoch;
     if (is_in_later_epoch && branch->fate == FATE_OPEN &&
@@ -301,6 +321,11 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
     const struct message_list *list = find_list(inquiry, after);
     enum fate listed = list ? list->fate : FATE_OPEN;
     enum fate fate = listed;
+    /* The WAL may not have followed the branch up to here, and may number the epochs otherwise. */
+    const struct message_list *previous =
+        branch->fate == FATE_OPEN ? find_list(inquiry, &branch->tail) : NULL;
+    if (previous && previous->fate == FATE_APPLIED)
+        branch->epoch = previous->to.epoch;
     if (!inquiry->checkpoint->known)
         fate = FATE_OPEN;
     else if (listed == FATE_OPEN)
@@ -308,6 +333,15 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
     *branch = (struct branch){
         .tail = *after, .fate = fate, .epoch = listed == FATE_APPLIED ? list->to.epoch : branch->epoch};
     return listed == FATE_OPEN && fate != FATE_OPEN && fate != FATE_APPLIED;
+}
+
+/* An epoch that begins here may have begun elsewhere for the flusher that reached the target, which then left
+ * out what this WAL has before it. Only for the time before any history is that flusher taken to be this one.
+ */
+bool fate_carries_on(const struct wal_record *record, const struct position *tail, const struct span *span)
+{
+    return position_agrees(&record->before, tail) &&
+           (record->after.epoch == tail->epoch || !span->from.known);
 }
 
 enum wal_lead fate_find_message(const struct wal_record *record, const struct position *place)

@@ -14,7 +14,7 @@ struct branch {
     struct position tail;
     enum fate fate;   /* of the last message */
     uint32_t epoch;   /* the checkpoint's at that message, which may not be the one that the WAL gives it */
-    bool is_renewed;  /* an epoch has begun since that message */
+    bool is_renewed;  /* since that message an epoch has begun, or the reader took an operator's checkpoint */
     bool is_past_gap; /* and that message is beyond the checkpoint's reach */
 };
 
@@ -53,6 +53,9 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
 bool fate_is_repeat(const struct inquiry *inquiry, const struct position *after);
 /* The same, or a release without history has since applied some message at its place. */
 bool fate_may_be_repeat(const struct inquiry *inquiry, const struct position *after);
+
+/* Whether a search for the span's last message goes on into this record, after one that ended at `tail`. */
+bool fate_carries_on(const struct wal_record *record, const struct position *tail, const struct span *span);
 
 /* Whether the record has the message before `place`, or another one in its stead. */
 enum wal_lead fate_find_message(const struct wal_record *record, const struct position *place);

@@ -7,9 +7,8 @@
 #include "worker/write_behind/stream/start.h"
 
 METRIC(rollbacks_metric, METRIC_COUNTER, "stream_rollbacks_total",
-       "Times that a stream was found to have lost its latest entries, in a Redis restart or failover. Those "
-       "that "
-       "the worker hadn't read are gone.");
+       "Times that a stream was found to have lost its latest entries, in a Redis restart or failover. "
+       "Those that the worker hadn't read are gone.");
 
 enum {
     PAGE_ENTRIES_FIRST = 16,
@@ -361,6 +360,9 @@ int64_t stream_step(struct stream *stream)
         return wait_ms;
     }
     stream->own_ms = 0;
+    /* Cut off from Redis, this instance wouldn't see another take the stream. */
+    if (stream->state != STREAM_UNOWNED)
+        intake_suspect_other_reader(&stream->intake);
     if (stream->access.was_refused) {
         open_intake(stream);
         intake_report_stop(&stream->intake, "%s", stream->access.failure.message);
