@@ -37,8 +37,7 @@ MUST_CHECK bool mysql_connection_open(struct mysql_connection *connection, struc
 void mysql_connection_close(struct mysql_connection *connection);
 bool mysql_connection_is_open(const struct mysql_connection *connection);
 
-/* mysql_connection_new and mysql_connection_open in one, for commands. Freed with the arena; NULL on failure.
- */
+/* Makes and opens one, for commands. Freed with the arena; NULL on failure. */
 struct mysql_connection *mysql_connection_start(const struct mysql_settings *settings, struct arena *arena,
                                                 struct error *error);
 

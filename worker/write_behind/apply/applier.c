@@ -12,8 +12,8 @@
 
 METRIC(writes_metric, METRIC_COUNTER, "writes_total",
        "Write messages committed to MySQL, by outcome: `applied`, `stale` (its version was not above the "
-       "row's), "
-       "`duplicate` (its id had been seen) or `dead_letter`. A dry run counts valid messages as applied.",
+       "row's), `duplicate` (its id had been seen) or `dead_letter`. A dry run counts valid messages as "
+       "applied.",
        "outcome");
 METRIC(rows_metric, METRIC_COUNTER, "write_rows_total", "Rows written for those messages, after merging.");
 METRIC(statements_metric, METRIC_COUNTER, "write_statements_total",

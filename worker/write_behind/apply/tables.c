@@ -7,11 +7,9 @@
 #include "common/log.h"
 
 enum {
-    /* Definitions are forgotten once all the flushers keep the first amount, by those that keep the second.
-     */
-    MOST_KEPT_BYTES = 128 * 1024 * 1024,
-    OWN_KEPT_BYTES = 4 * 1024 * 1024,
-    BYTES_PER_NAME = 48, /* in a hash table, which no arena counts */
+    MOST_KEPT_BYTES = 128 * 1024 * 1024, /* by all the flushers; past it they forget definitions */
+    OWN_KEPT_BYTES = 4 * 1024 * 1024,    /* what each may keep even so */
+    BYTES_PER_NAME = 48,                 /* in a hash table, which no arena counts */
     LONGEST_KEEP_MS =
         5 * 60 * 1000, /* a change of grants can show or hide triggers, and alters no definition */
 };
