@@ -46,6 +46,7 @@ struct kafka_group {
     struct survey survey;
     GHashTable *holdings; /* by "topic:partition" */
     uint64_t rebalance;
+    bool has_joined;
     bool is_committing;
     bool is_rejoining;
     bool is_reachable;
@@ -163,6 +164,27 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
         group->events->rebalanced(group->context);
 }
 
+static bool subscribe(struct kafka_group *group, struct error *error)
+{
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
+    for (size_t i = 0; i < group->options.topics.count; i++) {
+        if (!rd_kafka_topic_partition_list_find(list, group->options.topics.items[i], RD_KAFKA_PARTITION_UA))
+            rd_kafka_topic_partition_list_add(list, group->options.topics.items[i], RD_KAFKA_PARTITION_UA);
+    }
+    rd_kafka_resp_err_t failure = rd_kafka_subscribe(group->client, list);
+    rd_kafka_topic_partition_list_destroy(list);
+    return !failure || error_set(error, "cannot subscribe to the topics: %s", rd_kafka_err2str(failure));
+}
+
+/* A static member that comes back is handed its old partitions with no rebalance, so nobody would be given
+ * those that were added meanwhile. If it leads the group, joining once more brings one about. */
+static void rejoin_if_static(struct kafka_group *group)
+{
+    struct error error;
+    if (kafka_property(group->settings, "group.instance.id") && !subscribe(group, &error))
+        log_error("%s: %s", group->options.part, error.message);
+}
+
 /* The eager protocol, with the difference worked out here: librdkafka's cooperative one can lose an
  * assignment or hang before 2.10. This client is assigned nothing, so it never fetches. */
 static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
@@ -183,6 +205,9 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
     timer_fire_within(group->commit_timer, 0);
     report_up(group);
     adopt(group, partitions);
+    if (!group->has_joined)
+        rejoin_if_static(group);
+    group->has_joined = true;
 }
 
 static void on_error(rd_kafka_t *client, int failure, const char *reason, void *context)
@@ -264,18 +289,6 @@ static void on_tick(void *context)
         group->survey.job = background_start(group->base, survey_topics, finish_survey, group);
     }
     timer_fire_within(group->tick, TICK_MS);
-}
-
-static bool subscribe(struct kafka_group *group, struct error *error)
-{
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
-    for (size_t i = 0; i < group->options.topics.count; i++) {
-        if (!rd_kafka_topic_partition_list_find(list, group->options.topics.items[i], RD_KAFKA_PARTITION_UA))
-            rd_kafka_topic_partition_list_add(list, group->options.topics.items[i], RD_KAFKA_PARTITION_UA);
-    }
-    rd_kafka_resp_err_t failure = rd_kafka_subscribe(group->client, list);
-    rd_kafka_topic_partition_list_destroy(list);
-    return !failure || error_set(error, "cannot subscribe to the topics: %s", rd_kafka_err2str(failure));
 }
 
 void kafka_group_set_topics(struct kafka_group *group, struct string_list topics)

@@ -72,6 +72,19 @@ def test_what_appears_while_no_worker_runs_is_read_whole(both, kafka, start_work
     both.wait_exact()
 
 
+def test_a_static_member_is_given_what_appeared_while_it_was_away(both, kafka, start_worker):
+    both.create("grown")
+    config = both.config("earliest") | {"kafka": kafka.settings(group_instance_id="only", session_timeout_ms=120_000)}
+    worker = start_worker(config)
+    with meanwhile(worker, "stopped"):
+        for topic in both.topics("grown"):
+            add_partitions(kafka, topic, 2)
+        both.create("new")
+        both.send("grown", 10, partition=1)
+        both.send("new", 10, lane=1)
+    both.wait_exact()
+
+
 def test_the_first_topic_of_a_pattern_is_read_whole(both, start_worker):
     worker = start_worker(both.config("latest"))
     with meanwhile(worker, "stopped"):
