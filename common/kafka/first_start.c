@@ -163,14 +163,27 @@ static bool choose_places(struct first_start *first, GHashTable *stored, GHashTa
         const char *name = name_partition(attempt, partition);
         if (kafka_topics_cover(used_entries, partition->topic) || g_hash_table_contains(stored, name))
             continue;
-        if (!partition->is_answered &&
-            !kafka_offsets_ask(first->options.client, partition, 1, &attempt->arena, &attempt->error))
+        if (!partition->is_answered)
             return false;
         int64_t offset = first->options.start == KAFKA_START_LATEST ? partition->end : partition->since;
         if (offset > 0)
             position_table_set(places, name, (struct kafka_position){.offset = offset});
     }
     return true;
+}
+
+static void ask_again(struct attempt *attempt, rd_kafka_t *client)
+{
+    struct kafka_offsets *open = ARENA_NEW(&attempt->scratch, struct kafka_offsets, attempt->count);
+    size_t count = 0;
+    for (size_t i = 0; i < attempt->count; i++) {
+        attempt->partitions[i].subject = &attempt->partitions[i];
+        if (!attempt->partitions[i].is_answered)
+            open[count++] = attempt->partitions[i];
+    }
+    kafka_offsets_ask(client, open, count, &attempt->arena, &attempt->error);
+    for (size_t i = 0; i < count; i++)
+        *(struct kafka_offsets *)open[i].subject = open[i];
 }
 
 /* The offsets are taken before the store is read. If two instances start together, the one that writes last
@@ -184,7 +197,9 @@ static bool look_up_partitions(struct first_start *first)
                      (options->store.find_progress ? 0 : KAFKA_ASK_COMMIT),
         .since_ms = options->start};
     const struct string_list topics = {(const char **)attempt->entries, g_strv_length(attempt->entries)};
-    if (!attempt->partitions)
+    if (attempt->partitions)
+        ask_again(attempt, options->client);
+    else
         attempt->partitions = kafka_offsets_of_topics(options->client, topics, model, &attempt->count,
                                                       &attempt->arena, &attempt->error);
     return attempt->partitions;
