@@ -14,7 +14,10 @@ static void enter(struct continuity *continuity, enum continuity_stage stage, in
 void continuity_begin(struct continuity *continuity)
 {
     const struct kafka_position position = continuity->position;
-    if (position.fingerprint != 0)
+    /* Where retention has left nothing before the position, one fetch shows that this is still so. */
+    if (position.fingerprint != 0 && position.offset == continuity->oldest)
+        enter(continuity, CONTINUITY_LOCATING, position.offset);
+    else if (position.fingerprint != 0)
         enter(continuity, CONTINUITY_COMPARING, kafka_position_last_offset(position));
     else if (position.offset > 0 && !continuity->is_unchecked)
         enter(continuity, CONTINUITY_LEARNING, position.offset - 1);
@@ -26,7 +29,7 @@ void continuity_on_refusal(struct continuity *continuity)
 {
     if (continuity->stage == CONTINUITY_READING)
         continuity->refused_offset = continuity->position.offset;
-    else if (continuity->stage != CONTINUITY_LOCATING)
+    else if (continuity->fetch_offset != RD_KAFKA_OFFSET_BEGINNING)
         continuity->refused_offset = continuity->fetch_offset;
     enter(continuity, CONTINUITY_LOCATING, RD_KAFKA_OFFSET_BEGINNING);
 }
@@ -57,11 +60,13 @@ static enum continuity_step finish_learning(struct continuity *continuity, int64
 /* Returns DELIVER if the fetch from the oldest offset can go on, in the stage that this sets. */
 static enum continuity_step locate(struct continuity *continuity, int64_t oldest)
 {
-    if (oldest < 0) {
+    bool was_refused = continuity->fetch_offset == RD_KAFKA_OFFSET_BEGINNING;
+    continuity->oldest = oldest;
+    if (oldest < (was_refused ? 0 : continuity->position.offset)) {
         continuity_begin(continuity);
         return CONTINUITY_FETCH;
     }
-    if (oldest <= continuity->refused_offset) /* so it lay past the end */
+    if (was_refused && oldest <= continuity->refused_offset) /* so it lay past the end */
         return CONTINUITY_REWRITTEN;
     if (oldest > continuity->position.offset)
         return CONTINUITY_GAP;

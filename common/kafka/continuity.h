@@ -18,6 +18,7 @@ struct continuity {
     enum continuity_stage stage;
     int64_t fetch_offset;
     int64_t refused_offset;
+    int64_t oldest;                /* of the log, when it was last located */
     bool is_unchecked;             /* the position is taken as it is, until the first message */
     struct kafka_position learned; /* after the latest message seen while learning */
 };

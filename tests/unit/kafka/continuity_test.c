@@ -82,6 +82,16 @@ static void a_log_that_only_grows_and_ages_is_never_taken_for_another(void **sta
     }
 }
 
+static void an_emptied_log_is_checked_again_with_one_fetch(void **state)
+{
+    (void)state;
+    const struct log log = {.oldest = 7, .end = 7};
+    struct continuity continuity = {.position = {.offset = 7, .fingerprint = 99}};
+    assert_int_equal(check(&continuity, &log), CONTINUITY_DELIVER);
+    continuity_begin(&continuity);
+    assert_int_equal(fetch_once(&continuity, &log), CONTINUITY_DELIVER);
+}
+
 static void a_log_that_lost_the_last_message_is_never_read_on(void **state)
 {
     (void)state;
@@ -93,10 +103,12 @@ static void a_log_that_lost_the_last_message_is_never_read_on(void **state)
         if (continuity.position.fingerprint == 0)
             continue;
         int64_t last = kafka_position_last_offset(continuity.position);
+        bool was_empty = log.oldest == continuity.position.offset;
         log.end = g_rand_int_range(random, 0, (int)last + 1);
         log.oldest = MIN(log.oldest, log.end);
         append(&log, g_rand_int_range(random, 0, 60), 30, random);
-        assert_int_equal(check(&continuity, &log), log.end == last ? CONTINUITY_SKIP : CONTINUITY_REWRITTEN);
+        assert_int_equal(check(&continuity, &log),
+                         log.end == last && !was_empty ? CONTINUITY_SKIP : CONTINUITY_REWRITTEN);
         cuts++;
     }
     assert_true(cuts > ROUNDS / 2);
@@ -120,6 +132,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_that_only_grows_and_ages_is_never_taken_for_another),
         cmocka_unit_test(a_log_that_lost_the_last_message_is_never_read_on),
+        cmocka_unit_test(an_emptied_log_is_checked_again_with_one_fetch),
         cmocka_unit_test(a_position_survives_being_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
