@@ -41,18 +41,29 @@ static void halt(struct partition *partition, enum partition_phase phase, int64_
     kafka_reader_stop(partition->reader, partition->topic, partition->number);
 }
 
+static void fetch_from_head(struct partition *partition)
+{
+    struct kafka_position from = kafka_position_of(head_of(partition));
+    if (from.fingerprint == 0 && partition->checked.fingerprint != 0) {
+        kafka_position_pass(&partition->checked, from.offset);
+        from = partition->checked;
+    }
+    fetch(partition, PARTITION_READING, from);
+}
+
 static void resume(struct partition *partition)
 {
     intake_submit(&partition->intake);
     partition->empty_until = 0;
     if (head_of(partition)->known)
-        fetch(partition, PARTITION_READING, kafka_position_of(head_of(partition)));
+        fetch_from_head(partition);
     else
         halt(partition, PARTITION_NEEDS_START, 0);
 }
 
-static void forget_first_message(struct partition *partition, bool replaces)
+static void forget_log(struct partition *partition, bool replaces)
 {
+    partition->checked = (struct kafka_position){0};
     partition->first_message = (struct kafka_position){0};
     partition->is_first_noted = false;
     partition->replaces_first = replaces;
@@ -64,7 +75,7 @@ void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_m
     if (intake_take_order(&partition->intake, &order)) {
         partition->wal_resumes_at = order.wal_resumes_at;
         /* An operator's checkpoint may be in another log, with no new epoch. */
-        forget_first_message(partition, order.position.fingerprint == 0);
+        forget_log(partition, order.position.fingerprint == 0);
         if (order.is_guess)
             halt(partition, PARTITION_NEEDS_COMMITTED, 0);
         else
@@ -117,6 +128,12 @@ void partition_on_messages(struct partition *partition, rd_kafka_message_t **mes
         must_ask = intake_add(&partition->intake, &message);
         partition->next_offset = messages[i]->offset + 1;
     }
+}
+
+void partition_on_checked(struct partition *partition, struct kafka_position position)
+{
+    if (partition->phase == PARTITION_READING)
+        partition->checked = position;
 }
 
 /* Without the move, retention of an idle topic's last transaction marker would look like a gap. */
@@ -205,8 +222,7 @@ static void begin_epoch(struct partition *partition, struct kafka_position share
 {
     if (shared.offset == 0)
         log_warning("%s was re-created or emptied after offset %" PRIu64
-                    ", and is read from its beginning; whatever "
-                    "it held beyond that offset is gone",
+                    ", and is read from its beginning; whatever it held beyond that offset is gone",
                     name_of(partition), head_of(partition)->major);
     else
         log_warning("%s was cut short at offset %" PRId64
@@ -214,7 +230,7 @@ static void begin_epoch(struct partition *partition, struct kafka_position share
                     "The writes that were read up to offset %" PRIu64 " still land",
                     name_of(partition), shared.offset, head_of(partition)->major);
     intake_begin_epoch(&partition->intake, (uint64_t)shared.offset, 0);
-    forget_first_message(partition, true);
+    forget_log(partition, true);
     partition->empty_until = 0;
     fetch(partition, PARTITION_READING, shared);
 }
@@ -258,7 +274,7 @@ void partition_on_answer(struct partition *partition, const struct partition_que
         break;
     default:
         partition->empty_until = query->answer == ANSWER_EMPTY ? query->until : INT64_MAX;
-        fetch(partition, PARTITION_READING, kafka_position_of(head_of(partition)));
+        fetch_from_head(partition);
     }
 }
 
@@ -303,8 +319,8 @@ void partition_on_start(struct partition *partition, struct kafka_position start
     if (in_wal->fingerprint != 0 && in_wal->major - in_wal->trailing <= (uint64_t)start.offset) {
         intake_report_stop(&partition->intake,
                            "there is a gap: it has no checkpoint, and the WAL has writes from offset %" PRIu64
-                           " but not those "
-                           "before. To go on from there, run: cachewarden checkpoint set %s %" PRIu64,
+                           " but not those before. To go on from there, run: "
+                           "cachewarden checkpoint set %s %" PRIu64,
                            in_wal->major, partition->intake.source->name, in_wal->major);
         halt(partition, PARTITION_STOPPED, RETRY_GAP_MS);
         return;

@@ -33,6 +33,8 @@ struct partition {
     bool has_warned;     /* of the present trouble */
     struct position wal_resumes_at;
     struct position committed;
+    struct kafka_position
+        checked; /* names the last message where the head doesn't, as after an operator's move */
 
     /* The note of the log's oldest message (partition_query.h). */
     struct kafka_position first_message; /* if it was read here */
@@ -45,6 +47,7 @@ void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_m
 
 /* The reader's events. */
 void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count);
+void partition_on_checked(struct partition *partition, struct kafka_position position);
 void partition_on_end(struct partition *partition, int64_t next_offset);
 void partition_on_stop(struct partition *partition, const struct kafka_stop *stop);
 

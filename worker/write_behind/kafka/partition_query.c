@@ -84,10 +84,11 @@ struct oldest {
 };
 
 /* A copy of the topic with other offsets shares no message with it either. Where the WAL can't rule that out,
- * the dates must. They are the producers' choice, so they only ever stop a partition. */
+ * the dates must. They are the producers' choice, so they only ever stop a partition. An operator's
+ * checkpoint has none. */
 static bool may_be_copy(const struct partition_query *query, struct oldest oldest)
 {
-    return oldest.timestamp_ms <= query->head.timestamp_ms;
+    return query->head.timestamp_ms == 0 || oldest.timestamp_ms <= query->head.timestamp_ms;
 }
 
 /* Without the WAL, only a log whose oldest message has changed is known to be wholly unread. */
@@ -192,9 +193,9 @@ static enum query_answer inspect_hole(struct query_tools *tools, struct partitio
                 return ANSWER_NONE;
         }
     }
-    return compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic) == COMPACTION_ON
-               ? ANSWER_EMPTY
-               : ANSWER_EMPTY_ALWAYS;
+    return compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic) == COMPACTION_OFF
+               ? ANSWER_EMPTY_ALWAYS
+               : ANSWER_EMPTY;
 }
 
 /* The head is compared afterwards, which shows that the oldest message was of the same log. */

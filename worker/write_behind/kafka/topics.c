@@ -1,5 +1,4 @@
-/* The thread that reads write_behind.topics: the group, and a partition.h reader for each partition in hand.
- */
+/* The thread that reads write_behind.topics: the group, and a partition.h for each partition in hand. */
 #include <stdatomic.h>
 
 #include "common/clock.h"
@@ -100,6 +99,12 @@ static void on_end(void *context, void *partition, int64_t next_offset)
 {
     (void)context;
     partition_on_end(partition, next_offset);
+}
+
+static void on_checked(void *context, void *partition, struct kafka_position position)
+{
+    (void)context;
+    partition_on_checked(partition, position);
 }
 
 static void on_stopped(void *context, void *partition, const struct kafka_stop *stop)
@@ -331,7 +336,7 @@ static void *run(void *object)
 static bool connect_to_kafka(struct topics *topics, const struct kafka_settings *kafka, struct error *error)
 {
     static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
-                                                             NULL};
+                                                             on_checked};
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, NULL};
     const struct kafka_group_options options = {.part = WRITE_BEHIND_PART,
                                                 .id = topics->group_id,
