@@ -2,6 +2,8 @@
 
 #include <glib.h>
 
+#include "common/log.h"
+
 #define NAME "cachewarden-fetcher"
 
 enum { API_FETCH = 1, API_METADATA = 3 };
@@ -31,7 +33,7 @@ static rd_kafka_resp_err_t on_request(rd_kafka_t *client, int socket, const char
 }
 
 /* Each broker has a thread of its own. A link that is always slow doesn't count as pausing. */
-static bool follows_pause(const struct kafka_fetcher *fetcher, int64_t round_trip_us)
+static bool follows_pause(struct kafka_fetcher *fetcher, int64_t round_trip_us)
 {
     static _Thread_local struct {
         int64_t sent_us, answered_us, overdue_us;
@@ -41,6 +43,8 @@ static bool follows_pause(const struct kafka_fetcher *fetcher, int64_t round_tri
     bool was_idle =
         last.sent_us > fetcher->restarted_us && sent_us - last.answered_us > fetcher->longest_pause_us;
     bool is_late = overdue_us - last.overdue_us > fetcher->longest_pause_us;
+    if (is_late)
+        fetcher->was_late = true;
     last.sent_us = sent_us;
     last.answered_us = now_us;
     last.overdue_us = overdue_us;
@@ -128,11 +132,53 @@ struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, c
     return fetcher;
 }
 
+static void report_failure(rd_kafka_error_t *failure)
+{
+    if (failure)
+        log_error("cannot move Kafka partitions: %s", rd_kafka_error_string(failure));
+    rd_kafka_error_destroy(failure);
+}
+
+void kafka_fetcher_assign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
+{
+    if (list->cnt > 0)
+        report_failure(rd_kafka_incremental_assign(fetcher->client, list));
+}
+
+/* Before 2.6.1, librdkafka leaves an item in the queue of a partition that it stops. If the topic is deleted,
+ * that item keeps the partition alive and rd_kafka_destroy never returns. So those queues are emptied. */
+void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
+{
+    if (list->cnt == 0)
+        return;
+    g_autoptr(GPtrArray) queues = g_ptr_array_new_with_free_func((GDestroyNotify)rd_kafka_queue_destroy);
+    for (int i = 0; i < list->cnt && rd_kafka_version() < 0x02060100; i++)
+        g_ptr_array_add(queues, rd_kafka_queue_get_partition(fetcher->client, list->elems[i].topic,
+                                                             list->elems[i].partition));
+    rd_kafka_error_t *failure = rd_kafka_incremental_unassign(fetcher->client, list);
+    /* Any request is answered after the stops. Until then, these queues lead to the one that all share. */
+    rd_kafka_rebalance_protocol(fetcher->client);
+    for (unsigned i = 0; !failure && i < queues->len; i++) {
+        for (rd_kafka_message_t *item; rd_kafka_consume_batch_queue(queues->pdata[i], 0, &item, 1) > 0;)
+            rd_kafka_message_destroy(item);
+    }
+    report_failure(failure);
+}
+
+void kafka_fetcher_unassign_all(struct kafka_fetcher *fetcher)
+{
+    rd_kafka_topic_partition_list_t *list;
+    if (rd_kafka_assignment(fetcher->client, &list))
+        return;
+    kafka_fetcher_unassign(fetcher, list);
+    rd_kafka_topic_partition_list_destroy(list);
+}
+
 void kafka_fetcher_free(struct kafka_fetcher *fetcher)
 {
     if (!fetcher)
         return;
-    rd_kafka_assign(fetcher->client, NULL);
+    kafka_fetcher_unassign_all(fetcher);
     rd_kafka_queue_destroy(fetcher->queue);
     rd_kafka_destroy(fetcher->client);
     g_free(fetcher);
@@ -152,6 +198,11 @@ void kafka_fetcher_be_patient(struct kafka_fetcher *fetcher, bool is_patient)
 {
     fetcher->longest_pause_us =
         is_patient ? MIN(2 * fetcher->longest_pause_us, MOST_PATIENCE_US) : LONGEST_PAUSE_US;
+}
+
+bool kafka_fetcher_take_lateness(struct kafka_fetcher *fetcher)
+{
+    return atomic_exchange(&fetcher->was_late, false);
 }
 
 bool kafka_fetcher_take_overrun(struct kafka_fetcher *fetcher)

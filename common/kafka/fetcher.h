@@ -19,19 +19,23 @@ struct kafka_fetcher {
     struct event *interrupted;
     int64_t wait_us;
     struct unpack_limit unpacking;
-    atomic_bool has_fetched, is_interrupted, was_overrun;
+    atomic_bool has_fetched, is_interrupted, was_late, was_overrun;
     _Atomic int64_t restarted_us, longest_pause_us;
 };
 
 /* `group_id` is never joined or committed to; librdkafka only wants a name that the account may describe.
- * `properties` (name, value, ..., NULL) may be NULL. `interrupted`, if any, is activated at each
- * interruption.
- */
+ * `properties` (name, value, ..., NULL) may be NULL. Each interruption activates `interrupted`, if given. */
 struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, const char *group_id,
                                         const char *const *properties, struct event *interrupted,
                                         struct error *error);
 /* It can take seconds while a broker is away. NULL is allowed. */
 void kafka_fetcher_free(struct kafka_fetcher *fetcher);
+
+/* Each partition starts at the offset in the list. */
+void kafka_fetcher_assign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list);
+/* No message that was fetched for these partitions comes out of the queue afterwards. */
+void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list);
+void kafka_fetcher_unassign_all(struct kafka_fetcher *fetcher);
 
 /* Whether there has been an interruption since the last call. Ask after taking messages from the queue: if
  * so, they can't be trusted to follow those before. */
@@ -42,8 +46,9 @@ void kafka_fetcher_note_restart(struct kafka_fetcher *fetcher);
 /* Doubles the pause that is let pass, or with `false` sets it back. */
 void kafka_fetcher_be_patient(struct kafka_fetcher *fetcher, bool is_patient);
 
-/* Whether, since the last call, a broker's answer was too large to accept. It doesn't say whose batch it was.
- */
+/* Whether an interruption since the last call was an answer that came late. */
+bool kafka_fetcher_take_lateness(struct kafka_fetcher *fetcher);
+/* Whether one was an answer too large to accept. It doesn't say whose batch it was. */
 bool kafka_fetcher_take_overrun(struct kafka_fetcher *fetcher);
 
 enum kafka_fetched {

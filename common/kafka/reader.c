@@ -39,8 +39,8 @@ struct reading {
     int32_t broker;    /* that this fetch's messages come from */
     bool is_at_end;    /* this fetch has reached the end, and brought nothing since */
     bool has_advanced; /* this fetch has brought a new message */
-    bool is_slow;      /* an interruption came between a check and the next message, since the last end */
-    rd_kafka_resp_err_t last_failure;
+    bool is_slow; /* since its last end, an interruption has ended a fetch that had brought it nothing new */
+    rd_kafka_resp_err_t last_failure; /* since the last message or end */
 };
 
 struct kafka_reader {
@@ -64,6 +64,7 @@ struct kafka_reader {
      * between batches, so the items of a batch that are for an unassigned reading are old ones. */
     rd_kafka_topic_partition_list_t *to_unassign;
     bool has_unassigned;
+    size_t slow_count;
 
     rd_kafka_message_t *batch[ROUND_MESSAGES];
     size_t batch_count, batch_delivered;
@@ -118,6 +119,17 @@ static void restart(struct kafka_reader *reader, struct reading *reading)
     unassign(reader, reading, READING_UNASSIGNED);
 }
 
+static void set_slow(struct kafka_reader *reader, struct reading *reading, bool is_slow)
+{
+    if (reading->is_slow == is_slow)
+        return;
+    reading->is_slow = is_slow;
+    if (is_slow)
+        reader->slow_count++;
+    else if (--reader->slow_count == 0)
+        kafka_fetcher_be_patient(reader->fetcher, false);
+}
+
 static void stop(struct kafka_reader *reader, struct reading *reading, struct kafka_stop stop)
 {
     void *cursor = reading->cursor;
@@ -126,22 +138,11 @@ static void stop(struct kafka_reader *reader, struct reading *reading, struct ka
     reader->events->stopped(reader->context, cursor, &stop);
 }
 
-/* Consumes the list. */
-static void change_assignment(struct kafka_reader *reader, rd_kafka_topic_partition_list_t *list,
-                              rd_kafka_error_t *(*change)(rd_kafka_t *,
-                                                          const rd_kafka_topic_partition_list_t *))
-{
-    rd_kafka_error_t *failure = list->cnt > 0 ? change(reader->fetcher->client, list) : NULL;
-    if (failure)
-        log_error("cannot move %d Kafka partitions: %s", list->cnt, rd_kafka_error_string(failure));
-    rd_kafka_error_destroy(failure);
-    rd_kafka_topic_partition_list_destroy(list);
-}
-
 static void update_assignment(struct kafka_reader *reader)
 {
     if (reader->to_unassign->cnt > 0) {
-        change_assignment(reader, reader->to_unassign, rd_kafka_incremental_unassign);
+        kafka_fetcher_unassign(reader->fetcher, reader->to_unassign);
+        rd_kafka_topic_partition_list_destroy(reader->to_unassign);
         reader->to_unassign = rd_kafka_topic_partition_list_new(8);
     }
     if (!reader->has_unassigned)
@@ -162,7 +163,8 @@ static void update_assignment(struct kafka_reader *reader)
     }
     if (are_all_new)
         kafka_fetcher_note_restart(reader->fetcher);
-    change_assignment(reader, list, rd_kafka_incremental_assign);
+    kafka_fetcher_assign(reader->fetcher, list);
+    rd_kafka_topic_partition_list_destroy(list);
 }
 
 static void look_up_leaders(void *context)
@@ -238,9 +240,7 @@ static void deliver_event(struct kafka_reader *reader, struct reading *reading, 
     struct continuity *continuity = &reading->continuity;
     if (kind == KAFKA_FETCHED_END) {
         reading->is_at_end = true;
-        if (reading->is_slow)
-            kafka_fetcher_be_patient(reader->fetcher, false);
-        reading->is_slow = false;
+        set_slow(reader, reading, false);
         if (!check(reader, reading, event, place))
             return;
         kafka_position_pass(&continuity->position, event->offset);
@@ -275,7 +275,6 @@ static size_t deliver_messages(struct kafka_reader *reader, struct reading *read
         return count;
     }
     reading->is_at_end = false;
-    reading->last_failure = RD_KAFKA_RESP_ERR_NO_ERROR;
     if (!check(reader, reading, messages[0], place))
         return 1;
     if (messages[0]->offset < reading->continuity.position.offset) { /* where there had been no message */
@@ -300,6 +299,12 @@ static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **item
         return 1;
     const struct place place = {rd_kafka_topic_name(first->rkt), first->partition};
     struct reading *reading = find_reading(reader, place, READING_ASSIGNED);
+    /* librdkafka retries some failures, such as a refused right, with no interruption. */
+    if (reading && reading->last_failure && (kind == KAFKA_FETCHED_MESSAGE || kind == KAFKA_FETCHED_END)) {
+        reading->last_failure = RD_KAFKA_RESP_ERR_NO_ERROR;
+        restart(reader, reading);
+        return 1;
+    }
     if (kind != KAFKA_FETCHED_MESSAGE) {
         if (reading)
             deliver_event(reader, reading, kind, first, place);
@@ -359,14 +364,17 @@ static void restart_all(struct kafka_reader *reader)
     series_add(metric_series(&interruptions_metric), 1);
     drop_batch(reader);
     bool was_overrun = kafka_fetcher_take_overrun(reader->fetcher);
-    bool is_any_slow = false;
+    bool was_late = kafka_fetcher_take_lateness(reader->fetcher), is_any_slow = false;
     FOR_EACH_READING(reading, reader)
     {
         if (reading->state != READING_ASSIGNED)
             continue;
-        /* A batch that takes a pause to unpack would otherwise be fetched for its check for ever. */
-        if (reading->broker != NO_BROKER && !reading->has_advanced && !reading->is_at_end)
-            is_any_slow = reading->is_slow = true;
+        /* A batch that takes a pause to arrive or to unpack would otherwise be fetched for ever. */
+        if ((was_late || reading->broker != NO_BROKER) && !reading->has_advanced && !reading->is_at_end &&
+            !reading->last_failure) {
+            set_slow(reader, reading, true);
+            is_any_slow = true;
+        }
         if (was_overrun && !reading->is_at_end)
             meet_unreadable(reader, reading, reading->continuity.stage == CONTINUITY_LEARNING);
         else
@@ -488,6 +496,7 @@ void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t p
     struct reading *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
     if (!reading)
         return;
+    set_slow(reader, reading, false);
     unassign(reader, reading, READING_SET_ASIDE);
     g_hash_table_remove(reader->readings, reading);
 }

@@ -59,7 +59,8 @@ void kafka_scan_start(struct kafka_scan *scan, const char *topic, int32_t partit
     stop(scan);
     scan->place = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(scan->place, topic, partition)->offset = offset;
-    rd_kafka_assign(scan->fetcher->client, scan->place);
+    kafka_fetcher_unassign_all(scan->fetcher);
+    kafka_fetcher_assign(scan->fetcher, scan->place);
     kafka_fetcher_take_overrun(scan->fetcher);
     if (!scan->fetcher->has_fetched)
         kafka_fetcher_look_up_leaders(scan->fetcher, PATIENCE_MS / 10);

@@ -9,8 +9,7 @@ struct unreadable_batch {
     char *topic;
     int32_t partition;
     int64_t offset;
-    int64_t
-        next_offset; /* the first after the batch; `offset` if it was readable after all, or nobody knows */
+    int64_t next_offset; /* the first after the batch; `offset` if it was readable or Kafka is away */
     struct error reason;
 };
 

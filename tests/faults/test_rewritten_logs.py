@@ -5,6 +5,7 @@ import time
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import AclBinding, AclBindingFilter
 
 from stack import Kafka, KafkaServer
 from support import wait_until
@@ -15,11 +16,15 @@ from support.writes import Tally, sources, wait_stopped
 KEPT = {"retention.ms": "-1"}
 LONG_AGO = 1_000_000_000_000
 PATIENT = {"session.timeout.ms": 120_000}
+AUTHORIZING = {
+    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "allow.everyone.if.no.acl.found": True,
+}
 
 
 @pytest.fixture(scope="module")
 def broker():
-    with KafkaServer(properties={"log.cleaner.backoff.ms": 100}) as server:
+    with KafkaServer(properties={"log.cleaner.backoff.ms": 100} | AUTHORIZING) as server:
         yield server
 
 
@@ -118,6 +123,47 @@ def test_a_topic_recreated_with_old_dates_is_read_whole(kafka, mysql, redis, sta
         kafka.produce(topic, *tally.make(count), timestamp=LONG_AGO)
         shop.change(range(count), timestamp=LONG_AGO)
     wait_gone(redis.client, product_keys(range(count)))
+    tally.wait_exact()
+
+
+def test_a_topic_recreated_while_reading_it_is_forbidden_is_read_whole(kafka, mysql, start_worker):
+    tally, topic, other = Tally(mysql), kafka.topic(), kafka.topic()
+    unaware = PATIENT | {"topic.metadata.refresh.interval.ms": 300_000}
+    worker = start_worker(tally.config(kafka, topics=[topic, other], properties=unaware))
+    tally.produce(kafka, topic, 10)
+    tally.wait_exact()
+
+    everyone = ("TOPIC", topic, "LITERAL", "User:*", "*")
+    for rule in (("ALL", "ALLOW"), ("READ", "DENY")):
+        for creation in kafka.admin.create_acls([AclBinding(*everyone, *rule)]).values():
+            creation.result(60)
+    worker.wait_log(f"cannot read {topic} partition 0")
+    recreate(kafka, topic)
+    tally.produce(kafka, topic, 30)
+    for deletion in kafka.admin.delete_acls([AclBindingFilter(*everyone, "READ", "DENY")]).values():
+        deletion.result(60)
+    tally.wait_exact(timeout=40)
+
+
+def test_an_operators_checkpoint_is_not_carried_into_another_log(kafka, mysql, new_worker):
+    tally, topic = Tally(mysql), kafka.topic()
+    source = f"kafka:{topic}:0"
+    tally.produce(kafka, topic, 10, lost=True)
+    properties = PATIENT | {"debug": "fetch", "topic.metadata.refresh.interval.ms": 300_000}
+    worker = new_worker(tally.config(kafka, topics=[topic], properties=properties) | {"log": {"level": "debug"}})
+    worker.run("checkpoint", "set", source, 10)
+    worker.start()
+    wait_until(lambda: worker.log.count(f"Fetch topic {topic} [0] at offset 10 ") >= 5, "a silence")
+    with meanwhile(worker, "frozen"):
+        recreate(kafka, topic)
+        tally.produce(kafka, topic, 30)
+
+    assert "checkpoint set" in wait_stopped(worker, source)
+    # A stopped partition is tried again after a while. Any look at the log begins with its oldest message.
+    looks = worker.log.count(look := f"Fetch topic {topic} [0] at offset 0 ")
+    wait_until(lambda: worker.log.count(look) > looks or tally.progress() != (0, 0), "another try")
+    assert tally.progress() == (0, 0)
+    worker.run("checkpoint", "set", source, 0, "--force")
     tally.wait_exact()
 
 
@@ -239,6 +285,19 @@ def test_the_marks_of_a_deleted_topic_go(kafka, redis, start_worker):
     kafka.delete_topic(passing)
     wait_until(lambda: set(marks(redis)) == {f"{shop.changes}:0", f"{shop.messages}:0"}, "only the others' marks")
     assert passing not in worker.get("/metrics")[1]
+
+
+def test_a_deleted_topic_leaves_no_client_that_holds_up_a_stop(kafka, mysql, start_worker):
+    tally, topic, passing = Tally(mysql), kafka.topic(), kafka.topic(partitions=3)
+    worker = start_worker(tally.config(kafka, topics=[topic, passing]))
+    tally.produce(kafka, passing, 10, [0, 1, 2])
+    tally.wait_exact()
+    kafka.delete_topic(passing)
+    worker.wait_log("3 given up")
+    tally.produce(kafka, topic, 10)
+    tally.wait_exact()
+    assert worker.stop() == 0
+    assert "is still waiting for a server" not in worker.log
 
 
 def test_a_stop_needs_no_broker(broker, kafka, mysql, start_worker):
