@@ -200,6 +200,23 @@ static bool leaves_skip(const struct inquiry *inquiry, const struct branch *bran
     return branch->fate == FATE_SKIPPED && !branch->is_renewed;
 }
 
+/* Whether the branch lacks a message that the checkpoint stopped at, as one with other stream ids can. */
+static bool steps_over_message(const struct inquiry *inquiry, const struct branch *branch,
+                               const struct position *place)
+{
+    struct position tail = branch->tail;
+    tail.epoch = place->epoch;
+    const GArray *moves = inquiry->history->moves;
+    for (size_t i = 0; tail.fingerprint != 0 && i < moves->len; i++) {
+        struct position message = span_at(moves, i)->to;
+        message.major = position_last_major(&message);
+        if (message.fingerprint != 0 && position_compare(&tail, &message) < 0 &&
+            position_compare(&message, place) < 0)
+            return true;
+    }
+    return false;
+}
+
 /* Whether some message was applied at this place, in whatever epoch, with no record of which. */
 static bool may_be_unlisted(const struct inquiry *inquiry, const struct position *place)
 {
@@ -211,6 +228,18 @@ static bool may_be_unlisted(const struct inquiry *inquiry, const struct position
         if (lies_in(place, &move->from, &move->to, true) &&
             (move->kind == SPAN_UNRECORDED ||
              (move->kind == SPAN_APPLIED && !is_listed_place(inquiry, &within, false))))
+            return true;
+    }
+    return false;
+}
+
+/* Whether a reader that had caught up passed this place, in whatever epoch. */
+static bool lies_between_moves(const struct inquiry *inquiry, const struct position *place)
+{
+    const GArray *moves = inquiry->history->moves;
+    for (size_t i = 0; i < moves->len; i++) {
+        const struct position *end = i + 1 < moves->len ? &span_at(moves, i + 1)->from : inquiry->checkpoint;
+        if (position_is_within(place, &span_at(moves, i)->to, end))
             return true;
     }
     return false;
@@ -287,7 +316,9 @@ static enum fate confirm_late(const struct inquiry *inquiry, const struct branch
                               struct position place)
 {
     place.epoch = branch->is_renewed ? 0 : place.epoch;
-    return may_be_unlisted(inquiry, &place) ? FATE_DOUBTED : FATE_LATE;
+    bool may_have_landed =
+        may_be_unlisted(inquiry, &place) || (branch->is_renewed && lies_between_moves(inquiry, &place));
+    return may_have_landed ? FATE_DOUBTED : FATE_LATE;
 }
 
 static enum fate judge_unlisted_message(const struct inquiry *inquiry, const struct branch *branch,
@@ -310,6 +341,8 @@ static enum fate judge_unlisted_message(const struct inquiry *inquiry, const str
                                            position_compare(&place, inquiry->checkpoint) > 0);
     enum fate fate = branch->is_renewed && is_beyond ? judge_in_own_epoch(inquiry, branch, &place)
                                                      : judge_by_place(inquiry, branch, &place);
+    if (fate == FATE_APPLIED && steps_over_message(inquiry, branch, &place))
+        return FATE_DOUBTED;
     /* A reader that is in an epoch of its own has seen a loss that the checkpoint's reader may not have. */
     if (fate == FATE_APPLIED && branch->epoch < after->epoch)
         return judge_by_descent(inquiry);
