@@ -230,7 +230,7 @@ static bool misses_set_checkpoint(const struct wal_record *record, const struct 
 
 /* The start of an epoch names no message, and this WAL may have another epoch of the same number, whose
  * messages have landed in an earlier one or are gone from the source. So such a start joins only its like. */
-static bool is_of_other_epoch(struct step *step, size_t first)
+static bool is_of_other_epoch(const struct step *step, size_t first)
 {
     const struct wal_record *record = &step->entry->record;
     const struct branch *branch = &step->entry->branch;
@@ -240,14 +240,17 @@ static bool is_of_other_epoch(struct step *step, size_t first)
     const struct span *last = moves->len > 0 ? span_at(moves, moves->len - 1) : NULL;
     if (!last || last->kind != SPAN_NEW_EPOCH)
         return last && misses_set_checkpoint(record, last);
-    if (first > 0 || record->before.fingerprint != 0 || !position_agrees(&record->before, step->checkpoint))
-        return true;
-    struct source_message message;
-    if (!branch->is_renewed || branch->fate == FATE_OPEN ||
-        !wal_format_next_message(record, &first, &message))
-        return false;
-    const struct position after = position_after(&message, record->after.epoch);
-    return consult_history(step) && fate_may_be_repeat(&step->inquiry, &after);
+    return first > 0 || record->before.fingerprint != 0 ||
+           !position_agrees(&record->before, step->checkpoint) ||
+           (branch->epoch_end != 0 && branch->epoch_end != last->from.fingerprint);
+}
+
+/* What follows a write that was set aside, or applied in an earlier epoch, may be older than those applied.
+ */
+static bool has_left_path(const struct branch *branch, const struct position *checkpoint)
+{
+    return branch->fate == FATE_LATE || branch->fate == FATE_DOUBTED ||
+           (branch->fate == FATE_APPLIED && branch->epoch < checkpoint->epoch);
 }
 
 /* Returns whether the entry is finished. */
@@ -261,11 +264,10 @@ static bool take_step(struct step *step)
     entry->verdict = follow_record(record, step->checkpoint, &first);
     if (entry->verdict == FOLLOW_NEXT && is_of_other_epoch(step, first))
         entry->verdict = FOLLOW_DETACHED;
-    if (step->has_failed || (entry->verdict == FOLLOW_NEXT && first > 0 && !judge_messages(step, first)))
+    if (entry->verdict == FOLLOW_NEXT && first > 0 && !judge_messages(step, first))
         return false;
-    /* What follows a write that was set aside may be older than those applied, whatever its place. */
     if (entry->verdict == FOLLOW_NEXT && step->checkpoint->fingerprint == 0 &&
-        (entry->branch.fate == FATE_LATE || entry->branch.fate == FATE_DOUBTED)) {
+        has_left_path(&entry->branch, step->checkpoint)) {
         entry->verdict = FOLLOW_DETACHED;
         entry->branch = fate_enter(&step->work->branch, record);
     }

@@ -502,6 +502,8 @@ static void rare_runs_hold_too(void **state)
     run_world(55724, SOURCE_KAFKA, LOST_TAILS | FAILOVERS | SKIPS, &totals);
     run_world(142699, SOURCE_STREAM, LOST_TAILS | OLD_RELEASE, &totals);
     run_world(141183, SOURCE_STREAM, LOST_TAILS, &totals);
+    run_world(215618, SOURCE_STREAM, LOST_TAILS, &totals);
+    run_world(243681, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
     run_world(6547, SOURCE_STREAM, LOST_TAILS, &totals);
     assert_int_equal(totals.gaps, 0);
 }

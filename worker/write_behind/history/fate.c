@@ -40,6 +40,7 @@ bool fate_pass_move(struct branch *branch, const struct wal_record *record, cons
         branch->fate = FATE_APPLIED;
     branch->is_past_gap |= begins_epoch && branch->fate == FATE_OPEN;
     branch->is_renewed |= begins_epoch;
+    branch->epoch_end = begins_epoch ? record->before.fingerprint : branch->epoch_end;
     branch->epoch = begins_epoch || !record->before.known ? record->after.epoch : branch->epoch;
     branch->tail = record->after;
     if (branch->fate == FATE_OPEN || branch->fate == FATE_APPLIED)
@@ -96,18 +97,6 @@ bool fate_is_repeat(const struct inquiry *inquiry, const struct position *after)
             return true;
     }
     return false;
-}
-
-bool fate_may_be_repeat(const struct inquiry *inquiry, const struct position *after)
-{
-    const GArray *moves = inquiry->history->moves;
-    for (size_t i = 0; i < moves->len; i++) {
-        const struct span *move = span_at(moves, i);
-        if (move->kind == SPAN_UNRECORDED && move->from.known &&
-            position_is_within(after, &move->from, &move->to))
-            return true;
-    }
-    return fate_is_repeat(inquiry, after);
 }
 
 /* An operator's checkpoint has no fingerprint, so there the place must do. */

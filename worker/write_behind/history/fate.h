@@ -12,10 +12,11 @@ enum wal_lead { LEAD_ENDS, LEAD_REACHES, LEAD_CONTRADICTS };
 /* How far a WAL's records of one source have been followed. */
 struct branch {
     struct position tail;
-    enum fate fate;   /* of the last message */
-    uint32_t epoch;   /* the checkpoint's at that message, which may not be the one that the WAL gives it */
-    bool is_renewed;  /* since that message an epoch has begun, or the reader took an operator's checkpoint */
-    bool is_past_gap; /* and that message is beyond the checkpoint's reach */
+    enum fate fate;  /* of the last message */
+    uint32_t epoch;  /* the checkpoint's at that message, which may not be the one that the WAL gives it */
+    bool is_renewed; /* since that message an epoch has begun, or the reader took an operator's checkpoint */
+    uint64_t epoch_end; /* the fingerprint of that message, if this WAL began the epoch itself */
+    bool is_past_gap;   /* and that message is beyond the checkpoint's reach */
 };
 
 struct inquiry {
@@ -51,8 +52,6 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
 
 /* Whether a message that comes next has been dealt with before: set aside, or applied in an earlier epoch. */
 bool fate_is_repeat(const struct inquiry *inquiry, const struct position *after);
-/* The same, or a release without history has since applied some message at its place. */
-bool fate_may_be_repeat(const struct inquiry *inquiry, const struct position *after);
 
 /* Whether a search for the span's last message goes on into this record, after one that ended at `tail`. */
 bool fate_carries_on(const struct wal_record *record, const struct position *tail, const struct span *span);
