@@ -11,6 +11,9 @@
 METRIC(up_metric, METRIC_GAUGE, "server_up", "1 while this part of the worker can use the server, else 0.",
        "part", "kind", "address");
 
+/* A short outage goes through several causes, none of which needs an operator. */
+enum { LASTING_OUTAGE_MS = 5000 };
+
 struct server {
     char *part;
     char *kind;
@@ -64,7 +67,8 @@ static void report(const char *part, const char *kind, const char *address, cons
         g_free(server->last_error);
         server->last_error = secret_redact(reason);
     }
-    if (!up && is_new_cause(server, reason))
+    bool has_lasted = clock_monotonic_ms() - server->since_ms >= LASTING_OUTAGE_MS;
+    if (!up && (server->up || has_lasted) && is_new_cause(server, reason))
         log_warning("%s: %s at %s is %sdown: %s", part, kind, address, server->up ? "" : "still ", reason);
     if (server->up != up) {
         server->up = up;

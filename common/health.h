@@ -3,8 +3,8 @@
 #include <cJSON.h>
 
 /* The state of each server as each part of the service sees it, for the log, the metrics and /status. Report
- * on every attempt if that is simplest: only a change, or a new cause, is logged. `kind` is "kafka", "redis"
- * or "mysql". Safe from any thread. */
+ * on every attempt if that is simplest: only a change, or a new cause of a lasting outage, is logged. `kind`
+ * is "kafka", "redis" or "mysql". Safe from any thread. */
 
 void health_report_up(const char *part, const char *kind, const char *address);
 void health_report_down(const char *part, const char *kind, const char *address, const char *reason);

@@ -87,18 +87,15 @@ static void a_message_stays_on_its_line(void **state)
                    "^{\"time\":\"\\S+Z\",\"level\":\"error\",\"message\":\"key \\\\\"a\\\\\"\\\\n\"}\n$");
 }
 
-static void only_a_change_of_health_or_its_cause_is_logged(void **state)
+static void only_a_change_of_health_is_logged(void **state)
 {
     (void)state;
     start_capture(LOG_FORMAT_PLAIN);
     health_report_down("part", "redis", "a:1", "first");
     health_report_down("part", "redis", "a:1", "second");
-    health_report_down("part", "redis", "a:1", "first");
-    health_report_down("part", "redis", "a:1", "second");
     health_report_up("part", "redis", "a:1");
     health_report_up("part", "redis", "a:1");
     assert_string_equal(end_capture(), "cachewarden: part: redis at a:1 is down: first\n"
-                                       "cachewarden: part: redis at a:1 is still down: second\n"
                                        "cachewarden: part: redis at a:1 is up\n");
     cJSON *servers = health_describe();
     assert_string_equal(cJSON_GetObjectItem(servers->child, "last_error")->valuestring, "second");
@@ -162,7 +159,7 @@ int main(void)
         cmocka_unit_test(secrets_are_hidden),
         cmocka_unit_test(findings_are_counted_and_redacted),
         cmocka_unit_test(a_message_stays_on_its_line),
-        cmocka_unit_test(only_a_change_of_health_or_its_cause_is_logged),
+        cmocka_unit_test(only_a_change_of_health_is_logged),
         cmocka_unit_test(metrics_escape_labels_and_accumulate_buckets),
         cmocka_unit_test(series_are_bounded_and_lose_no_count),
         cmocka_unit_test(the_status_page_leads_with_trouble_and_the_worst_lag),
