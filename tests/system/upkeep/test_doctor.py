@@ -33,7 +33,7 @@ def test_each_planted_fault_is_found(start, cachewarden, flavor):
     client.config_set("slowlog-log-slower-than", 1000)
     client.execute_command("DEBUG", "SLEEP", "0.3")
     client.config_set("slowlog-log-slower-than", 10_000_000)
-    client.config_set("maxmemory", int(client.info("memory")["used_memory"] * 1.3))
+    client.config_set("maxmemory", int(client.info("memory")["used_memory"] * 1.15))
     client.config_set("maxclients", 1)
     with pytest.raises(RedisConnectionError):
         redis.connect().ping()
