@@ -156,7 +156,8 @@ void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_
         g_ptr_array_add(queues, rd_kafka_queue_get_partition(fetcher->client, list->elems[i].topic,
                                                              list->elems[i].partition));
     rd_kafka_error_t *failure = rd_kafka_incremental_unassign(fetcher->client, list);
-    /* Any request is answered after the stops. Until then, these queues lead to the one that all share. */
+    /* Any request is answered after the stops. Until then, these queues lead to the one that all share, and
+     * stopping a partition again would abort. */
     rd_kafka_rebalance_protocol(fetcher->client);
     for (unsigned i = 0; !failure && i < queues->len; i++) {
         for (rd_kafka_message_t *item; rd_kafka_consume_batch_queue(queues->pdata[i], 0, &item, 1) > 0;)

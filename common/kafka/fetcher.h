@@ -54,7 +54,8 @@ bool kafka_fetcher_take_overrun(struct kafka_fetcher *fetcher);
 enum kafka_fetched {
     KAFKA_FETCHED_MESSAGE,
     KAFKA_FETCHED_END,
-    KAFKA_FETCHED_REFUSAL,    /* the broker doesn't have the offset, and fetching has stopped */
+    KAFKA_FETCHED_REFUSAL,    /* fetching has stopped at an offset that the broker lacks. It can be an earlier
+                                 fetch's */
     KAFKA_FETCHED_TRUNCATION, /* librdkafka's own finding; fetching has stopped */
     KAFKA_FETCHED_UNREADABLE, /* a damaged or oversized batch; nothing after it can be trusted */
     KAFKA_FETCHED_NOTHING,

@@ -245,10 +245,10 @@ static void deliver_event(struct kafka_reader *reader, struct reading *reading, 
             return;
         kafka_position_pass(&continuity->position, event->offset);
         reader->events->reached_end(reader->context, reading->cursor, event->offset);
-    } else if (kind == KAFKA_FETCHED_REFUSAL) {
+    } else if (kind == KAFKA_FETCHED_REFUSAL && event->offset == continuity->fetch_offset) {
         continuity_on_refusal(continuity);
         unassign(reader, reading, READING_UNASSIGNED);
-    } else if (kind == KAFKA_FETCHED_TRUNCATION) {
+    } else if (kind == KAFKA_FETCHED_REFUSAL || kind == KAFKA_FETCHED_TRUNCATION) {
         restart(reader, reading);
     } else if (kind == KAFKA_FETCHED_UNREADABLE) {
         if (continuity->stage == CONTINUITY_LOCATING)

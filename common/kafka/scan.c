@@ -84,6 +84,12 @@ static bool poll_item(struct kafka_scan *scan, struct kafka_scan_item *item)
         item->message = scan->message;
         item->kind = kafka_fetcher_classify(scan->fetcher, scan->message);
         item->offset = scan->message->offset;
+        const rd_kafka_topic_partition_t *place = scan->place->elems;
+        if (item->kind == KAFKA_FETCHED_REFUSAL && item->offset != place->offset) {
+            g_autofree char *topic = g_strdup(place->topic);
+            kafka_scan_start(scan, topic, place->partition, place->offset);
+            return false;
+        }
         if (item->kind == KAFKA_FETCHED_MESSAGE)
             scan->place->elems->offset = item->offset + 1;
         else
