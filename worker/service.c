@@ -1,6 +1,7 @@
 #include "worker/service.h"
 
 #include <event2/http.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ METRIC(reloads_metric, METRIC_COUNTER, "reloads_total",
        "Reloads of the configuration, by whether the file was applied or refused.", "result");
 
 enum {
+    TRIM_INTERVAL_MS = 10000,
     READINESS_INTERVAL_MS = 1000,
     STARTING_INTERVAL_MS = 50,
     LEAST_SPARE_DESCRIPTORS = 2,
@@ -42,6 +44,7 @@ struct service {
     bool lacks_descriptors;
     struct event_base *base;
     struct event *readiness_timer;
+    int64_t trimmed_ms;
     struct running_part parts[MOST_PARTS];
     size_t part_count;
 };
@@ -90,11 +93,21 @@ static void watch_descriptors(struct service *service)
     service->lacks_descriptors = lacks;
 }
 
+/* glibc keeps freed pages that lie below a live block, and over hours those add up. */
+static void return_free_memory(struct service *service)
+{
+    if (clock_monotonic_ms() - service->trimmed_ms < TRIM_INTERVAL_MS)
+        return;
+    service->trimmed_ms = clock_monotonic_ms();
+    malloc_trim(0);
+}
+
 static void watch_readiness(evutil_socket_t unused, short events, void *context)
 {
     (void)unused, (void)events;
     struct service *service = context;
     watch_descriptors(service);
+    return_free_memory(service);
     if (is_ready(service) && !service->has_been_ready) {
         service->has_been_ready = true;
         log_info("ready");
