@@ -38,7 +38,7 @@ test-conda: setup-test setup-conda-libs setup-build ## Run the system tests on c
 	PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig $(MAKE) --no-print-directory -j$(JOBS) BUILD=$(BUILD)/conda \
 		LDFLAGS='$(LDFLAGS) -Wl,-rpath,$(CONDA_LIBS)' all
 	CACHEWARDEN_SQL=mysql CACHEWARDEN_PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig CACHEWARDEN_BINARY=$(BUILD)/conda/cachewarden \
-		$(PYTEST) -n $(TEST_PROCESSES) --dist worksteal $(T)
+		$(PYTEST) -n $(TEST_PROCESSES) --dist worksteal -m 'not soak and not samples and not mariadb' $(T)
 
 test-samples: setup-python sanitized ## Decode the change events in SAMPLES=directory
 	@test -d "$(SAMPLES)" || { echo "usage: make test-samples SAMPLES=directory" >&2; exit 2; }

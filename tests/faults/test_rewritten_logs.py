@@ -284,7 +284,7 @@ def test_the_marks_of_a_deleted_topic_go(kafka, redis, start_worker):
     wait_until(lambda: f"{passing}:2" in marks(redis), "its marks")
     kafka.delete_topic(passing)
     wait_until(lambda: set(marks(redis)) == {f"{shop.changes}:0", f"{shop.messages}:0"}, "only the others' marks")
-    assert passing not in worker.get("/metrics")[1]
+    wait_until(lambda: passing not in worker.get("/metrics")[1], "its series to go")
 
 
 def test_a_deleted_topic_leaves_no_client_that_holds_up_a_stop(kafka, mysql, start_worker):

@@ -64,7 +64,9 @@ def send(redis, message, ahead=0):
     redis.client.xadd("writes", {"write": message}, id=f"{milliseconds(ahead)}-*")
 
 
-@pytest.mark.parametrize("stepped", ["worker", "database", "both"])
+@pytest.mark.parametrize(
+    "stepped", ["worker", *(pytest.param(name, marks=pytest.mark.mariadb) for name in ("database", "both"))]
+)
 def test_a_resend_is_skipped_after_a_step_of_the_clock(stepped, tmp_path, start, mysql, redis, start_worker):
     """The producer shares the clock that is stepped, so its timestamp vouches for nothing."""
     clock = Clock(tmp_path)

@@ -119,6 +119,7 @@ def test_a_delete_that_its_row_makes_fail_is_a_dead_letter(sql, serve):
     assert sql.query("SELECT id FROM t") == [(1,)]
 
 
+@pytest.mark.mariadb
 def test_no_made_up_value_reaches_a_trigger_that_writes(new_database, serve_on):
     """MySQL with GTIDs allows no MyISAM table in a transaction."""
     database = new_database("mariadb")
