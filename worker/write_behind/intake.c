@@ -160,8 +160,9 @@ void intake_move(struct intake *intake, const struct position *position)
 
 void intake_begin_epoch(struct intake *intake, uint64_t major, uint64_t minor)
 {
-    intake_move(intake, &(struct position){
-                            .known = true, .epoch = intake->head.epoch + 1, .major = major, .minor = minor});
+    intake_submit(intake);
+    const struct position start = position_begin_epoch(&intake->head, major, minor);
+    intake_move(intake, &start);
 }
 
 void intake_suspect_other_reader(struct intake *intake)

@@ -241,15 +241,14 @@ static bool is_of_other_epoch(const struct step *step, size_t first)
     if (!last || last->kind != SPAN_NEW_EPOCH)
         return last && misses_set_checkpoint(record, last);
     return first > 0 || record->before.fingerprint != 0 ||
-           !position_agrees(&record->before, step->checkpoint) ||
-           (branch->epoch_end != 0 && branch->epoch_end != last->from.fingerprint);
+           !position_agrees(&record->before, step->checkpoint);
 }
 
 /* What follows a write that was set aside, or applied in an earlier epoch, may be older than those applied.
  */
 static bool has_left_path(const struct branch *branch, const struct position *checkpoint)
 {
-    return branch->fate == FATE_LATE || branch->fate == FATE_DOUBTED ||
+    return branch->is_apart || branch->fate == FATE_LATE || branch->fate == FATE_DOUBTED ||
            (branch->fate == FATE_APPLIED && branch->epoch < checkpoint->epoch);
 }
 
@@ -280,7 +279,7 @@ static bool take_step(struct step *step)
                 return false;
             fate_recall(&step->inquiry, &entry->branch);
         }
-        bool is_passed = fate_pass_move(&entry->branch, record, step->checkpoint);
+        bool is_passed = fate_pass_move(&entry->branch, record, step->history, step->checkpoint);
         entry->verdict = is_passed ? FOLLOW_COVERED : FOLLOW_DETACHED;
     } else if (!judge_messages(step, record->body_size)) {
         return false;

@@ -26,7 +26,9 @@ bool position_shares_message(const struct position *a, const struct position *b)
 
 bool position_agrees(const struct position *a, const struct position *b)
 {
-    return position_compare(a, b) == 0 &&
+    bool are_epoch_starts =
+        a->fingerprint == 0 && b->fingerprint == 0 && a->timestamp_ms < 0 && b->timestamp_ms < 0;
+    return position_compare(a, b) == 0 && (!are_epoch_starts || a->timestamp_ms == b->timestamp_ms) &&
            (a->fingerprint == b->fingerprint || a->fingerprint == 0 || b->fingerprint == 0);
 }
 
@@ -51,4 +53,16 @@ struct position position_after(const struct source_message *message, uint32_t ep
                                       (struct text){message->bytes, message->length}),
         .timestamp_ms = message->timestamp_ms,
     };
+}
+
+struct position position_begin_epoch(const struct position *end, uint64_t major, uint64_t minor)
+{
+    uint64_t identity = end->fingerprint != 0
+                            ? end->fingerprint
+                            : fingerprint_of(end->major, end->minor, end->timestamp_ms, TEXT(""));
+    return (struct position){.known = true,
+                             .epoch = end->epoch + 1,
+                             .major = major,
+                             .minor = minor,
+                             .timestamp_ms = -1 - (int64_t)(identity >> 2)};
 }

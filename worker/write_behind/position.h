@@ -12,8 +12,9 @@ struct position {
     uint64_t major;       /* Kafka: the next offset to read. Stream: the milliseconds of the last id read */
     uint64_t minor;       /* Stream: the sequence number of that id */
     uint64_t fingerprint; /* of the last message before this place; 0 when that message is unknown */
-    int64_t timestamp_ms; /* of that message */
-    uint32_t trailing;    /* Kafka offsets after that message that hold none, such as transaction markers */
+    int64_t
+        timestamp_ms;  /* of that message. At the start of an epoch, a negative number that identifies it */
+    uint32_t trailing; /* Kafka offsets after that message that hold none, such as transaction markers */
 };
 
 /* A message, with the place just after it. */
@@ -34,7 +35,7 @@ int position_compare_numbers(const struct position *a, const struct position *b)
 /* Whether both come after the very same message. False when either has no fingerprint. */
 bool position_shares_message(const struct position *a, const struct position *b);
 
-/* Whether they are the same place, with fingerprints that don't contradict each other. */
+/* Whether they are the same place, with nothing that contradicts that. */
 bool position_agrees(const struct position *a, const struct position *b);
 
 /* Whether it is above `from` and not above `to`, whatever the epochs. */
@@ -44,3 +45,7 @@ bool position_is_within(const struct position *place, const struct position *fro
 uint64_t position_last_major(const struct position *position);
 
 struct position position_after(const struct source_message *message, uint32_t epoch);
+
+/* The start of the epoch after `end`. Two logs can come to the same epoch and number, as when a MySQL
+ * failover forgets the first, so the start also identifies where the last epoch ended. */
+struct position position_begin_epoch(const struct position *end, uint64_t major, uint64_t minor);

@@ -160,12 +160,12 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
 {
     struct branch branch = fate_enter(&source->branch, record);
     bool is_suspect = branch.fate == FATE_LATE || branch.fate == FATE_DOUBTED || branch.is_renewed ||
-                      branch.epoch != record->before.epoch;
+                      branch.is_apart || branch.epoch != record->before.epoch;
     if (is_suspect || !follow_is_covered(record, &source->checkpoint) ||
         history_concerns(&source->history, record))
         return false;
     if (record->message_count == 0)
-        fate_pass_move(&branch, record, &source->checkpoint);
+        fate_pass_move(&branch, record, &source->history, &source->checkpoint);
     else
         branch = (struct branch){.tail = record->after, .fate = FATE_APPLIED, .epoch = branch.epoch};
     source_pass_record(source, record, FOLLOW_COVERED, &branch, address);

@@ -137,9 +137,8 @@ static void verify_head(struct world *world, struct instance *instance)
         return;
     while (number != NONE && !is_in_source(world, number))
         number = world->messages[number].parent;
-    struct position start = place_after(world, number, head.epoch + 1);
-    start.fingerprint = 0;
-    append(instance, (struct wal_record){.after = start});
+    uint64_t shared = place_after(world, number, 0).major;
+    append(instance, (struct wal_record){.after = position_begin_epoch(&head, shared, 0)});
 }
 
 static void read_source(struct world *world, struct instance *instance)
@@ -203,6 +202,7 @@ static void store_spans(struct database *database, const GArray *spans)
 {
     for (size_t i = 0; i < spans->len; i++) {
         struct span span = *span_at(spans, i);
+        span.from.timestamp_ms = span.to.timestamp_ms = 0; /* MySQL has them only for the checkpoint */
         span.is_stored = true;
         span.has_changed = false;
         g_array_set_size(database->spans, MAX(database->spans->len, (guint)span.number + 1));
@@ -217,6 +217,7 @@ static void store(struct database *database, const struct history *history, cons
     g_array_append_vals(database->lists, history->new_lists->data, history->new_lists->len);
     database->checkpoint = database->recorded = *checkpoint;
     database->recorded.fingerprint = 0;
+    database->recorded.timestamp_ms = 0;
 }
 
 static bool fetch_lists(void *context, struct source *source, uint64_t low, uint64_t high)
@@ -505,6 +506,14 @@ static void rare_runs_hold_too(void **state)
     run_world(215618, SOURCE_STREAM, LOST_TAILS, &totals);
     run_world(243681, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
     run_world(6547, SOURCE_STREAM, LOST_TAILS, &totals);
+    run_world(314142, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
+    run_world(305686, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
+    run_world(318829, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
+    run_world(322627, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
+    run_world(340349, SOURCE_KAFKA, LOST_TAILS | FAILOVERS, &totals);
+    run_world(324908, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
+    run_world(315066, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
+    run_world(328832, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
     assert_int_equal(totals.gaps, 0);
 }
 

@@ -32,15 +32,31 @@ struct branch fate_enter(const struct branch *branch, const struct wal_record *r
                            .is_renewed = record->before.known && record->before.fingerprint == 0};
 }
 
-bool fate_pass_move(struct branch *branch, const struct wal_record *record, const struct position *checkpoint)
+/* Whether the checkpoint made this very move to a new epoch, or one that the history doesn't describe. */
+static bool may_have_made_move(const struct history *history, const struct wal_record *record)
+{
+    for (size_t i = 0; i < history->moves->len; i++) {
+        const struct span *move = span_at(history->moves, i);
+        bool is_described = move->kind != SPAN_UNRECORDED && (move->from.known || move->kind != SPAN_APPLIED);
+        if (is_described ? move->kind == SPAN_NEW_EPOCH && position_agrees(&move->from, &record->before) &&
+                               position_agrees(&move->to, &record->after)
+                         : move->from.epoch < record->after.epoch && record->after.epoch <= move->to.epoch)
+            return true;
+    }
+    return false;
+}
+
+bool fate_pass_move(struct branch *branch, const struct wal_record *record, const struct history *history,
+                    const struct position *checkpoint)
 {
     bool begins_epoch = record->after.epoch > record->before.epoch;
+    if (begins_epoch && record->before.known)
+        branch->is_apart = !may_have_made_move(history, record);
     bool is_behind = checkpoint->known && position_compare(&record->before, checkpoint) <= 0;
     if (branch->fate == FATE_OPEN && begins_epoch && is_behind)
         branch->fate = FATE_APPLIED;
     branch->is_past_gap |= begins_epoch && branch->fate == FATE_OPEN;
     branch->is_renewed |= begins_epoch;
-    branch->epoch_end = begins_epoch ? record->before.fingerprint : branch->epoch_end;
     branch->epoch = begins_epoch || !record->before.known ? record->after.epoch : branch->epoch;
     branch->tail = record->after;
     if (branch->fate == FATE_OPEN || branch->fate == FATE_APPLIED)
@@ -330,6 +346,8 @@ static enum fate judge_unlisted_message(const struct inquiry *inquiry, const str
                                            position_compare(&place, inquiry->checkpoint) > 0);
     enum fate fate = branch->is_renewed && is_beyond ? judge_in_own_epoch(inquiry, branch, &place)
                                                      : judge_by_place(inquiry, branch, &place);
+    if (branch->is_apart && (fate == FATE_APPLIED || fate == FATE_SKIPPED))
+        return FATE_DOUBTED;
     if (fate == FATE_APPLIED && steps_over_message(inquiry, branch, &place))
         return FATE_DOUBTED;
     /* A reader that is in an epoch of its own has seen a loss that the checkpoint's reader may not have. */
@@ -352,8 +370,10 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
         fate = FATE_OPEN;
     else if (listed == FATE_OPEN)
         fate = judge_unlisted_message(inquiry, branch, after);
-    *branch = (struct branch){
-        .tail = *after, .fate = fate, .epoch = listed == FATE_APPLIED ? list->to.epoch : branch->epoch};
+    *branch = (struct branch){.tail = *after,
+                              .fate = fate,
+                              .epoch = listed == FATE_APPLIED ? list->to.epoch : branch->epoch,
+                              .is_apart = branch->is_apart && listed != FATE_APPLIED};
     return listed == FATE_OPEN && fate != FATE_OPEN && fate != FATE_APPLIED;
 }
 

@@ -12,11 +12,13 @@ enum wal_lead { LEAD_ENDS, LEAD_REACHES, LEAD_CONTRADICTS };
 /* How far a WAL's records of one source have been followed. */
 struct branch {
     struct position tail;
-    enum fate fate;  /* of the last message */
-    uint32_t epoch;  /* the checkpoint's at that message, which may not be the one that the WAL gives it */
-    bool is_renewed; /* since that message an epoch has begun, or the reader took an operator's checkpoint */
-    uint64_t epoch_end; /* the fingerprint of that message, if this WAL began the epoch itself */
-    bool is_past_gap;   /* and that message is beyond the checkpoint's reach */
+    enum fate fate;   /* of the last message */
+    uint32_t epoch;   /* the checkpoint's at that message, which may not be the one that the WAL gives it */
+    bool is_renewed;  /* since that message an epoch has begun, or the reader took an operator's checkpoint */
+    bool is_past_gap; /* and that message is beyond the checkpoint's reach */
+    /* It is in an epoch that this WAL began and the checkpoint didn't. The checkpoint may have another of
+     * that number, so places prove nothing, and only a list shows that a message landed. */
+    bool is_apart;
 };
 
 struct inquiry {
@@ -43,7 +45,7 @@ struct branch fate_enter(const struct branch *branch, const struct wal_record *r
 void fate_recall(const struct inquiry *inquiry, struct branch *branch);
 
 /* Moves the branch over a record without messages. False if that lies beyond a gap. */
-bool fate_pass_move(struct branch *branch, const struct wal_record *record,
+bool fate_pass_move(struct branch *branch, const struct wal_record *record, const struct history *history,
                     const struct position *checkpoint);
 
 /* Moves the branch over the message that ends at `after`, and sets its fate. Returns whether that fate has

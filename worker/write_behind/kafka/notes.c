@@ -91,7 +91,7 @@ static bool find_progress(void *context, struct kafka_offsets *all, size_t count
         open_connection(notes, error) && checkpoints_read(notes->connection, checkpoints, count, error);
     for (size_t i = 0; is_read && i < count; i++) {
         const struct position *at = &checkpoints[i].position;
-        if (at->timestamp_ms != 0 || at->fingerprint != 0)
+        if (at->timestamp_ms > 0 || at->fingerprint != 0)
             all[i].committed = (int64_t)at->major;
     }
     arena_free(&arena);

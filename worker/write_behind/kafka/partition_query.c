@@ -88,7 +88,7 @@ struct oldest {
  * checkpoint has none. */
 static bool may_be_copy(const struct partition_query *query, struct oldest oldest)
 {
-    return query->head.timestamp_ms == 0 || oldest.timestamp_ms <= query->head.timestamp_ms;
+    return query->head.timestamp_ms <= 0 || oldest.timestamp_ms <= query->head.timestamp_ms;
 }
 
 /* Without the WAL, only a log whose oldest message has changed is known to be wholly unread. */
