@@ -513,6 +513,7 @@ static void rare_runs_hold_too(void **state)
     run_world(340349, SOURCE_KAFKA, LOST_TAILS | FAILOVERS, &totals);
     run_world(324908, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
     run_world(315066, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
+    run_world(435940, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
     run_world(328832, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
     assert_int_equal(totals.gaps, 0);
 }

@@ -263,10 +263,18 @@ static enum fate judge_unlisted(const struct inquiry *inquiry, const struct span
     return lead == LEAD_REACHES || (lead == LEAD_ENDS && is_trusted) ? FATE_APPLIED : FATE_DOUBTED;
 }
 
-/* What leads to the checkpoint's own message has landed. */
-static enum fate judge_by_descent(const struct inquiry *inquiry)
+/* What leads to the checkpoint's own message has landed. An operator can move the checkpoint from one log to
+ * another, so what lies before such a move must lead to the message that it left. */
+static enum fate judge_by_descent(const struct inquiry *inquiry, const struct position *place)
 {
-    const struct span here = {.from = *inquiry->checkpoint, .to = *inquiry->checkpoint};
+    const struct position *target = inquiry->checkpoint;
+    const GArray *moves = inquiry->history->moves;
+    for (size_t i = moves->len; i-- > 0;) {
+        const struct span *move = span_at(moves, i);
+        if (move->kind == SPAN_SKIPPED && position_compare(place, &move->from) <= 0)
+            target = &move->from;
+    }
+    const struct span here = {.from = *target, .to = *target};
     return inquiry->look_ahead(inquiry->context, &here, true) == LEAD_REACHES ? FATE_APPLIED : FATE_DOUBTED;
 }
 
@@ -281,7 +289,7 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
     if (is_listed_place(inquiry, place, is_stream && is_between_epochs))
         return starts_with_list(inquiry, &branch->tail) ? FATE_LATE : FATE_DOUBTED;
     if (is_between_epochs && move->from.epoch < place->epoch && place->epoch < move->to.epoch)
-        return judge_by_descent(inquiry); /* an epoch that MySQL has forgotten */
+        return judge_by_descent(inquiry, place); /* an epoch that MySQL has forgotten */
     if (is_between_epochs && is_stream) {
         if (position_compare_numbers(place, checkpoint) > 0)
             return inquiry->is_final ? FATE_DOUBTED : FATE_OPEN;
@@ -301,7 +309,7 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
         return judge_unlisted(inquiry, move, place);
     if (branch->is_renewed)
         return FATE_DOUBTED;
-    return is_stream || branch->fate == FATE_APPLIED ? FATE_APPLIED : judge_by_descent(inquiry);
+    return is_stream || branch->fate == FATE_APPLIED ? FATE_APPLIED : judge_by_descent(inquiry, place);
 }
 
 /* For the first message of an epoch that this WAL began and the checkpoint didn't. If the checkpoint is still
@@ -352,7 +360,7 @@ static enum fate judge_unlisted_message(const struct inquiry *inquiry, const str
         return FATE_DOUBTED;
     /* A reader that is in an epoch of its own has seen a loss that the checkpoint's reader may not have. */
     if (fate == FATE_APPLIED && branch->epoch < after->epoch)
-        return judge_by_descent(inquiry);
+        return judge_by_descent(inquiry, &place);
     return fate == FATE_LATE ? confirm_late(inquiry, branch, place) : fate;
 }
 
