@@ -99,7 +99,9 @@ static void return_free_memory(struct service *service)
     if (clock_monotonic_ms() - service->trimmed_ms < TRIM_INTERVAL_MS)
         return;
     service->trimmed_ms = clock_monotonic_ms();
+#ifdef __GLIBC__
     malloc_trim(0);
+#endif
 }
 
 static void watch_readiness(evutil_socket_t unused, short events, void *context)

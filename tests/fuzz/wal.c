@@ -65,9 +65,22 @@ static void read_segment(int file, size_t size, struct source *source, struct pl
         g_assert(scanner.start < scanner.offset && scanner.offset <= size);
         g_assert(scan != WAL_SCAN_TORN || scanner.offset == size);
         if (scan == WAL_SCAN_RECORD && wal_scanner_load_body(&scanner))
-            plan_add(plan, source, &scanner.record, scanner.start, scanner.offset);
+            plan_add(plan, source, &scanner.record, scanner.start, scanner.offset, true);
     }
     wal_scanner_clear(&scanner);
+}
+
+static bool fetch_no_lists(void *context, struct source *source, uint64_t low, uint64_t high)
+{
+    (void)context, (void)source, (void)low, (void)high;
+    return true;
+}
+
+static enum wal_lead look_in_record(void *context, const struct plan_entry *entry, const struct span *span,
+                                    bool past_record)
+{
+    (void)context, (void)past_record;
+    return fate_find_message(&entry->record, &span->to);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -80,7 +93,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct plan plan;
     plan_init(&plan);
     read_segment(file, segment->len, source, &plan);
-    plan_make(&plan, size % 7 + 1);
+    bool is_made =
+        plan_make(&plan, size % 7 + 1,
+                  &(struct plan_evidence){.fetch_lists = fetch_no_lists, .look_ahead = look_in_record});
+    g_assert(is_made);
     g_assert(plan.writes->len <= plan.message_count);
     plan_clear(&plan);
     source_free(source);
