@@ -152,6 +152,11 @@ static bool judge_messages(struct step *step, size_t end)
         const struct position before = entry->branch.tail;
         const struct position after = position_after(&message, entry->record.after.epoch);
         bool is_due = fate_judge(&step->inquiry, &entry->branch, &after);
+        /* The checkpoint is about to pass this record, so nothing in it can wait for a later verdict. */
+        if (is_next && entry->branch.fate == FATE_OPEN) {
+            entry->branch.fate = FATE_DOUBTED;
+            is_due = true;
+        }
         enum fate fate = entry->branch.fate;
         if (is_due) {
             add_write(step->plan, entry->source, &message, fate);
@@ -214,7 +219,8 @@ static bool take_messages(struct step *step, size_t offset)
     }
     *checkpoint = record->after;
     checkpoint->epoch = epoch;
-    entry->branch = (struct branch){.fate = FATE_APPLIED, .epoch = epoch};
+    entry->branch =
+        (struct branch){.fate = FATE_APPLIED, .epoch = epoch, .is_renewed = checkpoint->fingerprint == 0};
     return true;
 }
 

@@ -10,7 +10,7 @@
 
 enum { INSTANCES = 3, MOST_MESSAGES = 600, STEPS = 120, SEEDS = 600, NONE = -1 };
 
-enum trouble { LOST_TAILS = 1, FAILOVERS = 2, SKIPS = 4, OLD_RELEASE = 8 };
+enum trouble { LOST_TAILS = 1, FAILOVERS = 2, SKIPS = 4, OLD_RELEASE = 8, EXPIRY = 16 };
 
 struct message {
     int parent;
@@ -214,7 +214,11 @@ static void store(struct database *database, const struct history *history, cons
 {
     store_spans(database, history->moves);
     store_spans(database, history->asides);
-    g_array_append_vals(database->lists, history->new_lists->data, history->new_lists->len);
+    for (size_t i = 0; i < history->new_lists->len; i++) {
+        struct message_list list = *list_at(history->new_lists, i);
+        list.from.timestamp_ms = list.to.timestamp_ms = 0;
+        g_array_append_val(database->lists, list);
+    }
     database->checkpoint = database->recorded = *checkpoint;
     database->recorded.fingerprint = 0;
     database->recorded.timestamp_ms = 0;
@@ -342,8 +346,11 @@ static void copy_database(struct database *to, const struct database *from)
 
 static void restart(struct world *world, struct instance *instance)
 {
+    uint64_t start =
+        world->troubles & EXPIRY && instance->source ? source_settled_address(instance->source) : 0;
     g_clear_pointer(&instance->source, source_free);
     instance->source = source_new(world->kind == SOURCE_KAFKA ? "kafka:topic:0" : "stream:key", 0);
+    instance->source->passed_address = start;
     for (size_t i = 0; i < instance->records->len; i++) {
         record_at(instance, i)->source = instance->source->name;
         instance->source->head = record_at(instance, i)->after;
@@ -485,6 +492,15 @@ static void the_same_holds_when_an_operator_skips_too(void **state)
     assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS), 0, 40);
 }
 
+/* A wrong verdict then gets no second look. */
+static void the_same_holds_when_settled_records_expire(void **state)
+{
+    (void)state;
+    assert_int_equal(run_worlds(SOURCE_KAFKA, EXPIRY), 0);
+    assert_in_range(run_worlds(SOURCE_KAFKA, LOST_TAILS | SKIPS | EXPIRY), 0, 30);
+    assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | SKIPS | EXPIRY), 0, 30);
+}
+
 static void what_a_release_without_history_passed_is_doubted(void **state)
 {
     (void)state;
@@ -514,6 +530,9 @@ static void rare_runs_hold_too(void **state)
     run_world(324908, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
     run_world(315066, SOURCE_STREAM, LOST_TAILS | FAILOVERS | SKIPS, &totals);
     run_world(435940, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
+    run_world(604467, SOURCE_STREAM, LOST_TAILS | EXPIRY, &totals);
+    run_world(602276, SOURCE_STREAM, LOST_TAILS | SKIPS | EXPIRY, &totals);
+    run_world(612969, SOURCE_KAFKA, LOST_TAILS | SKIPS | EXPIRY, &totals);
     run_world(328832, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
     assert_int_equal(totals.gaps, 0);
 }
@@ -560,6 +579,7 @@ int main(void)
         cmocka_unit_test(what_a_source_lost_is_dealt_with_once),
         cmocka_unit_test(the_same_holds_when_mysql_forgets_too),
         cmocka_unit_test(the_same_holds_when_an_operator_skips_too),
+        cmocka_unit_test(the_same_holds_when_settled_records_expire),
         cmocka_unit_test(what_a_release_without_history_passed_is_doubted),
         cmocka_unit_test(rare_runs_hold_too),
         cmocka_unit_test(what_lies_before_spans_that_made_way_is_doubted),
