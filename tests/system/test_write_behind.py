@@ -180,6 +180,17 @@ def test_a_dry_run_counts_and_changes_nothing(kafka, redis, mysql, start_worker,
     assert not list((tmp_path / "scratch").iterdir())
 
 
+def test_a_dry_run_counts_each_write_once_when_flushes_split_a_record(kafka, redis, mysql, start_worker):
+    tally, topic = Tally(mysql), kafka.topic()
+    tally.produce(kafka, topic, 40)
+    tally.append(redis.client, "writes", 20, lane=1)
+    config = tally.config(kafka, topics=[topic], streams=["writes"], redis={"url": redis.url}, flush_max_messages=3)
+    worker = start_worker(config, arguments=["--dry-run"])
+    worker.wait_metric("writes_total", 60)
+    assert worker.metric("writes_total", outcome="dead_letter") == 0
+    assert worker.metric("writes_total") == 60
+
+
 def test_transaction_markers_and_aborted_messages_are_no_gap(kafka, mysql, start_worker):
     tally, topic = Tally(mysql), kafka.topic()
     producer = Producer(kafka.client_settings() | {"transactional.id": kafka.group})

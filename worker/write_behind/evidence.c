@@ -60,7 +60,7 @@ bool evidence_make_plan(struct plan *plan, size_t limit, const struct ledger *le
                         struct mysql_connection *connection, struct error *error)
 {
     struct search search = {ledger, connection, error};
-    return plan_make(
-        plan, limit,
-        &(struct plan_evidence){fetch_lists, look_ahead, &search, ledger->mode == LEDGER_REPLAY});
+    return plan_make(plan, limit,
+                     &(struct plan_evidence){fetch_lists, look_ahead, &search, ledger->mode == LEDGER_REPLAY,
+                                             ledger->mode == LEDGER_DRY_RUN});
 }

@@ -154,8 +154,8 @@ static bool judge_messages(struct step *step, size_t end)
         bool is_due = fate_judge(&step->inquiry, &entry->branch, &after);
         /* The checkpoint is about to pass this record, so nothing in it can wait for a later verdict. */
         if (is_next && entry->branch.fate == FATE_OPEN) {
-            entry->branch.fate = FATE_DOUBTED;
-            is_due = true;
+            is_due = !position_shares_message(&after, step->checkpoint);
+            entry->branch.fate = is_due ? FATE_DOUBTED : FATE_APPLIED;
         }
         enum fate fate = entry->branch.fate;
         if (is_due) {
@@ -269,7 +269,8 @@ static bool take_step(struct step *step)
     entry->verdict = follow_record(record, step->checkpoint, &first);
     if (entry->verdict == FOLLOW_NEXT && is_of_other_epoch(step, first))
         entry->verdict = FOLLOW_DETACHED;
-    if (entry->verdict == FOLLOW_NEXT && first > 0 && !judge_messages(step, first))
+    if (entry->verdict == FOLLOW_NEXT && first > 0 && !step->evidence->is_dry_run &&
+        !judge_messages(step, first))
         return false;
     if (entry->verdict == FOLLOW_NEXT && step->checkpoint->fingerprint == 0 &&
         has_left_path(&entry->branch, step->checkpoint)) {

@@ -23,7 +23,8 @@ struct plan_evidence {
     enum wal_lead (*look_ahead)(void *context, const struct plan_entry *entry, const struct span *span,
                                 bool past_record);
     void *context;
-    bool is_final; /* no source will be read again */
+    bool is_final;   /* no source will be read again */
+    bool is_dry_run; /* no history is kept of what earlier flushes took */
 };
 
 struct plan {

@@ -286,7 +286,7 @@ static bool flush(struct world *world, struct instance *instance, bool is_final)
     }
     bool has_work = plan.entries->len > 0;
     assert_true(plan_make(&plan, 1 + (size_t)pick(world, 12),
-                          &(struct plan_evidence){fetch_lists, look_ahead, world, is_final}));
+                          &(struct plan_evidence){fetch_lists, look_ahead, world, is_final, false}));
     count_writes(world, &plan);
     if (has_work && plan_checkpoints(&plan)->position.known)
         store(&world->database, &source->history, &plan_checkpoints(&plan)->position);
