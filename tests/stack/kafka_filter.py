@@ -5,13 +5,14 @@ import socket
 import struct
 import threading
 from socketserver import BaseRequestHandler, ThreadingTCPServer
-from typing import Self
+
+from stack.serving import Serving
 
 _METADATA, _FIND_COORDINATOR, _API_VERSIONS, _INIT_PRODUCER_ID = 3, 10, 18, 22
 _CLUSTER_AUTHORIZATION_FAILED = 31
 
 
-class NoIdempotence:
+class NoIdempotence(Serving):
     """Forwards `brokers` to a broker's port, and edits its answers.
 
     With `how="unknown"` the broker doesn't list InitProducerId, as some services that speak Kafka's protocol don't.
@@ -58,11 +59,3 @@ class NoIdempotence:
             at = 9 if version >= 2 else 8
             return answer[:at] + _CLUSTER_AUTHORIZATION_FAILED.to_bytes(2) + answer[at + 2 :]
         return answer
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()

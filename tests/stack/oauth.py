@@ -2,10 +2,11 @@
 
 import base64
 import json
-import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any
+
+from stack.serving import Serving
 
 SCOPE = "kafka"
 
@@ -17,7 +18,7 @@ def token(seconds: int = 3600, scope: str = SCOPE) -> str:
     return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
 
 
-class TokenEndpoint:
+class TokenEndpoint(Serving):
     """Answers OAuth's client-credentials request at `url`. `issued` lists the tokens."""
 
     CLIENT, SECRET = "shop", "client-secret"
@@ -46,11 +47,3 @@ class TokenEndpoint:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/token"
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
