@@ -11,6 +11,7 @@
 #include "common/health.h"
 #include "common/loop.h"
 #include "common/metrics.h"
+#include "common/problems.h"
 #include "common/thread.h"
 #include "worker/http.h"
 #include "worker/systemd.h"
@@ -71,6 +72,7 @@ static cJSON *describe(void *context)
                             (double)(clock_monotonic_ms() - service->started_ms) / 1000);
     cJSON_AddBoolToObject(status, "ready", is_ready(service));
     cJSON_AddBoolToObject(status, "dry_run", service->dry_run);
+    cJSON_AddItemToObject(status, "problems", problems_describe());
     cJSON_AddItemToObject(status, "servers", health_describe());
     for (struct running_part *running = service->parts; running < service->parts + service->part_count;
          running++) {

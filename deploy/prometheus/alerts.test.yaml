@@ -8,6 +8,7 @@ tests:
       - {series: 'up{job="cachewarden", instance="a"}', values: 1x30 0x30}
       - {series: 'cachewarden_ready{part="invalidate"}', values: 1x30 0x30}
       - {series: 'cachewarden_server_up{kind="redis"}', values: 1x30 0x30}
+      - {series: 'cachewarden_problem{kind="silent_feed", subject="shop.products"}', values: _x31 1x30}
       - {series: 'cachewarden_reloads_total{result="refused"}', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_oldest_pending_seconds', values: 60x30 61x30}
       - {series: 'cachewarden_invalidate_buffer_ratio', values: 0.9x30 0.91x30}
@@ -44,6 +45,7 @@ tests:
           - {labels: '{alertname="CachewardenDown"}', value: 1}
           - {labels: '{alertname="CachewardenNotReady"}', value: 1}
           - {labels: '{alertname="CachewardenServerDown"}', value: 1}
+          - {labels: '{alertname="CachewardenProblem"}', value: 1}
           - {labels: '{alertname="CachewardenKafkaLoginFailing"}', value: 1}
           - {labels: '{alertname="CachewardenOutOfDescriptors"}', value: 1}
           - {labels: '{alertname="CachewardenOutOfThreads"}', value: 1}

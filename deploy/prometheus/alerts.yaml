@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "{{ $labels.part }} on {{ $labels.instance }} can't use {{ $labels.kind }} at {{ $labels.address }}"
           runbook: docs/runbook.md#cachewardenserverdown
+      - alert: CachewardenProblem
+        expr: cachewarden_problem == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.kind }} for {{ $labels.subject }}"
+          runbook: docs/runbook.md#cachewardenproblem
       - alert: CachewardenKafkaLoginFailing
         expr: >-
           increase(cachewarden_kafka_login_failures_total[15m]) > 0

@@ -110,6 +110,11 @@ static void append_concerns(struct page *page, const cJSON *status)
 {
     size_t start = page->out->len;
     const cJSON *item;
+    cJSON_ArrayForEach(item, cJSON_GetObjectItem(status, "problems"))
+    {
+        g_string_append_printf(page->out, "  ! %s (for %s)\n", spell_member(page, item, "message"),
+                               spell_member(page, item, "age_seconds"));
+    }
     cJSON_ArrayForEach(item, cJSON_GetObjectItem(status, "servers"))
     {
         if (!is_in_state(item, "down"))
@@ -234,7 +239,7 @@ void status_page_render(const cJSON *status, GString *out)
     append_headline(&page, status);
     append_concerns(&page, status);
     for (const cJSON *section = status->child; section; section = section->next) {
-        if (section->child)
+        if (section->child && strcmp(section->string, "problems") != 0)
             append_section(&page, section);
     }
     arena_free(&page.arena);

@@ -10,6 +10,7 @@
 #include "common/health.h"
 #include "common/log.h"
 #include "common/metrics.h"
+#include "common/problems.h"
 #include "common/secret.h"
 #include "worker/diagnosis/status_page.h"
 
@@ -106,6 +107,32 @@ static void only_a_change_of_health_is_logged(void **state)
     assert_null(strstr(page->str, "a:1"));
 }
 
+static void a_problem_is_logged_once_and_shown_while_it_lasts(void **state)
+{
+    (void)state;
+    start_capture(LOG_FORMAT_PLAIN);
+    problem_raise("late", "a", "a is %d s late", 1);
+    problem_raise("late", "a", "a is %d s late", 2);
+    problem_raise("lost", "a", "a is lost");
+    problem_raise("lost", "b", "b is lost");
+    problem_clear("late", "");
+    problem_clear("lost", NULL);
+    assert_string_equal(end_capture(), "cachewarden: a is 1 s late\n"
+                                       "cachewarden: a is lost\n"
+                                       "cachewarden: b is lost\n"
+                                       "cachewarden: the problem lost of a is over\n"
+                                       "cachewarden: the problem lost of b is over\n");
+    cJSON *status = cJSON_CreateObject();
+    cJSON_AddItemToObject(status, "problems", problems_describe());
+    g_autoptr(GString) page = g_string_new(NULL);
+    status_page_render(status, page);
+    cJSON_Delete(status);
+    assert_matches(page->str, "Needs attention\n  ! a is 2 s late \\(for \\S+s\\)\n$");
+    metrics_render(page);
+    assert_non_null(strstr(page->str, "cachewarden_problem{kind=\"late\",subject=\"a\"} 1\n"));
+    assert_null(strstr(page->str, "kind=\"lost\""));
+}
+
 static void metrics_escape_labels_and_accumulate_buckets(void **state)
 {
     (void)state;
@@ -160,6 +187,7 @@ int main(void)
         cmocka_unit_test(findings_are_counted_and_redacted),
         cmocka_unit_test(a_message_stays_on_its_line),
         cmocka_unit_test(only_a_change_of_health_is_logged),
+        cmocka_unit_test(a_problem_is_logged_once_and_shown_while_it_lasts),
         cmocka_unit_test(metrics_escape_labels_and_accumulate_buckets),
         cmocka_unit_test(series_are_bounded_and_lose_no_count),
         cmocka_unit_test(the_status_page_leads_with_trouble_and_the_worst_lag),
