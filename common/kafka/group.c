@@ -25,7 +25,7 @@ struct holding {
 /* What the brokers last said of the topics. While the job runs, its thread owns the rest. */
 struct survey {
     struct background_job *job;
-    int64_t due_ms;
+    int64_t due_ms, interval_ms;
     struct string_list topics;
     rd_kafka_topic_partition_list_t *partitions;
     struct error error;
@@ -44,7 +44,8 @@ struct kafka_group {
     struct timer *tick;
     struct timer *commit_timer;
     struct survey survey;
-    GHashTable *holdings; /* by "topic:partition" */
+    GHashTable *subscription; /* of names; empty until a survey has said what the patterns match */
+    GHashTable *holdings;     /* by "topic:partition" */
     uint64_t rebalance;
     bool has_joined;
     bool is_committing;
@@ -164,25 +165,60 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
         group->events->rebalanced(group->context);
 }
 
-static bool subscribe(struct kafka_group *group, struct error *error)
+static void subscribe(struct kafka_group *group)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
-    for (size_t i = 0; i < group->options.topics.count; i++) {
-        if (!rd_kafka_topic_partition_list_find(list, group->options.topics.items[i], RD_KAFKA_PARTITION_UA))
-            rd_kafka_topic_partition_list_add(list, group->options.topics.items[i], RD_KAFKA_PARTITION_UA);
-    }
-    rd_kafka_resp_err_t failure = rd_kafka_subscribe(group->client, list);
+    GHashTableIter iterator;
+    void *topic;
+    for (g_hash_table_iter_init(&iterator, group->subscription);
+         g_hash_table_iter_next(&iterator, &topic, NULL);)
+        rd_kafka_topic_partition_list_add(list, topic, RD_KAFKA_PARTITION_UA);
+    rd_kafka_resp_err_t failure =
+        list->cnt > 0 ? rd_kafka_subscribe(group->client, list) : rd_kafka_unsubscribe(group->client);
     rd_kafka_topic_partition_list_destroy(list);
-    return !failure || error_set(error, "cannot subscribe to the topics: %s", rd_kafka_err2str(failure));
+    if (failure)
+        log_error("%s: cannot subscribe to the topics: %s", group->options.part, rd_kafka_err2str(failure));
+}
+
+static bool has_patterns(const struct kafka_group *group)
+{
+    for (size_t i = 0; i < group->options.topics.count; i++) {
+        if (kafka_is_pattern(group->options.topics.items[i]))
+            return true;
+    }
+    return false;
+}
+
+/* Subscribes to the listed names and to the topics that a survey found. Patterns have to wait for one. */
+static void update_subscription(struct kafka_group *group, const rd_kafka_topic_partition_list_t *found)
+{
+    if (group->options.alone || (!found && has_patterns(group)))
+        return;
+    GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (size_t i = 0; i < group->options.topics.count; i++) {
+        if (!kafka_is_pattern(group->options.topics.items[i]))
+            g_hash_table_add(names, g_strdup(group->options.topics.items[i]));
+    }
+    for (int i = 0; found && i < found->cnt; i++)
+        g_hash_table_add(names, g_strdup(found->elems[i].topic));
+    bool is_same = g_hash_table_size(names) == g_hash_table_size(group->subscription);
+    GHashTableIter iterator;
+    void *topic;
+    for (g_hash_table_iter_init(&iterator, names);
+         is_same && g_hash_table_iter_next(&iterator, &topic, NULL);)
+        is_same = g_hash_table_contains(group->subscription, topic);
+    g_hash_table_destroy(group->subscription);
+    group->subscription = names;
+    if (!is_same)
+        subscribe(group);
 }
 
 /* A static member that comes back is handed its old partitions with no rebalance, so nobody would be given
  * those that were added meanwhile. If it leads the group, joining once more brings one about. */
 static void rejoin_if_static(struct kafka_group *group)
 {
-    struct error error;
-    if (kafka_property(group->settings, "group.instance.id") && !subscribe(group, &error))
-        log_error("%s: %s", group->options.part, error.message);
+    if (kafka_property(group->settings, "group.instance.id"))
+        subscribe(group);
 }
 
 /* The eager protocol, with the difference worked out here: librdkafka's cooperative one can lose an
@@ -246,15 +282,23 @@ static void finish_survey(void *context)
     rd_kafka_topic_partition_list_t *partitions = g_steal_pointer(&group->survey.partitions);
     group->survey.job = NULL;
     if (!partitions) {
-        on_error(NULL, RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN, group->survey.error.message, group);
+        /* A member hears from librdkafka when every broker is down; this may have asked the only one that is.
+         */
+        if (group->is_reachable && group->is_ready && !group->options.alone)
+            warn_once(group, group->survey.error.message);
+        else
+            on_error(NULL, RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN, group->survey.error.message, group);
         return;
     }
-    group->survey.due_ms = clock_monotonic_ms() + SURVEY_INTERVAL_MS;
     if (!group->is_reachable)
         report_up(group);
-    /* librdkafka doesn't join while there is nothing to read. */
-    if (group->options.alone || (partitions->cnt == 0 && !group->is_ready))
-        adopt(group, partitions);
+    if (group->survey.topics.items == group->options.topics.items) {
+        group->survey.due_ms = clock_monotonic_ms() + group->survey.interval_ms;
+        update_subscription(group, partitions);
+        /* librdkafka doesn't join while there is nothing to read. */
+        if (group->options.alone || (partitions->cnt == 0 && !group->is_ready))
+            adopt(group, partitions);
+    }
     rd_kafka_topic_partition_list_destroy(partitions);
 }
 
@@ -282,7 +326,7 @@ static void on_tick(void *context)
     serve(group);
     if (is_expelled(group))
         return;
-    bool is_curious = group->options.alone || !group->is_ready;
+    bool is_curious = group->options.alone || !group->is_ready || has_patterns(group);
     if (!group->survey.job &&
         (!group->is_reachable || (is_curious && clock_monotonic_ms() >= group->survey.due_ms))) {
         group->survey.topics = group->options.topics;
@@ -303,9 +347,8 @@ void kafka_group_set_topics(struct kafka_group *group, struct string_list topics
         (struct string_list){ARENA_NEW(&group->later_topics, const char *, topics.count), topics.count};
     for (size_t i = 0; i < topics.count; i++)
         group->options.topics.items[i] = arena_copy(&group->later_topics, text_from(topics.items[i])).data;
-    struct error error;
-    if (!group->options.alone && !subscribe(group, &error))
-        log_error("%s: %s", group->options.part, error.message);
+    group->survey.due_ms = 0;
+    update_subscription(group, NULL);
 }
 
 struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
@@ -328,6 +371,10 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
     *group = (struct kafka_group){
         .settings = settings, .options = *options, .events = events, .context = context, .base = base};
     rd_kafka_conf_t *conf = kafka_configure(settings, RD_KAFKA_CONSUMER, defaults);
+    g_autofree char *interval = kafka_read_property(conf, "topic.metadata.refresh.interval.ms");
+    group->survey.interval_ms = g_ascii_strtoll(interval, NULL, 10);
+    if (group->survey.interval_ms <= 0)
+        group->survey.interval_ms = SURVEY_INTERVAL_MS;
     rd_kafka_conf_set_opaque(conf, group);
     rd_kafka_conf_set_rebalance_cb(conf, on_rebalance);
     rd_kafka_conf_set_offset_commit_cb(conf, on_commit);
@@ -344,10 +391,9 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
     group->commit_timer = timer_new(base, send_commits, group);
     group->tick = timer_new(base, on_tick, group);
     timer_fire_within(group->tick, 0);
-    if (options->alone || subscribe(group, error))
-        return group;
-    kafka_group_free(group, 0);
-    return NULL;
+    group->subscription = g_hash_table_new(g_str_hash, g_str_equal);
+    update_subscription(group, NULL);
+    return group;
 }
 
 static bool poll_until(struct kafka_group *group, int64_t deadline_ms)
@@ -392,6 +438,7 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
     timer_free(group->tick);
     timer_free(group->commit_timer);
     g_hash_table_destroy(group->holdings);
+    g_hash_table_destroy(group->subscription);
     arena_free(&group->later_topics);
     g_free(group);
 }

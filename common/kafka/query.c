@@ -1,23 +1,11 @@
 #include "common/kafka/query.h"
 
 #include <glib.h>
-#include <regex.h>
 
 const char *kafka_name_partition(char name[KAFKA_PARTITION_NAME_SIZE], const char *topic, int32_t partition)
 {
     g_snprintf(name, KAFKA_PARTITION_NAME_SIZE, "%s:%d", topic, partition);
     return name;
-}
-
-/* POSIX extended syntax, which is what librdkafka applies to a subscription. */
-bool kafka_topic_matches(const char *name_or_pattern, const char *topic)
-{
-    regex_t pattern;
-    if (name_or_pattern[0] != '^' || regcomp(&pattern, name_or_pattern, REG_EXTENDED | REG_NOSUB) != 0)
-        return strcmp(name_or_pattern, topic) == 0;
-    bool matches = regexec(&pattern, topic, 0, NULL, 0) == 0;
-    regfree(&pattern);
-    return matches;
 }
 
 char *kafka_cluster_id(rd_kafka_t *client)
@@ -34,15 +22,6 @@ rd_kafka_t *kafka_query_open(const struct kafka_settings *settings, const char *
     return kafka_open(RD_KAFKA_CONSUMER, kafka_configure(settings, RD_KAFKA_CONSUMER, defaults), error);
 }
 
-bool kafka_topics_cover(struct string_list topics, const char *topic)
-{
-    for (size_t i = 0; i < topics.count; i++) {
-        if (kafka_topic_matches(topics.items[i], topic))
-            return true;
-    }
-    return false;
-}
-
 rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, struct string_list topics,
                                                         struct error *error)
 {
@@ -53,11 +32,14 @@ rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, stru
         return NULL;
     }
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
+    struct arena arena = {0};
+    const struct kafka_matcher *matcher = kafka_matcher_new(topics, &arena);
     for (int i = 0; i < metadata->topic_cnt; i++) {
         const rd_kafka_metadata_topic_t *topic = &metadata->topics[i];
-        if (topic->partition_cnt > 0 && kafka_topics_cover(topics, topic->topic))
+        if (topic->partition_cnt > 0 && kafka_matcher_covers(matcher, topic->topic))
             rd_kafka_topic_partition_list_add_range(list, topic->topic, 0, topic->partition_cnt - 1);
     }
+    arena_free(&arena);
     rd_kafka_metadata_destroy(metadata);
     return list;
 }

@@ -9,10 +9,6 @@ enum { KAFKA_QUERY_TIMEOUT_MS = 3000, KAFKA_PARTITION_NAME_SIZE = 272 };
 /* Writes "topic:partition" and returns `name`. */
 const char *kafka_name_partition(char name[KAFKA_PARTITION_NAME_SIZE], const char *topic, int32_t partition);
 
-/* Whether a name or ^pattern from a list of topics covers this topic. */
-bool kafka_topic_matches(const char *name_or_pattern, const char *topic);
-bool kafka_topics_cover(struct string_list topics, const char *topic);
-
 /* Kafka's cluster id, for g_free. NULL until the client has had an answer from a broker. It doesn't block. */
 char *kafka_cluster_id(rd_kafka_t *client);
 

@@ -2,7 +2,6 @@
 
 #include <glib.h>
 #include <pthread.h>
-#include <regex.h>
 #include <stdatomic.h>
 #include <syslog.h>
 
@@ -80,30 +79,11 @@ static bool check_properties(const struct string_map *properties, struct error *
     return valid || error_prefix(error, "properties");
 }
 
-static bool is_legal_name(const char *name)
-{
-    size_t length = strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-");
-    return length > 0 && length < 250 && !name[length];
-}
-
 static bool check_group(const char *group, struct error *error)
 {
-    return (is_legal_name(group) && strlen(group) <= 200) ||
+    return (kafka_is_legal_name(group) && strlen(group) <= 200) ||
            error_set(error, "a group is named with up to 200 letters, digits, dots, dashes and underscores, "
                             "because it is part of a topic's name");
-}
-
-bool kafka_check_topic(const char *topic, struct error *error)
-{
-    if (topic[0] != '^')
-        return is_legal_name(topic) ||
-               error_set(error, "\"%s\" is not a topic's name; a pattern starts with ^, as in '^cdc\\..*'",
-                         topic);
-    regex_t pattern;
-    if (regcomp(&pattern, topic, REG_EXTENDED | REG_NOSUB) != 0)
-        return error_set(error, "\"%s\" is not a valid regular expression", topic);
-    regfree(&pattern);
-    return true;
 }
 
 bool kafka_parse_start(const char *text, int64_t *start, struct error *error)

@@ -3,6 +3,7 @@
 #include <librdkafka/rdkafka.h>
 
 #include "common/config/setting.h"
+#include "common/kafka/topic_pattern.h"
 
 #if RD_KAFKA_VERSION < 0x020002ff
 #error "cachewarden needs librdkafka 2.0.2 or later"
@@ -38,9 +39,6 @@ const char *kafka_property(const struct kafka_settings *settings, const char *na
 
 /* The value that a configuration has, or an empty one. Free it with g_free. */
 char *kafka_read_property(const rd_kafka_conf_t *conf, const char *name);
-
-/* A `check` for settings that list topics: a legal name, or a valid pattern starting with ^. */
-bool kafka_check_topic(const char *topic, struct error *error);
 
 /* Where a source with no stored position starts: KAFKA_START_EARLIEST, KAFKA_START_LATEST or a wall time in
  * ms. */

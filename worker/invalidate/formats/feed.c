@@ -1,31 +1,8 @@
 #include "worker/invalidate/formats/feed.h"
 
+#include "common/kafka/topic_pattern.h"
+
 const struct feed_settings feed_defaults = {.field_prefix = "__"};
-
-bool feed_check_topic(const char *topic, struct error *error)
-{
-    if (topic[0] != '^') {
-        bool is_name = *topic && !topic[strspn(topic, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-")];
-        return is_name || error_set(error,
-                                    "\"%s\" is not a topic's name, which has only letters, digits and ._-; a "
-                                    "pattern is a regular expression that starts with ^",
-                                    topic);
-    }
-    GError *failure = NULL;
-    GRegex *pattern = g_regex_new(topic, G_REGEX_RAW, 0, &failure);
-    if (pattern)
-        g_regex_unref(pattern);
-    else
-        error_write(error, "%s", failure->message);
-    g_clear_error(&failure);
-    return pattern != NULL;
-}
-
-bool feed_topic_matches(const char *name_or_pattern, const char *topic)
-{
-    return name_or_pattern[0] == '^' ? g_regex_match_simple(name_or_pattern, topic, G_REGEX_RAW, 0)
-                                     : strcmp(name_or_pattern, topic) == 0;
-}
 
 static GTimeZone *open_time_zone(const char *name)
 {
@@ -92,7 +69,7 @@ static const char *const time_modes[] = {"adaptive", "connect", "microseconds", 
 
 static const struct setting feed_settings[] = {
     {SETTING("topic", SETTING_STRING, struct feed_settings, topic), .required = true,
-     .check = feed_check_topic,
+     .check = kafka_check_topic,
      .help = "A topic's name, or a pattern that starts with `^`. The first entry that matches applies."},
     {SETTING("format", SETTING_CHOICE, struct feed_settings, format), .choices = formats, .fallback = "auto",
      .help = "`auto` recognises Debezium, Canal and Maxwell. `flattened` is for Debezium's "

@@ -29,12 +29,10 @@ extern const struct setting_section feed_section;
 /* For a topic that has no settings of its own. */
 extern const struct feed_settings feed_defaults;
 
-/* Settings checks: a topic's name or ^pattern; a zone's name or offset. */
-bool feed_check_topic(const char *topic, struct error *error);
+/* A settings check: a zone's name or offset. */
 bool feed_check_time_zone(const char *name, struct error *error);
 
-/* Both take values that passed their check. The zone is freed with the arena. */
-bool feed_topic_matches(const char *name_or_pattern, const char *topic);
+/* Takes a name that passed the check. The zone is freed with the arena. */
 GTimeZone *feed_load_time_zone(const char *name, struct arena *arena);
 
 /* Splits "database.table". The parts point into `name`. */

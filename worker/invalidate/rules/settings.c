@@ -1,5 +1,6 @@
 #include "worker/invalidate/rules/settings.h"
 
+#include "common/kafka/topic_pattern.h"
 #include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/rules/keys.h"
 #include "worker/invalidate/rules/rule.h"
@@ -90,12 +91,12 @@ static const char *const snapshot_choices[] = {"delete", "skip", NULL};
 
 static const struct setting fields[] = {
     {SETTING("change_topics", SETTING_STRING_LIST, struct rule_settings, change_topics),
-     .check = feed_check_topic,
+     .check = kafka_check_topic,
      .help =
          "Topics of Debezium, Canal or Maxwell events: names, or patterns that start with `^`. The format is "
          "recognised for each message."},
     {SETTING("message_topics", SETTING_STRING_LIST, struct rule_settings, message_topics),
-     .check = feed_check_topic,
+     .check = kafka_check_topic,
      .help = "Topics of delete-cache messages: names, or patterns that start with `^`."},
     {SETTING("second_delete_after", SETTING_DURATION, struct rule_settings, second_delete_after_ms),
      .fallback = "1s", .most = "10m",

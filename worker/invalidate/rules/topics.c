@@ -1,5 +1,7 @@
 #include "worker/invalidate/rules/topics.h"
 
+#include "common/kafka/topic_pattern.h"
+
 enum { MOST_TOPICS = 100000 };
 
 struct topics {
@@ -16,7 +18,7 @@ static enum match best_match(const struct string_list *list, const char *name)
 {
     enum match best = MATCH_NONE;
     for (size_t i = 0; i < list->count; i++) {
-        if (feed_topic_matches(list->items[i], name))
+        if (kafka_topic_matches(list->items[i], name))
             best = MAX(best, list->items[i][0] == '^' ? MATCH_PATTERN : MATCH_NAME);
     }
     return best;
@@ -35,7 +37,7 @@ static const struct feed_settings *find_feed(const struct rule_settings *setting
 {
     const struct feed_settings *feeds = settings->feeds.items;
     for (size_t i = 0; i < settings->feeds.count; i++) {
-        if (feed_topic_matches(feeds[i].topic, name))
+        if (kafka_topic_matches(feeds[i].topic, name))
             return &feeds[i];
     }
     return &feed_defaults;
