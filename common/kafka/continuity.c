@@ -34,6 +34,15 @@ void continuity_on_refusal(struct continuity *continuity)
     enter(continuity, CONTINUITY_LOCATING, RD_KAFKA_OFFSET_BEGINNING);
 }
 
+bool continuity_has_strayed(const struct continuity *continuity, int64_t offset, bool is_end, int64_t oldest)
+{
+    const struct kafka_position position = continuity->position;
+    bool is_reading = continuity->stage == CONTINUITY_READING;
+    int64_t wanted = is_reading ? position.offset : continuity->fetch_offset;
+    return wanted != RD_KAFKA_OFFSET_BEGINNING &&
+           (oldest > wanted || (!is_end && offset < wanted - (is_reading ? position.trailing : 0)));
+}
+
 static enum continuity_step begin_reading(struct continuity *continuity, enum continuity_step step)
 {
     continuity->stage = CONTINUITY_READING;

@@ -41,5 +41,9 @@ enum continuity_step continuity_on_message(struct continuity *continuity, struct
                                            int64_t oldest);
 enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest);
 
+/* Whether a fetch that brings this message or end has left its course, and must begin again. When a partition
+ * is moved while librdkafka looks up its oldest offset, the late answer sends the new fetch there. */
+bool continuity_has_strayed(const struct continuity *continuity, int64_t offset, bool is_end, int64_t oldest);
+
 /* The broker doesn't have the offset. A fetch from `fetch_offset` must follow. */
 void continuity_on_refusal(struct continuity *continuity);

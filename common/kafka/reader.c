@@ -217,9 +217,16 @@ static bool check(struct kafka_reader *reader, struct reading *reading, const rd
                   struct place place)
 {
     struct continuity *continuity = &reading->continuity;
-    if (continuity->stage == CONTINUITY_READING)
+    bool is_reading = continuity->stage == CONTINUITY_READING;
+    if (is_reading && item->offset == continuity->position.offset)
         return true;
     int64_t oldest = MIN(kafka_fetcher_oldest(reader->fetcher, place.topic, place.partition), item->offset);
+    if (continuity_has_strayed(continuity, item->offset, item->err, oldest)) {
+        restart(reader, reading);
+        return false;
+    }
+    if (is_reading)
+        return true;
     enum continuity_step step = item->err
                                     ? continuity_on_end(continuity, item->offset, oldest)
                                     : continuity_on_message(continuity, kafka_position_after(item), oldest);
@@ -312,7 +319,7 @@ static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **item
     }
     size_t length = 1, most = reading && reading->continuity.stage != CONTINUITY_READING ? 1 : count;
     while (length < most && !items[length]->err && items[length]->rkt == first->rkt &&
-           items[length]->partition == first->partition)
+           items[length]->partition == first->partition && items[length]->offset > items[length - 1]->offset)
         length++;
     return reading ? deliver_messages(reader, reading, items, length, place, is_cut_short) : length;
 }

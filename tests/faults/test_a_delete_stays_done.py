@@ -6,6 +6,7 @@ import time
 import pytest
 
 from stack import RedisCluster, RedisSentinel, replication_cut
+from stack.kafka_filter import SlowOffsets
 from stack.ports import free_port
 from support import debezium_event, wait_until
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
@@ -85,9 +86,16 @@ def test_a_crash_during_the_redo_does_not_end_it(shop, redis, start_worker):
     assert_only_the_forgotten_deletes_are_redone(shop, redis.client, [redis])
 
 
-def test_a_redo_that_kafka_can_no_longer_supply_is_reported(kafka, redis, start_worker):
+@pytest.fixture
+def slow_broker(kafka):
+    """A look-up of the oldest offset is still under way when the reader next moves."""
+    with SlowOffsets(int(kafka.brokers.rpartition(":")[2])) as broker:
+        yield {"kafka": kafka.settings() | {"brokers": broker.brokers}}
+
+
+def test_a_redo_that_kafka_can_no_longer_supply_is_reported(kafka, redis, slow_broker, start_worker):
     shop = Shop(kafka)
-    worker = start_worker(shop.config(redis))
+    worker = start_worker(shop.config(redis) | slow_broker)
     invalidate_early_keys_and_refill(shop, redis.client, [redis])
     redis.client.save()
     invalidate_late_keys(shop, redis.client)

@@ -1,26 +1,23 @@
-"""Makes a real broker look like one that refuses idempotent producers."""
+"""Makes a real broker look like one that refuses idempotent producers, or is slow to look up offsets."""
 
 import contextlib
 import socket
 import struct
 import threading
+import time
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from stack.serving import Serving
 
-_METADATA, _FIND_COORDINATOR, _API_VERSIONS, _INIT_PRODUCER_ID = 3, 10, 18, 22
+_LIST_OFFSETS, _METADATA, _FIND_COORDINATOR, _API_VERSIONS, _INIT_PRODUCER_ID = 2, 3, 10, 18, 22
 _CLUSTER_AUTHORIZATION_FAILED = 31
 
 
-class NoIdempotence(Serving):
-    """Forwards `brokers` to a broker's port, and edits its answers.
+class _Filter(Serving):
+    """Forwards `brokers` to a broker's port, and edits its answers."""
 
-    With `how="unknown"` the broker doesn't list InitProducerId, as some services that speak Kafka's protocol don't.
-    With "forbidden" it refuses that request, as Kafka before 2.8 does without the right IdempotentWrite.
-    """
-
-    def __init__(self, port: int, how: str) -> None:
-        self._target, self._how = port, how
+    def __init__(self, port: int) -> None:
+        self._target = port
         serve = self._serve
 
         class Handler(BaseRequestHandler):
@@ -52,10 +49,30 @@ class NoIdempotence(Serving):
     def _edit(self, answer: bytes, request: int, version: int) -> bytes:
         if request in (_METADATA, _FIND_COORDINATOR):
             return answer.replace(b"127.0.0.1" + self._target.to_bytes(4), b"127.0.0.1" + self._port.to_bytes(4))
+        return answer
+
+
+class SlowOffsets(_Filter):
+    def _edit(self, answer: bytes, request: int, version: int) -> bytes:
+        if request == _LIST_OFFSETS:
+            time.sleep(0.1)
+        return super()._edit(answer, request, version)
+
+
+class NoIdempotence(_Filter):
+    """With `how="unknown"` the broker doesn't list InitProducerId, as some services that speak Kafka's protocol don't.
+    With "forbidden" it refuses that request, as Kafka before 2.8 does without the right IdempotentWrite.
+    """
+
+    def __init__(self, port: int, how: str) -> None:
+        super().__init__(port)
+        self._how = how
+
+    def _edit(self, answer: bytes, request: int, version: int) -> bytes:
         if request == _API_VERSIONS and self._how == "unknown":
             at = next(at for at in range(7, len(answer), 7) if int.from_bytes(answer[at : at + 2]) == _INIT_PRODUCER_ID)
             return answer[:at] + (999).to_bytes(2) + answer[at + 2 :]
         if request == _INIT_PRODUCER_ID:
             at = 9 if version >= 2 else 8
             return answer[:at] + _CLUSTER_AUTHORIZATION_FAILED.to_bytes(2) + answer[at + 2 :]
-        return answer
+        return super()._edit(answer, request, version)

@@ -114,6 +114,26 @@ static void a_log_that_lost_the_last_message_is_never_read_on(void **state)
     assert_true(cuts > ROUNDS / 2);
 }
 
+static void a_fetch_that_jumps_to_the_oldest_offset_is_noticed(void **state)
+{
+    (void)state;
+    const struct kafka_position positions[] = {{200, 0, 99}, {200, 3, 99}, {.offset = 200}};
+    for (size_t i = 0; i < G_N_ELEMENTS(positions); i++) {
+        for (int is_reading = 0; is_reading < 2; is_reading++) {
+            struct continuity continuity = {.position = positions[i]};
+            continuity_begin(&continuity);
+            continuity.stage = is_reading ? CONTINUITY_READING : continuity.stage;
+            assert_true(continuity_has_strayed(&continuity, 250, false, 250));
+            assert_true(continuity_has_strayed(&continuity, 250, true, 250));
+            assert_true(continuity_has_strayed(&continuity, 100, false, 100));
+            assert_false(continuity_has_strayed(&continuity, 250, false, 100)); /* compaction */
+            assert_false(continuity_has_strayed(&continuity, 150, true, 100));  /* a new leader */
+            continuity_on_refusal(&continuity);
+            assert_false(continuity_has_strayed(&continuity, 250, false, 250));
+        }
+    }
+}
+
 static void a_position_survives_being_written(void **state)
 {
     (void)state;
@@ -133,6 +153,7 @@ int main(void)
         cmocka_unit_test(a_log_that_only_grows_and_ages_is_never_taken_for_another),
         cmocka_unit_test(a_log_that_lost_the_last_message_is_never_read_on),
         cmocka_unit_test(an_emptied_log_is_checked_again_with_one_fetch),
+        cmocka_unit_test(a_fetch_that_jumps_to_the_oldest_offset_is_noticed),
         cmocka_unit_test(a_position_survives_being_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

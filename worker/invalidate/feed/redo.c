@@ -120,7 +120,7 @@ static void queue(struct redo_job *job, bool is_rewritten)
 {
     struct redo_request *request = &job->request;
     if (is_rewritten)
-        request->from = MAX(MIN(request->from, request->from_if_rewritten), job->oldest);
+        request->from = MIN(request->from, request->from_if_rewritten);
     if (request->from < MIN(job->oldest, request->until))
         gap_report(job->track->topic, job->track->partition, request->from, MIN(job->oldest, request->until),
                    "which had to be redone");
