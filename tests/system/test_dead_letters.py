@@ -100,6 +100,20 @@ def test_retries_side_by_side_apply_each_letter_once(mysql, cachewarden, letters
     assert mysql.value("SELECT n FROM t") == 601
 
 
+def test_list_shows_a_rows_values_and_not_its_schema(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = start_worker(shop.config(redis))
+    row = {"name": "Darjeeling"} | {f"column_{number}": number for number in range(40)}
+    event = debezium_event("shop.products", after=row, schema=True)
+    kafka.produce(shop.changes, event)
+    shop.dead_letters(1)
+
+    listing = worker.run("dead-letters", "list").stdout
+
+    assert "Darjeeling" in listing and "int64" not in listing
+    assert json.loads(worker.run("dead-letters", "list", "--json").json()["message"]) == event
+
+
 def test_invalidations_are_listed_retried_and_dropped(kafka, redis, start_worker):
     changes, messages = kafka.topic(partitions=1), kafka.topic(partitions=1)
     rule = {"table": "shop.products", "keys": ["product:{sku}"]}

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "common/json/json.h"
+
 enum { MOST_SHOWN_BYTES = 2000 };
 
 static const char *const fate_names[][FATE_COUNT] = {
@@ -104,8 +106,28 @@ static void print_line(const char *label, struct text text)
         }
     }
     if (shown < text.size)
-        printf("... (%zu bytes; --json shows them all)", text.size);
+        printf("... (%zu more bytes; --json shows them all)", text.size - shown);
     putchar('\n');
+}
+
+/* Descriptions of a change event's columns would leave no room for its row. */
+static void print_message(struct text message)
+{
+    static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
+    struct error unused;
+    struct json_parser *parser = json_parser_new();
+    const struct json_node *root = json_parse_skipping(parser, message, types, G_N_ELEMENTS(types), &unused);
+    g_autoptr(GString) shown = g_string_new_len(message.data, (gssize)message.size);
+    JSON_FOR_EACH (member, root) {
+        const char *at = member->kind == JSON_SKIPPED
+                             ? memmem(shown->str, shown->len, member->text.data, member->text.size)
+                             : NULL;
+        if (at)
+            g_string_insert(g_string_erase(shown, at - shown->str, (gssize)member->text.size),
+                            at - shown->str, "{...}");
+    }
+    json_parser_free(parser);
+    print_line("    message: ", (struct text){shown->str, shown->len});
 }
 
 void letter_job_report(struct letter_job *job, const struct letter *letter, enum letter_fate fate)
@@ -124,5 +146,5 @@ void letter_job_report(struct letter_job *job, const struct letter *letter, enum
     if (fate == FATE_RETRIED)
         return;
     print_line("    reason:  ", text_from(letter->reason));
-    print_line("    message: ", letter->message);
+    print_message(letter->message);
 }
