@@ -67,8 +67,10 @@ static enum exit_status refuse_unknown(const char *word)
     for (GSList *link = commands; link; link = link->next)
         g_ptr_array_add(names, (char *)((const struct command *)link->data)->name);
     g_ptr_array_add(names, NULL);
-    log_error("unknown command \"%s\"; did you mean \"%s\"? See cachewarden --help", word,
-              value_nearest(word, (const char *const *)names->pdata));
+    struct error error;
+    error_write(&error, "unknown command \"%s\"", word);
+    value_suggest(&error, word, (const char *const *)names->pdata, NULL);
+    log_error("%s (see cachewarden --help)", error.message);
     g_ptr_array_free(names, TRUE);
     return EXIT_USAGE;
 }

@@ -219,9 +219,11 @@ static bool check_names(struct reader *reader, struct place place, const struct 
          valid && pair < place.node->data.mapping.pairs.top; pair++) {
         struct place key = place_of(reader, pair->key, place.path);
         const char *name = scalar_of(key.node);
-        if (!g_strv_contains(names, name))
-            valid = FAIL(reader, key, "unknown setting \"%.*s\"; did you mean \"%s\"?",
-                         (int)MIN(strcspn(name, ":="), 100), name, value_nearest(name, names));
+        if (g_strv_contains(names, name))
+            continue;
+        g_autofree char *word = g_strndup(name, MIN(strcspn(name, ":="), 100));
+        valid = FAIL(reader, key, "unknown setting \"%s\"", word);
+        value_suggest(reader->error, word, names, "the settings here are");
     }
     g_ptr_array_free(collected, TRUE);
     return valid;

@@ -131,8 +131,8 @@ static bool parse_choice(const char *text, const char *const *choices, int *resu
     if (*result >= 0)
         return true;
     char *all = g_strjoinv(", ", (char **)choices);
-    error_write(error, "\"%s\" is not one of %s; did you mean \"%s\"?", text, all,
-                value_nearest(text, choices));
+    error_write(error, "\"%s\" is not one of %s", text, all);
+    value_suggest(error, text, choices, NULL);
     g_free(all);
     return false;
 }
@@ -232,37 +232,55 @@ const char *value_expand(const char *text, struct arena *arena, struct error *er
     return expanded;
 }
 
+/* The letters to add, remove, replace or swap with a neighbour, in any letter case. */
 static size_t edit_distance(const char *word, const char *candidate)
 {
-    size_t length = strlen(candidate);
-    size_t *row = g_new(size_t, length + 1);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (size_t i = 0; word[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t replaced = diagonal + (g_ascii_tolower(word[i]) == candidate[j - 1] ? 0 : 2);
-            diagonal = row[j];
-            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+    size_t width = strlen(candidate) + 1, i = 0;
+    size_t *rows = g_new(size_t, 3 * width);
+    for (size_t j = 0; j < width; j++)
+        rows[j] = j;
+    for (; word[i]; i++) {
+        size_t *row = rows + (i + 1) % 3 * width;
+        const size_t *above = rows + i % 3 * width, *two_above = rows + (i + 2) % 3 * width;
+        row[0] = i + 1;
+        for (size_t j = 1; j < width; j++) {
+            bool differs = g_ascii_tolower(word[i]) != g_ascii_tolower(candidate[j - 1]);
+            row[j] = MIN(above[j - 1] + differs, MIN(above[j], row[j - 1]) + 1);
+            if (i > 0 && j > 1 && word[i] == candidate[j - 2] && word[i - 1] == candidate[j - 1])
+                row[j] = MIN(row[j], two_above[j - 2] + 1);
         }
     }
-    size_t distance = row[length];
-    g_free(row);
+    size_t distance = rows[i % 3 * width + width - 1];
+    g_free(rows);
     return distance;
 }
 
 const char *value_nearest(const char *word, const char *const *candidates)
 {
+    enum { SHORTEST_PART = 4, LONGEST_WORD = 200 };
     const char *nearest = NULL;
-    double least = INFINITY;
-    for (; *candidates; candidates++) {
-        /* Relative to the lengths, or the shortest name would be nearest to anything. */
-        double distance =
-            (double)edit_distance(word, *candidates) / (double)(strlen(word) + strlen(*candidates));
-        if (distance < least) {
+    size_t length = strlen(word), least = SIZE_MAX;
+    for (; length <= LONGEST_WORD && *candidates; candidates++) {
+        size_t distance = edit_distance(word, *candidates), size = strlen(*candidates);
+        bool is_part = MIN(length, size) >= SHORTEST_PART &&
+                       (strcasestr(*candidates, word) || strcasestr(word, *candidates));
+        if (distance < least && (is_part || 3 * distance <= MAX(length, size))) {
             least = distance;
             nearest = *candidates;
         }
     }
     return nearest;
+}
+
+void value_suggest(struct error *error, const char *word, const char *const *candidates,
+                   const char *otherwise)
+{
+    const char *nearest = value_nearest(word, candidates);
+    size_t used = strlen(error->message);
+    if (nearest) {
+        g_snprintf(error->message + used, sizeof error->message - used, "; did you mean \"%s\"?", nearest);
+    } else if (otherwise) {
+        g_autofree char *all = g_strjoinv(", ", (char **)candidates);
+        g_snprintf(error->message + used, sizeof error->message - used, "; %s %s", otherwise, all);
+    }
 }

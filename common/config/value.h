@@ -16,5 +16,9 @@ MUST_CHECK bool value_parse(const struct setting *setting, const char *text, voi
 /* Replaces each ${NAME} from the environment; $${ stands for ${. Returns NULL if a variable is unset. */
 const char *value_expand(const char *text, struct arena *arena, struct error *error);
 
-/* The candidate (the list ends with NULL) that takes the fewest edits to make from `word`. */
+/* The candidate (the list ends with NULL) that `word` may be a slip for: one that differs in at most a third
+ * of its letters, or where one is part of the other. NULL if there is none. */
 const char *value_nearest(const char *word, const char *const *candidates);
+/* Ends the error with that candidate, or else with `otherwise`, unless it is NULL, and all of them. */
+void value_suggest(struct error *error, const char *word, const char *const *candidates,
+                   const char *otherwise);

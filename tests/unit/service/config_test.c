@@ -110,6 +110,21 @@ static void a_doubtful_value_is_refused(void **state)
     assert_refused("name: {id}", "f:1: name: expected a single value");
 }
 
+static void only_a_near_miss_is_suggested(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"keys", "lower", "url", "createdAt", "second_delete_after", NULL};
+    static const char *const slips[][2] = {{"key", "keys"},        {"kyes", "keys"},
+                                           {"uri", "url"},         {"created_at", "createdAt"},
+                                           {"lowercase", "lower"}, {"second_delete", "second_delete_after"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(slips); i++)
+        assert_string_equal(value_nearest(slips[i][0], names), slips[i][1]);
+    static const char *const strangers[] = {"bool", "redis", "", "e", "host"};
+    for (size_t i = 0; i < G_N_ELEMENTS(strangers); i++)
+        assert_null(value_nearest(strangers[i], names));
+    assert_refused("redis: a", "f:1: unknown setting \"redis\"; the settings here are ");
+}
+
 static void a_bad_shape_is_refused_with_its_line(void **state)
 {
     (void)state;
@@ -213,6 +228,7 @@ int main(void)
         cmocka_unit_test(values_mean_what_people_mean),
         cmocka_unit_test(what_is_left_out_has_its_default),
         cmocka_unit_test(a_doubtful_value_is_refused),
+        cmocka_unit_test(only_a_near_miss_is_suggested),
         cmocka_unit_test(a_bad_shape_is_refused_with_its_line),
         cmocka_unit_test(a_variable_is_text_and_is_expanded_once),
         cmocka_unit_test(a_time_is_an_age_or_has_a_zone),

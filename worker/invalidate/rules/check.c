@@ -91,7 +91,8 @@ static const char *nearest_column(const struct mysql_table *table, const char *n
     const char **names = ARENA_NEW(arena, const char *, table->column_count + 1);
     for (size_t i = 0; i < table->column_count; i++)
         names[i] = table->columns[i].name;
-    return arena_format(arena, "did you mean %s?", value_nearest(name, names));
+    const char *nearest = value_nearest(name, names);
+    return nearest ? arena_format(arena, "did you mean %s?", nearest) : "correct the rule, or add the column";
 }
 
 static const struct mysql_column *require_column(struct examination *examination, const struct rule *rule,

@@ -33,8 +33,8 @@ bool filter_parse(struct text source, struct filter *filter, struct error *error
         index++;
     if (!filter_names[index]) {
         char *word = g_strndup(name.data, MIN(name.size, 40));
-        error_write(error, "unknown filter \"%s\"; did you mean \"%s\"?", word,
-                    value_nearest(word, filter_names));
+        error_write(error, "unknown filter \"%s\"", word);
+        value_suggest(error, word, filter_names, "the filters are");
         g_free(word);
         return false;
     }

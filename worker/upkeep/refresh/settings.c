@@ -136,9 +136,11 @@ bool refresh_require(const struct configuration *configuration, const char *user
     g_ptr_array_add(list, NULL);
     const char *const *known = (const char *const *)list->pdata;
     for (; names && *names; names++) {
-        if (!g_strv_contains(known, *names))
-            return error_set(error, "no refresh rule is called \"%s\"; did you mean \"%s\"?", *names,
-                             value_nearest(*names, known));
+        if (g_strv_contains(known, *names))
+            continue;
+        error_write(error, "no refresh rule is called \"%s\"", *names);
+        value_suggest(error, *names, known, "the rules are");
+        return false;
     }
     return true;
 }
