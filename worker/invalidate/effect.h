@@ -17,6 +17,7 @@ enum { EFFECT_NO_RULE = -1 };
 struct effect {
     enum effect_kind kind;
     int rule;                       /* its index, or EFFECT_NO_RULE for a delete-cache message */
+    int target;                     /* the index of the rule's template; not for a sweep */
     int64_t second_delete_after_ms; /* 0 for no second delete */
     struct text key;
     struct text field; /* for a sweep, its terms: see sweep_terms_of */

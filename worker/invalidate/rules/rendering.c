@@ -117,8 +117,10 @@ static bool add_target(struct rendering *rendering, const struct rule *rule, con
     struct arena *arena = rendering->list->arena;
     struct error *error = next_fault(rendering);
     bool is_tag = target->kind == TARGET_TAG;
-    struct effect effect = {
-        .kind = EFFECT_DELETE, .rule = rule->index, .second_delete_after_ms = rule->second_delete_after_ms};
+    struct effect effect = {.kind = EFFECT_DELETE,
+                            .rule = rule->index,
+                            .target = target->index,
+                            .second_delete_after_ms = rule->second_delete_after_ms};
     if (!template_render(&target->key, input, is_tag ? TEXT(TAG_KEY_PREFIX) : TEXT(""), arena, &effect.key,
                          error))
         return false;

@@ -48,7 +48,8 @@ static bool check_key(const char *source, struct error *error)
 static bool add_target(struct rule *rule, enum target_kind kind, const char *key, const char *field,
                        struct arena *arena, struct error *error)
 {
-    struct target *target = &rule->targets[rule->target_count++];
+    struct target *target = &rule->targets[rule->target_count];
+    target->index = (int)rule->target_count++;
     target->kind = kind;
     if (!template_compile(key, &rule->columns, &target->key, arena, error) ||
         (field && !template_compile(field, &rule->columns, &target->field, arena, error)))

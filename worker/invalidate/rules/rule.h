@@ -11,6 +11,7 @@ enum target_kind { TARGET_KEY, TARGET_TAG, TARGET_HASH_FIELD };
 /* One thing to delete for each row. */
 struct target {
     enum target_kind kind;
+    int index; /* in its rule */
     struct key_template key;
     struct key_template field; /* of a hash */
     uint64_t columns;          /* that either uses */

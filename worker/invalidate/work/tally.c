@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "common/metrics.h"
+#include "worker/invalidate/work/order.h"
 
 METRIC(effects_metric, METRIC_COUNTER, "invalidate_effects_total",
        "Keys, hash fields and sweeps that messages asked for, by rule. A dry run moves only this.", "rule");
@@ -23,6 +24,8 @@ struct rule_tally {
     struct series *sent[2];
     struct series *found[2];
     bool is_trusted; /* it has found a key, or was warned about */
+    void (*counted)(void *context, const struct deletes *deletes);
+    void *context;
 };
 
 static void free_tally(void *tally)
@@ -86,6 +89,17 @@ const char *tally_name(const struct rule_tally *tally)
     return tally->name;
 }
 
+struct rule_tally *tally_new_part(const struct rule_tally *rule,
+                                  void (*counted)(void *context, const struct deletes *deletes),
+                                  void *context, struct arena *arena)
+{
+    struct rule_tally *part = ARENA_NEW(arena, struct rule_tally, 1);
+    *part = *rule;
+    part->counted = counted;
+    part->context = context;
+    return part;
+}
+
 void tally_trust(struct rule_tally *tally)
 {
     tally->is_trusted = true;
@@ -100,6 +114,9 @@ void tally_count_deletes(const struct order *order, int64_t found)
 {
     struct rule_tally *tally = order->tally;
     series_add(tally->sent[order->is_second], (double)order->count);
+    if (tally->counted)
+        tally->counted(tally->context,
+                       &(struct deletes){order->targets[0].key, order->count, found, order->is_second});
     if (found > 0) {
         series_add(tally->found[order->is_second], (double)found);
         tally->is_trusted = true;

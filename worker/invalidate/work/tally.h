@@ -3,7 +3,12 @@
 #include <cJSON.h>
 #include <glib.h>
 
-#include "worker/invalidate/work/order.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/arena.h"
+
+struct order;
 
 /* What each rule has achieved. Tallies go by name, so they outlast a reload. */
 struct tallies {
@@ -18,10 +23,24 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name);
 cJSON *tallies_describe(const struct tallies *tallies);
 
 const char *tally_name(const struct rule_tally *tally);
-/* For keys that no template made: never finding one is then no cause for a warning. */
+
+/* What Redis said to one order. */
+struct deletes {
+    struct text key; /* one of them */
+    size_t count;
+    int64_t found;
+    bool is_second;
+};
+
+/* A tally for some of a rule's keys, which then share no order with the others. It counts for the rule, and
+ * also reports to `counted`. */
+struct rule_tally *tally_new_part(const struct rule_tally *rule,
+                                  void (*counted)(void *context, const struct deletes *deletes),
+                                  void *context, struct arena *arena);
+/* Never finding a key is then no cause for the warning below. */
 void tally_trust(struct rule_tally *tally);
 void tally_count_effects(struct rule_tally *tally, size_t effects);
-/* Counts an order that Redis acknowledged, and warns once about a rule whose keys are never there. */
+/* Counts an order that Redis acknowledged, and warns once if the keys are never there. */
 void tally_count_deletes(const struct order *order, int64_t found);
 /* Counts a key that a sweep left, because it may not be the rule's. */
 void tally_count_left_key(struct rule_tally *tally);
