@@ -58,8 +58,10 @@ static bool decode(struct retrier *retrier, const struct letter *letter, const c
                    struct error *error)
 {
     for (int64_t waited_ms = 0;; waited_ms += CATALOG_POLL_MS) {
-        struct decoder_message message = {text_from(topic), letter->key, letter->message,
-                                          clock_monotonic_ms(), NULL};
+        struct decoder_message message = {.topic = text_from(topic),
+                                          .key = letter->key,
+                                          .value = letter->message,
+                                          .now_ms = clock_monotonic_ms()};
         struct message_facts facts;
         g_array_set_size(effects, 0);
         enum decode_result result =

@@ -31,7 +31,6 @@ enum outcome { MESSAGE_DONE, MESSAGE_UNFINISHED, MESSAGE_WAITS_FOR_TYPES };
 struct message {
     struct claim *claim;
     int64_t offset;
-    int64_t timestamp_ms;
     struct decoder_message content;
     struct pass pass;
     bool has_letter;
@@ -66,6 +65,7 @@ struct intake {
     struct timer *next_turn;
     struct event *types_arrived;
     struct series *messages;
+    struct arrivals *arrivals;
 };
 
 void intake_flush(struct intake *intake)
@@ -120,7 +120,7 @@ static enum outcome process(struct intake *intake, struct message *message,
     bool is_redo = message->claim->ledger->is_redo;
     int64_t changed_at_ms = is_redo                    ? 0
                             : facts.commit_time_ms > 0 ? facts.commit_time_ms
-                                                       : message->timestamp_ms;
+                                                       : message->content.timestamp_ms;
     for (unsigned i = 0; i < intake->effects->len; i++) {
         const struct effect *effect = &g_array_index(intake->effects, struct effect, i);
         if (!is_redo && result != DECODE_WAIT)
@@ -230,7 +230,9 @@ size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_messag
 {
     struct message message = {
         .claim = ledger_claim(ledger, messages[0]->offset + 1, timestamp_of(messages[0])),
-        .content = {.topic = text_from(ledger->topic), .now_ms = clock_monotonic_ms()},
+        .content = {.topic = text_from(ledger->topic),
+                    .now_ms = clock_monotonic_ms(),
+                    .arrivals = ledger->is_redo ? NULL : intake->arrivals},
     };
     size_t taken = 0;
     do {
@@ -238,7 +240,7 @@ size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_messag
         if (taken < count)
             prefetch(messages[taken]);
         message.offset = record->offset;
-        message.timestamp_ms = timestamp_of(record);
+        message.content.timestamp_ms = timestamp_of(record);
         message.content.key = (struct text){record->key, record->key_len};
         message.content.value = (struct text){record->payload, record->len};
         message.has_letter = false;
@@ -329,6 +331,11 @@ void intake_free(struct intake *intake)
     arena_free(&intake->keys);
     g_array_free(intake->effects, TRUE);
     g_free(intake);
+}
+
+void intake_note_arrivals(struct intake *intake, struct arrivals *arrivals)
+{
+    intake->arrivals = arrivals;
 }
 
 bool intake_is_behind(const struct intake *intake)

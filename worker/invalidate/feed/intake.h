@@ -3,6 +3,7 @@
 #include "worker/invalidate/cache/cache.h"
 #include "worker/invalidate/cache/protected_keys.h"
 #include "worker/invalidate/feed/dead_letters.h"
+#include "worker/invalidate/watch/arrivals.h"
 #include "worker/invalidate/work/tally.h"
 
 /* Turns messages into batches of orders, and those that it can't read into dead letters. */
@@ -28,6 +29,9 @@ struct intake_filter {
 struct intake *intake_new(struct event_base *base, const struct configuration *configuration,
                           const struct intake_options *options);
 void intake_free(struct intake *intake);
+
+/* Notes there each change event that is read for the first time. It must outlive the reading. */
+void intake_note_arrivals(struct intake *intake, struct arrivals *arrivals);
 
 /* Uses this configuration's rules from now on, and holds it. */
 void intake_reload(struct intake *intake, const struct configuration *configuration);

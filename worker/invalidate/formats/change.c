@@ -214,5 +214,6 @@ enum change_result change_parse(struct change_parser *parser, const struct chang
         return outcome(canal_read(&reading));
     if (maxwell_recognise(root))
         return outcome(maxwell_read(&reading));
+    event->is_heartbeat = root && root->count == 1 && json_member(root, "ts_ms");
     return !root || debezium_is_bookkeeping(root) ? CHANGE_READ : refuse_unknown(root, error);
 }

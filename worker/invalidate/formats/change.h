@@ -26,6 +26,7 @@ struct change_event {
     struct message_facts facts;
     enum change_operation operation;
     bool is_snapshot;
+    bool is_heartbeat; /* sent at intervals, to show that the producer is running */
     struct text database, table;
 
     const struct change_row *rows;

@@ -96,6 +96,7 @@ static bool read_operation(const struct change_reading *reading, struct text ope
     case 't':
         return change_set_ddl(reading, TEXT(""), true);
     case 'm': /* TiCDC's watermark */
+        event->is_heartbeat = true;
         return true;
     default:
         return error_set(reading->error, "unknown Debezium op \"%.*s\"", (int)MIN(operation.size, 40),

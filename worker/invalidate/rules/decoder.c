@@ -282,6 +282,8 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     *facts = event.facts;
     if (event.is_snapshot)
         facts->commit_time_ms = 0;
+    if (result == CHANGE_READ && message->arrivals)
+        arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
     if (result == CHANGE_READ)
         return decode_change(decoding, &event);
     bool is_delete_message = (topic->role == TOPIC_BOTH && result != CHANGE_REFUSED) ||

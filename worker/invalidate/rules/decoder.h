@@ -3,6 +3,7 @@
 #include "common/mysql/settings.h"
 #include "worker/invalidate/formats/facts.h"
 #include "worker/invalidate/rules/keys.h"
+#include "worker/invalidate/watch/arrivals.h"
 
 /* Turns Kafka messages into effects. For one thread, which it never blocks. */
 struct decoder;
@@ -14,6 +15,8 @@ struct decoder_message {
     /* With a cursor, which starts zeroed, a call lists only a piece of the effects, and its result is about
      * that piece. Offer the message again while the cursor is unfinished. */
     struct effect_cursor *cursor;
+    struct arrivals *arrivals; /* if set, a change event is noted there */
+    int64_t timestamp_ms;      /* Kafka's, or 0 */
 };
 
 enum decode_result {

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "worker/invalidate/formats/change.h"
+
+/* Which tables have had events, and which topics heartbeats, since the last time that someone asked. One
+ * thread notes them, and any other may take them. */
+struct arrivals;
+
+struct arrival {
+    struct text database; /* empty for a heartbeat */
+    struct text name;     /* of the table, or of the heartbeat's topic */
+    /* The times in the events: the greatest, and that of the last to come. */
+    int64_t newest_ms, last_ms;
+    bool has_database_time; /* or else those are Kafka's timestamps */
+    int64_t arrived_ms;     /* monotonic */
+};
+
+struct arrivals *arrivals_new(void);
+void arrivals_free(struct arrivals *arrivals);
+
+/* `timestamp_ms` is Kafka's, or 0. `now_ms` is monotonic, and may be the same for a whole batch. */
+void arrivals_note(struct arrivals *arrivals, const struct change_event *event, struct text topic,
+                   int64_t timestamp_ms, int64_t now_ms);
+
+/* Calls `visit` for each, and forgets them. */
+void arrivals_take(struct arrivals *arrivals, void (*visit)(void *context, const struct arrival *arrival),
+                   void *context);
