@@ -104,6 +104,7 @@ static void describe_on_loop(struct invalidation *invalidation, void *status)
     if (dead_letters_total() > 0)
         cJSON_AddStringToObject(status, "last_dead_letter", dead_letters_last_reason(pipeline->dead_letters));
     cJSON_AddItemToObject(status, "rules", tallies_describe(&pipeline->tallies));
+    cJSON_AddItemToObject(status, "templates", intake_describe_templates(pipeline->intake));
 }
 
 static void describe(void *running, cJSON *status)

@@ -6,6 +6,7 @@
 #include "common/timer.h"
 #include "worker/invalidate/rules/decoder.h"
 #include "worker/invalidate/work/batcher.h"
+#include "worker/invalidate/work/template_watch.h"
 
 METRIC(messages_metric, METRIC_COUNTER, "invalidate_messages_total",
        "Change events and delete-cache messages read, not counting those read again for a redo.");
@@ -45,7 +46,6 @@ struct parked_message {
 struct rulebook {
     const struct configuration *configuration;
     struct decoder *decoder;
-    struct rule_tally **tallies; /* by an effect's rule, plus one */
 };
 
 struct intake {
@@ -53,6 +53,7 @@ struct intake {
     struct intake_options options;
     struct rulebook rulebook;
     struct rulebook retired;
+    struct template_watch *templates;
     struct background_job *retiring;
     struct batcher *batcher;
     struct arena keys;
@@ -71,7 +72,8 @@ struct intake {
 void intake_flush(struct intake *intake)
 {
     struct order_queue orders = {0};
-    batcher_seal(intake->batcher, &orders);
+    if (batcher_seal(intake->batcher, &orders))
+        template_watch_end_batch(intake->templates);
     intake->options.submit(intake->options.context, &orders);
     arena_reset(&intake->keys);
 }
@@ -80,7 +82,7 @@ static void add_effect(struct intake *intake, const struct message *message, con
                        int64_t changed_at_ms, const struct intake_filter *filter)
 {
     struct order model = order_model_of(effect, cache_slot_of(intake->options.cache, effect->key),
-                                        intake->rulebook.tallies[effect->rule + 1]);
+                                        template_watch_tally(intake->templates, effect));
     model.changed_at_ms = changed_at_ms;
     if (!filter || filter->wants(filter->context, message->offset, model.slot))
         batcher_add(intake->batcher, &model, (struct target){effect->key, message->claim, message->offset});
@@ -124,7 +126,7 @@ static enum outcome process(struct intake *intake, struct message *message,
     for (unsigned i = 0; i < intake->effects->len; i++) {
         const struct effect *effect = &g_array_index(intake->effects, struct effect, i);
         if (!is_redo && result != DECODE_WAIT)
-            tally_count_effects(intake->rulebook.tallies[effect->rule + 1], 1);
+            tally_count_effects(template_watch_tally(intake->templates, effect), 1);
         if (intake->options.cache)
             add_effect(intake, message, effect, changed_at_ms, filter);
     }
@@ -263,20 +265,16 @@ static void wake(void *context)
 static struct rulebook open_rulebook(struct intake *intake, const struct configuration *configuration)
 {
     const struct rule_settings *rules = &invalidate_settings_of(configuration)->rules;
-    struct rulebook rulebook = {
+    template_watch_load(intake->templates, configuration);
+    return (struct rulebook){
         configuration_hold(configuration),
-        decoder_new(rules, intake->options.protected_keys, configuration->mysql, wake, intake),
-        g_new(struct rule_tally *, rules->rules.count + 1)};
-    for (int rule = EFFECT_NO_RULE; rule < (int)rules->rules.count; rule++)
-        rulebook.tallies[rule + 1] = tallies_get(intake->options.tallies, rules_name(rules, rule));
-    return rulebook;
+        decoder_new(rules, intake->options.protected_keys, configuration->mysql, wake, intake)};
 }
 
 static void close_rulebook(struct rulebook *rulebook)
 {
     decoder_free(rulebook->decoder);
     configuration_release(rulebook->configuration);
-    g_free(rulebook->tallies);
 }
 
 static void close_retired(void *context)
@@ -308,6 +306,7 @@ struct intake *intake_new(struct event_base *base, const struct configuration *c
     struct intake *intake = g_new(struct intake, 1);
     *intake = (struct intake){.base = base,
                               .options = *options,
+                              .templates = template_watch_new(base, options->tallies),
                               .batcher = batcher_new(options->budget, options->most_targets_per_order),
                               .effects = g_array_new(FALSE, FALSE, sizeof(struct effect)),
                               .types_arrived = event_new(base, -1, 0, on_types_arrived, intake),
@@ -328,6 +327,7 @@ void intake_free(struct intake *intake)
     for (struct parked_message *parked; (parked = g_queue_pop_head(&intake->waiting));)
         discard_parked(intake, parked);
     batcher_free(intake->batcher);
+    template_watch_free(intake->templates);
     arena_free(&intake->keys);
     g_array_free(intake->effects, TRUE);
     g_free(intake);
@@ -346,6 +346,11 @@ bool intake_is_behind(const struct intake *intake)
 size_t intake_parked(const struct intake *intake)
 {
     return intake->waiting.length;
+}
+
+cJSON *intake_describe_templates(const struct intake *intake)
+{
+    return template_watch_describe(intake->templates);
 }
 
 double intake_total_messages(void)

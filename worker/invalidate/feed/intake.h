@@ -46,4 +46,5 @@ void intake_flush(struct intake *intake);
 bool intake_is_behind(const struct intake *intake);
 /* How many messages wait for column types from MySQL. */
 size_t intake_parked(const struct intake *intake);
+cJSON *intake_describe_templates(const struct intake *intake);
 double intake_total_messages(void);
