@@ -5,7 +5,7 @@
 
 static gboolean as_json;
 
-static const char *const level_names[] = {"ok", "warning", "fault"};
+static const char *const level_names[] = {"ok", "note", "warning", "fault"};
 
 struct report {
     const char *subject; /* "configuration", "servers" or a part */

@@ -171,6 +171,10 @@ static const struct setting rule_fields[] = {
     {SETTING("cache_aside", SETTING_BOOL, struct rule, cache_aside), .fallback = "false",
      .help = "Allows the rule on a table that is also written behind, by stating that its keys never hold a "
              "value newer than MySQL's."},
+    {SETTING("allow_cascades", SETTING_BOOL, struct rule, allows_cascades), .fallback = "false",
+     .help =
+         "States that no key goes stale when a foreign key cascades to the table, as when the application "
+         "changes these rows first or a tag covers them. `check` then doesn't warn of it."},
     {0},
 };
 

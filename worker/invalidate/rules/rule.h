@@ -36,6 +36,7 @@ struct rule {
     enum key_encoding key_encoding, field_encoding;
     enum truncate_handling on_truncate;
     bool cache_aside;
+    bool allows_cascades;
 
     int index;
     struct table_pattern pattern;

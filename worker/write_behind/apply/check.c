@@ -57,8 +57,10 @@ static bool read_table(struct checker *checker, const char *database, const char
 static void describe_table(struct checker *checker, const struct table *table)
 {
     if (table->key_count == 0)
-        findings_warn(checker->findings, "add a primary key, or name a unique index in key_columns",
-                      "%s has no primary key, so it takes only inserts", table->name);
+        findings_note(
+            checker->findings,
+            "%s has no primary key, so it takes only inserts, unless key_columns names a unique index",
+            table->name);
     else if (table->has_triggers && table->catalog.triggers == MYSQL_TRIGGERS_HIDDEN)
         findings_warn(
             checker->findings, "grant TRIGGER on it, or set assume_no_triggers for it",
