@@ -27,8 +27,10 @@ def _explain(rig: Rig, count: int) -> Figures:
     figures = span.finish(count)
     source.unlink()
     effects = json.loads(b"[%s]" % b",".join(output.read_bytes().splitlines()))
-    require(len(effects), count, "effects")
-    require(sum(effect["key"] != key_of(id_) for id_, effect in enumerate(effects)), 0, "wrong keys")
+    keys = {effect["key"] for effect in effects}
+    require(sum(key_of(id_) not in keys for id_ in range(count)), 0, "missing keys")
+    certain = {effect["key"] for effect in effects if not effect.get("ambiguous")}
+    require(len(certain - {key_of(id_) for id_ in range(count)}), 0, "wrong keys")
     return figures
 
 

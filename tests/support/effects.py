@@ -23,5 +23,11 @@ def deleted(result: Result) -> list[str]:
     return [key.decode() for key in deleted_bytes(result)]
 
 
+def certainly_deleted(result: Result) -> list[bytes]:
+    """The keys that are not one of several readings."""
+    effects = result.json_lines()
+    return [member_bytes(each, "key") for each in effects if each["action"] == "delete" and "ambiguous" not in each]
+
+
 def swept(result: Result) -> list[str]:
     return [effect["pattern"] for effect in result.json_lines() if effect["action"] == "sweep"]

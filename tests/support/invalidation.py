@@ -6,7 +6,7 @@ from typing import Any
 from stack import Kafka, wait_until
 from support.events import debezium_event
 
-RULES = [{"table": "shop.products", "keys": ["product:{id}"]}]
+RULES = [{"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "bigint"}}]
 
 
 def product_keys(ids: Iterable[int]) -> list[str]:

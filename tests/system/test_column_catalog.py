@@ -21,24 +21,26 @@ def run_rules(shop, redis, mysql, start_worker):
 
 
 @pytest.mark.parametrize("outage", ["cut", "blackhole"])
-def test_an_outage_holds_up_only_the_keys_that_need_a_type(shop, kafka, redis, mysql, proxy, run_rules, outage):
-    mysql.execute("CREATE TABLE sales (id INT PRIMARY KEY, price DECIMAL(6,2))")
+def test_in_an_outage_every_reading_is_deleted_and_the_message_waits(
+    shop, kafka, redis, mysql, proxy, run_rules, outage
+):
+    mysql.execute("CREATE TABLE sales (id INT(3) ZEROFILL PRIMARY KEY, price DECIMAL(6,2))")
     table = f"{mysql.name}.sales"
     link = proxy(mysql.port)
     getattr(link, outage)()
-    fill(redis.client, ["sale:1", "sale:2", "price:12.50", "price:3.00"])
+    fill(redis.client, ["sale:001", "sale:2", "price:12.50", "price:3.00"])
     worker = run_rules("sales", ["sale:{id}", "price:{price}"], link.port)
 
     needs_no_catalog = canal_event(table, None, {"id": 2, "price": "3.00"})
     kafka.produce(shop.changes, debezium_event(table, None, {"id": 1, "price": "BOI="}), needs_no_catalog)
 
-    wait_gone(redis.client, ["sale:1", "sale:2", "price:3.00"])
+    wait_gone(redis.client, ["sale:2", "price:12.50", "price:3.00"])
     worker.wait_log("cannot read column types")
-    assert present(redis.client, ["price:12.50"])
+    assert present(redis.client, ["sale:001"])
     assert shop.lag() == 2
 
     link.restore()
-    wait_gone(redis.client, ["price:12.50"])
+    wait_gone(redis.client, ["sale:001"])
     shop.wait_done()
     assert shop.dead_letters(0) == []
 
@@ -63,15 +65,14 @@ def test_tables_that_appear_and_change(shop, kafka, redis, mysql, run_rules):
 
 
 def test_tables_that_mysql_lacks_hold_nothing_up(shop, kafka, redis, mysql, run_rules):
-    fill(redis.client, ["v:1", "v:2", "v:3"])
+    fill(redis.client, ["v:1", "v:2", "v:3", "v:4"])
     run_rules("*", ["v:{v}"])
 
     names = ["absent", "😀", "x" * 300]
     kafka.produce(shop.changes, *(debezium_event(f"{mysql.name}.{n}", None, {"v": v}) for v, n in enumerate(names, 1)))
-    kafka.produce(shop.changes, maxwell_event(f"{mysql.name}.absent", None, {"v": "BOI="}))
+    kafka.produce(shop.changes, maxwell_event(f"{mysql.name}.absent", None, {"v": "NA=="}))
 
-    wait_gone(redis.client, ["v:1", "v:2", "v:3"])
-    assert "looks like base64" in shop.dead_letters(1)[0]["reason"]
+    wait_gone(redis.client, ["v:1", "v:2", "v:3", "v:4"])
     shop.wait_done()
 
 

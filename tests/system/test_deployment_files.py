@@ -11,7 +11,7 @@ from support import debezium_event
 
 
 def assert_evicts_a_product(cachewarden, config, environment):
-    event = json.dumps(debezium_event("shop.products", after={"id": 42}))
+    event = json.dumps(debezium_event("shop.products", after={"id": 42}, schema=True))
     effects = cachewarden("explain", config=config, env=environment, stdin=event).json_lines()
     assert [effect["key"] for effect in effects] == ["product:42"]
 

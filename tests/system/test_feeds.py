@@ -7,7 +7,7 @@ import pytest
 from support import canal_event, debezium_event, maxwell_event
 from support.effects import as_input, deleted, swept
 
-RULE = {"table": "shop.products", "keys": ["p:{id}", "s:{slug}"]}
+RULE = {"table": "shop.products", "keys": ["p:{id}", "s:{slug}"], "columns": {"id": "int"}}
 ROW = {"id": 1, "slug": "tea"}
 SOURCE = {"db": "shop", "table": "products"}
 CANAL = {"database": "shop", "table": "products", "data": None, "isDdl": False, "sql": ""}

@@ -24,7 +24,7 @@ TOPIC_SETTINGS = [
     | {"time_precision": "microseconds"},
     {"topic": r"^.*\.schemaless\.", "decimal_handling": "precise"},
     {"topic": r"^.*\.flattened\.", "format": "flattened"},
-    {"topic": "^.*canal", "time_zone": "UTC"},
+    {"topic": "^.*canal", "time_zone": "UTC", "producer": "canal"},
 ]
 
 

@@ -31,6 +31,7 @@ def explain(cachewarden):
 @every_format
 def test_an_update_gives_the_old_and_the_new_keys(explain, event):
     rule = {"keys": ["product:{id}", "slug:{slug|lower}"], "tags": ["category:{category}"]}
+    rule |= {"columns": {"id": "bigint", "category": "int"}}
     row = {"id": 2**53 + 1, "slug": "Tea", "category": None}
     changes = [
         (None, row),
@@ -54,7 +55,8 @@ def test_an_update_gives_the_old_and_the_new_keys(explain, event):
 
 @every_format
 def test_a_missing_column_is_a_fault_that_spares_the_other_keys(explain, event):
-    result = explain({"keys": ["s:{slug}", "p:{id}"]}, event("shop.products", None, {"ID": 1}), expect=1)
+    rule = {"keys": ["s:{slug}", "p:{id}"], "columns": {"id": "int"}}
+    result = explain(rule, event("shop.products", None, {"ID": 1}), expect=1)
 
     assert deleted(result) == ["p:1"]
     assert re.search(r"stdin:1: rule shop.products: .* has no column slug", result.stderr)
@@ -67,7 +69,8 @@ def test_ignored_columns(explain, event):
         return event("shop.products", row, row | changes)
 
     updates = [update(1, views=2), update(2, views=2, price=6), update(3, views=2, note="x"), update(4)]
-    assert deleted(explain({"keys": ["p:{id}"], "ignore_columns": ["Views"]}, *updates)) == ["p:2", "p:3", "p:4"]
+    rule = {"keys": ["p:{id}"], "ignore_columns": ["Views"], "columns": {"id": "int"}}
+    assert deleted(explain(rule, *updates)) == ["p:2", "p:3", "p:4"]
 
 
 def test_canal_lists_old_values_that_did_not_change(explain):

@@ -80,6 +80,8 @@ static void print_effect(struct explanation *explanation, const struct effect *e
         effect->kind == EFFECT_SWEEP ? sweep_terms_of(effect->field).hash_field : effect->field;
     if (effect->kind != EFFECT_DELETE && field.data)
         append_member(output, "field", field);
+    if (effect->reading != READING_ONLY)
+        g_string_append(output, ",\"ambiguous\":true");
     if (is_verbose) {
         if (effect->kind == EFFECT_SWEEP)
             append_expressions(output, sweep_terms_of(effect->field));

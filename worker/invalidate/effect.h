@@ -12,12 +12,16 @@ enum effect_kind {
     EFFECT_SWEEP,        /* every key that matches the SCAN pattern in `key` */
 };
 
+/* A row whose values have several readings gives a key for each, and only one of them is the row's. */
+enum effect_reading { READING_ONLY, READING_FIRST, READING_FURTHER };
+
 enum { EFFECT_NO_RULE = -1 };
 
 struct effect {
     enum effect_kind kind;
-    int rule;                       /* its index, or EFFECT_NO_RULE for a delete-cache message */
-    int target;                     /* the index of the rule's template; not for a sweep */
+    int rule;   /* its index, or EFFECT_NO_RULE for a delete-cache message */
+    int target; /* the index of the rule's template; not for a sweep */
+    enum effect_reading reading;
     int64_t second_delete_after_ms; /* 0 for no second delete */
     struct text key;
     struct text field; /* for a sweep, its terms: see sweep_terms_of */

@@ -9,7 +9,7 @@
 struct example {
     const char *type; /* NULL if unknown */
     const char *json;
-    const char *expected; /* or, after a !, part of the error */
+    const char *expected; /* the readings, with | between; or, after a !, part of the error */
     enum value_certainty certainty;
 };
 
@@ -27,9 +27,13 @@ static void check_example(const struct value_source *source, const struct exampl
     if (!value_decode(source, &type, VALUE_USE_TEXT, node, &value, &error)) {
         if (example->expected[0] != '!' || !strstr(error.message, example->expected + 1))
             fail_msg("%s: %s", example->json, error.message);
-    } else if (!text_is(value.text, example->expected) || value.certainty != example->certainty) {
-        fail_msg("%s gives %.*s with certainty %d", example->json, TEXT_FORMAT(value.text), value.certainty);
+        return;
     }
+    g_autoptr(GString) joined = g_string_new("");
+    for (size_t i = 0; i < value.count; i++)
+        g_string_append_printf(joined, "%s%.*s", i > 0 ? "|" : "", TEXT_FORMAT(value.readings[i]));
+    if (strcmp(joined->str, example->expected) != 0 || value.certainty != example->certainty)
+        fail_msg("%s gives %s with certainty %d", example->json, joined->str, value.certainty);
 }
 
 /* The examples end with an empty one. */
@@ -38,13 +42,14 @@ static void check(enum value_spelling spelling, struct feed_settings feed, const
 {
     struct arena arena = {0};
     struct json_parser *json = json_parser_new();
-    struct value_source source = {spelling,
-                                  &feed,
-                                  feed.time_zone_name ? feed_load_time_zone(feed.time_zone_name, &arena)
-                                                      : NULL,
-                                  feed_load_time_zone(application_zone, &arena),
-                                  &arena,
-                                  json_parser_new()};
+    struct value_source source = {
+        .spelling = spelling,
+        .is_spelling_sure = spelling != SPELLING_CANAL || feed.producer == SPELLING_CANAL,
+        .feed = &feed,
+        .producer_zone = feed.time_zone_name ? feed_load_time_zone(feed.time_zone_name, &arena) : NULL,
+        .application_zone = feed_load_time_zone(application_zone, &arena),
+        .arena = &arena,
+        .json = json_parser_new()};
     for (; examples->json; examples++)
         check_example(&source, examples, json);
     json_parser_free(source.json);
@@ -57,6 +62,10 @@ static void check(enum value_spelling spelling, struct feed_settings feed, const
     { \
         type, json, expected, VALUE_CERTAIN \
     }
+#define ANY_OF(type, json, expected) \
+    { \
+        type, json, expected, VALUE_AMBIGUOUS \
+    }
 #define FAILS(type, json, cause) \
     { \
         type, json, "!" cause, VALUE_CERTAIN \
@@ -66,20 +75,20 @@ static void debezium_numbers(void **state)
 {
     (void)state;
     check(SPELLING_DEBEZIUM, feed_defaults, "UTC",
-          EXAMPLES(
-              GIVES("bigint unsigned", "-1", "18446744073709551615"),
-              GIVES("SERIAL", "\"AP//////////\"", "18446744073709551615"),
-              GIVES("bigint", "-9223372036854775808", "-9223372036854775808"),
-              GIVES("int unsigned zerofill", "7", "0000000007"), GIVES("boolean", "true", "1"),
-              GIVES("decimal(6,2)", "\"BOI=\"", "12.50"), GIVES("decimal(6,2)", "\"/w==\"", "-0.01"),
-              GIVES("decimal(6,2)", "\"gAA=\"", "-327.68"), GIVES("decimal(6,2)", "\"AA==\"", "0.00"),
-              GIVES("decimal(6,2)", "12.5", "12.50"), GIVES("decimal(6,2)", "\"12.50\"", "12.50"),
-              GIVES("decimal(12,9)", "1E-7", "0.000000100"), GIVES("decimal(9)", "1.2E+3", "1200"),
-              GIVES("bit(64)", "\"xwcAAAAAAAA=\"", "1991"), GIVES("year", "0", "0000"),
-              GIVES("float", "9.899999618530273", "9.9"), GIVES("double", "39.0", "39"),
-              FAILS("decimal(6,2)", "1.234", "digits after the point"), FAILS("decimal", "\"BOI=\"", "scale"),
-              FAILS("decimal(9,0)", "\"1234\"", "decimal_handling"), FAILS("int", "\"AQ==\"", "an integer"),
-              FAILS("tinyint unsigned", "-129", "unsigned"), FAILS("decimal(6,2)", "1e999", "a number")));
+          EXAMPLES(GIVES("bigint unsigned", "-1", "18446744073709551615"),
+                   GIVES("SERIAL", "\"AP//////////\"", "18446744073709551615"),
+                   GIVES("bigint", "-9223372036854775808", "-9223372036854775808"),
+                   GIVES("int unsigned zerofill", "7", "0000000007"), GIVES("boolean", "true", "1"),
+                   GIVES("decimal(6,2)", "\"BOI=\"", "12.50"), GIVES("decimal(6,2)", "\"/w==\"", "-0.01"),
+                   GIVES("decimal(6,2)", "\"gAA=\"", "-327.68"), GIVES("decimal(6,2)", "\"AA==\"", "0.00"),
+                   GIVES("decimal(6,2)", "12.5", "12.50"), GIVES("decimal(6,2)", "\"12.50\"", "12.50"),
+                   GIVES("decimal(12,9)", "1E-7", "0.000000100"), GIVES("decimal(9)", "1.2E+3", "1200"),
+                   GIVES("bit(64)", "\"xwcAAAAAAAA=\"", "1991"), GIVES("year", "0", "0000"),
+                   GIVES("float", "9.899999618530273", "9.9"), GIVES("double", "39.0", "39"),
+                   FAILS("decimal(6,2)", "1.234", "digits after the point"),
+                   ANY_OF("decimal(9,0)", "\"1234\"", "1234|-2658824"),
+                   FAILS("int", "\"AQ==\"", "an integer"), FAILS("tinyint unsigned", "-129", "unsigned"),
+                   FAILS("decimal(6,2)", "1e999", "a number")));
 }
 
 static void debezium_times(void **state)
@@ -108,7 +117,9 @@ static void debezium_bytes(void **state)
 {
     (void)state;
     check(SPELLING_DEBEZIUM, feed_defaults, "UTC",
-          EXAMPLES(GIVES("blob", "\"+/8=\"", "\xFB\xFF"), FAILS("blob", "\"-_8=\"", "binary"),
+          EXAMPLES(GIVES("blob", "\"+/8=\"", "\xFB\xFF"), GIVES("blob", "\"-_8=\"", "\xFB\xFF"),
+                   ANY_OF("blob", "\"6162\"", "\xEB^\xB6|ab"), GIVES("binary(4)", "\"61626364\"", "abcd"),
+                   FAILS("blob", "\"a b\"", "binary_handling"),
                    FAILS("binary(2)", "\"61626364\"", "too many"), FAILS("point", "{}", "spatial"),
                    FAILS("text", "\"__debezium_unavailable_value\"", "FULL"),
                    GIVES("json", "\"{\\\"a\\\":[1,{ }],\\\"b\\\":\\\"\\\\n\\\"}\"",
@@ -130,26 +141,45 @@ static void canal_values(void **state)
                    GIVES("timestamp", "\"2023-07-01 01:00:00\"", "2023-06-30 23:00:00"),
                    GIVES("datetime", "\"2023-07-01 01:00:00\"", "2023-07-01 01:00:00"),
                    GIVES("timestamp", "\"0000-00-00 00:00:00\"", "0000-00-00 00:00:00"),
-                   FAILS("timestamp", "\"2023-10-29 02:30:00\"", "twice"),
+                   ANY_OF("timestamp", "\"2023-10-29 02:30:00\"", "2023-10-29 01:30:00|2023-10-29 00:30:00"),
+                   FAILS("timestamp", "\"2023-03-26 02:30:00\"", "never"),
+                   GIVES("timestamp", "\"2021-05-17 07:22:42 +08:00\"", "2021-05-16 23:22:42"),
+                   GIVES("timestamp", "\"1624614713.201\"", "2021-06-25 09:51:53.201"),
+                   FAILS("datetime", "\"1624614713000\"", "time_precision"),
+                   ANY_OF("enum('0','1')", "\"1\"", "0|1"), GIVES("enum('7')", "\"7\"", "7"),
+                   ANY_OF("blob", "\"YWI=\"", "YWI=|ab"), ANY_OF("blob", "\"[97, -1]\"", "[97, -1]|a\xFF"),
                    {"text", "\"caf\\ufffd\"", "caf\xEF\xBF\xBD", VALUE_DOUBTFUL}));
     check(SPELLING_CANAL, feed_defaults, "Asia/Shanghai",
-          EXAMPLES({"timestamp", "\"2023-07-01 01:00:00\"", "2023-07-01 01:00:00", VALUE_DOUBTFUL}));
+          EXAMPLES({"timestamp", "\"2023-07-01 01:00:00\"", "2023-07-01 01:00:00|2023-07-01 09:00:00",
+                    VALUE_DOUBTFUL}));
+    check(SPELLING_CANAL, (struct feed_settings){.producer = SPELLING_CANAL}, "UTC",
+          EXAMPLES(GIVES("enum('0','1')", "\"1\"", "0"), GIVES("blob", "\"YWI=\"", "YWI=")));
 }
 
 static void values_of_unknown_type(void **state)
 {
     (void)state;
     check(SPELLING_DEBEZIUM, feed_defaults, "+08:00",
-          EXAMPLES({NULL, "42", "42", VALUE_LIKELY}, {NULL, "-1", "-1", VALUE_DOUBTFUL},
-                   GIVES(NULL, "\"green tea\"", "green tea"),
-                   {NULL, "\"2023-03-23T20:00:00Z\"", "2023-03-24 04:00:00", VALUE_LIKELY},
-                   FAILS(NULL, "-9223372036854775807", "BIGINT UNSIGNED"), FAILS(NULL, "\"BOI=\"", "base64"),
-                   FAILS(NULL, "{\"wkb\":\"\"}", "an object")));
+          EXAMPLES(
+              ANY_OF(NULL, "19439", "19439|2023-03-23"), {NULL, "123456", "123456", VALUE_LIKELY},
+              ANY_OF(NULL, "2932896", "2932896|9999-12-31"),
+              {NULL, "1234567890123456789", "1234567890123456789", VALUE_LIKELY},
+              ANY_OF(NULL, "0", "0|1970-01-01|1970-01-01 00:00:00|00:00:00"),
+              ANY_OF(NULL, "-1", "-1|18446744073709551615|1969-12-31"),
+              ANY_OF(NULL, "-9223372036854775807", "-9223372036854775807|9223372036854775809"),
+              ANY_OF(NULL, "1679581805120", "1679581805120|2023-03-23 14:30:05.12|2023-03-23 14:30:05.120"),
+              ANY_OF(NULL, "1679581805123456", "1679581805123456|2023-03-23 14:30:05.123456"),
+              GIVES(NULL, "\"green tea\"", "green tea"),
+              ANY_OF(NULL, "9.899999618530273", "9.899999618530273|9.9"),
+              ANY_OF(NULL, "\"2023-03-23T20:00:00Z\"",
+                     "2023-03-24 04:00:00|2023-03-23 20:00:00|2023-03-23T20:00:00Z"),
+              FAILS(NULL, "{\"wkb\":\"\"}", "an object")));
     check(SPELLING_MAXWELL, (struct feed_settings){.time_zone_name = "UTC"}, "+08:00",
           EXAMPLES(GIVES(NULL, "18446744073709551615", "18446744073709551615"), GIVES(NULL, "-5", "-5"),
-                   {NULL, "12.50", "12.50", VALUE_LIKELY}, {NULL, "[\"a\",\"b\"]", "a,b", VALUE_LIKELY},
+                   GIVES(NULL, "19439", "19439"), {NULL, "12.50", "12.50", VALUE_LIKELY},
+                   ANY_OF(NULL, "[\"a\",\"b\"]", "a,b|[\"a\", \"b\"]"), ANY_OF(NULL, "\"YWI=\"", "YWI=|ab"),
                    GIVES(NULL, "\"2023-03-23\"", "2023-03-23"),
-                   FAILS(NULL, "\"2023-03-23 20:00:00\"", "TIMESTAMP"),
+                   ANY_OF(NULL, "\"2023-03-23 20:00:00\"", "2023-03-24 04:00:00|2023-03-23 20:00:00"),
                    FAILS("datetime(3)", "\"2023-03-23 20:00:00\"", "left out its fraction")));
 }
 

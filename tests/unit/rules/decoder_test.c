@@ -77,8 +77,9 @@ static void facts_come_from_each_format(void **state)
     decode("{'database':'d','table':'t','type':'insert','ts':7,'position':'b.8:55','data':{'id':1}}");
     assert_true(facts.commit_time_ms == 7000 && facts.binlog_position == 55 &&
                 text_is(facts.binlog_file, "b.8"));
-    decode("{'database':'d','table':'t','type':'INSERT','es':3,'ts':9,'data':[{'id':'1'}]}");
-    assert_true(facts.format == MESSAGE_CANAL && facts.commit_time_ms == 3 && facts.binlog_file.size == 0);
+    decode("{'database':'d','table':'t','type':'INSERT','es':1700000000003,'ts':9,'data':[{'id':'1'}]}");
+    assert_true(facts.format == MESSAGE_CANAL && facts.commit_time_ms == 1700000000003 &&
+                facts.binlog_file.size == 0);
 }
 
 static void a_sweep_takes_only_what_fits(void **state)
@@ -205,6 +206,15 @@ static void pieces_are_small_and_list_each_effect_once(void **state)
     assert_pieces_make_the_whole(g_string_append(keys, "]}"));
 }
 
+static void pieces_list_each_reading_once(void **state)
+{
+    (void)state;
+    configure("rules: [{table: d.t, keys: ['a:{id}:{price}', 'b:{id}'], copies: 1000}]");
+    assert_pieces_make_the_whole(
+        g_string_new("{'op':'u','source':{'db':'d','table':'t'},"
+                     "'before':{'id':1,'price':'BOI='},'after':{'id':1,'price':'BOM='}}"));
+}
+
 static void a_statement_that_drops_many_tables_comes_in_pieces(void **state)
 {
     (void)state;
@@ -277,6 +287,7 @@ int main(void)
         cmocka_unit_test_teardown(a_changed_schema_is_read_again, tear_down),
         cmocka_unit_test_teardown(a_message_has_a_limit_of_keys, tear_down),
         cmocka_unit_test_teardown(pieces_are_small_and_list_each_effect_once, tear_down),
+        cmocka_unit_test_teardown(pieces_list_each_reading_once, tear_down),
         cmocka_unit_test_teardown(a_statement_that_drops_many_tables_comes_in_pieces, tear_down),
         cmocka_unit_test_teardown(rules_have_distinct_names_and_known_tables, tear_down),
         cmocka_unit_test(patterns_agree_with_brute_force),

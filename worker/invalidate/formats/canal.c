@@ -1,54 +1,58 @@
+#include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/formats/producers.h"
+
+/* Canal writes these in every message, and so do the services that copy its format. Flink and SeaTunnel
+ * borrow no more than `type`, `data` and `old` and the names, and keep their own spelling of values. */
+static bool has_whole_envelope(const struct json_node *root)
+{
+    return json_member(root, "isDdl") || json_member(root, "mysqlType") || json_member(root, "es");
+}
+
+/* Maxwell always names the database, and leaves `old` out when there is none. */
+static bool has_maxwell_envelope(const struct json_node *root, struct text type)
+{
+    const struct json_node *old = json_member(root, "old");
+    return g_ascii_islower(type.data[0]) && json_is(json_member(root, "database"), JSON_STRING) &&
+           !json_is(json_member(root, "data"), JSON_ARRAY) && (!old || old->kind == JSON_OBJECT);
+}
 
 bool canal_recognise(const struct json_node *root)
 {
     struct text type = json_string(json_member(root, "type"));
-    return json_member(root, "isDdl") ||
-           (type.size > 0 && g_ascii_isupper(type.data[0]) &&
-            (json_is(json_member(root, "data"), JSON_ARRAY) || json_member(root, "sql")));
-}
-
-/* Flink CDC writes Canal's envelope around values that are typed, as Maxwell's are. */
-static bool has_typed_values(const struct json_node *row)
-{
-    JSON_FOR_EACH (value, row) {
-        if (value->kind != JSON_STRING && value->kind != JSON_NULL)
-            return true;
-    }
-    return false;
-}
-
-static bool read_rows(const struct change_reading *reading, const struct json_node *data)
-{
-    struct change_event *event = reading->event;
-    const struct json_node *old =
-        event->operation == CHANGE_UPDATE ? json_member(reading->root, "old") : NULL;
-    bool has_old = json_is(old, JSON_ARRAY) && old->count > 0;
-    struct change_row *rows = arena_allocate(&reading->parser->arena, data->count * sizeof *rows);
-    event->rows = rows;
-    event->previous_is_partial = true;
-    /* Canal leaves out the entry of a row with no old values, after which none can be matched to its row. */
-    const struct json_node *previous = has_old && old->count == data->count ? json_first(old) : NULL;
-    JSON_FOR_EACH (current, data) {
-        if (!change_set_row(reading, &rows[event->row_count++], current, previous))
-            return false;
-        if (previous)
-            previous += previous->span;
-    }
-    if (!change_set_types(reading, json_member(reading->root, "mysqlType")))
+    if (type.size == 0 || has_whole_envelope(root))
+        return type.size > 0 || json_member(root, "isDdl");
+    if (has_maxwell_envelope(root, type))
         return false;
-    if (!event->types && has_typed_values(json_first(data)))
-        event->values.spelling = SPELLING_MAXWELL;
+    if (change_set_operation(&(struct change_event){0}, type))
+        return json_member(root, "data") || json_member(root, "old") || json_member(root, "sql") ||
+               name_matches(TEXT("*heartbeat"), type);
+    return g_ascii_isupper(type.data[0]) &&
+           (json_is(json_member(root, "data"), JSON_ARRAY) || json_member(root, "sql"));
+}
+
+static bool check_rows_are_whole(const struct change_reading *reading)
+{
+    const struct json_node *tidb = json_member(reading->root, "_tidb");
+    if (json_is(json_member(tidb, "onlyHandleKey"), JSON_TRUE) ||
+        json_string(json_member(tidb, "claimCheckLocation")).size > 0)
+        return error_set(reading->error,
+                         "TiCDC cut the row down to its key; raise max-message-bytes, and set "
+                         "large-message-handle-option to none");
     return true;
 }
 
-static enum change_operation operation_of(struct text type)
+static bool read_other_type(const struct change_reading *reading, struct text type)
 {
-    if (text_equal(type, TEXT("UPDATE")))
-        return CHANGE_UPDATE;
-    if (text_equal(type, TEXT("INSERT")))
-        return CHANGE_INSERT;
-    return text_equal(type, TEXT("DELETE")) ? CHANGE_DELETE : CHANGE_NOTHING;
+    const struct json_node *root = reading->root;
+    if (type.size == 0 && change_has_data_rows(root))
+        return error_set(reading->error,
+                         "the event has rows but no `type`, as in CloudCanal's own format; have "
+                         "the producer write Canal JSON");
+    if (change_has_data_rows(root))
+        return error_set(reading->error, "unknown Canal type \"%.*s\"", (int)MIN(type.size, 40), type.data);
+    return change_set_ddl(reading, json_string(json_member(root, "sql")),
+                          name_equal(type, TEXT("TRUNCATE")) || name_equal(type, TEXT("ERASE")) ||
+                              name_equal(type, TEXT("RENAME")));
 }
 
 bool canal_read(const struct change_reading *reading)
@@ -56,32 +60,28 @@ bool canal_read(const struct change_reading *reading)
     const struct json_node *root = reading->root;
     struct change_event *event = reading->event;
     event->facts.format = MESSAGE_CANAL;
-    event->values.spelling = SPELLING_CANAL;
     event->database = json_string(json_member(root, "database"));
     event->table = json_string(json_member(root, "table"));
     event->facts.gtid = json_string(json_member(root, "gtid"));
-    json_integer(json_member(root, "es"), &event->facts.commit_time_ms);
+    change_set_commit_time(event, json_member(root, "es"));
+    if (!change_check_origin(reading, json_string(json_member(root, "dbType"))) ||
+        !check_rows_are_whole(reading))
+        return false;
 
-    const struct json_node *tidb = json_member(root, "_tidb");
-    if (json_is(json_member(tidb, "onlyHandleKey"), JSON_TRUE) ||
-        json_string(json_member(tidb, "claimCheckLocation")).size > 0)
-        return error_set(reading->error,
-                         "TiCDC cut the row down to its key; raise max-message-bytes, and set "
-                         "large-message-handle-option to none");
     struct text type = json_string(json_member(root, "type"));
-    const struct json_node *data = json_member(root, "data");
-    bool has_rows = json_is(data, JSON_ARRAY) && data->count > 0;
-    event->operation = operation_of(type);
-    if (has_rows && event->operation == CHANGE_NOTHING)
-        return error_set(reading->error, "unknown Canal type \"%.*s\"", (int)MIN(type.size, 40), type.data);
-    if (has_rows)
-        return read_rows(reading, data);
+    if (!change_set_operation(event, type))
+        return read_other_type(reading, type);
+    if (json_is(json_member(root, "isHeartbeat"), JSON_TRUE))
+        change_set_operation(event, TEXT("heartbeat"));
+    if (event->operation == CHANGE_NOTHING)
+        return true;
+    bool is_canal = has_whole_envelope(root);
+    change_set_spelling(reading, is_canal ? SPELLING_CANAL : SPELLING_FLINK, !is_canal);
+    if (change_has_data_rows(root))
+        return change_set_data_rows(reading) && change_set_types(reading, json_member(root, "mysqlType"));
 
     struct text sql = json_string(json_member(root, "sql"));
-    if (event->operation == CHANGE_NOTHING)
-        return change_set_ddl(reading, sql,
-                              text_is(type, "TRUNCATE") || text_is(type, "ERASE") || text_is(type, "RENAME"));
     event->operation = sql.size > 0 ? CHANGE_STATEMENT : CHANGE_NOTHING;
-    return sql.size > 0 || json_is(data, JSON_ARRAY) ||
-           error_set(reading->error, "the Canal event's `data` is not an array of rows");
+    return sql.size > 0 || json_is(json_member(root, "data"), JSON_ARRAY) ||
+           error_set(reading->error, "the Canal event's `data` holds no rows");
 }

@@ -42,11 +42,101 @@ void change_parser_release_memory(struct change_parser *parser)
     arena_free(&parser->arena);
 }
 
-static bool check_table_name(const struct change_reading *reading)
+bool change_set_operation(struct change_event *event, struct text word)
 {
-    const struct change_event *event = reading->event;
+    /* An update may come as two messages, which delete the same keys as a delete and an insert do. */
+    static const struct {
+        const char *words[7];
+        enum change_operation operation;
+        bool is_snapshot;
+    } operations[] = {
+        {{"u", "update", "upsert", "replace"}, CHANGE_UPDATE, false},
+        {{"c", "insert", "i", "update_after", "update after", "+i", "+u"}, CHANGE_INSERT, false},
+        {{"d", "delete", "update_before", "update before", "-d", "-u"}, CHANGE_DELETE, false},
+        {{"r", "read", "init", "bootstrap-insert"}, CHANGE_INSERT, true},
+        {{"init_ddl", "bootstrap-start", "bootstrap-complete"}, CHANGE_NOTHING, true},
+        {{"m", "heartbeat", "mheartbeat", "tidb_watermark"}, CHANGE_NOTHING, false},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(operations); i++) {
+        for (size_t j = 0; j < G_N_ELEMENTS(operations[i].words) && operations[i].words[j]; j++) {
+            if (!name_equal(word, text_from(operations[i].words[j])))
+                continue;
+            event->operation = operations[i].operation;
+            event->is_heartbeat = event->operation == CHANGE_NOTHING && !operations[i].is_snapshot;
+            /* Debezium 1.1 marks a snapshot's rows only in their `source`. */
+            event->is_snapshot =
+                operations[i].is_snapshot || (event->is_snapshot && event->operation == CHANGE_INSERT);
+            return true;
+        }
+    }
+    return false;
+}
+
+void change_set_spelling(const struct change_reading *reading, enum value_spelling spelling, bool is_sure)
+{
+    enum value_spelling stated = reading->message->feed->producer;
+    struct value_source *values = &reading->event->values;
+    values->spelling = stated == SPELLING_UNSTATED ? spelling : stated;
+    values->is_spelling_sure = stated != SPELLING_UNSTATED || is_sure;
+    /* Maxwell writes UTC, and only its bootstrap follows the zone of its JVM. */
+    if (values->spelling != SPELLING_MAXWELL || (reading->event->is_snapshot && values->producer_zone))
+        return;
+    values->other_zone = values->is_spelling_sure ? NULL : values->producer_zone;
+    values->producer_zone = reading->parser->utc;
+}
+
+void change_set_commit_time(struct change_event *event, const struct json_node *time)
+{
+    const int64_t least_ms = INT64_C(100) * 1000 * 1000 * 1000; /* 1973, or as seconds the year 5138 */
+    int64_t number;
+    if (json_integer(time, &number) && number > 0)
+        event->facts.commit_time_ms = number < least_ms ? number * 1000 : number;
+}
+
+bool change_check_origin(const struct change_reading *reading, struct text name)
+{
+    static const char *const family[] = {"*mysql*",  "mariadb", "ticdc",  "tidb",  "oceanbase",
+                                         "polardb*", "taurus*", "tdsql*", "vitess"};
+    for (size_t i = 0; name.size > 0 && i < G_N_ELEMENTS(family); i++) {
+        if (name_matches(text_from(family[i]), name))
+            return true;
+    }
+    return name.size == 0 ||
+           error_set(
+               reading->error,
+               "the event is from \"%.*s\", and only those of MySQL and its relatives can be read; take "
+               "its topic out of `change_topics`",
+               (int)MIN(name.size, 40), name.data);
+}
+
+/* Takes the last part off a name such as prefix.database.table. */
+static struct text take_last_part(struct text *name)
+{
+    const char *dot = name->size > 0 ? memrchr(name->data, '.', name->size) : NULL;
+    size_t start = dot ? (size_t)(dot - name->data) + 1 : 0;
+    struct text part = name->size > 0 ? (struct text){name->data + start, name->size - start} : TEXT("");
+    name->size = dot ? start - 1 : 0;
+    return part;
+}
+
+/* The topic's settings outrank the message, which outranks the topic's name. */
+static bool complete_table_name(const struct change_reading *reading)
+{
+    const struct feed_settings *feed = reading->message->feed;
+    struct change_event *event = reading->event;
+    if (feed->table_text) {
+        event->database = feed->database;
+        event->table = feed->table;
+    } else if (event->database.size == 0 || event->table.size == 0) {
+        struct text topic = reading->message->topic;
+        struct text table = take_last_part(&topic);
+        event->table = event->table.size > 0 ? event->table : table;
+        event->database = event->database.size > 0 ? event->database : take_last_part(&topic);
+        /* Kafka Connect, which flattens rows, does name its topics so. */
+        event->is_named_by_topic = event->facts.format != MESSAGE_FLATTENED;
+    }
     if (event->database.size == 0 || event->table.size == 0)
-        return error_set(reading->error, "the change event does not name its database and table");
+        return error_set(reading->error, CHANGE_LACKS_TABLE);
     return MAX(event->database.size, event->table.size) <= LONGEST_NAME ||
            error_set(reading->error, "the table's name is longer than the limit of %d bytes", LONGEST_NAME);
 }
@@ -56,7 +146,7 @@ bool change_set_row(const struct change_reading *reading, struct change_row *row
 {
     if (json_is(previous, JSON_NULL))
         previous = NULL;
-    if (!check_table_name(reading))
+    if (!complete_table_name(reading))
         return false;
     if (!json_is(current, JSON_OBJECT) || (previous && previous->kind != JSON_OBJECT))
         return error_set(reading->error, "the change event's row is missing, or is not an object");
@@ -75,17 +165,76 @@ bool change_set_only_row(const struct change_reading *reading, const struct json
     return change_set_row(reading, &reading->parser->only_row, current, previous);
 }
 
+/* Rows come as an array, or as one object. */
+static size_t count_rows(const struct json_node *rows)
+{
+    return json_is(rows, JSON_ARRAY) ? rows->count : json_is(rows, JSON_OBJECT);
+}
+
+static const struct json_node *first_row(const struct json_node *rows)
+{
+    return json_is(rows, JSON_ARRAY) ? json_first(rows) : rows;
+}
+
+bool change_has_data_rows(const struct json_node *root)
+{
+    return count_rows(json_member(root, "data")) > 0 || count_rows(json_member(root, "old")) > 0;
+}
+
+bool change_set_data_rows(const struct change_reading *reading)
+{
+    struct change_event *event = reading->event;
+    const struct json_node *data = json_member(reading->root, "data");
+    const struct json_node *old =
+        event->operation == CHANGE_INSERT ? NULL : json_member(reading->root, "old");
+    if (event->operation == CHANGE_DELETE && count_rows(old) > 0 &&
+        (count_rows(data) == 0 || first_row(data)->count == 0))
+        data = old;
+    size_t count = count_rows(data);
+    /* Canal leaves out the entry of a row with no old values, after which none can be matched to its row. */
+    const struct json_node *previous =
+        event->operation == CHANGE_UPDATE && count > 0 && count_rows(old) == count ? first_row(old) : NULL;
+    const struct json_node *current = count > 0 ? first_row(data) : NULL;
+    event->previous_is_partial = true;
+    if (count <= 1)
+        return change_set_only_row(reading, current, previous);
+    struct change_row *rows = arena_allocate(&reading->parser->arena, count * sizeof *rows);
+    for (event->rows = rows; event->row_count < count; current += current->span) {
+        if (!change_set_row(reading, &rows[event->row_count++], current, previous))
+            return false;
+        if (previous)
+            previous += previous->span;
+    }
+    return true;
+}
+
+/* DDL names the table as its rows' messages do, which the topic's `table` overrides. */
+static void rename_own_table(const struct change_reading *reading, GArray *changes)
+{
+    const struct feed_settings *feed = reading->message->feed;
+    struct text own = reading->event->table;
+    for (size_t i = 0; feed->table_text && i < changes->len; i++) {
+        struct table_change *change = &g_array_index(changes, struct table_change, i);
+        if (change->table.size > 0 && name_equal(change->table, own.size > 0 ? own : feed->table) &&
+            (own.size > 0 || change->database.size == 0)) {
+            change->database = feed->database;
+            change->table = feed->table;
+        }
+    }
+}
+
 bool change_set_ddl(const struct change_reading *reading, struct text sql, bool replaces)
 {
     enum { MOST_TABLE_CHANGES = 100000 };
     struct change_event *event = reading->event;
     GArray *changes = g_array_set_size(reading->parser->table_changes, 0);
     if (!ddl_find_changes(sql, event->database, changes, &reading->parser->arena) && replaces) {
-        if (!check_table_name(reading))
+        if (!complete_table_name(reading))
             return false;
         struct table_change own = {TABLE_REPLACED, event->database, event->table};
         g_array_append_val(changes, own);
     }
+    rename_own_table(reading, changes);
     if (changes->len > MOST_TABLE_CHANGES)
         return error_set(reading->error, "the statement names more than the limit of %d tables",
                          MOST_TABLE_CHANGES);
@@ -178,8 +327,10 @@ static enum change_result refuse_unknown(const struct json_node *root, struct er
             "the message is from AWS DMS, whose format is not supported; use Debezium, Canal or Maxwell");
         return CHANGE_REFUSED;
     }
-    error_write(error, "the message is not a Debezium, Canal or Maxwell event; flattened Debezium rows need "
-                       "`format: flattened` under `topics`");
+    error_write(
+        error,
+        "the message is not a Debezium, Canal or Maxwell event; have the producer write one of those, or for "
+        "flattened Debezium rows set `format: flattened` under `topics`");
     return CHANGE_UNRECOGNISED;
 }
 
@@ -206,9 +357,10 @@ enum change_result change_parse(struct change_parser *parser, const struct chang
     if (!parse_value(&reading))
         return CHANGE_UNPARSED;
     const struct json_node *root = reading.root;
-    if (debezium_recognise(root))
+    bool is_flattened = message->feed->format == FEED_FLATTENED;
+    if (debezium_recognise(root, !is_flattened))
         return outcome(debezium_read(&reading));
-    if (message->feed->format == FEED_FLATTENED)
+    if (is_flattened)
         return outcome(debezium_read_flattened(&reading));
     if (canal_recognise(root))
         return outcome(canal_read(&reading));

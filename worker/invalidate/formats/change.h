@@ -28,6 +28,7 @@ struct change_event {
     bool is_snapshot;
     bool is_heartbeat; /* sent at intervals, to show that the producer is running */
     struct text database, table;
+    bool is_named_by_topic; /* the message names no table, so those may be wrong */
 
     const struct change_row *rows;
     size_t row_count;
@@ -40,6 +41,8 @@ struct change_event {
     const struct table_change *table_changes;
     size_t table_change_count;
 };
+
+#define CHANGE_LACKS_TABLE "the change event does not name its database and table; set `table` under `topics`"
 
 struct change_message {
     const struct feed_settings *feed;

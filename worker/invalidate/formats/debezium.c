@@ -1,10 +1,14 @@
+#include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/formats/producers.h"
 
-bool debezium_recognise(const struct json_node *root)
+bool debezium_recognise(const struct json_node *root, bool may_be_bare)
 {
-    return json_is(json_member(root, "source"), JSON_OBJECT) &&
-           (json_is(json_member(root, "op"), JSON_STRING) || json_member(root, "ddl") ||
-            json_member(root, "historyRecord"));
+    bool has_operation = json_is(json_member(root, "op"), JSON_STRING);
+    if (json_is(json_member(root, "source"), JSON_OBJECT))
+        return has_operation || json_member(root, "ddl") || json_member(root, "historyRecord");
+    return may_be_bare && has_operation &&
+           (json_is(json_member(root, "before"), JSON_OBJECT) ||
+            json_is(json_member(root, "after"), JSON_OBJECT));
 }
 
 /* Heartbeats, and the markers of transactions. */
@@ -15,13 +19,17 @@ bool debezium_is_bookkeeping(const struct json_node *root)
            ((text_is(status, "BEGIN") || text_is(status, "END")) && json_member(root, "id"));
 }
 
-static void read_source(const struct json_node *source, struct change_event *event)
+static bool read_source(const struct change_reading *reading, const struct json_node *source)
 {
+    struct change_event *event = reading->event;
+    struct text connector = TEXT("");
     JSON_FOR_EACH (member, source) {
         if (text_equal(member->name, TEXT("db")))
             event->database = json_string(member);
         else if (text_equal(member->name, TEXT("table")))
             event->table = json_string(member);
+        else if (text_equal(member->name, TEXT("connector")))
+            connector = json_string(member);
         else if (text_equal(member->name, TEXT("ts_ms")))
             json_integer(member, &event->facts.commit_time_ms);
         else if (text_equal(member->name, TEXT("file")))
@@ -33,6 +41,14 @@ static void read_source(const struct json_node *source, struct change_event *eve
         else if (text_equal(member->name, TEXT("snapshot")))
             event->is_snapshot = member->kind != JSON_NULL && !text_equal(member->text, TEXT("false"));
     }
+    /* SeaTunnel's name for it, and Vitess's. */
+    if (event->database.size == 0)
+        event->database = json_string(json_member(source, connector.size > 0 ? "keyspace" : "database"));
+    /* Debezium always names its connector; Flink and SeaTunnel never do. */
+    change_set_spelling(reading, SPELLING_DEBEZIUM, connector.size > 0);
+    if (connector.size == 0 && json_member(source, "lsn"))
+        connector = TEXT("postgresql");
+    return change_check_origin(reading, connector);
 }
 
 /* Parses the Kafka key, which holds the primary key's columns. NULL if there is none that can be read. */
@@ -81,34 +97,31 @@ static bool read_operation(const struct change_reading *reading, struct text ope
 {
     struct change_event *event = reading->event;
     const struct json_node *root = reading->root;
-    char letter = operation.size == 1 ? operation.data[0] : '?';
-    event->is_snapshot = letter == 'r' || (letter == 'c' && event->is_snapshot);
-    switch (letter) {
-    case 'c':
-    case 'r':
-        event->operation = CHANGE_INSERT;
-        return change_set_only_row(reading, json_member(root, "after"), NULL);
-    case 'u':
-        return set_update(reading, json_member(root, "after"), json_member(root, "before"));
-    case 'd':
-        event->operation = CHANGE_DELETE;
-        return change_set_only_row(reading, json_member(root, "before"), NULL);
-    case 't':
-        return change_set_ddl(reading, TEXT(""), true);
-    case 'm': /* TiCDC's watermark */
-        event->is_heartbeat = true;
-        return true;
-    default:
+    const struct json_node *before = json_member(root, "before");
+    const struct json_node *after = json_member(root, "after");
+    if (!change_set_operation(event, operation)) {
+        event->is_snapshot = false;
+        if (name_equal(operation, TEXT("t")) || name_equal(operation, TEXT("truncate")))
+            return change_set_ddl(reading, TEXT(""), true);
         return error_set(reading->error, "unknown Debezium op \"%.*s\"", (int)MIN(operation.size, 40),
                          operation.data);
     }
+    if (json_is(json_member(root, "isHeartbeat"), JSON_TRUE))
+        change_set_operation(event, TEXT("heartbeat"));
+    if (event->operation == CHANGE_UPDATE)
+        return set_update(reading, after, before);
+    bool takes_before = event->operation == CHANGE_DELETE && json_is(before, JSON_OBJECT);
+    return event->operation == CHANGE_NOTHING ||
+           change_set_only_row(reading, takes_before ? before : after, NULL);
 }
 
 bool debezium_read(const struct change_reading *reading)
 {
     struct change_event *event = reading->event;
     event->facts.format = MESSAGE_DEBEZIUM;
-    read_source(json_member(reading->root, "source"), event);
+    const struct json_node *source = json_member(reading->root, "source");
+    if (!read_source(reading, json_is(source, JSON_OBJECT) ? source : NULL))
+        return false;
     const struct json_node *operation = json_member(reading->root, "op");
     return json_is(operation, JSON_STRING) ? read_operation(reading, operation->text)
                                            : read_schema_change(reading);
@@ -130,38 +143,6 @@ static const struct json_node *find_added_field(const struct change_reading *rea
     return NULL;
 }
 
-/* Takes the last part off a name such as prefix.database.table. */
-static struct text take_last_part(struct text *name)
-{
-    const char *dot = name->size > 0 ? memrchr(name->data, '.', name->size) : NULL;
-    size_t start = dot ? (size_t)(dot - name->data) + 1 : 0;
-    struct text part = name->size > 0 ? (struct text){name->data + start, name->size - start} : TEXT("");
-    name->size = dot ? start - 1 : 0;
-    return part;
-}
-
-static bool find_flattened_table(const struct change_reading *reading)
-{
-    const struct feed_settings *feed = reading->message->feed;
-    struct change_event *event = reading->event;
-    event->database = feed->database;
-    event->table = feed->table;
-    if (feed->table_text)
-        return true;
-    struct text topic = reading->message->topic;
-    const struct json_node *table = find_added_field(reading, TEXT("table"));
-    const struct json_node *database = find_added_field(reading, TEXT("db"));
-    event->table = take_last_part(&topic);
-    event->database = take_last_part(&topic);
-    if (json_is(table, JSON_STRING))
-        event->table = table->text;
-    if (json_is(database, JSON_STRING))
-        event->database = database->text;
-    return (event->database.size > 0 && event->table.size > 0) ||
-           error_set(reading->error,
-                     "neither the flattened row nor its topic names the table; set `table` under `topics`");
-}
-
 /* By default a flattened delete has no row, and all that is left of it is the Kafka key. */
 static bool read_flattened_tombstone(const struct change_reading *reading)
 {
@@ -179,10 +160,19 @@ bool debezium_read_flattened(const struct change_reading *reading)
 {
     struct change_event *event = reading->event;
     event->facts.format = MESSAGE_FLATTENED;
-    if (!find_flattened_table(reading))
-        return false;
+    change_set_spelling(reading, SPELLING_DEBEZIUM, true);
     if (!reading->root)
         return read_flattened_tombstone(reading);
+    /* Canal's `id` would pass for the row's. */
+    if (json_member(reading->root, "type") && json_member(reading->root, "table") &&
+        change_has_data_rows(reading->root))
+        return error_set(reading->error,
+                         "the message is a Canal or Maxwell event, but its topic has `format: "
+                         "flattened` under `topics`");
+    if (!change_check_origin(reading, json_string(find_added_field(reading, TEXT("connector")))))
+        return false;
+    event->database = json_string(find_added_field(reading, TEXT("db")));
+    event->table = json_string(find_added_field(reading, TEXT("table")));
     json_integer(find_added_field(reading, TEXT("source_ts_ms")), &event->facts.commit_time_ms);
     json_integer(find_added_field(reading, TEXT("pos")), &event->facts.binlog_position);
     event->facts.binlog_file = json_string(find_added_field(reading, TEXT("file")));

@@ -55,15 +55,16 @@ static bool finish_feed(void *object, struct arena *arena, struct error *error)
     struct feed_settings *feed = object;
     if (feed->time_zone_name)
         feed->time_zone = feed_load_time_zone(feed->time_zone_name, arena);
-    if (!feed->table_text)
-        return true;
-    if (feed->format != FEED_FLATTENED)
-        return error_set(error, "`table` is only for `format: flattened`; other messages name their table");
-    return feed_split_table(feed->table_text, &feed->database, &feed->table, error);
+    if (feed->format != FEED_FLATTENED && strcmp(feed->field_prefix, feed_defaults.field_prefix) != 0)
+        return error_set(error,
+                         "`field_prefix` is only for `format: flattened`; no other format adds fields to "
+                         "a row");
+    return !feed->table_text || feed_split_table(feed->table_text, &feed->database, &feed->table, error);
 }
 
 static const char *const formats[] = {"auto", "flattened", NULL};
-static const char *const binary_modes[] = {"bytes", "base64", "base64-url-safe", "hex", NULL};
+static const char *const producers[] = {"auto", "debezium", "canal", "maxwell", "flink", NULL};
+static const char *const binary_modes[] = {"auto", "bytes", "base64", "base64-url-safe", "hex", NULL};
 static const char *const decimal_modes[] = {"auto", "precise", "string", NULL};
 static const char *const time_modes[] = {"adaptive", "connect", "microseconds", "nanoseconds", NULL};
 
@@ -74,26 +75,35 @@ static const struct setting feed_settings[] = {
     {SETTING("format", SETTING_CHOICE, struct feed_settings, format), .choices = formats, .fallback = "auto",
      .help = "`auto` recognises Debezium, Canal and Maxwell. `flattened` is for Debezium's "
              "`ExtractNewRecordState`, whose rows can't be recognised."},
+    {SETTING("producer", SETTING_CHOICE, struct feed_settings, producer), .choices = producers,
+     .fallback = "auto",
+     .help = "Whose spelling the values have; `flink` is also SeaTunnel's. With `auto`, the envelope "
+             "decides, and "
+             "where several producers share one, each of their readings is deleted."},
     {SETTING("table", SETTING_STRING, struct feed_settings, table_text),
      .help =
-         "The `database.table` of flattened rows. Without it, the fields `__db` and `__table` are used, and "
-         "then the last two parts of the topic's name."},
+         "The `database.table` of every row on the topic, whatever its message names. Without it, a message "
+         "that names no table is taken to be from the last two parts of the topic's name."},
     {SETTING("field_prefix", SETTING_STRING, struct feed_settings, field_prefix), .fallback = "__",
      .help = "The `add.fields.prefix` of flattened rows."},
     {SETTING("time_zone", SETTING_STRING, struct feed_settings, time_zone_name),
      .check = feed_check_time_zone,
      .help =
          "The zone in which the producer writes TIMESTAMP values that name none. For Canal it is the zone of "
-         "its JVM, and is taken to be the application's if left out."},
+         "its JVM. Left out, both the application's zone and UTC are tried."},
     {SETTING("binary_handling", SETTING_CHOICE, struct feed_settings, binary_handling),
-     .choices = binary_modes, .fallback = "bytes", .help = "Debezium's `binary.handling.mode`."},
+     .choices = binary_modes, .fallback = "auto",
+     .help = "How binary values are written, in the words of Debezium's `binary.handling.mode`. `bytes` is "
+             "ISO-8859-1 for Canal and base64 for the others. `auto` tries each that the envelope allows."},
     {SETTING("decimal_handling", SETTING_CHOICE, struct feed_settings, decimal_handling),
      .choices = decimal_modes, .fallback = "auto",
      .help =
-         "Debezium's `decimal.handling.mode`. It matters only without a schema, where `\"1234\"` is both a "
-         "number and base64; `auto` refuses such a value."},
+         "How a DECIMAL is written when no schema says, in the words of Debezium's `decimal.handling.mode`. "
+         "`precise` is base64. With `auto`, Debezium's `\"1234\"` is read as both a number and base64."},
     {SETTING("time_precision", SETTING_CHOICE, struct feed_settings, time_precision), .choices = time_modes,
-     .fallback = "adaptive", .help = "Debezium's `time.precision.mode`. It matters only without a schema."},
+     .fallback = "adaptive",
+     .help = "What a time that is written as a number counts when no schema says, in the words of Debezium's "
+             "`time.precision.mode`. `connect` is milliseconds."},
     {0},
 };
 

@@ -7,13 +7,28 @@
 /* What must be told about a topic's producer, because its messages don't say it. */
 
 enum feed_format { FEED_AUTOMATIC, FEED_FLATTENED };
-enum feed_binary { FEED_BINARY_BYTES, FEED_BINARY_BASE64, FEED_BINARY_BASE64_URL, FEED_BINARY_HEX };
+/* Whose way of writing values a message follows. Flink's is also SeaTunnel's. */
+enum value_spelling {
+    SPELLING_UNSTATED,
+    SPELLING_DEBEZIUM,
+    SPELLING_CANAL,
+    SPELLING_MAXWELL,
+    SPELLING_FLINK
+};
+enum feed_binary {
+    FEED_BINARY_AUTOMATIC,
+    FEED_BINARY_BYTES,
+    FEED_BINARY_BASE64,
+    FEED_BINARY_BASE64_URL,
+    FEED_BINARY_HEX
+};
 enum feed_decimal { FEED_DECIMAL_AUTOMATIC, FEED_DECIMAL_PRECISE, FEED_DECIMAL_STRING };
 enum feed_time { FEED_TIME_ADAPTIVE, FEED_TIME_CONNECT, FEED_TIME_MICROSECONDS, FEED_TIME_NANOSECONDS };
 
 struct feed_settings {
     const char *topic;
     enum feed_format format;
+    enum value_spelling producer;
     const char *table_text;
     const char *field_prefix;
     const char *time_zone_name;

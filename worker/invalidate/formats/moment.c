@@ -49,7 +49,8 @@ static bool take_offset_and_end(struct text text, struct moment *moment)
     moment->has_offset = text.size > 0;
     if (text.size == 0 || text_is(text, "Z"))
         return true;
-    char sign = text.data[0] == '-' ? '-' : '+';
+    take(&text, ' ');
+    char sign = text_starts_with(text, TEXT("-")) ? '-' : '+';
     int hours;
     int minutes = 0;
     if (!take_field(&text, sign, 23, &hours))

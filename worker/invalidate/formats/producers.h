@@ -24,7 +24,8 @@ struct change_reading {
     struct error *error;
 };
 
-bool debezium_recognise(const struct json_node *root);
+/* A bare envelope, as Flink SQL writes it, has no `source`. */
+bool debezium_recognise(const struct json_node *root, bool may_be_bare);
 bool debezium_is_bookkeeping(const struct json_node *root);
 bool debezium_read(const struct change_reading *reading);
 bool debezium_read_flattened(const struct change_reading *reading);
@@ -35,7 +36,20 @@ bool canal_read(const struct change_reading *reading);
 bool maxwell_recognise(const struct json_node *root);
 bool maxwell_read(const struct change_reading *reading);
 
-/* Checks a row and its table's name, and stores the row. `previous` may be NULL or JSON's null. */
+/* Sets the event's operation from any producer's word for it. False for a word that is not a row's operation
+ * or a heartbeat. */
+bool change_set_operation(struct change_event *event, struct text word);
+/* Sets the spelling that the envelope implies, unless the topic's settings state one. */
+void change_set_spelling(const struct change_reading *reading, enum value_spelling spelling, bool is_sure);
+/* Takes a time in seconds or milliseconds, since producers that share a format differ in that. */
+void change_set_commit_time(struct change_event *event, const struct json_node *time);
+/* Fails if the name of a connector or a kind of database is given and is not of MySQL's family. */
+bool change_check_origin(const struct change_reading *reading, struct text name);
+
+bool change_has_data_rows(const struct json_node *root);
+/* Reads `data` and `old`, as Canal, Maxwell and their look-alikes write them, for the event's operation. */
+bool change_set_data_rows(const struct change_reading *reading);
+/* Checks a row, completes its table's name, and stores the row. `previous` may be NULL or JSON's null. */
 bool change_set_row(const struct change_reading *reading, struct change_row *row,
                     const struct json_node *current, const struct json_node *previous);
 /* The same, for a message with one row. */

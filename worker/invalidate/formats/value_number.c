@@ -116,45 +116,83 @@ static bool give_decimal(const struct reading *reading, const struct decimal *de
     return give_padded(reading, (struct text){start, (size_t)(out - start)}, reading->type->padded_to);
 }
 
-/* Decides whether one of Debezium's strings is base64 or the number itself. */
-static bool is_packed(const struct reading *reading, bool *packed)
+/* Text of 4, 8 or 12 letters and digits is base64 too. So that it costs few deletes, it is taken only for a
+ * DECIMAL of ordinary size and scale. */
+static bool is_likely_scale(const struct decimal *decimal, int scale)
 {
+    enum { BIGINT_DIGITS = 20, MOST_WHOLE_DIGITS = 12 };
+    if (scale == 0)
+        return decimal->count <= BIGINT_DIGITS;
+    return (scale <= 10 || scale == 18) && scale <= MAX(decimal->count, 8) &&
+           decimal->count - scale <= MOST_WHOLE_DIGITS;
+}
+
+/* Java writes no byte that only repeats the sign. */
+static bool is_shortest_form(struct text packed)
+{
+    return packed.size < 2 || packed.data[0] != (packed.data[1] & 0x80 ? '\xFF' : '\0');
+}
+
+static bool read_packed_decimal(const struct reading *reading, int scale)
+{
+    enum { MOST_SCALE = 30 };
     const struct column_type *type = reading->type;
     struct text text = reading->node->text;
-    *packed = reading->source->spelling == SPELLING_DEBEZIUM && reading->node->kind == JSON_STRING &&
-              type->sent_as != COLUMN_TEXT && text_is_base64(text);
-    if (!*packed || type->sent_as == COLUMN_DECIMAL || !text_is_digits(text))
-        return true;
-    /* Base64 that starts with a digit is a negative number, and a number with a scale has a point. */
-    enum feed_decimal mode = reading->source->feed->decimal_handling;
-    *packed = !type->is_unsigned && (mode == FEED_DECIMAL_PRECISE || type->scale > 0);
-    return *packed || type->is_unsigned || mode == FEED_DECIMAL_STRING ||
-           error_set(reading->error, "the value is both a number and base64; set `decimal_handling` under "
-                                     "`topics` to the connector's decimal.handling.mode");
+    struct text packed = text_decode_base64(text, reading->source->arena);
+    int sent_scale = type->sent_as == COLUMN_DECIMAL && type->sent_scale >= 0 ? type->sent_scale : scale;
+    struct decimal decimal;
+    if ((reading->is_trial && !is_shortest_form(packed)) || !unpack_decimal(packed, sent_scale, &decimal))
+        return reading_refuse(reading, "a DECIMAL");
+    if (sent_scale != SCALE_UNSTATED)
+        return give_decimal(reading, &decimal, scale);
+    bool may_be_text = reading->is_trial && text.data[text.size - 1] != '=';
+    for (decimal.scale = 0; decimal.scale <= MOST_SCALE; decimal.scale++) {
+        if (!may_be_text || is_likely_scale(&decimal, decimal.scale))
+            give_decimal(reading, &decimal, decimal.scale);
+    }
+    return true;
+}
+
+static bool read_plain_decimal(const struct reading *reading, int scale)
+{
+    enum { MOST_LIKELY_SCALE = 8 };
+    const struct value_source *source = reading->source;
+    struct decimal decimal;
+    if (!parse_decimal(reading->node->text, &decimal))
+        return error_set(reading->error, "the value is not a number; check the column's type, and "
+                                         "`decimal_handling` under `topics`");
+    if (reading->type->sent_as == COLUMN_DOUBLE && decimal.count - decimal.scale + MAX(scale, 0) > 15)
+        return error_set(reading->error,
+                         "decimal.handling.mode=double loses its last digits; use precise or string");
+    if (!give_decimal(reading, &decimal, scale))
+        return false;
+    /* Debezium's numbers are doubles, under decimal.handling.mode=double. */
+    bool may_lack_zeros = scale == SCALE_UNSTATED && reading->node->kind == JSON_NUMBER &&
+                          (source->spelling == SPELLING_DEBEZIUM || value_source_drops_zeros(source));
+    for (int wider = MAX(decimal.scale, 0) + 1; may_lack_zeros && wider <= MOST_LIKELY_SCALE; wider++)
+        give_decimal(reading, &decimal, wider);
+    return true;
 }
 
 bool reading_as_decimal(const struct reading *reading)
 {
     const struct column_type *type = reading->type;
+    const struct value_source *source = reading->source;
+    struct text text = reading->node->text;
     int scale = type->kind == COLUMN_INTEGER ? 0 : type->scale;
-    bool packed;
-    if (!is_packed(reading, &packed))
-        return false;
-    struct decimal decimal;
-    if (packed) {
-        int sent_scale = type->sent_as == COLUMN_DECIMAL && type->sent_scale >= 0 ? type->sent_scale : scale;
-        if (sent_scale == SCALE_UNSTATED)
-            return error_set(reading->error, "its scale is unknown, as in decimal(10,2); " STATE_THE_TYPE);
-        if (!unpack_decimal(text_decode_base64(reading->node->text, reading->source->arena), sent_scale,
-                            &decimal))
-            return reading_refuse(reading, "a DECIMAL");
-    } else if (!parse_decimal(reading->node->text, &decimal)) {
-        return reading_refuse(reading, "a number");
-    }
-    if (type->sent_as == COLUMN_DOUBLE && decimal.count - decimal.scale + MAX(scale, 0) > 15)
-        return error_set(reading->error,
-                         "decimal.handling.mode=double loses its last digits; use precise or string");
-    return give_decimal(reading, &decimal, scale);
+    bool may_be_packed = reading->node->kind == JSON_STRING && text_is_base64(text) &&
+                         (type->sent_as == COLUMN_DECIMAL ||
+                          (type->sent_as != COLUMN_TEXT && value_source_packs_decimals(source)));
+    /* Base64 that starts with a digit is a negative number. */
+    bool is_digits = text_is_digits(text);
+    if (!may_be_packed || (is_digits && type->is_unsigned))
+        return read_plain_decimal(reading, scale);
+    /* Debezium writes a number that has a scale with a point. */
+    bool is_surely_packed = type->sent_as == COLUMN_DECIMAL ||
+                            (source->spelling == SPELLING_DEBEZIUM &&
+                             (scale > 0 || source->feed->decimal_handling == FEED_DECIMAL_PRECISE));
+    bool is_plain = is_digits && !is_surely_packed && read_plain_decimal(reading, scale);
+    return read_packed_decimal(reading, scale) || is_plain;
 }
 
 /* Debezium sends a BIGINT UNSIGNED from 2^63 up as a negative number, and its schema doesn't say so. */
@@ -170,20 +208,8 @@ static bool read_negative_integer(const struct reading *reading)
     }
     bool may_have_wrapped = reading->source->spelling == SPELLING_DEBEZIUM && fits && !type->is_declared &&
                             (type->kind == COLUMN_UNKNOWN || type->bits == 64);
-    static const char doubt[] =
-        "the value is negative, which is also how Debezium sends a BIGINT UNSIGNED from "
-        "2^63 up; " STATE_THE_TYPE;
-    if (may_have_wrapped && number < INT32_MIN)
-        return error_set(reading->error, doubt);
-    if (may_have_wrapped)
-        reading_mark_doubtful(reading, doubt);
-    return reading_give(reading, reading->node->text);
-}
-
-static bool is_negative_integer(struct text text)
-{
-    return text.size > 1 && text.data[0] == '-' &&
-           text_is_digits((struct text){text.data + 1, text.size - 1});
+    return reading_give(reading, reading->node->text) &&
+           (!may_have_wrapped || give_unsigned(reading, (uint64_t)number, 0));
 }
 
 bool reading_as_integer(const struct reading *reading)
@@ -194,34 +220,25 @@ bool reading_as_integer(const struct reading *reading)
         return give_padded(reading, node->kind == JSON_TRUE ? TEXT("1") : TEXT("0"), width);
     if (text_is_digits(node->text))
         return give_padded(reading, node->text, width);
-    if (is_negative_integer(node->text))
+    if (text_is_integer(node->text))
         return read_negative_integer(reading);
-    /* bigint.unsigned.handling.mode=precise sends a DECIMAL. */
-    bool may_be_packed = reading->type->is_unsigned && reading->type->bits == 64;
-    return node->kind == JSON_NUMBER || may_be_packed || reading->type->sent_as == COLUMN_DECIMAL
-               ? reading_as_decimal(reading)
-               : reading_refuse(reading, "an integer");
-}
-
-bool reading_as_untyped_number(const struct reading *reading)
-{
-    struct text text = reading->node->text;
-    if (reading->use == VALUE_USE_DATE)
-        return error_set(reading->error, "the value is a number, which may count days, milliseconds or "
-                                         "microseconds; " STATE_THE_TYPE);
-    if (reading->source->spelling == SPELLING_DEBEZIUM)
-        reading_mark_likely(reading);
-    if (text_is_digits(text) || is_negative_integer(text))
-        return reading_as_integer(reading);
-    reading_mark_likely(reading);
-    return reading_as_decimal(reading);
+    /* bigint.unsigned.handling.mode=precise sends a DECIMAL, whatever decimal.handling.mode is. */
+    bool may_be_packed =
+        (reading->type->is_unsigned && reading->type->bits == 64) || reading->type->sent_as == COLUMN_DECIMAL;
+    if (may_be_packed && node->kind == JSON_STRING && text_is_base64(node->text) &&
+        (reading->source->spelling == SPELLING_DEBEZIUM || value_source_packs_decimals(reading->source)))
+        return read_packed_decimal(reading, 0);
+    return node->kind == JSON_NUMBER || may_be_packed ? reading_as_decimal(reading)
+                                                      : reading_refuse(reading, "an integer");
 }
 
 bool reading_as_bit(const struct reading *reading)
 {
-    if (reading->source->spelling != SPELLING_DEBEZIUM || reading->node->kind != JSON_STRING)
-        return reading_as_integer(reading);
     struct text text = reading->node->text;
+    /* Flink CDC passes Debezium's bytes on. */
+    enum value_spelling spelling = reading->source->spelling;
+    if (reading->node->kind != JSON_STRING || (spelling != SPELLING_DEBEZIUM && spelling != SPELLING_FLINK))
+        return reading_as_integer(reading);
     if (text.size > 12 || !text_is_base64(text))
         return reading_refuse(reading, "a BIT");
     struct text little_endian = text_decode_base64(text, reading->source->arena);

@@ -4,7 +4,7 @@
 
 /* Shared by the value*.c files, and private to them. */
 
-/* One value being read. A reader fills in `value`, or fails with `error`. */
+/* One value being read. A reader adds its readings to `value`, or fails with `error`. */
 struct reading {
     const struct value_source *source;
     const struct column_type *type;
@@ -12,6 +12,7 @@ struct reading {
     const struct json_node *node;
     struct value *value;
     struct error *error;
+    bool is_trial; /* the column's type is unknown, and `type` is one that it may have */
 };
 
 #define STATE_THE_TYPE "give its type under the rule's `columns`, or configure `mysql`"
@@ -24,7 +25,12 @@ bool reading_refuse(const struct reading *reading, const char *expected);
 void reading_mark_likely(const struct reading *reading);
 void reading_mark_doubtful(const struct reading *reading, const char *doubt);
 
+/* Flink and SeaTunnel write 12.50 as 12.5, and do the same to seconds. */
+bool value_source_drops_zeros(const struct value_source *source);
+bool value_source_packs_decimals(const struct value_source *source);
+
 bool text_is_digits(struct text text);
+bool text_is_integer(struct text text);
 bool text_is_base64(struct text text);
 /* Takes text that passed text_is_base64. */
 struct text text_decode_base64(struct text text, struct arena *arena);
@@ -34,12 +40,17 @@ bool reading_as_decimal(const struct reading *reading);
 bool reading_as_float(const struct reading *reading);
 bool reading_as_bit(const struct reading *reading);
 bool reading_as_year(const struct reading *reading);
-bool reading_as_untyped_number(const struct reading *reading);
 
 bool reading_as_date(const struct reading *reading);
 bool reading_as_date_and_time(const struct reading *reading);
 bool reading_as_time(const struct reading *reading);
-/* For a string of unknown type that starts like a date. */
-bool reading_as_untyped_date(const struct reading *reading);
+/* For an integer of unknown type, which may count days or fractions of a second. */
+void reading_add_likely_times(const struct reading *reading);
 
+bool reading_as_binary(const struct reading *reading);
+bool reading_as_labels(const struct reading *reading);
 bool reading_as_json(const struct reading *reading);
+
+bool reading_as_untyped(const struct reading *reading);
+/* Adds the bytes that a string may stand for, if any. */
+void reading_try_binary(const struct reading *reading);

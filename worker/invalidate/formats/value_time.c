@@ -17,12 +17,30 @@ static int64_t ticks_per_second(const struct reading *reading)
 }
 
 /* Sets the fraction and returns the whole seconds, rounding down. */
-static int64_t split_ticks(const struct reading *reading, int64_t ticks, struct moment *moment)
+static int64_t split_ticks(int64_t ticks, int64_t per_second, struct moment *moment)
 {
-    int64_t per_second = ticks_per_second(reading);
     int64_t fraction = ticks % per_second;
     moment->nanosecond = (int)((fraction < 0 ? fraction + per_second : fraction) * (NANOS / per_second));
     return ticks / per_second - (fraction < 0);
+}
+
+/* Only Debezium's unit follows from the type. Another producer's number counts what `time_precision` says. */
+static bool find_ticks(const struct reading *reading, int64_t *ticks)
+{
+    const struct value_source *source = reading->source;
+    if (source->feed->time_precision == FEED_TIME_ADAPTIVE)
+        return source->spelling == SPELLING_DEBEZIUM && json_integer(reading->node, ticks);
+    return text_is_integer(reading->node->text) &&
+           json_integer(&(struct json_node){.kind = JSON_NUMBER, .text = reading->node->text}, ticks);
+}
+
+static bool refuse_time(const struct reading *reading, const char *expected)
+{
+    if (!text_is_integer(reading->node->text))
+        return reading_refuse(reading, expected);
+    return error_set(reading->error,
+                     "the number is not %s; check the column's type, and `time_precision` under `topics`",
+                     expected);
 }
 
 static int significant_fraction_digits(const struct moment *moment)
@@ -33,55 +51,94 @@ static int significant_fraction_digits(const struct moment *moment)
     return digits;
 }
 
-/* A number doesn't tell how many digits the column has, but its unit narrows that down. */
-static int guess_fraction_digits(const struct reading *reading, int significant)
+/* How many digits of seconds the column may have. */
+struct digit_range {
+    int least, most;
+};
+
+static struct digit_range unstated_fraction_digits(const struct reading *reading, const struct moment *moment,
+                                                   bool is_number)
 {
     const struct column_type *type = reading->type;
-    bool is_fine = ticks_per_second(reading) > MILLIS;
-    bool is_adaptive = type->kind != COLUMN_TIME && !type->is_declared && type->ticks_per_second == MICROS;
-    int digits = is_adaptive || (significant > 0 && is_fine) ? 6 : significant > 0 ? 3 : 0;
-    if (digits > significant)
-        reading_mark_doubtful(reading, "the number of digits in its seconds is unknown; " STATE_THE_TYPE);
-    else if (digits == 0 && !type->is_declared)
-        reading_mark_likely(reading);
-    return digits;
+    int significant = significant_fraction_digits(moment);
+    bool says_none = type->is_declared && significant == 0;
+    if (!is_number && !value_source_drops_zeros(reading->source)) {
+        int written = says_none && moment->has_offset ? 0 : moment->fraction_digits;
+        return (struct digit_range){written, written};
+    }
+    if (says_none)
+        return (struct digit_range){0, 0};
+    if (is_number && ticks_per_second(reading) == MILLIS)
+        return (struct digit_range){significant, 3};
+    /* Left to itself, Debezium counts microseconds only for a DATETIME with more than three digits. */
+    bool is_fine =
+        is_number && type->kind != COLUMN_TIME && reading->source->feed->time_precision == FEED_TIME_ADAPTIVE;
+    return (struct digit_range){MAX(significant, is_fine ? 4 : 0), MAX(significant, 6)};
 }
 
-static bool choose_fraction_digits(const struct reading *reading, const struct moment *moment, int *digits)
+static bool find_fraction_digits(const struct reading *reading, const struct moment *moment, bool is_number,
+                                 struct digit_range *range)
 {
-    int significant = significant_fraction_digits(moment);
-    bool is_number = reading->node->kind == JSON_NUMBER;
-    *digits = reading->type->scale;
+    int digits = reading->type->scale;
+    *range = (struct digit_range){digits, digits};
     if (reading->use == VALUE_USE_DATE)
-        *digits = 0;
-    else if (*digits == SCALE_UNSTATED && is_number)
-        *digits = guess_fraction_digits(reading, significant);
-    else if (*digits == SCALE_UNSTATED)
-        *digits = reading->type->is_declared && significant == 0 && moment->has_offset
-                      ? 0
-                      : moment->fraction_digits;
-    else if (significant > *digits)
-        return error_set(reading->error, "its seconds have more than the type's %d digits", *digits);
-    else if (*digits > 3 && is_number && ticks_per_second(reading) == MILLIS)
+        *range = (struct digit_range){0, 0};
+    else if (digits == SCALE_UNSTATED)
+        *range = unstated_fraction_digits(reading, moment, is_number);
+    else if (significant_fraction_digits(moment) > digits)
+        return error_set(reading->error, "its seconds have more than the type's %d digits", digits);
+    else if (digits > 3 && is_number && ticks_per_second(reading) == MILLIS)
         return error_set(reading->error, "time.precision.mode=connect cuts off its microseconds");
-    else if (*digits > 0 && moment->fraction_digits == 0 && reading->source->spelling == SPELLING_MAXWELL)
+    else if (digits > 0 && !is_number && moment->fraction_digits == 0 &&
+             reading->source->spelling == SPELLING_MAXWELL)
         return error_set(reading->error,
-                         "Maxwell left out its fraction of a second, as old releases do with MariaDB");
+                         "Maxwell left out its fraction of a second, as old releases do with MariaDB; if "
+                         "Flink or SeaTunnel wrote it, set `producer: flink` under `topics`");
     return true;
+}
+
+/* `prefix` is the date, or the sign of a TIME. */
+static bool give_time(const struct reading *reading, struct text prefix, const struct moment *moment,
+                      bool is_number)
+{
+    struct digit_range range;
+    if (!find_fraction_digits(reading, moment, is_number, &range))
+        return false;
+    char text[LONGEST_TEXT];
+    char *time = mempcpy(text, prefix.data, prefix.size);
+    for (int digits = range.least; digits <= range.most; digits++)
+        reading_give_copy(reading,
+                          (struct text){text, (size_t)(moment_put_time(time, moment, digits) - text)});
+    return true;
+}
+
+static bool give_date(const struct reading *reading, const struct moment *moment)
+{
+    char text[LONGEST_TEXT];
+    return reading_give_copy(reading, (struct text){text, (size_t)(moment_put_date(text, moment) - text)});
+}
+
+static bool give_moment(const struct reading *reading, const struct moment *moment, bool is_number)
+{
+    char date[LONGEST_TEXT];
+    char *end = moment_put_date(date, moment);
+    *end++ = ' ';
+    return give_time(reading, (struct text){date, (size_t)(end - date)}, moment, is_number);
+}
+
+static bool set_days(struct moment *moment, int64_t days)
+{
+    return days > INT32_MIN && days < INT32_MAX && moment_set_seconds(moment, days * DAY_SECONDS);
 }
 
 bool reading_as_date(const struct reading *reading)
 {
     struct moment moment = {0};
     int64_t days;
-    bool is_valid =
-        json_integer(reading->node, &days)
-            ? days > INT32_MIN && days < INT32_MAX && moment_set_seconds(&moment, days * DAY_SECONDS)
-            : moment_parse(reading->node->text, &moment) && !moment.has_time;
-    if (!is_valid)
-        return reading_refuse(reading, "a DATE");
-    char text[LONGEST_TEXT];
-    return reading_give_copy(reading, (struct text){text, (size_t)(moment_put_date(text, &moment) - text)});
+    bool is_valid = json_integer(reading->node, &days)
+                        ? set_days(&moment, days)
+                        : moment_parse(reading->node->text, &moment) && !moment.has_time;
+    return is_valid ? give_date(reading, &moment) : reading_refuse(reading, "a DATE");
 }
 
 static int offset_at(GTimeZone *zone, GTimeType kind_of_time, int64_t seconds)
@@ -90,68 +147,83 @@ static int offset_at(GTimeZone *zone, GTimeType kind_of_time, int64_t seconds)
     return interval < 0 ? G_MININT : g_time_zone_get_offset(zone, interval);
 }
 
-static bool find_producer_offset(const struct reading *reading, int64_t local_seconds, int *offset)
+/* A TIMESTAMP is an instant, which the application sees in its own zone. */
+static bool give_instant(const struct reading *reading, struct moment moment, int offset, bool is_number)
 {
-    GTimeZone *zone = reading->source->producer_zone;
-    *offset = offset_at(zone, G_TIME_TYPE_STANDARD, local_seconds);
-    if (*offset != G_MININT && *offset == offset_at(zone, G_TIME_TYPE_DAYLIGHT, local_seconds))
-        return true;
-    return error_set(reading->error,
-                     "the time occurs twice or never in the producer's zone, %s; run the producer in UTC",
-                     g_time_zone_get_identifier(zone));
+    int64_t instant = moment_seconds(&moment) - offset;
+    instant += offset_at(reading->source->application_zone, G_TIME_TYPE_UNIVERSAL, instant);
+    return moment_set_seconds(&moment, instant) ? give_moment(reading, &moment, is_number)
+                                                : reading_refuse(reading, "a TIMESTAMP");
 }
 
-/* A TIMESTAMP is an instant, which the application sees in its own zone. */
-static bool move_to_application_zone(const struct reading *reading, struct moment *moment)
+/* When the clocks go back, an hour occurs twice. */
+static bool give_local_instants(const struct reading *reading, const struct moment *moment, GTimeZone *zone)
+{
+    if (zone == reading->source->application_zone)
+        return give_moment(reading, moment, false);
+    int standard = offset_at(zone, G_TIME_TYPE_STANDARD, moment_seconds(moment));
+    int daylight = offset_at(zone, G_TIME_TYPE_DAYLIGHT, moment_seconds(moment));
+    if (standard == G_MININT || daylight == G_MININT)
+        return error_set(reading->error,
+                         "the time never occurs in the producer's zone, %s; check `time_zone` under `topics`",
+                         g_time_zone_get_identifier(zone));
+    return give_instant(reading, *moment, standard, false) &&
+           (daylight == standard || give_instant(reading, *moment, daylight, false));
+}
+
+static bool give_timestamp(const struct reading *reading, const struct moment *moment, bool is_number)
 {
     const struct value_source *source = reading->source;
     if (!moment_is_real_date(moment))
-        return true;
-    int offset = moment->offset_seconds;
-    if (!moment->has_offset) {
-        if (!source->producer_zone)
-            reading_mark_doubtful(reading, "it is a TIMESTAMP, and the producer's zone is taken to be the "
-                                           "application's; state it as `time_zone` under `topics`");
-        if (!source->producer_zone || source->producer_zone == source->application_zone)
-            return true;
-        if (!find_producer_offset(reading, moment_seconds(moment), &offset))
-            return false;
-    }
-    int64_t instant = moment_seconds(moment) - offset;
-    return moment_set_seconds(
-               moment, instant + offset_at(source->application_zone, G_TIME_TYPE_UNIVERSAL, instant)) ||
-           reading_refuse(reading, "a TIMESTAMP");
+        return give_moment(reading, moment, is_number);
+    if (moment->has_offset)
+        return give_instant(reading, *moment, moment->offset_seconds, is_number);
+    if (source->producer_zone)
+        return give_local_instants(reading, moment, source->producer_zone) &&
+               (!source->other_zone || give_local_instants(reading, moment, source->other_zone));
+    reading_mark_doubtful(reading, "it is a TIMESTAMP, and the producer's zone is taken to be the "
+                                   "application's or UTC; state it as `time_zone` under `topics`");
+    return give_moment(reading, moment, false) && give_instant(reading, *moment, 0, false);
 }
 
-static bool give_moment(const struct reading *reading, const struct moment *moment)
+/* Huawei DRS writes a TIMESTAMP as the binlog has it, such as "1624614713.201". */
+static bool parse_unix_time(struct text text, struct moment *moment)
 {
-    int digits;
-    if (!choose_fraction_digits(reading, moment, &digits))
+    const char *point = memchr(text.data, '.', text.size);
+    struct json_node whole = {.kind = JSON_NUMBER,
+                              .text = {text.data, point ? (size_t)(point - text.data) : text.size}};
+    struct text fraction = point ? (struct text){point + 1, text.size - whole.text.size - 1} : TEXT("");
+    int64_t seconds;
+    if (!text_is_digits(whole.text) || !json_integer(&whole, &seconds) || seconds > UINT32_MAX ||
+        (point && !text_is_digits(fraction)) || fraction.size > 9)
         return false;
-    char text[LONGEST_TEXT];
-    char *end = moment_put_date(text, moment);
-    *end = ' ';
-    end = moment_put_time(end + 1, moment, digits);
-    return reading_give_copy(reading, (struct text){text, (size_t)(end - text)});
+    *moment = (struct moment){.has_offset = true, .fraction_digits = (int)fraction.size};
+    for (size_t i = 0; i < 9; i++)
+        moment->nanosecond = moment->nanosecond * 10 + (i < fraction.size ? fraction.data[i] - '0' : 0);
+    return seconds == 0 || moment_set_seconds(moment, seconds);
 }
 
 bool reading_as_date_and_time(const struct reading *reading)
 {
     bool is_instant = reading->type->kind == COLUMN_TIMESTAMP;
+    struct text text = reading->node->text;
     struct moment moment = {.has_offset = true};
     int64_t ticks;
-    bool is_valid = json_integer(reading->node, &ticks)
-                        ? moment_set_seconds(&moment, split_ticks(reading, ticks, &moment))
-                        : moment_parse(reading->node->text, &moment) && moment.has_time;
+    bool is_number = find_ticks(reading, &ticks);
+    bool is_valid = is_number
+                        ? moment_set_seconds(&moment, split_ticks(ticks, ticks_per_second(reading), &moment))
+                        : (moment_parse(text, &moment) && moment.has_time) ||
+                              (is_instant && parse_unix_time(text, &moment));
     if (!is_valid)
-        return reading_refuse(reading,
-                              is_instant ? "a TIMESTAMP" : "a DATETIME with that many digits of seconds");
-    return (!is_instant || move_to_application_zone(reading, &moment)) && give_moment(reading, &moment);
+        return refuse_time(reading,
+                           is_instant ? "a TIMESTAMP" : "a DATETIME with that many digits of seconds");
+    return (is_instant ? give_timestamp : give_moment)(reading, &moment, is_number);
 }
 
 static bool time_from_ticks(const struct reading *reading, int64_t ticks, struct moment *moment)
 {
-    int64_t seconds = ticks == INT64_MIN ? INT64_MAX : split_ticks(reading, ABS(ticks), moment);
+    int64_t seconds =
+        ticks == INT64_MIN ? INT64_MAX : split_ticks(ABS(ticks), ticks_per_second(reading), moment);
     if (seconds >= LONGEST_TIME_SECONDS)
         return false;
     moment->hour = (int)(seconds / 3600);
@@ -165,36 +237,57 @@ bool reading_as_time(const struct reading *reading)
     struct moment moment = {0};
     int64_t ticks = 0;
     bool is_negative = false;
-    bool is_valid = json_integer(reading->node, &ticks)
-                        ? time_from_ticks(reading, ticks, &moment)
-                        : moment_parse_time(reading->node->text, &moment, &is_negative);
-    int digits;
-    if (!is_valid)
-        return reading_refuse(reading, "a TIME");
-    if (!choose_fraction_digits(reading, &moment, &digits))
-        return false;
-    char text[LONGEST_TEXT] = "-";
-    char *end = moment_put_time(text + (is_negative || ticks < 0), &moment, digits);
-    return reading_give_copy(reading, (struct text){text, (size_t)(end - text)});
+    bool is_number = find_ticks(reading, &ticks);
+    bool is_valid = is_number ? time_from_ticks(reading, ticks, &moment)
+                              : moment_parse_time(reading->node->text, &moment, &is_negative);
+    return is_valid ? give_time(reading, is_negative || ticks < 0 ? TEXT("-") : TEXT(""), &moment, is_number)
+                    : refuse_time(reading, "a TIME");
 }
 
-bool reading_as_untyped_date(const struct reading *reading)
+/* Every id is also some day and some microsecond, so an untyped number is read only as a time that a table is
+ * likely to hold. Far from our time, those are the days that stand for "never". */
+static bool is_likely_day(const struct moment *moment)
 {
-    const struct value_source *source = reading->source;
-    struct moment moment;
-    if (!moment_parse(reading->node->text, &moment) || !moment.has_time)
-        return reading_give(reading, reading->node->text);
-    /* Debezium's TIMESTAMP is always in UTC, so text with another offset comes from a string column. */
-    if (reading->node->text.data[reading->node->text.size - 1] == 'Z' &&
-        source->spelling == SPELLING_DEBEZIUM) {
-        reading_mark_likely(reading);
-        return move_to_application_zone(reading, &moment) && give_moment(reading, &moment);
+    return (moment->year >= 1000 && moment->year < 2200) || moment->year == 9999 ||
+           (moment->month == 1 && moment->day == 1) || (moment->month == 12 && moment->day == 31);
+}
+
+static void add_likely_time(const struct reading *reading, int64_t ticks, enum column_kind kind,
+                            int64_t per_second)
+{
+    /* Zero is common in keys, and would have 14 readings if it could have a fraction. */
+    struct column_type type = {
+        .kind = kind, .scale = ticks == 0 ? 0 : SCALE_UNSTATED, .ticks_per_second = per_second};
+    struct reading trial = *reading;
+    trial.type = &type;
+    struct moment moment = {0};
+    int64_t seconds = split_ticks(ticks, per_second, &moment);
+    bool is_whole = moment.nanosecond == 0;
+    if (kind == COLUMN_TIME) {
+        if (is_whole || (seconds < DAY_SECONDS && ticks > UINT32_MAX))
+            reading_as_time(&trial);
+    } else if ((is_whole || ABS(seconds) > UINT32_MAX / MILLIS) && moment_set_seconds(&moment, seconds) &&
+               is_likely_day(&moment)) {
+        give_moment(&trial, &moment, true);
     }
-    struct moment moved = moment;
-    if (!moment.has_offset && source->producer_zone &&
-        (!move_to_application_zone(reading, &moved) || moment_seconds(&moved) != moment_seconds(&moment)))
-        return error_set(reading->error,
-                         "a TIMESTAMP has to be moved to the application's zone and a DATETIME must "
-                         "not be; " STATE_THE_TYPE);
-    return reading_give(reading, reading->node->text);
+}
+
+void reading_add_likely_times(const struct reading *reading)
+{
+    int64_t number;
+    struct moment day = {0};
+    if (!json_integer(reading->node, &number))
+        return;
+    if (set_days(&day, number) && (reading->use == VALUE_USE_DATE || is_likely_day(&day)))
+        give_date(reading, &day);
+    /* An INT with no round value, as nearly every id is, can be none of the following. */
+    if (number >= 0 && number <= UINT32_MAX && number % MILLIS != 0)
+        return;
+    bool is_adaptive = reading->source->feed->time_precision == FEED_TIME_ADAPTIVE;
+    int64_t per_second = is_adaptive ? MICROS : ticks_per_second(reading);
+    if (is_adaptive)
+        add_likely_time(reading, number, COLUMN_DATETIME, MILLIS);
+    add_likely_time(reading, number, COLUMN_DATETIME, per_second);
+    if (reading->use != VALUE_USE_DATE)
+        add_likely_time(reading, number, COLUMN_TIME, per_second);
 }

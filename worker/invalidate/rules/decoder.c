@@ -130,7 +130,7 @@ static enum decode_result wait_for_types(struct decoding *decoding, const struct
 
 static void notify(struct decoder *decoder, enum notice notice, struct table_plan *plan)
 {
-    notices_report(&decoder->notices, notice, plan, TEXT(""), NULL);
+    notices_report(&decoder->notices, notice, plan);
 }
 
 static enum decode_result decode_rows(struct decoding *decoding, const struct change_event *event)
@@ -138,6 +138,10 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     struct decoder *decoder = decoding->decoder;
     int64_t now_ms = decoding->message->now_ms;
     struct table_plan *plan = plans_find(decoder->plans, event->database, event->table);
+    if (plan->rule_count == 0 && event->is_named_by_topic) {
+        error_write(decoding->error, CHANGE_LACKS_TABLE);
+        return DECODE_FAULTY;
+    }
     if (plan->rule_count == 0 || (event->is_snapshot && decoder->settings->snapshots == SNAPSHOTS_SKIP))
         return DECODE_DONE;
     enum catalog_state catalog = plans_set_types(decoder->plans, plan, event->types, now_ms);
@@ -155,10 +159,8 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     }
     if (rendering.lacks_old_row)
         notify(decoder, NOTICE_NO_OLD_ROW, plan);
-    if (rendering.certainty != VALUE_CERTAIN)
-        notices_report(&decoder->notices,
-                       rendering.certainty == VALUE_LIKELY ? NOTICE_UNTYPED_VALUE : NOTICE_DOUBTFUL_VALUE,
-                       plan, rendering.uncertain_column, rendering.doubt);
+    notices_report_value(&decoder->notices, rendering.certainty, plan, rendering.uncertain_column,
+                         rendering.doubt);
     return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
 }
 

@@ -6,10 +6,11 @@ METRIC(hidden_metric, METRIC_COUNTER, "invalidate_hidden_changes_total",
        "Change events that did not tell all that changed, so that keys may be stale. `kind` is `statement`, "
        "`no_old_row`, `truncate` or `online_schema_change`.",
        "kind");
-METRIC(
-    guessed_metric, METRIC_COUNTER, "invalidate_guessed_types_total",
-    "Change events whose keys were made without a column's full type. `certainty` is `likely` or `doubtful`.",
-    "certainty");
+METRIC(guessed_metric, METRIC_COUNTER, "invalidate_guessed_types_total",
+       "Change events whose keys were made without a column's full type. `certainty` is `likely` for one "
+       "reading, "
+       "`ambiguous` if several were deleted, or `doubtful` if the right one may be missing.",
+       "certainty");
 
 static const struct {
     struct metric *metric;
@@ -29,6 +30,11 @@ static const struct {
         {&hidden_metric, "online_schema_change",
          "an online schema change swapped in its copy; the keys of any values that it altered stay"},
     [NOTICE_DOUBTFUL_VALUE] = {&guessed_metric, "doubtful", "may give a wrong key"},
+    [NOTICE_AMBIGUOUS_VALUE] =
+        {&guessed_metric, "ambiguous",
+         "has a value with several readings, and the key of each is deleted; to spare those "
+         "deletes, give its type under the rule's `columns` or configure `mysql`, and describe "
+         "the producer under `topics`"},
     [NOTICE_UNTYPED_VALUE] =
         {&guessed_metric, "likely",
          "is used as it comes, which is right for integers and text; for another type, give it "
@@ -41,14 +47,31 @@ void notices_start(struct notices *notices)
         notices->series[i] = metric_series(kinds[i].metric, kinds[i].label);
 }
 
-void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan,
-                    struct text column, const char *reason)
+static void report(const struct notices *notices, enum notice notice, struct table_plan *plan,
+                   struct text column, const char *reason)
 {
     series_add(notices->series[notice], 1);
     if (plan->notices_logged & 1U << notice && notice != NOTICE_NOT_SWEPT && notice != NOTICE_MIGRATION)
         return;
     plan->notices_logged |= 1U << notice;
-    log_write(notice == NOTICE_UNTYPED_VALUE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s.%s: %.*s%s%s%s%s",
-              plan->database.data, plan->table.size > 0 ? plan->table.data : "*", TEXT_FORMAT(column),
-              column.size > 0 ? " " : "", kinds[notice].message, reason ? ": " : "", reason ? reason : "");
+    log_write(notice == NOTICE_UNTYPED_VALUE || notice == NOTICE_AMBIGUOUS_VALUE ? LOG_LEVEL_INFO
+                                                                                 : LOG_LEVEL_WARNING,
+              "%s.%s: %.*s%s%s%s%s", plan->database.data, plan->table.size > 0 ? plan->table.data : "*",
+              TEXT_FORMAT(column), column.size > 0 ? " " : "", kinds[notice].message, reason ? ": " : "",
+              reason ? reason : "");
+}
+
+void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan)
+{
+    report(notices, notice, plan, TEXT(""), NULL);
+}
+
+void notices_report_value(const struct notices *notices, enum value_certainty certainty,
+                          struct table_plan *plan, struct text column, const char *doubt)
+{
+    static const enum notice by_certainty[] = {[VALUE_LIKELY] = NOTICE_UNTYPED_VALUE,
+                                               [VALUE_AMBIGUOUS] = NOTICE_AMBIGUOUS_VALUE,
+                                               [VALUE_DOUBTFUL] = NOTICE_DOUBTFUL_VALUE};
+    if (certainty != VALUE_CERTAIN)
+        report(notices, by_certainty[certainty], plan, column, doubt);
 }

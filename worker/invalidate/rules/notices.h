@@ -11,6 +11,7 @@ enum notice {
     NOTICE_NOT_SWEPT,
     NOTICE_MIGRATION,
     NOTICE_DOUBTFUL_VALUE,
+    NOTICE_AMBIGUOUS_VALUE,
     NOTICE_UNTYPED_VALUE,
     NOTICE_COUNT,
 };
@@ -21,7 +22,8 @@ struct notices {
 
 void notices_start(struct notices *notices);
 
-/* Counts it, and logs it once for each table; a table that wasn't swept is logged each time. `column` and
- * `reason` are for the notices about values. */
-void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan,
-                    struct text column, const char *reason);
+/* Counts it, and logs it once for each table; a table that wasn't swept is logged each time. */
+void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan);
+/* The same for a value that was not certain. `doubt` may be NULL. */
+void notices_report_value(const struct notices *notices, enum value_certainty certainty,
+                          struct table_plan *plan, struct text column, const char *doubt);

@@ -4,11 +4,18 @@
 #include "worker/invalidate/formats/moment.h"
 #include "worker/invalidate/formats/names.h"
 
+/* Of the readings of one target's columns. */
+enum { MOST_COMBINATIONS = 1024 };
+
 /* The values of a rule's columns in one version of a row. */
 struct row_values {
     const struct json_node *nodes[TEMPLATE_MOST_COLUMNS];
-    struct text texts[TEMPLATE_MOST_COLUMNS];
-    uint64_t unusable;
+    struct text texts[TEMPLATE_MOST_COLUMNS]; /* the readings being rendered */
+    struct readings {
+        const struct text *items;
+        size_t count;
+    } readings[TEMPLATE_MOST_COLUMNS]; /* only of the ambiguous columns */
+    uint64_t unusable, ambiguous;
 };
 
 static struct error *next_fault(const struct rendering *rendering)
@@ -51,6 +58,7 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
     bool is_open = planned->open_columns & bit;
     struct value value;
     values->unusable |= bit;
+    values->ambiguous &= ~bit;
     if (!node) {
         explain_missing_column(rendering, column->name);
         keep_fault(rendering, planned->rule);
@@ -70,7 +78,13 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
     }
     bool is_guess = is_open && value.certainty != VALUE_CERTAIN;
     rendering->wants_types |= is_guess && !column_type_is_complete(&planned->types[index]);
-    values->texts[index] = value.text;
+    values->texts[index] = value.count > 0 ? value.readings[0] : (struct text){0};
+    if (value.count > 1) {
+        size_t size = value.count * sizeof *value.readings;
+        values->readings[index] = (struct readings){
+            memcpy(arena_allocate(rendering->values.arena, size), value.readings, size), value.count};
+        values->ambiguous |= bit;
+    }
     if (!is_guess || rendering->lists_guesses)
         values->unusable &= ~bit;
 }
@@ -102,13 +116,19 @@ static bool add_copies(struct rendering *rendering, const struct rule *rule, con
     return true;
 }
 
-/* For one target in one version of a row: the key, then its copies. */
+/* For one reading of a target in one version of a row: the key, then its copies. */
 static size_t steps_per_target(const struct rule *rule)
 {
     return 1 + (size_t)rule->copies;
 }
 
-/* `last` is the effect of the row's other version, which a filter may have made the same. */
+static size_t steps_per_version(const struct rule *rule)
+{
+    return MOST_COMBINATIONS * steps_per_target(rule);
+}
+
+/* `last` is the effect of the row's other version or the last reading, which a filter may have made the same.
+ */
 static bool add_target(struct rendering *rendering, const struct rule *rule, const struct target *target,
                        const struct template_input *input, struct effect *last, size_t step)
 {
@@ -120,6 +140,7 @@ static bool add_target(struct rendering *rendering, const struct rule *rule, con
     struct effect effect = {.kind = EFFECT_DELETE,
                             .rule = rule->index,
                             .target = target->index,
+                            .reading = rendering->reading,
                             .second_delete_after_ms = rule->second_delete_after_ms};
     if (!template_render(&target->key, input, is_tag ? TEXT(TAG_KEY_PREFIX) : TEXT(""), arena, &effect.key,
                          error))
@@ -140,6 +161,53 @@ static bool add_target(struct rendering *rendering, const struct rule *rule, con
     *last = effect;
     return (!effect_list_takes_step(rendering->list, step) || add_key(rendering, rule, effect, is_tag)) &&
            (is_tag || rule->copies == 1 || add_copies(rendering, rule, target, *input, effect, step + 1));
+}
+
+static size_t count_combinations(const struct row_values *values, uint64_t columns)
+{
+    size_t count = 1;
+    for (; columns && count <= MOST_COMBINATIONS; columns &= columns - 1)
+        count *= values->readings[__builtin_ctzll(columns)].count;
+    return count;
+}
+
+static void choose_combination(struct row_values *values, uint64_t columns, size_t number)
+{
+    for (; columns; columns &= columns - 1) {
+        int column = __builtin_ctzll(columns);
+        values->texts[column] = values->readings[column].items[number % values->readings[column].count];
+        number /= values->readings[column].count;
+    }
+}
+
+/* Adds the target under every combination of its columns' readings. One that a filter or an encoding refuses
+ * can't be the row's, so that is a fault only if all are refused. */
+static bool add_readings(struct rendering *rendering, const struct rule *rule, const struct target *target,
+                         struct template_input *input, struct row_values *values, struct effect *last,
+                         size_t step)
+{
+    if (effect_list_has_ended(rendering->list))
+        return true;
+    uint64_t ambiguous = target->columns & values->ambiguous;
+    input->values = values->texts;
+    if (!ambiguous)
+        return add_target(rendering, rule, target, input, last, step);
+    size_t count = count_combinations(values, ambiguous);
+    if (count > MOST_COMBINATIONS)
+        return error_set(
+            next_fault(rendering),
+            "the values in \"%.200s\" have more than the limit of %d readings together; give their "
+            "types under the rule's `columns`, or configure `mysql`",
+            target->key.source, MOST_COMBINATIONS);
+    bool is_any_added = false;
+    for (size_t i = 0; i < count && !effect_list_has_ended(rendering->list); i++) {
+        choose_combination(values, ambiguous, i);
+        rendering->reading = is_any_added ? READING_FURTHER : READING_FIRST;
+        is_any_added |= add_target(rendering, rule, target, input, last, step + i * steps_per_target(rule));
+        is_any_added &= !rendering->list->is_full;
+    }
+    rendering->reading = READING_ONLY;
+    return is_any_added;
 }
 
 /* Producers list the old values in the row's order, so the search goes on from the last match. */
@@ -185,6 +253,7 @@ static uint64_t read_previous(struct rendering *rendering, const struct planned_
     const struct template_columns *columns = &planned->rule->columns;
     uint64_t changed = 0;
     previous->unusable = current->unusable;
+    previous->ambiguous = current->ambiguous;
     for (size_t i = 0; i < columns->count; i++) {
         if (!row->previous) {
             rendering->lacks_old_row |= !name_find_column(event->key_columns, columns->items[i].name);
@@ -193,6 +262,8 @@ static uint64_t read_previous(struct rendering *rendering, const struct planned_
         const struct json_node *old = name_find_column(row->previous, columns->items[i].name);
         previous->nodes[i] = old || !event->previous_is_partial ? old : current->nodes[i];
         previous->texts[i] = current->texts[i];
+        if (current->ambiguous >> i & 1)
+            previous->readings[i] = current->readings[i];
         if (!is_same_value(previous->nodes[i], current->nodes[i])) {
             changed |= UINT64_C(1) << i;
             read_column(rendering, planned, i, previous);
@@ -217,7 +288,7 @@ static void add_row(struct rendering *rendering, const struct planned_rule *plan
     const struct rule *rule = planned->rule;
     struct row_values current;
     struct row_values previous;
-    current.unusable = previous.unusable = 0;
+    current.unusable = previous.unusable = current.ambiguous = previous.ambiguous = 0;
     if (rendering->values.arena->blocks)
         arena_reset(rendering->values.arena);
     for (size_t i = 0; i < rule->columns.count; i++) {
@@ -232,14 +303,12 @@ static void add_row(struct rendering *rendering, const struct planned_rule *plan
     for (size_t i = 0; i < rule->target_count; i++) {
         const struct target *target = &rule->targets[i];
         struct effect last = {0};
-        size_t step = rendering->step + 2 * i * steps_per_target(rule);
-        input.values = previous.texts;
+        size_t step = rendering->step + 2 * i * steps_per_version(rule);
         if (target->columns & changed && !(target->columns & previous.unusable) &&
-            !add_target(rendering, rule, target, &input, &last, step))
+            !add_readings(rendering, rule, target, &input, &previous, &last, step))
             keep_fault(rendering, rule);
-        input.values = current.texts;
         if (!(target->columns & current.unusable) &&
-            !add_target(rendering, rule, target, &input, &last, step + steps_per_target(rule)))
+            !add_readings(rendering, rule, target, &input, &current, &last, step + steps_per_version(rule)))
             keep_fault(rendering, rule);
     }
 }
@@ -248,7 +317,7 @@ void rendering_add_rows(struct rendering *rendering, const struct planned_rule *
 {
     const struct change_event *event = rendering->event;
     struct effect_list *list = rendering->list;
-    size_t steps = 2 * planned->rule->target_count * steps_per_target(planned->rule);
+    size_t steps = 2 * planned->rule->target_count * steps_per_version(planned->rule);
     for (size_t i = 0; i < event->row_count && !effect_list_has_ended(list); i++, rendering->step += steps) {
         if (rendering->step + steps > list->cursor.next_step &&
             effect_list_takes_step(list, MAX(rendering->step, list->cursor.next_step)) &&

@@ -9,9 +9,10 @@
 struct rendering {
     const struct change_event *event;
     struct effect_list *list;
-    struct value_source values; /* the event's, with an arena that is reset for each row */
-    size_t step;                /* the first of the next row or sweep; see effect_cursor */
-    bool lists_guesses;         /* else keys are left out that more knowledge of a type could change */
+    struct value_source values;  /* the event's, with an arena that is reset for each row */
+    size_t step;                 /* the first of the next row or sweep; see effect_cursor */
+    bool lists_guesses;          /* else keys are left out that more knowledge of a type could change */
+    enum effect_reading reading; /* of the key being added */
 
     /* What came of it. */
     bool is_faulty;

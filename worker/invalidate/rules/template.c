@@ -7,11 +7,13 @@ enum { LONGEST_TEMPLATE = 4096 };
 static bool add_column(struct template_columns *columns, struct template_part *part, struct arena *arena,
                        struct error *error)
 {
-    struct template_column column = {part->text, VALUE_USE_TEXT};
-    if (part->filter_count > 0 && part->filters[0].kind == FILTER_DATE)
-        column.use = VALUE_USE_DATE;
-    else if (part->filter_count > 0 && part->filters[0].kind == FILTER_UUID)
-        column.use = VALUE_USE_UUID;
+    static const enum value_use uses[] = {
+        [FILTER_LOWER] = VALUE_USE_LETTERS, [FILTER_UPPER] = VALUE_USE_LETTERS,
+        [FILTER_HEX] = VALUE_USE_BYTES,     [FILTER_UUID] = VALUE_USE_UUID,
+        [FILTER_MD5] = VALUE_USE_TEXT,      [FILTER_DATE] = VALUE_USE_DATE,
+    };
+    struct template_column column = {part->text,
+                                     part->filter_count > 0 ? uses[part->filters[0].kind] : VALUE_USE_TEXT};
     for (part->column = 0; part->column < columns->count; part->column++) {
         const struct template_column *known = &columns->items[part->column];
         if (known->use == column.use && name_equal(known->name, column.name))

@@ -69,8 +69,8 @@ static bool read_row(const struct bloom_events *events, const struct column_type
         return error_prefix(error, "column %.*s", TEXT_FORMAT(events->column));
     if (value.certainty == VALUE_DOUBTFUL)
         return error_set(error, "column %.*s: %s", TEXT_FORMAT(events->column), value.doubt);
-    if (value.text.data) {
-        struct text copy = arena_copy(&harvest->arena, value.text);
+    for (size_t i = 0; i < value.count; i++) {
+        struct text copy = arena_copy(&harvest->arena, value.readings[i]);
         g_array_append_val(harvest->values, copy);
     }
     return true;
@@ -113,6 +113,8 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
     if (event.operation == CHANGE_STATEMENT && may_concern(events, TEXT(""), event.table))
         return error_set(error,
                          "a change was logged as a statement, without its rows; set binlog_format=ROW");
+    if (event.is_named_by_topic && !may_concern(events, event.database, event.table))
+        return error_set(error, CHANGE_LACKS_TABLE);
     bool adds_values = event.operation == CHANGE_INSERT || event.operation == CHANGE_UPDATE;
     return !adds_values || !may_concern(events, event.database, event.table) ||
            read_rows(events, column, &event, harvest, error);

@@ -1,5 +1,6 @@
 #include "worker/upkeep/refresh/identity.h"
 
+#include "worker/invalidate/formats/moment.h"
 #include "worker/invalidate/rules/keys.h"
 
 static bool has_filter(const struct template_part *part, enum filter_kind kind)
@@ -42,10 +43,14 @@ static bool read_value(const struct template_part *part, enum mysql_value_kind k
         has_filter(part, FILTER_HEX) || (has_filter(part, FILTER_UUID) && kind == MYSQL_VALUE_BYTES);
     if (is_hex && !decode_hex(value, arena))
         return false;
+    /* A value of unknown type is deleted as both a number and a date, and MySQL must not get the wrong one.
+     */
     if (kind == MYSQL_VALUE_NUMBER)
-        return consists_of(*value, "0123456789-.");
+        return consists_of(*value, "0123456789-.") && !memchr(value->data + 1, '-', value->size - 1);
+    struct moment moment;
     if (kind == MYSQL_VALUE_TIME)
-        return consists_of(*value, "0123456789-.: ");
+        return consists_of(*value, "0123456789-.: ") &&
+               (moment_parse(*value, &moment) || moment_parse_time(*value, &moment, &(bool){false}));
     return (kind == MYSQL_VALUE_BYTES || g_utf8_validate_len(value->data, value->size, NULL)) &&
            (is_hex || !memchr(value->data, ':', value->size));
 }
