@@ -48,6 +48,10 @@ static bool report(const struct replay *replay, struct error *error)
            tally_total_found());
     if (unreadable > 0)
         log_warning("%zu of the messages could not be read in full", unreadable);
+    if (schedule_overdue_keys(pipeline->schedule) > 0)
+        log_warning(
+            "%zu keys were deleted before MySQL was known to show their change; replay again once it does",
+            schedule_overdue_keys(pipeline->schedule));
     if (!is_done(replay)) {
         pipeline_explain_stall(pipeline, &replay->stall, error);
         return false;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "worker/command.h"
+#include "worker/invalidate/visibility/primary.h"
 #include "worker/write_behind/apply/worker_tables.h"
 #include "worker/write_behind/settings.h"
 
@@ -41,14 +42,24 @@ static void append_worker_table(GString *sql, const struct worker_table *table, 
                account);
 }
 
-static void append_setup(GString *sql, const struct url *url, const struct write_behind_settings *settings)
+static void append_setup(GString *sql, const struct configuration *configuration)
 {
+    const struct url *url = &configuration->mysql->url;
+    const struct write_behind_settings *settings = write_behind_settings_of(configuration);
     g_autoptr(GString) account = g_string_new(NULL);
     sql_append(account, "%n@%n", url->user ? url->user : "cachewarden", account_host ? account_host : "%");
     sql_append(
         sql, "-- Run this as an administrator, once the account exists. It is safe to run again.\nUSE %n;\n",
         url->path);
     append_worker_table(sql, &archive_table, url->path, account->str);
+    if (configuration_part_settings(configuration, "invalidate") ||
+        configuration_part_settings(configuration, "bloom"))
+        sql_append(
+            sql,
+            "\n-- If your applications use XA on MySQL 8 or later, the worker needs this to see when such a\n"
+            "-- transaction ends. It only lists them.\n"
+            "-- GRANT " PRIMARY_XA_GRANT " ON *.* TO %s\n",
+            account->str);
     if (!settings)
         return;
     for (const struct worker_table *table = worker_tables; table->name; table++)
@@ -67,7 +78,7 @@ static enum exit_status setup_sql(const struct invocation *invocation)
     if (!write_behind_require_database(configuration, "setup-sql", &error))
         return command_fail(EXIT_USAGE, &error);
     g_autoptr(GString) sql = g_string_new(NULL);
-    append_setup(sql, &configuration->mysql->url, write_behind_settings_of(configuration));
+    append_setup(sql, configuration);
     fputs(sql->str, stdout);
     return EXIT_OK;
 }

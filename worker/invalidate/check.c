@@ -4,10 +4,10 @@
 #include "common/redis/client.h"
 #include "common/redis/scan.h"
 #include "worker/invalidate/cache/mark.h"
-#include "worker/invalidate/replicas/position.h"
 #include "worker/invalidate/rules/check.h"
 #include "worker/invalidate/rules/rule.h"
 #include "worker/invalidate/settings.h"
+#include "worker/invalidate/visibility/check.h"
 
 struct trial {
     struct redis_command command;
@@ -91,37 +91,6 @@ static void check_redis(const struct redis_settings *settings, bool sweeps, stru
     redis_client_free(client);
 }
 
-static void check_replicas(const struct configuration *configuration, size_t count, struct findings *findings)
-{
-    struct error error;
-    struct mysql_connection *primary = mysql_connection_new(configuration->mysql);
-    char *position = position_sample(primary, &error);
-    mysql_connection_free(primary);
-    if (!position)
-        findings_fault(findings,
-                       "Point mysql.url at the primary and turn on its binary log; without GTIDs, also grant "
-                       "REPLICATION CLIENT",
-                       "cannot read the primary's position, which invalidate.replicas needs: %s",
-                       error.message);
-    for (size_t i = 0; position && i < count; i++) {
-        struct mysql_settings settings = invalidate_replica_settings(configuration, i);
-        struct mysql_connection *replica = mysql_connection_new(&settings);
-        const char *name = settings.url.address.name;
-        bool is_reached;
-        if (!position_test(replica, position, &is_reached, &error))
-            findings_fault(findings, "Check its address and account in invalidate.replicas", "replica %s: %s",
-                           name, error.message);
-        else if (!is_reached)
-            findings_warn(findings,
-                          "If it stays so, make sure that it replicates from the server in mysql.url",
-                          "replica %s doesn't have the primary's latest change yet", name);
-        else
-            findings_ok(findings, "replica %s is up to date", name);
-        mysql_connection_free(replica);
-    }
-    g_free(position);
-}
-
 void invalidate_check(const struct configuration *configuration, struct findings *findings)
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
@@ -131,6 +100,5 @@ void invalidate_check(const struct configuration *configuration, struct findings
     arena_free(&arena);
     check_redis(configuration->redis, may_sweep(&settings->rules), findings);
     rules_check(&settings->rules, configuration->mysql, findings);
-    if (settings->replicas.count > 0)
-        check_replicas(configuration, settings->replicas.count, findings);
+    visibility_check(configuration, findings);
 }

@@ -3,10 +3,10 @@
 #include <pthread.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void (*observer)(void *context, struct text key, bool is_last);
+static void (*observer)(void *context, struct text key);
 static void *observer_context;
 
-void observer_set(void (*notice)(void *context, struct text key, bool is_last), void *context)
+void observer_set(void (*notice)(void *context, struct text key), void *context)
 {
     pthread_mutex_lock(&lock);
     observer = notice;
@@ -14,10 +14,10 @@ void observer_set(void (*notice)(void *context, struct text key, bool is_last), 
     pthread_mutex_unlock(&lock);
 }
 
-void observer_notify(const struct text *keys, size_t count, size_t stride, bool is_last)
+void observer_notify(const struct text *keys, size_t count, size_t stride)
 {
     pthread_mutex_lock(&lock);
     for (size_t i = 0; observer && i < count; i++)
-        observer(observer_context, *(const struct text *)((const char *)keys + i * stride), is_last);
+        observer(observer_context, *(const struct text *)((const char *)keys + i * stride));
     pthread_mutex_unlock(&lock);
 }

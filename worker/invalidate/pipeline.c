@@ -134,11 +134,11 @@ void pipeline_open(struct pipeline *pipeline, struct event_base *base,
     pipeline->redo = redo_new(base, configuration, client, pipeline->intake);
     if (mode == PIPELINE_DRY_RUN)
         return;
-    open_schedule(
-        pipeline, base, configuration, settings,
-        (struct schedule_options){.waits_for_replicas = mode == PIPELINE_LIVE && settings->replicas.count > 0,
-                                  .refused = keep_letter,
-                                  .context = pipeline});
+    open_schedule(pipeline, base, configuration, settings,
+                  (struct schedule_options){.waits_for_mysql = configuration->mysql != NULL,
+                                            .is_replay = mode == PIPELINE_REPLAY,
+                                            .refused = keep_letter,
+                                            .context = pipeline});
     if (mode == PIPELINE_LIVE)
         pipeline->markers = markers_new(base, configuration, pipeline->cache, pipeline->redo);
     pipeline_regulate(pipeline);

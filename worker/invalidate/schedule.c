@@ -6,7 +6,7 @@
 #include "worker/invalidate/cache/anchor.h"
 #include "worker/invalidate/cache/spelling.h"
 #include "worker/invalidate/observer.h"
-#include "worker/invalidate/replicas/gate.h"
+#include "worker/invalidate/visibility/gate.h"
 #include "worker/invalidate/work/delay_queue.h"
 
 METRIC(latency_metric, METRIC_HISTOGRAM, "invalidate_latency_seconds",
@@ -22,11 +22,11 @@ enum { DELAY_GRAIN_MS = 4 };
 struct schedule {
     struct schedule_options options;
     struct anchor *anchor; /* NULL unless it broadcasts */
-    struct replica_gate *gate;
+    struct gate *gate;     /* NULL without MySQL */
     struct delay_queue delayed;
     struct timer *next_due;
     int64_t next_due_ms;
-    size_t delayed_orders;
+    size_t delayed_orders, gated_orders;
     uint64_t outcomes;
     uint64_t refusals;
     struct series *latency;
@@ -74,10 +74,18 @@ static void delay(struct schedule *schedule, struct order *order, int64_t delay_
     }
 }
 
-/* A slow reader can fetch the old row until the replicas have the new one, so the delay starts only then. */
+static void notify_observer(void *unused, const struct order *order)
+{
+    (void)unused;
+    if (order->kind != ORDER_SWEEP && order->tally && !order->may_be_invisible)
+        observer_notify(&order->targets->key, order->count, sizeof *order->targets);
+}
+
+/* A slow reader can fetch the old row until every server shows the new one, so the delay starts only then. */
 static void on_released(void *context, struct order *order, bool is_overdue)
 {
     struct schedule *schedule = context;
+    schedule->gated_orders--;
     delay(schedule, order,
           is_overdue ? MAX(order->waiting_since_ms + order->delay_ms - clock_monotonic_ms(), 0)
                      : order->delay_ms);
@@ -101,8 +109,7 @@ static void record(struct schedule *schedule, const struct order *order, int64_t
         return;
     if (order->kind != ORDER_SWEEP) {
         tally_count_deletes(order, found);
-        observer_notify(&order->targets->key, order->count, sizeof *order->targets,
-                        order->is_second || order->delay_ms == 0);
+        notify_observer(schedule, order);
     }
     if (!order->is_second && order->changed_at_ms > 0)
         series_observe(schedule->latency, (double)(g_get_real_time() - order->changed_at_ms * 1000) / 1e6,
@@ -111,14 +118,28 @@ static void record(struct schedule *schedule, const struct order *order, int64_t
         announce(schedule, order);
 }
 
+/* Even with no delay a change needs a second delete, since its first may have come too early; a message that
+ * asks for one delete gets one. What a redo reads is, or was, held at the gate by the live reading. */
+static bool needs_gate(const struct schedule *schedule, const struct order *order)
+{
+    if (!schedule->gate || order->is_second || order->is_swept || order->kind == ORDER_ANNOUNCE ||
+        (order->is_requested && order->delay_ms == 0))
+        return false;
+    const struct claim *claim = order->targets[0].claim;
+    return schedule->options.is_replay || (claim && !claim->ledger->is_redo);
+}
+
 void schedule_acknowledged(struct schedule *schedule, struct order *order, int64_t found)
 {
     schedule->outcomes++;
+    bool is_gated = needs_gate(schedule, order);
+    order->may_be_invisible |= is_gated;
     record(schedule, order, found);
-    if (order->is_second || order->delay_ms == 0 || order->kind == ORDER_ANNOUNCE) {
+    if (is_gated) {
+        schedule->gated_orders++;
+        gate_submit(schedule->gate, order);
+    } else if (order->is_second || order->delay_ms == 0 || order->kind == ORDER_ANNOUNCE) {
         order_finish(order);
-    } else if (schedule->gate && !order->targets[0].claim->ledger->is_redo) {
-        replica_gate_submit(schedule->gate, order);
     } else {
         delay(schedule, order, order->delay_ms);
     }
@@ -168,12 +189,12 @@ struct schedule *schedule_new(struct event_base *base, const struct configuratio
                               const struct schedule_options *options)
 {
     struct schedule *schedule = g_new(struct schedule, 1);
+    const struct gate_options gate = {options->is_replay ? NULL : options->redo, notify_observer, on_released,
+                                      schedule};
     *schedule = (struct schedule){
         .options = *options,
         .anchor = options->broadcasts ? anchor_new(base, options->cache) : NULL,
-        .gate = options->waits_for_replicas
-                    ? replica_gate_new(base, configuration, options->redo, on_released, schedule)
-                    : NULL,
+        .gate = options->waits_for_mysql ? gate_new(base, configuration, &gate) : NULL,
         .next_due = timer_new(base, send_due, schedule),
         .next_due_ms = INT64_MAX,
         .latency = metric_series(&latency_metric),
@@ -185,7 +206,7 @@ struct schedule *schedule_new(struct event_base *base, const struct configuratio
 void schedule_free(struct schedule *schedule)
 {
     anchor_free(schedule->anchor);
-    replica_gate_free(schedule->gate);
+    gate_free(schedule->gate);
     delay_queue_clear(&schedule->delayed);
     timer_free(schedule->next_due);
     g_free(schedule);
@@ -207,7 +228,13 @@ uint64_t schedule_refusals(const struct schedule *schedule)
     return schedule->refusals;
 }
 
+size_t schedule_overdue_keys(const struct schedule *schedule)
+{
+    return schedule->gate ? gate_overdue_keys(schedule->gate) : 0;
+}
+
 bool schedule_is_only_delaying(const struct schedule *schedule)
 {
-    return schedule->delayed_orders > 0 && schedule->options.budget->open_orders == schedule->delayed_orders;
+    size_t waiting = schedule->delayed_orders + schedule->gated_orders;
+    return waiting > 0 && schedule->options.budget->open_orders == waiting;
 }

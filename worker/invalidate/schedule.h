@@ -3,14 +3,15 @@
 #include "worker/invalidate/cache/sweeper.h"
 #include "worker/invalidate/feed/redo.h"
 
-/* An order's life: the first delete, the wait for MySQL's replicas, the delay, the second delete. */
+/* An order's life: the first delete, the wait until MySQL shows the change, the delay, the second delete. */
 
 struct schedule_options {
     const struct budget *budget;
     struct cache *cache;
     struct sweeper *sweeper;
     struct redo *redo;
-    bool waits_for_replicas;
+    bool waits_for_mysql;
+    bool is_replay; /* its orders all come from the redo */
     bool broadcasts;
     /* Redis will never delete this key. */
     void (*refused)(void *context, const struct dead_letter *letter);
@@ -27,9 +28,11 @@ void schedule_submit(struct schedule *schedule, struct order_queue *orders);
 void schedule_acknowledged(struct schedule *schedule, struct order *order, int64_t found);
 void schedule_refused(struct schedule *schedule, struct order *order, const char *reason);
 
-/* Whether any order is with Redis or the replicas, or falls due by this monotonic time. */
+/* Whether any order is with Redis or the gate, or falls due by this monotonic time. */
 bool schedule_has_work_before(const struct schedule *schedule, int64_t deadline_ms);
 /* These count orders. */
 uint64_t schedule_outcomes(const struct schedule *schedule);
 uint64_t schedule_refusals(const struct schedule *schedule);
+/* Keys whose last delete may have come before MySQL showed their change. */
+size_t schedule_overdue_keys(const struct schedule *schedule);
 bool schedule_is_only_delaying(const struct schedule *schedule);

@@ -53,7 +53,8 @@ static const struct setting settings[] = {
     {FIELD("max_replica_wait", SETTING_DURATION, max_replica_wait_ms), .fallback = "30s", .least = "100ms",
      .most = "10m",
      .help = "After this long without the replicas, the second delete is made anyway, and a third once they "
-             "catch up."},
+             "catch up. An XA transaction or a stalled commit is reported after this long, or 30s if that is "
+             "less."},
     {FIELD("broadcast", SETTING_BOOL, broadcast), .fallback = "false",
      .help = "Also lists each deleted key in the stream `cachewarden:broadcast`, for local caches."},
     {FIELD("broadcast_length", SETTING_INTEGER, broadcast_length), .fallback = "10000", .least = "10",

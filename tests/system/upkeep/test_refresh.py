@@ -181,12 +181,12 @@ def test_a_stuck_database_delays_no_delete(kafka, mysql, redis, proxy, start_wor
     redis.client.mset({f"product:{n}": "stale" for n in range(100)})
     kafka.produce(topic, *map(change, range(100)))
 
-    kafka.wait_committed("invalidate", topic)
+    worker.wait_metric("invalidate_keys_sent_total", 101, **{"pass": "second"})
     assert not any(value_of(redis, n) for n in range(100))
-    assert worker.metric("refresh_dropped_total") > 0
     link.cut()
-    worker.wait_log("refresh on change is failing")
     link.restore()
+    kafka.wait_committed("invalidate", topic)
+    worker.wait_metric("refresh_dropped_total", 1)
     wait_until(lambda: kafka.produce(topic, change(3)) or value_of(redis, 3), "reloads to resume", interval=0.5)
 
 

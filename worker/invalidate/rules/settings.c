@@ -102,7 +102,8 @@ static const struct setting fields[] = {
      .fallback = "1s", .most = "10m",
      .help =
          "How long after the first delete each key is deleted again. Make it longer than your slowest read "
-         "and refill; `0` turns the second delete off. Offsets are committed only after it."},
+         "and refill; with `mysql`, it starts once the change can be read. `0` then means at once, and "
+         "without `mysql` no second delete. Offsets are committed only after it."},
     {SETTING("allowed_prefixes", SETTING_STRING_LIST, struct rule_settings, allowed_prefixes),
      .check = check_prefix,
      .help = "A delete-cache message may sweep only prefixes that start with one of these."},

@@ -8,6 +8,7 @@ struct order order_model_of(const struct effect *effect, int slot, struct rule_t
     return (struct order){
         .kind = kinds[effect->kind],
         .slot = effect->kind == EFFECT_SWEEP ? -1 : slot,
+        .is_requested = effect->rule == EFFECT_NO_RULE,
         .delay_ms = effect->second_delete_after_ms,
         .tally = tally,
         .detail = effect->kind == EFFECT_DELETE ? (struct text){0} : effect->field,

@@ -38,8 +38,10 @@ struct order {
     enum delete_step step;
     int slot; /* -1 until it is needed */
     bool is_second;
-    bool is_asking; /* it follows an ASK */
-    bool is_swept;  /* a sweep found its keys, and sees to the second pass itself */
+    bool is_asking;        /* it follows an ASK */
+    bool is_swept;         /* a sweep found its keys, and sees to the second pass itself */
+    bool is_requested;     /* by a delete-cache message */
+    bool may_be_invisible; /* it went to the gate, which has not seen the primary show its change */
     int64_t delay_ms;
     struct rule_tally *tally;
     struct text detail;

@@ -1,5 +1,8 @@
 #include "worker/upkeep/bloom/build.h"
 
+#include "common/clock.h"
+#include "worker/invalidate/visibility/primary.h"
+
 enum { PAGE_ROWS = 20000, MOST_COUNTED_ROWS = 100000 };
 
 struct bloom_build *bloom_build_new(const struct bloom_filter *filter,
@@ -86,6 +89,20 @@ static bool add_page(struct bloom_build *build, GString *condition, int64_t most
     return true;
 }
 
+/* The event of a row that can't be read yet may have come before the new layer was there. */
+static bool wait_until_visible(struct bloom_build *build)
+{
+    struct primary_observer observer = {.connection = build->session->mysql,
+                                        .marks = marks_new(PRIMARY_PATIENCE_MS),
+                                        .subject = build->filter->name};
+    marks_add(observer.marks, clock_monotonic_ms());
+    bool is_sound;
+    while ((is_sound = primary_look(&observer, &build->error)) && marks_settled_ms(observer.marks) == 0)
+        session_sleep(build->session, PRIMARY_LOOK_EVERY_MS); /* a stop fails the next look */
+    primary_observer_clear(&observer);
+    return is_sound;
+}
+
 void bloom_build_scan(struct bloom_build *build)
 {
     struct pacer pacer = {.per_second = build->filter->rows_per_second};
@@ -96,7 +113,7 @@ void bloom_build_scan(struct bloom_build *build)
     /* A writer whose add came before the new layer was there gets the time to commit. */
     bool is_sound = (session_sleep(build->session, build->filter->longest_write_ms) ||
                      error_set(&build->error, "interrupted")) &&
-                    session_open_mysql(build->session, &build->error);
+                    session_open_mysql(build->session, &build->error) && wait_until_visible(build);
     for (size_t row_count = (size_t)most_rows; is_sound && row_count == (size_t)most_rows;
          arena_reset(&arena))
         is_sound = session_pace(build->session, &pacer, most_rows, &build->error) &&

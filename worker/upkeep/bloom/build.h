@@ -24,5 +24,5 @@ struct bloom_build *bloom_build_new(const struct bloom_filter *filter,
 void bloom_build_free(struct bloom_build *build);
 
 void bloom_build_survey(struct bloom_build *build);
-/* Waits for `longest_write`, then adds every row to the bits. */
+/* Waits for `longest_write` and for the changes that can't be read yet, then adds every row to the bits. */
 void bloom_build_scan(struct bloom_build *build);

@@ -54,9 +54,8 @@ static struct loader make_loader(struct lane *lane, struct rule_query *query, st
 
 /* The first delete is answered too, so that the key isn't empty until the second; that one then removes
  * whatever was loaded too early. */
-static void notice_delete(void *context, struct text key, bool is_last)
+static void notice_delete(void *context, struct text key)
 {
-    (void)is_last;
     struct refresher *refresher = context;
     enum pending_outcome outcome = pending_keys_add(refresher->pending, key);
     if (outcome == PENDING_FIRST)

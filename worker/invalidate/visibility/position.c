@@ -1,4 +1,4 @@
-#include "worker/invalidate/replicas/position.h"
+#include "worker/invalidate/visibility/position.h"
 
 enum { FIRST_WITH_SOURCE_WORDING = 80200 };
 

@@ -1,0 +1,78 @@
+#include "worker/invalidate/visibility/check.h"
+
+#include "worker/invalidate/settings.h"
+#include "worker/invalidate/visibility/position.h"
+#include "worker/invalidate/visibility/primary.h"
+
+static void judge_primary(const struct primary_state *state, struct findings *findings)
+{
+    if (state->is_read_only)
+        findings_warn(findings, "Point mysql.url at the primary",
+                      "MySQL is read-only, so it can't show when a change is committed; each key gets a last "
+                      "delete after %d s instead",
+                      MARKS_READ_ONLY_WAIT_MS / 1000);
+    else if (!state->prepared && state->xa_prepared > 0)
+        findings_warn(
+            findings, "Grant " PRIMARY_XA_GRANT " on *.*, which only lists them",
+            "XA transactions are in use, and the account may not list them, so it has to estimate when "
+            "their changes can be read");
+    else
+        findings_ok(findings, "MySQL shows when a change can be read%s",
+                    state->prepared ? "" : "; if you start to use XA, grant " PRIMARY_XA_GRANT);
+}
+
+static void check_primary(const struct mysql_settings *settings, struct findings *findings)
+{
+    struct arena arena = {0};
+    struct error error;
+    struct primary_state state;
+    struct primary_observer observer = {.connection = mysql_connection_start(settings, &arena, &error)};
+    /* A MySQL that can't be reached is reported once for all parts. */
+    if (observer.connection && primary_read_state(&observer, &state, &arena, &error))
+        judge_primary(&state, findings);
+    else if (observer.connection)
+        findings_fault(findings, "Let the account run SHOW GLOBAL STATUS and read global variables",
+                       "cannot tell when a change can be read, so no offset would be committed: %s",
+                       error.message);
+    arena_free(&arena);
+}
+
+static void check_replicas(const struct configuration *configuration, size_t count, struct findings *findings)
+{
+    struct error error;
+    struct mysql_connection *primary = mysql_connection_new(configuration->mysql);
+    char *position = position_sample(primary, &error);
+    mysql_connection_free(primary);
+    if (!position)
+        findings_fault(findings,
+                       "Point mysql.url at the primary and turn on its binary log; without GTIDs, also grant "
+                       "REPLICATION CLIENT",
+                       "cannot read the primary's position, which invalidate.replicas needs: %s",
+                       error.message);
+    for (size_t i = 0; position && i < count; i++) {
+        struct mysql_settings settings = invalidate_replica_settings(configuration, i);
+        struct mysql_connection *replica = mysql_connection_new(&settings);
+        const char *name = settings.url.address.name;
+        bool is_reached;
+        if (!position_test(replica, position, &is_reached, &error))
+            findings_fault(findings, "Check its address and account in invalidate.replicas", "replica %s: %s",
+                           name, error.message);
+        else if (!is_reached)
+            findings_warn(findings,
+                          "If it stays so, make sure that it replicates from the server in mysql.url",
+                          "replica %s doesn't have the primary's latest change yet", name);
+        else
+            findings_ok(findings, "replica %s is up to date", name);
+        mysql_connection_free(replica);
+    }
+    g_free(position);
+}
+
+void visibility_check(const struct configuration *configuration, struct findings *findings)
+{
+    size_t replicas = invalidate_settings_of(configuration)->replicas.count;
+    if (configuration->mysql)
+        check_primary(configuration->mysql, findings);
+    if (replicas > 0)
+        check_replicas(configuration, replicas, findings);
+}

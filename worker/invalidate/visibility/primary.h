@@ -1,0 +1,27 @@
+#pragma once
+
+#include "common/mysql/connection.h"
+#include "worker/invalidate/visibility/marks.h"
+
+/* Looks at the primary, and moves marks on by what it finds. Blocking, for one thread. */
+struct primary_observer {
+    struct mysql_connection *connection;
+    struct marks *marks;
+    const char *subject; /* of the problem that a lasting obstacle raises */
+
+    /* Private. */
+    bool is_xa_settled, lists_xa;
+};
+
+enum { PRIMARY_LOOK_EVERY_MS = 200, PRIMARY_PATIENCE_MS = 30000 };
+
+/* The grant that MySQL 8 and later demand for XA RECOVER. */
+#define PRIMARY_XA_GRANT "XA_RECOVER_ADMIN"
+
+/* The connection must be open. */
+MUST_CHECK bool primary_read_state(struct primary_observer *observer, struct primary_state *state,
+                                   struct arena *arena, struct error *error);
+/* The same, and advances the marks. */
+MUST_CHECK bool primary_look(struct primary_observer *observer, struct error *error);
+/* Frees the marks, and withdraws its problem. */
+void primary_observer_clear(struct primary_observer *observer);
