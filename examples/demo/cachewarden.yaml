@@ -10,7 +10,7 @@ http:
   listen: ${HTTP_LISTEN}
 
 invalidate:
-  change_topics: [cdc.shop.products]
+  change_topics: [cdc.shop.products, '^(__debezium-heartbeat\.)?cdc$']
   message_topics: [cache.delete]
   second_delete_after: 2s
   rules:

@@ -43,7 +43,7 @@ class Shop:
         self.database.execute(*filter(str.strip, (HERE / "schema.sql").read_text().split(";")))
         for topic in ("cdc.shop.products", "cache.delete", "cache.write"):
             self.kafka.create_topic(topic, partitions=2)
-        connectors = {"shop": {"topic.prefix": "cdc", "table.include.list": "shop.products"}}
+        connectors = {"shop": {"topic.prefix": "cdc"}}
         running.enter_context(Debezium(kafka=self.kafka, database=self.database, connectors=connectors))
 
         self.link_to_mysql = running.enter_context(Proxy(server.port))

@@ -6,7 +6,7 @@ Both date from 2019 and can't read MySQL 8.4 or later. Give them a private Maria
 from collections.abc import Sequence
 from pathlib import Path
 
-from stack.java import java
+from stack.java import documented_properties, java, write_properties
 from stack.kafka_client import Kafka
 from stack.paths import template
 from stack.ports import free_port
@@ -41,20 +41,22 @@ class Maxwell(_BinlogReader):
         self._arguments = arguments
 
     def command(self) -> Command:
+        documented = documented_properties("Maxwell")
         options = {
+            **documented,
             "host": "127.0.0.1",
             "port": self._database.port,
             "user": USER,
             "password": PASSWORD,
             "replica_server_id": self._server_id,
-            "filter": f"exclude: *.*, include: {self._database.name}.*",
-            "producer": "kafka",
+            "filter": f"exclude: *.*, include: {self._database.name}.*, {documented['filter']}",
             "kafka.bootstrap.servers": self._brokers,
             "kafka_topic": self.topic,
+            "dead_letter_topic": self.topic,
         }
-        arguments = [f"--{name}={value}" for name, value in options.items()]
+        config = write_properties(self.directory / "config.properties", options)
         nashorn = f"-Xbootclasspath/a:{template('nashorn-placeholder', _compile_nashorn_placeholder)}"
-        return java("maxwell", nashorn, "com.zendesk.maxwell.Maxwell", *arguments, *self._arguments)
+        return java("maxwell", nashorn, "com.zendesk.maxwell.Maxwell", f"--config={config}", *self._arguments)
 
 
 def _compile_nashorn_placeholder(directory: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from stack.java import java, write_properties
+from stack.java import documented_properties, java, write_properties
 from stack.kafka_client import Kafka
 from stack.paths import installed
 from stack.ports import free_port
@@ -20,8 +20,8 @@ _CLASSES = {
 class Debezium(Server):
     """Publishes a database's changes. It is ready once every connector reads the binlog.
 
-    `connectors` maps each connector's name to the properties in which it differs from Debezium's defaults, except that
-    existing rows are not snapshotted unless `snapshot.mode` says so. All run in one JVM.
+    `connectors` maps each connector's name to the properties in which it differs from docs/feeds.md. All run in
+    one JVM.
     """
 
     SCHEMALESS: Mapping[str, object] = {
@@ -52,6 +52,8 @@ class Debezium(Server):
         self._files = [write_properties(self.directory / "connect.properties", self._worker_properties())]
         for name, overrides in self._connectors.items():
             properties = {**self._connector_properties(name), **overrides}
+            if "table.include.list" in properties:
+                del properties["table.exclude.list"]  # Debezium refuses to have both
             self._files.append(write_properties(self.directory / f"connector-{name}.properties", properties))
 
     def prefix(self, connector: str | None = None) -> str:
@@ -79,6 +81,7 @@ class Debezium(Server):
 
     def _connector_properties(self, name: str) -> dict[str, object]:
         return {
+            **documented_properties("Debezium"),
             "name": name,
             "connector.class": _CLASSES["mariadb" if self._database.flavor == "mariadb" else "mysql"],
             "database.hostname": "127.0.0.1",
@@ -89,8 +92,6 @@ class Debezium(Server):
             "database.include.list": self._database.name,
             "driver.allowPublicKeyRetrieval": True,
             "topic.prefix": self.prefix(name),
-            "snapshot.mode": "no_data",
-            "poll.interval.ms": 20,
             # The server may be shared: take no global lock, and leave the other databases' DDL alone.
             "snapshot.locking.mode": "none",
             "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",

@@ -1,9 +1,10 @@
 """Command lines and property files for the Java servers."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from stack.paths import installed
+from stack.paths import ROOT, installed
 
 # Tests are short and share few cores, so start-up time matters more than peak speed.
 _LIGHT = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
@@ -25,6 +26,12 @@ def java(jars: str, *arguments: str | Path, full_speed: bool = False) -> list[st
         installed(f"java/{jars}") / "*",
         *arguments,
     ]
+
+
+def documented_properties(producer: str) -> dict[str, str]:
+    """The settings that docs/feeds.md tells users to give a producer."""
+    [block] = re.findall(rf"(?ms)^## {producer}$.*?^```properties$(.*?)^```", (ROOT / "docs/feeds.md").read_text())
+    return dict(re.findall(r"(?m)^([\w.]+)=(.*)$", block))
 
 
 def write_properties(path: Path, properties: Mapping[str, object]) -> Path:

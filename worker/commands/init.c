@@ -57,7 +57,7 @@ static bool choose_servers(const struct configuration *existing, struct mysql_se
     *starter = (struct starter){
         .brokers = !brokers && existing->kafka ? existing->kafka->brokers
                                                : choose(brokers, "KAFKA_BROKERS", "127.0.0.1:9092"),
-        .change_topic = change_topic ? change_topic : "^cdc([.].*)?$",
+        .change_topic = change_topic ? change_topic : "^(__debezium-heartbeat[.])?cdc([.].*)?$",
         .redis = redis.url,
         .mysql = mysql->url,
     };
@@ -165,8 +165,8 @@ static const GOptionEntry options[] = {
     {"redis", 0, 0, G_OPTION_ARG_STRING, &redis_url, "The cache; else $REDIS_URL, or 127.0.0.1:6379", "URL"},
     {"kafka", 0, 0, G_OPTION_ARG_STRING, &brokers, "The brokers; else $KAFKA_BROKERS, or 127.0.0.1:9092",
      "HOST:PORT"},
-    {"topic", 0, 0, G_OPTION_ARG_STRING, &change_topic, "The change topic or pattern; else cdc and cdc.*",
-     "TOPIC"},
+    {"topic", 0, 0, G_OPTION_ARG_STRING, &change_topic,
+     "The change topic or pattern; else those of Debezium with topic.prefix=cdc", "TOPIC"},
     {0},
 };
 
