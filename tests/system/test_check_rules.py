@@ -20,7 +20,6 @@ def test_tables_and_columns(cachewarden, kafka, redis, sql):
     sound = {"table": f"{sql.name}.Rev*", "keys": ["r:{ID}"], "name": "sound"}
     report = check(cachewarden, kafka, redis, sql, [sound], 0)
     assert "rule sound fits its 1 table" in report
-    assert "TRUNCATE" in report
 
     faulty = [
         {"table": f"{sql.name}.product", "keys": ["p:{id}"]},

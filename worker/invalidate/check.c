@@ -99,6 +99,6 @@ void invalidate_check(const struct configuration *configuration, struct findings
                        findings);
     arena_free(&arena);
     check_redis(configuration->redis, may_sweep(&settings->rules), findings);
-    rules_check(&settings->rules, configuration->mysql, findings);
+    rules_check(configuration, findings);
     visibility_check(configuration, findings);
 }

@@ -2,15 +2,19 @@
 
 #include "common/config/value.h"
 #include "common/mysql/catalog.h"
+#include "worker/invalidate/checks/binlog.h"
+#include "worker/invalidate/checks/feeds.h"
 #include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/rules/sweep.h"
+#include "worker/invalidate/settings.h"
 
 struct examination {
     struct mysql_connection *connection;
     struct findings *findings;
     struct arena arena;
     struct error error;
-    bool logs_cascades;
+    struct survey survey;
+    struct binlog binlog;
 };
 
 static void check_sweeps(const struct rule *rule, struct examination *examination)
@@ -40,50 +44,6 @@ static void check_types_are_given(const struct rule *rule, struct findings *find
             return;
         }
     }
-}
-
-static const char *find_variable(const struct mysql_result *variables, const char *name)
-{
-    for (size_t row = 0; row < variables->row_count; row++) {
-        if (g_ascii_strcasecmp(mysql_result_string(variables, row, 0), name) == 0)
-            return mysql_result_string(variables, row, 1);
-    }
-    return NULL;
-}
-
-static bool check_binlog(struct examination *examination)
-{
-    static const struct {
-        const char *name, *wanted, *consequence;
-    } needs[] = {
-        {"log_bin", "ON", "no change is recorded"},
-        {"binlog_format", "ROW", "changes are logged as SQL, which names no rows"},
-        {"binlog_row_image", "FULL", "events lack columns and old values"},
-        {"binlog_row_value_options", "",
-         "updates of JSON columns are logged in a form that producers may drop"},
-    };
-    struct mysql_result variables;
-    if (!mysql_connection_query(
-            examination->connection, &variables, &examination->arena, &examination->error,
-            "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', "
-            "'binlog_row_image', 'binlog_row_value_options', 'innodb_native_foreign_keys')"))
-        return false;
-    bool is_suitable = true;
-    for (size_t i = 0; i < G_N_ELEMENTS(needs); i++) {
-        const char *value = find_variable(&variables, needs[i].name);
-        if (!value || g_ascii_strcasecmp(value, needs[i].wanted) == 0)
-            continue;
-        is_suitable = false;
-        findings_fault(examination->findings,
-                       arena_format(&examination->arena, "set %s=%s on the server", needs[i].name,
-                                    *needs[i].wanted ? needs[i].wanted : "''"),
-                       "MySQL has %s=%s, so %s", needs[i].name, value, needs[i].consequence);
-    }
-    if (is_suitable)
-        findings_ok(examination->findings, "MySQL's binlog holds whole rows");
-    examination->logs_cascades =
-        g_strcmp0(find_variable(&variables, "innodb_native_foreign_keys"), "OFF") == 0;
-    return true;
 }
 
 static const char *nearest_column(const struct mysql_table *table, const char *name, struct arena *arena)
@@ -138,25 +98,56 @@ static void check_key_column(struct examination *examination, const struct rule 
                       subject);
 }
 
+/* Some frameworks give every foreign key ON UPDATE CASCADE, but nobody updates a generated id. */
+static bool refers_to_generated_id(struct examination *examination, const struct mysql_foreign_key *key)
+{
+    struct mysql_table parent;
+    if (key->parent_columns.count != 1 ||
+        !mysql_catalog_read_columns(examination->connection, key->parent_database, key->parent_table, &parent,
+                                    &examination->arena, &examination->error))
+        return false;
+    const struct mysql_column *column = mysql_table_find_column(&parent, key->parent_columns.items[0]);
+    return column && column->is_auto_increment;
+}
+
 static void check_cascades(struct examination *examination, const struct rule *rule,
                            const struct mysql_table *table)
 {
-    for (size_t i = 0; !examination->logs_cascades && i < table->foreign_key_count; i++) {
+    if (rule->allows_cascades || binlog_has_cascades(&examination->binlog))
+        return;
+    for (size_t i = 0; i < table->foreign_key_count; i++) {
         const struct mysql_foreign_key *key = &table->foreign_keys[i];
-        if (key->acts_on_delete || key->acts_on_update)
-            findings_warn(examination->findings,
-                          "change the child rows in the application first, or put their entries under a tag "
-                          "that a rule on the parent table invalidates",
-                          "rule %s: the foreign key %s cascades from %s.%s to %s.%s, and the binlog omits "
-                          "the rows that a cascade changes, so their keys stay",
-                          rule->name, key->name, key->parent_database, key->parent_table, table->database,
-                          table->name);
+        if (!key->acts_on_delete && !key->acts_on_update)
+            continue;
+        bool is_idle = !key->acts_on_delete && refers_to_generated_id(examination, key);
+        findings_add(examination->findings, is_idle ? FINDING_NOTE : FINDING_WARNING,
+                     is_idle
+                         ? NULL
+                         : "change the child rows in the application first, or put their entries under a tag "
+                           "that a rule on the parent table invalidates; then set `allow_cascades: true`",
+                     "rule %s: the foreign key %s cascades from %s.%s to %s.%s%s, and the binlog omits "
+                     "the rows that a cascade changes, so their keys stay",
+                     rule->name, key->name, key->parent_database, key->parent_table, table->database,
+                     table->name, is_idle ? " if an id is ever updated" : "");
     }
 }
 
-static size_t count_complaints(const struct findings *findings)
+static void check_ignored_columns(struct examination *examination, const struct rule *rule,
+                                  const struct mysql_table *table)
 {
-    return findings->counts[FINDING_WARNING] + findings->counts[FINDING_FAULT];
+    for (size_t i = 0; i < rule->ignored_columns.count; i++)
+        require_column(examination, rule, table, rule->ignored_columns.items[i]);
+    for (size_t i = 0; rule->ignored_columns.count > 0 && i < table->column_count; i++) {
+        const struct mysql_column *column = &table->columns[i];
+        if (column->is_set_on_update && !rule_ignores_column(rule, text_from(column->name)))
+            findings_warn(
+                examination->findings,
+                arena_format(&examination->arena, "add %s to `ignore_columns`, or remove that setting",
+                             column->name),
+                "rule %s: %s.%s.%s changes with every update, through ON UPDATE, so `ignore_columns` "
+                "spares no key",
+                rule->name, table->database, table->name, column->name);
+    }
 }
 
 static bool check_table(struct examination *examination, const struct rule *rule, const char *database,
@@ -170,8 +161,8 @@ static bool check_table(struct examination *examination, const struct rule *rule
         return true;
     for (size_t i = 0; i < rule->columns.count; i++)
         check_key_column(examination, rule, &table, &rule->columns.items[i]);
-    for (size_t i = 0; i < rule->ignored_columns.count; i++)
-        require_column(examination, rule, &table, rule->ignored_columns.items[i]);
+    check_ignored_columns(examination, rule, &table);
+    binlog_check_table(&examination->binlog, &examination->survey, rule, &table, examination->findings);
     check_cascades(examination, rule, &table);
     return true;
 }
@@ -187,11 +178,11 @@ static bool check_tables(struct examination *examination, const struct rule *rul
         if (!rule_matches_table(rule, text_from(tables->databases[i]), text_from(tables->names[i])))
             continue;
         matched++;
-        size_t complaints = count_complaints(examination->findings);
+        size_t complaints = findings_complaints(examination->findings);
         if (with_complaints < MOST_TABLES_WITH_COMPLAINTS &&
             !check_table(examination, rule, tables->databases[i], tables->names[i]))
             return false;
-        with_complaints += count_complaints(examination->findings) > complaints;
+        with_complaints += findings_complaints(examination->findings) > complaints;
     }
     if (matched == 0)
         findings_fault(examination->findings, "correct `table`, or grant the account SELECT on it",
@@ -203,47 +194,56 @@ static bool check_tables(struct examination *examination, const struct rule *rul
 }
 
 static bool check_server(const struct rule_settings *settings, const struct mysql_settings *mysql,
-                         struct examination *examination)
+                         struct mysql_table_names *tables, struct examination *examination)
 {
-    struct mysql_table_names tables;
     examination->connection = mysql_connection_start(mysql, &examination->arena, &examination->error);
-    if (!examination->connection || !check_binlog(examination) ||
-        !mysql_catalog_list_tables(examination->connection, "*", "*", &tables, &examination->arena,
+    if (!examination->connection ||
+        !binlog_read(&examination->binlog, examination->connection, &examination->arena,
+                     &examination->error) ||
+        !mysql_catalog_list_tables(examination->connection, "*", "*", tables, &examination->arena,
                                    &examination->error))
         return false;
+    binlog_check(&examination->binlog, &examination->survey, examination->findings);
     for (size_t i = 0; i < settings->rules.count; i++) {
-        if (!check_tables(examination, rules_at(settings, i), &tables))
+        if (!check_tables(examination, rules_at(settings, i), tables))
             return false;
     }
     return true;
 }
 
-void rules_check(const struct rule_settings *settings, const struct mysql_settings *mysql,
-                 struct findings *findings)
+void rules_check(const struct configuration *configuration, struct findings *findings)
 {
+    const struct rule_settings *settings = &invalidate_settings_of(configuration)->rules;
     if (settings->rules.count == 0)
         return;
     struct examination examination = {.findings = findings};
-    for (size_t i = 0; i < settings->rules.count; i++) {
-        check_sweeps(rules_at(settings, i), &examination);
-        if (!mysql)
-            check_types_are_given(rules_at(settings, i), findings);
-    }
+    struct arena *arena = &examination.arena;
+    bool is_surveyed =
+        settings->change_topics.count > 0 &&
+        survey_take(&examination.survey, configuration->kafka, invalidate_group_id(configuration, arena),
+                    invalidate_dead_letter_topic(configuration, arena), settings, arena, &examination.error);
     if (settings->change_topics.count == 0)
         findings_warn(findings, "add `change_topics`",
                       "the rules are never used, because no topic of changes is read");
-    else
-        findings_warn(
-            findings,
-            "set skipped.operations=none in Debezium; with Maxwell, use DELETE or send a delete-cache "
-            "message",
-            "a TRUNCATE leaves keys stale unless the producer reports it: Canal does, Debezium doesn't by "
-            "default, and Maxwell never does");
-    if (!mysql)
-        findings_warn(findings, "configure `mysql`, with an account that can see the tables",
-                      "the rules' tables, their foreign keys and the binlog's settings were not examined");
-    else if (!check_server(settings, mysql, &examination))
+    else if (!is_surveyed)
+        findings_warn(findings, "mend that, then check again", "can't tell whether topics feed the rules: %s",
+                      examination.error.message);
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        check_sweeps(rules_at(settings, i), &examination);
+        if (!configuration->mysql && examination.survey.has_untyped_rows)
+            check_types_are_given(rules_at(settings, i), findings);
+    }
+    struct mysql_table_names tables;
+    bool has_tables =
+        configuration->mysql && check_server(settings, configuration->mysql, &tables, &examination);
+    if (!configuration->mysql)
+        findings_note(findings,
+                      "without `mysql`, the rules' tables, their foreign keys and the binlog's settings "
+                      "are not examined");
+    else if (!has_tables)
         findings_fault(findings, "check `mysql.url` and the account's grants",
                        "cannot examine the rules' tables: %s", examination.error.message);
-    arena_free(&examination.arena);
+    if (is_surveyed)
+        feeds_check(settings, &examination.survey, has_tables ? &tables : NULL, findings);
+    arena_free(arena);
 }

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "common/findings.h"
+#include "common/mysql/catalog.h"
+#include "worker/invalidate/checks/survey.h"
+#include "worker/invalidate/rules/rule.h"
+
+/* The server's settings that keep rows or columns from the producers. */
+struct binlog {
+    struct mysql_result variables;
+    bool has_other_writers; /* it is a replica, or a member of a cluster */
+    bool is_read_only;
+    bool knows_filters;
+    const char *only_databases, *ignored_databases; /* with commas between */
+};
+
+MUST_CHECK bool binlog_read(struct binlog *binlog, struct mysql_connection *connection, struct arena *arena,
+                            struct error *error);
+
+/* Judges by the producers that the survey met, or by the least able if it met none. */
+void binlog_check(const struct binlog *binlog, const struct survey *survey, struct findings *findings);
+void binlog_check_table(const struct binlog *binlog, const struct survey *survey, const struct rule *rule,
+                        const struct mysql_table *table, struct findings *findings);
+
+bool binlog_has_cascades(const struct binlog *binlog);

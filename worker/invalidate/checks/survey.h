@@ -1,0 +1,49 @@
+#pragma once
+
+#include "common/kafka/settings.h"
+#include "worker/invalidate/formats/facts.h"
+#include "worker/invalidate/rules/settings.h"
+
+/* What Kafka shows of the change feed: its topics, and what their latest messages hold. */
+
+struct seen_table {
+    const char *database, *name;
+};
+
+struct surveyed_topic {
+    const char *name;
+    const char *spelling; /* see survey_spell */
+    bool is_read;         /* the worker takes changes from it; only such a topic has the rest */
+    const struct feed_settings *feed;
+    GArray *tables;      /* of struct seen_table: those whose rows it was seen to hold */
+    bool has_other_news; /* it was seen to hold DDL, heartbeats or the like */
+    const char *refusal; /* why a message could not be read; or NULL */
+    unsigned formats;    /* a bit for each enum message_format */
+};
+
+struct survey {
+    struct surveyed_topic *topics; /* those that exist or are listed by name */
+    size_t count;
+    struct string_list subscription;
+    unsigned formats;
+    bool has_untyped_rows;
+};
+
+/* Blocks for some seconds at most. Everything lives in the arena. `own_topic` is left out. */
+MUST_CHECK bool survey_take(struct survey *survey, const struct kafka_settings *kafka, const char *group_id,
+                            const char *own_topic, const struct rule_settings *settings, struct arena *arena,
+                            struct error *error);
+
+/* A name without the choices that producers make when they name topics: in lower case, with an underscore at
+ * its start and for each other character than a letter, a digit or a wildcard. */
+const char *survey_spell(const char *name, struct arena *arena);
+
+static inline bool survey_has_format(const struct survey *survey, enum message_format format)
+{
+    return survey->formats & 1U << format;
+}
+
+static inline bool survey_has_only_format(const struct survey *survey, enum message_format format)
+{
+    return survey->formats == 1U << format;
+}
