@@ -40,9 +40,10 @@ test-conda: setup-test setup-conda-libs setup-build ## Run the system tests on c
 	CACHEWARDEN_SQL=mysql CACHEWARDEN_PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig CACHEWARDEN_BINARY=$(BUILD)/conda/cachewarden \
 		$(PYTEST) -n $(TEST_PROCESSES) --dist worksteal -m 'not soak and not samples and not mariadb' $(T)
 
-test-samples: setup-python sanitized ## Decode the change events in SAMPLES=directory
-	@test -d "$(SAMPLES)" || { echo "usage: make test-samples SAMPLES=directory" >&2; exit 2; }
-	CACHEWARDEN_BINARY=$(TEST_BINARY) CACHEWARDEN_SAMPLES="$(abspath $(SAMPLES))" $(PYTEST) -m samples $(T)
+test-samples: setup-python sanitized ## Decode the change events in SAMPLES=directory, INPUTS=directory or both
+	@test -n "$(SAMPLES)$(INPUTS)" || { echo "usage: make test-samples SAMPLES=directory INPUTS=directory" >&2; exit 2; }
+	CACHEWARDEN_BINARY=$(TEST_BINARY) CACHEWARDEN_SAMPLES="$(abspath $(SAMPLES))" CACHEWARDEN_INPUTS="$(abspath $(INPUTS))" \
+		$(PYTEST) -m samples $(if $(SAMPLES),tests/samples/test_samples.py) $(if $(INPUTS),tests/samples/test_inputs.py) $(T)
 
 torture: setup-test all ## Run long workloads under faults; takes SEED, FAULTS and DURATION
 	$(foreach name,SEED FAULTS DURATION,$(if $($(name)),TORTURE_$(name)="$($(name))")) \

@@ -200,10 +200,11 @@ def test_column_types_come_from_a_replica_or_from_the_new_primary(pair, kafka, r
     config = shop.config(redis, rules=[{"table": "shop.*", "keys": ["v:{v}"]}])
 
     def assert_read_as_a_date(table):
-        redis.client.set("v:2023-03-23", "stale")
-        kafka.produce(shop.changes, debezium_event(f"shop.{table}", None, {"id": 1, "v": 19439}))
+        """Without its type, a number is not taken for a day so far off."""
+        redis.client.set("v:2500-03-23", "stale")
+        kafka.produce(shop.changes, debezium_event(f"shop.{table}", None, {"id": 1, "v": 193660}))
         shop.wait_done()
-        assert not redis.client.exists("v:2023-03-23")
+        assert not redis.client.exists("v:2500-03-23")
 
     worker = start_worker(config | {"mysql": {"url": pair.on_new.url}})
     assert_read_as_a_date("a")

@@ -7,6 +7,7 @@ from support import all_types
 from support.effects import as_input, deleted, deleted_bytes, swept
 
 ZONE = "+05:30"
+ZEROFILL = {"padded", "padded_price"}
 WITH_OPTIONS = {
     "decimal.handling.mode": "string",
     "bigint.unsigned.handling.mode": "precise",
@@ -44,11 +45,17 @@ def prepare(database, columns):
     database.execute("CREATE TABLE finish (id INT PRIMARY KEY)", "CREATE TABLE lists (id INT PRIMARY KEY)")
 
 
-def explain(cachewarden, database, columns, topic, messages):
-    rule = all_types.rule(database, "things", columns) | {"columns": all_types.declared_types(database, "things")}
+def explain(cachewarden, database, columns, topic, messages, types=None):
+    types = all_types.declared_types(database, "things") if types is None else types
+    rule = all_types.rule(database, "things", columns) | {"columns": types}
     config = {"invalidate": {"time_zone": ZONE, "rules": [rule], "topics": TOPIC_SETTINGS}}
     values = as_input(message.value() for message in messages)
     return set(deleted_bytes(cachewarden("explain", "--topic", topic, config=config, stdin=values)))
+
+
+def columns_missed_without_types(cachewarden, database, columns, topic, messages, expected):
+    missed = expected - explain(cachewarden, database, columns, topic, messages, types={})
+    return {key.split(b":")[0].decode() for key in missed}
 
 
 def messages_until(kafka, topic, last):
@@ -87,6 +94,12 @@ def test_debezium(start, start_worker, kafka, redis, sql, cachewarden):
         kafka.consume(debezium.topic("finish", connector), 1)
         topic = debezium.topic("things", connector)
         assert explain(cachewarden, sql, columns, topic, kafka.consume(topic, 12)) == expected, connector
+    # No message shows ZEROFILL. A bare number isn't read as the year 0, or as a fraction of a second near zero.
+    unlikely = {"season", "clock4", "moment2", "moment6"}
+    for connector, missed in {"default": ZEROFILL, "schemaless": ZEROFILL | unlikely}.items():
+        topic = debezium.topic("things", connector)
+        messages = kafka.consume(topic, 12)
+        assert columns_missed_without_types(cachewarden, sql, columns, topic, messages, expected) == missed
     for connector in ["default", "schemaless"]:
         evict_with_the_catalog(start_worker, kafka, redis, sql, columns, debezium.topic("things", connector), expected)
 
@@ -116,3 +129,6 @@ def test_maxwell_and_canal(start, kafka, cachewarden, reader_kind, garbled):
 
     messages = messages_until(kafka, reader.topic, b"424242")
     assert explain(cachewarden, database, columns, reader.topic, messages) == expected
+    missed = columns_missed_without_types(cachewarden, database, columns, reader.topic, messages, expected)
+    # Maxwell sends no types, and its 16 zero bytes are an empty string.
+    assert missed == (ZEROFILL | {"season", "uuid", "fixed_double"} if reader_kind is Maxwell else set())

@@ -156,7 +156,6 @@ static bool read_packed_decimal(const struct reading *reading, int scale)
 static bool read_plain_decimal(const struct reading *reading, int scale)
 {
     enum { MOST_LIKELY_SCALE = 8 };
-    const struct value_source *source = reading->source;
     struct decimal decimal;
     if (!parse_decimal(reading->node->text, &decimal))
         return error_set(reading->error, "the value is not a number; check the column's type, and "
@@ -166,9 +165,9 @@ static bool read_plain_decimal(const struct reading *reading, int scale)
                          "decimal.handling.mode=double loses its last digits; use precise or string");
     if (!give_decimal(reading, &decimal, scale))
         return false;
-    /* Debezium's numbers are doubles, under decimal.handling.mode=double. */
+    /* Only Maxwell's numbers keep their zeros. */
     bool may_lack_zeros = scale == SCALE_UNSTATED && reading->node->kind == JSON_NUMBER &&
-                          (source->spelling == SPELLING_DEBEZIUM || value_source_drops_zeros(source));
+                          reading->source->spelling != SPELLING_MAXWELL;
     for (int wider = MAX(decimal.scale, 0) + 1; may_lack_zeros && wider <= MOST_LIKELY_SCALE; wider++)
         give_decimal(reading, &decimal, wider);
     return true;
@@ -287,6 +286,10 @@ bool reading_as_float(const struct reading *reading)
         return reading_refuse(reading, "within the range of its type");
     if (!type->is_declared)
         reading_mark_likely(reading);
+    /* Debezium's schema says the same of a DOUBLE(8,3), and of a DECIMAL under decimal.handling.mode=double.
+     */
+    if (!type->is_declared && !reading->is_trial)
+        reading_try_kind(reading, reading_as_decimal, COLUMN_DECIMAL);
     if (type->scale != SCALE_UNSTATED)
         return give_padded(reading, text_from(arena_format(arena, "%.*f", type->scale, number)),
                            type->padded_to);

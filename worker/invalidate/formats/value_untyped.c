@@ -12,8 +12,8 @@ static void try_type(const struct reading *reading, bool (*read)(const struct re
                            .is_trial = true});
 }
 
-static void try_kind(const struct reading *reading, bool (*read)(const struct reading *),
-                     enum column_kind kind)
+void reading_try_kind(const struct reading *reading, bool (*read)(const struct reading *),
+                      enum column_kind kind)
 {
     try_type(reading, read, (struct column_type){.kind = kind, .scale = SCALE_UNSTATED});
 }
@@ -32,10 +32,10 @@ static bool read_date_text(const struct reading *reading)
     struct moment moment;
     if (!moment_parse(text, &moment))
         return reading_give(reading, text);
-    try_kind(reading, reading_as_date, COLUMN_DATE);
+    reading_try_kind(reading, reading_as_date, COLUMN_DATE);
     if (moment.has_offset || source->producer_zone)
-        try_kind(reading, reading_as_date_and_time, COLUMN_TIMESTAMP);
-    try_kind(reading, reading_as_date_and_time, COLUMN_DATETIME);
+        reading_try_kind(reading, reading_as_date_and_time, COLUMN_TIMESTAMP);
+    reading_try_kind(reading, reading_as_date_and_time, COLUMN_DATETIME);
     /* The filter reads the text just as the DATETIME's reader has. */
     return (reading->use == VALUE_USE_DATE && reading->value->count > 0) || reading_give(reading, text);
 }
@@ -68,11 +68,13 @@ static bool read_string(const struct reading *reading)
     if (reading->use == VALUE_USE_BYTES)
         return true;
     if (text.size > 2 && text.data[2] == ':')
-        try_kind(reading, reading_as_time, COLUMN_TIME);
+        reading_try_kind(reading, reading_as_time, COLUMN_TIME);
+    if (source->spelling != SPELLING_MAXWELL && (text.data[0] == '{' || text.data[0] == '['))
+        reading_try_kind(reading, reading_as_json, COLUMN_JSON);
     if (value_source_packs_decimals(source) && text_is_base64(text))
-        try_kind(reading, reading_as_decimal, COLUMN_DECIMAL);
+        reading_try_kind(reading, reading_as_decimal, COLUMN_DECIMAL);
     if (source->spelling == SPELLING_DEBEZIUM && text.data[text.size - 1] == '=')
-        try_kind(reading, reading_as_bit, COLUMN_BIT);
+        reading_try_kind(reading, reading_as_bit, COLUMN_BIT);
     return true;
 }
 
@@ -85,8 +87,8 @@ static bool read_fraction(const struct reading *reading)
     struct text text = reading->node->text;
     if (text.data[text.size - 1] != '0' || text.data[text.size - 2] == '.' ||
         memchr(text.data, 'E', text.size)) {
-        try_kind(reading, reading_as_float, COLUMN_DOUBLE);
-        try_kind(reading, reading_as_float, COLUMN_FLOAT);
+        reading_try_kind(reading, reading_as_float, COLUMN_DOUBLE);
+        reading_try_kind(reading, reading_as_float, COLUMN_FLOAT);
     }
     return true;
 }
@@ -124,6 +126,6 @@ bool reading_as_untyped(const struct reading *reading)
         return error_set(reading->error, "the value is %s, which cannot be part of a key",
                          json_kind_name(reading->node->kind));
     if (reading->node->kind == JSON_ARRAY)
-        try_kind(reading, reading_as_labels, COLUMN_SET);
+        reading_try_kind(reading, reading_as_labels, COLUMN_SET);
     return reading_as_json(reading);
 }

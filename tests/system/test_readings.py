@@ -1,0 +1,167 @@
+"""Values whose type is unknown. Python spells each as the producer does, and the true key must be among those deleted."""
+
+import base64
+import random
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from support import canal_event, debezium_event, maxwell_event
+from support.effects import as_input, certainly_deleted, deleted, deleted_bytes
+
+EPOCH = datetime(1970, 1, 1)
+MICROSECOND = timedelta(microseconds=1)
+
+
+def packed(data):
+    return base64.b64encode(data).decode()
+
+
+def any_date(rng):
+    ordinary = date(1900, 1, 1) + timedelta(rng.randrange(109_000))
+    day = rng.choice([ordinary] * 8 + [date(9999, 12, 31), date(1000, 1, 1), date(3000, 1, 1), EPOCH.date()])
+    return (day - EPOCH.date()).days, day.isoformat()
+
+
+def fraction(rng, digits):
+    number = rng.choice([0, rng.randrange(10**digits)])
+    return number * 10 ** (6 - digits), f".{number:0{digits}}" if digits else ""
+
+
+def any_datetime(rng):
+    digits = rng.randrange(7)
+    microseconds, printed = fraction(rng, digits)
+    moment = datetime(1971, 1, 1) + timedelta(seconds=rng.randrange(7 * 10**9))
+    ticks = (moment - EPOCH) // MICROSECOND + microseconds
+    return ticks if digits > 3 else ticks // 1000, f"{moment}{printed}"
+
+
+def any_time(rng):
+    microseconds, printed = fraction(rng, rng.randrange(7))
+    seconds = rng.randrange(2 * 3600, 24 * 3600) if microseconds else rng.randrange(1, 839 * 3600)
+    return seconds * 10**6 + microseconds, f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{printed}"
+
+
+def any_decimal(rng):
+    scale = rng.choice([0, 1, 2, 3, 4, 6, 8, 18])
+    number = rng.choice([1, -1]) * rng.randrange(10 ** (scale + rng.randrange(1, 10)))
+    size = (number + (number < 0)).bit_length() // 8 + 1
+    return packed(number.to_bytes(size, "big", signed=True)), f"{Decimal(number).scaleb(-scale):f}"
+
+
+def any_unsigned(rng):
+    number = rng.choice([2**64 - 1, 2**63, rng.randrange(2**64)])
+    return number - 2**64 * (number >= 2**63), str(number)
+
+
+def any_bytes(rng):
+    data = rng.randbytes(rng.randrange(1, 21))
+    return packed(data), data
+
+
+def any_bits(rng):
+    number = rng.randrange(2**64)
+    return packed(number.to_bytes(8, "little")), str(number)
+
+
+def any_text(rng):
+    text = rng.choice(["mate", "BOI=", "2023-03-23T07:10:00Z", "1234", "10:13:23Z", "SKU12345"])
+    return text, text
+
+
+@pytest.fixture
+def explain(cachewarden):
+    def run(rule, *messages, expect=0, options=()):
+        config = {"invalidate": {"rules": [{"table": "shop.t"} | rule]}}
+        return cachewarden("explain", *options, config=config, stdin=as_input(messages), expect=expect)
+
+    return run
+
+
+def insert(**row):
+    return debezium_event("shop.t", None, row)
+
+
+@pytest.mark.parametrize(
+    "make", [any_date, any_datetime, any_time, any_decimal, any_unsigned, any_bytes, any_bits, any_text]
+)
+def test_the_true_key_is_among_those_of_a_schemaless_event(explain, make):
+    rng = random.Random(1)
+    values = [make(rng) for _ in range(400)]
+
+    result = explain({"keys": ["{n}:{v}"]}, *(insert(n=f"n-{n}", v=sent) for n, (sent, _) in enumerate(values)))
+
+    true = {b"n-%d:" % n + (text if isinstance(text, bytes) else text.encode()) for n, (_, text) in enumerate(values)}
+    assert true - set(deleted_bytes(result)) == set()
+    assert set(certainly_deleted(result)) <= true
+
+
+def test_ordinary_ids_have_one_key(explain):
+    ids = [123_457, 2**31 - 1, 2**53 + 1, "green-tea", "651aed08-390f-4893-b2f1-36923e7b7400", "ann"]
+
+    result = explain({"keys": ["k:{id}"]}, *(insert(id=id_) for id_ in ids))
+
+    assert result.json_lines() == [{"action": "delete", "key": f"k:{id_}"} for id_ in ids]
+
+
+def test_explain_marks_the_readings_and_a_type_leaves_one(explain):
+    rule = {"keys": ["day:{day}", "slug:{slug|lower}"]}
+
+    result = explain(rule, insert(day=19439, slug="Mate"), options=["-v"])
+
+    marks = [(effect["key"], effect.get("ambiguous")) for effect in result.json_lines()]
+    assert marks == [("day:19439", True), ("day:2023-03-23", True), ("slug:mate", None)]
+    assert "day has a value with several readings" in result.stderr
+    typed = explain(rule | {"columns": {"day": "date"}}, insert(day=19439, slug="Mate"))
+    assert certainly_deleted(typed) == deleted_bytes(typed) == [b"day:2023-03-23", b"slug:mate"]
+
+
+def test_a_filter_narrows_the_readings(explain):
+    rule = {"keys": ["d:{at|date:%Y%m}", "u:{id|uuid}", "h:{id|hex}"]}
+    uuid = bytes.fromhex("651aed08390f4893b2f136923e7b7400")
+
+    for at in (19439, 1679581805000, 1679581805123456):
+        assert deleted(explain(rule, insert(at=at, id=packed(uuid)))) == [
+            "d:202303",
+            "u:651aed08-390f-4893-b2f1-36923e7b7400",
+            f"h:{packed(uuid).encode().hex()}",
+            f"h:{uuid.hex()}",
+        ]
+    lacks_zero = maxwell_event("shop.t", None, {"id": packed(uuid[:15])})
+    assert f"h:{uuid.hex()}" in deleted(explain({"keys": ["h:{id|hex}"]}, lacks_zero))
+
+
+def test_fields_tags_copies_and_old_rows_take_every_combination(explain):
+    rule = {"hash_fields": [{"key": "h:{a}", "field": "{b}"}], "tags": ["t:{b}"], "keys": ["k:{a}"], "copies": 2}
+
+    result = explain(rule, debezium_event("shop.t", {"a": 1, "b": 2}, {"a": 1, "b": 3}))
+
+    of_a, of_b = ["1", "1970-01-02"], ["2", "1970-01-03", "3", "1970-01-04"]
+    copies = [f"{a}{copy}" for a in of_a for copy in ("", "#0", "#1")]
+    assert sorted(deleted(result)) == sorted([*(f"k:{a}" for a in copies), *(f"cachewarden:tag:t:{b}" for b in of_b)])
+    fields = [(effect["key"], effect["field"]) for effect in result.json_lines() if "field" in effect]
+    assert sorted(fields) == sorted((f"h:{a}", b) for a in copies for b in of_b)
+
+
+def test_a_reading_that_cannot_be_a_key_is_no_fault_unless_all_are(explain):
+    assert explain({"keys": ["k:{v}"], "key_encoding": "java"}, insert(v="////")).stdout
+    assert "needs 16 bytes" in explain({"keys": ["k:{v|md5|hex|uuid}"]}, insert(v=1), expect=1).stderr
+
+
+def test_too_many_combinations_are_a_fault_and_no_guess(explain):
+    result = explain({"keys": ["both:{a}:{b}", "one:{a}"]}, insert(a="BOI=", b="BOM="), expect=1)
+
+    assert b"one:12.50" in deleted_bytes(result)
+    assert not any(key.startswith(b"both") for key in deleted_bytes(result))
+    assert "limit of 1024 readings" in result.stderr
+    assert "`columns`" in result.stderr
+
+
+def test_canals_envelope_is_read_as_each_producer_that_writes_it(explain):
+    types = {"id": "varbinary(8)", "state": "enum('0','1')"}
+    event = canal_event("shop.t", None, {"id": "01ff", "state": "1"}, types=types)
+
+    result = explain({"keys": ["{id|hex}", "s:{state}"]}, event)
+
+    assert deleted(result) == [b"01ff".hex(), base64.b64decode("01ff").hex(), "01ff", "s:0", "s:1"]
