@@ -110,8 +110,8 @@ class Server:
 
     def stop(self, timeout: float = 60) -> int:
         """Asks it to shut down (SIGTERM) and returns its exit status."""
+        self.thaw()  # first, since a SIGCONT during LeakSanitizer's check at exit hangs the process
         self.send_signal(signal.SIGTERM)
-        self.thaw()
         return self.wait_exit(timeout)
 
     def kill(self) -> None:
