@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from stack import SqlServer, wait_until
+from support.kafka_logs import meanwhile
 from support.write_oracle import encode, write, write_config
+from support.writes import wait_stopped
 
 DAY = 86400
 
@@ -126,4 +128,24 @@ def test_ids_are_kept_for_a_resend_in_the_backlog_of_another_instance(mysql, kaf
     mysql.execute("ALTER TABLE u ADD colour TEXT")
 
     behind.wait_metric("writes_total", 3)
+    assert mysql.value("SELECT n FROM t") == 1
+
+
+def test_ids_are_kept_for_a_resend_in_a_source_that_has_stopped(mysql, kafka, start_worker):
+    mysql.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    config = write_config(mysql, ["t"], kafka, id_window="2s")
+    topic = config["write_behind"]["topics"][0]
+    worker = start_worker(config)
+    sent_ms = milliseconds()
+    kafka.produce(topic, order("first"), timestamp=sent_ms)
+    worker.wait_metric("writes_total", 1)
+    with meanwhile(worker, "stopped"):
+        kafka.produce(topic, order("removed"), order("first"), timestamp=sent_ms)
+        kafka.delete_records(topic, before=2)
+    advice = wait_stopped(worker, f"kafka:{topic}:0").partition("run: cachewarden ")[2]
+    wait_for_pruning(mysql)
+
+    worker.run(*advice.split())
+
+    worker.wait_metric("writes_total", 1)
     assert mysql.value("SELECT n FROM t") == 1

@@ -147,6 +147,20 @@ static bool count_dead_letters(struct flusher *flusher, struct error *error)
     return counted;
 }
 
+/* The time from which a source may have writes that haven't been read, or INT64_MAX. */
+static int64_t oldest_unread_ms(struct ledger *ledger)
+{
+    int64_t oldest_ms = INT64_MAX;
+    monitor_enter(&ledger->monitor);
+    for (size_t i = 0; i < ledger->sources->len; i++) {
+        const struct source *source = ledger->sources->pdata[i];
+        if (source->reader != READER_ABSENT && (source->stop_reason || source->unread > 0))
+            oldest_ms = MIN(oldest_ms, source->head.timestamp_ms);
+    }
+    monitor_leave(&ledger->monitor);
+    return oldest_ms;
+}
+
 /* Writes never wait for this, so a failure only counts if it cost the connection. */
 static bool keep_up(struct flusher *flusher, struct error *error)
 {
@@ -155,7 +169,8 @@ static bool keep_up(struct flusher *flusher, struct error *error)
         return true;
     if (!count_dead_letters(flusher, error) ||
         (flush->ledger->mode == LEDGER_LIVE &&
-         !applier_upkeep(flush->applier, flush->connection, clock_wall_ms(), error)))
+         !applier_upkeep(flush->applier, flush->connection, clock_wall_ms(), oldest_unread_ms(flush->ledger),
+                         error)))
         log_debug("write-behind upkeep failed: %s", error->message);
     return mysql_connection_is_open(flush->connection);
 }

@@ -356,7 +356,7 @@ struct apply_result applier_retry(struct applier *applier, struct mysql_connecti
 }
 
 bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
-                    struct error *error)
+                    int64_t unread_ms, struct error *error)
 {
-    return ids_prune(&applier->pruner, connection, applier->settings->id_window_ms, now_ms, error);
+    return ids_prune(&applier->pruner, connection, applier->settings->id_window_ms, now_ms, unread_ms, error);
 }

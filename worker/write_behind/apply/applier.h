@@ -58,9 +58,10 @@ MUST_CHECK bool applier_dry_run(struct applier *applier, struct mysql_connection
                                 struct error *error);
 
 /* Call about once a second, outside any transaction, while the connection is open. It does a bounded amount
- * of work when some is due: forgetting expired ids. */
+ * of work when some is due: forgetting expired ids, apart from those that a write from `unread_ms` on may
+ * repeat. */
 MUST_CHECK bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
-                               struct error *error);
+                               int64_t unread_ms, struct error *error);
 
 /* Creates those of the worker's tables that are missing, checkpoints included, and checks the stored schema
  * version. Needs no CREATE right once they exist. Call it outside any transaction, after each connect. */

@@ -291,8 +291,9 @@ static bool remove_expired(struct id_pruner *pruner, struct mysql_connection *co
 }
 
 bool ids_prune(struct id_pruner *pruner, struct mysql_connection *connection, int64_t window_ms,
-               int64_t now_ms, struct error *error)
+               int64_t now_ms, int64_t unread_ms, struct error *error)
 {
+    oldest_backlog_ms(unread_ms, window_ms);
     struct arena arena = {0};
     bool is_due = clock_monotonic_ms() >= pruner->next_pass_ms;
     if (is_due)

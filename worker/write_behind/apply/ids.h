@@ -25,6 +25,6 @@ struct id_pruner {
     int64_t before_ms; /* while a pass is unfinished, the ids that it removes; otherwise 0 */
 };
 
-/* Removes a bounded number of expired ids, if a pass is due. */
+/* Removes a bounded number of expired ids, if a pass is due. Writes from `unread_ms` on may be unread. */
 MUST_CHECK bool ids_prune(struct id_pruner *pruner, struct mysql_connection *connection, int64_t window_ms,
-                          int64_t now_ms, struct error *error);
+                          int64_t now_ms, int64_t unread_ms, struct error *error);
