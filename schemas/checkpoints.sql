@@ -1,5 +1,5 @@
 -- How far each source of writes has been applied. A row moves in the same transaction as the writes that it covers.
--- Rows with no position are the worker's notes, such as which writes it applied.
+-- Rows with no position are the worker's notes, such as which writes it applied, and use the columns otherwise.
 CREATE TABLE IF NOT EXISTS cachewarden_checkpoints (
     source VARBINARY(512) NOT NULL COMMENT 'kafka:<topic>:<partition> or stream:<key>',
     format_version SMALLINT UNSIGNED NOT NULL DEFAULT 1,

@@ -125,6 +125,16 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
     item->kind = KAFKA_FETCHED_FAILURE;
 }
 
+bool kafka_scan_finds(struct kafka_scan *scan, const char *topic, int32_t partition,
+                      struct kafka_position position)
+{
+    struct kafka_scan_item item;
+    kafka_scan_start(scan, topic, partition, kafka_position_last_offset(position));
+    kafka_scan_next(scan, &item);
+    return item.kind == KAFKA_FETCHED_MESSAGE &&
+           kafka_position_after(item.message).fingerprint == position.fingerprint;
+}
+
 static bool is_in_batch(const struct kafka_scan_item *item, int64_t batch)
 {
     return item->kind == KAFKA_FETCHED_UNREADABLE && item->offset == batch;

@@ -32,6 +32,10 @@ struct kafka_scan_item {
 
 void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
 
+/* Whether the partition has the very message that comes before the position. False also on failure. */
+bool kafka_scan_finds(struct kafka_scan *scan, const char *topic, int32_t partition,
+                      struct kafka_position position);
+
 /* Finds the first offset from `offset` on that lies in another batch than the unreadable one there, or
  * `offset` itself if that can be read after all. `reason` says what is wrong, or why this failed. */
 MUST_CHECK bool kafka_scan_past_unreadable(struct kafka_scan *scan, const char *topic, int32_t partition,

@@ -1,5 +1,6 @@
 """Logs that are cut short, re-created, compacted or damaged under both halves."""
 
+import json
 import shutil
 import time
 
@@ -11,7 +12,7 @@ from stack import Kafka, KafkaServer
 from support import wait_until
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import change_byte, cut_log, meanwhile, recreate
-from support.writes import Tally, sources, wait_stopped
+from support.writes import Tally, sources, wait_in_wal, wait_stopped
 
 KEPT = {"retention.ms": "-1"}
 LONG_AGO = 1_000_000_000_000
@@ -145,6 +146,45 @@ def test_a_topic_recreated_while_reading_it_is_forbidden_is_read_whole(kafka, my
     tally.wait_exact(timeout=40)
 
 
+def test_a_lost_logs_write_beyond_an_operators_checkpoint_undoes_no_newer_one(
+    broker, kafka, mysql, proxy, start_worker
+):
+    def set_to(value):
+        return json.dumps({"op": "upsert", "table": "counters", "key": {"lane": 9, "id": 0}, "set": {"n": value}})
+
+    def wait_for(value):
+        wait_until(lambda: mysql.value("SELECT n FROM counters") == value, f"the value {value}")
+
+    topic, link = kafka.topic(config=KEPT), proxy(mysql.port)
+    config = Tally(mysql).config(kafka, link.port, topics=[topic], properties={"group.instance.id": "only"})
+    first = start_worker(config)
+    kafka.produce(topic, set_to(1))
+    wait_for(1)
+    link.cut()
+    kafka.produce(topic, set_to(2), set_to(3))
+    wait_in_wal(first, 3)
+    first.restart(wait=False)
+    first.wait_log("started")
+    kafka.produce(topic, set_to(4))
+    wait_in_wal(first, 4)
+    first.kill()
+    min(first.wal_dir.glob("*.wal")).unlink()  # so the WAL can't show which log it read
+    crash(broker, kafka, (topic, 1))
+    link.restore()
+    kafka.produce(topic, set_to(5))
+    second = start_worker(config)
+    wait_for(5)
+    second.stop()
+
+    assert "has a gap" in first.run("wal", "replay", expect=1).stderr
+    first.run("checkpoint", "set", f"kafka:{topic}:0", 3)
+    first.run("wal", "replay")
+
+    assert mysql.value("SELECT n FROM counters") == 5
+    ((reason, message),) = mysql.query("SELECT reason, message FROM cachewarden_dead_letters")
+    assert "never landed" in reason and message.decode() == set_to(4)
+
+
 def test_an_operators_checkpoint_is_not_carried_into_another_log(kafka, mysql, new_worker):
     tally, topic = Tally(mysql), kafka.topic()
     source = f"kafka:{topic}:0"
@@ -244,6 +284,39 @@ def test_transactions_on_a_compacted_topic_are_no_gap(kafka, mysql, start_worker
     worker = start_worker(tally.config(kafka, topics=[topic]))
     tally.wait_exact()
     assert "has stopped" not in worker.log
+
+
+def test_compaction_is_told_from_transactions_by_an_account_that_may_not_describe_the_topic(kafka, mysql, start_worker):
+    compacting = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    tally, topic = Tally(mysql), kafka.topic(config=compacting)
+    everyone = ("TOPIC", topic, "LITERAL", "User:*", "*")
+    for rule in (("ALL", "ALLOW"), ("DESCRIBE_CONFIGS", "DENY")):
+        for creation in kafka.admin.create_acls([AclBinding(*everyone, *rule)]).values():
+            creation.result(60)
+    producer = Producer(kafka.client_settings() | {"transactional.id": kafka.group})
+    producer.init_transactions(90)
+
+    def commit_two():
+        producer.begin_transaction()
+        for message in tally.make(2):
+            producer.produce(topic, message, key=message)
+        producer.commit_transaction(60)
+
+    worker = start_worker(tally.config(kafka, topics=[topic]))
+    for _ in range(3):
+        commit_two()
+        tally.wait_exact()
+    with meanwhile(worker, "stopped"):
+        commit_two()
+        before = sum(map(len, tally.journal.values())), tally.totals.total()
+        wait_until(lambda: kafka.end_offsets(topic) == {0: 12}, "the last marker")
+        kafka.produce(topic, *tally.make(1), key="kept")
+        kafka.produce(topic, *tally.make(4, lost=True), *tally.make(1), key="repeated")
+        keys = iter(range(100, 10000))
+        compact_until_gone(kafka, topic, range(13, 17), lambda: kafka.produce(topic, *tally.make(1), key=next(keys)))
+
+    assert "offsets 13 to 16 lost their writes to compaction" in wait_stopped(worker, f"kafka:{topic}:0")
+    wait_until(lambda: tally.progress() > before, "the writes before the hole")
 
 
 def produce_batch(kafka, topic, values):

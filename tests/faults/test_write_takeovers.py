@@ -238,6 +238,28 @@ def test_writes_of_a_topic_that_was_recreated_land_once_from_the_old_wal(dead_re
         tally.assert_exact()
 
 
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_the_partition_shows_whether_a_flusher_without_history_passed_a_wals_writes(
+    dead_reader, kafka, mysql, start_worker, is_lost
+):
+    tally, topic, first, config = dead_reader(10)
+    history = "FROM cachewarden_checkpoints WHERE source LIKE 'write-history:%%'"
+    rows = mysql.query(f"SELECT * {history}")
+    tally.produce(kafka, topic, 10)
+    second = start_worker(config)
+    tally.wait_exact()
+    second.stop()
+    mysql.query(f"DELETE {history}")
+    mysql.execute_many(f"INSERT INTO cachewarden_checkpoints VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
+    if is_lost:
+        recreate(kafka, topic)
+
+    first.run("wal", "replay")
+
+    tally.assert_exact(dead_letters=10 * is_lost)
+    assert all("may or may not have landed" in reason for _, reason, _ in letters(mysql))
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("course", ["killed first", "began an epoch", "replayed first", "cut below the checkpoint"])
 def test_torture_writes_that_a_cut_log_lost_land_once_from_the_old_wal(start, mysql, proxy, start_worker, course):

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "worker/command.h"
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/checkpoints.h"
@@ -76,15 +77,6 @@ static bool parse_checkpoint(const struct invocation *invocation, struct checkpo
                                           : "a stream id; give that of the last entry to leave out, or 0-0");
 }
 
-/* Going back starts an epoch: what the WALs hold may be of another numbering, so it is not applied again. A
- * first checkpoint takes over from another flusher, which had the writes before it. */
-static enum span_kind kind_of_move(const struct position *from, bool goes_back)
-{
-    if (!from->known)
-        return SPAN_UNRECORDED;
-    return goes_back ? SPAN_REWOUND : SPAN_SKIPPED;
-}
-
 static bool store(struct mysql_connection *connection, struct checkpoint *wanted, struct error *error)
 {
     struct checkpoint current = {.source = wanted->source, .history = wanted->history};
@@ -100,9 +92,7 @@ static bool store(struct mysql_connection *connection, struct checkpoint *wanted
                          "%s is at %s, so going back applies the writes in between a second time, "
                          "increments included; add --force if that is what you want",
                          wanted->source, before.text);
-    wanted->position.epoch = current.position.epoch + (direction < 0);
-    history_add_move(wanted->history, kind_of_move(&current.position, direction < 0), &current.position,
-                     &wanted->position);
+    history_add_operator_move(wanted->history, &current.position, &wanted->position, clock_wall_ms());
     if (!checkpoints_commit(connection, wanted, 1, error))
         return false;
     printf("%s: %s -> %s\n", wanted->source, before.text, position_format(kind, &wanted->position).text);

@@ -1,6 +1,8 @@
 #include "worker/write_behind/evidence.h"
 
+#include "common/kafka/scan.h"
 #include "worker/write_behind/history/rows.h"
+#include "worker/write_behind/kafka/fork.h"
 #include "worker/write_behind/wal/cursor.h"
 
 struct search {
@@ -18,8 +20,9 @@ static bool fetch_lists(void *context, struct source *source, uint64_t low, uint
                                     search->error);
 }
 
-static void follow_wal(struct wal *wal, const struct plan_entry *entry, const struct span *span,
-                       struct lookahead *found)
+/* Returns the last place that it came to. */
+static struct position follow_wal(struct wal *wal, const struct plan_entry *entry, const struct span *span,
+                                  struct lookahead *found)
 {
     struct position tail = entry->record.after;
     struct wal_cursor cursor;
@@ -37,6 +40,23 @@ static void follow_wal(struct wal *wal, const struct plan_entry *entry, const st
         tail = record->after;
     }
     wal_cursor_rest(&cursor);
+    return tail;
+}
+
+/* If the partition has both messages, whoever came to the later one has passed the earlier. */
+static bool partition_leads(const struct kafka_settings *kafka, const char *source,
+                            const struct position *from, const struct position *to)
+{
+    static const atomic_bool is_cancelled;
+    struct error error;
+    int32_t partition = 0;
+    g_autofree char *topic = source_name_topic(source, &partition);
+    g_autofree char *group = g_strconcat(kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
+    struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, &error);
+    bool leads = scan && kafka_scan_finds(scan, topic, partition, kafka_position_of(from)) &&
+                 kafka_scan_finds(scan, topic, partition, kafka_position_of(to));
+    kafka_scan_free(scan);
+    return leads;
 }
 
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
@@ -51,8 +71,13 @@ static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, c
         return last->lead;
     *last = (struct lookahead){span->to.fingerprint, entry->start, entry->end, past_record,
                                fate_find_message(&entry->record, &span->to)};
-    if (past_record)
-        follow_wal(search->ledger->wal, entry, span, last);
+    if (!past_record)
+        return last->lead;
+    const struct position tail = follow_wal(search->ledger->wal, entry, span, last);
+    const struct kafka_settings *kafka = search->ledger->kafka;
+    if (last->lead == LEAD_ENDS && span->kind == SPAN_UNRECORDED && entry->source->kind == SOURCE_KAFKA &&
+        kafka && partition_leads(kafka, entry->source->name, &tail, &span->to))
+        last->lead = LEAD_REACHES;
     return last->lead;
 }
 

@@ -111,6 +111,7 @@ struct ledger *ledger_open(const struct configuration *configuration, enum ledge
         .mode = mode,
         .settings = settings,
         .mysql = configuration->mysql,
+        .kafka = configuration->kafka,
         .lane_count = (size_t)settings->flushers + 1,
         .sources = g_ptr_array_new_with_free_func((GDestroyNotify)source_free),
         .sources_by_name = g_hash_table_new(g_str_hash, g_str_equal),

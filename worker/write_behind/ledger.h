@@ -27,6 +27,7 @@ struct ledger {
     enum ledger_mode mode;
     const struct write_behind_settings *settings; /* as at the start */
     const struct mysql_settings *mysql;
+    const struct kafka_settings *kafka; /* or NULL */
     char *wal_path;
     struct wal *wal;
     size_t lane_count;

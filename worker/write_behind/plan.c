@@ -202,15 +202,16 @@ static bool take_messages(struct step *step, size_t offset)
     if (may_repeat && !consult_history(step))
         return false;
     step->history->may_extend &= is_listed;
+    enum fate fate = history_is_ahead_of(step->history, record) ? FATE_LATE : FATE_APPLIED;
     for (struct source_message message; wal_format_next_message(record, &offset, &message);) {
         if (is_listed) {
             const struct position after = position_after(&message, epoch);
             if (!may_repeat || !fate_is_repeat(&step->inquiry, &after))
-                add_write(step->plan, entry->source, &message, FATE_APPLIED);
+                add_write(step->plan, entry->source, &message, fate);
             history_add_message(step->history, FATE_APPLIED, checkpoint, &after);
             *checkpoint = after;
         } else {
-            add_write(step->plan, entry->source, &message, FATE_APPLIED);
+            add_write(step->plan, entry->source, &message, fate);
         }
         if (is_full(step) && offset < record->body_size) {
             *checkpoint = position_after(&message, epoch);

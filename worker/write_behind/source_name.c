@@ -17,6 +17,13 @@ char *source_name_of_stream(const char *key)
     return g_strconcat(STREAM_PREFIX, key, NULL);
 }
 
+char *source_name_topic(const char *name, int32_t *partition)
+{
+    const char *topic = name + strlen(KAFKA_PREFIX), *colon = strchr(topic, ':');
+    *partition = (int32_t)g_ascii_strtoll(colon + 1, NULL, 10);
+    return g_strndup(topic, (size_t)(colon - topic));
+}
+
 static bool parse_number(const char *text, uint64_t most, uint64_t *number)
 {
     return g_ascii_string_to_unsigned(text, 10, 0, most, number, NULL);

@@ -17,6 +17,9 @@ struct position_text {
 char *source_name_of_partition(const char *topic, int32_t partition);
 char *source_name_of_stream(const char *key);
 
+/* The topic of a partition's name, which the caller frees too. */
+char *source_name_topic(const char *name, int32_t *partition);
+
 enum source_kind source_name_kind(const char *name);
 
 /* The position's number, or "none". */

@@ -15,6 +15,7 @@ enum trouble { LOST_TAILS = 1, FAILOVERS = 2, SKIPS = 4, OLD_RELEASE = 8, EXPIRY
 struct message {
     int parent;
     uint64_t major;
+    int64_t timestamp_ms;
     bool was_read;
 };
 
@@ -39,6 +40,7 @@ struct world {
     guint32 seed;
     enum source_kind kind;
     unsigned troubles;
+    int64_t now_ms;
     struct message messages[MOST_MESSAGES];
     int numbers[MOST_MESSAGES];
     int message_count, last; /* `last` ends the source as it is now */
@@ -58,6 +60,7 @@ static int pick(struct world *world, int below)
 static struct source_message message_of(const struct world *world, int number)
 {
     return (struct source_message){.major = world->messages[number].major,
+                                   .timestamp_ms = world->messages[number].timestamp_ms,
                                    .bytes = (const char *)&world->numbers[number],
                                    .length = sizeof(int)};
 }
@@ -79,6 +82,7 @@ static void produce(struct world *world)
         world->numbers[number] = number;
         world->messages[number] =
             (struct message){.parent = world->last,
+                             .timestamp_ms = ++world->now_ms,
                              .major = (world->last == NONE ? 0 : world->messages[world->last].major) + step};
         world->last = number;
     }
@@ -105,6 +109,12 @@ static int first_after(const struct world *world, uint64_t major)
 static bool is_in_source(const struct world *world, int number)
 {
     return first_after(world, world->messages[number].major - 1) == number;
+}
+
+static bool source_has(const struct world *world, const struct position *place)
+{
+    int number = first_after(world, place->major - 1);
+    return number != NONE && place_after(world, number, 0).fingerprint == place->fingerprint;
 }
 
 static uint64_t wal_end(const struct instance *instance)
@@ -153,7 +163,7 @@ static void read_source(struct world *world, struct instance *instance)
     verify_head(world, instance);
     GByteArray *body = g_byte_array_new();
     arena_adopt(&world->arena, body, (void (*)(void *))g_byte_array_unref);
-    struct wal_record record = {.after = source->head};
+    struct wal_record record = {.after = source->head, .received_ms = ++world->now_ms};
     for (int left = 1 + pick(world, 5), next;
          left > 0 && (next = first_after(world, record.after.major)) != NONE; left--) {
         const struct source_message message = message_of(world, next);
@@ -237,16 +247,21 @@ static bool fetch_lists(void *context, struct source *source, uint64_t low, uint
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
                                 bool past_record)
 {
-    const struct instance *instance = ((struct world *)context)->instances;
+    const struct world *world = context;
+    const struct instance *instance = world->instances;
     while (instance->source != entry->source)
         instance++;
     enum wal_lead lead = fate_find_message(&entry->record, &span->to);
-    for (size_t i = entry->end / RECORD_SPACE;
-         past_record && lead == LEAD_ENDS && i < instance->records->len &&
-         fate_carries_on(record_at(instance, i), &record_at(instance, i - 1)->after, span);
-         i++)
-        lead = fate_find_message(record_at(instance, i), &span->to);
-    return lead;
+    size_t next = entry->end / RECORD_SPACE;
+    while (past_record && lead == LEAD_ENDS && next < instance->records->len &&
+           fate_carries_on(record_at(instance, next), &record_at(instance, next - 1)->after, span))
+        lead = fate_find_message(record_at(instance, next++), &span->to);
+    bool asks_source =
+        past_record && lead == LEAD_ENDS && span->kind == SPAN_UNRECORDED && world->kind == SOURCE_KAFKA;
+    return asks_source && source_has(world, &record_at(instance, next - 1)->after) &&
+                   source_has(world, &span->to)
+               ? LEAD_REACHES
+               : lead;
 }
 
 static void count_writes(struct world *world, const struct plan *plan)
@@ -261,8 +276,7 @@ static void count_writes(struct world *world, const struct plan *plan)
         tally->doubts += write->refusal && strstr(write->refusal, "may or may not");
         if (tally->rows + tally->letters - tally->doubts > 1 || tally->letters > 1)
             fail_msg("seed %u: message %d was dealt with twice", world->seed, number);
-        /* An operator's checkpoint doesn't say which of two logs is meant. */
-        if (write->refusal || write->is_late || (world->troubles & SKIPS && world->troubles & LOST_TAILS))
+        if (write->refusal || write->is_late)
             continue;
         if (number < world->database.newest)
             fail_msg("seed %u: message %d could undo a newer one", world->seed, number);
@@ -322,9 +336,9 @@ static void set_checkpoint(struct world *world, uint64_t major)
     struct source *source = source_new("stream:operator", 0);
     load(&world->database, source);
     const struct position *from = &source->checkpoint;
-    const struct position to = {.known = true, .epoch = from->epoch, .major = major};
+    struct position to = {.known = true, .major = major};
     if (from->known && major >= from->major) {
-        history_add_move(&source->history, SPAN_SKIPPED, from, &to);
+        history_add_operator_move(&source->history, from, &to, ++world->now_ms);
         store(&world->database, &source->history, &to);
     }
     source_free(source);
@@ -505,6 +519,8 @@ static void what_a_release_without_history_passed_is_doubted(void **state)
 {
     (void)state;
     assert_in_range(run_worlds(SOURCE_STREAM, LOST_TAILS | OLD_RELEASE), 1, 50);
+    assert_in_range(run_worlds(SOURCE_KAFKA, LOST_TAILS | OLD_RELEASE), 1, 50);
+    assert_int_equal(run_worlds(SOURCE_KAFKA, OLD_RELEASE), 0);
 }
 
 /* Each of these takes a turn that fewer than one run in 10,000 does. */
@@ -534,6 +550,8 @@ static void rare_runs_hold_too(void **state)
     run_world(602276, SOURCE_STREAM, LOST_TAILS | SKIPS | EXPIRY, &totals);
     run_world(612969, SOURCE_KAFKA, LOST_TAILS | SKIPS | EXPIRY, &totals);
     run_world(328832, SOURCE_KAFKA, LOST_TAILS | SKIPS, &totals);
+    run_world(2799, SOURCE_STREAM, LOST_TAILS | FAILOVERS | OLD_RELEASE, &totals);
+    run_world(19947, SOURCE_STREAM, LOST_TAILS | FAILOVERS, &totals);
     assert_int_equal(totals.gaps, 0);
 }
 

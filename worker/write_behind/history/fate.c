@@ -250,16 +250,14 @@ static bool lies_between_moves(const struct inquiry *inquiry, const struct posit
     return false;
 }
 
-/* Within an epoch, a release without history is trusted where doubt would turn the ordinary handovers of an
- * upgrade into dead letters: for the records that it wrote itself, for the time before the history began, and
- * for a partition unless the WAL goes on to another message than the one that it stopped at. */
+/* Within an epoch, a release without history is trusted where nothing can ever show more: for the records
+ * that it wrote itself, and for the time before the history began. */
 static enum fate judge_unlisted(const struct inquiry *inquiry, const struct span *move,
                                 const struct position *place)
 {
-    bool is_unrecorded = move->kind == SPAN_UNRECORDED && place->epoch == move->to.epoch;
-    bool is_earlier = is_unrecorded && (inquiry->predates_history || !move->from.known);
-    bool is_trusted = is_earlier || (is_unrecorded && inquiry->kind == SOURCE_KAFKA);
-    enum wal_lead lead = inquiry->look_ahead(inquiry->context, move, !is_earlier);
+    bool is_trusted = move->kind == SPAN_UNRECORDED && place->epoch == move->to.epoch &&
+                      (inquiry->predates_history || !move->from.known);
+    enum wal_lead lead = inquiry->look_ahead(inquiry->context, move, !is_trusted);
     return lead == LEAD_REACHES || (lead == LEAD_ENDS && is_trusted) ? FATE_APPLIED : FATE_DOUBTED;
 }
 
@@ -288,8 +286,10 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
     bool is_between_epochs = move && (move->kind == SPAN_NEW_EPOCH || move->kind == SPAN_REWOUND);
     if (is_listed_place(inquiry, place, is_stream && is_between_epochs))
         return starts_with_list(inquiry, &branch->tail) ? FATE_LATE : FATE_DOUBTED;
-    if (is_between_epochs && move->from.epoch < place->epoch && place->epoch < move->to.epoch)
-        return judge_by_descent(inquiry, place); /* an epoch that MySQL has forgotten */
+    /* The checkpoint never was there, so it is in an epoch that MySQL has forgotten. */
+    bool is_forgotten = is_between_epochs && move->from.epoch < place->epoch;
+    if (is_forgotten && place->epoch < move->to.epoch)
+        return judge_by_descent(inquiry, place);
     if (is_between_epochs && is_stream) {
         if (position_compare_numbers(place, checkpoint) > 0)
             return inquiry->is_final ? FATE_DOUBTED : FATE_OPEN;
@@ -301,15 +301,18 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
                                                                                     : FATE_OPEN;
     /* The first message after a place that names none is always listed, so the checkpoint went another way.
      */
+    if (!move && !branch->is_renewed)
+        return is_forgotten ? judge_by_descent(inquiry, place) : FATE_APPLIED;
     if (!move)
-        return branch->is_renewed ? FATE_DOUBTED : FATE_APPLIED;
+        return FATE_DOUBTED;
     if (move->kind == SPAN_SKIPPED)
         return FATE_SKIPPED;
     if (move->kind == SPAN_APPLIED || move->kind == SPAN_UNRECORDED)
         return judge_unlisted(inquiry, move, place);
     if (branch->is_renewed)
         return FATE_DOUBTED;
-    return is_stream || branch->fate == FATE_APPLIED ? FATE_APPLIED : judge_by_descent(inquiry, place);
+    return !is_forgotten && (is_stream || branch->fate == FATE_APPLIED) ? FATE_APPLIED
+                                                                        : judge_by_descent(inquiry, place);
 }
 
 /* For the first message of an epoch that this WAL began and the checkpoint didn't. If the checkpoint is still

@@ -29,7 +29,7 @@ struct inquiry {
     bool is_final;         /* the source will not be read again, so there is nothing to wait for */
     GPtrArray *lists;      /* those near the record in hand */
     /* Looks for the span's last message in the record in hand, and if asked, in those that carry on from it.
-     */
+     * Where they end inside an unrecorded span of a partition, the partition itself carries on from them. */
     enum wal_lead (*look_ahead)(void *context, const struct span *span, bool past_record);
     void *context;
 };

@@ -42,6 +42,7 @@ void history_restore_span(struct history *history, const struct span *span)
         g_array_append_val(history->epoch_ends, span->from);
     g_array_append_vals(span->kind == SPAN_ASIDE ? history->asides : history->moves, span, 1);
     history->span_count = span->number + 1;
+    history->newest_ms = MAX(history->newest_ms, span->newest_ms);
 }
 
 static void add_span(struct history *history, enum span_kind kind, const struct position *from,
@@ -55,6 +56,26 @@ void history_add_move(struct history *history, enum span_kind kind, const struct
 {
     add_span(history, kind, from, to);
     history->may_extend = kind == SPAN_APPLIED;
+}
+
+/* Going back starts an epoch: what the WALs hold may be of another numbering, so it is not applied again. A
+ * first checkpoint takes over from another flusher, which had the writes before it. */
+void history_add_operator_move(struct history *history, const struct position *from, struct position *to,
+                               int64_t now_ms)
+{
+    bool goes_back = from->known && position_compare_numbers(to, from) < 0;
+    to->epoch = from->epoch + goes_back;
+    enum span_kind kind = !from->known ? SPAN_UNRECORDED : goes_back ? SPAN_REWOUND : SPAN_SKIPPED;
+    /* The start of an epoch doesn't say when that was. */
+    int64_t newest_ms = from->timestamp_ms < 0 ? now_ms : MIN(from->timestamp_ms, now_ms);
+    history_restore_span(history, &(struct span){kind, history->span_count, *from, *to, .has_changed = true,
+                                                 .newest_ms = newest_ms});
+    history->may_extend = false;
+}
+
+bool history_is_ahead_of(const struct history *history, const struct wal_record *record)
+{
+    return record->received_ms < history->newest_ms;
 }
 
 void history_reach(struct history *history, const struct position *recorded,

@@ -25,6 +25,7 @@ struct span {
     uint64_t number; /* counts the source's spans */
     struct position from, to;
     bool is_stored, has_changed;
+    int64_t newest_ms; /* of an operator's move: when the last message applied before it was produced */
 };
 
 /* What became of a message. The letters are stored. */
@@ -52,6 +53,7 @@ struct history {
     uint64_t span_count;
     struct span rewound; /* the last move after which messages are to be applied again, or zeros */
     GArray *epoch_ends;  /* struct position */
+    int64_t newest_ms;   /* the latest of the spans' */
     bool may_extend;     /* the last move is this flusher's, and ends at the checkpoint */
     bool was_undone;     /* loading found that MySQL has forgotten some of it; the user clears this */
 
@@ -78,6 +80,14 @@ bool history_was_undone(const struct history *earlier, const struct history *lat
 
 void history_add_move(struct history *history, enum span_kind kind, const struct position *from,
                       const struct position *to);
+
+/* The move of `checkpoint set`, made at this wall-clock time. It gives `to` its epoch. */
+void history_add_operator_move(struct history *history, const struct position *from, struct position *to,
+                               int64_t now_ms);
+
+/* Whether the record was read before a write was produced that has been applied, so that it is of a log that
+ * the source has lost. Only an operator's checkpoint, which names no log, can lead into such a record. */
+bool history_is_ahead_of(const struct history *history, const struct wal_record *record);
 
 /* Lists the message between two positions. */
 void history_add_message(struct history *history, enum fate fate, const struct position *before,

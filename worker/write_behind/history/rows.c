@@ -86,6 +86,7 @@ static bool load_spans(struct mysql_connection *connection, const char *source, 
         span.kind = (enum span_kind)take_number(&content, 1);
         span.to = take_position(&content);
         span.from = take_position(&content);
+        span.newest_ms = (int64_t)take_number(&content, 8);
         history_restore_span(history, &span);
     }
     arena_free(&arena);
@@ -211,6 +212,7 @@ static bool store_span(struct request *request, const char *source, const struct
     put_number(name, span->kind, 1);
     put_position(name, &span->to);
     put_position(name, &span->from);
+    put_number(name, (uint64_t)span->newest_ms, 8);
     return put_row(request, name, 0, span->number,
                    span->is_stored || span->number >= HISTORY_MOST_SPANS ? slot : NULL);
 }

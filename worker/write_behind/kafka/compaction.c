@@ -30,9 +30,9 @@ enum compaction compaction_of_topic(rd_kafka_t *client, const char *name)
         answered
             ? rd_kafka_DescribeConfigs_result_resources(rd_kafka_event_DescribeConfigs_result(event), &count)
             : NULL;
-    enum compaction compaction = count == 0                 ? COMPACTION_UNKNOWN
-                                 : is_compacted(answers[0]) ? COMPACTION_ON
-                                                            : COMPACTION_OFF;
+    enum compaction compaction = count == 0 || rd_kafka_ConfigResource_error(answers[0]) ? COMPACTION_UNKNOWN
+                                 : is_compacted(answers[0])                              ? COMPACTION_ON
+                                                                                         : COMPACTION_OFF;
     rd_kafka_event_destroy(event);
     rd_kafka_queue_destroy(queue);
     return compaction;

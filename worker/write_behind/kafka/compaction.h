@@ -5,7 +5,7 @@
 
 enum compaction { COMPACTION_OFF, COMPACTION_ON, COMPACTION_UNKNOWN };
 
-/* It blocks. A topic whose configuration the account may not describe counts as OFF. */
+/* It blocks. UNKNOWN also if the account may not describe the topic's configuration. */
 enum compaction compaction_of_topic(rd_kafka_t *client, const char *name);
 
 /* Reports each topic that Kafka compacts. It blocks, and says nothing where Kafka won't tell. */

@@ -9,6 +9,9 @@
 /* A gap may be filled by another instance at any moment. The other stops take more to look into again. */
 enum { RETRY_GAP_MS = 3000, RETRY_STOPPED_MS = 15000, RETRY_QUERY_MS = 1000 };
 
+/* Compaction takes only closed segments, so it leaves alone a reader that was at the end this recently. */
+enum { CURRENT_MS = 10000 };
+
 static const struct position *head_of(const struct partition *partition)
 {
     return &partition->intake.head;
@@ -54,7 +57,7 @@ static void fetch_from_head(struct partition *partition)
 static void resume(struct partition *partition)
 {
     intake_submit(&partition->intake);
-    partition->empty_until = 0;
+    partition->empty_until = partition->current_until_ms = 0;
     if (head_of(partition)->known)
         fetch_from_head(partition);
     else
@@ -92,7 +95,8 @@ void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_m
 /* Returns whether the reading may go on to that offset. */
 static bool reach(struct partition *partition, int64_t offset)
 {
-    if (offset <= partition->next_offset || offset <= partition->empty_until)
+    if (offset <= partition->next_offset || offset <= partition->empty_until ||
+        clock_monotonic_ms() < partition->current_until_ms)
         return true;
     partition->hole_until = offset;
     halt(partition, PARTITION_NEEDS_HOLE, 0);
@@ -142,6 +146,8 @@ void partition_on_end(struct partition *partition, int64_t next_offset)
     if (partition->phase != PARTITION_READING || !reach(partition, next_offset))
         return;
     report_reading(partition);
+    if (partition->current_until_ms != 0)
+        partition->current_until_ms = clock_monotonic_ms() + CURRENT_MS;
     if (next_offset <= partition->next_offset)
         return;
     intake_submit(&partition->intake);
@@ -273,7 +279,9 @@ void partition_on_answer(struct partition *partition, const struct partition_que
                     "Set the topic's cleanup.policy to delete", RETRY_STOPPED_MS);
         break;
     default:
-        partition->empty_until = query->answer == ANSWER_EMPTY ? query->until : INT64_MAX;
+        partition->empty_until = query->until;
+        partition->current_until_ms =
+            query->answer == ANSWER_EMPTY_AT_END ? clock_monotonic_ms() + CURRENT_MS : 0;
         fetch_from_head(partition);
     }
 }

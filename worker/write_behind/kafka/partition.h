@@ -28,9 +28,10 @@ struct partition {
     uint64_t ticket; /* changes with the phase, so that a late answer is known for one */
     int64_t next_offset;
     int64_t retry_ms;
-    int64_t hole_until;  /* while it NEEDS_HOLE */
-    int64_t empty_until; /* offsets below it that bring no message have lost none */
-    bool has_warned;     /* of the present trouble */
+    int64_t hole_until;       /* while it NEEDS_HOLE */
+    int64_t empty_until;      /* offsets below it that bring no message have lost none */
+    int64_t current_until_ms; /* the same holds for all until then, after ANSWER_EMPTY_AT_END; else 0 */
+    bool has_warned;          /* of the present trouble */
     struct position wal_resumes_at;
     struct position committed;
     struct kafka_position

@@ -1,11 +1,12 @@
 #include "worker/write_behind/kafka/partition_query.h"
 
+#include "common/clock.h"
 #include "common/fingerprint.h"
 #include "worker/write_behind/kafka/compaction.h"
 #include "worker/write_behind/source_name.h"
 #include "worker/write_behind/wal/cursor.h"
 
-enum { MESSAGES_AT_ONCE = 1 << 18, HOLE_TRIES = 3 };
+enum { MESSAGES_AT_ONCE = 1 << 18, HOLE_TRIES = 3, LOOK_AHEAD_MS = 1000 };
 
 /* Returns false, with the query's reason, unless the item is a message, a marker, the end or a refusal. */
 static bool next_item(struct kafka_scan *scan, struct partition_query *query, struct kafka_scan_item *item)
@@ -16,23 +17,24 @@ static bool next_item(struct kafka_scan *scan, struct partition_query *query, st
     return !has_failed || error_set(&query->reason, "%s", item->reason.message);
 }
 
-/* Starts a scan at the offset, and gets its first item. NULL on failure. */
-static struct kafka_scan *look_at(struct query_tools *tools, struct partition_query *query,
-                                  enum kafka_scan_mode mode, int64_t offset, struct kafka_scan_item *item)
+/* NULL on failure. */
+static struct kafka_scan *open_scan(struct query_tools *tools, struct partition_query *query,
+                                    enum kafka_scan_mode mode)
 {
     if (!tools->scans[mode])
         tools->scans[mode] =
             kafka_scan_new(tools->kafka, tools->group_id, mode, &tools->is_cancelled, &query->reason);
-    struct kafka_scan *scan = tools->scans[mode];
+    return tools->scans[mode];
+}
+
+/* Starts a scan at the offset, and gets its first item. NULL on failure. */
+static struct kafka_scan *look_at(struct query_tools *tools, struct partition_query *query, int64_t offset,
+                                  struct kafka_scan_item *item)
+{
+    struct kafka_scan *scan = open_scan(tools, query, KAFKA_SCAN_COMMITTED);
     if (scan)
         kafka_scan_start(scan, query->topic, query->partition, offset);
     return scan && next_item(scan, query, item) ? scan : NULL;
-}
-
-static bool is_last_message(const struct kafka_scan_item *item, struct kafka_position position)
-{
-    return item->kind == KAFKA_FETCHED_MESSAGE &&
-           kafka_position_after(item->message).fingerprint == position.fingerprint;
 }
 
 /* The source's next record, with its body. */
@@ -107,10 +109,12 @@ static enum query_answer compare_first_messages(struct query_tools *tools, struc
     if (!first || oldest.offset > kafka_position_last_offset(*first))
         return ANSWER_UNPROVEN;
     struct kafka_scan_item item;
-    if (!look_at(tools, query, KAFKA_SCAN_COMMITTED, kafka_position_last_offset(*first), &item))
+    if (!look_at(tools, query, kafka_position_last_offset(*first), &item))
         return ANSWER_NONE;
     query->position = (struct kafka_position){0};
-    return is_last_message(&item, *first) ? ANSWER_UNPROVEN : ANSWER_FORKED;
+    bool is_same = item.kind == KAFKA_FETCHED_MESSAGE &&
+                   kafka_position_after(item.message).fingerprint == first->fingerprint;
+    return is_same ? ANSWER_UNPROVEN : ANSWER_FORKED;
 }
 
 /* Compares the log with one stretch of the WAL. There is no answer yet if it sets `*lies_earlier`. */
@@ -120,7 +124,7 @@ static enum query_answer compare(struct query_tools *tools, struct partition_que
     struct fork_search search;
     int64_t head = (int64_t)query->head.major, from = fork_search_begin(&search, read, head, oldest.offset);
     struct kafka_scan_item item;
-    struct kafka_scan *scan = look_at(tools, query, KAFKA_SCAN_COMMITTED, from, &item);
+    struct kafka_scan *scan = look_at(tools, query, from, &item);
     enum fork_verdict verdict = FORK_UNDECIDED;
     while (scan && verdict == FORK_UNDECIDED) {
         verdict = item.kind == KAFKA_FETCHED_MESSAGE
@@ -147,7 +151,7 @@ static enum query_answer compare(struct query_tools *tools, struct partition_que
 static enum query_answer find_fork(struct query_tools *tools, struct partition_query *query)
 {
     struct kafka_scan_item item;
-    if (!look_at(tools, query, KAFKA_SCAN_COMMITTED, RD_KAFKA_OFFSET_BEGINNING, &item))
+    if (!look_at(tools, query, RD_KAFKA_OFFSET_BEGINNING, &item))
         return ANSWER_NONE;
     if (item.kind == KAFKA_FETCHED_END) {
         bool is_short = item.offset < (int64_t)query->head.major;
@@ -173,42 +177,46 @@ static enum query_answer find_fork(struct query_tools *tools, struct partition_q
     return compare_first_messages(tools, query, oldest);
 }
 
-/* A marker is missed if the next batch arrives at the very moment that it is passed, hence the further tries.
- */
+/* Where the topic may be compacted, it looks on beyond the hole for a while, since each look is costly to
+ * begin. A marker is missed if the next batch arrives at the very moment that it is passed, hence the further
+ * tries. */
 static enum query_answer inspect_hole(struct query_tools *tools, struct partition_query *query)
 {
+    struct kafka_scan *scan = open_scan(tools, query, KAFKA_SCAN_EVERYTHING);
+    if (!scan)
+        return ANSWER_NONE;
+    enum compaction compaction = compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic);
+    int64_t deadline_ms = compaction == COMPACTION_OFF ? 0 : clock_monotonic_ms() + LOOK_AHEAD_MS;
     int64_t next = (int64_t)query->head.major;
-    struct kafka_scan *scan = NULL;
+    struct kafka_scan_item item = {0};
     for (int tries = 0; next < query->until; tries++) {
-        struct kafka_scan_item item;
         if (tries == HOLE_TRIES)
             return ANSWER_REMOVED;
-        scan = look_at(tools, query, KAFKA_SCAN_EVERYTHING, next, &item);
-        if (!scan)
-            return ANSWER_NONE;
-        while ((item.kind == KAFKA_FETCHED_MESSAGE || item.kind == KAFKA_FETCHED_NOTHING) &&
-               item.offset == next && ++next < query->until) {
-            tries = 0;
-            if (!next_item(scan, query, &item))
+        kafka_scan_start(scan, query->topic, query->partition, next);
+        bool is_occupied = true;
+        while (is_occupied && (next < query->until || clock_monotonic_ms() < deadline_ms)) {
+            if (!next_item(scan, query, &item) && next < query->until)
                 return ANSWER_NONE;
+            is_occupied = (item.kind == KAFKA_FETCHED_MESSAGE || item.kind == KAFKA_FETCHED_NOTHING) &&
+                          item.offset == next;
+            next += is_occupied;
+            tries = is_occupied ? 0 : tries;
         }
     }
-    return compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic) == COMPACTION_OFF
-               ? ANSWER_EMPTY_ALWAYS
-               : ANSWER_EMPTY;
+    query->until = compaction == COMPACTION_OFF ? INT64_MAX : next;
+    bool is_at_end = item.kind == KAFKA_FETCHED_END && item.offset == next;
+    return compaction == COMPACTION_UNKNOWN && is_at_end ? ANSWER_EMPTY_AT_END : ANSWER_EMPTY;
 }
 
 /* The head is compared afterwards, which shows that the oldest message was of the same log. */
 static bool find_first_message(struct query_tools *tools, struct partition_query *query)
 {
-    const struct kafka_position head = kafka_position_of(&query->head);
     struct kafka_scan_item item;
-    if (!look_at(tools, query, KAFKA_SCAN_COMMITTED, RD_KAFKA_OFFSET_BEGINNING, &item) ||
-        item.kind != KAFKA_FETCHED_MESSAGE)
+    struct kafka_scan *scan = look_at(tools, query, RD_KAFKA_OFFSET_BEGINNING, &item);
+    if (!scan || item.kind != KAFKA_FETCHED_MESSAGE)
         return false;
     query->position = kafka_position_after(item.message);
-    return look_at(tools, query, KAFKA_SCAN_COMMITTED, kafka_position_last_offset(head), &item) &&
-           is_last_message(&item, head);
+    return kafka_scan_finds(scan, query->topic, query->partition, kafka_position_of(&query->head));
 }
 
 static void note_first_messages(struct query_tools *tools, struct partition_query *queries, size_t count)

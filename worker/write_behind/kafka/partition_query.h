@@ -19,8 +19,8 @@ enum query_answer {
     ANSWER_FORKED,       /* everything after `position` is unread */
     ANSWER_SHORT,        /* the log ends at `position`, and only its next message can tell */
     ANSWER_UNPROVEN,     /* some of its messages may have been read */
-    ANSWER_EMPTY,        /* the hole is made of transaction markers and aborted messages */
-    ANSWER_EMPTY_ALWAYS, /* and so are later ones, as the topic isn't compacted */
+    ANSWER_EMPTY,        /* holes below `until` are made of transaction markers and aborted messages */
+    ANSWER_EMPTY_AT_END, /* the same, `until` is the end, and Kafka won't say whether it compacts the topic */
     ANSWER_REMOVED,
 };
 
