@@ -108,6 +108,20 @@ void health_forget(const char *part, const char *kind, const char *address)
     pthread_mutex_unlock(&lock);
 }
 
+bool health_find_down(const char *part, const char *kind, struct error *description)
+{
+    bool is_found = false;
+    pthread_mutex_lock(&lock);
+    for (GList *link = servers; link && !is_found; link = link->next) {
+        const struct server *server = link->data;
+        is_found = !server->up && g_str_has_prefix(server->part, part) && !strcmp(server->kind, kind);
+        if (is_found)
+            error_write(description, "%s at %s is down: %s", kind, server->address, server->last_error);
+    }
+    pthread_mutex_unlock(&lock);
+    return is_found;
+}
+
 cJSON *health_describe(void)
 {
     cJSON *list = cJSON_CreateArray();

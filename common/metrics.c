@@ -1,5 +1,6 @@
 #include "common/metrics.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -151,8 +152,12 @@ const char *metric_type_name(enum metric_type type)
 static void render_sample(GString *out, const char *name, const char *suffix, const char *labels,
                           double value)
 {
-    g_string_append_printf(out, *labels ? "cachewarden_%s%s{%s} %.15g\n" : "cachewarden_%s%s%s %.15g\n", name,
-                           suffix, labels, value);
+    g_string_append_printf(out, *labels ? "cachewarden_%s%s{%s} " : "cachewarden_%s%s%s ", name, suffix,
+                           labels);
+    if (isnan(value))
+        g_string_append(out, "NaN\n");
+    else
+        g_string_append_printf(out, "%.15g\n", value);
 }
 
 static void render_histogram(GString *out, const char *name, const char *labels, const struct series *series)

@@ -22,6 +22,7 @@ struct problem {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GTree *problems; /* each is its own key */
+static _Atomic int64_t patience_ms = 30000;
 
 static int compare_problems(const void *left_key, const void *right_key)
 {
@@ -78,6 +79,16 @@ void problem_clear(const char *kind, const char *subject)
         remove_problem(problem);
     }
     pthread_mutex_unlock(&lock);
+}
+
+int64_t problem_patience_ms(void)
+{
+    return patience_ms;
+}
+
+void problems_set_patience(int64_t wait_ms)
+{
+    patience_ms = wait_ms;
 }
 
 cJSON *problems_describe(void)

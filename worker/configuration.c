@@ -36,6 +36,10 @@ static const struct setting shared_settings[] = {
     {SETTING("shutdown_timeout", SETTING_DURATION, struct configuration, shutdown_timeout_ms),
      .fallback = "25s", .most = "1h",
      .help = "How long SIGTERM waits for pending work. What is left is done after the next start."},
+    {SETTING("alert_after", SETTING_DURATION, struct configuration, alert_after_ms), .fallback = "30s",
+     .least = "1s", .most = "24h",
+     .help = "How long work may be overdue, or a partition unreadable, before that is reported as a problem. "
+             "Configured delays don't count."},
     {SETTING("kafka", SETTING_SECTION, struct configuration, kafka), .section = &kafka_section,
      .help = "The Kafka cluster."},
     {SETTING("redis", SETTING_SECTION, struct configuration, redis), .section = &redis_section,

@@ -26,6 +26,7 @@ struct configuration {
     struct http_settings http;
     struct log_settings log;
     int64_t shutdown_timeout_ms;
+    int64_t alert_after_ms;
     void *part_settings[MOST_PARTS]; /* in the order of parts_all */
     struct arena arena;
 };

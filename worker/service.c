@@ -232,6 +232,7 @@ bool service_run(const struct configuration *configuration, bool dry_run, struct
                               .base = loop_new(error)};
     if (!service.base)
         return false;
+    problems_set_patience(configuration->alert_after_ms);
     struct event *signals[] = {evsignal_new(service.base, SIGTERM, leave_loop, &service),
                                evsignal_new(service.base, SIGINT, leave_loop, &service),
                                evsignal_new(service.base, SIGHUP, reload, &service)};

@@ -243,6 +243,13 @@ int64_t kafka_fetcher_oldest(struct kafka_fetcher *fetcher, const char *topic, i
                                                                                             : MAX(oldest, -1);
 }
 
+int64_t kafka_fetcher_end(struct kafka_fetcher *fetcher, const char *topic, int32_t partition)
+{
+    int64_t oldest, end;
+    return rd_kafka_get_watermark_offsets(fetcher->client, topic, partition, &oldest, &end) ? -1
+                                                                                            : MAX(end, -1);
+}
+
 bool kafka_fetcher_look_up_leaders(struct kafka_fetcher *fetcher, int wait_ms)
 {
     const struct rd_kafka_metadata *metadata;

@@ -67,6 +67,8 @@ enum kafka_fetched kafka_fetcher_classify(struct kafka_fetcher *fetcher, const r
 
 /* The partition's first offset according to its latest fetch, or -1. */
 int64_t kafka_fetcher_oldest(struct kafka_fetcher *fetcher, const char *topic, int32_t partition);
+/* Likewise its end, which counts the messages of open transactions. */
+int64_t kafka_fetcher_end(struct kafka_fetcher *fetcher, const char *topic, int32_t partition);
 
 /* Left to itself, librdkafka looks for a new topic's leaders only once a second. With no time to wait, this
  * sends the request, and the client takes in the answer when it comes. False if no broker is connected yet.

@@ -8,6 +8,7 @@
 #include "common/kafka/query.h"
 #include "common/kafka/wakeup.h"
 #include "common/log.h"
+#include "common/problems.h"
 #include "common/timer.h"
 
 enum { COMMIT_INTERVAL_MS = 200, TICK_MS = 500, SURVEY_INTERVAL_MS = 3000, GOODBYE_MS = 3000 };
@@ -46,6 +47,9 @@ struct kafka_group {
     struct survey survey;
     GHashTable *subscription; /* of names; empty until a survey has said what the patterns match */
     GHashTable *holdings;     /* by "topic:partition" */
+    GHashTable *refused;      /* the names of topics that the account may not see */
+    int64_t settled_ms;       /* when it last had its partitions, or had none to ask for */
+    bool lacks_topics;
     uint64_t rebalance;
     bool has_joined;
     bool is_committing;
@@ -53,7 +57,7 @@ struct kafka_group {
     bool is_reachable;
     bool is_leaving;
     struct error last_failure;
-    atomic_bool is_ready;
+    atomic_bool is_ready, is_complete;
 };
 
 static struct holding *find_holding(struct kafka_group *group, const char *topic, int32_t partition)
@@ -161,6 +165,7 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
     else if (!group->is_ready)
         log_info("%s: there is no partition for this instance to read yet", group->options.part);
     group->is_ready = true;
+    group->is_complete = g_hash_table_size(group->refused) == 0;
     if (group->events->rebalanced)
         group->events->rebalanced(group->context);
 }
@@ -260,11 +265,39 @@ static void on_error(rd_kafka_t *client, int failure, const char *reason, void *
                        *group->last_failure.message ? group->last_failure.message : reason);
 }
 
+/* librdkafka leaves such a topic out of the subscription, and says so once. */
+static void note_refusal(struct kafka_group *group, const char *topic, bool is_refused)
+{
+    if (is_refused) {
+        g_hash_table_add(group->refused, g_strdup(topic));
+        problem_raise(
+            "refused_topic", topic,
+            "%s: the Kafka account may not describe %s, so it is not read; allow it to read that topic",
+            group->options.part, topic);
+    } else if (g_hash_table_remove(group->refused, topic)) {
+        problem_clear("refused_topic", topic);
+    }
+}
+
+static void review_refusals(struct kafka_group *group, const rd_kafka_topic_partition_list_t *found)
+{
+    g_autoptr(GList) topics = g_hash_table_get_keys(group->refused);
+    for (GList *link = topics; link; link = link->next) {
+        g_autofree char *topic = g_strdup(link->data);
+        if (rd_kafka_topic_partition_list_find(found, topic, 0) ||
+            !g_hash_table_contains(group->subscription, topic))
+            note_refusal(group, topic, false);
+    }
+}
+
 static void serve(void *context)
 {
     struct kafka_group *group = context;
     for (rd_kafka_message_t *event; (event = rd_kafka_consumer_poll(group->client, 0));) {
         warn_once(group, rd_kafka_message_errstr(event));
+        if (event->rkt)
+            note_refusal(group, rd_kafka_topic_name(event->rkt),
+                         event->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
         rd_kafka_message_destroy(event);
     }
 }
@@ -294,7 +327,9 @@ static void finish_survey(void *context)
         report_up(group);
     if (group->survey.topics.items == group->options.topics.items) {
         group->survey.due_ms = clock_monotonic_ms() + group->survey.interval_ms;
+        group->lacks_topics = partitions->cnt == 0;
         update_subscription(group, partitions);
+        review_refusals(group, partitions);
         /* librdkafka doesn't join while there is nothing to read. */
         if (group->options.alone || (partitions->cnt == 0 && !group->is_ready))
             adopt(group, partitions);
@@ -311,12 +346,33 @@ static bool is_expelled(struct kafka_group *group)
         return false;
     error_prepend(&cause, "this instance is out of its group until it is restarted");
     health_report_down(group->options.part, "kafka", group->settings->brokers, cause.message);
-    group->is_ready = group->is_reachable = false;
+    group->is_ready = group->is_complete = group->is_reachable = false;
     group->rebalance++;
     g_hash_table_foreach_remove(group->holdings, drop_if_gone, group);
     if (group->events->rebalanced)
         group->events->rebalanced(group->context);
     return true;
+}
+
+/* Outside the group it is given no partition, and nothing else would show that some go unread. */
+static void watch_joining(struct kafka_group *group)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    bool is_settled = group->is_ready && (!group->is_rejoining || group->lacks_topics);
+    group->is_complete = group->is_ready && g_hash_table_size(group->refused) == 0;
+    if (is_settled)
+        group->settled_ms = now_ms;
+    if (now_ms - group->settled_ms < problem_patience_ms()) {
+        problem_clear("outside_group", group->options.id);
+        return;
+    }
+    group->is_complete = false;
+    problem_raise("outside_group", group->options.id,
+                  "%s: this instance can't join the Kafka group %s, so partitions may go unread: %s",
+                  group->options.part, group->options.id,
+                  *group->last_failure.message
+                      ? group->last_failure.message
+                      : "its coordinator doesn't answer, or waits for another member");
 }
 
 /* Polling is what tells the group that this member is alive, so it goes on when the queue is empty. */
@@ -326,7 +382,9 @@ static void on_tick(void *context)
     serve(group);
     if (is_expelled(group))
         return;
-    bool is_curious = group->options.alone || !group->is_ready || has_patterns(group);
+    watch_joining(group);
+    bool is_curious =
+        group->options.alone || !group->is_complete || group->is_rejoining || has_patterns(group);
     if (!group->survey.job &&
         (!group->is_reachable || (is_curious && clock_monotonic_ms() >= group->survey.due_ms))) {
         group->survey.topics = group->options.topics;
@@ -388,6 +446,8 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
     group->queue = rd_kafka_queue_get_consumer(group->client);
     group->wakeup = kafka_wakeup_new(base, group->queue, serve, group);
     group->holdings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    group->refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    group->settled_ms = clock_monotonic_ms();
     group->commit_timer = timer_new(base, send_commits, group);
     group->tick = timer_new(base, on_tick, group);
     timer_fire_within(group->tick, 0);
@@ -438,6 +498,7 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
     timer_free(group->tick);
     timer_free(group->commit_timer);
     g_hash_table_destroy(group->holdings);
+    g_hash_table_destroy(group->refused);
     g_hash_table_destroy(group->subscription);
     arena_free(&group->later_topics);
     g_free(group);
@@ -446,6 +507,11 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
 bool kafka_group_is_ready(const struct kafka_group *group)
 {
     return group->is_ready;
+}
+
+bool kafka_group_is_complete(const struct kafka_group *group)
+{
+    return group->is_complete;
 }
 
 void kafka_group_commit(struct kafka_group *group, const char *topic, int32_t partition, int64_t next_offset,

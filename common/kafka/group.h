@@ -39,6 +39,10 @@ void kafka_group_set_topics(struct kafka_group *group, struct string_list topics
 /* True once it has joined, or has learnt that none of its topics exists yet. Safe from any thread. */
 bool kafka_group_is_ready(const struct kafka_group *group);
 
+/* Whether it knows its whole share, so that a sum over its partitions means something. Safe from any thread.
+ */
+bool kafka_group_is_complete(const struct kafka_group *group);
+
 /* Commits soon, and again until it works. A later call for the partition replaces this one. `metadata` may be
  * NULL. */
 void kafka_group_commit(struct kafka_group *group, const char *topic, int32_t partition, int64_t next_offset,

@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "common/background.h"
+#include "common/config/url.h"
 #include "common/kafka/query.h"
 #include "common/log.h"
 
@@ -29,11 +30,12 @@ static void record(const struct round *round, struct kafka_offsets *offsets, enu
     }
 }
 
-static void give_up(const struct round *round, struct kafka_offsets *offsets, rd_kafka_resp_err_t failure)
+static void give_up(const struct round *round, struct kafka_offsets *offsets, const char *failure)
 {
     offsets->is_answered = false;
+    offsets->failure = failure;
     error_write(round->error, "cannot look up the offsets of %s partition %d: %s", offsets->topic,
-                offsets->partition, rd_kafka_err2str(failure));
+                offsets->partition, failure);
 }
 
 /* Changes nothing if the request fails as a whole. */
@@ -59,7 +61,8 @@ static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_q
             answer = rd_kafka_topic_partition_list_find(list, offsets->topic, offsets->partition);
         bool is_edge = question == KAFKA_ASK_OLDEST || question == KAFKA_ASK_END;
         if (answer->err || (is_edge && answer->offset < 0))
-            give_up(round, offsets, answer->err ? answer->err : RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE);
+            give_up(round, offsets,
+                    rd_kafka_err2str(answer->err ? answer->err : RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE));
         else
             record(round, offsets, question, answer);
     }
@@ -67,49 +70,81 @@ static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_q
     return failure;
 }
 
-/* By "topic:partition", the leader's id plus one. */
-static GHashTable *find_leaders(rd_kafka_t *client)
+/* By "topic:partition", the leader, or NULL for none. */
+static GHashTable *index_leaders(const struct rd_kafka_metadata *metadata)
 {
+    g_autoptr(GHashTable) brokers = g_hash_table_new(NULL, NULL);
+    for (int i = 0; i < metadata->broker_cnt; i++)
+        g_hash_table_insert(brokers, GINT_TO_POINTER(metadata->brokers[i].id), &metadata->brokers[i]);
     GHashTable *leaders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    const struct rd_kafka_metadata *metadata;
-    if (rd_kafka_metadata(client, true, NULL, &metadata, KAFKA_QUERY_TIMEOUT_MS))
-        return leaders;
     char name[KAFKA_PARTITION_NAME_SIZE];
     for (const rd_kafka_metadata_topic_t *topic = metadata->topics;
          topic < metadata->topics + metadata->topic_cnt; topic++) {
         for (int i = 0; i < topic->partition_cnt; i++)
             g_hash_table_insert(leaders,
                                 g_strdup(kafka_name_partition(name, topic->topic, topic->partitions[i].id)),
-                                GINT_TO_POINTER(topic->partitions[i].leader + 1));
+                                g_hash_table_lookup(brokers, GINT_TO_POINTER(topic->partitions[i].leader)));
     }
-    rd_kafka_metadata_destroy(metadata);
     return leaders;
+}
+
+static void ask_leader(const struct round *round, enum kafka_question question,
+                       const rd_kafka_metadata_broker_t *leader, const GPtrArray *asked)
+{
+    rd_kafka_resp_err_t failure = send_question(round, question, asked);
+    if (!failure)
+        return;
+    bool is_silent = failure < RD_KAFKA_RESP_ERR__END; /* the client's own errors */
+    const char *address = address_make(leader->host, leader->port, round->arena).name;
+    const char *reason =
+        arena_format(round->arena, "the leader, broker %d at %s, %s (%s)", leader->id, address,
+                     is_silent ? "doesn't answer" : "refuses", rd_kafka_err2str(failure));
+    for (unsigned i = 0; i < asked->len; i++) {
+        give_up(round, asked->pdata[i], reason);
+        ((struct kafka_offsets *)asked->pdata[i])->silent_broker = is_silent ? address : NULL;
+    }
+}
+
+static void give_all_up(const struct round *round, const GPtrArray *asked, const char *what,
+                        rd_kafka_resp_err_t failure)
+{
+    const char *reason = arena_format(round->arena, "%s (%s)", what, rd_kafka_err2str(failure));
+    for (unsigned i = 0; i < asked->len; i++)
+        give_up(round, asked->pdata[i], reason);
 }
 
 /* librdkafka fails the whole request when one partition has no leader, or one leader doesn't answer. */
 static void ask_each_leader(const struct round *round, enum kafka_question question, const GPtrArray *asked)
 {
-    g_autoptr(GHashTable) leaders = find_leaders(round->client);
+    const struct rd_kafka_metadata *metadata;
+    rd_kafka_resp_err_t failure =
+        rd_kafka_metadata(round->client, true, NULL, &metadata, KAFKA_QUERY_TIMEOUT_MS);
+    if (failure) {
+        give_all_up(round, asked, "Kafka doesn't answer", failure);
+        return;
+    }
+    g_autoptr(GHashTable) leaders = index_leaders(metadata);
     g_autoptr(GHashTable) shares = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
     char name[KAFKA_PARTITION_NAME_SIZE];
+    void *leader, *share;
     for (unsigned i = 0; i < asked->len; i++) {
         struct kafka_offsets *offsets = asked->pdata[i];
-        void *leader =
-            g_hash_table_lookup(leaders, kafka_name_partition(name, offsets->topic, offsets->partition));
+        leader = g_hash_table_lookup(leaders, kafka_name_partition(name, offsets->topic, offsets->partition));
+        if (!leader) {
+            give_up(round, offsets,
+                    g_hash_table_contains(leaders, name)
+                        ? "there is no leader, since no broker with an in-sync replica is running"
+                        : "the topic is gone, or the account may not describe it");
+            continue;
+        }
         if (!g_hash_table_contains(shares, leader))
             g_hash_table_insert(shares, leader, g_ptr_array_new());
         g_ptr_array_add(g_hash_table_lookup(shares, leader), offsets);
     }
     GHashTableIter iterator;
-    void *leader;
-    GPtrArray *share;
-    for (g_hash_table_iter_init(&iterator, shares);
-         g_hash_table_iter_next(&iterator, &leader, (void **)&share);) {
-        rd_kafka_resp_err_t failure =
-            leader ? send_question(round, question, share) : RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
-        for (unsigned i = 0; failure && i < share->len; i++)
-            give_up(round, share->pdata[i], failure);
-    }
+    for (g_hash_table_iter_init(&iterator, shares); g_hash_table_iter_next(&iterator, &leader, &share);)
+        ask_leader(round, question, leader, share);
+    rd_kafka_metadata_destroy(metadata);
 }
 
 /* The end is asked for before the time, so that a message that arrives in between is never skipped. */
@@ -120,6 +155,7 @@ bool kafka_offsets_ask(rd_kafka_t *client, struct kafka_offsets *all, size_t cou
     for (size_t i = 0; i < count; i++) {
         all[i].questions |= all[i].questions & KAFKA_ASK_SINCE ? KAFKA_ASK_END : 0;
         all[i].is_answered = true;
+        all[i].failure = all[i].silent_broker = NULL;
         all[i].committed = KAFKA_NO_COMMIT;
         all[i].metadata = "";
     }
@@ -132,8 +168,8 @@ bool kafka_offsets_ask(rd_kafka_t *client, struct kafka_offsets *all, size_t cou
         rd_kafka_resp_err_t failure = asked->len > 0 ? send_question(&round, question, asked) : 0;
         if (failure && question != KAFKA_ASK_COMMIT)
             ask_each_leader(&round, question, asked);
-        for (unsigned i = 0; failure && question == KAFKA_ASK_COMMIT && i < asked->len; i++)
-            give_up(&round, asked->pdata[i], failure);
+        else if (failure)
+            give_all_up(&round, asked, "the group's coordinator doesn't give its commits", failure);
     }
     for (size_t i = 0; i < count; i++) {
         if (!all[i].is_answered)
@@ -195,7 +231,10 @@ static void finish_round(void *context)
     query->arena = (struct arena){0};
     for (unsigned i = 0; i < all->len; i++) {
         struct kafka_offsets *offsets = &g_array_index(all, struct kafka_offsets, i);
-        offsets->is_answered &= !g_hash_table_contains(query->forgotten, offsets->subject);
+        if (g_hash_table_contains(query->forgotten, offsets->subject)) {
+            offsets->is_answered = false;
+            offsets->failure = NULL;
+        }
     }
     g_hash_table_remove_all(query->forgotten);
     query->done(query->context, (const struct kafka_offsets *)all->data, all->len);

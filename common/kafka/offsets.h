@@ -21,7 +21,9 @@ struct kafka_offsets {
     unsigned questions;
     int64_t since_ms; /* wall time */
 
-    bool is_answered; /* false if any question failed, as when the partition has no leader */
+    bool is_answered;          /* false if any question failed, as when the partition has no leader */
+    const char *failure;       /* why, unless its subject was forgotten */
+    const char *silent_broker; /* the leader's address, if that is because it didn't answer */
     int64_t committed;
     const char *metadata; /* of the commit; never NULL */
     int64_t oldest, end;

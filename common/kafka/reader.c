@@ -18,7 +18,7 @@ METRIC(
     "Times that fetching failed or paused, or leaders were looked up. Each time, the worker checks that its "
     "partitions are still the logs that it read.");
 
-enum { ROUND_MESSAGES = 2048, WAKE_INTERVAL_MS = 2, NO_BROKER = -1 };
+enum { ROUND_MESSAGES = 2048, WAKE_INTERVAL_MS = 2, RETRY_FAILED_MS = 3000, NO_BROKER = -1 };
 
 struct place {
     const char *topic;
@@ -55,7 +55,7 @@ struct kafka_reader {
     struct kafka_fetcher *retired;
     struct unreadable_search *unreadable;
     struct event *interrupted;
-    struct timer *next_round, *wake, *look_up;
+    struct timer *next_round, *wake, *look_up, *retry;
     struct backoff look_up_backoff;
 
     GHashTable *readings;
@@ -176,6 +176,20 @@ static void look_up_leaders(void *context)
         timer_fire_within(reader->look_up, backoff_next_ms(&reader->look_up_backoff));
 }
 
+/* librdkafka doesn't say when a failure is over. A new fetch does, by reaching a message or the end. */
+static void retry_failed(void *context)
+{
+    struct kafka_reader *reader = context;
+    FOR_EACH_READING(reading, reader)
+    {
+        if (!reading->last_failure)
+            continue;
+        if (reading->state == READING_ASSIGNED)
+            restart(reader, reading);
+        timer_fire_within(reader->retry, RETRY_FAILED_MS);
+    }
+}
+
 static void wake_brokers(void *context)
 {
     kafka_login_wake_brokers(((struct kafka_reader *)context)->fetcher->client);
@@ -264,6 +278,7 @@ static void deliver_event(struct kafka_reader *reader, struct reading *reading, 
             meet_unreadable(reader, reading, continuity->stage != CONTINUITY_READING);
     } else if (kind == KAFKA_FETCHED_FAILURE && event->err != reading->last_failure) {
         reading->last_failure = event->err;
+        timer_fire_within(reader->retry, RETRY_FAILED_MS);
         log_warning("cannot read %s partition %d, and will keep trying: %s", place.topic, place.partition,
                     rd_kafka_message_errstr(event));
     }
@@ -451,6 +466,7 @@ struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, con
         .interrupted = event_new(base, -1, 0, on_interrupted, reader),
         .next_round = timer_new(base, run_round, reader),
         .look_up = timer_new(base, look_up_leaders, reader),
+        .retry = timer_new(base, retry_failed, reader),
         .wake = kafka_fetcher_needs_waking() ? timer_new(base, wake_brokers, reader) : NULL,
         .readings = g_hash_table_new_full(hash_place, equal_places, free_reading, NULL),
         .topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -480,6 +496,7 @@ void kafka_reader_free(struct kafka_reader *reader)
     timer_free(reader->next_round);
     timer_free(reader->wake);
     timer_free(reader->look_up);
+    timer_free(reader->retry);
     rd_kafka_topic_partition_list_destroy(reader->to_unassign);
     g_hash_table_destroy(reader->readings);
     g_hash_table_destroy(reader->topics);
@@ -506,6 +523,15 @@ void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t p
     set_slow(reader, reading, false);
     unassign(reader, reading, READING_SET_ASIDE);
     g_hash_table_remove(reader->readings, reading);
+}
+
+struct kafka_fetching kafka_reader_fetching(struct kafka_reader *reader, const char *topic, int32_t partition)
+{
+    const struct reading *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
+    if (!reading)
+        return (struct kafka_fetching){.end = -1};
+    return (struct kafka_fetching){kafka_fetcher_end(reader->fetcher, topic, partition),
+                                   reading->last_failure ? rd_kafka_err2str(reading->last_failure) : NULL};
 }
 
 void kafka_reader_hold(struct kafka_reader *reader, bool held)

@@ -54,6 +54,15 @@ void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t 
                         struct kafka_position position, void *cursor);
 void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t partition);
 
+/* What the latest fetches showed of a partition. */
+struct kafka_fetching {
+    int64_t end;         /* with the messages of open transactions; -1 if unknown */
+    const char *failure; /* why the broker refuses them, or NULL */
+};
+
+struct kafka_fetching kafka_reader_fetching(struct kafka_reader *reader, const char *topic,
+                                            int32_t partition);
+
 /* While held, it delivers nothing after the current round, and fetches only until its buffer of a few MB is
  * full. */
 void kafka_reader_hold(struct kafka_reader *reader, bool held);

@@ -1,6 +1,6 @@
 # promtool test rules deploy/prometheus/alerts.test.yaml
 rule_files: [alerts.yaml]
-evaluation_interval: 1m
+evaluation_interval: 15s
 tests:
   - name: each alert is quiet at its threshold, and fires past it
     interval: 1m
@@ -10,14 +10,14 @@ tests:
       - {series: 'cachewarden_server_up{kind="redis"}', values: 1x30 0x30}
       - {series: 'cachewarden_problem{kind="silent_feed", subject="shop.products"}', values: _x31 1x30}
       - {series: 'cachewarden_reloads_total{result="refused"}', values: 0x30 1+1x30}
-      - {series: 'cachewarden_invalidate_oldest_pending_seconds', values: 60x30 61x30}
+      - {series: 'cachewarden_problem{kind="deletes_overdue"}', values: _x31 1x30}
       - {series: 'cachewarden_invalidate_buffer_ratio', values: 0.9x30 0.91x30}
       - {series: 'cachewarden_invalidate_gap_messages_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_dead_letters_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_hidden_changes_total{kind="statement"}', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_marker_failures_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_replica_overdue_total', values: 0x30 1+1x30}
-      - {series: 'cachewarden_write_oldest_pending_seconds', values: 60x30 61x30}
+      - {series: 'cachewarden_problem{kind="writes_overdue"}', values: _x31 1x30}
       - {series: 'cachewarden_write_sources_stopped', values: 0x30 1x30}
       - {series: 'cachewarden_writes_total{outcome="dead_letter"}', values: 0x30 1+1x30}
       - {series: 'cachewarden_wal_full', values: 0x30 1x30}
@@ -77,8 +77,9 @@ tests:
   - name: a blip, a small Redis, a filter kept elsewhere and ordinary work fire nothing
     interval: 1m
     input_series:
-      - {series: 'up{job="cachewarden", instance="a"}', values: 1x28 0 0}
-      - {series: 'cachewarden_server_up{kind="redis"}', values: 1x28 0 0}
+      - {series: 'up{job="cachewarden", instance="a"}', values: 1x29 0}
+      - {series: 'cachewarden_server_up{kind="redis"}', values: 1x29 0}
+      - {series: 'cachewarden_invalidate_oldest_pending_seconds', values: 600x30}
       - {series: 'cachewarden_redis_fragmentation_ratio{node="n"}', values: 9x30}
       - {series: 'cachewarden_redis_fragmentation_bytes{node="n"}', values: 8000000x30}
       - {series: 'cachewarden_bloom_trusted{filter="f", instance="a"}', values: 0x30}
@@ -102,6 +103,18 @@ tests:
               summary: Kafka dropped invalidations before a read them
               runbook: docs/runbook.md#cachewardeninvalidationgap
       - {alertname: CachewardenInvalidationGap, eval_time: 30m, exp_alerts: []}
+
+  - name: a restart fires nothing, and an outage fires within a minute
+    interval: 15s
+    input_series:
+      - {series: 'up{job="cachewarden", instance="a"}', values: 1 0 0 1x9 0x9}
+      - {series: 'cachewarden_ready{part="invalidate"}', values: 1 stale _ 0 1x8 0x9}
+      - {series: 'cachewarden_server_up{kind="redis"}', values: 1 stale _ 0 1x8 0x9}
+      - {series: 'cachewarden_write_sources_stopped', values: 0x12 1x9}
+      - {series: 'cachewarden_wal_full', values: 0x12 1x9}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[3m])', eval_time: 3m, exp_samples: []}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 3m45s, exp_samples: [{labels: '{}', value: 5}]}
 
   - name: no worker at all
     promql_expr_test:

@@ -1,31 +1,33 @@
 # Each alert has an entry in docs/runbook.md. They assume that the scrape job is called cachewarden.
 # "unless ... offset" catches a counter that rose before its first scrape, as for a fault found at start-up.
+# The worker waits `alert_after` before it reports a problem, and no alert on stalled work waits more than 30 s here. So with
+# scrapes and evaluations every 15 s, each fires within about a minute.
 groups:
   - name: cachewarden-service
     rules:
       - alert: CachewardenDown
         expr: up{job="cachewarden"} == 0 or absent(up{job="cachewarden"})
-        for: 2m
+        for: 30s
         labels: {severity: critical}
         annotations:
           summary: "The worker {{ $labels.instance }} doesn't answer"
           runbook: docs/runbook.md#cachewardendown
       - alert: CachewardenNotReady
         expr: cachewarden_ready == 0
-        for: 5m
+        for: 30s
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.part }} on {{ $labels.instance }} is not ready"
           runbook: docs/runbook.md#cachewardennotready
       - alert: CachewardenServerDown
         expr: cachewarden_server_up == 0
-        for: 2m
+        for: 30s
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.part }} on {{ $labels.instance }} can't use {{ $labels.kind }} at {{ $labels.address }}"
           runbook: docs/runbook.md#cachewardenserverdown
       - alert: CachewardenProblem
-        expr: cachewarden_problem == 1
+        expr: cachewarden_problem{kind!~"deletes_overdue|writes_overdue"} == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} reports {{ $labels.kind }} for {{ $labels.subject }}"
@@ -63,11 +65,10 @@ groups:
   - name: cachewarden-invalidation
     rules:
       - alert: CachewardenInvalidationBehind
-        expr: cachewarden_invalidate_oldest_pending_seconds > 60
-        for: 2m
+        expr: cachewarden_problem{kind="deletes_overdue"} == 1
         labels: {severity: critical}
         annotations:
-          summary: "A delete on {{ $labels.instance }} has waited for {{ $value | humanizeDuration }}"
+          summary: "Deletes on {{ $labels.instance }} are overdue"
           runbook: docs/runbook.md#cachewardeninvalidationbehind
       - alert: CachewardenInvalidationBufferFull
         expr: cachewarden_invalidate_buffer_ratio > 0.9
@@ -127,15 +128,14 @@ groups:
   - name: cachewarden-write-behind
     rules:
       - alert: CachewardenWritesBehind
-        expr: cachewarden_write_oldest_pending_seconds > 60
-        for: 2m
+        expr: cachewarden_problem{kind="writes_overdue"} == 1
         labels: {severity: critical}
         annotations:
-          summary: "A write on {{ $labels.instance }} has waited for {{ $value | humanizeDuration }}"
+          summary: "Writes on {{ $labels.instance }} are overdue"
           runbook: docs/runbook.md#cachewardenwritesbehind
       - alert: CachewardenWriteSourceStopped
         expr: cachewarden_write_sources_stopped > 0
-        for: 1m
+        for: 30s
         labels: {severity: critical}
         annotations:
           summary: "A partition or stream on {{ $labels.instance }} needs an operator"
@@ -158,7 +158,7 @@ groups:
           runbook: docs/runbook.md#cachewardenwritesoutoforder
       - alert: CachewardenWalFull
         expr: cachewarden_wal_full == 1
-        for: 2m
+        for: 30s
         labels: {severity: critical}
         annotations:
           summary: "The WAL of {{ $labels.instance }} is full, so it reads no writes"

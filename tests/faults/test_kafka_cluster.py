@@ -1,8 +1,10 @@
 """Both halves on three brokers, through elections, an unreachable broker and added partitions."""
 
 import itertools
+import math
 import os
 import random
+import re
 import time
 
 import pytest
@@ -11,6 +13,7 @@ from stack.kafka_cluster import KafkaCluster
 from support import wait_until
 from support.invalidation import fill, wait_gone
 from support.kafka_logs import meanwhile
+from support.problems import wait_no_problem, wait_problem
 from support.writes import Tally, sources
 
 pytestmark = pytest.mark.soak
@@ -118,6 +121,73 @@ def test_torture_an_unclean_election_skips_and_repeats_nothing(shop, start_worke
     shop.wait_exact()
     assert worker.log.count("was cut short at offset 100") == 2
     assert worker.metric("invalidate_gap_messages_total") == 0
+
+
+def assert_named(shop, worker, since, cause):
+    """With the default alert_after. Partitions 0 and 1 are the unreadable ones, and 2 carries on."""
+    for topic in (shop.deletes, shop.writes):
+        wait_problem(worker, "unreadable_partitions", topic, rf"partitions 0, 1 can't be read: .*{cause}")
+        assert f"{topic} partitions 0, 1 can't be read" in worker.log_since_start
+    print(f"named after {time.monotonic() - since:.0f} s")
+    assert time.monotonic() - since < 60
+    shop.send(20, [2])
+    shop.wait_exact()
+
+    def lags():
+        status = worker.status()
+        rows = sorted(status["invalidate"]["partitions"], key=lambda row: row["partition"])
+        rows += [row for _, row in sorted(sources(worker).items())]
+        return [row["lag"] for row in (*rows, status["invalidate"], status["write_behind"])]
+
+    wait_until(lambda: lags() == [None, None, 0] * 2 + [None, None], "only the healthy partition to have a lag")
+    assert math.isnan(worker.metric("invalidate_lag_messages", partition=0))
+    assert math.isnan(worker.metric("write_lag_messages", source=f"kafka:{shop.writes}:0"))
+    assert re.search(rf"{shop.deletes} +0 +unreadable +unknown", worker.run("status").stdout)
+
+
+def test_torture_a_broker_out_of_reach_is_named_within_a_minute(shop, start_worker):
+    cluster = shop.cluster
+    config = shop.config() | {"kafka": cluster.settings(session_timeout_ms=6000)}
+    worker = start_worker(config)
+    groups = cluster.admin.describe_consumer_groups([f"{cluster.group}.{h}" for h in ("invalidate", "write-behind")])
+    coordinators = [group.result(60).coordinator.id for group in groups.values()]
+    worker.stop()
+
+    # A coordinator that is out of reach keeps an instance out of its group, which comes last.
+    lost = min(set(cluster.nodes) - set(coordinators))
+    replicas = [[lost], [lost], [coordinators[0]]]
+    shop.writes, shop.deletes = (cluster.placed_topic(name, replicas) for name in ("writes2", "deletes2"))
+    worker = start_worker(shop.config() | {"kafka": config["kafka"]})
+    shop.send(20)
+    shop.wait_exact()
+    node = cluster.nodes[lost]
+
+    for fault in (node.link.cut, node.link.blackhole):
+        fault()
+        for state in ("running", "restarted"):
+            if state == "restarted":
+                worker.restart(wait=False).wait_healthy()
+            assert_named(shop, worker, time.monotonic(), f"broker {lost} at 127.0.0.1:{node.link.port}")
+            for half in ("invalidate", "write_behind"):
+                labels = f'part="{half}",kind="kafka",address="127.0.0.1:{node.link.port}"'
+                wait_until(lambda: f"server_up{{{labels}}} 0" in worker.get("/metrics")[1], "server_up")  # noqa: B023
+        node.link.restore()
+        shop.send(20)
+        shop.wait_exact()
+        wait_no_problem(worker)
+        assert {server["state"] for server in worker.status()["servers"]} == {"up"}
+
+    node.stop()
+    assert_named(shop, worker, time.monotonic(), "no leader")
+    node.start()
+    wait_no_problem(worker)
+
+    worker.stop()
+    cluster.nodes[coordinators[0]].link.cut()
+    wait_problem(worker.start(wait=False).wait_healthy(), "outside_group", f"{cluster.group}.invalidate")
+    assert worker.status()["invalidate"]["lag"] is None
+    cluster.nodes[coordinators[0]].link.restore()
+    wait_no_problem(worker)
 
 
 def test_torture_three_brokers_through_mixed_faults(shop, start_worker):

@@ -1,11 +1,14 @@
 """Rights that the Kafka account lacks, and is given while the worker runs."""
 
+import pytest
 from confluent_kafka import admin
 
 from stack import KafkaServer
 from support import wait_until
 from support.invalidation import Shop
 from support.library import Application
+from support.problems import wait_no_problem, wait_problem
+from support.service import Deployment
 
 AUTHORIZER = {
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -47,3 +50,28 @@ def test_worker_and_library_send_once_a_read_only_account_may_write(
     assert [letter["value"] for letter in shop.dead_letters(1)] == [b"{broken"]
     assert "authorization failed" in worker.log
     assert worker.log.count("commits are held back") == 1
+
+
+@pytest.mark.soak
+def test_torture_a_topic_that_may_not_be_read_is_named(start, redis, mysql, start_worker):
+    kafka = start(KafkaServer, properties=AUTHORIZER)
+    deployment = Deployment(kafka, redis, mysql)
+    topics = {"invalidate": deployment.shop.changes, "write_behind": deployment.writes}
+    worker = start_worker(deployment.config | {"alert_after": "2s"})
+    everything = (admin.ResourceType.TOPIC, "*", admin.AclOperation.ALL, admin.AclPermissionType.ALLOW)
+
+    for operation, kind in (("READ", "unreadable_partitions"), ("ALL", "refused_topic")):
+        denial = (admin.AclOperation[operation], admin.AclPermissionType.DENY)
+        denied = [(admin.ResourceType.TOPIC, topic, *denial) for topic in topics.values()]
+        for created in kafka.admin.create_acls([binding(admin.AclBinding, *r) for r in [everything, *denied]]).values():
+            created.result(60)
+        for state in ("running", "restarted"):
+            if state == "restarted":
+                worker.restart(wait=False).wait_healthy()
+            for half, topic in topics.items():
+                wait_problem(worker, kind, topic, "authorization failed|may not describe")
+                wait_until(lambda: worker.status()[half]["lag"] is None, "the lag to be unknown")  # noqa: B023
+        for deleted in kafka.admin.delete_acls([binding(admin.AclBindingFilter, *rule) for rule in denied]).values():
+            deleted.result(60)
+        wait_no_problem(worker)
+        deployment.exercise()

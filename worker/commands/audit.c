@@ -26,20 +26,13 @@ static void list_key(void *context, struct text key)
     arena_free(&arena);
 }
 
-static bool is_unmeasured(const struct audit *audit)
-{
-    return audit->checked == 0 && audit->uncomparable > 0;
-}
-
 static void print_as_json(const struct audit *audit, cJSON *keys)
 {
     cJSON *report = cJSON_CreateObject();
     cJSON_AddStringToObject(report, "rule", audit->rule->name);
     cJSON_AddNumberToObject(report, "checked", (double)audit->checked);
     cJSON_AddNumberToObject(report, "stale", (double)audit->stale);
-    cJSON_AddItemToObject(report, "stale_ratio",
-                          is_unmeasured(audit) ? cJSON_CreateNull()
-                                               : cJSON_CreateNumber(audit_stale_ratio(audit)));
+    cJSON_AddNumberToObject(report, "stale_ratio", audit_stale_ratio(audit));
     cJSON_AddNumberToObject(report, "uncomparable", (double)audit->uncomparable);
     cJSON_AddNumberToObject(report, "repaired", (double)audit->repaired);
     cJSON_AddItemReferenceToObject(report, "stale_keys", keys);
@@ -51,7 +44,7 @@ static void print_as_text(const struct audit *audit, cJSON *keys)
     if (audit->uncomparable > 0)
         printf("%s: %" PRId64 " keys can't be compared, as they hold another type or format\n",
                audit->rule->name, audit->uncomparable);
-    if (is_unmeasured(audit))
+    if (isnan(audit_stale_ratio(audit)))
         return;
     printf("%s: %" PRId64 " of %" PRId64 " keys are stale (%.2f%%)%s\n", audit->rule->name, audit->stale,
            audit->checked, 100 * audit_stale_ratio(audit), audit->repaired > 0 ? ", and were deleted" : "");

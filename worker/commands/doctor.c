@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 
 #include "worker/command.h"
@@ -18,8 +19,10 @@ static void print_diagnosis(const cJSON *diagnosis)
     const cJSON *finding, *sampled = cJSON_GetObjectItem(diagnosis, "sampled_keys");
     printf("%s", string_in(diagnosis, "node"));
     if (string_in(diagnosis, "role"))
-        printf(": %s, %.0f keys", string_in(diagnosis, "role"),
-               cJSON_GetNumberValue(cJSON_GetObjectItem(diagnosis, "keys")));
+        printf(": %s", string_in(diagnosis, "role"));
+    double keys = cJSON_GetNumberValue(cJSON_GetObjectItem(diagnosis, "keys"));
+    if (!isnan(keys))
+        printf(", %.0f keys", keys);
     if (sampled)
         printf(", %.0f sampled", cJSON_GetNumberValue(sampled));
     putchar('\n');

@@ -1,10 +1,12 @@
 #include "worker/diagnosis/server_status.h"
 
+#include <math.h>
 #include <sys/stat.h>
 
 #include "common/kafka/offsets.h"
-#include "common/kafka/query.h"
+#include "common/kafka/topic_pattern.h"
 #include "common/redis/client.h"
+#include "worker/commands/dead_letters/settled.h"
 #include "worker/diagnosis/reach.h"
 #include "worker/invalidate/settings.h"
 #include "worker/write_behind/checkpoints.h"
@@ -18,73 +20,87 @@ struct inquiry {
     struct error error;
 };
 
-/* The messages that Kafka still has from `offset` on. */
-static double count_from(const struct kafka_offsets *offsets, int64_t offset)
-{
-    return (double)MAX(offsets->end - MAX(offset, offsets->oldest), 0);
-}
-
-static bool add_lag(struct inquiry *inquiry, rd_kafka_t *client, struct string_list topics, cJSON *part)
-{
-    size_t count;
-    const struct kafka_offsets model = {.questions = KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST | KAFKA_ASK_END};
-    const struct kafka_offsets *all =
-        kafka_offsets_of_topics(client, topics, model, &count, &inquiry->arena, &inquiry->error);
-    if (!all)
-        return false;
-    cJSON *total = cJSON_AddNumberToObject(part, "lag", 0);
-    cJSON *partitions = cJSON_AddArrayToObject(part, "partitions");
-    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
-        cJSON *entry = cJSON_CreateObject();
-        cJSON_AddItemToArray(partitions, entry);
-        cJSON_AddStringToObject(entry, "topic", offsets->topic);
-        cJSON_AddNumberToObject(entry, "partition", offsets->partition);
-        if (!offsets->is_answered) {
-            cJSON_AddStringToObject(entry, "error", inquiry->error.message);
-            continue;
-        }
-        double lag = count_from(offsets, offsets->committed);
-        cJSON_AddNumberToObject(entry, "lag", lag);
-        cJSON_SetNumberHelper(total, total->valuedouble + lag);
-    }
-    return true;
-}
-
-static bool add_dead_letter_topic(struct inquiry *inquiry, rd_kafka_t *client, const char *topic, cJSON *part)
-{
-    size_t count;
-    const struct kafka_offsets model = {.questions = KAFKA_ASK_OLDEST | KAFKA_ASK_END};
-    const struct kafka_offsets *all = kafka_offsets_of_topics(client, (struct string_list){&topic, 1}, model,
-                                                              &count, &inquiry->arena, &inquiry->error);
-    if (!all)
-        return false;
-    double letters = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!all[i].is_answered)
-            return false;
-        letters += count_from(&all[i], 0);
-    }
-    cJSON_AddNumberToObject(part, "dead_letters", letters);
-    return true;
-}
-
 static void note_failure(const struct inquiry *inquiry, cJSON *part)
 {
     if (!cJSON_HasObjectItem(part, "error"))
         cJSON_AddStringToObject(part, "error", inquiry->error.message);
 }
 
-/* `dead_letter_topic` may be NULL. */
-static void ask_kafka(struct inquiry *inquiry, const char *group, struct string_list topics,
-                      const char *dead_letter_topic, cJSON *part)
+/* The partitions with the group's commits, or NULL. Their ends count the messages of open transactions. */
+static const struct kafka_offsets *ask_kafka(struct inquiry *inquiry, const char *group,
+                                             struct string_list topics, size_t *count, cJSON *part)
 {
-    if (!inquiry->servers[REACH_KAFKA].is_up || topics.count == 0)
-        return;
-    rd_kafka_t *client = kafka_query_open(inquiry->configuration->kafka, group, &inquiry->error);
-    if (!client || !add_lag(inquiry, client, topics, part) ||
-        (dead_letter_topic && !add_dead_letter_topic(inquiry, client, dead_letter_topic, part)))
+    if (!inquiry->servers[REACH_KAFKA].is_up)
+        return NULL;
+    const char *const properties[] = {"group.id", group, "isolation.level", "read_uncommitted", NULL};
+    rd_kafka_t *client = kafka_open(
+        RD_KAFKA_CONSUMER, kafka_configure(inquiry->configuration->kafka, RD_KAFKA_CONSUMER, properties),
+        &inquiry->error);
+    const struct kafka_offsets model = {.questions = KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST | KAFKA_ASK_END};
+    const struct kafka_offsets *all =
+        client ? kafka_offsets_of_topics(client, topics, model, count, &inquiry->arena, &inquiry->error)
+               : NULL;
+    if (!all)
         note_failure(inquiry, part);
     g_clear_pointer(&client, rd_kafka_destroy);
+    return all;
+}
+
+/* Kafka leaves out a topic that the account may not see. */
+static bool covers_named_topics(struct inquiry *inquiry, struct string_list topics,
+                                const struct kafka_offsets *all, size_t count)
+{
+    for (const char **topic = topics.items; topic < topics.items + topics.count; topic++) {
+        bool is_found = kafka_is_pattern(*topic);
+        for (size_t i = 0; i < count && !is_found; i++)
+            is_found = strcmp(all[i].topic, *topic) == 0;
+        if (!is_found)
+            return error_set(&inquiry->error, "topic %s does not exist, or the account may not describe it",
+                             *topic);
+    }
+    return true;
+}
+
+static void add_lag(struct inquiry *inquiry, const char *group, struct string_list topics, cJSON *part)
+{
+    size_t count = 0;
+    const struct kafka_offsets *all = ask_kafka(inquiry, group, topics, &count, part);
+    bool is_complete = all && covers_named_topics(inquiry, topics, all, count);
+    if (all && !is_complete)
+        note_failure(inquiry, part);
+    double total = is_complete ? 0 : NAN;
+    cJSON *partitions = cJSON_CreateArray();
+    for (size_t i = 0; all && i < count; i++) {
+        double lag =
+            all[i].is_answered ? (double)MAX(all[i].end - MAX(all[i].committed, all[i].oldest), 0) : NAN;
+        total += lag;
+        cJSON *entry = cJSON_CreateObject();
+        cJSON_AddItemToArray(partitions, entry);
+        cJSON_AddStringToObject(entry, "topic", all[i].topic);
+        cJSON_AddNumberToObject(entry, "partition", all[i].partition);
+        cJSON_AddNumberToObject(entry, "lag", lag);
+        if (!all[i].is_answered)
+            cJSON_AddStringToObject(entry, "error", all[i].failure);
+    }
+    cJSON_AddNumberToObject(part, "lag", total);
+    cJSON_AddItemToObject(part, "partitions", partitions);
+}
+
+/* The group that notes which letters were retried or dropped has the topic's name. */
+static void add_dead_letters(struct inquiry *inquiry, const char *topic, cJSON *part)
+{
+    size_t count = 0;
+    const struct kafka_offsets *all =
+        ask_kafka(inquiry, topic, (struct string_list){&topic, 1}, &count, part);
+    double letters = all ? 0 : NAN;
+    for (size_t i = 0; all && i < count; i++) {
+        g_autoptr(GArray) settled = settled_of_partition(all[i].committed, text_from(all[i].metadata),
+                                                         (struct offset_range){all[i].oldest, all[i].end});
+        letters += all[i].is_answered ? (double)settled_count_others(settled, all[i].end) : NAN;
+        if (!all[i].is_answered)
+            note_failure(inquiry, part);
+    }
+    cJSON_AddNumberToObject(part, "dead_letters", letters);
 }
 
 static bool add_worker_tables(struct inquiry *inquiry, struct mysql_connection *connection, cJSON *part)
@@ -96,7 +112,8 @@ static bool add_worker_tables(struct inquiry *inquiry, struct mysql_connection *
                                 "SELECT COUNT(*) FROM cachewarden_dead_letters") ||
         !checkpoints_list(connection, &rows, &count, &inquiry->arena, &inquiry->error))
         return mysql_connection_failure(connection) == MYSQL_FAILURE_MISSING; /* it has never run */
-    cJSON_AddNumberToObject(part, "dead_letters", (double)mysql_result_integer(&letters, 0, 0));
+    cJSON_ReplaceItemInObject(part, "dead_letters",
+                              cJSON_CreateNumber((double)mysql_result_integer(&letters, 0, 0)));
     cJSON *checkpoints = cJSON_AddArrayToObject(part, "checkpoints");
     for (size_t i = 0; i < count; i++) {
         const struct checkpoint *checkpoint = &rows[i].checkpoint;
@@ -113,6 +130,7 @@ static bool add_worker_tables(struct inquiry *inquiry, struct mysql_connection *
 
 static void ask_mysql(struct inquiry *inquiry, cJSON *part)
 {
+    cJSON_AddNullToObject(part, "dead_letters");
     if (!inquiry->servers[REACH_MYSQL].is_up)
         return;
     struct mysql_connection *connection =
@@ -123,22 +141,23 @@ static void ask_mysql(struct inquiry *inquiry, cJSON *part)
 
 static void ask_redis(struct inquiry *inquiry, struct string_list keys, cJSON *part)
 {
-    if (!inquiry->servers[REACH_REDIS].is_up || keys.count == 0)
+    if (keys.count == 0)
         return;
+    bool may_ask = inquiry->servers[REACH_REDIS].is_up;
     struct redis_client *client = redis_client_new(inquiry->configuration->redis);
     cJSON *streams = cJSON_AddArrayToObject(part, "streams");
     for (size_t i = 0; i < keys.count; i++) {
         struct text key = text_from(keys.items[i]);
         redisReply *length =
-            redis_client_call(client, key, REDIS_COMMAND(TEXT("XLEN"), key), &inquiry->error);
-        if (!length) {
+            may_ask ? redis_client_call(client, key, REDIS_COMMAND(TEXT("XLEN"), key), &inquiry->error)
+                    : NULL;
+        if (may_ask && !length)
             note_failure(inquiry, part);
-            break;
-        }
+        may_ask = length;
         cJSON *entry = cJSON_CreateObject();
         cJSON_AddItemToArray(streams, entry);
         cJSON_AddStringToObject(entry, "stream", keys.items[i]);
-        cJSON_AddNumberToObject(entry, "length", (double)length->integer);
+        cJSON_AddNumberToObject(entry, "length", length ? (double)length->integer : NAN);
         freeReplyObject(length);
     }
     redis_client_free(client);
@@ -150,6 +169,7 @@ static void measure_wal(const struct write_behind_settings *settings, cJSON *wal
     cJSON_AddStringToObject(wal, "directory", settings->wal_dir);
     GArray *segments = wal_directory_list(settings->wal_dir, &error);
     if (!segments) {
+        cJSON_AddNullToObject(wal, "size_bytes");
         cJSON_AddStringToObject(wal, "error", error.message);
         return;
     }
@@ -158,7 +178,7 @@ static void measure_wal(const struct write_behind_settings *settings, cJSON *wal
         g_autofree char *path =
             wal_directory_segment_path(settings->wal_dir, g_array_index(segments, uint64_t, i));
         struct stat file;
-        size += stat(path, &file) == 0 ? (double)file.st_size : 0;
+        size += stat(path, &file) == 0 ? (double)file.st_size : NAN;
     }
     cJSON_AddNumberToObject(wal, "size_bytes", size);
     cJSON_AddNumberToObject(wal, "max_size_bytes", (double)settings->wal_max_size);
@@ -187,18 +207,18 @@ void server_status_describe(const struct configuration *configuration, cJSON *st
     reach_servers(configuration, inquiry.servers);
     describe_servers(&inquiry, cJSON_AddArrayToObject(status, "servers"));
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
-    if (invalidate && configuration->kafka)
-        ask_kafka(&inquiry, invalidate_group_id(configuration, &inquiry.arena), invalidate->topics,
-                  invalidate_dead_letter_topic(configuration, &inquiry.arena),
-                  cJSON_AddObjectToObject(status, "invalidate"));
+    if (invalidate && configuration->kafka) {
+        cJSON *part = cJSON_AddObjectToObject(status, "invalidate");
+        add_lag(&inquiry, invalidate_group_id(configuration, &inquiry.arena), invalidate->topics, part);
+        add_dead_letters(&inquiry, invalidate_dead_letter_topic(configuration, &inquiry.arena), part);
+    }
     const struct write_behind_settings *write_behind = write_behind_settings_of(configuration);
     if (write_behind) {
         cJSON *part = cJSON_AddObjectToObject(status, WRITE_BEHIND_PART);
-        if (configuration->kafka)
-            ask_kafka(
-                &inquiry,
-                arena_format(&inquiry.arena, "%s" WRITE_BEHIND_GROUP_SUFFIX, configuration->kafka->group),
-                write_behind->topics, NULL, part);
+        if (configuration->kafka && write_behind->topics.count > 0)
+            add_lag(&inquiry,
+                    arena_format(&inquiry.arena, "%s" WRITE_BEHIND_GROUP_SUFFIX, configuration->kafka->group),
+                    write_behind->topics, part);
         ask_mysql(&inquiry, part);
         ask_redis(&inquiry, write_behind->streams, part);
         measure_wal(write_behind, cJSON_AddObjectToObject(part, "wal"));

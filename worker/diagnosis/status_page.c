@@ -1,9 +1,11 @@
 #include "worker/diagnosis/status_page.h"
 
+#include <math.h>
+
 #include "common/arena.h"
 #include "common/log.h"
 
-enum { MOST_ROWS = 20, MOST_COLUMNS = 12, LABEL_WIDTH = 26, OVERDUE_SECONDS = 60 };
+enum { MOST_ROWS = 20, MOST_COLUMNS = 12, LABEL_WIDTH = 26 };
 
 struct page {
     GString *out;
@@ -28,8 +30,16 @@ static const char *spell_seconds(struct page *page, double seconds)
     return arena_format(&page->arena, "%ldd%02ldh", whole / 86400, whole / 3600 % 24);
 }
 
+/* A NaN is printed as null. */
+static bool is_unknown(const cJSON *item)
+{
+    return cJSON_IsNull(item) || (cJSON_IsNumber(item) && isnan(item->valuedouble));
+}
+
 static const char *spell_value(struct page *page, const cJSON *item)
 {
+    if (is_unknown(item))
+        return "unknown";
     if (cJSON_IsString(item))
         return keep(page, log_on_one_line(item->valuestring));
     if (cJSON_IsBool(item))
@@ -89,20 +99,34 @@ static void append_concerns_of(struct page *page, const char *subject, const cJS
     }
 }
 
-/* A row goes by its first member. */
+/* A row goes by its first member, and its partition if it has one. */
+static void append_row_concerns(struct page *page, const char *part, const cJSON *list)
+{
+    unsigned count = 0;
+    for (const cJSON *row = list->child; row; row = row->next) {
+        size_t start = page->out->len;
+        const char *subject = arena_format(&page->arena, "%s %s", part, spell_value(page, row->child));
+        if (cJSON_HasObjectItem(row, "partition"))
+            subject =
+                arena_format(&page->arena, "%s partition %s", subject, spell_member(page, row, "partition"));
+        append_concerns_of(page, subject, row);
+        if (page->out->len > start && ++count > MOST_ROWS)
+            g_string_truncate(page->out, start);
+    }
+    if (count > MOST_ROWS)
+        g_string_append_printf(page->out, "  ! and %u more %s; --json lists them all\n", count - MOST_ROWS,
+                               list->string);
+}
+
 static void append_part_concerns(struct page *page, const cJSON *part)
 {
     append_concerns_of(page, part->string, part);
-    if (number_in(part, "oldest_pending_seconds") > OVERDUE_SECONDS)
-        g_string_append_printf(page->out, "  ! %s has work that has waited for %s\n", part->string,
-                               spell_member(page, part, "oldest_pending_seconds"));
     for (const cJSON *member = part->child; member; member = member->next) {
         if (cJSON_IsObject(member))
             append_concerns_of(page, arena_format(&page->arena, "%s %s", part->string, member->string),
                                member);
-        for (const cJSON *row = cJSON_IsArray(member) ? member->child : NULL; row; row = row->next)
-            append_concerns_of(
-                page, arena_format(&page->arena, "%s %s", part->string, spell_value(page, row->child)), row);
+        else if (cJSON_IsArray(member))
+            append_row_concerns(page, part->string, member);
     }
 }
 
@@ -133,10 +157,15 @@ static void append_concerns(struct page *page, const cJSON *status)
         g_string_insert(page->out, (gssize)start, "\nNeeds attention\n");
 }
 
+static double urgency_of(const cJSON *row)
+{
+    return is_unknown(cJSON_GetObjectItem(row, "lag")) ? G_MAXDOUBLE : number_in(row, "lag");
+}
+
 static int compare_urgency(const void *left_element, const void *right_element)
 {
     const cJSON *left = *(const cJSON *const *)left_element, *right = *(const cJSON *const *)right_element;
-    double difference = number_in(right, "lag") - number_in(left, "lag");
+    double difference = urgency_of(right) - urgency_of(left);
     return (difference > 0) - (difference < 0);
 }
 

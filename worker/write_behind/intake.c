@@ -40,6 +40,8 @@ void intake_close(struct intake *intake)
     enter(intake);
     intake->source->reader = READER_ABSENT;
     intake->source->unread = 0;
+    intake->source->is_unread_known = false;
+    g_clear_pointer(&intake->source->read_trouble, g_free);
     source_list_again(intake->source);
     g_clear_pointer(&intake->source->stop_reason, g_free);
     leave(intake);
@@ -185,6 +187,16 @@ void intake_report_unread(struct intake *intake, int64_t count)
 {
     enter(intake);
     source_note_unread(intake->source, count, clock_monotonic_ms());
+    g_clear_pointer(&intake->source->read_trouble, g_free);
+    leave(intake);
+}
+
+void intake_report_trouble(struct intake *intake, const char *trouble, bool is_count_known)
+{
+    enter(intake);
+    intake->source->is_unread_known &= is_count_known;
+    g_free(intake->source->read_trouble);
+    intake->source->read_trouble = g_strdup(trouble);
     leave(intake);
 }
 

@@ -61,6 +61,8 @@ bool intake_checkpoint(struct intake *intake, struct position *checkpoint);
 /* How many messages the source holds beyond the head. Never report too few: besides status, it decides how
  * far the history lists messages. */
 void intake_report_unread(struct intake *intake, int64_t count);
+/* Says why its server gives nothing. That stands until the next count. */
+void intake_report_trouble(struct intake *intake, const char *trouble, bool is_count_known);
 
 /* Says that the reader can't go on, and why; only a change is logged. */
 void intake_report_stop(struct intake *intake, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -101,7 +101,11 @@ static bool is_ready(void *running)
 
 static void describe(void *running, cJSON *status)
 {
-    status_describe(((struct write_behind *)running)->ledger, status);
+    struct write_behind *half = running;
+    bool is_complete = true;
+    for (size_t i = 0; i < KIND_COUNT; i++)
+        is_complete &= !half->readers[i] || kinds[i]->is_complete(half->readers[i]);
+    status_describe(half->ledger, is_complete, status);
 }
 
 static void reload(void *running, const struct configuration *configuration)

@@ -8,6 +8,8 @@ struct reader_kind {
     /* Returns the reader's state, or NULL. */
     void *(*start)(const struct configuration *configuration, struct ledger *ledger, struct error *error);
     bool (*is_ready)(void *reader);
+    /* Whether it knows all the sources that are this instance's. */
+    bool (*is_complete)(void *reader);
     /* Returns once nothing more will be added to the WAL, or at the monotonic deadline. */
     void (*finish_reading)(void *reader, int64_t deadline_ms);
     /* Releases the sources through their checkpoints, hands them over and frees the state. */

@@ -24,6 +24,7 @@ void source_free(struct source *source)
     g_free(source->name);
     g_free(source->stop_reason);
     g_free(source->hold_reason);
+    g_free(source->read_trouble);
     g_free(source);
 }
 
@@ -61,6 +62,7 @@ void source_list_again(struct source *source)
 void source_note_unread(struct source *source, int64_t count, int64_t now_ms)
 {
     source->unread = MAX(count, 0);
+    source->is_unread_known = true;
     if (source->listing.backlog < 0 && source->reader == READER_STARTED &&
         now_ms - source->listing.since_ms >= HANDOVER_MS)
         source->listing.backlog = source->unread;
@@ -72,6 +74,7 @@ void source_note_record(struct source *source, const struct wal_record *record, 
     struct listing *listing = &source->listing;
     source->head_address = address;
     source->in_wal += record->message_count;
+    source->read_count += record->message_count;
     source->unread = MAX(source->unread - record->message_count, 0);
     if (record->after.epoch != record->before.epoch)
         source_list_again(source);

@@ -5,6 +5,7 @@
  * if that can help, and otherwise the reader starts again from the checkpoint. */
 #pragma once
 
+#include "common/backlog.h"
 #include "worker/write_behind/follow.h"
 #include "worker/write_behind/history/fate.h"
 
@@ -55,6 +56,9 @@ struct source {
     uint64_t head_address; /* the WAL's end when `head` was set */
     char *stop_reason;     /* why the reader can't go on, or NULL */
     int64_t unread;        /* what the source holds beyond `head`, as far as is known */
+    bool is_unread_known;
+    char *read_trouble; /* why the reader, which keeps trying, gets nothing; or NULL */
+    int64_t read_count; /* messages appended by this process */
 
     /* Changed by the flusher, which may therefore read them without a lock. */
     struct position checkpoint;
@@ -79,6 +83,8 @@ struct source {
     bool is_checkpoint_fresh; /* read since the reader claimed the source */
     int64_t in_wal;           /* messages that the flusher has yet to pass */
     struct listing listing;
+
+    struct backlog backlog; /* status.c's */
 };
 
 struct source *source_new(const char *name, size_t flusher);

@@ -1,13 +1,17 @@
 #include "worker/write_behind/status.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "common/clock.h"
 #include "common/metrics.h"
+#include "common/problems.h"
 #include "common/secret.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "write_lag_messages",
-       "Messages of a partition or stream that MySQL lacks, whether unread or in the WAL.", "source");
+       "Messages of a partition or stream that MySQL lacks, whether unread or in the WAL. NaN if that can't "
+       "be measured.",
+       "source");
 METRIC(oldest_metric, METRIC_GAUGE, "write_oldest_pending_seconds",
        "The age of the oldest write in the WAL that MySQL lacks, or 0.");
 METRIC(stopped_metric, METRIC_GAUGE, "write_sources_stopped",
@@ -24,6 +28,8 @@ static const char *state_of(const struct source *source)
         return "held";
     if (source->reader == READER_ABSENT)
         return "flushing";
+    if (source->read_trouble)
+        return source->is_unread_known ? "blocked" : "unreadable";
     return source->reader == READER_STARTING ? "starting" : "reading";
 }
 
@@ -33,9 +39,19 @@ static bool is_in_hand(const struct source *source)
     return source->reader != READER_ABSENT || source->in_wal > 0;
 }
 
-static int64_t lag_of(const struct source *source)
+/* NaN if unknown. */
+static double lag_of(const struct source *source)
 {
-    return source->in_wal + source->unread;
+    return source->is_unread_known || source->reader == READER_ABSENT
+               ? (double)(source->in_wal + source->unread)
+               : NAN;
+}
+
+static const char *trouble_of(const struct source *source)
+{
+    return source->stop_reason   ? source->stop_reason
+           : source->hold_reason ? source->hold_reason
+                                 : source->read_trouble;
 }
 
 static double oldest_pending_seconds(const struct ledger *ledger)
@@ -65,14 +81,14 @@ static cJSON *describe_source(const struct source *source)
     cJSON *object = cJSON_CreateObject();
     add_text(object, "source", source->name);
     cJSON_AddStringToObject(object, "state", state_of(source));
-    cJSON_AddNumberToObject(object, "lag", (double)lag_of(source));
+    cJSON_AddNumberToObject(object, "lag", lag_of(source));
     cJSON_AddNumberToObject(object, "in_wal", (double)source->in_wal);
     cJSON_AddStringToObject(object, "read_to", position_format(source->kind, &source->head).text);
     cJSON_AddStringToObject(object, "checkpoint",
                             source->has_checkpoint ? position_format(source->kind, &source->checkpoint).text
                                                    : "unknown");
-    if (source->stop_reason || source->hold_reason)
-        add_text(object, "error", source->stop_reason ? source->stop_reason : source->hold_reason);
+    if (trouble_of(source))
+        add_text(object, "error", trouble_of(source));
     return object;
 }
 
@@ -89,10 +105,10 @@ static void describe_wal(struct ledger *ledger, cJSON *object)
         add_text(object, "error", wal.failure.message);
 }
 
-void status_describe(struct ledger *ledger, cJSON *status)
+void status_describe(struct ledger *ledger, bool is_complete, cJSON *status)
 {
     cJSON *sources = cJSON_CreateArray();
-    int64_t lag = 0;
+    double lag = is_complete ? 0 : NAN;
     monitor_enter(&ledger->monitor);
     for (size_t i = 0; i < ledger->sources->len; i++) {
         const struct source *source = ledger->sources->pdata[i];
@@ -100,12 +116,49 @@ void status_describe(struct ledger *ledger, cJSON *status)
         if (is_in_hand(source))
             cJSON_AddItemToArray(sources, describe_source(source));
     }
-    cJSON_AddNumberToObject(status, "lag", (double)lag);
+    cJSON_AddNumberToObject(status, "lag", lag);
     cJSON_AddNumberToObject(status, "oldest_pending_seconds", oldest_pending_seconds(ledger));
     cJSON_AddNumberToObject(status, "dead_letters", (double)ledger->dead_letter_count);
     monitor_leave(&ledger->monitor);
     describe_wal(ledger, cJSON_AddObjectToObject(status, "wal"));
     cJSON_AddItemToObject(status, "sources", sources);
+}
+
+static const char *explain_overdue(struct ledger *ledger, const struct source *source,
+                                   const struct wal_status *wal)
+{
+    if (ledger->lanes[source->flusher].is_failing)
+        return ledger->failure.message;
+    if (trouble_of(source))
+        return trouble_of(source);
+    if (wal->is_failing)
+        return wal->failure.message;
+    if (source->in_wal == 0)
+        return wal->is_full ? "the WAL is full" : "they can't be read, or only slowly";
+    return "MySQL takes them more slowly than they come; look for locks, and at max_rows_per_second";
+}
+
+static void watch_overdue(struct ledger *ledger)
+{
+    int64_t now_ms = clock_monotonic_ms(),
+            limit_ms = problem_patience_ms() + ledger->settings->flush_interval_ms;
+    const struct source *first = NULL;
+    unsigned count = 0;
+    for (size_t i = 0; i < ledger->sources->len; i++) {
+        struct source *source = ledger->sources->pdata[i];
+        if (backlog_age_ms(&source->backlog, source->read_count - source->in_wal,
+                           source->read_count + source->unread, now_ms, limit_ms) >= limit_ms &&
+            count++ == 0)
+            first = source;
+    }
+    if (!first) {
+        problem_clear("writes_overdue", WRITE_BEHIND_PART);
+        return;
+    }
+    const struct wal_status wal = wal_status(ledger->wal);
+    problem_raise("writes_overdue", WRITE_BEHIND_PART,
+                  WRITE_BEHIND_PART ": writes for MySQL are overdue in %u of its sources, such as %s: %s",
+                  count, first->name, explain_overdue(ledger, first, &wal));
 }
 
 void status_update_gauges(struct ledger *ledger)
@@ -115,12 +168,13 @@ void status_update_gauges(struct ledger *ledger)
     for (size_t i = 0; i < ledger->sources->len; i++) {
         const struct source *source = ledger->sources->pdata[i];
         if (is_in_hand(source))
-            series_set(metric_series(&lag_metric, source->name), (double)lag_of(source));
+            series_set(metric_series(&lag_metric, source->name), lag_of(source));
         else
             status_forget_source(source);
         stopped += source->stop_reason || source->hold_reason;
     }
     series_set(metric_series(&oldest_metric), oldest_pending_seconds(ledger));
+    watch_overdue(ledger);
     monitor_leave(&ledger->monitor);
     series_set(metric_series(&stopped_metric), stopped);
     series_set(metric_series(&wal_full_metric), wal_is_full(ledger->wal));

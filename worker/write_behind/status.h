@@ -5,7 +5,9 @@
 
 #include "worker/write_behind/ledger.h"
 
-void status_describe(struct ledger *ledger, cJSON *status);
+/* Unless the readers know all their sources, the total lag is unknown. */
+void status_describe(struct ledger *ledger, bool is_complete, cJSON *status);
+/* Call it regularly. It also reports writes that are overdue. */
 void status_update_gauges(struct ledger *ledger);
 
 /* Logs how many writes are left in the WAL, if any. */

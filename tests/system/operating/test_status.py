@@ -59,10 +59,14 @@ def test_without_the_service_it_asks_the_servers(deployment, start_worker):
     sizes = [path.stat().st_size for path in worker.wal_dir.iterdir() if path.name[0].isdigit()]
     assert write_behind["wal"]["size_bytes"] == sum(sizes) > 0
 
+    worker.run("dead-letters", "drop", "--all", "--half", "invalidate")
+    assert worker.run("status", "--json", expect=1).json()["invalidate"]["dead_letters"] == 0
+
     deployment.redis.kill()
     page = worker.run("status", expect=1).stdout
     assert page.startswith(f"NOT RUNNING: http.listen is 127.0.0.1:{worker.port}: no service answers")
     assert re.search(r"! redis at \S+ is down: .*refused", page), page
+    assert re.search(r"\n  writes +unknown\n", page), page
 
 
 def test_a_frozen_service_is_not_waited_for(redis, start_worker):

@@ -164,7 +164,7 @@ static void the_status_page_leads_with_trouble_and_the_worst_lag(void **state)
     cJSON *status = cJSON_Parse("{\"version\": \"1\", \"ready\": true, \"uptime_seconds\": 90000, \"half\": "
                                 "{\"oldest_pending_seconds\": 125,"
                                 "\"wal\": {\"state\": \"full\"}, \"sources\": [{\"source\": \"s\", \"lag\": "
-                                "1, \"error\": \"a\\ngap\"}]}}");
+                                "null, \"error\": \"a\\ngap\"}]}}");
     for (int lag = 2; lag <= 30; lag++) {
         cJSON *row = cJSON_CreateObject();
         cJSON_AddNumberToObject(row, "lag", lag);
@@ -174,10 +174,10 @@ static void the_status_page_leads_with_trouble_and_the_worst_lag(void **state)
     status_page_render(status, page);
     cJSON_Delete(status);
     assert_matches(page->str, "^cachewarden 1 is ready, up for 1d01h\n\nNeeds attention\n"
-                              "  ! half has work that has waited for 2m05s\n"
                               "  ! half wal is full, so nothing more is read\n"
                               "  ! half s: a\\\\x0agap\n\nhalf\n");
-    assert_matches(page->str, "LAG\n  30\n(.*\n){19}  and 10 more");
+    assert_matches(page->str, "oldest pending +2m05s\n");
+    assert_matches(page->str, "LAG\n  s +unknown\n  - +30\n(.*\n){18}  and 10 more");
 }
 
 int main(void)

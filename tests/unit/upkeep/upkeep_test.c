@@ -1,4 +1,5 @@
 #include <glib.h>
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -157,6 +158,22 @@ static void the_doctor_warns_past_its_thresholds(void **state)
     assert_warnings((struct vitals){.clients = 81, .most_clients = 100}, "connections");
 }
 
+static void what_info_lacks_is_unknown_to_the_doctor(void **state)
+{
+    (void)state;
+    cJSON *diagnosis = diagnosis_new("node"), *finding;
+    vitals_judge(
+        &(struct vitals){
+            .hits = NAN, .used_memory = NAN, .fragmentation_ratio = NAN, .clients = NAN, .policy = "unknown"},
+        diagnosis);
+    assert_int_equal(cJSON_GetArraySize(cJSON_GetObjectItem(diagnosis, "findings")), 6);
+    cJSON_ArrayForEach(finding, cJSON_GetObjectItem(diagnosis, "findings"))
+    {
+        assert_string_equal(cJSON_GetStringValue(cJSON_GetObjectItem(finding, "level")), "unknown");
+    }
+    cJSON_Delete(diagnosis);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +182,7 @@ int main(void)
         cmocka_unit_test(keys_lead_back_to_rows),
         cmocka_unit_test(json_is_compared_by_content),
         cmocka_unit_test(the_doctor_warns_past_its_thresholds),
+        cmocka_unit_test(what_info_lacks_is_unknown_to_the_doctor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

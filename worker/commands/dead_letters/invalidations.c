@@ -180,12 +180,10 @@ static bool process_partition(struct walk *walk)
     if (!check(walk, rd_kafka_committed(walk->client, commit, KAFKA_TIMEOUT_MS), "ask the group") ||
         !check(walk, saved->err, "ask the group"))
         return false;
-    /* A commit past the end is from an earlier topic of this name. */
     g_autoptr(GArray) settled =
-        saved->offset > high
-            ? settled_parse(0, TEXT(""))
-            : settled_parse(saved->offset, (struct text){saved->metadata, saved->metadata_size});
-    settled_add(walk->settled = settled, 0, low);
+        settled_of_partition(saved->offset, (struct text){saved->metadata, saved->metadata_size},
+                             (struct offset_range){low, high});
+    walk->settled = settled;
     return read_records(walk, g_array_index(settled, struct offset_range, 0).end, high);
 }
 

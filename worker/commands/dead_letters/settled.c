@@ -53,6 +53,22 @@ GArray *settled_parse(int64_t offset, struct text note)
     return settled;
 }
 
+GArray *settled_of_partition(int64_t offset, struct text note, struct offset_range kept)
+{
+    /* A commit past the end is from an earlier topic of this name. */
+    GArray *settled = offset > kept.end ? settled_parse(0, TEXT("")) : settled_parse(offset, note);
+    settled_add(settled, 0, kept.start);
+    return settled;
+}
+
+int64_t settled_count_others(const GArray *settled, int64_t end)
+{
+    int64_t count = end;
+    for (unsigned i = 0; i < settled->len; i++)
+        count -= MIN(range_at(settled, i)->end, end) - MIN(range_at(settled, i)->start, end);
+    return count;
+}
+
 bool settled_format(const GArray *settled, int64_t *offset, GString *note)
 {
     *offset = range_at(settled, 0)->end;

@@ -20,7 +20,13 @@ struct offset_range {
 /* A GArray of struct offset_range, sorted and apart. The first starts at 0. Other metadata reads as none. */
 GArray *settled_parse(int64_t offset, struct text note);
 
+/* The same for a partition that has these offsets. The letters that retention has removed count as settled.
+ */
+GArray *settled_of_partition(int64_t offset, struct text note, struct offset_range kept);
+
 bool settled_contains(const GArray *settled, int64_t offset);
+/* How many offsets below `end` are not settled. */
+int64_t settled_count_others(const GArray *settled, int64_t end);
 void settled_add(GArray *settled, int64_t start, int64_t end);
 
 /* Returns false if later ranges had to be left out. */

@@ -435,6 +435,11 @@ const char *sweeper_trouble(const struct sweeper *sweeper)
     return sweeper->trouble;
 }
 
+size_t sweeper_pending(const struct sweeper *sweeper)
+{
+    return sweeper->pending;
+}
+
 void sweeper_describe(const struct sweeper *sweeper, cJSON *status)
 {
     cJSON_AddNumberToObject(status, "sweeps_pending", sweeper ? (double)sweeper->pending : 0);

@@ -27,6 +27,7 @@ void sweeper_submit(struct sweeper *sweeper, struct order *sweep);
 void sweeper_lose_node(struct sweeper *sweeper, const struct node *node);
 /* Why the sweeps can't finish; NULL unless a node's SCAN is to blame. */
 const char *sweeper_trouble(const struct sweeper *sweeper);
+size_t sweeper_pending(const struct sweeper *sweeper);
 /* Adds its members to the part's status. NULL is allowed. */
 void sweeper_describe(const struct sweeper *sweeper, cJSON *status);
 /* How many SCAN replies it has had. */

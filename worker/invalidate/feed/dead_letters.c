@@ -225,6 +225,11 @@ const char *dead_letters_topic(const struct dead_letters *letters)
     return letters->topic;
 }
 
+bool dead_letters_are_failing(const struct dead_letters *letters)
+{
+    return letters->is_failing;
+}
+
 size_t dead_letters_pending(const struct dead_letters *letters)
 {
     return letters->pending;

@@ -28,6 +28,7 @@ void dead_letters_send(struct dead_letters *letters, const struct dead_letter *l
 
 const char *dead_letters_topic(const struct dead_letters *letters);
 size_t dead_letters_pending(const struct dead_letters *letters);
+bool dead_letters_are_failing(const struct dead_letters *letters);
 /* The memory taken by pending letters about refused keys. */
 size_t dead_letters_bytes_of_keys(const struct dead_letters *letters);
 /* How many were passed over as already kept, and the reason of the latest letter of either kind. */

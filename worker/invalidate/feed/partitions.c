@@ -1,29 +1,36 @@
 #include "worker/invalidate/feed/partitions.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdatomic.h>
 
+#include "common/backlog.h"
 #include "common/clock.h"
+#include "common/health.h"
 #include "common/kafka/group.h"
+#include "common/kafka/lag.h"
 #include "common/kafka/query.h"
-#include "common/kafka/reader.h"
 #include "common/metrics.h"
+#include "common/problems.h"
 #include "common/timer.h"
 #include "worker/invalidate/cache/marker_cleanup.h"
 #include "worker/invalidate/cache/start_store.h"
 #include "worker/invalidate/feed/gap.h"
+#include "worker/invalidate/overdue.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
-       "Messages in the partition whose two deletes are not both done.", "topic", "partition");
-METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
-       "The age of the oldest such message. It includes the delay before the second delete.");
+       "Messages in the partition whose two deletes are not both done. NaN if that can't be measured.",
+       "topic", "partition");
+METRIC(
+    oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
+    "The age of the oldest such message. It includes the delay before the second delete. NaN if a lag is.");
 METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
        "How full `invalidate.buffer` is; at 1, reading stops.");
 METRIC(restarts_metric, METRIC_COUNTER, "invalidate_partition_restarts_total",
        "Times that a partition was read again from an earlier place, because it was cut short or its topic "
        "re-created.");
 
-enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250 };
+enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250, WATCH_INTERVAL_MS = 1000 };
 
 struct partition {
     char *topic;
@@ -32,24 +39,28 @@ struct partition {
     bool is_rewinding;     /* the log is another, and the last place that is the same has yet to be found */
     struct kafka_position committed;
     int64_t newest_ms; /* from a commit of release 0.1, until the start is known */
-    int64_t high;
+    const struct kafka_lag *extent;
+    struct backlog unread;
     int64_t behind_since_ms; /* by the wall clock, since when it has had unread messages; else 0 */
     struct series *lag;
 };
 
 struct partitions {
     struct pipeline *pipeline;
+    const struct invalidate_settings *settings; /* as at the start */
     struct arena arena;
     struct start_store start_store;
     struct first_start *first_start;
     struct kafka_group *group;
     struct kafka_reader *reader;
     struct offset_query *offsets;
+    struct kafka_lags *lags;
     struct marker_cleanup *cleanup; /* NULL in a dry run */
     GPtrArray *all;
     atomic_bool has_started; /* every partition of the first assignment has its place */
     struct timer *tick;
     struct timer *survey;
+    struct timer *watch;
 };
 
 static void close_ledger(struct partitions *partitions, struct partition *partition)
@@ -119,12 +130,10 @@ static void begin(struct partitions *partitions, struct partition *partition,
 static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
 {
     struct partitions *partitions = context;
+    kafka_lags_update(partitions->lags, all, count);
     for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
         struct partition *partition = offsets->subject;
-        if (!offsets->is_answered)
-            continue;
-        partition->high = offsets->end;
-        if (!partition->ledger && offsets->questions & KAFKA_ASK_OLDEST)
+        if (offsets->is_answered && !partition->ledger && offsets->questions & KAFKA_ASK_OLDEST)
             begin(partitions, partition, offsets);
     }
     bool is_any_stopped = false;
@@ -132,7 +141,8 @@ static void on_offsets(void *context, const struct kafka_offsets *all, size_t co
         is_any_stopped |= !((struct partition *)partitions->all->pdata[i])->ledger;
     if (!partitions->has_started)
         timer_fire_within(partitions->tick, 0);
-    timer_fire_within(partitions->survey, is_any_stopped ? SURVEY_RETRY_MS : SURVEY_INTERVAL_MS);
+    timer_fire_within(partitions->survey,
+                      is_any_stopped ? SURVEY_RETRY_MS : MIN(SURVEY_INTERVAL_MS, kafka_lags_interval_ms()));
 }
 
 /* Finds where new partitions start, and how far the others go. */
@@ -234,7 +244,9 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
     *partition = (struct partition){.topic = g_strdup(topic),
                                     .number = number,
                                     .committed.offset = KAFKA_NO_COMMIT,
+                                    .extent = kafka_lags_get(partitions->lags, topic, number),
                                     .lag = metric_series(&lag_metric, topic, label)};
+    series_set(partition->lag, NAN);
     g_ptr_array_add(partitions->all, partition);
     return partition;
 }
@@ -247,6 +259,7 @@ static void on_revoked(void *context, void *state)
     if (partitions->offsets)
         offset_query_forget(partitions->offsets, partition);
     g_ptr_array_remove(partitions->all, partition);
+    kafka_lags_remove(partitions->lags, partition->topic, partition->number);
     char label[16];
     g_snprintf(label, sizeof label, "%d", partition->number);
     metric_forget(&lag_metric, partition->topic, label);
@@ -264,17 +277,76 @@ static void on_rebalanced(void *context)
     }
 }
 
-static int64_t lag_of(const struct partition *partition)
+/* These figures are NaN where they are unknown. */
+static double lag_of(const struct partition *partition)
 {
     const struct ledger *ledger = partition->ledger;
-    return ledger ? MAX(partition->high, ledger->position) - ledger_done(ledger) : 0;
+    return ledger && partition->extent->is_known
+               ? (double)(MAX(partition->extent->end, ledger->position) - ledger_done(ledger))
+               : NAN;
 }
 
 static double oldest_seconds_of(const struct partition *partition)
 {
     const struct claim *oldest = partition->ledger ? ledger_oldest_claim(partition->ledger) : NULL;
+    if (!oldest && isnan(lag_of(partition)))
+        return NAN;
     int64_t since_ms = oldest ? oldest->timestamp_ms : partition->behind_since_ms;
-    return since_ms > 0 ? (double)MAX(clock_wall_ms() - since_ms, 0) / 1000 : 0;
+    if (since_ms <= 0)
+        return oldest ? NAN : 0;
+    return (double)MAX(clock_wall_ms() - since_ms, 0) / 1000;
+}
+
+struct totals {
+    double lag, oldest_seconds;
+};
+
+static struct totals add_up(const struct partitions *partitions)
+{
+    struct totals totals =
+        kafka_group_is_complete(partitions->group) ? (struct totals){0} : (struct totals){NAN, NAN};
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        double seconds = oldest_seconds_of(partitions->all->pdata[i]);
+        totals.lag += lag_of(partitions->all->pdata[i]);
+        if (isnan(seconds) || seconds > totals.oldest_seconds)
+            totals.oldest_seconds = seconds;
+    }
+    return totals;
+}
+
+/* Messages that can't be had are left to lag.h. */
+static void watch_overdue(void *context)
+{
+    struct partitions *partitions = context;
+    int64_t now_ms = clock_monotonic_ms(), limit_ms = problem_patience_ms();
+    const struct partition *first = NULL;
+    bool are_all_unread = true;
+    unsigned count = 0;
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        struct partition *partition = partitions->all->pdata[i];
+        struct ledger *ledger = partition->ledger;
+        if (!partition->extent->is_known)
+            partition->unread.count = 0;
+        bool is_slow = ledger && ledger_overdue_ms(ledger, now_ms) >= limit_ms;
+        bool is_unread = backlog_age_ms(&partition->unread, ledger ? ledger->position : 0,
+                                        partition->extent->readable_end, now_ms, limit_ms) >= limit_ms;
+        are_all_unread &= !is_slow;
+        if ((is_slow || is_unread) && count++ == 0)
+            first = partition;
+    }
+    timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
+    if (!first) {
+        problem_clear("deletes_overdue", "invalidate");
+        return;
+    }
+    struct error cause;
+    if (first->ledger)
+        overdue_explain(partitions->pipeline, partitions->settings, are_all_unread, &cause);
+    else if (!health_find_down("invalidate", "redis", &cause))
+        error_write(&cause, "start_from can't be applied yet, and the log says why");
+    problem_raise("deletes_overdue", "invalidate",
+                  "invalidate: deletes are overdue in %u of its partitions, such as %s partition %d: %s",
+                  count, first->topic, first->number, cause.message);
 }
 
 static void commit(struct partitions *partitions, struct partition *partition)
@@ -295,48 +367,53 @@ static void commit(struct partitions *partitions, struct partition *partition)
 static void tick(void *context)
 {
     struct partitions *partitions = context;
-    double oldest_seconds = 0;
     bool are_all_placed =
         kafka_group_is_ready(partitions->group) && first_start_is_settled(partitions->first_start);
     for (unsigned i = 0; i < partitions->all->len; i++) {
         struct partition *partition = partitions->all->pdata[i];
         commit(partitions, partition);
-        if (!partition->ledger || partition->ledger->position >= partition->high)
+        if (!partition->ledger || partition->ledger->position >= partition->extent->end)
             partition->behind_since_ms = 0;
         else if (partition->behind_since_ms == 0)
             partition->behind_since_ms = clock_wall_ms();
-        series_set(partition->lag, (double)lag_of(partition));
-        oldest_seconds = MAX(oldest_seconds, oldest_seconds_of(partition));
+        series_set(partition->lag, lag_of(partition));
         are_all_placed &= partition->ledger != NULL;
     }
     if (are_all_placed)
         partitions->has_started = true;
     const struct budget *budget = &partitions->pipeline->budget;
-    series_set(metric_series(&oldest_metric), oldest_seconds);
+    series_set(metric_series(&oldest_metric), add_up(partitions).oldest_seconds);
     series_set(metric_series(&buffer_metric), (double)budget->used / (double)budget->limit);
     timer_fire_within(partitions->tick, TICK_MS);
 }
 
+static const char *state_of(const struct partition *partition)
+{
+    if (partition->extent->trouble)
+        return "unreadable";
+    if (partition->extent->is_blocked)
+        return "blocked";
+    return partition->ledger && !partition->is_rewinding ? "reading" : "locating";
+}
+
 void partitions_describe(const struct partitions *partitions, cJSON *status)
 {
-    cJSON *list = cJSON_CreateArray();
-    double lag = 0, oldest_seconds = 0;
+    const struct totals totals = add_up(partitions);
+    cJSON_AddNumberToObject(status, "lag", totals.lag);
+    cJSON_AddNumberToObject(status, "oldest_pending_seconds", totals.oldest_seconds);
+    cJSON *list = cJSON_AddArrayToObject(status, "partitions");
     for (unsigned i = 0; i < partitions->all->len; i++) {
         const struct partition *partition = partitions->all->pdata[i];
         cJSON *entry = cJSON_CreateObject();
         cJSON_AddStringToObject(entry, "topic", partition->topic);
         cJSON_AddNumberToObject(entry, "partition", partition->number);
-        cJSON_AddStringToObject(entry, "state",
-                                partition->ledger && !partition->is_rewinding ? "reading" : "locating");
-        cJSON_AddNumberToObject(entry, "lag", (double)lag_of(partition));
+        cJSON_AddStringToObject(entry, "state", state_of(partition));
+        cJSON_AddNumberToObject(entry, "lag", lag_of(partition));
         cJSON_AddNumberToObject(entry, "oldest_pending_seconds", oldest_seconds_of(partition));
+        if (partition->extent->trouble)
+            cJSON_AddStringToObject(entry, "error", partition->extent->trouble);
         cJSON_AddItemToArray(list, entry);
-        lag += (double)lag_of(partition);
-        oldest_seconds = MAX(oldest_seconds, oldest_seconds_of(partition));
     }
-    cJSON_AddNumberToObject(status, "lag", lag);
-    cJSON_AddNumberToObject(status, "oldest_pending_seconds", oldest_seconds);
-    cJSON_AddItemToObject(status, "partitions", list);
 }
 
 bool partitions_are_ready(const struct partitions *partitions)
@@ -359,7 +436,7 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
                                                              on_checked};
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct partitions *partitions = g_new(struct partitions, 1);
-    *partitions = (struct partitions){.pipeline = pipeline};
+    *partitions = (struct partitions){.pipeline = pipeline, .settings = settings};
     const struct kafka_group_options options = {
         "invalidate", invalidate_group_id(configuration, &partitions->arena), settings->topics, dry_run};
     partitions->reader =
@@ -381,6 +458,8 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
                                       start_store_interface(&partitions->start_store)},
         base, settings->topics);
     partitions->all = g_ptr_array_new();
+    partitions->lags = kafka_lags_new(options.part, configuration->kafka, partitions->reader);
+    partitions->watch = timer_new(base, watch_overdue, partitions);
     partitions->tick = timer_new(base, tick, partitions);
     partitions->survey = timer_new(base, survey, partitions);
     pipeline_open(pipeline, base, configuration, dry_run ? PIPELINE_DRY_RUN : PIPELINE_LIVE, client);
@@ -388,6 +467,7 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
     pipeline->reader = partitions->reader;
     pipeline_regulate(pipeline);
     timer_fire_within(partitions->tick, 0);
+    timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
     return partitions;
 }
 
@@ -405,6 +485,8 @@ void partitions_free(struct partitions *partitions, int64_t deadline_ms)
     kafka_reader_free(partitions->reader);
     timer_free(partitions->tick);
     timer_free(partitions->survey);
+    timer_free(partitions->watch);
+    kafka_lags_free(partitions->lags);
     g_ptr_array_free(partitions->all, TRUE);
     arena_free(&partitions->arena);
     g_free(partitions);

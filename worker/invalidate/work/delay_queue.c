@@ -35,6 +35,11 @@ void delay_queue_add(struct delay_queue *queue, struct order *order, int64_t due
         *bucket = (struct delay_bucket){.due_ms = due_ms};
         g_tree_insert(queue->buckets, bucket, bucket);
     }
+    /* The batch keeps all its claims open until then. */
+    const struct batch *batch = order->batch;
+    bool is_noted = bucket->orders.head && bucket->orders.tail->batch == batch;
+    for (size_t i = 0; !is_noted && i < batch->claim_count; i++)
+        batch->claims[i]->due_ms = MAX(batch->claims[i]->due_ms, due_ms);
     order_queue_push(&bucket->orders, order);
     queue->last_used = bucket;
 }

@@ -25,8 +25,8 @@ void ledger_abandon(struct ledger *ledger)
 struct claim *ledger_claim(struct ledger *ledger, int64_t next_offset, int64_t timestamp_ms)
 {
     struct claim *claim = g_new(struct claim, 1);
-    *claim = (struct claim){ledger, ledger->position, next_offset, ledger->checked, timestamp_ms,
-                            1,      {.data = claim}};
+    *claim = (struct claim){
+        ledger, ledger->position, next_offset, ledger->checked, timestamp_ms, 1, {.data = claim}, 0};
     g_queue_push_tail_link(&ledger->claims, &claim->link);
     ledger->position = next_offset;
     return claim;
@@ -53,6 +53,18 @@ struct kafka_position ledger_done_position(const struct ledger *ledger)
 {
     const struct claim *oldest = ledger_oldest_claim(ledger);
     return oldest ? oldest->start : ledger->checked;
+}
+
+int64_t ledger_overdue_ms(struct ledger *ledger, int64_t now_ms)
+{
+    int64_t longest_ms = 0;
+    for (GList *link = ledger->claims.head; link; link = link->next) {
+        struct claim *claim = link->data;
+        if (claim->due_ms == 0)
+            claim->due_ms = now_ms;
+        longest_ms = MAX(longest_ms, now_ms - claim->due_ms);
+    }
+    return longest_ms;
 }
 
 struct claim *claim_hold(struct claim *claim)

@@ -30,6 +30,7 @@ struct claim {
     int64_t timestamp_ms;        /* of its first message; 0 if unknown */
     unsigned holders;
     GList link;
+    int64_t due_ms; /* monotonic: when the last of its delays ends, or else when it was first seen */
 };
 
 struct ledger *ledger_new(const char *topic, int32_t partition, int64_t position);
@@ -45,6 +46,9 @@ const struct claim *ledger_oldest_claim(const struct ledger *ledger);
 int64_t ledger_done(const struct ledger *ledger);
 /* The same, or a little before, in a form that can be stored and checked. */
 struct kafka_position ledger_done_position(const struct ledger *ledger);
+
+/* Call it regularly. The longest that the work of a message has gone on past its delays. */
+int64_t ledger_overdue_ms(struct ledger *ledger, int64_t now_ms);
 
 struct claim *claim_hold(struct claim *claim);
 void claim_release(struct claim *claim);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <math.h>
+
 #include "worker/upkeep/refresh/settings.h"
 #include "worker/upkeep/session.h"
 
@@ -32,7 +34,10 @@ struct audit {
 /* Also fails, though it is complete, if the application keeps another format than the query gives. */
 MUST_CHECK bool audit_run(struct session *session, struct audit *audit, struct error *error);
 
+/* NaN if no key could be compared, although some were there. */
 static inline double audit_stale_ratio(const struct audit *audit)
 {
-    return audit->checked > 0 ? (double)audit->stale / (double)audit->checked : 0;
+    return audit->checked > 0        ? (double)audit->stale / (double)audit->checked
+           : audit->uncomparable > 0 ? NAN
+                                     : 0;
 }

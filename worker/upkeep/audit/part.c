@@ -2,7 +2,8 @@
 #include "worker/upkeep/audit/audit.h"
 
 METRIC(ratio_metric, METRIC_GAUGE, "audit_stale_ratio",
-       "The share of this rule's sampled keys that the last audit found stale. Absent if that audit failed.",
+       "The share of this rule's sampled keys that the last audit found stale. Absent if that audit failed, "
+       "and NaN if it could compare no key.",
        "rule");
 METRIC(keys_metric, METRIC_COUNTER, "audit_keys_total",
        "Keys that audits have compared with MySQL, by result: current or stale.", "rule", "result");
@@ -23,7 +24,7 @@ static bool audit_rule(struct auditing *auditing, const struct refresh_rule *rul
         series_hide(ratio);
         return false;
     }
-    if (audit.stale > 0 && series_value(ratio) == 0)
+    if (audit.stale > 0 && !(series_value(ratio) > 0))
         log_warning("audit: %" G_GINT64_FORMAT " of %" G_GINT64_FORMAT
                     " keys of %s are stale; `cachewarden audit` lists them",
                     audit.stale, audit.checked, rule->name);

@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "common/metrics.h"
 #include "worker/upkeep/doctor/examine.h"
 #include "worker/upkeep/doctor/vitals.h"
@@ -25,7 +27,7 @@ struct watch {
 
 static void set_ratio(struct metric *metric, const char *node, double part, double whole, bool is_known)
 {
-    if (is_known)
+    if (is_known && !isnan(part))
         series_set(metric_series(metric, node), part / whole);
     else
         series_hide(metric_series(metric, node));

@@ -1,6 +1,7 @@
 #include "worker/upkeep/doctor/vitals.h"
 
 #include <glib.h>
+#include <math.h>
 
 #include "worker/upkeep/doctor/diagnosis.h"
 
@@ -13,14 +14,17 @@ static const double most_clients_ratio = 0.8, longest_fork_ms = 200, megabyte = 
 static double number_of(const redisReply *info, const char *name)
 {
     struct text field = redis_info_field(info, name);
-    return field.data ? g_ascii_strtod(field.data, NULL) : 0;
+    return field.data ? g_ascii_strtod(field.data, NULL) : NAN;
 }
 
 static double count_keys(const redisReply *info, int database)
 {
     g_autofree char *name = g_strdup_printf("db%d", database);
     struct text field = redis_info_field(info, name);
-    return text_starts_with(field, TEXT("keys=")) ? g_ascii_strtod(field.data + strlen("keys="), NULL) : 0;
+    if (text_starts_with(field, TEXT("keys=")))
+        return g_ascii_strtod(field.data + strlen("keys="), NULL);
+    /* An empty database has no line. */
+    return strstr(redis_reply_text(info).data, "# Keyspace") ? 0 : NAN;
 }
 
 bool vitals_read(struct redis_client *client, const struct redis_settings *settings, struct address node,
@@ -43,6 +47,7 @@ bool vitals_read(struct redis_client *client, const struct redis_settings *setti
         .rejected_connections = number_of(info, "rejected_connections"),
         .last_fork_ms = number_of(info, "latest_fork_usec") / 1000,
         .is_replica = text_is(redis_info_field(info, "role"), "slave"),
+        .tells_persistence = redis_info_field(info, "rdb_last_bgsave_status").data,
         .has_aof = number_of(info, "aof_enabled") > 0,
         .has_failed_save = text_is(redis_info_field(info, "rdb_last_bgsave_status"), "err") ||
                            text_is(redis_info_field(info, "aof_last_write_status"), "err") ||
@@ -54,6 +59,16 @@ bool vitals_read(struct redis_client *client, const struct redis_settings *setti
                TEXT_FORMAT(policy.data ? policy : TEXT("unknown")));
     freeReplyObject(info);
     return true;
+}
+
+/* Proxies and managed services leave fields out. */
+static bool is_told(bool has_fields, const char *check, cJSON *diagnosis)
+{
+    g_autofree char *reason =
+        g_strdelimit(g_strconcat(check, " is unknown: INFO doesn't give it", NULL), "_", ' ');
+    if (!has_fields)
+        diagnosis_skip(diagnosis, check, reason);
+    return has_fields;
 }
 
 static void judge_hit_rate(const struct vitals *vitals, cJSON *diagnosis)
@@ -149,10 +164,19 @@ void vitals_judge(const struct vitals *vitals, cJSON *diagnosis)
 {
     cJSON_AddStringToObject(diagnosis, "role", vitals->is_replica ? "replica" : "primary");
     cJSON_AddNumberToObject(diagnosis, "keys", vitals->keys);
-    judge_hit_rate(vitals, diagnosis);
-    judge_memory(vitals, diagnosis);
-    judge_fragmentation(vitals, diagnosis);
-    judge_eviction(vitals, diagnosis);
-    judge_persistence(vitals, diagnosis);
-    judge_connections(vitals, diagnosis);
+    if (is_told(!isnan(vitals->hits + vitals->misses), "hit_rate", diagnosis))
+        judge_hit_rate(vitals, diagnosis);
+    if (is_told(!isnan(vitals->used_memory + vitals->most_memory), "memory", diagnosis))
+        judge_memory(vitals, diagnosis);
+    if (is_told(!isnan(vitals->fragmentation_ratio + vitals->fragmentation_bytes), "fragmentation",
+                diagnosis))
+        judge_fragmentation(vitals, diagnosis);
+    if (is_told(strcmp(vitals->policy, "unknown") != 0 && !isnan(vitals->evicted_keys), "eviction_policy",
+                diagnosis))
+        judge_eviction(vitals, diagnosis);
+    if (is_told(vitals->tells_persistence || vitals->has_failed_save || vitals->has_broken_link,
+                "persistence", diagnosis))
+        judge_persistence(vitals, diagnosis);
+    if (is_told(!isnan(vitals->clients + vitals->rejected_connections), "connections", diagnosis))
+        judge_connections(vitals, diagnosis);
 }

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "common/kafka/group.h"
+#include "common/kafka/lag.h"
 #include "common/kafka/query.h"
 #include "common/loop.h"
 #include "common/thread.h"
@@ -19,7 +20,6 @@ enum {
     LOOKUP_RETRY_MS = 100,
     NOTE_RETRY_MS = 5000,
     LAG_INTERVAL_MS = 1000,
-    IDLE_LAG_INTERVAL_MS = 15000,
 };
 
 enum stage { STAGE_READING, STAGE_FINISHING, STAGE_FINISHED, STAGE_STOPPING };
@@ -43,6 +43,7 @@ struct topics {
     struct timer *submit_timer;
     struct timer *room_timer;
     struct offset_query *starts, *ends;
+    struct kafka_lags *lags;
     struct notes start_notes;
     struct first_start *first_start;
     struct query_runner *queries;
@@ -68,6 +69,8 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
     intake_open(&partition->intake, topics->ledger, source);
     char name[KAFKA_PARTITION_NAME_SIZE];
     g_hash_table_insert(topics->partitions, g_strdup(kafka_name_partition(name, topic, number)), partition);
+    kafka_lags_get(topics->lags, topic, number);
+    topics->ends_due_ms = topics->next_ends_ms = 0;
     timer_fire_within(topics->tick, EAGER_TICK_MS);
     return partition;
 }
@@ -81,6 +84,7 @@ static void on_revoked(void *context, void *state)
         offset_query_forget(topics->starts, partition);
         offset_query_forget(topics->ends, partition);
     }
+    kafka_lags_remove(topics->lags, partition->topic, partition->number);
     intake_close(&partition->intake);
     char name[KAFKA_PARTITION_NAME_SIZE];
     kafka_name_partition(name, partition->topic, partition->number);
@@ -169,13 +173,20 @@ static void on_starts_found(void *context, const struct kafka_offsets *all, size
 
 static void on_ends_found(void *context, const struct kafka_offsets *all, size_t count)
 {
-    (void)context;
-    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
-        struct partition *partition = offsets->subject;
-        if (offsets->is_answered && partition->intake.head.known)
+    struct topics *topics = context;
+    kafka_lags_update(topics->lags, all, count);
+    EACH_PARTITION (topics, partition) {
+        const struct kafka_lag *lag = kafka_lags_get(topics->lags, partition->topic, partition->number);
+        const struct position *head = &partition->intake.head;
+        if (lag->trouble)
+            intake_report_trouble(&partition->intake, lag->trouble, false);
+        else if (lag->is_known && head->known)
             intake_report_unread(&partition->intake,
-                                 offsets->end -
-                                     MAX(partition->next_offset, (int64_t)partition->intake.head.major));
+                                 lag->end - MAX(partition->next_offset, (int64_t)head->major));
+        else if (partition->phase == PARTITION_WAITING || partition->phase == PARTITION_READING)
+            topics->ends_due_ms = topics->next_ends_ms = clock_monotonic_ms() + LOOKUP_RETRY_MS;
+        if (lag->is_blocked)
+            intake_report_trouble(&partition->intake, "an open Kafka transaction holds it back", true);
     }
 }
 
@@ -226,10 +237,9 @@ static void look_up_starts(struct topics *topics, int64_t now_ms)
 
 static void look_up_ends(struct topics *topics, int64_t now_ms)
 {
-    if (!topics->is_ready || now_ms < MAX(topics->ends_due_ms, topics->next_ends_ms) ||
-        offset_query_is_busy(topics->ends))
+    if (now_ms < MAX(topics->ends_due_ms, topics->next_ends_ms) || offset_query_is_busy(topics->ends))
         return;
-    topics->ends_due_ms = now_ms + IDLE_LAG_INTERVAL_MS;
+    topics->ends_due_ms = now_ms + kafka_lags_interval_ms();
     topics->next_ends_ms = now_ms + LAG_INTERVAL_MS;
     EACH_PARTITION (topics, partition)
         ask_offsets(topics->ends, partition, KAFKA_ASK_END);
@@ -317,6 +327,7 @@ static void free_topics(struct topics *topics)
     g_clear_pointer(&topics->ends, offset_query_free);
     kafka_reader_free(g_steal_pointer(&topics->reader));
     kafka_group_free(topics->group, topics->deadline_ms);
+    kafka_lags_free(topics->lags);
     timer_free(topics->tick);
     timer_free(topics->submit_timer);
     timer_free(topics->room_timer);
@@ -348,6 +359,7 @@ static bool connect_to_kafka(struct topics *topics, const struct kafka_settings 
     if (!topics->group)
         return false;
     rd_kafka_t *client = kafka_group_client(topics->group);
+    topics->lags = kafka_lags_new(WRITE_BEHIND_PART, kafka, topics->reader);
     topics->starts = offset_query_new(topics->base, client, on_starts_found, topics);
     topics->ends = offset_query_new(topics->base, client, on_ends_found, topics);
     topics->first_start = first_start_new(
@@ -392,6 +404,11 @@ static bool is_ready(void *reader)
     return topics->is_ready && kafka_group_is_ready(topics->group);
 }
 
+static bool is_complete(void *reader)
+{
+    return kafka_group_is_complete(((const struct topics *)reader)->group);
+}
+
 static void finish_reading(void *reader, int64_t deadline_ms)
 {
     struct topics *topics = reader;
@@ -418,4 +435,4 @@ static bool is_configured(const struct write_behind_settings *settings)
     return settings->topics.count > 0;
 }
 
-const struct reader_kind topics_reader = {is_configured, start, is_ready, finish_reading, stop};
+const struct reader_kind topics_reader = {is_configured, start, is_ready, is_complete, finish_reading, stop};

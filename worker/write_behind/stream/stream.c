@@ -361,8 +361,10 @@ int64_t stream_step(struct stream *stream)
     }
     stream->own_ms = 0;
     /* Cut off from Redis, this instance wouldn't see another take the stream. */
-    if (stream->state != STREAM_UNOWNED)
+    if (stream->state != STREAM_UNOWNED) {
         intake_suspect_other_reader(&stream->intake);
+        intake_report_trouble(&stream->intake, stream->access.failure.message, false);
+    }
     if (stream->access.was_refused) {
         open_intake(stream);
         intake_report_stop(&stream->intake, "%s", stream->access.failure.message);

@@ -176,4 +176,4 @@ static bool is_configured(const struct write_behind_settings *settings)
     return settings->streams.count > 0;
 }
 
-const struct reader_kind streams_reader = {is_configured, start, is_ready, finish_reading, stop};
+const struct reader_kind streams_reader = {is_configured, start, is_ready, is_ready, finish_reading, stop};
