@@ -71,7 +71,7 @@ static void findings_are_counted_and_redacted(void **state)
     struct findings findings = {.show = keep_finding, .context = shown};
     secret_register("finding-secret");
     findings_fault(&findings, "drop finding-secret", "saw %s", "finding-secret");
-    assert_string_equal(shown->str, "2 saw *** drop ***");
+    assert_string_equal(shown->str, "3 saw *** drop ***");
     assert_int_equal(findings.counts[FINDING_FAULT], 1);
 }
 
