@@ -1,6 +1,8 @@
 #include <stdio.h>
 
 #include "worker/command.h"
+#include "worker/invalidate/rules/rule.h"
+#include "worker/invalidate/settings.h"
 #include "worker/invalidate/visibility/primary.h"
 #include "worker/write_behind/apply/worker_tables.h"
 #include "worker/write_behind/settings.h"
@@ -42,6 +44,41 @@ static void append_worker_table(GString *sql, const struct worker_table *table, 
                account);
 }
 
+static void append_write_behind(GString *sql, const struct write_behind_settings *settings, const char *home,
+                                const char *account)
+{
+    for (const struct worker_table *table = worker_tables; table->name; table++)
+        append_worker_table(sql, table, home, account);
+    g_string_append(sql,
+                    "\n-- The worker creates no trigger. It needs TRIGGER to be shown those that exist.\n");
+    const struct table_settings *tables = settings->apply.tables.items;
+    for (size_t i = 0; i < settings->apply.tables.count; i++)
+        append_table_grant(sql, &tables[i], home, account);
+}
+
+/* A grant on a database is only suggested: MySQL would apply it in place of another that the account has. */
+static void append_rule_grants(GString *sql, const struct rule_settings *rules, const char *account)
+{
+    if (rules->rules.count > 0)
+        sql_append(
+            sql,
+            "\n-- These show the binlog's filters, and the columns of the rules' tables but not their rows.\n"
+            "GRANT REPLICATION CLIENT ON *.* TO %s;\n",
+            account);
+    for (size_t i = 0; i < rules->rules.count; i++) {
+        const struct rule *rule = rules_at(rules, i);
+        g_autofree char *database = g_strndup(rule->pattern.database.data, rule->pattern.database.size);
+        g_autofree char *table = g_strndup(rule->pattern.table.data, rule->pattern.table.size);
+        g_autofree char *pattern = log_on_one_line(rule->table_text);
+        if (strchr(pattern, '*'))
+            g_string_append_printf(
+                sql, "-- Also grant REFERENCES on the tables %s, unless it has some grant on them.\n",
+                pattern);
+        else
+            sql_append(sql, "GRANT REFERENCES ON %n.%n TO %s;\n", database, table, account);
+    }
+}
+
 static void append_setup(GString *sql, const struct configuration *configuration)
 {
     const struct url *url = &configuration->mysql->url;
@@ -52,23 +89,17 @@ static void append_setup(GString *sql, const struct configuration *configuration
         sql, "-- Run this as an administrator, once the account exists. It is safe to run again.\nUSE %n;\n",
         url->path);
     append_worker_table(sql, &archive_table, url->path, account->str);
-    if (configuration_part_settings(configuration, "invalidate") ||
-        configuration_part_settings(configuration, "bloom"))
-        sql_append(
-            sql,
-            "\n-- If your applications use XA on MySQL 8 or later, the worker needs this to see when such a\n"
-            "-- transaction ends. It only lists them.\n"
-            "-- GRANT " PRIMARY_XA_GRANT " ON *.* TO %s\n",
-            account->str);
-    if (!settings)
-        return;
-    for (const struct worker_table *table = worker_tables; table->name; table++)
-        append_worker_table(sql, table, url->path, account->str);
-    g_string_append(sql,
-                    "\n-- The worker creates no trigger. It needs TRIGGER to be shown those that exist.\n");
-    const struct table_settings *tables = settings->apply.tables.items;
-    for (size_t i = 0; i < settings->apply.tables.count; i++)
-        append_table_grant(sql, &tables[i], url->path, account->str);
+    if (settings)
+        append_write_behind(sql, settings, url->path, account->str);
+    if (invalidate_settings_of(configuration))
+        append_rule_grants(sql, &invalidate_settings_of(configuration)->rules, account->str);
+    /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */
+    if (invalidate_settings_of(configuration) || configuration_part_settings(configuration, "bloom"))
+        sql_append(sql,
+                   "\n-- This shows when an XA transaction ends. It only lists them, and is needed only if "
+                   "XA is used.\n"
+                   "/*!80000 GRANT " PRIMARY_XA_GRANT " ON *.* TO %s */;\n",
+                   account->str);
 }
 
 static enum exit_status setup_sql(const struct invocation *invocation)

@@ -6,9 +6,10 @@ import re
 import pytest
 import yaml
 
-from stack import free_port
+from stack import Debezium, free_port
 from stack.sql_client import PASSWORD
 from support import debezium_event
+from support.invalidation import fill, wait_gone
 
 TABLES = [
     "CREATE TABLE categories (id INT PRIMARY KEY)",
@@ -28,10 +29,14 @@ def clean_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+def assert_sound(report):
+    assert report.endswith("\n0 faults, 0 warnings\n"), report
+
+
 def test_the_starter_passes_check_and_gives_keys(sql, kafka, redis, cachewarden, tmp_path):
     sql.execute(*TABLES)
     redis_url = redis.add_user("shop", "redis-secret", "+@all", "~*")
-    topic, messages = kafka.topic(), kafka.topic()
+    topic = kafka.topic()
 
     told = cachewarden("init", "--mysql", sql.url, "--redis", redis_url, "--kafka", kafka.brokers, "--topic", topic)
 
@@ -42,14 +47,39 @@ def test_the_starter_passes_check_and_gives_keys(sql, kafka, redis, cachewarden,
     keys = sorted(key for rule in yaml.safe_load(text)["invalidate"]["rules"] for key in rule["keys"])
     assert keys == ['a "b": #c\\ é:{no}', "categories:{id}", "products:{id}", "sessions:{shop}:{token|hex}"]
     passwords = {"MYSQL_PASSWORD": PASSWORD, "REDIS_PASSWORD": "redis-secret"}
-    file.write_text(text.replace("cache.delete", messages))
-    cachewarden("check", env=passwords)
+    assert_sound(cachewarden("check", env=passwords).stdout)
 
     file.write_text(re.sub(r"(?m)^( {6,})# ", r"\1", text))
     event = debezium_event(f"{sql.name}.products", after={"id": 7, "slug": "tea", "category_id": 3}, schema=True)
     effects = cachewarden("explain", stdin=json.dumps(event), env=passwords).json_lines()
     expected = {"products:7", "products:by-slug:tea", "cachewarden:tag:products-of-categories:3"}
     assert {effect["key"] for effect in effects} == expected
+
+
+def test_a_sound_set_up_with_debezium_gets_no_warning(sql, kafka, redis, start, cachewarden, start_worker, tmp_path):
+    account = sql.account()
+    sql.execute(*TABLES[:4], f"GRANT SELECT ON {sql.name}.* TO {account}")
+    debezium = start(Debezium, kafka=kafka, database=sql)
+    cachewarden("init", "--mysql", sql.url_for(user=account), "--redis", redis.url, "--kafka", kafka.brokers)
+    file, passwords = tmp_path / "cachewarden.yaml", {"MYSQL_PASSWORD": PASSWORD}
+    # The broker is shared, so this connector has a prefix of its own.
+    file.write_text(re.sub(r"\bcdc\b", debezium.prefix(), file.read_text()))
+    setup = cachewarden("setup-sql", env=passwords).stdout
+    sql.execute(f"REVOKE SELECT ON {sql.name}.* FROM {account}", *setup.split(";\n")[:-1])
+    kafka.consume(debezium.prefix(), 1)
+
+    assert_sound(cachewarden("check", env=passwords).stdout)
+
+    config = yaml.safe_load(file.read_text()) | {"kafka": kafka.settings()}
+    worker = start_worker(config, env=passwords)
+    fill(redis.client, ["products:7"])
+    sql.execute("INSERT INTO products (id) VALUES (7)")
+    wait_gone(redis.client, ["products:7"])
+    kafka.wait_committed("invalidate", f"__debezium-heartbeat.{debezium.prefix()}")
+    report = worker.run("check").stdout
+    assert_sound(report)
+    assert f"is fed by {debezium.topic('products')}" in report
+    assert "Needs attention" not in worker.run("status").stdout
 
 
 def test_the_environment_and_a_choice_of_tables(mysql, cachewarden, tmp_path):

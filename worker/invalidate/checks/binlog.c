@@ -61,17 +61,17 @@ static void require(const struct binlog *binlog, struct findings *findings, enum
 }
 
 /* Debezium refuses to start on a minimal image, and Canal's updates then lack even the primary key. */
-static bool may_lack_columns(const struct binlog *binlog, const struct survey *survey)
+static bool may_lack_columns(const struct binlog *binlog, const struct topic_survey *survey)
 {
     return is_set_to(binlog, "binlog_row_image", "NOBLOB") ||
            (is_set_to(binlog, "binlog_row_image", "MINIMAL") &&
-            survey_has_only_format(survey, MESSAGE_MAXWELL));
+            topic_survey_has_only_format(survey, MESSAGE_MAXWELL));
 }
 
-void binlog_check(const struct binlog *binlog, const struct survey *survey, struct findings *findings)
+void binlog_check(const struct binlog *binlog, const struct topic_survey *survey, struct findings *findings)
 {
     const unsigned debezium = 1U << MESSAGE_DEBEZIUM | 1U << MESSAGE_FLATTENED;
-    bool is_canal = survey_has_only_format(survey, MESSAGE_CANAL);
+    bool is_canal = topic_survey_has_only_format(survey, MESSAGE_CANAL);
     size_t complaints = findings_complaints(findings);
     require(binlog, findings, FINDING_FAULT, "log_bin", "ON", "no change is recorded");
     require(binlog, findings, FINDING_FAULT, "binlog_format", "ROW",
@@ -131,8 +131,8 @@ static bool is_needed(const struct rule *rule, const char *column)
     return rule->ignored_columns.count > 0 && !rule_ignores_column(rule, text_from(column));
 }
 
-void binlog_check_table(const struct binlog *binlog, const struct survey *survey, const struct rule *rule,
-                        const struct mysql_table *table, struct findings *findings)
+void binlog_check_table(const struct binlog *binlog, const struct topic_survey *survey,
+                        const struct rule *rule, const struct mysql_table *table, struct findings *findings)
 {
     bool is_selective = *binlog->only_databases;
     if (is_selective ? !is_listed(binlog->only_databases, table->database)

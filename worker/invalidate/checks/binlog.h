@@ -2,7 +2,7 @@
 
 #include "common/findings.h"
 #include "common/mysql/catalog.h"
-#include "worker/invalidate/checks/survey.h"
+#include "worker/invalidate/checks/topic_survey.h"
 #include "worker/invalidate/rules/rule.h"
 
 /* The server's settings that keep rows or columns from the producers. */
@@ -18,8 +18,8 @@ MUST_CHECK bool binlog_read(struct binlog *binlog, struct mysql_connection *conn
                             struct error *error);
 
 /* Judges by the producers that the survey met, or by the least able if it met none. */
-void binlog_check(const struct binlog *binlog, const struct survey *survey, struct findings *findings);
-void binlog_check_table(const struct binlog *binlog, const struct survey *survey, const struct rule *rule,
-                        const struct mysql_table *table, struct findings *findings);
+void binlog_check(const struct binlog *binlog, const struct topic_survey *survey, struct findings *findings);
+void binlog_check_table(const struct binlog *binlog, const struct topic_survey *survey,
+                        const struct rule *rule, const struct mysql_table *table, struct findings *findings);
 
 bool binlog_has_cascades(const struct binlog *binlog);

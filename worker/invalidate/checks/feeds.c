@@ -13,7 +13,7 @@ struct judgement {
 };
 
 struct inquiry {
-    const struct survey *survey;
+    const struct topic_survey *survey;
     const struct rule_settings *settings;
     const struct mysql_table_names *tables;
     struct findings *findings;
@@ -26,7 +26,8 @@ struct inquiry {
 /* The names that producers give a table's own topic end with its database and name. Both may be patterns. */
 static struct text ending_of(const char *database, const char *table, struct arena *arena)
 {
-    return text_from(arena_format(arena, "*%s%s", survey_spell(database, arena), survey_spell(table, arena)));
+    return text_from(
+        arena_format(arena, "*%s%s", topic_survey_spell(database, arena), topic_survey_spell(table, arena)));
 }
 
 static bool is_named_for(const struct surveyed_topic *topic, struct text ending)
@@ -225,11 +226,11 @@ static void check_schema_changes(const struct inquiry *inquiry)
                 "their keys to be swept",
                 topic->name);
     }
-    if (survey_has_format(inquiry->survey, MESSAGE_MAXWELL))
+    if (topic_survey_has_format(inquiry->survey, MESSAGE_MAXWELL))
         findings_note(inquiry->findings, "Maxwell never reports a TRUNCATE; empty cached tables with DELETE");
 }
 
-void feeds_check(const struct rule_settings *settings, const struct survey *survey,
+void feeds_check(const struct rule_settings *settings, const struct topic_survey *survey,
                  const struct mysql_table_names *tables, struct findings *findings)
 {
     struct inquiry inquiry = {.survey = survey,

@@ -13,7 +13,7 @@ struct examination {
     struct findings *findings;
     struct arena arena;
     struct error error;
-    struct survey survey;
+    struct topic_survey survey;
     struct binlog binlog;
 };
 
@@ -185,8 +185,10 @@ static bool check_tables(struct examination *examination, const struct rule *rul
         with_complaints += findings_complaints(examination->findings) > complaints;
     }
     if (matched == 0)
-        findings_fault(examination->findings, "correct `table`, or grant the account SELECT on it",
-                       "rule %s: MySQL shows no table %s", rule->name, rule->table_text);
+        findings_fault(
+            examination->findings,
+            "correct `table`, or give the account any grant on it, as `cachewarden setup-sql` does",
+            "rule %s: MySQL shows no table %s", rule->name, rule->table_text);
     else if (with_complaints == 0)
         findings_ok(examination->findings, "rule %s fits its %zu table%s", rule->name, matched,
                     matched == 1 ? "" : "s");
@@ -218,10 +220,11 @@ void rules_check(const struct configuration *configuration, struct findings *fin
         return;
     struct examination examination = {.findings = findings};
     struct arena *arena = &examination.arena;
-    bool is_surveyed =
-        settings->change_topics.count > 0 &&
-        survey_take(&examination.survey, configuration->kafka, invalidate_group_id(configuration, arena),
-                    invalidate_dead_letter_topic(configuration, arena), settings, arena, &examination.error);
+    bool is_surveyed = settings->change_topics.count > 0 &&
+                       topic_survey_take(&examination.survey, configuration->kafka,
+                                         invalidate_group_id(configuration, arena),
+                                         invalidate_dead_letter_topic(configuration, arena), settings, arena,
+                                         &examination.error);
     if (settings->change_topics.count == 0)
         findings_warn(findings, "add `change_topics`",
                       "the rules are never used, because no topic of changes is read");

@@ -1,5 +1,6 @@
 #include "worker/invalidate/visibility/check.h"
 
+#include "common/clock.h"
 #include "worker/invalidate/settings.h"
 #include "worker/invalidate/visibility/position.h"
 #include "worker/invalidate/visibility/primary.h"
@@ -37,6 +38,19 @@ static void check_primary(const struct mysql_settings *settings, struct findings
     arena_free(&arena);
 }
 
+/* A sound replica of a busy primary is always a little behind. */
+static bool await_position(struct mysql_connection *replica, const char *position, bool *is_reached,
+                           struct error *error)
+{
+    enum { PATIENCE_MS = 3000, POLL_US = 50000 };
+    for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
+         position_test(replica, position, is_reached, error); g_usleep(POLL_US)) {
+        if (*is_reached || clock_monotonic_ms() > deadline_ms)
+            return true;
+    }
+    return false;
+}
+
 static void check_replicas(const struct configuration *configuration, size_t count, struct findings *findings)
 {
     struct error error;
@@ -54,13 +68,13 @@ static void check_replicas(const struct configuration *configuration, size_t cou
         struct mysql_connection *replica = mysql_connection_new(&settings);
         const char *name = settings.url.address.name;
         bool is_reached;
-        if (!position_test(replica, position, &is_reached, &error))
+        if (!await_position(replica, position, &is_reached, &error))
             findings_fault(findings, "Check its address and account in invalidate.replicas", "replica %s: %s",
                            name, error.message);
         else if (!is_reached)
             findings_warn(findings,
                           "If it stays so, make sure that it replicates from the server in mysql.url",
-                          "replica %s doesn't have the primary's latest change yet", name);
+                          "replica %s is more than three seconds behind the primary", name);
         else
             findings_ok(findings, "replica %s is up to date", name);
         mysql_connection_free(replica);

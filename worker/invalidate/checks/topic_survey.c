@@ -1,4 +1,4 @@
-#include "worker/invalidate/checks/survey.h"
+#include "worker/invalidate/checks/topic_survey.h"
 
 #include "common/clock.h"
 #include "common/kafka/offsets.h"
@@ -10,7 +10,7 @@
 enum { MESSAGES_PER_PARTITION = 200, READING_MS = 5000 };
 
 struct surveyor {
-    struct survey *survey;
+    struct topic_survey *survey;
     struct arena *arena;
     GHashTable *by_name;
     struct change_parser *parser;
@@ -18,7 +18,7 @@ struct surveyor {
     int64_t deadline_ms;
 };
 
-const char *survey_spell(const char *name, struct arena *arena)
+const char *topic_survey_spell(const char *name, struct arena *arena)
 {
     GString *spelling = g_string_new("_");
     for (const char *at = name; *at; at++) {
@@ -38,7 +38,7 @@ static void add_topic(struct surveyor *surveyor, struct topics *roles, const cha
     struct surveyed_topic *topic = &surveyor->survey->topics[surveyor->survey->count++];
     *topic = (struct surveyed_topic){
         .name = arena_copy(surveyor->arena, text_from(name)).data,
-        .spelling = survey_spell(name, surveyor->arena),
+        .spelling = topic_survey_spell(name, surveyor->arena),
         .is_read = configured->role == TOPIC_CHANGES || configured->role == TOPIC_BOTH,
         .feed = configured->feed,
         .tables = g_array_new(FALSE, FALSE, sizeof(struct seen_table)),
@@ -140,12 +140,12 @@ static void read_topics(struct surveyor *surveyor, const struct kafka_offsets *p
     }
 }
 
-bool survey_take(struct survey *survey, const struct kafka_settings *kafka, const char *group_id,
-                 const char *own_topic, const struct rule_settings *settings, struct arena *arena,
-                 struct error *error)
+bool topic_survey_take(struct topic_survey *survey, const struct kafka_settings *kafka, const char *group_id,
+                       const char *own_topic, const struct rule_settings *settings, struct arena *arena,
+                       struct error *error)
 {
     static const atomic_bool never = false;
-    *survey = (struct survey){.subscription = settings->change_topics};
+    *survey = (struct topic_survey){.subscription = settings->change_topics};
     rd_kafka_t *client = kafka_query_open(kafka, group_id, error);
     if (!client)
         return false;

@@ -12,7 +12,7 @@ struct seen_table {
 
 struct surveyed_topic {
     const char *name;
-    const char *spelling; /* see survey_spell */
+    const char *spelling; /* see topic_survey_spell */
     bool is_read;         /* the worker takes changes from it; only such a topic has the rest */
     const struct feed_settings *feed;
     GArray *tables;      /* of struct seen_table: those whose rows it was seen to hold */
@@ -21,7 +21,7 @@ struct surveyed_topic {
     unsigned formats;    /* a bit for each enum message_format */
 };
 
-struct survey {
+struct topic_survey {
     struct surveyed_topic *topics; /* those that exist or are listed by name */
     size_t count;
     struct string_list subscription;
@@ -30,20 +30,21 @@ struct survey {
 };
 
 /* Blocks for some seconds at most. Everything lives in the arena. `own_topic` is left out. */
-MUST_CHECK bool survey_take(struct survey *survey, const struct kafka_settings *kafka, const char *group_id,
-                            const char *own_topic, const struct rule_settings *settings, struct arena *arena,
-                            struct error *error);
+MUST_CHECK bool topic_survey_take(struct topic_survey *survey, const struct kafka_settings *kafka,
+                                  const char *group_id, const char *own_topic,
+                                  const struct rule_settings *settings, struct arena *arena,
+                                  struct error *error);
 
 /* A name without the choices that producers make when they name topics: in lower case, with an underscore at
  * its start and for each other character than a letter, a digit or a wildcard. */
-const char *survey_spell(const char *name, struct arena *arena);
+const char *topic_survey_spell(const char *name, struct arena *arena);
 
-static inline bool survey_has_format(const struct survey *survey, enum message_format format)
+static inline bool topic_survey_has_format(const struct topic_survey *survey, enum message_format format)
 {
     return survey->formats & 1U << format;
 }
 
-static inline bool survey_has_only_format(const struct survey *survey, enum message_format format)
+static inline bool topic_survey_has_only_format(const struct topic_survey *survey, enum message_format format)
 {
     return survey->formats == 1U << format;
 }
