@@ -28,6 +28,7 @@ tests:
       - {series: 'cachewarden_kafka_login_failures_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_descriptor_shortages_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_thread_shortages_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_invalidate_template_suspect{rule="r", template="t"}', values: 0x30 1x30}
       - {series: 'cachewarden_invalidate_sweep_left_keys_total{rule="r"}', values: 0x30 1+1x30}
       - {series: 'cachewarden_writes_out_of_order_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_redis_hit_ratio{node="n"}', values: 0.85x30 0.84x30}
@@ -55,6 +56,7 @@ tests:
           - {labels: '{alertname="CachewardenInvalidationGap"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationDeadLetters"}', value: 1}
           - {labels: '{alertname="CachewardenChangesHidden"}', value: 1}
+          - {labels: '{alertname="CachewardenTemplateSuspect"}', value: 1}
           - {labels: '{alertname="CachewardenSweepLeftKeys"}', value: 1}
           - {labels: '{alertname="CachewardenMarkerRefused"}', value: 1}
           - {labels: '{alertname="CachewardenReplicasLate"}', value: 1}

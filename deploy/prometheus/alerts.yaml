@@ -101,6 +101,12 @@ groups:
         annotations:
           summary: "Change events of kind {{ $labels.kind }} did not name every changed row"
           runbook: docs/runbook.md#cachewardenchangeshidden
+      - alert: CachewardenTemplateSuspect
+        expr: cachewarden_invalidate_template_suspect == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The template {{ $labels.template }} of {{ $labels.rule }} has never found a key"
+          runbook: docs/runbook.md#cachewardentemplatesuspect
       - alert: CachewardenSweepLeftKeys
         expr: >-
           increase(cachewarden_invalidate_sweep_left_keys_total[15m]) > 0

@@ -75,3 +75,21 @@ def test_torture_a_topic_that_may_not_be_read_is_named(start, redis, mysql, star
             deleted.result(60)
         wait_no_problem(worker)
         deployment.exercise()
+
+
+@pytest.mark.soak
+def test_torture_check_names_a_change_topic_that_may_not_be_read(start, redis, cachewarden):
+    shop = Shop(start(KafkaServer, properties=AUTHORIZER))
+    shop.change([1])
+    topic, acls = (admin.ResourceType.TOPIC, shop.changes), []
+    for operation, permission in (("DESCRIBE", "ALLOW"), ("READ", "DENY")):
+        acls.append(
+            binding(admin.AclBinding, *topic, admin.AclOperation[operation], admin.AclPermissionType[permission])
+        )
+    for created in shop.kafka.admin.create_acls(acls).values():
+        created.result(60)
+
+    wait_until(
+        lambda: "authorization failed" in cachewarden("check", config=shop.config(redis), expect=None).stdout,
+        "check to name the refusal",
+    )

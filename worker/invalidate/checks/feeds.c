@@ -82,6 +82,9 @@ static void classify(struct inquiry *inquiry, const struct surveyed_topic *topic
 {
     static const char heartbeats[] = "__debezium-heartbeat.";
     bool has_no_rows = topic->tables->len == 0;
+    if (topic->failure)
+        findings_fault(inquiry->findings, "allow the account to read it, or mend its brokers",
+                       "the topic %s cannot be read: %s", topic->name, topic->failure);
     if (has_no_rows && topic->refusal && !topic->has_other_news)
         findings_warn(inquiry->findings,
                       "mend the producer's settings, or leave the topic out of `change_topics`",

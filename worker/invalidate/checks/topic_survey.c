@@ -119,6 +119,8 @@ static void read_latest(struct surveyor *surveyor, struct surveyed_topic *topic,
         kafka_scan_next(surveyor->scan, &item);
         if (item.kind == KAFKA_FETCHED_MESSAGE)
             note_message(surveyor, topic, item.message);
+        else if (item.kind == KAFKA_FETCHED_FAILURE)
+            topic->failure = arena_copy(surveyor->arena, text_from(item.reason.message)).data;
     } while (item.kind == KAFKA_FETCHED_MESSAGE && item.offset + 1 < partition->end &&
              clock_monotonic_ms() < surveyor->deadline_ms);
 }

@@ -17,7 +17,8 @@ struct surveyed_topic {
     const struct feed_settings *feed;
     GArray *tables;      /* of struct seen_table: those whose rows it was seen to hold */
     bool has_other_news; /* it was seen to hold DDL, heartbeats or the like */
-    const char *refusal; /* why a message could not be read; or NULL */
+    const char *refusal; /* why a message could not be decoded; or NULL */
+    const char *failure; /* why Kafka gave none; or NULL */
     unsigned formats;    /* a bit for each enum message_format */
 };
 
