@@ -8,6 +8,7 @@
 #include "worker/invalidate/check.h"
 #include "worker/invalidate/feed/gap.h"
 #include "worker/invalidate/feed/partitions.h"
+#include "worker/invalidate/watch/watch.h"
 
 enum { DRAIN_POLL_MS = 10 };
 
@@ -18,6 +19,7 @@ struct invalidation {
     bool dry_run;
     struct pipeline pipeline;
     struct partitions *partitions;
+    struct feed_watch *feed_watch; /* safe from any thread */
     struct timer *drain;
     int64_t deadline_ms;
 };
@@ -79,6 +81,8 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         g_free(invalidation);
         return NULL;
     }
+    invalidation->feed_watch = feed_watch_start(configuration, invalidation->pipeline.client, dry_run);
+    intake_note_arrivals(invalidation->pipeline.intake, feed_watch_arrivals(invalidation->feed_watch));
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);
     return invalidation;
@@ -94,6 +98,7 @@ static void describe_on_loop(struct invalidation *invalidation, void *status)
     const struct pipeline *pipeline = &invalidation->pipeline;
     partitions_describe(invalidation->partitions, status);
     cJSON_AddNumberToObject(status, "messages", intake_total_messages());
+    feed_watch_describe(invalidation->feed_watch, status);
     cJSON_AddNumberToObject(status, "buffer_bytes", (double)pipeline->budget.used);
     cJSON_AddBoolToObject(status, "buffer_full", budget_is_full(&pipeline->budget));
     cJSON_AddNumberToObject(status, "waiting_for_column_types", (double)intake_parked(pipeline->intake));
@@ -116,6 +121,7 @@ static void reload_on_loop(struct invalidation *invalidation, void *configuratio
 {
     intake_reload(invalidation->pipeline.intake, configuration);
     partitions_reload(invalidation->partitions, configuration);
+    feed_watch_reload(invalidation->feed_watch, configuration);
 }
 
 static void reload(void *running, const struct configuration *configuration)
@@ -143,7 +149,9 @@ static void stop(void *running, int64_t deadline_ms)
     else if (invalidation->pipeline.budget.used > 0)
         log_info("invalidate: the deletes that are still pending will be made by the next owner of their "
                  "partitions");
+    feed_watch_finish(invalidation->feed_watch);
     partitions_free(invalidation->partitions, deadline_ms);
+    feed_watch_free(invalidation->feed_watch);
     timer_free(invalidation->drain);
     event_base_free(invalidation->base);
     g_free(invalidation);

@@ -122,6 +122,7 @@ void pipeline_open(struct pipeline *pipeline, struct event_base *base,
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     open_common(pipeline, configuration, settings);
+    pipeline->client = client;
     pipeline->dead_letters =
         dead_letters_new(base, configuration, &pipeline->budget, mode == PIPELINE_DRY_RUN);
     if (mode != PIPELINE_DRY_RUN)

@@ -14,7 +14,8 @@ struct pipeline {
     struct tallies tallies;
     struct protected_keys protected_keys;
     size_t most_targets_per_order;
-    /* A deleter has none of these three. */
+    /* A deleter has none of these four. */
+    rd_kafka_t *client;
     struct dead_letters *dead_letters;
     struct intake *intake;
     struct redo *redo;

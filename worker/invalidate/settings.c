@@ -60,6 +60,9 @@ static const struct setting settings[] = {
     {FIELD("broadcast_length", SETTING_INTEGER, broadcast_length), .fallback = "10000", .least = "10",
      .help = "About how many entries that stream keeps, each with up to 256 keys. A local cache that falls "
              "further behind clears itself."},
+    {FIELD("feed_watch", SETTING_GROUP, feed_watch), .section = &feed_watch_section,
+     .help =
+         "Reports a table that changes in MySQL and has no event or, without `mysql`, heartbeats that stop."},
     {0},
 };
 

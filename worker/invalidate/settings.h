@@ -2,6 +2,7 @@
 
 #include "worker/configuration.h"
 #include "worker/invalidate/rules/settings.h"
+#include "worker/invalidate/watch/settings.h"
 
 struct invalidate_settings {
     struct rule_settings rules; /* first, so that the section can be read as this alone */
@@ -14,6 +15,7 @@ struct invalidate_settings {
     int64_t max_replica_wait_ms;
     bool broadcast;
     int64_t broadcast_length;
+    struct feed_watch_settings feed_watch;
 
     int64_t start;             /* as kafka_parse_start gives it */
     struct string_list topics; /* of both kinds */

@@ -8,6 +8,7 @@ from redis import ConnectionError as RedisConnectionError
 
 from stack import Debezium, RedisCluster, RedisSentinel, RedisServer, redis_flavors, replication_cut
 from support import canal_event, debezium_event, maxwell_event, wait_until
+from support.feed_watch import let_seconds_turn, wait_subjects
 from support.upkeep import bloom, count_queries, create_products, redis_settings
 
 KEY = "cachewarden:bloom:products"
@@ -34,7 +35,7 @@ class Shop:
             "kafka": self.kafka.settings(),
             "redis": redis_settings(self.redis),
             "mysql": {"url": self.database.url},
-            "bloom": {"filters": [ours | {"longest_write": "0", "max_lag": "1s"} | settings]},
+            "bloom": {"filters": [ours | {"longest_write": "0", "max_lag": "1s", "feed_timeout": "1h"} | settings]},
         }
 
     def insert(self, *ids, event=debezium_event):
@@ -321,6 +322,23 @@ def test_silent_or_missing_topics_earn_no_trust(shop, start_worker):
     with repeating(lambda: shop.kafka.produce(shop.topic, {"ts_ms": 1})):
         shop.wait_trusted()
     shop.wait_distrusted()
+
+
+def test_a_change_without_an_event_drops_the_filter_until_the_feed_is_back(shop, start_worker):
+    worker = start_worker(shop.config(feed_timeout="2s"))
+    shop.wait_trusted()
+    let_seconds_turn(shop.database)
+    worker.stop()
+    shop.insert(51, event=None)
+    worker.start()
+    wait_subjects(worker, "Bloom filter products")
+    shop.wait_distrusted()
+    let_seconds_turn(shop.database)
+    assert shop.absent(ODD) == [] and worker.metric("bloom_builds_total") == 0
+
+    shop.insert(53)
+    assert shop.trusted_answer([51, 53]) == []
+    wait_subjects(worker)
 
 
 def test_binary_ids_from_real_debezium(kafka, mysql, redis, start, start_worker):

@@ -1,5 +1,6 @@
 #include "worker/upkeep/bloom/events.h"
 
+#include "common/clock.h"
 #include "worker/invalidate/formats/delete_message.h"
 #include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/rules/topics.h"
@@ -95,7 +96,8 @@ static bool is_delete_message(struct bloom_events *events, struct text value)
 }
 
 bool bloom_events_read(struct bloom_events *events, const struct bloom_column *column,
-                       struct change_message message, struct bloom_harvest *harvest, struct error *error)
+                       struct change_message message, int64_t timestamp_ms, struct bloom_harvest *harvest,
+                       struct error *error)
 {
     const struct topic *topic = topics_find(events->topics, message.topic);
     struct change_event event;
@@ -115,6 +117,8 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
                          "a change was logged as a statement, without its rows; set binlog_format=ROW");
     if (event.is_named_by_topic && !may_concern(events, event.database, event.table))
         return error_set(error, CHANGE_LACKS_TABLE);
+    if (event.row_count > 0 && may_concern(events, event.database, event.table))
+        arrivals_note(harvest->arrivals, &event, message.topic, timestamp_ms, clock_monotonic_ms());
     bool adds_values = event.operation == CHANGE_INSERT || event.operation == CHANGE_UPDATE;
     return !adds_values || !may_concern(events, event.database, event.table) ||
            read_rows(events, column, &event, harvest, error);

@@ -51,7 +51,8 @@ static size_t on_messages(void *context, void *place, rd_kafka_message_t **messa
     for (size_t i = 0; i < count && !news->has_doubt; i++) {
         message.key = (struct text){messages[i]->key, messages[i]->key_len};
         message.value = (struct text){messages[i]->payload, messages[i]->len};
-        if (!bloom_events_read(follower->events, follower->column, message, &news->harvest, &error)) {
+        if (!bloom_events_read(follower->events, follower->column, message,
+                               rd_kafka_message_timestamp(messages[i], NULL), &news->harvest, &error)) {
             kafka_position_pass(&cursor->position, messages[i]->offset);
             doubt(follower, cursor, error.message);
         }
@@ -117,6 +118,7 @@ struct follower *follower_new(const struct bloom_filter *filter, const struct co
         .context = context,
         .cursors = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_cursor),
         .news.harvest.values = g_array_new(false, false, sizeof(struct text)),
+        .news.harvest.arrivals = arrivals_new(),
     };
     follower->queries = kafka_query_open(configuration->kafka, follower->group, error);
     if (follower->queries)
@@ -134,6 +136,7 @@ void follower_free(struct follower *follower)
     bloom_events_free(follower->events);
     g_hash_table_destroy(follower->cursors);
     g_array_unref(follower->news.harvest.values);
+    arrivals_free(follower->news.harvest.arrivals);
     arena_free(&follower->news.harvest.arena);
     g_free(follower->group);
     g_free(follower);

@@ -11,6 +11,7 @@
 #include "worker/upkeep/bloom/follower.h"
 #include "worker/upkeep/bloom/ids.h"
 #include "worker/upkeep/bloom/record.h"
+#include "worker/upkeep/bloom/table_watch.h"
 
 METRIC(
     trusted_metric, METRIC_GAUGE, "bloom_trusted",
@@ -48,6 +49,8 @@ struct keeper {
     struct bloom_column *column; /* NULL unless it is following the events */
     int64_t aimed_at_ms;         /* 0 unless the follower is on its way to the ends of that time */
     int64_t trusted_until_ms;
+    struct bloom_table_watch *table_watch; /* while it is following */
+    enum bloom_feed_state feed_state;
     struct new_ids ids;
     bool has_reported_reset, is_build_failing;
 
@@ -70,6 +73,8 @@ static void stop_following(struct keeper *keeper)
     end_build(keeper);
     follower_stop(keeper->follower);
     g_clear_pointer(&keeper->column, bloom_column_free);
+    g_clear_pointer(&keeper->table_watch, bloom_table_watch_free);
+    keeper->feed_state = BLOOM_FEED_SOUND;
     keeper->aimed_at_ms = keeper->trusted_until_ms = 0;
     keeper->ids = (struct new_ids){0};
     series_set(keeper->trusted, 0);
@@ -85,17 +90,35 @@ static bool stand_down(struct keeper *keeper, const struct error *error)
     return false;
 }
 
-static void reset(struct keeper *keeper, const char *reason)
+static bool drop_bits(struct keeper *keeper, const char *reason)
 {
     struct error error;
     if (!keeper->has_reported_reset)
         log_warning("%s answers maybe until it is rebuilt: %s", keeper->name, reason);
     keeper->has_reported_reset = true;
     series_add(metric_series(&resets_metric, keeper->filter->name), 1);
-    stop_following(keeper);
+    end_build(keeper);
+    keeper->trusted_until_ms = 0;
     keeper->next_build_ms = clock_monotonic_ms() + RETRY_MS;
-    if (!bloom_record_reset(&keeper->record, &error))
-        stand_down(keeper, &error);
+    return bloom_record_reset(&keeper->record, &error) || stand_down(keeper, &error);
+}
+
+static void reset(struct keeper *keeper, const char *reason)
+{
+    if (drop_bits(keeper, reason))
+        stop_following(keeper);
+}
+
+/* The events of a silent table may never come, so only a build can make the filter whole. It goes on
+ * following, to learn when the feed is back. */
+static bool watch_table(struct keeper *keeper)
+{
+    bool was_silent = keeper->feed_state == BLOOM_FEED_SILENT;
+    keeper->feed_state =
+        bloom_table_watch_update(keeper->table_watch, follower_news(keeper->follower)->harvest.arrivals);
+    keeper->record.feed = bloom_table_watch_record(keeper->table_watch);
+    return was_silent || keeper->feed_state != BLOOM_FEED_SILENT ||
+           drop_bits(keeper, "its table has changed without an event");
 }
 
 static bool is_silent(struct keeper *keeper)
@@ -109,6 +132,8 @@ static bool is_silent(struct keeper *keeper)
 static bool save(struct keeper *keeper, bool has_arrived)
 {
     struct bloom_record *record = &keeper->record;
+    if (!watch_table(keeper))
+        return false;
     g_autoptr(GString) positions = g_string_new(NULL);
     follower_save(keeper->follower, positions);
     struct bloom_progress progress = {.positions = positions->str,
@@ -118,7 +143,8 @@ static bool save(struct keeper *keeper, bool has_arrived)
         keeper->aimed_at_ms = 0;
         new_ids_settle(&keeper->ids, record->caught_up_at_ms, record->now_ms,
                        keeper->filter->longest_write_ms);
-        if (record->live.letter && record->caught_up_at_ms >= record->quiet_until_ms && !is_silent(keeper))
+        if (record->live.letter && record->caught_up_at_ms >= record->quiet_until_ms && !is_silent(keeper) &&
+            keeper->feed_state == BLOOM_FEED_SOUND)
             keeper->trusted_until_ms = progress.trusted_until_ms =
                 record->caught_up_at_ms + keeper->filter->most_lag_ms;
     }
@@ -287,6 +313,8 @@ static bool start_following(struct keeper *keeper)
     if (!resumes)
         record->caught_up_at_ms = record->now_ms;
     keeper->column = bloom_column_hold(build->column);
+    keeper->table_watch = bloom_table_watch_new(keeper->name, keeper->filter, keeper->session->configuration,
+                                                resumes ? record->feed : (struct feed_record){0});
     keeper->ids.above = record->new_above;
     keeper->is_build_failing = false;
     keeper->next_beat_ms = 0;
@@ -352,7 +380,7 @@ static void tick(void *context)
     }
     if (keeper->build && keeper->phase == PHASE_UPLOADING)
         upload(keeper);
-    else if (keeper->phase == PHASE_IDLE && needs_build(keeper) &&
+    else if (keeper->phase == PHASE_IDLE && needs_build(keeper) && keeper->feed_state != BLOOM_FEED_SILENT &&
              clock_monotonic_ms() >= keeper->next_build_ms)
         begin_survey(keeper);
 }

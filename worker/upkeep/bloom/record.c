@@ -93,14 +93,14 @@ static int64_t state_number(struct bloom_record *record, const redisReply *state
 
 bool bloom_record_claim(struct bloom_record *record, bool *is_ours, struct error *error)
 {
-    bool is_answered =
-        call(record, "claim",
-             REDIS_COMMAND(number(record, record->filter->longest_write_ms), TEXT("live"),
-                           TEXT("spare_blocks"), TEXT("definition"), TEXT("positions"), TEXT("built_at"),
-                           TEXT("caught_up_at"), TEXT("quiet_until"), TEXT("room"), TEXT("new_above")),
-             error);
+    bool is_answered = call(record, "claim",
+                            REDIS_COMMAND(number(record, record->filter->longest_write_ms), TEXT("live"),
+                                          TEXT("spare_blocks"), TEXT("definition"), TEXT("positions"),
+                                          TEXT("built_at"), TEXT("caught_up_at"), TEXT("quiet_until"),
+                                          TEXT("room"), TEXT("new_above"), TEXT("feed"), TEXT("feed_at")),
+                            error);
     const redisReply *state = pipeline_reply(&record->pipeline, 0);
-    *is_ours = is_answered && redis_reply_is_array(state, 10);
+    *is_ours = is_answered && redis_reply_is_array(state, 12);
     if (*is_ours) {
         arena_reset(&record->arena);
         record->epoch = redis_client_epoch(record->redis);
@@ -115,6 +115,9 @@ bool bloom_record_claim(struct bloom_record *record, bool *is_ours, struct error
         record->quiet_until_ms = state_number(record, state, 7);
         record->room = state_number(record, state, 8);
         record->new_above = bloom_id_of(redis_reply_text(state->element[9]));
+        /* A keeper of release 0.1 moves on without it. */
+        bool has_feed = state_number(record, state, 11) == record->caught_up_at_ms;
+        record->feed = feed_record_parse(has_feed ? state_text(record, state, 10) : "");
     }
     pipeline_reset(&record->pipeline);
     return is_answered;
@@ -152,7 +155,12 @@ bool bloom_record_add(struct bloom_record *record, const struct text *values, si
 bool bloom_record_save(struct bloom_record *record, const struct bloom_progress *progress,
                        struct error *error)
 {
+    const struct feed_record_text feed = feed_record_format(&record->feed);
     const struct text words[] = {
+        TEXT("feed"),
+        text_from(feed.text),
+        TEXT("feed_at"),
+        number(record, record->caught_up_at_ms),
         TEXT("positions"),
         text_from(progress->positions),
         TEXT("caught_up_at"),

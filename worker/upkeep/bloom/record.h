@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/redis/lease.h"
+#include "worker/invalidate/watch/table_feed.h"
 #include "worker/upkeep/bloom/bits.h"
 #include "worker/upkeep/bloom/settings.h"
 #include "worker/upkeep/pipeline.h"
@@ -25,6 +26,7 @@ struct bloom_record {
     int64_t built_at_ms, caught_up_at_ms, quiet_until_ms;
     int64_t room; /* for more values */
     uint64_t new_above;
+    struct feed_record feed; /* of the table, as far as the positions */
 
     /* Private. */
     struct lease_token token;
@@ -50,8 +52,8 @@ MUST_CHECK bool bloom_record_reset(struct bloom_record *record, struct error *er
 MUST_CHECK bool bloom_record_add(struct bloom_record *record, const struct text *values, size_t count,
                                  struct error *error);
 
-/* Saves the positions, with `caught_up_at_ms` and `room`. `trusted_until_ms` is written unless it is 0, and
- * the range of new ids if `has_ids` is set; a `new_through` of 0 leaves it open. */
+/* Saves the positions, with `caught_up_at_ms`, `room` and `feed`. `trusted_until_ms` is written unless it is
+ * 0, and the range of new ids if `has_ids` is set; a `new_through` of 0 leaves it open. */
 struct bloom_progress {
     const char *positions;
     int64_t trusted_until_ms;

@@ -79,6 +79,9 @@ static const struct setting filter_settings[] = {
      .help =
          "The filter answers maybe while the newest message in its topics is older than this, as when the "
          "connector has stopped. Set it if the connector sends heartbeats to one of them."},
+    {SETTING("feed_timeout", SETTING_DURATION, struct bloom_filter, feed_timeout_ms), .fallback = "30s",
+     .least = "1s", .most = "365d",
+     .help = "The filter is dropped once a change of its table in MySQL has had no event for this long."},
     {SETTING("id_headroom", SETTING_INTEGER, struct bloom_filter, id_headroom),
      .help = "How far above the newest id an integer still answers maybe. By default all do, which is "
              "safest, but lets "

@@ -13,6 +13,7 @@ struct bloom_filter {
     int64_t longest_write_ms;
     int64_t most_lag_ms;
     int64_t most_silence_ms;
+    int64_t feed_timeout_ms;
     int64_t id_headroom;
     int64_t rows_per_second;
 

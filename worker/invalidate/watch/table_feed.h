@@ -1,0 +1,70 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/text.h"
+
+/* Decides whether a table's feed is silent, by matching the changes that MySQL admits to with the events that
+ * have come. It does no I/O. Times are in ms since 1970, by MySQL's clock. */
+
+/* What instances tell each other about a table. Two of them merge in any order. */
+struct feed_record {
+    int64_t newest_ms;  /* the greatest time in an event */
+    int64_t last_ms;    /* the time in the last event to come */
+    int64_t arrived_ms; /* when that came */
+    int64_t settled_ms; /* no change up to here awaits an event; 0 if the table was never watched */
+};
+
+struct feed_record_text {
+    char text[96];
+};
+
+void feed_record_merge(struct feed_record *record, const struct feed_record *other);
+struct feed_record_text feed_record_format(const struct feed_record *record);
+/* All zeros if the text is of another version, or empty. */
+struct feed_record feed_record_parse(const char *text);
+
+/* One look at a table. Its two times are whole seconds. */
+struct table_sample {
+    int64_t sampled_ms;
+    int64_t updated_ms; /* 0 if MySQL has forgotten, as after a restart */
+    int64_t created_ms; /* most DDL moves it */
+    uint64_t checksum;  /* of the rows; 0 if none was taken */
+    /* Changes up to here are no concern of a watch that is the first on this table. */
+    int64_t watched_since_ms;
+    /* MariaDB gives the time at which the transaction began, and MySQL that of its commit. */
+    bool is_dated_by_begin;
+    bool may_follow_event; /* the commit may have come well after its event, as with XA */
+};
+
+enum { TABLE_FEED_MOST_CHANGES = 16 };
+
+/* Zeroed, it is ready to use. */
+struct table_feed {
+    struct feed_record record;
+
+    /* Private. */
+    struct table_sample sample;
+    /* Those that are later than any event's time, oldest first. Close ones share an entry. */
+    struct table_change_run {
+        int64_t first_ms, last_ms;
+        int64_t waits_since_ms;
+        bool may_follow_event;
+    } changes[TABLE_FEED_MOST_CHANGES];
+    size_t change_count;
+    int64_t spent_arrival_ms; /* the last event belongs to a known change, if it came at this time */
+};
+
+void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms);
+
+/* Matches changes and events. Merge the other instances' record first. Returns the oldest change that still
+ * lacks an event, valid until the next call, or NULL. */
+const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t timeout_ms);
+
+/* Whether table_feed_match has anything to do. */
+bool table_feed_is_waiting(const struct table_feed *feed);
+
+/* Stops waiting for the changes seen so far. */
+void table_feed_settle(struct table_feed *feed);
