@@ -14,7 +14,7 @@ from support import debezium_event, maxwell_event, wait_until
 from support.feed_watch import let_seconds_turn, subjects, wait_subjects, wait_watching
 from support.invalidation import Shop
 
-DOCUMENTED_RIGHTS = "~product:* ~cachewarden:* +unlink +hdel +scan +eval +hget +hset +hkeys +hscan +select".split()
+DOCUMENTED_RIGHTS = "~product:* ~cachewarden:* +unlink +hdel +scan +eval +hget +hset +hkeys +hscan +select"
 
 
 class WatchedShop(Shop):
@@ -64,7 +64,7 @@ def test_a_change_without_an_event_is_named_until_the_event_comes(kafka, mysql, 
     shop = WatchedShop(kafka, mysql, "Shard's_1", "ignored")
     account = mysql.account()
     mysql.execute(f"GRANT SELECT ON `{mysql.name}`.* TO {account}")
-    rights = {"url": redis.add_user("warden", "password", *DOCUMENTED_RIGHTS)}
+    rights = {"url": redis.add_user("warden", "password", *DOCUMENTED_RIGHTS.split())}
     shop.tables.remove("ignored")
     worker = shop.watch(start_worker, rights, mysql.url_for(user=account), ignore=["*.ignored"])
     assert worker.status()["invalidate"]["last_event_age_seconds"] is None

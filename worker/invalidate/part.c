@@ -141,6 +141,7 @@ static void stop(void *running, int64_t deadline_ms)
 {
     struct invalidation *invalidation = running;
     call_on_loop(invalidation, begin_draining, &deadline_ms);
+    feed_watch_finish(invalidation->feed_watch); /* it may wait for Redis, so not after the deadline */
     thread_join(&invalidation->thread);
     if (invalidation->dry_run)
         log_info(
@@ -149,7 +150,6 @@ static void stop(void *running, int64_t deadline_ms)
     else if (invalidation->pipeline.budget.used > 0)
         log_info("invalidate: the deletes that are still pending will be made by the next owner of their "
                  "partitions");
-    feed_watch_finish(invalidation->feed_watch);
     partitions_free(invalidation->partitions, deadline_ms);
     feed_watch_free(invalidation->feed_watch);
     timer_free(invalidation->drain);

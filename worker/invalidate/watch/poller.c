@@ -16,7 +16,11 @@ struct table_poller {
     _Atomic int64_t clock_offset_ms;
     _Atomic int64_t due_ms; /* of the next result */
     atomic_bool has_tried;
+    GMutex lock;
+    struct error failure; /* why the next result may be late; guarded by the lock */
 };
+
+static const struct error no_answer = {"MySQL doesn't answer"};
 
 /* Many tables are surveyed less often, so that MySQL spends little of its time on them. */
 static int64_t publish(struct table_poller *poller, struct survey_result *result, int64_t timeout_ms)
@@ -51,7 +55,9 @@ static void *run(void *context)
         }
         if (session_open_mysql(session, &error))
             result = table_survey_take(survey, &error);
-        session_report(session, result ? NULL : &error);
+        g_mutex_lock(&poller->lock);
+        poller->failure = result ? no_answer : error;
+        g_mutex_unlock(&poller->lock);
         if (result)
             pause_ms = publish(poller, result, selection.settings->timeout_ms);
     }
@@ -61,16 +67,18 @@ static void *run(void *context)
 }
 
 struct table_poller *
-table_poller_new(const char *name, const struct configuration *configuration,
+table_poller_new(const struct configuration *configuration,
                  struct table_selection (*select)(const struct configuration *configuration, void *context),
                  void *context)
 {
     struct table_poller *poller = g_new(struct table_poller, 1);
-    *poller = (struct table_poller){.session = session_new(name, configuration),
+    *poller = (struct table_poller){.session = session_new("feed watch", configuration),
                                     .select = select,
                                     .context = context,
+                                    .failure = no_answer,
                                     .clock_offset_ms = clock_wall_ms() - clock_monotonic_ms(),
                                     .due_ms = clock_monotonic_ms()};
+    g_mutex_init(&poller->lock);
     mysql_connection_set_role(poller->session->mysql, MYSQL_ROLE_PRIMARY_PREFERRED);
     session_start(poller->session, run, poller);
     return poller;
@@ -82,6 +90,7 @@ void table_poller_free(struct table_poller *poller)
         return;
     session_free(poller->session);
     survey_result_free(poller->result);
+    g_mutex_clear(&poller->lock);
     g_free(poller);
 }
 
@@ -104,11 +113,9 @@ bool table_poller_check(struct table_poller *poller, int64_t timeout_ms, struct 
 {
     if (clock_monotonic_ms() - poller->due_ms <= timeout_ms)
         return true;
-    cJSON *status = cJSON_CreateObject();
-    session_describe(poller->session, status);
-    const char *cause = cJSON_GetStringValue(cJSON_GetObjectItem(status, "error"));
-    error_write(error, "%s", cause ? cause : "MySQL doesn't answer");
-    cJSON_Delete(status);
+    g_mutex_lock(&poller->lock);
+    *error = poller->failure;
+    g_mutex_unlock(&poller->lock);
     return false;
 }
 

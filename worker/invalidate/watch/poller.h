@@ -5,6 +5,7 @@
 #include "worker/invalidate/watch/survey.h"
 
 #define PROBLEM_SILENT_FEED "silent_feed"
+#define PROBLEM_UNWATCHED_FEED "unwatched_feed"
 #define SILENT_FEED_ADVICE \
     "Check that the connector is running and not behind, that it includes the table, that the table's " \
     "topic " \
@@ -14,10 +15,10 @@
  * are for one thread. */
 struct table_poller;
 
-/* `select` is called on the poller's thread, at first and after each reload. `name` is for the log. It and
- * the configuration must outlive the poller. */
+/* `select` is called on the poller's thread, at first and after each reload. The configuration must outlive
+ * the poller. */
 struct table_poller *
-table_poller_new(const char *name, const struct configuration *configuration,
+table_poller_new(const struct configuration *configuration,
                  struct table_selection (*select)(const struct configuration *configuration, void *context),
                  void *context);
 /* It may wait for an attempt to connect. NULL is allowed. */

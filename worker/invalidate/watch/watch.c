@@ -23,6 +23,7 @@ METRIC(watched_metric, METRIC_GAUGE, "invalidate_watched_tables",
 
 enum {
     ROUND_MS = 250,
+    RETRY_MS = 1000,
     PAUSE_PER_COST = 20,
     FULL_SHARES_IN_TIMEOUT = 3,
     KAFKA_CHECKS_IN_TIMEOUT = 6,
@@ -30,8 +31,6 @@ enum {
     RECONCILE_INTERVAL_MS = 60 * 60 * 1000,
     MOST_NAMED = 100,
 };
-
-#define PROBLEM_UNWATCHED_FEED "unwatched_feed"
 
 /* Negative stands for unknown. */
 struct summary {
@@ -269,7 +268,7 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
     int64_t waited_ms = change ? table_poller_now_ms(watch->poller) - change->waits_since_ms : 0;
     watch->has_overdue_change |=
         !subject->is_reported && waited_ms > watch->timeout_ms / KAFKA_CHECKS_IN_TIMEOUT;
-    if (waited_ms < watch->timeout_ms)
+    if (!change || waited_ms < watch->timeout_ms)
         return false;
     if (!begin_report(watch, subject))
         return true;
@@ -405,7 +404,7 @@ static void *run(void *context)
             adopt_configuration(watch);
         run_round(watch);
         pause_ms = MIN((clock_monotonic_ms() - started_ms) * PAUSE_PER_COST, watch->timeout_ms / 20);
-        pause_ms = MAX(pause_ms, ROUND_MS);
+        pause_ms = MAX(pause_ms, watch->store_failing_since_ms ? RETRY_MS : ROUND_MS);
     }
     struct error error;
     arrivals_take(watch->arrivals, take_arrival, watch);
@@ -424,9 +423,7 @@ struct feed_watch *feed_watch_start(const struct configuration *configuration, r
         .arrivals = arrivals_new(),
         .summary = {-1, -1, -1, -1},
         .configuration = configuration_hold(configuration),
-        .poller = configuration->mysql
-                      ? table_poller_new("invalidate: the feed watch", configuration, select_tables, NULL)
-                      : NULL,
+        .poller = configuration->mysql ? table_poller_new(configuration, select_tables, NULL) : NULL,
         .gaps = g_hash_table_new(g_str_hash, g_str_equal),
         .is_dry_run = dry_run,
         .client = client,
@@ -446,7 +443,7 @@ struct feed_watch *feed_watch_start(const struct configuration *configuration, r
 
 void feed_watch_finish(struct feed_watch *watch)
 {
-    g_clear_pointer(&watch->session, session_free);
+    session_free(watch->session);
 }
 
 void feed_watch_free(struct feed_watch *watch)

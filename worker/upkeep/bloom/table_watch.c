@@ -28,7 +28,7 @@ struct bloom_table_watch *bloom_table_watch_new(const char *name, const struct b
                  .pattern = {text_from(filter->database), text_from(filter->table)}},
         .settings.timeout_ms = filter->feed_timeout_ms,
         .feed.record = record};
-    watch->poller = table_poller_new(name, configuration, select_table, watch);
+    watch->poller = table_poller_new(configuration, select_table, watch);
     return watch;
 }
 
@@ -37,6 +37,7 @@ void bloom_table_watch_free(struct bloom_table_watch *watch)
     if (!watch)
         return;
     problem_clear(PROBLEM_SILENT_FEED, watch->name);
+    problem_clear(PROBLEM_UNWATCHED_FEED, watch->name);
     table_poller_free(watch->poller);
     g_free(watch);
 }
@@ -74,8 +75,15 @@ enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, 
         return BLOOM_FEED_SILENT;
     }
     problem_clear(PROBLEM_SILENT_FEED, watch->name);
-    struct error logged;
-    return table_poller_check(watch->poller, timeout_ms, &logged) ? BLOOM_FEED_SOUND : BLOOM_FEED_UNKNOWN;
+    struct error error;
+    if (!table_poller_check(watch->poller, timeout_ms, &error)) {
+        problem_raise(PROBLEM_UNWATCHED_FEED, watch->name,
+                      "%s answers maybe, because MySQL can't be asked whether its table has changed: %s",
+                      watch->name, error.message);
+        return BLOOM_FEED_UNKNOWN;
+    }
+    problem_clear(PROBLEM_UNWATCHED_FEED, watch->name);
+    return BLOOM_FEED_SOUND;
 }
 
 struct feed_record bloom_table_watch_record(const struct bloom_table_watch *watch)
