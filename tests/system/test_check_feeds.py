@@ -49,7 +49,8 @@ def test_a_topic_for_each_table(check, kafka, mysql, has_mysql):
     kafka.produce(products, debezium_event(f"{mysql.name}.products", after={"id": 1}, schema=True))
     assert_told(check([f"^{products}"], rules, database), *unfed)
     assert_told(check([products], rules, database, message_topics=[prices]), *unfed)
-    assert_told(check([f"^{kafka.group}\\."], rules, database), "^note: .*brands.*first change creates")
+    kafka.topic(f"old_{mysql.name}.brands")
+    assert_told(check([f"^{kafka.group}\\.{mysql.name}"], rules, database), "^note: .*brands.*first change creates")
 
 
 def test_a_shard_that_the_pattern_leaves_out(check, kafka, mysql):

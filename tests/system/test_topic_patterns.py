@@ -23,3 +23,18 @@ def test_a_pattern_in_javas_dialect_follows_the_topics_that_it_names(kafka, redi
     shop.wait_views({"/tea": 1})
     assert present(redis.client, ["stranger"])
     assert "0 faults, 0 warnings" in worker.run("check").stdout
+
+
+def test_members_that_learn_of_a_topic_at_different_times_share_it(kafka, redis, start_worker):
+    first = kafka.create_topic(f"{kafka.group}.deletes_1")
+    invalidate = {"message_topics": [rf"^{kafka.group}\.deletes_\d+"]}
+    for interval_ms in (600_000, 300):  # the first to join leads the group
+        settings = kafka.settings(topic_metadata_refresh_interval_ms=interval_ms)
+        start_worker({"kafka": settings, "redis": {"url": redis.url}, "invalidate": invalidate})
+    keys = [f"key:{number}" for number in range(20)]
+    fill(redis.client, ["first", *keys])
+
+    kafka.produce_keyed(kafka.create_topic(f"{kafka.group}.deletes_2", 4), ((key, key) for key in keys))
+    kafka.produce(first, "first")
+
+    wait_gone(redis.client, ["first", *keys])

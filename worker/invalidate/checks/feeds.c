@@ -23,16 +23,28 @@ struct inquiry {
     struct arena arena;
 };
 
-/* The names that producers give a table's own topic end with its database and name. Both may be patterns. */
-static struct text ending_of(const char *database, const char *table, struct arena *arena)
+/* The ways in which producers end the name of a table's own topic, as patterns. */
+struct endings {
+    struct text patterns[3];
+};
+
+/* The database and the table may be patterns too. */
+static struct endings endings_of(const char *database, const char *table, struct arena *arena)
 {
-    return text_from(
-        arena_format(arena, "*%s%s", topic_survey_spell(database, arena), topic_survey_spell(table, arena)));
+    database = topic_survey_spell(database, arena) + 1;
+    table = topic_survey_spell(table, arena) + 1;
+    return (struct endings){{text_from(arena_format(arena, "*.%s.%s", database, table)),
+                             text_from(arena_format(arena, "*.%s_%s", database, table)),
+                             text_from(arena_format(arena, "*_%s_%s", database, table))}};
 }
 
-static bool is_named_for(const struct surveyed_topic *topic, struct text ending)
+static bool is_named_for(const struct surveyed_topic *topic, struct endings endings)
 {
-    return name_matches(ending, text_from(topic->spelling));
+    for (size_t i = 0; i < G_N_ELEMENTS(endings.patterns); i++) {
+        if (name_matches(endings.patterns[i], text_from(topic->spelling)))
+            return true;
+    }
+    return false;
 }
 
 /* What comes before database.table, or NULL. */
@@ -67,7 +79,7 @@ static bool holds_one_table(struct inquiry *inquiry, const struct surveyed_topic
     if (topic->tables->len != 1)
         return topic->tables->len == 0 && is_named_for_a_table(inquiry, topic);
     const struct seen_table *table = &g_array_index(topic->tables, struct seen_table, 0);
-    return is_named_for(topic, ending_of(table->database, table->name, &inquiry->arena));
+    return is_named_for(topic, endings_of(table->database, table->name, &inquiry->arena));
 }
 
 static void add_prefix(struct inquiry *inquiry, char *prefix)
@@ -103,7 +115,7 @@ static void classify(struct inquiry *inquiry, const struct surveyed_topic *topic
 }
 
 static bool carries(const struct surveyed_topic *topic, const char *database, const char *name,
-                    struct text ending)
+                    struct endings endings)
 {
     if (topic->feed->table_text)
         return name_matches(text_from(database), topic->feed->database) &&
@@ -114,7 +126,7 @@ static bool carries(const struct surveyed_topic *topic, const char *database, co
             name_matches(text_from(name), text_from(table->name)))
             return true;
     }
-    return topic->tables->len == 0 && is_named_for(topic, ending);
+    return topic->tables->len == 0 && is_named_for(topic, endings);
 }
 
 static bool has_known_prefix(const struct inquiry *inquiry, const char *topic)
@@ -127,13 +139,13 @@ static bool has_known_prefix(const struct inquiry *inquiry, const char *topic)
 static struct judgement judge(struct inquiry *inquiry, const char *database, const char *name)
 {
     const char *table = arena_format(&inquiry->arena, "%s.%s", database, name);
-    struct text ending = ending_of(database, name, &inquiry->arena);
+    struct endings endings = endings_of(database, name, &inquiry->arena);
     const char *unread = NULL, *expected = NULL;
     for (size_t i = 0; i < inquiry->survey->count; i++) {
         const struct surveyed_topic *topic = &inquiry->survey->topics[i];
-        if (topic->is_read && carries(topic, database, name, ending))
+        if (topic->is_read && carries(topic, database, name, endings))
             return (struct judgement){FED, table, topic->name};
-        if (!topic->is_read && is_named_for(topic, ending) &&
+        if (!topic->is_read && is_named_for(topic, endings) &&
             (!unread || has_known_prefix(inquiry, topic->name)))
             unread = topic->name;
     }

@@ -20,10 +20,11 @@ struct surveyor {
 
 const char *topic_survey_spell(const char *name, struct arena *arena)
 {
-    GString *spelling = g_string_new("_");
+    GString *spelling = g_string_new(".");
     for (const char *at = name; *at; at++) {
         if ((*at & 0xC0) != 0x80) /* one for each character */
-            g_string_append_c(spelling, g_ascii_isalnum(*at) || *at == '*' ? g_ascii_tolower(*at) : '_');
+            g_string_append_c(spelling,
+                              g_ascii_isalnum(*at) || strchr("*.", *at) ? g_ascii_tolower(*at) : '_');
     }
     const char *kept = arena_copy(arena, text_from(spelling->str)).data;
     g_string_free(spelling, TRUE);

@@ -36,8 +36,8 @@ MUST_CHECK bool topic_survey_take(struct topic_survey *survey, const struct kafk
                                   const struct rule_settings *settings, struct arena *arena,
                                   struct error *error);
 
-/* A name without the choices that producers make when they name topics: in lower case, with an underscore at
- * its start and for each other character than a letter, a digit or a wildcard. */
+/* A name without the choices that producers make when they name topics: after a dot, in lower case, and with
+ * an underscore for each character other than a letter, a digit, a dot or a wildcard. */
 const char *topic_survey_spell(const char *name, struct arena *arena);
 
 static inline bool topic_survey_has_format(const struct topic_survey *survey, enum message_format format)
