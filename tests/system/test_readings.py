@@ -1,4 +1,4 @@
-"""Values whose type is unknown. Python spells each as the producer does, and the true key must be among those deleted."""
+"""Values of unknown type. Python spells each as its producer does, and the true key must be among those deleted."""
 
 import base64
 import random
@@ -7,8 +7,10 @@ from decimal import Decimal
 
 import pytest
 
-from support import canal_event, debezium_event, maxwell_event
+from support import canal_event, debezium_event, maxwell_event, refresh, wait_until
 from support.effects import as_input, certainly_deleted, deleted, deleted_bytes
+from support.invalidation import Shop, fill, present
+from support.upkeep import bloom
 
 EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
@@ -165,3 +167,48 @@ def test_canals_envelope_is_read_as_each_producer_that_writes_it(explain):
     result = explain({"keys": ["{id|hex}", "s:{state}"]}, event)
 
     assert deleted(result) == [b"01ff".hex(), base64.b64decode("01ff").hex(), "01ff", "s:0", "s:1"]
+
+
+def test_the_service_counts_a_values_readings_as_one_key(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = start_worker(shop.config(redis, rules=[{"table": "shop.t", "keys": ["day:{day}"]}]))
+    days = [f"day:{date(1970, 1, 1) + timedelta(number)}" for number in range(19001, 19201)]
+    fill(redis.client, [*days, "day:2023-01-01"])
+
+    kafka.produce(shop.changes, *(insert(day=number) for number in range(19001, 19201)))
+    shop.wait_done()
+
+    assert present(redis.client, [*days, "day:2023-01-01"]) == ["day:2023-01-01"]
+    for name in ("keys_sent", "keys_found", "further_readings"):
+        assert worker.metric(f"invalidate_{name}_total", **{"pass": "first"}) == 200, name
+    assert worker.metric("invalidate_template_keys_found_total") == 200
+    assert worker.metric("invalidate_guessed_types_total", certainty="ambiguous") == 200
+
+
+def test_a_refresh_loads_only_the_reading_that_its_column_can_hold(kafka, mysql, redis, start_worker):
+    mysql.execute("CREATE TABLE sales (day DATE, shop INT, total INT)", "INSERT INTO sales VALUES ('2023-03-23', 7, 5)")
+    topic, key = kafka.topic(), "sales:{day}:{shop}"
+    config = refresh.config(mysql, redis, key=key, query="SELECT day, shop, total AS value FROM sales")
+    config = refresh.with_invalidation(config, kafka, topic, delay="0")
+    config["invalidate"]["rules"] = [{"table": "elsewhere.sales", "keys": [key]}]
+    worker = start_worker(config)
+
+    kafka.produce(topic, debezium_event("elsewhere.sales", None, {"day": 19439, "shop": 7}))
+
+    worker.wait_metric("refresh_keys_total", 1, result="filled")
+    assert redis.client.keys("sales:*") == ["sales:2023-03-23:7"]
+    assert [worker.metric("refresh_keys_total", result=result) for result in ("no_row", "failed")] == [0, 0]
+
+
+def test_a_bloom_filter_takes_every_reading(kafka, mysql, redis, start_worker):
+    mysql.execute("CREATE TABLE products (id VARBINARY(8) PRIMARY KEY)")
+    table, topic = f"{mysql.name}.products", kafka.topic()
+    ours = {"name": "products", "table": table, "column": "id", "topics": [topic], "longest_write": "0"}
+    servers = {"kafka": kafka.settings(), "redis": {"url": redis.url}, "mysql": {"url": mysql.url}}
+    worker = start_worker(servers | {"bloom": {"filters": [ours]}})
+    wait_until(lambda: bloom(redis.client, "check", ["tea"]), "the filter to answer absent")
+
+    kafka.produce(topic, canal_event(table, None, {"id": "746561"}, types={"id": "varbinary"}))
+
+    worker.wait_metric("bloom_values_added_total", 2)
+    assert wait_until(lambda: bloom(redis.client, "check", ["tea", "746561", "mate"]), "an answer") == ["mate"]

@@ -6,8 +6,14 @@
 
 METRIC(effects_metric, METRIC_COUNTER, "invalidate_effects_total",
        "Keys, hash fields and sweeps that messages asked for, by rule. A dry run moves only this.", "rule");
-METRIC(sent_metric, METRIC_COUNTER, "invalidate_keys_sent_total",
-       "Deletes that Redis acknowledged, by rule, for the first and the second pass.", "rule", "pass");
+METRIC(
+    sent_metric, METRIC_COUNTER, "invalidate_keys_sent_total",
+    "Deletes that Redis acknowledged, by rule, for the first and the second pass. The readings of one value "
+    "count as one.",
+    "rule", "pass");
+METRIC(further_metric, METRIC_COUNTER, "invalidate_further_readings_total",
+       "Deletes sent beyond those, because a value had several readings. Column types spare them.", "rule",
+       "pass");
 METRIC(found_metric, METRIC_COUNTER, "invalidate_keys_found_total",
        "Those deletes that removed a key. On the second pass, the key had been filled again in between.",
        "rule", "pass");
@@ -26,6 +32,7 @@ struct rule_tally {
     bool is_trusted; /* it has found a key, or was warned about */
     void (*counted)(void *context, const struct deletes *deletes);
     void *context;
+    struct rule_tally *further; /* NULL in that one itself */
 };
 
 static void free_tally(void *tally)
@@ -50,12 +57,23 @@ void tallies_clear(struct tallies *tallies)
     g_tree_destroy(tallies->by_name);
 }
 
+/* Tallies are allocated in pairs. The second counts a key that it finds as the first does. */
+static void add_further(struct rule_tally *pair)
+{
+    pair[1] = pair[0];
+    pair[1].sent[0] = metric_series(&further_metric, pair->name, "first");
+    pair[1].sent[1] = metric_series(&further_metric, pair->name, "second");
+    pair[1].is_trusted = true;
+    pair[1].further = NULL;
+    pair[0].further = &pair[1];
+}
+
 struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name)
 {
     struct rule_tally *tally = g_tree_lookup(tallies->by_name, rule_name);
     if (tally)
         return tally;
-    tally = g_new(struct rule_tally, 1);
+    tally = g_new(struct rule_tally, 2);
     *tally = (struct rule_tally){
         .name = g_strdup(rule_name),
         .effects = metric_series(&effects_metric, rule_name),
@@ -65,6 +83,7 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name)
         .found = {metric_series(&found_metric, rule_name, "first"),
                   metric_series(&found_metric, rule_name, "second")},
     };
+    add_further(tally);
     g_tree_insert(tallies->by_name, tally->name, tally);
     return tally;
 }
@@ -93,11 +112,17 @@ struct rule_tally *tally_new_part(const struct rule_tally *rule,
                                   void (*counted)(void *context, const struct deletes *deletes),
                                   void *context, struct arena *arena)
 {
-    struct rule_tally *part = ARENA_NEW(arena, struct rule_tally, 1);
+    struct rule_tally *part = ARENA_NEW(arena, struct rule_tally, 2);
     *part = *rule;
     part->counted = counted;
     part->context = context;
+    add_further(part);
     return part;
+}
+
+struct rule_tally *tally_of_further_readings(struct rule_tally *tally)
+{
+    return tally->further;
 }
 
 void tally_trust(struct rule_tally *tally)
@@ -116,7 +141,8 @@ void tally_count_deletes(const struct order *order, int64_t found)
     series_add(tally->sent[order->is_second], (double)order->count);
     if (tally->counted)
         tally->counted(tally->context,
-                       &(struct deletes){order->targets[0].key, order->count, found, order->is_second});
+                       &(struct deletes){order->targets[0].key, tally->further ? order->count : 0, found,
+                                         order->is_second});
     if (found > 0) {
         series_add(tally->found[order->is_second], (double)found);
         tally->is_trusted = true;

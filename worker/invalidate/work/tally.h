@@ -37,6 +37,8 @@ struct deletes {
 struct rule_tally *tally_new_part(const struct rule_tally *rule,
                                   void (*counted)(void *context, const struct deletes *deletes),
                                   void *context, struct arena *arena);
+/* For the keys of READING_FURTHER, which would make a sound rule seem to miss if they counted as sent. */
+struct rule_tally *tally_of_further_readings(struct rule_tally *tally);
 /* Never finding a key is then no cause for the warning below. */
 void tally_trust(struct rule_tally *tally);
 void tally_count_effects(struct rule_tally *tally, size_t effects);

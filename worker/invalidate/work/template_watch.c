@@ -173,7 +173,7 @@ static void on_counted(void *context, const struct deletes *deletes)
                      state->name);
         clear_suspicion(state);
     }
-    if (!is_unproven(state))
+    if (!is_unproven(state) || deletes->count == 0)
         return;
     if (!state->example)
         state->example =
@@ -259,9 +259,11 @@ struct rule_tally *template_watch_tally(const struct template_watch *watch, cons
     if (!rule->templates || effect->kind == EFFECT_SWEEP)
         return rule->tally;
     const struct template_state *state = rule->templates[effect->target];
-    return rule->has_one_template || watch->batches % BATCHES_PER_SAMPLE == 0 || is_unproven(state)
-               ? state->tally
-               : rule->tally;
+    struct rule_tally *tally =
+        rule->has_one_template || watch->batches % BATCHES_PER_SAMPLE == 0 || is_unproven(state)
+            ? state->tally
+            : rule->tally;
+    return effect->reading == READING_FURTHER ? tally_of_further_readings(tally) : tally;
 }
 
 void template_watch_end_batch(struct template_watch *watch)
