@@ -47,7 +47,8 @@ struct table_survey {
 bool table_selection_has(const struct table_selection *selection, struct text database, struct text table)
 {
     for (size_t i = 0; i < selection->rule_count; i++) {
-        if (rule_matches_table(&selection->rules[i], database, table)) {
+        if (!selection->rules[i].allows_cascades &&
+            rule_matches_table(&selection->rules[i], database, table)) {
             g_autofree char *name = g_strdup_printf("%.*s.%.*s", TEXT_FORMAT(database), TEXT_FORMAT(table));
             return !feed_watch_ignores(selection->settings, name);
         }
@@ -149,7 +150,8 @@ static bool explain_absences(struct table_survey *survey, const struct mysql_res
         while (row < names->row_count &&
                !rule_matches_table(rule, mysql_result_text(names, row, 0), mysql_result_text(names, row, 1)))
             row++;
-        if (row == names->row_count && !feed_watch_ignores(selection->settings, rule->table_text) &&
+        if (row == names->row_count && !rule->allows_cascades &&
+            !feed_watch_ignores(selection->settings, rule->table_text) &&
             !explain_absence(survey, rule, listing, error))
             return false;
     }

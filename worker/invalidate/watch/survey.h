@@ -10,7 +10,7 @@ struct table_survey;
 
 enum { SURVEY_MOST_TABLES = 50000 };
 
-/* The tables of these rules, apart from the ignored ones. Only the rules' tables are read. */
+/* The tables of these rules, apart from the ignored ones and those that may change by cascades. */
 struct table_selection {
     const struct rule *rules;
     size_t rule_count;
