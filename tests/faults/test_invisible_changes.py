@@ -4,11 +4,11 @@ import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
 from stack import Debezium, SqlServer, default_flavor, quickest_flavor, sql_flavors
+from stack.sql_proxy import SqlProxy
 from support import debezium_event, refresh, wait_until
 from support.cache_aside import CacheAside
 from support.invalidation import Shop, fill, product_keys, wait_gone
@@ -85,8 +85,7 @@ def test_a_value_read_during_a_slow_commit_is_deleted(kafka, redis, start, start
 
     if server != "mariadb" and not arguments:
         assert "Grant XA_RECOVER_ADMIN" in worker.run("check", expect=None).stdout
-        grant = worker.run("setup-sql").stdout.partition("-- GRANT ")[2].splitlines()[0]
-        site.database.execute(f"GRANT {grant}")
+        site.database.execute(*worker.run("setup-sql").stdout.split(";\n")[:-1])
         assert "XA_RECOVER_ADMIN" not in worker.run("check", expect=None).stdout
         with prepared_xa(site.database, raise_price(3)):
             site.refill_after_both_deletes(worker, 3)
@@ -94,9 +93,8 @@ def test_a_value_read_during_a_slow_commit_is_deleted(kafka, redis, start, start
 
 
 def test_an_abandoned_xa_transaction_is_named_and_holds_up_no_other_key(site, start_worker):
-    worker = start_worker(site.config(max_replica_wait="1s"))
-    with ExitStack() as unrelated:
-        xid = unrelated.enter_context(prepared_xa(site.database, raise_price(3), end="ROLLBACK"))
+    worker = start_worker(site.config(max_replica_wait="3s"))
+    with prepared_xa(site.database, raise_price(3)) as xid:
         with prepared_xa(site.database, raise_price(1)):
             site.refill_after_both_deletes(worker, 1)
             assert "XA transaction 'order-" in wait_until(lambda: problems(worker), "the problem")[0]
@@ -105,12 +103,14 @@ def test_an_abandoned_xa_transaction_is_named_and_holds_up_no_other_key(site, st
                 site.refill_after_both_deletes(worker, 2)
             wait_until(lambda: site.read(2) == "3", "the other key's last delete")
             wait_until(lambda: worker.status()["invalidate"]["redos_pending"] == 0, "the redo to end")
+            site.refill_after_both_deletes(worker, 3)
             wait_until(lambda: worker.status()["invalidate"]["buffer_bytes"] == 0, "the debts to take no memory")
             assert site.read(1) == "1"
         wait_until(lambda: xid in problems(worker)[0], "the remaining transaction to be named")
-        assert site.shop.lag() == 2
+        assert site.shop.lag() == 3
 
     site.assert_fresh(1)
+    site.assert_fresh(3)
     assert problems(worker) == []
 
 
@@ -128,14 +128,15 @@ def test_a_key_with_no_delay_is_deleted_after_the_commit_even_across_a_restart(s
 def test_a_refresh_a_replay_and_a_bloom_build_wait_for_the_change(site, kafka, redis, start_worker):
     settings = refresh.config(site.database, redis) | site.config(max_replica_wait="1s")
     worker = start_worker(settings)
-    with prepared_xa(site.database, "INSERT INTO products (id) VALUES (77)"):
-        kafka.produce(site.shop.changes, debezium_event("shop.products", after={"id": 77}))
+    site.database.execute("DELETE FROM products WHERE id = 2")
+    with prepared_xa(site.database, "INSERT INTO products (id) VALUES (2)"):
+        kafka.produce(site.shop.changes, debezium_event("shop.products", after={"id": 2}))
         filters = [{"name": "products", "table": "shop.products", "column": "id", "topics": [site.shop.changes]}]
         keeper = {section: settings[section] for section in ("kafka", "redis", "mysql")}
         start_worker(keeper | {"bloom": {"filters": [filters[0] | {"longest_write": "0", "max_lag": "1s"}]}})
         assert "replay again" in worker.run("replay", "--since", "1h").stderr
-    absent = wait_until(lambda: bloom(redis.client, "check", [77, *range(-20, 0)]), "the filter to be trusted")
-    assert 77 not in absent
+    absent = wait_until(lambda: bloom(redis.client, "check", [2, *range(-20, 0)]), "the filter to be trusted")
+    assert 2 not in absent
     site.shop.wait_done()
 
     with stalled_commit(site.database, raise_price(1)):
@@ -197,15 +198,26 @@ def test_the_queries_follow_the_time_and_not_the_messages(site, start_worker):
     assert 1 < after - before <= 3 + 5 * (time.monotonic() - began)
 
 
+class NoStatus(SqlProxy):
+    def handle(self, session, sql):
+        if b"SHOW GLOBAL STATUS" in sql:
+            session.refuse(1227, b"Access denied")
+        else:
+            session.forward(sql)
+
+
 @pytest.mark.soak
-def test_torture_a_read_only_server_gets_a_last_delete_after_the_semi_sync_timeout(site, start, start_worker):
+def test_torture_a_server_that_hides_commits_gets_a_last_delete_after_the_semi_sync_timeout(site, start, start_worker):
     replica = start(SqlServer, flavor=site.primary.flavor, arguments=["--read-only"])
     replica.database("shop")
-    worker = start_worker(site.config() | {"mysql": {"url": site.database.url_for(port=replica.port)}})
-    assert "MySQL is read-only" in worker.run("check", expect=None).stdout
-    with stalled_commit(site.database, raise_price(1)):
-        site.refill_after_both_deletes(worker, 1)
-    site.assert_fresh(1)
+    with NoStatus(site.primary.port) as link:
+        for number, port in enumerate((replica.port, link.port), 1):
+            worker = start_worker(site.config() | {"mysql": {"url": site.database.url_for(port=port)}})
+            assert "can't see a commit end" in worker.run("check", expect=None).stdout
+            with stalled_commit(site.database, raise_price(number)):
+                site.refill_after_both_deletes(worker, number)
+            site.assert_fresh(number)
+            worker.stop()
 
 
 class SlowlyCommitting(CacheAside):

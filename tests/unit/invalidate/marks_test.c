@@ -178,7 +178,7 @@ static void counts_that_never_balance_hold_nothing_for_ever(void **state)
 static void a_replica_is_given_the_semi_sync_timeout(void **state)
 {
     (void)state;
-    primary.is_read_only = true;
+    primary.hides_commits = true;
     int64_t time_ms = mark();
     assert_false(is_visible_after(10000, time_ms));
     assert_true(is_visible_after(2000, time_ms));

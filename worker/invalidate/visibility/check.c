@@ -7,11 +7,12 @@
 
 static void judge_primary(const struct primary_state *state, struct findings *findings)
 {
-    if (state->is_read_only)
-        findings_warn(findings, "Point mysql.url at the primary",
-                      "MySQL is read-only, so it can't show when a change is committed; each key gets a last "
-                      "delete after %d s instead",
-                      MARKS_READ_ONLY_WAIT_MS / 1000);
+    if (state->hides_commits)
+        findings_warn(
+            findings, "Point mysql.url at the primary, and let the account run SHOW GLOBAL STATUS",
+            "MySQL is read-only or refuses to show its status, so the worker can't see a commit end; "
+            "each key gets a last delete after %d s instead",
+            MARKS_HIDDEN_COMMIT_WAIT_MS / 1000);
     else if (!state->prepared && state->xa_prepared > 0)
         findings_warn(
             findings, "Grant " PRIMARY_XA_GRANT " on *.*, which only lists them",
@@ -32,8 +33,7 @@ static void check_primary(const struct mysql_settings *settings, struct findings
     if (observer.connection && primary_read_state(&observer, &state, &arena, &error))
         judge_primary(&state, findings);
     else if (observer.connection)
-        findings_fault(findings, "Let the account run SHOW GLOBAL STATUS and read global variables",
-                       "cannot tell when a change can be read, so no offset would be committed: %s",
+        findings_fault(findings, "Run check again", "cannot ask MySQL when a change can be read: %s",
                        error.message);
     arena_free(&arena);
 }

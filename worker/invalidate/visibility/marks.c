@@ -137,7 +137,7 @@ static struct queue queue_of_gtids(struct marks *marks, const char *owned, int64
 
 static enum evidence evidence_of(const struct primary_state *state)
 {
-    return state->is_read_only                        ? EVIDENCE_NONE
+    return state->hides_commits                       ? EVIDENCE_NONE
            : state->owned_gtids                       ? EVIDENCE_GTIDS
            : state->is_semi_sync || state->is_mariadb ? EVIDENCE_GROUPS
                                                       : EVIDENCE_COUNT;
@@ -157,7 +157,7 @@ static struct queue queue_of_commits(struct marks *marks, const struct primary_s
         return (struct queue){state->logged_transactions, state->logged_transactions - under_way,
                               under_way == 0};
     default:
-        return (struct queue){now_ms + MARKS_READ_ONLY_WAIT_MS, now_ms, false};
+        return (struct queue){now_ms + MARKS_HIDDEN_COMMIT_WAIT_MS, now_ms, false};
     }
 }
 
@@ -206,8 +206,8 @@ void marks_advance(struct marks *marks, const struct primary_state *state, int64
 {
     start_over_if_changed(marks, state);
     const struct queue commits = queue_of_commits(marks, state, now_ms), skip = {.is_empty = true};
-    bool counts_waiters = !state->is_read_only && state->is_mariadb && state->is_semi_sync;
-    bool counts_xa = !state->is_read_only && !state->prepared && state->xa_prepared > 0;
+    bool counts_waiters = !state->hides_commits && state->is_mariadb && state->is_semi_sync;
+    bool counts_xa = !state->hides_commits && !state->prepared && state->xa_prepared > 0;
     update_xids(marks, state, now_ms);
     int64_t long_ms = now_ms - marks->patience_ms;
     struct queue long_xa = queue_of_sightings(marks->xids, INT64_MIN, long_ms);

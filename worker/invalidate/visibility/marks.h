@@ -12,7 +12,8 @@
 /* What one look found. The counts are the server's status variables. */
 struct primary_state {
     unsigned server; /* differs from one server to another */
-    bool is_mariadb, is_read_only;
+    bool is_mariadb;
+    bool hides_commits;        /* it is a replica, or refuses the questions */
     const char *owned_gtids;   /* @@gtid_owned; NULL unless MySQL gives each transaction a GTID */
     int64_t anonymous_commits; /* under way, and without a GTID */
     int64_t logged_transactions;
@@ -24,8 +25,8 @@ struct primary_state {
 };
 
 enum {
-    /* A replica doesn't show what its primary is waiting for. Semi-sync gives up after 10 s by default. */
-    MARKS_READ_ONLY_WAIT_MS = 11000,
+    /* Semi-sync gives up after 10 s by default. */
+    MARKS_HIDDEN_COMMIT_WAIT_MS = 11000,
     /* The count of open XA transactions never falls back after a client has left in the middle of one. */
     MARKS_UNLISTED_XA_WAIT_MS = 600000,
 };

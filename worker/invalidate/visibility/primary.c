@@ -104,14 +104,17 @@ bool primary_read_state(struct primary_observer *observer, struct primary_state 
     g_autoptr(GString) sql = g_string_new(NULL);
     g_autoptr(GArray) results = g_array_new(false, false, sizeof(struct mysql_result));
     append_questions(sql, server);
-    if (!mysql_connection_send(observer->connection, sql_text(sql), results, arena, error))
+    bool is_answered = mysql_connection_send(observer->connection, sql_text(sql), results, arena, error);
+    if (!is_answered && mysql_failure_is_passing(mysql_connection_failure(observer->connection)))
         return false;
-    *state = (struct primary_state){
-        .server = g_str_hash(server->uuid) ^ server->host_hash,
-        .is_mariadb = server->is_mariadb,
-        .is_read_only = server->is_read_only,
-        .owned_gtids = mysql_result_text(&g_array_index(results, struct mysql_result, 0), 0, 0).data};
-    read_counters(state, &g_array_index(results, struct mysql_result, 1));
+    *state = (struct primary_state){.server = g_str_hash(server->uuid) ^ server->host_hash,
+                                    .is_mariadb = server->is_mariadb,
+                                    .hides_commits = server->is_read_only || !is_answered};
+    if (is_answered) {
+        state->owned_gtids = mysql_result_text(&g_array_index(results, struct mysql_result, 0), 0, 0).data;
+        read_counters(state, &g_array_index(results, struct mysql_result, 1));
+    }
+    observer->is_xa_settled &= is_answered;
     return list_prepared(observer, state, arena, error);
 }
 
