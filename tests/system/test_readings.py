@@ -99,6 +99,28 @@ def test_the_true_key_is_among_those_of_a_schemaless_event(explain, make):
     assert set(certainly_deleted(result)) <= true
 
 
+def test_the_turn_of_every_year_is_a_date(explain):
+    days = [date(year, *day) for year in range(2200, 10_000) for day in [(1, 1), (12, 31)]]
+
+    result = explain({"keys": ["{v}"]}, *(insert(v=(day - EPOCH.date()).days) for day in days))
+
+    assert {day.isoformat() for day in days} <= set(deleted(result))
+
+
+def test_a_schemas_string_may_be_binary_under_a_filter_for_bytes(explain):
+    event = debezium_event("shop.t", None, {"a": "01ff10", "b": packed(bytes(range(16)))}, schema=True)
+
+    keys = deleted(explain({"keys": ["a:{a|hex}", "b:{b|uuid}"]}, event))
+
+    assert keys == [f"a:{b'01ff10'.hex()}", "a:01ff10", "b:00010203-0405-0607-0809-0a0b0c0d0e0f"]
+
+
+def test_a_number_that_is_no_label_is_also_a_position(explain):
+    event = {"database": "shop", "table": "t", "type": "INSERT", "data": [{"size": "2"}]}
+
+    assert deleted(explain({"keys": ["{size}"], "columns": {"size": "enum('s','m')"}}, event)) == ["m", "2"]
+
+
 def test_ordinary_ids_have_one_key(explain):
     ids = [123_457, 2**31 - 1, 2**53 + 1, "green-tea", "651aed08-390f-4893-b2f1-36923e7b7400", "ann"]
 

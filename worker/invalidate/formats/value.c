@@ -63,6 +63,18 @@ bool value_source_packs_decimals(const struct value_source *source)
            (mode == FEED_DECIMAL_AUTOMATIC && source->spelling == SPELLING_DEBEZIUM);
 }
 
+/* Under most values of binary.handling.mode, and from TiCDC, the schema calls a binary column a string. */
+static bool may_be_binary(const struct reading *reading)
+{
+    enum { SHORTEST_UUID_TEXT = 32 };
+    enum feed_binary mode = reading->source->feed->binary_handling;
+    if (reading->type->is_declared || mode == FEED_BINARY_BYTES)
+        return false;
+    return reading->use == VALUE_USE_BYTES ||
+           (reading->use == VALUE_USE_TEXT && mode != FEED_BINARY_AUTOMATIC) ||
+           (reading->use == VALUE_USE_UUID && reading->node->text.size < SHORTEST_UUID_TEXT);
+}
+
 static bool read_text(const struct reading *reading)
 {
     const struct json_node *node = reading->node;
@@ -75,9 +87,7 @@ static bool read_text(const struct reading *reading)
         reading->source->spelling != SPELLING_MAXWELL)
         return reading_refuse(reading, "text");
     reading_give(reading, node->text);
-    /* Under these modes, Debezium's schema calls a binary column a string. */
-    if (!reading->type->is_declared && reading->source->feed->binary_handling > FEED_BINARY_BYTES &&
-        (reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_BYTES || reading->use == VALUE_USE_UUID))
+    if (may_be_binary(reading))
         reading_try_binary(reading);
     return true;
 }
@@ -155,13 +165,19 @@ bool reading_as_labels(const struct reading *reading)
         return read_label_number(reading);
     if (node->kind != JSON_STRING)
         return reading_refuse(reading, "a label");
-    if (reading->source->spelling != SPELLING_CANAL || !text_is_integer(node->text))
+    if (!text_is_integer(node->text))
         return reading_give(reading, node->text);
+    bool is_a_label = is_label(reading->type, node->text);
+    if (reading->source->spelling != SPELLING_CANAL) {
+        /* Either the type is older than the label, or it is a position in an envelope that has lost its
+         * marks. */
+        if (!is_a_label)
+            read_label_number(reading);
+        return reading_give(reading, node->text);
+    }
     bool is_number = read_label_number(reading);
     /* Others send the label in Canal's envelope. */
-    return !reading->source->is_spelling_sure && is_label(reading->type, node->text)
-               ? reading_give(reading, node->text)
-               : is_number;
+    return is_a_label && !reading->source->is_spelling_sure ? reading_give(reading, node->text) : is_number;
 }
 
 static bool refuse_spatial(const struct reading *reading)

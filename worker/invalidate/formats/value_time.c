@@ -252,6 +252,15 @@ static bool is_likely_day(const struct moment *moment)
            (moment->month == 1 && moment->day == 1) || (moment->month == 12 && moment->day == 31);
 }
 
+/* Spares most ids the calendar. The Gregorian one repeats after 400 years, and strays under two days. */
+static bool may_be_likely_day(int64_t days)
+{
+    enum { FIRST_OF_2200 = 84006, FIRST_OF_9999 = 2932532, DAYS_IN_400_YEARS = 146097 };
+    if (days > FIRST_OF_9999 + 365)
+        return false;
+    return days < FIRST_OF_2200 || days >= FIRST_OF_9999 || (days + 3) * 400 % DAYS_IN_400_YEARS < 5 * 400;
+}
+
 static void add_likely_time(const struct reading *reading, int64_t ticks, enum column_kind kind,
                             int64_t per_second)
 {
@@ -278,7 +287,8 @@ void reading_add_likely_times(const struct reading *reading)
     struct moment day = {0};
     if (!json_integer(reading->node, &number))
         return;
-    if (set_days(&day, number) && (reading->use == VALUE_USE_DATE || is_likely_day(&day)))
+    bool is_date = reading->use == VALUE_USE_DATE;
+    if ((is_date || may_be_likely_day(number)) && set_days(&day, number) && (is_date || is_likely_day(&day)))
         give_date(reading, &day);
     /* An INT with no round value, as nearly every id is, can be none of the following. */
     if (number >= 0 && number <= UINT32_MAX && number % MILLIS != 0)
@@ -288,6 +298,6 @@ void reading_add_likely_times(const struct reading *reading)
     if (is_adaptive)
         add_likely_time(reading, number, COLUMN_DATETIME, MILLIS);
     add_likely_time(reading, number, COLUMN_DATETIME, per_second);
-    if (reading->use != VALUE_USE_DATE)
+    if (!is_date)
         add_likely_time(reading, number, COLUMN_TIME, per_second);
 }
