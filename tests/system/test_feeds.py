@@ -113,15 +113,6 @@ def test_a_hidden_change_is_logged_once(explain, message, warning):
     assert explain(message, message).stderr.count(warning) == 1
 
 
-def test_the_cut_over_of_an_online_schema_change_sweeps_nothing(explain):
-    sql = "rename /* gh-ost */ table products to _products_del, _products_gho to products"
-
-    result = explain(CANAL_DDL | {"type": "RENAME", "table": "_products_del", "sql": sql})
-
-    assert result.stdout == ""
-    assert "online schema change" in result.stderr
-
-
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
@@ -135,7 +126,6 @@ def test_the_cut_over_of_an_online_schema_change_sweeps_nothing(explain):
         ({"data": ROW, "metadata": {"operation": "insert"}}, "AWS DMS"),
         (ROW | {"__op": "c"}, "format: flattened"),
         (canal_event("shop.products", None, ROW) | {"_tidb": {"onlyHandleKey": True}}, "TiCDC"),
-        (CANAL | {"type": "UPDATE", "sql": "update products set x = 1"}, "binlog_format=ROW"),
         (debezium_event("shop.products", ROW) | {"before": None}, "row is missing"),
         (debezium_event("shop.products", ROW) | {"op": "x"}, "unknown Debezium op"),
         ([maxwell_event("shop.products", ROW)], "a message of its own"),

@@ -82,6 +82,8 @@ static void print_effect(struct explanation *explanation, const struct effect *e
         append_member(output, "field", field);
     if (effect->reading != READING_ONLY)
         g_string_append(output, ",\"ambiguous\":true");
+    if (effect->is_paced)
+        g_string_append(output, ",\"paced\":true");
     if (is_verbose) {
         if (effect->kind == EFFECT_SWEEP)
             append_expressions(output, sweep_terms_of(effect->field));

@@ -22,6 +22,7 @@ struct effect {
     int rule;   /* its index, or EFFECT_NO_RULE for a delete-cache message */
     int target; /* the index of the rule's template; not for a sweep */
     enum effect_reading reading;
+    bool is_paced;                  /* of a sweep: the rows are still being read */
     int64_t second_delete_after_ms; /* 0 for no second delete */
     struct text key;
     struct text field; /* for a sweep, its terms: see sweep_terms_of */

@@ -100,9 +100,10 @@ static void open_cache(struct pipeline *pipeline, struct event_base *base, const
                                                on_node_lost,    on_node_removed, may_send};
     pipeline->cache = cache_new(base, part, redis, settings, &events, pipeline);
     pipeline->sweeper = sweeper_new(
-        base, &(struct sweeper_options){pipeline->cache, &pipeline->budget, &pipeline->protected_keys,
-                                        settings->sweep_keys_per_second, pipeline->most_targets_per_order,
-                                        on_swept, pipeline});
+        base,
+        &(struct sweeper_options){pipeline->cache, &pipeline->budget, &pipeline->protected_keys,
+                                  settings->sweep_keys_per_second, settings->paced_sweep_deletes_per_second,
+                                  pipeline->most_targets_per_order, on_swept, pipeline});
 }
 
 static void open_schedule(struct pipeline *pipeline, struct event_base *base,

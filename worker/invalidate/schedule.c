@@ -214,7 +214,8 @@ void schedule_free(struct schedule *schedule)
 
 bool schedule_has_work_before(const struct schedule *schedule, int64_t deadline_ms)
 {
-    return schedule->options.budget->open_orders > schedule->delayed_orders ||
+    return schedule->options.budget->open_orders >
+               schedule->delayed_orders + sweeper_paced_pending(schedule->options.sweeper) ||
            schedule->next_due_ms <= deadline_ms;
 }
 

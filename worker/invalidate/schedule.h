@@ -28,7 +28,8 @@ void schedule_submit(struct schedule *schedule, struct order_queue *orders);
 void schedule_acknowledged(struct schedule *schedule, struct order *order, int64_t found);
 void schedule_refused(struct schedule *schedule, struct order *order, const char *reason);
 
-/* Whether any order is with Redis or the gate, or falls due by this monotonic time. */
+/* Whether any order is with Redis or the gate, or falls due by this monotonic time. A paced sweep isn't worth
+ * waiting for. */
 bool schedule_has_work_before(const struct schedule *schedule, int64_t deadline_ms);
 /* These count orders. */
 uint64_t schedule_outcomes(const struct schedule *schedule);

@@ -6,7 +6,8 @@
 
 #include "worker/invalidate/formats/ddl.h"
 
-/* `expected` lists each table after ~ if redefined, ! if replaced, or > if migrated. */
+/* `expected` lists each table after ~ if redefined, ! if replaced, > if migrated, * if rewritten or + if
+ * created. */
 static void assert_changes(const char *sql, const char *expected)
 {
     struct arena arena = {0};
@@ -15,7 +16,7 @@ static void assert_changes(const char *sql, const char *expected)
     ddl_find_changes(text_from(sql), TEXT("shop"), changes, &arena);
     for (size_t i = 0; i < changes->len; i++) {
         struct table_change change = g_array_index(changes, struct table_change, i);
-        g_string_append_printf(found, "%s%c%.*s.%.*s", i > 0 ? " " : "", "~!>"[change.kind],
+        g_string_append_printf(found, "%s%c%.*s.%.*s", i > 0 ? " " : "", "~!>*+"[change.kind],
                                TEXT_FORMAT(change.database), TEXT_FORMAT(change.table));
     }
     assert_string_equal(found->str, expected);
@@ -45,10 +46,10 @@ static void statements_that_keep_them(void **state)
     assert_changes("DROP INDEX i ON a", "");
     assert_changes("RENAME USER a TO b", "");
     assert_changes("insert into a values ('TRUNCATE a')", "");
-    assert_changes("CREATE TABLE IF NOT EXISTS a LIKE b", "~shop.a");
+    assert_changes("CREATE TABLE IF NOT EXISTS a LIKE b", "+shop.a");
     assert_changes("ALTER TABLE a RENAME COLUMN x TO y, DROP `partition`, COMMENT 'it\\'s DROP PARTITION'",
-                   "~shop.a");
-    assert_changes("ALTER TABLE a CONVERT TO CHARACTER SET utf8mb4", "~shop.a");
+                   "*shop.a");
+    assert_changes("ALTER TABLE a CONVERT TO CHARACTER SET utf8mb4", "*shop.a");
     assert_changes("rename /* gh-ost */ table a to _a_20240101_del, _a_gho to a", "~shop.a >shop.a");
 }
 

@@ -1,13 +1,17 @@
 #include "worker/invalidate/cache/marker.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 #include "common/clock.h"
+#include "common/embed.h"
 #include "common/kafka/query.h"
 #include "common/metrics.h"
 #include "worker/invalidate/cache/key_search.h"
 #include "worker/invalidate/cache/mark.h"
 #include "worker/invalidate/cache/shard_finder.h"
+
+EMBED_TEXT(data_set_script, "worker/invalidate/cache/data_set.lua");
 
 METRIC(redos_metric, METRIC_COUNTER, "invalidate_redos_total",
        "Times that a Redis node turned out to lack deletes, and had them redone.");
@@ -37,13 +41,17 @@ struct entry {
     int64_t doubted_until;
     int64_t doubted_at_ms; /* by the wall clock */
     struct redo_job *job;
+    struct marked_data noted; /* in the ledger's log, once `is_noted` */
+    bool is_noted;
 };
 
 struct marker {
     const struct marker_world *world;
     struct node *node; /* NULL once retired */
     unsigned number;
-    char *server_id; /* NULL if unknown */
+    char *server_id;   /* NULL if unknown */
+    uint32_t data_set; /* see struct marked_data */
+    bool has_asked_data_set, was_empty;
     char *key;
     int key_slot;
     uint64_t shard;
@@ -82,6 +90,7 @@ static void doubt_entry(struct entry *entry)
 void marker_doubt(struct marker *marker)
 {
     marker->last_written = NULL;
+    marker->has_asked_data_set = false;
     FOR_EACH_ENTRY (entry, marker)
         doubt_entry(entry);
 }
@@ -109,30 +118,40 @@ static void on_redone(void *context, int64_t offsets)
     marker->redone = 0;
 }
 
-/* Decides what a node whose mark reads `text` may lack. */
+static struct marked_data marked_data_of(const struct marker *marker)
+{
+    return (struct marked_data){(uint16_t)(marker->shard + marker->number), marker->data_set};
+}
+
+/* Decides what a node whose mark reads `text` may lack. With NULL, the mark can't be read. */
 static void judge(struct entry *entry, const char *text)
 {
     struct marker *marker = entry->marker;
     const struct ledger *ledger = entry->ledger;
+    bool is_old_copy = text && !*text && !marker->was_empty &&
+                       progress_log_was_marked_elsewhere(&ledger->log, marked_data_of(marker));
+    text = text ? text : "";
     g_strlcpy(entry->stored, strlen(text) < MARK_TEXT_SIZE ? text : "*", sizeof entry->stored);
     entry->stored_offset = -1;
     entry->state = ENTRY_TRUSTED;
-    if (entry->doubted_until <= ledger->origin)
-        return;
-    struct slot_set slots = marker->owed_slots;
-    slot_set_add_all(&slots, cache_migrating_slots(marker->world->cache));
     struct mark mark;
     bool is_found = mark_parse(text, &mark);
     /* A mark under another name came with a migrated slot, or dates from before one left: it bounds nothing.
      */
     bool is_own = is_found && mark.shard == marker->shard;
+    /* A mark that is the ledger's own position needs no look at Kafka. */
+    bool is_other = is_found && mark.position.fingerprint != ledger->checked.fingerprint;
+    /* A mark elsewhere shows that this is no first start: the commit has expired, or gone with its topic. */
+    if (entry->doubted_until <= ledger->origin &&
+        !(is_own && (is_other || mark.position.offset != ledger->origin)))
+        return;
+    struct slot_set slots = marker->owed_slots;
+    slot_set_add_all(&slots, cache_migrating_slots(marker->world->cache));
     /* Timestamps say little of when a message was read, so they serve only beyond the ledger's own log. */
     int64_t since_ms = MAX(entry->doubted_at_ms - marker->world->redo_window_ms, 0);
     int64_t from = INT64_MAX;
     bool is_bounded = is_own || progress_log_find(&ledger->log, since_ms, &from);
     from = MIN(from, is_found ? mark.position.offset : INT64_MAX);
-    /* A mark that is the ledger's own position needs no look at Kafka. */
-    bool is_other = is_found && mark.position.fingerprint != ledger->checked.fingerprint;
     const struct redo_request request = {
         .topic = ledger->topic,
         .partition = ledger->partition,
@@ -144,6 +163,10 @@ static void judge(struct entry *entry, const char *text)
         .mark = is_other ? mark.position : (struct kafka_position){0},
         .from_if_rewritten = ledger->rewound_to,
         .until = entry->doubted_until,
+        .suspicion = is_old_copy ? "Redis holds an old copy that has no marker"
+                     : is_found && mark.position.offset < ledger->rewound_to
+                         ? "Redis has gone back to before the partition was cut short"
+                         : NULL,
         .slots = is_found && !is_own ? NULL : &slots,
         .done = on_redone,
         .context = entry,
@@ -169,8 +192,19 @@ static void judge_reads(struct marker *marker, const redisReply *found)
             entry->doubted_until > entry->ledger->origin)
             entry->state = ENTRY_UNMARKED;
         else
-            judge(entry, found_text(found, i));
+            judge(entry, found ? found_text(found, i) : NULL);
     }
+}
+
+static void note_marked(struct entry *entry)
+{
+    struct marked_data marked = marked_data_of(entry->marker);
+    if (entry->is_noted && marked.marker == entry->noted.marker && marked.data_set == entry->noted.data_set)
+        return;
+    progress_log_note_marked(&entry->ledger->log, marked,
+                             entry->is_noted ? entry->noted.marker : marked.marker);
+    entry->noted = marked;
+    entry->is_noted = true;
 }
 
 static void settle_writes(struct marker *marker, const redisReply *found)
@@ -198,6 +232,7 @@ static void settle_writes(struct marker *marker, const redisReply *found)
             marker->last_written = entry;
         g_strlcpy(entry->stored, entry->offered, sizeof entry->stored);
         entry->stored_offset = entry->offered_offset;
+        note_marked(entry);
     }
 }
 
@@ -352,6 +387,22 @@ static void on_former_key(void *context, const char *key, bool is_cut_short)
     send_request(marker, words, on_former_marks);
 }
 
+static void on_data_set(void *context, redisReply *reply)
+{
+    struct marker *marker = context;
+    if (!end_request(marker))
+        return;
+    if (!reply || redis_reply_verdict(reply) == REDIS_UNAVAILABLE) {
+        marker->has_asked_data_set = false;
+        return;
+    }
+    bool is_known = redis_reply_is_array(reply, 2);
+    struct text name = is_known ? redis_reply_text(reply->element[0]) : TEXT("");
+    marker->data_set = name.size > 0 ? XXH32(name.data, name.size, 0) : 0;
+    marker->was_empty = is_known && reply->element[1]->integer == 1;
+    marker_tick(marker);
+}
+
 static bool has_unmarked_entry(const struct marker *marker)
 {
     FOR_EACH_ENTRY (entry, marker) {
@@ -366,6 +417,12 @@ void marker_tick(struct marker *marker)
     if (marker->is_asking || marker->node->state != NODE_UP || g_hash_table_size(marker->entries) == 0)
         return;
     find_home(marker);
+    if (!marker->has_asked_data_set) {
+        marker->has_asked_data_set = true;
+        g_autoptr(GArray) words = start_request(marker, data_set_script, marker->key);
+        send_request(marker, words, on_data_set);
+        return;
+    }
     if (has_unmarked_entry(marker)) {
         g_autofree char *prefix = g_strconcat(marker->world->key_prefix, ":{", NULL);
         marker->is_asking = true;

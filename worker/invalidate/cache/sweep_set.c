@@ -37,7 +37,7 @@ static struct shape read_shape(const struct order *order, struct arena *arena)
     return (struct shape){.share.sweep = order, .prefix = {prefix, size}};
 }
 
-static bool is_same_sweep(const struct order *left, const struct order *right)
+bool sweep_is_same(const struct order *left, const struct order *right)
 {
     return text_equal(left->targets[0].key, right->targets[0].key) && text_equal(left->detail, right->detail);
 }
@@ -71,7 +71,7 @@ static void add_shape(struct sweep_set *set, struct shape model)
 {
     model.next = g_hash_table_lookup(set->shapes, &model.prefix);
     for (const struct shape *known = model.next; known; known = known->next) {
-        if (is_same_sweep(known->share.sweep, model.share.sweep))
+        if (sweep_is_same(known->share.sweep, model.share.sweep))
             return;
     }
     struct sweep_terms terms = sweep_terms_of(model.share.sweep->detail);

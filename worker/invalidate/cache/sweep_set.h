@@ -6,6 +6,8 @@
  */
 struct sweep_set;
 
+bool sweep_is_same(const struct order *left, const struct order *right);
+
 /* Takes from `waiting` the first sweep and as many others as one pass can serve. */
 struct sweep_set *sweep_set_take(struct order_queue *waiting);
 /* Hands the sweeps back. */

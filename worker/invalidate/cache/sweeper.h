@@ -5,13 +5,15 @@
 #include "worker/invalidate/cache/cache.h"
 #include "worker/invalidate/cache/protected_keys.h"
 
-/* Carries out sweeps with SCAN, a step at a time between the ordinary deletes. */
+/* Carries out sweeps with SCAN, a step at a time between the ordinary deletes. Those with a paced claim have
+ * passes of their own, which delete at a limited rate. */
 
 struct sweeper_options {
     struct cache *cache;
     struct budget *budget;
     const struct protected_keys *protected_keys;
     int64_t keys_per_second;
+    int64_t paced_deletes_per_second; /* 0 for no limit */
     size_t most_targets_per_order;
     /* Hands back a sweep once one whole pass over every node, begun after it arrived, has been deleted. */
     void (*swept)(void *context, struct order *sweep);
@@ -27,7 +29,9 @@ void sweeper_submit(struct sweeper *sweeper, struct order *sweep);
 void sweeper_lose_node(struct sweeper *sweeper, const struct node *node);
 /* Why the sweeps can't finish; NULL unless a node's SCAN is to blame. */
 const char *sweeper_trouble(const struct sweeper *sweeper);
+/* Without the paced ones, which the next counts. */
 size_t sweeper_pending(const struct sweeper *sweeper);
+size_t sweeper_paced_pending(const struct sweeper *sweeper);
 /* Adds its members to the part's status. NULL is allowed. */
 void sweeper_describe(const struct sweeper *sweeper, cJSON *status);
 /* How many SCAN replies it has had. */

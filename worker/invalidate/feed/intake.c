@@ -56,6 +56,8 @@ struct intake {
     struct template_watch *templates;
     struct background_job *retiring;
     struct batcher *batcher;
+    struct batcher *paced; /* for one message at a time */
+    struct claim *paced_claim;
     struct arena keys;
     GArray *effects;
     /* Parked messages, which are copies. */
@@ -84,8 +86,22 @@ static void add_effect(struct intake *intake, const struct message *message, con
     struct order model = order_model_of(effect, cache_slot_of(intake->options.cache, effect->key),
                                         template_watch_tally(intake->templates, effect));
     model.changed_at_ms = changed_at_ms;
-    if (!filter || filter->wants(filter->context, message->offset, model.slot))
-        batcher_add(intake->batcher, &model, (struct target){effect->key, message->claim, message->offset});
+    if (filter && !filter->wants(filter->context, message->offset, model.slot))
+        return;
+    if (effect->is_paced && !intake->paced_claim)
+        intake->paced_claim = claim_copy_as_paced(message->claim);
+    batcher_add(effect->is_paced ? intake->paced : intake->batcher, &model,
+                (struct target){effect->key, effect->is_paced ? intake->paced_claim : message->claim,
+                                message->offset});
+}
+
+/* They have a batch and a claim of their own, so that they keep no other work in memory, or looking late. */
+static void submit_paced(struct intake *intake)
+{
+    struct order_queue orders = {0};
+    batcher_seal(intake->paced, &orders);
+    claim_release(g_steal_pointer(&intake->paced_claim));
+    intake->options.submit(intake->options.context, &orders);
 }
 
 static void make_dead_letter(struct intake *intake, const struct message *message, const char *reason)
@@ -130,6 +146,8 @@ static enum outcome process(struct intake *intake, struct message *message,
         if (intake->options.cache)
             add_effect(intake, message, effect, changed_at_ms, filter);
     }
+    if (intake->paced_claim)
+        submit_paced(intake);
     if (result == DECODE_FAULTY && !message->has_letter)
         make_dead_letter(intake, message, error.message);
     message->has_letter |= result == DECODE_FAULTY;
@@ -257,6 +275,27 @@ size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_messag
     return taken;
 }
 
+void intake_take_gap(struct intake *intake, struct ledger *ledger, int64_t next_offset)
+{
+    struct message message = {
+        .offset = ledger->position,
+        .content = {.topic = text_from(ledger->topic), .is_gap = true, .now_ms = clock_monotonic_ms()},
+    };
+    message.claim = ledger_claim(ledger, MAX(next_offset, ledger->position), clock_wall_ms());
+    message.claim->is_gap = true;
+    intake_distrust_columns(intake);
+    enum outcome outcome = process(intake, &message, NULL);
+    if (outcome != MESSAGE_DONE)
+        park(intake, &message, outcome);
+    claim_release(message.claim);
+    intake_flush(intake);
+}
+
+void intake_distrust_columns(struct intake *intake)
+{
+    decoder_distrust_columns(intake->rulebook.decoder);
+}
+
 static void wake(void *context)
 {
     event_active(((struct intake *)context)->types_arrived, 0, 0);
@@ -308,6 +347,7 @@ struct intake *intake_new(struct event_base *base, const struct configuration *c
                               .options = *options,
                               .templates = template_watch_new(base, options->tallies),
                               .batcher = batcher_new(options->budget, options->most_targets_per_order),
+                              .paced = batcher_new(options->budget, 1),
                               .effects = g_array_new(FALSE, FALSE, sizeof(struct effect)),
                               .types_arrived = event_new(base, -1, 0, on_types_arrived, intake),
                               .next_turn = timer_new(base, continue_parked, intake),
@@ -327,6 +367,7 @@ void intake_free(struct intake *intake)
     for (struct parked_message *parked; (parked = g_queue_pop_head(&intake->waiting));)
         discard_parked(intake, parked);
     batcher_free(intake->batcher);
+    batcher_free(intake->paced);
     template_watch_free(intake->templates);
     arena_free(&intake->keys);
     g_array_free(intake->effects, TRUE);

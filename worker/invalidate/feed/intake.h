@@ -41,6 +41,11 @@ void intake_reload(struct intake *intake, const struct configuration *configurat
 size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_message_t **messages, size_t count,
                    const struct intake_filter *filter);
 void intake_flush(struct intake *intake);
+/* Claims the lost offsets from the ledger's position to `next_offset`, which may be none, until the keys that
+ * they could have named are swept. */
+void intake_take_gap(struct intake *intake, struct ledger *ledger, int64_t next_offset);
+/* See decoder_distrust_columns. */
+void intake_distrust_columns(struct intake *intake);
 
 /* Whether it holds messages that only wait for memory. They should be finished before more are read. */
 bool intake_is_behind(const struct intake *intake);

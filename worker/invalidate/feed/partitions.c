@@ -17,13 +17,14 @@
 #include "worker/invalidate/cache/start_store.h"
 #include "worker/invalidate/feed/gap.h"
 #include "worker/invalidate/overdue.h"
+#include "worker/invalidate/rules/unswept.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
        "Messages in the partition whose two deletes are not both done. NaN if that can't be measured.",
        "topic", "partition");
-METRIC(
-    oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
-    "The age of the oldest such message. It includes the delay before the second delete. NaN if a lag is.");
+METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
+       "The age of the oldest such message. It includes the delay before the second delete, but no paced "
+       "sweep. NaN if a lag is.");
 METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
        "How full `invalidate.buffer` is; at 1, reading stops.");
 METRIC(restarts_metric, METRIC_COUNTER, "invalidate_partition_restarts_total",
@@ -95,6 +96,8 @@ static void open_ledger(struct partitions *partitions, struct partition *partiti
         name_markers(partitions);
         markers_track(partitions->pipeline->markers, ledger);
     }
+    if (ledger->log.owes_sweep)
+        intake_take_gap(partitions->pipeline->intake, ledger, ledger->position);
     kafka_reader_start(partitions->reader, partition->topic, partition->number, ledger->checked, partition);
 }
 
@@ -111,6 +114,7 @@ static void begin(struct partitions *partitions, struct partition *partition,
     if (partition->is_rewinding ||
         (newest_ms > 0 && offsets->since == offsets->oldest && offsets->oldest < offsets->committed)) {
         partition->is_rewinding = false;
+        model.log.owes_sweep = true;
     } else if (offsets->committed != KAFKA_NO_COMMIT) {
         model.checked = partition->committed =
             progress_log_parse(&model.log, offsets->committed, offsets->metadata);
@@ -200,6 +204,7 @@ static void rewind_partition(struct partitions *partitions, struct partition *pa
         series_add(metric_series(&restarts_metric), 1);
     }
     partition->is_rewinding = true;
+    model.log.owes_sweep = true; /* nothing tells whether what was cut off had all been read */
     const struct kafka_position *earlier = progress_log_rewind(&model.log, partition->ledger->position);
     if (earlier) {
         model.checked = *earlier;
@@ -222,7 +227,7 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
     }
     gap_report_stop(partition->topic, partition->number, stop, "which were never read");
     struct ledger *ledger = partition->ledger;
-    ledger_skip_to(ledger, stop->next_offset);
+    intake_take_gap(partitions->pipeline->intake, ledger, stop->next_offset);
     ledger->checked = (struct kafka_position){.offset = stop->next_offset};
     kafka_reader_start(partitions->reader, partition->topic, partition->number, ledger->checked, partition);
 }
@@ -271,6 +276,7 @@ static void on_rebalanced(void *context)
 {
     struct partitions *partitions = context;
     timer_fire_within(partitions->survey, 0);
+    intake_distrust_columns(partitions->pipeline->intake);
     if (partitions->cleanup) {
         name_markers(partitions);
         marker_cleanup_request(partitions->cleanup);
@@ -288,7 +294,7 @@ static double lag_of(const struct partition *partition)
 
 static double oldest_seconds_of(const struct partition *partition)
 {
-    const struct claim *oldest = partition->ledger ? ledger_oldest_claim(partition->ledger) : NULL;
+    const struct claim *oldest = partition->ledger ? ledger_oldest_unpaced_claim(partition->ledger) : NULL;
     if (!oldest && isnan(lag_of(partition)))
         return NAN;
     int64_t since_ms = oldest ? oldest->timestamp_ms : partition->behind_since_ms;
@@ -334,6 +340,7 @@ static void watch_overdue(void *context)
         if ((is_slow || is_unread) && count++ == 0)
             first = partition;
     }
+    unswept_expire(now_ms);
     timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
     if (!first) {
         problem_clear("deletes_overdue", "invalidate");
@@ -356,8 +363,12 @@ static void commit(struct partitions *partitions, struct partition *partition)
     struct kafka_position done = ledger_done_position(partition->ledger);
     int64_t now_ms = clock_wall_ms();
     progress_log_note(&partition->ledger->log, done, now_ms);
-    if (done.offset == partition->committed.offset && done.fingerprint == partition->committed.fingerprint)
+    const struct claim *oldest = ledger_oldest_claim(partition->ledger);
+    progress_log_note_owed_sweep(&partition->ledger->log, oldest && oldest->is_gap);
+    if (done.offset == partition->committed.offset && done.fingerprint == partition->committed.fingerprint &&
+        !partition->ledger->log.has_news)
         return;
+    partition->ledger->log.has_news = false;
     partition->committed = done;
     g_autoptr(GString) metadata = g_string_new(NULL);
     progress_log_format(&partition->ledger->log, done, now_ms, metadata);

@@ -18,13 +18,16 @@ enum job_state {
     JOB_CHECKING,
     JOB_QUEUED,
     JOB_READING,
+    JOB_FINISHING, /* waits for its deletes, so that a long sweep holds up no later job */
 };
 
 struct redo_job {
     struct track *track;
     struct redo_request request; /* `from` and `until` are exact once it is located */
     enum job_state state;
-    int64_t oldest; /* of the partition, once located */
+    int64_t oldest;         /* of the partition, once located */
+    struct ledger *reading; /* while it is finishing; the jobs of one reading share it */
+    struct ledger *gaps;    /* NULL unless it has had one */
 };
 
 /* One partition's jobs, and the reading that serves those in JOB_READING. */
@@ -73,6 +76,15 @@ static struct redo_job *find_job(const struct track *track, enum job_state state
     return NULL;
 }
 
+static bool is_reading_shared(const struct redo_job *job)
+{
+    for (GList *link = job->track->jobs; link; link = link->next) {
+        if (link->data != job && ((struct redo_job *)link->data)->reading == job->reading)
+            return true;
+    }
+    return false;
+}
+
 void redo_cancel(struct redo_job *job)
 {
     struct track *track = job->track;
@@ -81,6 +93,10 @@ void redo_cancel(struct redo_job *job)
     offset_query_forget(track->redo->offsets, job);
     if (!find_job(track, JOB_READING) && !find_job(track, JOB_CHECKING))
         end_reading(track);
+    if (job->reading && !is_reading_shared(job))
+        ledger_abandon(job->reading);
+    if (job->gaps)
+        ledger_abandon(job->gaps);
     g_free((struct slot_set *)job->request.slots);
     g_free(job);
 }
@@ -115,19 +131,43 @@ static void fetch(struct track *track, struct kafka_position from)
     kafka_reader_start(track->redo->reader, track->topic, track->partition, from, track);
 }
 
+static void sweep_gap(struct redo_job *job)
+{
+    if (!job->gaps) {
+        job->gaps = ledger_new(job->track->topic, job->track->partition, 0);
+        job->gaps->is_redo = true;
+    }
+    intake_take_gap(job->track->redo->intake, job->gaps, 0);
+}
+
+static bool is_finished(const struct redo_job *job)
+{
+    return job->state == JOB_FINISHING && !(job->reading && ledger_oldest_claim(job->reading)) &&
+           !(job->gaps && ledger_oldest_claim(job->gaps));
+}
+
 /* The job is located, and its mark has been checked. */
 static void queue(struct redo_job *job, bool is_rewritten)
 {
     struct redo_request *request = &job->request;
+    const struct track *track = job->track;
     if (is_rewritten)
-        request->from = MIN(request->from, request->from_if_rewritten);
-    if (request->from < MIN(job->oldest, request->until))
-        gap_report(job->track->topic, job->track->partition, request->from, MIN(job->oldest, request->until),
-                   "which had to be redone");
+        request->from = MAX(MIN(request->from, request->from_if_rewritten), job->oldest);
+    const char *suspicion = is_rewritten ? "it was re-created or cut short after Redis's marker was written"
+                            : request->from > 0 ? request->suspicion
+                                                : NULL;
+    int64_t kept_from = MIN(job->oldest, request->until);
+    if (request->from < kept_from)
+        gap_report(track->topic, track->partition, request->from, kept_from, "which had to be redone");
+    else if (suspicion)
+        gap_report_unmeasured(track->topic, track->partition, suspicion);
+    if (request->from < kept_from || suspicion)
+        sweep_gap(job);
     request->from = MAX(request->from, job->oldest);
     request->mark = (struct kafka_position){0};
-    job->state = JOB_QUEUED;
-    if (request->from >= request->until)
+    request->suspicion = NULL;
+    job->state = request->from < request->until ? JOB_QUEUED : JOB_FINISHING;
+    if (is_finished(job))
         complete(job);
 }
 
@@ -180,8 +220,10 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
     if (end_check(track, stop->cause == KAFKA_STOP_REWRITTEN))
         return;
     if (stop->cause == KAFKA_STOP_UNREADABLE) {
-        if (stop->offset < track->until)
+        if (stop->offset < track->until) {
             gap_report_stop(track->topic, track->partition, stop, "which had to be redone");
+            intake_take_gap(track->redo->intake, track->ledger, stop->next_offset);
+        }
         fetch(track, (struct kafka_position){.offset = stop->next_offset});
         return;
     }
@@ -231,6 +273,25 @@ static void begin_reading(struct track *track)
     fetch(track, (struct kafka_position){.offset = from});
 }
 
+static int compare_to_finished(const void *job, const void *unused)
+{
+    (void)unused;
+    return !is_finished(job);
+}
+
+static void finish_jobs(struct track *track)
+{
+    if (!track->is_fetching) {
+        for (struct redo_job *job; (job = find_job(track, JOB_READING));) {
+            job->state = JOB_FINISHING;
+            job->reading = track->ledger;
+        }
+        track->ledger = NULL;
+    }
+    for (GList *link; (link = g_list_find_custom(track->jobs, NULL, compare_to_finished));)
+        complete(link->data);
+}
+
 static void poll_tracks(void *context)
 {
     struct redo *redo = context;
@@ -238,8 +299,7 @@ static void poll_tracks(void *context)
     GList *tracks = g_hash_table_get_values(redo->tracks); /* a copy: a job's `done` may start another */
     for (GList *link = tracks; link; link = link->next) {
         struct track *track = link->data;
-        while (track->ledger && !track->is_fetching && !ledger_oldest_claim(track->ledger))
-            complete(find_job(track, JOB_READING));
+        finish_jobs(track);
         struct redo_job *unchecked = find_job(track, JOB_UNCHECKED);
         if (track->ledger || track->is_fetching || !(unchecked || find_job(track, JOB_QUEUED)) ||
             find_job(track, JOB_UNLOCATED) || wait_ms > POLL_MS)
@@ -294,7 +354,7 @@ static void locate(struct redo_job *job, const struct kafka_offsets *offsets)
     if (request->mark.fingerprint != 0 && request->mark.offset <= offsets->end)
         job->state = JOB_UNCHECKED;
     else
-        queue(job, request->mark.fingerprint != 0);
+        queue(job, request->mark.offset > offsets->end);
 }
 
 static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)

@@ -4,7 +4,8 @@
 #include "worker/invalidate/feed/intake.h"
 
 /* Reads stretches of partitions again and carries out their deletes, beside the live reading and without
- * holding it up. Jobs for one partition that come together share one reading. */
+ * holding it up. Jobs for one partition that come together share one reading. What Kafka no longer has is
+ * a gap, and its sweep is part of the job. */
 
 enum { REDO_NO_OFFSET = -1, REDO_NO_TIME = -1 };
 
@@ -19,6 +20,7 @@ struct redo_request {
     struct kafka_position mark;
     int64_t from_if_rewritten;
     int64_t until;                /* REDO_NO_OFFSET for the present end */
+    const char *suspicion;        /* if set, why the messages before the stretch count as a gap */
     const struct slot_set *slots; /* only keys in these; NULL for all. It is copied */
     /* Once every delete is done, and never before redo_start returns. `offsets` is the length of the stretch.
      */

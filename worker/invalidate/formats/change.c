@@ -231,7 +231,8 @@ bool change_set_ddl(const struct change_reading *reading, struct text sql, bool 
     if (!ddl_find_changes(sql, event->database, changes, &reading->parser->arena) && replaces) {
         if (!complete_table_name(reading))
             return false;
-        struct table_change own = {TABLE_REPLACED, event->database, event->table};
+        struct table_change own = {
+            .kind = TABLE_REPLACED, .database = event->database, .table = event->table};
         g_array_append_val(changes, own);
     }
     rename_own_table(reading, changes);

@@ -12,7 +12,7 @@ enum change_operation {
     CHANGE_INSERT,
     CHANGE_UPDATE,
     CHANGE_DELETE,
-    CHANGE_TABLES,    /* DDL: see `table_changes` */
+    CHANGE_TABLES,    /* DDL: see `table_changes`. A snapshot makes up a DROP and a CREATE for each table */
     CHANGE_STATEMENT, /* rows changed, but the binlog holds only the SQL; the table may be unknown */
 };
 

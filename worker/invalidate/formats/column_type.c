@@ -109,6 +109,13 @@ static void apply_sizes(struct column_type *type, const char *word, const int si
         type->kind = COLUMN_DOUBLE;
     if (strcmp(word, "binary") == 0)
         type->padded_to = sizes[0];
+    type->length = sizes[0];
+    type->is_fixed_length =
+        !strstr(word, "var") && (strstr(word, "char") || strstr(word, "binary") || strstr(word, "national"));
+    if (g_str_has_suffix(word, "text") || g_str_has_suffix(word, "blob")) {
+        int bits = g_str_has_prefix(word, "tiny") ? 8 : word[0] == 'm' ? 24 : word[0] == 'l' ? 32 : 16;
+        type->most_bytes = sizes[0] > 0 ? sizes[0] : (INT64_C(1) << bits) - 1;
+    }
 }
 
 static int zerofill_width(const struct column_type *type, const struct type_name *name, int length)
@@ -220,8 +227,9 @@ const struct column_type *table_types_find(const struct table_types *table, stru
 
 void table_types_reserve(struct table_types *table, size_t count, struct arena *arena)
 {
-    *table = (struct table_types){ARENA_NEW(arena, struct text, count),
-                                  ARENA_NEW(arena, struct column_type, count), 0};
+    *table = (struct table_types){.names = ARENA_NEW(arena, struct text, count),
+                                  .types = ARENA_NEW(arena, struct column_type, count),
+                                  .definitions = ARENA_NEW(arena, struct column_definition, count)};
 }
 
 void table_types_add(struct table_types *table, struct text column, struct column_type type,
@@ -237,5 +245,7 @@ void table_types_declare(struct table_types *table, struct text column, struct t
     struct column_type type;
     struct error unread;
     bool is_known = column_type_parse(declaration, &type, arena, &unread);
+    table->definitions[table->count] =
+        (struct column_definition){.type = arena_copy(arena, declaration), .inherits_character_set = true};
     table_types_add(table, column, is_known ? type : (struct column_type){0}, arena);
 }

@@ -4,6 +4,7 @@
 
 #include "common/arena.h"
 #include "common/error.h"
+#include "worker/invalidate/formats/column_definition.h"
 
 enum column_kind {
     COLUMN_UNKNOWN,
@@ -34,6 +35,9 @@ struct column_type {
     int bits;                  /* of an integer */
     int scale;                 /* digits after the point, also of seconds */
     int padded_to;             /* the bytes of a BINARY(n), or the width of a ZEROFILL number; else 0 */
+    int length;                /* the first number in brackets, or -1 */
+    int64_t most_bytes;        /* of a TEXT or BLOB; else 0 */
+    bool is_fixed_length;      /* CHAR or BINARY */
     const struct text *labels; /* of an ENUM or SET */
     size_t label_count;
 
@@ -58,7 +62,9 @@ struct column_type column_type_combine(const struct column_type *configured,
 struct table_types {
     struct text *names;
     struct column_type *types;
+    struct column_definition *definitions; /* with an empty type unless it was declared */
     size_t count;
+    int64_t read_at_ms; /* by the wall clock, if they are from MySQL's catalog */
 };
 
 /* Returns NULL if `table` is NULL or the column's type is unknown. */

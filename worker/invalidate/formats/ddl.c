@@ -87,12 +87,45 @@ static void advance(struct statement *statement)
     statement->token = (struct text){start, (size_t)(statement->at - start)};
 }
 
+static bool is_at(const struct statement *statement, const char *token)
+{
+    return name_equal(statement->token, text_from(token));
+}
+
+static bool is_at_any(const struct statement *statement, const char *const *tokens)
+{
+    while (*tokens && !is_at(statement, *tokens))
+        tokens++;
+    return *tokens;
+}
+
+#define IS_AT_ANY(statement, ...) is_at_any(statement, (const char *const[]){__VA_ARGS__, NULL})
+
 static bool accept(struct statement *statement, const char *token)
 {
-    if (!name_equal(statement->token, text_from(token)))
+    if (!is_at(statement, token))
         return false;
     advance(statement);
     return true;
+}
+
+/* Passes a token, or all that is in brackets, and returns where that ends. */
+static const char *skip_term(struct statement *statement)
+{
+    const char *end;
+    size_t depth = 0;
+    do {
+        depth += is_at(statement, "(");
+        depth -= depth > 0 && is_at(statement, ")");
+        end = statement->at;
+        advance(statement);
+    } while (depth > 0 && statement->kind != TOKEN_END);
+    return end;
+}
+
+static bool is_at_end_of_item(const struct statement *statement)
+{
+    return statement->kind == TOKEN_END || IS_AT_ANY(statement, ",", ")");
 }
 
 static void skip_if_exists(struct statement *statement)
@@ -123,7 +156,7 @@ static bool read_name(struct statement *statement, struct text *name)
 
 static bool read_table(struct statement *statement, struct table_change *table)
 {
-    table->database = statement->default_database;
+    *table = (struct table_change){.database = statement->default_database};
     if (!read_name(statement, &table->table))
         return false;
     if (!accept(statement, "."))
@@ -134,8 +167,8 @@ static bool read_table(struct statement *statement, struct table_change *table)
 
 static bool note(struct statement *statement, struct table_change table, enum table_change_kind kind)
 {
-    table.kind = kind;
-    g_array_append_val(statement->changes, table);
+    struct table_change change = {.kind = kind, .database = table.database, .table = table.table};
+    g_array_append_val(statement->changes, change);
     return true;
 }
 
@@ -193,50 +226,193 @@ static bool read_drop(struct statement *statement)
     return true;
 }
 
+/* A collation's name starts with that of its character set. */
+static void read_character_set(struct statement *statement, struct column_definition *definition)
+{
+    struct text name = statement->token;
+    if (statement->kind != TOKEN_WORD && name.size > 2)
+        name = unquote(name, statement->arena);
+    const char *underscore = memchr(name.data, '_', name.size);
+    definition->character_set =
+        (struct text){name.data, underscore ? (size_t)(underscore - name.data) : name.size};
+    definition->inherits_character_set = false;
+    advance(statement);
+}
+
+/* Reads from a column's name to the end of its definition. */
+static void read_column(struct statement *statement, struct table_change *table, bool is_added)
+{
+    struct column_change *column = ARENA_NEW(statement->arena, struct column_change, 1);
+    if (!read_name(statement, &column->name))
+        return;
+    struct column_definition *definition = &column->definition;
+    const char *start = statement->token.data, *end = start;
+    while (!is_at_end_of_item(statement) &&
+           (end == start || IS_AT_ANY(statement, "(", "UNSIGNED", "SIGNED", "ZEROFILL", "PRECISION")))
+        end = skip_term(statement);
+    *definition =
+        (struct column_definition){.type = {start, (size_t)(end - start)}, .inherits_character_set = true};
+    while (!is_at_end_of_item(statement)) {
+        definition->is_generated |= is_at(statement, "AS");
+        definition->is_auto_increment |= IS_AT_ANY(statement, "AUTO_INCREMENT", "SERIAL");
+        definition->is_required |= IS_AT_ANY(statement, "PRIMARY", "KEY", "AUTO_INCREMENT");
+        table->adds_unique_key |= IS_AT_ANY(statement, "PRIMARY", "KEY", "UNIQUE");
+        if (accept(statement, "NOT"))
+            definition->is_required |= is_at(statement, "NULL");
+        else if (accept(statement, "SET") || accept(statement, "CHARSET") || accept(statement, "COLLATE") ||
+                 IS_AT_ANY(statement, "ASCII", "UNICODE", "BYTE"))
+            read_character_set(statement, definition);
+        else if (accept(statement, "REFERENCES")) /* what follows has SET NULL and the like */
+            break;
+        else
+            skip_term(statement);
+    }
+    column->is_added = is_added;
+    column->next = table->columns;
+    table->columns = column;
+}
+
+/* What ADD and DROP can name besides a column. */
+static bool is_at_other_than_column(struct statement *statement)
+{
+    struct statement next = *statement;
+    advance(&next);
+    return IS_AT_ANY(statement, "INDEX", "KEY", "PRIMARY", "UNIQUE", "FOREIGN", "FULLTEXT", "SPATIAL",
+                     "CHECK", "CONSTRAINT", "PARTITION") ||
+           (is_at(statement, "PERIOD") && IS_AT_ANY(&next, "FOR", "IF")) ||
+           (is_at(statement, "SYSTEM") && is_at(&next, "VERSIONING"));
+}
+
+static void read_added_item(struct statement *statement, struct table_change *table)
+{
+    if (!is_at_other_than_column(statement))
+        read_column(statement, table, true);
+    while (!is_at_end_of_item(statement)) {
+        table->adds_unique_key |= IS_AT_ANY(statement, "PRIMARY", "UNIQUE");
+        skip_term(statement);
+    }
+}
+
+static bool read_added_items(struct statement *statement, struct table_change *table)
+{
+    if (!accept(statement, "("))
+        return false;
+    do
+        read_added_item(statement, table);
+    while (accept(statement, ","));
+    return true;
+}
+
+/* With IF NOT EXISTS, the definitions may not be the ones in force. */
 static bool read_create(struct statement *statement)
 {
     bool replaces = accept(statement, "OR") && accept(statement, "REPLACE");
     if (!accept(statement, "TABLE"))
         return false;
+    bool is_conditional = is_at(statement, "IF");
     skip_if_exists(statement);
-    return note_next_table(statement, replaces ? TABLE_REPLACED : TABLE_REDEFINED);
+    struct table_change table;
+    if (!read_table(statement, &table))
+        return false;
+    table.kind = replaces ? TABLE_REPLACED : TABLE_CREATED;
+    if (!is_conditional)
+        read_added_items(statement, &table);
+    g_array_append_val(statement->changes, table);
+    return true;
 }
 
-/* Reads the clause at hand if it moves rows, and otherwise passes over at least one token. */
-static void read_alter_clause(struct statement *statement, struct table_change table)
+/* Reads the start of a clause if it is about a column. These words have other uses further into a clause. */
+static void read_column_clause(struct statement *statement, struct table_change *table)
 {
-    if (accept(statement, "RENAME")) {
-        if (accept(statement, "COLUMN") || accept(statement, "INDEX") || accept(statement, "KEY"))
-            return;
-        if (!accept(statement, "TO"))
-            accept(statement, "AS");
-        note_rename(statement, table);
-    } else if (accept(statement, "DROP") || accept(statement, "TRUNCATE") || accept(statement, "EXCHANGE") ||
-               accept(statement, "DISCARD") || accept(statement, "IMPORT") || accept(statement, "CONVERT")) {
-        if (accept(statement, "PARTITION") || accept(statement, "TABLESPACE"))
-            note(statement, table, TABLE_REPLACED);
-    } else if (accept(statement, "TABLE")) { /* the other side of an exchange or conversion */
-        note(statement, table, TABLE_REPLACED);
-        note_next_table(statement, TABLE_REPLACED);
-    } else {
-        advance(statement);
+    bool is_add = is_at(statement, "ADD"), is_change = is_at(statement, "CHANGE");
+    if (!is_add && !is_change && !is_at(statement, "MODIFY"))
+        return;
+    advance(statement);
+    accept(statement, "COLUMN");
+    bool is_conditional = is_at(statement, "IF");
+    skip_if_exists(statement);
+    const struct column_change *before = table->columns;
+    if (is_add) {
+        if (!read_added_items(statement, table))
+            read_added_item(statement, table);
+        table->columns = is_conditional ? before : table->columns;
+        return;
     }
+    struct text old_name = {0};
+    if (is_change)
+        read_name(statement, &old_name);
+    read_column(statement, table, false);
+    if (table->columns == before || (is_change && !text_equal(old_name, table->columns->name)))
+        table->kind = TABLE_REWRITTEN;
+}
+
+/* Reads what is at hand if it moves rows or drops values, and otherwise passes over at least one token. */
+static void read_alter_words(struct statement *statement, struct table_change *table)
+{
+    bool rewrites = false;
+    if (accept(statement, ",")) {
+        read_column_clause(statement, table);
+    } else if (accept(statement, "RENAME")) {
+        rewrites = is_at(statement, "COLUMN");
+        if (!IS_AT_ANY(statement, "COLUMN", "INDEX", "KEY")) {
+            if (!accept(statement, "TO"))
+                accept(statement, "AS");
+            note_rename(statement, *table);
+        }
+    } else if (IS_AT_ANY(statement, "DROP", "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT", "CONVERT",
+                         "REPAIR")) {
+        bool is_drop = is_at(statement, "DROP");
+        bool keeps_rows = IS_AT_ANY(statement, "DISCARD", "IMPORT", "REPAIR");
+        advance(statement);
+        if (is_at(statement, "PARTITION") && !keeps_rows)
+            note(statement, *table, TABLE_REPLACED);
+        rewrites = is_drop ? !is_at_other_than_column(statement) && !is_at(statement, "DEFAULT")
+                           : IS_AT_ANY(statement, "TO", "TABLESPACE") ||
+                                 (keeps_rows && is_at(statement, "PARTITION"));
+    } else if (accept(statement, "TABLE")) { /* the other side of an exchange or conversion */
+        note(statement, *table, TABLE_REPLACED);
+        note_next_table(statement, TABLE_REPLACED);
+    } else if (accept(statement, "ENGINE")) {
+        accept(statement, "=");
+        rewrites = is_at(statement, "BLACKHOLE");
+    } else {
+        skip_term(statement);
+    }
+    if (rewrites)
+        table->kind = TABLE_REWRITTEN;
 }
 
 static bool read_alter(struct statement *statement)
 {
     accept(statement, "ONLINE");
-    accept(statement, "IGNORE");
+    bool drops_duplicates = accept(statement, "IGNORE");
     if (!accept(statement, "TABLE"))
         return false;
     skip_if_exists(statement);
     struct table_change table;
     if (!read_table(statement, &table))
         return false;
-    note(statement, table, TABLE_REDEFINED);
+    table.kind = drops_duplicates ? TABLE_REWRITTEN : TABLE_REDEFINED;
+    unsigned first = statement->changes->len;
+    if (!accept(statement, "NOWAIT") && accept(statement, "WAIT"))
+        advance(statement);
+    read_column_clause(statement, &table);
     while (statement->kind != TOKEN_END)
-        read_alter_clause(statement, table);
+        read_alter_words(statement, &table);
+    g_array_insert_val(statement->changes, first, table);
     return true;
+}
+
+/* A repair drops the rows that it can't read. */
+static bool read_repair(struct statement *statement)
+{
+    while (statement->kind == TOKEN_WORD && !accept(statement, "TABLE") && !accept(statement, "TABLES"))
+        advance(statement);
+    bool is_read;
+    do
+        is_read = note_next_table(statement, TABLE_REWRITTEN);
+    while (is_read && accept(statement, ","));
+    return is_read;
 }
 
 bool ddl_find_changes(struct text sql, struct text database, GArray *changes, struct arena *arena)
@@ -247,6 +423,12 @@ bool ddl_find_changes(struct text sql, struct text database, GArray *changes, st
                                   .changes = changes,
                                   .arena = arena};
     advance(&statement);
+    if (accept(&statement, "SET") && accept(&statement, "STATEMENT")) { /* MariaDB's, before any statement */
+        while (statement.kind != TOKEN_END && !accept(&statement, "FOR"))
+            skip_term(&statement);
+    }
+    if (accept(&statement, "REPAIR"))
+        return read_repair(&statement);
     if (accept(&statement, "TRUNCATE")) {
         accept(&statement, "TABLE");
         return note_next_table(&statement, TABLE_REPLACED);

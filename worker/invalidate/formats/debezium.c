@@ -76,9 +76,6 @@ static bool set_update(const struct change_reading *reading, const struct json_n
 
 static bool read_schema_change(const struct change_reading *reading)
 {
-    /* A snapshot starts by making up a DROP and a CREATE for each table. */
-    if (reading->event->is_snapshot)
-        return true;
     const struct json_node *record = reading->root;
     const struct json_node *history = json_member(record, "historyRecord");
     if (history && !(record = json_parse(reading->parser->inner_json, history->text, reading->error)))

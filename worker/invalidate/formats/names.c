@@ -69,6 +69,18 @@ bool name_is_ghost_table(struct text table)
     return false;
 }
 
+bool name_is_table_copy(struct text table)
+{
+    return name_matches(TEXT("_*_gho"), table) || name_matches(TEXT("_*_new"), table);
+}
+
+struct text name_of_original_table(struct text table)
+{
+    const size_t added = strlen("_"
+                                "_gho");
+    return name_is_table_copy(table) ? (struct text){table.data + 1, table.size - added} : table;
+}
+
 const struct json_node *name_find_column(const struct json_node *row, struct text column)
 {
     JSON_FOR_EACH (value, row) {

@@ -74,6 +74,17 @@ void catalog_entry_release(void *entry)
     g_atomic_rc_box_release_full(entry, clear_entry);
 }
 
+static void add_column(struct answer *answer, const struct mysql_column *column)
+{
+    struct column_definition *definition = &answer->types.definitions[answer->types.count];
+    table_types_declare(&answer->types, text_from(column->name), text_from(column->declared_type),
+                        &answer->arena);
+    definition->character_set = arena_copy(&answer->arena, text_from(column->character_set));
+    definition->is_required = !column->is_nullable;
+    definition->is_generated = column->is_generated;
+    definition->is_auto_increment = column->is_auto_increment;
+}
+
 static bool read_columns(struct catalog_cache *cache, const struct catalog_entry *entry,
                          struct answer *answer, struct error *error)
 {
@@ -84,9 +95,9 @@ static bool read_columns(struct catalog_cache *cache, const struct catalog_entry
         mysql_catalog_read_columns(cache->connection, entry->database, entry->table, &table, &scratch, error);
     if (is_read) {
         table_types_reserve(&answer->types, table.column_count, &answer->arena);
+        answer->types.read_at_ms = clock_wall_ms();
         for (size_t i = 0; i < table.column_count; i++)
-            table_types_declare(&answer->types, text_from(table.columns[i].name),
-                                text_from(table.columns[i].declared_type), &answer->arena);
+            add_column(answer, &table.columns[i]);
     }
     arena_free(&scratch);
     return is_read;
@@ -263,6 +274,17 @@ struct catalog_view catalog_cache_view(struct catalog_cache *cache, struct catal
     else if (!entry->answer)
         view.state = CATALOG_AWAY;
     return view;
+}
+
+const struct table_types *catalog_cache_peek(struct catalog_entry *entry, int64_t now_ms)
+{
+    take_delivery(entry, now_ms);
+    return entry->answer ? &entry->answer->types : NULL;
+}
+
+void catalog_cache_refresh(struct catalog_cache *cache, struct catalog_entry *entry)
+{
+    request(cache, entry);
 }
 
 bool catalog_cache_recheck(struct catalog_cache *cache, struct catalog_entry *entry, int64_t now_ms)

@@ -34,6 +34,11 @@ void catalog_entry_release(void *entry);
 struct catalog_view catalog_cache_view(struct catalog_cache *cache, struct catalog_entry *entry,
                                        int64_t now_ms);
 
+/* The latest types, however old, or NULL. They last as long. */
+const struct table_types *catalog_cache_peek(struct catalog_entry *entry, int64_t now_ms);
+/* Fetches them again, without making any message wait. */
+void catalog_cache_refresh(struct catalog_cache *cache, struct catalog_entry *entry);
+
 /* For when a message doesn't fit the types. True if they are being fetched again, which is worth a wait. */
 bool catalog_cache_recheck(struct catalog_cache *cache, struct catalog_entry *entry, int64_t now_ms);
 

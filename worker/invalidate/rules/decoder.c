@@ -1,10 +1,7 @@
 #include "worker/invalidate/rules/decoder.h"
 
 #include "worker/invalidate/formats/delete_message.h"
-#include "worker/invalidate/formats/names.h"
-#include "worker/invalidate/rules/notices.h"
-#include "worker/invalidate/rules/rendering.h"
-#include "worker/invalidate/rules/topics.h"
+#include "worker/invalidate/rules/table_sweeps.h"
 
 /* Each piece parses the message again, so a large message has large pieces. */
 enum {
@@ -22,6 +19,7 @@ struct decoder {
     struct catalog_cache *catalog;
     struct plans *plans;
     struct notices notices;
+    struct table_sweeps *sweeps;
     struct error later_fault;
     struct arena row_scratch;
 };
@@ -47,6 +45,7 @@ struct decoder *decoder_new(const struct rule_settings *settings, const struct p
     decoder->catalog = mysql && settings->rules.count > 0 ? catalog_cache_new(mysql, wake, context) : NULL;
     decoder->plans = plans_new(settings, decoder->catalog);
     notices_start(&decoder->notices);
+    decoder->sweeps = table_sweeps_new(settings, decoder->plans, &decoder->notices);
     return decoder;
 }
 
@@ -55,12 +54,18 @@ void decoder_free(struct decoder *decoder)
     if (!decoder)
         return;
     catalog_cache_free(decoder->catalog);
+    table_sweeps_free(decoder->sweeps);
     plans_free(decoder->plans);
     json_parser_free(decoder->json);
     change_parser_free(decoder->changes);
     topics_free(decoder->topics);
     arena_free(&decoder->row_scratch);
     g_free(decoder);
+}
+
+void decoder_distrust_columns(struct decoder *decoder)
+{
+    table_sweeps_distrust_columns(decoder->sweeps);
 }
 
 static bool check_prefix_is_allowed(const struct rule_settings *settings, struct text prefix,
@@ -123,8 +128,7 @@ static struct rendering start_rendering(struct decoding *decoding, const struct 
 
 static enum decode_result wait_for_types(struct decoding *decoding, const struct table_plan *plan)
 {
-    error_write(decoding->error, "waiting for the column types of %s.%s from MySQL", plan->database.data,
-                plan->table.data);
+    plan_explain_wait(plan, decoding->error);
     return DECODE_WAIT;
 }
 
@@ -145,6 +149,7 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     if (plan->rule_count == 0 || (event->is_snapshot && decoder->settings->snapshots == SNAPSHOTS_SKIP))
         return DECODE_DONE;
     enum catalog_state catalog = plans_set_types(decoder->plans, plan, event->types, now_ms);
+    table_sweeps_learn(decoder->sweeps, plan, event);
     size_t listed = decoding->list.effects->len;
     struct rendering rendering = start_rendering(decoding, event);
     rendering.lists_guesses = catalog != CATALOG_PENDING;
@@ -164,89 +169,18 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
 }
 
-static void sweep_rule(struct decoder *decoder, struct rendering *rendering, struct table_plan *plan,
-                       const struct rule *rule, const struct column_type *types, bool awaits_types)
-{
-    if (rule->on_truncate != ON_TRUNCATE_REPORT)
-        rendering_add_sweeps(rendering, rule,
-                             &(struct swept_table){plan->database, plan->table, types, awaits_types});
-    else if (effect_list_takes_step(rendering->list, rendering->step++) && !awaits_types)
-        notify(decoder, NOTICE_NOT_SWEPT, plan);
-}
-
-static void sweep(struct decoder *decoder, struct rendering *rendering, struct table_plan *plan,
-                  bool awaits_types)
-{
-    for (size_t i = 0; plan->table.size > 0 && i < plan->rule_count; i++)
-        sweep_rule(decoder, rendering, plan, plan->rules[i].rule, plan->rules[i].types, awaits_types);
-    for (size_t i = 0; plan->table.size == 0 && i < decoder->settings->rules.count; i++) {
-        const struct rule *rule = rules_at(decoder->settings, i);
-        if (name_matches(rule->pattern.database, plan->database) &&
-            !rule_excludes(rule, plan->database, rule->pattern.table))
-            sweep_rule(decoder, rendering, plan, rule, NULL, awaits_types);
-    }
-}
-
-static bool sweep_lacks_types(const struct table_plan *plan)
-{
-    for (const struct planned_rule *planned = plan->rules; planned < plan->rules + plan->rule_count;
-         planned++) {
-        for (size_t i = 0; i < planned->rule->columns.count; i++) {
-            if (planned->types[i].kind == COLUMN_UNKNOWN && planned->rule->on_truncate != ON_TRUNCATE_REPORT)
-                return true;
-        }
-    }
-    return false;
-}
-
-/* Types narrow a sweep. Those of the table's last rows will do, if this message has none. */
-static enum catalog_state find_types_for_sweep(struct decoding *decoding, const struct change_event *event,
-                                               struct table_plan *plan)
-{
-    const struct message_types *types = event->table_change_count == 1 ? event->types : NULL;
-    if (plan->table.size == 0 || (plan->has_types && plan->message_serial != 0))
-        return CATALOG_SETTLED;
-    enum catalog_state state =
-        plans_set_types(decoding->decoder->plans, plan, types, decoding->message->now_ms);
-    return state == CATALOG_AWAY && !sweep_lacks_types(plan) ? CATALOG_SETTLED : state;
-}
-
 static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event)
 {
-    struct decoder *decoder = decoding->decoder;
-    bool awaits_types = false;
-    for (size_t i = 0; i < event->table_change_count; i++) {
-        const struct table_change *change = &event->table_changes[i];
-        struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
-        enum catalog_state state =
-            change->kind == TABLE_REPLACED ? find_types_for_sweep(decoding, event, plan) : CATALOG_SETTLED;
-        if (state == CATALOG_SETTLED)
-            continue;
-        enum decode_result result = wait_for_types(decoding, plan);
-        if (state == CATALOG_PENDING)
-            return result;
-        awaits_types = true;
-    }
     struct rendering rendering = start_rendering(decoding, event);
-    for (size_t i = 0; i < event->table_change_count; i++) {
-        const struct table_change *change = &event->table_changes[i];
-        if (change->kind == TABLE_REPLACED)
-            sweep(decoder, &rendering, plans_find(decoder->plans, change->database, change->table),
-                  awaits_types);
-    }
-    bool needs_types_again = awaits_types || decoding->list.cursor.is_unfinished;
-    for (size_t i = 0; !needs_types_again && i < event->table_change_count; i++) {
-        const struct table_change *change = &event->table_changes[i];
-        struct table_plan *plan = plans_find(decoder->plans, change->database, change->table);
-        if (change->kind == TABLE_MIGRATED && plan->rule_count > 0)
-            notify(decoder, NOTICE_MIGRATION, plan);
-        plans_forget_types(decoder->plans, plan);
-    }
-    return awaits_types ? DECODE_WAIT : rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
+    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering, decoding->message->now_ms);
 }
 
 static enum decode_result decode_statement(struct decoding *decoding, const struct change_event *event)
 {
+    struct rendering rendering = start_rendering(decoding, event);
+    if (table_sweeps_add_for_statement(decoding->decoder->sweeps, &rendering, decoding->message->now_ms) ==
+        DECODE_WAIT)
+        return DECODE_WAIT;
     struct table_plan *plan = plans_find(decoding->decoder->plans, event->database, event->table);
     notify(decoding->decoder, NOTICE_STATEMENT, plan);
     if (plan->rule_count == 0 && event->table.size > 0)
@@ -254,6 +188,13 @@ static enum decode_result decode_statement(struct decoding *decoding, const stru
     error_write(decoding->error,
                 "the event holds a statement but not the rows that it changed; set binlog_format=ROW");
     return DECODE_FAULTY;
+}
+
+static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic)
+{
+    const struct change_event nothing = {0};
+    struct rendering rendering = start_rendering(decoding, &nothing);
+    return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic, decoding->message->now_ms);
 }
 
 static enum decode_result decode_change(struct decoding *decoding, const struct change_event *event)
@@ -275,6 +216,10 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     struct decoder *decoder = decoding->decoder;
     const struct decoder_message *message = decoding->message;
     const struct topic *topic = topics_find(decoder->topics, message->topic);
+    if (message->is_gap) {
+        *facts = (struct message_facts){0};
+        return decode_gap(decoding, topic);
+    }
     if (topic->role == TOPIC_MESSAGES)
         return decode_delete_message(decoding, facts);
 

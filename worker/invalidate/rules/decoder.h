@@ -11,6 +11,7 @@ struct decoder;
 struct decoder_message {
     struct text topic;      /* empty if unknown */
     struct text key, value; /* Kafka's; either may be {NULL, 0} */
+    bool is_gap;            /* it stands for messages that were lost, and has no content */
     int64_t now_ms;         /* monotonic */
     /* With a cursor, which starts zeroed, a call lists only a piece of the effects, and its result is about
      * that piece. Offer the message again while the cursor is unfinished. */
@@ -35,6 +36,9 @@ struct decoder *decoder_new(const struct rule_settings *settings, const struct p
                             const struct mysql_settings *mysql, void (*wake)(void *context), void *context);
 /* No wake comes after it returns. It may wait for an attempt to connect to MySQL. */
 void decoder_free(struct decoder *decoder);
+
+/* For when DDL may have gone unseen: an ALTER is no longer compared with the columns known so far. */
+void decoder_distrust_columns(struct decoder *decoder);
 
 /* Appends struct effect elements to `effects`, with their bytes in `arena`. The texts in `facts` last only
  * until the next call. `error` is set for DECODE_FAULTY, and for DECODE_WAIT says what is awaited. */

@@ -4,7 +4,7 @@
 
 METRIC(hidden_metric, METRIC_COUNTER, "invalidate_hidden_changes_total",
        "Change events that did not tell all that changed, so that keys may be stale. `kind` is `statement`, "
-       "`no_old_row`, `truncate` or `online_schema_change`.",
+       "`no_old_row` or `truncate`.",
        "kind");
 METRIC(guessed_metric, METRIC_COUNTER, "invalidate_guessed_types_total",
        "Change events whose keys were made without a column's full type. `certainty` is `likely` for one "
@@ -26,9 +26,6 @@ static const struct {
                            "binlog_row_image=FULL, and don't flatten the events"},
     [NOTICE_NOT_SWEPT] = {&hidden_metric, "truncate",
                           "truncated, dropped or renamed; its keys stay, because of `on_truncate: report`"},
-    [NOTICE_MIGRATION] =
-        {&hidden_metric, "online_schema_change",
-         "an online schema change swapped in its copy; the keys of any values that it altered stay"},
     [NOTICE_DOUBTFUL_VALUE] = {&guessed_metric, "doubtful", "may give a wrong key"},
     [NOTICE_AMBIGUOUS_VALUE] =
         {&guessed_metric, "ambiguous",
@@ -51,7 +48,7 @@ static void report(const struct notices *notices, enum notice notice, struct tab
                    struct text column, const char *reason)
 {
     series_add(notices->series[notice], 1);
-    if (plan->notices_logged & 1U << notice && notice != NOTICE_NOT_SWEPT && notice != NOTICE_MIGRATION)
+    if (plan->notices_logged & 1U << notice && notice != NOTICE_NOT_SWEPT)
         return;
     plan->notices_logged |= 1U << notice;
     log_write(notice == NOTICE_UNTYPED_VALUE || notice == NOTICE_AMBIGUOUS_VALUE ? LOG_LEVEL_INFO

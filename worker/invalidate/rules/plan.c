@@ -115,6 +115,12 @@ enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,
     return view.state;
 }
 
+void plan_explain_wait(const struct table_plan *plan, struct error *error)
+{
+    error_write(error, "waiting for the column types of %s.%s from MySQL", plan->database.data,
+                plan->table.data);
+}
+
 bool plans_recheck_types(struct plans *plans, struct table_plan *plan, int64_t now_ms)
 {
     return plan->catalog_entry && catalog_cache_recheck(plans->catalog, plan->catalog_entry, now_ms);
@@ -127,14 +133,30 @@ void plans_forget_types(struct plans *plans, struct table_plan *plan)
         catalog_cache_forget(plans->catalog, plan->catalog_entry);
 }
 
+const struct table_types *plan_catalog_types(struct table_plan *plan, int64_t now_ms)
+{
+    return plan->catalog_entry ? catalog_cache_peek(plan->catalog_entry, now_ms) : NULL;
+}
+
+void plans_refresh(struct plans *plans)
+{
+    GHashTableIter iterator;
+    struct table_plan *plan;
+    for (g_hash_table_iter_init(&iterator, plans->by_table);
+         g_hash_table_iter_next(&iterator, (void **)&plan, NULL);) {
+        plan->learned_serial = 0;
+        if (plan->catalog_entry)
+            catalog_cache_refresh(plans->catalog, plan->catalog_entry);
+    }
+}
+
 static void fetch_in_advance(struct plans *plans, const struct rule *rule)
 {
     if (name_has_wildcard(text_from(rule->table_text)))
         return;
     struct table_plan *plan = plans_find(plans, rule->pattern.database, rule->pattern.table);
     combine_types(plan, NULL, NULL);
-    if (plan->needs_catalog)
-        start_fetching(plans, plan);
+    start_fetching(plans, plan); /* even if the rule needs no types, an ALTER is compared with them */
 }
 
 struct plans *plans_new(const struct rule_settings *settings, struct catalog_cache *catalog)

@@ -18,6 +18,7 @@ struct table_plan {
     struct planned_rule *rules; /* those that match */
     size_t rule_count;
     unsigned notices_logged; /* a bit for each enum notice */
+    uint64_t learned_serial; /* of the message types that were last passed to definitions_learn */
 
     /* Private: what the types were worked out from. */
     bool has_types, needs_catalog;
@@ -39,6 +40,12 @@ struct table_plan *plans_find(struct plans *plans, struct text database, struct 
 enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,
                                    const struct message_types *types, int64_t now_ms);
 
+void plan_explain_wait(const struct table_plan *plan, struct error *error);
+
 /* As catalog_cache_recheck. */
 bool plans_recheck_types(struct plans *plans, struct table_plan *plan, int64_t now_ms);
 void plans_forget_types(struct plans *plans, struct table_plan *plan);
+/* As catalog_cache_peek. */
+const struct table_types *plan_catalog_types(struct table_plan *plan, int64_t now_ms);
+/* For when DDL may have gone unseen. */
+void plans_refresh(struct plans *plans);

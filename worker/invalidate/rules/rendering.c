@@ -326,20 +326,10 @@ void rendering_add_rows(struct rendering *rendering, const struct planned_rule *
     }
 }
 
-static bool uses_table_name(const struct key_template *template)
-{
-    for (size_t i = 0; i < template->part_count; i++) {
-        if (template->parts[i].kind == PART_TABLE)
-            return true;
-    }
-    return false;
-}
-
 static bool add_sweep(struct rendering *rendering, const struct rule *rule, struct target target,
                       const struct swept_table *table)
 {
-    bool is_table_unknown = table->table.size == 0;
-    bool has_many_fields = target.field.columns || (is_table_unknown && uses_table_name(&target.field));
+    bool has_many_fields = sweep_template_varies(&target.field, table);
     if (has_many_fields && target.field.part_count == 1) { /* any field may be the rule's */
         target.field = (struct key_template){0};
         has_many_fields = false;
@@ -347,7 +337,7 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
     struct template_input input = input_for(rendering, rule);
     input.database = table->database;
     input.table = table->table;
-    if (!has_many_fields && !target.key.columns && !(is_table_unknown && uses_table_name(&target.key)))
+    if (!has_many_fields && !sweep_template_varies(&target.key, table))
         return add_target(rendering, rule, &target, &input, &(struct effect){0}, rendering->step);
     if (!effect_list_takes_step(rendering->list, rendering->step))
         return true;

@@ -87,6 +87,7 @@ static bool finish_settings(void *object, struct arena *arena, struct error *err
 }
 
 const char *const key_encoding_names[] = {"plain", "java", NULL};
+static const char *const gap_choices[] = {"sweep", "report", NULL};
 static const char *const snapshot_choices[] = {"delete", "skip", NULL};
 
 static const struct setting fields[] = {
@@ -117,6 +118,11 @@ static const struct setting fields[] = {
      .help =
          "What the rows of a snapshot or bootstrap do. `skip` spares the cache, but misses the changes that "
          "were made while the producer was away."},
+    {SETTING("on_gap", SETTING_CHOICE, struct rule_settings, on_gap), .choices = gap_choices,
+     .fallback = "sweep",
+     .help = "What happens when change events are lost unread. `sweep` deletes the keys of every rule that "
+             "the topic may "
+             "feed. `report` leaves them, and raises a problem."},
     {SETTING("time_zone", SETTING_STRING, struct rule_settings, time_zone_name), .fallback = "UTC",
      .check = feed_check_time_zone,
      .help =

@@ -6,6 +6,7 @@
 enum { LONGEST_SECOND_DELETE_MS = 10 * 60 * 1000 };
 
 enum key_encoding { KEY_ENCODING_PLAIN, KEY_ENCODING_JAVA };
+enum gap_handling { ON_GAP_SWEEP, ON_GAP_REPORT };
 enum snapshot_handling { SNAPSHOTS_DELETE, SNAPSHOTS_SKIP };
 
 extern const char *const key_encoding_names[];
@@ -17,6 +18,7 @@ struct rule_settings {
     struct string_list allowed_prefixes;
     enum key_encoding key_encoding;
     enum snapshot_handling snapshots;
+    enum gap_handling on_gap;
     const char *time_zone_name;
     struct section_list feeds; /* of struct feed_settings */
     struct section_list rules; /* of struct rule */

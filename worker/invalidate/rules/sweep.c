@@ -1,5 +1,7 @@
 #include "worker/invalidate/rules/sweep.h"
 
+#include "worker/invalidate/formats/names.h"
+
 /* What a placeholder matches when it may hold any text. */
 enum breadth {
     BREADTH_DIGITS,  /* those would fit as text or as a number */
@@ -8,6 +10,7 @@ enum breadth {
 };
 
 #define UUID_SHAPE "[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
+#define NUMBER_SHAPE "-?[0-9]+(?:\\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 #define DATE_SHAPE "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 #define TIME_SHAPE "-?[0-9]{2,3}:[0-9]{2}:[0-9]{2}(?:\\.[0-9]+)?"
 
@@ -139,7 +142,7 @@ static const char *shape_of_type(const struct column_type *type)
     case COLUMN_DECIMAL:
     case COLUMN_FLOAT:
     case COLUMN_DOUBLE:
-        return "-?[0-9]+(?:\\.[0-9]+)?(?:[eE][-+]?[0-9]+)?";
+        return NUMBER_SHAPE;
     case COLUMN_DATE:
         return DATE_SHAPE;
     case COLUMN_TIME:
@@ -160,7 +163,7 @@ static void append_if_separator(GString *shape, const char *byte)
 
 /* The separators are the colon, and the punctuation that the template puts beside the placeholder. */
 static const char *shape_of_segment(const struct key_template *template, size_t index,
-                                    const struct column_type *type, struct arena *arena)
+                                    const struct column_type *type, bool needs_digit, struct arena *arena)
 {
     enum { USUAL_BINARY_SIZE = 16 };
     const struct template_part *before = &template->parts[MAX(index, 1) - 1],
@@ -170,7 +173,12 @@ static const char *shape_of_segment(const struct key_template *template, size_t 
         append_if_separator(shape, before->text.data + before->text.size - 1);
     if (index + 1 < template->part_count && after->kind == PART_LITERAL && after->text.size > 0)
         append_if_separator(shape, after->text.data);
-    g_string_append(shape, "]*|-[0-9]+|" UUID_SHAPE);
+    g_string_append(shape, "]*");
+    if (needs_digit) {
+        g_autofree char *segment = g_strdup(shape->str);
+        g_string_printf(shape, "(?=%s[0-9])%s", segment, segment);
+    }
+    g_string_append(shape, "|-[0-9]+|" UUID_SHAPE);
     if (type->kind == COLUMN_BINARY) { /* among raw bytes, a separator is there by chance */
         int size = type->padded_to > 0 ? type->padded_to : USUAL_BINARY_SIZE;
         g_string_append_printf(shape, "|(?![ -~]{%d}).{%d}", size, size);
@@ -189,17 +197,44 @@ static const struct column_type *type_of(const struct template_part *part, const
     return type ? type : &unknown;
 }
 
-static const char *shape_of(const struct key_template *template, size_t index, const struct column_type *type,
-                            enum breadth breadth, struct arena *arena)
+void sweep_learn_values(struct seen_values *seen, const struct rule *rule, const struct column_type *types,
+                        const struct json_node *row)
 {
-    const char *shape = shape_of_filters(&template->parts[index], arena);
+    enum { ENOUGH_EVENTS = 100 };
+    if (seen->events == ENOUGH_EVENTS)
+        return;
+    seen->events++;
+    for (size_t i = 0; i < rule->columns.count; i++) {
+        const struct json_node *value = name_find_column(row, rule->columns.items[i].name);
+        if (types[i].kind == COLUMN_INTEGER || json_is(value, JSON_NUMBER))
+            seen->numbers |= UINT64_C(1) << i;
+        else if (json_is(value, JSON_STRING))
+            seen->texts |= UINT64_C(1) << i;
+    }
+}
+
+static bool is_named_as_id(struct text column)
+{
+    return name_equal(column, TEXT("id")) || name_matches(TEXT("*_id"), column);
+}
+
+/* With no type, a word such as `count` is taken for a value only if the column may well hold words. */
+static const char *shape_of(const struct key_template *template, size_t index, const struct column_type *type,
+                            const struct seen_values *seen, enum breadth breadth, struct arena *arena)
+{
+    const struct template_part *part = &template->parts[index];
+    const char *shape = shape_of_filters(part, arena);
     if (shape || (shape = shape_of_type(type)))
         return shape;
     if (breadth == BREADTH_ANYTHING)
         return ".*";
-    return breadth == BREADTH_DIGITS && type->kind == COLUMN_UNKNOWN
-               ? "[0-9]+"
-               : shape_of_segment(template, index, type, arena);
+    if (breadth == BREADTH_DIGITS && type->kind == COLUMN_UNKNOWN)
+        return "[0-9]+";
+    bool may_be_number =
+        type->kind == COLUMN_UNKNOWN && part->kind == PART_COLUMN && !(seen->texts >> part->column & 1);
+    if (may_be_number && seen->numbers >> part->column & 1) /* dates and times are sent as numbers too */
+        return NUMBER_SHAPE "|" DATE_SHAPE "(?: " TIME_SHAPE ")?|" TIME_SHAPE;
+    return shape_of_segment(template, index, type, may_be_number && is_named_as_id(part->text), arena);
 }
 
 static bool append_placeholder(struct patterns *patterns, const struct rule *rule, const char *shape,
@@ -219,8 +254,17 @@ static bool append_placeholder(struct patterns *patterns, const struct rule *rul
 
 static bool is_fixed(const struct template_part *part, const struct swept_table *table)
 {
-    return part->kind == PART_LITERAL || part->kind == PART_DATABASE ||
+    return part->kind == PART_LITERAL || (part->kind == PART_DATABASE && table->database.size > 0) ||
            (part->kind == PART_TABLE && table->table.size > 0);
+}
+
+bool sweep_template_varies(const struct key_template *template, const struct swept_table *table)
+{
+    for (size_t i = 0; i < template->part_count; i++) {
+        if (!is_fixed(&template->parts[i], table) && template->parts[i].kind != PART_COPY)
+            return true;
+    }
+    return false;
 }
 
 static bool append_template(struct patterns *patterns, const struct rule *rule,
@@ -236,9 +280,10 @@ static bool append_template(struct patterns *patterns, const struct rule *rule,
             if (!template_render_part(part, &input, &literal, error) ||
                 !append_literal(patterns, literal, error))
                 return false;
-        } else if (!append_placeholder(
-                       patterns, rule,
-                       shape_of(template, i, type_of(part, rule, table), breadth, patterns->arena), error)) {
+        } else if (!append_placeholder(patterns, rule,
+                                       shape_of(template, i, type_of(part, rule, table), &table->seen,
+                                                breadth, patterns->arena),
+                                       error)) {
             return false;
         }
     }
@@ -276,6 +321,7 @@ bool sweep_describe_target(const struct rule *rule, const struct target *target,
     enum breadth breadth = table->awaits_types ? BREADTH_DIGITS
                            : takes_all         ? BREADTH_ANYTHING
                                                : BREADTH_SEGMENT;
+    effect->is_paced = table->is_paced;
     struct effect possible = *effect;
     if (!describe_target(rule, target, table, breadth, effect, arena, error) ||
         !describe_target(rule, target, table, BREADTH_ANYTHING, &possible, arena, error))

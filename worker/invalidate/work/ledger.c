@@ -25,8 +25,13 @@ void ledger_abandon(struct ledger *ledger)
 struct claim *ledger_claim(struct ledger *ledger, int64_t next_offset, int64_t timestamp_ms)
 {
     struct claim *claim = g_new(struct claim, 1);
-    *claim = (struct claim){
-        ledger, ledger->position, next_offset, ledger->checked, timestamp_ms, 1, {.data = claim}, 0};
+    *claim = (struct claim){.ledger = ledger,
+                            .first_offset = ledger->position,
+                            .next_offset = next_offset,
+                            .start = ledger->checked,
+                            .timestamp_ms = timestamp_ms,
+                            .holders = 1,
+                            .link.data = claim};
     g_queue_push_tail_link(&ledger->claims, &claim->link);
     ledger->position = next_offset;
     return claim;
@@ -41,6 +46,15 @@ void ledger_skip_to(struct ledger *ledger, int64_t next_offset)
 const struct claim *ledger_oldest_claim(const struct ledger *ledger)
 {
     return ledger->claims.head ? ledger->claims.head->data : NULL;
+}
+
+const struct claim *ledger_oldest_unpaced_claim(const struct ledger *ledger)
+{
+    for (GList *link = ledger->claims.head; link; link = link->next) {
+        if (!((struct claim *)link->data)->is_paced)
+            return link->data;
+    }
+    return NULL;
 }
 
 int64_t ledger_done(const struct ledger *ledger)
@@ -62,9 +76,20 @@ int64_t ledger_overdue_ms(struct ledger *ledger, int64_t now_ms)
         struct claim *claim = link->data;
         if (claim->due_ms == 0)
             claim->due_ms = now_ms;
-        longest_ms = MAX(longest_ms, now_ms - claim->due_ms);
+        if (!claim->is_paced)
+            longest_ms = MAX(longest_ms, now_ms - claim->due_ms);
     }
     return longest_ms;
+}
+
+struct claim *claim_copy_as_paced(struct claim *claim)
+{
+    struct claim *copy = g_memdup2(claim, sizeof *claim);
+    copy->holders = 1;
+    copy->is_paced = true;
+    copy->link = (GList){.data = copy};
+    g_queue_insert_after_link(&claim->ledger->claims, &claim->link, &copy->link);
+    return copy;
 }
 
 struct claim *claim_hold(struct claim *claim)

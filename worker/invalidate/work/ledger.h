@@ -31,6 +31,8 @@ struct claim {
     unsigned holders;
     GList link;
     int64_t due_ms; /* monotonic: when the last of its delays ends, or else when it was first seen */
+    bool is_gap;    /* its offsets were lost */
+    bool is_paced;  /* only paced sweeps hold it, which are never late however long they take */
 };
 
 struct ledger *ledger_new(const char *topic, int32_t partition, int64_t position);
@@ -42,6 +44,8 @@ struct claim *ledger_claim(struct ledger *ledger, int64_t next_offset, int64_t t
 void ledger_skip_to(struct ledger *ledger, int64_t next_offset);
 /* NULL if no work is open. */
 const struct claim *ledger_oldest_claim(const struct ledger *ledger);
+/* The same, leaving out paced claims. */
+const struct claim *ledger_oldest_unpaced_claim(const struct ledger *ledger);
 /* Everything below this offset is done. */
 int64_t ledger_done(const struct ledger *ledger);
 /* The same, or a little before, in a form that can be stored and checked. */
@@ -50,5 +54,7 @@ struct kafka_position ledger_done_position(const struct ledger *ledger);
 /* Call it regularly. The longest that the work of a message has gone on past its delays. */
 int64_t ledger_overdue_ms(struct ledger *ledger, int64_t now_ms);
 
+/* A paced claim on the same offsets. */
+struct claim *claim_copy_as_paced(struct claim *claim);
 struct claim *claim_hold(struct claim *claim);
 void claim_release(struct claim *claim);

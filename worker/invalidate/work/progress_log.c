@@ -65,6 +65,33 @@ const struct kafka_position *progress_log_rewind(struct progress_log *log, int64
     return NULL;
 }
 
+void progress_log_note_owed_sweep(struct progress_log *log, bool owes_sweep)
+{
+    log->has_news |= log->owes_sweep != owes_sweep;
+    log->owes_sweep = owes_sweep;
+}
+
+void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker)
+{
+    size_t kept = 0;
+    for (size_t i = log->marked_count == PROGRESS_LOG_MOST_MARKERS; i < log->marked_count; i++) {
+        if (log->marked[i].marker != marked.marker && log->marked[i].marker != former_marker)
+            log->marked[kept++] = log->marked[i];
+    }
+    log->marked[kept] = marked;
+    log->marked_count = kept + 1;
+    log->has_news = true;
+}
+
+bool progress_log_was_marked_elsewhere(const struct progress_log *log, struct marked_data present)
+{
+    for (size_t i = 0; i < log->marked_count; i++) {
+        if (log->marked[i].marker == present.marker)
+            return present.data_set == 0 || log->marked[i].data_set != present.data_set;
+    }
+    return false;
+}
+
 void progress_log_format(const struct progress_log *log, struct kafka_position done, int64_t wall_ms,
                          GString *metadata)
 {
@@ -78,6 +105,11 @@ void progress_log_format(const struct progress_log *log, struct kafka_position d
                                    kafka_position_format(log->entries[index].position).text);
         written = index;
     }
+    if (log->owes_sweep)
+        g_string_append(metadata, " sweep");
+    for (size_t i = 0; i < log->marked_count; i++)
+        g_string_append_printf(metadata, " m%04" PRIx16 "%08" PRIx32, log->marked[i].marker,
+                               log->marked[i].data_set);
 }
 
 struct kafka_position progress_log_parse(struct progress_log *log, int64_t offset, const char *metadata)
@@ -90,6 +122,13 @@ struct kafka_position progress_log_parse(struct progress_log *log, int64_t offse
         return (struct kafka_position){.offset = offset};
     for (char **word = words + 1; word[0] && word[1] && kafka_position_parse(word[1], &earlier); word += 2)
         progress_log_note(log, earlier, g_ascii_strtoll(word[0], NULL, 10));
+    for (char **word = words + 1; *word; word++) {
+        struct marked_data marked;
+        log->owes_sweep |= strcmp(*word, "sweep") == 0;
+        if (sscanf(*word, "m%4" SCNx16 "%8" SCNx32, &marked.marker, &marked.data_set) == 2)
+            progress_log_note_marked(log, marked, marked.marker);
+    }
+    log->has_news = false;
     return done;
 }
 

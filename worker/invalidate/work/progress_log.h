@@ -8,7 +8,7 @@
 
 #include "common/kafka/position.h"
 
-enum { PROGRESS_LOG_SIZE = 16 };
+enum { PROGRESS_LOG_SIZE = 16, PROGRESS_LOG_MOST_MARKERS = 64 };
 
 /* Zeroed, it is empty. */
 struct progress_log {
@@ -17,6 +17,15 @@ struct progress_log {
         struct kafka_position position;
     } entries[PROGRESS_LOG_SIZE + 1]; /* oldest first */
     size_t count;
+
+    /* What the partition's next owner must know as well, since Redis may forget it. */
+    bool owes_sweep;
+    struct marked_data {
+        uint16_t marker;   /* a hash of its shard and number */
+        uint32_t data_set; /* a hash of the name of the data that it was written to; 0 if unknown */
+    } marked[PROGRESS_LOG_MOST_MARKERS];
+    size_t marked_count;
+    bool has_news; /* of those, since the last commit */
 };
 
 /* Call it often. */
@@ -28,6 +37,12 @@ bool progress_log_find(const struct progress_log *log, int64_t wall_ms, int64_t 
 
 /* Forgets the positions from `offset` on, and returns the latest one left that can be checked, or NULL. */
 const struct kafka_position *progress_log_rewind(struct progress_log *log, int64_t offset);
+
+void progress_log_note_owed_sweep(struct progress_log *log, bool owes_sweep);
+/* Replaces what is noted of that marker, and of the one that it was before a reshard. */
+void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker);
+/* Whether that marker was written, and not to data that is known to be the same. */
+bool progress_log_was_marked_elsewhere(const struct progress_log *log, struct marked_data present);
 
 /* A commit's metadata: the position that is committed, and a few of the entries. */
 void progress_log_format(const struct progress_log *log, struct kafka_position done, int64_t wall_ms,

@@ -107,7 +107,7 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
         return (topic->role == TOPIC_BOTH || topic->role == TOPIC_MESSAGES) &&
                is_delete_message(events, message.value);
     harvest->commit_time_ms = event.facts.commit_time_ms;
-    for (size_t i = 0; i < event.table_change_count; i++) {
+    for (size_t i = 0; !event.is_snapshot && i < event.table_change_count; i++) {
         if (may_concern(events, event.table_changes[i].database, event.table_changes[i].table))
             return error_set(error, "DDL has changed the table");
     }

@@ -1,0 +1,236 @@
+"""Changes are lost or values rewritten, so a paced sweep removes the keys that may be stale."""
+
+import time
+
+import pytest
+
+from stack import RedisCluster, wait_until
+from stack.redis_proxies import ShardingProxy
+from support import debezium_event
+from support.invalidation import RULES, Shop, fill, present, product_keys, wait_gone
+from support.kafka_logs import meanwhile, recreate
+from support.problems import wait_problem
+
+KEYS = product_keys(range(1000, 1300))
+SLOW = {"paced_sweep_deletes_per_second": 5}
+
+
+def ddl(sql, database="shop"):
+    source = {"connector": "mysql", "db": database, "ts_ms": time.time_ns() // 1_000_000}
+    return {"source": source, "databaseName": database, "ddl": sql}
+
+
+def lose_changes(shop, worker, topic=None):
+    """Retention removes a message of each partition while the worker is stopped."""
+    topic = topic or shop.changes
+    shop.kafka.wait_committed("invalidate", topic)
+    wait_until(
+        lambda: shop.kafka.committed("invalidate", topic).keys() == shop.kafka.end_offsets(topic).keys(), "commits"
+    )
+    with meanwhile(worker, "stopped"):
+        for partition in shop.kafka.end_offsets(topic):
+            shop.kafka.produce(topic, "lost", partition=partition)
+            shop.kafka.delete_records(topic, partition=partition)
+
+
+def started(shop, redis, start_worker, **settings):
+    worker = start_worker(shop.config(redis, **settings))
+    for partition in shop.kafka.end_offsets(shop.changes):
+        shop.change([1], partition=partition)
+    shop.wait_done()
+    return worker
+
+
+def deleted_so_far(worker):
+    return worker.status()["invalidate"].get("paced_sweep", {}).get("keys_deleted", 0)
+
+
+def test_the_gaps_of_many_partitions_share_a_sweep_of_keys_fields_and_tags(kafka, redis, start_worker):
+    shop, client = Shop(kafka, partitions=8), redis.client
+    rules = [
+        RULES[0] | {"tags": ["kind:{id}"], "hash_fields": [{"key": "card:{id}", "field": "price"}]},
+        {"table": "shop_*.orders_*", "keys": ["order:{@database}:{@table}", "orders"]},
+    ]
+    worker = started(shop, redis, start_worker, rules=rules, broadcast=True)
+    stale = [*KEYS, "cachewarden:tag:kind:7", "order:shop_1:orders_2", "orders"]
+    others = ["product:count", "product:7:views", "session:7"]
+    fill(client, stale + others)
+    client.hset("card:7", mapping={"price": 1, "name": "tea"})
+    announced = client.xrevrange("cachewarden:broadcast", count=1)[0][0]
+
+    lose_changes(shop, worker)
+
+    shop.wait_done()
+    assert present(client, stale + others) == others
+    assert client.hgetall("card:7") == {"name": "tea"}
+    assert worker.metric("invalidate_gap_messages_total") == 8
+    assert worker.metric("invalidate_sweep_passes_total") < 8
+    assert any("clear" in str(entry) for _, entry in client.xrange("cachewarden:broadcast", f"({announced}"))
+
+
+def test_a_topic_named_after_a_table_spares_the_other_rules(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    shop.changes = kafka.topic("shop.products")
+    worker = started(shop, redis, start_worker, rules=[*RULES, {"table": "shop.users", "keys": ["user:{id}"]}])
+    fill(redis.client, [*KEYS, "user:1"])
+    lose_changes(shop, worker)
+    shop.wait_done()
+    assert present(redis.client, [*KEYS, "user:1"]) == ["user:1"]
+
+
+@pytest.mark.parametrize("loss", ["retention", "re-creation"])
+def test_a_long_sweep_is_paced_holds_up_nothing_and_outlives_a_crash(kafka, redis, start_worker, loss):
+    shop = Shop(kafka)
+    settings = {"allowed_prefixes": ["page:"]}
+    worker = started(shop, redis, start_worker, **settings, **SLOW)
+    worker.configure(shop.config(redis, **settings, **SLOW) | {"alert_after": "1s"})
+    keys = product_keys(range(1000, 3000))
+    fill(redis.client, keys)
+    began = time.monotonic()
+    if loss == "retention":
+        lose_changes(shop, worker)
+    else:
+        with meanwhile(worker, "stopped"):
+            recreate(kafka, shop.changes)
+    wait_until(lambda: deleted_so_far(worker) >= 15, "the sweep to be under way")
+
+    fill(redis.client, ["page:1", "product:a-word"])
+    shop.send({"prefixes": ["page:"]})
+    kafka.produce(shop.changes, debezium_event("shop.products", {"id": "a-word"}))
+    wait_gone(redis.client, ["page:1", "product:a-word"])
+    wait_until(lambda: worker.metric("invalidate_oldest_pending_seconds") == 0, "nothing to look late")
+    assert worker.status()["problems"] == []
+    worker.kill()
+    assert len(keys) - len(present(redis.client, keys)) < 20 + 5 * (time.monotonic() - began)
+
+    worker.configure(shop.config(redis, paced_sweep_deletes_per_second=0))
+    worker.start()
+    wait_gone(redis.client, keys)
+
+
+def test_a_partition_that_is_replaced_while_it_is_read_is_swept_by_its_next_owner(kafka, redis, start_worker):
+    """The account can't keep a marker, so only the commit says that a sweep is owed."""
+    shop = Shop(kafka)
+    account = {"url": redis.add_user("plain", "secret", "~*", "+@all", "-eval")}
+    worker = started(shop, account, start_worker, **SLOW)
+    fill(redis.client, KEYS)
+    with meanwhile(worker, "frozen"):
+        recreate(kafka, shop.changes)
+        shop.change([2, 3, 4])
+    wait_until(lambda: deleted_so_far(worker) > 0, "the sweep to be under way")
+    wait_until(lambda: kafka.committed("invalidate", shop.changes) == {0: 0}, "a commit in the new topic")
+    worker.kill()
+    worker.configure(shop.config(account))
+    worker.start()
+    wait_gone(redis.client, KEYS)
+
+
+@pytest.mark.parametrize("lost", [True, False])
+def test_a_commit_that_has_expired_is_a_gap_only_if_messages_went_too(kafka, redis, start_worker, lost):
+    shop = Shop(kafka)
+    worker = started(shop, redis, start_worker)
+    fill(redis.client, KEYS)
+    with meanwhile(worker, "stopped"):
+        group = f"{kafka.group}.invalidate"
+        kafka.admin.delete_consumer_groups([group])[group].result(60)
+        shop.change([2])
+        kafka.delete_records(shop.changes, before=2 if lost else 1)
+    shop.wait_marked(redis)
+    assert present(redis.client, KEYS) == ([] if lost else KEYS)
+    assert worker.metric("invalidate_gap_messages_total") == lost
+
+
+def test_a_sweep_is_made_again_if_redis_forgets_it(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = started(shop, redis, start_worker)
+    shop.wait_marked(redis)
+    fill(redis.client, KEYS)
+    redis.client.save()
+    lose_changes(shop, worker)
+    shop.wait_marked(redis)
+    assert present(redis.client, KEYS) == []
+    with meanwhile(worker, "frozen"):
+        redis.restart()
+        assert present(redis.client, KEYS) == KEYS
+    wait_gone(redis.client, KEYS)
+
+
+def test_what_cannot_be_swept_is_loud_and_holds_no_commit(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    rules = [
+        {"name": "bare", "table": "shop.a", "keys": ["{id}:name"]},
+        {"name": "spared", "table": "shop.b", "keys": ["b:{id}"], "on_truncate": "report"},
+    ]
+    worker = started(shop, redis, start_worker, rules=rules)
+    fill(redis.client, ["1:name", "b:1"])
+    lose_changes(shop, worker)
+    wait_problem(worker, "keys_unswept", "bare", "starts with no literal text")
+    wait_problem(worker, "keys_unswept", "spared", "on_truncate: report")
+    shop.wait_done()
+
+    worker.configure(shop.config(redis, rules=[{"table": "shop.b", "keys": ["b:{id}"]}], on_gap="report"))
+    lose_changes(shop, worker)
+    wait_problem(worker, "keys_unswept", shop.changes, "`on_gap` is `report`")
+    lose_changes(shop, worker, shop.messages)
+    wait_problem(worker, "keys_unswept", shop.messages, "delete-cache messages")
+    shop.wait_done()
+    assert present(redis.client, ["1:name", "b:1"]) == ["1:name", "b:1"]
+
+
+def test_a_proxy_without_scan_is_loud_and_holds_no_commit(kafka, redis, start, start_worker):
+    shop = Shop(kafka)
+    worker = started(shop, start(ShardingProxy, shards=[redis], style="envoy"), start_worker)
+    lose_changes(shop, worker)
+    wait_problem(worker, "keys_unswept", "Redis", "SCAN")
+    shop.wait_done()
+
+
+@pytest.mark.parametrize("state", ["running", "stopped"])
+@pytest.mark.parametrize("topology", ["single", "cluster"])
+def test_a_restored_copy_without_a_marker_is_swept(kafka, redis, start, start_worker, topology, state):
+    shop = Shop(kafka)
+    cache = start(RedisCluster, replicas=0) if topology == "cluster" else redis
+    keys = [key for key in KEYS if topology == "single" or cache.slot(key) < 5000]
+    node = cache.owner(keys[0]) if topology == "cluster" else redis
+    fill(node.client, keys)
+    node.client.save()
+    worker = start_worker(shop.config(cache, redo_window="100ms"))
+    shop.wait_done()
+    assert present(node.client, keys) == keys, "a first start sweeps nothing"
+    shop.change(range(1000, 1300), timestamp=1000)
+    shop.wait_marked(node)
+    kafka.produce(shop.changes, debezium_event("shop.others", {"id": 1}), timestamp=1000)
+    time.sleep(1.2)  # those deletes leave the window
+    kafka.produce(shop.changes, debezium_event("shop.others", {"id": 1}), timestamp=1000)
+    shop.wait_marked(node)
+    time.sleep(0.2)
+
+    with meanwhile(worker, state):
+        node.restart()
+
+    wait_gone(node.client, keys)
+
+
+def test_a_marker_that_was_evicted_unseen_sweeps_nothing(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = started(shop, redis, start_worker, redo_window="100ms")
+    shop.change([2], timestamp=1000)
+    time.sleep(1.2)  # that delete leaves the window
+    shop.change([3], timestamp=1000)
+    shop.wait_marked(redis)
+    fill(redis.client, KEYS)
+    with meanwhile(worker, "stopped"):
+        redis.client.delete(*redis.client.keys("cachewarden:marker:*"))
+    shop.wait_marked(redis)
+    assert present(redis.client, KEYS) == KEYS
+
+
+def test_a_stream_of_statements_does_not_fill_the_buffer(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = started(shop, redis, start_worker, buffer="64KB", **SLOW)
+    fill(redis.client, [*product_keys(range(1000, 3000)), "product:last"])
+    kafka.produce(shop.changes, *[ddl("ALTER TABLE products DROP COLUMN price")] * 2000)
+    kafka.produce(shop.changes, debezium_event("shop.products", {"id": "last"}))
+    wait_gone(redis.client, ["product:last"])
+    assert worker.status()["invalidate"]["sweeps_pending"] <= 2
+    assert kafka.committed("invalidate", shop.changes) == {0: 1}
