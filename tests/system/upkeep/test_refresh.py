@@ -113,7 +113,8 @@ def test_keys_of_several_columns_and_filters_lead_back_to_their_rows(sql, redis,
 def test_a_key_that_no_row_could_have_fails_no_audit(sql, redis, cachewarden, charset):
     sql.execute(f"CREATE TABLE pages (slug VARCHAR(9) CHARACTER SET {charset}, day DATE, PRIMARY KEY (slug, day))")
     sql.execute("INSERT INTO pages VALUES ('tea', '2027-01-02')")
-    redis.client.mset({"p:tea:2027-01-02": "tea", "p:🍵:2027-01-02": "", "p:tea:2027-99-99": "", "p:' OR 1 -- :1": ""})
+    redis.client.mset({"p:tea:2027-01-02": "tea", "p:🍵:2027-01-02": "", "p:tea:2027-02-31": ""})
+    redis.client.mset({"p:' OR 1 -- :2027-01-02": "", "p:tea:2027-99-99": ""})  # the last is no date, so not the rule's
     settings = config(sql, redis, key="p:{slug}:{day}", query="SELECT slug, day, slug AS value FROM pages")
 
     assert "0 of 4 keys are stale" in cachewarden("audit", config=settings).stdout
