@@ -45,6 +45,9 @@ struct kafka_group {
     struct timer *tick;
     struct timer *commit_timer;
     struct survey survey;
+    struct members *members;
+    bool may_join;
+    bool is_standing_by;      /* from a refusal to join until its next assignment */
     GHashTable *subscription; /* of names; empty until a survey has said what the patterns match */
     GHashTable *holdings;     /* by "topic:partition" */
     GHashTable *refused;      /* the names of topics that the account may not see */
@@ -165,7 +168,7 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
     else if (!group->is_ready)
         log_info("%s: there is no partition for this instance to read yet", group->options.part);
     group->is_ready = true;
-    group->is_complete = g_hash_table_size(group->refused) == 0;
+    group->is_complete = !group->is_standing_by && g_hash_table_size(group->refused) == 0;
     if (group->events->rebalanced)
         group->events->rebalanced(group->context);
 }
@@ -176,7 +179,7 @@ static void subscribe(struct kafka_group *group)
     GHashTableIter iterator;
     void *topic;
     for (g_hash_table_iter_init(&iterator, group->subscription);
-         g_hash_table_iter_next(&iterator, &topic, NULL);)
+         group->may_join && g_hash_table_iter_next(&iterator, &topic, NULL);)
         rd_kafka_topic_partition_list_add(list, topic, RD_KAFKA_PARTITION_UA);
     rd_kafka_resp_err_t failure =
         list->cnt > 0 ? rd_kafka_subscribe(group->client, list) : rd_kafka_unsubscribe(group->client);
@@ -214,7 +217,7 @@ static void update_subscription(struct kafka_group *group, const rd_kafka_topic_
         is_same = g_hash_table_contains(group->subscription, topic);
     g_hash_table_destroy(group->subscription);
     group->subscription = names;
-    if (!is_same)
+    if (!is_same && group->may_join)
         subscribe(group);
 }
 
@@ -242,13 +245,32 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
     rd_kafka_topic_partition_list_t *nothing = rd_kafka_topic_partition_list_new(0);
     rd_kafka_assign(client, nothing);
     rd_kafka_topic_partition_list_destroy(nothing);
-    group->is_rejoining = false;
+    if (!group->may_join) /* it was given them just as it left */
+        return;
+    group->is_rejoining = group->is_standing_by = false;
+    members_look_soon(group->members);
     timer_fire_within(group->commit_timer, 0);
     report_up(group);
     adopt(group, partitions);
     if (!group->has_joined)
         rejoin_if_static(group);
     group->has_joined = true;
+}
+
+static void on_decided(void *context, bool may_join)
+{
+    struct kafka_group *group = context;
+    bool was_in = group->may_join;
+    group->may_join = may_join;
+    group->is_rejoining = true;
+    if (was_in || g_hash_table_size(group->subscription) > 0)
+        subscribe(group);
+    if (may_join)
+        return;
+    group->is_standing_by = true;
+    rd_kafka_topic_partition_list_t *nothing = rd_kafka_topic_partition_list_new(0);
+    adopt(group, nothing);
+    rd_kafka_topic_partition_list_destroy(nothing);
 }
 
 static void on_error(rd_kafka_t *client, int failure, const char *reason, void *context)
@@ -358,8 +380,8 @@ static bool is_expelled(struct kafka_group *group)
 static void watch_joining(struct kafka_group *group)
 {
     int64_t now_ms = clock_monotonic_ms();
-    bool is_settled = group->is_ready && (!group->is_rejoining || group->lacks_topics);
-    group->is_complete = group->is_ready && g_hash_table_size(group->refused) == 0;
+    bool is_settled = group->is_ready && (!group->is_rejoining || group->lacks_topics || !group->may_join);
+    group->is_complete = group->is_ready && !group->is_standing_by && g_hash_table_size(group->refused) == 0;
     if (is_settled)
         group->settled_ms = now_ms;
     if (now_ms - group->settled_ms < problem_patience_ms()) {
@@ -422,6 +444,8 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
         "partition.assignment.strategy", "roundrobin",
         "session.timeout.ms", "6000",
         "heartbeat.interval.ms", "500",
+        /* Look-ups go to the broker that was used last, even a silent one, until this ends its connection. */
+        "socket.timeout.ms", "10000",
         "topic.metadata.refresh.interval.ms", "3000",
         NULL};
     /* clang-format on */
@@ -433,6 +457,10 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
     group->survey.interval_ms = g_ascii_strtoll(interval, NULL, 10);
     if (group->survey.interval_ms <= 0)
         group->survey.interval_ms = SURVEY_INTERVAL_MS;
+    struct member self = roster_introduce(settings);
+    self.note.rules = options->rules;
+    g_autofree char *client_id = roster_client_id(settings, &self);
+    rd_kafka_conf_set(conf, "client.id", client_id, NULL, 0);
     rd_kafka_conf_set_opaque(conf, group);
     rd_kafka_conf_set_rebalance_cb(conf, on_rebalance);
     rd_kafka_conf_set_offset_commit_cb(conf, on_commit);
@@ -453,6 +481,15 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
     timer_fire_within(group->tick, 0);
     group->subscription = g_hash_table_new(g_str_hash, g_str_equal);
     update_subscription(group, NULL);
+    if (!options->alone)
+        group->members =
+            members_new(base, &(struct members_options){
+                                  options->part,
+                                  {.settings = settings, .client = group->client, .group_id = options->id},
+                                  self,
+                                  options->store,
+                                  on_decided,
+                                  group});
     return group;
 }
 
@@ -489,6 +526,7 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
     leave(group, now_ms + CLAMP(deadline_ms - now_ms, GOODBYE_MS / 10, GOODBYE_MS));
     group->rebalance++;
     g_hash_table_foreach_remove(group->holdings, drop_if_gone, group);
+    members_free(group->members);
     background_abandon(group->survey.job);
     if (group->survey.partitions)
         rd_kafka_topic_partition_list_destroy(group->survey.partitions);
@@ -502,6 +540,11 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
     g_hash_table_destroy(group->subscription);
     arena_free(&group->later_topics);
     g_free(group);
+}
+
+struct members *kafka_group_members(const struct kafka_group *group)
+{
+    return group->members;
 }
 
 bool kafka_group_is_ready(const struct kafka_group *group)

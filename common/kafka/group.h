@@ -2,7 +2,7 @@
 
 #include <event2/event.h>
 
-#include "common/kafka/settings.h"
+#include "common/kafka/members.h"
 
 /* Membership of a consumer group, on a libevent loop: which partitions are ours, and their committed offsets.
  * Messages come from a reader (reader.h). A partition that a rebalance leaves with us is not interrupted. In
@@ -23,6 +23,9 @@ struct kafka_group_options {
     struct string_list topics; /* names, and patterns starting with ^ */
     /* Takes every matching partition without joining, and commits nothing: for dry runs and replays. */
     bool alone;
+    /* It joins only while the other members use this store too. */
+    struct member_store store;
+    uint64_t rules; /* a fingerprint */
 };
 
 /* The settings and the options' texts must outlive the group. */
@@ -36,7 +39,11 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms);
 /* Follows other topics from now on; the list is copied. */
 void kafka_group_set_topics(struct kafka_group *group, struct string_list topics);
 
-/* True once it has joined, or has learnt that none of its topics exists yet. Safe from any thread. */
+/* NULL if it is alone. */
+struct members *kafka_group_members(const struct kafka_group *group);
+
+/* True once it has joined, or has learnt that none of its topics exists yet or that it must stay out. Safe
+ * from any thread. */
 bool kafka_group_is_ready(const struct kafka_group *group);
 
 /* Whether it knows its whole share, so that a sum over its partitions means something. Safe from any thread.

@@ -152,6 +152,7 @@ static void forget_other_brokers(struct kafka_lags *lags, GHashTable *down)
 void kafka_lags_update(struct kafka_lags *lags, const struct kafka_offsets *all, size_t count)
 {
     int64_t now_ms = clock_monotonic_ms();
+    bool is_any_answered = false;
     GHashTable *down = new_table(NULL);
     GHashTable *topics[] = {new_table((GDestroyNotify)g_ptr_array_unref),
                             new_table((GDestroyNotify)g_ptr_array_unref)};
@@ -162,6 +163,7 @@ void kafka_lags_update(struct kafka_lags *lags, const struct kafka_offsets *all,
         if (!lag || (!all[i].is_answered && !all[i].failure))
             continue;
         measure(lag, &all[i], kafka_reader_fetching(lags->reader, lag->topic, lag->partition), now_ms);
+        is_any_answered |= all[i].is_answered;
         if (all[i].silent_broker)
             report_broker(lags, down, &all[i]);
         if (lag->is_blocked || now_ms - lag->known_ms >= problem_patience_ms())
@@ -169,7 +171,11 @@ void kafka_lags_update(struct kafka_lags *lags, const struct kafka_offsets *all,
     }
     for (enum trouble_kind kind = 0; kind < TROUBLE_KINDS; kind++)
         report_topics(lags, kind, topics[kind]);
-    forget_other_brokers(lags, down);
+    /* A round in which Kafka said nothing at all clears no broker. */
+    if (count == 0 || is_any_answered || g_hash_table_size(down) > 0)
+        forget_other_brokers(lags, down);
+    else
+        g_hash_table_unref(down);
 }
 
 int64_t kafka_lags_interval_ms(void)

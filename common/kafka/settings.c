@@ -167,7 +167,7 @@ rd_kafka_conf_t *kafka_configure(const struct kafka_settings *settings, rd_kafka
     rd_kafka_conf_set_log_cb(conf, forward_log);
     rd_kafka_conf_set_error_cb(conf, forward_error);
     set(conf, "bootstrap.servers", settings->brokers);
-    set(conf, "client.id", "cachewarden");
+    set(conf, "client.id", KAFKA_CLIENT_ID);
     set(conf, "socket.nagle.disable", "true");
     set(conf, "socket.keepalive.enable", "true");
     set(conf, "reconnect.backoff.max.ms", "2000");

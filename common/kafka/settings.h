@@ -9,6 +9,8 @@
 #error "cachewarden needs librdkafka 2.0.2 or later"
 #endif
 
+#define KAFKA_CLIENT_ID "cachewarden"
+
 struct kafka_settings {
     struct string_list broker_list;
     const char *group;

@@ -92,6 +92,13 @@ def test_overdue_work_is_reported_with_its_cause(deployment, kafka, redis, mysql
     wait_until(lambda: worker.status()["write_behind"]["lag"] == 0, "the lag to be known")
 
 
+def test_a_rate_limit_is_named_however_long_the_delay(deployment, start_worker):
+    worker = start_worker(deployment.changed("invalidate", max_deletes_per_second=1, second_delete_after="10m"))
+    deployment.shop.change(range(300))
+    wait_problem(worker, "deletes_overdue", cause="max_deletes_per_second")
+    worker.kill()
+
+
 def test_without_kafka_no_lag_passes_for_zero(deployment, proxy, kafka, start_worker):
     link = proxy(int(kafka.brokers.rpartition(":")[2]))
     link.cut()

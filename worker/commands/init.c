@@ -57,6 +57,7 @@ static bool choose_servers(const struct configuration *existing, struct mysql_se
     *starter = (struct starter){
         .brokers = !brokers && existing->kafka ? existing->kafka->brokers
                                                : choose(brokers, "KAFKA_BROKERS", "127.0.0.1:9092"),
+        .group = existing->kafka ? existing->kafka->group : NULL,
         .change_topic = change_topic ? change_topic : "^(__debezium-heartbeat[.])?cdc([.].*)?$",
         .redis = redis.url,
         .mysql = mysql->url,

@@ -1,9 +1,11 @@
 #include "worker/invalidate/check.h"
 
+#include "common/config/fingerprint.h"
 #include "common/kafka/check.h"
 #include "common/redis/client.h"
 #include "common/redis/scan.h"
 #include "worker/invalidate/cache/mark.h"
+#include "worker/invalidate/cache/member_store.h"
 #include "worker/invalidate/rules/check.h"
 #include "worker/invalidate/rules/rule.h"
 #include "worker/invalidate/settings.h"
@@ -97,6 +99,9 @@ void invalidate_check(const struct configuration *configuration, struct findings
     struct arena arena = {0};
     kafka_check_topics(configuration->kafka, invalidate_group_id(configuration, &arena), settings->topics,
                        findings);
+    const struct member_store store = member_store_in_redis(configuration);
+    members_check(configuration->kafka, invalidate_group_id(configuration, &arena), &store,
+                  setting_section_fingerprint(&rule_settings_section, &settings->rules), findings);
     arena_free(&arena);
     check_redis(configuration->redis, may_sweep(&settings->rules), findings);
     rules_check(configuration, findings);

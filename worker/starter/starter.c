@@ -120,13 +120,17 @@ static void append_servers(const struct starter *starter, GString *out, struct a
         "# `password_file` beside the URL.\n"
         "kafka:\n"
         "  brokers: %s\n"
-        "  # Instances with the same group share the work.\n"
-        "  group: cachewarden\n"
+        "  # Instances with the same group share the work, so they must have the same cache and rules.\n"
+        "  # Give each other deployment, such as staging, a group of its own.\n"
+        "  group: %s\n"
         "redis:\n"
         "  url: %s\n"
         "mysql:\n"
         "  url: %s\n",
-        starter_quote(starter->brokers, arena), starter_quote_url(&starter->redis, "REDIS_PASSWORD", arena),
+        starter_quote(starter->brokers, arena),
+        starter->group ? starter_quote(starter->group, arena)
+                       : arena_format(arena, "cachewarden-%08x", g_random_int()),
+        starter_quote_url(&starter->redis, "REDIS_PASSWORD", arena),
         starter_quote_url(&starter->mysql, "MYSQL_PASSWORD", arena));
 }
 

@@ -5,6 +5,7 @@
 
 struct starter {
     const char *brokers;
+    const char *group; /* NULL for a new one */
     const char *change_topic;
     struct url redis, mysql;
     const struct mysql_table *tables;

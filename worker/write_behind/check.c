@@ -7,6 +7,7 @@
 #include "common/kafka/check.h"
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/kafka/compaction.h"
+#include "worker/write_behind/kafka/notes.h"
 #include "worker/write_behind/settings.h"
 #include "worker/write_behind/stream/page.h"
 
@@ -95,6 +96,15 @@ static void check_mysql(const struct configuration *configuration, struct findin
     arena_free(&arena);
 }
 
+static void check_members(const struct configuration *configuration, const char *group,
+                          struct findings *findings)
+{
+    struct notes notes = {mysql_connection_new(configuration->mysql), NOTES_OF_MEMBERS, true};
+    const struct member_store store = notes_member_store(&notes);
+    members_check(configuration->kafka, group, &store, 0, findings);
+    mysql_connection_free(notes.connection);
+}
+
 void write_behind_check(const struct configuration *configuration, struct findings *findings)
 {
     const struct write_behind_settings *settings = write_behind_settings_of(configuration);
@@ -103,6 +113,7 @@ void write_behind_check(const struct configuration *configuration, struct findin
         g_autofree char *group = g_strconcat(configuration->kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
         kafka_check_topics(configuration->kafka, group, settings->topics, findings);
         compaction_check(configuration->kafka, group, settings->topics, findings);
+        check_members(configuration, group, findings);
     }
     for (size_t i = 0; i < settings->streams.count; i++) {
         if (!check_stream(configuration->redis, settings->streams.items[i], findings))

@@ -91,6 +91,8 @@ def test_the_environment_and_a_choice_of_tables(mysql, cachewarden, tmp_path):
     config = yaml.safe_load((tmp_path / "other.yaml").read_text())
     assert config["mysql"]["url"] == mysql.url_for(password="${MYSQL_PASSWORD}")
     assert [rule["table"] for rule in config["invalidate"]["rules"]] == [f"{mysql.name}.products"]
+    cachewarden("init", env=environment)
+    assert yaml.safe_load((tmp_path / "cachewarden.yaml").read_text())["kafka"]["group"] != config["kafka"]["group"]
 
 
 def test_an_existing_file_is_never_overwritten(mysql, cachewarden, tmp_path):

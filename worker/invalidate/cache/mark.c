@@ -38,6 +38,13 @@ bool mark_parse(const char *text, struct mark *mark)
     return offset >= 0;
 }
 
+char *mark_key_prefix(const char *group, const char *kafka_cluster_id)
+{
+    char *prefix =
+        g_strdup_printf("cachewarden:marker:%s:%s", group, kafka_cluster_id ? kafka_cluster_id : "");
+    return g_strdelimit(prefix, "{}", '_'); /* or it would choose the slot */
+}
+
 const char *mark_script(void)
 {
     return marker_script;

@@ -19,5 +19,8 @@ void mark_format(const struct mark *mark, char text[MARK_TEXT_SIZE]);
 /* False for anything but a mark of a known version. */
 bool mark_parse(const char *text, struct mark *mark);
 
+/* What the names of a group's markers start with, for g_free. */
+char *mark_key_prefix(const char *group, const char *kafka_cluster_id);
+
 /* The Lua source that reads and advances marks. */
 const char *mark_script(void);

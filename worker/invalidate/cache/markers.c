@@ -1,6 +1,7 @@
 #include "worker/invalidate/cache/markers.h"
 
 #include "common/timer.h"
+#include "worker/invalidate/cache/mark.h"
 #include "worker/invalidate/cache/shard_finder.h"
 
 enum { TICK_MS = 100 };
@@ -63,11 +64,8 @@ static void tick(void *context)
 
 void markers_name(struct markers *markers, const char *kafka_cluster_id)
 {
-    if (markers->world.key_prefix)
-        return;
-    markers->world.key_prefix =
-        g_strdup_printf("cachewarden:marker:%s:%s", markers->group, kafka_cluster_id ? kafka_cluster_id : "");
-    g_strdelimit(markers->world.key_prefix, "{}", '_'); /* or it would choose the slot */
+    if (!markers->world.key_prefix)
+        markers->world.key_prefix = mark_key_prefix(markers->group, kafka_cluster_id);
 }
 
 void markers_track(struct markers *markers, struct ledger *ledger)

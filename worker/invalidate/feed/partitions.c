@@ -6,6 +6,7 @@
 
 #include "common/backlog.h"
 #include "common/clock.h"
+#include "common/config/fingerprint.h"
 #include "common/health.h"
 #include "common/kafka/group.h"
 #include "common/kafka/lag.h"
@@ -14,6 +15,7 @@
 #include "common/problems.h"
 #include "common/timer.h"
 #include "worker/invalidate/cache/marker_cleanup.h"
+#include "worker/invalidate/cache/member_store.h"
 #include "worker/invalidate/cache/start_store.h"
 #include "worker/invalidate/feed/gap.h"
 #include "worker/invalidate/overdue.h"
@@ -42,6 +44,7 @@ struct partition {
     int64_t newest_ms; /* from a commit of release 0.1, until the start is known */
     const struct kafka_lag *extent;
     struct backlog unread;
+    unsigned redone_spell;   /* the last spell of mixed rules that was made up for */
     int64_t behind_since_ms; /* by the wall clock, since when it has had unread messages; else 0 */
     struct series *lag;
 };
@@ -375,14 +378,36 @@ static void commit(struct partitions *partitions, struct partition *partition)
     kafka_group_commit(partitions->group, partition->topic, partition->number, done.offset, metadata->str);
 }
 
+/* While the members had different rules, some changes met only the old ones. */
+static void redo_mixed_rules(struct partitions *partitions, struct partition *partition,
+                             struct mixed_rules mixed)
+{
+    const struct ledger *ledger = partition->ledger;
+    if (!ledger || mixed.number <= partition->redone_spell)
+        return;
+    partition->redone_spell = mixed.number;
+    int64_t from;
+    bool is_bounded = progress_log_find(&ledger->log, mixed.since_ms, &from);
+    redo_start(partitions->pipeline->redo,
+               &(struct redo_request){.topic = ledger->topic,
+                                      .partition = ledger->partition,
+                                      .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
+                                      .since_ms = is_bounded ? REDO_NO_TIME : mixed.since_ms,
+                                      .floor = ledger->origin,
+                                      .until = ledger->position});
+}
+
 static void tick(void *context)
 {
     struct partitions *partitions = context;
+    const struct members *members = kafka_group_members(partitions->group);
     bool are_all_placed =
         kafka_group_is_ready(partitions->group) && first_start_is_settled(partitions->first_start);
     for (unsigned i = 0; i < partitions->all->len; i++) {
         struct partition *partition = partitions->all->pdata[i];
         commit(partitions, partition);
+        if (members)
+            redo_mixed_rules(partitions, partition, members_mixed_rules(members));
         if (!partition->ledger || partition->ledger->position >= partition->extent->end)
             partition->behind_since_ms = 0;
         else if (partition->behind_since_ms == 0)
@@ -432,11 +457,18 @@ bool partitions_are_ready(const struct partitions *partitions)
     return partitions->has_started && kafka_group_is_ready(partitions->group);
 }
 
+static uint64_t fingerprint_rules(const struct configuration *configuration)
+{
+    return setting_section_fingerprint(&rule_settings_section, &invalidate_settings_of(configuration)->rules);
+}
+
 void partitions_reload(struct partitions *partitions, const struct configuration *configuration)
 {
     struct string_list topics = invalidate_settings_of(configuration)->topics;
     first_start_set_topics(partitions->first_start, topics);
     kafka_group_set_topics(partitions->group, topics);
+    if (kafka_group_members(partitions->group))
+        members_set_rules(kafka_group_members(partitions->group), fingerprint_rules(configuration));
 }
 
 struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
@@ -448,8 +480,12 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct partitions *partitions = g_new(struct partitions, 1);
     *partitions = (struct partitions){.pipeline = pipeline, .settings = settings};
-    const struct kafka_group_options options = {
-        "invalidate", invalidate_group_id(configuration, &partitions->arena), settings->topics, dry_run};
+    const struct kafka_group_options options = {"invalidate",
+                                                invalidate_group_id(configuration, &partitions->arena),
+                                                settings->topics,
+                                                dry_run,
+                                                member_store_in_redis(configuration),
+                                                fingerprint_rules(configuration)};
     partitions->reader =
         kafka_reader_new(configuration->kafka, options.id, base, &reader_events, partitions, error);
     if (partitions->reader)

@@ -35,11 +35,9 @@ void delay_queue_add(struct delay_queue *queue, struct order *order, int64_t due
         *bucket = (struct delay_bucket){.due_ms = due_ms};
         g_tree_insert(queue->buckets, bucket, bucket);
     }
-    /* The batch keeps all its claims open until then. */
-    const struct batch *batch = order->batch;
-    bool is_noted = bucket->orders.head && bucket->orders.tail->batch == batch;
-    for (size_t i = 0; !is_noted && i < batch->claim_count; i++)
-        batch->claims[i]->due_ms = MAX(batch->claims[i]->due_ms, due_ms);
+    order->batch->delayed_orders++;
+    order->batch->due_ms = MAX(order->batch->due_ms, due_ms);
+    batch_note_delays(order->batch);
     order_queue_push(&bucket->orders, order);
     queue->last_used = bucket;
 }
@@ -51,6 +49,8 @@ int64_t delay_queue_take_due(struct delay_queue *queue, int64_t now_ms, struct o
         struct delay_bucket *bucket = g_tree_node_value(first);
         if (bucket->due_ms > now_ms)
             return bucket->due_ms;
+        for (const struct order *order = bucket->orders.head; order; order = order->next)
+            order->batch->delayed_orders--;
         order_queue_move(into, &bucket->orders);
         g_tree_remove(queue->buckets, bucket);
     }

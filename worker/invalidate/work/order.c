@@ -80,11 +80,19 @@ void order_split(struct order *order, struct order_queue *into)
     order_queue_push(into, order);
 }
 
+void batch_note_delays(const struct batch *batch)
+{
+    for (size_t i = 0; batch->delayed_orders == batch->open_orders && i < batch->claim_count; i++)
+        batch->claims[i]->due_ms = MAX(batch->claims[i]->due_ms, batch->due_ms);
+}
+
 void order_finish(struct order *order)
 {
     order->batch->budget->open_orders--;
-    if (--order->batch->open_orders > 0)
+    if (--order->batch->open_orders > 0) {
+        batch_note_delays(order->batch);
         return;
+    }
     struct batch batch = *order->batch;
     g_free(order->batch);
     for (size_t i = 0; i < batch.claim_count; i++)

@@ -57,6 +57,8 @@ struct batch {
     struct budget *budget;
     size_t charged;
     size_t open_orders;
+    size_t delayed_orders;
+    int64_t due_ms; /* when the last of those is */
     struct claim **claims;
     size_t claim_count;
     void (*finished)(void *context); /* optional */
@@ -87,5 +89,7 @@ void order_split(struct order *order, struct order_queue *into);
 /* The last of a batch to finish frees the batch and releases its claims. */
 void order_finish(struct order *order);
 
+/* Once it only waits out its delays, its claims aren't overdue until those end. */
+void batch_note_delays(const struct batch *batch);
 /* Brings the budget up to date with the batch's memory. */
 void batch_charge(struct batch *batch);

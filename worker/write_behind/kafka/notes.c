@@ -103,6 +103,75 @@ struct position_store notes_store(struct notes *notes)
     return (struct position_store){read_notes, write_notes, find_progress, notes};
 }
 
+/* Sets `source` to a row's name, for g_free, or to NULL if there is none. */
+static bool find_row(const struct notes *notes, const char *condition, char **source, struct error *error)
+{
+    struct arena arena = {0};
+    struct mysql_result rows = {0};
+    bool is_read =
+        open_connection(notes, error) &&
+        mysql_connection_query(notes->connection, &rows, &arena, error,
+                               "SELECT source FROM cachewarden_checkpoints WHERE %s LIMIT 1", condition);
+    *source = is_read && rows.row_count > 0 ? g_strdup(mysql_result_string(&rows, 0, 0)) : NULL;
+    arena_free(&arena);
+    return finish(notes, is_read);
+}
+
+static bool read_members(void *context, const char *kafka_cluster_id, struct member *members, size_t count,
+                         struct error *error)
+{
+    (void)kafka_cluster_id;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    bool has_old_member = false;
+    for (size_t i = 0; i < count; i++) {
+        g_ptr_array_add(names, members[i].name);
+        has_old_member |= !*members[i].name;
+    }
+    g_autoptr(GHashTable) found = position_table_new();
+    g_autofree char *checkpoint = NULL; /* release 0.1 has one for each of its partitions */
+    if (!read_notes(context, names, found, error) ||
+        (has_old_member && !find_row(context, "source LIKE 'kafka:%'", &checkpoint, error)))
+        return false;
+    for (struct member *member = members; member < members + count; member++) {
+        const struct kafka_position *note = g_hash_table_lookup(found, member->name);
+        member->has_note = *member->name ? note != NULL : checkpoint != NULL;
+        member->note.written_ms = note ? note->offset : 0;
+    }
+    return true;
+}
+
+/* The account may not delete these rows, so a new member takes over an old one. */
+static void take_old_row(const struct notes *notes, const struct member *self)
+{
+    struct error error;
+    g_autofree char *is_old =
+        g_strdup_printf("source LIKE '" NOTES_OF_MEMBERS "%%' AND message_time_ms < %" PRId64,
+                        self->note.written_ms - MEMBER_NOTE_KEPT_MS);
+    g_autofree char *old = NULL;
+    if (!find_row(notes, is_old, &old, &error) || !old)
+        return;
+    finish(notes,
+           open_connection(notes, &error) &&
+               mysql_connection_run(
+                   notes->connection, &error,
+                   "UPDATE cachewarden_checkpoints SET source = CONCAT(%t, %t) WHERE source = %b AND %s",
+                   notes->prefix, self->name, text_from(old), is_old));
+}
+
+static bool write_member(void *context, const struct member *self, bool is_new, struct error *error)
+{
+    if (is_new)
+        take_old_row(context, self);
+    g_autoptr(GHashTable) note = position_table_new();
+    position_table_set(note, self->name, (struct kafka_position){.offset = self->note.written_ms});
+    return write_notes(context, note, error);
+}
+
+struct member_store notes_member_store(struct notes *notes)
+{
+    return (struct member_store){"MySQL database", read_members, write_member, notes};
+}
+
 char *notes_name_first_message(const char *topic, int32_t partition, uint32_t epoch)
 {
     return g_strdup_printf("%s:%d:%" PRIu32, topic, partition, epoch);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/kafka/first_start.h"
+#include "common/kafka/members.h"
 #include "common/mysql/connection.h"
 
 /* For one thread at a time, except that any may interrupt the connection. */
@@ -14,8 +15,11 @@ struct notes {
 
 #define NOTES_OF_STARTS "started:"
 #define NOTES_OF_FIRST_MESSAGES "first:"
+#define NOTES_OF_MEMBERS "member:"
 
 struct position_store notes_store(struct notes *notes);
+/* Of a member's note it keeps only the time. */
+struct member_store notes_member_store(struct notes *notes);
 
 /* The name of the note that holds the position after a partition's oldest message in an epoch. */
 char *notes_name_first_message(const char *topic, int32_t partition, uint32_t epoch);

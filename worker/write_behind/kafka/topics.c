@@ -44,7 +44,7 @@ struct topics {
     struct timer *room_timer;
     struct offset_query *starts, *ends;
     struct kafka_lags *lags;
-    struct notes start_notes;
+    struct notes start_notes, member_notes;
     struct first_start *first_start;
     struct query_runner *queries;
     struct query_runner *first_messages; /* apart, so that MySQL being away delays no partition */
@@ -319,6 +319,7 @@ static void on_tick(void *context)
 static void free_topics(struct topics *topics)
 {
     mysql_connection_interrupt(topics->start_notes.connection);
+    mysql_connection_interrupt(topics->member_notes.connection);
     first_start_free(topics->first_start);
     mysql_connection_free(topics->start_notes.connection);
     query_runner_free(topics->queries);
@@ -327,6 +328,7 @@ static void free_topics(struct topics *topics)
     g_clear_pointer(&topics->ends, offset_query_free);
     kafka_reader_free(g_steal_pointer(&topics->reader));
     kafka_group_free(topics->group, topics->deadline_ms);
+    mysql_connection_free(topics->member_notes.connection);
     kafka_lags_free(topics->lags);
     timer_free(topics->tick);
     timer_free(topics->submit_timer);
@@ -352,7 +354,8 @@ static bool connect_to_kafka(struct topics *topics, const struct kafka_settings 
     const struct kafka_group_options options = {.part = WRITE_BEHIND_PART,
                                                 .id = topics->group_id,
                                                 .topics = topics->ledger->settings->topics,
-                                                .alone = topics->ledger->mode == LEDGER_DRY_RUN};
+                                                .alone = topics->ledger->mode == LEDGER_DRY_RUN,
+                                                .store = notes_member_store(&topics->member_notes)};
     topics->reader = kafka_reader_new(kafka, topics->group_id, topics->base, &reader_events, topics, error);
     if (topics->reader)
         topics->group = kafka_group_new(kafka, &options, topics->base, &group_events, topics, error);
@@ -382,6 +385,7 @@ static void *start(const struct configuration *configuration, struct ledger *led
     topics->ledger = ledger;
     topics->start_notes =
         (struct notes){mysql_connection_new(ledger->mysql), NOTES_OF_STARTS, ledger->mode == LEDGER_DRY_RUN};
+    topics->member_notes = (struct notes){mysql_connection_new(ledger->mysql), NOTES_OF_MEMBERS, false};
     monitor_init(&topics->monitor);
     topics->group_id = g_strconcat(configuration->kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
     topics->base = base;
