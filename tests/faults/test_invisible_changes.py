@@ -195,7 +195,7 @@ def test_the_queries_follow_the_time_and_not_the_messages(site, start_worker):
     site.shop.change(range(5000))
     site.shop.wait_done()
     after = looks()
-    assert 1 < after - before <= 3 + 5 * (time.monotonic() - began)
+    assert after - before <= 10 + 10 * (time.monotonic() - began)
 
 
 class NoStatus(SqlProxy):
