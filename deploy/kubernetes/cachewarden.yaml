@@ -15,7 +15,7 @@ data:
     http:
       listen: 0.0.0.0:9464
     invalidate:
-      change_topics: ['^cdc\.shop\..*']
+      change_topics: ['^cdc\.shop\..*', cdc, __debezium-heartbeat.cdc]
       rules:
         - table: shop.products
           keys: ["product:{id}"]

@@ -92,9 +92,9 @@ def test_types_are_asked_for_only_if_the_messages_lack_them(check, kafka):
     kafka.produce(untyped, maxwell_event("shop.products", after={"id": 1}))
     rule = {"table": "shop.products", "keys": ["k:{id}"]}
 
-    assert_told(check([typed], [rule]))
-    assert_told(check([untyped], [rule]), "^warning: .*type of id", "^note: Maxwell never reports a TRUNCATE")
-    assert_told(check([untyped], [rule | {"columns": {"id": "int"}}]))
+    assert "type of id" not in str(check([typed], [rule]))
+    assert_told(check([untyped], [rule]), "^note: .*type of id", "^note: Maxwell never reports a TRUNCATE")
+    assert "type of id" not in str(check([untyped], [rule | {"columns": {"id": "int"}}]))
 
 
 def test_a_column_set_on_update_defeats_ignore_columns(check, kafka, sql):

@@ -59,7 +59,9 @@ def test_rows_that_are_seldom_cached_and_tags_are_not_suspect(kafka, redis, star
 
 def test_proven_templates_share_their_commands_again(kafka, redis, start_worker):
     shop = Shop(kafka)
-    worker = start_worker(shop.config(redis, rules=rules("a:{id}", "b:{id}"), second_delete_after=0))
+    worker = start_worker(
+        shop.config(redis, rules=rules("a:{id}", "b:{id}", columns={"id": "int"}), second_delete_after=0)
+    )
     fill(redis.client, ["a:1", "b:1"])
     for batches in range(1, 11):
         shop.change([1])

@@ -36,10 +36,11 @@ static void check_types_are_given(const struct rule *rule, struct findings *find
     for (size_t i = 0; i < rule->columns.count; i++) {
         struct text name = rule->columns.items[i].name;
         if (!table_types_find(&rule->configured_types, name)) {
-            findings_warn(
-                findings, "configure `mysql`, or give the types under the rule's `columns`",
-                "rule %s: the type of %.*s is not given, and Maxwell and schemaless Debezium send none; only "
-                "integers and text are safe without one",
+            findings_note(
+                findings,
+                "rule %s: the messages don't give the type of %.*s, so the key of each possible reading is "
+                "deleted; "
+                "to spare those deletes, configure `mysql` or give the types under the rule's `columns`",
                 rule->name, TEXT_FORMAT(name));
             return;
         }
