@@ -73,7 +73,7 @@ static void compare_rules(struct agreement *agreement, const struct member *othe
         if (!member->has_note || !*member->name)
             continue;
         makeup += member->note.rules ^ g_str_hash(member->name);
-        if (member->note.rules != own->rules)
+        if (member->note.rules != own->rules && agreement->has_joined)
             verdict->dissenter = member;
         if (wall_ms - member->note.mixed_until_ms < MIXED_MEMORY_MS)
             note_mixed_rules(own, member->note.mixed_from_ms, member->note.mixed_until_ms);

@@ -248,7 +248,7 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
     if (!group->may_join) /* it was given them just as it left */
         return;
     group->is_rejoining = group->is_standing_by = false;
-    members_look_soon(group->members);
+    members_note_assignment(group->members);
     timer_fire_within(group->commit_timer, 0);
     report_up(group);
     adopt(group, partitions);

@@ -35,7 +35,7 @@ struct members {
     struct look look;
     struct background_job *job;
     struct timer *next_look, *patience;
-    bool is_look_wanted;
+    bool is_look_wanted, was_assigned;
     bool has_decided, may_join;
     bool is_outside; /* by the last verdict, which has to last before it is the first decision */
     bool has_dissenter, has_warned;
@@ -173,6 +173,7 @@ static void start_look(void *context)
     members->is_look_wanted = members->job;
     if (members->job)
         return;
+    members->agreement.has_joined = members->was_assigned;
     members->look.self = members->agreement.self;
     members->job = background_start(members->base, take_look, finish_look, members);
 }
@@ -204,15 +205,16 @@ void members_free(struct members *members)
     g_free(members);
 }
 
-void members_look_soon(struct members *members)
+void members_note_assignment(struct members *members)
 {
+    members->was_assigned = true;
     timer_fire_within(members->next_look, 0);
 }
 
 void members_set_rules(struct members *members, uint64_t rules)
 {
     members->agreement.self.note.rules = rules;
-    members_look_soon(members);
+    timer_fire_within(members->next_look, 0);
 }
 
 struct mixed_rules members_mixed_rules(const struct members *members)

@@ -34,8 +34,8 @@ struct members *members_new(struct event_base *base, const struct members_option
 /* Waits for a look that is under way. NULL is allowed. */
 void members_free(struct members *members);
 
-/* For when the group has changed. */
-void members_look_soon(struct members *members);
+/* After each rebalance. */
+void members_note_assignment(struct members *members);
 /* `rules` is a fingerprint. */
 void members_set_rules(struct members *members, uint64_t rules);
 

@@ -17,7 +17,7 @@ static struct agreement start(bool has_joined)
 {
     struct agreement agreement;
     agreement_init(&agreement, &(struct member){.name = "a", .started_ms = 100});
-    agreement.may_join = has_joined;
+    agreement.may_join = agreement.has_joined = has_joined;
     return agreement;
 }
 
