@@ -106,6 +106,28 @@ def test_a_column_set_on_update_defeats_ignore_columns(check, kafka, sql):
     assert_told(check(topics, rules_for(sql, "t"), sql))
 
 
+def test_a_table_whose_feed_cannot_be_watched(check, kafka, mysql):
+    mysql.execute("CREATE TABLE t (id INT) ENGINE = MyISAM")
+    topics, rules = [kafka.topic(f"{mysql.name}.t")], rules_for(mysql, "t")
+
+    assert_told(check(topics, rules, mysql), "^warning: a stopped feed .*InnoDB")
+    assert_told(check(topics, rules, mysql, feed_watch={"ignore": [f"{mysql.name}.t"]}))
+
+
+@pytest.mark.mariadb
+def test_a_cascade_is_a_warning_until_the_rule_allows_it(check, kafka, new_database):
+    database = new_database("mariadb")  # MySQL logs cascades from 9.6
+    database.execute(
+        "CREATE TABLE parents (id INT PRIMARY KEY AUTO_INCREMENT)",
+        "CREATE TABLE t (id INT, FOREIGN KEY (id) REFERENCES parents (id) ON DELETE CASCADE)",
+        "CREATE TABLE idle (id INT, FOREIGN KEY (id) REFERENCES parents (id) ON UPDATE CASCADE)",
+    )
+    topics = [kafka.topic()]
+
+    assert_told(check(topics, rules_for(database, "t", "idle"), database), r"^warning: rule \w+\.t: .*cascades")
+    assert_told(check(topics, rules_for(database, "t", allow_cascades=True), database))
+
+
 def test_binlog_settings_are_judged_by_the_producer_and_the_rules(check, kafka, start, flavor):
     is_mariadb = flavor == "mariadb"
     updates = "log_slave_updates" if is_mariadb else "log_replica_updates"

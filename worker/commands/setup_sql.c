@@ -60,11 +60,10 @@ static void append_write_behind(GString *sql, const struct write_behind_settings
 static void append_rule_grants(GString *sql, const struct rule_settings *rules, const char *account)
 {
     if (rules->rules.count > 0)
-        sql_append(
-            sql,
-            "\n-- These show the binlog's filters, and the columns of the rules' tables but not their rows.\n"
-            "GRANT REPLICATION CLIENT ON *.* TO %s;\n",
-            account);
+        sql_append(sql,
+                   "\n-- These show the binlog's filters, and whether the rules' tables change.\n"
+                   "GRANT REPLICATION CLIENT ON *.* TO %s;\n",
+                   account);
     for (size_t i = 0; i < rules->rules.count; i++) {
         const struct rule *rule = rules_at(rules, i);
         g_autofree char *database = g_strndup(rule->pattern.database.data, rule->pattern.database.size);
@@ -72,10 +71,9 @@ static void append_rule_grants(GString *sql, const struct rule_settings *rules, 
         g_autofree char *pattern = log_on_one_line(rule->table_text);
         if (strchr(pattern, '*'))
             g_string_append_printf(
-                sql, "-- Also grant REFERENCES on the tables %s, unless it has some grant on them.\n",
-                pattern);
+                sql, "-- Also grant SELECT on the tables %s, unless the account has that.\n", pattern);
         else
-            sql_append(sql, "GRANT REFERENCES ON %n.%n TO %s;\n", database, table, account);
+            sql_append(sql, "GRANT SELECT ON %n.%n TO %s;\n", database, table, account);
     }
 }
 

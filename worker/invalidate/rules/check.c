@@ -7,6 +7,7 @@
 #include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/rules/sweep.h"
 #include "worker/invalidate/settings.h"
+#include "worker/invalidate/watch/survey.h"
 
 struct examination {
     struct mysql_connection *connection;
@@ -186,10 +187,9 @@ static bool check_tables(struct examination *examination, const struct rule *rul
         with_complaints += findings_complaints(examination->findings) > complaints;
     }
     if (matched == 0)
-        findings_fault(
-            examination->findings,
-            "correct `table`, or give the account any grant on it, as `cachewarden setup-sql` does",
-            "rule %s: MySQL shows no table %s", rule->name, rule->table_text);
+        findings_fault(examination->findings,
+                       "correct `table`, or grant the account SELECT on it, as `cachewarden setup-sql` does",
+                       "rule %s: MySQL shows no table %s", rule->name, rule->table_text);
     else if (with_complaints == 0)
         findings_ok(examination->findings, "rule %s fits its %zu table%s", rule->name, matched,
                     matched == 1 ? "" : "s");
@@ -212,6 +212,28 @@ static bool check_server(const struct rule_settings *settings, const struct mysq
             return false;
     }
     return true;
+}
+
+/* The service would raise a problem for each of these. */
+static void check_watch(const struct invalidate_settings *settings, struct examination *examination)
+{
+    struct table_survey *survey =
+        table_survey_new(examination->connection,
+                         (struct table_selection){settings->rules.rules.items, settings->rules.rules.count,
+                                                  &settings->feed_watch});
+    struct survey_result *result = table_survey_take(survey, &examination->error);
+    if (!result)
+        findings_warn(examination->findings, "mend that, then check again",
+                      "cannot ask MySQL when the tables changed, so a stopped feed would go unnoticed: %s",
+                      examination->error.message);
+    for (unsigned i = 0; result && i < result->gaps->len; i++) {
+        const struct survey_gap *gap = &g_array_index(result->gaps, struct survey_gap, i);
+        if (!gap->is_harmless)
+            findings_warn(examination->findings, "mend that, or list it in `feed_watch.ignore`",
+                          "a stopped feed of %s would go unnoticed: %s", gap->name, gap->reason);
+    }
+    survey_result_free(result);
+    table_survey_free(survey);
 }
 
 void rules_check(const struct configuration *configuration, struct findings *findings)
@@ -247,6 +269,8 @@ void rules_check(const struct configuration *configuration, struct findings *fin
     else if (!has_tables)
         findings_fault(findings, "check `mysql.url` and the account's grants",
                        "cannot examine the rules' tables: %s", examination.error.message);
+    if (has_tables)
+        check_watch(invalidate_settings_of(configuration), &examination);
     if (is_surveyed)
         feeds_check(settings, &examination.survey, has_tables ? &tables : NULL, findings);
     arena_free(arena);
