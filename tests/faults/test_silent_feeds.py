@@ -142,6 +142,7 @@ def test_torture_healthy_load_on_three_instances_raises_no_problem(kafka, redis,
         kafka.create_topic(topic, 2)
     config = configuration(kafka, redis, database, topics)
     config["bloom"] = {"filters": [{"name": "plain", "table": f"{database.name}.plain", "column": "id"}]}
+    redis.client.set("product:7000", "cached")  # or the template would be suspect
     workers = [start_worker(config) for _ in range(3)]
     writers = [Writer(database, table, seed, ending, waits) for table, waits in pauses.items()]
     for writer in writers:

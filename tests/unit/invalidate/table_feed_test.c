@@ -199,7 +199,13 @@ static void a_commit_may_fall_in_the_second_after_its_event_s_time(void **state)
 static void an_event_that_comes_before_its_commit_vouches_for_one(void **state)
 {
     (void)state;
-    struct scene scene = begin();
+    struct scene scene = begin(), ordinary = begin();
+    read_event(&ordinary, 10);
+    pass_until(&ordinary, 13);
+    commit(&ordinary);
+    assert_int_equal(pass_until(&ordinary, 100), 43);
+
+    scene.table.has_early_events = true;
     read_event(&scene, 10);
     pass_until(&scene, 100);
     commit(&scene);

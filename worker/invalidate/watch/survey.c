@@ -288,21 +288,31 @@ static bool read_all_times(struct table_survey *survey, struct error *error)
     return true;
 }
 
-/* After an XA COMMIT, on a replica, and on a server that was one a moment ago. */
-static bool may_follow_events(struct table_survey *survey, bool *may_follow, struct error *error)
+/* Fills in what the samples say about the server. One that refuses to show its status may do anything. */
+static bool read_server(struct table_survey *survey, struct table_sample *model, struct error *error)
 {
     const struct mysql_server *server = mysql_connection_server(survey->connection);
     struct mysql_result status = {0};
-    if (!server->is_mariadb && !mysql_connection_query(survey->connection, &status, &survey->scratch, error,
-                                                       "SHOW GLOBAL STATUS LIKE 'Com_xa_commit'"))
-        return false;
-    int64_t xa_commits = status.row_count ? mysql_result_integer(&status, 0, 1) : 0;
-    *may_follow = server->is_read_only ||
-                  (survey->has_result &&
-                   (xa_commits > survey->xa_commits || !mysql_server_is_same(server, &survey->server)));
+    bool is_shown = server->is_mariadb ||
+                    mysql_connection_query(survey->connection, &status, &survey->scratch, error,
+                                           "SHOW GLOBAL STATUS WHERE Variable_name = 'Com_xa_commit' OR "
+                                           "Variable_name LIKE 'Rpl_semi_sync_%%_tx'");
+    *model = (struct table_sample){.is_dated_by_begin = server->is_mariadb,
+                                   .has_early_events =
+                                       !is_shown || server->is_read_only || server->is_cluster_member};
+    int64_t xa_commits = 0;
+    for (size_t row = 0; is_shown && row < status.row_count; row++) {
+        model->has_early_events |= mysql_result_integer(&status, row, 1) > 0;
+        if (g_ascii_strcasecmp(mysql_result_string(&status, row, 0), "Com_xa_commit") == 0)
+            xa_commits = mysql_result_integer(&status, row, 1);
+    }
+    /* After an XA COMMIT, on a replica, and on a server that was one a moment ago. */
+    model->may_follow_event =
+        server->is_read_only || (survey->has_result && (xa_commits > survey->xa_commits ||
+                                                        !mysql_server_is_same(server, &survey->server)));
     survey->xa_commits = xa_commits;
     survey->server = *server;
-    return true;
+    return mysql_connection_is_open(survey->connection);
 }
 
 static bool is_innodb(const struct table *table)
@@ -343,7 +353,7 @@ static void take_checksums(struct table_survey *survey)
     }
 }
 
-static struct survey_result *make_result(const struct table_survey *survey, bool may_follow_event)
+static struct survey_result *make_result(const struct table_survey *survey, const struct table_sample *model)
 {
     const struct listing *listing = &survey->listing;
     struct survey_result *result = g_new(struct survey_result, 1);
@@ -357,8 +367,9 @@ static struct survey_result *make_result(const struct table_survey *survey, bool
         if (is_innodb(table)) {
             struct surveyed_table entry = {arena_copy(&result->arena, text_from(table->name)).data,
                                            table->sample};
-            entry.sample.is_dated_by_begin = survey->server.is_mariadb;
-            entry.sample.may_follow_event = may_follow_event;
+            entry.sample.is_dated_by_begin = model->is_dated_by_begin;
+            entry.sample.has_early_events = model->has_early_events;
+            entry.sample.may_follow_event = model->may_follow_event;
             g_array_append_val(result->tables, entry);
         } else if (table->engine) {
             add_gap(
@@ -378,12 +389,12 @@ struct survey_result *table_survey_take(struct table_survey *survey, struct erro
     if ((needs_listing && !list_tables(survey, error)) || !read_clock(survey, error))
         return NULL;
     int64_t started_ms = clock_monotonic_ms();
-    bool may_follow_event;
-    if (!read_all_times(survey, error) || !may_follow_events(survey, &may_follow_event, error))
+    struct table_sample model;
+    if (!read_all_times(survey, error) || !read_server(survey, &model, error))
         return NULL;
     take_checksums(survey);
     survey->has_result = true;
-    struct survey_result *result = make_result(survey, may_follow_event);
+    struct survey_result *result = make_result(survey, &model);
     result->cost_ms = result->taken_ms - started_ms;
     return result;
 }

@@ -114,7 +114,8 @@ static bool had_early_event(const struct table_feed *feed, const struct table_ch
         return true;
     return !feed->sample.is_dated_by_begin && change->first_ms == change->last_ms &&
            second_of(record->newest_ms) > record->settled_ms + SECOND_MS &&
-           change->last_ms - record->newest_ms <= LONGEST_TRANSACTION_MS;
+           change->last_ms - record->newest_ms <=
+               (feed->sample.has_early_events ? LONGEST_TRANSACTION_MS : SECOND_MS);
 }
 
 static void drop_announced_changes(struct table_feed *feed)

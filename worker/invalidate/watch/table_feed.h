@@ -36,7 +36,8 @@ struct table_sample {
     int64_t watched_since_ms;
     /* MariaDB gives the time at which the transaction began, and MySQL that of its commit. */
     bool is_dated_by_begin;
-    bool may_follow_event; /* the commit may have come well after its event, as with XA */
+    bool has_early_events; /* the server has been seen to send events before their commits */
+    bool may_follow_event; /* and it has just made such a commit */
 };
 
 enum { TABLE_FEED_MOST_CHANGES = 16 };

@@ -137,6 +137,7 @@ static void forget_unwatched(struct feed_watch *watch)
             continue;
         end_report(watch, subject);
         g_hash_table_iter_remove(&subject_iterator);
+        watch->next_reconcile_ms = 0; /* its record would be out of date if it were watched again */
     }
 }
 
