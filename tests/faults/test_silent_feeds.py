@@ -184,6 +184,7 @@ def test_torture_one_silent_table_among_ten_thousand(kafka, redis, database, sta
     let_seconds_turn(database)
     started, cpu_seconds = time.monotonic(), worker.cpu_seconds()
     shards[7].execute("INSERT INTO orders_777 VALUES (1)")
-    wait_subjects(worker, "shard_7.orders_777")
+    worker.wait_log("shard_7.orders_777 changed")
     elapsed = time.monotonic() - started
     print(f"named after {elapsed:.0f} s, with {(worker.cpu_seconds() - cpu_seconds) / elapsed:.1%} of a core")
+    assert subjects(worker) == {"shard_7.orders_777"}

@@ -6,6 +6,7 @@
 
 enum {
     LISTINGS_IN_TIMEOUT = 3,
+    MOST_TABLES_OPENED = 200, /* half of MariaDB's default table_definition_cache */
     PRECISE_CLOCK_READ_MS = 200,
     MOST_CHECKSUM_ROWS = 5000,
     MOST_CHECKSUM_BYTES = 1024 * 1024,
@@ -18,7 +19,7 @@ struct table {
     const char *database, *table, *name;
     const char *engine; /* interned; NULL until it is known */
     struct table_sample sample;
-    bool is_small;
+    bool is_small, is_skipped;
     int64_t checksum_at_ms, no_checksum_until_ms;
 };
 
@@ -244,13 +245,23 @@ static void store_times(struct table_survey *survey, const struct mysql_result *
         sample->watched_since_ms = watched_since_ms(survey, sample);
 }
 
+static struct table *find_table(struct table_survey *survey, const char *database, const char *table)
+{
+    return g_hash_table_lookup(survey->listing.by_name,
+                               arena_format(&survey->scratch, "%s.%s", database, table));
+}
+
 /* For tables of one database. MariaDB leaves out one that DDL has locked, or gives it no engine. */
 static bool read_times(struct table_survey *survey, const struct table *tables, size_t count,
                        struct error *error)
 {
     g_autoptr(GString) list = g_string_new(NULL);
-    for (size_t i = 0; i < count; i++)
-        sql_append(list, i ? ", %t" : "%t", tables[i].table);
+    for (size_t i = 0; i < count; i++) {
+        if (!tables[i].is_skipped)
+            sql_append(list, list->len ? ", %t" : "%t", tables[i].table);
+    }
+    if (list->len == 0)
+        return true;
     int64_t sampled_ms = clock_monotonic_ms() + survey->clock_offset_ms;
     struct mysql_result rows;
     if (!mysql_connection_query(
@@ -261,11 +272,38 @@ static bool read_times(struct table_survey *survey, const struct table *tables, 
             tables->database, list->str))
         return false;
     for (size_t row = 0; row < rows.row_count; row++) {
-        const char *name =
-            arena_format(&survey->scratch, "%s.%s", tables->database, mysql_result_string(&rows, row, 0));
-        struct table *table = g_hash_table_lookup(survey->listing.by_name, name);
+        struct table *table = find_table(survey, tables->database, mysql_result_string(&rows, row, 0));
         if (table)
             store_times(survey, &rows, row, table, sampled_ms);
+    }
+    return true;
+}
+
+/* MariaDB opens a table to give its times, and forgets the last change of one that drops out of its cache. So
+ * of many tables, only those are read that something else has opened. */
+static bool skip_closed_tables(struct table_survey *survey, struct error *error)
+{
+    const struct listing *listing = &survey->listing;
+    bool skips =
+        mysql_connection_server(survey->connection)->is_mariadb && listing->count > MOST_TABLES_OPENED;
+    struct mysql_result open = {0};
+    if (skips &&
+        !mysql_connection_query(survey->connection, &open, &survey->scratch, error, "SHOW OPEN TABLES"))
+        return false;
+    for (struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
+        table->is_skipped = skips;
+        if (!skips)
+            continue;
+        table->sample.sampled_ms = clock_monotonic_ms() + survey->clock_offset_ms;
+        if (table->sample.watched_since_ms == 0 && !survey->has_result)
+            table->sample.watched_since_ms = watched_since_ms(survey, &table->sample);
+        table->is_skipped = table->sample.watched_since_ms != 0;
+    }
+    for (size_t row = 0; row < open.row_count; row++) {
+        struct table *table =
+            find_table(survey, mysql_result_string(&open, row, 0), mysql_result_string(&open, row, 1));
+        if (table)
+            table->is_skipped = false;
     }
     return true;
 }
@@ -364,7 +402,7 @@ static struct survey_result *make_result(const struct table_survey *survey, cons
     for (unsigned i = 0; i < listing->gaps->len; i++)
         add_gap(result->gaps, &result->arena, g_array_index(listing->gaps, struct survey_gap, i));
     for (const struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
-        if (is_innodb(table)) {
+        if (is_innodb(table) || (!table->engine && table->is_skipped)) {
             struct surveyed_table entry = {arena_copy(&result->arena, text_from(table->name)).data,
                                            table->sample};
             entry.sample.is_dated_by_begin = model->is_dated_by_begin;
@@ -390,7 +428,8 @@ struct survey_result *table_survey_take(struct table_survey *survey, struct erro
         return NULL;
     int64_t started_ms = clock_monotonic_ms();
     struct table_sample model;
-    if (!read_all_times(survey, error) || !read_server(survey, &model, error))
+    if (!skip_closed_tables(survey, error) || !read_all_times(survey, error) ||
+        !read_server(survey, &model, error))
         return NULL;
     take_checksums(survey);
     survey->has_result = true;

@@ -55,7 +55,7 @@ static bool is_settled(const struct table_feed *feed, const struct table_change_
 static bool shows_change(const struct table_sample *old, const struct table_sample *fresh)
 {
     return fresh->updated_ms != 0 && fresh->updated_ms != old->updated_ms &&
-           (old->sampled_ms == 0 || fresh->created_ms == old->created_ms) &&
+           (old->created_ms == 0 || fresh->created_ms == old->created_ms) &&
            !(fresh->is_dated_by_begin && fresh->updated_ms <= fresh->created_ms) &&
            !(fresh->checksum != 0 && fresh->checksum == old->checksum);
 }

@@ -30,7 +30,7 @@ struct feed_record feed_record_parse(const char *text);
 struct table_sample {
     int64_t sampled_ms;
     int64_t updated_ms; /* 0 if MySQL has forgotten, as after a restart */
-    int64_t created_ms; /* most DDL moves it */
+    int64_t created_ms; /* most DDL moves it; 0 if unknown */
     uint64_t checksum;  /* of the rows; 0 if none was taken */
     /* Changes up to here are no concern of a watch that is the first on this table. */
     int64_t watched_since_ms;
