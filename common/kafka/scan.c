@@ -3,7 +3,7 @@
 #include "common/clock.h"
 #include "common/kafka/login.h"
 
-enum { PATIENCE_MS = 10000, POLL_MS = 20, MARKER_POLL_US = 200 };
+enum { PATIENCE_MS = 10000, FIND_PATIENCE_MS = 3000, POLL_MS = 20, MARKER_POLL_US = 200 };
 
 struct kafka_scan {
     struct kafka_fetcher *fetcher;
@@ -114,10 +114,10 @@ static bool poll_item(struct kafka_scan *scan, struct kafka_scan_item *item)
     return false;
 }
 
-void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
+static void await_item(struct kafka_scan *scan, struct kafka_scan_item *item, int64_t patience_ms)
 {
     g_strlcpy(item->reason.message, "Kafka doesn't answer", sizeof item->reason.message);
-    for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
+    for (int64_t deadline_ms = clock_monotonic_ms() + patience_ms;
          !*scan->is_cancelled && clock_monotonic_ms() < deadline_ms;) {
         if (poll_item(scan, item))
             return;
@@ -125,14 +125,20 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
     item->kind = KAFKA_FETCHED_FAILURE;
 }
 
-bool kafka_scan_finds(struct kafka_scan *scan, const char *topic, int32_t partition,
-                      struct kafka_position position)
+void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
+{
+    await_item(scan, item, PATIENCE_MS);
+}
+
+bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
+                     struct kafka_position position, bool *is_found, struct error *error)
 {
     struct kafka_scan_item item;
     kafka_scan_start(scan, topic, partition, kafka_position_last_offset(position));
-    kafka_scan_next(scan, &item);
-    return item.kind == KAFKA_FETCHED_MESSAGE &&
-           kafka_position_after(item.message).fingerprint == position.fingerprint;
+    await_item(scan, &item, FIND_PATIENCE_MS);
+    *is_found = item.kind == KAFKA_FETCHED_MESSAGE &&
+                kafka_position_after(item.message).fingerprint == position.fingerprint;
+    return item.kind != KAFKA_FETCHED_FAILURE || error_set(error, "%s", item.reason.message);
 }
 
 static bool is_in_batch(const struct kafka_scan_item *item, int64_t batch)

@@ -32,9 +32,10 @@ struct kafka_scan_item {
 
 void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
 
-/* Whether the partition has the very message that comes before the position. False also on failure. */
-bool kafka_scan_finds(struct kafka_scan *scan, const char *topic, int32_t partition,
-                      struct kafka_position position);
+/* Finds whether the partition has the very message that comes before the position. It gives up sooner than
+ * kafka_scan_next does. */
+MUST_CHECK bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
+                                struct kafka_position position, bool *is_found, struct error *error);
 
 /* Finds the first offset from `offset` on that lies in another batch than the unreadable one there, or
  * `offset` itself if that can be read after all. `reason` says what is wrong, or why this failed. */

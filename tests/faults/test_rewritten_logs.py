@@ -317,6 +317,7 @@ def test_compaction_is_told_from_transactions_by_an_account_that_may_not_describ
 
     assert "offsets 13 to 16 lost their writes to compaction" in wait_stopped(worker, f"kafka:{topic}:0")
     wait_until(lambda: tally.progress() > before, "the writes before the hole")
+    assert f"cannot tell whether topic {topic} is compacted" in worker.run("check", expect=None).stdout
 
 
 def produce_batch(kafka, topic, values):

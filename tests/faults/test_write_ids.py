@@ -110,7 +110,7 @@ def test_an_instance_whose_clock_is_ahead_removes_no_id_early(tmp_path, mysql, r
 
     wait_for_pruning(mysql)
 
-    assert mysql.query("SELECT digest FROM cachewarden_ids") == [(b"has an hour left",)]
+    assert (b"has an hour left",) in mysql.query("SELECT digest FROM cachewarden_ids")
 
 
 def test_ids_are_kept_for_a_resend_in_the_backlog_of_another_instance(mysql, kafka, start_worker):
@@ -148,4 +148,22 @@ def test_ids_are_kept_for_a_resend_in_a_source_that_has_stopped(mysql, kafka, st
     worker.run(*advice.split())
 
     worker.wait_metric("writes_total", 1)
+    assert mysql.value("SELECT n FROM t") == 1
+
+
+def test_ids_are_kept_for_a_resend_in_a_source_that_is_out_of_reach(mysql, redis, proxy, start_worker):
+    mysql.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    link = proxy(redis.port)
+    config = stream_config(mysql, redis, id_window="2s") | {"redis": {"url": f"redis://127.0.0.1:{link.port}"}}
+    worker = start_worker(config)
+    sent_ms = milliseconds()
+    redis.client.xadd("writes", {"write": order("first")}, id=f"{sent_ms}-0")
+    worker.wait_metric("writes_total", 1)
+    link.cut()
+    redis.client.xadd("writes", {"write": order("first")}, id=f"{sent_ms}-1")
+    wait_for_pruning(mysql)
+
+    link.restore()
+
+    worker.wait_metric("writes_total", 2)
     assert mysql.value("SELECT n FROM t") == 1

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -170,6 +171,24 @@ def test_writes_that_an_operator_skipped_are_dead_letters(takeover, mysql):
     tally.assert_exact(dead_letters=3)
 
 
+def test_writes_after_one_that_an_operator_skipped_land_though_their_producers_clock_is_ahead(
+    kafka, mysql, start_worker
+):
+    def set_row(number, column="n"):
+        return {"op": "upsert", "table": "counters", "key": {"lane": 0, "id": number}, "set": {column: number}}
+
+    topic = kafka.topic()
+    worker = start_worker(Tally(mysql).config(kafka, topics=[topic], schema_wait="10m"))
+    kafka.produce(topic, set_row(1), set_row(2, "colour"), set_row(3), timestamp=int(time.time() + 600) * 1000)
+    worker.wait_log("has no column colour; waiting")
+    wait_until(lambda: mysql.value("SELECT COUNT(*) FROM counters") == 1, "the first write")
+
+    worker.run("checkpoint", "set", f"kafka:{topic}:0", 2)
+
+    wait_until(lambda: mysql.value("SELECT SUM(n) FROM counters") == 4, "the third write")
+    assert [position for position, _, _ in letters(mysql)] == ["1"]
+
+
 def test_a_write_applied_late_is_not_applied_again_when_the_stream_is_read_anew(takeover, redis):
     tally = takeover.tally
     takeover.add(tally.make(10), range(1, 11))
@@ -238,10 +257,9 @@ def test_writes_of_a_topic_that_was_recreated_land_once_from_the_old_wal(dead_re
         tally.assert_exact()
 
 
-@pytest.mark.parametrize("is_lost", [False, True])
-def test_the_partition_shows_whether_a_flusher_without_history_passed_a_wals_writes(
-    dead_reader, kafka, mysql, start_worker, is_lost
-):
+@pytest.fixture
+def passed_reader(dead_reader, kafka, mysql, start_worker):
+    """A dead reader, ten of whose writes were applied by a flusher that keeps no history."""
     tally, topic, first, config = dead_reader(10)
     history = "FROM cachewarden_checkpoints WHERE source LIKE 'write-history:%%'"
     rows = mysql.query(f"SELECT * {history}")
@@ -251,6 +269,29 @@ def test_the_partition_shows_whether_a_flusher_without_history_passed_a_wals_wri
     second.stop()
     mysql.query(f"DELETE {history}")
     mysql.execute_many(f"INSERT INTO cachewarden_checkpoints VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
+    return tally, topic, first
+
+
+def test_a_worker_waits_for_kafka_to_show_what_a_flusher_without_history_passed(passed_reader, kafka, proxy):
+    tally, topic, first = passed_reader
+    link = proxy(int(kafka.brokers.rpartition(":")[2]))
+    link.cut()
+    first.config["kafka"]["brokers"] = f"127.0.0.1:{link.port}"
+    first.configure(first.config)
+    first.start(wait=False)
+    first.wait_log("only Kafka can show")
+
+    link.restore()
+
+    tally.produce(kafka, topic, 2)
+    tally.wait_exact()
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_the_partition_shows_whether_a_flusher_without_history_passed_a_wals_writes(
+    passed_reader, kafka, mysql, is_lost
+):
+    tally, topic, first = passed_reader
     if is_lost:
         recreate(kafka, topic)
 

@@ -6,6 +6,7 @@
 #include "worker/write_behind/wal/cursor.h"
 
 struct search {
+    struct plan *plan;
     const struct ledger *ledger;
     struct mysql_connection *connection;
     struct error *error;
@@ -43,20 +44,26 @@ static struct position follow_wal(struct wal *wal, const struct plan_entry *entr
     return tail;
 }
 
-/* If the partition has both messages, whoever came to the later one has passed the earlier. */
-static bool partition_leads(const struct kafka_settings *kafka, const char *source,
-                            const struct position *from, const struct position *to)
+/* If the partition has both messages, whoever came to the later one has passed the earlier. False if Kafka
+ * doesn't answer. */
+static bool follow_partition(const struct search *search, const char *source, const struct position *from,
+                             const struct position *to, enum wal_lead *lead)
 {
     static const atomic_bool is_cancelled;
-    struct error error;
+    const struct kafka_settings *kafka = search->ledger->kafka;
     int32_t partition = 0;
     g_autofree char *topic = source_name_topic(source, &partition);
     g_autofree char *group = g_strconcat(kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
-    struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, &error);
-    bool leads = scan && kafka_scan_finds(scan, topic, partition, kafka_position_of(from)) &&
-                 kafka_scan_finds(scan, topic, partition, kafka_position_of(to));
+    struct kafka_scan *scan =
+        kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, search->error);
+    bool has_from = false, has_to = false;
+    bool is_answered =
+        scan && kafka_scan_find(scan, topic, partition, kafka_position_of(from), &has_from, search->error) &&
+        kafka_scan_find(scan, topic, partition, kafka_position_of(to), &has_to, search->error);
     kafka_scan_free(scan);
-    return leads;
+    *lead = has_from && has_to ? LEAD_REACHES : LEAD_ENDS;
+    return is_answered ||
+           error_prefix(search->error, "only Kafka can show whether release 0.1.0 applied the next writes");
 }
 
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
@@ -64,7 +71,7 @@ static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, c
 {
     const struct search *search = context;
     struct lookahead *last = &entry->source->lookahead;
-    if (span->to.fingerprint == 0) /* an operator's checkpoint names no message */
+    if (span->to.fingerprint == 0 || search->plan->undecided) /* an operator's checkpoint names no message */
         return LEAD_ENDS;
     if (last->target == span->to.fingerprint && last->is_past_record == past_record &&
         last->from_address <= entry->start && entry->end <= last->until_address)
@@ -74,17 +81,22 @@ static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, c
     if (!past_record)
         return last->lead;
     const struct position tail = follow_wal(search->ledger->wal, entry, span, last);
-    const struct kafka_settings *kafka = search->ledger->kafka;
-    if (last->lead == LEAD_ENDS && span->kind == SPAN_UNRECORDED && entry->source->kind == SOURCE_KAFKA &&
-        kafka && partition_leads(kafka, entry->source->name, &tail, &span->to))
-        last->lead = LEAD_REACHES;
+    if (last->lead != LEAD_ENDS || span->kind != SPAN_UNRECORDED || entry->source->kind != SOURCE_KAFKA ||
+        !search->ledger->kafka)
+        return last->lead;
+    /* A replay is the last word, and has to work without Kafka. */
+    if (!follow_partition(search, entry->source->name, &tail, &span->to, &last->lead) &&
+        search->ledger->mode != LEDGER_REPLAY) {
+        search->plan->undecided = entry;
+        last->target = 0;
+    }
     return last->lead;
 }
 
 bool evidence_make_plan(struct plan *plan, size_t limit, const struct ledger *ledger,
                         struct mysql_connection *connection, struct error *error)
 {
-    struct search search = {ledger, connection, error};
+    struct search search = {plan, ledger, connection, error};
     return plan_make(plan, limit,
                      &(struct plan_evidence){fetch_lists, look_ahead, &search, ledger->mode == LEDGER_REPLAY,
                                              ledger->mode == LEDGER_DRY_RUN});

@@ -1,4 +1,4 @@
-/* Finds for a plan what it needs from MySQL and from further on in the WAL. */
+/* Finds for a plan what it needs from MySQL, from further on in the WAL, and from Kafka. */
 #pragma once
 
 #include "worker/write_behind/ledger.h"

@@ -442,7 +442,8 @@ static enum flush_outcome transact(struct flush *flush, struct plan *plan, size_
     }
     if (!evidence_make_plan(plan, limit, flush->ledger, flush->connection, error))
         return fail(flush, plan, error);
-    struct apply_result result = apply(flush, plan, error);
+    struct apply_result result =
+        plan->undecided ? (struct apply_result){.status = APPLY_HOLD} : apply(flush, plan, error);
     if (result.status == APPLY_HOLD) {
         roll_back(flush, plan);
         flush->limit_once = result.applicable; /* the writes before the held one go first, by themselves */

@@ -150,11 +150,12 @@ static bool count_dead_letters(struct flusher *flusher, struct error *error)
 /* The time from which a source may have writes that haven't been read, or INT64_MAX. */
 static int64_t oldest_unread_ms(struct ledger *ledger)
 {
-    int64_t oldest_ms = INT64_MAX;
     monitor_enter(&ledger->monitor);
+    int64_t oldest_ms = ledger->are_readers_ready ? INT64_MAX : 0;
     for (size_t i = 0; i < ledger->sources->len; i++) {
         const struct source *source = ledger->sources->pdata[i];
-        if (source->reader != READER_ABSENT && (source->stop_reason || source->unread > 0))
+        if (source->reader != READER_ABSENT &&
+            (source->stop_reason || source->unread > 0 || !source->is_unread_known))
             oldest_ms = MIN(oldest_ms, source->head.timestamp_ms);
     }
     monitor_leave(&ledger->monitor);

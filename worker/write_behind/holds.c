@@ -1,16 +1,14 @@
 #include "worker/write_behind/holds.h"
 
-static const struct plan_entry *first_entry_with_writes(const struct plan *plan)
-{
-    return plan->writes->len > 0 ? plan_entry_of_write(plan, 0) : plan_entry_at(plan, 0);
-}
-
 static void park(struct flush *flush, const struct plan *plan, enum hold_kind kind, const char *reason)
 {
-    const struct plan_entry *entry = first_entry_with_writes(plan);
+    bool has_write = !plan->undecided && plan->writes->len > 0;
+    const struct plan_entry *entry = plan->undecided ? plan->undecided
+                                     : has_write     ? plan_entry_of_write(plan, 0)
+                                                     : plan_entry_at(plan, 0);
     struct source *source = entry->source;
     struct position_text checkpoint = position_format(source->kind, &source->checkpoint);
-    struct text place = plan->writes->len > 0 ? plan_writes(plan)->position : text_from(checkpoint.text);
+    struct text place = has_write ? plan_writes(plan)->position : text_from(checkpoint.text);
     if (!source->hold_reason && kind == HOLD_LOCK)
         log_warning("%s waits at %.*s for a lock in MySQL, and the other sources go on: %s", source->name,
                     TEXT_FORMAT(place), reason);

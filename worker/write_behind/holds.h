@@ -5,7 +5,7 @@
 #include "worker/write_behind/flush.h"
 #include "worker/write_behind/plan.h"
 
-/* Sets aside the source of the plan's first write, until holds_retry. */
+/* Sets aside the source of the plan's undecided entry, or else of its first write, until holds_retry. */
 void holds_park(struct flush *flush, const struct plan *plan, enum hold_kind kind, const char *reason);
 
 /* After a flush gave up waiting for a lock. Its sources are tried one by one, and one that waits again moves

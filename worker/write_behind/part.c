@@ -92,11 +92,13 @@ static bool is_ready(void *running)
 {
     struct write_behind *half = running;
     status_update_gauges(half->ledger);
-    for (size_t i = 0; i < KIND_COUNT; i++) {
-        if (half->readers[i] && !kinds[i]->is_ready(half->readers[i]))
-            return false;
-    }
-    return true;
+    bool are_ready = true;
+    for (size_t i = 0; i < KIND_COUNT; i++)
+        are_ready &= !half->readers[i] || kinds[i]->is_ready(half->readers[i]);
+    monitor_enter(&half->ledger->monitor);
+    half->ledger->are_readers_ready = are_ready;
+    monitor_leave(&half->ledger->monitor);
+    return are_ready;
 }
 
 static void describe(void *running, cJSON *status)

@@ -202,6 +202,8 @@ static bool take_messages(struct step *step, size_t offset)
     if (may_repeat && !consult_history(step))
         return false;
     step->history->may_extend &= is_listed;
+    if (checkpoint->fingerprint == 0)
+        history_note_descent(step->history, fate_skipped_from(&entry->branch));
     enum fate fate = history_is_ahead_of(step->history, record) ? FATE_LATE : FATE_APPLIED;
     for (struct source_message message; wal_format_next_message(record, &offset, &message);) {
         if (is_listed) {

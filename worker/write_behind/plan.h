@@ -39,6 +39,9 @@ struct plan {
     size_t aside_count;    /* of those, the ones that don't come next after their checkpoint */
     size_t finished_count; /* of the entries; the next may be partly among the writes */
 
+    /* Set by evidence that has to wait. The plan must then be rolled back. */
+    const struct plan_entry *undecided;
+
     GHashTable *index_of_source;
     struct arena arena;
 };

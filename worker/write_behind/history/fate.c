@@ -384,7 +384,8 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
     *branch = (struct branch){.tail = *after,
                               .fate = fate,
                               .epoch = listed == FATE_APPLIED ? list->to.epoch : branch->epoch,
-                              .is_apart = branch->is_apart && listed != FATE_APPLIED};
+                              .is_apart = branch->is_apart && listed != FATE_APPLIED,
+                              .skipped_from = fate_skipped_from(branch)};
     return listed == FATE_OPEN && fate != FATE_OPEN && fate != FATE_APPLIED;
 }
 

@@ -19,6 +19,7 @@ struct branch {
     /* It is in an epoch that this WAL began and the checkpoint didn't. The checkpoint may have another of
      * that number, so places prove nothing, and only a list shows that a message landed. */
     bool is_apart;
+    uint64_t skipped_from; /* with FATE_SKIPPED: the fingerprint of the message before those skipped */
 };
 
 struct inquiry {
@@ -33,6 +34,12 @@ struct inquiry {
     enum wal_lead (*look_ahead)(void *context, const struct span *span, bool past_record);
     void *context;
 };
+
+/* The fingerprint of the branch's last message, leaving out those that an operator skipped. */
+static inline uint64_t fate_skipped_from(const struct branch *branch)
+{
+    return branch->fate == FATE_SKIPPED ? branch->skipped_from : branch->tail.fingerprint;
+}
 
 /* Chooses the lists, from those that the history has fetched or made. Call it again once it has made more. */
 void fate_choose_lists(struct inquiry *inquiry, const struct wal_record *record);

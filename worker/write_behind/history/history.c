@@ -73,6 +73,23 @@ void history_add_operator_move(struct history *history, const struct position *f
     history->may_extend = false;
 }
 
+void history_note_descent(struct history *history, uint64_t fingerprint)
+{
+    size_t first = history->moves->len;
+    while (first > 0 && span_at(history->moves, first - 1)->kind == SPAN_SKIPPED)
+        first--;
+    if (first == history->moves->len || fingerprint == 0 ||
+        span_at(history->moves, first)->from.fingerprint != fingerprint)
+        return;
+    history->newest_ms = 0;
+    for (size_t i = 0; i < history->moves->len; i++) {
+        struct span *move = span_at(history->moves, i);
+        move->has_changed |= i >= first;
+        move->newest_ms = i < first ? move->newest_ms : 0;
+        history->newest_ms = MAX(history->newest_ms, move->newest_ms);
+    }
+}
+
 bool history_is_ahead_of(const struct history *history, const struct wal_record *record)
 {
     return record->received_ms < history->newest_ms;

@@ -85,6 +85,10 @@ void history_add_move(struct history *history, enum span_kind kind, const struct
 void history_add_operator_move(struct history *history, const struct position *from, struct position *to,
                                int64_t now_ms);
 
+/* A WAL goes on from an operator's checkpoint, and had come through the message with this fingerprint. If
+ * that is the last one applied, the log is the same, whatever the times say. */
+void history_note_descent(struct history *history, uint64_t fingerprint);
+
 /* Whether the record was read before a write was produced that has been applied, so that it is of a log that
  * the source has lost. Only an operator's checkpoint, which names no log, can lead into such a record. */
 bool history_is_ahead_of(const struct history *history, const struct wal_record *record);

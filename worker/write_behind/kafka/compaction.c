@@ -30,9 +30,10 @@ enum compaction compaction_of_topic(rd_kafka_t *client, const char *name)
         answered
             ? rd_kafka_DescribeConfigs_result_resources(rd_kafka_event_DescribeConfigs_result(event), &count)
             : NULL;
-    enum compaction compaction = count == 0 || rd_kafka_ConfigResource_error(answers[0]) ? COMPACTION_UNKNOWN
-                                 : is_compacted(answers[0])                              ? COMPACTION_ON
-                                                                                         : COMPACTION_OFF;
+    enum compaction compaction = count == 0                                  ? COMPACTION_UNKNOWN
+                                 : rd_kafka_ConfigResource_error(answers[0]) ? COMPACTION_HIDDEN
+                                 : is_compacted(answers[0])                  ? COMPACTION_ON
+                                                                             : COMPACTION_OFF;
     rd_kafka_event_destroy(event);
     rd_kafka_queue_destroy(queue);
     return compaction;
@@ -52,6 +53,11 @@ void compaction_check(const struct kafka_settings *settings, const char *group_i
             partitions->elems[i].partition == 0 ? compaction_of_topic(client, topic) : COMPACTION_OFF;
         if (compaction == COMPACTION_UNKNOWN)
             break;
+        if (compaction == COMPACTION_HIDDEN)
+            findings_warn(
+                findings, "give the account DescribeConfigs on it",
+                "cannot tell whether topic %s is compacted, so a backlog of transactions is read slowly",
+                topic);
         if (compaction == COMPACTION_ON)
             findings_fault(
                 findings, "set its cleanup.policy to delete",

@@ -205,7 +205,7 @@ static enum query_answer inspect_hole(struct query_tools *tools, struct partitio
     }
     query->until = compaction == COMPACTION_OFF ? INT64_MAX : next;
     bool is_at_end = item.kind == KAFKA_FETCHED_END && item.offset == next;
-    return compaction == COMPACTION_UNKNOWN && is_at_end ? ANSWER_EMPTY_AT_END : ANSWER_EMPTY;
+    return compaction == COMPACTION_HIDDEN && is_at_end ? ANSWER_EMPTY_AT_END : ANSWER_EMPTY;
 }
 
 /* The head is compared afterwards, which shows that the oldest message was of the same log. */
@@ -216,7 +216,10 @@ static bool find_first_message(struct query_tools *tools, struct partition_query
     if (!scan || item.kind != KAFKA_FETCHED_MESSAGE)
         return false;
     query->position = kafka_position_after(item.message);
-    return kafka_scan_finds(scan, query->topic, query->partition, kafka_position_of(&query->head));
+    bool is_same_log = false;
+    return kafka_scan_find(scan, query->topic, query->partition, kafka_position_of(&query->head),
+                           &is_same_log, &query->reason) &&
+           is_same_log;
 }
 
 static void note_first_messages(struct query_tools *tools, struct partition_query *queries, size_t count)
