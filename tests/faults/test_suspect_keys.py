@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from stack import RedisCluster, wait_until
+from stack import RedisCluster, RedisServer, wait_until
 from stack.redis_proxies import ShardingProxy
 from support import debezium_event
 from support.invalidation import RULES, Shop, fill, present, product_keys, wait_gone
@@ -48,7 +48,7 @@ def deleted_so_far(worker):
 def test_the_gaps_of_many_partitions_share_a_sweep_of_keys_fields_and_tags(kafka, redis, start_worker):
     shop, client = Shop(kafka, partitions=8), redis.client
     rules = [
-        RULES[0] | {"tags": ["kind:{id}"], "hash_fields": [{"key": "card:{id}", "field": "price"}]},
+        {"table": "shop.products", "keys": ["product:{id}"], "tags": ["kind:{id}"], "hash_fields": [{"key": "card:{id}", "field": "price"}]},
         {"table": "shop_*.orders_*", "keys": ["order:{@database}:{@table}", "orders"]},
     ]
     worker = started(shop, redis, start_worker, rules=rules, broadcast=True)
@@ -94,10 +94,10 @@ def test_a_long_sweep_is_paced_holds_up_nothing_and_outlives_a_crash(kafka, redi
             recreate(kafka, shop.changes)
     wait_until(lambda: deleted_so_far(worker) >= 15, "the sweep to be under way")
 
-    fill(redis.client, ["page:1", "product:a-word"])
+    fill(redis.client, ["page:1", *product_keys(range(100))])
     shop.send({"prefixes": ["page:"]})
-    kafka.produce(shop.changes, debezium_event("shop.products", {"id": "a-word"}))
-    wait_gone(redis.client, ["page:1", "product:a-word"])
+    shop.change(range(100))
+    wait_gone(redis.client, ["page:1", *product_keys(range(100))])
     wait_until(lambda: worker.metric("invalidate_oldest_pending_seconds") == 0, "nothing to look late")
     assert worker.status()["problems"] == []
     worker.kill()
@@ -179,7 +179,7 @@ def test_what_cannot_be_swept_is_loud_and_holds_no_commit(kafka, redis, start_wo
 
 def test_a_proxy_without_scan_is_loud_and_holds_no_commit(kafka, redis, start, start_worker):
     shop = Shop(kafka)
-    worker = started(shop, start(ShardingProxy, shards=[redis], style="envoy"), start_worker)
+    worker = started(shop, start(ShardingProxy, shards=[redis, start(RedisServer)], style="envoy"), start_worker)
     lose_changes(shop, worker)
     wait_problem(worker, "keys_unswept", "Redis", "SCAN")
     shop.wait_done()
@@ -207,6 +207,8 @@ def test_a_restored_copy_without_a_marker_is_swept(kafka, redis, start, start_wo
 
     with meanwhile(worker, state):
         node.restart()
+        if topology == "cluster":
+            cache.wait_settled()
 
     wait_gone(node.client, keys)
 
@@ -228,9 +230,9 @@ def test_a_marker_that_was_evicted_unseen_sweeps_nothing(kafka, redis, start_wor
 def test_a_stream_of_statements_does_not_fill_the_buffer(kafka, redis, start_worker):
     shop = Shop(kafka)
     worker = started(shop, redis, start_worker, buffer="64KB", **SLOW)
-    fill(redis.client, [*product_keys(range(1000, 3000)), "product:last"])
+    fill(redis.client, product_keys(range(3000)))
     kafka.produce(shop.changes, *[ddl("ALTER TABLE products DROP COLUMN price")] * 2000)
-    kafka.produce(shop.changes, debezium_event("shop.products", {"id": "last"}))
-    wait_gone(redis.client, ["product:last"])
+    shop.change(range(100))
+    wait_gone(redis.client, product_keys(range(100)))
     assert worker.status()["invalidate"]["sweeps_pending"] <= 2
     assert kafka.committed("invalidate", shop.changes) == {0: 1}

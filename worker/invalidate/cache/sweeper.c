@@ -525,8 +525,9 @@ static bool is_covered(struct lane *lane, struct order *sweep)
 void sweeper_submit(struct sweeper *sweeper, struct order *sweep)
 {
     const struct claim *claim = sweep->targets[0].claim;
-    struct lane *lane = claim && claim->is_paced ? &sweeper->paced : &sweeper->prompt;
-    if (is_paced(lane) && !sweep->is_second) {
+    bool needs_pacing = claim && claim->is_paced;
+    struct lane *lane = needs_pacing ? &sweeper->paced : &sweeper->prompt;
+    if (needs_pacing && !sweep->is_second) {
         if (is_covered(lane, sweep)) {
             order_finish(sweep);
             return;

@@ -75,6 +75,8 @@ static int64_t or_never(int64_t time_ms)
 void definitions_learn(struct definitions *definitions, struct text database, struct text table,
                        const struct table_types *types, int64_t changed_at_ms)
 {
+    if (name_is_ghost_table(table))
+        return;
     struct known_table *known = add_table(definitions, database, table);
     for (size_t i = 0; i < types->count; i++) {
         if (types->definitions[i].type.size > 0 && !find_column(known, types->names[i]))
