@@ -391,7 +391,7 @@ def test_a_backlog_that_was_read_lately_is_within_the_redo_window(kafka, redis, 
     recreate(kafka, shop.changes, config=KEPT)
     fill(redis.client, product_keys(range(200)))
     redis.client.save()
-    start_worker(shop.config(redis, redo_window="4s"))
+    start_worker(shop.config(redis, redo_window="4s", on_gap="report"))
     shop.change(range(100))
     shop.wait_done()
     time.sleep(6)  # which takes those out of the window

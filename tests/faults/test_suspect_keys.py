@@ -7,7 +7,7 @@ import pytest
 from stack import RedisCluster, RedisServer, wait_until
 from stack.redis_proxies import ShardingProxy
 from support import debezium_event
-from support.invalidation import RULES, Shop, fill, present, product_keys, wait_gone
+from support.invalidation import RULES, Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import meanwhile, recreate
 from support.problems import wait_problem
 
@@ -48,7 +48,12 @@ def deleted_so_far(worker):
 def test_the_gaps_of_many_partitions_share_a_sweep_of_keys_fields_and_tags(kafka, redis, start_worker):
     shop, client = Shop(kafka, partitions=8), redis.client
     rules = [
-        {"table": "shop.products", "keys": ["product:{id}"], "tags": ["kind:{id}"], "hash_fields": [{"key": "card:{id}", "field": "price"}]},
+        {
+            "table": "shop.products",
+            "keys": ["product:{id}"],
+            "tags": ["kind:{id}"],
+            "hash_fields": [{"key": "card:{id}", "field": "price"}],
+        },
         {"table": "shop_*.orders_*", "keys": ["order:{@database}:{@table}", "orders"]},
     ]
     worker = started(shop, redis, start_worker, rules=rules, broadcast=True)
@@ -71,11 +76,12 @@ def test_the_gaps_of_many_partitions_share_a_sweep_of_keys_fields_and_tags(kafka
 def test_a_topic_named_after_a_table_spares_the_other_rules(kafka, redis, start_worker):
     shop = Shop(kafka)
     shop.changes = kafka.topic("shop.products")
-    worker = started(shop, redis, start_worker, rules=[*RULES, {"table": "shop.users", "keys": ["user:{id}"]}])
-    fill(redis.client, [*KEYS, "user:1"])
+    others = [{"table": "shop.users", "keys": ["user:{id}"]}, {"table": "shop.*", "keys": ["{@table}:{id}"]}]
+    worker = started(shop, redis, start_worker, rules=[*RULES, *others])
+    fill(redis.client, [*KEYS, "user:1", "products:1"])
     lose_changes(shop, worker)
     shop.wait_done()
-    assert present(redis.client, [*KEYS, "user:1"]) == ["user:1"]
+    assert present(redis.client, [*KEYS, "user:1", "products:1"]) == ["user:1"]
 
 
 @pytest.mark.parametrize("loss", ["retention", "re-creation"])
@@ -138,6 +144,18 @@ def test_a_commit_that_has_expired_is_a_gap_only_if_messages_went_too(kafka, red
     shop.wait_marked(redis)
     assert present(redis.client, KEYS) == ([] if lost else KEYS)
     assert worker.metric("invalidate_gap_messages_total") == lost
+
+
+@pytest.mark.parametrize("state", ["stopped", "running"])
+def test_a_deleted_topic_is_swept_unless_it_was_being_read(kafka, redis, start_worker, state):
+    shop = Shop(kafka)
+    worker = started(shop, redis, start_worker)
+    shop.wait_marked(redis)
+    fill(redis.client, KEYS)
+    with meanwhile(worker, state):
+        kafka.delete_topic(shop.changes)
+    wait_until(lambda: f"{shop.changes}:0" not in marks(redis), "its mark to go")
+    assert present(redis.client, KEYS) == (KEYS if state == "running" else [])
 
 
 def test_a_sweep_is_made_again_if_redis_forgets_it(kafka, redis, start_worker):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stack import wait_until
+from stack import Debezium, wait_until
 from support import canal_event, debezium_event, maxwell_event
 from support.effects import as_input, swept
 from support.invalidation import Shop, fill, present, product_keys
@@ -142,7 +142,13 @@ def test_the_types_in_canals_rows_and_debeziums_snapshot_are_the_old_ones(explai
 
 @pytest.mark.parametrize(
     ("clause", "is_swept"),
-    [("ADD colour TEXT", False), ("MODIFY name TEXT", False), ("DROP price", True), ("ADD UNIQUE (name)", True), (None, True)],
+    [
+        ("ADD colour TEXT", False),
+        ("MODIFY name TEXT", False),
+        ("DROP price", True),
+        ("ADD UNIQUE (name)", True),
+        (None, True),
+    ],
 )
 @pytest.mark.parametrize("copy", ["_products_gho", "_products_new"])
 def test_an_online_schema_change_is_swept_at_the_swap_unless_its_alter_was_harmless(explain, copy, clause, is_swept):
@@ -197,3 +203,27 @@ def test_without_types_a_sweep_goes_by_the_values_seen_and_the_name(kafka, redis
     shop.wait_done()
     assert present(redis.client, keys) == [f"product:{name}" for name in left]
     wait_until(lambda: worker.status()["invalidate"]["keys_left_by_sweeps"] == len(left), "those to be reported")
+
+
+@pytest.mark.soak
+def test_torture_real_debezium_sweeps_what_an_alter_rewrites(start, kafka, redis, sql, start_worker):
+    """There is no `mysql`, so the old types come from the snapshot."""
+    sql.execute(CREATE)
+    debezium = start(Debezium, kafka=kafka, database=sql)
+    sql.execute("INSERT INTO products (price) VALUES (1.25), (2.75), (3.5)")
+    topics = [debezium.prefix(), debezium.topic("products")]
+    kafka.consume(topics[1], 3)
+    start_worker(Shop(kafka).config(redis, change_topics=topics, rules=[RULE | {"table": f"{sql.name}.products"}]))
+
+    def alter(clause):
+        seen = len(kafka.consume(topics[0]))
+        for topic in topics:
+            kafka.wait_committed("invalidate", topic)
+        fill(redis.client, product_keys([1, 2, 3]))
+        sql.execute(f"ALTER TABLE products {clause}")
+        kafka.consume(topics[0], seen + 1)
+        kafka.wait_committed("invalidate", topics[0])
+        return present(redis.client, product_keys([1, 2, 3]))
+
+    assert len(alter("ADD colour TEXT, MODIFY name VARCHAR(99)")) == 3
+    assert alter("MODIFY price DECIMAL(10,0)") == []

@@ -3,6 +3,7 @@
 #include "common/background.h"
 #include "common/kafka/query.h"
 #include "common/timer.h"
+#include "worker/invalidate/feed/gap.h"
 
 enum { DELAY_MS = 3000 };
 
@@ -13,13 +14,38 @@ struct marker_cleanup {
     struct timer *timer;
     struct background_job *job;
     GHashTable *topics; /* the job's result, or NULL */
+    struct intake *intake;
+    GHashTable *followed; /* topics whose deletion would lose nothing that is known of */
+    GHashTable *gaps;     /* by topic, the ledger of its sweep */
 };
 
 struct listing {
+    struct marker_cleanup *cleanup;
     struct redis_link *link;
     char *key;
     GHashTable *topics;
 };
+
+static bool may_forget(struct marker_cleanup *cleanup, const char *topic, int32_t partition)
+{
+    if (g_hash_table_contains(cleanup->followed, topic))
+        return true;
+    struct ledger *gap = g_hash_table_lookup(cleanup->gaps, topic);
+    if (!gap) {
+        gap = ledger_new(topic, partition, 0);
+        gap->is_redo = true;
+        g_hash_table_insert(cleanup->gaps, gap->topic, gap);
+        gap_report_unmeasured(topic, partition, "the topic was deleted");
+        intake_take_gap(cleanup->intake, gap, 0);
+    }
+    if (ledger_oldest_claim(gap)) {
+        marker_cleanup_request(cleanup);
+        return false;
+    }
+    g_hash_table_remove(cleanup->gaps, topic);
+    marker_cleanup_note_topic(cleanup, topic, false);
+    return true;
+}
 
 /* A mark that goes by mistake is written again, as after an eviction. */
 static void on_fields(void *context, redisReply *reply)
@@ -27,8 +53,12 @@ static void on_fields(void *context, redisReply *reply)
     struct listing *listing = context;
     for (size_t i = 0; reply && reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i++) {
         struct text field = redis_reply_text(reply->element[i]);
-        g_autofree char *topic = g_strndup(field.data, strcspn(field.data, ":"));
-        if (!g_hash_table_contains(listing->topics, topic))
+        size_t size = strcspn(field.data, ":");
+        g_autofree char *topic = g_strndup(field.data, size);
+        int32_t partition = size < field.size ? (int32_t)g_ascii_strtoll(field.data + size + 1, NULL, 10) : 0;
+        if (g_hash_table_contains(listing->topics, topic))
+            marker_cleanup_note_topic(listing->cleanup, topic, false);
+        else if (may_forget(listing->cleanup, topic, partition))
             redis_link_send(listing->link, REDIS_COMMAND(TEXT("HDEL"), text_from(listing->key), field), NULL,
                             NULL);
     }
@@ -37,10 +67,11 @@ static void on_fields(void *context, redisReply *reply)
     g_free(listing);
 }
 
-static void clean_marker(void *topics, struct redis_link *link, const char *key)
+static void clean_marker(void *context, struct redis_link *link, const char *key)
 {
+    struct marker_cleanup *cleanup = context;
     struct listing *listing = g_new(struct listing, 1);
-    *listing = (struct listing){link, g_strdup(key), g_hash_table_ref(topics)};
+    *listing = (struct listing){cleanup, link, g_strdup(key), g_hash_table_ref(cleanup->topics)};
     redis_link_send(link, REDIS_COMMAND(TEXT("HKEYS"), text_from(key)), on_fields, listing);
 }
 
@@ -61,12 +92,12 @@ static void list_topics(void *context)
 static void clean_markers(void *context)
 {
     struct marker_cleanup *cleanup = context;
-    g_autoptr(GHashTable) topics = g_steal_pointer(&cleanup->topics);
     cleanup->job = NULL;
-    if (topics)
-        markers_visit(cleanup->markers, clean_marker, topics);
+    if (cleanup->topics)
+        markers_visit(cleanup->markers, clean_marker, cleanup);
     else
         marker_cleanup_request(cleanup);
+    g_clear_pointer(&cleanup->topics, g_hash_table_unref);
 }
 
 static void start_job(void *context)
@@ -79,11 +110,17 @@ static void start_job(void *context)
 }
 
 struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *client,
-                                          struct markers *markers)
+                                          struct markers *markers, struct intake *intake)
 {
     struct marker_cleanup *cleanup = g_new(struct marker_cleanup, 1);
     *cleanup = (struct marker_cleanup){
-        .base = base, .client = client, .markers = markers, .timer = timer_new(base, start_job, cleanup)};
+        .base = base,
+        .client = client,
+        .markers = markers,
+        .timer = timer_new(base, start_job, cleanup),
+        .intake = intake,
+        .followed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .gaps = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)ledger_abandon)};
     return cleanup;
 }
 
@@ -93,6 +130,8 @@ void marker_cleanup_free(struct marker_cleanup *cleanup)
         return;
     background_abandon(cleanup->job);
     g_clear_pointer(&cleanup->topics, g_hash_table_unref);
+    g_hash_table_destroy(cleanup->followed);
+    g_hash_table_destroy(cleanup->gaps);
     timer_free(cleanup->timer);
     g_free(cleanup);
 }
@@ -100,4 +139,12 @@ void marker_cleanup_free(struct marker_cleanup *cleanup)
 void marker_cleanup_request(struct marker_cleanup *cleanup)
 {
     timer_fire_within(cleanup->timer, DELAY_MS);
+}
+
+void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_behind)
+{
+    if (is_behind)
+        g_hash_table_remove(cleanup->followed, topic);
+    else
+        g_hash_table_add(cleanup->followed, g_strdup(topic));
 }

@@ -2,12 +2,16 @@
 
 #include "worker/invalidate/cache/markers.h"
 
-/* Removes the marks of topics that Kafka no longer has, a little after each request. */
+/* Removes the marks of topics that Kafka no longer has, a little after each request. A topic that may have
+ * gone with unread messages is a gap, and its marks stay until that is swept. */
 
-/* `client` must outlive the result. */
+/* `client` and `intake` must outlive the result. */
 struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *client,
-                                          struct markers *markers);
+                                          struct markers *markers, struct intake *intake);
 /* NULL is allowed. */
 void marker_cleanup_free(struct marker_cleanup *cleanup);
 
 void marker_cleanup_request(struct marker_cleanup *cleanup);
+/* Whether the topic would go with unread messages, were it deleted now. The next listing that has it says no.
+ */
+void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_behind);

@@ -256,6 +256,8 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
                                     .lag = metric_series(&lag_metric, topic, label)};
     series_set(partition->lag, NAN);
     g_ptr_array_add(partitions->all, partition);
+    if (partitions->cleanup)
+        marker_cleanup_note_topic(partitions->cleanup, topic, false);
     return partition;
 }
 
@@ -263,6 +265,8 @@ static void on_revoked(void *context, void *state)
 {
     struct partitions *partitions = context;
     struct partition *partition = state;
+    if (partitions->cleanup && partition->ledger && partition->extent->end > partition->ledger->position)
+        marker_cleanup_note_topic(partitions->cleanup, partition->topic, true);
     close_ledger(partitions, partition);
     if (partitions->offsets)
         offset_query_forget(partitions->offsets, partition);
@@ -510,7 +514,8 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
     partitions->tick = timer_new(base, tick, partitions);
     partitions->survey = timer_new(base, survey, partitions);
     pipeline_open(pipeline, base, configuration, dry_run ? PIPELINE_DRY_RUN : PIPELINE_LIVE, client);
-    partitions->cleanup = pipeline->markers ? marker_cleanup_new(base, client, pipeline->markers) : NULL;
+    partitions->cleanup =
+        pipeline->markers ? marker_cleanup_new(base, client, pipeline->markers, pipeline->intake) : NULL;
     pipeline->reader = partitions->reader;
     pipeline_regulate(pipeline);
     timer_fire_within(partitions->tick, 0);

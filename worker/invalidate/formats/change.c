@@ -109,16 +109,6 @@ bool change_check_origin(const struct change_reading *reading, struct text name)
                (int)MIN(name.size, 40), name.data);
 }
 
-/* Takes the last part off a name such as prefix.database.table. */
-static struct text take_last_part(struct text *name)
-{
-    const char *dot = name->size > 0 ? memrchr(name->data, '.', name->size) : NULL;
-    size_t start = dot ? (size_t)(dot - name->data) + 1 : 0;
-    struct text part = name->size > 0 ? (struct text){name->data + start, name->size - start} : TEXT("");
-    name->size = dot ? start - 1 : 0;
-    return part;
-}
-
 /* The topic's settings outrank the message, which outranks the topic's name. */
 static bool complete_table_name(const struct change_reading *reading)
 {
@@ -129,9 +119,9 @@ static bool complete_table_name(const struct change_reading *reading)
         event->table = feed->table;
     } else if (event->database.size == 0 || event->table.size == 0) {
         struct text topic = reading->message->topic;
-        struct text table = take_last_part(&topic);
+        struct text table = name_take_last_part(&topic);
         event->table = event->table.size > 0 ? event->table : table;
-        event->database = event->database.size > 0 ? event->database : take_last_part(&topic);
+        event->database = event->database.size > 0 ? event->database : name_take_last_part(&topic);
         /* Kafka Connect, which flattens rows, does name its topics so. */
         event->is_named_by_topic = event->facts.format != MESSAGE_FLATTENED;
     }

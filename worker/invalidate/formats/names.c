@@ -81,6 +81,15 @@ struct text name_of_original_table(struct text table)
     return name_is_table_copy(table) ? (struct text){table.data + 1, table.size - added} : table;
 }
 
+struct text name_take_last_part(struct text *name)
+{
+    const char *dot = name->size > 0 ? memrchr(name->data, '.', name->size) : NULL;
+    size_t start = dot ? (size_t)(dot - name->data) + 1 : 0;
+    struct text part = name->size > 0 ? (struct text){name->data + start, name->size - start} : TEXT("");
+    name->size = dot ? start - 1 : 0;
+    return part;
+}
+
 const struct json_node *name_find_column(const struct json_node *row, struct text column)
 {
     JSON_FOR_EACH (value, row) {

@@ -27,5 +27,8 @@ bool name_is_table_copy(struct text table);
 /* The table that such a copy will replace; any other name is returned as it is. */
 struct text name_of_original_table(struct text table);
 
+/* Takes the last part off a name such as prefix.database.table. */
+struct text name_take_last_part(struct text *name);
+
 /* The row's value for a column, or NULL if the row lacks it. */
 const struct json_node *name_find_column(const struct json_node *row, struct text column);

@@ -192,37 +192,53 @@ enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, s
     return carry_out(sweeps, rendering, duties, now_ms);
 }
 
-/* A topic named prefix.database.table holds that table, or its shards. Since a topic can have any name, that
- * is believed only if a rule names the table in full. */
-static const struct rule *find_rule_named_by(const struct rule_settings *settings, struct text topic)
+static bool has_rule_named(const struct rule_settings *settings, struct text database, struct text table)
 {
     for (size_t i = 0; i < settings->rules.count; i++) {
-        const struct rule *rule = rules_at(settings, i);
-        g_autofree char *ending = g_strdup_printf("*.%.*s.%.*s", TEXT_FORMAT(rule->pattern.database),
-                                                  TEXT_FORMAT(rule->pattern.table));
-        if (!strchr(ending + 1, '*') && name_matches(text_from(ending), topic))
-            return rule;
+        const struct table_pattern *pattern = &rules_at(settings, i)->pattern;
+        if (name_equal(pattern->database, database) && name_equal(pattern->table, table))
+            return true;
     }
-    return NULL;
+    return false;
 }
 
+static bool starts_with_name(const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->target_count; i++) {
+        if (rule->targets[i].key.parts[0].kind == PART_TABLE ||
+            rule->targets[i].key.parts[0].kind == PART_DATABASE)
+            return true;
+    }
+    return false;
+}
+
+/* A topic named prefix.database.table holds that table, or its shards. Since a topic can have any name, that
+ * spares the other rules only if one names the table in full. */
 static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct topic *topic)
 {
     if (topic->feed->table_text) {
         add_table(sweeps, duties, topic->feed->database, topic->feed->table, true);
         return;
     }
-    const struct rule *named = find_rule_named_by(sweeps->settings, topic->name);
+    struct text prefix = topic->name;
+    struct text table = name_take_last_part(&prefix), database = name_take_last_part(&prefix);
+    bool is_named = has_rule_named(sweeps->settings, database, table);
     for (size_t i = 0; i < sweeps->settings->rules.count; i++) {
         const struct rule *rule = rules_at(sweeps->settings, i);
-        if (!named || name_matches(rule->pattern.table, named->pattern.table))
+        if (!is_named || name_matches(rule->pattern.table, table))
             add_whole_rule(duties, rule);
+        /* A template that starts with the table's name can be swept only for a table that is known. */
+        if (name_has_wildcard(text_from(rule->table_text)) && database.size > 0 &&
+            rule_matches_table(rule, database, table) && starts_with_name(rule))
+            add_duty(duties, (struct duty){rule, database, table, true});
     }
 }
 
 enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct rendering *rendering,
                                             const struct topic *topic, int64_t now_ms)
 {
+    if (topic->role == TOPIC_UNLISTED)
+        return DECODE_DONE;
     g_autoptr(GArray) duties = new_duties();
     if (topic->role == TOPIC_MESSAGES || topic->role == TOPIC_BOTH)
         unswept_report(topic->name.data,
