@@ -22,9 +22,7 @@ static const struct counter {
     COUNTER("Com_xa_prepare", xa_prepared),
     COUNTER("Com_xa_commit", xa_ended),
     COUNTER("Com_xa_rollback", xa_ended),
-    /* MySQL counts these for each group. MariaDB counts them for each transaction, so there they are left
-     * out.
-     */
+    /* Only on MySQL, which counts these by the group. MariaDB counts them by the transaction. */
     COUNTER("Rpl_semi_sync_source_yes_tx", finished_groups),
     COUNTER("Rpl_semi_sync_master_yes_tx", finished_groups),
 };

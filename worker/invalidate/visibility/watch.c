@@ -153,8 +153,8 @@ static int64_t look_at_primary(struct visibility_watch *watch)
         clock_monotonic_ms() - watch->opened_ms > READ_ONLY_RECONNECT_MS)
         mysql_connection_close(connection);
     struct error error;
-    bool was_open =
-        mysql_connection_is_open(connection); /* the server may have closed it while it lay idle */
+    /* The server may have closed a connection that lay idle, which is no outage. */
+    bool was_open = mysql_connection_is_open(connection);
     bool is_up = open_and_look(watch, &error) || (was_open && open_and_look(watch, &error));
     watch->settled_ms = marks_settled_ms(watch->observer.marks);
     watch->on_primary_ms = marks_visible_ms(watch->observer.marks);
@@ -163,7 +163,7 @@ static int64_t look_at_primary(struct visibility_watch *watch)
     return mysql_connection_failure(connection) == MYSQL_FAILURE_ACCESS ? REFUSED_PAUSE_MS : FAILED_PAUSE_MS;
 }
 
-/* Pauses, and then waits until something is wanted. False once it is stopping. */
+/* Pauses, and waits until something is wanted or a long XA transaction is due a look. False on a stop. */
 static bool wait_for_work(struct visibility_watch *watch, int64_t pause_ms)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
