@@ -194,28 +194,28 @@ def test_a_server_whose_innodb_is_read_only_is_left(pair, redis, start_worker, c
 
 
 def test_column_types_come_from_a_replica_or_from_the_new_primary(pair, kafka, redis, start_worker):
-    pair.on_old.execute(*(f"CREATE TABLE {name} (id INT PRIMARY KEY, v DATE)" for name in "ab"))
+    pair.on_old.execute(*(f"CREATE TABLE {name} (id INT PRIMARY KEY, v INT(4) ZEROFILL)" for name in "ab"))
     pair.wait_replicated()
     shop = Shop(kafka)
     config = shop.config(redis, rules=[{"table": "shop.*", "keys": ["v:{v}"]}])
 
-    def assert_read_as_a_date(table):
-        """Without its type, a number is not taken for a day so far off."""
-        redis.client.set("v:2500-03-23", "stale")
-        kafka.produce(shop.changes, debezium_event(f"shop.{table}", None, {"id": 1, "v": 193660}))
+    def assert_read_by_type(table):
+        """Only its type shows that a number is padded."""
+        redis.client.set("v:0042", "stale")
+        kafka.produce(shop.changes, debezium_event(f"shop.{table}", None, {"id": 1, "v": 42}))
         shop.wait_done()
-        assert not redis.client.exists("v:2500-03-23")
+        assert not redis.client.exists("v:0042")
 
     worker = start_worker(config | {"mysql": {"url": pair.on_new.url}})
-    assert_read_as_a_date("a")
+    assert_read_by_type("a")
     worker.stop()
 
     start_worker(config | {"mysql": pair.mysql})
-    assert_read_as_a_date("b")
+    assert_read_by_type("b")
     pair.demote()
     pair.promote()
-    pair.on_new.execute("CREATE TABLE d (id INT PRIMARY KEY, v DATE)")
-    assert_read_as_a_date("d")
+    pair.on_new.execute("CREATE TABLE d (id INT PRIMARY KEY, v INT(4) ZEROFILL)")
+    assert_read_by_type("d")
 
 
 def test_the_replica_gate_follows_a_switchover(pair, kafka, redis, start_worker):

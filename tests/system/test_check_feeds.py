@@ -93,7 +93,7 @@ def test_types_are_asked_for_only_if_the_messages_lack_them(check, kafka):
     rule = {"table": "shop.products", "keys": ["k:{id}"]}
 
     assert "type of id" not in str(check([typed], [rule]))
-    assert_told(check([untyped], [rule]), "^note: .*type of id", "^note: Maxwell never reports a TRUNCATE")
+    assert_told(check([untyped], [rule]), "^warning: .*type of id", "^note: Maxwell never reports a TRUNCATE")
     assert "type of id" not in str(check([untyped], [rule | {"columns": {"id": "int"}}]))
 
 

@@ -94,8 +94,8 @@ def test_debezium(start, start_worker, kafka, redis, sql, cachewarden):
         kafka.consume(debezium.topic("finish", connector), 1)
         topic = debezium.topic("things", connector)
         assert explain(cachewarden, sql, columns, topic, kafka.consume(topic, 12)) == expected, connector
-    # No message shows ZEROFILL. A bare number isn't read as the year 0, or as a fraction of a second near zero.
-    unlikely = {"season", "clock4", "moment2", "moment6"}
+    # No message shows ZEROFILL. A bare number isn't read as a fraction of a second near zero.
+    unlikely = {"clock4", "moment2", "moment6"}
     for connector, missed in {"default": ZEROFILL, "schemaless": ZEROFILL | unlikely}.items():
         topic = debezium.topic("things", connector)
         messages = kafka.consume(topic, 12)
@@ -131,4 +131,4 @@ def test_maxwell_and_canal(start, kafka, cachewarden, reader_kind, garbled):
     assert explain(cachewarden, database, columns, reader.topic, messages) == expected
     missed = columns_missed_without_types(cachewarden, database, columns, reader.topic, messages, expected)
     # Maxwell sends no types, and its 16 zero bytes are an empty string.
-    assert missed == (ZEROFILL | {"season", "uuid", "fixed_double"} if reader_kind is Maxwell else set())
+    assert missed == (ZEROFILL | {"uuid"} if reader_kind is Maxwell else set())

@@ -145,6 +145,24 @@ def test_spellings_need_no_setting(explain, envelope, column, sent, key):
     assert certainly_deleted(explain(ENVELOPES[envelope]({"id": sent}), column=column)) == [f"k:{key}".encode()]
 
 
+@pytest.mark.parametrize(
+    ("envelope", "column", "sent", "key"),
+    [
+        ("flink-canal", "bit(16)", "1991", "1991"),
+        ("flink-debezium", "bit(16)", "5", "5"),
+        ("flink-debezium", "decimal(6,2)", "1200", "1200.00"),
+    ],
+)
+def test_digits_in_a_shared_envelope_may_be_the_number(explain, envelope, column, sent, key):
+    assert f"k:{key}" in deleted(explain(ENVELOPES[envelope]({"id": sent}), column=column))
+
+
+def test_maxwell_writes_times_that_the_zone_of_its_bootstrap_skips(explain):
+    message = ENVELOPES["maxwell"]({"id": "2023-03-26 02:30:00"})
+
+    assert deleted(explain(message, column="timestamp", time_zone="Europe/Berlin")) == ["k:2023-03-26 02:30:00"]
+
+
 @pytest.mark.parametrize("envelope", ["flink-canal", "flink-debezium"])
 def test_flink_drops_trailing_zeros(explain, envelope):
     events = [ENVELOPES[envelope]({"id": sent}) for sent in (12.5, "2023-03-23T14:30:05.12")]

@@ -99,12 +99,51 @@ def test_the_true_key_is_among_those_of_a_schemaless_event(explain, make):
     assert set(certainly_deleted(result)) <= true
 
 
-def test_the_turn_of_every_year_is_a_date(explain):
-    days = [date(year, *day) for year in range(2200, 10_000) for day in [(1, 1), (12, 31)]]
+def test_days_of_every_year_are_dates(explain):
+    days = [date(1000, 1, 1) + timedelta(number) for number in range(0, 3_287_000, 997)]
 
     result = explain({"keys": ["{v}"]}, *(insert(v=(day - EPOCH.date()).days) for day in days))
 
     assert {day.isoformat() for day in days} <= set(deleted(result))
+
+
+def canal_without_types(table, before, after):
+    return canal_event(table, before, after) | {"mysqlType": None}
+
+
+SHA = bytes(range(1, 31))
+
+
+@pytest.mark.parametrize(
+    ("event", "key", "column", "sent", "true"),
+    [
+        (debezium_event, "{v}", None, (datetime(2500, 3, 24) - EPOCH).days * 86_400_000, "2500-03-24 00:00:00"),
+        (debezium_event, "{v}", None, packed((70000).to_bytes(3, "little")), "70000"),
+        (debezium_event, "{v|lower}", None, packed(b"Main_Page"), "main_page"),
+        (debezium_event, "{v}", None, 0, "0000-00-00"),
+        (debezium_event, "{v}", None, 0, "0000-00-00 00:00:00"),
+        (debezium_event, "{v}", "date", 0, "0000-00-00"),
+        (debezium_event, "{v}", "datetime(3)", 0, "0000-00-00 00:00:00.000"),
+        (debezium_event, "{v}", "timestamp", "1970-01-01T00:00:00Z", "0000-00-00 00:00:00"),
+        (debezium_event, "{v}", None, 0, "0000"),
+        (maxwell_event, "{v}", None, 0, "0000"),
+        (maxwell_event, "{v}", None, 1.5, "1.500"),
+        (maxwell_event, "{v|hex}", None, packed(SHA), SHA.hex() + "0000"),
+        (maxwell_event, "{v|hex}", None, "", "00" * 16),
+        (canal_without_types, "{v}", None, "39.0", "39"),
+    ],
+)
+def test_rare_values_are_among_the_readings(explain, event, key, column, sent, true):
+    rule = {"keys": [f"k:{key}"], "columns": {"v": column} if column else None}
+
+    assert f"k:{true}".encode() in deleted_bytes(explain(rule, event("shop.t", None, {"v": sent})))
+
+
+@pytest.mark.parametrize("event", [debezium_event, maxwell_event, canal_without_types])
+def test_the_log_names_a_column_of_unknown_type(explain, event):
+    result = explain({"keys": ["k:{id}"]}, event("shop.t", None, {"id": 7_654_321}), options=["-v"])
+
+    assert "shop.t: id has no known type" in result.stderr
 
 
 def test_a_schemas_string_may_be_binary_under_a_filter_for_bytes(explain):
@@ -122,7 +161,7 @@ def test_a_number_that_is_no_label_is_also_a_position(explain):
 
 
 def test_ordinary_ids_have_one_key(explain):
-    ids = [123_457, 2**31 - 1, 2**53 + 1, "green-tea", "651aed08-390f-4893-b2f1-36923e7b7400", "ann"]
+    ids = [3_123_457, 2**31 - 1, 2**60 + 1, "green-tea", "651aed08-390f-4893-b2f1-36923e7b7400", "ann"]
 
     result = explain({"keys": ["k:{id}"]}, *(insert(id=id_) for id_ in ids))
 
@@ -137,8 +176,10 @@ def test_explain_marks_the_readings_and_a_type_leaves_one(explain):
     marks = [(effect["key"], effect.get("ambiguous")) for effect in result.json_lines()]
     assert marks == [("day:19439", True), ("day:2023-03-23", True), ("slug:mate", None)]
     assert "day has a value with several readings" in result.stderr
+    assert "2 of these keys are ambiguous" in explain(rule, insert(day=19439, slug="Mate")).stderr
     typed = explain(rule | {"columns": {"day": "date"}}, insert(day=19439, slug="Mate"))
     assert certainly_deleted(typed) == deleted_bytes(typed) == [b"day:2023-03-23", b"slug:mate"]
+    assert typed.stderr == ""
 
 
 def test_a_filter_narrows_the_readings(explain):
@@ -173,11 +214,11 @@ def test_a_reading_that_cannot_be_a_key_is_no_fault_unless_all_are(explain):
     assert "needs 16 bytes" in explain({"keys": ["k:{v|md5|hex|uuid}"]}, insert(v=1), expect=1).stderr
 
 
-def test_too_many_combinations_are_a_fault_and_no_guess(explain):
+def test_too_many_combinations_are_a_fault_and_give_the_plain_key(explain):
     result = explain({"keys": ["both:{a}:{b}", "one:{a}"]}, insert(a="BOI=", b="BOM="), expect=1)
 
     assert b"one:12.50" in deleted_bytes(result)
-    assert not any(key.startswith(b"both") for key in deleted_bytes(result))
+    assert [key for key in deleted_bytes(result) if key.startswith(b"both")] == [b"both:BOI=:BOM="]
     assert "limit of 1024 readings" in result.stderr
     assert "`columns`" in result.stderr
 

@@ -154,7 +154,7 @@ def test_files_as_people_save_them(cachewarden, tmp_path):
         + json.dumps(events[2])
     )
     (tmp_path / "events").write_bytes(text.replace("\n", "\r\n").encode())
-    config = "invalidate:\n  rules:\n    - {table: Shop.Products, keys: 'p:{id}'}\n"
+    config = "invalidate:\n  rules:\n    - {table: Shop.Products, keys: 'p:{id}', columns: {id: int}}\n"
 
     result = cachewarden("explain", "events", config=config, expect=1)
 

@@ -18,6 +18,7 @@ struct explanation {
     struct arena arena;
     GArray *effects;
     GString *output;
+    size_t ambiguous_count;
     int write_errno;
 };
 
@@ -80,8 +81,10 @@ static void print_effect(struct explanation *explanation, const struct effect *e
         effect->kind == EFFECT_SWEEP ? sweep_terms_of(effect->field).hash_field : effect->field;
     if (effect->kind != EFFECT_DELETE && field.data)
         append_member(output, "field", field);
-    if (effect->reading != READING_ONLY)
+    if (effect->reading != READING_ONLY) {
         g_string_append(output, ",\"ambiguous\":true");
+        explanation->ambiguous_count++;
+    }
     if (effect->is_paced)
         g_string_append(output, ",\"paced\":true");
     if (is_verbose) {
@@ -133,6 +136,11 @@ static enum exit_status explain_all(struct explanation *explanation)
         status = command_fail(EXIT_FAILED, &error);
     }
     flush_output(explanation);
+    if (explanation->ambiguous_count > 0 && !is_verbose)
+        log_write(LOG_LEVEL_WARNING,
+                  "%zu of these keys are ambiguous, because a value has several readings; "
+                  "--verbose names the column, and its type under the rule's `columns` settles it",
+                  explanation->ambiguous_count);
     if (!explanation->write_errno)
         return status;
     error_write(&error, "cannot write the output: %s", g_strerror(explanation->write_errno));

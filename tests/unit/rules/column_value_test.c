@@ -161,10 +161,11 @@ static void values_of_unknown_type(void **state)
     (void)state;
     check(SPELLING_DEBEZIUM, feed_defaults, "+08:00",
           EXAMPLES(
-              ANY_OF(NULL, "19439", "19439|2023-03-23"), {NULL, "123456", "123456", VALUE_LIKELY},
+              ANY_OF(NULL, "19439", "19439|2023-03-23"), {NULL, "3123456", "3123456", VALUE_LIKELY},
               ANY_OF(NULL, "2932896", "2932896|9999-12-31"),
               {NULL, "1234567890123456789", "1234567890123456789", VALUE_LIKELY},
-              ANY_OF(NULL, "0", "0|1970-01-01|1970-01-01 00:00:00|00:00:00"),
+              ANY_OF(NULL, "0",
+                     "0|0000|1970-01-01|0000-00-00|1970-01-01 00:00:00|0000-00-00 00:00:00|00:00:00"),
               ANY_OF(NULL, "-1", "-1|18446744073709551615|1969-12-31"),
               ANY_OF(NULL, "-9223372036854775807", "-9223372036854775807|9223372036854775809"),
               ANY_OF(NULL, "1679581805120", "1679581805120|2023-03-23 14:30:05.12|2023-03-23 14:30:05.120"),
@@ -175,8 +176,9 @@ static void values_of_unknown_type(void **state)
                      "2023-03-24 04:00:00|2023-03-23 20:00:00|2023-03-23T20:00:00Z"),
               FAILS(NULL, "{\"wkb\":\"\"}", "an object")));
     check(SPELLING_MAXWELL, (struct feed_settings){.time_zone_name = "UTC"}, "+08:00",
-          EXAMPLES(GIVES(NULL, "18446744073709551615", "18446744073709551615"), GIVES(NULL, "-5", "-5"),
-                   GIVES(NULL, "19439", "19439"), {NULL, "12.50", "12.50", VALUE_LIKELY},
+          EXAMPLES({NULL, "18446744073709551615", "18446744073709551615", VALUE_LIKELY},
+                   {NULL, "-5", "-5", VALUE_LIKELY}, {NULL, "19439", "19439", VALUE_LIKELY},
+                   {NULL, "12.50", "12.50", VALUE_LIKELY},
                    ANY_OF(NULL, "[\"a\",\"b\"]", "a,b|[\"a\", \"b\"]"), ANY_OF(NULL, "\"YWI=\"", "YWI=|ab"),
                    GIVES(NULL, "\"2023-03-23\"", "2023-03-23"),
                    ANY_OF(NULL, "\"2023-03-23 20:00:00\"", "2023-03-24 04:00:00|2023-03-23 20:00:00"),

@@ -71,7 +71,8 @@ static bool may_be_binary(const struct reading *reading)
     if (reading->type->is_declared || mode == FEED_BINARY_BYTES)
         return false;
     return reading->use == VALUE_USE_BYTES ||
-           (reading->use == VALUE_USE_TEXT && mode != FEED_BINARY_AUTOMATIC) ||
+           ((reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_LETTERS) &&
+            mode != FEED_BINARY_AUTOMATIC) ||
            (reading->use == VALUE_USE_UUID && reading->node->text.size < SHORTEST_UUID_TEXT);
 }
 

@@ -102,7 +102,8 @@ static void decode(const struct reading *reading, struct text decoded[MOST_ENCOD
         decoded[0] = from_code_points(text, arena);
 
     /* Without a type or a filter to say that it is binary, it is most likely text that looks like hex. */
-    if (mode != FEED_BINARY_AUTOMATIC || (reading->is_trial && reading->use == VALUE_USE_TEXT))
+    if (mode != FEED_BINARY_AUTOMATIC ||
+        (reading->is_trial && (reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_LETTERS)))
         return;
     if (is_canal && !source->is_spelling_sure) {
         decoded[1] = from_base64(text, arena);
@@ -121,10 +122,25 @@ static void give_padded(const struct reading *reading, struct text bytes, size_t
     reading_give(reading, (struct text){padded, length});
 }
 
+/* A BINARY of unknown length most likely holds a UUID or a hash. */
+static void give_likely_length(const struct reading *reading, struct text bytes)
+{
+    enum { MOST_LIKELY_ZEROS = 3 };
+    static const size_t lengths[] = {16, 20, 32, 64};
+    size_t i = 0;
+    while (i < G_N_ELEMENTS(lengths) && lengths[i] < bytes.size)
+        i++;
+    if (i < G_N_ELEMENTS(lengths) && lengths[i] > bytes.size &&
+        (reading->use == VALUE_USE_BYTES || lengths[i] - bytes.size <= MOST_LIKELY_ZEROS))
+        give_padded(reading, bytes, lengths[i]);
+}
+
 /* The binlog drops a BINARY's trailing zero bytes, and only Debezium puts them back. */
 static bool give_bytes(const struct reading *reading, struct text bytes)
 {
-    enum { UUID_BYTES = 16, MOST_LIKELY_ZEROS = 3 };
+    /* Bytes whose case is changed are text in a VARBINARY. */
+    if (reading->is_trial && reading->use == VALUE_USE_LETTERS)
+        return g_utf8_validate_len(bytes.data, bytes.size, NULL) && reading_give(reading, bytes);
     int length = reading->type->padded_to;
     if (length > 0) {
         if (bytes.size <= (size_t)length)
@@ -133,8 +149,8 @@ static bool give_bytes(const struct reading *reading, struct text bytes)
     }
     reading_give(reading, bytes);
     bool may_lack_zeros = length < 0 && reading->source->spelling != SPELLING_DEBEZIUM;
-    if (may_lack_zeros && bytes.size < UUID_BYTES && bytes.size >= UUID_BYTES - MOST_LIKELY_ZEROS)
-        give_padded(reading, bytes, UUID_BYTES);
+    if (may_lack_zeros)
+        give_likely_length(reading, bytes);
     if (may_lack_zeros && !reading->is_trial)
         reading_mark_doubtful(reading, "its trailing zero bytes may be missing; " STATE_THE_TYPE);
     return true;

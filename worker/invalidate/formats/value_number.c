@@ -165,9 +165,9 @@ static bool read_plain_decimal(const struct reading *reading, int scale)
                          "decimal.handling.mode=double loses its last digits; use precise or string");
     if (!give_decimal(reading, &decimal, scale))
         return false;
-    /* Only Maxwell's numbers keep their zeros. */
+    /* Only Maxwell's numbers keep their zeros, and only those of a DECIMAL. */
     bool may_lack_zeros = scale == SCALE_UNSTATED && reading->node->kind == JSON_NUMBER &&
-                          reading->source->spelling != SPELLING_MAXWELL;
+                          (reading->source->spelling != SPELLING_MAXWELL || reading->is_trial);
     for (int wider = MAX(decimal.scale, 0) + 1; may_lack_zeros && wider <= MOST_LIKELY_SCALE; wider++)
         give_decimal(reading, &decimal, wider);
     return true;
@@ -187,9 +187,10 @@ bool reading_as_decimal(const struct reading *reading)
     if (!may_be_packed || (is_digits && type->is_unsigned))
         return read_plain_decimal(reading, scale);
     /* Debezium writes a number that has a scale with a point. */
-    bool is_surely_packed = type->sent_as == COLUMN_DECIMAL ||
-                            (source->spelling == SPELLING_DEBEZIUM &&
-                             (scale > 0 || source->feed->decimal_handling == FEED_DECIMAL_PRECISE));
+    bool is_surely_packed =
+        type->sent_as == COLUMN_DECIMAL ||
+        (source->spelling == SPELLING_DEBEZIUM &&
+         ((scale > 0 && source->is_spelling_sure) || source->feed->decimal_handling == FEED_DECIMAL_PRECISE));
     bool is_plain = is_digits && !is_surely_packed && read_plain_decimal(reading, scale);
     return read_packed_decimal(reading, scale) || is_plain;
 }
@@ -238,8 +239,12 @@ bool reading_as_bit(const struct reading *reading)
     enum value_spelling spelling = reading->source->spelling;
     if (reading->node->kind != JSON_STRING || (spelling != SPELLING_DEBEZIUM && spelling != SPELLING_FLINK))
         return reading_as_integer(reading);
-    if (text.size > 12 || !text_is_base64(text))
-        return reading_refuse(reading, "a BIT");
+    /* Others write the number in the same envelopes. */
+    bool is_number = (spelling == SPELLING_FLINK || !reading->source->is_spelling_sure) &&
+                     text_is_digits(text) && reading_as_integer(reading);
+    /* Eight bytes take 11 characters. */
+    if (text.size > 12 || !text_is_base64(text) || (text.size == 12 && text.data[11] != '='))
+        return is_number || reading_refuse(reading, "a BIT");
     struct text little_endian = text_decode_base64(text, reading->source->arena);
     uint64_t number = 0;
     for (size_t i = MIN(little_endian.size, 8); i > 0; i--)

@@ -131,6 +131,13 @@ static bool set_days(struct moment *moment, int64_t days)
     return days > INT32_MIN && days < INT32_MAX && moment_set_seconds(moment, days * DAY_SECONDS);
 }
 
+/* Debezium sends the zero date of a NOT NULL column as the start of 1970. */
+static bool may_be_zero_date(const struct reading *reading, const struct moment *moment)
+{
+    return reading->source->spelling == SPELLING_DEBEZIUM && moment->year == 1970 &&
+           moment->nanosecond == 0 && moment_seconds(moment) == 0;
+}
+
 bool reading_as_date(const struct reading *reading)
 {
     struct moment moment = {0};
@@ -138,7 +145,10 @@ bool reading_as_date(const struct reading *reading)
     bool is_valid = json_integer(reading->node, &days)
                         ? set_days(&moment, days)
                         : moment_parse(reading->node->text, &moment) && !moment.has_time;
-    return is_valid ? give_date(reading, &moment) : reading_refuse(reading, "a DATE");
+    if (!is_valid)
+        return reading_refuse(reading, "a DATE");
+    return give_date(reading, &moment) &&
+           (!may_be_zero_date(reading, &moment) || give_date(reading, &(struct moment){0}));
 }
 
 static int offset_at(GTimeZone *zone, GTimeType kind_of_time, int64_t seconds)
@@ -178,9 +188,11 @@ static bool give_timestamp(const struct reading *reading, const struct moment *m
         return give_moment(reading, moment, is_number);
     if (moment->has_offset)
         return give_instant(reading, *moment, moment->offset_seconds, is_number);
-    if (source->producer_zone)
-        return give_local_instants(reading, moment, source->producer_zone) &&
-               (!source->other_zone || give_local_instants(reading, moment, source->other_zone));
+    if (source->producer_zone) {
+        bool is_read = give_local_instants(reading, moment, source->producer_zone);
+        /* A time that the other zone skips was not written there. */
+        return (source->other_zone && give_local_instants(reading, moment, source->other_zone)) || is_read;
+    }
     reading_mark_doubtful(reading, "it is a TIMESTAMP, and the producer's zone is taken to be the "
                                    "application's or UTC; state it as `time_zone` under `topics`");
     return give_moment(reading, moment, false) && give_instant(reading, *moment, 0, false);
@@ -217,7 +229,9 @@ bool reading_as_date_and_time(const struct reading *reading)
     if (!is_valid)
         return refuse_time(reading,
                            is_instant ? "a TIMESTAMP" : "a DATETIME with that many digits of seconds");
-    return (is_instant ? give_timestamp : give_moment)(reading, &moment, is_number);
+    return (is_instant ? give_timestamp : give_moment)(reading, &moment, is_number) &&
+           (!may_be_zero_date(reading, &moment) ||
+            give_moment(reading, &(struct moment){.fraction_digits = moment.fraction_digits}, is_number));
 }
 
 static bool time_from_ticks(const struct reading *reading, int64_t ticks, struct moment *moment)
@@ -244,52 +258,37 @@ bool reading_as_time(const struct reading *reading)
                     : refuse_time(reading, "a TIME");
 }
 
-/* Every id is also some day and some microsecond, so an untyped number is read only as a time that a table is
- * likely to hold. Far from our time, those are the days that stand for "never". */
-static bool is_likely_day(const struct moment *moment)
-{
-    return (moment->year >= 1000 && moment->year < 2200) || moment->year == 9999 ||
-           (moment->month == 1 && moment->day == 1) || (moment->month == 12 && moment->day == 31);
-}
-
-/* Spares most ids the calendar. The Gregorian one repeats after 400 years, and strays under two days. */
-static bool may_be_likely_day(int64_t days)
-{
-    enum { FIRST_OF_2200 = 84006, FIRST_OF_9999 = 2932532, DAYS_IN_400_YEARS = 146097 };
-    if (days > FIRST_OF_9999 + 365)
-        return false;
-    return days < FIRST_OF_2200 || days >= FIRST_OF_9999 || (days + 3) * 400 % DAYS_IN_400_YEARS < 5 * 400;
-}
-
+/* Every id is also some microsecond, so a number that is small for a time is read only as whole seconds. */
 static void add_likely_time(const struct reading *reading, int64_t ticks, enum column_kind kind,
                             int64_t per_second)
 {
     /* Zero is common in keys, and would have 14 readings if it could have a fraction. */
     struct column_type type = {
         .kind = kind, .scale = ticks == 0 ? 0 : SCALE_UNSTATED, .ticks_per_second = per_second};
+    struct error unread;
     struct reading trial = *reading;
     trial.type = &type;
+    trial.error = &unread;
     struct moment moment = {0};
     int64_t seconds = split_ticks(ticks, per_second, &moment);
     bool is_whole = moment.nanosecond == 0;
     if (kind == COLUMN_TIME) {
         if (is_whole || (seconds < DAY_SECONDS && ticks > UINT32_MAX))
             reading_as_time(&trial);
-    } else if ((is_whole || ABS(seconds) > UINT32_MAX / MILLIS) && moment_set_seconds(&moment, seconds) &&
-               is_likely_day(&moment)) {
-        give_moment(&trial, &moment, true);
+    } else if (is_whole || ABS(seconds) > UINT32_MAX / MILLIS) {
+        reading_as_date_and_time(&trial);
     }
 }
 
 void reading_add_likely_times(const struct reading *reading)
 {
+    enum { LAST_DAY = 2932896 }; /* 9999-12-31 */
     int64_t number;
-    struct moment day = {0};
     if (!json_integer(reading->node, &number))
         return;
     bool is_date = reading->use == VALUE_USE_DATE;
-    if ((is_date || may_be_likely_day(number)) && set_days(&day, number) && (is_date || is_likely_day(&day)))
-        give_date(reading, &day);
+    if (number <= LAST_DAY)
+        reading_try_kind(reading, reading_as_date, COLUMN_DATE);
     /* An INT with no round value, as nearly every id is, can be none of the following. */
     if (number >= 0 && number <= UINT32_MAX && number % MILLIS != 0)
         return;

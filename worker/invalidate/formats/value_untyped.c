@@ -46,6 +46,29 @@ static bool starts_like_date(struct text text)
            text_is_digits((struct text){text.data, 4});
 }
 
+static bool read_fraction(const struct reading *reading)
+{
+    if (!reading_as_decimal(reading))
+        return false;
+    /* Java prints no FLOAT or DOUBLE with a needless zero, except in 1.0. */
+    struct text text = reading->node->text;
+    if (text.data[text.size - 1] != '0' || text.data[text.size - 2] == '.' ||
+        memchr(text.data, 'E', text.size)) {
+        reading_try_kind(reading, reading_as_float, COLUMN_DOUBLE);
+        reading_try_kind(reading, reading_as_float, COLUMN_FLOAT);
+        reading_try_kind(reading, reading_as_decimal, COLUMN_DECIMAL); /* for a DOUBLE(8,3) */
+    }
+    return true;
+}
+
+static void try_fraction_in_string(const struct reading *reading)
+{
+    struct reading number = *reading;
+    number.node = &(struct json_node){.kind = JSON_NUMBER, .text = reading->node->text};
+    if (!text_is_integer(number.node->text) && json_number_is_valid(number.node->text))
+        reading_try_kind(&number, read_fraction, COLUMN_DECIMAL);
+}
+
 static bool read_string(const struct reading *reading)
 {
     const struct value_source *source = reading->source;
@@ -62,51 +85,41 @@ static bool read_string(const struct reading *reading)
     /* Canal spells everything as a string, and an ENUM's position can't be told from a number. */
     if (source->spelling == SPELLING_CANAL)
         reading_mark_likely(reading);
-    if (text.size == 0 || (reading->use != VALUE_USE_TEXT && reading->use != VALUE_USE_BYTES))
+    if (reading->use == VALUE_USE_DATE || reading->use == VALUE_USE_UUID)
         return true;
     reading_try_binary(reading);
-    if (reading->use == VALUE_USE_BYTES)
+    if (text.size == 0 || reading->use != VALUE_USE_TEXT)
         return true;
+    if (source->spelling == SPELLING_CANAL)
+        try_fraction_in_string(reading);
     if (text.size > 2 && text.data[2] == ':')
         reading_try_kind(reading, reading_as_time, COLUMN_TIME);
     if (source->spelling != SPELLING_MAXWELL && (text.data[0] == '{' || text.data[0] == '['))
         reading_try_kind(reading, reading_as_json, COLUMN_JSON);
     if (value_source_packs_decimals(source) && text_is_base64(text))
         reading_try_kind(reading, reading_as_decimal, COLUMN_DECIMAL);
-    if (source->spelling == SPELLING_DEBEZIUM && text.data[text.size - 1] == '=')
+    if (source->spelling == SPELLING_DEBEZIUM || source->spelling == SPELLING_FLINK)
         reading_try_kind(reading, reading_as_bit, COLUMN_BIT);
-    return true;
-}
-
-static bool read_fraction(const struct reading *reading)
-{
-    reading_mark_likely(reading);
-    if (!reading_as_decimal(reading))
-        return false;
-    /* Java prints no FLOAT or DOUBLE with a needless zero, except in 1.0. */
-    struct text text = reading->node->text;
-    if (text.data[text.size - 1] != '0' || text.data[text.size - 2] == '.' ||
-        memchr(text.data, 'E', text.size)) {
-        reading_try_kind(reading, reading_as_float, COLUMN_DOUBLE);
-        reading_try_kind(reading, reading_as_float, COLUMN_FLOAT);
-    }
     return true;
 }
 
 static bool read_number(const struct reading *reading)
 {
     const struct value_source *source = reading->source;
-    if (!text_is_integer(reading->node->text))
+    struct text text = reading->node->text;
+    /* No producer's number shows ZEROFILL. */
+    reading_mark_likely(reading);
+    if (!text_is_integer(text))
         return read_fraction(reading);
     if (reading->use != VALUE_USE_DATE && !reading_as_integer(reading))
         return false;
-    if (source->spelling == SPELLING_DEBEZIUM || source->feed->time_precision != FEED_TIME_ADAPTIVE) {
-        reading_mark_likely(reading);
-        if (reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_DATE)
-            reading_add_likely_times(reading);
-    }
+    if (reading->use == VALUE_USE_TEXT && (text_equal(text, TEXT("0")) || text_equal(text, TEXT("1900"))))
+        reading_try_kind(reading, reading_as_year, COLUMN_YEAR);
+    if ((source->spelling == SPELLING_DEBEZIUM || source->feed->time_precision != FEED_TIME_ADAPTIVE) &&
+        (reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_DATE))
+        reading_add_likely_times(reading);
     return reading->value->count > 0 ||
-           error_set(reading->error, "the value is a number that is no likely date; " STATE_THE_TYPE);
+           error_set(reading->error, "the value is a number that is no date; " STATE_THE_TYPE);
 }
 
 bool reading_as_untyped(const struct reading *reading)

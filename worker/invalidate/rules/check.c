@@ -37,11 +37,10 @@ static void check_types_are_given(const struct rule *rule, struct findings *find
     for (size_t i = 0; i < rule->columns.count; i++) {
         struct text name = rule->columns.items[i].name;
         if (!table_types_find(&rule->configured_types, name)) {
-            findings_note(
-                findings,
-                "rule %s: the messages don't give the type of %.*s, so the key of each possible reading is "
-                "deleted; "
-                "to spare those deletes, configure `mysql` or give the types under the rule's `columns`",
+            findings_warn(
+                findings, "configure `mysql`, or give the types under the rule's `columns`",
+                "rule %s: the messages don't give the type of %.*s; its likely readings are deleted, but "
+                "its keys stay stale if it has ZEROFILL, is an ENUM's position, or has lost zeros",
                 rule->name, TEXT_FORMAT(name));
             return;
         }

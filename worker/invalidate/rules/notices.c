@@ -29,13 +29,14 @@ static const struct {
     [NOTICE_DOUBTFUL_VALUE] = {&guessed_metric, "doubtful", "may give a wrong key"},
     [NOTICE_AMBIGUOUS_VALUE] =
         {&guessed_metric, "ambiguous",
-         "has a value with several readings, and the key of each is deleted; to spare those "
-         "deletes, give its type under the rule's `columns` or configure `mysql`, and describe "
-         "the producer under `topics`"},
+         "has a value with several readings, and the key of each likely one is deleted; to be sure of "
+         "the key and spare the other deletes, give its type under the rule's `columns` or configure "
+         "`mysql`, and describe the producer under `topics`"},
     [NOTICE_UNTYPED_VALUE] =
         {&guessed_metric, "likely",
-         "is used as it comes, which is right for integers and text; for another type, give it "
-         "under the rule's `columns`, or configure `mysql`"},
+         "has no known type and is used as it comes, so its keys stay stale if it has ZEROFILL, is an "
+         "ENUM's position, or has lost zeros; give its type under the rule's `columns`, or configure "
+         "`mysql`"},
 };
 
 void notices_start(struct notices *notices)

@@ -193,12 +193,10 @@ static bool add_readings(struct rendering *rendering, const struct rule *rule, c
     if (!ambiguous)
         return add_target(rendering, rule, target, input, last, step);
     size_t count = count_combinations(values, ambiguous);
-    if (count > MOST_COMBINATIONS)
-        return error_set(
-            next_fault(rendering),
-            "the values in \"%.200s\" have more than the limit of %d readings together; give their "
-            "types under the rule's `columns`, or configure `mysql`",
-            target->key.source, MOST_COMBINATIONS);
+    /* Of too many, the first is still added: it is the right one for integers and text. */
+    bool has_too_many = count > MOST_COMBINATIONS;
+    if (has_too_many)
+        count = 1;
     bool is_any_added = false;
     for (size_t i = 0; i < count && !effect_list_has_ended(rendering->list); i++) {
         choose_combination(values, ambiguous, i);
@@ -207,6 +205,12 @@ static bool add_readings(struct rendering *rendering, const struct rule *rule, c
         is_any_added &= !rendering->list->is_full;
     }
     rendering->reading = READING_ONLY;
+    if (has_too_many)
+        return error_set(
+            next_fault(rendering),
+            "the values in \"%.200s\" have more than the limit of %d readings together; give their "
+            "types under the rule's `columns`, or configure `mysql`",
+            target->key.source, MOST_COMBINATIONS);
     return is_any_added;
 }
 
