@@ -175,8 +175,10 @@ bool change_set_data_rows(const struct change_reading *reading)
 {
     struct change_event *event = reading->event;
     const struct json_node *data = json_member(reading->root, "data");
-    const struct json_node *old =
-        event->operation == CHANGE_INSERT ? NULL : json_member(reading->root, "old");
+    const struct json_node *old = json_member(reading->root, "old");
+    /* An UPDATE_AFTER may bring the old row itself. */
+    if (event->operation == CHANGE_INSERT && count_rows(old) > 0 && first_row(old)->count > 0)
+        event->operation = CHANGE_UPDATE;
     if (event->operation == CHANGE_DELETE && count_rows(old) > 0 &&
         (count_rows(data) == 0 || first_row(data)->count == 0))
         data = old;

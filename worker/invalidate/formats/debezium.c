@@ -105,7 +105,8 @@ static bool read_operation(const struct change_reading *reading, struct text ope
     }
     if (json_is(json_member(root, "isHeartbeat"), JSON_TRUE))
         change_set_operation(event, TEXT("heartbeat"));
-    if (event->operation == CHANGE_UPDATE)
+    bool has_old_row = json_is(before, JSON_OBJECT) && before->count > 0;
+    if (event->operation == CHANGE_UPDATE || (event->operation == CHANGE_INSERT && has_old_row))
         return set_update(reading, after, before);
     bool takes_before = event->operation == CHANGE_DELETE && json_is(before, JSON_OBJECT);
     return event->operation == CHANGE_NOTHING ||
