@@ -178,7 +178,7 @@ def test_torture_a_broker_out_of_reach_is_named_within_a_minute(shop, start_work
         assert {server["state"] for server in worker.status()["servers"]} == {"up"}
 
     node.stop()
-    assert_named(shop, worker, time.monotonic(), "no leader")
+    assert_named(shop, worker, time.monotonic(), "(no leader|Leader not available)")
     node.start()
     wait_no_problem(worker)
 

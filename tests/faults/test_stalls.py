@@ -108,7 +108,7 @@ def test_without_kafka_no_lag_passes_for_zero(deployment, proxy, kafka, start_wo
         wait_problem(worker, "outside_group", f"{kafka.group}.{half}")
     status = worker.status()
     assert (status["invalidate"]["lag"], status["write_behind"]["lag"]) == (None, None)
-    assert math.isnan(worker.metric("invalidate_oldest_pending_seconds"))
+    assert all(math.isnan(worker.metric(f"{half}_oldest_pending_seconds")) for half in ("invalidate", "write"))
     assert len(re.findall(r"\n  lag +unknown\n", worker.run("status").stdout)) == 2
 
     link.restore()

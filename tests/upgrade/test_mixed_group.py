@@ -7,11 +7,12 @@ import threading
 
 import pytest
 
-from stack import wait_until
+from stack import RedisCluster, RedisServer, wait_until
 from stack.paths import ROOT, installed
 from stack.process import run
 from support import BINARY
 from support.invalidation import Shop, fill, present, product_keys, wait_gone
+from support.problems import wait_problem
 from support.writes import Tally
 
 PARTITIONS, INSTANCES, STREAM = 6, 3, "writes"
@@ -124,3 +125,21 @@ def test_torture_a_rolling_upgrade_and_a_roll_back_lose_nothing(
         worker.run("wal", "replay")
     tally.assert_exact()
     print(f"{2 * tally.progress()[0]} writes, each exactly once, and {load.changed} keys")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("topology", [RedisServer, RedisCluster])
+def test_torture_a_newcomer_joins_the_last_release_only_with_its_stores(
+    last_release, kafka, mysql, new_database, start, new_worker, start_worker, topology
+):
+    shop, topic = Shop(kafka, 2), kafka.topic(partitions=2)
+    config = Tally(mysql).config(kafka, topics=[topic]) | shop.config(start(topology))
+    new_worker(config, binary=last_release).start()
+
+    stranger = start_worker(Tally(new_database()).config(kafka, topics=[topic]) | shop.config(start(topology)))
+    wait_problem(stranger, "members_differ", cause="different Redis.* takes no partitions")
+    wait_problem(stranger, "members_differ", cause="different MySQL database.* takes no partitions")
+
+    status = start_worker(config).status()
+    assert status["invalidate"]["partitions"] and status["write_behind"]["sources"] and not status["problems"]

@@ -87,11 +87,19 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
     return half;
 }
 
+static bool knows_all_sources(const struct write_behind *half)
+{
+    bool is_complete = true;
+    for (size_t i = 0; i < KIND_COUNT; i++)
+        is_complete &= !half->readers[i] || kinds[i]->is_complete(half->readers[i]);
+    return is_complete;
+}
+
 /* The service asks at least once a second, which keeps the gauges moving while a flusher waits for MySQL. */
 static bool is_ready(void *running)
 {
     struct write_behind *half = running;
-    status_update_gauges(half->ledger);
+    status_update_gauges(half->ledger, knows_all_sources(half));
     bool are_ready = true;
     for (size_t i = 0; i < KIND_COUNT; i++)
         are_ready &= !half->readers[i] || kinds[i]->is_ready(half->readers[i]);
@@ -104,10 +112,7 @@ static bool is_ready(void *running)
 static void describe(void *running, cJSON *status)
 {
     struct write_behind *half = running;
-    bool is_complete = true;
-    for (size_t i = 0; i < KIND_COUNT; i++)
-        is_complete &= !half->readers[i] || kinds[i]->is_complete(half->readers[i]);
-    status_describe(half->ledger, is_complete, status);
+    status_describe(half->ledger, knows_all_sources(half), status);
 }
 
 static void reload(void *running, const struct configuration *configuration)

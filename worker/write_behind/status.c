@@ -13,7 +13,7 @@ METRIC(lag_metric, METRIC_GAUGE, "write_lag_messages",
        "be measured.",
        "source");
 METRIC(oldest_metric, METRIC_GAUGE, "write_oldest_pending_seconds",
-       "The age of the oldest write in the WAL that MySQL lacks, or 0.");
+       "The age of the oldest write in the WAL that MySQL lacks, or 0. NaN while a source can't be read.");
 METRIC(stopped_metric, METRIC_GAUGE, "write_sources_stopped",
        "Partitions and streams that have stopped, as at a gap, or whose next write waits for an operator, "
        "an ALTER or a lock.");
@@ -54,7 +54,7 @@ static const char *trouble_of(const struct source *source)
                                  : source->read_trouble;
 }
 
-static double oldest_pending_seconds(const struct ledger *ledger)
+static double oldest_pending_seconds(const struct ledger *ledger, bool is_complete)
 {
     int64_t now_ms = clock_wall_ms();
     int64_t oldest_ms = now_ms;
@@ -64,10 +64,11 @@ static double oldest_pending_seconds(const struct ledger *ledger)
     }
     for (size_t i = 0; i < ledger->sources->len; i++) {
         const struct source *source = ledger->sources->pdata[i];
+        is_complete &= !source->read_trouble;
         if (source->hold_reason)
             oldest_ms = MIN(oldest_ms, source->hold_timestamp_ms);
     }
-    return (double)(now_ms - oldest_ms) / 1000;
+    return is_complete ? (double)(now_ms - oldest_ms) / 1000 : NAN;
 }
 
 static void add_text(cJSON *object, const char *name, const char *text)
@@ -117,7 +118,7 @@ void status_describe(struct ledger *ledger, bool is_complete, cJSON *status)
             cJSON_AddItemToArray(sources, describe_source(source));
     }
     cJSON_AddNumberToObject(status, "lag", lag);
-    cJSON_AddNumberToObject(status, "oldest_pending_seconds", oldest_pending_seconds(ledger));
+    cJSON_AddNumberToObject(status, "oldest_pending_seconds", oldest_pending_seconds(ledger, is_complete));
     cJSON_AddNumberToObject(status, "dead_letters", (double)ledger->dead_letter_count);
     monitor_leave(&ledger->monitor);
     describe_wal(ledger, cJSON_AddObjectToObject(status, "wal"));
@@ -161,7 +162,7 @@ static void watch_overdue(struct ledger *ledger)
                   count, first->name, explain_overdue(ledger, first, &wal));
 }
 
-void status_update_gauges(struct ledger *ledger)
+void status_update_gauges(struct ledger *ledger, bool is_complete)
 {
     int stopped = 0;
     monitor_enter(&ledger->monitor);
@@ -173,7 +174,7 @@ void status_update_gauges(struct ledger *ledger)
             status_forget_source(source);
         stopped += source->stop_reason || source->hold_reason;
     }
-    series_set(metric_series(&oldest_metric), oldest_pending_seconds(ledger));
+    series_set(metric_series(&oldest_metric), oldest_pending_seconds(ledger, is_complete));
     watch_overdue(ledger);
     monitor_leave(&ledger->monitor);
     series_set(metric_series(&stopped_metric), stopped);

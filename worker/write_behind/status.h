@@ -5,10 +5,10 @@
 
 #include "worker/write_behind/ledger.h"
 
-/* Unless the readers know all their sources, the total lag is unknown. */
+/* Unless the readers know all their sources, the totals are unknown. */
 void status_describe(struct ledger *ledger, bool is_complete, cJSON *status);
 /* Call it regularly. It also reports writes that are overdue. */
-void status_update_gauges(struct ledger *ledger);
+void status_update_gauges(struct ledger *ledger, bool is_complete);
 
 /* Logs how many writes are left in the WAL, if any. */
 void status_report_unflushed(struct ledger *ledger);
