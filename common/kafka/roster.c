@@ -28,6 +28,20 @@ char *roster_client_id(const struct kafka_settings *settings, const struct membe
     return g_strdup_printf("%s-member.%s.%" PRId64, plain_client_id(settings), self->name, self->started_ms);
 }
 
+static bool parse_client_id(const char *client_id, struct member *member)
+{
+    const char *suffix = g_strrstr(client_id, "-member.");
+    return suffix && sscanf(suffix, "-member.%16[0-9a-f].%18" SCNd64, member->name, &member->started_ms) == 2;
+}
+
+bool roster_identify(rd_kafka_t *client, struct member *self)
+{
+    char client_id[1024];
+    size_t size = sizeof client_id;
+    return rd_kafka_conf_get(rd_kafka_conf(client), "client.id", client_id, &size) == RD_KAFKA_CONF_OK &&
+           parse_client_id(client_id, self);
+}
+
 static void add_members(const struct roster *roster, const rd_kafka_ConsumerGroupDescription_t *group,
                         const struct member *self, GArray *members)
 {
@@ -37,15 +51,13 @@ static void add_members(const struct roster *roster, const rd_kafka_ConsumerGrou
         const char *client_id = rd_kafka_MemberDescription_client_id(description);
         const char *instance = rd_kafka_MemberDescription_group_instance_id(description);
         const char *host = rd_kafka_MemberDescription_host(description);
-        const char *suffix = g_strrstr(client_id, "-member.");
         const rd_kafka_topic_partition_list_t *partitions =
             rd_kafka_MemberAssignment_partitions(rd_kafka_MemberDescription_assignment(description));
         struct member member = {.is_static = instance};
         g_strlcpy(member.host, host + (host[0] == '/'), sizeof member.host);
         /* Release 0.1 has the plain id, and leaves a trace in its store only while it has partitions. */
-        bool is_ours =
-            suffix ? sscanf(suffix, "-member.%16[0-9a-f].%18" SCNd64, member.name, &member.started_ms) == 2
-                   : strcmp(client_id, plain_client_id(roster->settings)) == 0 && partitions->cnt > 0;
+        bool is_ours = parse_client_id(client_id, &member) ||
+                       (strcmp(client_id, plain_client_id(roster->settings)) == 0 && partitions->cnt > 0);
         bool is_self = (self && strcmp(member.name, self->name) == 0) ||
                        (instance && !g_strcmp0(instance, own_instance));
         if (is_ours && !is_self)

@@ -9,6 +9,9 @@ struct member roster_introduce(const struct kafka_settings *settings);
 /* For g_free. */
 char *roster_client_id(const struct kafka_settings *settings, const struct member *self);
 
+/* The member that this client introduces. False if it is no member's. */
+bool roster_identify(rd_kafka_t *client, struct member *self);
+
 struct roster {
     const struct kafka_settings *settings;
     rd_kafka_t *client;

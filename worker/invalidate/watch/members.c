@@ -1,23 +1,27 @@
 #include "worker/invalidate/watch/members.h"
 
 #include "common/clock.h"
+#include "common/kafka/roster.h"
 
-enum { LIST_TIMEOUT_MS = 1000, ANNOUNCEMENTS_IN_INTERVAL = 3 };
+enum { ANNOUNCEMENTS_IN_INTERVAL = 3 };
 
 struct group_members {
-    rd_kafka_t *client;
-    char *group_id;
+    struct roster roster;
+    struct member self;
     const struct feed_store *store;
     GPtrArray *missing; /* the fields that the last check didn't find; NULL before the first */
     enum members_verdict verdict;
     int64_t next_announcement_ms, next_check_ms;
 };
 
-struct group_members *group_members_new(rd_kafka_t *client, const char *group_id,
-                                        const struct feed_store *store)
+struct group_members *group_members_new(const struct kafka_settings *settings, rd_kafka_t *client,
+                                        const char *group_id, const struct feed_store *store)
 {
     struct group_members *members = g_new(struct group_members, 1);
-    *members = (struct group_members){.client = client, .group_id = g_strdup(group_id), .store = store};
+    *members = (struct group_members){
+        .roster = {.settings = settings, .client = client, .group_id = g_strdup(group_id)}, .store = store};
+    if (!roster_identify(client, &members->self))
+        g_clear_pointer(&members, group_members_free);
     return members;
 }
 
@@ -26,7 +30,7 @@ void group_members_free(struct group_members *members)
     if (!members)
         return;
     g_clear_pointer(&members->missing, g_ptr_array_unref);
-    g_free(members->group_id);
+    g_free((char *)members->roster.group_id);
     g_free(members);
 }
 
@@ -39,11 +43,8 @@ static bool exchange(struct group_members *members, const char *field, struct fe
 
 static void announce(struct group_members *members)
 {
-    char *id = rd_kafka_memberid(members->client);
-    g_autofree char *field = g_strconcat(MEMBER_FIELD_PREFIX, id, NULL);
-    if (id && *id)
-        exchange(members, field, &(struct feed_record){.arrived_ms = clock_wall_ms()});
-    rd_kafka_mem_free(members->client, id);
+    g_autofree char *field = g_strconcat(MEMBER_FIELD_PREFIX, members->self.name, NULL);
+    exchange(members, field, &(struct feed_record){.arrived_ms = clock_wall_ms()});
 }
 
 static bool is_missing(struct group_members *members, const char *field)
@@ -56,15 +57,16 @@ static bool is_missing(struct group_members *members, const char *field)
 static GPtrArray *list_missing(struct group_members *members)
 {
     GPtrArray *missing = g_ptr_array_new_with_free_func(g_free);
-    const struct rd_kafka_group_list *list = NULL;
-    rd_kafka_list_groups(members->client, members->group_id, &list, LIST_TIMEOUT_MS);
-    for (int i = 0; list && list->group_cnt > 0 && i < list->groups[0].member_cnt; i++) {
-        g_autofree char *field = g_strconcat(MEMBER_FIELD_PREFIX, list->groups[0].members[i].member_id, NULL);
+    g_autoptr(GArray) others = g_array_new(false, false, sizeof(struct member));
+    struct error unreported;
+    if (!roster_list(&members->roster, &members->self, others, &unreported))
+        return missing;
+    for (unsigned i = 0; i < others->len; i++) {
+        g_autofree char *field =
+            g_strconcat(MEMBER_FIELD_PREFIX, g_array_index(others, struct member, i).name, NULL);
         if (is_missing(members, field))
             g_ptr_array_add(missing, g_steal_pointer(&field));
     }
-    if (list)
-        rd_kafka_group_list_destroy(list);
     return missing;
 }
 

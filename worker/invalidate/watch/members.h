@@ -4,7 +4,7 @@
 #include "worker/invalidate/watch/store.h"
 
 /* Finds members of the group that don't share what they read: those of release 0.1, without `mysql`, or cut
- * off from Redis. Any event may have gone to one of them. Each instance that does share writes its member id
+ * off from Redis. Any event may have gone to one of them. Each instance that does share writes its name
  * to the store. The calls block. */
 struct group_members;
 
@@ -16,9 +16,9 @@ enum members_verdict {
     MEMBERS_SOME_DONT_SHARE,
 };
 
-/* `client` is the group's member. It and the store must outlive the result. */
-struct group_members *group_members_new(rd_kafka_t *client, const char *group_id,
-                                        const struct feed_store *store);
+/* NULL unless `client` is a member of the group. It, the settings and the store must outlive the result. */
+struct group_members *group_members_new(const struct kafka_settings *settings, rd_kafka_t *client,
+                                        const char *group_id, const struct feed_store *store);
 /* NULL is allowed. */
 void group_members_free(struct group_members *members);
 

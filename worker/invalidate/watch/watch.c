@@ -434,7 +434,8 @@ struct feed_watch *feed_watch_start(const struct configuration *configuration, r
         text_from(g_strconcat(OWN_KEY_PREFIX "feed:", configuration->kafka->group, NULL))};
     struct arena arena = {0};
     if (watch->poller && !dry_run)
-        watch->members = group_members_new(client, invalidate_group_id(configuration, &arena), &watch->store);
+        watch->members = group_members_new(configuration->kafka, client,
+                                           invalidate_group_id(configuration, &arena), &watch->store);
     arena_free(&arena);
     g_mutex_init(&watch->lock);
     subjects_init(&watch->subjects);
