@@ -41,6 +41,15 @@ def started(shop, redis, start_worker, **settings):
     return worker
 
 
+def let_the_first_change_leave_the_window(shop, node):
+    """For a `redo_window` of 100ms. The worker notes its progress once a second."""
+    for pause in (1.2, 0.2):
+        shop.wait_marked(node)
+        time.sleep(pause)
+        shop.kafka.produce(shop.changes, debezium_event("shop.others", {"id": 1}), timestamp=1000)
+    shop.wait_marked(node)
+
+
 def deleted_so_far(worker):
     return worker.status()["invalidate"].get("paced_sweep", {}).get("keys_deleted", 0)
 
@@ -98,7 +107,7 @@ def test_a_long_sweep_is_paced_holds_up_nothing_and_outlives_a_crash(kafka, redi
     else:
         with meanwhile(worker, "stopped"):
             recreate(kafka, shop.changes)
-    wait_until(lambda: deleted_so_far(worker) >= 15, "the sweep to be under way")
+    wait_until(lambda: deleted_so_far(worker) >= 5, "the sweep to be under way")
 
     fill(redis.client, ["page:1", *product_keys(range(100))])
     shop.send({"prefixes": ["page:"]})
@@ -106,6 +115,7 @@ def test_a_long_sweep_is_paced_holds_up_nothing_and_outlives_a_crash(kafka, redi
     wait_gone(redis.client, ["page:1", *product_keys(range(100))])
     wait_until(lambda: worker.metric("invalidate_oldest_pending_seconds") == 0, "nothing to look late")
     assert worker.status()["problems"] == []
+    assert "paced sweep" in worker.run("status", expect=None).stdout
     worker.kill()
     assert len(keys) - len(present(redis.client, keys)) < 20 + 5 * (time.monotonic() - began)
 
@@ -195,49 +205,61 @@ def test_what_cannot_be_swept_is_loud_and_holds_no_commit(kafka, redis, start_wo
     assert present(redis.client, ["1:name", "b:1"]) == ["1:name", "b:1"]
 
 
-def test_a_proxy_without_scan_is_loud_and_holds_no_commit(kafka, redis, start, start_worker):
+@pytest.mark.parametrize("obstacle", ["proxy", "account"])
+def test_a_redis_without_scan_is_loud_and_holds_no_commit(kafka, redis, start, start_worker, obstacle):
     shop = Shop(kafka)
-    worker = started(shop, start(ShardingProxy, shards=[redis, start(RedisServer)], style="envoy"), start_worker)
+    if obstacle == "proxy":
+        cache = start(ShardingProxy, shards=[redis, start(RedisServer)], style="envoy")
+    else:
+        cache = {"url": redis.add_user("plain", "secret", "~*", "+@all", "-scan")}
+    worker = started(shop, cache, start_worker)
     lose_changes(shop, worker)
     wait_problem(worker, "keys_unswept", "Redis", "SCAN")
     shop.wait_done()
 
 
-@pytest.mark.parametrize("state", ["running", "stopped"])
-@pytest.mark.parametrize("topology", ["single", "cluster"])
-def test_a_restored_copy_without_a_marker_is_swept(kafka, redis, start, start_worker, topology, state):
+def restore_a_copy_without_a_marker(kafka, start_worker, cache, node, keys, state):
     shop = Shop(kafka)
-    cache = start(RedisCluster, replicas=0) if topology == "cluster" else redis
-    keys = [key for key in KEYS if topology == "single" or cache.slot(key) < 5000]
-    node = cache.owner(keys[0]) if topology == "cluster" else redis
     fill(node.client, keys)
     node.client.save()
     worker = start_worker(shop.config(cache, redo_window="100ms"))
-    shop.wait_done()
+    shop.wait_marked(node)
     assert present(node.client, keys) == keys, "a first start sweeps nothing"
     shop.change(range(1000, 1300), timestamp=1000)
-    shop.wait_marked(node)
-    kafka.produce(shop.changes, debezium_event("shop.others", {"id": 1}), timestamp=1000)
-    time.sleep(1.2)  # those deletes leave the window
-    kafka.produce(shop.changes, debezium_event("shop.others", {"id": 1}), timestamp=1000)
-    shop.wait_marked(node)
-    time.sleep(0.2)
-
+    let_the_first_change_leave_the_window(shop, node)
     with meanwhile(worker, state):
         node.restart()
-        if topology == "cluster":
-            cache.wait_settled()
 
-    wait_gone(node.client, keys)
+
+@pytest.mark.parametrize("state", ["running", "stopped"])
+def test_a_restored_copy_without_a_marker_is_swept(kafka, redis, start_worker, state):
+    restore_a_copy_without_a_marker(kafka, start_worker, redis, redis, KEYS, state)
+    wait_gone(redis.client, KEYS)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("state", ["running", "stopped"])
+def test_torture_a_restored_cluster_node_without_a_marker_is_swept(kafka, start, start_worker, state):
+    cluster = start(RedisCluster)
+    keys = [key for key in KEYS if cluster.slot(key) < 5000]
+    restore_a_copy_without_a_marker(kafka, start_worker, cluster, cluster.owner(0), keys, state)
+    cluster.wait_settled()
+    wait_gone(cluster.owner(0).client, keys)
+
+
+def test_a_redis_that_comes_back_empty_is_not_swept(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = started(shop, redis, start_worker, redo_window="100ms")
+    let_the_first_change_leave_the_window(shop, redis)
+    redis.restart()
+    shop.wait_marked(redis)
+    assert worker.metric("invalidate_sweep_passes_total") == 0
 
 
 def test_a_marker_that_was_evicted_unseen_sweeps_nothing(kafka, redis, start_worker):
     shop = Shop(kafka)
     worker = started(shop, redis, start_worker, redo_window="100ms")
-    shop.change([2], timestamp=1000)
-    time.sleep(1.2)  # that delete leaves the window
-    shop.change([3], timestamp=1000)
-    shop.wait_marked(redis)
+    let_the_first_change_leave_the_window(shop, redis)
     fill(redis.client, KEYS)
     with meanwhile(worker, "stopped"):
         redis.client.delete(*redis.client.keys("cachewarden:marker:*"))
@@ -246,11 +268,12 @@ def test_a_marker_that_was_evicted_unseen_sweeps_nothing(kafka, redis, start_wor
 
 
 def test_a_stream_of_statements_does_not_fill_the_buffer(kafka, redis, start_worker):
-    shop = Shop(kafka)
+    shop = Shop(kafka, partitions=4)
     worker = started(shop, redis, start_worker, buffer="64KB", **SLOW)
     fill(redis.client, product_keys(range(3000)))
-    kafka.produce(shop.changes, *[ddl("ALTER TABLE products DROP COLUMN price")] * 2000)
+    for partition in range(4):
+        kafka.produce(shop.changes, *[ddl("ALTER TABLE products DROP COLUMN price")] * 500, partition=partition)
     shop.change(range(100))
     wait_gone(redis.client, product_keys(range(100)))
     assert worker.status()["invalidate"]["sweeps_pending"] <= 2
-    assert kafka.committed("invalidate", shop.changes) == {0: 1}
+    assert kafka.committed("invalidate", shop.changes) == dict.fromkeys(range(4), 1)

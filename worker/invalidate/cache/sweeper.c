@@ -25,7 +25,7 @@ enum {
     STEP_BYTES = 256 * 1024,
     REPEAT_MS = 1000,
     GATHER_MS = 500, /* so that the gaps of many partitions share a paced pass */
-    MOST_REFUSED_PASSES = 5,
+    MOST_REFUSED_PASSES = 2,
     SHOWN_KEY_BYTES = 200
 };
 
@@ -73,7 +73,7 @@ struct lane {
     bool is_incomplete;
     size_t left_keys;
     const struct rule_tally *left_by;
-    bool is_refused; /* with an error that is no sign of an outage */
+    bool is_refused; /* SCAN is not to be had, as opposed to an outage */
     bool is_first_pass;
     int64_t examined, deleted;
 
@@ -225,7 +225,10 @@ static void delete_found(struct scan *scan, const redisReply *keys)
 static void note_trouble(struct lane *lane, const struct node *node, const redisReply *reply,
                          const char *reason)
 {
-    lane->is_refused |= redis_reply_verdict(reply) != REDIS_UNAVAILABLE;
+    /* Proxies have wordings of their own, both for this and for a shard that is away. */
+    const char *answer = redis_reply_text(reply).data;
+    lane->is_refused |=
+        reply->type != REDIS_REPLY_ERROR || strcasestr(answer, "command") || strcasestr(answer, "support");
     if (lane->trouble)
         return;
     lane->trouble = g_strdup_printf("a sweep is stuck at %s, because %s", node->name, reason);
@@ -483,13 +486,13 @@ static void close_lane(struct lane *lane)
 static unsigned hash_sweep(const void *key)
 {
     const struct order *sweep = key;
-    return text_key_hash(&sweep->targets[0].key) + g_direct_hash(sweep->targets[0].claim->ledger);
+    return text_key_hash(&sweep->targets[0].key);
 }
 
 static int equal_sweeps(const void *left_key, const void *right_key)
 {
     const struct order *left = left_key, *right = right_key;
-    return left->targets[0].claim->ledger == right->targets[0].claim->ledger &&
+    return left->targets[0].claim->ledger->is_redo == right->targets[0].claim->ledger->is_redo &&
            left->delay_ms == right->delay_ms && sweep_is_same(left, right);
 }
 
@@ -511,15 +514,18 @@ void sweeper_free(struct sweeper *sweeper)
     g_free(sweeper);
 }
 
-/* An equal sweep that has yet to begin does the same work, and holds back the commit from an earlier offset.
- * So a stream of statements takes no memory, however long a pass lasts. */
-static bool is_covered(struct lane *lane, struct order *sweep)
+/* An equal sweep that has yet to begin does the same work, so it takes over the claim. However long a pass
+ * lasts, what waits for the next is then one sweep for each template and one claim for each partition. */
+static bool join_equal_sweep(struct lane *lane, struct order *sweep)
 {
     const struct order *earlier = g_hash_table_lookup(lane->first_passes, sweep);
-    if (earlier && earlier->targets[0].claim->first_offset <= sweep->targets[0].claim->first_offset)
-        return true;
-    g_hash_table_add(lane->first_passes, sweep);
-    return false;
+    if (!earlier) {
+        g_hash_table_add(lane->first_passes, sweep);
+        return false;
+    }
+    batch_add_claim(earlier->batch, sweep->targets[0].claim);
+    order_finish(sweep);
+    return true;
 }
 
 void sweeper_submit(struct sweeper *sweeper, struct order *sweep)
@@ -528,10 +534,8 @@ void sweeper_submit(struct sweeper *sweeper, struct order *sweep)
     bool needs_pacing = claim && claim->is_paced;
     struct lane *lane = needs_pacing ? &sweeper->paced : &sweeper->prompt;
     if (needs_pacing && !sweep->is_second) {
-        if (is_covered(lane, sweep)) {
-            order_finish(sweep);
+        if (join_equal_sweep(lane, sweep))
             return;
-        }
         if (g_hash_table_size(lane->first_passes) == 1)
             lane->begin_at_ms = clock_monotonic_ms() + GATHER_MS;
     }

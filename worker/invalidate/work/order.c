@@ -57,6 +57,21 @@ void batch_charge(struct batch *batch)
     batch->charged = bytes;
 }
 
+void batch_add_claim(struct batch *batch, struct claim *claim)
+{
+    size_t count = batch->claim_count;
+    for (size_t i = count; i > 0; i--) {
+        if (batch->claims[i - 1]->ledger == claim->ledger &&
+            batch->claims[i - 1]->first_offset <= claim->first_offset)
+            return;
+    }
+    if ((count & (count - 1)) == 0) /* the array is full at each power of two */
+        batch->claims = memcpy(ARENA_NEW(&batch->arena, struct claim *, 2 * count), batch->claims,
+                               count * sizeof(struct claim *));
+    batch->claims[batch->claim_count++] = claim_hold(claim);
+    batch_charge(batch);
+}
+
 struct order *order_copy(const struct order *order)
 {
     struct order *copy = arena_allocate(&order->batch->arena, sizeof *copy);

@@ -91,5 +91,7 @@ void order_finish(struct order *order);
 
 /* Once it only waits out its delays, its claims aren't overdue until those end. */
 void batch_note_delays(const struct batch *batch);
+/* Keeps the claim's offsets open as well. For a batch that was sealed with one claim. */
+void batch_add_claim(struct batch *batch, struct claim *claim);
 /* Brings the budget up to date with the batch's memory. */
 void batch_charge(struct batch *batch);
