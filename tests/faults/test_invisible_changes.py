@@ -166,6 +166,56 @@ def test_a_stopped_replica_is_waited_for_after_a_late_acknowledgement(kafka, red
     site.assert_fresh(1)
 
 
+def test_a_late_replica_is_waited_for_until_it_has_a_long_xa_transaction_s_commit(kafka, redis, start, start_worker):
+    primary, replica = (start(SqlServer, flavor="mariadb") for _ in range(2))
+    replica.replicate_from(primary)
+    site = Site(kafka, redis, primary)
+    config = site.config(replicas=[f"127.0.0.1:{replica.port}"], max_replica_wait="1s")
+    worker = start_worker(config | {"mysql": {"url": site.database.url}})
+    site.shop.change([3])
+    site.shop.wait_done()
+
+    replica.execute("STOP REPLICA")
+    with prepared_xa(site.database, raise_price(1)):
+        site.refill_after_both_deletes(worker, 1)
+        worker.wait_metric("invalidate_replica_wait_seconds", 3)
+        before_commit = site.database.value("SELECT @@gtid_binlog_pos")
+    wait_until(lambda: not problems(worker), "the commit to be seen")
+    replica.execute(f"START REPLICA UNTIL master_gtid_pos = '{before_commit}'")
+    wait_until(lambda: replica.query("XA RECOVER"), "the replica to prepare it")
+    worker.wait_metric("invalidate_replica_wait_seconds", worker.metric("invalidate_replica_wait_seconds") + 2)
+    assert site.shop.lag() == 1
+
+    redis.client.set("product:1", "1")
+    replica.execute("STOP REPLICA", "START REPLICA")
+    site.assert_fresh(1)
+
+
+def test_an_xa_transaction_that_may_not_be_listed_is_waited_for_across_a_restart(kafka, redis, start, start_worker):
+    site = Site(kafka, redis, start(SqlServer, flavor=default_flavor()))
+    worker = start_worker(site.config())
+    site.database.execute("XA START 'a'", raise_price(1), "XA END 'a'", "XA PREPARE 'a'")
+    site.refill_after_both_deletes(worker, 1)
+    if site.primary.flavor != "mariadb":
+        worker.wait_log("Grant XA_RECOVER_ADMIN")
+
+    site.primary.restart()
+    worker.wait_log("invalidate.visibility: mysql at .* is down[^$]*invalidate.visibility: mysql at .* is up")
+    worker.wait_metric("invalidate_replica_wait_seconds", worker.metric("invalidate_replica_wait_seconds") + 2)
+    assert site.read(1) == "1"
+    site.database.execute("XA COMMIT 'a'")
+    site.assert_fresh(1)
+
+
+def test_a_sweep_is_made_again_once_its_change_can_be_read(site, start_worker):
+    worker = start_worker(site.config(allowed_prefixes=["product:"]))
+    with stalled_commit(site.database, raise_price(1)):
+        site.shop.send({"prefixes": ["product:"]})
+        worker.wait_metric("invalidate_sweep_passes_total", 2, result="complete")
+        assert (site.read(1), site.shop.lag()) == ("1", 1)
+    site.assert_fresh(1)
+
+
 def test_with_mysql_away_both_deletes_go_on_and_a_last_one_follows(kafka, mysql, redis, proxy, start_worker):
     shop, link, keys = Shop(kafka), proxy(mysql.port), product_keys(range(4000))
     rules = [{"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "bigint"}}]
@@ -217,6 +267,7 @@ def test_torture_a_server_that_hides_commits_gets_a_last_delete_after_the_semi_s
             with stalled_commit(site.database, raise_price(number)):
                 site.refill_after_both_deletes(worker, number)
             site.assert_fresh(number)
+            worker.wait_log("can't see a commit end")
             worker.stop()
 
 

@@ -171,7 +171,7 @@ def test_a_stuck_database_delays_no_delete(kafka, mysql, redis, proxy, start_wor
     create_products(mysql, 3)
     link, topic = proxy(mysql.port), kafka.topic()
     settings = with_invalidation(config(mysql, redis), kafka, topic)
-    settings["mysql"] = {"url": mysql.url_for(port=link.port)}
+    settings["mysql"] = {"url": mysql.url_for(port=link.port), "timeout": "4s"}
     settings["refresh"]["max_pending"] = 10
     worker = start_worker(settings)
     kafka.produce(topic, change(1))
@@ -184,10 +184,14 @@ def test_a_stuck_database_delays_no_delete(kafka, mysql, redis, proxy, start_wor
 
     worker.wait_metric("invalidate_keys_sent_total", 101, **{"pass": "second"})
     assert not any(value_of(redis, n) for n in range(100))
+    worker.wait_log("invalidate.visibility: mysql at .* is down")
+    mysql.execute("RENAME TABLE products TO away")
     link.cut()
     link.restore()
     kafka.wait_committed("invalidate", topic)
     worker.wait_metric("refresh_dropped_total", 1)
+    worker.wait_log("refresh on change is failing")
+    mysql.execute("RENAME TABLE away TO products")
     wait_until(lambda: kafka.produce(topic, change(3)) or value_of(redis, 3), "reloads to resume", interval=0.5)
 
 

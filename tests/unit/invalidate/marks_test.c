@@ -173,6 +173,22 @@ static void counts_that_never_balance_hold_nothing_for_ever(void **state)
     assert_int_equal(marks_obstacle(marks, now_ms).kind, OBSTACLE_UNLISTED_XA);
     look_for(PATIENCE_MS + 1000);
     assert_int_equal(marks_settled_ms(marks), time_ms);
+    assert_int_equal(marks_obstacle(marks, now_ms).kind, OBSTACLE_UNLISTED_XA);
+    primary.prepared = prepared; /* the grant */
+    look_for(LOOK_MS);
+    assert_int_equal(marks_obstacle(marks, now_ms).kind, OBSTACLE_NONE);
+}
+
+static void unlisted_xa_that_is_surely_prepared_is_waited_for_to_its_end(void **state)
+{
+    (void)state;
+    primary = (struct primary_state){.xa_started = 5, .xa_prepared = 5, .xa_ended = 4};
+    int64_t time_ms = mark();
+    look_for(3 * MARKS_UNLISTED_XA_WAIT_MS);
+    assert_int_equal(marks_settled_ms(marks), 0);
+    primary.xa_ended++;
+    look_for(LOOK_MS);
+    assert_int_equal(marks_settled_ms(marks), time_ms);
 }
 
 static void a_replica_is_given_the_semi_sync_timeout(void **state)
@@ -213,6 +229,7 @@ int main(void)
         TEST(a_long_xa_transaction_is_left_out_and_named),
         TEST(unlisted_xa_waits_for_the_counts_and_then_for_the_commit),
         TEST(counts_that_never_balance_hold_nothing_for_ever),
+        TEST(unlisted_xa_that_is_surely_prepared_is_waited_for_to_its_end),
         TEST(a_replica_is_given_the_semi_sync_timeout),
         TEST(another_server_s_counters_are_not_compared),
     };

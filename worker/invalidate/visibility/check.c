@@ -7,17 +7,9 @@
 
 static void judge_primary(const struct primary_state *state, struct findings *findings)
 {
-    if (state->hides_commits)
-        findings_warn(
-            findings, "Point mysql.url at the primary, and let the account run SHOW GLOBAL STATUS",
-            "MySQL is read-only or refuses to show its status, so the worker can't see a commit end; "
-            "each key gets a last delete after %d s instead",
-            MARKS_HIDDEN_COMMIT_WAIT_MS / 1000);
-    else if (!state->prepared && state->xa_prepared > 0)
-        findings_warn(
-            findings, "Grant " PRIMARY_XA_GRANT " on *.*, which only lists them",
-            "XA transactions are in use, and the account may not list them, so it has to estimate when "
-            "their changes can be read");
+    const struct blind_spot spot = primary_blind_spot(state);
+    if (spot.cause)
+        findings_warn(findings, spot.remedy, "%s", spot.cause);
     else
         findings_ok(findings, "MySQL shows when a change can be read%s",
                     state->prepared ? "" : "; if you start to use XA, grant " PRIMARY_XA_GRANT);

@@ -159,7 +159,7 @@ static void settle_debts(struct gate *gate, const struct visibility *visibility,
         g_hash_table_foreach_steal(round->debts, start_paying, gate);
         free_round(round);
     }
-    /* The XA COMMIT is a change of its own, which the replicas need. */
+    /* An XA COMMIT that was only counted may still be under way, so it is waited for like any change. */
     for (struct round *round; (round = pop_round_before(&gate->xa_rounds, visibility->settled_ms));) {
         round->is_last = true;
         round->newest_ms = now_ms;

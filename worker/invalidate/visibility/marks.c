@@ -42,6 +42,7 @@ struct marks {
     int64_t patience_ms, visible_ms, settled_ms;
     GHashTable *gtids, *xids; /* when each that the last look found was first seen */
     int64_t least_open_xa;    /* below 0 once more have ended than started, as after a failed XA COMMIT */
+    bool has_inherited_xa;    /* some were open when the server restarted */
     /* As of the last look. */
     struct primary_state counts;
     enum evidence evidence;
@@ -161,13 +162,18 @@ static struct queue queue_of_commits(struct marks *marks, const struct primary_s
     }
 }
 
+static bool uses_xa(const struct marks *marks, const struct primary_state *state)
+{
+    return state->xa_prepared > 0 || marks->has_inherited_xa;
+}
+
 /* Without a list, all are taken for one, which lasts until as many have ended as have started. */
 static void update_xids(struct marks *marks, const struct primary_state *state, int64_t now_ms)
 {
     int64_t open = state->xa_started - state->xa_ended;
     marks->least_open_xa = MIN(marks->least_open_xa, open);
     g_autoptr(GPtrArray) unlisted = g_ptr_array_new();
-    if (state->xa_prepared > 0 && open > marks->least_open_xa)
+    if (uses_xa(marks, state) && open > marks->least_open_xa)
         g_ptr_array_add(unlisted, (void *)"");
     update_sightings(&marks->xids, state->prepared ? state->prepared : unlisted, now_ms);
 }
@@ -176,9 +182,13 @@ static void update_xids(struct marks *marks, const struct primary_state *state, 
 static void start_over_if_changed(struct marks *marks, const struct primary_state *state)
 {
     const struct primary_state *before = &marks->counts;
-    bool is_restarted = state->server != before->server || state->xa_started < before->xa_started;
-    if (is_restarted)
-        marks->least_open_xa = 0;
+    bool is_restarted = state->server != before->server || state->xa_started < before->xa_started ||
+                        state->xa_ended < before->xa_ended;
+    if (is_restarted) { /* a prepared transaction outlives the counters */
+        marks->has_inherited_xa = state->server == before->server && g_hash_table_contains(marks->xids, "");
+        marks->least_open_xa -=
+            marks->has_inherited_xa ? before->xa_started - before->xa_ended : marks->least_open_xa;
+    }
     if (is_restarted || evidence_of(state) != marks->evidence ||
         (state->prepared != NULL) != marks->lists_xa || state->finished_groups < before->finished_groups ||
         state->logged_transactions < before->logged_transactions) {
@@ -207,11 +217,11 @@ void marks_advance(struct marks *marks, const struct primary_state *state, int64
     start_over_if_changed(marks, state);
     const struct queue commits = queue_of_commits(marks, state, now_ms), skip = {.is_empty = true};
     bool counts_waiters = !state->hides_commits && state->is_mariadb && state->is_semi_sync;
-    bool counts_xa = !state->hides_commits && !state->prepared && state->xa_prepared > 0;
+    bool counts_xa = !state->hides_commits && !state->prepared && uses_xa(marks, state);
     update_xids(marks, state, now_ms);
     int64_t long_ms = now_ms - marks->patience_ms;
     struct queue long_xa = queue_of_sightings(marks->xids, INT64_MIN, long_ms);
-    if (!state->prepared)
+    if (!state->prepared && state->xa_prepared <= state->xa_ended)
         long_xa.done = MAX(long_xa.done, long_ms - MARKS_UNLISTED_XA_WAIT_MS);
     const struct queue queues[] = {
         [STEP_COMMITS] = commits,
@@ -247,6 +257,9 @@ int64_t marks_settled_ms(const struct marks *marks)
 
 struct obstacle marks_obstacle(const struct marks *marks, int64_t now_ms)
 {
+    const int64_t *unlisted_ms = g_hash_table_lookup(marks->xids, "");
+    if (unlisted_ms && now_ms - *unlisted_ms >= marks->patience_ms + MARKS_UNLISTED_XA_WAIT_MS)
+        return (struct obstacle){OBSTACLE_UNLISTED_XA, NULL};
     if (marks->waiting->len == 0)
         return (struct obstacle){OBSTACLE_NONE, NULL};
     const struct mark *oldest = mark_at(marks, 0);

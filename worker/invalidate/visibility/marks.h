@@ -27,7 +27,8 @@ struct primary_state {
 enum {
     /* Semi-sync gives up after 10 s by default. */
     MARKS_HIDDEN_COMMIT_WAIT_MS = 11000,
-    /* The count of open XA transactions never falls back after a client has left in the middle of one. */
+    /* The count of open XA transactions never falls back after a client has left in the middle of one. So the
+     * wait ends after this, unless the counts prove that one is prepared. */
     MARKS_UNLISTED_XA_WAIT_MS = 600000,
 };
 
@@ -51,5 +52,6 @@ struct obstacle {
     const char *xid; /* for OBSTACLE_XA; it lasts until the next look */
 };
 
-/* What holds the oldest mark, once that has lasted for `patience_ms`. */
+/* What holds the oldest mark, once that has lasted for `patience_ms`. An unlisted XA transaction that is no
+ * longer waited for is an obstacle too, since its keys may yet go stale. */
 struct obstacle marks_obstacle(const struct marks *marks, int64_t now_ms);

@@ -1,6 +1,7 @@
 #include "worker/invalidate/visibility/primary.h"
 
 #include "common/clock.h"
+#include "common/log.h"
 #include "common/problems.h"
 
 static const char problem_kind[] = "change_not_visible";
@@ -74,19 +75,19 @@ static char *xid_of(const struct mysql_result *listing, size_t row)
     return g_string_free(xid, false);
 }
 
-/* A server on which no client has used XA is asked only until any that survived its restart are gone. */
+/* The counters miss what survived a restart, and what a MariaDB replicates. After a refusal, it asks again
+ * only while there is a sign of XA. */
 static bool list_prepared(struct primary_observer *observer, struct primary_state *state, struct arena *arena,
                           struct error *error)
 {
     struct mysql_result listing = {0};
-    if (!observer->is_xa_settled || state->xa_started > 0) {
-        observer->lists_xa =
-            mysql_connection_query(observer->connection, &listing, arena, error, "XA RECOVER");
+    if (!observer->is_xa_refused || observer->has_obstacle || state->xa_started > 0) {
+        observer->is_xa_refused =
+            !mysql_connection_query(observer->connection, &listing, arena, error, "XA RECOVER");
         if (!mysql_connection_is_open(observer->connection))
             return false;
     }
-    observer->is_xa_settled = listing.row_count == 0;
-    if (!observer->lists_xa)
+    if (observer->is_xa_refused)
         return true;
     state->prepared = g_ptr_array_new_with_free_func(g_free);
     arena_adopt(arena, state->prepared, (void (*)(void *))g_ptr_array_unref);
@@ -112,15 +113,16 @@ bool primary_read_state(struct primary_observer *observer, struct primary_state 
         state->owned_gtids = mysql_result_text(&g_array_index(results, struct mysql_result, 0), 0, 0).data;
         read_counters(state, &g_array_index(results, struct mysql_result, 1));
     }
-    observer->is_xa_settled &= is_answered;
+    observer->is_xa_refused &= is_answered;
     return list_prepared(observer, state, arena, error);
 }
 
-static void report_obstacle(const struct primary_observer *observer, int64_t now_ms)
+static void report_obstacle(struct primary_observer *observer, int64_t now_ms)
 {
     const struct obstacle obstacle = marks_obstacle(observer->marks, now_ms);
     const char *address = mysql_connection_settings(observer->connection)->url.address.name;
-    if (obstacle.kind == OBSTACLE_NONE)
+    observer->has_obstacle = obstacle.kind != OBSTACLE_NONE;
+    if (!observer->has_obstacle)
         problem_clear(problem_kind, observer->subject);
     else if (obstacle.kind == OBSTACLE_XA)
         problem_raise(
@@ -131,8 +133,8 @@ static void report_obstacle(const struct primary_observer *observer, int64_t now
     else if (obstacle.kind == OBSTACLE_UNLISTED_XA)
         problem_raise(
             problem_kind, observer->subject,
-            "MySQL at %s has XA transactions that the worker may not list, so the last deletes wait for "
-            "up to 10 minutes. Grant its account " PRIMARY_XA_GRANT,
+            "MySQL at %s has XA transactions that the worker may not list, so the last deletes are late, "
+            "and may miss their changes. Grant its account " PRIMARY_XA_GRANT,
             address);
     else
         problem_raise(
@@ -140,6 +142,30 @@ static void report_obstacle(const struct primary_observer *observer, int64_t now
             "MySQL at %s has logged a commit and not finished it for a long time, so its rows can't be "
             "read yet, and the last deletes wait. Check the semi-sync replicas and the disk",
             address);
+}
+
+struct blind_spot primary_blind_spot(const struct primary_state *state)
+{
+    if (state->hides_commits)
+        return (struct blind_spot){
+            "MySQL is read-only or refuses to show its status, so the worker can't see a commit end; each "
+            "key "
+            "gets a last delete after 11 s instead, and a longer stall leaves it stale",
+            "Point mysql.url at the primary, and let the account run SHOW GLOBAL STATUS"};
+    if (!state->prepared && (state->xa_prepared > 0 || state->xa_ended > state->xa_started))
+        return (struct blind_spot){
+            "XA transactions are in use, and the account may not list them, so it has to estimate when their "
+            "changes can be read",
+            "Grant " PRIMARY_XA_GRANT " on *.*, which only lists them"};
+    return (struct blind_spot){0};
+}
+
+static void report_blind_spot(struct primary_observer *observer, const struct primary_state *state)
+{
+    const struct blind_spot spot = primary_blind_spot(state);
+    if (spot.cause && spot.cause != observer->warned_of)
+        log_warning("%s: %s. %s", observer->subject, spot.cause, spot.remedy);
+    observer->warned_of = spot.cause;
 }
 
 bool primary_look(struct primary_observer *observer, struct error *error)
@@ -151,8 +177,9 @@ bool primary_look(struct primary_observer *observer, struct error *error)
         int64_t now_ms = clock_monotonic_ms();
         marks_advance(observer->marks, &state, now_ms);
         report_obstacle(observer, now_ms);
+        report_blind_spot(observer, &state);
     }
-    observer->is_xa_settled &= is_read;
+    observer->is_xa_refused &= is_read;
     arena_free(&arena);
     return is_read;
 }

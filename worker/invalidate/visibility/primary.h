@@ -9,14 +9,23 @@ struct primary_observer {
     struct marks *marks;
     const char *subject; /* of the problem that a lasting obstacle raises */
 
+    bool has_obstacle; /* as of the last look */
+
     /* Private. */
-    bool is_xa_settled, lists_xa;
+    bool is_xa_refused;
+    const char *warned_of;
 };
 
 enum { PRIMARY_LOOK_EVERY_MS = 200, PRIMARY_PATIENCE_MS = 30000 };
 
 /* The grant that MySQL 8 and later demand for XA RECOVER. */
 #define PRIMARY_XA_GRANT "XA_RECOVER_ADMIN"
+
+/* Why the wait is only an estimate on this server. Both are NULL if it is exact. */
+struct blind_spot {
+    const char *cause, *remedy;
+};
+struct blind_spot primary_blind_spot(const struct primary_state *state);
 
 /* The connection must be open. */
 MUST_CHECK bool primary_read_state(struct primary_observer *observer, struct primary_state *state,

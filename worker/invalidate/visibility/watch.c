@@ -19,12 +19,12 @@ enum {
 };
 
 struct sample {
-    int64_t time_ms;
+    int64_t time_ms, settled_ms;
     char *position;
 };
 
 struct visibility_watch {
-    _Atomic int64_t wanted_ms, on_primary_ms, on_replicas_ms, settled_ms;
+    _Atomic int64_t wanted_ms, on_primary_ms, on_replicas_ms, settled_ms, settled_on_replicas_ms;
     atomic_bool is_stopping, is_idle;
     GMutex lock; /* for `woken` */
     GCond woken;
@@ -39,8 +39,9 @@ struct visibility_watch {
     struct mysql_settings *settings;
     struct mysql_connection **replicas;
     size_t count;
-    GQueue samples;                     /* oldest first */
-    int64_t sampled_ms, sampled_for_ms; /* when the last was taken, and its time */
+    GQueue samples;       /* oldest first */
+    struct sample newest; /* without its position */
+    int64_t sampled_ms;
 };
 
 static void free_sample(void *sample)
@@ -77,6 +78,7 @@ static bool take_sample(struct visibility_watch *watch)
 {
     struct error error;
     struct sample sample = {.time_ms = watch->on_primary_ms};
+    sample.settled_ms = watch->settled_ms;
     sample.position = position_sample(watch->primary, &error);
     if (!report(watch, watch->primary, sample.position, &error))
         return false;
@@ -84,7 +86,7 @@ static bool take_sample(struct visibility_watch *watch)
         thin_out(&watch->samples);
     g_queue_push_tail(&watch->samples, g_memdup2(&sample, sizeof sample));
     watch->sampled_ms = clock_monotonic_ms();
-    watch->sampled_for_ms = sample.time_ms;
+    watch->newest = (struct sample){sample.time_ms, sample.settled_ms, NULL};
     return true;
 }
 
@@ -98,6 +100,7 @@ static bool pass_sample(struct visibility_watch *watch, unsigned index, bool *is
         if (!report(watch, watch->replicas[i], is_up, &error) || !*is_reached)
             return is_up;
     }
+    watch->settled_on_replicas_ms = sample->settled_ms;
     watch->on_replicas_ms = sample->time_ms;
     for (unsigned i = 0; i <= index; i++)
         free_sample(g_queue_pop_head(&watch->samples));
@@ -124,8 +127,9 @@ static void *follow_replicas(void *context)
         int64_t now_ms = clock_monotonic_ms();
         if (now_ms < resume_ms)
             continue;
-        bool needs_sample =
-            watch->on_primary_ms > watch->sampled_for_ms || now_ms - watch->sampled_ms > IDLE_SAMPLE_MS;
+        bool needs_sample = watch->on_primary_ms > watch->newest.time_ms ||
+                            watch->settled_ms > watch->newest.settled_ms ||
+                            now_ms - watch->sampled_ms > IDLE_SAMPLE_MS;
         bool is_well = !needs_sample || take_sample(watch);
         if (!pass_reached_samples(watch) || !is_well)
             resume_ms = clock_monotonic_ms() + FAILED_PAUSE_MS;
@@ -173,7 +177,7 @@ static bool wait_for_work(struct visibility_watch *watch, int64_t pause_ms)
     watch->is_idle = true;
     resume_us += (int64_t)LONG_XA_LOOK_MS * 1000;
     while (!watch->is_stopping && watch->wanted_ms < watch->on_primary_ms) {
-        if (watch->settled_ms == watch->on_primary_ms)
+        if (watch->settled_ms == watch->on_primary_ms && !watch->observer.has_obstacle)
             g_cond_wait(&watch->woken, &watch->lock);
         else if (!g_cond_wait_until(&watch->woken, &watch->lock, resume_us))
             break;
@@ -265,6 +269,7 @@ struct visibility visibility_watch_read(const struct visibility_watch *watch)
 {
     int64_t on_replicas_ms = watch->on_replicas_ms;
     int64_t on_primary_ms = watch->on_primary_ms;
-    return (struct visibility){on_primary_ms, watch->count > 0 ? on_replicas_ms : on_primary_ms,
-                               watch->settled_ms};
+    if (watch->count == 0)
+        return (struct visibility){on_primary_ms, on_primary_ms, watch->settled_ms};
+    return (struct visibility){on_primary_ms, on_replicas_ms, watch->settled_on_replicas_ms};
 }

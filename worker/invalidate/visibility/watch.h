@@ -16,7 +16,7 @@ struct visibility {
     /* These two leave out the rows of long XA transactions. */
     int64_t on_primary_ms;
     int64_t everywhere_ms; /* on the replicas too */
-    int64_t settled_ms;    /* on the primary, with no exception */
+    int64_t settled_ms;    /* on the primary and the replicas, with no exception */
 };
 
 struct visibility visibility_watch_read(const struct visibility_watch *watch);
