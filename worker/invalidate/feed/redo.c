@@ -348,6 +348,10 @@ static void locate(struct redo_job *job, const struct kafka_offsets *offsets)
     struct redo_request *request = &job->request;
     request->until = request->until == REDO_NO_OFFSET ? offsets->end : MIN(request->until, offsets->end);
     int64_t from = request->from == REDO_NO_OFFSET ? INT64_MAX : request->from;
+    if (request->since_ms != REDO_NO_TIME && offsets->since == offsets->oldest && offsets->oldest < from &&
+        offsets->oldest > request->floor && offsets->oldest < offsets->end && !request->suspicion)
+        gap_report_unmeasured(job->track->topic, job->track->partition,
+                              "its oldest message is newer than the time from which it is read again");
     request->from = MAX(request->since_ms == REDO_NO_TIME ? from : MIN(from, offsets->since), request->floor);
     request->since_ms = REDO_NO_TIME;
     job->oldest = offsets->oldest;
