@@ -216,6 +216,17 @@ def test_a_sweep_is_made_again_once_its_change_can_be_read(site, start_worker):
     site.assert_fresh(1)
 
 
+def test_a_change_from_another_server_is_reported(kafka, mysql, redis, start_worker):
+    create_products(mysql, 1)
+    shop, own_id = Shop(kafka), mysql.value("SELECT @@server_id")
+    worker = start_worker(shop.config(redis) | {"mysql": {"url": mysql.url}})
+    for server_id in (own_id, own_id + 1, own_id + 2):
+        kafka.produce(shop.changes, debezium_event("shop.products", after={"id": 1}, server_id=server_id))
+        shop.wait_done()
+    assert worker.log_since_start.count("a change came from server_id") == 1
+    assert f"came from server_id {own_id + 1}," in worker.log_since_start
+
+
 def test_with_mysql_away_both_deletes_go_on_and_a_last_one_follows(kafka, mysql, redis, proxy, start_worker):
     shop, link, keys = Shop(kafka), proxy(mysql.port), product_keys(range(4000))
     rules = [{"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "bigint"}}]

@@ -29,7 +29,7 @@ def debezium_event(
     database, name = table.split(".")
     now = _now_ms()
     origin = {"version": "3.7.1.Final", "connector": "mysql", "name": "cdc", "ts_ms": now, "snapshot": "false"}
-    origin |= {"db": database, "table": name, "server_id": 1, "gtid": None, "file": "binlog.000001", "pos": 4, "row": 0}
+    origin |= {"db": database, "table": name, "server_id": 0, "gtid": None, "file": "binlog.000001", "pos": 4, "row": 0}
     operation = {"insert": "c", "update": "u", "delete": "d"}[_operation(before, after)]
     payload = {"before": before, "after": after, "source": origin | source, "op": operation, "ts_ms": now}
     if not schema:

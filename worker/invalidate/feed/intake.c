@@ -5,6 +5,7 @@
 #include "common/metrics.h"
 #include "common/timer.h"
 #include "worker/invalidate/rules/decoder.h"
+#include "worker/invalidate/visibility/watch.h"
 #include "worker/invalidate/work/batcher.h"
 #include "worker/invalidate/work/template_watch.h"
 
@@ -136,6 +137,8 @@ static enum outcome process(struct intake *intake, struct message *message,
     enum decode_result result = decoder_decode(intake->rulebook.decoder, &message->content, &intake->keys,
                                                intake->effects, &facts, &error);
     bool is_redo = message->claim->ledger->is_redo;
+    if (!is_redo && facts.server_id > 0 && intake->effects->len > 0)
+        visibility_note_origin(facts.server_id);
     int64_t changed_at_ms = is_redo                    ? 0
                             : facts.commit_time_ms > 0 ? facts.commit_time_ms
                                                        : message->content.timestamp_ms;

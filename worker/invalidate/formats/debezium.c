@@ -38,6 +38,8 @@ static bool read_source(const struct change_reading *reading, const struct json_
             json_integer(member, &event->facts.binlog_position);
         else if (text_equal(member->name, TEXT("gtid")))
             event->facts.gtid = json_string(member);
+        else if (text_equal(member->name, TEXT("server_id")))
+            json_integer(member, &event->facts.server_id);
         else if (text_equal(member->name, TEXT("snapshot")))
             event->is_snapshot = member->kind != JSON_NULL && !text_equal(member->text, TEXT("false"));
     }

@@ -20,4 +20,5 @@ struct message_facts {
     struct text binlog_file;
     int64_t binlog_position; /* of a point inside the change's transaction, not of its end */
     struct text gtid;
+    int64_t server_id; /* of the server where the change was first made */
 };

@@ -27,6 +27,7 @@ bool maxwell_read(const struct change_reading *reading)
     event->database = json_string(json_member(root, "database"));
     event->table = json_string(json_member(root, "table"));
     event->facts.gtid = json_string(json_member(root, "gtid"));
+    json_integer(json_member(root, "server_id"), &event->facts.server_id);
     read_position(json_string(json_member(root, "position")), &event->facts);
     change_set_commit_time(event, json_member(root, "ts"));
 

@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/health.h"
+#include "common/log.h"
 #include "common/thread.h"
 #include "worker/invalidate/settings.h"
 #include "worker/invalidate/visibility/position.h"
@@ -33,6 +34,7 @@ struct visibility_watch {
     /* The primary's thread's own. */
     struct primary_observer observer;
     int64_t opened_ms;
+    int64_t warned_server_id;
 
     /* The replicas' thread's own. */
     struct mysql_connection *primary;
@@ -43,6 +45,8 @@ struct visibility_watch {
     struct sample newest; /* without its position */
     int64_t sampled_ms;
 };
+
+static _Atomic int64_t last_origin; /* 0 once it has been compared */
 
 static void free_sample(void *sample)
 {
@@ -137,6 +141,26 @@ static void *follow_replicas(void *context)
     return NULL;
 }
 
+void visibility_note_origin(int64_t server_id)
+{
+    atomic_store_explicit(&last_origin, server_id, memory_order_relaxed);
+}
+
+/* It pages nobody, because the backlog after a failover comes from another server too. */
+static void compare_origin(struct visibility_watch *watch)
+{
+    const struct mysql_server *server = mysql_connection_server(watch->observer.connection);
+    int64_t origin = atomic_exchange(&last_origin, 0);
+    if (origin == 0 || origin == server->id || server->is_read_only || server->id == watch->warned_server_id)
+        return;
+    watch->warned_server_id = server->id;
+    log_warning("invalidate: a change came from server_id %" G_GINT64_FORMAT
+                ", but mysql.url leads to server_id %" G_GINT64_FORMAT
+                ", so the worker can't see its commit end. Unless that was a failover, run a worker for each "
+                "primary, or make second_delete_after longer than the slowest commit",
+                origin, server->id);
+}
+
 static bool open_and_look(struct visibility_watch *watch, struct error *error)
 {
     struct mysql_connection *connection = watch->observer.connection;
@@ -160,6 +184,8 @@ static int64_t look_at_primary(struct visibility_watch *watch)
     /* The server may have closed a connection that lay idle, which is no outage. */
     bool was_open = mysql_connection_is_open(connection);
     bool is_up = open_and_look(watch, &error) || (was_open && open_and_look(watch, &error));
+    if (is_up)
+        compare_origin(watch);
     watch->settled_ms = marks_settled_ms(watch->observer.marks);
     watch->on_primary_ms = marks_visible_ms(watch->observer.marks);
     if (report(watch, connection, is_up, &error))

@@ -11,6 +11,9 @@ void visibility_watch_free(struct visibility_watch *watch);
 /* Asks it to find out when the changes that MySQL had sent by this time can be read. */
 void visibility_watch_want(struct visibility_watch *watch, int64_t time_ms);
 
+/* A change came from the server with this id. The watch warns if it follows another. */
+void visibility_note_origin(int64_t server_id);
+
 /* Every change that was sent before each of these times can be read. */
 struct visibility {
     /* These two leave out the rows of long XA transactions. */
