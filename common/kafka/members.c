@@ -40,6 +40,7 @@ struct members {
     bool is_outside; /* by the last verdict, which has to last before it is the first decision */
     bool has_dissenter, has_warned;
     struct mixed_rules mixed;
+    int64_t company_ms; /* when the group last had another member */
 };
 
 static bool is_current(const struct member *stored, const struct member_note *note, int64_t wall_ms)
@@ -93,6 +94,11 @@ static void stop_waiting(void *context)
         decide(members, true);
 }
 
+static bool is_standing_by(const struct members *members)
+{
+    return members->has_decided && !members->may_join;
+}
+
 /* Returns whether there is one that has lasted. */
 static bool report_stranger(struct members *members, const struct verdict *verdict)
 {
@@ -106,7 +112,7 @@ static bool report_stranger(struct members *members, const struct verdict *verdi
             "%s: taking no partitions, since the member of the group %s at %s seems to use another %s",
             options->part, group_id, verdict->stranger->host, options->store.name);
     members->is_outside = is_outside;
-    bool has_lasted = verdict->stranger && verdict->stranger_ms >= limit_ms;
+    bool has_lasted = verdict->stranger && (verdict->stranger_ms >= limit_ms || is_standing_by(members));
     if (!has_lasted)
         problem_clear("members_differ", group_id);
     else
@@ -145,7 +151,12 @@ static void finish_look(void *context)
     struct members *members = context;
     const struct look *look = &members->look;
     members->job = NULL;
-    if (look->is_listed && look->is_read) {
+    if (look->others->len > 0)
+        members->company_ms = clock_monotonic_ms();
+    /* The others may only be restarting, and would then find their group taken. */
+    bool must_wait = is_standing_by(members) && look->others->len == 0 &&
+                     clock_monotonic_ms() - members->company_ms < problem_patience_ms() / 2;
+    if (look->is_listed && look->is_read && !must_wait) {
         const struct verdict verdict =
             agreement_judge(&members->agreement, (struct member *)look->others->data, look->others->len,
                             clock_monotonic_ms(), clock_wall_ms());

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stack import RedisServer
+from stack import RedisSentinel, RedisServer
 from support import wait_until
 from support.invalidation import RULES, Shop, fill, product_keys, wait_gone
 from support.problems import wait_no_problem, wait_problem
@@ -68,6 +68,26 @@ def test_torture_the_later_member_gives_way_to_a_copy_of_the_cache(kafka, redis,
     wait_sharing(kafka, "invalidate", 1)
     wait_gone(redis.client, product_keys(range(40)))
     wait_no_problem(first)
+
+
+@pytest.mark.soak
+def test_torture_neither_a_failover_nor_a_restart_changes_who_belongs(kafka, redis, start, start_worker):
+    shop, sentinel = Shop(kafka, 4), start(RedisSentinel)
+    members = [start_worker(shop.config(sentinel)) for _ in range(2)]
+    sentinel.fail_over()
+    stranger = start_worker(shop.config(redis))
+    wait_problem(stranger, "members_differ")  # which takes as long as the members would to doubt each other
+    wait_sharing(kafka, "invalidate", 2)
+    assert not any("different Redis" in member.log or "taking no partitions" in member.log for member in members)
+
+    for member in members:
+        member.stop()
+    looks = redis.calls("hget")
+    wait_until(lambda: redis.calls("hget") > looks + 4, "the stranger to find the group empty")
+    members[0].start()
+
+    assert members[0].status()["invalidate"]["partitions"]
+    assert "joining the group" not in stranger.log
 
 
 def test_changes_that_met_old_rules_during_a_roll_are_done_again(kafka, redis, start_worker):
