@@ -6,7 +6,6 @@ import pytest
 
 from stack import RedisCluster, RedisServer, wait_until
 from stack.redis_proxies import ShardingProxy
-from support import debezium_event
 from support.invalidation import RULES, Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import meanwhile, recreate
 from support.problems import wait_problem
@@ -41,13 +40,14 @@ def started(shop, redis, start_worker, **settings):
     return worker
 
 
-def let_the_first_change_leave_the_window(shop, node):
-    """For a `redo_window` of 100ms. The worker notes its progress once a second."""
-    for pause in (1.2, 0.2):
-        shop.wait_marked(node)
-        time.sleep(pause)
-        shop.kafka.produce(shop.changes, debezium_event("shop.others", {"id": 1}), timestamp=1000)
+def started_with_a_past(shop, cache, node, start_worker):
+    """The topic has a message that no redo reaches."""
+    shop.change([1])
+    worker = start_worker(shop.config(cache, start_from="latest", redo_window="100ms"))
+    shop.change([2])
     shop.wait_marked(node)
+    time.sleep(0.2)  # which takes the start out of the window
+    return worker
 
 
 def deleted_so_far(worker):
@@ -222,11 +222,8 @@ def restore_a_copy_without_a_marker(kafka, start_worker, cache, node, keys, stat
     shop = Shop(kafka)
     fill(node.client, keys)
     node.client.save()
-    worker = start_worker(shop.config(cache, redo_window="100ms"))
-    shop.wait_marked(node)
+    worker = started_with_a_past(shop, cache, node, start_worker)
     assert present(node.client, keys) == keys, "a first start sweeps nothing"
-    shop.change(range(1000, 1300), timestamp=1000)
-    let_the_first_change_leave_the_window(shop, node)
     with meanwhile(worker, state):
         node.restart()
 
@@ -249,8 +246,7 @@ def test_torture_a_restored_cluster_node_without_a_marker_is_swept(kafka, start,
 
 def test_a_redis_that_comes_back_empty_is_not_swept(kafka, redis, start_worker):
     shop = Shop(kafka)
-    worker = started(shop, redis, start_worker, redo_window="100ms")
-    let_the_first_change_leave_the_window(shop, redis)
+    worker = started_with_a_past(shop, redis, redis, start_worker)
     redis.restart()
     shop.wait_marked(redis)
     assert worker.metric("invalidate_sweep_passes_total") == 0
@@ -258,8 +254,7 @@ def test_a_redis_that_comes_back_empty_is_not_swept(kafka, redis, start_worker):
 
 def test_a_marker_that_was_evicted_unseen_sweeps_nothing(kafka, redis, start_worker):
     shop = Shop(kafka)
-    worker = started(shop, redis, start_worker, redo_window="100ms")
-    let_the_first_change_leave_the_window(shop, redis)
+    worker = started_with_a_past(shop, redis, redis, start_worker)
     fill(redis.client, KEYS)
     with meanwhile(worker, "stopped"):
         redis.client.delete(*redis.client.keys("cachewarden:marker:*"))
