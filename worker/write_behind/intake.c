@@ -191,6 +191,15 @@ void intake_report_unread(struct intake *intake, int64_t count)
     leave(intake);
 }
 
+void intake_estimate_unread(struct intake *intake, int64_t count)
+{
+    enter(intake);
+    if (!intake->source->is_unread_known)
+        intake->source->unread = MAX(count, 0);
+    intake->source->is_unread_known = true;
+    leave(intake);
+}
+
 void intake_report_trouble(struct intake *intake, const char *trouble, bool is_count_known)
 {
     enter(intake);

@@ -61,6 +61,9 @@ bool intake_checkpoint(struct intake *intake, struct position *checkpoint);
 /* How many messages the source holds beyond the head. Never report too few: besides status, it decides how
  * far the history lists messages. */
 void intake_report_unread(struct intake *intake, int64_t count);
+/* The same from an earlier measurement, which may be too low. It only serves status, until there is a count.
+ */
+void intake_estimate_unread(struct intake *intake, int64_t count);
 /* Says why its server gives nothing. That stands until the next count. */
 void intake_report_trouble(struct intake *intake, const char *trouble, bool is_count_known);
 

@@ -50,6 +50,7 @@ struct topics {
     struct query_runner *first_messages; /* apart, so that MySQL being away delays no partition */
     int64_t next_starts_ms, next_ends_ms, next_notes_ms;
     size_t unsubmitted;
+    size_t known_heads; /* as of the last tick */
     int64_t held_since_ms;
     int64_t ends_due_ms; /* brought forward by any sign of a backlog */
     bool has_finished;
@@ -171,23 +172,25 @@ static void on_starts_found(void *context, const struct kafka_offsets *all, size
     timer_fire_within(topics->tick, EAGER_TICK_MS);
 }
 
-static void on_ends_found(void *context, const struct kafka_offsets *all, size_t count)
+static void report_lags(struct topics *topics, void (*report)(struct intake *intake, int64_t unread))
 {
-    struct topics *topics = context;
-    kafka_lags_update(topics->lags, all, count);
     EACH_PARTITION (topics, partition) {
         const struct kafka_lag *lag = kafka_lags_get(topics->lags, partition->topic, partition->number);
         const struct position *head = &partition->intake.head;
         if (lag->trouble)
             intake_report_trouble(&partition->intake, lag->trouble, false);
         else if (lag->is_known && head->known)
-            intake_report_unread(&partition->intake,
-                                 lag->end - MAX(partition->next_offset, (int64_t)head->major));
-        else if (partition->phase == PARTITION_WAITING || partition->phase == PARTITION_READING)
-            topics->ends_due_ms = topics->next_ends_ms = clock_monotonic_ms() + LOOKUP_RETRY_MS;
+            report(&partition->intake, lag->end - MAX(partition->next_offset, (int64_t)head->major));
         if (lag->is_blocked)
             intake_report_trouble(&partition->intake, "an open Kafka transaction holds it back", true);
     }
+}
+
+static void on_ends_found(void *context, const struct kafka_offsets *all, size_t count)
+{
+    struct topics *topics = context;
+    kafka_lags_update(topics->lags, all, count);
+    report_lags(topics, intake_report_unread);
 }
 
 static void on_answer(void *context, const struct partition_query *query)
@@ -277,8 +280,10 @@ static void tend_partitions(struct topics *topics)
     int64_t now_ms = clock_monotonic_ms();
     bool is_wal_full = wal_is_full(topics->ledger->wal);
     bool is_placed = true;
+    size_t known_heads = 0;
     EACH_PARTITION (topics, partition) {
         partition_tend(partition, is_wal_full, now_ms);
+        known_heads += partition->intake.head.known;
         if (partition->phase == PARTITION_WAITING)
             timer_fire_within(topics->tick, EAGER_TICK_MS);
         if (partition->phase != PARTITION_READING || topics->held_since_ms != 0)
@@ -287,6 +292,9 @@ static void tend_partitions(struct topics *topics)
                      partition->phase != PARTITION_NEEDS_START &&
                      !(partition->phase == PARTITION_READING && partition->awaits_note);
     }
+    if (known_heads != topics->known_heads) /* their ends may have been found first */
+        report_lags(topics, intake_estimate_unread);
+    topics->known_heads = known_heads;
     /* With `latest`, what is produced before the places are stored is skipped. */
     if (is_placed && first_start_is_settled(topics->first_start) && kafka_group_is_ready(topics->group))
         topics->is_ready = true;
