@@ -58,7 +58,7 @@ static void commit(struct scene *scene)
 static void read_event(struct scene *scene, double time)
 {
     feed_record_merge(&scene->feed.record,
-                      &(struct feed_record){at(time), at(time), at(scene->now) + 300, 0});
+                      &(struct feed_record){at(time), at(time), at(scene->now) + 300, 0, 0});
 }
 
 static void commit_with_event(struct scene *scene, double time)

@@ -65,9 +65,26 @@ static struct arrival *find(struct batch *batch, struct text database, struct te
     return batch->last;
 }
 
+static void note_replaced_tables(struct arrivals *arrivals, const struct change_event *event, int64_t now_ms)
+{
+    g_mutex_lock(&arrivals->lock);
+    for (size_t i = 0; i < event->table_change_count; i++) {
+        const struct table_change *change = &event->table_changes[i];
+        bool is_replaced =
+            change->kind == TABLE_REPLACED && change->database.size > 0 && change->table.size > 0;
+        struct arrival *arrival =
+            is_replaced ? find(&arrivals->batch, change->database, change->table) : NULL;
+        if (arrival)
+            arrival->swept_ms = now_ms;
+    }
+    g_mutex_unlock(&arrivals->lock);
+}
+
 void arrivals_note(struct arrivals *arrivals, const struct change_event *event, struct text topic,
                    int64_t timestamp_ms, int64_t now_ms)
 {
+    if (event->operation == CHANGE_TABLES && !event->is_snapshot)
+        note_replaced_tables(arrivals, event, now_ms);
     /* DDL may come through a topic that works while that of the table's rows doesn't. */
     if (event->row_count == 0 && !event->is_heartbeat)
         return;

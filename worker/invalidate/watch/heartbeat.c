@@ -5,7 +5,9 @@
 void heartbeat_note(struct feed_record *record, int64_t timestamp_ms)
 {
     if (timestamp_ms > record->newest_ms)
-        feed_record_merge(record, &(struct feed_record){timestamp_ms, record->newest_ms, timestamp_ms, 0});
+        feed_record_merge(record, &(struct feed_record){.newest_ms = timestamp_ms,
+                                                        .last_ms = record->newest_ms,
+                                                        .arrived_ms = timestamp_ms});
 }
 
 int64_t heartbeat_silence_ms(struct heartbeat_timer *timer, const struct feed_record *record, int64_t now_ms)

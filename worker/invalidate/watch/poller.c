@@ -127,11 +127,15 @@ int64_t table_poller_now_ms(const struct table_poller *poller)
 /* No event is from the future: one that said so would vouch for changes that are yet to come. */
 struct feed_record table_poller_date(const struct table_poller *poller, const struct arrival *arrival)
 {
+    int64_t swept_ms = arrival->swept_ms ? arrival->swept_ms + poller->clock_offset_ms : 0;
+    if (arrival->arrived_ms == 0)
+        return (struct feed_record){.swept_ms = swept_ms};
     int64_t arrived_ms = arrival->arrived_ms + poller->clock_offset_ms;
     int64_t shift_ms = arrival->has_database_time ? 0 : table_poller_now_ms(poller) - clock_wall_ms();
     int64_t latest_ms = arrived_ms + CLOCK_ERROR_MS;
     return (struct feed_record){
         .newest_ms = CLAMP(arrival->newest_ms, -shift_ms, latest_ms - shift_ms) + shift_ms,
         .last_ms = CLAMP(arrival->last_ms, -shift_ms, latest_ms - shift_ms) + shift_ms,
-        .arrived_ms = arrived_ms};
+        .arrived_ms = arrived_ms,
+        .swept_ms = swept_ms};
 }

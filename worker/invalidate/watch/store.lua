@@ -2,8 +2,8 @@
 -- ARGV holds pairs: field, record. An empty record removes the field.
 
 local function parse(text)
-  local newest, last, arrived, settled = string.match(text, '^1 (%d+) (%d+) (%d+) (%d+)$')
-  return {newest or '0', last or '0', arrived or '0', settled or '0'}
+  local newest, last, arrived, settled, swept = string.match(text, '^1 (%d+) (%d+) (%d+) (%d+) (%d+)$')
+  return {newest or '0', last or '0', arrived or '0', settled or '0', swept or '0'}
 end
 
 -- Redis lets a script that has begun to write go on when memory is full.
@@ -19,7 +19,7 @@ for i = 1, #ARGV, 2 do
     local function greater(at)
       return tonumber(new[at]) > tonumber(old[at]) and new or old
     end
-    text = table.concat({'1', greater(1)[1], greater(3)[2], greater(3)[3], greater(4)[4]}, ' ')
+    text = table.concat({'1', greater(1)[1], greater(3)[2], greater(3)[3], greater(4)[4], greater(5)[5]}, ' ')
     if text ~= stored then
       redis.call('HSET', KEYS[1], ARGV[i], text)
     end

@@ -54,6 +54,7 @@ struct subject *subjects_get(struct subjects *subjects, enum subject_kind kind, 
 static bool needs_exchange(const struct subject *subject)
 {
     return !subject->is_shared || table_feed_is_waiting(&subject->feed) ||
+           table_feed_awaits_sweep(&subject->feed) ||
            memcmp(&subject->stored, &subject->feed.record, sizeof subject->stored) != 0;
 }
 

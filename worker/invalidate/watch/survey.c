@@ -41,7 +41,8 @@ struct table_survey {
     bool has_result;
     int64_t clock_offset_ms;
     struct mysql_server server;
-    int64_t xa_commits;
+    int64_t xa_commits, truncates;
+    int64_t truncate_seen_ms; /* monotonic: when that count last rose */
     struct arena scratch;
 };
 
@@ -241,6 +242,8 @@ static void store_times(struct table_survey *survey, const struct mysql_result *
     sample->sampled_ms = sampled_ms;
     sample->updated_ms = updated_ms;
     sample->created_ms = mysql_result_integer(rows, row, 3) * 1000;
+    sample->rows = mysql_result_integer(rows, row, 4);
+    sample->next_id = mysql_result_integer(rows, row, 6);
     if (sample->watched_since_ms == 0)
         sample->watched_since_ms = watched_since_ms(survey, sample);
 }
@@ -267,7 +270,7 @@ static bool read_times(struct table_survey *survey, const struct table *tables, 
     if (!mysql_connection_query(
             survey->connection, &rows, &survey->scratch, error,
             "SELECT TABLE_NAME, ENGINE, UNIX_TIMESTAMP(UPDATE_TIME), UNIX_TIMESTAMP(CREATE_TIME), "
-            "TABLE_ROWS, DATA_LENGTH FROM information_schema.TABLES "
+            "TABLE_ROWS, DATA_LENGTH, AUTO_INCREMENT FROM information_schema.TABLES "
             "WHERE TABLE_SCHEMA = %t AND TABLE_NAME IN (%s) AND ENGINE IS NOT NULL",
             tables->database, list->str))
         return false;
@@ -353,6 +356,23 @@ static bool read_server(struct table_survey *survey, struct table_sample *model,
     return mysql_connection_is_open(survey->connection);
 }
 
+/* The server counts a TRUNCATE when it begins, and it may then wait for a lock. */
+static bool count_truncates(struct table_survey *survey, struct table_sample *model, struct error *error)
+{
+    struct mysql_result status;
+    bool is_shown = mysql_connection_query(survey->connection, &status, &survey->scratch, error,
+                                           "SHOW GLOBAL STATUS LIKE 'Com_truncate'") &&
+                    status.row_count == 1;
+    int64_t truncates = is_shown ? mysql_result_integer(&status, 0, 1) : survey->truncates;
+    if (survey->has_result && truncates > survey->truncates)
+        survey->truncate_seen_ms = clock_monotonic_ms();
+    survey->truncates = truncates;
+    model->follows_truncate =
+        survey->truncate_seen_ms != 0 &&
+        clock_monotonic_ms() - survey->truncate_seen_ms <= survey->selection.settings->timeout_ms;
+    return mysql_connection_is_open(survey->connection);
+}
+
 static bool is_innodb(const struct table *table)
 {
     return g_strcmp0(table->engine, "InnoDB") == 0;
@@ -408,6 +428,7 @@ static struct survey_result *make_result(const struct table_survey *survey, cons
             entry.sample.is_dated_by_begin = model->is_dated_by_begin;
             entry.sample.has_early_events = model->has_early_events;
             entry.sample.may_follow_event = model->may_follow_event;
+            entry.sample.follows_truncate = model->follows_truncate;
             g_array_append_val(result->tables, entry);
         } else if (table->engine) {
             add_gap(
@@ -429,7 +450,7 @@ struct survey_result *table_survey_take(struct table_survey *survey, struct erro
     int64_t started_ms = clock_monotonic_ms();
     struct table_sample model;
     if (!skip_closed_tables(survey, error) || !read_all_times(survey, error) ||
-        !read_server(survey, &model, error))
+        !read_server(survey, &model, error) || !count_truncates(survey, &model, error))
         return NULL;
     take_checksums(survey);
     survey->has_result = true;

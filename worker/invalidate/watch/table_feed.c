@@ -15,6 +15,7 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
 {
     record->newest_ms = MAX(record->newest_ms, other->newest_ms);
     record->settled_ms = MAX(record->settled_ms, other->settled_ms);
+    record->swept_ms = MAX(record->swept_ms, other->swept_ms);
     if (other->arrived_ms > record->arrived_ms) {
         record->arrived_ms = other->arrived_ms;
         record->last_ms = other->last_ms;
@@ -24,20 +25,20 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
 struct feed_record_text feed_record_format(const struct feed_record *record)
 {
     struct feed_record_text out;
-    g_snprintf(out.text, sizeof out.text, "1 %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64, record->newest_ms,
-               record->last_ms, record->arrived_ms, record->settled_ms);
+    g_snprintf(out.text, sizeof out.text, "1 %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64,
+               record->newest_ms, record->last_ms, record->arrived_ms, record->settled_ms, record->swept_ms);
     return out;
 }
 
 struct feed_record feed_record_parse(const char *text)
 {
-    int64_t numbers[4] = {0};
+    int64_t numbers[5] = {0};
     char *rest = g_str_has_prefix(text, "1 ") ? (char *)text + 2 : NULL;
     for (size_t i = 0; rest && i < G_N_ELEMENTS(numbers); i++) {
         int64_t number = g_ascii_strtoll(rest, &rest, 10);
         numbers[i] = CLAMP(number, 0, INT64_MAX / 4);
     }
-    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3]};
+    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
 }
 
 static int64_t second_of(int64_t time_ms)
@@ -81,10 +82,32 @@ static void add_change(struct table_feed *feed, const struct table_sample *sampl
     }
 }
 
+/* TRUNCATE keeps the creation time. It empties the table and dates no change, and it resets AUTO_INCREMENT.
+ */
+static bool shows_truncate(const struct table_sample *old, const struct table_sample *fresh)
+{
+    if (!fresh->follows_truncate || old->created_ms == 0 || fresh->created_ms != old->created_ms)
+        return false;
+    bool is_undated = fresh->updated_ms == 0 || (fresh->updated_ms == old->updated_ms &&
+                                                 old->sampled_ms >= old->updated_ms + SECOND_MS);
+    return (old->rows > 0 && fresh->rows == 0 && is_undated) ||
+           (fresh->updated_ms != 0 && fresh->next_id > 0 && fresh->next_id < old->next_id);
+}
+
+bool table_feed_awaits_sweep(const struct table_feed *feed)
+{
+    return feed->record.swept_ms + CLOCK_ERROR_MS < feed->truncated_after_ms;
+}
+
 void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms)
 {
     if (shows_change(&feed->sample, sample))
         add_change(feed, sample, timeout_ms);
+    if (shows_truncate(&feed->sample, sample)) {
+        if (!table_feed_awaits_sweep(feed))
+            feed->truncate_seen_ms = sample->sampled_ms;
+        feed->truncated_after_ms = feed->sample.sampled_ms - (sample->may_follow_event ? timeout_ms : 0);
+    }
     feed->sample = *sample;
 }
 

@@ -15,10 +15,11 @@ struct feed_record {
     int64_t last_ms;    /* the time in the last event to come */
     int64_t arrived_ms; /* when that came */
     int64_t settled_ms; /* no change up to here awaits an event; 0 if the table was never watched */
+    int64_t swept_ms;   /* when an event last had all its keys swept, or a user vouched for that */
 };
 
 struct feed_record_text {
-    char text[96];
+    char text[112];
 };
 
 void feed_record_merge(struct feed_record *record, const struct feed_record *other);
@@ -29,9 +30,11 @@ struct feed_record feed_record_parse(const char *text);
 /* One look at a table. Its two times are whole seconds. */
 struct table_sample {
     int64_t sampled_ms;
-    int64_t updated_ms; /* 0 if MySQL has forgotten, as after a restart */
-    int64_t created_ms; /* most DDL moves it; 0 if unknown */
-    uint64_t checksum;  /* of the rows; 0 if none was taken */
+    int64_t updated_ms;    /* 0 if MySQL has forgotten, as after a restart */
+    int64_t created_ms;    /* most DDL moves it; 0 if unknown */
+    int64_t rows, next_id; /* InnoDB's estimate, and the AUTO_INCREMENT counter or 0 */
+    bool follows_truncate; /* the server has lately run a TRUNCATE of some table */
+    uint64_t checksum;     /* of the rows; 0 if none was taken */
     /* Changes up to here are no concern of a watch that is the first on this table. */
     int64_t watched_since_ms;
     /* MariaDB gives the time at which the transaction began, and MySQL that of its commit. */
@@ -45,6 +48,7 @@ enum { TABLE_FEED_MOST_CHANGES = 16 };
 /* Zeroed, it is ready to use. */
 struct table_feed {
     struct feed_record record;
+    int64_t truncated_after_ms, truncate_seen_ms; /* the looks around its last TRUNCATE; or 0 */
 
     /* Private. */
     struct table_sample sample;
@@ -63,6 +67,9 @@ void table_feed_observe(struct table_feed *feed, const struct table_sample *samp
 /* Matches changes and events. Merge the other instances' record first. Returns the oldest change that still
  * lacks an event, valid until the next call, or NULL. */
 const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t timeout_ms);
+
+/* Whether it was truncated, and no sweep has followed. Debezium by default, and Maxwell, send no event. */
+bool table_feed_awaits_sweep(const struct table_feed *feed);
 
 /* Whether table_feed_match has anything to do. */
 bool table_feed_is_waiting(const struct table_feed *feed);

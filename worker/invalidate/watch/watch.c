@@ -104,8 +104,9 @@ static void take_arrival(void *context, const struct arrival *arrival)
         return;
     }
     struct feed_record record = table_poller_date(watch->poller, arrival);
-    watch->newest_event_ms =
-        MAX(watch->newest_event_ms, record.newest_ms + clock_wall_ms() - table_poller_now_ms(watch->poller));
+    if (record.arrived_ms != 0)
+        watch->newest_event_ms = MAX(watch->newest_event_ms,
+                                     record.newest_ms + clock_wall_ms() - table_poller_now_ms(watch->poller));
     g_autofree char *name = g_strconcat(arrival->database.data, ".", arrival->name.data, NULL);
     struct table_selection selection = select_tables(watch->configuration, NULL);
     struct subject *subject = subjects_find(&watch->subjects, SUBJECT_TABLE, name);
@@ -114,7 +115,7 @@ static void take_arrival(void *context, const struct arrival *arrival)
     if (!subject)
         return;
     feed_record_merge(&subject->feed.record, &record);
-    subject->seen_ms = arrival->arrived_ms;
+    subject->seen_ms = MAX(arrival->arrived_ms, arrival->swept_ms);
 }
 
 static void end_report(struct feed_watch *watch, struct subject *subject)
@@ -260,8 +261,31 @@ static void check_members(struct feed_watch *watch)
         log_info("invalidate: the feed is watched again");
 }
 
+/* Later changes of rows say nothing about the rows that a TRUNCATE removed. */
+static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
+{
+    if (!table_feed_awaits_sweep(&subject->feed))
+        return false;
+    int64_t now_ms = table_poller_now_ms(watch->poller);
+    if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported)
+        subject->feed.truncated_after_ms = 0;
+    watch->has_overdue_change |= !subject->is_reported;
+    if (now_ms - subject->feed.truncate_seen_ms < watch->timeout_ms)
+        return false;
+    if (subject->is_reported || begin_report(watch, subject))
+        problem_raise(
+            PROBLEM_SILENT_FEED, subject->name,
+            "invalidate: %s was truncated and no event has followed, so its keys are stale. Delete them, "
+            "then send SIGHUP to end this problem. Debezium reports a TRUNCATE only with "
+            "skipped.operations=none, and Maxwell never does",
+            subject->name);
+    return true;
+}
+
 static bool judge_table(struct feed_watch *watch, struct subject *subject)
 {
+    if (judge_truncate(watch, subject))
+        return true;
     if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported)
         table_feed_settle(&subject->feed);
     const struct table_change_run *change =
@@ -392,6 +416,10 @@ static void adopt_configuration(struct feed_watch *watch)
 {
     watch->timeout_ms = invalidate_settings_of(watch->configuration)->feed_watch.timeout_ms;
     watch->next_reconcile_ms = 0;
+    FOR_EACH_SUBJECT (subject, &watch->subjects) { /* a reload is how a user says that the keys are gone */
+        if (subject->is_reported && table_feed_awaits_sweep(&subject->feed))
+            subject->feed.record.swept_ms = table_poller_now_ms(watch->poller);
+    }
     forget_unwatched(watch);
 }
 

@@ -1,0 +1,65 @@
+"""A TRUNCATE that the producer leaves out is named, as Debezium does by default and Maxwell always."""
+
+import pytest
+
+from stack import Debezium, wait_until
+from support import debezium_event
+from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
+from support.invalidation import Shop, fill, wait_gone
+
+
+def create(sql, *tables):
+    for table in tables:
+        counter = "AUTO_INCREMENT" if table == "refilled" else ""
+        sql.execute(f"CREATE TABLE {table} (id INT PRIMARY KEY {counter})", f"INSERT INTO {table} VALUES (5), (6)")
+    let_seconds_turn(sql)
+
+
+def test_a_truncate_without_an_event_is_named_until_a_reload(kafka, sql, redis, start_worker):
+    create(sql, "emptied", "refilled", "reported", "deleted", "quiet")
+    shop, name = Shop(kafka, 2), f"{sql.name}.{{}}".format
+    rules = [{"table": name("*"), "keys": ["product:{id}"]}]
+    config = shop.config(redis, rules=rules, feed_watch={"timeout": "3s"}) | {"mysql": {"url": sql.url}}
+    workers = [start_worker(config), start_worker(config)]
+    wait_until(lambda: sum(map(bool, kafka.members("invalidate").values())) == 2, "both to share the partitions")
+    for worker in workers:
+        wait_watching(worker, 5)
+
+    sql.execute("TRUNCATE reported", "DELETE FROM deleted")
+    kafka.produce(shop.changes, {"op": "t", "source": {"db": sql.name, "table": "reported"}})
+    kafka.produce(shop.changes, debezium_event(name("deleted"), before={"id": 5}))
+    sql.execute("TRUNCATE emptied", "TRUNCATE refilled", "INSERT INTO refilled VALUES (1)")
+    kafka.produce(shop.changes, debezium_event(name("refilled"), after={"id": 1}))
+
+    for worker in workers:
+        wait_subjects(worker, name("emptied"), name("refilled"))
+        assert f"{name('refilled')} was truncated" in worker.log
+    workers[0].reload(config)
+    for worker in workers:
+        wait_subjects(worker)
+        assert f"{name('reported')} was truncated" not in worker.log
+        assert f"{name('deleted')} was truncated" not in worker.log
+
+
+@pytest.mark.soak
+def test_torture_debezium_skips_a_truncate_by_default(kafka, sql, redis, start, start_worker):
+    create(sql, "skipped", "reported")
+    connectors = {table: {"table.include.list": f"{sql.name}.{table}"} for table in ("skipped", "reported")}
+    connectors["skipped"]["skipped.operations"] = "t"  # the default
+    debezium = start(Debezium, kafka=kafka, database=sql, connectors=connectors)
+    invalidate = {
+        "change_topics": [kafka.create_topic(debezium.topic(table, table)) for table in connectors]
+        + [debezium.prefix(table) for table in connectors],
+        "rules": [{"table": f"{sql.name}.{table}", "keys": [table + ":{id}"]} for table in connectors],
+        "feed_watch": {"timeout": "10s"},
+    }
+    servers = {"kafka": kafka.settings(), "redis": {"url": redis.url}, "mysql": {"url": sql.url}}
+    worker = start_worker(servers | {"invalidate": invalidate})
+    wait_watching(worker, 2)
+    fill(redis.client, ["reported:5"])
+
+    sql.execute("TRUNCATE reported", "TRUNCATE skipped")
+
+    wait_gone(redis.client, ["reported:5"])
+    wait_subjects(worker, f"{sql.name}.skipped")
+    assert "reported was truncated" not in worker.log
