@@ -53,6 +53,14 @@ def test_a_topic_for_each_table(check, kafka, mysql, has_mysql):
     assert_told(check([f"^{kafka.group}\\.{mysql.name}"], rules, database), "^note: .*brands.*first change creates")
 
 
+def test_debeziums_topic_of_schema_changes_must_be_read(check, kafka):
+    prefix = kafka.topic("cdc")
+    products, rules = kafka.topic("cdc.shop.products"), [{"table": "shop.products", "keys": ["k:{id}"]}]
+
+    assert_told(check([products], rules), f"^warning: .*RENAME and ALTER in the topic {prefix},")
+    assert_told(check([products, prefix], rules))
+
+
 def test_a_shard_that_the_pattern_leaves_out(check, kafka, mysql):
     for shard in (1, 2, 10, 11):
         mysql.execute(f"CREATE TABLE orders_{shard} (id INT PRIMARY KEY)")

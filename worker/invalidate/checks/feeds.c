@@ -235,11 +235,10 @@ static void check_schema_changes(const struct inquiry *inquiry)
         const struct surveyed_topic *topic = &inquiry->survey->topics[i];
         if (!topic->is_read &&
             g_ptr_array_find_with_equal_func(inquiry->prefixes, topic->name, g_str_equal, NULL))
-            findings_note(
-                inquiry->findings,
-                "Debezium reports DROP, RENAME and ALTER in the topic %s; add it to `change_topics` for "
-                "their keys to be swept",
-                topic->name);
+            findings_warn(inquiry->findings, "add it to `change_topics`",
+                          "Debezium reports DROP, RENAME and ALTER in the topic %s, which is not read, so "
+                          "they leave keys stale",
+                          topic->name);
     }
     if (topic_survey_has_format(inquiry->survey, MESSAGE_MAXWELL))
         findings_note(inquiry->findings, "Maxwell never reports a TRUNCATE; empty cached tables with DELETE");

@@ -18,10 +18,16 @@ bool rule_excludes(const struct rule *rule, struct text database, struct text ta
     return false;
 }
 
+/* Producers are told to leave the worker's own tables out, so their feed would always look silent. */
+static bool is_hidden_from_wildcards(struct text table)
+{
+    return name_is_ghost_table(table) || name_matches(TEXT("cachewarden_*"), table);
+}
+
 bool rule_matches_table(const struct rule *rule, struct text database, struct text table)
 {
     return name_matches(rule->pattern.table, table) && name_matches(rule->pattern.database, database) &&
-           !(name_has_wildcard(rule->pattern.table) && name_is_ghost_table(table)) &&
+           !(name_has_wildcard(rule->pattern.table) && is_hidden_from_wildcards(table)) &&
            !rule_excludes(rule, database, table);
 }
 
