@@ -61,6 +61,12 @@ def test_debeziums_topic_of_schema_changes_must_be_read(check, kafka):
     assert_told(check([products, prefix], rules))
 
 
+def test_a_wildcard_leaves_out_the_workers_own_tables(check, kafka, mysql):
+    mysql.execute("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE cachewarden_checkpoints (source INT)")
+
+    assert_told(check([kafka.topic(f"{mysql.name}.t")], rules_for(mysql, "*"), mysql))
+
+
 def test_a_shard_that_the_pattern_leaves_out(check, kafka, mysql):
     for shard in (1, 2, 10, 11):
         mysql.execute(f"CREATE TABLE orders_{shard} (id INT PRIMARY KEY)")

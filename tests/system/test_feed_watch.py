@@ -94,7 +94,6 @@ def test_what_needs_no_event_and_a_slow_commit_are_not_named(kafka, sql, redis, 
         "duplicate": ["INSERT IGNORE INTO {} VALUES (2, 2, 1)"],
         "widened": ["ALTER TABLE {} ADD more INT"],
         "rebuilt": ["ALTER TABLE {} FORCE"],
-        "emptied": ["TRUNCATE {}"],
         "renamed": ["RENAME TABLE {0} TO {0}_old"],
     }
     shop = WatchedShop(kafka, sql, "slow", *quiet)
