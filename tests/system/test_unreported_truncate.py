@@ -41,6 +41,21 @@ def test_a_truncate_without_an_event_is_named_until_a_reload(kafka, sql, redis, 
         assert f"{name('deleted')} was truncated" not in worker.log
 
 
+def test_an_open_delete_of_every_row_is_no_truncate(kafka, sql, redis, start_worker):
+    create(sql, "queue", "emptied")
+    rules = [{"table": f"{sql.name}.*", "keys": ["product:{id}"]}]
+    config = Shop(kafka).config(redis, rules=rules, feed_watch={"timeout": "3s"}) | {"mysql": {"url": sql.url}}
+    worker = start_worker(config)
+    wait_watching(worker, 2)
+
+    with sql.connect(autocommit=False) as undecided:
+        undecided.cursor().execute("DELETE FROM queue")
+        sql.execute("TRUNCATE emptied")
+        wait_subjects(worker, f"{sql.name}.emptied", timeout=30)
+        let_seconds_turn(sql, 1)
+        assert "queue was truncated" not in worker.log
+
+
 @pytest.mark.soak
 def test_torture_debezium_skips_a_truncate_by_default(kafka, sql, redis, start, start_worker):
     create(sql, "skipped", "reported")

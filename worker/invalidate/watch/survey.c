@@ -19,7 +19,7 @@ struct table {
     const char *database, *table, *name;
     const char *engine; /* interned; NULL until it is known */
     struct table_sample sample;
-    bool is_small, is_skipped;
+    bool had_rows, is_small, is_skipped;
     int64_t checksum_at_ms, no_checksum_until_ms;
 };
 
@@ -242,6 +242,7 @@ static void store_times(struct table_survey *survey, const struct mysql_result *
     sample->sampled_ms = sampled_ms;
     sample->updated_ms = updated_ms;
     sample->created_ms = mysql_result_integer(rows, row, 3) * 1000;
+    table->had_rows = sample->rows > 0;
     sample->rows = mysql_result_integer(rows, row, 4);
     sample->next_id = mysql_result_integer(rows, row, 6);
     if (sample->watched_since_ms == 0)
@@ -373,6 +374,21 @@ static bool count_truncates(struct table_survey *survey, struct table_sample *mo
     return mysql_connection_is_open(survey->connection);
 }
 
+/* InnoDB's count of rows is an estimate, and already leaves out those of a DELETE that has not committed. */
+static void confirm_emptied_tables(struct table_survey *survey)
+{
+    const struct listing *listing = &survey->listing;
+    for (struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
+        struct mysql_result first;
+        struct error unreported;
+        if (table->had_rows && table->sample.rows == 0 &&
+            mysql_connection_query(survey->connection, &first, &survey->scratch, &unreported,
+                                   "SELECT 1 FROM %n.%n LIMIT 1", table->database, table->table))
+            table->sample.rows = (int64_t)first.row_count;
+        table->had_rows = false;
+    }
+}
+
 static bool is_innodb(const struct table *table)
 {
     return g_strcmp0(table->engine, "InnoDB") == 0;
@@ -452,6 +468,8 @@ struct survey_result *table_survey_take(struct table_survey *survey, struct erro
     if (!skip_closed_tables(survey, error) || !read_all_times(survey, error) ||
         !read_server(survey, &model, error) || !count_truncates(survey, &model, error))
         return NULL;
+    if (model.follows_truncate)
+        confirm_emptied_tables(survey);
     take_checksums(survey);
     survey->has_result = true;
     struct survey_result *result = make_result(survey, &model);

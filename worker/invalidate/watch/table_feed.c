@@ -88,8 +88,9 @@ static bool shows_truncate(const struct table_sample *old, const struct table_sa
 {
     if (!fresh->follows_truncate || old->created_ms == 0 || fresh->created_ms != old->created_ms)
         return false;
-    bool is_undated = fresh->updated_ms == 0 || (fresh->updated_ms == old->updated_ms &&
-                                                 old->sampled_ms >= old->updated_ms + SECOND_MS);
+    bool is_undated =
+        fresh->updated_ms == 0 || (fresh->is_dated_by_begin && fresh->updated_ms == old->updated_ms &&
+                                   old->sampled_ms >= old->updated_ms + SECOND_MS);
     return (old->rows > 0 && fresh->rows == 0 && is_undated) ||
            (fresh->updated_ms != 0 && fresh->next_id > 0 && fresh->next_id < old->next_id);
 }
