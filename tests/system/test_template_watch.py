@@ -57,6 +57,21 @@ def test_rows_that_are_seldom_cached_and_tags_are_not_suspect(kafka, redis, star
     wait_until(lambda: suspects(worker) == [], "a key that is found to end the report")
 
 
+def test_a_rare_form_in_a_large_cache_is_not_suspect(kafka, redis, start_worker):
+    rare = [f"rare:{number}" for number in range(1000, 1100)]
+    redis.client.eval("for i = 1, 300000 do redis.call('SET', 'other:' .. i, 1) end", 0)
+    fill(redis.client, rare)
+    *met_early, _ = redis.client.scan_iter("rare:*", 10000)
+    redis.client.delete(*met_early)
+    shop = Shop(kafka)
+    worker = start_worker(shop.config(redis, rules=[*rules("rare:{id}"), *rules("typo:{id}", name="typo")]))
+
+    shop.change(range(150))
+
+    worker.wait_log(r'"typo:\{id\}" has never found a key')
+    assert suspects(worker) == ["typo:{id}"]
+
+
 def test_proven_templates_share_their_commands_again(kafka, redis, start_worker):
     shop = Shop(kafka)
     worker = start_worker(

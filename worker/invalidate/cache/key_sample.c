@@ -5,8 +5,8 @@
 #include "common/redis/client.h"
 #include "common/redis/scan.h"
 
-/* Up to 200,000 keys of a node, using a small share of its time. */
-enum { MOST_PAGES = 200, PAUSE_US = 5000 };
+/* Up to 5,000,000 keys of a node, using about a tenth of its time. A small sample would miss a rare form. */
+enum { MOST_PAGES = 5000, PAUSE_US = 5000 };
 
 static enum key_sample_result search_node(struct redis_client *client, struct address node,
                                           struct text pattern, const GRegex *form,
