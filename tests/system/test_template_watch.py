@@ -64,8 +64,12 @@ def test_a_rare_form_in_a_large_cache_is_not_suspect(kafka, redis, start_worker)
     *met_early, _ = redis.client.scan_iter("rare:*", 10000)
     redis.client.delete(*met_early)
     shop = Shop(kafka)
-    worker = start_worker(shop.config(redis, rules=[*rules("rare:{id}"), *rules("typo:{id}", name="typo")]))
+    worker = start_worker(shop.config(redis, rules=rules("rare:{id}")))
 
+    shop.change(range(150))
+    shop.wait_done()
+    # Searches take turns, so this template's verdict comes after the first one's.
+    worker.reload(shop.config(redis, rules=rules("rare:{id}", "typo:{id}")))
     shop.change(range(150))
 
     worker.wait_log(r'"typo:\{id\}" has never found a key')
