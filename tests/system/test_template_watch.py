@@ -70,6 +70,7 @@ def test_a_rare_form_in_a_large_cache_is_not_suspect(kafka, redis, start_worker)
     shop.wait_done()
     # Searches take turns, so this template's verdict comes after the first one's.
     worker.reload(shop.config(redis, rules=rules("rare:{id}", "typo:{id}")))
+    wait_until(lambda: len(worker.status()["invalidate"]["templates"]) == 2, "the second template to be in use")
     shop.change(range(150))
 
     worker.wait_log(r'"typo:\{id\}" has never found a key')
