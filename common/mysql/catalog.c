@@ -21,6 +21,7 @@ enum column_field {
     COLUMN_EXTRA,
     COLUMN_DEFAULTS_TO_NOW,
     COLUMN_DEFAULTS_TO_NULL,
+    COLUMN_HAS_OWN_CHARACTER_SET,
 };
 
 static struct mysql_column read_column(const struct mysql_result *rows, size_t row)
@@ -39,6 +40,7 @@ static struct mysql_column read_column(const struct mysql_result *rows, size_t r
         .is_nullable = mysql_result_integer(rows, row, COLUMN_IS_NULLABLE),
         .defaults_to_now = mysql_result_integer(rows, row, COLUMN_DEFAULTS_TO_NOW),
         .defaults_to_null = mysql_result_integer(rows, row, COLUMN_DEFAULTS_TO_NULL),
+        .has_own_character_set = mysql_result_integer(rows, row, COLUMN_HAS_OWN_CHARACTER_SET),
         .is_generated = mysql_result_integer(rows, row, COLUMN_IS_GENERATED),
         .is_auto_increment = strstr(extra, "auto_increment") != NULL,
         .is_set_on_update = strstr(extra, "on update") != NULL,
@@ -64,10 +66,12 @@ bool mysql_catalog_read_columns(struct mysql_connection *connection, const char 
             "COALESCE(NUMERIC_SCALE, DATETIME_PRECISION, -1), IS_NULLABLE = 'YES', "
             "COLUMN_DEFAULT IS NOT NULL, LENGTH(GENERATION_EXPRESSION) > 0, LOWER(EXTRA), "
             "LOWER(COLUMN_DEFAULT) LIKE 'current_timestamp%%', "
-            "IS_NULLABLE = 'YES' AND COALESCE(COLUMN_DEFAULT, 'NULL') = 'NULL' "
+            "IS_NULLABLE = 'YES' AND COALESCE(COLUMN_DEFAULT, 'NULL') = 'NULL', "
+            "CHARACTER_SET_NAME <> (SELECT SUBSTRING_INDEX(t.TABLE_COLLATION, '_', 1) "
+            "FROM information_schema.TABLES t WHERE t.TABLE_SCHEMA = %t AND t.TABLE_NAME = %t LIMIT 1) "
             "FROM information_schema.COLUMNS "
             "WHERE TABLE_SCHEMA = %t AND TABLE_NAME = %t ORDER BY ORDINAL_POSITION",
-            database, name))
+            database, name, database, name))
         return false;
     table->columns = ARENA_NEW(arena, struct mysql_column, rows.row_count);
     for (size_t row = 0; row < rows.row_count; row++)

@@ -15,7 +15,8 @@ struct mysql_column {
     int scale;                           /* digits after the point, also of seconds; -1 if not fixed */
     bool is_unsigned;
     bool is_nullable;
-    bool has_default; /* an INSERT may leave it out */
+    bool has_own_character_set; /* it is not the table's default */
+    bool has_default;           /* an INSERT may leave it out */
     bool defaults_to_now, defaults_to_null;
     bool is_generated;
     bool is_auto_increment;

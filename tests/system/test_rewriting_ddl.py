@@ -30,6 +30,7 @@ HARMLESS = [
     "MODIFY body LONGTEXT",
     "MODIFY latin VARCHAR(30) CHARACTER SET latin1",
     "RENAME INDEX k TO j",
+    "CHARSET latin1, MODIFY stock BIGINT",
 ]
 REWRITING = [
     "MODIFY price DECIMAL(10,0)",
@@ -54,6 +55,7 @@ REWRITING = [
     "RENAME COLUMN price TO cost",
     "CHANGE price cost DECIMAL(10,2)",
     "CONVERT TO CHARACTER SET latin1",
+    "MODIFY name VARCHAR(200), DEFAULT CHARSET latin1",
 ]
 
 
@@ -125,6 +127,11 @@ def test_what_cannot_be_shown_harmless_is_swept(explain, sql):
     assert swept_lines(explain(ddl(sql))) == [1]
 
 
+def test_a_modify_gives_a_column_the_character_set_that_its_table_has_since_been_given(explain):
+    clauses = ["CHARACTER SET latin1", "MODIFY stock BIGINT", "MODIFY name VARCHAR(200)"]
+    assert swept_lines(explain(ddl(CREATE), *(ddl(f"ALTER TABLE products {clause}") for clause in clauses))) == [4]
+
+
 def test_an_alter_that_is_read_again_is_swept_again(explain):
     narrow = ddl("ALTER TABLE products MODIFY price DECIMAL(10,0)", second=1_800_000_001)
     comment = ddl("ALTER TABLE products MODIFY price DECIMAL(10,0) COMMENT 'whole'", second=1_800_000_002)
@@ -181,6 +188,29 @@ def test_with_the_catalog_a_widening_is_spared_and_a_narrowing_is_swept(kafka, r
         kafka.produce(shop.changes, ddl(statement, second=1))
         shop.wait_done()
         assert present(redis.client, [*keys, "product:top10"]) == [*left, "product:top10"]
+
+
+@pytest.mark.parametrize("producer", ["debezium", "canal"])
+def test_a_widening_that_takes_a_column_to_its_tables_character_set_is_swept(kafka, redis, sql, start_worker, producer):
+    sql.execute(
+        "SET SESSION sql_mode = ''",
+        "CREATE TABLE products (id INT PRIMARY KEY, name VARCHAR(20) CHARSET utf8mb4) CHARSET latin1",
+        "INSERT INTO products VALUES (1, '茶')",
+    )
+    shop, table = Shop(kafka), f"{sql.name}.products"
+    start_worker(shop.config(redis, rules=[RULE | {"table": table}]) | {"mysql": {"url": sql.url}})
+    row = canal_event(table, None, {"id": 99, "name": "tea"}, types={"name": "varchar(20)"})
+    kafka.produce(shop.changes, row if producer == "canal" else debezium_event(table, {"id": 99}))
+    shop.wait_done()
+    redis.client.set("product:1", "茶")
+
+    statement = f"ALTER TABLE {table} MODIFY name VARCHAR(99)"
+    sql.execute(statement)
+    kafka.produce(shop.changes, ddl(statement, producer))
+
+    shop.wait_done()
+    assert sql.value("SELECT name FROM products") == "?"
+    assert redis.client.get("product:1") is None
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,17 @@ bool column_definition_keeps_values(const struct column_definition *from, const 
     return keeps;
 }
 
+bool column_definition_takes_default_character_set(const struct column_definition *definition)
+{
+    struct arena scratch = {0};
+    struct column_type type;
+    struct error unread;
+    bool has_characters = !column_type_parse(definition->type, &type, &scratch, &unread) ||
+                          type.kind == COLUMN_TEXT || type.kind == COLUMN_ENUM || type.kind == COLUMN_SET;
+    arena_free(&scratch);
+    return has_characters && definition->inherits_character_set;
+}
+
 struct column_definition column_definition_copy(struct column_definition definition, struct arena *arena)
 {
     definition.type = arena_copy(arena, definition.type);

@@ -16,4 +16,7 @@ struct column_definition {
 /* False unless it is sure that every value that `from` can hold stays the same under `to`. */
 bool column_definition_keeps_values(const struct column_definition *from, const struct column_definition *to);
 
+/* Whether it holds characters, and names no character set for them. */
+bool column_definition_takes_default_character_set(const struct column_definition *definition);
+
 struct column_definition column_definition_copy(struct column_definition definition, struct arena *arena);

@@ -376,6 +376,7 @@ static void read_alter_words(struct statement *statement, struct table_change *t
         accept(statement, "=");
         rewrites = is_at(statement, "BLACKHOLE");
     } else {
+        table->sets_character_set |= IS_AT_ANY(statement, "CHARACTER", "CHAR", "CHARSET", "COLLATE");
         skip_term(statement);
     }
     if (rewrites)

@@ -28,6 +28,7 @@ struct table_change {
     struct text table; /* empty for every table of the database */
     const struct column_change *columns;
     bool adds_unique_key;
+    bool sets_character_set; /* the table's default, which a MODIFY that names none gives its column */
 };
 
 /* Appends struct table_change elements, whose names point into `sql`, `database` or the arena. `database` is

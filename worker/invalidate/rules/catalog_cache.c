@@ -80,6 +80,7 @@ static void add_column(struct answer *answer, const struct mysql_column *column)
     table_types_declare(&answer->types, text_from(column->name), text_from(column->declared_type),
                         &answer->arena);
     definition->character_set = arena_copy(&answer->arena, text_from(column->character_set));
+    definition->inherits_character_set = !column->has_own_character_set;
     definition->is_required = !column->is_nullable;
     definition->is_generated = column->is_generated;
     definition->is_auto_increment = column->is_auto_increment;

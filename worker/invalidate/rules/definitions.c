@@ -19,6 +19,7 @@ enum copy_state { COPY_UNSEEN, COPY_CREATED, COPY_HARMLESS, COPY_SUSPECT };
 struct known_table {
     GHashTable *columns; /* by name, in lower case */
     enum copy_state copy;
+    bool has_new_character_set; /* its default has changed since its columns were made */
 };
 
 struct definitions {
@@ -98,26 +99,44 @@ static bool shows_harmless(const struct known_column *old, const struct column_d
     return old->since_ms < changed_at_ms || !column_definition_keeps_values(&after, &before);
 }
 
+static const struct column_definition *find_in_catalog(const struct table_types *catalog, struct text column)
+{
+    for (size_t i = 0; catalog && i < catalog->count; i++) {
+        if (name_equal(catalog->names[i], column))
+            return &catalog->definitions[i];
+    }
+    return NULL;
+}
+
 static bool is_harmless(const struct known_table *table, const struct column_change *column,
                         const struct table_types *catalog, int64_t changed_at_ms)
 {
-    const struct known_column *known = find_column(table, column->name);
-    if (column->is_added || (known && shows_harmless(known, &column->definition, changed_at_ms)))
+    if (column->is_added)
         return true;
-    for (size_t i = 0; catalog && i < catalog->count; i++) {
-        if (name_equal(catalog->names[i], column->name))
-            return shows_harmless(
-                &(struct known_column){catalog->definitions[i], catalog->read_at_ms + CLOCK_MARGIN_MS},
-                &column->definition, changed_at_ms);
-    }
-    return false;
+    const struct column_definition *listed = find_in_catalog(catalog, column->name);
+    /* Rows don't show a character set, so there the catalog outranks them. */
+    if (listed && !listed->inherits_character_set && column->definition.inherits_character_set)
+        return false;
+    const struct known_column *known = find_column(table, column->name);
+    return (known && shows_harmless(known, &column->definition, changed_at_ms)) ||
+           (listed && shows_harmless(&(struct known_column){*listed, catalog->read_at_ms + CLOCK_MARGIN_MS},
+                                     &column->definition, changed_at_ms));
+}
+
+/* A column that is redefined without a character set takes the table's default, which may be a new one. */
+static bool takes_new_character_set(const struct known_table *table, const struct table_change *change,
+                                    const struct column_change *column)
+{
+    return !column->is_added && (change->sets_character_set || (table && table->has_new_character_set)) &&
+           column_definition_takes_default_character_set(&column->definition);
 }
 
 static bool rewrites(const struct known_table *table, const struct table_change *change,
                      const struct table_types *catalog, int64_t changed_at_ms)
 {
     for (const struct column_change *column = change->columns; column; column = column->next) {
-        if (!is_harmless(table, column, catalog, changed_at_ms))
+        if (takes_new_character_set(table, change, column) ||
+            !is_harmless(table, column, catalog, changed_at_ms))
             return true;
     }
     return change->kind == TABLE_REWRITTEN;
@@ -154,6 +173,9 @@ void definitions_apply(struct definitions *definitions, const struct table_chang
         return;
     }
     struct known_table *table = add_table(definitions, change->database, change->table);
+    if (change->kind == TABLE_CREATED && !name_is_ghost_table(change->table))
+        table->has_new_character_set = false;
+    table->has_new_character_set |= change->sets_character_set;
     if (name_is_ghost_table(change->table)) {
         if (name_is_table_copy(change->table))
             apply_to_copy(table, change, catalog, changed_at_ms);
