@@ -13,13 +13,26 @@ static const char *plain_client_id(const struct kafka_settings *settings)
     return id ? id : KAFKA_CLIENT_ID;
 }
 
+/* Both halves share these, so that the same instance gives way in both of their groups. */
+static int64_t started_ms;
+static uint64_t random_name;
+
+static void *identify_process(void *unused)
+{
+    started_ms = clock_wall_ms();
+    random_name = (uint64_t)g_random_int() << 32 | g_random_int();
+    return unused;
+}
+
 struct member roster_introduce(const struct kafka_settings *settings)
 {
+    static GOnce once = G_ONCE_INIT;
+    g_once(&once, identify_process, NULL);
     const char *instance = kafka_property(settings, "group.instance.id");
-    struct member self = {.started_ms = clock_wall_ms(), .is_static = instance};
+    struct member self = {.started_ms = started_ms, .is_static = instance};
     g_snprintf(self.name, sizeof self.name, "%016" PRIx64,
                instance ? XXH3_64bits_withSeed(instance, strlen(instance), g_str_hash(settings->group))
-                        : (uint64_t)g_random_int() << 32 | g_random_int());
+                        : random_name);
     return self;
 }
 
