@@ -108,9 +108,8 @@ static bool report_stranger(struct members *members, const struct verdict *verdi
     /* After a flush or a failover, a note is missing for a moment. */
     int64_t limit_ms = is_outside ? MIN(problem_patience_ms(), AGREEMENT_DOUBT_MS) : problem_patience_ms();
     if (is_outside && !members->is_outside)
-        log_warning(
-            "%s: taking no partitions, since the member of the group %s at %s seems to use another %s",
-            options->part, group_id, verdict->stranger->host, options->store.name);
+        log_info("%s: waiting for a sign that the member of the group %s at %s uses this %s too",
+                 options->part, group_id, verdict->stranger->host, options->store.name);
     members->is_outside = is_outside;
     bool has_lasted = verdict->stranger && (verdict->stranger_ms >= limit_ms || is_standing_by(members));
     if (!has_lasted)
@@ -140,10 +139,9 @@ static void report_rules(struct members *members, const struct verdict *verdict)
             part, group_id, verdict->dissenter->host);
     else
         problem_clear("rules_differ", group_id);
-    int64_t since_ms = verdict->dissenter ? 0 : members->agreement.self.note.mixed_from_ms;
-    members->mixed.number +=
-        since_ms > 0 && (members->mixed.since_ms == 0 || since_ms < members->mixed.since_ms);
-    members->mixed.since_ms = since_ms;
+    const struct member_note *own = &members->agreement.self.note;
+    members->mixed = (struct mixed_rules){own->mixed_from_ms, own->mixed_until_ms,
+                                          members->agreement.has_joined && !verdict->dissenter};
 }
 
 static void finish_look(void *context)
@@ -230,7 +228,7 @@ void members_set_rules(struct members *members, uint64_t rules)
 
 struct mixed_rules members_mixed_rules(const struct members *members)
 {
-    return members->mixed.since_ms > 0 ? members->mixed : (struct mixed_rules){0};
+    return members->mixed;
 }
 
 static void compare(const struct member *all, size_t count, const char *group_id, const char *store,

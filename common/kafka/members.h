@@ -39,10 +39,10 @@ void members_note_assignment(struct members *members);
 /* `rules` is a fingerprint. */
 void members_set_rules(struct members *members, uint64_t rules);
 
-/* A spell in which the members had different rules, and which has lately ended. */
+/* The latest spell in which the members had different rules. */
 struct mixed_rules {
-    unsigned number;  /* rises with each; 0 for none */
-    int64_t since_ms; /* by the wall clock */
+    int64_t since_ms, until_ms; /* by the wall clock; 0 if there has been none lately */
+    bool are_alike;             /* now, as this instance has seen since it joined */
 };
 
 struct mixed_rules members_mixed_rules(const struct members *members);

@@ -1,5 +1,7 @@
 """The members of a group agree on their cache, their database and their rules."""
 
+import time
+
 import pytest
 
 from stack import RedisSentinel, RedisServer
@@ -78,7 +80,7 @@ def test_torture_neither_a_failover_nor_a_restart_changes_who_belongs(kafka, red
     stranger = start_worker(shop.config(redis))
     wait_problem(stranger, "members_differ")  # which takes as long as the members would to doubt each other
     wait_sharing(kafka, "invalidate", 2)
-    assert not any("different Redis" in member.log or "taking no partitions" in member.log for member in members)
+    assert not any("different Redis" in member.log or "waiting for a sign" in member.log for member in members)
 
     for member in members:
         member.stop()
@@ -130,6 +132,8 @@ def test_the_notes_of_members_long_gone_make_room(kafka, redis, mysql, start_wor
         return [*redis.client.hkeys(key), *(row[0] for row in mysql.query(f"SELECT source FROM {rows}"))]
 
     wait_until(lambda: len(notes()) == 2, "the notes")
+    # A member id is the client id and a UUID. With two start times, an instance could give way in one half alone.
+    assert len({member[:-37] for half in ("invalidate", "write-behind") for member in kafka.members(half)}) == 1
     worker.stop()
     gone = notes()
     redis.client.hset(key, gone[0], "1 5 0 0 0")
@@ -138,3 +142,57 @@ def test_the_notes_of_members_long_gone_make_room(kafka, redis, mysql, start_wor
     worker.start()
 
     wait_until(lambda: len(notes()) == 2 and not set(notes()) & set(gone), "new notes in place of the old")
+
+
+@pytest.mark.parametrize("moment", ["roll", "redo"])
+def test_the_redo_after_a_roll_survives_the_death_of_every_member(kafka, redis, start_worker, moment):
+    shop, pages = Shop(kafka, 4), [f"page:{number}" for number in range(40)]
+    old, new = (start_worker(shop.config(redis, rules=RULES) | QUICK) for _ in range(2))
+    wait_sharing(kafka, "invalidate", 2)
+    slow_rules = [MORE_RULES[0] | {"second_delete_after": "10m"}]
+    new.reload(shop.config(redis, rules=slow_rules) | QUICK)
+    wait_problem(old, "rules_differ")
+    assert_serves(shop, redis)
+    wait_until(lambda: 40 > shop.lag() == new.status()["invalidate"]["lag"], "the old rules' work to be committed")
+    if moment == "redo":
+        old.reload(new.config | {"http": old.config["http"]})
+        old.wait_metric("invalidate_redone_messages_total", 1)
+    for worker in (old, new):
+        worker.kill()
+    fill(redis.client, pages)
+    wait_sharing(kafka, "invalidate", 0)  # or the heir would learn of the roll from their notes
+
+    heir = start_worker(shop.config(redis, rules=MORE_RULES))
+
+    wait_gone(redis.client, pages, timeout=30)
+    shop.wait_done()
+    wait_until(lambda: heir.status()["invalidate"]["redos_pending"] == 0, "the redo to end")
+    heir.stop()
+    heir.start()
+    assert_serves(shop, redis)
+    shop.wait_done()
+    assert heir.metric("invalidate_redone_messages_total") == 0
+
+
+def test_a_roll_finds_no_gap_in_a_quiet_topic_whose_messages_have_expired(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    first = start_worker(shop.config(redis))
+    assert_serves(shop, redis)
+    shop.wait_done()
+    shop.wait_marked(redis)
+    done_at = time.time()
+    wait_until(lambda: time.time() > done_at + 7, "the changes to be older than the start of any roll")
+    kafka.delete_records(shop.changes)
+    first.stop()
+    redis.client.set("product:1", "fresh")
+
+    old = start_worker(shop.config(redis))
+    new = start_worker(shop.config(redis, rules=MORE_RULES))
+    new.wait_log("has other rules")
+    shop.send("during the roll")
+    shop.wait_done()
+    old.stop()
+
+    new.wait_metric("invalidate_redone_messages_total", 1)
+    assert_serves(shop, redis, [2])
+    assert new.metric("invalidate_gap_messages_total") == 0 and redis.client.exists("product:1")

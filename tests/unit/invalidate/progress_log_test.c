@@ -53,7 +53,9 @@ static void a_commit_keeps_its_position_and_some_earlier_ones(void **state)
     progress_log_format(&log, (struct kafka_position){10001, 1, 77}, START_MS + 10000 * 1000, metadata);
     struct kafka_position done = progress_log_parse(&read, 10001, metadata->str);
     assert_true(done.offset == 10001 && done.trailing == 1 && done.fingerprint == 77);
-    assert_int_equal(read.count, 4);
+    assert_int_equal(read.count, 5);
+    int64_t offset;
+    assert_true(progress_log_find(&read, START_MS + 10001 * 1000, &offset) && offset == 10001);
     assert_in_range(progress_log_rewind(&read, 10001)->offset, 9950, 9990);
     assert_int_equal(progress_log_parse_newest_ms(metadata->str), 0);
 
@@ -62,12 +64,25 @@ static void a_commit_keeps_its_position_and_some_earlier_ones(void **state)
     assert_int_equal(progress_log_parse_newest_ms("w1 480 1700000000000"), 1700000000000);
 }
 
+static void a_commit_keeps_the_earliest_time_of_mixed_rules(void **state)
+{
+    (void)state;
+    struct progress_log log = log_of(3), read;
+    for (int64_t *second = (int64_t[]){2, 1, 3, 0}; *second; second++)
+        progress_log_note_mixed_rules(&log, START_MS + *second * 1000);
+    g_autoptr(GString) metadata = g_string_new(NULL);
+    progress_log_format(&log, (struct kafka_position){.offset = 3}, START_MS + 3000, metadata);
+    progress_log_parse(&read, 3, metadata->str);
+    assert_int_equal(read.mixed_rules_ms, START_MS + 1000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_goes_back_far_enough_and_not_much_further),
         cmocka_unit_test(rewinding_offers_each_earlier_place_once),
         cmocka_unit_test(a_commit_keeps_its_position_and_some_earlier_ones),
+        cmocka_unit_test(a_commit_keeps_the_earliest_time_of_mixed_rules),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,7 +44,8 @@ struct partition {
     int64_t newest_ms; /* from a commit of release 0.1, until the start is known */
     const struct kafka_lag *extent;
     struct backlog unread;
-    unsigned redone_spell;   /* the last spell of mixed rules that was made up for */
+    struct mixed_rules noted_spell; /* the last that the ledger's log was told of */
+    struct redo_job *rules_redo;
     int64_t behind_since_ms; /* by the wall clock, since when it has had unread messages; else 0 */
     struct series *lag;
 };
@@ -72,6 +73,8 @@ static void close_ledger(struct partitions *partitions, struct partition *partit
     if (!partition->ledger)
         return;
     kafka_reader_stop(partitions->reader, partition->topic, partition->number);
+    g_clear_pointer(&partition->rules_redo, redo_cancel);
+    partition->noted_spell = (struct mixed_rules){0};
     if (partitions->pipeline->markers)
         markers_forget(partitions->pipeline->markers, partition->ledger);
     g_clear_pointer(&partition->ledger, ledger_abandon);
@@ -382,23 +385,41 @@ static void commit(struct partitions *partitions, struct partition *partition)
     kafka_group_commit(partitions->group, partition->topic, partition->number, done.offset, metadata->str);
 }
 
-/* While the members had different rules, some changes met only the old ones. */
+static void on_rules_redone(void *context, int64_t offsets)
+{
+    (void)offsets;
+    struct partition *partition = context;
+    partition->rules_redo = NULL;
+    progress_log_clear_mixed_rules(&partition->ledger->log);
+}
+
+/* While the members had different rules, some changes met only the old ones. The commits say so until those
+ * are redone, so that any later owner does it. */
 static void redo_mixed_rules(struct partitions *partitions, struct partition *partition,
                              struct mixed_rules mixed)
 {
-    const struct ledger *ledger = partition->ledger;
-    if (!ledger || mixed.number <= partition->redone_spell)
+    struct ledger *ledger = partition->ledger;
+    if (!ledger)
         return;
-    partition->redone_spell = mixed.number;
-    int64_t from;
-    bool is_bounded = progress_log_find(&ledger->log, mixed.since_ms, &from);
-    redo_start(partitions->pipeline->redo,
-               &(struct redo_request){.topic = ledger->topic,
-                                      .partition = ledger->partition,
-                                      .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
-                                      .since_ms = is_bounded ? REDO_NO_TIME : mixed.since_ms,
-                                      .floor = ledger->origin,
-                                      .until = ledger->position});
+    if (mixed.since_ms > 0 && (mixed.since_ms != partition->noted_spell.since_ms ||
+                               mixed.until_ms != partition->noted_spell.until_ms)) {
+        partition->noted_spell = mixed;
+        g_clear_pointer(&partition->rules_redo, redo_cancel);
+        progress_log_note_mixed_rules(&ledger->log, mixed.since_ms);
+    }
+    int64_t from, since_ms = ledger->log.mixed_rules_ms;
+    if (since_ms <= 0 || !mixed.are_alike || partition->rules_redo)
+        return;
+    bool is_bounded = progress_log_find(&ledger->log, since_ms, &from);
+    partition->rules_redo = redo_start(
+        partitions->pipeline->redo, &(struct redo_request){.topic = ledger->topic,
+                                                           .partition = ledger->partition,
+                                                           .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
+                                                           .since_ms = is_bounded ? REDO_NO_TIME : since_ms,
+                                                           .floor = ledger->origin,
+                                                           .until = ledger->position,
+                                                           .done = on_rules_redone,
+                                                           .context = partition});
 }
 
 static void tick(void *context)
@@ -409,9 +430,9 @@ static void tick(void *context)
         kafka_group_is_ready(partitions->group) && first_start_is_settled(partitions->first_start);
     for (unsigned i = 0; i < partitions->all->len; i++) {
         struct partition *partition = partitions->all->pdata[i];
-        commit(partitions, partition);
         if (members)
             redo_mixed_rules(partitions, partition, members_mixed_rules(members));
+        commit(partitions, partition);
         if (!partition->ledger || partition->ledger->position >= partition->extent->end)
             partition->behind_since_ms = 0;
         else if (partition->behind_since_ms == 0)

@@ -25,18 +25,24 @@ static void thin(struct progress_log *log, int64_t wall_ms)
     memmove(entries + dropped, entries + dropped + 1, (--log->count - dropped) * sizeof *entries);
 }
 
-void progress_log_note(struct progress_log *log, struct kafka_position done, int64_t wall_ms)
+static void add_entry(struct progress_log *log, struct kafka_position done, int64_t wall_ms,
+                      int64_t least_step_ms)
 {
     struct progress_entry *last = log->count > 0 ? &log->entries[log->count - 1] : NULL;
     if (last && last->position.offset == done.offset) {
         last->position = done;
         return;
     }
-    if (last && llabs(wall_ms - last->wall_ms) < LEAST_STEP_MS)
+    if (last && llabs(wall_ms - last->wall_ms) < least_step_ms)
         return;
     log->entries[log->count++] = (struct progress_entry){wall_ms, done};
     if (log->count > PROGRESS_LOG_SIZE)
         thin(log, wall_ms);
+}
+
+void progress_log_note(struct progress_log *log, struct kafka_position done, int64_t wall_ms)
+{
+    add_entry(log, done, wall_ms, LEAST_STEP_MS);
 }
 
 /* The latest entry from that time or before, or else the oldest. */
@@ -69,6 +75,20 @@ void progress_log_note_owed_sweep(struct progress_log *log, bool owes_sweep)
 {
     log->has_news |= log->owes_sweep != owes_sweep;
     log->owes_sweep = owes_sweep;
+}
+
+void progress_log_note_mixed_rules(struct progress_log *log, int64_t since_ms)
+{
+    if (log->mixed_rules_ms > 0 && log->mixed_rules_ms <= since_ms)
+        return;
+    log->mixed_rules_ms = since_ms;
+    log->has_news = true;
+}
+
+void progress_log_clear_mixed_rules(struct progress_log *log)
+{
+    log->mixed_rules_ms = 0;
+    log->has_news = true;
 }
 
 void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker)
@@ -105,8 +125,16 @@ void progress_log_format(const struct progress_log *log, struct kafka_position d
                                    kafka_position_format(log->entries[index].position).text);
         written = index;
     }
+    /* Or the next owner of a quiet partition would take its last messages for recent work. */
+    const struct progress_entry *last = log->count > 0 ? &log->entries[log->count - 1] : NULL;
+    bool is_noted = last && last->position.offset == done.offset;
+    if (!is_noted || written != log->count - 1)
+        g_string_append_printf(metadata, " %" PRId64 " %s", is_noted ? last->wall_ms : wall_ms,
+                               kafka_position_format(done).text);
     if (log->owes_sweep)
         g_string_append(metadata, " sweep");
+    if (log->mixed_rules_ms > 0)
+        g_string_append_printf(metadata, " rules%" PRId64, log->mixed_rules_ms);
     for (size_t i = 0; i < log->marked_count; i++)
         g_string_append_printf(metadata, " m%04" PRIx16 "%08" PRIx32, log->marked[i].marker,
                                log->marked[i].data_set);
@@ -121,10 +149,12 @@ struct kafka_position progress_log_parse(struct progress_log *log, int64_t offse
     if (!words[0] || !kafka_position_parse(words[0], &done) || done.offset != offset)
         return (struct kafka_position){.offset = offset};
     for (char **word = words + 1; word[0] && word[1] && kafka_position_parse(word[1], &earlier); word += 2)
-        progress_log_note(log, earlier, g_ascii_strtoll(word[0], NULL, 10));
+        add_entry(log, earlier, g_ascii_strtoll(word[0], NULL, 10), 0);
     for (char **word = words + 1; *word; word++) {
         struct marked_data marked;
         log->owes_sweep |= strcmp(*word, "sweep") == 0;
+        if (g_str_has_prefix(*word, "rules"))
+            log->mixed_rules_ms = g_ascii_strtoll(*word + strlen("rules"), NULL, 10);
         if (sscanf(*word, "m%4" SCNx16 "%8" SCNx32, &marked.marker, &marked.data_set) == 2)
             progress_log_note_marked(log, marked, marked.marker);
     }

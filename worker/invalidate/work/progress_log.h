@@ -20,6 +20,7 @@ struct progress_log {
 
     /* What the partition's next owner must know as well, since Redis may forget it. */
     bool owes_sweep;
+    int64_t mixed_rules_ms; /* the work since this time may have met old rules, and is to be redone; or 0 */
     struct marked_data {
         uint16_t marker;   /* a hash of its shard and number */
         uint32_t data_set; /* a hash of the name of the data that it was written to; 0 if unknown */
@@ -39,6 +40,9 @@ bool progress_log_find(const struct progress_log *log, int64_t wall_ms, int64_t 
 const struct kafka_position *progress_log_rewind(struct progress_log *log, int64_t offset);
 
 void progress_log_note_owed_sweep(struct progress_log *log, bool owes_sweep);
+/* An earlier time that is still owed stays. */
+void progress_log_note_mixed_rules(struct progress_log *log, int64_t since_ms);
+void progress_log_clear_mixed_rules(struct progress_log *log);
 /* Replaces what is noted of that marker, and of the one that it was before a reshard. */
 void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker);
 /* Whether that marker was written, and not to data that is known to be the same. */
