@@ -33,7 +33,8 @@ bool mark_parse(const char *text, struct mark *mark)
                &mark->newest_ms, &rest) != 3 ||
         rest == 0)
         return false;
-    if (!kafka_position_parse(text + rest, &mark->position) || mark->position.offset != offset)
+    mark->is_of_first_release = !kafka_position_parse(text + rest, &mark->position);
+    if (mark->is_of_first_release || mark->position.offset != offset)
         mark->position = (struct kafka_position){.offset = offset};
     return offset >= 0;
 }

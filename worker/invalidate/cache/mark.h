@@ -8,6 +8,7 @@ struct mark {
     struct kafka_position position;
     uint64_t shard;
     int64_t newest_ms; /* in a mark of release 0.1: any newer message is unread, at whatever offset. Else 0 */
+    bool is_of_first_release;
 };
 
 enum { MARK_TEXT_SIZE = 96 };

@@ -3,6 +3,7 @@
 #include "common/background.h"
 #include "common/kafka/query.h"
 #include "common/timer.h"
+#include "worker/invalidate/cache/mark.h"
 #include "worker/invalidate/feed/gap.h"
 
 enum { DELAY_MS = 3000 };
@@ -15,8 +16,8 @@ struct marker_cleanup {
     struct background_job *job;
     GHashTable *topics; /* the job's result, or NULL */
     struct intake *intake;
-    GHashTable *followed; /* topics whose deletion would lose nothing that is known of */
-    GHashTable *gaps;     /* by topic, the ledger of its sweep */
+    GHashTable *followed; /* topics that this instance has seen, and has no reason to suspect */
+    GHashTable *gaps;     /* by deleted topic, the ledger of its sweep */
 };
 
 struct listing {
@@ -26,41 +27,70 @@ struct listing {
     GHashTable *topics;
 };
 
-static bool may_forget(struct marker_cleanup *cleanup, const char *topic, int32_t partition)
+/* A mark whose topic is gone. */
+struct leftover {
+    struct marker_cleanup *cleanup;
+    struct redis_link *link;
+    char *key, *field;
+};
+
+/* Nothing tells what a topic got just before its deletion. But one that no rule needs is deleted in the
+ * ordinary course of things, and its gap would sweep every rule. */
+static bool may_forget(struct marker_cleanup *cleanup, const char *field)
 {
+    size_t size = strcspn(field, ":");
+    g_autofree char *topic = g_strndup(field, size);
     if (g_hash_table_contains(cleanup->followed, topic))
         return true;
     struct ledger *gap = g_hash_table_lookup(cleanup->gaps, topic);
     if (!gap) {
-        gap = ledger_new(topic, partition, 0);
-        gap->is_redo = true;
+        gap = ledger_new(topic, field[size] ? (int32_t)g_ascii_strtoll(field + size + 1, NULL, 10) : 0, 0);
         g_hash_table_insert(cleanup->gaps, gap->topic, gap);
-        gap_report_unmeasured(topic, partition, "the topic was deleted");
+        gap_report_unmeasured(topic, gap->partition, "the topic was deleted");
         intake_take_gap(cleanup->intake, gap, 0);
     }
-    if (ledger_oldest_claim(gap)) {
-        marker_cleanup_request(cleanup);
-        return false;
-    }
-    g_hash_table_remove(cleanup->gaps, topic);
-    marker_cleanup_note_topic(cleanup, topic, false);
-    return true;
+    if (!ledger_oldest_claim(gap))
+        return true;
+    marker_cleanup_request(cleanup);
+    return false;
 }
 
-/* A mark that goes by mistake is written again, as after an eviction. */
+/* Release 0.1 removed no marks, so its topic may have gone years ago. A mark that goes by mistake is written
+ * again, as after an eviction. */
+static void on_leftover(void *context, redisReply *reply)
+{
+    struct leftover *leftover = context;
+    struct mark mark;
+    if (reply && reply->type == REDIS_REPLY_STRING &&
+        ((mark_parse(reply->str, &mark) && mark.is_of_first_release) ||
+         may_forget(leftover->cleanup, leftover->field)))
+        redis_link_send(leftover->link,
+                        REDIS_COMMAND(TEXT("HDEL"), text_from(leftover->key), text_from(leftover->field)),
+                        NULL, NULL);
+    g_free(leftover->key);
+    g_free(leftover->field);
+    g_free(leftover);
+}
+
+static void read_leftover(const struct listing *listing, struct text field)
+{
+    struct leftover *leftover = g_new(struct leftover, 1);
+    *leftover =
+        (struct leftover){listing->cleanup, listing->link, g_strdup(listing->key), g_strdup(field.data)};
+    redis_link_send(listing->link, REDIS_COMMAND(TEXT("HGET"), text_from(listing->key), field), on_leftover,
+                    leftover);
+}
+
 static void on_fields(void *context, redisReply *reply)
 {
     struct listing *listing = context;
     for (size_t i = 0; reply && reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i++) {
         struct text field = redis_reply_text(reply->element[i]);
-        size_t size = strcspn(field.data, ":");
-        g_autofree char *topic = g_strndup(field.data, size);
-        int32_t partition = size < field.size ? (int32_t)g_ascii_strtoll(field.data + size + 1, NULL, 10) : 0;
+        g_autofree char *topic = g_strndup(field.data, strcspn(field.data, ":"));
         if (g_hash_table_contains(listing->topics, topic))
             marker_cleanup_note_topic(listing->cleanup, topic, false);
-        else if (may_forget(listing->cleanup, topic, partition))
-            redis_link_send(listing->link, REDIS_COMMAND(TEXT("HDEL"), text_from(listing->key), field), NULL,
-                            NULL);
+        else
+            read_leftover(listing, field);
     }
     g_hash_table_unref(listing->topics);
     g_free(listing->key);
@@ -141,9 +171,10 @@ void marker_cleanup_request(struct marker_cleanup *cleanup)
     timer_fire_within(cleanup->timer, DELAY_MS);
 }
 
-void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_behind)
+void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_suspect)
 {
-    if (is_behind)
+    g_hash_table_remove(cleanup->gaps, topic);
+    if (is_suspect)
         g_hash_table_remove(cleanup->followed, topic);
     else
         g_hash_table_add(cleanup->followed, g_strdup(topic));

@@ -12,6 +12,6 @@ struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *c
 void marker_cleanup_free(struct marker_cleanup *cleanup);
 
 void marker_cleanup_request(struct marker_cleanup *cleanup);
-/* Whether the topic would go with unread messages, were it deleted now. The next listing that has it says no.
- */
-void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_behind);
+/* Whether the topic may have unread messages for a rule, whatever its name suggests. The next listing that
+ * has it says no. */
+void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_suspect);
