@@ -9,7 +9,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AclBinding, AclBindingFilter
 
 from stack import Kafka, KafkaServer
-from support import wait_until
+from support import debezium_event, wait_until
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import change_byte, cut_log, meanwhile, recreate
 from support.writes import Tally, sources, wait_in_wal, wait_stopped
@@ -349,6 +349,20 @@ def test_a_damaged_batch_takes_no_effect_and_is_named(broker, kafka, mysql, redi
     wait_until(lambda: sources(worker)[f"kafka:{topic}:0"]["checkpoint"] == "10", "the writes before the damage")
     worker.run(*reason.partition("run: cachewarden ")[2].split())
     tally.wait_exact()
+
+
+def test_a_damaged_batch_of_changes_is_swept(broker, kafka, redis, start_worker):
+    shop, keys = Shop(kafka), product_keys(range(100, 110))
+    fill(redis.client, keys)
+    produce_batch(
+        kafka, shop.changes, [json.dumps(debezium_event("shop.products", {"id": n})) for n in range(100, 110)]
+    )
+    shop.change([1])
+    change_byte(broker, shop.changes, 0, b"products", b"produces")
+    worker = start_worker(shop.config(redis))
+    shop.wait_done()
+    assert worker.metric("invalidate_gap_messages_total") == 10
+    assert present(redis.client, keys) == []
 
 
 def test_the_marks_of_a_deleted_topic_go(kafka, redis, start_worker):

@@ -5,10 +5,11 @@ import time
 import pytest
 
 from stack import RedisCluster, RedisServer, wait_until
+from stack.proxy import Proxy
 from stack.redis_proxies import ShardingProxy
 from support.invalidation import RULES, Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import meanwhile, recreate
-from support.problems import wait_problem
+from support.problems import wait_no_problem, wait_problem
 
 KEYS = product_keys(range(1000, 1300))
 SLOW = {"paced_sweep_deletes_per_second": 5}
@@ -166,6 +167,58 @@ def test_a_deleted_topic_is_swept_unless_it_was_being_read(kafka, redis, start_w
         kafka.delete_topic(shop.changes)
     wait_until(lambda: f"{shop.changes}:0" not in marks(redis), "its mark to go")
     assert present(redis.client, KEYS) == (KEYS if state == "running" else [])
+
+
+def test_the_mark_that_the_first_release_left_of_a_deleted_topic_sweeps_nothing(kafka, redis, start_worker):
+    shop, field = Shop(kafka), f"{kafka.group}.changes.retired:0"
+    worker = started(shop, redis, start_worker, change_topics=[shop.changes, f"^{kafka.group}.changes.*"])
+    shop.wait_marked(redis)
+    fill(redis.client, KEYS)
+    with meanwhile(worker, "stopped"):
+        (marker,) = redis.client.keys("cachewarden:marker:*")
+        shard = redis.client.hget(marker, f"{shop.changes}:0").split()[2]
+        redis.client.hset(marker, field, f"1 5 {shard} 4 1700000000000")
+    wait_until(lambda: field not in marks(redis), "that mark to go")
+    assert present(redis.client, KEYS) == KEYS
+
+
+@pytest.mark.parametrize("loss", ["retention", "re-creation"])
+def test_a_gap_is_swept_once_more_when_mysql_is_back_and_counted_once(kafka, redis, mysql, start_worker, loss):
+    """Until the primary answers, the changes may not be visible, so a reader may cache the old rows again."""
+    shop = Shop(kafka)
+    with Proxy(mysql.port) as link:
+        worker = start_worker(shop.config(redis) | {"mysql": {"url": mysql.url_for(port=link.port)}})
+        shop.change([1])
+        shop.wait_done()
+        link.cut()
+        if loss == "retention":
+            lose_changes(shop, worker)
+        else:
+            with meanwhile(worker, "stopped"):
+                recreate(kafka, shop.changes)
+        worker.wait_log("the second pass of a paced sweep")
+        wait_until(lambda: worker.status()["invalidate"]["sweeps_pending"] == 0, "the passes to end")
+        fill(redis.client, KEYS)
+        link.restore()
+        wait_gone(redis.client, KEYS)
+        shop.change([2])
+        shop.wait_done()
+        assert worker.metric("invalidate_gap_messages_total") == (loss == "retention")
+
+
+def test_a_sweep_that_keeps_losing_redis_is_loud_until_it_ends(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    with Proxy(redis.port) as link:
+        worker = start_worker(shop.config({"url": f"redis://127.0.0.1:{link.port}"}) | {"alert_after": "1s"})
+        fill(redis.client, KEYS)
+        was_cut = link.cut_before(b"product:*")
+        kafka.produce(shop.changes, ddl("ALTER TABLE products DROP price"))
+        while not any(problem["kind"] == "sweep_repeating" for problem in worker.status()["problems"]):
+            assert was_cut.wait(60)
+            was_cut = link.cut_before(b"product:*")
+        shop.wait_done()
+        assert present(redis.client, KEYS) == []
+        wait_no_problem(worker)
 
 
 def test_a_sweep_is_made_again_if_redis_forgets_it(kafka, redis, start_worker):

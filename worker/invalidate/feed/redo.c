@@ -131,11 +131,12 @@ static void fetch(struct track *track, struct kafka_position from)
     kafka_reader_start(track->redo->reader, track->topic, track->partition, from, track);
 }
 
+/* The live reading may never have met the lost changes, so a new gap must wait until they can be read. */
 static void sweep_gap(struct redo_job *job)
 {
     if (!job->gaps) {
         job->gaps = ledger_new(job->track->topic, job->track->partition, 0);
-        job->gaps->is_redo = true;
+        job->gaps->is_redo = job->request.has_known_gap;
     }
     intake_take_gap(job->track->redo->intake, job->gaps, 0);
 }
@@ -157,18 +158,17 @@ static void queue(struct redo_job *job, bool is_rewritten)
                             : request->from > 0 ? request->suspicion
                                                 : NULL;
     int64_t kept_from = MIN(job->oldest, request->until);
-    if (request->from < kept_from)
+    if (request->from < kept_from && !request->has_known_gap)
         gap_report(track->topic, track->partition, request->from, kept_from, "which had to be redone");
     else if (suspicion)
         gap_report_unmeasured(track->topic, track->partition, suspicion);
-    if (request->from < kept_from || suspicion)
+    if (request->from < kept_from || suspicion || request->has_known_gap)
         sweep_gap(job);
     request->from = MAX(request->from, job->oldest);
     request->mark = (struct kafka_position){0};
     request->suspicion = NULL;
+    request->has_known_gap = false;
     job->state = request->from < request->until ? JOB_QUEUED : JOB_FINISHING;
-    if (is_finished(job))
-        complete(job);
 }
 
 /* Returns whether the track was fetching only to check a mark. */
@@ -359,6 +359,8 @@ static void locate(struct redo_job *job, const struct kafka_offsets *offsets)
         job->state = JOB_UNCHECKED;
     else
         queue(job, request->mark.offset > offsets->end);
+    if (is_finished(job))
+        complete(job);
 }
 
 static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
@@ -389,6 +391,8 @@ struct redo_job *redo_start(struct redo *redo, const struct redo_request *reques
     job->request.slots = g_memdup2(request->slots, sizeof *request->slots);
     track->jobs = g_list_append(track->jobs, job);
     redo->pending++;
+    if (request->has_known_gap && request->from == request->until) /* its topic may be gone */
+        queue(job, false);
     timer_fire_within(redo->locate, 0);
     timer_fire_within(redo->poll, POLL_MS);
     return job;

@@ -21,6 +21,7 @@ struct redo_request {
     int64_t from_if_rewritten;
     int64_t until;                /* REDO_NO_OFFSET for the present end */
     const char *suspicion;        /* if set, why the messages before the stretch count as a gap */
+    bool has_known_gap;           /* the stretch has a gap that was reported, and must be swept once more */
     const struct slot_set *slots; /* only keys in these; NULL for all. It is copied */
     /* Once every delete is done, and never before redo_start returns. `offsets` is the length of the stretch.
      */

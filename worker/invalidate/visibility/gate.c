@@ -27,6 +27,7 @@ struct debt {
     struct gate *gate;
     struct claim *oldest;
     int64_t until;
+    bool has_gap; /* which may cover no offsets, so that reading them again wouldn't find it */
     struct redo_job *job;
 };
 
@@ -80,7 +81,7 @@ static struct round *round_for(GQueue *rounds, int64_t time_ms)
     return round;
 }
 
-static void owe(struct gate *gate, struct round *round, struct claim *claim, int64_t until)
+static void owe(struct gate *gate, struct round *round, struct claim *claim, int64_t until, bool has_gap)
 {
     struct debt *debt = g_hash_table_lookup(round->debts, claim->ledger);
     if (!debt) {
@@ -92,6 +93,7 @@ static void owe(struct gate *gate, struct round *round, struct claim *claim, int
         debt->oldest = claim_hold(claim);
     }
     debt->until = MAX(debt->until, until);
+    debt->has_gap |= has_gap;
 }
 
 static void owe_order(struct gate *gate, GQueue *rounds, const struct order *order)
@@ -99,7 +101,7 @@ static void owe_order(struct gate *gate, GQueue *rounds, const struct order *ord
     gate->overdue_keys += order->count;
     for (size_t i = 0; gate->options.redo && i < order->batch->claim_count; i++) {
         struct claim *claim = order->batch->claims[i];
-        owe(gate, round_for(rounds, order->waiting_since_ms), claim, claim->next_offset);
+        owe(gate, round_for(rounds, order->waiting_since_ms), claim, claim->next_offset, claim->is_gap);
     }
 }
 
@@ -131,6 +133,7 @@ static int start_paying(void *key, void *value, void *context)
                                                                           .from = debt->oldest->first_offset,
                                                                           .since_ms = REDO_NO_TIME,
                                                                           .until = debt->until,
+                                                                          .has_known_gap = debt->has_gap,
                                                                           .done = on_paid,
                                                                           .context = debt});
     return true;
@@ -142,7 +145,7 @@ static void owe_again(struct gate *gate, const struct round *paid)
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, paid->debts);
     for (struct debt *debt; g_hash_table_iter_next(&iterator, NULL, (void **)&debt);)
-        owe(gate, round, debt->oldest, debt->until);
+        owe(gate, round, debt->oldest, debt->until, debt->has_gap);
 }
 
 static struct round *pop_round_before(GQueue *rounds, int64_t time_ms)
