@@ -12,7 +12,7 @@ from stack import RedisCluster
 from stack.redis_proxies import ShardingProxy
 from support import debezium_event, maxwell_event, wait_until
 from support.feed_watch import let_seconds_turn, subjects, wait_subjects, wait_watching
-from support.invalidation import Shop
+from support.invalidation import Shop, fill, present, product_keys, wait_gone
 
 DOCUMENTED_RIGHTS = "~product:* ~cachewarden:* +unlink +hdel +scan +eval +hget +hset +hkeys +hscan +select"
 
@@ -145,6 +145,78 @@ def test_a_member_that_shares_nothing_makes_the_answer_unknown(kafka, mysql, red
     shop.assert_only_the_canary_is_named(worker)
 
 
+def rule_for_each(shop, **settings):
+    return [{"table": shop.name(table), "keys": [table + ":{id}"]} | settings for table in shop.tables]
+
+
+def test_a_table_is_swept_once_if_its_feed_goes_on_without_the_event(kafka, sql, redis, start_worker):
+    shop = WatchedShop(kafka, sql, "lost", "late", partitions=2)
+    workers = [shop.watch(start_worker, redis, rules=rule_for_each(shop)) for _ in range(2)]
+    wait_until(lambda: sum(map(bool, kafka.members("invalidate").values())) == 2, "both to share the partitions")
+    fill(redis.client, ["lost:7", "late:7", "canary:7"])
+    late = shop.update("late")
+    shop.update("lost")
+    for worker in workers:
+        wait_subjects(worker, shop.name("lost"), shop.name("late"))
+
+    shop.publish(late, partition=0)
+    shop.wait_done()
+    shop.publish(shop.update("late"), shop.update("lost"), partition=1)
+
+    wait_gone(redis.client, ["lost:7"])
+    shop.assert_only_the_canary_is_named(*workers)
+    assert present(redis.client, ["late:7", "canary:7"]) == ["late:7", "canary:7"]
+    assert sum(worker.log.count("counts as a gap") for worker in workers) == 1
+
+
+def test_that_sweep_is_paced_and_outlives_a_crash(kafka, mysql, redis, start_worker):
+    shop, keys = WatchedShop(kafka, mysql), product_keys(range(1000, 2000))
+    worker = shop.watch(start_worker, redis, paced_sweep_deletes_per_second=5)
+    fill(redis.client, keys)
+    shop.assert_only_the_canary_is_named(worker)
+    shop.publish(shop.update("canary"))
+    wait_until(lambda: len(present(redis.client, keys)) < len(keys), "the sweep to be under way")
+    worker.kill()
+    assert present(redis.client, keys)
+
+    start_worker(shop.config(redis))
+    wait_gone(redis.client, keys)
+
+
+def test_on_gap_report_leaves_the_keys(kafka, mysql, redis, start_worker):
+    shop = WatchedShop(kafka, mysql)
+    worker = shop.watch(start_worker, redis, on_gap="report")
+    fill(redis.client, ["product:7"])
+    shop.assert_only_the_canary_is_named(worker)
+    shop.publish(shop.update("canary"))
+    wait_subjects(worker, shop.name("canary"), kind="keys_unswept")
+    assert present(redis.client, ["product:7"])
+
+
+def test_a_table_that_allows_cascades_needs_an_event_of_any_table(kafka, mysql, redis, start_worker):
+    shop = WatchedShop(kafka, mysql, "parent", "child")
+    mysql.execute("ALTER TABLE child ADD FOREIGN KEY (code) REFERENCES parent (code) ON DELETE SET NULL")
+    rules = rule_for_each(shop)
+    rules[-1]["allow_cascades"] = True
+    worker = shop.watch(start_worker, redis, rules=rules)
+    mysql.execute("DELETE FROM parent")
+    shop.publish(debezium_event(shop.name("parent"), before={"id": 1}))
+    shop.assert_only_the_canary_is_named(worker)
+
+    shop.update("child")
+    wait_subjects(worker, shop.name("canary"), shop.name("child"))
+
+
+def test_a_producer_whose_clock_is_behind_raises_no_problem(kafka, sql, redis, start_worker):
+    """An event without MySQL's time has only Kafka's timestamp, which is by the producer's clock."""
+    shop = WatchedShop(kafka, sql, "dated", "undated")
+    worker = shop.watch(start_worker, redis)
+    dated, undated = shop.update("dated"), shop.update("undated")
+    del undated["source"]["ts_ms"]
+    shop.publish(dated, undated, timestamp=int(time.time() - 7200) * 1000)
+    shop.assert_only_the_canary_is_named(worker)
+
+
 def test_a_dry_run_names_a_new_table_and_leaves_redis_alone(kafka, mysql, redis, start_worker):
     shop = WatchedShop(kafka, mysql)
     worker = start_worker(shop.config(redis), arguments=["--dry-run"])
@@ -177,6 +249,14 @@ def test_what_cannot_be_watched_is_not_taken_for_health(kafka, mysql, redis, pro
     redis.start()
     wait_subjects(worker, kind="unwatched_feed")
     wait_watching(worker, 1)
+
+
+def test_heartbeats_that_stop_are_named_though_their_clock_was_ahead(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = start_worker(shop.config(redis, feed_watch={"timeout": "1s"}))
+    ahead = int(time.time() + 1800) * 1000
+    kafka.produce(shop.changes, {"ts_ms": ahead}, timestamp=ahead)
+    wait_subjects(worker, shop.changes)
 
 
 def test_without_mysql_heartbeats_that_stop_are_named(kafka, redis, start_worker):

@@ -57,8 +57,9 @@ static void commit(struct scene *scene)
 
 static void read_event(struct scene *scene, double time)
 {
-    feed_record_merge(&scene->feed.record,
-                      &(struct feed_record){at(time), at(time), at(scene->now) + 300, 0, 0});
+    feed_record_merge(&scene->feed.record, &(struct feed_record){.newest_ms = at(time),
+                                                                 .last_ms = at(time),
+                                                                 .arrived_ms = at(scene->now) + 300});
 }
 
 static void commit_with_event(struct scene *scene, double time)

@@ -278,11 +278,16 @@ size_t intake_take(struct intake *intake, struct ledger *ledger, rd_kafka_messag
     return taken;
 }
 
-void intake_take_gap(struct intake *intake, struct ledger *ledger, int64_t next_offset)
+static void take_gap(struct intake *intake, struct ledger *ledger, int64_t next_offset, struct text database,
+                     struct text table)
 {
     struct message message = {
         .offset = ledger->position,
-        .content = {.topic = text_from(ledger->topic), .is_gap = true, .now_ms = clock_monotonic_ms()},
+        .content = {.topic = text_from(ledger->topic),
+                    .is_gap = true,
+                    .database = database,
+                    .table = table,
+                    .now_ms = clock_monotonic_ms()},
     };
     message.claim = ledger_claim(ledger, MAX(next_offset, ledger->position), clock_wall_ms());
     message.claim->is_gap = true;
@@ -292,6 +297,16 @@ void intake_take_gap(struct intake *intake, struct ledger *ledger, int64_t next_
         park(intake, &message, outcome);
     claim_release(message.claim);
     intake_flush(intake);
+}
+
+void intake_take_gap(struct intake *intake, struct ledger *ledger, int64_t next_offset)
+{
+    take_gap(intake, ledger, next_offset, TEXT(""), TEXT(""));
+}
+
+void intake_sweep_table(struct intake *intake, struct ledger *ledger, struct text database, struct text table)
+{
+    take_gap(intake, ledger, ledger->position, database, table);
 }
 
 void intake_distrust_columns(struct intake *intake)

@@ -44,6 +44,9 @@ void intake_flush(struct intake *intake);
 /* Claims the lost offsets from the ledger's position to `next_offset`, which may be none, until the keys that
  * they could have named are swept. */
 void intake_take_gap(struct intake *intake, struct ledger *ledger, int64_t next_offset);
+/* Holds a claim in the ledger until the table's keys are swept. The names must last as long. */
+void intake_sweep_table(struct intake *intake, struct ledger *ledger, struct text database,
+                        struct text table);
 /* See decoder_distrust_columns. */
 void intake_distrust_columns(struct intake *intake);
 

@@ -192,8 +192,9 @@ static enum decode_result decode_statement(struct decoding *decoding, const stru
 
 static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic)
 {
-    const struct change_event nothing = {0};
-    struct rendering rendering = start_rendering(decoding, &nothing);
+    const struct change_event gap = {.database = decoding->message->database,
+                                     .table = decoding->message->table};
+    struct rendering rendering = start_rendering(decoding, &gap);
     return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic, decoding->message->now_ms);
 }
 

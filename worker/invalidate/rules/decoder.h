@@ -9,10 +9,11 @@
 struct decoder;
 
 struct decoder_message {
-    struct text topic;      /* empty if unknown */
-    struct text key, value; /* Kafka's; either may be {NULL, 0} */
-    bool is_gap;            /* it stands for messages that were lost, and has no content */
-    int64_t now_ms;         /* monotonic */
+    struct text topic;           /* empty if unknown */
+    struct text key, value;      /* Kafka's; either may be {NULL, 0} */
+    bool is_gap;                 /* it stands for messages that were lost, and has no content */
+    struct text database, table; /* of a gap that is in one table's events, whatever their topic */
+    int64_t now_ms;              /* monotonic */
     /* With a cursor, which starts zeroed, a call lists only a piece of the effects, and its result is about
      * that piece. Offer the message again while the cursor is unfinished. */
     struct effect_cursor *cursor;

@@ -234,9 +234,23 @@ static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct 
     }
 }
 
+static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct rendering *rendering,
+                                            int64_t now_ms)
+{
+    const struct change_event *event = rendering->event;
+    if (sweeps->settings->on_gap == ON_GAP_SWEEP)
+        return table_sweeps_add_for_statement(sweeps, rendering, now_ms);
+    g_autofree char *name =
+        g_strdup_printf("%.*s.%.*s", TEXT_FORMAT(event->database), TEXT_FORMAT(event->table));
+    unswept_report(name, "a change had no event, and `on_gap` is `report`");
+    return DECODE_DONE;
+}
+
 enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct rendering *rendering,
                                             const struct topic *topic, int64_t now_ms)
 {
+    if (rendering->event->table.size > 0)
+        return add_for_table_gap(sweeps, rendering, now_ms);
     if (topic->role == TOPIC_UNLISTED)
         return DECODE_DONE;
     g_autoptr(GArray) duties = new_duties();

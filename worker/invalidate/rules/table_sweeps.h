@@ -25,6 +25,6 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
                                             int64_t now_ms);
 enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering,
                                                   int64_t now_ms);
-/* Its rendering has an empty event. */
+/* Its rendering has an empty event. If that names a table, the topic doesn't matter. */
 enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct rendering *rendering,
                                             const struct topic *topic, int64_t now_ms);

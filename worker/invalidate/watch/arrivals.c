@@ -96,6 +96,7 @@ void arrivals_note(struct arrivals *arrivals, const struct change_event *event, 
     struct arrival *arrival = event->is_heartbeat ? find(&arrivals->batch, TEXT(""), topic)
                                                   : find(&arrivals->batch, event->database, event->table);
     if (arrival) {
+        arrival->oldest_ms = arrival->oldest_ms ? MIN(arrival->oldest_ms, time_ms) : time_ms;
         arrival->newest_ms = MAX(arrival->newest_ms, time_ms);
         arrival->last_ms = time_ms;
         arrival->has_database_time = has_database_time;

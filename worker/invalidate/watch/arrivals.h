@@ -9,8 +9,8 @@ struct arrivals;
 struct arrival {
     struct text database; /* empty for a heartbeat */
     struct text name;     /* of the table, or of the heartbeat's topic */
-    /* The times in the events: the greatest, and that of the last to come. */
-    int64_t newest_ms, last_ms;
+    /* The times in the events: the least, the greatest, and that of the last to come. */
+    int64_t oldest_ms, newest_ms, last_ms;
     bool has_database_time; /* or else those are Kafka's timestamps */
     int64_t arrived_ms;     /* monotonic; 0 if only DDL came, and then so are the times above */
     int64_t swept_ms;       /* monotonic: when a TRUNCATE or the like came; or 0 */

@@ -131,11 +131,11 @@ struct feed_record table_poller_date(const struct table_poller *poller, const st
     if (arrival->arrived_ms == 0)
         return (struct feed_record){.swept_ms = swept_ms};
     int64_t arrived_ms = arrival->arrived_ms + poller->clock_offset_ms;
-    int64_t shift_ms = arrival->has_database_time ? 0 : table_poller_now_ms(poller) - clock_wall_ms();
+    /* Kafka's timestamps are by the producer's clock, which nothing ties to MySQL's. */
+    bool is_dated = arrival->has_database_time;
     int64_t latest_ms = arrived_ms + CLOCK_ERROR_MS;
-    return (struct feed_record){
-        .newest_ms = CLAMP(arrival->newest_ms, -shift_ms, latest_ms - shift_ms) + shift_ms,
-        .last_ms = CLAMP(arrival->last_ms, -shift_ms, latest_ms - shift_ms) + shift_ms,
-        .arrived_ms = arrived_ms,
-        .swept_ms = swept_ms};
+    return (struct feed_record){.newest_ms = is_dated ? MIN(arrival->newest_ms, latest_ms) : arrived_ms,
+                                .last_ms = is_dated ? MIN(arrival->last_ms, latest_ms) : arrived_ms,
+                                .arrived_ms = arrived_ms,
+                                .swept_ms = swept_ms};
 }

@@ -1,9 +1,14 @@
 -- Merges records into the hash KEYS[1], as feed_record_merge does, and returns what it then holds for each.
 -- ARGV holds pairs: field, record. An empty record removes the field.
 
+local LAST, ARRIVED = 2, 3
+
 local function parse(text)
-  local newest, last, arrived, settled, swept = string.match(text, '^1 (%d+) (%d+) (%d+) (%d+) (%d+)$')
-  return {newest or '0', last or '0', arrived or '0', settled or '0', swept or '0'}
+  local times = {}
+  for time in string.gmatch(string.match(text, '^1( .*)') or '', '%d+') do
+    times[#times + 1] = time
+  end
+  return times
 end
 
 -- Redis lets a script that has begun to write go on when memory is full.
@@ -16,10 +21,11 @@ for i = 1, #ARGV, 2 do
   else
     local stored = redis.call('HGET', KEYS[1], ARGV[i]) or ''
     local old, new = parse(stored), parse(ARGV[i + 1])
-    local function greater(at)
-      return tonumber(new[at]) > tonumber(old[at]) and new or old
+    text = '1'
+    for at = 1, #new do
+      local by = at == LAST and ARRIVED or at
+      text = text .. ' ' .. (old[by] and tonumber(old[by]) >= tonumber(new[by]) and old or new)[at]
     end
-    text = table.concat({'1', greater(1)[1], greater(3)[2], greater(3)[3], greater(4)[4], greater(5)[5]}, ' ')
     if text ~= stored then
       redis.call('HSET', KEYS[1], ARGV[i], text)
     end

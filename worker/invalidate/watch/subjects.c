@@ -11,6 +11,7 @@ static const char *const field_prefixes[] = {[SUBJECT_TABLE] = "table ", [SUBJEC
 static void free_subject(void *element)
 {
     struct subject *subject = element;
+    g_clear_pointer(&subject->sweep, feed_sweep_release);
     g_free(subject->name);
     g_free(subject->field);
     g_free(subject);
@@ -54,7 +55,7 @@ struct subject *subjects_get(struct subjects *subjects, enum subject_kind kind, 
 static bool needs_exchange(const struct subject *subject)
 {
     return !subject->is_shared || table_feed_is_waiting(&subject->feed) ||
-           table_feed_awaits_sweep(&subject->feed) ||
+           table_feed_awaits_sweep(&subject->feed) || table_feed_lacks_event(&subject->feed) ||
            memcmp(&subject->stored, &subject->feed.record, sizeof subject->stored) != 0;
 }
 

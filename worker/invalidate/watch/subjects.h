@@ -4,6 +4,7 @@
 
 #include "worker/invalidate/watch/heartbeat.h"
 #include "worker/invalidate/watch/store.h"
+#include "worker/invalidate/watch/sweeps.h"
 
 /* The tables and heartbeat topics that an instance watches, each with a record that it shares with the
  * others. */
@@ -21,6 +22,10 @@ struct subject {
     int64_t next_doubt_ms;     /* monotonic: when a topic may next be looked up */
     int64_t seen_ms;           /* monotonic: when a survey or an event last named it */
     bool is_reported;
+    size_t database_size; /* of a table's name; 0 until a survey has found it */
+    bool may_cascade;
+    struct feed_sweep *sweep; /* NULL unless this instance is sweeping the table */
+    int64_t sweep_started_ms; /* by MySQL's clock */
 };
 
 struct subjects {

@@ -49,13 +49,21 @@ struct table_survey {
 bool table_selection_has(const struct table_selection *selection, struct text database, struct text table)
 {
     for (size_t i = 0; i < selection->rule_count; i++) {
-        if (!selection->rules[i].allows_cascades &&
-            rule_matches_table(&selection->rules[i], database, table)) {
+        if (rule_matches_table(&selection->rules[i], database, table)) {
             g_autofree char *name = g_strdup_printf("%.*s.%.*s", TEXT_FORMAT(database), TEXT_FORMAT(table));
             return !feed_watch_ignores(selection->settings, name);
         }
     }
     return false;
+}
+
+static bool allows_cascades(const struct table_selection *selection, struct text database, struct text table)
+{
+    for (size_t i = 0; i < selection->rule_count; i++) {
+        if (!selection->rules[i].allows_cascades && rule_matches_table(&selection->rules[i], database, table))
+            return false;
+    }
+    return true;
 }
 
 void survey_result_free(struct survey_result *result)
@@ -152,8 +160,7 @@ static bool explain_absences(struct table_survey *survey, const struct mysql_res
         while (row < names->row_count &&
                !rule_matches_table(rule, mysql_result_text(names, row, 0), mysql_result_text(names, row, 1)))
             row++;
-        if (row == names->row_count && !rule->allows_cascades &&
-            !feed_watch_ignores(selection->settings, rule->table_text) &&
+        if (row == names->row_count && !feed_watch_ignores(selection->settings, rule->table_text) &&
             !explain_absence(survey, rule, listing, error))
             return false;
     }
@@ -171,6 +178,7 @@ static void add_table(struct table_survey *survey, struct listing *listing, stru
     table->database = arena_copy(&listing->arena, database).data;
     table->table = name + database.size + 1;
     table->name = name;
+    table->may_cascade = allows_cascades(&survey->selection, database, table_name);
     g_hash_table_insert(listing->by_name, (char *)name, table);
 }
 
@@ -440,7 +448,7 @@ static struct survey_result *make_result(const struct table_survey *survey, cons
     for (const struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
         if (is_innodb(table) || (!table->engine && table->is_skipped)) {
             struct surveyed_table entry = {arena_copy(&result->arena, text_from(table->name)).data,
-                                           table->sample};
+                                           strlen(table->database), table->may_cascade, table->sample};
             entry.sample.is_dated_by_begin = model->is_dated_by_begin;
             entry.sample.has_early_events = model->has_early_events;
             entry.sample.may_follow_event = model->may_follow_event;

@@ -10,7 +10,7 @@ struct table_survey;
 
 enum { SURVEY_MOST_TABLES = 50000 };
 
-/* The tables of these rules, apart from the ignored ones and those that may change by cascades. */
+/* The tables of these rules, apart from the ignored ones. */
 struct table_selection {
     const struct rule *rules;
     size_t rule_count;
@@ -21,6 +21,8 @@ bool table_selection_has(const struct table_selection *selection, struct text da
 
 struct surveyed_table {
     const char *name; /* "database.table" */
+    size_t database_size;
+    bool may_cascade; /* all its rules allow changes that have no events */
     struct table_sample sample;
 };
 

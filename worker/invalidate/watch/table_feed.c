@@ -16,6 +16,9 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
     record->newest_ms = MAX(record->newest_ms, other->newest_ms);
     record->settled_ms = MAX(record->settled_ms, other->settled_ms);
     record->swept_ms = MAX(record->swept_ms, other->swept_ms);
+    record->missed_ms = MAX(record->missed_ms, other->missed_ms);
+    record->delivered_ms = MAX(record->delivered_ms, other->delivered_ms);
+    record->claimed_ms = MAX(record->claimed_ms, other->claimed_ms);
     if (other->arrived_ms > record->arrived_ms) {
         record->arrived_ms = other->arrived_ms;
         record->last_ms = other->last_ms;
@@ -24,21 +27,24 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
 
 struct feed_record_text feed_record_format(const struct feed_record *record)
 {
-    struct feed_record_text out;
-    g_snprintf(out.text, sizeof out.text, "1 %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64,
-               record->newest_ms, record->last_ms, record->arrived_ms, record->settled_ms, record->swept_ms);
+    const int64_t times[] = {record->newest_ms, record->last_ms,   record->arrived_ms,   record->settled_ms,
+                             record->swept_ms,  record->missed_ms, record->delivered_ms, record->claimed_ms};
+    struct feed_record_text out = {"1"};
+    for (size_t i = 0, size = 1; i < G_N_ELEMENTS(times); i++)
+        size += (size_t)g_snprintf(out.text + size, sizeof out.text - size, " %" PRId64, times[i]);
     return out;
 }
 
 struct feed_record feed_record_parse(const char *text)
 {
-    int64_t numbers[5] = {0};
+    int64_t numbers[8] = {0};
     char *rest = g_str_has_prefix(text, "1 ") ? (char *)text + 2 : NULL;
     for (size_t i = 0; rest && i < G_N_ELEMENTS(numbers); i++) {
         int64_t number = g_ascii_strtoll(rest, &rest, 10);
         numbers[i] = CLAMP(number, 0, INT64_MAX / 4);
     }
-    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
+    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3],
+                                numbers[4], numbers[5], numbers[6], numbers[7]};
 }
 
 static int64_t second_of(int64_t time_ms)
@@ -176,6 +182,49 @@ const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t
     }
     table_feed_settle(feed);
     return NULL;
+}
+
+void table_feed_miss(struct table_feed *feed, const struct table_change_run *change)
+{
+    if (!table_feed_lacks_event(feed))
+        feed->record.missed_ms = MAX(feed->record.missed_ms, change->last_ms);
+}
+
+bool table_feed_lacks_event(const struct table_feed *feed)
+{
+    return feed->record.missed_ms > MAX(feed->record.delivered_ms, feed->record.swept_ms);
+}
+
+bool table_feed_has_gap(const struct table_feed *feed)
+{
+    return table_feed_lacks_event(feed) && feed->record.settled_ms >= feed->record.missed_ms;
+}
+
+/* Events from around a missed change show that the producer went on from where it had stopped. Other late
+ * ones count too, since another instance may be about to miss their changes. */
+void table_feed_take_events(struct table_feed *feed, const struct feed_record *events, int64_t oldest_ms,
+                            int64_t timeout_ms)
+{
+    struct feed_record *record = &feed->record;
+    int64_t margin_ms = timeout_ms / 2;
+    bool makes_up = table_feed_lacks_event(feed) ? oldest_ms <= record->missed_ms + margin_ms &&
+                                                       events->newest_ms >= record->missed_ms - margin_ms
+                                                 : events->arrived_ms - oldest_ms > margin_ms;
+    if (makes_up)
+        record->delivered_ms = MAX(record->delivered_ms, MAX(record->missed_ms, events->newest_ms));
+    feed_record_merge(record, events);
+}
+
+/* Of claims made at once, the latest stands. One that isn't renewed lapses after the timeout. */
+bool table_feed_claim_sweep(struct table_feed *feed, int64_t now_ms, int64_t timeout_ms)
+{
+    struct feed_record *record = &feed->record;
+    if (now_ms - record->claimed_ms > timeout_ms)
+        feed->claim_began_ms = record->claimed_ms = feed->claim_ms = now_ms;
+    if (record->claimed_ms != feed->claim_ms || now_ms - feed->claim_began_ms < timeout_ms / 2)
+        return false;
+    record->claimed_ms = feed->claim_ms = MAX(now_ms, feed->claim_ms);
+    return true;
 }
 
 bool table_feed_is_waiting(const struct table_feed *feed)

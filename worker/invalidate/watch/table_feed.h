@@ -11,15 +11,18 @@
 
 /* What instances tell each other about a table. Two of them merge in any order. */
 struct feed_record {
-    int64_t newest_ms;  /* the greatest time in an event */
-    int64_t last_ms;    /* the time in the last event to come */
-    int64_t arrived_ms; /* when that came */
-    int64_t settled_ms; /* no change up to here awaits an event; 0 if the table was never watched */
-    int64_t swept_ms;   /* when an event last had all its keys swept, or a user vouched for that */
+    int64_t newest_ms;    /* the greatest time in an event */
+    int64_t last_ms;      /* the time in the last event to come */
+    int64_t arrived_ms;   /* when that came */
+    int64_t settled_ms;   /* no change up to here awaits an event; 0 if the table was never watched */
+    int64_t swept_ms;     /* when an event last had all its keys swept, or a user vouched for that */
+    int64_t missed_ms;    /* the last change that was reported for lacking its event */
+    int64_t delivered_ms; /* late events have made up for the changes up to here */
+    int64_t claimed_ms;   /* when an instance last said that it would sweep the table, or was doing so */
 };
 
 struct feed_record_text {
-    char text[112];
+    char text[176];
 };
 
 void feed_record_merge(struct feed_record *record, const struct feed_record *other);
@@ -59,7 +62,8 @@ struct table_feed {
         bool may_follow_event;
     } changes[TABLE_FEED_MOST_CHANGES];
     size_t change_count;
-    int64_t spent_arrival_ms; /* the last event belongs to a known change, if it came at this time */
+    int64_t claim_ms, claim_began_ms; /* this instance's last word in `claimed_ms`, and its first */
+    int64_t spent_arrival_ms;         /* the last event belongs to a known change, if it came at this time */
 };
 
 void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms);
@@ -70,6 +74,20 @@ const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t
 
 /* Whether it was truncated, and no sweep has followed. Debezium by default, and Maxwell, send no event. */
 bool table_feed_awaits_sweep(const struct table_feed *feed);
+
+/* Takes events that this instance has read. `oldest_ms` is the least time in them. */
+void table_feed_take_events(struct table_feed *feed, const struct feed_record *events, int64_t oldest_ms,
+                            int64_t timeout_ms);
+
+/* Remembers that this change is overdue, until its event comes or the table is swept. */
+void table_feed_miss(struct table_feed *feed, const struct table_change_run *change);
+bool table_feed_lacks_event(const struct table_feed *feed);
+/* Whether the feed has gone on without that event. */
+bool table_feed_has_gap(const struct table_feed *feed);
+
+/* Call it often while a sweep is needed or under way, and share the record in between. It returns true to one
+ * instance, after half the timeout: other partitions may still bring the event in that time. */
+bool table_feed_claim_sweep(struct table_feed *feed, int64_t now_ms, int64_t timeout_ms);
 
 /* Whether table_feed_match has anything to do. */
 bool table_feed_is_waiting(const struct table_feed *feed);

@@ -42,6 +42,7 @@ struct summary {
 struct feed_watch {
     struct session *session;
     struct arrivals *arrivals;
+    struct feed_sweeps *sweeps;
     GMutex lock;
     struct summary summary; /* guarded by the lock; the rest is the thread's own */
 
@@ -99,14 +100,13 @@ static void take_arrival(void *context, const struct arrival *arrival)
         take_heartbeat(watch, arrival);
         return;
     }
-    if (!watch->poller) {
-        watch->newest_event_ms = MAX(watch->newest_event_ms, MIN(arrival->newest_ms, clock_wall_ms()));
+    int64_t now_ms = clock_wall_ms();
+    int64_t skew_ms =
+        watch->poller && arrival->has_database_time ? now_ms - table_poller_now_ms(watch->poller) : 0;
+    watch->newest_event_ms = MAX(watch->newest_event_ms, MIN(arrival->newest_ms, now_ms - skew_ms) + skew_ms);
+    if (!watch->poller)
         return;
-    }
     struct feed_record record = table_poller_date(watch->poller, arrival);
-    if (record.arrived_ms != 0)
-        watch->newest_event_ms = MAX(watch->newest_event_ms,
-                                     record.newest_ms + clock_wall_ms() - table_poller_now_ms(watch->poller));
     g_autofree char *name = g_strconcat(arrival->database.data, ".", arrival->name.data, NULL);
     struct table_selection selection = select_tables(watch->configuration, NULL);
     struct subject *subject = subjects_find(&watch->subjects, SUBJECT_TABLE, name);
@@ -114,7 +114,9 @@ static void take_arrival(void *context, const struct arrival *arrival)
         subject = subjects_get(&watch->subjects, SUBJECT_TABLE, name);
     if (!subject)
         return;
-    feed_record_merge(&subject->feed.record, &record);
+    table_feed_take_events(&subject->feed, &record,
+                           arrival->has_database_time ? arrival->oldest_ms : record.newest_ms,
+                           watch->timeout_ms);
     subject->seen_ms = MAX(arrival->arrived_ms, arrival->swept_ms);
 }
 
@@ -188,6 +190,8 @@ static void take_survey(struct feed_watch *watch)
             memcpy(subject->name, table->name, strlen(subject->name));
         if (strcmp(subject->name, table->name) == 0)
             table_feed_observe(&subject->feed, &table->sample, watch->timeout_ms);
+        subject->database_size = table->database_size;
+        subject->may_cascade = table->may_cascade;
         subject->seen_ms = survey->taken_ms;
     }
     forget_unwatched(watch);
@@ -233,11 +237,16 @@ static bool share(struct feed_watch *watch)
     return false;
 }
 
+/* Whether it can be sure that no other instance has read an event. */
+static bool knows_all_events(const struct feed_watch *watch)
+{
+    return watch->members_verdict == MEMBERS_ALL_SHARE && clock_monotonic_ms() >= watch->no_reports_until_ms;
+}
+
 /* Says whether to raise its problem. */
 static bool begin_report(struct feed_watch *watch, struct subject *subject)
 {
-    if (subject->is_reported || watch->named == MOST_NAMED || watch->members_verdict != MEMBERS_ALL_SHARE ||
-        clock_monotonic_ms() < watch->no_reports_until_ms)
+    if (subject->is_reported || watch->named == MOST_NAMED || !knows_all_events(watch))
         return false;
     watch->named++;
     return subject->is_reported = true;
@@ -295,6 +304,8 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
         !subject->is_reported && waited_ms > watch->timeout_ms / KAFKA_CHECKS_IN_TIMEOUT;
     if (!change || waited_ms < watch->timeout_ms)
         return false;
+    if (knows_all_events(watch))
+        table_feed_miss(&subject->feed, change);
     if (!begin_report(watch, subject))
         return true;
     g_autoptr(GDateTime) moment = g_date_time_new_from_unix_utc(change->first_ms / 1000);
@@ -306,16 +317,55 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
     return true;
 }
 
-/* A member of release 0.1 may be reading them. */
-static bool has_recent_message(struct feed_watch *watch, const char *topic, int64_t age_ms)
+/* The record keeps the need until the sweep is done, so another instance takes over after a crash. */
+static void sweep_if_needed(struct feed_watch *watch, struct subject *subject)
+{
+    struct table_feed *feed = &subject->feed;
+    int64_t now_ms = table_poller_now_ms(watch->poller);
+    if (subject->sweep && feed_sweep_is_done(subject->sweep)) {
+        g_clear_pointer(&subject->sweep, feed_sweep_release);
+        feed->record.swept_ms = MAX(feed->record.swept_ms, subject->sweep_started_ms);
+    }
+    bool is_needed = subject->sweep || (table_feed_has_gap(feed) && subject->database_size > 0);
+    if (!is_needed || !table_feed_claim_sweep(feed, now_ms, watch->timeout_ms) || subject->sweep)
+        return;
+    subject->sweep = feed_sweep_start(watch->sweeps, (struct text){subject->name, subject->database_size},
+                                      text_from(subject->name + subject->database_size + 1));
+    subject->sweep_started_ms = now_ms;
+    if (subject->sweep)
+        log_warning("invalidate: the feed of %s went on without the event of a change, which counts as a gap",
+                    subject->name);
+}
+
+/* A cascade has no event of its own, but the change that caused it has one. So any table's will do. */
+static void lend_events_to_cascades(struct feed_watch *watch)
+{
+    struct feed_record any = {0};
+    FOR_EACH_SUBJECT (lender, &watch->subjects) {
+        if (lender->kind == SUBJECT_TABLE)
+            feed_record_merge(&any, &lender->feed.record);
+    }
+    any = (struct feed_record){.newest_ms = any.newest_ms,
+                               .last_ms = any.last_ms,
+                               .arrived_ms = any.arrived_ms,
+                               .delivered_ms = any.delivered_ms};
+    FOR_EACH_SUBJECT (subject, &watch->subjects) {
+        if (subject->may_cascade &&
+            (table_feed_is_waiting(&subject->feed) || table_feed_lacks_event(&subject->feed)))
+            feed_record_merge(&subject->feed.record, &any);
+    }
+}
+
+/* A member of release 0.1 may be reading them. `since_ms` is by the producer's clock. */
+static bool has_message_since(struct feed_watch *watch, const char *topic, int64_t since_ms)
 {
     struct arena arena = {0};
     struct error unreported;
     size_t count = 0;
-    const struct kafka_offsets *all = kafka_offsets_of_topics(
-        watch->client, (struct string_list){&topic, 1},
-        (struct kafka_offsets){.questions = KAFKA_ASK_SINCE, .since_ms = clock_wall_ms() - age_ms}, &count,
-        &arena, &unreported);
+    const struct kafka_offsets *all =
+        kafka_offsets_of_topics(watch->client, (struct string_list){&topic, 1},
+                                (struct kafka_offsets){.questions = KAFKA_ASK_SINCE, .since_ms = since_ms},
+                                &count, &arena, &unreported);
     bool has_one = false;
     for (size_t i = 0; all && i < count; i++)
         has_one |= all[i].is_answered && all[i].since < all[i].end;
@@ -327,12 +377,14 @@ static bool judge_topic(struct feed_watch *watch, struct subject *subject)
 {
     const struct feed_record *record = &subject->feed.record;
     int64_t longest_ms = heartbeat_longest_silence_ms(record, watch->timeout_ms);
-    if (heartbeat_silence_ms(&subject->heartbeat, record, clock_monotonic_ms()) < longest_ms)
+    int64_t silence_ms = heartbeat_silence_ms(&subject->heartbeat, record, clock_monotonic_ms());
+    if (silence_ms < longest_ms)
         return false;
     if (!subject->is_reported && clock_monotonic_ms() < subject->next_doubt_ms)
         return false;
     subject->next_doubt_ms = clock_monotonic_ms() + kafka_check_interval_ms(watch);
-    if (!subject->is_reported && has_recent_message(watch, subject->name, longest_ms))
+    if (!subject->is_reported &&
+        has_message_since(watch, subject->name, record->newest_ms + 1 + silence_ms - longest_ms))
         return false;
     if (begin_report(watch, subject))
         problem_raise(PROBLEM_SILENT_FEED, subject->name,
@@ -346,11 +398,14 @@ static bool judge_topic(struct feed_watch *watch, struct subject *subject)
 static size_t judge(struct feed_watch *watch)
 {
     size_t silent = 0;
+    lend_events_to_cascades(watch);
     FOR_EACH_SUBJECT (subject, &watch->subjects) {
         if (subject->kind == SUBJECT_TABLE ? judge_table(watch, subject) : judge_topic(watch, subject))
             silent++;
         else
             end_report(watch, subject);
+        if (subject->kind == SUBJECT_TABLE)
+            sweep_if_needed(watch, subject);
     }
     if (silent > MOST_NAMED && watch->named == MOST_NAMED)
         problem_raise(PROBLEM_SILENT_FEED, "others", "invalidate: %zu more feeds are silent than those named",
@@ -443,13 +498,14 @@ static void *run(void *context)
     return NULL;
 }
 
-struct feed_watch *feed_watch_start(const struct configuration *configuration, rd_kafka_t *client,
-                                    bool dry_run)
+struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
+                                    rd_kafka_t *client, struct intake *intake, bool dry_run)
 {
     struct feed_watch *watch = g_new(struct feed_watch, 1);
     *watch = (struct feed_watch){
         .session = session_new("invalidate", configuration),
         .arrivals = arrivals_new(),
+        .sweeps = feed_sweeps_new(base, intake),
         .summary = {-1, -1, -1, -1},
         .configuration = configuration_hold(configuration),
         .poller = configuration->mysql ? table_poller_new(configuration, select_tables, NULL) : NULL,
@@ -462,7 +518,7 @@ struct feed_watch *feed_watch_start(const struct configuration *configuration, r
         text_from(g_strconcat(OWN_KEY_PREFIX "feed:", configuration->kafka->group, NULL))};
     struct arena arena = {0};
     if (watch->poller && !dry_run)
-        watch->members = group_members_new(configuration->kafka, client,
+        watch->members = group_members_new(configuration->kafka, watch->client,
                                            invalidate_group_id(configuration, &arena), &watch->store);
     arena_free(&arena);
     g_mutex_init(&watch->lock);
@@ -484,6 +540,7 @@ void feed_watch_free(struct feed_watch *watch)
     subjects_clear(&watch->subjects);
     g_hash_table_destroy(watch->gaps);
     arrivals_free(watch->arrivals);
+    feed_sweeps_free(watch->sweeps);
     configuration_release(watch->configuration);
     g_mutex_clear(&watch->lock);
     g_free((char *)watch->store.key.data);
