@@ -73,8 +73,10 @@ def test_torture_each_break_in_the_feed_is_named_within_a_minute(kafka, redis, d
     within_a_minute(started, worker, *silent, names["unlogged"], "Bloom filter unlogged")
     assert bloom(redis.client, "check", range(2, 99), "unlogged") == []
 
-    database.execute("UPDATE unlogged SET price = 3")
+    redis.client.set("product:50", "absent")
+    database.execute("UPDATE unlogged SET price = 3 WHERE id = 1")
     wait_subjects(worker, *silent)
+    wait_gone(redis.client, ["product:50"])
     assert 50 not in wait_until(lambda: bloom(redis.client, "check", range(2, 99), "unlogged"), "a rebuilt filter")
     assert "silent_feed" not in listener.get("/metrics")[1] and " error " not in listener.log
 
@@ -88,6 +90,8 @@ def test_torture_each_break_in_the_feed_is_named_within_a_minute(kafka, redis, d
     debezium.start()
     wait_subjects(worker, *silent)
     wait_subjects(listener, timeout=120)
+    let_seconds_turn(database, 20)  # a sweep would have begun by then
+    assert f"the feed of {names['sound']} went on" not in worker.log
     assert 50 not in wait_until(lambda: bloom(redis.client, "check", range(2, 99), "sound"), "a rebuilt filter")
 
 

@@ -1,4 +1,4 @@
-"""A TRUNCATE that the producer leaves out is named, as Debezium does by default and Maxwell always."""
+"""A TRUNCATE that the producer leaves out is named and swept, as Debezium does by default and Maxwell always."""
 
 import pytest
 
@@ -15,10 +15,11 @@ def create(sql, *tables):
     let_seconds_turn(sql)
 
 
-def test_a_truncate_without_an_event_is_named_until_a_reload(kafka, sql, redis, start_worker):
+def test_a_truncate_without_an_event_is_named_and_swept(kafka, sql, redis, start_worker):
     create(sql, "emptied", "refilled", "reported", "deleted", "quiet")
     shop, name = Shop(kafka, 2), f"{sql.name}.{{}}".format
-    rules = [{"table": name("*"), "keys": ["product:{id}"]}]
+    rules = [{"table": name("*"), "keys": ["row:{@table}:{id}"]}]
+    fill(redis.client, ["row:emptied:5", "row:refilled:5", "row:quiet:5"])
     config = shop.config(redis, rules=rules, feed_watch={"timeout": "3s"}) | {"mysql": {"url": sql.url}}
     workers = [start_worker(config), start_worker(config)]
     wait_until(lambda: sum(map(bool, kafka.members("invalidate").values())) == 2, "both to share the partitions")
@@ -31,10 +32,9 @@ def test_a_truncate_without_an_event_is_named_until_a_reload(kafka, sql, redis, 
     sql.execute("TRUNCATE emptied", "TRUNCATE refilled", "INSERT INTO refilled VALUES (1)")
     kafka.produce(shop.changes, debezium_event(name("refilled"), after={"id": 1}))
 
-    for worker in workers:
-        wait_subjects(worker, name("emptied"), name("refilled"))
-        assert f"{name('refilled')} was truncated" in worker.log
-    workers[0].reload(config)
+    wait_gone(redis.client, ["row:emptied:5", "row:refilled:5"])
+    assert any(f"{name('refilled')} was truncated" in worker.log for worker in workers)
+    assert redis.client.exists("row:quiet:5")
     for worker in workers:
         wait_subjects(worker)
         assert f"{name('reported')} was truncated" not in worker.log
@@ -51,7 +51,7 @@ def test_an_open_delete_of_every_row_is_no_truncate(kafka, sql, redis, start_wor
     with sql.connect(autocommit=False) as undecided:
         undecided.cursor().execute("DELETE FROM queue")
         sql.execute("TRUNCATE emptied")
-        wait_subjects(worker, f"{sql.name}.emptied", timeout=30)
+        worker.wait_log("emptied was truncated")
         let_seconds_turn(sql, 1)
         assert "queue was truncated" not in worker.log
 
@@ -71,10 +71,11 @@ def test_torture_debezium_skips_a_truncate_by_default(kafka, sql, redis, start, 
     servers = {"kafka": kafka.settings(), "redis": {"url": redis.url}, "mysql": {"url": sql.url}}
     worker = start_worker(servers | {"invalidate": invalidate})
     wait_watching(worker, 2)
-    fill(redis.client, ["reported:5"])
+    fill(redis.client, ["reported:5", "skipped:5"])
 
     sql.execute("TRUNCATE reported", "TRUNCATE skipped")
 
     wait_gone(redis.client, ["reported:5"])
-    wait_subjects(worker, f"{sql.name}.skipped")
+    wait_gone(redis.client, ["skipped:5"])
+    assert "skipped was truncated" in worker.log
     assert "reported was truncated" not in worker.log

@@ -81,7 +81,8 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         g_free(invalidation);
         return NULL;
     }
-    invalidation->feed_watch = feed_watch_start(base, configuration, invalidation->pipeline.client, invalidation->pipeline.intake, dry_run);
+    invalidation->feed_watch = feed_watch_start(base, configuration, invalidation->pipeline.client,
+                                                invalidation->pipeline.intake, dry_run);
     intake_note_arrivals(invalidation->pipeline.intake, feed_watch_arrivals(invalidation->feed_watch));
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);

@@ -274,6 +274,44 @@ static void the_record_carries_the_verdict_over_a_restart(void **state)
     assert_int_equal(feed_record_parse("2 5 5 5 5").newest_ms, 0);
 }
 
+static void read_events(struct scene *scene, double oldest, double newest)
+{
+    struct feed_record events = {
+        .newest_ms = at(newest), .last_ms = at(newest), .arrived_ms = at(scene->now)};
+    table_feed_take_events(&scene->feed, &events, at(oldest), TIMEOUT_MS);
+    look(scene);
+}
+
+static void only_events_from_its_time_make_up_for_a_missed_change(void **state)
+{
+    (void)state;
+    struct scene scene = begin();
+    commit(&scene);
+    pass_until(&scene, 100);
+    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS));
+    read_events(&scene, -50, -50);
+    assert_true(table_feed_lacks_event(&scene.feed) && !table_feed_has_gap(&scene.feed));
+    commit(&scene);
+    read_events(&scene, 60, 100);
+    assert_true(table_feed_has_gap(&scene.feed));
+    read_events(&scene, 10, 90); /* from another partition */
+    assert_false(table_feed_lacks_event(&scene.feed));
+}
+
+static void one_instance_sweeps_until_its_claim_lapses(void **state)
+{
+    (void)state;
+    struct table_feed first = {0}, second = {0};
+    for (int now = 0; now < 100; now++) {
+        assert_false(table_feed_claim_sweep(&first, at(now), TIMEOUT_MS));
+        assert_int_equal(table_feed_claim_sweep(&second, at(now) + 1, TIMEOUT_MS), now >= 15);
+        feed_record_merge(&first.record, &second.record);
+        feed_record_merge(&second.record, &first.record);
+    }
+    for (int now = 100; now < 200; now++)
+        assert_int_equal(table_feed_claim_sweep(&first, at(now), TIMEOUT_MS), now >= 145);
+}
+
 static void heartbeats_may_pause_as_long_as_an_idle_debezium_s_do(void **state)
 {
     (void)state;
@@ -308,6 +346,8 @@ int main(void)
         cmocka_unit_test(mariadb_dates_a_change_no_later_than_its_event),
         cmocka_unit_test(ddl_and_undone_statements_are_no_changes),
         cmocka_unit_test(the_record_carries_the_verdict_over_a_restart),
+        cmocka_unit_test(only_events_from_its_time_make_up_for_a_missed_change),
+        cmocka_unit_test(one_instance_sweeps_until_its_claim_lapses),
         cmocka_unit_test(heartbeats_may_pause_as_long_as_an_idle_debezium_s_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,7 @@ struct table {
     const char *database, *table, *name;
     const char *engine; /* interned; NULL until it is known */
     struct table_sample sample;
+    bool may_cascade;
     bool had_rows, is_small, is_skipped;
     int64_t checksum_at_ms, no_checksum_until_ms;
 };
@@ -338,47 +339,48 @@ static bool read_all_times(struct table_survey *survey, struct error *error)
     return true;
 }
 
+/* The server counts a TRUNCATE when it begins, and it may then wait for a lock. */
+static bool follows_truncate(struct table_survey *survey, int64_t truncates)
+{
+    if (survey->has_result && truncates > survey->truncates)
+        survey->truncate_seen_ms = clock_monotonic_ms();
+    survey->truncates = truncates;
+    return survey->truncate_seen_ms != 0 &&
+           clock_monotonic_ms() - survey->truncate_seen_ms <= survey->selection.settings->timeout_ms;
+}
+
 /* Fills in what the samples say about the server. One that refuses to show its status may do anything. */
 static bool read_server(struct table_survey *survey, struct table_sample *model, struct error *error)
 {
     const struct mysql_server *server = mysql_connection_server(survey->connection);
     struct mysql_result status = {0};
-    bool is_shown = server->is_mariadb ||
-                    mysql_connection_query(survey->connection, &status, &survey->scratch, error,
-                                           "SHOW GLOBAL STATUS WHERE Variable_name = 'Com_xa_commit' OR "
-                                           "Variable_name LIKE 'Rpl_semi_sync_%%_tx'");
+    bool is_shown = mysql_connection_query(
+        survey->connection, &status, &survey->scratch, error,
+        "SHOW GLOBAL STATUS WHERE Variable_name = 'Com_truncate'%s",
+        server->is_mariadb
+            ? ""
+            : " OR Variable_name = 'Com_xa_commit' OR Variable_name LIKE 'Rpl_semi_sync_%_tx'");
     *model = (struct table_sample){.is_dated_by_begin = server->is_mariadb,
                                    .has_early_events =
                                        !is_shown || server->is_read_only || server->is_cluster_member};
-    int64_t xa_commits = 0;
+    int64_t xa_commits = 0, truncates = survey->truncates;
     for (size_t row = 0; is_shown && row < status.row_count; row++) {
-        model->has_early_events |= mysql_result_integer(&status, row, 1) > 0;
-        if (g_ascii_strcasecmp(mysql_result_string(&status, row, 0), "Com_xa_commit") == 0)
-            xa_commits = mysql_result_integer(&status, row, 1);
+        const char *name = mysql_result_string(&status, row, 0);
+        int64_t count = mysql_result_integer(&status, row, 1);
+        if (g_ascii_strcasecmp(name, "Com_truncate") == 0)
+            truncates = count;
+        else
+            model->has_early_events |= count > 0;
+        if (g_ascii_strcasecmp(name, "Com_xa_commit") == 0)
+            xa_commits = count;
     }
+    model->follows_truncate = follows_truncate(survey, truncates);
     /* After an XA COMMIT, on a replica, and on a server that was one a moment ago. */
     model->may_follow_event =
         server->is_read_only || (survey->has_result && (xa_commits > survey->xa_commits ||
                                                         !mysql_server_is_same(server, &survey->server)));
     survey->xa_commits = xa_commits;
     survey->server = *server;
-    return mysql_connection_is_open(survey->connection);
-}
-
-/* The server counts a TRUNCATE when it begins, and it may then wait for a lock. */
-static bool count_truncates(struct table_survey *survey, struct table_sample *model, struct error *error)
-{
-    struct mysql_result status;
-    bool is_shown = mysql_connection_query(survey->connection, &status, &survey->scratch, error,
-                                           "SHOW GLOBAL STATUS LIKE 'Com_truncate'") &&
-                    status.row_count == 1;
-    int64_t truncates = is_shown ? mysql_result_integer(&status, 0, 1) : survey->truncates;
-    if (survey->has_result && truncates > survey->truncates)
-        survey->truncate_seen_ms = clock_monotonic_ms();
-    survey->truncates = truncates;
-    model->follows_truncate =
-        survey->truncate_seen_ms != 0 &&
-        clock_monotonic_ms() - survey->truncate_seen_ms <= survey->selection.settings->timeout_ms;
     return mysql_connection_is_open(survey->connection);
 }
 
@@ -474,7 +476,7 @@ struct survey_result *table_survey_take(struct table_survey *survey, struct erro
     int64_t started_ms = clock_monotonic_ms();
     struct table_sample model;
     if (!skip_closed_tables(survey, error) || !read_all_times(survey, error) ||
-        !read_server(survey, &model, error) || !count_truncates(survey, &model, error))
+        !read_server(survey, &model, error))
         return NULL;
     if (model.follows_truncate)
         confirm_emptied_tables(survey);

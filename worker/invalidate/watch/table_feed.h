@@ -15,7 +15,7 @@ struct feed_record {
     int64_t last_ms;      /* the time in the last event to come */
     int64_t arrived_ms;   /* when that came */
     int64_t settled_ms;   /* no change up to here awaits an event; 0 if the table was never watched */
-    int64_t swept_ms;     /* when an event last had all its keys swept, or a user vouched for that */
+    int64_t swept_ms;     /* when a sweep of all its keys last began */
     int64_t missed_ms;    /* the last change that was reported for lacking its event */
     int64_t delivered_ms; /* late events have made up for the changes up to here */
     int64_t claimed_ms;   /* when an instance last said that it would sweep the table, or was doing so */

@@ -282,12 +282,11 @@ static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
     if (now_ms - subject->feed.truncate_seen_ms < watch->timeout_ms)
         return false;
     if (subject->is_reported || begin_report(watch, subject))
-        problem_raise(
-            PROBLEM_SILENT_FEED, subject->name,
-            "invalidate: %s was truncated and no event has followed, so its keys are stale. Delete them, "
-            "then send SIGHUP to end this problem. Debezium reports a TRUNCATE only with "
-            "skipped.operations=none, and Maxwell never does",
-            subject->name);
+        problem_raise(PROBLEM_SILENT_FEED, subject->name,
+                      "invalidate: %s was truncated and no event has followed, so its keys are stale until "
+                      "they are swept. "
+                      "Debezium reports a TRUNCATE only with skipped.operations=none, and Maxwell never does",
+                      subject->name);
     return true;
 }
 
@@ -326,7 +325,10 @@ static void sweep_if_needed(struct feed_watch *watch, struct subject *subject)
         g_clear_pointer(&subject->sweep, feed_sweep_release);
         feed->record.swept_ms = MAX(feed->record.swept_ms, subject->sweep_started_ms);
     }
-    bool is_needed = subject->sweep || (table_feed_has_gap(feed) && subject->database_size > 0);
+    bool lacks_truncate = table_feed_awaits_sweep(feed) && knows_all_events(watch) &&
+                          now_ms - feed->truncate_seen_ms >= watch->timeout_ms;
+    bool is_needed =
+        subject->sweep || lacks_truncate || (table_feed_has_gap(feed) && subject->database_size > 0);
     if (!is_needed || !table_feed_claim_sweep(feed, now_ms, watch->timeout_ms) || subject->sweep)
         return;
     subject->sweep = feed_sweep_start(watch->sweeps, (struct text){subject->name, subject->database_size},
@@ -471,10 +473,6 @@ static void adopt_configuration(struct feed_watch *watch)
 {
     watch->timeout_ms = invalidate_settings_of(watch->configuration)->feed_watch.timeout_ms;
     watch->next_reconcile_ms = 0;
-    FOR_EACH_SUBJECT (subject, &watch->subjects) { /* a reload is how a user says that the keys are gone */
-        if (subject->is_reported && table_feed_awaits_sweep(&subject->feed))
-            subject->feed.record.swept_ms = table_poller_now_ms(watch->poller);
-    }
     forget_unwatched(watch);
 }
 
