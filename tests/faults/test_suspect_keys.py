@@ -157,16 +157,45 @@ def test_a_commit_that_has_expired_is_a_gap_only_if_messages_went_too(kafka, red
     assert worker.metric("invalidate_gap_messages_total") == lost
 
 
-@pytest.mark.parametrize("state", ["stopped", "running"])
-def test_a_deleted_topic_is_swept_unless_it_was_being_read(kafka, redis, start_worker, state):
+@pytest.mark.parametrize(
+    ("name", "has_fed", "state", "is_swept"),
+    [
+        ("shop.products", False, "frozen", True),
+        ("shop.all_shards", True, "frozen", True),
+        ("shop.all_shards", True, "stopped", True),
+        ("shop._products_gho", False, "running", False),
+    ],
+)
+def test_a_deleted_topic_is_swept_unless_no_rule_needs_it(kafka, redis, start_worker, name, has_fed, state, is_swept):
     shop = Shop(kafka)
-    worker = started(shop, redis, start_worker)
+    shop.changes = kafka.topic(name)
+    worker = start_worker(shop.config(redis))
+    shop.change([1] if has_fed else [])
     shop.wait_marked(redis)
     fill(redis.client, KEYS)
     with meanwhile(worker, state):
+        shop.change([2] if is_swept else [])
         kafka.delete_topic(shop.changes)
     wait_until(lambda: f"{shop.changes}:0" not in marks(redis), "its mark to go")
-    assert present(redis.client, KEYS) == (KEYS if state == "running" else [])
+    assert present(redis.client, KEYS) == ([] if is_swept else KEYS)
+
+
+def test_lost_heartbeats_and_messages_that_aged_after_being_read_sweep_nothing(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    heartbeats = kafka.create_topic(f"__debezium-heartbeat.{kafka.group}")
+    worker = started(shop, redis, start_worker, change_topics=[shop.changes, heartbeats])
+    kafka.produce(heartbeats, {"ts_ms": 1})
+    fill(redis.client, KEYS)
+    kafka.delete_records(shop.changes)
+
+    lose_changes(shop, worker, heartbeats)
+
+    kafka.wait_committed("invalidate", heartbeats)
+    shop.change([2])
+    shop.wait_done()
+    assert present(redis.client, KEYS) == KEYS
+    assert worker.stop() == 0
+    kafka.delete_topic(heartbeats)
 
 
 def test_the_mark_that_the_first_release_left_of_a_deleted_topic_sweeps_nothing(kafka, redis, start_worker):

@@ -40,7 +40,7 @@ static bool may_forget(struct marker_cleanup *cleanup, const char *field)
 {
     size_t size = strcspn(field, ":");
     g_autofree char *topic = g_strndup(field, size);
-    if (g_hash_table_contains(cleanup->followed, topic))
+    if (g_hash_table_contains(cleanup->followed, topic) && intake_is_of_other_table(cleanup->intake, topic))
         return true;
     struct ledger *gap = g_hash_table_lookup(cleanup->gaps, topic);
     if (!gap) {

@@ -2,6 +2,7 @@
 
 #include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/rules/rule.h"
+#include "worker/invalidate/rules/topics.h"
 
 /* From the best to the worst. */
 enum verdict { FED, FED_LATER, UNSEEN, UNSEEN_BUT_ELSEWHERE, UNFED };
@@ -92,7 +93,7 @@ static void add_prefix(struct inquiry *inquiry, char *prefix)
 
 static void classify(struct inquiry *inquiry, const struct surveyed_topic *topic)
 {
-    static const char heartbeats[] = "__debezium-heartbeat.";
+    static const char heartbeats[] = HEARTBEAT_TOPIC_PREFIX;
     bool has_no_rows = topic->tables->len == 0;
     if (topic->failure)
         findings_fault(inquiry->findings, "allow the account to read it, or mend its brokers",

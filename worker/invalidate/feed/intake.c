@@ -136,6 +136,7 @@ static enum outcome process(struct intake *intake, struct message *message,
     g_array_set_size(intake->effects, 0);
     enum decode_result result = decoder_decode(intake->rulebook.decoder, &message->content, &intake->keys,
                                                intake->effects, &facts, &error);
+    message->claim->ledger->has_fed_rules |= intake->effects->len > 0;
     bool is_redo = message->claim->ledger->is_redo;
     if (!is_redo && facts.server_id > 0 && intake->effects->len > 0)
         visibility_note_origin(facts.server_id);
@@ -312,6 +313,11 @@ void intake_sweep_table(struct intake *intake, struct ledger *ledger, struct tex
 void intake_distrust_columns(struct intake *intake)
 {
     decoder_distrust_columns(intake->rulebook.decoder);
+}
+
+bool intake_is_of_other_table(struct intake *intake, const char *topic)
+{
+    return decoder_is_of_other_table(intake->rulebook.decoder, text_from(topic));
 }
 
 static void wake(void *context)

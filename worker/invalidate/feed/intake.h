@@ -49,6 +49,8 @@ void intake_sweep_table(struct intake *intake, struct ledger *ledger, struct tex
                         struct text table);
 /* See decoder_distrust_columns. */
 void intake_distrust_columns(struct intake *intake);
+/* See topics_is_of_other_table. */
+bool intake_is_of_other_table(struct intake *intake, const char *topic);
 
 /* Whether it holds messages that only wait for memory. They should be finished before more are read. */
 bool intake_is_behind(const struct intake *intake);

@@ -268,7 +268,8 @@ static void on_revoked(void *context, void *state)
 {
     struct partitions *partitions = context;
     struct partition *partition = state;
-    if (partitions->cleanup && partition->ledger && partition->extent->end > partition->ledger->position)
+    if (partitions->cleanup && partition->ledger &&
+        (partition->ledger->has_fed_rules || partition->extent->end > partition->ledger->position))
         marker_cleanup_note_topic(partitions->cleanup, partition->topic, true);
     close_ledger(partitions, partition);
     if (partitions->offsets)

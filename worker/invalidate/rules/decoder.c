@@ -68,6 +68,11 @@ void decoder_distrust_columns(struct decoder *decoder)
     table_sweeps_distrust_columns(decoder->sweeps);
 }
 
+bool decoder_is_of_other_table(struct decoder *decoder, struct text topic)
+{
+    return topics_is_of_other_table(decoder->topics, topic);
+}
+
 static bool check_prefix_is_allowed(const struct rule_settings *settings, struct text prefix,
                                     struct error *error)
 {

@@ -40,6 +40,8 @@ void decoder_free(struct decoder *decoder);
 
 /* For when DDL may have gone unseen: an ALTER is no longer compared with the columns known so far. */
 void decoder_distrust_columns(struct decoder *decoder);
+/* See topics_is_of_other_table. */
+bool decoder_is_of_other_table(struct decoder *decoder, struct text topic);
 
 /* Appends struct effect elements to `effects`, with their bytes in `arena`. The texts in `facts` last only
  * until the next call. `error` is set for DECODE_FAULTY, and for DECODE_WAIT says what is awaited. */

@@ -251,7 +251,7 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
 {
     if (rendering->event->table.size > 0)
         return add_for_table_gap(sweeps, rendering, now_ms);
-    if (topic->role == TOPIC_UNLISTED)
+    if (topic->role == TOPIC_UNLISTED || text_starts_with(topic->name, TEXT(HEARTBEAT_TOPIC_PREFIX)))
         return DECODE_DONE;
     g_autoptr(GArray) duties = new_duties();
     if (topic->role == TOPIC_MESSAGES || topic->role == TOPIC_BOTH)

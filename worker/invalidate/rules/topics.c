@@ -1,6 +1,8 @@
 #include "worker/invalidate/rules/topics.h"
 
 #include "common/kafka/topic_pattern.h"
+#include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/rules/rule.h"
 
 enum { MOST_TOPICS = 100000 };
 
@@ -76,4 +78,23 @@ const struct topic *topics_find(struct topics *topics, struct text name)
     g_hash_table_add(topics->by_name, topic);
     topics->last = topic;
     return topic;
+}
+
+bool topics_is_of_other_table(struct topics *topics, struct text name)
+{
+    const struct topic *topic = topics_find(topics, name);
+    if (topic->role != TOPIC_CHANGES)
+        return topic->role == TOPIC_UNLISTED;
+    struct text table = topic->feed->table, database = topic->feed->database;
+    if (!topic->feed->table_text) {
+        table = name_take_last_part(&name);
+        database = name_take_last_part(&name);
+        if (name.size == 0)
+            return false;
+    }
+    for (size_t i = 0; i < topics->settings->rules.count; i++) {
+        if (rule_matches_table(rules_at(topics->settings, i), database, table))
+            return false;
+    }
+    return true;
 }

@@ -4,6 +4,8 @@
 
 /* What the settings say of each topic, remembered so that patterns are matched once. */
 
+#define HEARTBEAT_TOPIC_PREFIX "__debezium-heartbeat."
+
 enum topic_role {
     TOPIC_CHANGES,
     TOPIC_MESSAGES,
@@ -24,3 +26,6 @@ void topics_free(struct topics *topics);
 
 /* The result lasts until the next call. */
 const struct topic *topics_find(struct topics *topics, struct text name);
+
+/* Whether the settings or the name show that it holds only tables without a rule. A name can mislead. */
+bool topics_is_of_other_table(struct topics *topics, struct text name);

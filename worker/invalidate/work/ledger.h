@@ -17,6 +17,7 @@ struct ledger {
     struct progress_log log;
     int64_t rewound_to; /* where it went back to when the log was cut short, or 0 */
     bool is_redo;       /* its messages were read once before */
+    bool has_fed_rules; /* a message has named a key */
     bool is_abandoned;  /* its owner is gone; it lasts until its last claim is released */
     GQueue claims;
 };
