@@ -294,7 +294,7 @@ static void only_events_from_its_time_make_up_for_a_missed_change(void **state)
     commit(&scene);
     read_events(&scene, 60, 100);
     assert_true(table_feed_has_gap(&scene.feed));
-    read_events(&scene, 10, 90); /* from another partition */
+    read_events(&scene, 25.9, 90); /* from another partition, and only just in time */
     assert_false(table_feed_lacks_event(&scene.feed));
 }
 

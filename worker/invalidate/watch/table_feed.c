@@ -207,7 +207,7 @@ void table_feed_take_events(struct table_feed *feed, const struct feed_record *e
 {
     struct feed_record *record = &feed->record;
     int64_t margin_ms = timeout_ms / 2;
-    bool makes_up = table_feed_lacks_event(feed) ? oldest_ms <= record->missed_ms + margin_ms &&
+    bool makes_up = table_feed_lacks_event(feed) ? second_of(oldest_ms) <= record->missed_ms + margin_ms &&
                                                        events->newest_ms >= record->missed_ms - margin_ms
                                                  : events->arrived_ms - oldest_ms > margin_ms;
     if (makes_up)
