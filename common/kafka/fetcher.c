@@ -7,8 +7,10 @@
 #define NAME "cachewarden-fetcher"
 
 enum { API_FETCH = 1, API_METADATA = 3 };
-/* Too short for a log to be replaced and then refilled past a reader. */
-enum { LONGEST_PAUSE_US = 250 * 1000, MOST_PATIENCE_US = 64 * LONGEST_PAUSE_US };
+/* Reading a backlog pauses all the time. An idle client doesn't, so there a shorter pause counts: a small
+ * topic has been seen to be replaced and refilled within 80 ms. */
+enum { LONGEST_PAUSE_US = 250 * 1000, MOST_PATIENCE_US = 64 * LONGEST_PAUSE_US, IDLE_PAUSE_DIVISOR = 12 };
+enum { LARGEST_EMPTY_ANSWER = 64 * 1024 };
 /* librdkafka 2.1's RD_KAFKA_RESP_ERR__LOG_TRUNCATION. */
 enum { ERROR_LOG_TRUNCATION = -139 };
 
@@ -33,22 +35,30 @@ static rd_kafka_resp_err_t on_request(rd_kafka_t *client, int socket, const char
 }
 
 /* Each broker has a thread of its own. A link that is always slow doesn't count as pausing. */
-static bool follows_pause(struct kafka_fetcher *fetcher, int64_t round_trip_us)
+static bool follows_pause(struct kafka_fetcher *fetcher, int64_t round_trip_us, size_t size)
 {
     static _Thread_local struct {
         int64_t sent_us, answered_us, overdue_us;
+        bool was_empty;
+        int64_t empty_overdue_us; /* what is usual for an empty answer */
     } last;
     int64_t now_us = g_get_monotonic_time(), sent_us = now_us - round_trip_us;
     int64_t overdue_us = MAX(round_trip_us - fetcher->wait_us, 0);
-    bool was_idle =
-        last.sent_us > fetcher->restarted_us && sent_us - last.answered_us > fetcher->longest_pause_us;
-    bool is_late = overdue_us - last.overdue_us > fetcher->longest_pause_us;
+    int64_t longest_us = fetcher->longest_pause_us, longest_idle_us = longest_us / IDLE_PAUSE_DIVISOR;
+    bool is_empty = overdue_us > 0 && size <= LARGEST_EMPTY_ANSWER;
+    bool was_sent_late = last.sent_us > fetcher->restarted_us &&
+                         sent_us - last.answered_us > (last.was_empty ? longest_idle_us : longest_us);
+    bool is_late = overdue_us - last.overdue_us > longest_us;
     if (is_late)
         fetcher->was_late = true;
+    is_late |= is_empty && overdue_us - last.empty_overdue_us > longest_idle_us;
     last.sent_us = sent_us;
     last.answered_us = now_us;
     last.overdue_us = overdue_us;
-    return was_idle || is_late;
+    last.was_empty = is_empty;
+    if (is_empty)
+        last.empty_overdue_us = MIN(overdue_us, last.empty_overdue_us + longest_idle_us);
+    return was_sent_late || is_late;
 }
 
 /* librdkafka calls this before it puts the answer's messages in the queue. */
@@ -56,7 +66,7 @@ static rd_kafka_resp_err_t on_response(rd_kafka_t *client, int socket, const cha
                                        int16_t api, int16_t version, int32_t id, size_t size,
                                        int64_t round_trip_us, rd_kafka_resp_err_t failure, void *context)
 {
-    (void)client, (void)socket, (void)broker, (void)broker_id, (void)version, (void)id, (void)size;
+    (void)client, (void)socket, (void)broker, (void)broker_id, (void)version, (void)id;
     struct kafka_fetcher *fetcher = context;
     if (api != API_FETCH || failure == RD_KAFKA_RESP_ERR__DESTROY)
         return RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -64,7 +74,7 @@ static rd_kafka_resp_err_t on_response(rd_kafka_t *client, int socket, const cha
         unpack_limit_begin(&fetcher->unpacking);
     if (failure == RD_KAFKA_RESP_ERR__BAD_MSG)
         fetcher->was_overrun = true;
-    if (failure || follows_pause(fetcher, round_trip_us))
+    if (failure || follows_pause(fetcher, round_trip_us, size))
         interrupt(fetcher);
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }

@@ -150,11 +150,11 @@ def test_a_topic_re_created_unseen_is_read_from_the_start(shop, kafka, redis, st
     shop.change(range(100, 110))
     shop.wait_done()
     worker.freeze()
+    time.sleep(0.2)  # the fault's length: the fetch under way ends first, so the broker refuses none
     kafka.delete_topic(shop.changes)
     kafka.create_topic(shop.changes)
     fill(redis.client, product_keys(range(count)))
     shop.change(range(count))
-    time.sleep(1)  # the fault's length: a quick broker does all this in less than the shortest pause that is checked
     worker.thaw()
     wait_gone(redis.client, product_keys(range(count)))
     wait_until(lambda: kafka.committed("invalidate", shop.changes) == {0: count}, "the new topic's commit")
