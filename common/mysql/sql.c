@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "common/sql/bytes.h"
+
 /* Makes room for `most` more bytes and returns where they go; end_writing gives back what wasn't used. */
 static char *start_writing(GString *sql, size_t most)
 {
@@ -48,14 +50,10 @@ void sql_append_text(GString *sql, struct text text)
 
 void sql_append_bytes(GString *sql, struct text bytes)
 {
-    static const char digits[] = "0123456789abcdef";
     char *out = start_writing(sql, 2 * bytes.size + 3);
     *out++ = 'X';
     *out++ = '\'';
-    for (size_t i = 0; i < bytes.size; i++) {
-        *out++ = digits[(unsigned char)bytes.data[i] >> 4];
-        *out++ = digits[(unsigned char)bytes.data[i] & 15];
-    }
+    out = bytes_put_hex(out, bytes);
     *out++ = '\'';
     end_writing(sql, out);
 }

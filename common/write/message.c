@@ -1,6 +1,6 @@
 #include "common/write/message.h"
 
-#include "common/write/decimal.h"
+#include "common/sql/decimal.h"
 
 enum member { MEMBER_OP, MEMBER_TABLE, MEMBER_KEY, MEMBER_SET, MEMBER_ADD, MEMBER_ID, MEMBER_COUNT };
 

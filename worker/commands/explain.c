@@ -3,6 +3,7 @@
 
 #include "common/json/json.h"
 #include "common/json/reader.h"
+#include "common/sql/bytes.h"
 #include "worker/command.h"
 #include "worker/invalidate/formats/json_text.h"
 #include "worker/invalidate/rules/decoder.h"
@@ -51,10 +52,8 @@ static void append_member(GString *output, const char *name, struct text bytes)
         return;
     }
     g_string_append(output, "_hex\":\"");
-    for (size_t i = 0; i < bytes.size; i++) {
-        g_string_append_c(output, "0123456789abcdef"[(unsigned char)bytes.data[i] >> 4]);
-        g_string_append_c(output, "0123456789abcdef"[bytes.data[i] & 15]);
-    }
+    g_string_set_size(output, output->len + 2 * bytes.size);
+    bytes_put_hex(output->str + output->len - 2 * bytes.size, bytes);
     g_string_append_c(output, '"');
 }
 

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "common/write/decimal.h"
+#include "common/sql/decimal.h"
 #include "common/write/partition_key.h"
 #include "worker/commands/dead_letters/settled.h"
 #include "worker/write_behind/apply/id_clock.h"

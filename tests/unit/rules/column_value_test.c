@@ -4,6 +4,8 @@
 
 #include <cmocka.h>
 
+#include "common/sql/time_zone.h"
+#include "worker/invalidate/formats/table_types.h"
 #include "worker/invalidate/formats/value.h"
 
 struct example {
@@ -46,8 +48,8 @@ static void check(enum value_spelling spelling, struct feed_settings feed, const
         .spelling = spelling,
         .is_spelling_sure = spelling != SPELLING_CANAL || feed.producer == SPELLING_CANAL,
         .feed = &feed,
-        .producer_zone = feed.time_zone_name ? feed_load_time_zone(feed.time_zone_name, &arena) : NULL,
-        .application_zone = feed_load_time_zone(application_zone, &arena),
+        .producer_zone = feed.time_zone_name ? time_zone_load(feed.time_zone_name, &arena) : NULL,
+        .application_zone = time_zone_load(application_zone, &arena),
         .arena = &arena,
         .json = json_parser_new()};
     for (; examples->json; examples++)

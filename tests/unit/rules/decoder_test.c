@@ -6,7 +6,7 @@
 
 #include "common/config/reader.h"
 #include "common/log.h"
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/rules/decoder.h"
 #include "worker/invalidate/rules/keys.h"
 

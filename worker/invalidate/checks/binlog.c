@@ -1,6 +1,6 @@
 #include "worker/invalidate/checks/binlog.h"
 
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 
 static const char *find_variable(const struct mysql_result *variables, const char *name)
 {

@@ -1,6 +1,6 @@
 #include "worker/invalidate/checks/feeds.h"
 
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/rules/rule.h"
 #include "worker/invalidate/rules/topics.h"
 

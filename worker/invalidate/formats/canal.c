@@ -1,4 +1,4 @@
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/producers.h"
 
 /* Canal writes these in every message, and so do the services that copy its format. Flink and SeaTunnel

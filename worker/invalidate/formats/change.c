@@ -1,5 +1,5 @@
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/foreign.h"
-#include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/formats/producers.h"
 
 /* MySQL allows 64 characters. */

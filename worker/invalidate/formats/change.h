@@ -3,6 +3,7 @@
 #include "worker/invalidate/formats/ddl.h"
 #include "worker/invalidate/formats/facts.h"
 #include "worker/invalidate/formats/message_types.h"
+#include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/formats/value.h"
 
 /* One shape for the change events of Debezium, Canal, Maxwell and their look-alikes. */

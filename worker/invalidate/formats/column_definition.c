@@ -2,8 +2,8 @@
 
 #include <glib.h>
 
-#include "worker/invalidate/formats/column_type.h"
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
+#include "common/sql/type.h"
 
 enum { MOST_BYTES_PER_CHARACTER = 4, DEFAULT_PRECISION = 10 };
 

@@ -1,5 +1,6 @@
 #include "worker/invalidate/formats/ddl.h"
 
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/names.h"
 
 enum token_kind { TOKEN_END, TOKEN_WORD, TOKEN_QUOTED_NAME, TOKEN_OTHER };

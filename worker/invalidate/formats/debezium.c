@@ -1,4 +1,4 @@
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/producers.h"
 
 bool debezium_recognise(const struct json_node *root, bool may_be_bare)

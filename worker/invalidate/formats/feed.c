@@ -1,43 +1,9 @@
 #include "worker/invalidate/formats/feed.h"
 
 #include "common/kafka/topic_pattern.h"
+#include "common/sql/time_zone.h"
 
 const struct feed_settings feed_defaults = {.field_prefix = "__"};
-
-static GTimeZone *open_time_zone(const char *name)
-{
-    if (g_ascii_strcasecmp(name, "UTC") == 0)
-        return g_time_zone_new_utc();
-    /* GLib would read "UTC+8" in the POSIX way, as eight hours behind UTC. */
-    bool is_offset = name[0] == '+' || name[0] == '-';
-    if (!is_offset && (!g_ascii_isalpha(name[0]) || !strchr(name, '/')))
-        return NULL;
-    return g_time_zone_new_identifier(name);
-}
-
-bool feed_check_time_zone(const char *name, struct error *error)
-{
-    GTimeZone *zone = open_time_zone(name);
-    if (!zone)
-        return error_set(error,
-                         "unknown time zone \"%s\"; write UTC, an offset such as +08:00, or a name such as "
-                         "Asia/Shanghai, which needs the tzdata package",
-                         name);
-    g_time_zone_unref(zone);
-    return true;
-}
-
-static void release_time_zone(void *zone)
-{
-    g_time_zone_unref(zone);
-}
-
-GTimeZone *feed_load_time_zone(const char *name, struct arena *arena)
-{
-    GTimeZone *zone = open_time_zone(name);
-    arena_adopt(arena, zone, release_time_zone);
-    return zone;
-}
 
 bool feed_split_table(const char *name, struct text *database, struct text *table, struct error *error)
 {
@@ -54,7 +20,7 @@ static bool finish_feed(void *object, struct arena *arena, struct error *error)
 {
     struct feed_settings *feed = object;
     if (feed->time_zone_name)
-        feed->time_zone = feed_load_time_zone(feed->time_zone_name, arena);
+        feed->time_zone = time_zone_load(feed->time_zone_name, arena);
     if (feed->format != FEED_FLATTENED && strcmp(feed->field_prefix, feed_defaults.field_prefix) != 0)
         return error_set(error,
                          "`field_prefix` is only for `format: flattened`; no other format adds fields to "
@@ -86,8 +52,7 @@ static const struct setting feed_settings[] = {
          "that names no table is taken to be from the last two parts of the topic's name."},
     {SETTING("field_prefix", SETTING_STRING, struct feed_settings, field_prefix), .fallback = "__",
      .help = "The `add.fields.prefix` of flattened rows."},
-    {SETTING("time_zone", SETTING_STRING, struct feed_settings, time_zone_name),
-     .check = feed_check_time_zone,
+    {SETTING("time_zone", SETTING_STRING, struct feed_settings, time_zone_name), .check = time_zone_check,
      .help =
          "The zone in which the producer writes TIMESTAMP values that name none. For Canal it is the zone of "
          "its JVM. Left out, both the application's zone and UTC are tried."},

@@ -44,12 +44,6 @@ extern const struct setting_section feed_section;
 /* For a topic that has no settings of its own. */
 extern const struct feed_settings feed_defaults;
 
-/* A settings check: a zone's name or offset. */
-bool feed_check_time_zone(const char *name, struct error *error);
-
-/* Takes a name that passed the check. The zone is freed with the arena. */
-GTimeZone *feed_load_time_zone(const char *name, struct arena *arena);
-
 /* Splits "database.table". The parts point into `name`. */
 MUST_CHECK bool feed_split_table(const char *name, struct text *database, struct text *table,
                                  struct error *error);

@@ -2,6 +2,8 @@
 
 #include <glib.h>
 
+#include "worker/invalidate/formats/table_types.h"
+
 enum { CACHE_MOST_BYTES = 32 * 1024 * 1024 };
 
 struct message_types_cache {

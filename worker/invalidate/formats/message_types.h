@@ -1,7 +1,8 @@
 #pragma once
 
 #include "common/json/json.h"
-#include "worker/invalidate/formats/column_type.h"
+#include "common/sql/type.h"
+#include "worker/invalidate/formats/table_types.h"
 
 /* Debezium's `schema` and Canal's `mysqlType` repeat in every message, and are most of its bytes. Each
  * distinct one is read once and remembered. */

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/json/json.h"
-#include "worker/invalidate/formats/column_type.h"
+#include "common/sql/type.h"
 #include "worker/invalidate/formats/feed.h"
 
 /* Turns a value, as a producer spells it, into the text that the mysql client prints for it. Where the type

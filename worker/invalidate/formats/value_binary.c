@@ -1,53 +1,21 @@
 #include "worker/invalidate/formats/value_reading.h"
 
-bool text_is_base64(struct text text)
-{
-    if (text.size % 4 != 0)
-        return false;
-    for (int padding = 0; padding < 2 && text.size > 0 && text.data[text.size - 1] == '='; padding++)
-        text.size--;
-    for (size_t i = 0; i < text.size; i++) {
-        if (!g_ascii_isalnum(text.data[i]) && text.data[i] != '+' && text.data[i] != '/')
-            return false;
-    }
-    return true;
-}
-
-struct text text_decode_base64(struct text text, struct arena *arena)
-{
-    guchar *bytes = arena_allocate(arena, text.size / 4 * 3 + 3);
-    int state = 0;
-    unsigned saved = 0;
-    return (struct text){(char *)bytes, g_base64_decode_step(text.data, text.size, bytes, &state, &saved)};
-}
+#include "common/sql/bytes.h"
 
 /* Each decoder gives the bytes, or no `data` if the text is not in its encoding. */
-
-static struct text from_base64(struct text text, struct arena *arena)
-{
-    return text_is_base64(text) ? text_decode_base64(text, arena) : (struct text){0};
-}
 
 static struct text from_base64_url(struct text text, struct arena *arena)
 {
     text = arena_copy(arena, text);
     g_strdelimit(g_strdelimit((char *)text.data, "-", '+'), "_", '/');
-    return from_base64(text, arena);
+    return bytes_from_base64(text, arena);
 }
 
 static struct text from_hex(struct text text, struct arena *arena)
 {
     if (text_starts_with(text, TEXT("0x")))
         text = (struct text){text.data + 2, text.size - 2};
-    char *out = arena_allocate(arena, text.size / 2 + 1);
-    for (size_t i = 0; i < text.size; i += 2) {
-        int high = g_ascii_xdigit_value(text.data[i]);
-        int low = i + 1 < text.size ? g_ascii_xdigit_value(text.data[i + 1]) : -1;
-        if (high < 0 || low < 0)
-            return (struct text){0};
-        out[i / 2] = (char)(high * 16 + low);
-    }
-    return (struct text){out, text.size / 2};
+    return bytes_from_hex(text, arena);
 }
 
 /* Canal writes each byte as the code point of that number. */
@@ -97,7 +65,7 @@ static void decode(const struct reading *reading, struct text decoded[MOST_ENCOD
     else if (mode == FEED_BINARY_BASE64_URL)
         decoded[0] = from_base64_url(text, arena);
     else if (mode == FEED_BINARY_BASE64 || !is_canal)
-        decoded[0] = from_base64(text, arena);
+        decoded[0] = bytes_from_base64(text, arena);
     else
         decoded[0] = from_code_points(text, arena);
 
@@ -106,7 +74,7 @@ static void decode(const struct reading *reading, struct text decoded[MOST_ENCOD
         (reading->is_trial && (reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_LETTERS)))
         return;
     if (is_canal && !source->is_spelling_sure) {
-        decoded[1] = from_base64(text, arena);
+        decoded[1] = bytes_from_base64(text, arena);
         decoded[2] = from_hex(text, arena);
         decoded[3] = from_byte_list(text, source->json, arena);
     } else if (source->spelling == SPELLING_DEBEZIUM && reading->type->sent_as != COLUMN_BINARY) {

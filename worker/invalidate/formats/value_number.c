@@ -2,18 +2,12 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "common/sql/bytes.h"
+#include "common/sql/decimal.h"
 #include "worker/invalidate/formats/value_reading.h"
 
 /* A DECIMAL has at most 65 digits, which take 28 bytes. */
-enum { MOST_DIGITS = 96, MOST_DECIMAL_BYTES = 32, MOST_EXPONENT = 400 };
-
-/* digits x 10^-scale, where the digits have no leading zero. */
-struct decimal {
-    bool is_negative;
-    char digits[MOST_DIGITS];
-    int count;
-    int scale;
-};
+enum { MOST_DECIMAL_BYTES = 32 };
 
 static bool give_padded(const struct reading *reading, struct text text, int width)
 {
@@ -30,32 +24,6 @@ static bool give_unsigned(const struct reading *reading, uint64_t number, int wi
     return give_padded(reading, text_from(arena_format(reading->source->arena, "%" PRIu64, number)), width);
 }
 
-static bool parse_decimal(struct text text, struct decimal *decimal)
-{
-    if (!json_number_is_valid(text))
-        return false;
-    *decimal = (struct decimal){.is_negative = text.data[0] == '-'};
-    size_t at = decimal->is_negative;
-    for (bool in_fraction = false; at < text.size && g_ascii_tolower(text.data[at]) != 'e'; at++) {
-        if (text.data[at] == '.') {
-            in_fraction = true;
-            continue;
-        }
-        decimal->scale += in_fraction;
-        if (decimal->count == MOST_DIGITS || decimal->scale > MOST_EXPONENT)
-            return false;
-        if (decimal->count > 0 || text.data[at] != '0')
-            decimal->digits[decimal->count++] = text.data[at];
-    }
-    int exponent = 0;
-    for (size_t i = at + 1; i < text.size && exponent <= MOST_EXPONENT; i++) {
-        if (g_ascii_isdigit(text.data[i]))
-            exponent = exponent * 10 + (text.data[i] - '0');
-    }
-    decimal->scale += at < text.size && text.data[at + 1] == '-' ? exponent : -exponent;
-    return exponent <= MOST_EXPONENT;
-}
-
 /* Kafka Connect's Decimal: the digits as a big-endian number in two's complement. */
 static bool unpack_decimal(struct text packed, int scale, struct decimal *decimal)
 {
@@ -63,7 +31,7 @@ static bool unpack_decimal(struct text packed, int scale, struct decimal *decima
         return false;
     unsigned char bytes[MOST_DECIMAL_BYTES];
     memcpy(bytes, packed.data, packed.size);
-    *decimal = (struct decimal){.is_negative = bytes[0] >= 0x80, .scale = scale};
+    *decimal = (struct decimal){.is_negative = bytes[0] >= 0x80, .exponent = -scale};
     unsigned carry = 1;
     for (size_t i = packed.size; decimal->is_negative && i > 0; i--) {
         carry += (unsigned char)~bytes[i - 1];
@@ -81,39 +49,24 @@ static bool unpack_decimal(struct text packed, int scale, struct decimal *decima
             bytes[i] = (unsigned char)(remainder / 10);
             remainder %= 10;
         }
-        decimal->digits[MOST_DIGITS - ++decimal->count] = (char)('0' + remainder);
+        decimal->digits[DECIMAL_MOST_DIGITS - ++decimal->digit_count] = (char)('0' + remainder);
     }
-    memmove(decimal->digits, decimal->digits + MOST_DIGITS - decimal->count, (size_t)decimal->count);
+    memmove(decimal->digits, decimal->digits + DECIMAL_MOST_DIGITS - decimal->digit_count,
+            (size_t)decimal->digit_count);
     return true;
-}
-
-/* The digit that counts 10^power. */
-static char digit_at(const struct decimal *decimal, int power)
-{
-    int index = decimal->count - 1 - decimal->scale - power;
-    return index >= 0 && index < decimal->count ? decimal->digits[index] : '0';
 }
 
 static bool give_decimal(const struct reading *reading, const struct decimal *decimal, int scale)
 {
     if (scale == SCALE_UNSTATED)
-        scale = MAX(decimal->scale, 0);
-    for (int power = -decimal->scale; power < -scale; power++) {
-        if (digit_at(decimal, power) != '0')
+        scale = decimal_fraction_digits(decimal);
+    for (int power = decimal->exponent; power < -scale; power++) {
+        if (decimal_digit_at(decimal, power) != '0')
             return error_set(reading->error, "the value has more than the type's %d digits after the point",
                              scale);
     }
-    int whole_digits = decimal->count > 0 ? MAX(decimal->count - decimal->scale, 1) : 1;
-    char *start = arena_allocate(reading->source->arena, (size_t)whole_digits + (size_t)scale + 2);
-    char *out = start;
-    if (decimal->is_negative && decimal->count > 0)
-        *out++ = '-';
-    for (int power = whole_digits - 1; power >= -scale; power--) {
-        if (power == -1)
-            *out++ = '.';
-        *out++ = digit_at(decimal, power);
-    }
-    return give_padded(reading, (struct text){start, (size_t)(out - start)}, reading->type->padded_to);
+    return give_padded(reading, decimal_format_to_scale(decimal, scale, reading->source->arena),
+                       reading->type->padded_to);
 }
 
 /* Text of 4, 8 or 12 letters and digits is base64 too. So that it costs few deletes, it is taken only for a
@@ -122,9 +75,9 @@ static bool is_likely_scale(const struct decimal *decimal, int scale)
 {
     enum { BIGINT_DIGITS = 20, MOST_WHOLE_DIGITS = 12 };
     if (scale == 0)
-        return decimal->count <= BIGINT_DIGITS;
-    return (scale <= 10 || scale == 18) && scale <= MAX(decimal->count, 8) &&
-           decimal->count - scale <= MOST_WHOLE_DIGITS;
+        return decimal->digit_count <= BIGINT_DIGITS;
+    return (scale <= 10 || scale == 18) && scale <= MAX(decimal->digit_count, 8) &&
+           decimal->digit_count - scale <= MOST_WHOLE_DIGITS;
 }
 
 /* Java writes no byte that only repeats the sign. */
@@ -138,7 +91,7 @@ static bool read_packed_decimal(const struct reading *reading, int scale)
     enum { MOST_SCALE = 30 };
     const struct column_type *type = reading->type;
     struct text text = reading->node->text;
-    struct text packed = text_decode_base64(text, reading->source->arena);
+    struct text packed = bytes_from_base64(text, reading->source->arena);
     int sent_scale = type->sent_as == COLUMN_DECIMAL && type->sent_scale >= 0 ? type->sent_scale : scale;
     struct decimal decimal;
     if ((reading->is_trial && !is_shortest_form(packed)) || !unpack_decimal(packed, sent_scale, &decimal))
@@ -146,9 +99,9 @@ static bool read_packed_decimal(const struct reading *reading, int scale)
     if (sent_scale != SCALE_UNSTATED)
         return give_decimal(reading, &decimal, scale);
     bool may_be_text = reading->is_trial && text.data[text.size - 1] != '=';
-    for (decimal.scale = 0; decimal.scale <= MOST_SCALE; decimal.scale++) {
-        if (!may_be_text || is_likely_scale(&decimal, decimal.scale))
-            give_decimal(reading, &decimal, decimal.scale);
+    for (decimal.exponent = 0; decimal.exponent >= -MOST_SCALE; decimal.exponent--) {
+        if (!may_be_text || is_likely_scale(&decimal, -decimal.exponent))
+            give_decimal(reading, &decimal, -decimal.exponent);
     }
     return true;
 }
@@ -157,10 +110,12 @@ static bool read_plain_decimal(const struct reading *reading, int scale)
 {
     enum { MOST_LIKELY_SCALE = 8 };
     struct decimal decimal;
-    if (!parse_decimal(reading->node->text, &decimal))
+    if (!json_number_is_valid(reading->node->text) ||
+        !decimal_parse_as_written(reading->node->text, &decimal) || !decimal_is_within_limits(&decimal))
         return error_set(reading->error, "the value is not a number; check the column's type, and "
                                          "`decimal_handling` under `topics`");
-    if (reading->type->sent_as == COLUMN_DOUBLE && decimal.count - decimal.scale + MAX(scale, 0) > 15)
+    if (reading->type->sent_as == COLUMN_DOUBLE &&
+        decimal.digit_count + decimal.exponent + MAX(scale, 0) > 15)
         return error_set(reading->error,
                          "decimal.handling.mode=double loses its last digits; use precise or string");
     if (!give_decimal(reading, &decimal, scale))
@@ -168,7 +123,8 @@ static bool read_plain_decimal(const struct reading *reading, int scale)
     /* Only Maxwell's numbers keep their zeros, and only those of a DECIMAL. */
     bool may_lack_zeros = scale == SCALE_UNSTATED && reading->node->kind == JSON_NUMBER &&
                           (reading->source->spelling != SPELLING_MAXWELL || reading->is_trial);
-    for (int wider = MAX(decimal.scale, 0) + 1; may_lack_zeros && wider <= MOST_LIKELY_SCALE; wider++)
+    for (int wider = decimal_fraction_digits(&decimal) + 1; may_lack_zeros && wider <= MOST_LIKELY_SCALE;
+         wider++)
         give_decimal(reading, &decimal, wider);
     return true;
 }
@@ -179,7 +135,7 @@ bool reading_as_decimal(const struct reading *reading)
     const struct value_source *source = reading->source;
     struct text text = reading->node->text;
     int scale = type->kind == COLUMN_INTEGER ? 0 : type->scale;
-    bool may_be_packed = reading->node->kind == JSON_STRING && text_is_base64(text) &&
+    bool may_be_packed = reading->node->kind == JSON_STRING && bytes_is_base64(text) &&
                          (type->sent_as == COLUMN_DECIMAL ||
                           (type->sent_as != COLUMN_TEXT && value_source_packs_decimals(source)));
     /* Base64 that starts with a digit is a negative number. */
@@ -225,7 +181,7 @@ bool reading_as_integer(const struct reading *reading)
     /* bigint.unsigned.handling.mode=precise sends a DECIMAL, whatever decimal.handling.mode is. */
     bool may_be_packed =
         (reading->type->is_unsigned && reading->type->bits == 64) || reading->type->sent_as == COLUMN_DECIMAL;
-    if (may_be_packed && node->kind == JSON_STRING && text_is_base64(node->text) &&
+    if (may_be_packed && node->kind == JSON_STRING && bytes_is_base64(node->text) &&
         (reading->source->spelling == SPELLING_DEBEZIUM || value_source_packs_decimals(reading->source)))
         return read_packed_decimal(reading, 0);
     return node->kind == JSON_NUMBER || may_be_packed ? reading_as_decimal(reading)
@@ -243,9 +199,9 @@ bool reading_as_bit(const struct reading *reading)
     bool is_number = (spelling == SPELLING_FLINK || !reading->source->is_spelling_sure) &&
                      text_is_digits(text) && reading_as_integer(reading);
     /* Eight bytes take 11 characters. */
-    if (text.size > 12 || !text_is_base64(text) || (text.size == 12 && text.data[11] != '='))
+    if (text.size > 12 || !bytes_is_base64(text) || (text.size == 12 && text.data[11] != '='))
         return is_number || reading_refuse(reading, "a BIT");
-    struct text little_endian = text_decode_base64(text, reading->source->arena);
+    struct text little_endian = bytes_from_base64(text, reading->source->arena);
     uint64_t number = 0;
     for (size_t i = MIN(little_endian.size, 8); i > 0; i--)
         number = number << 8 | (unsigned char)little_endian.data[i - 1];
@@ -270,12 +226,8 @@ static void round_to_digits(double number, bool is_single, struct decimal *decim
         if (is_single || g_ascii_strtod(text, NULL) == number)
             break;
     }
-    if (!parse_decimal(text_from(text), decimal))
+    if (!decimal_parse(text_from(text), decimal))
         g_assert_not_reached();
-    for (; decimal->count > 0 && decimal->digits[decimal->count - 1] == '0'; decimal->scale--)
-        decimal->count--;
-    if (decimal->count == 0)
-        decimal->scale = 0;
 }
 
 bool reading_as_float(const struct reading *reading)
@@ -301,11 +253,11 @@ bool reading_as_float(const struct reading *reading)
 
     struct decimal decimal;
     round_to_digits(number, type->kind == COLUMN_FLOAT, &decimal);
-    int exponent = decimal.count - decimal.scale - 1;
-    if (exponent >= -15 && (exponent < 15 || decimal.scale > 0))
+    int exponent = decimal.digit_count + decimal.exponent - 1;
+    if (exponent >= -15 && (exponent < 15 || decimal.exponent < 0))
         return give_decimal(reading, &decimal, SCALE_UNSTATED);
-    const char *text =
-        arena_format(arena, "%s%c%s%.*se%d", decimal.is_negative ? "-" : "", decimal.digits[0],
-                     decimal.count > 1 ? "." : "", decimal.count - 1, decimal.digits + 1, exponent);
+    const char *text = arena_format(arena, "%s%c%s%.*se%d", decimal.is_negative ? "-" : "", decimal.digits[0],
+                                    decimal.digit_count > 1 ? "." : "", decimal.digit_count - 1,
+                                    decimal.digits + 1, exponent);
     return give_padded(reading, text_from(text), type->padded_to);
 }

@@ -31,9 +31,6 @@ bool value_source_packs_decimals(const struct value_source *source);
 
 bool text_is_digits(struct text text);
 bool text_is_integer(struct text text);
-bool text_is_base64(struct text text);
-/* Takes text that passed text_is_base64. */
-struct text text_decode_base64(struct text text, struct arena *arena);
 
 bool reading_as_integer(const struct reading *reading);
 bool reading_as_decimal(const struct reading *reading);

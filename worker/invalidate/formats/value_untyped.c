@@ -1,4 +1,5 @@
-#include "worker/invalidate/formats/moment.h"
+#include "common/sql/bytes.h"
+#include "common/sql/datetime.h"
 #include "worker/invalidate/formats/value_reading.h"
 
 /* A value of unknown type is read as each type that its producer could have spelled that way. The readers of
@@ -29,11 +30,11 @@ static bool read_date_text(const struct reading *reading)
 {
     const struct value_source *source = reading->source;
     struct text text = reading->node->text;
-    struct moment moment;
-    if (!moment_parse(text, &moment))
+    struct datetime datetime;
+    if (!datetime_parse(text, &datetime))
         return reading_give(reading, text);
     reading_try_kind(reading, reading_as_date, COLUMN_DATE);
-    if (moment.has_offset || source->producer_zone)
+    if (datetime.has_offset || source->producer_zone)
         reading_try_kind(reading, reading_as_date_and_time, COLUMN_TIMESTAMP);
     reading_try_kind(reading, reading_as_date_and_time, COLUMN_DATETIME);
     /* The filter reads the text just as the DATETIME's reader has. */
@@ -96,7 +97,7 @@ static bool read_string(const struct reading *reading)
         reading_try_kind(reading, reading_as_time, COLUMN_TIME);
     if (source->spelling != SPELLING_MAXWELL && (text.data[0] == '{' || text.data[0] == '['))
         reading_try_kind(reading, reading_as_json, COLUMN_JSON);
-    if (value_source_packs_decimals(source) && text_is_base64(text))
+    if (value_source_packs_decimals(source) && bytes_is_base64(text))
         reading_try_kind(reading, reading_as_decimal, COLUMN_DECIMAL);
     if (source->spelling == SPELLING_DEBEZIUM || source->spelling == SPELLING_FLINK)
         reading_try_kind(reading, reading_as_bit, COLUMN_BIT);

@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/mysql/catalog.h"
 #include "common/thread.h"
+#include "worker/invalidate/formats/table_types.h"
 
 enum {
     WAKE_INTERVAL_MS = 200,

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "common/mysql/settings.h"
-#include "worker/invalidate/formats/column_type.h"
+#include "common/sql/type.h"
+#include "worker/invalidate/formats/table_types.h"
 
 /* Column types from MySQL, fetched on a thread of the cache's own. The functions are for one other thread,
  * which they never block, and take monotonic times. */

@@ -2,9 +2,10 @@
 
 #include "common/config/value.h"
 #include "common/mysql/catalog.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/checks/binlog.h"
 #include "worker/invalidate/checks/feeds.h"
-#include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/formats/table_types.h"
 #include "worker/invalidate/rules/sweep.h"
 #include "worker/invalidate/settings.h"
 #include "worker/invalidate/watch/survey.h"

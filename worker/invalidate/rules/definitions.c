@@ -1,6 +1,8 @@
 #include "worker/invalidate/rules/definitions.h"
 
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/formats/table_types.h"
 
 enum {
     MOST_BYTES = 16 * 1024 * 1024,

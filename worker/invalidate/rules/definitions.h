@@ -1,7 +1,8 @@
 #pragma once
 
-#include "worker/invalidate/formats/column_type.h"
+#include "common/sql/type.h"
 #include "worker/invalidate/formats/ddl.h"
+#include "worker/invalidate/formats/table_types.h"
 
 /* Remembers how the feed last described each table's columns, to tell an ALTER that widens a column from one
  * that may change its values. No I/O. Times are by the wall clock, and 0 if unknown. */

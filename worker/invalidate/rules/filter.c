@@ -5,8 +5,9 @@
 
 #include "common/config/value.h"
 #include "common/json/json.h"
-#include "worker/invalidate/formats/moment.h"
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/bytes.h"
+#include "common/sql/datetime.h"
+#include "common/sql/name.h"
 
 static const char *const filter_names[] = {"lower", "upper", "hex", "uuid", "md5", "date", NULL};
 static const char date_letters[] = "YymdHMSFTjGVUWuw%";
@@ -67,19 +68,9 @@ static struct text change_case(struct text text, bool to_upper, struct arena *ar
     return text;
 }
 
-static struct text to_hex(struct text bytes, struct arena *arena)
-{
-    char *hex = arena_allocate(arena, bytes.size * 2);
-    for (size_t i = 0; i < bytes.size; i++) {
-        hex[2 * i] = "0123456789abcdef"[(unsigned char)bytes.data[i] >> 4];
-        hex[2 * i + 1] = "0123456789abcdef"[bytes.data[i] & 15];
-    }
-    return (struct text){hex, bytes.size * 2};
-}
-
 static bool to_uuid(struct text *text, struct arena *arena, struct error *error)
 {
-    struct text digits = text->size == 16 ? to_hex(*text, arena) : *text;
+    struct text digits = text->size == 16 ? bytes_to_hex(*text, arena) : *text;
     char *uuid = arena_allocate(arena, 36);
     bool is_valid = digits.size == 32 || digits.size == 36;
     for (size_t in = 0, out = 0; is_valid && out < 36; out++) {
@@ -102,44 +93,44 @@ static struct text to_md5(struct text bytes, struct arena *arena)
     g_checksum_update(checksum, (const guchar *)bytes.data, (gssize)bytes.size);
     g_checksum_get_digest(checksum, digest, &(gsize){sizeof digest});
     g_checksum_free(checksum);
-    return to_hex((struct text){(const char *)digest, sizeof digest}, arena);
+    return bytes_to_hex((struct text){(const char *)digest, sizeof digest}, arena);
 }
 
 enum { LONGEST_DATE_FIELD = 16 };
 
 /* Returns the end, or NULL for a field that a zero date doesn't have. */
-static char *put_date_field(char *out, char letter, const struct moment *moment)
+static char *put_date_field(char *out, char letter, const struct datetime *datetime)
 {
     static const char pairs[] = "ymdHMS";
-    const int pair_values[] = {moment->year % 100, moment->month,  moment->day,
-                               moment->hour,       moment->minute, moment->second};
+    const int pair_values[] = {datetime->year % 100, datetime->month,  datetime->day,
+                               datetime->hour,       datetime->minute, datetime->second};
     const char *pair = strchr(pairs, letter);
     if (pair)
-        return moment_put_digits(out, pair_values[pair - pairs], 2);
+        return datetime_put_digits(out, pair_values[pair - pairs], 2);
     if (letter == 'Y')
-        return moment_put_digits(out, moment->year, 4);
+        return datetime_put_digits(out, datetime->year, 4);
     if (letter == 'F')
-        return moment_put_date(out, moment);
+        return datetime_put_date(out, datetime);
     if (letter == 'T')
-        return moment_put_time(out, moment, 0);
+        return datetime_put_time(out, datetime, 0);
     struct tm fields;
-    if ((letter != '%' && !moment_is_real_date(moment)) ||
-        !gmtime_r(&(time_t){moment_seconds(moment)}, &fields))
+    if ((letter != '%' && !datetime_is_real_date(datetime)) ||
+        !gmtime_r(&(time_t){datetime_seconds(datetime)}, &fields))
         return NULL;
     return out + strftime(out, LONGEST_DATE_FIELD, (const char[]){'%', letter, '\0'}, &fields);
 }
 
 static bool to_date(struct text format, struct text *text, struct arena *arena, struct error *error)
 {
-    struct moment moment;
-    if (!moment_parse(*text, &moment))
+    struct datetime datetime;
+    if (!datetime_parse(*text, &datetime))
         return error_set(error, "the filter date needs a DATE, DATETIME or TIMESTAMP");
     char *start = arena_allocate(arena, format.size * LONGEST_DATE_FIELD);
     char *out = start;
     for (size_t i = 0; i < format.size; i++) {
         if (format.data[i] != '%')
             *out++ = format.data[i];
-        else if (!(out = put_date_field(out, format.data[++i], &moment)))
+        else if (!(out = put_date_field(out, format.data[++i], &datetime)))
             return error_set(error, "a zero date has no %%%c", format.data[i]);
     }
     *text = (struct text){start, (size_t)(out - start)};
@@ -154,7 +145,7 @@ bool filter_apply(const struct filter *filter, struct text *text, struct arena *
         *text = change_case(*text, filter->kind == FILTER_UPPER, arena);
         break;
     case FILTER_HEX:
-        *text = to_hex(*text, arena);
+        *text = bytes_to_hex(*text, arena);
         break;
     case FILTER_MD5:
         *text = to_md5(*text, arena);

@@ -1,6 +1,7 @@
 #include "worker/invalidate/rules/plan.h"
 
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
+#include "worker/invalidate/formats/table_types.h"
 
 enum { PLANS_MOST_BYTES = 32 * 1024 * 1024 };
 

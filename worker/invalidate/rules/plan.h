@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/invalidate/formats/message_types.h"
+#include "worker/invalidate/formats/table_types.h"
 #include "worker/invalidate/rules/catalog_cache.h"
 #include "worker/invalidate/rules/rule.h"
 

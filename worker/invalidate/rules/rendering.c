@@ -1,8 +1,10 @@
 #include "worker/invalidate/rules/rendering.h"
 
 #include "common/copies.h"
-#include "worker/invalidate/formats/moment.h"
+#include "common/sql/datetime.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/formats/table_types.h"
 
 /* Of the readings of one target's columns. */
 enum { MOST_COMBINATIONS = 1024 };
@@ -105,7 +107,7 @@ static bool add_copies(struct rendering *rendering, const struct rule *rule, con
         if (!effect_list_takes_step(rendering->list, step + (size_t)copy))
             continue;
         char digits[16];
-        input.copy = (struct text){digits, (size_t)(moment_put_digits(digits, copy, 1) - digits)};
+        input.copy = (struct text){digits, (size_t)(datetime_put_digits(digits, copy, 1) - digits)};
         if (!target->key.uses_copy)
             effect.key = copies_name(original, copy, arena);
         else if (!template_render(&target->key, &input, TEXT(""), arena, &effect.key, next_fault(rendering)))

@@ -1,6 +1,8 @@
 #include "worker/invalidate/rules/rule.h"
 
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/formats/table_types.h"
 #include "worker/invalidate/rules/keys.h"
 
 struct hash_field {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/invalidate/formats/table_types.h"
 #include "worker/invalidate/rules/settings.h"
 #include "worker/invalidate/rules/template.h"
 

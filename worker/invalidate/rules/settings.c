@@ -1,7 +1,8 @@
 #include "worker/invalidate/rules/settings.h"
 
 #include "common/kafka/topic_pattern.h"
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
+#include "common/sql/time_zone.h"
 #include "worker/invalidate/rules/keys.h"
 #include "worker/invalidate/rules/rule.h"
 
@@ -72,7 +73,7 @@ static bool name_rules(struct rule_settings *settings, struct arena *arena, stru
 static bool finish_settings(void *object, struct arena *arena, struct error *error)
 {
     struct rule_settings *settings = object;
-    settings->time_zone = feed_load_time_zone(settings->time_zone_name, arena);
+    settings->time_zone = time_zone_load(settings->time_zone_name, arena);
     for (size_t i = 0; i < settings->rules.count; i++) {
         struct rule *rule = (struct rule *)settings->rules.items + i;
         rule->index = (int)i;
@@ -124,7 +125,7 @@ static const struct setting fields[] = {
              "the topic may "
              "feed. `report` leaves them, and raises a problem."},
     {SETTING("time_zone", SETTING_STRING, struct rule_settings, time_zone_name), .fallback = "UTC",
-     .check = feed_check_time_zone,
+     .check = time_zone_check,
      .help =
          "The zone in which the application sees TIMESTAMP columns: a name such as `Asia/Shanghai`, or an "
          "offset such as `+08:00`."},

@@ -1,6 +1,8 @@
 #include "worker/invalidate/rules/sweep.h"
 
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/formats/table_types.h"
 
 /* What a placeholder matches when it may hold any text. */
 enum breadth {

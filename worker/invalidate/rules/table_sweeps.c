@@ -1,5 +1,6 @@
 #include "worker/invalidate/rules/table_sweeps.h"
 
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/names.h"
 #include "worker/invalidate/rules/definitions.h"
 #include "worker/invalidate/rules/unswept.h"

@@ -1,6 +1,6 @@
 #include "worker/invalidate/rules/template.h"
 
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 
 enum { LONGEST_TEMPLATE = 4096 };
 

@@ -1,6 +1,6 @@
 #include "worker/invalidate/watch/settings.h"
 
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 
 static const struct setting fields[] = {
     {SETTING("timeout", SETTING_DURATION, struct feed_watch_settings, timeout_ms), .fallback = "30s",

@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "common/mysql/catalog.h"
-#include "worker/invalidate/formats/names.h"
+#include "common/sql/name.h"
 
 enum {
     LISTINGS_IN_TIMEOUT = 3,

@@ -307,8 +307,8 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
         table_feed_miss(&subject->feed, change);
     if (!begin_report(watch, subject))
         return true;
-    g_autoptr(GDateTime) moment = g_date_time_new_from_unix_utc(change->first_ms / 1000);
-    g_autofree char *time = g_date_time_format_iso8601(moment);
+    g_autoptr(GDateTime) datetime = g_date_time_new_from_unix_utc(change->first_ms / 1000);
+    g_autofree char *time = g_date_time_format_iso8601(datetime);
     problem_raise(PROBLEM_SILENT_FEED, subject->name,
                   "invalidate: %s changed at %s and no event has followed, so its keys may be "
                   "stale. " SILENT_FEED_ADVICE,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/invalidate/formats/column_type.h"
+#include "common/sql/type.h"
 #include "worker/upkeep/bloom/settings.h"
 #include "worker/upkeep/session.h"
 

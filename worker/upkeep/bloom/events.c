@@ -1,8 +1,10 @@
 #include "worker/upkeep/bloom/events.h"
 
 #include "common/clock.h"
+#include "common/sql/name.h"
 #include "worker/invalidate/formats/delete_message.h"
 #include "worker/invalidate/formats/names.h"
+#include "worker/invalidate/formats/table_types.h"
 #include "worker/invalidate/rules/topics.h"
 
 struct bloom_events {

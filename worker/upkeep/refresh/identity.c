@@ -1,6 +1,7 @@
 #include "worker/upkeep/refresh/identity.h"
 
-#include "worker/invalidate/formats/moment.h"
+#include "common/sql/bytes.h"
+#include "common/sql/datetime.h"
 #include "worker/invalidate/rules/keys.h"
 
 static bool has_filter(const struct template_part *part, enum filter_kind kind)
@@ -14,17 +15,10 @@ static bool has_filter(const struct template_part *part, enum filter_kind kind)
 
 static bool decode_hex(struct text *text, struct arena *arena)
 {
-    char *bytes = arena_allocate(arena, text->size / 2 + 1);
-    size_t size = 0;
-    for (size_t i = 0; i < text->size; i += 2) {
-        i += text->data[i] == '-';
-        if (i + 1 >= text->size || !g_ascii_isxdigit(text->data[i]) || !g_ascii_isxdigit(text->data[i + 1]))
-            return false;
-        bytes[size++] =
-            (char)(g_ascii_xdigit_value(text->data[i]) << 4 | g_ascii_xdigit_value(text->data[i + 1]));
-    }
-    *text = (struct text){bytes, size};
-    return true;
+    g_autoptr(GString) digits = g_string_new_len(text->data, (gssize)text->size);
+    g_string_replace(digits, "-", "", 0);
+    *text = bytes_from_hex((struct text){digits->str, digits->len}, arena);
+    return text->data;
 }
 
 static bool consists_of(struct text text, const char *characters)
@@ -47,10 +41,10 @@ static bool read_value(const struct template_part *part, enum mysql_value_kind k
      */
     if (kind == MYSQL_VALUE_NUMBER)
         return consists_of(*value, "0123456789-.") && !memchr(value->data + 1, '-', value->size - 1);
-    struct moment moment;
+    struct datetime datetime;
     if (kind == MYSQL_VALUE_TIME)
         return consists_of(*value, "0123456789-.: ") &&
-               (moment_parse(*value, &moment) || moment_parse_time(*value, &moment, &(bool){false}));
+               (datetime_parse(*value, &datetime) || datetime_parse_time(*value, &datetime, &(bool){false}));
     return (kind == MYSQL_VALUE_BYTES || g_utf8_validate_len(value->data, value->size, NULL)) &&
            (is_hex || !memchr(value->data, ':', value->size));
 }

@@ -105,10 +105,10 @@ static bool is_suspect(const struct experiment *experiment, const struct cell *c
     const struct table *table = experiment->write->table;
     const struct column *column = &table->columns[cell->column];
     if (cell->column < table->key_count)
-        return experiment->is_insert && column->kind == COLUMN_TEXT && (column->traits & TRAIT_EXPRESSION);
+        return experiment->is_insert && column->class == CLASS_TEXT && (column->traits & TRAIT_EXPRESSION);
     bool is_examined = table->has_triggers || (column->traits & TRAIT_EXPRESSION) || cell->fit != FIT_CERTAIN;
     return is_examined && !(column->traits & TRAIT_FOREIGN) && column != table->auto_increment &&
-           column->kind != COLUMN_BIT;
+           column->class != CLASS_BIT;
 }
 
 static struct text pad(const char *start, char filler, const char *end, size_t size, struct arena *arena)
@@ -151,11 +151,11 @@ static struct text read_stored(struct experiment *experiment, const struct colum
 static bool replace(struct experiment *experiment, struct cell *cell, enum stand_in stand_in)
 {
     const struct column *column = &experiment->write->table->columns[cell->column];
-    bool is_bytes = column->kind == COLUMN_BINARY || column->kind == COLUMN_SPATIAL;
+    bool is_bytes = column->class == CLASS_BINARY || column->class == CLASS_SPATIAL;
     bool is_string =
-        column->kind == COLUMN_TEXT || column->kind == COLUMN_JSON || column->kind == COLUMN_BINARY;
+        column->class == CLASS_TEXT || column->class == CLASS_JSON || column->class == CLASS_BINARY;
     size_t size = is_string ? cell->text.size : 0;
-    if (column->kind == COLUMN_TEXT)
+    if (column->class == CLASS_TEXT)
         size = MIN(size, (size_t)column->catalog->most_characters);
     struct text text = {0};
     if (stand_in == STAND_IN_LATER_WRITE) {

@@ -109,7 +109,7 @@ static void combine(struct merger *merger, struct step *step, unsigned count)
 static bool is_stored_as_spelled(const struct column *column, const struct cell *cell)
 {
     return cell->fit == FIT_CERTAIN &&
-           (cell->form == CELL_NULL || (column->kind != COLUMN_FLOAT && column->kind != COLUMN_JSON));
+           (cell->form == CELL_NULL || (column->class != CLASS_FLOAT && column->class != CLASS_JSON));
 }
 
 enum replacement { REPLACES_NOTHING, MAY_REPLACE, REPLACES };

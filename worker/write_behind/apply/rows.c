@@ -41,7 +41,7 @@ static struct cell read_stored(const struct column *column, struct text text)
 {
     struct cell cell = {.form = text.data ? CELL_TEXT : CELL_NULL, .text = text};
     struct decimal number;
-    if (text.data && column->kind == COLUMN_EXACT)
+    if (text.data && column->class == CLASS_EXACT)
         cell.form = decimal_parse(text, &number) && decimal_to_units(&number, column->scale, &cell.units)
                         ? CELL_UNITS
                         : CELL_UNKNOWN;

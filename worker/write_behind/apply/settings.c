@@ -1,6 +1,8 @@
 #include "worker/write_behind/apply/settings.h"
 
 #include "common/mysql/catalog.h"
+#include "common/sql/name.h"
+#include "common/sql/time_zone.h"
 
 static bool finish_table(void *object, struct arena *arena, struct error *error)
 {
@@ -22,19 +24,10 @@ static bool finish_table(void *object, struct arena *arena, struct error *error)
     return true;
 }
 
-/* GLib would also take a file's path, and read "UTC+8" as POSIX does: eight hours behind. */
-static bool check_time_zone(const char *name, struct error *error)
-{
-    g_autoptr(GTimeZone) zone = g_time_zone_new_identifier(name);
-    return (zone && g_regex_match_simple("^([+-]\\d\\d:\\d\\d|UTC|[A-Za-z]+(/[\\w+-]+)+)$", name, 0, 0)) ||
-           error_set(error, "\"%s\" is not a known time zone; write UTC, Europe/Paris or +08:00", name);
-}
-
 static bool finish(void *object, struct arena *arena, struct error *error)
 {
     struct apply_settings *settings = object;
-    settings->time_zone = g_time_zone_new_identifier(settings->time_zone_name);
-    arena_adopt(arena, settings->time_zone, (void (*)(void *))g_time_zone_unref);
+    settings->time_zone = time_zone_load(settings->time_zone_name, arena);
     const struct table_settings *tables = settings->tables.items;
     g_autoptr(GHashTable) patterns = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < settings->tables.count; i++) {
@@ -81,7 +74,7 @@ static const struct setting settings[] = {
          "How long a message that names an unknown column or table waits for the ALTER or CREATE before it "
          "becomes a dead letter. Later messages of its source wait with it."},
     {SETTING("time_zone", SETTING_STRING, struct apply_settings, time_zone_name), .fallback = "UTC",
-     .check = check_time_zone,
+     .check = time_zone_check,
      .help = "The application's time zone, such as `Europe/Paris` or `+08:00`: that of times written without "
              "an offset, of DATETIME columns and of `CURRENT_TIMESTAMP`."},
     {0},
@@ -100,8 +93,8 @@ const struct table_settings *apply_settings_find_table(const struct apply_settin
         const char *table_database = table->database ? table->database : default_database;
         if (strcmp(table_database, database) == 0 && strcmp(table->name, name) == 0)
             return table;
-        if (!first_match && strchr(table->pattern, '*') && g_pattern_match_simple(table_database, database) &&
-            g_pattern_match_simple(table->name, name))
+        if (!first_match && name_matches_exactly(text_from(table_database), text_from(database)) &&
+            name_matches_exactly(text_from(table->name), text_from(name)))
             first_match = table;
     }
     return first_match;

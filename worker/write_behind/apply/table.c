@@ -1,51 +1,34 @@
 #include "worker/write_behind/apply/table.h"
 
+#include "common/sql/type.h"
 #include "common/write/message.h"
 
-static const struct {
-    const char *type;
-    enum column_kind kind;
-    int bits;
-} types[] = {
-    {"tinyint", COLUMN_EXACT, 8},     {"smallint", COLUMN_EXACT, 16},     {"mediumint", COLUMN_EXACT, 24},
-    {"int", COLUMN_EXACT, 32},        {"bigint", COLUMN_EXACT, 64},       {"decimal", COLUMN_EXACT, 0},
-    {"float", COLUMN_FLOAT, 0},       {"double", COLUMN_FLOAT, 0},        {"bit", COLUMN_BIT, 0},
-    {"char", COLUMN_TEXT, 0},         {"varchar", COLUMN_TEXT, 0},        {"tinytext", COLUMN_TEXT, 0},
-    {"text", COLUMN_TEXT, 0},         {"mediumtext", COLUMN_TEXT, 0},     {"longtext", COLUMN_TEXT, 0},
-    {"binary", COLUMN_BINARY, 0},     {"varbinary", COLUMN_BINARY, 0},    {"tinyblob", COLUMN_BINARY, 0},
-    {"blob", COLUMN_BINARY, 0},       {"mediumblob", COLUMN_BINARY, 0},   {"longblob", COLUMN_BINARY, 0},
-    {"enum", COLUMN_ENUM, 0},         {"json", COLUMN_JSON, 0},           {"date", COLUMN_DATE, 0},
-    {"datetime", COLUMN_DATETIME, 0}, {"timestamp", COLUMN_TIMESTAMP, 0},
+static const enum column_class classes[] = {
+    [COLUMN_UNKNOWN] = CLASS_OTHER,     [COLUMN_INTEGER] = CLASS_EXACT,
+    [COLUMN_DECIMAL] = CLASS_EXACT,     [COLUMN_FLOAT] = CLASS_FLOAT,
+    [COLUMN_DOUBLE] = CLASS_FLOAT,      [COLUMN_BIT] = CLASS_BIT,
+    [COLUMN_YEAR] = CLASS_OTHER,        [COLUMN_DATE] = CLASS_DATE,
+    [COLUMN_DATETIME] = CLASS_DATETIME, [COLUMN_TIMESTAMP] = CLASS_TIMESTAMP,
+    [COLUMN_TIME] = CLASS_OTHER,        [COLUMN_TEXT] = CLASS_TEXT,
+    [COLUMN_BINARY] = CLASS_BINARY,     [COLUMN_ENUM] = CLASS_ENUM,
+    [COLUMN_SET] = CLASS_OTHER,         [COLUMN_JSON] = CLASS_JSON,
+    [COLUMN_SPATIAL] = CLASS_SPATIAL,
 };
 
 static void set_range(struct column *column, int bits)
 {
     const struct mysql_column *catalog = column->catalog;
     if (bits > 0) {
-        bool is_signed = !catalog->is_unsigned && column->kind != COLUMN_BIT;
+        bool is_signed = !catalog->is_unsigned && column->class != CLASS_BIT;
         column->most = ((units_t)1 << (bits - is_signed)) - 1;
         column->least = is_signed ? -column->most - 1 : 0;
     } else if (catalog->precision > UNITS_MOST_DIGITS) {
-        column->kind = COLUMN_WIDE_DECIMAL;
+        column->class = CLASS_WIDE_DECIMAL;
     } else {
         column->scale = catalog->scale;
         for (int i = 0; i < catalog->precision; i++)
             column->most = column->most * 10 + 9;
         column->least = catalog->is_unsigned ? 0 : -column->most;
-    }
-}
-
-static void set_kind(struct column *column)
-{
-    const char *type = column->catalog->type;
-    bool is_spatial = g_regex_match_simple("^geom|point|linestring|polygon|^vector", type, 0, 0);
-    column->kind = is_spatial ? COLUMN_SPATIAL : COLUMN_OTHER;
-    for (size_t i = 0; i < G_N_ELEMENTS(types); i++) {
-        if (strcmp(type, types[i].type) != 0)
-            continue;
-        column->kind = types[i].kind;
-        if (column->kind == COLUMN_EXACT || column->kind == COLUMN_BIT)
-            set_range(column, column->kind == COLUMN_BIT ? column->catalog->precision : types[i].bits);
     }
 }
 
@@ -67,23 +50,32 @@ static GHashTable *new_text_set(struct arena *arena)
     return set;
 }
 
-/* From enum('a','it''s'). A member that the catalog shows escaped or garbled is left for the server to judge.
- */
-static GHashTable *read_members(const char *declared_type, struct arena *arena)
+/* A label that the catalog shows escaped or garbled is left for the server to judge. */
+static GHashTable *list_members(const struct column_type *type, struct arena *arena)
 {
     GHashTable *members = new_text_set(arena);
-    for (const char *start = strchr(declared_type, '\''), *end; start; start = strchr(end + 1, '\'')) {
-        end = strchr(start + 1, '\'');
-        while (end && end[1] == '\'')
-            end = strchr(end + 2, '\'');
-        if (!end)
-            break;
-        struct text *member = ARENA_NEW(arena, struct text, 1);
-        *member = (struct text){start + 1, (size_t)(end - start - 1)};
-        if (strcspn(member->data, "'\\?") == member->size)
-            g_hash_table_add(members, member);
+    for (const struct text *label = type->labels; label < type->labels + type->label_count; label++) {
+        if (strcspn(arena_copy(arena, *label).data, "'\\?\n\r") == label->size)
+            g_hash_table_add(members, (void *)label);
     }
     return members;
+}
+
+/* Only an ENUM needs its declaration, and MariaDB declares JSON as LONGTEXT. */
+static void set_class(struct column *column, struct arena *arena)
+{
+    const struct mysql_column *catalog = column->catalog;
+    const char *declaration = strcmp(catalog->type, "enum") == 0 ? catalog->declared_type : catalog->type;
+    struct column_type type;
+    struct error unknown;
+    if (!column_type_parse(text_from(declaration), &type, arena, &unknown))
+        type = (struct column_type){0};
+    column->class = classes[type.kind];
+    column->is_fixed_width = type.is_fixed_length;
+    if (column->class == CLASS_EXACT || column->class == CLASS_BIT)
+        set_range(column, column->class == CLASS_BIT ? catalog->precision : type.bits);
+    if (column->class == CLASS_ENUM)
+        column->members = list_members(&type, arena);
 }
 
 static const char *keep_sql(struct arena *arena, const char *format, const char *first, const char *second)
@@ -112,12 +104,9 @@ static void add_column(struct table *table, const struct mysql_column *catalog, 
                   (catalog->is_set_on_update ? TRAIT_STAMP : 0),
         .rank = (unsigned)table->column_count++,
         .repertoire = find_repertoire(catalog->character_set),
-        .is_fixed_width = strcmp(catalog->type, "char") == 0 || strcmp(catalog->type, "binary") == 0,
         .is_required = !catalog->has_default,
     };
-    set_kind(column);
-    if (column->kind == COLUMN_ENUM)
-        column->members = read_members(catalog->declared_type, arena);
+    set_class(column, arena);
     g_hash_table_insert(table->columns_by_name, &column->name, column);
     g_hash_table_insert(table->columns_by_name, fold_name(column->name, arena), column);
     table->required_count += column->is_required;
@@ -173,7 +162,7 @@ static void add_columns(struct table *table, const struct mysql_index *key, stru
         if (!names_include(key_names, catalog->columns[i].name))
             continue;
         add_column(table, &catalog->columns[i], arena);
-        table->has_exact_keys &= table->columns[table->key_count++].kind != COLUMN_TEXT;
+        table->has_exact_keys &= table->columns[table->key_count++].class != CLASS_TEXT;
     }
     for (size_t i = 0; i < catalog->column_count; i++) {
         if (!names_include(key_names, catalog->columns[i].name))
@@ -211,9 +200,9 @@ static void mark_constrained(struct table *table, struct string_list names)
         table->has_constraints = true;
         table->constrained_default_count += !column->catalog->defaults_to_null;
         /* Values of the other kinds may compare in one way as we spell them, and in another once stored. */
-        table->may_refuse_new_rows |= column->kind != COLUMN_EXACT && column->kind != COLUMN_TEXT &&
-                                      column->kind != COLUMN_BINARY && column->kind != COLUMN_ENUM &&
-                                      column->kind != COLUMN_DATE && column->kind != COLUMN_DATETIME;
+        table->may_refuse_new_rows |= column->class != CLASS_EXACT && column->class != CLASS_TEXT &&
+                                      column->class != CLASS_BINARY && column->class != CLASS_ENUM &&
+                                      column->class != CLASS_DATE && column->class != CLASS_DATETIME;
     }
 }
 
@@ -258,9 +247,9 @@ void table_assume_references(struct table *table)
 static int64_t most_bytes_in_page(const struct column *column, int64_t longest)
 {
     const struct mysql_column *catalog = column->catalog;
-    if (column->kind == COLUMN_JSON || column->kind == COLUMN_SPATIAL)
+    if (column->class == CLASS_JSON || column->class == CLASS_SPATIAL)
         return longest;
-    if (column->kind != COLUMN_TEXT && column->kind != COLUMN_BINARY)
+    if (column->class != CLASS_TEXT && column->class != CLASS_BINARY)
         return catalog->precision > 0 ? catalog->precision / 2 + 2 : 16;
     bool is_short = catalog->most_bytes <= 255 && !strstr(catalog->type, "tiny");
     return is_short || column->is_fixed_width ? catalog->most_bytes + 2

@@ -1,25 +1,26 @@
 #pragma once
 
 #include "common/mysql/catalog.h"
-#include "common/write/decimal.h"
+#include "common/sql/decimal.h"
 #include "worker/write_behind/apply/settings.h"
 
 /* What decoding and merging need to know of a table, worked out once from the catalog and the settings. */
 
-enum column_kind {
-    COLUMN_EXACT, /* an integer, or a DECIMAL that fits units_t */
-    COLUMN_WIDE_DECIMAL,
-    COLUMN_FLOAT,
-    COLUMN_BIT,
-    COLUMN_TEXT,
-    COLUMN_ENUM,
-    COLUMN_JSON,
-    COLUMN_BINARY,
-    COLUMN_SPATIAL, /* or any other type that takes bytes in a format of its own */
-    COLUMN_DATE,
-    COLUMN_DATETIME,
-    COLUMN_TIMESTAMP,
-    COLUMN_OTHER, /* TIME, YEAR, SET, UUID: the server reads the text */
+/* How a value is read, judged and sent. It follows from the column's type. */
+enum column_class {
+    CLASS_EXACT, /* an integer, or a DECIMAL that fits units_t */
+    CLASS_WIDE_DECIMAL,
+    CLASS_FLOAT,
+    CLASS_BIT,
+    CLASS_TEXT,
+    CLASS_ENUM,
+    CLASS_JSON,
+    CLASS_BINARY,
+    CLASS_SPATIAL, /* or any other type that takes bytes in a format of its own */
+    CLASS_DATE,
+    CLASS_DATETIME,
+    CLASS_TIMESTAMP,
+    CLASS_OTHER, /* TIME, YEAR, SET, UUID: the server reads the text */
 };
 
 /* What, besides the value itself, a change of a column can affect. */
@@ -39,7 +40,7 @@ struct column {
     const struct mysql_column *catalog;
     struct text name;
     const char *quoted;
-    enum column_kind kind;
+    enum column_class class;
     unsigned traits;
     unsigned rank; /* its place in the table's `columns` */
     int scale;     /* of its units_t */
@@ -51,6 +52,12 @@ struct column {
     bool
         is_constrained; /* a foreign key, or a unique index other than the key, may refuse a new row for it */
 };
+
+static inline bool column_is_numeric(const struct column *column)
+{
+    return column->class == CLASS_EXACT || column->class == CLASS_WIDE_DECIMAL ||
+           column->class == CLASS_FLOAT;
+}
 
 struct table {
     struct mysql_table catalog;

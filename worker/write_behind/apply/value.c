@@ -1,5 +1,6 @@
 #include "worker/write_behind/apply/value.h"
 
+#include "common/sql/bytes.h"
 #include "common/write/message.h"
 
 enum {
@@ -44,7 +45,7 @@ static bool read_exact(const struct column *column, const struct decimal *number
         fill(cell, CELL_NUMERAL, cell->is_rounded || cell->is_added ? FIT_IRREGULAR : FIT_NEVER,
              decimal_format(number, arena));
     }
-    if (column->kind == COLUMN_BIT && cell->fit == FIT_NEVER) /* a BIT(64) takes negative numbers too */
+    if (column->class == CLASS_BIT && cell->fit == FIT_NEVER) /* a BIT(64) takes negative numbers too */
         cell->fit = FIT_IRREGULAR;
     return explain_misfit(cell, "the value is out of range for", column, error);
 }
@@ -83,17 +84,17 @@ static bool read_number(const struct column *column, const struct json_node *nod
                                                   : node->text;
     struct decimal number;
     if (!decimal_parse(text, &number)) {
-        if (node->kind != JSON_STRING || column->kind == COLUMN_BIT)
+        if (node->kind != JSON_STRING || column->class == CLASS_BIT)
             return error_set(error, "%.*s is not a number that it can hold", TEXT_EXCERPT(text));
         cell->is_rounded = true;
         bool is_hopeless =
-            column->kind == COLUMN_EXACT && !has_digit(text) && !memchr(text.data, '.', text.size);
+            column->class == CLASS_EXACT && !has_digit(text) && !memchr(text.data, '.', text.size);
         fill(cell, CELL_TEXT, is_hopeless ? FIT_NEVER : FIT_IRREGULAR, arena_copy(arena, text));
         return explain_misfit(cell, "the value is not a number, as it must be for", column, error);
     }
-    if (column->kind == COLUMN_FLOAT)
+    if (column->class == CLASS_FLOAT)
         return read_float(column, &number, text, cell, arena);
-    if (column->kind == COLUMN_WIDE_DECIMAL)
+    if (column->class == CLASS_WIDE_DECIMAL)
         return read_wide_decimal(column, &number, cell, arena);
     return read_exact(column, &number, cell, arena, error);
 }
@@ -133,45 +134,23 @@ static bool is_safe_json(const struct json_node *node, int depth)
     return true;
 }
 
-static bool decode_hex(struct text hex, struct text *bytes, struct arena *arena, struct error *error)
-{
-    char *out = arena_allocate(arena, hex.size / 2 + 1);
-    for (size_t i = 0; i < hex.size; i += 2) {
-        if (i + 1 == hex.size || !g_ascii_isxdigit(hex.data[i]) || !g_ascii_isxdigit(hex.data[i + 1]))
-            return error_set(error, "\"hex\" must hold pairs of hexadecimal digits");
-        out[i / 2] = (char)(g_ascii_xdigit_value(hex.data[i]) * 16 + g_ascii_xdigit_value(hex.data[i + 1]));
-    }
-    *bytes = (struct text){out, hex.size / 2};
-    return true;
-}
-
-/* GLib passes over what isn't base64, so the result is encoded again and compared. */
-static bool decode_base64(struct text base64, struct text *bytes, struct arena *arena, struct error *error)
-{
-    guchar *out = arena_allocate(arena, base64.size / 4 * 3 + 3);
-    int state = 0;
-    guint saved = 0;
-    *bytes = (struct text){(char *)out, g_base64_decode_step(base64.data, base64.size, out, &state, &saved)};
-    g_autofree char *again = g_base64_encode(out, bytes->size);
-    return text_is(base64, again) ||
-           error_set(error, "\"base64\" must hold standard base64, with its padding");
-}
-
 static bool read_bytes(const struct column *column, const struct json_node *node, struct cell *cell,
                        struct arena *arena, struct error *error)
 {
     const struct json_node *encoded = write_message_binary_member(node);
     struct text bytes;
     if (encoded) {
-        if (!(text_is(encoded->name, "hex") ? decode_hex : decode_base64)(encoded->text, &bytes, arena,
-                                                                          error))
-            return false;
+        bool is_hex = text_is(encoded->name, "hex");
+        bytes = is_hex ? bytes_from_hex(encoded->text, arena) : bytes_from_base64(encoded->text, arena);
+        if (!bytes.data)
+            return error_set(error, is_hex ? "\"hex\" must hold pairs of hexadecimal digits"
+                                           : "\"base64\" must hold standard base64, with its padding");
     } else if (node->kind == JSON_STRING || node->kind == JSON_NUMBER) {
         bytes = arena_copy(arena, node->text);
     } else {
         return error_set(error, "write bytes as {\"hex\": \"...\"}, {\"base64\": \"...\"} or a string");
     }
-    if (column->kind == COLUMN_SPATIAL)
+    if (column->class == CLASS_SPATIAL)
         return fill(cell, CELL_BYTES, FIT_IRREGULAR, bytes);
 
     size_t most = (size_t)column->catalog->most_bytes;
@@ -183,7 +162,7 @@ static bool read_bytes(const struct column *column, const struct json_node *node
 
 static bool read_null(const struct column *column, struct cell *cell, struct error *error)
 {
-    bool may_be_replaced = column->catalog->is_auto_increment || column->kind == COLUMN_TIMESTAMP;
+    bool may_be_replaced = column->catalog->is_auto_increment || column->class == CLASS_TIMESTAMP;
     fill(cell, CELL_NULL,
          column->catalog->is_nullable ? FIT_CERTAIN
          : may_be_replaced            ? FIT_IRREGULAR
@@ -197,31 +176,31 @@ bool value_read(const struct column *column, const struct json_node *node, const
 {
     if (node->kind == JSON_NULL)
         return read_null(column, cell, error);
-    if (column->kind == COLUMN_EXACT || column->kind == COLUMN_WIDE_DECIMAL || column->kind == COLUMN_FLOAT)
+    if (column_is_numeric(column))
         return read_number(column, node, cell, arena, error);
     if (cell->is_added)
         return error_set(error, "\"add\" needs a numeric column, not a %s", column->catalog->type);
-    switch (column->kind) {
-    case COLUMN_BIT:
+    switch (column->class) {
+    case CLASS_BIT:
         return read_number(column, node, cell, arena, error);
-    case COLUMN_BINARY:
-    case COLUMN_SPATIAL:
+    case CLASS_BINARY:
+    case CLASS_SPATIAL:
         return read_bytes(column, node, cell, arena, error);
-    case COLUMN_DATE:
-    case COLUMN_DATETIME:
-    case COLUMN_TIMESTAMP:
+    case CLASS_DATE:
+    case CLASS_DATETIME:
+    case CLASS_TIMESTAMP:
         if (node->kind != JSON_STRING)
             return error_set(error,
                              "write a time as a string, such as 2027-01-31 18:30:00 or 2027-01-31T17:30:00Z");
         return time_value_read(column, node->text, zones, cell, arena, error);
-    case COLUMN_TEXT:
+    case CLASS_TEXT:
         fill(cell, CELL_TEXT, judge_text(column, node->text), arena_copy(arena, node->text));
         return explain_misfit(cell, "the value is too long for", column, error);
     default:
         break;
     }
-    bool fits = column->kind == COLUMN_JSON
+    bool fits = column->class == CLASS_JSON
                     ? node->kind != JSON_STRING && is_safe_json(node, 0)
-                    : column->kind == COLUMN_ENUM && g_hash_table_contains(column->members, &node->text);
+                    : column->class == CLASS_ENUM && g_hash_table_contains(column->members, &node->text);
     return fill(cell, CELL_TEXT, fits ? FIT_CERTAIN : FIT_UNTESTED, arena_copy(arena, node->text));
 }

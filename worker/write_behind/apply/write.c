@@ -120,8 +120,8 @@ static bool sort_cells(struct binder *binder)
 /* Whether we can compare two of its values as the server would. */
 static bool is_comparable(const struct column *column, const struct cell *cell)
 {
-    return cell->fit == FIT_CERTAIN && (column->kind == COLUMN_EXACT || column->kind == COLUMN_DATE ||
-                                        column->kind == COLUMN_DATETIME || column->kind == COLUMN_TIMESTAMP);
+    return cell->fit == FIT_CERTAIN && (column->class == CLASS_EXACT || column->class == CLASS_DATE ||
+                                        column->class == CLASS_DATETIME || column->class == CLASS_TIMESTAMP);
 }
 
 static bool is_plain_key(const struct column *column, const struct cell *cell)
@@ -129,7 +129,7 @@ static bool is_plain_key(const struct column *column, const struct cell *cell)
     return cell->form != CELL_NULL &&
            (is_comparable(column, cell) ||
             (cell->fit == FIT_CERTAIN &&
-             (column->kind == COLUMN_TEXT || column->kind == COLUMN_BINARY || column->kind == COLUMN_ENUM)));
+             (column->class == CLASS_TEXT || column->class == CLASS_BINARY || column->class == CLASS_ENUM)));
 }
 
 static void summarise(struct write *write)
@@ -186,7 +186,7 @@ static bool check_version(const struct binder *binder, const struct write_messag
         return error_set(binder->error, "\"set\" must give %s, the version_column", column->catalog->name);
     /* MySQL would compare such a string as 0, and skip the message in silence. */
     if (write->version && write->version->form == CELL_TEXT && write->version->is_rounded &&
-        column->kind <= COLUMN_BIT)
+        (column_is_numeric(column) || column->class == CLASS_BIT))
         return error_set(binder->error, "%s, the version_column, must be a number", column->catalog->name);
     return true;
 }

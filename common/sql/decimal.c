@@ -1,4 +1,4 @@
-#include "common/write/decimal.h"
+#include "common/sql/decimal.h"
 
 static bool take_sign(const char **next, const char *end)
 {
@@ -29,7 +29,7 @@ static bool take_exponent(const char **next, const char *end, struct decimal *de
     return *next > start;
 }
 
-bool decimal_parse(struct text text, struct decimal *decimal)
+bool decimal_parse_as_written(struct text text, struct decimal *decimal)
 {
     if (text.size == 0 || text.size > 2 * DECIMAL_MOST_DIGITS)
         return false;
@@ -49,6 +49,13 @@ bool decimal_parse(struct text text, struct decimal *decimal)
         if (!take_exponent(&next, end, decimal))
             return false;
     }
+    return next == end;
+}
+
+bool decimal_parse(struct text text, struct decimal *decimal)
+{
+    if (!decimal_parse_as_written(text, decimal))
+        return false;
     for (; decimal->digit_count > 0 && decimal->digits[decimal->digit_count - 1] == '0';
          decimal->digit_count--)
         decimal->exponent++;
@@ -56,8 +63,7 @@ bool decimal_parse(struct text text, struct decimal *decimal)
         decimal->exponent = 0;
         decimal->is_negative = false;
     }
-    return next == end && decimal_whole_digits(decimal) <= DECIMAL_MOST_DIGITS &&
-           decimal_fraction_digits(decimal) <= DECIMAL_MOST_DIGITS;
+    return decimal_is_within_limits(decimal);
 }
 
 bool decimal_to_units(const struct decimal *decimal, int scale, units_t *units)
@@ -74,19 +80,29 @@ bool decimal_to_units(const struct decimal *decimal, int scale, units_t *units)
     return true;
 }
 
-struct text decimal_format(const struct decimal *decimal, struct arena *arena)
+char decimal_digit_at(const struct decimal *decimal, int power)
 {
-    int whole = MAX(decimal_whole_digits(decimal), 1), fraction = decimal_fraction_digits(decimal);
-    char *start = arena_allocate(arena, (size_t)whole + (size_t)fraction + 2), *out = start;
-    if (decimal->is_negative)
+    int index = decimal->digit_count + decimal->exponent - 1 - power;
+    return index >= 0 && index < decimal->digit_count ? decimal->digits[index] : '0';
+}
+
+struct text decimal_format_to_scale(const struct decimal *decimal, int scale, struct arena *arena)
+{
+    int whole = decimal->digit_count > 0 ? MAX(decimal_whole_digits(decimal), 1) : 1;
+    char *start = arena_allocate(arena, (size_t)whole + (size_t)scale + 2), *out = start;
+    if (decimal->is_negative && decimal->digit_count > 0)
         *out++ = '-';
-    for (int power = whole - 1; power >= -fraction; power--) {
-        int index = decimal->digit_count + decimal->exponent - 1 - power;
+    for (int power = whole - 1; power >= -scale; power--) {
         if (power == -1)
             *out++ = '.';
-        *out++ = index >= 0 && index < decimal->digit_count ? decimal->digits[index] : '0';
+        *out++ = decimal_digit_at(decimal, power);
     }
     return (struct text){start, (size_t)(out - start)};
+}
+
+struct text decimal_format(const struct decimal *decimal, struct arena *arena)
+{
+    return decimal_format_to_scale(decimal, decimal_fraction_digits(decimal), arena);
 }
 
 void units_append(GString *out, units_t units, int scale)

@@ -1,0 +1,36 @@
+#include "common/sql/time_zone.h"
+
+static GTimeZone *open_time_zone(const char *name)
+{
+    if (g_ascii_strcasecmp(name, "UTC") == 0)
+        return g_time_zone_new_utc();
+    /* GLib would read "UTC+8" in the POSIX way, as eight hours behind UTC. */
+    bool is_offset = name[0] == '+' || name[0] == '-';
+    if (!is_offset && (!g_ascii_isalpha(name[0]) || !strchr(name, '/')))
+        return NULL;
+    return g_time_zone_new_identifier(name);
+}
+
+bool time_zone_check(const char *name, struct error *error)
+{
+    GTimeZone *zone = open_time_zone(name);
+    if (!zone)
+        return error_set(error,
+                         "unknown time zone \"%s\"; write UTC, an offset such as +08:00, or a name such as "
+                         "Asia/Shanghai, which needs the tzdata package",
+                         name);
+    g_time_zone_unref(zone);
+    return true;
+}
+
+static void release_time_zone(void *zone)
+{
+    g_time_zone_unref(zone);
+}
+
+GTimeZone *time_zone_load(const char *name, struct arena *arena)
+{
+    GTimeZone *zone = open_time_zone(name);
+    arena_adopt(arena, zone, release_time_zone);
+    return zone;
+}
