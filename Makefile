@@ -27,10 +27,12 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(UNIT_SOURCES)))
 UNIT_SUPPORT := $(call objects_of,$(filter-out %_test.c,$(UNIT_SOURCES)))
 C_FILES := $(sort $(shell find common worker client tests bench examples -name '*.[ch]' -o -name '*.cpp' 2>/dev/null))
 
-.PHONY: all sanitized thread-sanitized test test-unit run-unit-tests lint lint-c format reference clean help
+.PHONY: all test-programs sanitized thread-sanitized test test-unit run-unit-tests lint lint-c format reference clean help
 .SECONDARY:
 
-all: $(BUILD)/cachewarden ## Build build/cachewarden
+all: $(BUILD)/cachewarden ## Build build/cachewarden and libcachewarden
+
+test-programs: all ## Also build the programs that the system tests and the benchmark run
 
 -include mk/*.mk
 
@@ -46,7 +48,8 @@ $(BUILD)/obj/%.cpp.o: %.cpp | $(BEFORE_BUILD)
 	$(CXX) -std=gnu++17 $(COMPILE_FLAGS) $(CXXFLAGS) -c -o $@ $<
 
 # The compiler doesn't report the files that EMBED_TEXT pulls in.
-$(call objects_of,$(shell grep -l EMBED_TEXT $(filter %.c,$(C_FILES)))): $(wildcard schemas/*.sql client/scripts/*.lua worker/*/*/*.lua)
+EMBEDDED := $(shell grep -H '^EMBED_TEXT' $(C_FILES) | sed 's/:.*"\(.*\)".*/.o:\1/')
+$(foreach pair,$(EMBEDDED),$(eval $(BUILD)/obj/$(pair)))
 
 $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.c.o $(UNIT_SUPPORT) $(WORKER_OBJECTS) $(COMMON_OBJECTS)
 	@mkdir -p $(@D)
@@ -56,10 +59,10 @@ SANITIZED := --no-print-directory -j$(JOBS) BUILD=$(BUILD)/asan \
              CFLAGS='-O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all'
 
 sanitized: | $(BEFORE_BUILD) ## Build build/asan/cachewarden, with ASan and UBSan
-	$(MAKE) $(SANITIZED) all
+	$(MAKE) $(SANITIZED) test-programs
 
 thread-sanitized: | $(BEFORE_BUILD) ## Build build/tsan/cachewarden, with ThreadSanitizer
-	$(MAKE) --no-print-directory -j$(JOBS) BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' all
+	$(MAKE) --no-print-directory -j$(JOBS) BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' test-programs
 
 test: test-unit test-system ## Run the unit tests, then the system tests against real servers
 

@@ -16,7 +16,7 @@ bench-page: setup-python ## Write the latest results into docs/performance.md
 	@$(BENCH_PYTHON) -m bench.page $(RESULTS)
 
 bench-programs: setup-bench
-	@$(MAKE) -s --no-print-directory -j$(JOBS) all $(BUILD)/bench/latency $(BENCH_CLASSES)/Baselines.class
+	@$(MAKE) -s --no-print-directory -j$(JOBS) test-programs $(BUILD)/bench/latency $(BENCH_CLASSES)/Baselines.class
 
 $(BUILD)/bench/latency: $(call objects_of,bench/latency.c)
 	@mkdir -p $(@D)

@@ -10,7 +10,8 @@ OBJCOPY ?= objcopy
 .PHONY: library install-library
 INSTALL_EXTRAS += install-library
 
-all: library $(BUILD)/tests/library_driver $(BUILD)/bench/fetch
+all: library
+test-programs: $(BUILD)/tests/library_driver $(BUILD)/bench/fetch
 
 library: $(LIBRARY_FILES) ## Build libcachewarden alone, shared and static
 

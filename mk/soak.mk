@@ -6,7 +6,7 @@ ifneq ($(filter soak,$(MAKECMDGOALS)),)
 BEFORE_BUILD += setup-build
 endif
 
-soak: setup-test all ## Run mixed load and faults, and fail on growth in memory or descriptors; DURATION=30m
+soak: setup-test test-programs ## Run mixed load and faults, and fail on growth in memory or descriptors; DURATION=30m
 	SOAK_DURATION=$(or $(DURATION),30m) SOAK_SEED=$(SEED) CACHEWARDEN_BINARY=$(BUILD)/cachewarden \
 		$(PYTEST) -m soak tests/faults/test_soak.py --timeout 0 -s $(T)
 

@@ -36,7 +36,7 @@ CONDA_LIBS := $(CACHEWARDEN_CACHE)/conda/libs/lib
 # On MySQL alone: that client library lacks the mysql_native_password plug-in, which MariaDB's accounts need.
 test-conda: setup-test setup-conda-libs setup-build ## Run the system tests on conda-forge's client libraries
 	PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig $(MAKE) --no-print-directory -j$(JOBS) BUILD=$(BUILD)/conda \
-		LDFLAGS='$(LDFLAGS) -Wl,-rpath,$(CONDA_LIBS)' all
+		LDFLAGS='$(LDFLAGS) -Wl,-rpath,$(CONDA_LIBS)' test-programs
 	CACHEWARDEN_SQL=mysql CACHEWARDEN_PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig CACHEWARDEN_BINARY=$(BUILD)/conda/cachewarden \
 		$(PYTEST) -n $(TEST_PROCESSES) --dist worksteal -m 'not soak and not samples and not mariadb' $(T)
 
@@ -45,7 +45,7 @@ test-samples: setup-python sanitized ## Decode the change events in SAMPLES=dire
 	CACHEWARDEN_BINARY=$(TEST_BINARY) CACHEWARDEN_SAMPLES="$(abspath $(SAMPLES))" CACHEWARDEN_INPUTS="$(abspath $(INPUTS))" \
 		$(PYTEST) -m samples $(if $(SAMPLES),tests/samples/test_samples.py) $(if $(INPUTS),tests/samples/test_inputs.py) $(T)
 
-torture: setup-test all ## Run long workloads under faults; takes SEED, FAULTS and DURATION
+torture: setup-test test-programs ## Run long workloads under faults; takes SEED, FAULTS and DURATION
 	$(foreach name,SEED FAULTS DURATION,$(if $($(name)),TORTURE_$(name)="$($(name))")) \
 		$(PYTEST) -m soak -k test_torture --timeout 0 -s $(T)
 

@@ -23,14 +23,6 @@ enum exit_status command_fail(enum exit_status status, const struct error *error
     return status;
 }
 
-void command_print_json(cJSON *json)
-{
-    char *printed = cJSON_Print(json);
-    puts(printed);
-    cJSON_free(printed);
-    cJSON_Delete(json);
-}
-
 /* Lists the commands whose names start with `prefix`, and returns how many there are. */
 static int list_commands(FILE *out, const char *prefix)
 {

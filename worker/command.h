@@ -38,8 +38,5 @@ void command_register(const struct command *command);
 /* Prints the error and returns `status`. */
 enum exit_status command_fail(enum exit_status status, const struct error *error);
 
-/* Prints it on standard output, and deletes it. */
-void command_print_json(cJSON *json);
-
 /* Finds the command that the arguments name, and runs it. */
 enum exit_status command_dispatch(int count, char **arguments);

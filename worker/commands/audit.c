@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/json/output.h"
 #include "worker/command.h"
 #include "worker/upkeep/key_scan.h"
 #include "worker/upkeep/options.h"
@@ -36,7 +37,7 @@ static void print_as_json(const struct audit *audit, cJSON *keys)
     cJSON_AddNumberToObject(report, "uncomparable", (double)audit->uncomparable);
     cJSON_AddNumberToObject(report, "repaired", (double)audit->repaired);
     cJSON_AddItemReferenceToObject(report, "stale_keys", keys);
-    output_json_line(report);
+    json_print_line(report);
 }
 
 static void print_as_text(const struct audit *audit, cJSON *keys)

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "common/json/output.h"
 #include "worker/command.h"
 #include "worker/diagnosis/reach.h"
 
@@ -100,7 +101,7 @@ static void conclude(struct report *report, const struct findings *findings)
     cJSON_AddNumberToObject(summary, "faults", (double)faults);
     cJSON_AddNumberToObject(summary, "warnings", (double)warnings);
     cJSON_AddItemToObject(summary, "findings", report->findings);
-    command_print_json(summary);
+    json_print(summary);
 }
 
 static enum exit_status run(const struct invocation *invocation)

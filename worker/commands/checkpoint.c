@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "common/clock.h"
+#include "common/json/output.h"
 #include "worker/command.h"
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/checkpoints.h"
@@ -11,16 +12,12 @@ static gboolean is_forced;
 
 static void print_json(const struct checkpoint_row *row, const char *position)
 {
-    g_autofree char *source = g_utf8_make_valid(row->checkpoint.source, -1);
     cJSON *object = cJSON_CreateObject();
-    cJSON_AddStringToObject(object, "source", source);
+    json_add_string(object, "source", row->checkpoint.source);
     cJSON_AddStringToObject(object, "position", position);
     cJSON_AddNumberToObject(object, "epoch", row->checkpoint.position.epoch);
     cJSON_AddStringToObject(object, "updated_at", row->updated_at);
-    char *line = cJSON_PrintUnformatted(object);
-    puts(line);
-    cJSON_free(line);
-    cJSON_Delete(object);
+    json_print_line(object);
 }
 
 static void print_rows(const struct checkpoint_row *rows, size_t count)

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "common/json/output.h"
 #include "worker/command.h"
 #include "worker/upkeep/doctor/diagnosis.h"
 #include "worker/upkeep/doctor/examine.h"
@@ -77,7 +78,7 @@ static enum exit_status examine_nodes(struct session *session, struct examinatio
     for (size_t i = 0; i < count; i++)
         is_well &= examine_node(session, examination, addresses[i], nodes);
     if (as_json)
-        command_print_json(report);
+        json_print(report);
     else
         cJSON_Delete(report);
     return is_well ? EXIT_OK : EXIT_FAILED;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "common/config/describe.h"
+#include "common/json/output.h"
 #include "common/metrics.h"
 #include "worker/command.h"
 
@@ -48,7 +49,7 @@ static void print_schema(void)
     cJSON *schema = describe_as_schema(configuration_section());
     cJSON_AddStringToObject(schema, "title", "cachewarden configuration");
     cJSON_AddStringToObject(schema, "$schema", "https://json-schema.org/draft/2020-12/schema");
-    command_print_json(schema);
+    json_print(schema);
 }
 
 static enum exit_status run(const struct invocation *invocation)

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "common/json/output.h"
 #include "common/secret.h"
 #include "worker/command.h"
 #include "worker/diagnosis/server_status.h"
@@ -24,7 +25,7 @@ static enum exit_status run(const struct invocation *invocation)
         secret_redact_json(status);
     }
     if (as_json) {
-        command_print_json(status);
+        json_print(status);
     } else {
         g_autoptr(GString) page = g_string_new(NULL);
         status_page_render(status, page);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/config/value.h"
+#include "common/json/output.h"
 
 bool option_read(const char *name, enum setting_type type, const char *least, const char *text,
                  int64_t *value, struct error *error)
@@ -16,14 +17,6 @@ bool option_read(const char *name, enum setting_type type, const char *least, co
     return is_valid;
 }
 
-void output_json_line(cJSON *report)
-{
-    char *line = cJSON_PrintUnformatted(report);
-    puts(line);
-    cJSON_free(line);
-    cJSON_Delete(report);
-}
-
 void output_tallies(bool as_json, const char *rule, const struct tally *tallies)
 {
     if (as_json) {
@@ -32,7 +25,7 @@ void output_tallies(bool as_json, const char *rule, const struct tally *tallies)
             cJSON_AddStringToObject(report, "rule", rule);
         for (const struct tally *tally = tallies; tally->name; tally++)
             cJSON_AddNumberToObject(report, tally->name, (double)tally->count);
-        output_json_line(report);
+        json_print_line(report);
         return;
     }
     if (rule)

@@ -11,9 +11,6 @@
 MUST_CHECK bool option_read(const char *name, enum setting_type type, const char *least, const char *text,
                             int64_t *value, struct error *error);
 
-/* Prints it on one line of stdout, and deletes it. */
-void output_json_line(cJSON *report);
-
 /* One number of a command's result. */
 struct tally {
     const char *name;    /* in JSON */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/json/json.h"
+#include "common/json/output.h"
 
 enum { MOST_SHOWN_BYTES = 2000 };
 
@@ -50,43 +51,25 @@ static char *format_time(int64_t wall_ms)
     return time ? g_date_time_format_iso8601(time) : g_strdup("");
 }
 
-static void add_string(cJSON *object, const char *name, const char *string)
-{
-    g_autofree char *valid = g_utf8_make_valid(string, -1);
-    cJSON_AddStringToObject(object, name, valid);
-}
-
-static void add_bytes(cJSON *object, const char *name, struct text bytes)
-{
-    bool is_text = g_utf8_validate_len(bytes.data, bytes.size, NULL);
-    g_autofree char *full_name = g_strconcat(name, is_text ? "" : "_base64", NULL);
-    g_autofree char *value =
-        is_text ? g_strndup(bytes.data, bytes.size) : g_base64_encode((const guchar *)bytes.data, bytes.size);
-    cJSON_AddStringToObject(object, full_name, value);
-}
-
 static void print_json(const struct letter *letter, const char *time, const char *fate)
 {
     cJSON *object = cJSON_CreateObject();
-    add_string(object, "half", letter->half);
-    add_string(object, "id", letter->id);
+    json_add_string(object, "half", letter->half);
+    json_add_string(object, "id", letter->id);
     if (*fate)
-        add_string(object, "result", fate);
-    add_string(object, "failed_at", time);
-    add_string(object, "source", letter->source);
-    add_string(object, "position", letter->position);
+        json_add_string(object, "result", fate);
+    json_add_string(object, "failed_at", time);
+    json_add_string(object, "source", letter->source);
+    json_add_string(object, "position", letter->position);
     if (*letter->table)
-        add_string(object, "table", letter->table);
-    add_string(object, "reason", letter->reason);
+        json_add_string(object, "table", letter->table);
+    json_add_string(object, "reason", letter->reason);
     if (letter->key.data)
-        add_bytes(object, "key", letter->key);
-    add_bytes(object, "message", letter->message.data ? letter->message : TEXT(""));
+        json_add_bytes(object, "key", letter->key);
+    json_add_bytes(object, "message", letter->message.data ? letter->message : TEXT(""));
     if (letter->is_cut)
         cJSON_AddTrueToObject(object, "truncated");
-    char *line = cJSON_PrintUnformatted(object);
-    puts(line);
-    cJSON_free(line);
-    cJSON_Delete(object);
+    json_print_line(object);
 }
 
 /* A producer's bytes must not reach the terminal as control codes. */

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/json/output.h"
 #include "common/log.h"
-#include "worker/command.h"
 #include "worker/write_behind/wal/survey.h"
 
 struct source_summary {
@@ -22,20 +22,6 @@ struct inspection {
     GPtrArray *faults;
 };
 
-static void print_line(cJSON *object)
-{
-    char *line = cJSON_PrintUnformatted(object);
-    puts(line);
-    cJSON_free(line);
-    cJSON_Delete(object);
-}
-
-static void add_text(cJSON *object, const char *name, const char *text)
-{
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
-    cJSON_AddStringToObject(object, name, valid);
-}
-
 static void print_messages(const struct wal_record *record)
 {
     enum source_kind kind = source_name_kind(record->source);
@@ -43,16 +29,13 @@ static void print_messages(const struct wal_record *record)
     for (size_t offset = 0; wal_format_next_message(record, &offset, &message);) {
         char place[POSITION_TEXT_SIZE];
         struct text spelled = source_spell_message(kind, &message, place);
-        bool is_text = g_utf8_validate_len(message.bytes, message.length, NULL);
         g_autofree char *position = g_strndup(spelled.data, spelled.size);
-        g_autofree char *content = is_text ? g_strndup(message.bytes, message.length)
-                                           : g_base64_encode((const guchar *)message.bytes, message.length);
         cJSON *object = cJSON_CreateObject();
-        add_text(object, "source", record->source);
+        json_add_string(object, "source", record->source);
         cJSON_AddStringToObject(object, "position", position);
         cJSON_AddNumberToObject(object, "timestamp_ms", (double)message.timestamp_ms);
-        cJSON_AddStringToObject(object, is_text ? "message" : "message_base64", content);
-        print_line(object);
+        json_add_bytes(object, "message", (struct text){message.bytes, message.length});
+        json_print_line(object);
     }
 }
 
@@ -117,7 +100,7 @@ static int add_source(void *name, void *value, void *array)
     const struct source_summary *source = value;
     enum source_kind kind = source_name_kind(name);
     cJSON *object = cJSON_CreateObject();
-    add_text(object, "source", name);
+    json_add_string(object, "source", name);
     cJSON_AddNumberToObject(object, "messages", (double)source->message_count);
     cJSON_AddStringToObject(object, "from", position_format(kind, &source->from).text);
     cJSON_AddStringToObject(object, "to", position_format(kind, &source->to).text);
@@ -128,7 +111,7 @@ static int add_source(void *name, void *value, void *array)
 static cJSON *describe(const struct inspection *inspection)
 {
     cJSON *object = cJSON_CreateObject();
-    add_text(object, "directory", inspection->path);
+    json_add_string(object, "directory", inspection->path);
     cJSON_AddNumberToObject(object, "segments", (double)inspection->segment_count);
     cJSON_AddNumberToObject(object, "size_bytes", (double)inspection->size);
     cJSON_AddNumberToObject(object, "records", (double)inspection->record_count);
@@ -155,7 +138,7 @@ bool wal_inspect(const char *path, enum wal_report report, struct error *error)
     if (report == WAL_REPORT_TEXT)
         print_text(&inspection);
     else if (report == WAL_REPORT_JSON)
-        command_print_json(describe(&inspection));
+        json_print(describe(&inspection));
     for (size_t i = 0; report != WAL_REPORT_TEXT && i < faults->len; i++)
         log_warning("%s", (const char *)faults->pdata[i]);
     return inspection.damage_count == 0 ||
