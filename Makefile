@@ -21,13 +21,13 @@ LIBS = $(PACKAGE_LIBS) -lm $(LDLIBS)
 sources_in = $(sort $(shell find $(1) -name '*.c' -o -name '*.cpp' 2>/dev/null))
 objects_of = $(patsubst %,$(BUILD)/obj/%.o,$(1))
 COMMON_OBJECTS := $(call objects_of,$(call sources_in,common))
-WORKER_OBJECTS := $(call objects_of,$(filter-out worker/main.c,$(call sources_in,worker)))
+WORKER_OBJECTS := $(call objects_of,$(filter-out worker/cli/main.c,$(call sources_in,worker)))
 UNIT_SOURCES := $(call sources_in,tests/unit)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(UNIT_SOURCES)))
 UNIT_SUPPORT := $(call objects_of,$(filter-out %_test.c,$(UNIT_SOURCES)))
 C_FILES := $(sort $(shell find common worker client tests bench examples -name '*.[ch]' -o -name '*.cpp' 2>/dev/null))
 
-.PHONY: all test-programs sanitized thread-sanitized test test-unit run-unit-tests lint lint-c format reference clean help
+.PHONY: all test-programs sanitized thread-sanitized test test-unit run-unit-tests lint lint-includes lint-c format reference clean help
 .SECONDARY:
 
 all: $(BUILD)/cachewarden ## Build build/cachewarden and libcachewarden
@@ -36,7 +36,7 @@ test-programs: all ## Also build the programs that the system tests and the benc
 
 -include mk/*.mk
 
-$(BUILD)/cachewarden: $(call objects_of,worker/main.c) $(WORKER_OBJECTS) $(COMMON_OBJECTS)
+$(BUILD)/cachewarden: $(call objects_of,worker/cli/main.c) $(WORKER_OBJECTS) $(COMMON_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
 
 $(BUILD)/obj/%.c.o: %.c | $(BEFORE_BUILD)
@@ -72,7 +72,10 @@ test-unit: sanitized ## Run the unit tests under the sanitizers; U=name picks so
 run-unit-tests: $(if $(U),$(foreach test,$(UNIT_TESTS),$(if $(findstring $(U),$(test)),$(test))),$(UNIT_TESTS))
 	@for test in $^; do G_SLICE=always-malloc $$test || exit 1; done
 
-lint: lint-c lint-scripts ## Check the format and run the static analysers
+lint: lint-includes lint-c lint-scripts ## Check the includes and the format, and run the static analysers
+
+lint-includes:
+	scripts/check-includes.sh
 
 LINT_FILES ?= $(C_FILES)
 lint-c: | $(BEFORE_BUILD)

@@ -2,9 +2,9 @@
 #include <glib.h>
 #include <inttypes.h>
 
-#include "client/claim.h"
 #include "client/entry.h"
 #include "client/filter.h"
+#include "client/lease.h"
 #include "client/value.h"
 #include "common/clock.h"
 #include "common/copies.h"
@@ -127,14 +127,14 @@ static enum cachewarden_status denied_by_filter(struct fetch *fetch)
     return CACHEWARDEN_ABSENT;
 }
 
-static enum cachewarden_status load_under_lease(struct fetch *fetch, const struct claim *claim)
+static enum cachewarden_status load_under_lease(struct fetch *fetch, const struct lease *lease)
 {
     struct cachewarden_value old = *fetch->value;
     *fetch->value = (struct cachewarden_value){0};
     enum cachewarden_status status = load_within(fetch, old.data ? 0 : fetch->cache->settings.load_wait_ms);
-    enum claim_outcome outcome = claim_settle(claim, fetch->entry, status, fetch->value, fetch->error);
-    fetch->is_in_redis = outcome == CLAIM_STORED;
-    if (outcome == CLAIM_FAILED)
+    enum fill_outcome outcome = lease_settle(lease, fetch->entry, status, fetch->value, fetch->error);
+    fetch->is_in_redis = outcome == FILL_STORED;
+    if (outcome == FILL_FAILED)
         fetch->value->source = CACHEWARDEN_FROM_BYPASS;
     if (status == CACHEWARDEN_FAILED && old.data) {
         *fetch->value = old;
@@ -146,12 +146,12 @@ static enum cachewarden_status load_under_lease(struct fetch *fetch, const struc
 
 /* Waiters ask Redis and don't share one result in memory: a load that began before an invalidation must not
  * answer a reader that came after it. They outlast one lease, so that one of them replaces a dead holder. */
-static enum lease_state await_turn(struct fetch *fetch, const struct claim *claim)
+static enum lease_state await_turn(struct fetch *fetch, const struct lease *lease)
 {
     int64_t deadline_ms = clock_monotonic_ms() + fetch->cache->settings.lease_ms + 2 * LONGEST_POLL_US / 1000;
     for (int pause_us = FIRST_POLL_US;; pause_us = MIN(2 * pause_us, LONGEST_POLL_US)) {
         bool is_last = clock_monotonic_ms() > deadline_ms;
-        enum lease_state state = claim_get(claim, fetch->value, fetch->error);
+        enum lease_state state = lease_get(lease, fetch->value, fetch->error);
         if (state != LEASE_WAIT || is_last)
             return state;
         g_usleep((gulong)g_random_int_range(pause_us / 2, pause_us));
@@ -160,8 +160,8 @@ static enum lease_state await_turn(struct fetch *fetch, const struct claim *clai
 
 static enum cachewarden_status read_under_protocol(struct fetch *fetch, bool has_asked_filter)
 {
-    struct claim claim = claim_make(fetch->cache, fetch->key);
-    switch (await_turn(fetch, &claim)) {
+    struct lease lease = lease_make(fetch->cache, fetch->key);
+    switch (await_turn(fetch, &lease)) {
     case LEASE_HIT:
     case LEASE_NULL:
         return found_in_redis(fetch);
@@ -169,8 +169,8 @@ static enum cachewarden_status read_under_protocol(struct fetch *fetch, bool has
         return CACHEWARDEN_OK;
     case LEASE_LOAD:
         if (has_asked_filter || fetch->value->data || !filter_denies(fetch->cache, fetch->entry))
-            return load_under_lease(fetch, &claim);
-        claim_give_back(&claim);
+            return load_under_lease(fetch, &lease);
+        lease_give_back(&lease);
         return denied_by_filter(fetch);
     case LEASE_WAIT:
         return load_within(fetch, fetch->cache->settings.load_wait_ms);

@@ -43,8 +43,8 @@ static bool start(struct cachewarden *cache)
     survive_broken_pipes();
     log_configure(LOG_LEVEL_NONE, LOG_FORMAT_PLAIN); /* standard error is the host's */
     if (settings->delete_topic || settings->write_topic) {
-        cache->sender = sender_new(settings->kafka, settings->write_topic != NULL,
-                                   (int)settings->send_timeout_ms, &last_error);
+        cache->sender = shared_producer_new(settings->kafka, settings->write_topic != NULL,
+                                            (int)settings->send_timeout_ms, &last_error);
         if (!cache->sender)
             return false;
     }
@@ -90,7 +90,7 @@ void cachewarden_close(struct cachewarden *cache)
         return;
     broadcast_follower_free(cache->follower);
     local_cache_free(cache->local);
-    sender_free(cache->sender);
+    shared_producer_free(cache->sender);
     g_clear_pointer(&cache->gate, load_gate_free);
     g_clear_pointer(&cache->pool, redis_pool_free);
     arena_free(&cache->arena);

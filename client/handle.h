@@ -3,7 +3,7 @@
 #include "client/broadcast.h"
 #include "client/cachewarden.h"
 #include "client/load_gate.h"
-#include "client/sender.h"
+#include "client/shared_producer.h"
 
 /* No field changes once it is open; each part does its own locking. */
 struct cachewarden {
@@ -13,7 +13,7 @@ struct cachewarden {
     struct load_gate *gate;
     struct local_cache *local; /* NULL without local_cache, as is the follower */
     struct broadcast_follower *follower;
-    struct sender *sender; /* NULL without a topic */
+    struct shared_producer *sender; /* NULL without a topic */
     struct redis_script tag_script, broadcast_script, bloom_script;
 };
 

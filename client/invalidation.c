@@ -117,7 +117,7 @@ bool invalidation_send(const struct invalidation *invalidation, struct error *er
         records[count++] = (struct kafka_record){.topic = invalidation->cache->settings.delete_topic,
                                                  .value = spell_message(invalidation, &next, &arena)};
     }
-    bool is_sent = sender_send(invalidation->cache->sender, records, count, error);
+    bool is_sent = shared_producer_send(invalidation->cache->sender, records, count, error);
     arena_free(&arena);
     return is_sent;
 }

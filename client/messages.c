@@ -11,7 +11,7 @@ enum cachewarden_status cachewarden_send_delete(struct cachewarden *cache, const
         error_write(&error, "set delete_topic to send a delete-cache message");
     else if (json_trim(record.value).size == 0)
         error_write(&error, "the message is empty");
-    else if (sender_send(cache->sender, &record, 1, &error))
+    else if (shared_producer_send(cache->sender, &record, 1, &error))
         return CACHEWARDEN_OK;
     return handle_report(CACHEWARDEN_FAILED, &error);
 }
@@ -64,7 +64,7 @@ enum cachewarden_status cachewarden_send_writes(struct cachewarden *cache, const
     struct arena arena = {0};
     struct kafka_record *records = ARENA_NEW(&arena, struct kafka_record, count);
     bool is_sent = make_records(settings, messages, count, records, &arena, &error) &&
-                   (settings->write_topic ? sender_send(cache->sender, records, count, &error)
+                   (settings->write_topic ? shared_producer_send(cache->sender, records, count, &error)
                                           : append_to_stream(cache, records, count, &arena, &error));
     arena_free(&arena);
     return is_sent ? CACHEWARDEN_OK : handle_report(CACHEWARDEN_FAILED, &error);

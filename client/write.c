@@ -1,10 +1,10 @@
 /* The write paths: invalidating, cache-aside and write-through. */
 #include <glib.h>
 
-#include "client/claim.h"
 #include "client/entry.h"
 #include "client/filter.h"
 #include "client/invalidation.h"
+#include "client/lease.h"
 #include "client/value.h"
 
 static const struct text no_key = {0};
@@ -57,12 +57,12 @@ enum cachewarden_status cachewarden_write_aside(struct cachewarden *cache,
 
 /* Deleting first revokes any earlier lease, a reader's or a writer's. So of writes that overlap, all but the
  * last to begin are refused their fill, and each of those deletes the key once it has committed. */
-static bool seize(const struct invalidation *invalidation, const struct claim *claim)
+static bool seize(const struct invalidation *invalidation, const struct lease *lease)
 {
     struct error ignored;
     struct cachewarden_value unwanted = {0};
     bool is_held = invalidation_delete(invalidation, no_key, &ignored) &&
-                   claim_get(claim, &unwanted, &ignored) == LEASE_LOAD;
+                   lease_get(lease, &unwanted, &ignored) == LEASE_LOAD;
     cachewarden_value_free(&unwanted);
     return is_held;
 }
@@ -75,8 +75,8 @@ static enum cachewarden_status write_and_fill(const struct invalidation *invalid
     struct error ignored;
     bool is_in_filter = filter_add(cache, entry, 1, error);
     /* With copies, the last is filled and readers load the others. */
-    struct claim claim = claim_make(cache, invalidation->keys[invalidation->count - 1]);
-    bool is_held = seize(invalidation, &claim);
+    struct lease lease = lease_make(cache, invalidation->keys[invalidation->count - 1]);
+    bool is_held = seize(invalidation, &lease);
     struct cachewarden_value value = {0};
     enum cachewarden_status status = value_produce(write, context, &value, error);
     if (status == CACHEWARDEN_FAILED) {
@@ -84,9 +84,9 @@ static enum cachewarden_status write_and_fill(const struct invalidation *invalid
         return status;
     }
     is_in_filter = is_in_filter || filter_add(cache, entry, 1, error);
-    bool is_stored = is_held && claim_settle(&claim, entry, status, &value, &ignored) == CLAIM_STORED;
+    bool is_stored = is_held && lease_settle(&lease, entry, status, &value, &ignored) == FILL_STORED;
     cachewarden_value_free(&value);
-    bool is_current = (is_stored && invalidation_publish(invalidation, claim.key, &ignored)) ||
+    bool is_current = (is_stored && invalidation_publish(invalidation, lease.key, &ignored)) ||
                       invalidate(invalidation, is_in_filter ? error : &ignored);
     return is_current && is_in_filter ? CACHEWARDEN_OK : CACHEWARDEN_UNCONFIRMED;
 }

@@ -56,7 +56,7 @@ static void report_done(evutil_socket_t descriptor, short events, void *context)
 {
     (void)descriptor, (void)events;
     struct background_job job = *(struct background_job *)context;
-    background_abandon(context);
+    background_join(context);
     job.done(job.context);
 }
 
@@ -115,7 +115,7 @@ struct background_job *background_try_start(struct event_base *base, void (*work
     return NULL;
 }
 
-void background_abandon(struct background_job *job)
+void background_join(struct background_job *job)
 {
     if (!job)
         return;
@@ -126,7 +126,7 @@ void background_abandon(struct background_job *job)
     free_job(job);
 }
 
-void background_disown(struct background_job *job, void (*discard)(void *context))
+void background_detach(struct background_job *job, void (*discard)(void *context))
 {
     struct thread thread = job->thread;
     leave_loop(job);

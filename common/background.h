@@ -14,7 +14,7 @@ struct background_job *background_try_start(struct event_base *base, void (*work
 
 /* Waits for the call to return, making it here if it hasn't begun, and drops the job without calling `done`.
  * NULL is allowed. */
-void background_abandon(struct background_job *job);
+void background_join(struct background_job *job);
 /* Drops the job without waiting and without calling `done`. Once the call has returned, or if it hasn't
  * begun, `discard` gets the context, on either thread. */
-void background_disown(struct background_job *job, void (*discard)(void *context));
+void background_detach(struct background_job *job, void (*discard)(void *context));

@@ -10,7 +10,7 @@ soak: setup-test test-programs ## Run mixed load and faults, and fail on growth 
 	SOAK_DURATION=$(or $(DURATION),30m) SOAK_SEED=$(SEED) CACHEWARDEN_BINARY=$(BUILD)/cachewarden \
 		$(PYTEST) -m soak tests/faults/test_soak.py --timeout 0 -s $(T)
 
-THREAD_TESTS := tests/system/test_invalidation.py tests/system/test_sweeps.py tests/system/test_write_behind.py \
+THREAD_TESTS := tests/system/invalidate/test_invalidation.py tests/system/invalidate/test_sweeps.py tests/system/write_behind/test_write_behind.py \
                 tests/system/operating/test_service.py tests/system/operating/test_status.py \
                 tests/system/operating/test_monitoring.py tests/system/upkeep/test_bloom.py tests/faults/test_a_delete_stays_done.py
 

@@ -1,6 +1,7 @@
 #include "common/kafka/continuity.h"
 
 #include <glib.h>
+#include <librdkafka/rdkafka.h>
 
 enum { LOOK_BACK_GROWTH = 16 };
 
@@ -8,17 +9,17 @@ static void enter(struct continuity *continuity, enum continuity_stage stage, in
 {
     continuity->stage = stage;
     continuity->fetch_offset = fetch_offset;
-    continuity->learned = (struct kafka_position){0};
+    continuity->learned = (struct log_position){0};
 }
 
 void continuity_begin(struct continuity *continuity)
 {
-    const struct kafka_position position = continuity->position;
+    const struct log_position position = continuity->position;
     /* Where retention has left nothing before the position, one fetch shows that this is still so. */
     if (position.fingerprint != 0 && position.offset == continuity->oldest)
         enter(continuity, CONTINUITY_LOCATING, position.offset);
     else if (position.fingerprint != 0)
-        enter(continuity, CONTINUITY_COMPARING, kafka_position_last_offset(position));
+        enter(continuity, CONTINUITY_COMPARING, log_position_last_offset(position));
     else if (position.offset > 0 && !continuity->is_unchecked)
         enter(continuity, CONTINUITY_LEARNING, position.offset - 1);
     else
@@ -36,7 +37,7 @@ void continuity_on_refusal(struct continuity *continuity)
 
 bool continuity_has_strayed(const struct continuity *continuity, int64_t offset, bool is_end, int64_t oldest)
 {
-    const struct kafka_position position = continuity->position;
+    const struct log_position position = continuity->position;
     bool is_reading = continuity->stage == CONTINUITY_READING;
     int64_t wanted = is_reading ? position.offset : continuity->fetch_offset;
     return wanted != RD_KAFKA_OFFSET_BEGINNING &&
@@ -60,9 +61,8 @@ static enum continuity_step finish_learning(struct continuity *continuity, int64
     }
     continuity->position = continuity->learned;
     if (continuity->learned.fingerprint == 0 && from > 0)
-        continuity->position =
-            (struct kafka_position){.offset = from, .fingerprint = KAFKA_FINGERPRINT_OF_REMOVED};
-    kafka_position_pass(&continuity->position, offset);
+        continuity->position = (struct log_position){.offset = from, .fingerprint = FINGERPRINT_OF_REMOVED};
+    log_position_pass(&continuity->position, offset);
     return begin_reading(continuity, step);
 }
 
@@ -84,14 +84,14 @@ static enum continuity_step locate(struct continuity *continuity, int64_t oldest
     return CONTINUITY_DELIVER;
 }
 
-enum continuity_step continuity_on_message(struct continuity *continuity, struct kafka_position after,
+enum continuity_step continuity_on_message(struct continuity *continuity, struct log_position after,
                                            int64_t oldest)
 {
     enum continuity_step step =
         continuity->stage == CONTINUITY_LOCATING ? locate(continuity, oldest) : CONTINUITY_DELIVER;
     if (step != CONTINUITY_DELIVER || continuity->stage == CONTINUITY_READING)
         return step;
-    const struct kafka_position position = continuity->position;
+    const struct log_position position = continuity->position;
     if (continuity->stage == CONTINUITY_COMPARING)
         return after.offset == position.offset - position.trailing &&
                        after.fingerprint == position.fingerprint

@@ -4,7 +4,7 @@
  * sends it together with those that follow, so they are from the same log. */
 #pragma once
 
-#include "common/kafka/position.h"
+#include "common/log_position.h"
 
 enum continuity_stage {
     CONTINUITY_COMPARING, /* fetches the last message, to compare it */
@@ -14,13 +14,13 @@ enum continuity_stage {
 };
 
 struct continuity {
-    struct kafka_position position; /* after the last message delivered */
+    struct log_position position; /* after the last message delivered */
     enum continuity_stage stage;
     int64_t fetch_offset;
     int64_t refused_offset;
-    int64_t oldest;                /* of the log, when it was last located */
-    bool is_unchecked;             /* the position is taken as it is, until the first message */
-    struct kafka_position learned; /* after the latest message seen while learning */
+    int64_t oldest;              /* of the log, when it was last located */
+    bool is_unchecked;           /* the position is taken as it is, until the first message */
+    struct log_position learned; /* after the latest message seen while learning */
 };
 
 enum continuity_step {
@@ -37,7 +37,7 @@ void continuity_begin(struct continuity *continuity);
 
 /* For what a fetch brings while the stage is not READING. `after` is the position after the message. `oldest`
  * is the log's first offset according to that fetch, or negative if unknown. */
-enum continuity_step continuity_on_message(struct continuity *continuity, struct kafka_position after,
+enum continuity_step continuity_on_message(struct continuity *continuity, struct log_position after,
                                            int64_t oldest);
 enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest);
 

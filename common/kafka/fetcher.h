@@ -10,6 +10,7 @@
 
 #include "common/kafka/settings.h"
 #include "common/kafka/unpack_limit.h"
+#include "common/log_position.h"
 
 struct kafka_fetcher {
     rd_kafka_t *client;
@@ -81,3 +82,5 @@ static inline bool kafka_fetcher_needs_waking(void)
 {
     return rd_kafka_version() < 0x02020000;
 }
+
+struct log_position kafka_message_position(const rd_kafka_message_t *message);

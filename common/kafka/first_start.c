@@ -40,7 +40,7 @@ GHashTable *position_table_new(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
-void position_table_set(GHashTable *table, const char *name, struct kafka_position position)
+void position_table_set(GHashTable *table, const char *name, struct log_position position)
 {
     g_hash_table_insert(table, g_strdup(name), g_memdup2(&position, sizeof position));
 }
@@ -53,8 +53,8 @@ static const char *name_entry(struct attempt *attempt, const char *entry)
 
 static const char *name_partition(struct attempt *attempt, const struct kafka_offsets *partition)
 {
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    kafka_name_partition(name, partition->topic, partition->partition);
+    char name[PARTITION_NAME_SIZE];
+    partition_name_format(name, partition->topic, partition->partition);
     return arena_copy(&attempt->scratch, text_from(name)).data;
 }
 
@@ -66,7 +66,7 @@ struct learning {
 
 struct learner {
     const struct kafka_offsets *partition;
-    struct kafka_position *position;
+    struct log_position *position;
 };
 
 static void end_learner(void *context, void *cursor)
@@ -78,7 +78,7 @@ static void end_learner(void *context, void *cursor)
         event_base_loopbreak(learning->base);
 }
 
-static void on_checked(void *context, void *cursor, struct kafka_position position)
+static void on_checked(void *context, void *cursor, struct log_position position)
 {
     *((struct learner *)cursor)->position = position;
     end_learner(context, cursor);
@@ -167,7 +167,7 @@ static bool choose_places(struct first_start *first, GHashTable *stored, GHashTa
             return false;
         int64_t offset = first->options.start == KAFKA_START_LATEST ? partition->end : partition->since;
         if (offset > 0)
-            position_table_set(places, name, (struct kafka_position){.offset = offset});
+            position_table_set(places, name, (struct log_position){.offset = offset});
     }
     return true;
 }
@@ -228,14 +228,14 @@ static void settle(void *context)
         return;
     for (char **entry = attempt->entries; *entry; entry++) {
         if (!g_hash_table_contains(stored, name_entry(attempt, *entry)))
-            position_table_set(added, name_entry(attempt, *entry), (struct kafka_position){0});
+            position_table_set(added, name_entry(attempt, *entry), (struct log_position){0});
     }
     if (g_hash_table_size(added) > 0 && !store->write(store->context, added, &attempt->error))
         return;
     GHashTableIter iterator;
     void *name, *position;
     for (g_hash_table_iter_init(&iterator, added); g_hash_table_iter_next(&iterator, &name, &position);)
-        position_table_set(stored, name, *(struct kafka_position *)position);
+        position_table_set(stored, name, *(struct log_position *)position);
     attempt->places = g_steal_pointer(&stored);
 }
 
@@ -287,7 +287,7 @@ void first_start_free(struct first_start *first)
     if (!first)
         return;
     first->is_cancelled = true;
-    background_abandon(first->job);
+    background_join(first->job);
     timer_free(first->retry);
     clear_attempt(&first->attempt);
     g_strfreev(first->next_entries);
@@ -311,11 +311,11 @@ bool first_start_is_settled(const struct first_start *first)
            (!first->job && !first->next_entries && first->attempt.places);
 }
 
-const struct kafka_position *first_start_find(const struct first_start *first, const char *topic,
-                                              int32_t partition)
+const struct log_position *first_start_find(const struct first_start *first, const char *topic,
+                                            int32_t partition)
 {
-    char name[KAFKA_PARTITION_NAME_SIZE];
+    char name[PARTITION_NAME_SIZE];
     return first->attempt.places
-               ? g_hash_table_lookup(first->attempt.places, kafka_name_partition(name, topic, partition))
+               ? g_hash_table_lookup(first->attempt.places, partition_name_format(name, topic, partition))
                : NULL;
 }

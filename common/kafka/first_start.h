@@ -8,7 +8,7 @@
 #include <glib.h>
 
 #include "common/kafka/offsets.h"
-#include "common/kafka/position.h"
+#include "common/log_position.h"
 
 /* Keeps positions by name. Its functions are called off the loop, and may block. */
 struct position_store {
@@ -21,9 +21,9 @@ struct position_store {
     void *context;
 };
 
-/* From names to struct kafka_position. It owns copies of both. */
+/* From names to struct log_position. It owns copies of both. */
 GHashTable *position_table_new(void);
-void position_table_set(GHashTable *table, const char *name, struct kafka_position position);
+void position_table_set(GHashTable *table, const char *name, struct log_position position);
 
 struct first_start_options {
     const char *part; /* for the log */
@@ -47,5 +47,5 @@ void first_start_set_topics(struct first_start *first, struct string_list topics
 bool first_start_is_settled(const struct first_start *first);
 
 /* Once settled: where a partition with no progress starts, or NULL for its oldest message. */
-const struct kafka_position *first_start_find(const struct first_start *first, const char *topic,
-                                              int32_t partition);
+const struct log_position *first_start_find(const struct first_start *first, const char *topic,
+                                            int32_t partition);

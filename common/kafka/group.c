@@ -65,8 +65,8 @@ struct kafka_group {
 
 static struct holding *find_holding(struct kafka_group *group, const char *topic, int32_t partition)
 {
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    return g_hash_table_lookup(group->holdings, kafka_name_partition(name, topic, partition));
+    char name[PARTITION_NAME_SIZE];
+    return g_hash_table_lookup(group->holdings, partition_name_format(name, topic, partition));
 }
 
 static void report_up(struct kafka_group *group)
@@ -152,9 +152,9 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
         if (!holding) {
             holding = g_new(struct holding, 1);
             *holding = (struct holding){.topic = g_strdup(entry->topic), .partition = entry->partition};
-            char name[KAFKA_PARTITION_NAME_SIZE];
+            char name[PARTITION_NAME_SIZE];
             g_hash_table_insert(group->holdings,
-                                g_strdup(kafka_name_partition(name, entry->topic, entry->partition)),
+                                g_strdup(partition_name_format(name, entry->topic, entry->partition)),
                                 holding);
             holding->state = group->events->assigned(group->context, entry->topic, entry->partition);
             gained++;
@@ -527,7 +527,7 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
     group->rebalance++;
     g_hash_table_foreach_remove(group->holdings, drop_if_gone, group);
     members_free(group->members);
-    background_abandon(group->survey.job);
+    background_join(group->survey.job);
     if (group->survey.partitions)
         rd_kafka_topic_partition_list_destroy(group->survey.partitions);
     kafka_wakeup_free(group->wakeup);

@@ -37,8 +37,8 @@ static GHashTable *new_table(GDestroyNotify free_value)
 
 const struct kafka_lag *kafka_lags_get(struct kafka_lags *lags, const char *topic, int32_t partition)
 {
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    struct kafka_lag *lag = g_hash_table_lookup(lags->all, kafka_name_partition(name, topic, partition));
+    char name[PARTITION_NAME_SIZE];
+    struct kafka_lag *lag = g_hash_table_lookup(lags->all, partition_name_format(name, topic, partition));
     if (!lag) {
         lag = g_new(struct kafka_lag, 1);
         *lag = (struct kafka_lag){
@@ -50,8 +50,8 @@ const struct kafka_lag *kafka_lags_get(struct kafka_lags *lags, const char *topi
 
 void kafka_lags_remove(struct kafka_lags *lags, const char *topic, int32_t partition)
 {
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    g_hash_table_remove(lags->all, kafka_name_partition(name, topic, partition));
+    char name[PARTITION_NAME_SIZE];
+    g_hash_table_remove(lags->all, partition_name_format(name, topic, partition));
     if (g_hash_table_size(lags->all) == 0) /* so no further round comes */
         kafka_lags_update(lags, NULL, 0);
 }
@@ -157,9 +157,9 @@ void kafka_lags_update(struct kafka_lags *lags, const struct kafka_offsets *all,
     GHashTable *topics[] = {new_table((GDestroyNotify)g_ptr_array_unref),
                             new_table((GDestroyNotify)g_ptr_array_unref)};
     for (size_t i = 0; i < count; i++) {
-        char name[KAFKA_PARTITION_NAME_SIZE];
+        char name[PARTITION_NAME_SIZE];
         struct kafka_lag *lag =
-            g_hash_table_lookup(lags->all, kafka_name_partition(name, all[i].topic, all[i].partition));
+            g_hash_table_lookup(lags->all, partition_name_format(name, all[i].topic, all[i].partition));
         if (!lag || (!all[i].is_answered && !all[i].failure))
             continue;
         measure(lag, &all[i], kafka_reader_fetching(lags->reader, lag->topic, lag->partition), now_ms);

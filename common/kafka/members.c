@@ -206,7 +206,7 @@ void members_free(struct members *members)
 {
     if (!members)
         return;
-    background_abandon(members->job);
+    background_join(members->job);
     timer_free(members->next_look);
     timer_free(members->patience);
     agreement_clear(&members->agreement);

@@ -77,12 +77,12 @@ static GHashTable *index_leaders(const struct rd_kafka_metadata *metadata)
     for (int i = 0; i < metadata->broker_cnt; i++)
         g_hash_table_insert(brokers, GINT_TO_POINTER(metadata->brokers[i].id), &metadata->brokers[i]);
     GHashTable *leaders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    char name[KAFKA_PARTITION_NAME_SIZE];
+    char name[PARTITION_NAME_SIZE];
     for (const rd_kafka_metadata_topic_t *topic = metadata->topics;
          topic < metadata->topics + metadata->topic_cnt; topic++) {
         for (int i = 0; i < topic->partition_cnt; i++)
             g_hash_table_insert(leaders,
-                                g_strdup(kafka_name_partition(name, topic->topic, topic->partitions[i].id)),
+                                g_strdup(partition_name_format(name, topic->topic, topic->partitions[i].id)),
                                 g_hash_table_lookup(brokers, GINT_TO_POINTER(topic->partitions[i].leader)));
     }
     return leaders;
@@ -125,11 +125,12 @@ static void ask_each_leader(const struct round *round, enum kafka_question quest
     }
     g_autoptr(GHashTable) leaders = index_leaders(metadata);
     g_autoptr(GHashTable) shares = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
-    char name[KAFKA_PARTITION_NAME_SIZE];
+    char name[PARTITION_NAME_SIZE];
     void *leader, *share;
     for (unsigned i = 0; i < asked->len; i++) {
         struct kafka_offsets *offsets = asked->pdata[i];
-        leader = g_hash_table_lookup(leaders, kafka_name_partition(name, offsets->topic, offsets->partition));
+        leader =
+            g_hash_table_lookup(leaders, partition_name_format(name, offsets->topic, offsets->partition));
         if (!leader) {
             give_up(round, offsets,
                     g_hash_table_contains(leaders, name)
@@ -257,7 +258,7 @@ offset_query_new(struct event_base *base, rd_kafka_t *client,
 
 void offset_query_free(struct offset_query *query)
 {
-    background_abandon(query->job);
+    background_join(query->job);
     g_hash_table_destroy(query->forgotten);
     g_array_unref(query->all);
     arena_free(&query->arena);

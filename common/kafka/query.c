@@ -2,12 +2,6 @@
 
 #include <glib.h>
 
-const char *kafka_name_partition(char name[KAFKA_PARTITION_NAME_SIZE], const char *topic, int32_t partition)
-{
-    g_snprintf(name, KAFKA_PARTITION_NAME_SIZE, "%s:%d", topic, partition);
-    return name;
-}
-
 char *kafka_cluster_id(rd_kafka_t *client)
 {
     char *id = rd_kafka_clusterid(client, 0);

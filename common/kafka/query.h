@@ -1,13 +1,11 @@
 #pragma once
 
 #include "common/kafka/settings.h"
+#include "common/log_position.h"
 
 /* Blocking look-ups: keep them off the event loops (see background.h). Each gives up after a few seconds. */
 
-enum { KAFKA_QUERY_TIMEOUT_MS = 3000, KAFKA_PARTITION_NAME_SIZE = 272 };
-
-/* Writes "topic:partition" and returns `name`. */
-const char *kafka_name_partition(char name[KAFKA_PARTITION_NAME_SIZE], const char *topic, int32_t partition);
+enum { KAFKA_QUERY_TIMEOUT_MS = 3000 };
 
 /* Kafka's cluster id, for g_free. NULL until the client has had an answer from a broker. It doesn't block. */
 char *kafka_cluster_id(rd_kafka_t *client);

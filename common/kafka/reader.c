@@ -200,7 +200,7 @@ static void meet_unreadable(struct kafka_reader *reader, struct reading *reading
 {
     struct continuity *continuity = &reading->continuity;
     if (is_before_position) {
-        continuity->position = (struct kafka_position){.offset = continuity->position.offset};
+        continuity->position = (struct log_position){.offset = continuity->position.offset};
         continuity->is_unchecked = true;
         restart(reader, reading);
         return;
@@ -243,7 +243,7 @@ static bool check(struct kafka_reader *reader, struct reading *reading, const rd
         return true;
     enum continuity_step step = item->err
                                     ? continuity_on_end(continuity, item->offset, oldest)
-                                    : continuity_on_message(continuity, kafka_position_after(item), oldest);
+                                    : continuity_on_message(continuity, kafka_message_position(item), oldest);
     if (step == CONTINUITY_FETCH)
         unassign(reader, reading, READING_UNASSIGNED);
     else if (step == CONTINUITY_GAP)
@@ -264,7 +264,7 @@ static void deliver_event(struct kafka_reader *reader, struct reading *reading, 
         set_slow(reader, reading, false);
         if (!check(reader, reading, event, place))
             return;
-        kafka_position_pass(&continuity->position, event->offset);
+        log_position_pass(&continuity->position, event->offset);
         reader->events->reached_end(reader->context, reading->cursor, event->offset);
     } else if (kind == KAFKA_FETCHED_REFUSAL && event->offset == continuity->fetch_offset) {
         continuity_on_refusal(continuity);
@@ -306,7 +306,7 @@ static size_t deliver_messages(struct kafka_reader *reader, struct reading *read
     reading->has_advanced = true;
     size_t taken = reader->events->messages(reader->context, reading->cursor, messages, count);
     if (find_reading(reader, place, READING_ASSIGNED))
-        reading->continuity.position = kafka_position_after(messages[taken - 1]);
+        reading->continuity.position = kafka_message_position(messages[taken - 1]);
     *is_cut_short = taken < count;
     return taken;
 }
@@ -491,7 +491,7 @@ void kafka_reader_free(struct kafka_reader *reader)
     kafka_wakeup_free(reader->wakeup);
     drop_batch(reader);
     kafka_fetcher_free(reader->fetcher);
-    background_abandon(reader->retiring);
+    background_join(reader->retiring);
     event_free(reader->interrupted);
     timer_free(reader->next_round);
     timer_free(reader->wake);
@@ -505,7 +505,7 @@ void kafka_reader_free(struct kafka_reader *reader)
 }
 
 void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition,
-                        struct kafka_position position, void *cursor)
+                        struct log_position position, void *cursor)
 {
     kafka_reader_stop(reader, topic, partition);
     struct reading *reading = g_new(struct reading, 1);

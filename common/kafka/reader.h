@@ -2,8 +2,8 @@
 
 #include <event2/event.h>
 
-#include "common/kafka/position.h"
 #include "common/kafka/settings.h"
+#include "common/log_position.h"
 
 /* Fetches chosen partitions from chosen positions, on a libevent loop. It belongs to no group (see group.h),
  * so it can be held back for any length of time, and moved at will, without costing the worker its
@@ -38,7 +38,7 @@ struct kafka_reader_events {
     /* Optional. Ends each round of the other calls: the moment to send on what has arrived. */
     void (*round_done)(void *context);
     /* Optional. A check has passed. The position now names its last message, even if it began without. */
-    void (*checked)(void *context, void *cursor, struct kafka_position position);
+    void (*checked)(void *context, void *cursor, struct log_position position);
 };
 
 /* `group_id` is never joined or committed to; librdkafka only wants a name that the account may describe. */
@@ -51,7 +51,7 @@ void kafka_reader_free(struct kafka_reader *reader);
 /* Starts or moves a partition. After this call and after a stop, nothing that was fetched before is
  * delivered. Both may be called from the callbacks. */
 void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition,
-                        struct kafka_position position, void *cursor);
+                        struct log_position position, void *cursor);
 void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t partition);
 
 /* What the latest fetches showed of a partition. */

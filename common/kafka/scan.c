@@ -1,6 +1,7 @@
 #include "common/kafka/scan.h"
 
 #include "common/clock.h"
+#include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
 
 enum { PATIENCE_MS = 10000, FIND_PATIENCE_MS = 3000, POLL_MS = 20, MARKER_POLL_US = 200 };
@@ -131,13 +132,13 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
 }
 
 bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
-                     struct kafka_position position, bool *is_found, struct error *error)
+                     struct log_position position, bool *is_found, struct error *error)
 {
     struct kafka_scan_item item;
-    kafka_scan_start(scan, topic, partition, kafka_position_last_offset(position));
+    kafka_scan_start(scan, topic, partition, log_position_last_offset(position));
     await_item(scan, &item, FIND_PATIENCE_MS);
     *is_found = item.kind == KAFKA_FETCHED_MESSAGE &&
-                kafka_position_after(item.message).fingerprint == position.fingerprint;
+                kafka_message_position(item.message).fingerprint == position.fingerprint;
     return item.kind != KAFKA_FETCHED_FAILURE || error_set(error, "%s", item.reason.message);
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/kafka/fetcher.h"
-#include "common/kafka/position.h"
+#include "common/log_position.h"
 
 enum kafka_scan_mode {
     KAFKA_SCAN_COMMITTED,
@@ -35,7 +35,7 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
 /* Finds whether the partition has the very message that comes before the position. It gives up sooner than
  * kafka_scan_next does. */
 MUST_CHECK bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
-                                struct kafka_position position, bool *is_found, struct error *error);
+                                struct log_position position, bool *is_found, struct error *error);
 
 /* Finds the first offset from `offset` on that lies in another batch than the unreadable one there, or
  * `offset` itself if that can be read after all. `reason` says what is wrong, or why this failed. */

@@ -91,7 +91,7 @@ struct unreadable_search *unreadable_search_new(const struct kafka_settings *set
 void unreadable_search_free(struct unreadable_search *search)
 {
     search->is_cancelled = true;
-    background_abandon(search->job);
+    background_join(search->job);
     timer_free(search->start);
     g_clear_pointer(&search->sought, g_array_unref);
     g_array_unref(search->waiting);

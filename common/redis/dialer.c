@@ -171,7 +171,7 @@ void dialer_abandon(struct dialer *dialer)
     if (!dialer)
         return;
     if (dialer->job)
-        background_disown(dialer->job, free_lookup);
+        background_detach(dialer->job, free_lookup);
     else
         free_lookup(dialer->lookup);
     if (dialer->stream)

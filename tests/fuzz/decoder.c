@@ -1,10 +1,10 @@
 /* The input is a letter that picks the topic, then the Kafka value, then optionally a tab and the Kafka key.
  */
-#include "worker/invalidate/rules/decoder.h"
+#include "worker/rules/decoder.h"
 
 #include "common/config/reader.h"
 #include "common/log.h"
-#include "worker/invalidate/rules/keys.h"
+#include "worker/rules/keys.h"
 
 static const char configuration[] =
     "change_topics: ['^[cfo]']\n"

@@ -1,9 +1,9 @@
 /* The input is a template, then optionally a line break and the value of its columns. It is also tried as a
  * column type. */
-#include "worker/invalidate/rules/sweep.h"
+#include "worker/rules/sweep.h"
 
 /* Whatever key a template gives, a sweep of that template has to find. */
-static void check_sweep_finds(const struct rule *rule, const struct target *target, struct text key,
+static void check_sweep_finds(const struct rule *rule, const struct rule_target *target, struct text key,
                               struct arena *arena)
 {
     struct error error;
@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         g_assert_true(type.kind != COLUMN_UNKNOWN && type.padded_to <= 255);
 
     struct rule rule = {.copies = 1, .on_truncate = ON_TRUNCATE_SWEEP_ALL};
-    struct target target = {.kind = TARGET_KEY};
+    struct rule_target target = {.kind = TARGET_KEY};
     struct template_input input = {values, NULL, TEXT("shop"), TEXT("things"), TEXT("0"), &arena};
     struct text key;
     if (template_compile(source, &rule.columns, &target.key, &arena, &error) &&

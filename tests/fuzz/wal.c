@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "worker/write_behind/plan.h"
+#include "worker/write_behind/flush_plan.h"
 #include "worker/write_behind/wal/scanner.h"
 
 enum { PIECE_SIZE, PIECE_KIND, PIECE_BEFORE, PIECE_AFTER, PIECE_HEADER_SIZE };
@@ -57,7 +57,7 @@ static GByteArray *build_segment(const uint8_t *data, size_t size)
     return segment;
 }
 
-static void read_segment(int file, size_t size, struct source *source, struct plan *plan)
+static void read_segment(int file, size_t size, struct source *source, struct flush_plan *plan)
 {
     struct wal_scanner scanner;
     wal_scanner_init(&scanner, file, size);
@@ -65,7 +65,7 @@ static void read_segment(int file, size_t size, struct source *source, struct pl
         g_assert(scanner.start < scanner.offset && scanner.offset <= size);
         g_assert(scan != WAL_SCAN_TORN || scanner.offset == size);
         if (scan == WAL_SCAN_RECORD && wal_scanner_load_body(&scanner))
-            plan_add(plan, source, &scanner.record, scanner.start, scanner.offset, true);
+            flush_plan_add(plan, source, &scanner.record, scanner.start, scanner.offset, true);
     }
     wal_scanner_clear(&scanner);
 }
@@ -90,15 +90,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ssize_t written = write(file, segment->data, segment->len);
     g_assert(written == (ssize_t)segment->len);
     struct source *source = source_new("stream:s", 0);
-    struct plan plan;
-    plan_init(&plan);
+    struct flush_plan plan;
+    flush_plan_init(&plan);
     read_segment(file, segment->len, source, &plan);
     bool is_made =
-        plan_make(&plan, size % 7 + 1,
-                  &(struct plan_evidence){.fetch_lists = fetch_no_lists, .look_ahead = look_in_record});
+        flush_plan_make(&plan, size % 7 + 1,
+                        &(struct plan_evidence){.fetch_lists = fetch_no_lists, .look_ahead = look_in_record});
     g_assert(is_made);
     g_assert(plan.writes->len <= plan.message_count);
-    plan_clear(&plan);
+    flush_plan_clear(&plan);
     source_free(source);
     close(file);
     return 0;

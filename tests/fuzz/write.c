@@ -75,20 +75,20 @@ static void bind_line(struct text line, struct write *write, struct arena *arena
 /* Rows with odd keys exist, and hold NULLs. */
 static void merge(struct write *writes, size_t count, struct arena *arena)
 {
-    struct segment segment;
-    segment_open(&segment, writes, segment_measure(writes, count), arena, arena);
-    for (struct row *row = segment.tables ? segment.tables->rows : NULL; row; row = row->next) {
+    struct write_run run;
+    write_run_open(&run, writes, write_run_measure(writes, count), arena, arena);
+    for (struct row *row = run.tables ? run.tables->rows : NULL; row; row = row->next) {
         row->exists = row->key->units % 2;
-        row->values = ARENA_NEW(arena, struct cell, segment.tables->tracked_count);
-        for (size_t i = 0; i < segment.tables->tracked_count; i++)
+        row->values = ARENA_NEW(arena, struct cell, run.tables->tracked_count);
+        for (size_t i = 0; i < run.tables->tracked_count; i++)
             row->values[i].form = CELL_NULL;
     }
-    for (const struct statement *statement = schedule_steps(&segment, merge_writes(&segment)); statement;
+    for (const struct statement *statement = statement_packer_pack(&run, merge_writes(&run)); statement;
          statement = statement->next) {
         for (const struct step *step = statement->first; step; step = step->next)
             check_cells(step->cells, step->cell_count);
     }
-    for (size_t i = 0; i < segment.count; i++)
+    for (size_t i = 0; i < run.count; i++)
         g_assert_true(writes[i].outcome != OUTCOME_PENDING);
 }
 

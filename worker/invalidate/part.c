@@ -5,10 +5,10 @@
 #include "common/loop.h"
 #include "common/thread.h"
 #include "common/timer.h"
-#include "worker/invalidate/check.h"
-#include "worker/invalidate/feed/gap.h"
-#include "worker/invalidate/feed/partitions.h"
-#include "worker/invalidate/watch/watch.h"
+#include "worker/invalidate/checks/check.h"
+#include "worker/invalidate/feed_watch/watch.h"
+#include "worker/sources/kafka/gap.h"
+#include "worker/sources/kafka/partitions.h"
 
 enum { DRAIN_POLL_MS = 10 };
 
@@ -17,7 +17,8 @@ struct invalidation {
     struct event_base *base;
     struct thread thread;
     bool dry_run;
-    struct pipeline pipeline;
+    struct engine engine;
+    struct kafka_source kafka;
     struct partitions *partitions;
     struct feed_watch *feed_watch; /* safe from any thread */
     struct timer *drain;
@@ -61,7 +62,8 @@ static void check_drained(void *context)
 {
     struct invalidation *invalidation = context;
     if (clock_monotonic_ms() < invalidation->deadline_ms &&
-        pipeline_has_work_before(&invalidation->pipeline, invalidation->deadline_ms))
+        (dead_letters_pending(invalidation->kafka.dead_letters) > 0 ||
+         engine_has_work_before(&invalidation->engine, invalidation->deadline_ms)))
         timer_fire_within(invalidation->drain, DRAIN_POLL_MS);
     else
         event_base_loopbreak(invalidation->base);
@@ -74,16 +76,19 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         return NULL;
     struct invalidation *invalidation = g_new(struct invalidation, 1);
     *invalidation = (struct invalidation){.base = base, .dry_run = dry_run};
+    engine_open(&invalidation->engine, base, configuration, dry_run ? ENGINE_DRY_RUN : ENGINE_LIVE,
+                kafka_source_init(&invalidation->kafka, &invalidation->engine));
     invalidation->partitions =
-        partitions_new(invalidation->base, configuration, dry_run, &invalidation->pipeline, error);
+        partitions_new(invalidation->base, configuration, dry_run, &invalidation->kafka, error);
     if (!invalidation->partitions) {
+        engine_close(&invalidation->engine);
         event_base_free(invalidation->base);
         g_free(invalidation);
         return NULL;
     }
-    invalidation->feed_watch = feed_watch_start(base, configuration, invalidation->pipeline.client,
-                                                invalidation->pipeline.intake, dry_run);
-    intake_note_arrivals(invalidation->pipeline.intake, feed_watch_arrivals(invalidation->feed_watch));
+    invalidation->feed_watch = feed_watch_start(base, configuration, invalidation->kafka.client,
+                                                invalidation->engine.dispatcher, dry_run);
+    dispatcher_note_arrivals(invalidation->engine.dispatcher, feed_watch_arrivals(invalidation->feed_watch));
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);
     return invalidation;
@@ -96,21 +101,23 @@ static bool is_ready(void *running)
 
 static void describe_on_loop(struct invalidation *invalidation, void *status)
 {
-    const struct pipeline *pipeline = &invalidation->pipeline;
+    const struct engine *engine = &invalidation->engine;
     partitions_describe(invalidation->partitions, status);
-    cJSON_AddNumberToObject(status, "messages", intake_total_messages());
+    cJSON_AddNumberToObject(status, "messages", dispatcher_total_messages());
     feed_watch_describe(invalidation->feed_watch, status);
-    cJSON_AddNumberToObject(status, "buffer_bytes", (double)pipeline->budget.used);
-    cJSON_AddBoolToObject(status, "buffer_full", budget_is_full(&pipeline->budget));
-    cJSON_AddNumberToObject(status, "waiting_for_column_types", (double)intake_parked(pipeline->intake));
-    sweeper_describe(pipeline->sweeper, status);
-    cJSON_AddNumberToObject(status, "redos_pending", (double)redo_pending(pipeline->redo));
+    cJSON_AddNumberToObject(status, "buffer_bytes", (double)engine->budget.used);
+    cJSON_AddBoolToObject(status, "buffer_full", budget_is_full(&engine->budget));
+    cJSON_AddNumberToObject(status, "waiting_for_column_types",
+                            (double)dispatcher_parked(engine->dispatcher));
+    sweeper_describe(engine->sweeper, status);
+    cJSON_AddNumberToObject(status, "redos_pending", (double)redo_pending(invalidation->kafka.redo));
     cJSON_AddNumberToObject(status, "gap_messages", gap_total());
     cJSON_AddNumberToObject(status, "dead_letters", dead_letters_total());
     if (dead_letters_total() > 0)
-        cJSON_AddStringToObject(status, "last_dead_letter", dead_letters_last_reason(pipeline->dead_letters));
-    cJSON_AddItemToObject(status, "rules", tallies_describe(&pipeline->tallies));
-    cJSON_AddItemToObject(status, "templates", intake_describe_templates(pipeline->intake));
+        cJSON_AddStringToObject(status, "last_dead_letter",
+                                dead_letters_last_reason(invalidation->kafka.dead_letters));
+    cJSON_AddItemToObject(status, "rules", tallies_describe(&engine->tallies));
+    cJSON_AddItemToObject(status, "templates", dispatcher_describe_templates(engine->dispatcher));
 }
 
 static void describe(void *running, cJSON *status)
@@ -120,7 +127,7 @@ static void describe(void *running, cJSON *status)
 
 static void reload_on_loop(struct invalidation *invalidation, void *configuration)
 {
-    intake_reload(invalidation->pipeline.intake, configuration);
+    dispatcher_reload(invalidation->engine.dispatcher, configuration);
     partitions_reload(invalidation->partitions, configuration);
     feed_watch_reload(invalidation->feed_watch, configuration);
 }
@@ -133,8 +140,8 @@ static void reload(void *running, const struct configuration *configuration)
 static void begin_draining(struct invalidation *invalidation, void *deadline_ms)
 {
     invalidation->deadline_ms = *(int64_t *)deadline_ms;
-    invalidation->pipeline.is_draining = true;
-    pipeline_regulate(&invalidation->pipeline);
+    invalidation->engine.is_draining = true;
+    engine_regulate(&invalidation->engine);
     check_drained(invalidation);
 }
 
@@ -147,10 +154,12 @@ static void stop(void *running, int64_t deadline_ms)
     if (invalidation->dry_run)
         log_info(
             "invalidate: the dry run read %.0f messages, which came to %.0f deletes and %.0f dead letters",
-            intake_total_messages(), tally_total_effects(), dead_letters_total());
-    else if (invalidation->pipeline.budget.used > 0)
+            dispatcher_total_messages(), tally_total_effects(), dead_letters_total());
+    else if (invalidation->engine.budget.used > 0)
         log_info("invalidate: the deletes that are still pending will be made by the next owner of their "
                  "partitions");
+    partitions_stop(invalidation->partitions);
+    engine_close(&invalidation->engine);
     partitions_free(invalidation->partitions, deadline_ms);
     feed_watch_free(invalidation->feed_watch);
     timer_free(invalidation->drain);

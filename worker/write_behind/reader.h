@@ -1,12 +1,13 @@
-/* A kind of source, with threads of its own that feed the WAL through intake.h. */
+/* A kind of source, with threads of its own that feed the WAL through appender.h. */
 #pragma once
 
-#include "worker/write_behind/ledger.h"
+#include "worker/write_behind/write_state.h"
 
 struct reader_kind {
     bool (*is_configured)(const struct write_behind_settings *settings);
     /* Returns the reader's state, or NULL. */
-    void *(*start)(const struct configuration *configuration, struct ledger *ledger, struct error *error);
+    void *(*start)(const struct configuration *configuration, struct write_state *shared,
+                   struct error *error);
     bool (*is_ready)(void *reader);
     /* Whether it knows all the sources that are this instance's. */
     bool (*is_complete)(void *reader);

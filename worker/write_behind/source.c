@@ -36,7 +36,7 @@ bool source_is_wanted(const struct source *source, uint64_t wal_size)
            (source->hold_kind == HOLD_LOCK && source->head_address < source->passed_address + wal_size / 4);
 }
 
-bool source_take_order(struct source *source, bool may_guess, uint64_t wal_end, struct start_order *order)
+bool source_take_seek(struct source *source, bool may_guess, uint64_t wal_end, struct seek_request *seek)
 {
     bool is_first = source->reader == READER_STARTING && (source->is_checkpoint_fresh || may_guess);
     if (!is_first && source->reader != READER_RESTARTING)
@@ -47,9 +47,9 @@ bool source_take_order(struct source *source, bool may_guess, uint64_t wal_end, 
     source->reader = READER_STARTED;
     source_list_again(source);
     source->run_address = source->head_address = wal_end;
-    *order = (struct start_order){.position = source->head, .is_guess = !source->is_checkpoint_fresh};
+    *seek = (struct seek_request){.position = source->head, .is_guess = !source->is_checkpoint_fresh};
     if (source->has_detached && position_compare(&source->detached_from, &source->head) > 0)
-        order->wal_resumes_at = source->detached_from;
+        seek->wal_resumes_at = source->detached_from;
     return true;
 }
 

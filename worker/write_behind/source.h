@@ -17,7 +17,7 @@ enum reader_state {
 };
 
 /* Tells a reader where to read from. */
-struct start_order {
+struct seek_request {
     struct position position;       /* unknown means start_from */
     bool is_guess;                  /* MySQL couldn't be asked, so the source may know better */
     struct position wal_resumes_at; /* if known, the WAL has what follows this later position */
@@ -93,8 +93,9 @@ void source_free(struct source *source);
 /* Whether the reader should go on. */
 bool source_is_wanted(const struct source *source, uint64_t wal_size);
 
-/* Whether a reader that has waited for the checkpoint should have an order now; if so, records its start. */
-bool source_take_order(struct source *source, bool may_guess, uint64_t wal_end, struct start_order *order);
+/* Whether a reader that has waited for the checkpoint should have a seek request now; if so, records its
+ * start. */
+bool source_take_seek(struct source *source, bool may_guess, uint64_t wal_end, struct seek_request *seek);
 
 /* Another instance may have read the source, or may from now on. */
 void source_list_again(struct source *source);

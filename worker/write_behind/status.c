@@ -54,16 +54,16 @@ static const char *trouble_of(const struct source *source)
                                  : source->read_trouble;
 }
 
-static double oldest_pending_seconds(const struct ledger *ledger, bool is_complete)
+static double oldest_pending_seconds(const struct write_state *shared, bool is_complete)
 {
     int64_t now_ms = clock_wall_ms();
     int64_t oldest_ms = now_ms;
-    for (size_t i = 0; i < ledger->lane_count; i++) {
-        if (ledger->lanes[i].oldest_pending_ms > 0)
-            oldest_ms = MIN(oldest_ms, ledger->lanes[i].oldest_pending_ms);
+    for (size_t i = 0; i < shared->lane_count; i++) {
+        if (shared->lanes[i].oldest_pending_ms > 0)
+            oldest_ms = MIN(oldest_ms, shared->lanes[i].oldest_pending_ms);
     }
-    for (size_t i = 0; i < ledger->sources->len; i++) {
-        const struct source *source = ledger->sources->pdata[i];
+    for (size_t i = 0; i < shared->sources->len; i++) {
+        const struct source *source = shared->sources->pdata[i];
         is_complete &= !source->read_trouble;
         if (source->hold_reason)
             oldest_ms = MIN(oldest_ms, source->hold_timestamp_ms);
@@ -93,43 +93,43 @@ static cJSON *describe_source(const struct source *source)
     return object;
 }
 
-static void describe_wal(struct ledger *ledger, cJSON *object)
+static void describe_wal(struct write_state *shared, cJSON *object)
 {
-    const struct wal_status wal = wal_status(ledger->wal);
-    add_text(object, "directory", ledger->wal_path);
+    const struct wal_status wal = wal_status(shared->wal);
+    add_text(object, "directory", shared->wal_path);
     cJSON_AddStringToObject(object, "state", wal.is_failing ? "failing" : wal.is_full ? "full" : "ok");
     cJSON_AddNumberToObject(object, "size_bytes", (double)wal.size);
-    cJSON_AddNumberToObject(object, "max_size_bytes", (double)ledger->settings->wal_max_size);
+    cJSON_AddNumberToObject(object, "max_size_bytes", (double)shared->settings->wal_max_size);
     cJSON_AddNumberToObject(object, "segments", (double)wal.segment_count);
     cJSON_AddNumberToObject(object, "damaged_places", (double)wal.damage_count);
     if (wal.is_failing)
         add_text(object, "error", wal.failure.message);
 }
 
-void status_describe(struct ledger *ledger, bool is_complete, cJSON *status)
+void status_describe(struct write_state *shared, bool is_complete, cJSON *status)
 {
     cJSON *sources = cJSON_CreateArray();
     double lag = is_complete ? 0 : NAN;
-    monitor_enter(&ledger->monitor);
-    for (size_t i = 0; i < ledger->sources->len; i++) {
-        const struct source *source = ledger->sources->pdata[i];
+    monitor_enter(&shared->monitor);
+    for (size_t i = 0; i < shared->sources->len; i++) {
+        const struct source *source = shared->sources->pdata[i];
         lag += lag_of(source);
         if (is_in_hand(source))
             cJSON_AddItemToArray(sources, describe_source(source));
     }
     cJSON_AddNumberToObject(status, "lag", lag);
-    cJSON_AddNumberToObject(status, "oldest_pending_seconds", oldest_pending_seconds(ledger, is_complete));
-    cJSON_AddNumberToObject(status, "dead_letters", (double)ledger->dead_letter_count);
-    monitor_leave(&ledger->monitor);
-    describe_wal(ledger, cJSON_AddObjectToObject(status, "wal"));
+    cJSON_AddNumberToObject(status, "oldest_pending_seconds", oldest_pending_seconds(shared, is_complete));
+    cJSON_AddNumberToObject(status, "dead_letters", (double)shared->dead_letter_count);
+    monitor_leave(&shared->monitor);
+    describe_wal(shared, cJSON_AddObjectToObject(status, "wal"));
     cJSON_AddItemToObject(status, "sources", sources);
 }
 
-static const char *explain_overdue(struct ledger *ledger, const struct source *source,
+static const char *explain_overdue(struct write_state *shared, const struct source *source,
                                    const struct wal_status *wal)
 {
-    if (ledger->lanes[source->flusher].is_failing)
-        return ledger->failure.message;
+    if (shared->lanes[source->flusher].is_failing)
+        return shared->failure.message;
     if (trouble_of(source))
         return trouble_of(source);
     if (wal->is_failing)
@@ -139,14 +139,14 @@ static const char *explain_overdue(struct ledger *ledger, const struct source *s
     return "MySQL takes them more slowly than they come; look for locks, and at max_rows_per_second";
 }
 
-static void watch_overdue(struct ledger *ledger)
+static void watch_overdue(struct write_state *shared)
 {
     int64_t now_ms = clock_monotonic_ms(),
-            limit_ms = problem_patience_ms() + ledger->settings->flush_interval_ms;
+            limit_ms = problem_patience_ms() + shared->settings->flush_interval_ms;
     const struct source *first = NULL;
     unsigned count = 0;
-    for (size_t i = 0; i < ledger->sources->len; i++) {
-        struct source *source = ledger->sources->pdata[i];
+    for (size_t i = 0; i < shared->sources->len; i++) {
+        struct source *source = shared->sources->pdata[i];
         if (backlog_age_ms(&source->backlog, source->read_count - source->in_wal,
                            source->read_count + source->unread, now_ms, limit_ms) >= limit_ms &&
             count++ == 0)
@@ -156,29 +156,29 @@ static void watch_overdue(struct ledger *ledger)
         problem_clear("writes_overdue", WRITE_BEHIND_PART);
         return;
     }
-    const struct wal_status wal = wal_status(ledger->wal);
+    const struct wal_status wal = wal_status(shared->wal);
     problem_raise("writes_overdue", WRITE_BEHIND_PART,
                   WRITE_BEHIND_PART ": writes for MySQL are overdue in %u of its sources, such as %s: %s",
-                  count, first->name, explain_overdue(ledger, first, &wal));
+                  count, first->name, explain_overdue(shared, first, &wal));
 }
 
-void status_update_gauges(struct ledger *ledger, bool is_complete)
+void status_update_gauges(struct write_state *shared, bool is_complete)
 {
     int stopped = 0;
-    monitor_enter(&ledger->monitor);
-    for (size_t i = 0; i < ledger->sources->len; i++) {
-        const struct source *source = ledger->sources->pdata[i];
+    monitor_enter(&shared->monitor);
+    for (size_t i = 0; i < shared->sources->len; i++) {
+        const struct source *source = shared->sources->pdata[i];
         if (is_in_hand(source))
             series_set(metric_series(&lag_metric, source->name), lag_of(source));
         else
             status_forget_source(source);
         stopped += source->stop_reason || source->hold_reason;
     }
-    series_set(metric_series(&oldest_metric), oldest_pending_seconds(ledger, is_complete));
-    watch_overdue(ledger);
-    monitor_leave(&ledger->monitor);
+    series_set(metric_series(&oldest_metric), oldest_pending_seconds(shared, is_complete));
+    watch_overdue(shared);
+    monitor_leave(&shared->monitor);
     series_set(metric_series(&stopped_metric), stopped);
-    series_set(metric_series(&wal_full_metric), wal_is_full(ledger->wal));
+    series_set(metric_series(&wal_full_metric), wal_is_full(shared->wal));
 }
 
 void status_forget_source(const struct source *source)
@@ -186,14 +186,14 @@ void status_forget_source(const struct source *source)
     metric_forget(&lag_metric, source->name);
 }
 
-void status_report_unflushed(struct ledger *ledger)
+void status_report_unflushed(struct write_state *shared)
 {
     int64_t count = 0;
-    monitor_enter(&ledger->monitor);
-    for (size_t i = 0; i < ledger->sources->len; i++)
-        count += ((const struct source *)ledger->sources->pdata[i])->in_wal;
-    monitor_leave(&ledger->monitor);
-    if (count > 0 && ledger->mode == LEDGER_LIVE)
+    monitor_enter(&shared->monitor);
+    for (size_t i = 0; i < shared->sources->len; i++)
+        count += ((const struct source *)shared->sources->pdata[i])->in_wal;
+    monitor_leave(&shared->monitor);
+    if (count > 0 && shared->mode == WRITE_MODE_LIVE)
         log_warning("up to %" PRId64
                     " writes in the WAL are not in MySQL yet; the next start, or `cachewarden wal "
                     "replay`, flushes them",

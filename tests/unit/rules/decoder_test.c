@@ -7,8 +7,8 @@
 #include "common/config/reader.h"
 #include "common/log.h"
 #include "common/sql/name.h"
-#include "worker/invalidate/rules/decoder.h"
-#include "worker/invalidate/rules/keys.h"
+#include "worker/rules/decoder.h"
+#include "worker/rules/keys.h"
 
 static struct arena arena;
 static struct rule_settings settings;

@@ -4,7 +4,7 @@
 
 #include <cmocka.h>
 
-#include "worker/invalidate/rules/template.h"
+#include "worker/rules/template.h"
 
 /* Every column has `value`. `expected` is the key, or after a !, part of the error. */
 static void assert_renders(const char *source, const char *value, const char *expected)

@@ -12,7 +12,7 @@
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "common/secret.h"
-#include "worker/diagnosis/status_page.h"
+#include "worker/cli/diagnosis/status_page.h"
 
 METRIC(gauge_metric, METRIC_GAUGE, "test_gauge", "A gauge.", "name");
 METRIC(many_metric, METRIC_COUNTER, "test_many_total", "A counter.", "name");

@@ -6,12 +6,12 @@
 
 #include <cmocka.h>
 
-#include "worker/upkeep/audit/same.h"
-#include "worker/upkeep/bloom/bits.h"
-#include "worker/upkeep/bloom/ids.h"
-#include "worker/upkeep/doctor/diagnosis.h"
-#include "worker/upkeep/doctor/vitals.h"
-#include "worker/upkeep/refresh/identity.h"
+#include "worker/audit/same.h"
+#include "worker/bloom/bits.h"
+#include "worker/bloom/ids.h"
+#include "worker/doctor/diagnosis.h"
+#include "worker/doctor/vitals.h"
+#include "worker/fill/identity.h"
 
 static void new_ids_wait_for_slower_commits(void **state)
 {

@@ -74,7 +74,7 @@ static enum fork_verdict search_log(struct fork_search *search, const struct rea
         return FORK_EARLIER;
     for (; offset < log->end; offset++) {
         const struct position after = position_at(log, offset + 1);
-        enum fork_verdict verdict = fork_search_on_message(search, kafka_position_of(&after));
+        enum fork_verdict verdict = fork_search_on_message(search, log_position_of(&after));
         if (verdict != FORK_UNDECIDED)
             return verdict;
     }

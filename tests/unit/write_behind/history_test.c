@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "worker/write_behind/plan.h"
+#include "worker/write_behind/flush_plan.h"
 
 enum { INSTANCES = 3, MOST_MESSAGES = 600, STEPS = 120, SEEDS = 600, NONE = -1 };
 
@@ -154,8 +154,8 @@ static void verify_head(struct world *world, struct instance *instance)
 static void read_source(struct world *world, struct instance *instance)
 {
     struct source *source = instance->source;
-    struct start_order order;
-    source_take_order(source, false, wal_end(instance), &order);
+    struct seek_request seek;
+    source_take_seek(source, false, wal_end(instance), &seek);
     if (source->reader != READER_STARTED || first_after(world, 0) == NONE)
         return;
     if (!source->head.known)
@@ -264,10 +264,10 @@ static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, c
                : lead;
 }
 
-static void count_writes(struct world *world, const struct plan *plan)
+static void count_writes(struct world *world, const struct flush_plan *plan)
 {
-    for (const struct write_record *write = plan_writes(plan); write < plan_writes(plan) + plan->writes->len;
-         write++) {
+    for (const struct write_record *write = flush_plan_writes(plan);
+         write < flush_plan_writes(plan) + plan->writes->len; write++) {
         int number = 0;
         memcpy(&number, write->message.data, sizeof number);
         struct tally *tally = &world->database.tallies[number];
@@ -289,29 +289,30 @@ static bool flush(struct world *world, struct instance *instance, bool is_final)
 {
     struct source *source = instance->source;
     load(&world->database, source);
-    struct plan plan;
-    plan_init(&plan);
+    struct flush_plan plan;
+    flush_plan_init(&plan);
     size_t index = source->passed_address / RECORD_SPACE;
     for (size_t most = 1 + (size_t)pick(world, 4); index < instance->records->len && plan.entries->len < most;
          index++) {
         uint64_t start = index * RECORD_SPACE, end = start + RECORD_SPACE;
         if (plan.entries->len > 0 || !source_pass_if_landed(source, record_at(instance, index), end))
-            plan_add(&plan, source, record_at(instance, index), start, end, source_lists(source, start));
+            flush_plan_add(&plan, source, record_at(instance, index), start, end,
+                           source_lists(source, start));
     }
     bool has_work = plan.entries->len > 0;
-    assert_true(plan_make(&plan, 1 + (size_t)pick(world, 12),
-                          &(struct plan_evidence){fetch_lists, look_ahead, world, is_final, false}));
+    assert_true(flush_plan_make(&plan, 1 + (size_t)pick(world, 12),
+                                &(struct plan_evidence){fetch_lists, look_ahead, world, is_final, false}));
     count_writes(world, &plan);
-    if (has_work && plan_checkpoints(&plan)->position.known)
-        store(&world->database, &source->history, &plan_checkpoints(&plan)->position);
-    plan_end(&plan, true);
+    if (has_work && flush_plan_checkpoints(&plan)->position.known)
+        store(&world->database, &source->history, &flush_plan_checkpoints(&plan)->position);
+    flush_plan_end(&plan, true);
     for (size_t i = 0; i < plan.finished_count; i++) {
-        const struct plan_entry *entry = plan_entry_at(&plan, i);
+        const struct plan_entry *entry = flush_plan_entry_at(&plan, i);
         source_pass_record(source, &entry->record, entry->verdict, &entry->branch, entry->end);
     }
     source_set_checkpoint(source, &world->database.checkpoint);
     source_settle(source, source->passed_address);
-    plan_clear(&plan);
+    flush_plan_clear(&plan);
     return has_work;
 }
 

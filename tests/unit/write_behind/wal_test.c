@@ -86,7 +86,7 @@ static void assert_holds(struct wal *wal, const char *expected)
         if (wal_cursor_load_body(&cursor))
             g_string_append_c(found, (char)('0' + record->before.major));
     }
-    wal_cursor_rest(&cursor);
+    wal_cursor_release(&cursor);
     assert_string_equal(found->str, expected);
 }
 

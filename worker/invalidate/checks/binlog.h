@@ -3,7 +3,7 @@
 #include "common/findings.h"
 #include "common/mysql/catalog.h"
 #include "worker/invalidate/checks/topic_survey.h"
-#include "worker/invalidate/rules/rule.h"
+#include "worker/rules/rule.h"
 
 /* The server's settings that keep rows or columns from the producers. */
 struct binlog {

@@ -1,8 +1,8 @@
 #include "worker/invalidate/checks/feeds.h"
 
 #include "common/sql/name.h"
-#include "worker/invalidate/rules/rule.h"
-#include "worker/invalidate/rules/topics.h"
+#include "worker/rules/rule.h"
+#include "worker/rules/topics.h"
 
 /* From the best to the worst. */
 enum verdict { FED, FED_LATER, UNSEEN, UNSEEN_BUT_ELSEWHERE, UNFED };

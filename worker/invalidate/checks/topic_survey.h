@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/kafka/settings.h"
-#include "worker/invalidate/formats/facts.h"
-#include "worker/invalidate/rules/settings.h"
+#include "worker/changes/facts.h"
+#include "worker/rules/settings.h"
 
 /* What Kafka shows of the change feed: its topics, and what their latest messages hold. */
 
@@ -14,7 +14,7 @@ struct surveyed_topic {
     const char *name;
     const char *spelling; /* see topic_survey_spell */
     bool is_read;         /* the worker takes changes from it; only such a topic has the rest */
-    const struct feed_settings *feed;
+    const struct producer_settings *feed;
     GArray *tables;      /* of struct seen_table: those whose rows it was seen to hold */
     bool has_other_news; /* it was seen to hold DDL, heartbeats or the like */
     const char *refusal; /* why a message could not be decoded; or NULL */

@@ -82,7 +82,7 @@ void applier_configure(struct applier *applier, const struct apply_settings *set
 
 struct decoding {
     struct applier *applier;
-    struct batch *batch;
+    struct write_batch *batch;
     struct time_zones zones;
     GHashTable *ids;
     int64_t schema_wait_ms;
@@ -91,7 +91,7 @@ struct decoding {
     size_t most_bytes;     /* of memory; once its tables and writes take more, the batch is cut short */
 };
 
-static void refuse(struct batch *batch, size_t index, const char *reason)
+static void refuse(struct write_batch *batch, size_t index, const char *reason)
 {
     write_refuse(&batch->writes[index], arena_copy(batch->arena, text_from(reason)).data);
 }
@@ -99,7 +99,7 @@ static void refuse(struct batch *batch, size_t index, const char *reason)
 /* Decoding goes on past a waiting record, so that all the names that the batch misses wait side by side. */
 static void wait_or_refuse(struct decoding *decoding, size_t index, const char *problem)
 {
-    struct batch *batch = decoding->batch;
+    struct write_batch *batch = decoding->batch;
     refuse(batch, index, problem);
     if (schema_wait_left_ms(&decoding->applier->waits, problem, decoding->schema_wait_ms,
                             clock_monotonic_ms()) > 0)
@@ -121,7 +121,7 @@ static bool may_replace_newer(const struct write *write)
 static void bind_record(struct decoding *decoding, size_t index, const struct write_message *message,
                         const struct table_lookup *lookup)
 {
-    struct batch *batch = decoding->batch;
+    struct write_batch *batch = decoding->batch;
     const struct write_record *record = &batch->records[index];
     struct write *write = &batch->writes[index];
     struct error error;
@@ -146,7 +146,7 @@ static void bind_record(struct decoding *decoding, size_t index, const struct wr
 static bool parse_record(struct decoding *decoding, size_t index, struct json_parser *parser,
                          struct write_message *message)
 {
-    struct batch *batch = decoding->batch;
+    struct write_batch *batch = decoding->batch;
     const struct write_record *record = &batch->records[index];
     struct error error;
     if (write_message_parse(parser, record->message, message, &error) && !record->refusal)
@@ -177,7 +177,7 @@ static bool parse_large_record(struct decoding *decoding, size_t index, const st
 
 static bool decode_record(struct decoding *decoding, size_t index)
 {
-    struct batch *batch = decoding->batch;
+    struct write_batch *batch = decoding->batch;
     struct write *write = &batch->writes[index];
     struct write_message message;
     bool is_large = batch->records[index].message.size > LARGE_MESSAGE_BYTES;
@@ -185,7 +185,7 @@ static bool decode_record(struct decoding *decoding, size_t index)
                  : !parse_record(decoding, index, decoding->applier->parser, &message))
         return true;
     const struct table_lookup *lookup =
-        tables_find(decoding->applier->tables, batch->script.connection, message.table);
+        tables_find(decoding->applier->tables, batch->sql_batch.connection, message.table);
     write->table_name = lookup->name;
     if (lookup->state == TABLE_READY && is_large)
         parse_large_record(decoding, index, lookup, &message.table);
@@ -197,14 +197,14 @@ static bool decode_record(struct decoding *decoding, size_t index)
         wait_or_refuse(decoding, index, lookup->problem);
     else
         return error_set(batch->error, "%s", lookup->problem) ||
-               batch_fail(batch, lookup->failure, MIN(index, decoding->first_waiting));
+               write_batch_fail(batch, lookup->failure, MIN(index, decoding->first_waiting));
     return true;
 }
 
 /* Lowers the batch's count if its records would take too much memory. */
 static bool decode_records(struct decoding *decoding)
 {
-    struct batch *batch = decoding->batch;
+    struct write_batch *batch = decoding->batch;
     size_t start_bytes = batch->arena->reserved, decoded = 0;
     ids_note_backlog(batch);
     while (decoded < batch->count &&
@@ -219,12 +219,12 @@ static bool decode_records(struct decoding *decoding)
     }
     error_write(batch->error, "%s; waiting up to %g s (schema_wait) for that to change",
                 batch->writes[decoding->first_waiting].reason, (double)decoding->schema_wait_ms / 1000);
-    batch_fail(batch, MYSQL_FAILURE_MISSING, decoding->first_waiting);
+    write_batch_fail(batch, MYSQL_FAILURE_MISSING, decoding->first_waiting);
     batch->result.waits_for_schema = true;
     return false;
 }
 
-static struct decoding start_batch(struct applier *applier, struct batch *batch,
+static struct decoding start_batch(struct applier *applier, struct write_batch *batch,
                                    struct mysql_connection *connection, int64_t schema_wait_ms)
 {
     arena_reset(&applier->arena);
@@ -233,21 +233,21 @@ static struct decoding start_batch(struct applier *applier, struct batch *batch,
     batch->arena = &applier->arena;
     batch->writes = ARENA_NEW(batch->arena, struct write, batch->count);
     batch->id_window_ms = applier->settings->id_window_ms;
-    script_open(&batch->script, connection);
+    sql_batch_open(&batch->sql_batch, connection);
     return (struct decoding){applier,
                              batch,
                              time_zones_at(applier->settings->time_zone, batch->now_ms),
                              ids_new_set(),
                              schema_wait_ms,
-                             script_statement_budget(&batch->script) / 2,
+                             sql_batch_statement_budget(&batch->sql_batch) / 2,
                              batch->count,
                              MOST_DECODED_BYTES};
 }
 
-static void count_outcomes(struct tally *tally, const struct batch *batch)
+static void count_outcomes(struct tally *tally, const struct write_batch *batch)
 {
     tally->rows = batch->rows;
-    tally->statements = batch->script.statements_sent;
+    tally->statements = batch->sql_batch.statements_sent;
     tally->time_ms = clock_monotonic_ms();
     for (size_t i = 0; i < batch->count; i++) {
         const struct write *write = &batch->writes[i];
@@ -259,22 +259,22 @@ static void count_outcomes(struct tally *tally, const struct batch *batch)
 
 static struct apply_result finish_batch(struct decoding *decoding, bool succeeded)
 {
-    struct batch *batch = decoding->batch;
+    struct write_batch *batch = decoding->batch;
     if (succeeded) {
         count_outcomes(&decoding->applier->tally, batch);
         batch->result = (struct apply_result){.status = APPLY_DONE, .rows = batch->rows};
     }
     g_hash_table_unref(decoding->ids);
-    script_close(&batch->script);
+    sql_batch_close(&batch->sql_batch);
     return batch->result;
 }
 
 static bool write_rows(struct decoding *decoding)
 {
-    struct batch *batch = decoding->batch;
-    struct mysql_connection *connection = batch->script.connection;
+    struct write_batch *batch = decoding->batch;
+    struct mysql_connection *connection = batch->sql_batch.connection;
     if (!mysql_connection_set_time_zone(connection, decoding->zones.session_offset, batch->error))
-        return batch_fail(batch, mysql_connection_failure(connection), 0);
+        return write_batch_fail(batch, mysql_connection_failure(connection), 0);
     return references_read(batch) && ids_read(batch, decoding->ids) &&
            execute_writes(batch, &decoding->applier->window) && ids_store(batch, decoding->ids);
 }
@@ -283,12 +283,12 @@ struct apply_result applier_apply(struct applier *applier, struct mysql_connecti
                                   const struct write_record *records, size_t count, int64_t now_ms,
                                   struct error *error)
 {
-    struct batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
+    struct write_batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
     struct decoding decoding = start_batch(applier, &batch, connection, applier->settings->schema_wait_ms);
     bool succeeded = decode_records(&decoding);
     if (succeeded && batch.count < count)
         succeeded = error_set(error, "the batch takes too much memory") ||
-                    batch_fail(&batch, MYSQL_FAILURE_OTHER, batch.count);
+                    write_batch_fail(&batch, MYSQL_FAILURE_OTHER, batch.count);
     struct apply_result result =
         finish_batch(&decoding, succeeded && write_rows(&decoding) && dead_letters_store(&batch));
     arena_reset(&applier->arena);
@@ -316,7 +316,7 @@ bool applier_dry_run(struct applier *applier, struct mysql_connection *connectio
 {
     bool decoded = true;
     for (size_t done = 0; decoded && done < count;) {
-        struct batch batch = {
+        struct write_batch batch = {
             .records = records + done, .count = count - done, .now_ms = now_ms, .error = error};
         struct decoding decoding = start_batch(applier, &batch, connection, 0);
         decoded = decode_records(&decoding);
@@ -336,7 +336,7 @@ struct apply_result applier_retry(struct applier *applier, struct mysql_connecti
                                   const struct write_record *records, size_t count, int64_t now_ms,
                                   bool force, struct retry_result *results, struct error *error)
 {
-    struct batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
+    struct write_batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
     struct decoding decoding = start_batch(applier, &batch, connection, 0);
     decoding.most_bytes = SIZE_MAX; /* the operator chose the size */
     bool succeeded = decode_records(&decoding);

@@ -3,7 +3,7 @@
 #include "common/findings.h"
 #include "common/mysql/connection.h"
 #include "common/write/message.h"
-#include "worker/write_behind/apply/settings.h"
+#include "worker/config/apply_settings.h"
 
 /* Turns write messages into rows and dead letters, with the result of running each as its own statement, in
  * order. One applier serves one thread and one connection at a time. */
@@ -62,10 +62,6 @@ MUST_CHECK bool applier_dry_run(struct applier *applier, struct mysql_connection
  * repeat. */
 MUST_CHECK bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
                                int64_t unread_ms, struct error *error);
-
-/* Creates those of the worker's tables that are missing, checkpoints included, and checks the stored schema
- * version. Needs no CREATE right once they exist. Call it outside any transaction, after each connect. */
-MUST_CHECK bool worker_tables_ensure(struct mysql_connection *connection, struct error *error);
 
 /* For `check`: the configured tables, their keys and engines, the worker's tables and the grants. */
 void apply_check(const struct apply_settings *settings, struct mysql_connection *connection,

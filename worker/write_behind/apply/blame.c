@@ -23,7 +23,7 @@ enum stand_in {
 enum trial { TRIAL_CHANGED_ROW, TRIAL_SAME_ERROR, TRIAL_OTHER };
 
 struct experiment {
-    struct batch *batch;
+    struct write_batch *batch;
     const struct write *write;
     bool is_insert;
     unsigned error_code;
@@ -37,15 +37,15 @@ struct experiment {
 
 static bool run(struct experiment *experiment)
 {
-    struct script *script = &experiment->batch->script;
+    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     struct error error;
     if (experiment->is_cut_short)
         return false;
-    if (script_run(script, &experiment->arena, &error))
+    if (sql_batch_run(sql_batch, &experiment->arena, &error))
         return true;
-    if (mysql_failure_is_passing(script->failure)) {
+    if (mysql_failure_is_passing(sql_batch->failure)) {
         experiment->is_cut_short = true;
-        experiment->failure = script->failure;
+        experiment->failure = sql_batch->failure;
         *experiment->batch->error = error;
     }
     return false;
@@ -54,48 +54,49 @@ static bool run(struct experiment *experiment)
 /* After a failure of these the transaction is gone, and nothing more may be sent. */
 static bool run_or_give_up(struct experiment *experiment, const char *sql)
 {
-    struct script *script = &experiment->batch->script;
-    script_clear(script);
-    g_string_append(script->sql, sql);
-    script_end_statement(script);
+    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
+    sql_batch_clear(sql_batch);
+    g_string_append(sql_batch->sql, sql);
+    sql_batch_end_statement(sql_batch);
     experiment->is_cut_short |= !run(experiment);
     return !experiment->is_cut_short;
 }
 
-static void add_checksum(struct script *script, const struct write *write)
+static void add_checksum(struct sql_batch *sql_batch, const struct write *write)
 {
-    g_string_append(script->sql, "SELECT CONCAT_WS(',',0");
+    g_string_append(sql_batch->sql, "SELECT CONCAT_WS(',',0");
     for (size_t i = write->table->key_count; i < write->cell_count; i++)
-        sql_append(script->sql, ",COALESCE(CRC32(%s),'')",
+        sql_append(sql_batch->sql, ",COALESCE(CRC32(%s),'')",
                    write->table->columns[write->cells[i].column].quoted);
-    render_from_row(g_string_append_c(script->sql, ')'), write->table, write->cells);
-    script_end_statement(script);
+    render_from_row(g_string_append_c(sql_batch->sql, ')'), write->table, write->cells);
+    sql_batch_end_statement(sql_batch);
 }
 
 /* An update that leaves its row as it was never reaches the storage, so it would prove nothing. */
-static bool has_changed_row(const struct script *script)
+static bool has_changed_row(const struct sql_batch *sql_batch)
 {
-    const struct mysql_result *before = script_result(script, 0), *after = script_result(script, 2);
+    const struct mysql_result *before = sql_batch_result(sql_batch, 0),
+                              *after = sql_batch_result(sql_batch, 2);
     return before->row_count == 1 && after->row_count == 1 &&
            !text_equal(mysql_result_text(before, 0, 0), mysql_result_text(after, 0, 0));
 }
 
 static enum trial try_cells(struct experiment *experiment, const struct cell *cells)
 {
-    struct script *script = &experiment->batch->script;
+    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     const struct write *write = experiment->write;
-    script_clear(script);
+    sql_batch_clear(sql_batch);
     if (!experiment->is_insert)
-        add_checksum(script, write);
-    (experiment->is_insert ? render_insert : render_update)(script->sql, write->table, cells,
+        add_checksum(sql_batch, write);
+    (experiment->is_insert ? render_insert : render_update)(sql_batch->sql, write->table, cells,
                                                             experiment->cell_count);
-    script_end_statement(script);
+    sql_batch_end_statement(sql_batch);
     if (!experiment->is_insert)
-        add_checksum(script, write);
+        add_checksum(sql_batch, write);
     enum trial trial = TRIAL_OTHER;
     if (!run(experiment))
-        trial = script->error_code == experiment->error_code ? TRIAL_SAME_ERROR : TRIAL_OTHER;
-    else if (experiment->is_insert || has_changed_row(script))
+        trial = sql_batch->error_code == experiment->error_code ? TRIAL_SAME_ERROR : TRIAL_OTHER;
+    else if (experiment->is_insert || has_changed_row(sql_batch))
         trial = TRIAL_CHANGED_ROW;
     return run_or_give_up(experiment, "ROLLBACK TO SAVEPOINT cachewarden_trial") ? trial : TRIAL_OTHER;
 }
@@ -137,13 +138,14 @@ static const struct cell *find_in_later_write(const struct experiment *experimen
 
 static struct text read_stored(struct experiment *experiment, const struct column *column)
 {
-    struct script *script = &experiment->batch->script;
-    script_clear(script);
-    sql_append(script->sql, "SELECT v FROM (SELECT %s v FROM %s LIMIT 1) s WHERE LENGTH(v) <= %d",
-               column->quoted, experiment->write->table->quoted, (int64_t)script_statement_budget(script));
-    script_end_statement(script);
-    return run(experiment) && script_result(script, 0)->row_count > 0
-               ? mysql_result_text(script_result(script, 0), 0, 0)
+    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
+    sql_batch_clear(sql_batch);
+    sql_append(sql_batch->sql, "SELECT v FROM (SELECT %s v FROM %s LIMIT 1) s WHERE LENGTH(v) <= %d",
+               column->quoted, experiment->write->table->quoted,
+               (int64_t)sql_batch_statement_budget(sql_batch));
+    sql_batch_end_statement(sql_batch);
+    return run(experiment) && sql_batch_result(sql_batch, 0)->row_count > 0
+               ? mysql_result_text(sql_batch_result(sql_batch, 0), 0, 0)
                : (struct text){0};
 }
 
@@ -212,14 +214,14 @@ static bool control_succeeds(struct experiment *experiment, const struct cell *o
 /* Under the id 0, a try uses up no AUTO_INCREMENT value. */
 static bool can_use_id_zero(struct experiment *experiment)
 {
-    struct script *script = &experiment->batch->script;
+    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     const struct table *table = experiment->write->table;
     if (!experiment->is_insert || !experiment->write->takes_id)
         return false;
-    script_clear(script);
-    sql_append(script->sql, "SELECT 1 FROM %s WHERE %s=0", table->quoted, table->auto_increment->quoted);
-    script_end_statement(script);
-    return run(experiment) && script_result(script, 0)->row_count == 0;
+    sql_batch_clear(sql_batch);
+    sql_append(sql_batch->sql, "SELECT 1 FROM %s WHERE %s=0", table->quoted, table->auto_increment->quoted);
+    sql_batch_end_statement(sql_batch);
+    return run(experiment) && sql_batch_result(sql_batch, 0)->row_count == 0;
 }
 
 static bool find_control(struct experiment *experiment)
@@ -253,23 +255,23 @@ static bool results_repeat(struct experiment *experiment)
 /* Made-up values would stay in a table without transactions, and the account may not see which are such. */
 static bool triggers_may_write(struct experiment *experiment)
 {
-    struct script *script = &experiment->batch->script;
+    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     const struct table *table = experiment->write->table;
     if (table->catalog.triggers != MYSQL_TRIGGERS_PRESENT)
         return table->catalog.triggers == MYSQL_TRIGGERS_HIDDEN && table->has_triggers;
-    script_clear(script);
-    mysql_catalog_append_trigger_count(script->sql, table->catalog.database, table->catalog.name);
-    sql_append(script->sql, " AND (LOWER(ACTION_STATEMENT) REGEXP %t) IS NOT FALSE",
+    sql_batch_clear(sql_batch);
+    mysql_catalog_append_trigger_count(sql_batch->sql, table->catalog.database, table->catalog.name);
+    sql_append(sql_batch->sql, " AND (LOWER(ACTION_STATEMENT) REGEXP %t) IS NOT FALSE",
                "^$|\\b(insert|update|delete|replace|call)\\b");
-    script_end_statement(script);
-    return !run(experiment) || mysql_result_integer(script_result(script, 0), 0, 0) > 0;
+    sql_batch_end_statement(sql_batch);
+    return !run(experiment) || mysql_result_integer(sql_batch_result(sql_batch, 0), 0, 0) > 0;
 }
 
 static bool is_fault_of_write(struct experiment *experiment)
 {
     const struct write *write = experiment->write;
     bool is_of_argument = mysql_failure_is_of_argument(
-        experiment->error_code, mysql_connection_server(experiment->batch->script.connection)->is_mariadb);
+        experiment->error_code, mysql_connection_server(experiment->batch->sql_batch.connection)->is_mariadb);
     if (write->op == WRITE_DELETE || triggers_may_write(experiment))
         return is_of_argument;
     if (!run_or_give_up(experiment, "SAVEPOINT cachewarden_trial") ||
@@ -281,12 +283,12 @@ static bool is_fault_of_write(struct experiment *experiment)
     return is_of_argument && experiment->has_varied && !write->table->has_triggers;
 }
 
-enum mysql_failure blame_find(struct batch *batch, size_t index, bool was_insert)
+enum mysql_failure blame_find(struct write_batch *batch, size_t index, bool was_insert)
 {
     struct experiment experiment = {.batch = batch,
                                     .write = &batch->writes[index],
                                     .is_insert = was_insert,
-                                    .error_code = batch->script.error_code,
+                                    .error_code = batch->sql_batch.error_code,
                                     .failure = MYSQL_FAILURE_OTHER};
     bool is_its_fault = !mysql_failure_is_of_server(experiment.error_code) && is_fault_of_write(&experiment);
     arena_free(&experiment.arena);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/write_behind/apply/batch.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 /* Finds out by experiment whether an error of unknown meaning, which a write's statement has just met,
  * follows that write's values. It does if the same statement with other values changes the same row, and if
@@ -9,4 +9,4 @@
  *
  * Returns MYSQL_FAILURE_ROW if so, a passing failure if one got in the way, and otherwise
  * MYSQL_FAILURE_OTHER. Only a passing failure replaces the batch's error. */
-enum mysql_failure blame_find(struct batch *batch, size_t index, bool was_insert);
+enum mysql_failure blame_find(struct write_batch *batch, size_t index, bool was_insert);

@@ -1,5 +1,6 @@
+#include "common/findings.h"
+#include "worker/database/worker_tables.h"
 #include "worker/write_behind/apply/table.h"
-#include "worker/write_behind/apply/worker_tables.h"
 
 #define RUN_SETUP "have an administrator run the output of `cachewarden setup-sql`"
 

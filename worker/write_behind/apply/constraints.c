@@ -3,10 +3,10 @@
 #include "worker/write_behind/apply/render.h"
 
 struct check {
-    struct segment *segment;
-    struct segment_table *part;
-    struct script *script;
-    size_t *indexes; /* of the inserts, in the segment */
+    struct write_run *run;
+    struct run_table *part;
+    struct sql_batch *sql_batch;
+    size_t *indexes; /* of the inserts, in the run */
     size_t count;
     struct error *error;
 };
@@ -14,11 +14,11 @@ struct check {
 /* Any other write to the table, or one that reaches it from a parent, could change the answers. */
 static void choose_inserts(struct check *check)
 {
-    const struct segment *segment = check->segment;
+    const struct write_run *run = check->run;
     size_t end = 0;
-    for (; end < segment->count && check->count < MOST_JOINED_ROWS; end++) {
-        const struct write *write = &segment->writes[end];
-        const struct segment_table *owner = segment->tables_by_write[end];
+    for (; end < run->count && check->count < MOST_JOINED_ROWS; end++) {
+        const struct write *write = &run->writes[end];
+        const struct run_table *owner = run->tables_by_write[end];
         if (owner == check->part && write->op == WRITE_INSERT && write->takes_id)
             check->indexes[check->count++] = end;
         else if (owner == check->part || (owner && write_reaches_children(write)))
@@ -43,16 +43,17 @@ static bool pick_cells(const struct write *write, const struct column **columns,
     return true;
 }
 
-/* Each row's `i` is its write's index in the segment. Returns false if there is no row. */
+/* Each row's `i` is its write's index in the run. Returns false if there is no row. */
 static bool render_rows(struct check *check, const struct column **columns, size_t count)
 {
-    struct cell *cells = ARENA_NEW(check->segment->arena, struct cell, count);
+    struct cell *cells = ARENA_NEW(check->run->arena, struct cell, count);
     bool has_rows = false;
     for (size_t i = 0; i < check->count && check->indexes[i] < check->part->checked_end; i++) {
-        if (script_statement_is_full(check->script)) {
+        if (sql_batch_statement_is_full(check->sql_batch)) {
             check->part->checked_end = check->indexes[i];
-        } else if (pick_cells(&check->segment->writes[check->indexes[i]], columns, count, cells)) {
-            render_joined_row(check->script, check->part->table, cells, count, check->indexes[i], !has_rows);
+        } else if (pick_cells(&check->run->writes[check->indexes[i]], columns, count, cells)) {
+            render_joined_row(check->sql_batch, check->part->table, cells, count, check->indexes[i],
+                              !has_rows);
             has_rows = true;
         }
     }
@@ -65,10 +66,10 @@ static bool check_constraint(struct check *check, struct string_list names,
                              const struct mysql_foreign_key *link)
 {
     const struct table *table = check->part->table;
-    const struct column **columns = ARENA_NEW(check->segment->arena, const struct column *, names.count);
+    const struct column **columns = ARENA_NEW(check->run->arena, const struct column *, names.count);
     for (size_t i = 0; i < names.count; i++)
         columns[i] = table_find_column(table, text_from(names.items[i]));
-    GString *sql = check->script->sql;
+    GString *sql = check->sql_batch->sql;
     size_t start = sql->len;
     g_string_append(sql, "SELECT MIN(d.i) FROM ");
     if (!render_rows(check, columns, names.count)) {
@@ -86,21 +87,22 @@ static bool check_constraint(struct check *check, struct string_list names,
         render_joined_value(g_string_append(sql, i > 0 ? "," : " GROUP BY "), columns[i], i);
     sql_append(sql, link ? " WHERE t.%n IS NULL" : " HAVING COUNT(*)+COUNT(t.%n)>1 ORDER BY 1 LIMIT 1",
                others.items[0]);
-    script_end_statement(check->script);
-    if (!script_run(check->script, check->segment->arena, check->error))
+    sql_batch_end_statement(check->sql_batch);
+    if (!sql_batch_run(check->sql_batch, check->run->arena, check->error))
         return false;
-    const struct mysql_result *first = script_result(check->script, script_count(check->script) - 1);
+    const struct mysql_result *first =
+        sql_batch_result(check->sql_batch, sql_batch_count(check->sql_batch) - 1);
     if (first->row_count > 0 && mysql_result_text(first, 0, 0).data)
         check->part->checked_end = (size_t)mysql_result_integer(first, 0, 0);
     return true;
 }
 
-bool constraints_check(struct segment *segment, struct segment_table *part, struct script *script,
+bool constraints_check(struct write_run *run, struct run_table *part, struct sql_batch *sql_batch,
                        struct error *error)
 {
     const struct mysql_table *catalog = &part->table->catalog;
-    size_t *indexes = ARENA_NEW(segment->arena, size_t, MIN(part->write_count, MOST_JOINED_ROWS));
-    struct check check = {segment, part, script, indexes, 0, error};
+    size_t *indexes = ARENA_NEW(run->arena, size_t, MIN(part->write_count, MOST_JOINED_ROWS));
+    struct check check = {run, part, sql_batch, indexes, 0, error};
     choose_inserts(&check);
     for (size_t i = 0; i < catalog->foreign_key_count; i++) {
         if (!check_constraint(&check, catalog->foreign_keys[i].columns, &catalog->foreign_keys[i]))

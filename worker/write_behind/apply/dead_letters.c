@@ -20,54 +20,56 @@ static void append_message(GString *sql, struct text message, size_t room)
     sql_append_bytes(sql, (struct text){message.data, MIN(message.size, room / 2)});
 }
 
-static void append_row(struct script *script, const struct write_record *record, const struct write *write)
+static void append_row(struct sql_batch *sql_batch, const struct write_record *record,
+                       const struct write *write)
 {
-    GString *sql = g_string_append_c(script->sql, '(');
+    GString *sql = g_string_append_c(sql_batch->sql, '(');
     const char *table = write->table_name ? write->table_name : "";
     append_valid_text(sql, record->source, strlen(record->source));
     append_valid_text(sql, record->position.data, record->position.size);
     append_valid_text(sql, table, strlen(table));
     append_valid_text(sql, write->reason, strlen(write->reason));
     sql_append(sql, "UTC_TIMESTAMP(3),%d,%d,", MAX(record->timestamp_ms, 0), (int64_t)record->message.size);
-    size_t largest = mysql_connection_server(script->connection)->largest_request;
-    append_message(sql, record->message, largest - MIN(largest / 2, 2 * script_statement_budget(script)));
+    size_t largest = mysql_connection_server(sql_batch->connection)->largest_request;
+    append_message(sql, record->message,
+                   largest - MIN(largest / 2, 2 * sql_batch_statement_budget(sql_batch)));
     g_string_append_c(sql, ')');
 }
 
-static bool store_from(struct batch *batch, size_t first)
+static bool store_from(struct write_batch *batch, size_t first)
 {
-    struct script *script = &batch->script;
+    struct sql_batch *sql_batch = &batch->sql_batch;
     bool is_open = false;
-    script_clear(script);
+    sql_batch_clear(sql_batch);
     for (size_t i = first; i < batch->count; i++) {
         if (batch->writes[i].outcome != OUTCOME_REFUSED)
             continue;
-        g_string_append(script->sql,
+        g_string_append(sql_batch->sql,
                         is_open
                             ? ","
                             : "INSERT INTO cachewarden_dead_letters (source, position, table_name, reason, "
                               "failed_at, message_time_ms, message_size, message) VALUES ");
-        append_row(script, &batch->records[i], &batch->writes[i]);
-        is_open = !script_statement_is_full(script);
+        append_row(sql_batch, &batch->records[i], &batch->writes[i]);
+        is_open = !sql_batch_statement_is_full(sql_batch);
         if (is_open)
             continue;
-        script_end_statement(script);
-        if (!script_run_if_long(script, batch->arena, batch->error))
+        sql_batch_end_statement(sql_batch);
+        if (!sql_batch_run_if_long(sql_batch, batch->arena, batch->error))
             return false;
     }
     if (is_open)
-        script_end_statement(script);
-    return script_run(script, batch->arena, batch->error);
+        sql_batch_end_statement(sql_batch);
+    return sql_batch_run(sql_batch, batch->arena, batch->error);
 }
 
 /* A failure holds up the first refused write, and not the good ones before it. */
-bool dead_letters_store(struct batch *batch)
+bool dead_letters_store(struct write_batch *batch)
 {
     size_t first = 0;
     while (first < batch->count && batch->writes[first].outcome != OUTCOME_REFUSED)
         first++;
     return store_from(batch, first) || error_prefix(batch->error, "cannot store dead letters") ||
-           batch_fail(batch, batch->script.failure, first);
+           write_batch_fail(batch, batch->sql_batch.failure, first);
 }
 
 bool dead_letters_count(struct mysql_connection *connection, int64_t *count, struct error *error)

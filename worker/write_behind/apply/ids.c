@@ -93,42 +93,42 @@ static int compare_ids(const void *left, const void *right)
 }
 
 /* Adds statements of the form: head, the digests with commas between, tail. `as_rows` adds their times. */
-static void add_statements(struct script *script, GPtrArray *ids, const char *head, bool as_rows,
+static void add_statements(struct sql_batch *sql_batch, GPtrArray *ids, const char *head, bool as_rows,
                            const char *tail)
 {
     g_ptr_array_sort(ids, compare_ids); /* neighbours in the index are found faster */
     for (unsigned i = 0; i < ids->len;) {
-        g_string_append(script->sql, head);
+        g_string_append(sql_batch->sql, head);
         unsigned first = i;
         do {
             const struct write_id *id = ids->pdata[i];
-            sql_append(script->sql, "%s%s%b", i > first ? "," : "", as_rows ? "(" : "",
+            sql_append(sql_batch->sql, "%s%s%b", i > first ? "," : "", as_rows ? "(" : "",
                        (struct text){(const char *)id->digest, sizeof id->digest});
             if (as_rows) {
-                units_append(g_string_append_c(script->sql, ','), id->seen_ms, 0);
-                g_string_append_c(script->sql, ')');
+                units_append(g_string_append_c(sql_batch->sql, ','), id->seen_ms, 0);
+                g_string_append_c(sql_batch->sql, ')');
             }
-        } while (++i < ids->len && i - first < IDS_PER_STATEMENT && !script_statement_is_full(script));
-        g_string_append(script->sql, tail);
-        script_end_statement(script);
+        } while (++i < ids->len && i - first < IDS_PER_STATEMENT && !sql_batch_statement_is_full(sql_batch));
+        g_string_append(sql_batch->sql, tail);
+        sql_batch_end_statement(sql_batch);
     }
 }
 
 /* Trouble with the table of ids holds up only the sources that use them. */
-static bool run_for_ids(struct batch *batch)
+static bool run_for_ids(struct write_batch *batch)
 {
-    if (script_run(&batch->script, batch->arena, batch->error))
+    if (sql_batch_run(&batch->sql_batch, batch->arena, batch->error))
         return true;
     size_t first = 0;
     while (!batch->writes[first].id && first + 1 < batch->count)
         first++;
-    bool is_race = batch->script.error_code == ERROR_DUPLICATE_ENTRY;
-    return batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->script.failure, first);
+    bool is_race = batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY;
+    return write_batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->sql_batch.failure, first);
 }
 
 /* A producer's timestamp can only make an id last longer. One whose clock is ahead dates its resends ahead
  * too. */
-static void date_writes(struct batch *batch)
+static void date_writes(struct write_batch *batch)
 {
     const struct id_time *now = &batch->id_time;
     for (size_t i = 0; i < batch->count; i++) {
@@ -143,7 +143,7 @@ static void date_writes(struct batch *batch)
 }
 
 /* Takes no locks: if another flusher stores one of them meanwhile, storing it here fails. */
-bool ids_read(struct batch *batch, GHashTable *known)
+bool ids_read(struct write_batch *batch, GHashTable *known)
 {
     if (g_hash_table_size(known) == 0)
         return true;
@@ -152,18 +152,18 @@ bool ids_read(struct batch *batch, GHashTable *known)
     g_hash_table_iter_init(&iterator, known);
     for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)
         g_ptr_array_add(ids, id);
-    struct script *script = &batch->script;
-    script_clear(script);
-    g_string_append(script->sql, DATABASE_TIME_SQL);
-    script_end_statement(script);
-    add_statements(script, ids, "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (", false,
+    struct sql_batch *sql_batch = &batch->sql_batch;
+    sql_batch_clear(sql_batch);
+    g_string_append(sql_batch->sql, DATABASE_TIME_SQL);
+    sql_batch_end_statement(sql_batch);
+    add_statements(sql_batch, ids, "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (", false,
                    ")");
     if (!run_for_ids(batch))
         return false;
-    batch->id_time = read_clock(clock_wall_ms(), script_result(script, 0), batch->id_window_ms);
+    batch->id_time = read_clock(clock_wall_ms(), sql_batch_result(sql_batch, 0), batch->id_window_ms);
     date_writes(batch);
-    for (size_t i = 1; i < script_count(script); i++) {
-        const struct mysql_result *result = script_result(script, i);
+    for (size_t i = 1; i < sql_batch_count(sql_batch); i++) {
+        const struct mysql_result *result = sql_batch_result(sql_batch, i);
         for (size_t row = 0; row < result->row_count; row++) {
             struct write_id wanted = {0};
             struct text digest = mysql_result_text(result, row, 0);
@@ -176,7 +176,7 @@ bool ids_read(struct batch *batch, GHashTable *known)
     return true;
 }
 
-bool ids_store(struct batch *batch, GHashTable *known)
+bool ids_store(struct write_batch *batch, GHashTable *known)
 {
     g_autoptr(GPtrArray) landed = g_ptr_array_new();
     g_autoptr(GPtrArray) expired = g_ptr_array_new();
@@ -189,12 +189,12 @@ bool ids_store(struct batch *batch, GHashTable *known)
         if (id->is_stored)
             g_ptr_array_add(expired, id);
     }
-    struct script *script = &batch->script;
-    script_clear(script);
-    add_statements(script, expired, "DELETE FROM cachewarden_ids WHERE digest IN (", false,
+    struct sql_batch *sql_batch = &batch->sql_batch;
+    sql_batch_clear(sql_batch);
+    add_statements(sql_batch, expired, "DELETE FROM cachewarden_ids WHERE digest IN (", false,
                    arena_format(batch->arena, ") AND seen_at_ms <= %" G_GINT64_FORMAT,
                                 batch->id_time.earliest - batch->id_window_ms));
-    add_statements(script, landed, "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ", true, "");
+    add_statements(sql_batch, landed, "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ", true, "");
     return run_for_ids(batch);
 }
 
@@ -219,7 +219,7 @@ static int64_t oldest_backlog_ms(int64_t produced_ms, int64_t window_ms)
 }
 
 /* A resend may wait behind any write, with an id or without. Pruning is a pass behind in any case. */
-void ids_note_backlog(const struct batch *batch)
+void ids_note_backlog(const struct write_batch *batch)
 {
     int64_t oldest_ms = G_MAXINT64;
     for (size_t i = 0; i < batch->count; i++) {

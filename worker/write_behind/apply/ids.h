@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/write_behind/apply/batch.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 /* The ids of messages that have landed, in cachewarden_ids. An id counts for one table and key, so one
  * order's id may be used for each of its rows. */
@@ -11,12 +11,12 @@ void ids_attach(GHashTable *known, struct write *write, const struct write_messa
 GHashTable *ids_new_set(void);
 
 /* Finds out which of them are stored, and sets the times of the batch and its writes. */
-MUST_CHECK bool ids_read(struct batch *batch, GHashTable *known);
+MUST_CHECK bool ids_read(struct write_batch *batch, GHashTable *known);
 /* Stores those whose writes have landed. */
-MUST_CHECK bool ids_store(struct batch *batch, GHashTable *known);
+MUST_CHECK bool ids_store(struct write_batch *batch, GHashTable *known);
 
 /* Notes that the batch's writes are still being offered, so ids from around their time are still needed. */
-void ids_note_backlog(const struct batch *batch);
+void ids_note_backlog(const struct write_batch *batch);
 
 /* A zeroed struct is ready to use. */
 struct id_pruner {

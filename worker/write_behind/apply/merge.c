@@ -1,13 +1,13 @@
 #include "worker/write_behind/apply/merge.h"
 
 struct merger {
-    struct segment *segment;
+    struct write_run *run;
     struct step *first, **end;
     bool has_final_parent; /* a final step adds a row to which a foreign key may refer */
     bool has_final_child;  /* or one that refers to another row */
-    /* The write in hand. Its cells are copied, since it must stay as it is in case the segment fails. */
+    /* The write in hand. Its cells are copied, since it must stay as it is in case the run fails. */
     struct write *write;
-    struct segment_table *part;
+    struct run_table *part;
     struct row *row;
     struct cell cells[WRITE_MESSAGE_MOST_COLUMNS];
 };
@@ -20,9 +20,9 @@ static bool touches_link(const struct merger *merger)
 /* Whether the order in which rows come and go can show. */
 static bool orders_rows(const struct merger *merger)
 {
-    const struct segment_table *part = merger->part;
+    const struct run_table *part = merger->part;
     const struct table *table = part->table;
-    return merger->segment->is_linked || part->changes_references || table->has_other_unique ||
+    return merger->run->is_linked || part->changes_references || table->has_other_unique ||
            !table->has_exact_keys || table->catalog.foreign_key_count > 0 || part->has_keyless ||
            part->generates_ids;
 }
@@ -31,7 +31,7 @@ static void add_step(struct merger *merger, enum step_kind kind)
 {
     const struct write *write = merger->write;
     const struct table *table = write->table;
-    struct arena *arena = merger->segment->arena;
+    struct arena *arena = merger->run->arena;
     struct step *previous = merger->row ? merger->row->last_step : NULL,
                 *step = arena_allocate(arena, sizeof *step);
     unsigned count = kind == STEP_DELETE ? (unsigned)table->key_count : write->cell_count;
@@ -91,7 +91,7 @@ static void combine(struct merger *merger, struct step *step, unsigned count)
 {
     unsigned key_count = (unsigned)merger->part->table->key_count, earlier = step->cell_count;
     if (count > step->cell_count)
-        step->cells = memcpy(arena_allocate(merger->segment->arena, count * sizeof(struct cell)), step->cells,
+        step->cells = memcpy(arena_allocate(merger->run->arena, count * sizeof(struct cell)), step->cells,
                              step->cell_count * sizeof(struct cell));
     step->cell_count = count;
     struct cell *cells = step->cells;
@@ -203,7 +203,7 @@ static const char *work_out_totals(struct merger *merger, bool is_new_row)
         units_t start = !is_new_row && known->form == CELL_UNITS ? known->units : 0, total;
         if (__builtin_add_overflow(start, cell->units, &total) || total < column->least ||
             total > column->most)
-            return arena_format(merger->segment->reasons, "column %s: the total would be out of range for %s",
+            return arena_format(merger->run->reasons, "column %s: the total would be out of range for %s",
                                 column->catalog->name, column->catalog->declared_type);
         cell->units = total;
     }
@@ -215,7 +215,7 @@ static void remember_values(struct merger *merger, bool is_new_row)
     struct row *row = merger->row;
     row->exists = true;
     if (is_new_row)
-        row->values = ARENA_NEW(merger->segment->arena, struct cell, merger->part->tracked_count);
+        row->values = ARENA_NEW(merger->run->arena, struct cell, merger->part->tracked_count);
     for (const struct cell *cell = merger->cells; cell < merger->cells + merger->write->cell_count; cell++) {
         if (merger->part->slots[cell->column] >= 0 && !cell->is_added)
             row->values[merger->part->slots[cell->column]] = *cell;
@@ -243,15 +243,15 @@ static void merge_onto_row(struct merger *merger)
 }
 
 /* Returns false if it can't tell the outcome. An INSERT is always safe to try: if the row is there after all,
- * the segment fails. */
+ * the run fails. */
 static bool merge_onto_nothing(struct merger *merger)
 {
     struct write *write = merger->write;
-    struct segment_table *part = merger->part;
+    struct run_table *part = merger->part;
     if (write->op == WRITE_DELETE)
         return !part->may_have_unseen_rows;
     const char *reason = write->op == WRITE_UPDATE ? REASON_NO_ROW
-                         : !write->is_complete     ? write_explain_incomplete(write, merger->segment->reasons)
+                         : !write->is_complete     ? write_explain_incomplete(write, merger->run->reasons)
                          : merger->row             ? work_out_totals(merger, true)
                                                    : NULL;
     if (reason) {
@@ -268,12 +268,12 @@ static bool merge_onto_nothing(struct merger *merger)
 
 static bool merge_write(struct merger *merger, size_t index)
 {
-    struct write *write = merger->write = &merger->segment->writes[index];
+    struct write *write = merger->write = &merger->run->writes[index];
     if (write_settle_early(write))
         return true;
-    struct row *row = merger->segment->rows_by_write[index];
+    struct row *row = merger->run->rows_by_write[index];
     merger->row = row && row->same_as ? row->same_as : row;
-    merger->part = merger->segment->tables_by_write[index];
+    merger->part = merger->run->tables_by_write[index];
     memcpy(merger->cells, write->cells, write->cell_count * sizeof(struct cell));
     write->outcome = OUTCOME_APPLIED;
     bool exists = merger->row && merger->row->exists;
@@ -297,7 +297,7 @@ static bool admit_step(struct merger *merger, const struct step *step)
 {
     if (step->is_final) {
         step->part->has_final_steps = true;
-        merger->has_final_parent |= merger->segment->is_linked && step->part->table->is_referenced;
+        merger->has_final_parent |= merger->run->is_linked && step->part->table->is_referenced;
         merger->has_final_child |= step->part->table->catalog.foreign_key_count > 0;
         return true;
     }
@@ -306,19 +306,19 @@ static bool admit_step(struct merger *merger, const struct step *step)
            !(step->is_ordered && (step->part->has_final_steps || merger->has_final_parent));
 }
 
-struct step *merge_writes(struct segment *segment)
+struct step *merge_writes(struct write_run *run)
 {
-    struct merger *merger = arena_allocate(segment->arena, sizeof *merger);
-    merger->segment = segment;
+    struct merger *merger = arena_allocate(run->arena, sizeof *merger);
+    merger->run = run;
     merger->first = NULL;
     merger->end = &merger->first;
     merger->has_final_parent = merger->has_final_child = false;
-    for (size_t i = 0; i < segment->count; i++) {
+    for (size_t i = 0; i < run->count; i++) {
         struct step **added = merger->end;
         if (!merge_write(merger, i) || (*added && !admit_step(merger, *added))) {
             *added = NULL;
-            write_reopen(&segment->writes[i]);
-            segment->count = i;
+            write_reopen(&run->writes[i]);
+            run->count = i;
         }
     }
     return merger->first;

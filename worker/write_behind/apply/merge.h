@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/write_behind/apply/segment.h"
+#include "worker/write_behind/apply/write_run.h"
 
 enum step_kind {
     STEP_UPSERT, /* of a row that wasn't read */
@@ -12,7 +12,7 @@ enum step_kind {
 /* One row's change: one write, or several that have the same effect together. */
 struct step {
     enum step_kind kind;
-    struct segment_table *part;
+    struct run_table *part;
     struct cell *cells; /* by rank, so the key's come first */
     unsigned cell_count;
     bool is_ordered;   /* its success may depend on other rows' ordered steps, or theirs on it */
@@ -26,5 +26,5 @@ struct step {
 };
 
 /* Gives each write the outcome that it will have if the steps succeed, and returns the steps in source order.
- * Shortens the segment if a write's outcome can't be told before the earlier ones have run. */
-struct step *merge_writes(struct segment *segment);
+ * Shortens the run if a write's outcome can't be told before the earlier ones have run. */
+struct step *merge_writes(struct write_run *run);

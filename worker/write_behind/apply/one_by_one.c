@@ -8,7 +8,7 @@ enum {
     ERROR_DUPLICATE_ENTRY = 1062,
 };
 
-/* A write's statements, by their numbers in the script. Those that it lacks are -1. */
+/* A write's statements, by their numbers in the SQL batch. Those that it lacks are -1. */
 struct attempt {
     size_t index;
     ssize_t version_query; /* locks the row, and tells whether the write is stale */
@@ -16,10 +16,10 @@ struct attempt {
     ssize_t insert; /* an upsert's, which does nothing if `change` found the row */
 };
 
-static ssize_t end_statement(struct script *script)
+static ssize_t end_statement(struct sql_batch *sql_batch)
 {
-    script_end_statement(script);
-    return (ssize_t)script_count(script) - 1;
+    sql_batch_end_statement(sql_batch);
+    return (ssize_t)sql_batch_count(sql_batch) - 1;
 }
 
 static void render_is_stale(GString *sql, const struct write *write)
@@ -56,53 +56,54 @@ static void render_insert_if_missing(GString *sql, const struct write *write)
     }
 }
 
-static struct attempt add_change(struct script *script, const struct write *write, size_t index)
+static struct attempt add_change(struct sql_batch *sql_batch, const struct write *write, size_t index)
 {
     struct attempt attempt = {index, -1, -1, -1};
     if (write->version && write->op != WRITE_INSERT) {
-        render_is_stale(g_string_append(script->sql, "SELECT "), write);
-        render_from_row(script->sql, write->table, write->cells);
-        g_string_append(script->sql, " FOR UPDATE");
-        attempt.version_query = end_statement(script);
+        render_is_stale(g_string_append(sql_batch->sql, "SELECT "), write);
+        render_from_row(sql_batch->sql, write->table, write->cells);
+        g_string_append(sql_batch->sql, " FOR UPDATE");
+        attempt.version_query = end_statement(sql_batch);
     }
-    render_change(script->sql, write);
-    attempt.change = end_statement(script);
+    render_change(sql_batch->sql, write);
+    attempt.change = end_statement(sql_batch);
     return attempt;
 }
 
-static struct attempt add_attempt(struct script *script, const struct write *write, size_t index)
+static struct attempt add_attempt(struct sql_batch *sql_batch, const struct write *write, size_t index)
 {
-    struct attempt attempt = add_change(script, write, index);
+    struct attempt attempt = add_change(sql_batch, write, index);
     if (write->op == WRITE_UPSERT && write->is_complete) {
-        render_insert_if_missing(script->sql, write);
-        attempt.insert = end_statement(script);
+        render_insert_if_missing(sql_batch->sql, write);
+        attempt.insert = end_statement(sql_batch);
     }
     return attempt;
 }
 
 /* NULL unless that statement has succeeded. */
-static const struct mysql_result *result_of(const struct script *script, ssize_t statement)
+static const struct mysql_result *result_of(const struct sql_batch *sql_batch, ssize_t statement)
 {
-    return statement >= 0 && statement < script->results->len ? script_result(script, (size_t)statement)
-                                                              : NULL;
+    return statement >= 0 && statement < sql_batch->results->len
+               ? sql_batch_result(sql_batch, (size_t)statement)
+               : NULL;
 }
 
-static bool is_stale(const struct script *script, const struct attempt *attempt)
+static bool is_stale(const struct sql_batch *sql_batch, const struct attempt *attempt)
 {
-    const struct mysql_result *version = result_of(script, attempt->version_query);
+    const struct mysql_result *version = result_of(sql_batch, attempt->version_query);
     return version && version->row_count > 0 && mysql_result_integer(version, 0, 0);
 }
 
 /* Returns false if one of its statements didn't succeed. */
-static bool settle(struct batch *batch, const struct attempt *attempt)
+static bool settle(struct write_batch *batch, const struct attempt *attempt)
 {
     struct write *write = &batch->writes[attempt->index];
-    const struct mysql_result *change = result_of(&batch->script, attempt->change);
-    const struct mysql_result *insert = result_of(&batch->script, attempt->insert);
+    const struct mysql_result *change = result_of(&batch->sql_batch, attempt->change);
+    const struct mysql_result *insert = result_of(&batch->sql_batch, attempt->insert);
     if (!change || (attempt->insert >= 0 && !insert))
         return false;
     /* An insert that does nothing has found a newer version, which someone else has just inserted. */
-    if (is_stale(&batch->script, attempt) || (insert && change->affected + insert->affected == 0)) {
+    if (is_stale(&batch->sql_batch, attempt) || (insert && change->affected + insert->affected == 0)) {
         write->outcome = OUTCOME_STALE;
     } else if (change->affected > 0 || insert || write->op == WRITE_INSERT || write->op == WRITE_DELETE) {
         write->outcome = OUTCOME_APPLIED;
@@ -128,47 +129,48 @@ static bool awaits_same_id(const struct write *write, const struct write *first_
 }
 
 /* Returns the index of the first write that it left out. */
-static size_t add_group(struct batch *batch, size_t start, size_t end, struct attempt *attempts,
+static size_t add_group(struct write_batch *batch, size_t start, size_t end, struct attempt *attempts,
                         size_t *count)
 {
-    struct script *script = &batch->script;
-    script_clear(script);
+    struct sql_batch *sql_batch = &batch->sql_batch;
+    sql_batch_clear(sql_batch);
     for (size_t index = start; index < end; index++) {
         struct write *write = &batch->writes[index];
-        if (*count == GROUP_SIZE || script->sql->len > script_statement_budget(script) ||
+        if (*count == GROUP_SIZE || sql_batch->sql->len > sql_batch_statement_budget(sql_batch) ||
             awaits_same_id(write, &batch->writes[start]))
             return index;
         if (write_settle_early(write))
             continue;
-        attempts[(*count)++] = add_attempt(script, write, index);
+        attempts[(*count)++] = add_attempt(sql_batch, write, index);
         if (inserts_later(write))
             return index + 1;
     }
     return end;
 }
 
-static bool run_group(struct batch *batch, struct attempt *last)
+static bool run_group(struct write_batch *batch, struct attempt *last)
 {
-    struct script *script = &batch->script;
+    struct sql_batch *sql_batch = &batch->sql_batch;
     const struct write *write = &batch->writes[last->index];
-    if (!script_run(script, batch->arena, batch->error))
+    if (!sql_batch_run(sql_batch, batch->arena, batch->error))
         return false;
-    if (!inserts_later(write) || result_of(script, last->change)->affected > 0 || is_stale(script, last))
+    if (!inserts_later(write) || result_of(sql_batch, last->change)->affected > 0 ||
+        is_stale(sql_batch, last))
         return true;
-    render_insert(script->sql, write->table, write->cells, write->cell_count);
-    last->insert = end_statement(script);
-    return script_run(script, batch->arena, batch->error);
+    render_insert(sql_batch->sql, write->table, write->cells, write->cell_count);
+    last->insert = end_statement(sql_batch);
+    return sql_batch_run(sql_batch, batch->arena, batch->error);
 }
 
-static const char *keep_reason(struct batch *batch)
+static const char *keep_reason(struct write_batch *batch)
 {
     return arena_copy(batch->arena, text_from(batch->error->message)).data;
 }
 
 /* MySQL gives out the greatest value again and again, and says only that it is a duplicate. */
-static bool has_run_out_of_ids(const struct batch *batch, const struct write *write)
+static bool has_run_out_of_ids(const struct write_batch *batch, const struct write *write)
 {
-    if (!write->takes_id || batch->script.error_code != ERROR_DUPLICATE_ENTRY)
+    if (!write->takes_id || batch->sql_batch.error_code != ERROR_DUPLICATE_ENTRY)
         return false;
     g_autoptr(GString) greatest = g_string_new("'");
     units_append(greatest, write->table->auto_increment->most, 0);
@@ -177,17 +179,17 @@ static bool has_run_out_of_ids(const struct batch *batch, const struct write *wr
     /* The duplicate may also be that number in another column. */
     struct mysql_result last;
     struct error unused;
-    return !mysql_connection_query(batch->script.connection, &last, batch->arena, &unused,
+    return !mysql_connection_query(batch->sql_batch.connection, &last, batch->arena, &unused,
                                    "SELECT 1 FROM %s WHERE %s=%s", write->table->quoted,
                                    write->table->auto_increment->quoted, greatest->str) ||
            last.row_count > 0;
 }
 
 /* After a write's statement has failed: makes it a dead letter if the fault is its own, or ends the batch. */
-static bool refuse_or_fail(struct batch *batch, size_t index, bool was_insert)
+static bool refuse_or_fail(struct write_batch *batch, size_t index, bool was_insert)
 {
     struct write *write = &batch->writes[index];
-    enum mysql_failure failure = batch->script.failure;
+    enum mysql_failure failure = batch->sql_batch.failure;
     if (has_run_out_of_ids(batch, write)) {
         failure = MYSQL_FAILURE_OTHER;
         error_prefix(batch->error, "%s has no AUTO_INCREMENT values left", write->table->name);
@@ -197,22 +199,22 @@ static bool refuse_or_fail(struct batch *batch, size_t index, bool was_insert)
         error_prefix(batch->error, "writing %s", write->table->name);
     }
     if (failure != MYSQL_FAILURE_ROW)
-        return batch_fail(batch, failure, index);
+        return write_batch_fail(batch, failure, index);
     write_refuse(write, keep_reason(batch));
     return true;
 }
 
 /* Someone else may have inserted the row between an upsert's two statements. Only the UPDATE is repeated,
  * since an INSERT has effects even when it fails. */
-static bool update_again(struct batch *batch, size_t index, const char *reason)
+static bool update_again(struct write_batch *batch, size_t index, const char *reason)
 {
-    struct script *script = &batch->script;
+    struct sql_batch *sql_batch = &batch->sql_batch;
     struct write *write = &batch->writes[index];
-    script_clear(script);
-    struct attempt attempt = add_change(script, write, index);
-    if (!script_run(script, batch->arena, batch->error))
+    sql_batch_clear(sql_batch);
+    struct attempt attempt = add_change(sql_batch, write, index);
+    if (!sql_batch_run(sql_batch, batch->arena, batch->error))
         return refuse_or_fail(batch, index, false);
-    if (is_stale(script, &attempt) || result_of(script, attempt.change)->affected > 0)
+    if (is_stale(sql_batch, &attempt) || result_of(sql_batch, attempt.change)->affected > 0)
         settle(batch, &attempt);
     else
         write_refuse(write, reason);
@@ -220,9 +222,9 @@ static bool update_again(struct batch *batch, size_t index, const char *reason)
 }
 
 /* Moves `next` past the writes that got their outcome. */
-static bool apply_group(struct batch *batch, size_t *next, size_t end)
+static bool apply_group(struct write_batch *batch, size_t *next, size_t end)
 {
-    const struct script *script = &batch->script;
+    const struct sql_batch *sql_batch = &batch->sql_batch;
     struct attempt attempts[GROUP_SIZE];
     size_t count = 0, settled = 0;
     *next = add_group(batch, *next, end, attempts, &count);
@@ -235,18 +237,19 @@ static bool apply_group(struct batch *batch, size_t *next, size_t end)
     g_assert(settled < count);
     const struct attempt *failed = &attempts[settled];
     const struct write *write = &batch->writes[failed->index];
-    const struct mysql_result *change = result_of(script, failed->change);
+    const struct mysql_result *change = result_of(sql_batch, failed->change);
     *next = failed->index + 1;
-    if (change && script->error_code == ERROR_DUPLICATE_ENTRY && !has_run_out_of_ids(batch, write))
+    if (change && sql_batch->error_code == ERROR_DUPLICATE_ENTRY && !has_run_out_of_ids(batch, write))
         return update_again(batch, failed->index, keep_reason(batch));
     /* An INSERT that had nothing to do can still fail, as by its size. */
-    if (change && script->failure == MYSQL_FAILURE_ROW && (change->affected > 0 || is_stale(script, failed)))
+    if (change && sql_batch->failure == MYSQL_FAILURE_ROW &&
+        (change->affected > 0 || is_stale(sql_batch, failed)))
         return settle(batch, &(struct attempt){failed->index, failed->version_query, failed->change, -1});
     return refuse_or_fail(batch, failed->index,
                           write->op == WRITE_INSERT || (change && change->affected == 0));
 }
 
-bool one_by_one_apply(struct batch *batch, size_t start, size_t end)
+bool one_by_one_apply(struct write_batch *batch, size_t start, size_t end)
 {
     while (start < end) {
         if (!apply_group(batch, &start, end))

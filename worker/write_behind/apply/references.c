@@ -58,7 +58,7 @@ static bool ask(struct mysql_connection *connection, GPtrArray *tables, struct e
     return is_read;
 }
 
-bool references_read(struct batch *batch)
+bool references_read(struct write_batch *batch)
 {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
     g_autoptr(GPtrArray) tables = g_ptr_array_new();
@@ -74,11 +74,11 @@ bool references_read(struct batch *batch)
         if (tables->len < MOST_TABLES && !g_ptr_array_find(tables, write->table, NULL))
             g_ptr_array_add(tables, (void *)write->table);
     }
-    struct mysql_connection *connection = batch->script.connection;
+    struct mysql_connection *connection = batch->sql_batch.connection;
     if (count < FEWEST_WRITES || ask(connection, tables, batch->error))
         return true;
     if (mysql_failure_is_passing(mysql_connection_failure(connection)))
-        return batch_fail(batch, mysql_connection_failure(connection), 0);
+        return write_batch_fail(batch, mysql_connection_failure(connection), 0);
     if (!atomic_flag_test_and_set(&has_warned))
         log_warning(
             "deletes and changes of indexed columns are slower than they could be, because the server "

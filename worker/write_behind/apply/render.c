@@ -100,10 +100,10 @@ void render_update(GString *sql, const struct table *table, const struct cell *c
     render_where(sql, table, cells);
 }
 
-void render_joined_row(const struct script *script, const struct table *table, const struct cell *cells,
+void render_joined_row(const struct sql_batch *sql_batch, const struct table *table, const struct cell *cells,
                        size_t count, size_t index, bool is_first)
 {
-    GString *sql = script->sql;
+    GString *sql = sql_batch->sql;
     g_string_append(sql, is_first ? "(SELECT " : " UNION ALL SELECT ");
     units_append(sql, (units_t)index, 0);
     g_string_append(sql, is_first ? " i" : "");
@@ -133,10 +133,10 @@ void render_join(GString *sql, const struct table *table)
     }
 }
 
-/* The server changes the rows of a join in an order of its own once its temporary table is on disk. Exclusive
- * steps therefore list their rows in a statement on the table alone, which takes an ORDER BY. Returns the
- * first step that has no room there. */
-static const struct step *end_of_list(const struct script *script, const struct step *step)
+/* The server changes the rows of a join in a seek request of its own once its temporary table is on disk.
+ * Exclusive steps therefore list their rows in a statement on the table alone, which takes an ORDER BY.
+ * Returns the first step that has no room there. */
+static const struct step *end_of_list(const struct sql_batch *sql_batch, const struct step *step)
 {
     size_t key_count = step->part->table->key_count, size = 0;
     for (size_t count = 0; step && count < MOST_LISTED_ROWS; count++, step = step->next) {
@@ -146,7 +146,7 @@ static const struct step *end_of_list(const struct script *script, const struct 
                         ? (step->part->table->columns[i].name.size + cell_size) * (step->cell_count + 1)
                         : cell_size;
         }
-        if (count > 0 && size > script_statement_budget(script))
+        if (count > 0 && size > sql_batch_statement_budget(sql_batch))
             break;
     }
     return step;
@@ -168,23 +168,23 @@ static void render_list(GString *sql, const struct step *first, const struct ste
 
 /* Each function below writes one statement, and returns the first step that it had no room for. */
 
-static const struct step *render_joined_rows(struct script *script, const struct step *step)
+static const struct step *render_joined_rows(struct sql_batch *sql_batch, const struct step *step)
 {
     const struct table *table = step->part->table;
     size_t index = 0;
     do {
-        render_joined_row(script, table, step->cells, step->cell_count, index, index == 0);
+        render_joined_row(sql_batch, table, step->cells, step->cell_count, index, index == 0);
         step = step->next;
-    } while (step && ++index < MOST_JOINED_ROWS && !script_statement_is_full(script));
-    render_join(script->sql, table);
+    } while (step && ++index < MOST_JOINED_ROWS && !sql_batch_statement_is_full(sql_batch));
+    render_join(sql_batch->sql, table);
     return step;
 }
 
-static const struct step *render_listed_updates(struct script *script, const struct step *first)
+static const struct step *render_listed_updates(struct sql_batch *sql_batch, const struct step *first)
 {
     const struct table *table = first->part->table;
-    const struct step *end = end_of_list(script, first);
-    GString *sql = script->sql;
+    const struct step *end = end_of_list(sql_batch, first);
+    GString *sql = sql_batch->sql;
     sql_append(sql, "UPDATE %s t FORCE INDEX (%s) SET ", table->quoted, table->key_index);
     for (size_t i = table->key_count; i < first->cell_count; i++) {
         render_assignment(sql, table, &first->cells[i], "t", i == table->key_count);
@@ -200,51 +200,51 @@ static const struct step *render_listed_updates(struct script *script, const str
     return end;
 }
 
-static const struct step *render_updates(struct script *script, const struct step *first)
+static const struct step *render_updates(struct sql_batch *sql_batch, const struct step *first)
 {
     const struct table *table = first->part->table;
     if (!first->next) {
-        render_update_head(script->sql, table, first->cells, first->cell_count);
-        render_stamps(script->sql, first, "t");
-        render_where(script->sql, table, first->cells);
+        render_update_head(sql_batch->sql, table, first->cells, first->cell_count);
+        render_stamps(sql_batch->sql, first, "t");
+        render_where(sql_batch->sql, table, first->cells);
         return NULL;
     }
     if (first->is_exclusive && first->cell_count > table->key_count)
-        return render_listed_updates(script, first);
-    g_string_append(script->sql, "UPDATE ");
-    const struct step *rest = render_joined_rows(script, first);
-    g_string_append(script->sql, " SET ");
+        return render_listed_updates(sql_batch, first);
+    g_string_append(sql_batch->sql, "UPDATE ");
+    const struct step *rest = render_joined_rows(sql_batch, first);
+    g_string_append(sql_batch->sql, " SET ");
     if (first->cell_count == table->key_count)
-        render_no_change(script->sql, table, "t");
+        render_no_change(sql_batch->sql, table, "t");
     for (size_t i = table->key_count; i < first->cell_count; i++) {
-        render_assignment(script->sql, table, &first->cells[i], "t", i == table->key_count);
-        sql_append(script->sql, "d.c%d", (int64_t)i);
+        render_assignment(sql_batch->sql, table, &first->cells[i], "t", i == table->key_count);
+        sql_append(sql_batch->sql, "d.c%d", (int64_t)i);
     }
-    render_stamps(script->sql, first, "t");
+    render_stamps(sql_batch->sql, first, "t");
     return rest;
 }
 
-static const struct step *render_deletes(struct script *script, const struct step *first)
+static const struct step *render_deletes(struct sql_batch *sql_batch, const struct step *first)
 {
     /* If a cascade removes a row that a DELETE has listed, MySQL 9 leaves the rest of the list in silence. */
     if (!first->next || (first->is_exclusive && first->part->table->follows_deletes)) {
-        render_from_row(g_string_append(script->sql, "DELETE"), first->part->table, first->cells);
+        render_from_row(g_string_append(sql_batch->sql, "DELETE"), first->part->table, first->cells);
         return first->next;
     }
     if (first->is_exclusive) {
-        const struct step *end = end_of_list(script, first);
+        const struct step *end = end_of_list(sql_batch, first);
         /* DELETE takes no FORCE INDEX. These keep it from scanning a small table, and waiting for others'
          * rows. */
-        sql_append(script->sql,
-                   mysql_connection_server(script->connection)->is_mariadb
+        sql_append(sql_batch->sql,
+                   mysql_connection_server(sql_batch->connection)->is_mariadb
                        ? "/*M! SET STATEMENT sql_safe_updates=1 FOR */ DELETE FROM %s"
                        : "DELETE /*+ INDEX(t) */ FROM %s t",
                    first->part->table->quoted);
-        render_list(script->sql, first, end);
+        render_list(sql_batch->sql, first, end);
         return end;
     }
-    g_string_append(script->sql, "DELETE t FROM ");
-    return render_joined_rows(script, first);
+    g_string_append(sql_batch->sql, "DELETE t FROM ");
+    return render_joined_rows(sql_batch, first);
 }
 
 /* The duplicate may be a row with another key that shares a unique value. Then this fails the statement, with
@@ -261,13 +261,13 @@ static void render_key_guard(GString *sql, const struct table *table, const char
                first);
 }
 
-static void render_on_duplicate(struct script *script, const struct step *step)
+static void render_on_duplicate(struct sql_batch *sql_batch, const struct step *step)
 {
-    const struct mysql_server *server = mysql_connection_server(script->connection);
+    const struct mysql_server *server = mysql_connection_server(sql_batch->connection);
     const struct table *table = step->part->table;
     bool has_alias = !server->is_mariadb && server->version >= MYSQL_HAS_ROW_ALIAS;
     const char *new_value = has_alias ? NEW_ROW ".%s" : "VALUES(%s)";
-    GString *sql = script->sql;
+    GString *sql = sql_batch->sql;
     sql_append(sql, "%s ON DUPLICATE KEY UPDATE ", has_alias ? " AS " NEW_ROW : "");
     if (table->has_other_unique)
         render_key_guard(sql, table, new_value);
@@ -281,28 +281,29 @@ static void render_on_duplicate(struct script *script, const struct step *step)
     render_stamps(sql, step, table->quoted);
 }
 
-static const struct step *render_inserts(struct script *script, const struct step *first, bool is_upsert)
+static const struct step *render_inserts(struct sql_batch *sql_batch, const struct step *first,
+                                         bool is_upsert)
 {
     const struct table *table = first->part->table;
     const struct step *step = first;
-    render_insert_head(script->sql, table, first->cells, first->cell_count);
+    render_insert_head(sql_batch->sql, table, first->cells, first->cell_count);
     do {
-        render_values(g_string_append(script->sql, step == first ? "VALUES (" : ",("), table, step->cells,
+        render_values(g_string_append(sql_batch->sql, step == first ? "VALUES (" : ",("), table, step->cells,
                       step->cell_count);
-        g_string_append_c(script->sql, ')');
+        g_string_append_c(sql_batch->sql, ')');
         step = step->next;
-    } while (step && !script_statement_is_full(script));
+    } while (step && !sql_batch_statement_is_full(sql_batch));
     if (is_upsert)
-        render_on_duplicate(script, first);
+        render_on_duplicate(sql_batch, first);
     return step;
 }
 
-const struct step *render_steps(struct script *script, const struct step *first)
+const struct step *render_steps(struct sql_batch *sql_batch, const struct step *first)
 {
     const struct statement *statement = first->statement;
-    const struct step *rest = statement->keeps_order ? render_inserts(script, first, statement->is_upsert)
-                              : first->kind == STEP_UPDATE ? render_updates(script, first)
-                                                           : render_deletes(script, first);
-    script_end_statement(script);
+    const struct step *rest = statement->keeps_order ? render_inserts(sql_batch, first, statement->is_upsert)
+                              : first->kind == STEP_UPDATE ? render_updates(sql_batch, first)
+                                                           : render_deletes(sql_batch, first);
+    sql_batch_end_statement(sql_batch);
     return rest;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "worker/write_behind/apply/schedule.h"
-#include "worker/write_behind/apply/script.h"
+#include "worker/write_behind/apply/sql_batch.h"
+#include "worker/write_behind/apply/statement_packer.h"
 
 /* The SQL of writes. Cells are by rank, so the key's come first. */
 
 /* Adds one SQL statement for a scheduled step and those after it. Returns the first that had no room. */
-const struct step *render_steps(struct script *script, const struct step *first);
+const struct step *render_steps(struct sql_batch *sql_batch, const struct step *first);
 
 /* "INSERT INTO t (a,b) " */
 void render_insert_head(GString *sql, const struct table *table, const struct cell *cells, size_t count);
@@ -22,7 +22,7 @@ void render_from_row(GString *sql, const struct table *table, const struct cell 
 /* Many rows are found by joining the table, `t`, to a derived table, `d`, whose columns are c0, c1 and so on.
  * Add each row with its index, which is also its column `i`, and then the join. */
 enum { MOST_JOINED_ROWS = 1000 };
-void render_joined_row(const struct script *script, const struct table *table, const struct cell *cells,
+void render_joined_row(const struct sql_batch *sql_batch, const struct table *table, const struct cell *cells,
                        size_t count, size_t index, bool is_first);
 void render_join(GString *sql, const struct table *table);
 /* The column of `d` with that number, such that it compares as `column` does. */

@@ -2,7 +2,7 @@
 
 #include "common/mysql/catalog.h"
 #include "common/sql/decimal.h"
-#include "worker/write_behind/apply/settings.h"
+#include "worker/config/apply_settings.h"
 
 /* What decoding and merging need to know of a table, worked out once from the catalog and the settings. */
 

@@ -18,9 +18,9 @@ static int compare_offsets(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static bool has_last_message(const struct read_messages *read, struct kafka_position position)
+static bool has_last_message(const struct read_messages *read, struct log_position position)
 {
-    const struct read_message wanted = {kafka_position_last_offset(position), position.fingerprint};
+    const struct read_message wanted = {log_position_last_offset(position), position.fingerprint};
     const struct read_message *found =
         read->all->len > 0 ? bsearch(&wanted, read->all->data, read->all->len, sizeof wanted, compare_offsets)
                            : NULL;
@@ -38,9 +38,9 @@ void read_messages_clear(struct read_messages *read)
     g_array_unref(read->all);
 }
 
-static void add_last_message(struct read_messages *read, struct kafka_position position)
+static void add_last_message(struct read_messages *read, struct log_position position)
 {
-    const struct read_message message = {kafka_position_last_offset(position), position.fingerprint};
+    const struct read_message message = {log_position_last_offset(position), position.fingerprint};
     if (message.offset >= read->below)
         return;
     g_array_append_val(read->all, message);
@@ -63,13 +63,13 @@ static void drop_from(struct read_messages *read, int64_t offset)
 /* A reader goes on from where it was, goes back to a checkpoint, or comes after another instance. */
 static void move_to(struct read_messages *read, const struct position *place)
 {
-    const struct kafka_position position = kafka_position_of(place);
+    const struct log_position position = log_position_of(place);
     if ((read->tail.known && position_agrees(&read->tail, place)) || has_last_message(read, position)) {
         drop_from(read, position.offset);
         return;
     }
     g_array_set_size(read->all, 0);
-    read->from = position.fingerprint != 0 ? kafka_position_last_offset(position) : position.offset;
+    read->from = position.fingerprint != 0 ? log_position_last_offset(position) : position.offset;
     if (position.fingerprint != 0)
         add_last_message(read, position);
 }
@@ -82,7 +82,7 @@ void read_messages_add(struct read_messages *read, const struct wal_record *reco
     struct source_message message;
     for (size_t next = 0; wal_format_next_message(record, &next, &message);) {
         const struct position after = position_after(&message, record->after.epoch);
-        add_last_message(read, kafka_position_of(&after));
+        add_last_message(read, log_position_of(&after));
     }
     read->tail = record->after;
 }
@@ -100,7 +100,7 @@ int64_t fork_search_begin(struct fork_search *search, const struct read_messages
 }
 
 /* A message that was read and is now missing proves nothing, since compaction removes messages too. */
-enum fork_verdict fork_search_on_message(struct fork_search *search, struct kafka_position after)
+enum fork_verdict fork_search_on_message(struct fork_search *search, struct log_position after)
 {
     if (after.offset <= search->head && after.offset > search->read->below)
         return FORK_EARLIER;

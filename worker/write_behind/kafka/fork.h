@@ -5,7 +5,7 @@
  * that there is none before it. */
 #pragma once
 
-#include "common/kafka/position.h"
+#include "common/log_position.h"
 #include "worker/write_behind/wal/format.h"
 
 /* A stretch of the messages that led to a position. */
@@ -36,18 +36,18 @@ enum fork_verdict {
 struct fork_search {
     const struct read_messages *read;
     int64_t head;
-    bool has_base;                /* no message before the next one is unread */
-    struct kafka_position shared; /* after the last message that matched; zeros if none has */
+    bool has_base;              /* no message before the next one is unread */
+    struct log_position shared; /* after the last message that matched; zeros if none has */
 };
 
 /* `first` is the offset of the log's oldest message. Returns the offset from which to give it the messages.
  */
 int64_t fork_search_begin(struct fork_search *search, const struct read_messages *read, int64_t head,
                           int64_t first);
-enum fork_verdict fork_search_on_message(struct fork_search *search, struct kafka_position after);
+enum fork_verdict fork_search_on_message(struct fork_search *search, struct log_position after);
 enum fork_verdict fork_search_on_end(const struct fork_search *search, int64_t end);
 
-static inline struct kafka_position kafka_position_of(const struct position *position)
+static inline struct log_position log_position_of(const struct position *position)
 {
-    return (struct kafka_position){(int64_t)position->major, position->trailing, position->fingerprint};
+    return (struct log_position){(int64_t)position->major, position->trailing, position->fingerprint};
 }

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "worker/write_behind/apply/worker_tables.h"
+#include "worker/database/worker_tables.h"
 #include "worker/write_behind/checkpoints.h"
 
 static bool open_connection(const struct notes *notes, struct error *error)
@@ -44,9 +44,9 @@ static bool read_notes(void *context, const GPtrArray *names, GHashTable *found,
     for (size_t row = 0; is_read && row < rows.row_count; row++)
         position_table_set(
             found, mysql_result_string(&rows, row, 0) + strlen(notes->prefix),
-            (struct kafka_position){mysql_result_integer(&rows, row, 1),
-                                    (uint32_t)mysql_result_integer(&rows, row, 2),
-                                    g_ascii_strtoull(mysql_result_string(&rows, row, 3), NULL, 10)});
+            (struct log_position){mysql_result_integer(&rows, row, 1),
+                                  (uint32_t)mysql_result_integer(&rows, row, 2),
+                                  g_ascii_strtoull(mysql_result_string(&rows, row, 3), NULL, 10)});
     arena_free(&arena);
     return finish(notes, is_read);
 }
@@ -59,7 +59,7 @@ static bool write_notes(void *context, GHashTable *positions, struct error *erro
     g_autoptr(GString) rows = g_string_new(NULL);
     GHashTableIter iterator;
     void *name;
-    struct kafka_position *position;
+    struct log_position *position;
     for (g_hash_table_iter_init(&iterator, positions);
          g_hash_table_iter_next(&iterator, &name, (void **)&position);) {
         g_string_append(rows, rows->len ? ",(" : "(");
@@ -133,7 +133,7 @@ static bool read_members(void *context, const char *kafka_cluster_id, struct mem
         (has_old_member && !find_row(context, "source LIKE 'kafka:%'", &checkpoint, error)))
         return false;
     for (struct member *member = members; member < members + count; member++) {
-        const struct kafka_position *note = g_hash_table_lookup(found, member->name);
+        const struct log_position *note = g_hash_table_lookup(found, member->name);
         member->has_note = *member->name ? note != NULL : checkpoint != NULL;
         member->note.written_ms = note ? note->offset : 0;
     }
@@ -163,7 +163,7 @@ static bool write_member(void *context, const struct member *self, bool is_new, 
     if (is_new)
         take_old_row(context, self);
     g_autoptr(GHashTable) note = position_table_new();
-    position_table_set(note, self->name, (struct kafka_position){.offset = self->note.written_ms});
+    position_table_set(note, self->name, (struct log_position){.offset = self->note.written_ms});
     return write_notes(context, note, error);
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
+#include "common/kafka/fetcher.h"
 
 #define METADATA_TAG "cachewarden-1"
 
@@ -14,23 +15,23 @@ enum { CURRENT_MS = 10000 };
 
 static const struct position *head_of(const struct partition *partition)
 {
-    return &partition->intake.head;
+    return &partition->appender.head;
 }
 
 static const char *name_of(const struct partition *partition)
 {
-    return partition->intake.source->name;
+    return partition->appender.source->name;
 }
 
 static void set_phase(struct partition *partition, enum partition_phase phase)
 {
     static uint64_t last_ticket; /* of any partition, since one may be lost and gained again */
-    intake_submit(&partition->intake);
+    wal_appender_submit(&partition->appender);
     partition->phase = phase;
     partition->ticket = ++last_ticket;
 }
 
-static void fetch(struct partition *partition, enum partition_phase phase, struct kafka_position from)
+static void fetch(struct partition *partition, enum partition_phase phase, struct log_position from)
 {
     set_phase(partition, phase);
     partition->next_offset = (int64_t)head_of(partition)->major;
@@ -46,9 +47,9 @@ static void halt(struct partition *partition, enum partition_phase phase, int64_
 
 static void fetch_from_head(struct partition *partition)
 {
-    struct kafka_position from = kafka_position_of(head_of(partition));
+    struct log_position from = log_position_of(head_of(partition));
     if (from.fingerprint == 0 && partition->checked.fingerprint != 0) {
-        kafka_position_pass(&partition->checked, from.offset);
+        log_position_pass(&partition->checked, from.offset);
         from = partition->checked;
     }
     fetch(partition, PARTITION_READING, from);
@@ -56,7 +57,7 @@ static void fetch_from_head(struct partition *partition)
 
 static void resume(struct partition *partition)
 {
-    intake_submit(&partition->intake);
+    wal_appender_submit(&partition->appender);
     partition->empty_until = partition->current_until_ms = 0;
     if (head_of(partition)->known)
         fetch_from_head(partition);
@@ -66,25 +67,25 @@ static void resume(struct partition *partition)
 
 static void forget_log(struct partition *partition, bool replaces)
 {
-    partition->checked = (struct kafka_position){0};
-    partition->first_message = (struct kafka_position){0};
+    partition->checked = (struct log_position){0};
+    partition->first_message = (struct log_position){0};
     partition->is_first_noted = false;
     partition->replaces_first = replaces;
 }
 
 void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_ms)
 {
-    struct start_order order;
-    if (intake_take_order(&partition->intake, &order)) {
-        partition->wal_resumes_at = order.wal_resumes_at;
+    struct seek_request seek;
+    if (wal_appender_take_seek(&partition->appender, &seek)) {
+        partition->wal_resumes_at = seek.wal_resumes_at;
         /* An operator's checkpoint may be in another log, with no new epoch. */
-        forget_log(partition, order.position.fingerprint == 0);
-        if (order.is_guess)
+        forget_log(partition, seek.position.fingerprint == 0);
+        if (seek.is_guess)
             halt(partition, PARTITION_NEEDS_COMMITTED, 0);
         else
             resume(partition);
     }
-    bool is_wanted = intake_is_wanted(&partition->intake);
+    bool is_wanted = wal_appender_is_wanted(&partition->appender);
     if (partition->phase == PARTITION_READING && !is_wanted)
         halt(partition, PARTITION_PAUSED, 0);
     else if ((partition->phase == PARTITION_PAUSED && is_wanted && !is_wal_full) ||
@@ -105,7 +106,7 @@ static bool reach(struct partition *partition, int64_t offset)
 
 static void report_reading(struct partition *partition)
 {
-    intake_report_reading(&partition->intake);
+    wal_appender_report_reading(&partition->appender);
     partition->has_warned = false;
 }
 
@@ -116,12 +117,12 @@ void partition_on_messages(struct partition *partition, rd_kafka_message_t **mes
         return;
     }
     if (messages[0]->offset == 0)
-        partition->first_message = kafka_position_after(messages[0]);
+        partition->first_message = kafka_message_position(messages[0]);
     bool must_ask = true;
     for (size_t i = 0; i < count && reach(partition, messages[i]->offset); i++) {
         if (i == 0)
             report_reading(partition);
-        if (must_ask && wal_is_full(partition->intake.ledger->wal)) {
+        if (must_ask && wal_is_full(partition->appender.shared->wal)) {
             halt(partition, PARTITION_PAUSED, 0);
             return;
         }
@@ -129,12 +130,12 @@ void partition_on_messages(struct partition *partition, rd_kafka_message_t **mes
                                                .timestamp_ms = rd_kafka_message_timestamp(messages[i], NULL),
                                                .bytes = messages[i]->payload,
                                                .length = messages[i]->len};
-        must_ask = intake_add(&partition->intake, &message);
+        must_ask = wal_appender_add(&partition->appender, &message);
         partition->next_offset = messages[i]->offset + 1;
     }
 }
 
-void partition_on_checked(struct partition *partition, struct kafka_position position)
+void partition_on_checked(struct partition *partition, struct log_position position)
 {
     if (partition->phase == PARTITION_READING)
         partition->checked = position;
@@ -150,14 +151,14 @@ void partition_on_end(struct partition *partition, int64_t next_offset)
         partition->current_until_ms = clock_monotonic_ms() + CURRENT_MS;
     if (next_offset <= partition->next_offset)
         return;
-    intake_submit(&partition->intake);
+    wal_appender_submit(&partition->appender);
     struct position moved = *head_of(partition);
-    struct kafka_position passed = kafka_position_of(&moved);
-    kafka_position_pass(&passed, next_offset);
+    struct log_position passed = log_position_of(&moved);
+    log_position_pass(&passed, next_offset);
     moved.major = (uint64_t)passed.offset;
     moved.fingerprint = passed.fingerprint;
     moved.trailing = passed.trailing;
-    intake_move(&partition->intake, &moved);
+    wal_appender_move(&partition->appender, &moved);
     partition->next_offset = next_offset;
 }
 
@@ -169,11 +170,11 @@ static void stop_before(struct partition *partition, int64_t next, const char *l
     const struct position *in_wal = &partition->wal_resumes_at;
     if (in_wal->known && (int64_t)in_wal->major > first)
         next = MIN((int64_t)in_wal->major, next);
-    intake_report_stop(&partition->intake,
-                       "there is a gap: offsets %" PRId64 " to %" PRId64
-                       " %s. %s; to go on without them, run: "
-                       "cachewarden checkpoint set %s %" PRId64,
-                       first, next - 1, loss, advice, name_of(partition), next);
+    wal_appender_report_stop(&partition->appender,
+                             "there is a gap: offsets %" PRId64 " to %" PRId64
+                             " %s. %s; to go on without them, run: "
+                             "cachewarden checkpoint set %s %" PRId64,
+                             first, next - 1, loss, advice, name_of(partition), next);
 }
 
 void partition_on_stop(struct partition *partition, const struct kafka_stop *stop)
@@ -206,7 +207,7 @@ bool partition_ask(struct partition *partition, int64_t now_ms, struct partition
 {
     bool is_fork = partition->phase == PARTITION_NEEDS_FORK;
     if ((!is_fork && partition->phase != PARTITION_NEEDS_HOLE) || now_ms < partition->retry_ms ||
-        (is_fork && !intake_is_written(&partition->intake)))
+        (is_fork && !wal_appender_is_written(&partition->appender)))
         return false;
     *query = query_of(partition, is_fork ? QUERY_FORK : QUERY_HOLE);
     query->until = partition->hole_until;
@@ -216,7 +217,7 @@ bool partition_ask(struct partition *partition, int64_t now_ms, struct partition
 bool partition_note_first_message(struct partition *partition, struct partition_query *query)
 {
     if (partition->is_first_noted || partition->phase != PARTITION_READING ||
-        head_of(partition)->fingerprint <= KAFKA_FINGERPRINT_OF_REMOVED)
+        head_of(partition)->fingerprint <= FINGERPRINT_OF_REMOVED)
         return false;
     *query = query_of(partition, QUERY_FIRST_MESSAGE);
     query->position = partition->first_message;
@@ -224,7 +225,7 @@ bool partition_note_first_message(struct partition *partition, struct partition_
     return true;
 }
 
-static void begin_epoch(struct partition *partition, struct kafka_position shared)
+static void begin_epoch(struct partition *partition, struct log_position shared)
 {
     if (shared.offset == 0)
         log_warning("%s was re-created or emptied after offset %" PRIu64
@@ -235,7 +236,7 @@ static void begin_epoch(struct partition *partition, struct kafka_position share
                     ", as after an unclean election, and is read on from there. "
                     "The writes that were read up to offset %" PRIu64 " still land",
                     name_of(partition), shared.offset, head_of(partition)->major);
-    intake_begin_epoch(&partition->intake, (uint64_t)shared.offset, 0);
+    wal_appender_begin_epoch(&partition->appender, (uint64_t)shared.offset, 0);
     forget_log(partition, true);
     partition->empty_until = 0;
     fetch(partition, PARTITION_READING, shared);
@@ -266,8 +267,8 @@ void partition_on_answer(struct partition *partition, const struct partition_que
         break;
     case ANSWER_UNPROVEN:
         halt(partition, PARTITION_STOPPED, RETRY_STOPPED_MS);
-        intake_report_stop(
-            &partition->intake,
+        wal_appender_report_stop(
+            &partition->appender,
             "the partition no longer has the messages that were read before offset %" PRIu64
             ": it was truncated, compacted, re-created or copied with other offsets, and some of "
             "those that it has may have been applied. Find the offset of the first write that MySQL "
@@ -307,8 +308,9 @@ bool partition_commit_point(struct partition *partition, int64_t *offset,
                             char metadata[PARTITION_METADATA_SIZE])
 {
     struct position at;
-    if (!intake_checkpoint(&partition->intake, &at) || !at.known || at.epoch != head_of(partition)->epoch ||
-        position_compare(&at, head_of(partition)) > 0 || position_agrees(&at, &partition->committed))
+    if (!wal_appender_checkpoint(&partition->appender, &at) || !at.known ||
+        at.epoch != head_of(partition)->epoch || position_compare(&at, head_of(partition)) > 0 ||
+        position_agrees(&at, &partition->committed))
         return false;
     partition->committed = at;
     *offset = (int64_t)at.major;
@@ -318,28 +320,29 @@ bool partition_commit_point(struct partition *partition, int64_t *offset,
     return true;
 }
 
-void partition_on_start(struct partition *partition, struct kafka_position start)
+void partition_on_start(struct partition *partition, struct log_position start)
 {
     const struct position *in_wal = &partition->wal_resumes_at;
     /* The WAL may have messages of the partition although neither it nor MySQL says where they began. */
     if (in_wal->known && in_wal->fingerprint == 0 && (int64_t)in_wal->major < start.offset)
-        start = kafka_position_of(in_wal);
+        start = log_position_of(in_wal);
     if (in_wal->fingerprint != 0 && in_wal->major - in_wal->trailing <= (uint64_t)start.offset) {
-        intake_report_stop(&partition->intake,
-                           "there is a gap: it has no checkpoint, and the WAL has writes from offset %" PRIu64
-                           " but not those before. To go on from there, run: "
-                           "cachewarden checkpoint set %s %" PRIu64,
-                           in_wal->major, partition->intake.source->name, in_wal->major);
+        wal_appender_report_stop(
+            &partition->appender,
+            "there is a gap: it has no checkpoint, and the WAL has writes from offset %" PRIu64
+            " but not those before. To go on from there, run: "
+            "cachewarden checkpoint set %s %" PRIu64,
+            in_wal->major, partition->appender.source->name, in_wal->major);
         halt(partition, PARTITION_STOPPED, RETRY_GAP_MS);
         return;
     }
-    intake_move(&partition->intake, &(struct position){.known = true,
-                                                       .major = (uint64_t)start.offset,
-                                                       .fingerprint = start.fingerprint,
-                                                       .trailing = start.trailing,
-                                                       .timestamp_ms = clock_wall_ms()});
+    wal_appender_move(&partition->appender, &(struct position){.known = true,
+                                                               .major = (uint64_t)start.offset,
+                                                               .fingerprint = start.fingerprint,
+                                                               .trailing = start.trailing,
+                                                               .timestamp_ms = clock_wall_ms()});
     partition->awaits_note =
-        start.fingerprint > KAFKA_FINGERPRINT_OF_REMOVED && partition->intake.ledger->mode == LEDGER_LIVE;
+        start.fingerprint > FINGERPRINT_OF_REMOVED && partition->appender.shared->mode == WRITE_MODE_LIVE;
     resume(partition);
 }
 
@@ -347,6 +350,6 @@ void partition_on_commit(struct partition *partition, const struct kafka_offsets
 {
     struct position committed;
     if (parse_commit(offsets, &committed) && position_compare(&committed, head_of(partition)) > 0)
-        intake_correct_guess(&partition->intake, &committed);
+        wal_appender_correct_guess(&partition->appender, &committed);
     resume(partition);
 }

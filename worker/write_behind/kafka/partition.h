@@ -3,11 +3,11 @@
 #pragma once
 
 #include "common/kafka/reader.h"
-#include "worker/write_behind/intake.h"
 #include "worker/write_behind/kafka/partition_query.h"
+#include "worker/write_behind/wal_appender.h"
 
 enum partition_phase {
-    PARTITION_WAITING,         /* for an order */
+    PARTITION_WAITING,         /* for a seek request */
     PARTITION_NEEDS_COMMITTED, /* the two look-ups */
     PARTITION_NEEDS_START,
     PARTITION_READING,
@@ -19,7 +19,7 @@ enum partition_phase {
 };
 
 struct partition {
-    struct intake intake;
+    struct wal_appender appender;
     struct kafka_reader *reader;
     char *topic;
     int32_t number;
@@ -34,27 +34,27 @@ struct partition {
     bool has_warned;          /* of the present trouble */
     struct position wal_resumes_at;
     struct position committed;
-    struct kafka_position
+    struct log_position
         checked; /* names the last message where the head doesn't, as after an operator's move */
 
     /* The note of the log's oldest message (partition_query.h). */
-    struct kafka_position first_message; /* if it was read here */
+    struct log_position first_message; /* if it was read here */
     bool is_first_noted, replaces_first;
     bool awaits_note; /* it began in mid-log, where only the note can show that a later log is all new */
 };
 
-/* Takes a new order, pauses, resumes or retries, whichever is due. */
+/* Takes a new seek request, pauses, resumes or retries, whichever is due. */
 void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_ms);
 
 /* The reader's events. */
 void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count);
-void partition_on_checked(struct partition *partition, struct kafka_position position);
+void partition_on_checked(struct partition *partition, struct log_position position);
 void partition_on_end(struct partition *partition, int64_t next_offset);
 void partition_on_stop(struct partition *partition, const struct kafka_stop *stop);
 
 /* What the two phases need. */
 void partition_on_commit(struct partition *partition, const struct kafka_offsets *offsets);
-void partition_on_start(struct partition *partition, struct kafka_position start);
+void partition_on_start(struct partition *partition, struct log_position start);
 
 /* Each returns whether the partition has that to ask now. */
 bool partition_ask(struct partition *partition, int64_t now_ms, struct partition_query *query);

@@ -2,9 +2,10 @@
 
 #include "common/clock.h"
 #include "common/fingerprint.h"
+#include "common/kafka/fetcher.h"
 #include "worker/write_behind/kafka/compaction.h"
-#include "worker/write_behind/source_name.h"
 #include "worker/write_behind/wal/cursor.h"
+#include "worker/write_behind/wal/source_name.h"
 
 enum { MESSAGES_AT_ONCE = 1 << 18, HOLE_TRIES = 3, LOOK_AHEAD_MS = 1000 };
 
@@ -44,7 +45,7 @@ static const struct wal_record *next_record(struct wal_cursor *cursor, const cha
         if (strcmp(record->source, source) == 0 && wal_cursor_load_body(cursor))
             return record;
     }
-    wal_cursor_rest(cursor);
+    wal_cursor_release(cursor);
     return NULL;
 }
 
@@ -105,15 +106,15 @@ static enum query_answer compare_first_messages(struct query_tools *tools, struc
         return ANSWER_UNPROVEN;
     if (!notes_store(&tools->first_messages).read(&tools->first_messages, names, found, &query->reason))
         return ANSWER_NONE;
-    const struct kafka_position *first = g_hash_table_lookup(found, name);
-    if (!first || oldest.offset > kafka_position_last_offset(*first))
+    const struct log_position *first = g_hash_table_lookup(found, name);
+    if (!first || oldest.offset > log_position_last_offset(*first))
         return ANSWER_UNPROVEN;
     struct kafka_scan_item item;
-    if (!look_at(tools, query, kafka_position_last_offset(*first), &item))
+    if (!look_at(tools, query, log_position_last_offset(*first), &item))
         return ANSWER_NONE;
-    query->position = (struct kafka_position){0};
+    query->position = (struct log_position){0};
     bool is_same = item.kind == KAFKA_FETCHED_MESSAGE &&
-                   kafka_position_after(item.message).fingerprint == first->fingerprint;
+                   kafka_message_position(item.message).fingerprint == first->fingerprint;
     return is_same ? ANSWER_UNPROVEN : ANSWER_FORKED;
 }
 
@@ -128,7 +129,7 @@ static enum query_answer compare(struct query_tools *tools, struct partition_que
     enum fork_verdict verdict = FORK_UNDECIDED;
     while (scan && verdict == FORK_UNDECIDED) {
         verdict = item.kind == KAFKA_FETCHED_MESSAGE
-                      ? fork_search_on_message(&search, kafka_position_after(item.message))
+                      ? fork_search_on_message(&search, kafka_message_position(item.message))
                   : item.kind == KAFKA_FETCHED_END ? fork_search_on_end(&search, item.offset)
                                                    : FORK_EARLIER;
         if (verdict == FORK_UNDECIDED && !next_item(scan, query, &item))
@@ -137,7 +138,7 @@ static enum query_answer compare(struct query_tools *tools, struct partition_que
     *lies_earlier = verdict == FORK_EARLIER;
     query->position = search.shared;
     if (verdict == FORK_NONE) {
-        kafka_position_pass(&query->position, head);
+        log_position_pass(&query->position, head);
         return ANSWER_UNCHANGED;
     }
     if (verdict != FORK_FOUND)
@@ -155,7 +156,7 @@ static enum query_answer find_fork(struct query_tools *tools, struct partition_q
         return ANSWER_NONE;
     if (item.kind == KAFKA_FETCHED_END) {
         bool is_short = item.offset < (int64_t)query->head.major;
-        query->position = (struct kafka_position){.offset = MIN(item.offset, (int64_t)query->head.major)};
+        query->position = (struct log_position){.offset = MIN(item.offset, (int64_t)query->head.major)};
         return is_short ? ANSWER_SHORT : ANSWER_UNCHANGED;
     }
     if (item.kind != KAFKA_FETCHED_MESSAGE) {
@@ -215,10 +216,10 @@ static bool find_first_message(struct query_tools *tools, struct partition_query
     struct kafka_scan *scan = look_at(tools, query, RD_KAFKA_OFFSET_BEGINNING, &item);
     if (!scan || item.kind != KAFKA_FETCHED_MESSAGE)
         return false;
-    query->position = kafka_position_after(item.message);
+    query->position = kafka_message_position(item.message);
     bool is_same_log = false;
-    return kafka_scan_find(scan, query->topic, query->partition, kafka_position_of(&query->head),
-                           &is_same_log, &query->reason) &&
+    return kafka_scan_find(scan, query->topic, query->partition, log_position_of(&query->head), &is_same_log,
+                           &query->reason) &&
            is_same_log;
 }
 

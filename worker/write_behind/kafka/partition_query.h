@@ -35,7 +35,7 @@ struct partition_query {
     bool replaces;
 
     enum query_answer answer;
-    struct kafka_position position;
+    struct log_position position;
     struct error reason;
 };
 

@@ -19,7 +19,7 @@ static void clear_query(void *query)
 }
 
 struct query_runner *query_runner_new(struct event_base *base, const struct kafka_settings *kafka,
-                                      const char *group_id, struct ledger *ledger,
+                                      const char *group_id, struct write_state *shared,
                                       void (*answered)(void *context, const struct partition_query *query),
                                       void *context)
 {
@@ -30,9 +30,9 @@ struct query_runner *query_runner_new(struct event_base *base, const struct kafk
         .context = context,
         .tools = {.kafka = kafka,
                   .group_id = group_id,
-                  .wal = ledger->wal,
-                  .first_messages = {mysql_connection_new(ledger->mysql), NOTES_OF_FIRST_MESSAGES,
-                                     ledger->mode == LEDGER_DRY_RUN}},
+                  .wal = shared->wal,
+                  .first_messages = {mysql_connection_new(shared->mysql), NOTES_OF_FIRST_MESSAGES,
+                                     shared->mode == WRITE_MODE_DRY_RUN}},
         .queries = g_array_new(false, false, sizeof(struct partition_query)),
     };
     g_array_set_clear_func(runner->queries, clear_query);
@@ -45,7 +45,7 @@ void query_runner_free(struct query_runner *runner)
         return;
     runner->tools.is_cancelled = true;
     mysql_connection_interrupt(runner->tools.first_messages.connection);
-    background_abandon(runner->job);
+    background_join(runner->job);
     mysql_connection_free(runner->tools.first_messages.connection);
     g_array_unref(runner->queries);
     g_free(runner);

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "worker/write_behind/kafka/partition_query.h"
-#include "worker/write_behind/ledger.h"
+#include "worker/write_behind/write_state.h"
 
 /* `answered` is called on the loop, for each query. */
 struct query_runner *query_runner_new(struct event_base *base, const struct kafka_settings *kafka,
-                                      const char *group_id, struct ledger *ledger,
+                                      const char *group_id, struct write_state *shared,
                                       void (*answered)(void *context, const struct partition_query *query),
                                       void *context);
 /* NULL is allowed. */

@@ -25,7 +25,7 @@ enum {
 enum stage { STAGE_READING, STAGE_FINISHING, STAGE_FINISHED, STAGE_STOPPING };
 
 struct topics {
-    struct ledger *ledger;
+    struct write_state *shared;
     struct thread thread;
     atomic_bool is_ready;
 
@@ -67,9 +67,9 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
     struct partition *partition = g_new(struct partition, 1);
     *partition = (struct partition){.reader = topics->reader, .topic = g_strdup(topic), .number = number};
     g_autofree char *source = source_name_of_partition(topic, number);
-    intake_open(&partition->intake, topics->ledger, source);
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    g_hash_table_insert(topics->partitions, g_strdup(kafka_name_partition(name, topic, number)), partition);
+    wal_appender_open(&partition->appender, topics->shared, source);
+    char name[PARTITION_NAME_SIZE];
+    g_hash_table_insert(topics->partitions, g_strdup(partition_name_format(name, topic, number)), partition);
     kafka_lags_get(topics->lags, topic, number);
     topics->ends_due_ms = topics->next_ends_ms = 0;
     timer_fire_within(topics->tick, EAGER_TICK_MS);
@@ -86,9 +86,9 @@ static void on_revoked(void *context, void *state)
         offset_query_forget(topics->ends, partition);
     }
     kafka_lags_remove(topics->lags, partition->topic, partition->number);
-    intake_close(&partition->intake);
-    char name[KAFKA_PARTITION_NAME_SIZE];
-    kafka_name_partition(name, partition->topic, partition->number);
+    wal_appender_close(&partition->appender);
+    char name[PARTITION_NAME_SIZE];
+    partition_name_format(name, partition->topic, partition->number);
     g_free(partition->topic);
     g_hash_table_remove(topics->partitions, name);
 }
@@ -106,7 +106,7 @@ static void on_end(void *context, void *partition, int64_t next_offset)
     partition_on_end(partition, next_offset);
 }
 
-static void on_checked(void *context, void *partition, struct kafka_position position)
+static void on_checked(void *context, void *partition, struct log_position position)
 {
     (void)context;
     partition_on_checked(partition, position);
@@ -123,14 +123,14 @@ static void submit_all(void *context)
     struct topics *topics = context;
     topics->unsubmitted = 0;
     EACH_PARTITION (topics, partition)
-        intake_submit(&partition->intake);
+        wal_appender_submit(&partition->appender);
 }
 
 /* Looks often at first, since the usual wait is for one sync, and seldom in an outage. */
 static void watch_room(void *context)
 {
     struct topics *topics = context;
-    bool has_room = wal_has_room(topics->ledger->wal);
+    bool has_room = wal_has_room(topics->shared->wal);
     kafka_reader_hold(topics->reader, !has_room || topics->has_finished);
     int64_t now_ms = clock_monotonic_ms();
     if (has_room || topics->held_since_ms == 0)
@@ -147,7 +147,7 @@ static void on_round_done(void *context)
         submit_all(topics);
     else if (topics->unsubmitted > 0)
         timer_fire_within(topics->submit_timer,
-                          MIN(SUBMIT_MS, topics->ledger->settings->flush_interval_ms / 4));
+                          MIN(SUBMIT_MS, topics->shared->settings->flush_interval_ms / 4));
     watch_room(topics);
 }
 
@@ -156,33 +156,34 @@ static void on_starts_found(void *context, const struct kafka_offsets *all, size
     struct topics *topics = context;
     for (const struct kafka_offsets *offsets = all; offsets < all + count && !topics->has_finished;
          offsets++) {
-        char name[KAFKA_PARTITION_NAME_SIZE];
+        char name[PARTITION_NAME_SIZE];
         struct partition *partition = g_hash_table_lookup(
-            topics->partitions, kafka_name_partition(name, offsets->topic, offsets->partition));
+            topics->partitions, partition_name_format(name, offsets->topic, offsets->partition));
         /* A commit only improves on a guess, so the partition doesn't wait for one that can't be had. */
         if (partition && partition->phase == PARTITION_NEEDS_COMMITTED &&
             offsets->questions == KAFKA_ASK_COMMIT)
             partition_on_commit(partition, offsets);
         else if (partition && partition->phase == PARTITION_NEEDS_START &&
                  offsets->questions == KAFKA_ASK_OLDEST && offsets->is_answered)
-            partition_on_start(partition, (struct kafka_position){.offset = offsets->oldest});
+            partition_on_start(partition, (struct log_position){.offset = offsets->oldest});
         if (!offsets->is_answered)
             topics->next_starts_ms = clock_monotonic_ms() + LOOKUP_RETRY_MS;
     }
     timer_fire_within(topics->tick, EAGER_TICK_MS);
 }
 
-static void report_lags(struct topics *topics, void (*report)(struct intake *intake, int64_t unread))
+static void report_lags(struct topics *topics, void (*report)(struct wal_appender *appender, int64_t unread))
 {
     EACH_PARTITION (topics, partition) {
         const struct kafka_lag *lag = kafka_lags_get(topics->lags, partition->topic, partition->number);
-        const struct position *head = &partition->intake.head;
+        const struct position *head = &partition->appender.head;
         if (lag->trouble)
-            intake_report_trouble(&partition->intake, lag->trouble, false);
+            wal_appender_report_trouble(&partition->appender, lag->trouble, false);
         else if (lag->is_known && head->known)
-            report(&partition->intake, lag->end - MAX(partition->next_offset, (int64_t)head->major));
+            report(&partition->appender, lag->end - MAX(partition->next_offset, (int64_t)head->major));
         if (lag->is_blocked)
-            intake_report_trouble(&partition->intake, "an open Kafka transaction holds it back", true);
+            wal_appender_report_trouble(&partition->appender, "an open Kafka transaction holds it back",
+                                        true);
     }
 }
 
@@ -190,15 +191,15 @@ static void on_ends_found(void *context, const struct kafka_offsets *all, size_t
 {
     struct topics *topics = context;
     kafka_lags_update(topics->lags, all, count);
-    report_lags(topics, intake_report_unread);
+    report_lags(topics, wal_appender_report_unread);
 }
 
 static void on_answer(void *context, const struct partition_query *query)
 {
     struct topics *topics = context;
-    char name[KAFKA_PARTITION_NAME_SIZE];
+    char name[PARTITION_NAME_SIZE];
     struct partition *partition =
-        g_hash_table_lookup(topics->partitions, kafka_name_partition(name, query->topic, query->partition));
+        g_hash_table_lookup(topics->partitions, partition_name_format(name, query->topic, query->partition));
     if (!partition || partition->ticket != query->ticket || topics->has_finished)
         return;
     partition->awaits_note = false;
@@ -228,7 +229,7 @@ static void look_up_starts(struct topics *topics, int64_t now_ms)
             ask_offsets(topics->starts, partition, KAFKA_ASK_COMMIT);
         if (partition->phase != PARTITION_NEEDS_START || !first_start_is_settled(topics->first_start))
             continue;
-        const struct kafka_position *start =
+        const struct log_position *start =
             first_start_find(topics->first_start, partition->topic, partition->number);
         if (start)
             partition_on_start(partition, *start);
@@ -253,7 +254,7 @@ static void start_queries(struct topics *topics, int64_t now_ms)
 {
     bool may_ask = !query_runner_is_busy(topics->queries);
     bool may_note = !query_runner_is_busy(topics->first_messages) && now_ms >= topics->next_notes_ms &&
-                    topics->ledger->mode != LEDGER_DRY_RUN;
+                    topics->shared->mode != WRITE_MODE_DRY_RUN;
     struct partition_query query;
     EACH_PARTITION (topics, partition) {
         if (may_ask && partition_ask(partition, now_ms, &query))
@@ -278,12 +279,12 @@ static void commit_checkpoints(struct topics *topics)
 static void tend_partitions(struct topics *topics)
 {
     int64_t now_ms = clock_monotonic_ms();
-    bool is_wal_full = wal_is_full(topics->ledger->wal);
+    bool is_wal_full = wal_is_full(topics->shared->wal);
     bool is_placed = true;
     size_t known_heads = 0;
     EACH_PARTITION (topics, partition) {
         partition_tend(partition, is_wal_full, now_ms);
-        known_heads += partition->intake.head.known;
+        known_heads += partition->appender.head.known;
         if (partition->phase == PARTITION_WAITING)
             timer_fire_within(topics->tick, EAGER_TICK_MS);
         if (partition->phase != PARTITION_READING || topics->held_since_ms != 0)
@@ -293,7 +294,7 @@ static void tend_partitions(struct topics *topics)
                      !(partition->phase == PARTITION_READING && partition->awaits_note);
     }
     if (known_heads != topics->known_heads) /* their ends may have been found first */
-        report_lags(topics, intake_estimate_unread);
+        report_lags(topics, wal_appender_estimate_unread);
     topics->known_heads = known_heads;
     /* With `latest`, what is produced before the places are stored is skipped. */
     if (is_placed && first_start_is_settled(topics->first_start) && kafka_group_is_ready(topics->group))
@@ -361,8 +362,8 @@ static bool connect_to_kafka(struct topics *topics, const struct kafka_settings 
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, NULL};
     const struct kafka_group_options options = {.part = WRITE_BEHIND_PART,
                                                 .id = topics->group_id,
-                                                .topics = topics->ledger->settings->topics,
-                                                .alone = topics->ledger->mode == LEDGER_DRY_RUN,
+                                                .topics = topics->shared->settings->topics,
+                                                .alone = topics->shared->mode == WRITE_MODE_DRY_RUN,
                                                 .store = notes_member_store(&topics->member_notes)};
     topics->reader = kafka_reader_new(kafka, topics->group_id, topics->base, &reader_events, topics, error);
     if (topics->reader)
@@ -375,25 +376,25 @@ static bool connect_to_kafka(struct topics *topics, const struct kafka_settings 
     topics->ends = offset_query_new(topics->base, client, on_ends_found, topics);
     topics->first_start = first_start_new(
         &(struct first_start_options){WRITE_BEHIND_PART, kafka, topics->group_id, client,
-                                      topics->ledger->settings->start, notes_store(&topics->start_notes)},
+                                      topics->shared->settings->start, notes_store(&topics->start_notes)},
         topics->base, options.topics);
     topics->queries =
-        query_runner_new(topics->base, kafka, topics->group_id, topics->ledger, on_answer, topics);
+        query_runner_new(topics->base, kafka, topics->group_id, topics->shared, on_answer, topics);
     topics->first_messages =
-        query_runner_new(topics->base, kafka, topics->group_id, topics->ledger, on_answer, topics);
+        query_runner_new(topics->base, kafka, topics->group_id, topics->shared, on_answer, topics);
     return true;
 }
 
-static void *start(const struct configuration *configuration, struct ledger *ledger, struct error *error)
+static void *start(const struct configuration *configuration, struct write_state *shared, struct error *error)
 {
     struct event_base *base = loop_new(error);
     if (!base)
         return NULL;
     struct topics *topics = g_new0(struct topics, 1);
-    topics->ledger = ledger;
-    topics->start_notes =
-        (struct notes){mysql_connection_new(ledger->mysql), NOTES_OF_STARTS, ledger->mode == LEDGER_DRY_RUN};
-    topics->member_notes = (struct notes){mysql_connection_new(ledger->mysql), NOTES_OF_MEMBERS, false};
+    topics->shared = shared;
+    topics->start_notes = (struct notes){mysql_connection_new(shared->mysql), NOTES_OF_STARTS,
+                                         shared->mode == WRITE_MODE_DRY_RUN};
+    topics->member_notes = (struct notes){mysql_connection_new(shared->mysql), NOTES_OF_MEMBERS, false};
     monitor_init(&topics->monitor);
     topics->group_id = g_strconcat(configuration->kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
     topics->base = base;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/redis/client.h"
-#include "worker/write_behind/source_name.h"
+#include "worker/write_behind/wal/source_name.h"
 
 struct stream_access {
     const struct redis_settings *settings;

@@ -4,7 +4,7 @@
 
 #include <glib.h>
 
-#include "worker/write_behind/position.h"
+#include "worker/write_behind/wal/position.h"
 
 /* Zeroed, it is empty. */
 struct aging {

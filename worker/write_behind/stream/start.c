@@ -12,7 +12,7 @@ static bool find_place(struct stream_access *access, const struct position *limi
     bool read = stream_read_back(access, limit, true, 1, &page);
     *place = (struct position){.known = true};
     if (page.count > 0) {
-        const struct source_message last = intake_clip(&page.entries[0]);
+        const struct source_message last = wal_appender_clip(&page.entries[0]);
         *place = position_after(&last, 0);
     }
     stream_page_clear(&page);
@@ -20,11 +20,12 @@ static bool find_place(struct stream_access *access, const struct position *limi
 }
 
 /* `latest` is for the streams that existed when it was first used. */
-static bool find_if_newer_than_latest(struct ledger *ledger, struct stream_access *access, bool *is_newer)
+static bool find_if_newer_than_latest(struct write_state *shared, struct stream_access *access,
+                                      bool *is_newer)
 {
-    monitor_enter(&ledger->monitor);
-    int64_t age_ms = ledger->knows_first_start ? clock_monotonic_ms() - ledger->first_start_ms : 0;
-    monitor_leave(&ledger->monitor);
+    monitor_enter(&shared->monitor);
+    int64_t age_ms = shared->knows_first_start ? clock_monotonic_ms() - shared->first_start_ms : 0;
+    monitor_leave(&shared->monitor);
     uint64_t now_ms = 0;
     struct stream_facts facts;
     struct position older;
@@ -41,15 +42,15 @@ static bool find_if_newer_than_latest(struct ledger *ledger, struct stream_acces
 }
 
 /* While MySQL is away, Redis keeps the choice, so that the next reader skips no more than the first did. */
-static bool find_latest(struct intake *intake, struct stream_access *access, bool is_guess,
+static bool find_latest(struct wal_appender *appender, struct stream_access *access, bool is_guess,
                         struct position *start)
 {
     bool is_newer = false;
     struct position limit = {.known = true, .major = UINT64_MAX, .minor = UINT64_MAX};
-    if (!find_if_newer_than_latest(intake->ledger, access, &is_newer) || !find_place(access, &limit, start))
+    if (!find_if_newer_than_latest(appender->shared, access, &is_newer) || !find_place(access, &limit, start))
         return false;
     limit = is_newer ? (struct position){.known = true} : *start;
-    return stream_agree_on_start(access, is_guess && intake->ledger->mode == LEDGER_LIVE, &limit) &&
+    return stream_agree_on_start(access, is_guess && appender->shared->mode == WRITE_MODE_LIVE, &limit) &&
            find_place(access, &limit, start);
 }
 
@@ -74,16 +75,17 @@ static bool recover_start(struct stream_access *access, const char *name, const 
                      id.text, name, id.text);
 }
 
-bool stream_start(struct intake *intake, struct stream_access *access, const struct start_order *order)
+bool stream_start(struct wal_appender *appender, struct stream_access *access,
+                  const struct seek_request *seek)
 {
-    int64_t start_from = intake->ledger->settings->start;
+    int64_t start_from = appender->shared->settings->start;
     const struct position limit = {.known = true, .major = (uint64_t)start_from - 1, .minor = UINT64_MAX};
     struct position start = {.known = true};
-    if ((start_from == KAFKA_START_LATEST && !find_latest(intake, access, order->is_guess, &start)) ||
+    if ((start_from == KAFKA_START_LATEST && !find_latest(appender, access, seek->is_guess, &start)) ||
         (start_from > 0 && !find_place(access, &limit, &start)) ||
-        (order->wal_resumes_at.known &&
-         !recover_start(access, intake->source->name, &order->wal_resumes_at, &start)))
+        (seek->wal_resumes_at.known &&
+         !recover_start(access, appender->source->name, &seek->wal_resumes_at, &start)))
         return false;
-    intake_move(intake, &start);
+    wal_appender_move(appender, &start);
     return true;
 }

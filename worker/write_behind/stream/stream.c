@@ -27,13 +27,13 @@ enum {
 
 static bool is_dry_run(const struct stream *stream)
 {
-    return stream->ledger->mode == LEDGER_DRY_RUN;
+    return stream->shared->mode == WRITE_MODE_DRY_RUN;
 }
 
-void stream_init(struct stream *stream, struct ledger *ledger, const struct redis_settings *redis,
+void stream_init(struct stream *stream, struct write_state *shared, const struct redis_settings *redis,
                  struct redis_client *client, const char *key, const char *owner)
 {
-    *stream = (struct stream){.ledger = ledger,
+    *stream = (struct stream){.shared = shared,
                               .owner = owner,
                               .name = source_name_of_stream(key),
                               .page_entries = PAGE_ENTRIES_FIRST};
@@ -45,14 +45,14 @@ static void open_intake(struct stream *stream)
 {
     if (stream->state != STREAM_UNOWNED)
         return;
-    intake_open(&stream->intake, stream->ledger, stream->name);
+    wal_appender_open(&stream->appender, stream->shared, stream->name);
     stream->state = STREAM_WAITING;
 }
 
 static void close_intake(struct stream *stream)
 {
     if (stream->state != STREAM_UNOWNED)
-        intake_close(&stream->intake);
+        wal_appender_close(&stream->appender);
     aging_clear(&stream->aging);
     stream->is_last_reader = false;
     stream->state = STREAM_UNOWNED;
@@ -95,7 +95,7 @@ static bool check_policy(struct stream *stream, int64_t now_ms)
 static bool ask_for_ownership(struct stream *stream, int64_t now_ms, bool *is_owned)
 {
     struct stream_access *access = &stream->access;
-    int64_t lifetime_ms = stream->ledger->settings->takeover_after_ms;
+    int64_t lifetime_ms = stream->shared->settings->takeover_after_ms;
     int64_t unused = 0;
     enum ownership ownership = OWNED_BY_ANOTHER;
     if (now_ms < stream->defer_until_ms ? !stream_length(access, &unused)
@@ -103,7 +103,7 @@ static bool ask_for_ownership(struct stream *stream, int64_t now_ms, bool *is_ow
         return false;
     *is_owned = ownership != OWNED_BY_ANOTHER;
     if (ownership == OWNERSHIP_TAKEN && stream->state != STREAM_UNOWNED)
-        intake_suspect_other_reader(&stream->intake);
+        wal_appender_suspect_other_reader(&stream->appender);
     if (stream->is_standby && stream->standby_epoch != redis_client_epoch(access->client)) {
         stream->defer_until_ms = now_ms + lifetime_ms;
         if (*is_owned)
@@ -117,7 +117,7 @@ static bool ask_for_ownership(struct stream *stream, int64_t now_ms, bool *is_ow
 
 static bool renew_ownership(struct stream *stream, int64_t now_ms)
 {
-    int64_t lifetime_ms = stream->ledger->settings->takeover_after_ms;
+    int64_t lifetime_ms = stream->shared->settings->takeover_after_ms;
     bool is_owned = is_dry_run(stream);
     if (!is_owned && !ask_for_ownership(stream, now_ms, &is_owned))
         return false;
@@ -136,12 +136,12 @@ static bool renew_ownership(struct stream *stream, int64_t now_ms)
 
 static void take_order(struct stream *stream)
 {
-    struct start_order order;
-    const struct position head = stream->intake.head;
-    if (!intake_take_order(&stream->intake, &order))
+    struct seek_request seek;
+    const struct position head = stream->appender.head;
+    if (!wal_appender_take_seek(&stream->appender, &seek))
         return;
     stream->state = STREAM_READING;
-    stream->order = order;
+    stream->seek = seek;
     stream->seen = stream->is_last_reader ? head : (struct position){0};
     stream->awaited = (struct position){0};
     stream->is_last_reader = stream->is_at_end = false;
@@ -170,13 +170,13 @@ static int64_t give_up(struct stream *stream)
  * If the stream is still the one that it was reading, nobody has read further in it. */
 static bool check_last_reader(struct stream *stream)
 {
-    stream->is_last_reader |= wal_ends_at(stream->ledger->wal, stream->name, &stream->intake.head);
-    if (stream->is_last_reader || stream->seen.fingerprint == 0 || stream->order.wal_resumes_at.known)
+    stream->is_last_reader |= wal_ends_at(stream->shared->wal, stream->name, &stream->appender.head);
+    if (stream->is_last_reader || stream->seen.fingerprint == 0 || stream->seek.wal_resumes_at.known)
         return true;
     if (!stream_read(&stream->access, &stream->seen, true, 1, &stream->page))
         return false;
     if (stream->page.count > 0) {
-        const struct source_message entry = intake_clip(&stream->page.entries[0]);
+        const struct source_message entry = wal_appender_clip(&stream->page.entries[0]);
         stream->is_last_reader = position_after(&entry, 0).fingerprint == stream->seen.fingerprint;
     }
     return true;
@@ -185,12 +185,12 @@ static bool check_last_reader(struct stream *stream)
 /* The epoch begins only when there is something new to read: until then, the lost entries may come back. */
 static int64_t rejoin(struct stream *stream, int64_t now_ms)
 {
-    struct intake *intake = &stream->intake;
+    struct wal_appender *appender = &stream->appender;
     struct stream_access *access = &stream->access;
     /* Renewing is a write, so it also proves that this is a primary and not a replica that lags. */
     if (!renew_ownership(stream, now_ms))
         return STEP_FAILED;
-    if (stream->state == STREAM_UNOWNED || !intake_is_written(intake))
+    if (stream->state == STREAM_UNOWNED || !wal_appender_is_written(appender))
         return NO_ROOM_MS;
     if (stream->awaited.known && !stream_read(access, &stream->awaited, false, 1, &stream->page))
         return STEP_FAILED;
@@ -202,23 +202,23 @@ static int64_t rejoin(struct stream *stream, int64_t now_ms)
 
     struct position from;
     enum rejoin_outcome outcome =
-        rejoin_find(intake, access, stream->is_last_reader, &stream->order.wal_resumes_at, &from);
+        rejoin_find(appender, access, stream->is_last_reader, &stream->seek.wal_resumes_at, &from);
     if (outcome != REJOIN_FOUND)
         return outcome == REJOIN_STOPPED ? give_up(stream) : STEP_FAILED;
-    intake_report_reading(intake);
-    bool lost_nothing = position_compare_numbers(&from, &intake->head) == 0;
+    wal_appender_report_reading(appender);
+    bool lost_nothing = position_compare_numbers(&from, &appender->head) == 0;
     if (!stream->awaited.known && !lost_nothing) {
         series_add(metric_series(&rollbacks_metric), 1);
         log_warning(
             "%s went back from %s to %s, as in a Redis restart or failover; the entries that had been read "
             "are safe, and any that hadn't are gone",
-            stream->name, position_format(SOURCE_STREAM, &intake->head).text,
+            stream->name, position_format(SOURCE_STREAM, &appender->head).text,
             position_format(SOURCE_STREAM, &from).text);
     }
     bool has_news = stream->awaited.known && position_compare_numbers(&from, &stream->awaited) <= 0;
     stream->awaited = from;
     if (has_news || lost_nothing) {
-        intake_begin_epoch(intake, from.major, from.minor);
+        wal_appender_begin_epoch(appender, from.major, from.minor);
         stream->awaited = (struct position){0};
     }
     return 0;
@@ -227,41 +227,41 @@ static int64_t rejoin(struct stream *stream, int64_t now_ms)
 /* Each page starts with the last entry read, which shows that the stream is still the one that it was. */
 static int64_t read_on(struct stream *stream, int64_t now_ms)
 {
-    struct intake *intake = &stream->intake;
+    struct wal_appender *appender = &stream->appender;
     const struct stream_page *page = &stream->page;
-    size_t repeated = intake->head.fingerprint != 0;
+    size_t repeated = appender->head.fingerprint != 0;
     size_t asked = stream->page_entries + repeated;
-    if (!stream_read(&stream->access, &intake->head, repeated, asked, &stream->page))
+    if (!stream_read(&stream->access, &appender->head, repeated, asked, &stream->page))
         return STEP_FAILED;
-    if (repeated && (page->count == 0 || !intake_is_last_message(intake, &page->entries[0])))
+    if (repeated && (page->count == 0 || !wal_appender_is_last_message(appender, &page->entries[0])))
         return rejoin(stream, now_ms);
 
-    intake_report_reading(intake);
+    wal_appender_report_reading(appender);
     stream->is_last_reader = true;
-    stream->awaited = stream->order.wal_resumes_at = (struct position){0};
+    stream->awaited = stream->seek.wal_resumes_at = (struct position){0};
     size_t end = repeated;
     while (end < page->count &&
-           (!intake_add(intake, &page->entries[end++]) || !wal_is_full(stream->ledger->wal)))
+           (!wal_appender_add(appender, &page->entries[end++]) || !wal_is_full(stream->shared->wal)))
         continue;
-    intake_submit(intake);
+    wal_appender_submit(appender);
     stream->read_in_stream += (int64_t)(end - repeated);
     stream->is_at_end = end == page->count && page->is_last;
     if (page->count == repeated)
-        return await(stream, &intake->head);
+        return await(stream, &appender->head);
     stream->poll_ms = 0;
     size_t fitting = PAGE_SIZE_WANTED / (page->size / page->count + 1);
     stream->page_entries = CLAMP(fitting, 1, MIN(4 * stream->page_entries, PAGE_ENTRIES_MOST));
-    return stream->is_at_end ? MIN(GATHER_MS, stream->ledger->settings->flush_interval_ms / 4) : 0;
+    return stream->is_at_end ? MIN(GATHER_MS, stream->shared->settings->flush_interval_ms / 4) : 0;
 }
 
 static bool trim(struct stream *stream, int64_t now_ms)
 {
-    const struct write_behind_settings *settings = stream->ledger->settings;
-    const struct position *head = &stream->intake.head;
+    const struct write_behind_settings *settings = stream->shared->settings;
+    const struct position *head = &stream->appender.head;
     struct position flushed;
     if (is_dry_run(stream) || !stream->is_last_reader || stream->awaited.known ||
-        !intake_checkpoint(&stream->intake, &flushed) || !flushed.known || flushed.epoch != head->epoch ||
-        position_compare(&flushed, head) > 0)
+        !wal_appender_checkpoint(&stream->appender, &flushed) || !flushed.known ||
+        flushed.epoch != head->epoch || position_compare(&flushed, head) > 0)
         return true;
     struct position aged = aging_advance(&stream->aging, &flushed, settings->keep_after_flush_ms, now_ms);
     if (position_agrees(&flushed, &stream->trimmed_flushed) && position_agrees(&aged, &stream->trimmed_aged))
@@ -279,19 +279,19 @@ static bool trim(struct stream *stream, int64_t now_ms)
 
 static bool keep_up(struct stream *stream, int64_t now_ms)
 {
-    struct intake *intake = &stream->intake;
-    struct wal *wal = stream->ledger->wal;
+    struct wal_appender *appender = &stream->appender;
+    struct wal *wal = stream->shared->wal;
     stream->upkeep_ms = now_ms + UPKEEP_MS;
     /* After a restart, only the WAL can show that this instance was the last reader. */
-    if (stream->is_last_reader && intake_is_written(intake) &&
-        !wal_ends_at(wal, stream->name, &intake->head) && wal_has_room(wal))
-        intake_move(intake, &intake->head);
+    if (stream->is_last_reader && wal_appender_is_written(appender) &&
+        !wal_ends_at(wal, stream->name, &appender->head) && wal_has_room(wal))
+        wal_appender_move(appender, &appender->head);
     int64_t length = 0;
     if (!trim(stream, now_ms) || !stream_length(&stream->access, &length))
         return false;
     if (stream->is_at_end)
         stream->read_in_stream = length;
-    intake_report_unread(intake, length - stream->read_in_stream);
+    wal_appender_report_unread(appender, length - stream->read_in_stream);
     return true;
 }
 
@@ -305,11 +305,11 @@ static int64_t work(struct stream *stream, int64_t now_ms)
     if (stream->state == STREAM_WAITING)
         return GATHER_MS;
     stream->state = STREAM_READING;
-    if (!stream->intake.head.known && !stream_start(&stream->intake, &stream->access, &stream->order))
+    if (!stream->appender.head.known && !stream_start(&stream->appender, &stream->access, &stream->seek))
         return STEP_FAILED;
     stream->is_placed = true;
     int64_t wait_ms = NO_ROOM_MS;
-    if (wal_has_room(stream->ledger->wal) && intake_is_wanted(&stream->intake))
+    if (wal_has_room(stream->shared->wal) && wal_appender_is_wanted(&stream->appender))
         wait_ms = read_on(stream, now_ms);
     else
         stream->is_at_end = false;
@@ -362,12 +362,12 @@ int64_t stream_step(struct stream *stream)
     stream->own_ms = 0;
     /* Cut off from Redis, this instance wouldn't see another take the stream. */
     if (stream->state != STREAM_UNOWNED) {
-        intake_suspect_other_reader(&stream->intake);
-        intake_report_trouble(&stream->intake, stream->access.failure.message, false);
+        wal_appender_suspect_other_reader(&stream->appender);
+        wal_appender_report_trouble(&stream->appender, stream->access.failure.message, false);
     }
     if (stream->access.was_refused) {
         open_intake(stream);
-        intake_report_stop(&stream->intake, "%s", stream->access.failure.message);
+        wal_appender_report_stop(&stream->appender, "%s", stream->access.failure.message);
     }
     return backoff_next_ms(&stream->backoff);
 }

@@ -2,23 +2,23 @@
 #pragma once
 
 #include "common/backoff.h"
-#include "worker/write_behind/intake.h"
 #include "worker/write_behind/stream/aging.h"
 #include "worker/write_behind/stream/page.h"
+#include "worker/write_behind/wal_appender.h"
 
 enum stream_state {
     STREAM_UNOWNED,
-    STREAM_WAITING, /* for an order */
+    STREAM_WAITING, /* for a seek request */
     STREAM_READING,
     STREAM_STOPPED, /* given up for now, so that an instance whose WAL knows more can have it */
 };
 
 struct stream {
-    struct ledger *ledger;
+    struct write_state *shared;
     const char *owner;
     char *name;
     struct stream_access access;
-    struct intake intake; /* open unless unowned */
+    struct wal_appender appender; /* open unless unowned */
     struct stream_page page;
     enum stream_state state;
     bool is_placed;       /* it has found where to read from, or that another instance owns it */
@@ -28,7 +28,7 @@ struct stream {
     bool is_standby;
     uint64_t standby_epoch;   /* the client's, when it last asked */
     int64_t defer_until_ms;   /* a standby leaves the stream to its last owner until then */
-    struct start_order order; /* the last */
+    struct seek_request seek; /* the last */
     struct position awaited;  /* if known, the head is gone and whatever comes after this is new */
     size_t page_entries;
     bool shares_thread; /* so it looks for new entries now and then, and never blocks for them */
@@ -46,7 +46,7 @@ struct stream {
 };
 
 /* The texts and the client must outlive it. */
-void stream_init(struct stream *stream, struct ledger *ledger, const struct redis_settings *redis,
+void stream_init(struct stream *stream, struct write_state *shared, const struct redis_settings *redis,
                  struct redis_client *client, const char *key, const char *owner);
 
 /* Does the next piece of work, blocking for a fraction of a second or redis.timeout at most. Returns how long

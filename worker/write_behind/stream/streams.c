@@ -102,14 +102,14 @@ static int compare_slots(const void *left, const void *right)
            redis_slot_of(text_from(*(const char *const *)right));
 }
 
-static void *start(const struct configuration *configuration, struct ledger *ledger, struct error *error)
+static void *start(const struct configuration *configuration, struct write_state *shared, struct error *error)
 {
     (void)error;
-    size_t key_count = ledger->settings->streams.count;
-    g_autofree const char **keys = g_memdup2(ledger->settings->streams.items, key_count * sizeof *keys);
+    size_t key_count = shared->settings->streams.count;
+    g_autofree const char **keys = g_memdup2(shared->settings->streams.items, key_count * sizeof *keys);
     qsort(keys, key_count, sizeof *keys, compare_slots);
     /* The same after a restart, which therefore needn't wait for its own lease to run out. */
-    g_autofree char *directory = g_canonicalize_filename(ledger->wal_path, NULL);
+    g_autofree char *directory = g_canonicalize_filename(shared->wal_path, NULL);
     size_t count = MIN(key_count, MOST_THREADS);
     struct streams *streams = g_new(struct streams, 1);
     *streams = (struct streams){.owner = g_strdup_printf("%s:%s", g_get_host_name(), directory),
@@ -125,7 +125,7 @@ static void *start(const struct configuration *configuration, struct ledger *led
         thread->turns = g_new0(struct turn, thread->turn_count);
         for (size_t j = 0; j < thread->turn_count; j++) {
             struct stream *stream = &thread->turns[j].stream;
-            stream_init(stream, ledger, configuration->redis, thread->client, keys[first + j],
+            stream_init(stream, shared, configuration->redis, thread->client, keys[first + j],
                         streams->owner);
             stream->shares_thread = thread->turn_count > 1;
         }

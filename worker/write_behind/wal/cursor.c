@@ -12,7 +12,7 @@ void wal_cursor_init(struct wal_cursor *cursor, struct wal *wal)
     wal_scanner_init(&cursor->scanner, -1, 0);
 }
 
-void wal_cursor_rest(struct wal_cursor *cursor)
+void wal_cursor_release(struct wal_cursor *cursor)
 {
     if (cursor->scanner.file >= 0)
         close(cursor->scanner.file);
@@ -49,7 +49,7 @@ static bool find_segment(struct wal_cursor *cursor)
     if (!found)
         return false;
     if (cursor->scanner.file < 0 || segment.number != cursor->number) {
-        wal_cursor_rest(cursor);
+        wal_cursor_release(cursor);
         /* A file that won't open reads as damage. */
         cursor->scanner.file = wal_directory_open_segment(wal->path, segment.number, O_RDONLY);
     }

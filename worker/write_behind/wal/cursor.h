@@ -18,7 +18,7 @@ struct wal_cursor {
 void wal_cursor_init(struct wal_cursor *cursor, struct wal *wal);
 
 /* Closes its file and frees its buffer. The cursor can go on from where it is. */
-void wal_cursor_rest(struct wal_cursor *cursor);
+void wal_cursor_release(struct wal_cursor *cursor);
 
 /* The next record, without its body, or NULL at the end. It lasts until the next call. Damage is reported and
  * passed over. */

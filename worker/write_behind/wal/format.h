@@ -1,8 +1,8 @@
 /* The bytes of the WAL, as docs/wal.md describes them. No I/O. */
 #pragma once
 
-#include "worker/write_behind/position.h"
-#include "worker/write_behind/source_name.h"
+#include "worker/write_behind/wal/position.h"
+#include "worker/write_behind/wal/source_name.h"
 
 #include <glib.h>
 

@@ -1,10 +1,10 @@
 /* What the files of this folder share about an open WAL. */
 #pragma once
 
+#include "common/monitor.h"
 #include "common/thread.h"
-#include "worker/write_behind/monitor.h"
 #include "worker/write_behind/wal/catalog.h"
-#include "worker/write_behind/wal/survey.h"
+#include "worker/write_behind/wal/verify.h"
 #include "worker/write_behind/wal/wal.h"
 
 struct wal {

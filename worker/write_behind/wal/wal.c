@@ -89,8 +89,8 @@ struct wal *wal_open(const struct wal_options *options, struct error *error)
     monitor_init(&wal->monitor);
     wal_catalog_init(&wal->catalog);
     metric_series(&damage_metric);
-    const struct wal_surveyor surveyor = {recover_segment, recover_record, recover_fault, wal};
-    if (wal->directory < 0 || !wal_survey(wal->path, &surveyor, error)) {
+    const struct wal_visitor visitor = {recover_segment, recover_record, recover_fault, wal};
+    if (wal->directory < 0 || !wal_verify(wal->path, &visitor, error)) {
         free_wal(wal);
         return NULL;
     }

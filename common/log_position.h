@@ -1,0 +1,38 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A place in a partition. An offset alone means nothing once the log has been truncated or its topic
+ * re-created, so a position also names the last message before it. If Kafka still has that message, the log
+ * is the same up to there. */
+struct log_position {
+    int64_t offset;       /* the next to read */
+    uint32_t trailing;    /* offsets after the last message that hold none, such as transaction markers */
+    uint64_t fingerprint; /* of the last message; 0 if that is unknown */
+};
+
+/* Stands for a last message that retention had already removed: only another log has one at its offset. */
+enum { FINGERPRINT_OF_REMOVED = 1 };
+
+/* Moves forward over offsets that hold no message. */
+void log_position_pass(struct log_position *position, int64_t offset);
+
+static inline int64_t log_position_last_offset(struct log_position position)
+{
+    return position.offset - position.trailing - 1;
+}
+
+/* One word: the offset and the trailing count in decimal and the fingerprint in hex, joined by dots. */
+struct log_position_text {
+    char text[52];
+};
+
+struct log_position_text log_position_format(struct log_position position);
+/* Reads the start of `text`. An offset alone is a position too. */
+bool log_position_parse(const char *text, struct log_position *position);
+
+enum { PARTITION_NAME_SIZE = 272 };
+
+/* Writes "topic:partition" and returns `name`. */
+const char *partition_name_format(char name[PARTITION_NAME_SIZE], const char *topic, int32_t partition);

@@ -1,0 +1,237 @@
+#include <inttypes.h>
+
+#include "common/kafka/query.h"
+#include "worker/cli/commands/dead_letters/retrier.h"
+#include "worker/cli/commands/dead_letters/settled.h"
+#include "worker/config/invalidate_settings.h"
+
+enum { KAFKA_TIMEOUT_MS = 15 * 1000, MOST_PAGE_BYTES = 32 * 1024 * 1024 };
+
+struct entry {
+    struct letter letter;
+    int64_t offset;
+    enum letter_fate fate;
+};
+
+/* Reads one partition of the dead-letter topic at a time. */
+struct walk {
+    struct letter_job *job;
+    rd_kafka_t *client;
+    struct retrier *retrier; /* for a retry */
+    const char *topic;
+    int32_t partition;
+    GArray *settled;
+    GArray *page;       /* of struct entry: letters whose fate is not yet committed */
+    struct arena arena; /* the page's */
+    struct error *error;
+};
+
+static bool check(struct walk *walk, rd_kafka_resp_err_t failure, const char *action)
+{
+    return !failure ||
+           error_set(walk->error, "cannot %s %s: %s", action, walk->topic, rd_kafka_err2str(failure));
+}
+
+static rd_kafka_topic_partition_list_t *list_partition(struct walk *walk, int64_t offset)
+{
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_list_add(list, walk->topic, walk->partition)->offset = offset;
+    arena_adopt(&walk->arena, list, (void (*)(void *))rd_kafka_topic_partition_list_destroy);
+    return list;
+}
+
+static bool save_settled(struct walk *walk)
+{
+    g_autoptr(GString) note = g_string_new(NULL);
+    rd_kafka_topic_partition_list_t *commit = list_partition(walk, 0);
+    bool is_whole = settled_format(walk->settled, &commit->elems[0].offset, note);
+    commit->elems[0].metadata = strdup(note->str); /* librdkafka frees it */
+    commit->elems[0].metadata_size = note->len;
+    if (!check(walk, rd_kafka_commit(walk->client, commit, false), "note what was done in the group") ||
+        !check(walk, commit->elems[0].err, "note what was done in the group"))
+        return false;
+    return is_whole ||
+           error_set(walk->error, "too many kept letters lie between those that are done, so the last "
+                                  "ones will be listed again; retry or drop the oldest first");
+}
+
+static void on_refused(void *context, size_t index, const char *reason)
+{
+    struct walk *walk = context;
+    struct entry *entry = &g_array_index(walk->page, struct entry, index);
+    entry->fate = FATE_FAILED;
+    entry->letter.reason = arena_copy(&walk->arena, text_from(reason)).data;
+}
+
+static bool finish_page(struct walk *walk)
+{
+    if (walk->retrier && !retrier_flush(walk->retrier, on_refused, walk, walk->error))
+        return false;
+    bool has_changes = false;
+    for (unsigned i = 0; i < walk->page->len; i++) {
+        const struct entry *entry = &g_array_index(walk->page, struct entry, i);
+        if (entry->fate != FATE_RETRIED && entry->fate != FATE_DROPPED)
+            continue;
+        settled_add(walk->settled, entry->offset, entry->offset + 1);
+        has_changes = true;
+    }
+    if (has_changes && !walk->job->is_dry_run && !save_settled(walk))
+        return false;
+    for (unsigned i = 0; i < walk->page->len; i++) {
+        const struct entry *entry = &g_array_index(walk->page, struct entry, i);
+        letter_job_report(walk->job, &entry->letter, entry->fate);
+    }
+    g_array_set_size(walk->page, 0);
+    return true;
+}
+
+/* "" if the record has no such header. */
+static const char *read_header(struct walk *walk, const rd_kafka_message_t *record, const char *name)
+{
+    rd_kafka_headers_t *headers;
+    const void *value;
+    size_t size;
+    if (rd_kafka_message_headers(record, &headers) || rd_kafka_header_get_last(headers, name, &value, &size))
+        return "";
+    return arena_copy(&walk->arena, (struct text){value, size}).data;
+}
+
+static struct text keep_bytes(struct walk *walk, const void *data, size_t size)
+{
+    return data ? arena_copy(&walk->arena, (struct text){data, size}) : (struct text){0};
+}
+
+static enum letter_fate retry(struct walk *walk, const rd_kafka_message_t *record, struct letter *letter,
+                              const char *topic)
+{
+    struct error error;
+    if (strcmp(read_header(walk, record, "cachewarden-format"), "1") != 0)
+        error_write(&error, "its cachewarden-format header is not 1; upgrade cachewarden");
+    else if (retrier_retry(walk->retrier, letter, topic, read_header(walk, record, "cachewarden-effect"),
+                           walk->page->len, &error))
+        return FATE_RETRIED;
+    letter->reason = arena_copy(&walk->arena, text_from(error.message)).data;
+    return FATE_FAILED;
+}
+
+static void take_record(struct walk *walk, const rd_kafka_message_t *record)
+{
+    const char *topic = read_header(walk, record, "cachewarden-topic");
+    struct entry entry = {
+        .offset = record->offset,
+        .letter = {
+            .half = "invalidate",
+            .id = arena_format(&walk->arena, "%d:%" PRId64, record->partition, record->offset),
+            .source = arena_format(&walk->arena, "kafka:%s:%s", topic,
+                                   read_header(walk, record, "cachewarden-partition")),
+            .position = read_header(walk, record, "cachewarden-offset"),
+            .table = "",
+            .reason = read_header(walk, record, "cachewarden-reason"),
+            .failed_ms = MAX(rd_kafka_message_timestamp(record, NULL), 0),
+            .is_cut = *read_header(walk, record, "cachewarden-truncated"),
+        }};
+    if (!letter_job_choose(walk->job, &entry.letter))
+        return;
+    entry.letter.key = keep_bytes(walk, record->key, record->key_len);
+    entry.letter.message = keep_bytes(walk, record->payload, record->len);
+    if (walk->job->action != LETTER_LIST)
+        entry.fate = walk->retrier ? retry(walk, record, &entry.letter, topic) : FATE_DROPPED;
+    g_array_append_val(walk->page, entry);
+}
+
+static bool read_records(struct walk *walk, int64_t next, int64_t end)
+{
+    if (next < end && !check(walk, rd_kafka_assign(walk->client, list_partition(walk, next)), "read"))
+        return false;
+    while (next < end && !letter_job_is_full(walk->job)) {
+        rd_kafka_message_t *record = rd_kafka_consumer_poll(walk->client, KAFKA_TIMEOUT_MS);
+        if (!record)
+            return check(walk, RD_KAFKA_RESP_ERR__TIMED_OUT, "read");
+        rd_kafka_resp_err_t failure = record->err;
+        if (record->partition == walk->partition && (!failure || failure == RD_KAFKA_RESP_ERR__PARTITION_EOF))
+            next = failure ? end : record->offset + 1;
+        if (!failure && record->offset < end && !settled_contains(walk->settled, record->offset))
+            take_record(walk, record);
+        rd_kafka_message_destroy(record);
+        if (failure != RD_KAFKA_RESP_ERR__PARTITION_EOF && !check(walk, failure, "read"))
+            return false;
+        if (walk->page->len < walk->job->batch_size &&
+            walk->arena.reserved + retrier_bytes(walk->retrier) < MOST_PAGE_BYTES)
+            continue;
+        if (!finish_page(walk))
+            return false;
+        arena_reset(&walk->arena);
+    }
+    return finish_page(walk);
+}
+
+static bool process_partition(struct walk *walk)
+{
+    int64_t low, high;
+    rd_kafka_topic_partition_list_t *commit = list_partition(walk, RD_KAFKA_OFFSET_INVALID);
+    const rd_kafka_topic_partition_t *saved = commit->elems;
+    if (!check(walk,
+               rd_kafka_query_watermark_offsets(walk->client, walk->topic, walk->partition, &low, &high,
+                                                KAFKA_TIMEOUT_MS),
+               "read"))
+        return false;
+    if (low == high)
+        return true;
+    if (!check(walk, rd_kafka_committed(walk->client, commit, KAFKA_TIMEOUT_MS), "ask the group") ||
+        !check(walk, saved->err, "ask the group"))
+        return false;
+    g_autoptr(GArray) settled =
+        settled_of_partition(saved->offset, (struct text){saved->metadata, saved->metadata_size},
+                             (struct offset_range){low, high});
+    walk->settled = settled;
+    return read_records(walk, g_array_index(settled, struct offset_range, 0).end, high);
+}
+
+static bool process_topic(struct walk *walk)
+{
+    rd_kafka_topic_partition_list_t *partitions =
+        kafka_query_partitions(walk->client, (struct string_list){&walk->topic, 1}, walk->error);
+    if (!partitions)
+        return false;
+    int count = partitions->cnt;
+    rd_kafka_topic_partition_list_destroy(partitions);
+    for (walk->partition = 0; walk->partition < count; walk->partition++) {
+        if (!process_partition(walk))
+            return false;
+    }
+    return true;
+}
+
+bool invalidation_letters_process(struct letter_job *job, struct error *error)
+{
+    struct arena arena = {0};
+    const char *topic = invalidate_dead_letter_topic(job->configuration, &arena);
+    const char *const properties[] = {"group.id",
+                                      topic,
+                                      "enable.auto.commit",
+                                      "false",
+                                      "enable.partition.eof",
+                                      "true",
+                                      "auto.offset.reset",
+                                      "earliest",
+                                      "fetch.wait.max.ms",
+                                      "10",
+                                      NULL};
+    struct walk walk = {
+        .job = job,
+        .client =
+            kafka_open(RD_KAFKA_CONSUMER,
+                       kafka_configure(job->configuration->kafka, RD_KAFKA_CONSUMER, properties), error),
+        .retrier = job->action == LETTER_RETRY ? retrier_new(job->configuration, job->is_dry_run) : NULL,
+        .topic = topic,
+        .page = g_array_new(false, false, sizeof(struct entry)),
+        .error = error,
+    };
+    bool succeeded = walk.client && process_topic(&walk);
+    retrier_free(walk.retrier);
+    g_array_unref(walk.page);
+    arena_free(&walk.arena);
+    g_clear_pointer(&walk.client, rd_kafka_destroy);
+    arena_free(&arena);
+    return succeeded;
+}

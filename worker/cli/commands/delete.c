@@ -1,0 +1,128 @@
+#include "common/config/value.h"
+#include "common/json/json.h"
+#include "worker/cli/produce.h"
+#include "worker/config/invalidate_settings.h"
+#include "worker/config/write_behind_settings.h"
+#include "worker/rules/decoder.h"
+
+static char *topic;
+static char *second_delete_after;
+static char **keys;
+static char **tags;
+static char **prefixes;
+
+/* Judges messages as the worker will, when this configuration is the worker's. */
+struct checking {
+    const char *topic;
+    struct decoder *decoder;
+    struct arena arena;
+    GArray *effects;
+};
+
+static bool prepare(void *context, struct text message, GString *key, struct error *error)
+{
+    (void)key;
+    struct checking *checking = context;
+    if (!checking->decoder)
+        return true;
+    struct message_facts facts;
+    arena_reset(&checking->arena);
+    return decoder_decode(checking->decoder,
+                          &(struct decoder_message){.topic = text_from(checking->topic), .value = message},
+                          &checking->arena, g_array_set_size(checking->effects, 0), &facts,
+                          error) == DECODE_DONE;
+}
+
+static void add_member(cJSON *message, const char *name, const char *value)
+{
+    cJSON *list = cJSON_GetObjectItem(message, name);
+    cJSON_AddItemToArray(list ? list : cJSON_AddArrayToObject(message, name), cJSON_CreateString(value));
+}
+
+static void add_members(cJSON *message, const char *name, char **values)
+{
+    for (; values && *values; values++)
+        add_member(message, name, *values);
+}
+
+/* An argument that is a JSON object or array is a message of its own; the other arguments and the options
+ * make one. */
+static bool gather_messages(const struct invocation *invocation, struct sending *sending, struct arena *arena,
+                            struct error *error)
+{
+    int64_t delay_ms = 0;
+    if (second_delete_after && !value_parse_duration(second_delete_after, &delay_ms, error))
+        return error_prefix(error, "--second-delete-after");
+    sending->messages = ARENA_NEW(arena, struct text, (size_t)invocation->argument_count + 1);
+    cJSON *message = cJSON_CreateObject();
+    arena_adopt(arena, message, (void (*)(void *))cJSON_Delete);
+    struct json_parser *parser = json_parser_new();
+    for (char **argument = invocation->arguments; *argument; argument++) {
+        const struct json_node *parsed = json_parse(parser, text_from(*argument), error);
+        if (json_is(parsed, JSON_OBJECT) || json_is(parsed, JSON_ARRAY))
+            sending->messages[sending->count++] = text_from(*argument);
+        else if (strcmp(*argument, "-") != 0 || invocation->argument_count > 1)
+            add_member(message, "keys", *argument);
+    }
+    json_parser_free(parser);
+    add_members(message, "keys", keys);
+    add_members(message, "tags", tags);
+    add_members(message, "prefixes", prefixes);
+    if (!message->child)
+        return !second_delete_after ||
+               error_set(error, "--second-delete-after goes with keys, tags or prefixes");
+    if (second_delete_after)
+        cJSON_AddNumberToObject(message, "second_delete_after_ms", (double)delay_ms);
+    char *printed = cJSON_PrintUnformatted(message);
+    arena_adopt(arena, printed, cJSON_free);
+    sending->messages[sending->count++] = text_from(printed);
+    return true;
+}
+
+static enum exit_status run(const struct invocation *invocation)
+{
+    const struct configuration *configuration = invocation->configuration;
+    const struct invalidate_settings *settings = invalidate_settings_of(configuration);
+    struct error error;
+    struct arena arena = {0};
+    struct checking checking = {
+        .topic =
+            produce_choose_topic(topic, settings ? settings->rules.message_topics : (struct string_list){0},
+                                 "invalidate.message_topics", &error)};
+    struct sending sending = {
+        .topic = checking.topic, .prepare = prepare, .context = &checking, .may_repeat = true};
+    if (!sending.topic || !configuration_require(configuration->kafka, "kafka", "delete", &error) ||
+        !gather_messages(invocation, &sending, &arena, &error)) {
+        arena_free(&arena);
+        return command_fail(EXIT_USAGE, &error);
+    }
+    const struct protected_keys protected_keys = protected_keys_of(configuration, &arena);
+    checking.decoder = settings ? decoder_new(&settings->rules, &protected_keys, NULL, NULL, NULL) : NULL;
+    checking.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
+    enum exit_status status = produce_run(configuration->kafka, &sending);
+    g_clear_pointer(&checking.decoder, decoder_free);
+    g_array_free(checking.effects, TRUE);
+    arena_free(&checking.arena);
+    arena_free(&arena);
+    return status;
+}
+
+static const GOptionEntry options[] = {
+    {"key", 0, 0, G_OPTION_ARG_STRING_ARRAY, &keys, "A key, even if it reads as JSON; repeatable", "KEY"},
+    {"tag", 0, 0, G_OPTION_ARG_STRING_ARRAY, &tags, "A tag; repeatable", "TAG"},
+    {"prefix", 0, 0, G_OPTION_ARG_STRING_ARRAY, &prefixes,
+     "Every key with this start, within allowed_prefixes; repeatable", "PREFIX"},
+    {"second-delete-after", 0, 0, G_OPTION_ARG_STRING, &second_delete_after,
+     "In place of the configured delay", "DURATION"},
+    {"topic", 0, 0, G_OPTION_ARG_STRING, &topic,
+     "Where to send; by default the first of invalidate.message_topics", "TOPIC"},
+    {0},
+};
+
+COMMAND(delete_command) = {
+    .name = "delete",
+    .arguments = "[KEY|JSON...]",
+    .summary = "Send delete-cache messages, from the arguments or standard input",
+    .options = options,
+    .run = run,
+};

@@ -1,0 +1,195 @@
+#include <errno.h>
+#include <stdio.h>
+
+#include "common/json/json.h"
+#include "common/json/reader.h"
+#include "common/sql/bytes.h"
+#include "worker/changes/json_text.h"
+#include "worker/cli/command.h"
+#include "worker/config/invalidate_settings.h"
+#include "worker/config/write_behind_settings.h"
+#include "worker/rules/decoder.h"
+
+static char *topic;
+static gboolean is_keyed;
+static gboolean is_verbose;
+
+struct explanation {
+    const struct rule_settings *settings;
+    struct decoder *decoder;
+    struct json_reader *reader;
+    struct arena arena;
+    GArray *effects;
+    GString *output;
+    size_t ambiguous_count;
+    int write_errno;
+};
+
+static void flush_output(void *context)
+{
+    struct explanation *explanation = context;
+    GString *output = explanation->output;
+    if (fwrite(output->str, 1, output->len, stdout) != output->len || fflush(stdout) != 0)
+        explanation->write_errno = errno;
+    g_string_truncate(output, 0);
+}
+
+static bool is_utf8(struct text text)
+{
+    /* GLib stops at a NUL, which JSON can hold. */
+    const char *end = text.data + text.size;
+    for (const char *at = text.data; !g_utf8_validate_len(at, (gsize)(end - at), &at); at++) {
+        if (*at)
+            return false;
+    }
+    return true;
+}
+
+/* Bytes that aren't text go into the member `name`_hex. */
+static void append_member(GString *output, const char *name, struct text bytes)
+{
+    g_string_append(g_string_append(output, ",\""), name);
+    if (is_utf8(bytes)) {
+        json_text_append_string(g_string_append(output, "\":"), bytes);
+        return;
+    }
+    g_string_append(output, "_hex\":\"");
+    g_string_set_size(output, output->len + 2 * bytes.size);
+    bytes_put_hex(output->str + output->len - 2 * bytes.size, bytes);
+    g_string_append_c(output, '"');
+}
+
+static void append_expressions(GString *output, struct sweep_terms terms)
+{
+    append_member(output, "matching", terms.sure);
+    if (terms.possible.size > 0)
+        append_member(output, "reporting", terms.possible);
+    if (terms.fields.size > 0)
+        append_member(output, "matching_fields", terms.fields);
+}
+
+static void print_effect(struct explanation *explanation, const struct effect *effect, size_t line)
+{
+    enum { FLUSH_BYTES = 64 * 1024 };
+    static const char *const openings[] = {
+        [EFFECT_DELETE] = "{\"action\":\"delete\"",
+        [EFFECT_DELETE_FIELD] = "{\"action\":\"delete_field\"",
+        [EFFECT_SWEEP] = "{\"action\":\"sweep\"",
+    };
+    GString *output = g_string_append(explanation->output, openings[effect->kind]);
+    append_member(output, effect->kind == EFFECT_SWEEP ? "pattern" : "key", effect->key);
+    struct text field =
+        effect->kind == EFFECT_SWEEP ? sweep_terms_of(effect->field).hash_field : effect->field;
+    if (effect->kind != EFFECT_DELETE && field.data)
+        append_member(output, "field", field);
+    if (effect->reading != READING_ONLY) {
+        g_string_append(output, ",\"ambiguous\":true");
+        explanation->ambiguous_count++;
+    }
+    if (effect->is_paced)
+        g_string_append(output, ",\"paced\":true");
+    if (is_verbose) {
+        if (effect->kind == EFFECT_SWEEP)
+            append_expressions(output, sweep_terms_of(effect->field));
+        append_member(output, "rule", text_from(rules_name(explanation->settings, effect->rule)));
+        g_string_append_printf(output, ",\"second_delete_after_ms\":%" G_GINT64_FORMAT ",\"line\":%zu",
+                               effect->second_delete_after_ms, line);
+    }
+    g_string_append(output, "}\n");
+    if (output->len > FLUSH_BYTES)
+        flush_output(explanation);
+}
+
+static bool explain_message(struct explanation *explanation, const struct json_message *input,
+                            struct error *error)
+{
+    struct decoder_message message = {.topic = text_from(topic ? topic : ""), .value = input->text};
+    if (is_keyed) {
+        const char *tab = memchr(input->text.data, '\t', input->text.size);
+        message.key =
+            (struct text){input->text.data, tab ? (size_t)(tab - input->text.data) : input->text.size};
+        message.value =
+            (struct text){message.key.data + message.key.size, input->text.size - message.key.size};
+    }
+    struct message_facts facts;
+    GArray *effects = g_array_set_size(explanation->effects, 0);
+    arena_reset(&explanation->arena);
+    enum decode_result result =
+        decoder_decode(explanation->decoder, &message, &explanation->arena, effects, &facts, error);
+    for (size_t i = 0; i < effects->len; i++)
+        print_effect(explanation, &g_array_index(effects, struct effect, i), input->line);
+    return result == DECODE_DONE;
+}
+
+static enum exit_status explain_all(struct explanation *explanation)
+{
+    enum exit_status status = EXIT_OK;
+    struct json_message message;
+    struct error error;
+    enum json_read read;
+    json_reader_on_idle(explanation->reader, flush_output, explanation);
+    while (!explanation->write_errno &&
+           (read = json_reader_next(explanation->reader, &message, &error)) != JSON_READ_END) {
+        if (read == JSON_READ_MESSAGE && explain_message(explanation, &message, &error))
+            continue;
+        flush_output(explanation);
+        error_prepend(&error, "%s:%zu", json_reader_name(explanation->reader), message.line);
+        status = command_fail(EXIT_FAILED, &error);
+    }
+    flush_output(explanation);
+    if (explanation->ambiguous_count > 0 && !is_verbose)
+        log_write(LOG_LEVEL_WARNING,
+                  "%zu of these keys are ambiguous, because a value has several readings; "
+                  "--verbose names the column, and its type under the rule's `columns` settles it",
+                  explanation->ambiguous_count);
+    if (!explanation->write_errno)
+        return status;
+    error_write(&error, "cannot write the output: %s", g_strerror(explanation->write_errno));
+    return command_fail(EXIT_FAILED, &error);
+}
+
+static enum exit_status run(const struct invocation *invocation)
+{
+    struct error error;
+    struct explanation explanation = {.settings = rule_settings_of(invocation->configuration)};
+    if (!configuration_require(explanation.settings, "invalidate", "explain", &error))
+        return command_fail(EXIT_USAGE, &error);
+    if (invocation->argument_count > 1) {
+        error_write(&error, "explain reads one file; to read several, join them with cat");
+        return command_fail(EXIT_USAGE, &error);
+    }
+    explanation.reader =
+        json_reader_open(invocation->arguments[0], is_keyed ? JSON_SPLIT_LINES : JSON_SPLIT_VALUES, &error);
+    if (!explanation.reader)
+        return command_fail(EXIT_FAILED, &error);
+    log_configure(is_verbose ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN);
+    struct arena arena = {0};
+    const struct protected_keys protected_keys = protected_keys_of(invocation->configuration, &arena);
+    explanation.decoder = decoder_new(explanation.settings, &protected_keys, NULL, NULL, NULL);
+    explanation.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
+    explanation.output = g_string_new("");
+
+    enum exit_status status = explain_all(&explanation);
+
+    g_string_free(explanation.output, TRUE);
+    g_array_unref(explanation.effects);
+    arena_free(&explanation.arena);
+    decoder_free(explanation.decoder);
+    arena_free(&arena);
+    json_reader_close(explanation.reader);
+    return status;
+}
+
+static const GOptionEntry options[] = {
+    {"topic", 't', 0, G_OPTION_ARG_FILENAME, &topic, "Read the messages as if they came from this topic",
+     "T"},
+    {"keyed", 0, 0, G_OPTION_ARG_NONE, &is_keyed, "Each line is a Kafka key, a tab and a value", NULL},
+    {"verbose", 'v', 0, G_OPTION_ARG_NONE, &is_verbose, "Add each effect's rule, delay and input line", NULL},
+    {0},
+};
+
+COMMAND(explain_command) = {.name = "explain",
+                            .arguments = "[FILE]",
+                            .summary = "Print what messages would delete, without any server",
+                            .options = options,
+                            .run = run};

@@ -1,0 +1,124 @@
+#include <stdio.h>
+
+#include "worker/cli/command.h"
+#include "worker/config/invalidate_settings.h"
+#include "worker/config/write_behind_settings.h"
+#include "worker/database/primary_observer.h"
+#include "worker/database/worker_tables.h"
+#include "worker/rules/rule.h"
+
+static char *account_host;
+
+/* A grant on a database reads % and _ as wildcards. */
+static void append_database_pattern(GString *sql, const char *pattern)
+{
+    g_autoptr(GString) like = g_string_new(NULL);
+    for (; *pattern; pattern++) {
+        if (strchr("%_\\", *pattern))
+            g_string_append_c(like, '\\');
+        g_string_append_c(like, *pattern == '*' ? '%' : *pattern);
+    }
+    sql_append_name(sql, like->str);
+}
+
+static void append_table_grant(GString *sql, const struct table_settings *table, const char *home,
+                               const char *account)
+{
+    const char *database = table->database ? table->database : home;
+    if (strchr(table->pattern, '*')) {
+        g_string_append(sql,
+                        "-- A grant can't name tables by a pattern, so this one covers the whole database.\n"
+                        "GRANT " WRITTEN_TABLE_PRIVILEGES " ON ");
+        append_database_pattern(sql, database);
+        sql_append(sql, ".* TO %s;\n", account);
+    } else {
+        sql_append(sql, "GRANT " WRITTEN_TABLE_PRIVILEGES " ON %n.%n TO %s;\n", database, table->name,
+                   account);
+    }
+}
+
+static void append_worker_table(GString *sql, const struct worker_table *table, const char *home,
+                                const char *account)
+{
+    sql_append(sql, "\n%sGRANT %s ON %n.%n TO %s;\n", table->sql, table->privileges, home, table->name,
+               account);
+}
+
+static void append_write_behind(GString *sql, const struct write_behind_settings *settings, const char *home,
+                                const char *account)
+{
+    for (const struct worker_table *table = worker_tables; table->name; table++)
+        append_worker_table(sql, table, home, account);
+    g_string_append(sql,
+                    "\n-- The worker creates no trigger. It needs TRIGGER to be shown those that exist.\n");
+    const struct table_settings *tables = settings->apply.tables.items;
+    for (size_t i = 0; i < settings->apply.tables.count; i++)
+        append_table_grant(sql, &tables[i], home, account);
+}
+
+/* A grant on a database is only suggested: MySQL would apply it in place of another that the account has. */
+static void append_rule_grants(GString *sql, const struct rule_settings *rules, const char *account)
+{
+    if (rules->rules.count > 0)
+        sql_append(sql,
+                   "\n-- These show the binlog's filters, and whether the rules' tables change.\n"
+                   "GRANT REPLICATION CLIENT ON *.* TO %s;\n",
+                   account);
+    for (size_t i = 0; i < rules->rules.count; i++) {
+        const struct rule *rule = rules_at(rules, i);
+        g_autofree char *database = g_strndup(rule->pattern.database.data, rule->pattern.database.size);
+        g_autofree char *table = g_strndup(rule->pattern.table.data, rule->pattern.table.size);
+        g_autofree char *pattern = log_on_one_line(rule->table_text);
+        if (strchr(pattern, '*'))
+            g_string_append_printf(
+                sql, "-- Also grant SELECT on the tables %s, unless the account has that.\n", pattern);
+        else
+            sql_append(sql, "GRANT SELECT ON %n.%n TO %s;\n", database, table, account);
+    }
+}
+
+static void append_setup(GString *sql, const struct configuration *configuration)
+{
+    const struct url *url = &configuration->mysql->url;
+    const struct write_behind_settings *settings = write_behind_settings_of(configuration);
+    g_autoptr(GString) account = g_string_new(NULL);
+    sql_append(account, "%n@%n", url->user ? url->user : "cachewarden", account_host ? account_host : "%");
+    sql_append(
+        sql, "-- Run this as an administrator, once the account exists. It is safe to run again.\nUSE %n;\n",
+        url->path);
+    append_worker_table(sql, &archive_table, url->path, account->str);
+    if (settings)
+        append_write_behind(sql, settings, url->path, account->str);
+    if (invalidate_settings_of(configuration))
+        append_rule_grants(sql, &invalidate_settings_of(configuration)->rules, account->str);
+    /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */
+    if (invalidate_settings_of(configuration) || configuration_part_settings(configuration, "bloom"))
+        sql_append(sql,
+                   "\n-- This shows when an XA transaction ends. It only lists them, and is needed only if "
+                   "XA is used.\n"
+                   "/*!80000 GRANT " PRIMARY_XA_GRANT " ON *.* TO %s */;\n",
+                   account->str);
+}
+
+static enum exit_status setup_sql(const struct invocation *invocation)
+{
+    const struct configuration *configuration = invocation->configuration;
+    struct error error;
+    if (!write_behind_require_database(configuration, "setup-sql", &error))
+        return command_fail(EXIT_USAGE, &error);
+    g_autoptr(GString) sql = g_string_new(NULL);
+    append_setup(sql, configuration);
+    fputs(sql->str, stdout);
+    return EXIT_OK;
+}
+
+static const GOptionEntry options[] = {
+    {"account-host", 0, 0, G_OPTION_ARG_STRING, &account_host,
+     "The host part of the worker's account (default: %)", "HOST"},
+    {0},
+};
+
+COMMAND(setup_sql_command) = {.name = "setup-sql",
+                              .summary = "Print the SQL for the worker's own tables and its least grants",
+                              .options = options,
+                              .run = setup_sql};

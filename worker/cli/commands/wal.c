@@ -1,0 +1,141 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "worker/cli/command.h"
+#include "worker/cli/wal_inspection.h"
+#include "worker/write_behind/flush/flushers.h"
+
+enum { PROGRESS_MS = 500 };
+
+static gboolean as_json;
+static gboolean shows_messages;
+
+static bool check_arguments(const struct invocation *invocation, struct error *error)
+{
+    return invocation->argument_count <= 1 || error_set(error, "name one WAL directory at most");
+}
+
+static const char *find_directory(const struct invocation *invocation, struct error *error)
+{
+    if (invocation->argument_count == 1)
+        return invocation->arguments[0];
+    if (!invocation->configuration) {
+        error_write(error, "name the WAL's directory, or the configuration with -c FILE");
+        return NULL;
+    }
+    const struct write_behind_settings *settings =
+        write_behind_settings_require(invocation->configuration, "wal inspect", error);
+    return settings ? settings->wal_dir : NULL;
+}
+
+static enum exit_status run_inspect(const struct invocation *invocation)
+{
+    struct error error;
+    const char *path = check_arguments(invocation, &error) ? find_directory(invocation, &error) : NULL;
+    if (!path)
+        return command_fail(EXIT_USAGE, &error);
+    enum wal_report report = shows_messages ? WAL_REPORT_MESSAGES
+                             : as_json      ? WAL_REPORT_JSON
+                                            : WAL_REPORT_TEXT;
+    return wal_inspect(path, report, &error) ? EXIT_OK : command_fail(EXIT_FAILED, &error);
+}
+
+static void show_progress(struct write_state *shared)
+{
+    uint64_t total = MAX(wal_written(shared->wal), 1);
+    uint64_t done = total;
+    monitor_enter(&shared->monitor);
+    for (size_t i = 0; i < shared->lane_count; i++)
+        done = MIN(done, shared->lanes[i].address);
+    fprintf(stderr, "\r%3" PRIu64 "%%  %" PRIu64 " writes", 100 * done / total, shared->flushed_count);
+    monitor_leave(&shared->monitor);
+}
+
+static void flush_everything(struct write_state *shared)
+{
+    bool is_terminal = isatty(STDERR_FILENO);
+    struct flushers *flushers = flushers_start(shared);
+    while (!flushers_drain(flushers, clock_monotonic_ms() + PROGRESS_MS)) {
+        if (is_terminal)
+            show_progress(shared);
+    }
+    if (is_terminal)
+        fputs("\r\033[K", stderr);
+    flushers_stop(flushers);
+}
+
+static bool report_source(const struct source *source)
+{
+    bool has_gap = source->unsettled_address != UINT64_MAX;
+    if (has_gap)
+        log_error(
+            "%s has a gap: its checkpoint is %s, and the WAL goes on from %s. `cachewarden run` reads what "
+            "is missing from the source; `cachewarden checkpoint set` skips it",
+            source->name, position_format(source->kind, &source->checkpoint).text,
+            position_format(source->kind, &source->detached_from).text);
+    return !has_gap && source->passed_address >= source->head_address;
+}
+
+static bool judge_replay(struct write_state *shared, struct error *error)
+{
+    for (size_t i = 0; i < shared->lane_count; i++) {
+        if (shared->lanes[i].is_failing)
+            return error_set(error, "the WAL was not flushed in full: %s", shared->failure.message);
+    }
+    size_t left = 0;
+    for (size_t i = 0; i < shared->sources->len; i++)
+        left += !report_source(shared->sources->pdata[i]);
+    if (left > 0)
+        return error_set(error, "%zu of the WAL's %u sources could not be flushed in full", left,
+                         shared->sources->len);
+    return wal_status(shared->wal).damage_count == 0 ||
+           error_set(error, "the WAL is damaged; MySQL has all of it that could be read");
+}
+
+static enum exit_status run_replay(const struct invocation *invocation)
+{
+    struct error error;
+    const struct configuration *configuration = invocation->configuration;
+    if (!check_arguments(invocation, &error) ||
+        !write_behind_settings_require(configuration, "wal replay", &error) ||
+        !write_behind_require_database(configuration, "wal replay", &error))
+        return command_fail(EXIT_USAGE, &error);
+    const char *path = invocation->argument_count == 1 ? invocation->arguments[0] : NULL;
+    struct write_state *shared = write_state_open(configuration, WRITE_MODE_REPLAY, path, &error);
+    if (!shared)
+        return command_fail(EXIT_FAILED, &error);
+    flush_everything(shared);
+    printf("Flushed %" PRIu64 " writes from %s.\n", shared->flushed_count, shared->wal_path);
+    if (shared->aside_count > 0)
+        printf("The checkpoints had passed by %" PRIu64
+               " of them; `cachewarden dead-letters list` shows any that were not applied.\n",
+               shared->aside_count);
+    bool is_complete = judge_replay(shared, &error);
+    write_state_close(shared);
+    return is_complete ? EXIT_OK : command_fail(EXIT_FAILED, &error);
+}
+
+static const GOptionEntry inspect_options[] = {
+    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the summary as JSON", NULL},
+    {"messages", 0, 0, G_OPTION_ARG_NONE, &shows_messages, "Print every message, as a JSON object a line",
+     NULL},
+    {0},
+};
+
+COMMAND(inspect_command) = {
+    .name = "wal inspect",
+    .arguments = "[DIRECTORY]",
+    .summary = "Show what a WAL holds, and verify it",
+    .options = inspect_options,
+    .configuration_optional = true,
+    .run = run_inspect,
+};
+
+COMMAND(replay_command) = {
+    .name = "wal replay",
+    .arguments = "[DIRECTORY]",
+    .summary = "Flush a WAL to MySQL, with no need of Kafka or Redis",
+    .run = run_replay,
+};

@@ -1,0 +1,161 @@
+#include "worker/cli/diagnosis/connectivity.h"
+
+#include "common/mysql/connection.h"
+#include "common/redis/client.h"
+#include "common/thread.h"
+#include "worker/cli/diagnosis/connectivity_kafka.h"
+
+/* A person is waiting, so the service's longer time-outs don't apply. */
+enum { LONGEST_WAIT_MS = 6000 };
+
+/* Without the server's name, which the reader of a reach shows anyway. */
+static void set_cause(struct connectivity *connectivity, const char *cause)
+{
+    const char *own_name =
+        arena_format(&connectivity->arena, "%s at %s: ", connectivity->title, connectivity->address);
+    connectivity->detail =
+        arena_copy(&connectivity->arena,
+                   text_from(cause + (g_str_has_prefix(cause, own_name) ? strlen(own_name) : 0)))
+            .data;
+}
+
+static bool mentions(const char *cause, const char *pattern)
+{
+    return g_regex_match_simple(pattern, cause, G_REGEX_CASELESS, 0);
+}
+
+static const char *advise_on_redis(const struct redis_settings *settings, const char *cause)
+{
+    if (mentions(cause, "twemproxy"))
+        return "point redis.url at Redis itself; to spread keys over several servers, use Redis Cluster";
+    if (mentions(cause, "WRONGPASS|NOAUTH|password"))
+        return "correct the user and password in redis.url or redis.password_file";
+    if (mentions(cause, "certificate"))
+        return "set redis.tls.ca_file to the authority that signed the server's certificate, which must "
+               "carry "
+               "the host's name or redis.tls.server_name";
+    if (mentions(cause, "NOPERM"))
+        return "give the account that command";
+    if (settings->sentinel)
+        return "start the Sentinels and their primary, or correct redis.sentinel";
+    return "start Redis, or correct redis.url: rediss:// is for a port with TLS, and redis:// for one "
+           "without";
+}
+
+static bool ping_primaries(struct redis_client *client, struct connectivity *connectivity,
+                           struct error *error)
+{
+    struct address *primaries;
+    size_t count = redis_client_primaries(client, &primaries, &connectivity->arena, error);
+    for (size_t i = 0; i < count; i++) {
+        redisReply *reply = redis_client_call_node(client, primaries[i], REDIS_COMMAND(TEXT("PING")), error);
+        /* An account that may not PING has logged in all the same. */
+        if (!reply && !strstr(error->message, "NOPERM"))
+            return false;
+        freeReplyObject(reply);
+    }
+    if (count > 0)
+        connectivity->detail =
+            count == 1 ? arena_format(&connectivity->arena, "the primary is %s", primaries[0].name)
+                       : arena_format(&connectivity->arena, "a Cluster of %zu primaries", count);
+    return count > 0;
+}
+
+static void connectivity_redis(const struct redis_settings *settings, struct connectivity *connectivity)
+{
+    struct error error;
+    struct redis_settings impatient = *settings;
+    impatient.timeout_ms = MIN(settings->timeout_ms, LONGEST_WAIT_MS);
+    struct redis_client *client = redis_client_new(&impatient);
+    connectivity->address =
+        settings->sentinel ? settings->sentinel->addresses[0].name : settings->url.address.name;
+    connectivity->is_up = ping_primaries(client, connectivity, &error);
+    redis_client_free(client);
+    if (connectivity->is_up)
+        return;
+    set_cause(connectivity, error.message);
+    connectivity->advice = advise_on_redis(settings, error.message);
+}
+
+static const char *advise_on_mysql(enum mysql_failure failure, const char *cause)
+{
+    if (failure == MYSQL_FAILURE_ACCESS)
+        return "correct the user and password in mysql.url or mysql.password_file; `cachewarden setup-sql` "
+               "prints the grants";
+    if (failure == MYSQL_FAILURE_MISSING)
+        return "create the database, or correct its name in mysql.url";
+    if (mentions(cause, "ProxySQL"))
+        return "in mysql_query_rules, send this username to the writer hostgroup with apply=1, ahead of the "
+               "rules for reads; or point mysql.url at the primary itself";
+    if (mentions(cause, "TLS|SSL|certificate|secure"))
+        return "use mysqls:// only if the server offers TLS, and set mysql.tls.ca_file to the authority that "
+               "signed its certificate, which must carry the host's name unless the authority is the ca.pem "
+               "that MySQL generated, or mysql.tls.mode is verify_ca";
+    return "start MySQL, or correct mysql.url and the firewall";
+}
+
+static void connectivity_mysql(const struct mysql_settings *settings, struct connectivity *connectivity)
+{
+    struct error error;
+    struct mysql_settings impatient = *settings;
+    impatient.connect_timeout_ms = MIN(settings->connect_timeout_ms, LONGEST_WAIT_MS);
+    impatient.timeout_ms = MIN(settings->timeout_ms, LONGEST_WAIT_MS);
+    struct mysql_connection *connection = mysql_connection_new(&impatient);
+    connectivity->address = settings->url.address.name;
+    connectivity->is_up = mysql_connection_open(connection, &error);
+    if (connectivity->is_up) {
+        const struct mysql_server *server = mysql_connection_server(connection);
+        connectivity->detail = arena_format(
+            &connectivity->arena, "%s %lu.%lu.%lu%s%s%s", server->is_mariadb ? "MariaDB" : "MySQL",
+            server->version / 10000, server->version / 100 % 100, server->version % 100,
+            server->is_galera ? ", Galera" : "", server->is_behind_proxysql ? ", behind ProxySQL" : "",
+            server->is_read_only ? ", read-only" : "");
+    } else {
+        set_cause(connectivity, error.message);
+        connectivity->advice = advise_on_mysql(mysql_connection_failure(connection), error.message);
+    }
+    mysql_connection_free(connection);
+}
+
+struct errand {
+    enum connectivity_kind kind;
+    const void *settings;
+    struct connectivity *connectivity;
+    struct thread thread;
+};
+
+static void *run_errand(void *context)
+{
+    const struct errand *errand = context;
+    if (errand->kind == CONNECTIVITY_KAFKA)
+        connectivity_kafka(errand->settings, errand->connectivity);
+    else if (errand->kind == CONNECTIVITY_REDIS)
+        connectivity_redis(errand->settings, errand->connectivity);
+    else
+        connectivity_mysql(errand->settings, errand->connectivity);
+    return NULL;
+}
+
+void connectivity_servers(const struct configuration *configuration,
+                          struct connectivity servers[CONNECTIVITY_KINDS])
+{
+    static const char *const kinds[] = {"kafka", "redis", "mysql"}, *const titles[] = {"Kafka", "Redis",
+                                                                                       "MySQL"};
+    const void *settings[] = {configuration->kafka, configuration->redis, configuration->mysql};
+    struct errand errands[CONNECTIVITY_KINDS];
+    for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++) {
+        servers[kind] =
+            (struct connectivity){.kind = settings[kind] ? kinds[kind] : NULL, .title = titles[kind]};
+        errands[kind] = (struct errand){kind, settings[kind], &servers[kind], {0}};
+        if (settings[kind])
+            thread_start(&errands[kind].thread, kinds[kind], run_errand, &errands[kind]);
+    }
+    for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++)
+        thread_join(&errands[kind].thread);
+}
+
+void connectivity_clear(struct connectivity servers[CONNECTIVITY_KINDS])
+{
+    for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++)
+        arena_free(&servers[kind].arena);
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "worker/config/configuration.h"
+
+/* Adds what the servers and the WAL's directory tell without the service, under the names that /status uses.
+ * What can't be learnt is left out, and the part's `error` says why. */
+void server_status_describe(const struct configuration *configuration, cJSON *status);

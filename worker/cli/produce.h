@@ -1,0 +1,22 @@
+#pragma once
+
+#include "worker/cli/command.h"
+
+/* What `delete` and `write` share: checks messages, produces the good ones, and waits for Kafka. */
+
+struct sending {
+    const char *topic;
+    struct text *messages; /* with none, they are read from standard input */
+    size_t count;
+    /* Refuses a bad message, or sets the record's key; it is left out if `key` stays empty. */
+    bool (*prepare)(void *context, struct text message, GString *key, struct error *error);
+    void *context;
+    bool may_repeat; /* a message that arrives twice does no harm, so any broker will do */
+};
+
+enum exit_status produce_run(const struct kafka_settings *kafka, const struct sending *sending);
+
+/* `chosen` if it isn't NULL, else the first name in the list that is no pattern. NULL with an error if there
+ * is none. */
+const char *produce_choose_topic(const char *chosen, struct string_list topics, const char *setting,
+                                 struct error *error);

@@ -1,0 +1,101 @@
+#include "worker/config/apply_settings.h"
+
+#include "common/mysql/catalog.h"
+#include "common/sql/name.h"
+#include "common/sql/time_zone.h"
+
+static bool finish_table(void *object, struct arena *arena, struct error *error)
+{
+    struct table_settings *table = object;
+    const char *dot = strchr(table->pattern, '.');
+    table->name = dot ? dot + 1 : table->pattern;
+    if (dot)
+        table->database =
+            arena_copy(arena, (struct text){table->pattern, (size_t)(dot - table->pattern)}).data;
+    if (!*table->name || dot == table->pattern || strpbrk(table->name, ".`") || *table->pattern == '`')
+        return error_set(error, "write the table as database.table or table, without quotes: not \"%s\"",
+                         table->pattern);
+    for (size_t i = 0; i < table->key_columns.count; i++) {
+        if (table->version_column &&
+            g_ascii_strcasecmp(table->key_columns.items[i], table->version_column) == 0)
+            return error_set(error, "%s cannot be both the version_column and a key column",
+                             table->version_column);
+    }
+    return true;
+}
+
+static bool finish(void *object, struct arena *arena, struct error *error)
+{
+    struct apply_settings *settings = object;
+    settings->time_zone = time_zone_load(settings->time_zone_name, arena);
+    const struct table_settings *tables = settings->tables.items;
+    g_autoptr(GHashTable) patterns = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < settings->tables.count; i++) {
+        if (!g_hash_table_add(patterns, (char *)tables[i].pattern))
+            return error_set(error, "tables lists %s twice", tables[i].pattern);
+    }
+    return settings->tables.count > 0 ||
+           error_set(error, "list the tables that messages may write in tables");
+}
+
+static const struct setting table_settings[] = {
+    {SETTING("table", SETTING_STRING, struct table_settings, pattern), .required = true,
+     .help = "`database.table`, or `table` in the database of the `mysql` URL. `*` is a wildcard. An entry "
+             "that names a table counts before any that match it."},
+    {SETTING("key_columns", SETTING_STRING_LIST, struct table_settings, key_columns),
+     .help = "The columns of a unique index, which messages give as `key` in place of the primary key."},
+    {SETTING("version_column", SETTING_STRING, struct table_settings, version_column),
+     .help = "A number or time column that each message must set. A message whose version is not above the "
+             "row's is skipped, and `add` is refused."},
+    {SETTING("assume_no_triggers", SETTING_BOOL, struct table_settings, assume_no_triggers),
+     .fallback = "false",
+     .help = "MySQL hides triggers from an account without the TRIGGER privilege, and writes are then not "
+             "merged. Set this to merge them all the same. If the table does have a trigger, it will fire "
+             "for merged rows, not for each message."},
+    {SETTING("allow_id_gaps", SETTING_BOOL, struct table_settings, allow_id_gaps), .fallback = "false",
+     .help = "New rows that take an AUTO_INCREMENT value go one to a statement unless the worker can tell "
+             "that none will be refused. Set this to always send many to a statement, which is faster. A "
+             "refused one then leaves a larger gap in the values."},
+    {0},
+};
+static const struct setting_section table_section = {sizeof(struct table_settings), table_settings,
+                                                     finish_table};
+
+static const struct setting settings[] = {
+    {SETTING("tables", SETTING_SECTION_LIST, struct apply_settings, tables), .section = &table_section,
+     .required = true, .help = "The tables that messages may write. A write to any other is a dead letter."},
+    {SETTING("id_window", SETTING_DURATION, struct apply_settings, id_window_ms), .fallback = "24h",
+     .least = "1s", .most = "365d",
+     .help = "How long a message's `id` makes a resend harmless. Each id is a row of `cachewarden_ids` for "
+             "this long."},
+    {SETTING("schema_wait", SETTING_DURATION, struct apply_settings, schema_wait_ms), .fallback = "20s",
+     .most = "1h",
+     .help =
+         "How long a message that names an unknown column or table waits for the ALTER or CREATE before it "
+         "becomes a dead letter. Later messages of its source wait with it."},
+    {SETTING("time_zone", SETTING_STRING, struct apply_settings, time_zone_name), .fallback = "UTC",
+     .check = time_zone_check,
+     .help = "The application's time zone, such as `Europe/Paris` or `+08:00`: that of times written without "
+             "an offset, of DATETIME columns and of `CURRENT_TIMESTAMP`."},
+    {0},
+};
+
+const struct setting_section apply_section = {sizeof(struct apply_settings), settings, finish};
+
+const struct table_settings *apply_settings_find_table(const struct apply_settings *apply,
+                                                       const char *default_database, const char *database,
+                                                       const char *name)
+{
+    if (mysql_catalog_is_system_database(database) || g_ascii_strncasecmp(name, "cachewarden_", 12) == 0)
+        return NULL;
+    const struct table_settings *tables = apply->tables.items, *first_match = NULL;
+    for (const struct table_settings *table = tables; table < tables + apply->tables.count; table++) {
+        const char *table_database = table->database ? table->database : default_database;
+        if (strcmp(table_database, database) == 0 && strcmp(table->name, name) == 0)
+            return table;
+        if (!first_match && name_matches_exactly(text_from(table_database), text_from(database)) &&
+            name_matches_exactly(text_from(table->name), text_from(name)))
+            first_match = table;
+    }
+    return first_match;
+}

@@ -1,0 +1,120 @@
+#include "worker/config/invalidate_settings.h"
+
+static bool parse_replicas(struct invalidate_settings *settings, struct arena *arena, struct error *error)
+{
+    settings->replica_urls = ARENA_NEW(arena, struct url, settings->replicas.count);
+    for (size_t i = 0; i < settings->replicas.count; i++) {
+        const char *text = settings->replicas.items[i];
+        struct url *url = &settings->replica_urls[i];
+        if (!url_parse(strstr(text, "://") ? text : arena_format(arena, "mysql://%s", text), 3306, NULL, url,
+                       arena, error))
+            return error_prefix(error, "replicas");
+        if (strcmp(url->scheme, "mysql") != 0 && strcmp(url->scheme, "mysqls") != 0)
+            return error_set(error, "replicas: write each as host:port, or as a mysql:// or mysqls:// URL");
+    }
+    return true;
+}
+
+static bool finish(void *object, struct arena *arena, struct error *error)
+{
+    struct invalidate_settings *settings = object;
+    const struct string_list lists[] = {settings->rules.change_topics, settings->rules.message_topics};
+    settings->topics.items = ARENA_NEW(arena, const char *, lists[0].count + lists[1].count);
+    for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
+        for (size_t i = 0; i < lists[list].count; i++)
+            settings->topics.items[settings->topics.count++] = lists[list].items[i];
+    }
+    return kafka_parse_start(settings->start_from, &settings->start, error) &&
+           parse_replicas(settings, arena, error);
+}
+
+#define FIELD(name, type, field) SETTING(name, type, struct invalidate_settings, field)
+
+static const struct setting settings[] = {
+    {FIELD(NULL, SETTING_INLINE, rules), .section = &rule_settings_section},
+    {FIELD("start_from", SETTING_STRING, start_from), .fallback = "earliest",
+     .help = "Where a partition with no committed offset starts: `earliest`, `latest`, a time such as "
+             "`2026-03-01T08:00:00Z`, or an age such as `1h`. It applies once, to the partitions that exist "
+             "at the first start."},
+    {FIELD("max_deletes_per_second", SETTING_INTEGER, max_deletes_per_second), .fallback = "0",
+     .help =
+         "Caps this instance's first deletes, so that a bulk update can't empty the cache at once. Keys then "
+         "stay stale for as long as they queue. 0 means no cap."},
+    {FIELD("sweep_keys_per_second", SETTING_INTEGER, sweep_keys_per_second), .fallback = "500000",
+     .least = "100", .help = "How many keys a sweep examines each second on each node."},
+    {FIELD("paced_sweep_deletes_per_second", SETTING_INTEGER, paced_sweep_deletes_per_second),
+     .fallback = "2000",
+     .help = "How many keys this instance deletes each second when it sweeps after a gap, or after DDL that "
+             "may change "
+             "values. Each can cost MySQL a read. 0 means no cap."},
+    {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
+     .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 50 bytes a "
+             "key in a backlog. When it is full, reading stops."},
+    {FIELD("redo_window", SETTING_DURATION, redo_window_ms), .fallback = "15m",
+     .help = "How far back deletes are redone on a Redis node that has lost its marker."},
+    {FIELD("replicas", SETTING_STRING_LIST, replicas),
+     .help = "MySQL replicas that the cache is filled from, as `host:port` or URLs; the account defaults to "
+             "that of `mysql`. The delay before a second delete starts once they all have the change."},
+    {FIELD("max_replica_wait", SETTING_DURATION, max_replica_wait_ms), .fallback = "30s", .least = "100ms",
+     .most = "10m",
+     .help = "After this long without the replicas, the second delete is made anyway, and a third once they "
+             "catch up. An XA transaction or a stalled commit is reported after this long, or 30s if that is "
+             "less."},
+    {FIELD("broadcast", SETTING_BOOL, broadcast), .fallback = "false",
+     .help = "Also lists each deleted key in the stream `cachewarden:broadcast`, for local caches."},
+    {FIELD("broadcast_length", SETTING_INTEGER, broadcast_length), .fallback = "10000", .least = "10",
+     .help = "About how many entries that stream keeps, each with up to 256 keys. A local cache that falls "
+             "further behind clears itself."},
+    {FIELD("feed_watch", SETTING_GROUP, feed_watch), .section = &feed_watch_section,
+     .help =
+         "Reports a table that changes in MySQL and has no event or, without `mysql`, heartbeats that stop."},
+    {0},
+};
+
+const struct setting_section invalidate_section = {sizeof(struct invalidate_settings), settings, finish};
+
+const struct invalidate_settings *invalidate_settings_of(const struct configuration *configuration)
+{
+    return configuration_part_settings(configuration, "invalidate");
+}
+
+const struct rule_settings *rule_settings_of(const struct configuration *configuration)
+{
+    const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
+    return invalidate ? &invalidate->rules : NULL;
+}
+
+const char *invalidate_group_id(const struct configuration *configuration, struct arena *arena)
+{
+    return arena_format(arena, "%s.invalidate", configuration->kafka->group);
+}
+
+const char *invalidate_dead_letter_topic(const struct configuration *configuration, struct arena *arena)
+{
+    return arena_format(arena, "%s.dead-letters", configuration->kafka->group);
+}
+
+struct mysql_settings invalidate_replica_settings(const struct configuration *configuration, size_t index)
+{
+    const struct url *url = &invalidate_settings_of(configuration)->replica_urls[index];
+    struct mysql_settings replica = *configuration->mysql;
+    replica.url.address = url->address;
+    replica.url.path = ""; /* a replica that is far behind may not have the database yet */
+    replica.uses_tls |= strcmp(url->scheme, "mysqls") == 0;
+    if (url->user) {
+        replica.url.user = url->user;
+        replica.url.password = url->password;
+        replica.url.password_file = NULL;
+    }
+    return replica;
+}
+
+bool invalidate_validate(const struct configuration *configuration, struct error *error)
+{
+    const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
+    return configuration_require(configuration->kafka, "kafka", "invalidate", error) &&
+           configuration_require(configuration->redis, "redis", "invalidate", error) &&
+           (invalidate->replicas.count == 0 ||
+            configuration_require(configuration->mysql, "mysql", "invalidate.replicas", error)) &&
+           rules_validate_for_service(&invalidate->rules, error);
+}

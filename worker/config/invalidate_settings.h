@@ -1,0 +1,39 @@
+#pragma once
+
+#include "worker/config/configuration.h"
+#include "worker/config/feed_watch_settings.h"
+#include "worker/rules/settings.h"
+
+struct invalidate_settings {
+    struct rule_settings rules;
+    const char *start_from;
+    int64_t max_deletes_per_second;
+    int64_t sweep_keys_per_second;
+    int64_t paced_sweep_deletes_per_second;
+    int64_t buffer_bytes;
+    int64_t redo_window_ms;
+    struct string_list replicas;
+    int64_t max_replica_wait_ms;
+    bool broadcast;
+    int64_t broadcast_length;
+    struct feed_watch_settings feed_watch;
+
+    int64_t start;             /* as kafka_parse_start gives it */
+    struct string_list topics; /* of both kinds */
+    struct url *replica_urls;
+};
+
+extern const struct setting_section invalidate_section;
+
+/* NULL if the half is not configured. */
+const struct invalidate_settings *invalidate_settings_of(const struct configuration *configuration);
+const struct rule_settings *rule_settings_of(const struct configuration *configuration);
+
+/* These two are allocated from the arena. */
+const char *invalidate_group_id(const struct configuration *configuration, struct arena *arena);
+const char *invalidate_dead_letter_topic(const struct configuration *configuration, struct arena *arena);
+
+/* The primary's settings with one replica's address, and its account and TLS if its URL has them. */
+struct mysql_settings invalidate_replica_settings(const struct configuration *configuration, size_t index);
+
+MUST_CHECK bool invalidate_validate(const struct configuration *configuration, struct error *error);

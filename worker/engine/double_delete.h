@@ -1,0 +1,40 @@
+#pragma once
+
+#include "worker/engine/pending/delete_op.h"
+#include "worker/engine/redis/sweeper.h"
+#include "worker/sources/source.h"
+
+/* An op's life: the first delete, the wait until MySQL shows the change, the delay, the second delete. */
+
+struct double_delete_options {
+    const struct budget *budget;
+    struct router *router;
+    struct sweeper *sweeper;
+    const struct change_source *source;
+    bool waits_for_mysql;
+    bool is_replay; /* its ops all come from the redo */
+    bool broadcasts;
+    /* Redis will never delete this key. */
+    void (*refused)(void *context, const struct dead_letter *letter);
+    void *context;
+};
+
+struct double_delete *double_delete_new(struct event_base *base, const struct configuration *configuration,
+                                        const struct double_delete_options *options);
+/* Finishes the ops that it holds. */
+void double_delete_free(struct double_delete *double_delete);
+
+void double_delete_submit(struct double_delete *double_delete, struct op_queue *ops);
+/* For the outcomes that the router and the sweeper report. */
+void double_delete_acknowledged(struct double_delete *double_delete, struct delete_op *op, int64_t found);
+void double_delete_refused(struct double_delete *double_delete, struct delete_op *op, const char *reason);
+
+/* Whether any op is with Redis or the gate, or falls due by this monotonic time. A paced sweep isn't worth
+ * waiting for. */
+bool double_delete_has_work_before(const struct double_delete *double_delete, int64_t deadline_ms);
+/* These count ops. */
+uint64_t double_delete_outcomes(const struct double_delete *double_delete);
+uint64_t double_delete_refusals(const struct double_delete *double_delete);
+/* Keys whose last delete may have come before MySQL showed their change. */
+size_t double_delete_overdue_keys(const struct double_delete *double_delete);
+bool double_delete_is_only_delaying(const struct double_delete *double_delete);

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "common/log_position.h"
+#include "common/redis/slot.h"
+
+/* One field of a marker: "this copy of this shard has had both deletes of every message below `position`". */
+struct watermark {
+    struct log_position position;
+    uint64_t shard;
+    int64_t newest_ms; /* in a mark of release 0.1: any newer message is unread, at whatever offset. Else 0 */
+    bool is_of_first_release;
+};
+
+enum { WATERMARK_TEXT_SIZE = 96 };
+
+/* A shard is named by its slots, the one thing that a failover keeps and a reshard doesn't. */
+uint64_t watermark_name_shard(const struct slot_set *slots);
+
+void watermark_format(const struct watermark *mark, char text[WATERMARK_TEXT_SIZE]);
+/* False for anything but a mark of a known version. */
+bool watermark_parse(const char *text, struct watermark *mark);
+
+/* What the names of a group's markers start with, for g_free. */
+char *watermark_key_prefix(const char *group, const char *kafka_cluster_id);
+
+/* The Lua source that reads and advances marks. */
+const char *watermark_script(void);

@@ -1,0 +1,118 @@
+#include "worker/engine/pending/delete_op.h"
+
+struct delete_op delete_op_model_of(const struct effect *effect, int slot, struct rule_tally *tally)
+{
+    static const enum op_kind kinds[] = {
+        [EFFECT_DELETE] = OP_DELETE, [EFFECT_DELETE_FIELD] = OP_DELETE_FIELD, [EFFECT_SWEEP] = OP_SWEEP};
+    return (struct delete_op){
+        .kind = kinds[effect->kind],
+        .slot = effect->kind == EFFECT_SWEEP ? -1 : slot,
+        .is_requested = effect->rule == EFFECT_NO_RULE,
+        .delay_ms = effect->second_delete_after_ms,
+        .tally = tally,
+        .detail = effect->kind == EFFECT_DELETE ? (struct text){0} : effect->field,
+    };
+}
+
+void op_queue_push(struct op_queue *queue, struct delete_op *op)
+{
+    op->next = NULL;
+    op_queue_move(queue, &(struct op_queue){op, op, op->count});
+}
+
+struct delete_op *op_queue_pop(struct op_queue *queue)
+{
+    struct delete_op *op = queue->head;
+    if (op) {
+        queue->head = op->next;
+        queue->targets -= op->count;
+    }
+    return op;
+}
+
+void op_queue_move(struct op_queue *queue, struct op_queue *from)
+{
+    if (!from->head)
+        return;
+    if (queue->head)
+        queue->tail->next = from->head;
+    else
+        queue->head = from->head;
+    queue->tail = from->tail;
+    queue->targets += from->targets;
+    *from = (struct op_queue){0};
+}
+
+void op_queue_finish(struct op_queue *queue)
+{
+    for (struct delete_op *op; (op = op_queue_pop(queue));)
+        delete_op_finish(op);
+}
+
+void op_batch_charge(struct op_batch *batch)
+{
+    size_t bytes = sizeof *batch + batch->arena.reserved + batch->range_count * sizeof(struct pending_range);
+    batch->budget->used += bytes - batch->charged;
+    batch->charged = bytes;
+}
+
+void op_batch_add_range(struct op_batch *batch, struct pending_range *range)
+{
+    size_t count = batch->range_count;
+    for (size_t i = count; i > 0; i--) {
+        if (batch->ranges[i - 1]->tracker == range->tracker &&
+            batch->ranges[i - 1]->first_offset <= range->first_offset)
+            return;
+    }
+    if ((count & (count - 1)) == 0) /* the array is full at each power of two */
+        batch->ranges = memcpy(ARENA_NEW(&batch->arena, struct pending_range *, 2 * count), batch->ranges,
+                               count * sizeof(struct pending_range *));
+    batch->ranges[batch->range_count++] = pending_range_hold(range);
+    op_batch_charge(batch);
+}
+
+struct delete_op *delete_op_copy(const struct delete_op *op)
+{
+    struct delete_op *copy = arena_allocate(&op->batch->arena, sizeof *copy);
+    *copy = *op;
+    op->batch->open_ops++;
+    op->batch->budget->open_ops++;
+    op_batch_charge(op->batch);
+    return copy;
+}
+
+void delete_op_split(struct delete_op *op, struct op_queue *into)
+{
+    for (size_t i = 1; i < op->count; i++) {
+        struct delete_op *single = delete_op_copy(op);
+        single->targets += i;
+        single->count = 1;
+        single->slot = -1;
+        op_queue_push(into, single);
+    }
+    op->count = 1;
+    op_queue_push(into, op);
+}
+
+void op_batch_note_delays(const struct op_batch *batch)
+{
+    for (size_t i = 0; batch->delayed_ops == batch->open_ops && i < batch->range_count; i++)
+        batch->ranges[i]->due_ms = MAX(batch->ranges[i]->due_ms, batch->due_ms);
+}
+
+void delete_op_finish(struct delete_op *op)
+{
+    op->batch->budget->open_ops--;
+    if (--op->batch->open_ops > 0) {
+        op_batch_note_delays(op->batch);
+        return;
+    }
+    struct op_batch batch = *op->batch;
+    g_free(op->batch);
+    for (size_t i = 0; i < batch.range_count; i++)
+        pending_range_release(batch.ranges[i]);
+    arena_free(&batch.arena);
+    budget_give_back(batch.budget, batch.charged);
+    if (batch.finished)
+        batch.finished(batch.context);
+}

@@ -1,0 +1,97 @@
+#pragma once
+
+#include "common/arena.h"
+#include "worker/engine/pending/budget.h"
+#include "worker/engine/pending/offset_tracker.h"
+#include "worker/rules/effect.h"
+
+/* An op is one Redis command's worth of work. A batch is the ops that came from one round of messages:
+ * it holds their memory, and keeps their offsets open until the last of them is finished. */
+
+enum op_kind {
+    OP_DELETE,       /* UNLINK the targets, which share a slot */
+    OP_DELETE_FIELD, /* HDEL `detail` from the one target */
+    OP_SWEEP,        /* the one target is a SCAN pattern; `detail` holds its sweep_terms */
+    OP_ANNOUNCE,     /* list the targets in the broadcast stream; with none, tell its readers to clear */
+};
+
+/* What an OP_DELETE sends next. See revocation.h. */
+enum delete_step {
+    DELETE_BOTH,          /* the keys' leases and the keys, together */
+    DELETE_MISSED_LEASES, /* while in flight: Redis has refused the first of those */
+    DELETE_LEASES,
+    DELETE_KEYS,
+};
+
+enum { OP_MOST_TARGETS = 256 };
+
+struct op_target {
+    struct text key;
+    struct pending_range *range; /* with `offset`, the message that it came from */
+    int64_t offset;
+};
+
+struct delete_op {
+    struct delete_op *next; /* in whichever queue holds it */
+    struct op_batch *batch;
+    enum op_kind kind;
+    enum delete_step step;
+    int slot; /* -1 until it is needed */
+    bool is_second;
+    bool is_asking;        /* it follows an ASK */
+    bool is_swept;         /* a sweep found its keys, and sees to the second pass itself */
+    bool is_requested;     /* by a delete-cache message */
+    bool may_be_invisible; /* it went to the gate, which has not seen the primary show its change */
+    int64_t delay_ms;
+    struct rule_tally *tally;
+    struct text detail;
+    struct op_target *targets;
+    size_t count;
+    int64_t changed_at_ms; /* by the wall clock, the oldest change behind it; 0 if unknown */
+    int64_t waiting_since_ms;
+    struct node *node; /* while it is in flight */
+};
+
+struct op_batch {
+    struct arena arena;
+    struct budget *budget;
+    size_t charged;
+    size_t open_ops;
+    size_t delayed_ops;
+    int64_t due_ms; /* when the last of those is */
+    struct pending_range **ranges;
+    size_t range_count;
+    void (*finished)(void *context); /* optional */
+    void *context;
+};
+
+struct op_queue {
+    struct delete_op *head;
+    struct delete_op *tail;
+    size_t targets;
+};
+
+/* What the batcher needs to know of an effect. `slot` is that of its key. */
+struct delete_op delete_op_model_of(const struct effect *effect, int slot, struct rule_tally *tally);
+
+void op_queue_push(struct op_queue *queue, struct delete_op *op);
+/* NULL when it is empty. */
+struct delete_op *op_queue_pop(struct op_queue *queue);
+/* Moves all of `from` to the end of `queue`. */
+void op_queue_move(struct op_queue *queue, struct op_queue *from);
+/* Finishes every op in it. */
+void op_queue_finish(struct op_queue *queue);
+
+/* Opens another op in the same batch, as a copy of this one. */
+struct delete_op *delete_op_copy(const struct delete_op *op);
+/* Replaces the op with one for each of its targets. */
+void delete_op_split(struct delete_op *op, struct op_queue *into);
+/* The last of a batch to finish frees the batch and releases its ranges. */
+void delete_op_finish(struct delete_op *op);
+
+/* Once it only waits out its delays, its ranges aren't overdue until those end. */
+void op_batch_note_delays(const struct op_batch *batch);
+/* Keeps the range's offsets open as well. For a batch that was sealed with one range. */
+void op_batch_add_range(struct op_batch *batch, struct pending_range *range);
+/* Brings the budget up to date with the batch's memory. */
+void op_batch_charge(struct op_batch *batch);

@@ -1,0 +1,174 @@
+#include "worker/engine/pending/tally.h"
+
+#include "common/log.h"
+#include "common/metrics.h"
+#include "worker/engine/pending/delete_op.h"
+
+METRIC(effects_metric, METRIC_COUNTER, "invalidate_effects_total",
+       "Keys, hash fields and sweeps that messages asked for, by rule. A dry run moves only this.", "rule");
+METRIC(
+    sent_metric, METRIC_COUNTER, "invalidate_keys_sent_total",
+    "Deletes that Redis acknowledged, by rule, for the first and the second pass. The readings of one value "
+    "count as one.",
+    "rule", "pass");
+METRIC(further_metric, METRIC_COUNTER, "invalidate_further_readings_total",
+       "Deletes sent beyond those, because a value had several readings. Column types spare them.", "rule",
+       "pass");
+METRIC(found_metric, METRIC_COUNTER, "invalidate_keys_found_total",
+       "Those deletes that removed a key. On the second pass, the key had been filled again in between.",
+       "rule", "pass");
+METRIC(left_metric, METRIC_COUNTER, "invalidate_sweep_left_keys_total",
+       "Keys that a sweep left because they may not be the rule's. Those that are the rule's are stale.",
+       "rule");
+
+enum { MISSES_BEFORE_WARNING = 100 };
+
+struct rule_tally {
+    char *name;
+    struct series *effects;
+    struct series *left;
+    struct series *sent[2];
+    struct series *found[2];
+    bool is_trusted; /* it has found a key, or was warned about */
+    void (*counted)(void *context, const struct deletes *deletes);
+    void *context;
+    struct rule_tally *further; /* NULL in that one itself */
+};
+
+static void free_tally(void *tally)
+{
+    g_free(((struct rule_tally *)tally)->name);
+    g_free(tally);
+}
+
+static int compare_names(const void *left, const void *right, void *unused)
+{
+    (void)unused;
+    return strcmp(left, right);
+}
+
+void tallies_init(struct tallies *tallies)
+{
+    tallies->by_name = g_tree_new_full(compare_names, NULL, NULL, free_tally);
+}
+
+void tallies_clear(struct tallies *tallies)
+{
+    g_tree_destroy(tallies->by_name);
+}
+
+/* Tallies are allocated in pairs. The second counts a key that it finds as the first does. */
+static void add_further(struct rule_tally *pair)
+{
+    pair[1] = pair[0];
+    pair[1].sent[0] = metric_series(&further_metric, pair->name, "first");
+    pair[1].sent[1] = metric_series(&further_metric, pair->name, "second");
+    pair[1].is_trusted = true;
+    pair[1].further = NULL;
+    pair[0].further = &pair[1];
+}
+
+struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name)
+{
+    struct rule_tally *tally = g_tree_lookup(tallies->by_name, rule_name);
+    if (tally)
+        return tally;
+    tally = g_new(struct rule_tally, 2);
+    *tally = (struct rule_tally){
+        .name = g_strdup(rule_name),
+        .effects = metric_series(&effects_metric, rule_name),
+        .left = metric_series(&left_metric, rule_name),
+        .sent = {metric_series(&sent_metric, rule_name, "first"),
+                 metric_series(&sent_metric, rule_name, "second")},
+        .found = {metric_series(&found_metric, rule_name, "first"),
+                  metric_series(&found_metric, rule_name, "second")},
+    };
+    add_further(tally);
+    g_tree_insert(tallies->by_name, tally->name, tally);
+    return tally;
+}
+
+cJSON *tallies_describe(const struct tallies *tallies)
+{
+    cJSON *list = cJSON_CreateArray();
+    for (GTreeNode *node = g_tree_node_first(tallies->by_name); node; node = g_tree_node_next(node)) {
+        const struct rule_tally *tally = g_tree_node_value(node);
+        cJSON *entry = cJSON_CreateObject();
+        cJSON_AddStringToObject(entry, "rule", tally->name);
+        cJSON_AddNumberToObject(entry, "effects", series_value(tally->effects));
+        cJSON_AddNumberToObject(entry, "keys_sent", series_value(tally->sent[0]));
+        cJSON_AddNumberToObject(entry, "keys_found", series_value(tally->found[0]));
+        cJSON_AddItemToArray(list, entry);
+    }
+    return list;
+}
+
+const char *tally_name(const struct rule_tally *tally)
+{
+    return tally->name;
+}
+
+struct rule_tally *tally_new_part(const struct rule_tally *rule,
+                                  void (*counted)(void *context, const struct deletes *deletes),
+                                  void *context, struct arena *arena)
+{
+    struct rule_tally *part = ARENA_NEW(arena, struct rule_tally, 2);
+    *part = *rule;
+    part->counted = counted;
+    part->context = context;
+    add_further(part);
+    return part;
+}
+
+struct rule_tally *tally_of_further_readings(struct rule_tally *tally)
+{
+    return tally->further;
+}
+
+void tally_trust(struct rule_tally *tally)
+{
+    tally->is_trusted = true;
+}
+
+void tally_count_effects(struct rule_tally *tally, size_t effects)
+{
+    series_add(tally->effects, (double)effects);
+}
+
+void tally_count_deletes(const struct delete_op *op, int64_t found)
+{
+    struct rule_tally *tally = op->tally;
+    series_add(tally->sent[op->is_second], (double)op->count);
+    if (tally->counted)
+        tally->counted(tally->context, &(struct deletes){op->targets[0].key, tally->further ? op->count : 0,
+                                                         found, op->is_second});
+    if (found > 0) {
+        series_add(tally->found[op->is_second], (double)found);
+        tally->is_trusted = true;
+    } else if (!tally->is_trusted && series_value(tally->sent[0]) >= MISSES_BEFORE_WARNING) {
+        log_warning("invalidate: rule %s has never found a key in %.0f deletes, such as \"%.*s\"; compare "
+                    "that with the keys that the application uses",
+                    tally->name, series_value(tally->sent[0]), TEXT_FORMAT(op->targets[0].key));
+        tally->is_trusted = true;
+    }
+}
+
+void tally_count_left_key(struct rule_tally *tally)
+{
+    series_add(tally->left, 1);
+}
+
+double tally_total_left_keys(void)
+{
+    return metric_total(&left_metric);
+}
+
+double tally_total_effects(void)
+{
+    return metric_total(&effects_metric);
+}
+
+double tally_total_found(void)
+{
+    return metric_total(&found_metric);
+}

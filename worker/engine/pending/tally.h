@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cJSON.h>
+#include <glib.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/arena.h"
+
+struct delete_op;
+
+/* What each rule has achieved. Tallies go by name, so they outlast a reload. */
+struct tallies {
+    GTree *by_name;
+};
+
+void tallies_init(struct tallies *tallies);
+void tallies_clear(struct tallies *tallies);
+
+struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name);
+/* An array with an object for each rule. */
+cJSON *tallies_describe(const struct tallies *tallies);
+
+const char *tally_name(const struct rule_tally *tally);
+
+/* What Redis said to one op. */
+struct deletes {
+    struct text key; /* one of them */
+    size_t count;
+    int64_t found;
+    bool is_second;
+};
+
+/* A tally for some of a rule's keys, which then share no op with the others. It counts for the rule, and
+ * also reports to `counted`. */
+struct rule_tally *tally_new_part(const struct rule_tally *rule,
+                                  void (*counted)(void *context, const struct deletes *deletes),
+                                  void *context, struct arena *arena);
+/* For the keys of READING_FURTHER, which would make a sound rule seem to miss if they counted as sent. */
+struct rule_tally *tally_of_further_readings(struct rule_tally *tally);
+/* Never finding a key is then no cause for the warning below. */
+void tally_trust(struct rule_tally *tally);
+void tally_count_effects(struct rule_tally *tally, size_t effects);
+/* Counts an op that Redis acknowledged, and warns once if the keys are never there. */
+void tally_count_deletes(const struct delete_op *op, int64_t found);
+/* Counts a key that a sweep left, because it may not be the rule's. */
+void tally_count_left_key(struct rule_tally *tally);
+
+/* Over all rules. */
+double tally_total_effects(void);
+double tally_total_found(void);
+double tally_total_left_keys(void);

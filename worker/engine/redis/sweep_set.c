@@ -1,0 +1,155 @@
+#include "worker/engine/redis/sweep_set.h"
+
+#include "common/redis/scan.h"
+
+/* A compiled expression takes many times the memory of a waiting sweep. */
+enum { MOST_SHAPES = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
+
+/* One distinct sweep. */
+struct shape {
+    struct sweep_share share;
+    struct text prefix; /* the pattern's literal start, unescaped */
+    GRegex *sure, *possible;
+    struct shape *next; /* with the same prefix */
+};
+
+struct sweep_set {
+    struct arena arena;
+    struct op_queue ops;
+    GHashTable *shapes; /* by prefix */
+    GArray *lengths;    /* the distinct sizes of the prefixes */
+    size_t shape_count;
+    size_t expression_bytes;
+    struct text common_prefix;
+    struct text pattern;
+};
+
+static struct shape read_shape(const struct delete_op *op, struct arena *arena)
+{
+    struct text pattern = op->targets[0].key;
+    char *prefix = arena_allocate(arena, pattern.size);
+    size_t size = 0, at = 0;
+    while (at < pattern.size && pattern.data[at] != '*' && pattern.data[at] != '?' &&
+           pattern.data[at] != '[') {
+        at += pattern.data[at] == '\\' && at + 1 < pattern.size;
+        prefix[size++] = pattern.data[at++];
+    }
+    return (struct shape){.share.sweep = op, .prefix = {prefix, size}};
+}
+
+bool sweep_is_same(const struct delete_op *left, const struct delete_op *right)
+{
+    return text_equal(left->targets[0].key, right->targets[0].key) && text_equal(left->detail, right->detail);
+}
+
+static void note_prefix(struct sweep_set *set, struct text prefix)
+{
+    if (set->shape_count++ == 0)
+        set->common_prefix = prefix;
+    while (!text_starts_with(prefix, set->common_prefix))
+        set->common_prefix.size--;
+    for (unsigned i = 0; i < set->lengths->len; i++) {
+        if (g_array_index(set->lengths, size_t, i) == prefix.size)
+            return;
+    }
+    g_array_append_val(set->lengths, prefix.size);
+}
+
+static GRegex *compile(struct sweep_set *set, struct text expression)
+{
+    if (expression.size == 0)
+        return NULL;
+    GRegex *regex =
+        g_regex_new(arena_copy(&set->arena, expression).data, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
+    g_assert(regex);
+    arena_adopt(&set->arena, regex, (void (*)(void *))g_regex_unref);
+    set->expression_bytes += expression.size;
+    return regex;
+}
+
+static void add_shape(struct sweep_set *set, struct shape model)
+{
+    model.next = g_hash_table_lookup(set->shapes, &model.prefix);
+    for (const struct shape *known = model.next; known; known = known->next) {
+        if (sweep_is_same(known->share.sweep, model.share.sweep))
+            return;
+    }
+    struct sweep_terms terms = sweep_terms_of(model.share.sweep->detail);
+    model.sure = compile(set, terms.sure);
+    model.possible = compile(set, terms.possible);
+    model.share.fields = compile(set, terms.fields);
+    model.share.hash_field = terms.hash_field;
+    struct shape *shape = arena_allocate(&set->arena, sizeof *shape);
+    *shape = model;
+    g_hash_table_replace(set->shapes, &shape->prefix, shape);
+    note_prefix(set, shape->prefix);
+}
+
+struct sweep_set *sweep_set_take(struct op_queue *waiting)
+{
+    struct sweep_set *set = g_new(struct sweep_set, 1);
+    *set = (struct sweep_set){.shapes = g_hash_table_new(text_key_hash, text_key_equal),
+                              .lengths = g_array_new(FALSE, FALSE, sizeof(size_t))};
+    while (waiting->head && set->shape_count < MOST_SHAPES && set->expression_bytes < MOST_EXPRESSION_BYTES) {
+        struct delete_op *op = op_queue_pop(waiting);
+        op_queue_push(&set->ops, op);
+        add_shape(set, read_shape(op, &set->arena));
+    }
+    set->pattern = set->shape_count == 1 ? set->ops.head->targets[0].key
+                                         : redis_scan_pattern(set->common_prefix, &set->arena);
+    return set;
+}
+
+void sweep_set_free(struct sweep_set *set, struct op_queue *into)
+{
+    op_queue_move(into, &set->ops);
+    g_hash_table_destroy(set->shapes);
+    g_array_free(set->lengths, TRUE);
+    arena_free(&set->arena);
+    g_free(set);
+}
+
+struct text sweep_set_pattern(const struct sweep_set *set)
+{
+    return set->pattern;
+}
+
+/* `gave_up` is set if the key was too much for the expression. */
+static bool matches(const GRegex *regex, struct text key, bool *gave_up)
+{
+    g_autoptr(GError) failure = NULL;
+    bool is_match = regex && g_regex_match_full(regex, key.data, (gssize)key.size, 0, 0, NULL, &failure);
+    *gave_up |= failure != NULL;
+    return is_match;
+}
+
+bool sweep_share_has_field(const struct sweep_share *share, struct text field)
+{
+    bool gave_up = false;
+    return matches(share->fields, field, &gave_up) || gave_up;
+}
+
+const struct delete_op *
+sweep_set_match(const struct sweep_set *set, struct text key,
+                void (*take)(void *context, const struct sweep_share *share, struct text key), void *context)
+{
+    const struct delete_op *possible = NULL;
+    bool is_taken = false;
+    for (unsigned i = 0; i < set->lengths->len; i++) {
+        struct text prefix = {key.data, g_array_index(set->lengths, size_t, i)};
+        const struct shape *shape =
+            prefix.size <= key.size ? g_hash_table_lookup(set->shapes, &prefix) : NULL;
+        for (; shape; shape = shape->next) {
+            bool gave_up = false;
+            if (matches(shape->sure, key, &gave_up)) {
+                take(context, &shape->share, key);
+                is_taken = true;
+                if (!shape->share.fields && !shape->share.hash_field.data)
+                    return NULL;
+            } else if (matches(shape->possible, key, &gave_up) || gave_up) {
+                possible = shape->share.sweep;
+            }
+        }
+    }
+    return is_taken ? NULL : possible;
+}

@@ -1,0 +1,268 @@
+#include "worker/engine/redis/sweeper.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/metrics.h"
+#include "common/problems.h"
+#include "worker/engine/pending/tally.h"
+#include "worker/engine/redis/scanner.h"
+#include "worker/engine/redis/sweep_set.h"
+#include "worker/rules/unswept.h"
+
+METRIC(passes_metric, METRIC_COUNTER, "invalidate_sweep_passes_total",
+       "Passes over the keys, by whether they were complete, or must be repeated because of an outage or a "
+       "reshard.",
+       "result");
+
+enum {
+    REPEAT_MS = 1000,
+    GATHER_MS = 500, /* so that the gaps of many partitions share a paced pass */
+    MOST_REFUSED_PASSES = 2,
+};
+
+/* Sweeps that take turns on one scanner. */
+struct lane {
+    struct sweeper_options options;
+    struct scanner *scanner;
+    const struct scanner_report *report;
+    struct timer *next_step;
+    struct op_queue waiting;
+    struct op_queue to_repeat;
+    int64_t repeat_at_ms;
+    size_t pending;
+    bool is_first_pass;
+
+    /* Of the paced lane. */
+    GHashTable *first_passes; /* those of `waiting` that have had no pass */
+    int64_t begin_at_ms;
+    int64_t failing_since_ms; /* 0 after a complete pass */
+    unsigned refused_passes;  /* in a row */
+};
+
+/* A paced pass can last for hours, so the others don't wait for it. */
+struct sweeper {
+    struct lane prompt, paced;
+};
+
+static bool is_paced(const struct lane *lane)
+{
+    return lane->first_passes;
+}
+
+static void begin_pass(struct lane *lane)
+{
+    lane->is_first_pass = false;
+    for (const struct delete_op *sweep = lane->waiting.head; sweep; sweep = sweep->next)
+        lane->is_first_pass |= !sweep->is_second;
+    if (is_paced(lane))
+        g_hash_table_remove_all(lane->first_passes);
+    scanner_begin(lane->scanner, &lane->waiting);
+}
+
+/* Returns whether it must be repeated. Nobody asked for these sweeps, so where SCAN isn't to be had they must
+ * not hold back commits for ever. */
+static bool judge_paced_pass(struct lane *lane)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    bool is_repeated = lane->report->is_incomplete;
+    lane->refused_passes = lane->report->is_refused ? lane->refused_passes + 1 : 0;
+    if (lane->refused_passes >= MOST_REFUSED_PASSES) {
+        g_autofree char *reason = g_strdup_printf("%s, and has been given up", lane->report->trouble);
+        unswept_report("Redis", reason);
+        is_repeated = false;
+    } else if (!is_repeated) {
+        log_info("invalidate: the %s pass of a paced sweep has deleted %" G_GINT64_FORMAT " keys",
+                 lane->is_first_pass ? "first" : "second", lane->report->deleted);
+    }
+    if (!is_repeated) {
+        lane->failing_since_ms = 0;
+        problem_clear("sweep_repeating", NULL);
+    } else if (lane->failing_since_ms == 0) {
+        lane->failing_since_ms = now_ms;
+    } else if (now_ms - lane->failing_since_ms >= problem_patience_ms()) {
+        problem_raise("sweep_repeating", "invalidate", "invalidate: a paced sweep keeps starting again: %s",
+                      lane->report->trouble ? lane->report->trouble
+                                            : "a Redis node keeps going away, or a slot is migrating");
+    }
+    return is_repeated;
+}
+
+static void end_pass(struct lane *lane)
+{
+    struct op_queue sweeps = {0};
+    series_add(metric_series(&passes_metric, lane->report->is_incomplete ? "repeated" : "complete"), 1);
+    bool is_repeated = is_paced(lane) ? judge_paced_pass(lane) : lane->report->is_incomplete;
+    scanner_end(lane->scanner, is_repeated, is_repeated ? &lane->to_repeat : &sweeps);
+    if (is_repeated)
+        lane->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
+    for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
+        lane->pending--;
+        lane->options.swept(lane->options.context, sweep);
+    }
+    timer_fire_within(lane->next_step, 0);
+}
+
+/* Repeating while a node is down would only empty the others again and again. */
+static void admit_repeats(struct lane *lane)
+{
+    if (!lane->to_repeat.head)
+        return;
+    const GPtrArray *nodes = router_nodes(lane->options.router);
+    bool is_time = clock_monotonic_ms() >= lane->repeat_at_ms;
+    for (unsigned i = 0; i < nodes->len; i++)
+        is_time &= ((const struct node *)nodes->pdata[i])->state == NODE_UP;
+    if (is_time)
+        op_queue_move(&lane->waiting, &lane->to_repeat);
+    else
+        timer_fire_within(lane->next_step, REPEAT_MS / 10);
+}
+
+static void advance(void *context)
+{
+    struct lane *lane = context;
+    if (!lane->report->is_under_way) {
+        admit_repeats(lane);
+        if (!lane->waiting.head)
+            return;
+        int64_t wait_ms = lane->begin_at_ms - clock_monotonic_ms();
+        if (wait_ms > 0) {
+            timer_fire_within(lane->next_step, wait_ms);
+            return;
+        }
+        begin_pass(lane);
+    }
+    if (scanner_advance(lane->scanner))
+        end_pass(lane);
+}
+
+static void open_lane(struct lane *lane, struct event_base *base, const struct sweeper_options *options,
+                      int64_t deletes_per_second)
+{
+    lane->options = *options;
+    lane->next_step = timer_new(base, advance, lane);
+    lane->scanner = scanner_new(options, deletes_per_second, lane->next_step);
+    lane->report = scanner_report(lane->scanner);
+}
+
+static void close_lane(struct lane *lane)
+{
+    scanner_free(lane->scanner, &lane->waiting);
+    op_queue_finish(&lane->waiting);
+    op_queue_finish(&lane->to_repeat);
+    timer_free(lane->next_step);
+}
+
+static unsigned hash_sweep(const void *key)
+{
+    const struct delete_op *sweep = key;
+    return text_key_hash(&sweep->targets[0].key);
+}
+
+static int equal_sweeps(const void *left_key, const void *right_key)
+{
+    const struct delete_op *left = left_key, *right = right_key;
+    return left->targets[0].range->tracker->is_redo == right->targets[0].range->tracker->is_redo &&
+           left->delay_ms == right->delay_ms && sweep_is_same(left, right);
+}
+
+struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_options *options)
+{
+    struct sweeper *sweeper = g_new0(struct sweeper, 1);
+    open_lane(&sweeper->prompt, base, options, 0);
+    open_lane(&sweeper->paced, base, options, options->paced_deletes_per_second);
+    sweeper->paced.first_passes = g_hash_table_new(hash_sweep, equal_sweeps);
+    return sweeper;
+}
+
+void sweeper_free(struct sweeper *sweeper)
+{
+    g_hash_table_destroy(sweeper->paced.first_passes);
+    close_lane(&sweeper->prompt);
+    close_lane(&sweeper->paced);
+    g_free(sweeper);
+}
+
+/* An equal sweep that has yet to begin does the same work, so it takes over the range. However long a pass
+ * lasts, what waits for the next is then one sweep for each template and one range for each partition. */
+static bool join_equal_sweep(struct lane *lane, struct delete_op *sweep)
+{
+    const struct delete_op *earlier = g_hash_table_lookup(lane->first_passes, sweep);
+    if (!earlier) {
+        g_hash_table_add(lane->first_passes, sweep);
+        return false;
+    }
+    op_batch_add_range(earlier->batch, sweep->targets[0].range);
+    delete_op_finish(sweep);
+    return true;
+}
+
+void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
+{
+    const struct pending_range *range = sweep->targets[0].range;
+    bool needs_pacing = range && range->is_paced;
+    struct lane *lane = needs_pacing ? &sweeper->paced : &sweeper->prompt;
+    if (needs_pacing && !sweep->is_second) {
+        if (join_equal_sweep(lane, sweep))
+            return;
+        if (g_hash_table_size(lane->first_passes) == 1)
+            lane->begin_at_ms = clock_monotonic_ms() + GATHER_MS;
+    }
+    lane->pending++;
+    op_queue_push(&lane->waiting, sweep);
+    timer_fire_within(lane->next_step, 0);
+}
+
+void sweeper_lose_node(struct sweeper *sweeper, const struct node *node)
+{
+    scanner_lose_node(sweeper->prompt.scanner, node);
+    scanner_lose_node(sweeper->paced.scanner, node);
+}
+
+const char *sweeper_trouble(const struct sweeper *sweeper)
+{
+    return sweeper->prompt.report->trouble ? sweeper->prompt.report->trouble : sweeper->paced.report->trouble;
+}
+
+size_t sweeper_pending(const struct sweeper *sweeper)
+{
+    return sweeper->prompt.pending;
+}
+
+size_t sweeper_paced_pending(const struct sweeper *sweeper)
+{
+    return sweeper->paced.pending;
+}
+
+static void describe_paced(const struct lane *lane, cJSON *status)
+{
+    cJSON *progress = cJSON_AddObjectToObject(status, "paced_sweep");
+    cJSON_AddStringToObject(progress, "pass",
+                            !lane->report->is_under_way ? "waiting"
+                            : lane->is_first_pass       ? "first"
+                                                        : "second");
+    cJSON_AddNumberToObject(progress, "keys_examined", (double)lane->report->examined);
+    cJSON_AddNumberToObject(progress, "keys_deleted", (double)lane->report->deleted);
+    cJSON_AddNumberToObject(progress, "deletes_per_second", (double)lane->options.paced_deletes_per_second);
+}
+
+void sweeper_describe(const struct sweeper *sweeper, cJSON *status)
+{
+    cJSON_AddNumberToObject(status, "sweeps_pending",
+                            sweeper ? (double)(sweeper->prompt.pending + sweeper->paced.pending) : 0);
+    cJSON_AddNumberToObject(status, "keys_left_by_sweeps", tally_total_left_keys());
+    if (!sweeper)
+        return;
+    const char *left = sweeper->prompt.report->last_left_key ? sweeper->prompt.report->last_left_key
+                                                             : sweeper->paced.report->last_left_key;
+    if (left)
+        cJSON_AddStringToObject(status, "last_key_left", left);
+    if (sweeper->paced.pending > 0)
+        describe_paced(&sweeper->paced, status);
+    if (sweeper_trouble(sweeper))
+        cJSON_AddStringToObject(status, "error", sweeper_trouble(sweeper));
+}
+
+uint64_t sweeper_steps(const struct sweeper *sweeper)
+{
+    return sweeper->prompt.report->steps + sweeper->paced.report->steps;
+}

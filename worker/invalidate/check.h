@@ -1,6 +1,0 @@
-#pragma once
-
-#include "worker/configuration.h"
-
-/* Examines what invalidation needs of Kafka, Redis and MySQL, changing nothing. It blocks. */
-void invalidate_check(const struct configuration *configuration, struct findings *findings);

@@ -1,0 +1,277 @@
+#include "worker/invalidate/checks/rules.h"
+
+#include "common/config/value.h"
+#include "common/mysql/catalog.h"
+#include "common/sql/name.h"
+#include "worker/changes/table_types.h"
+#include "worker/config/invalidate_settings.h"
+#include "worker/database/update_times.h"
+#include "worker/invalidate/checks/binlog.h"
+#include "worker/invalidate/checks/feeds.h"
+#include "worker/rules/sweep.h"
+
+struct examination {
+    struct mysql_connection *connection;
+    struct findings *findings;
+    struct arena arena;
+    struct error error;
+    struct topic_survey survey;
+    struct binlog binlog;
+};
+
+static void check_sweeps(const struct rule *rule, struct examination *examination)
+{
+    struct swept_table table = {.database = TEXT("database"), .table = TEXT("table")};
+    for (size_t i = 0; rule->on_truncate != ON_TRUNCATE_REPORT && i < rule->target_count; i++) {
+        struct effect effect;
+        const struct rule_target *target = &rule->targets[i];
+        if (target->key.columns &&
+            !sweep_describe_target(rule, target, &table, &effect, &examination->arena, &examination->error))
+            findings_warn(examination->findings, "start it with some, or set `on_truncate: report`",
+                          "rule %s: \"%s\" starts with no literal text, so a TRUNCATE cannot sweep its keys",
+                          rule->name, target->key.source);
+    }
+}
+
+static void check_types_are_given(const struct rule *rule, struct findings *findings)
+{
+    for (size_t i = 0; i < rule->columns.count; i++) {
+        struct text name = rule->columns.items[i].name;
+        if (!table_types_find(&rule->configured_types, name)) {
+            findings_warn(
+                findings, "configure `mysql`, or give the types under the rule's `columns`",
+                "rule %s: the messages don't give the type of %.*s; its likely readings are deleted, but "
+                "its keys stay stale if it has ZEROFILL, is an ENUM's position, or has lost zeros",
+                rule->name, TEXT_FORMAT(name));
+            return;
+        }
+    }
+}
+
+static const char *nearest_column(const struct mysql_table *table, const char *name, struct arena *arena)
+{
+    const char **names = ARENA_NEW(arena, const char *, table->column_count + 1);
+    for (size_t i = 0; i < table->column_count; i++)
+        names[i] = table->columns[i].name;
+    const char *nearest = value_nearest(name, names);
+    return nearest ? arena_format(arena, "did you mean %s?", nearest) : "correct the rule, or add the column";
+}
+
+static const struct mysql_column *require_column(struct examination *examination, const struct rule *rule,
+                                                 const struct mysql_table *table, const char *name)
+{
+    const struct mysql_column *column = mysql_table_find_column(table, name);
+    if (!column)
+        findings_fault(examination->findings, nearest_column(table, name, &examination->arena),
+                       "rule %s: %s.%s has no column %s", rule->name, table->database, table->name, name);
+    return column;
+}
+
+static bool is_same_type(const struct column_type *configured, const struct column_type *real)
+{
+    return configured->kind == real->kind && configured->is_unsigned == real->is_unsigned &&
+           MAX(configured->padded_to, 0) == MAX(real->padded_to, 0) &&
+           (configured->scale == SCALE_UNSTATED || configured->scale == MAX(real->scale, 0));
+}
+
+static void check_key_column(struct examination *examination, const struct rule *rule,
+                             const struct mysql_table *table, const struct template_column *used)
+{
+    struct findings *findings = examination->findings;
+    const char *name = arena_copy(&examination->arena, used->name).data;
+    const struct mysql_column *column = require_column(examination, rule, table, name);
+    struct column_type type;
+    if (!column ||
+        !column_type_parse(text_from(column->declared_type), &type, &examination->arena, &examination->error))
+        return;
+    const struct column_type *configured = table_types_find(&rule->configured_types, used->name);
+    bool is_date = type.kind == COLUMN_DATE || type.kind == COLUMN_DATETIME || type.kind == COLUMN_TIMESTAMP;
+    const char *subject = arena_format(&examination->arena, "rule %s: %s.%s.%s is %s", rule->name,
+                                       table->database, table->name, name, column->declared_type);
+    if (configured && !is_same_type(configured, &type))
+        findings_warn(findings, "correct `columns`, or leave the column out of it",
+                      "%s, unlike its type under `columns`", subject);
+    if (type.kind == COLUMN_SPATIAL)
+        findings_fault(findings, "use another column", "%s, which cannot be part of a key", subject);
+    else if (used->use == VALUE_USE_DATE && !is_date && type.kind != COLUMN_TEXT)
+        findings_fault(findings, "remove the filter", "%s, which the filter date cannot read", subject);
+    else if (type.kind == COLUMN_FLOAT || type.kind == COLUMN_DOUBLE || type.kind == COLUMN_JSON)
+        findings_warn(findings, "use another column", "%s, which applications print in different ways",
+                      subject);
+}
+
+/* Some frameworks give every foreign key ON UPDATE CASCADE, but nobody updates a generated id. */
+static bool refers_to_generated_id(struct examination *examination, const struct mysql_foreign_key *key)
+{
+    struct mysql_table parent;
+    if (key->parent_columns.count != 1 ||
+        !mysql_catalog_read_columns(examination->connection, key->parent_database, key->parent_table, &parent,
+                                    &examination->arena, &examination->error))
+        return false;
+    const struct mysql_column *column = mysql_table_find_column(&parent, key->parent_columns.items[0]);
+    return column && column->is_auto_increment;
+}
+
+static void check_cascades(struct examination *examination, const struct rule *rule,
+                           const struct mysql_table *table)
+{
+    if (rule->allows_cascades || binlog_has_cascades(&examination->binlog))
+        return;
+    for (size_t i = 0; i < table->foreign_key_count; i++) {
+        const struct mysql_foreign_key *key = &table->foreign_keys[i];
+        if (!key->acts_on_delete && !key->acts_on_update)
+            continue;
+        bool is_idle = !key->acts_on_delete && refers_to_generated_id(examination, key);
+        findings_add(examination->findings, is_idle ? FINDING_NOTE : FINDING_WARNING,
+                     is_idle
+                         ? NULL
+                         : "change the child rows in the application first, or put their entries under a tag "
+                           "that a rule on the parent table invalidates; then set `allow_cascades: true`",
+                     "rule %s: the foreign key %s cascades from %s.%s to %s.%s%s, and the binlog omits "
+                     "the rows that a cascade changes, so their keys stay",
+                     rule->name, key->name, key->parent_database, key->parent_table, table->database,
+                     table->name, is_idle ? " if an id is ever updated" : "");
+    }
+}
+
+static void check_ignored_columns(struct examination *examination, const struct rule *rule,
+                                  const struct mysql_table *table)
+{
+    for (size_t i = 0; i < rule->ignored_columns.count; i++)
+        require_column(examination, rule, table, rule->ignored_columns.items[i]);
+    for (size_t i = 0; rule->ignored_columns.count > 0 && i < table->column_count; i++) {
+        const struct mysql_column *column = &table->columns[i];
+        if (column->is_set_on_update && !rule_ignores_column(rule, text_from(column->name)))
+            findings_warn(
+                examination->findings,
+                arena_format(&examination->arena, "add %s to `ignore_columns`, or remove that setting",
+                             column->name),
+                "rule %s: %s.%s.%s changes with every update, through ON UPDATE, so `ignore_columns` "
+                "spares no key",
+                rule->name, table->database, table->name, column->name);
+    }
+}
+
+static bool check_table(struct examination *examination, const struct rule *rule, const char *database,
+                        const char *name)
+{
+    struct mysql_table table;
+    if (!mysql_catalog_read_table(examination->connection, database, name, &table, &examination->arena,
+                                  &examination->error))
+        return false;
+    if (table.column_count == 0)
+        return true;
+    for (size_t i = 0; i < rule->columns.count; i++)
+        check_key_column(examination, rule, &table, &rule->columns.items[i]);
+    check_ignored_columns(examination, rule, &table);
+    binlog_check_table(&examination->binlog, &examination->survey, rule, &table, examination->findings);
+    check_cascades(examination, rule, &table);
+    return true;
+}
+
+static bool check_tables(struct examination *examination, const struct rule *rule,
+                         const struct mysql_table_names *tables)
+{
+    /* Shards are alike, and so are their faults. */
+    enum { MOST_TABLES_WITH_COMPLAINTS = 3 };
+    size_t matched = 0;
+    size_t with_complaints = 0;
+    for (size_t i = 0; i < tables->count; i++) {
+        if (!rule_matches_table(rule, text_from(tables->databases[i]), text_from(tables->names[i])))
+            continue;
+        matched++;
+        size_t complaints = findings_complaints(examination->findings);
+        if (with_complaints < MOST_TABLES_WITH_COMPLAINTS &&
+            !check_table(examination, rule, tables->databases[i], tables->names[i]))
+            return false;
+        with_complaints += findings_complaints(examination->findings) > complaints;
+    }
+    if (matched == 0)
+        findings_fault(examination->findings,
+                       "correct `table`, or grant the account SELECT on it, as `cachewarden setup-sql` does",
+                       "rule %s: MySQL shows no table %s", rule->name, rule->table_text);
+    else if (with_complaints == 0)
+        findings_ok(examination->findings, "rule %s fits its %zu table%s", rule->name, matched,
+                    matched == 1 ? "" : "s");
+    return true;
+}
+
+static bool check_server(const struct rule_settings *settings, const struct mysql_settings *mysql,
+                         struct mysql_table_names *tables, struct examination *examination)
+{
+    examination->connection = mysql_connection_start(mysql, &examination->arena, &examination->error);
+    if (!examination->connection ||
+        !binlog_read(&examination->binlog, examination->connection, &examination->arena,
+                     &examination->error) ||
+        !mysql_catalog_list_tables(examination->connection, "*", "*", tables, &examination->arena,
+                                   &examination->error))
+        return false;
+    binlog_check(&examination->binlog, &examination->survey, examination->findings);
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        if (!check_tables(examination, rules_at(settings, i), tables))
+            return false;
+    }
+    return true;
+}
+
+/* The service would raise a problem for each of these. */
+static void check_watch(const struct invalidate_settings *settings, struct examination *examination)
+{
+    struct table_survey *survey =
+        table_survey_new(examination->connection,
+                         (struct table_selection){settings->rules.rules.items, settings->rules.rules.count,
+                                                  &settings->feed_watch});
+    struct survey_result *result = table_survey_take(survey, &examination->error);
+    if (!result)
+        findings_warn(examination->findings, "mend that, then check again",
+                      "cannot ask MySQL when the tables changed, so a stopped feed would go unnoticed: %s",
+                      examination->error.message);
+    for (unsigned i = 0; result && i < result->gaps->len; i++) {
+        const struct survey_gap *gap = &g_array_index(result->gaps, struct survey_gap, i);
+        if (!gap->is_harmless)
+            findings_warn(examination->findings, "mend that, or list it in `feed_watch.ignore`",
+                          "a stopped feed of %s would go unnoticed: %s", gap->name, gap->reason);
+    }
+    survey_result_free(result);
+    table_survey_free(survey);
+}
+
+void rules_check(const struct configuration *configuration, struct findings *findings)
+{
+    const struct rule_settings *settings = &invalidate_settings_of(configuration)->rules;
+    if (settings->rules.count == 0)
+        return;
+    struct examination examination = {.findings = findings};
+    struct arena *arena = &examination.arena;
+    bool is_surveyed = settings->change_topics.count > 0 &&
+                       topic_survey_take(&examination.survey, configuration->kafka,
+                                         invalidate_group_id(configuration, arena),
+                                         invalidate_dead_letter_topic(configuration, arena), settings, arena,
+                                         &examination.error);
+    if (settings->change_topics.count == 0)
+        findings_warn(findings, "add `change_topics`",
+                      "the rules are never used, because no topic of changes is read");
+    else if (!is_surveyed)
+        findings_warn(findings, "mend that, then check again", "can't tell whether topics feed the rules: %s",
+                      examination.error.message);
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        check_sweeps(rules_at(settings, i), &examination);
+        if (!configuration->mysql && examination.survey.has_untyped_rows)
+            check_types_are_given(rules_at(settings, i), findings);
+    }
+    struct mysql_table_names tables;
+    bool has_tables =
+        configuration->mysql && check_server(settings, configuration->mysql, &tables, &examination);
+    if (!configuration->mysql)
+        findings_note(findings,
+                      "without `mysql`, the rules' tables, their foreign keys and the binlog's settings "
+                      "are not examined");
+    else if (!has_tables)
+        findings_fault(findings, "check `mysql.url` and the account's grants",
+                       "cannot examine the rules' tables: %s", examination.error.message);
+    if (has_tables)
+        check_watch(invalidate_settings_of(configuration), &examination);
+    if (is_surveyed)
+        feeds_check(settings, &examination.survey, has_tables ? &tables : NULL, findings);
+    arena_free(arena);
+}

@@ -1,0 +1,109 @@
+#include "worker/invalidate/feed_watch/sweeps.h"
+
+#include <stdatomic.h>
+
+#include "common/timer.h"
+#include "worker/engine/dispatcher.h"
+
+enum { MOST_SWEEPS = 1000, POLL_MS = 250 };
+
+struct feed_sweep {
+    char *database, *table;
+    struct offset_tracker *tracker; /* of no partition: its claims only show that work is open */
+    atomic_bool is_done;
+};
+
+struct feed_sweeps {
+    struct dispatcher *dispatcher;
+    GAsyncQueue *requested;
+    struct event *wake;
+    GPtrArray *running;
+    struct timer *poll;
+    atomic_int count;
+};
+
+static void clear_sweep(void *element)
+{
+    struct feed_sweep *sweep = element;
+    g_free(sweep->database);
+    g_free(sweep->table);
+}
+
+void feed_sweep_release(struct feed_sweep *sweep)
+{
+    g_atomic_rc_box_release_full(sweep, clear_sweep);
+}
+
+static void drop_sweep(void *element)
+{
+    struct feed_sweep *sweep = element;
+    g_clear_pointer(&sweep->tracker, offset_tracker_abandon);
+    feed_sweep_release(sweep);
+}
+
+static void end_finished(void *context)
+{
+    struct feed_sweeps *sweeps = context;
+    for (unsigned i = sweeps->running->len; i-- > 0;) {
+        struct feed_sweep *sweep = sweeps->running->pdata[i];
+        if (offset_tracker_oldest_range(sweep->tracker))
+            continue;
+        sweep->is_done = true;
+        sweeps->count--;
+        g_ptr_array_remove_index_fast(sweeps->running, i);
+    }
+    if (sweeps->running->len > 0)
+        timer_fire_within(sweeps->poll, POLL_MS);
+}
+
+static void start_requested(evutil_socket_t unused, short events, void *context)
+{
+    (void)unused, (void)events;
+    struct feed_sweeps *sweeps = context;
+    for (struct feed_sweep *sweep; (sweep = g_async_queue_try_pop(sweeps->requested));) {
+        sweep->tracker = offset_tracker_new("", 0, 0);
+        sweep->tracker->is_redo = true; /* the changes are old, so there is no commit to wait for */
+        dispatcher_sweep_table(sweeps->dispatcher, sweep->tracker, text_from(sweep->database),
+                               text_from(sweep->table));
+        g_ptr_array_add(sweeps->running, sweep);
+    }
+    end_finished(sweeps);
+}
+
+struct feed_sweeps *feed_sweeps_new(struct event_base *base, struct dispatcher *dispatcher)
+{
+    struct feed_sweeps *sweeps = g_new(struct feed_sweeps, 1);
+    *sweeps = (struct feed_sweeps){.dispatcher = dispatcher,
+                                   .requested = g_async_queue_new_full(drop_sweep),
+                                   .wake = event_new(base, -1, 0, start_requested, sweeps),
+                                   .running = g_ptr_array_new_with_free_func(drop_sweep),
+                                   .poll = timer_new(base, end_finished, sweeps)};
+    return sweeps;
+}
+
+void feed_sweeps_free(struct feed_sweeps *sweeps)
+{
+    event_free(sweeps->wake);
+    timer_free(sweeps->poll);
+    g_async_queue_unref(sweeps->requested);
+    g_ptr_array_unref(sweeps->running);
+    g_free(sweeps);
+}
+
+struct feed_sweep *feed_sweep_start(struct feed_sweeps *sweeps, struct text database, struct text table)
+{
+    if (sweeps->count >= MOST_SWEEPS)
+        return NULL;
+    sweeps->count++;
+    struct feed_sweep *sweep = g_atomic_rc_box_new0(struct feed_sweep);
+    sweep->database = g_strndup(database.data, database.size);
+    sweep->table = g_strndup(table.data, table.size);
+    g_async_queue_push(sweeps->requested, g_atomic_rc_box_acquire(sweep));
+    event_active(sweeps->wake, 0, 0);
+    return sweep;
+}
+
+bool feed_sweep_is_done(const struct feed_sweep *sweep)
+{
+    return sweep->is_done;
+}

@@ -1,0 +1,352 @@
+#include "common/backoff.h"
+#include "common/clock.h"
+#include "common/key_names.h"
+#include "common/metrics.h"
+#include "common/redis/batch.h"
+#include "worker/config/invalidate_settings.h"
+#include "worker/engine/observer.h"
+#include "worker/fill/loader.h"
+#include "worker/refresh/pending.h"
+
+METRIC(keys_metric, METRIC_COUNTER, "refresh_keys_total",
+       "Keys that a refresh rule set out to load, by result: filled, present, revoked, no_row, foreign or "
+       "failed.",
+       "rule", "result");
+METRIC(dropped_metric, METRIC_COUNTER, "refresh_dropped_total",
+       "Deleted keys that were not reloaded because `refresh.max_pending` were waiting.", NULL);
+
+enum { IDLE_WAIT_MS = 60000, RETRY_WAIT_MS = 1000 };
+
+/* One thread. There are two, so that a long scheduled pass holds up no reload after a change. */
+struct lane {
+    struct session *session;
+    const struct configuration *held;
+    struct pacer pacer;
+    bool dry_run;
+};
+
+struct refresher {
+    struct lane changes, schedule;
+    const struct configuration *latest; /* the main thread's, which `pending` uses */
+    struct pending_keys *pending;
+    struct series *dropped;
+};
+
+static void publish_counts(struct loader *loader)
+{
+    for (int result = 0; result < LOAD_RESULTS; result++) {
+        series_add(metric_series(&keys_metric, loader->query->rule->name, load_result_names[result]),
+                   (double)loader->counts[result]);
+        loader->counts[result] = 0;
+    }
+}
+
+static struct loader make_loader(struct lane *lane, struct rule_query *query, struct format_guard *guard)
+{
+    const struct refresh_settings *settings = refresh_settings_of(lane->held);
+    lane->pacer.per_second = settings->keys_per_second;
+    return (struct loader){.query = query,
+                           .guard = guard,
+                           .pacer = &lane->pacer,
+                           .lease_ms = settings->lease_ms,
+                           .dry_run = lane->dry_run,
+                           .counted = publish_counts};
+}
+
+/* The first delete is answered too, so that the key isn't empty until the second; that one then removes
+ * whatever was loaded too early. */
+static void notice_delete(void *context, struct text key)
+{
+    struct refresher *refresher = context;
+    enum pending_outcome outcome = pending_keys_add(refresher->pending, key);
+    if (outcome == PENDING_FIRST)
+        session_wake(refresher->changes.session);
+    else if (outcome == PENDING_DROPPED)
+        series_add(refresher->dropped, 1);
+}
+
+/* What the thread keeps of a rule from one set of keys to the next. */
+struct follower {
+    struct rule_query *query; /* NULL until it is needed, and after a failure */
+    struct format_guard guard;
+};
+
+static void follower_free(void *object)
+{
+    rule_query_free(((struct follower *)object)->query);
+    g_free(object);
+}
+
+static struct follower *follower_of(struct lane *lane, GHashTable *followers, const struct refresh_rule *rule)
+{
+    struct follower *follower = g_hash_table_lookup(followers, rule);
+    if (!follower) {
+        follower = g_new(struct follower, 1);
+        *follower = (struct follower){.guard = {.session = lane->session, .rule = rule}};
+        g_hash_table_insert(followers, (void *)rule, follower);
+    }
+    return follower;
+}
+
+/* After a failure the keys stay deleted, which is safe. */
+static bool reload_keys(struct lane *lane, struct follower *follower, const struct key_set *set,
+                        struct error *error)
+{
+    const struct refresh_rule *rule = follower->guard.rule;
+    struct loader loader = make_loader(lane, follower->query, &follower->guard);
+    /* It looks while idle too, since a delete may take the only key that shows the format. */
+    bool is_sound = (g_hash_table_size(set->keys) > 0 && !follower->guard.is_foreign) ||
+                    format_guard_check(&follower->guard, error);
+    int64_t left_out = 0;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, set->keys);
+    for (struct text *key; g_hash_table_iter_next(&iterator, (void **)&key, NULL);) {
+        if (!text_starts_with(*key, refresh_rule_prefix(rule)))
+            continue;
+        if (is_sound && !loader.query) {
+            loader.query = follower->query = rule_query_open(lane->session, rule, rule->hot_condition, error);
+            is_sound = loader.query;
+        }
+        left_out += !is_sound;
+        is_sound = is_sound && loader_add_key(&loader, *key, error);
+    }
+    if (is_sound && (!loader.query || loader_flush(&loader, error)))
+        return true;
+    enum load_result result = follower->guard.is_foreign ? LOAD_FOREIGN : LOAD_FAILED;
+    series_add(metric_series(&keys_metric, rule->name, load_result_names[result]), (double)left_out);
+    g_clear_pointer(&follower->query, rule_query_free);
+    return error_prefix(error, "rule %s", rule->name);
+}
+
+/* False if a server has failed. A rule that mustn't write is no reason to delay the others. */
+static bool reload_for_all_rules(struct lane *lane, GHashTable *followers, const struct key_set *set)
+{
+    const struct refresh_settings *settings = refresh_settings_of(lane->held);
+    struct error error, failure;
+    bool is_sound = true, are_servers_sound = true;
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        if (!refresh_rule_at(settings, i)->on_change)
+            continue;
+        struct follower *follower = follower_of(lane, followers, refresh_rule_at(settings, i));
+        if (reload_keys(lane, follower, set, &error))
+            continue;
+        failure = error;
+        is_sound = false;
+        are_servers_sound &= follower->guard.is_foreign;
+    }
+    session_report(lane->session, is_sound ? NULL : &failure);
+    return are_servers_sound;
+}
+
+static void *follow_changes(void *context)
+{
+    struct refresher *refresher = context;
+    struct lane *lane = &refresher->changes;
+    g_autoptr(GHashTable) followers = g_hash_table_new_full(NULL, NULL, NULL, follower_free);
+    struct backoff backoff = {0};
+    do {
+        const struct key_set *set = pending_keys_take(refresher->pending);
+        if (session_take_offer(lane->session, &lane->held))
+            g_hash_table_remove_all(followers);
+        if (!rule_settings_of(lane->held) || reload_for_all_rules(lane, followers, set))
+            backoff_reset(&backoff);
+        else
+            session_sleep(lane->session, backoff_next_ms(&backoff));
+    } while (session_wait(lane->session, IDLE_WAIT_MS));
+    return NULL;
+}
+
+static struct text turn_key(const struct refresh_rule *rule, struct arena *arena)
+{
+    return text_from(arena_format(arena, OWN_KEY_PREFIX "refresh:%s", rule->name));
+}
+
+/* The instances share a key that lives for the interval. If Redis loses it, the pass is due anyway. */
+static bool claim_turn(struct lane *lane, const struct refresh_rule *rule, bool *is_ours, int64_t *wait_ms,
+                       struct error *error)
+{
+    struct redis_batch redis_batch = {0};
+    struct text key = turn_key(rule, &redis_batch.arena);
+    redis_batch_add(&redis_batch, key,
+                    REDIS_COMMAND(TEXT("SET"), key, TEXT("1"), TEXT("NX"), TEXT("PX"),
+                                  redis_batch_number(&redis_batch, rule->every_ms)));
+    redis_batch_add(&redis_batch, key, REDIS_COMMAND(TEXT("PTTL"), key));
+    bool is_sound = redis_batch_run(&redis_batch, lane->session->redis, error);
+    if (is_sound) {
+        *is_ours = redis_batch_reply(&redis_batch, 0)->type != REDIS_REPLY_NIL;
+        *wait_ms = CLAMP(redis_batch_integer(&redis_batch, 1, 0) + 1, 10, rule->every_ms + 1);
+    }
+    redis_batch_free(&redis_batch);
+    return is_sound;
+}
+
+/* `due_ms` says when to try the rule again. `is_owed` keeps a turn whose pass has failed. */
+struct appointment {
+    int64_t due_ms;
+    bool is_owed;
+    struct format_guard guard;
+};
+
+static bool keep_appointment(struct lane *lane, const struct refresh_rule *rule,
+                             struct appointment *appointment, struct error *error)
+{
+    int64_t wait_ms = rule->every_ms, started_ms = clock_monotonic_ms();
+    bool is_ours = lane->dry_run;
+    bool is_sound = lane->dry_run || claim_turn(lane, rule, &is_ours, &wait_ms, error);
+    appointment->is_owed |= is_ours;
+    if (is_sound && appointment->is_owed) {
+        appointment->guard.session = lane->session;
+        appointment->guard.rule = rule;
+        struct loader loader = make_loader(
+            lane, rule_query_open(lane->session, rule, rule->hot_condition, error), &appointment->guard);
+        loader.overwrites = true;
+        is_sound = loader.query && loader_load_all(&loader, error);
+        rule_query_free(loader.query);
+        appointment->is_owed = !is_sound;
+    }
+    appointment->due_ms =
+        is_sound ? started_ms + wait_ms : clock_monotonic_ms() + MAX(RETRY_WAIT_MS, rule->every_ms / 10);
+    return is_sound || error_prefix(error, "rule %s", rule->name);
+}
+
+/* Returns how long to wait. */
+static int64_t keep_appointments(struct lane *lane, struct appointment *appointments)
+{
+    const struct refresh_settings *settings = refresh_settings_of(lane->held);
+    int64_t next_ms = clock_monotonic_ms() + IDLE_WAIT_MS;
+    bool is_any_owed = false, has_worked = false;
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        const struct refresh_rule *rule = refresh_rule_at(settings, i);
+        struct error error;
+        if (rule->every_ms == SETTING_UNSET)
+            continue;
+        if (appointments[i].due_ms <= clock_monotonic_ms()) {
+            if (keep_appointment(lane, rule, &appointments[i], &error))
+                has_worked = true;
+            else
+                session_report(lane->session, &error);
+        }
+        is_any_owed |= appointments[i].is_owed;
+        next_ms = MIN(next_ms, appointments[i].due_ms);
+    }
+    if (has_worked && !is_any_owed)
+        session_report(lane->session, NULL);
+    return next_ms - clock_monotonic_ms();
+}
+
+static void *follow_schedule(void *context)
+{
+    struct lane *lane = context;
+    struct appointment *appointments = NULL;
+    do {
+        if (session_take_offer(lane->session, &lane->held) || !appointments) {
+            g_free(appointments);
+            appointments = g_new0(struct appointment, refresh_settings_of(lane->held)->rules.count);
+        }
+    } while (session_wait(lane->session, keep_appointments(lane, appointments)));
+    g_free(appointments);
+    return NULL;
+}
+
+static bool validate(const struct configuration *configuration, struct error *error)
+{
+    return refresh_require(configuration, "refresh", NULL, error);
+}
+
+static void check(const struct configuration *configuration, struct findings *findings)
+{
+    const struct refresh_settings *settings = refresh_settings_of(configuration);
+    struct session *session = session_new("refresh", configuration);
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        const struct refresh_rule *rule = refresh_rule_at(settings, i);
+        struct error error;
+        struct rule_query *query = rule_query_open(session, rule, rule->hot_condition, &error);
+        bool writes = rule->on_change || rule->every_ms != SETTING_UNSET;
+        if (query)
+            findings_ok(findings, "refresh rule %s: the query runs, and the service %s", rule->name,
+                        writes ? "writes its keys" : "writes none of its keys");
+        else
+            findings_fault(findings,
+                           "The query must select the key's columns, those of `hot`, and one called value.",
+                           "refresh rule %s: %s", rule->name, error.message);
+        if (query && writes &&
+            !format_guard_check(&(struct format_guard){.session = session, .rule = rule}, &error))
+            findings_fault(findings, "To keep the rule for `audit` alone, remove its ttl.",
+                           "refresh rule %s: %s", rule->name, error.message);
+        rule_query_free(query);
+    }
+    session_check_primary(session, findings);
+    session_free(session);
+}
+
+static struct lane make_lane(const char *name, const struct configuration *configuration, bool dry_run)
+{
+    return (struct lane){.session = session_new(name, configuration),
+                         .held = configuration_hold(configuration),
+                         .dry_run = dry_run};
+}
+
+static void *start(const struct configuration *configuration, bool dry_run, struct error *error)
+{
+    (void)error;
+    struct refresher *refresher = g_new(struct refresher, 1);
+    *refresher = (struct refresher){
+        .changes = make_lane("refresh on change", configuration, dry_run),
+        .schedule = make_lane("refresh on schedule", configuration, dry_run),
+        .latest = configuration_hold(configuration),
+        .pending = pending_keys_new(),
+        .dropped = metric_series(&dropped_metric),
+    };
+    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
+    session_start(refresher->changes.session, follow_changes, refresher);
+    session_start(refresher->schedule.session, follow_schedule, &refresher->schedule);
+    observer_set(notice_delete, refresher);
+    return refresher;
+}
+
+static void describe(void *running, cJSON *status)
+{
+    struct refresher *refresher = running;
+    cJSON_AddNumberToObject(status, "pending_keys", (double)pending_keys_count(refresher->pending));
+    session_describe(refresher->changes.session, status);
+    session_describe(refresher->schedule.session, status);
+}
+
+static void reload(void *running, const struct configuration *configuration)
+{
+    struct refresher *refresher = running;
+    session_offer(refresher->changes.session, configuration);
+    session_offer(refresher->schedule.session, configuration);
+    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
+    configuration_release(refresher->latest);
+    refresher->latest = configuration_hold(configuration);
+}
+
+static void stop(void *running, int64_t deadline_ms)
+{
+    (void)deadline_ms;
+    struct refresher *refresher = running;
+    observer_set(NULL, NULL);
+    session_stop(refresher->schedule.session);
+    session_free(refresher->changes.session);
+    session_free(refresher->schedule.session);
+    pending_keys_free(refresher->pending);
+    configuration_release(refresher->changes.held);
+    configuration_release(refresher->schedule.held);
+    configuration_release(refresher->latest);
+    g_free(refresher);
+}
+
+PART(refresh_part) = {
+    .name = "refresh",
+    .help = "Keys whose values a query gives. The service reloads them; `warm` fills them, and `audit` "
+            "compares them.",
+    .section = &refresh_section,
+    .validate = validate,
+    .check = check,
+    .start = start,
+    .is_ready = upkeep_is_ready,
+    .describe = describe,
+    .reload = reload,
+    .stop = stop,
+};

@@ -1,0 +1,75 @@
+#include "worker/rules/notices.h"
+
+#include "common/log.h"
+
+METRIC(hidden_metric, METRIC_COUNTER, "invalidate_hidden_changes_total",
+       "Change events that did not tell all that changed, so that keys may be stale. `kind` is `statement`, "
+       "`no_old_row` or `truncate`.",
+       "kind");
+METRIC(guessed_metric, METRIC_COUNTER, "invalidate_guessed_types_total",
+       "Change events whose keys were made without a column's full type. `certainty` is `likely` for one "
+       "reading, "
+       "`ambiguous` if several were deleted, or `doubtful` if the right one may be missing.",
+       "certainty");
+
+static const struct {
+    struct metric *metric;
+    const char *label;
+    const char *message;
+} kinds[NOTICE_COUNT] = {
+    [NOTICE_STATEMENT] =
+        {&hidden_metric, "statement",
+         "rows were changed by a statement that the binlog holds only as SQL, so their keys are "
+         "unknown; set binlog_format=ROW"},
+    [NOTICE_NO_OLD_ROW] = {&hidden_metric, "no_old_row",
+                           "an update came without the old row, so a key made from an old value stays; set "
+                           "binlog_row_image=FULL, and don't flatten the events"},
+    [NOTICE_NOT_SWEPT] = {&hidden_metric, "truncate",
+                          "truncated, dropped or renamed; its keys stay, because of `on_truncate: report`"},
+    [NOTICE_DOUBTFUL_VALUE] = {&guessed_metric, "doubtful", "may give a wrong key"},
+    [NOTICE_AMBIGUOUS_VALUE] =
+        {&guessed_metric, "ambiguous",
+         "has a value with several readings, and the key of each likely one is deleted; to be sure of "
+         "the key and spare the other deletes, give its type under the rule's `columns` or configure "
+         "`mysql`, and describe the producer under `topics`"},
+    [NOTICE_UNTYPED_VALUE] =
+        {&guessed_metric, "likely",
+         "has no known type and is used as it comes, so its keys stay stale if it has ZEROFILL, is an "
+         "ENUM's position, or has lost zeros; give its type under the rule's `columns`, or configure "
+         "`mysql`"},
+};
+
+void notices_start(struct notices *notices)
+{
+    for (size_t i = 0; i < NOTICE_COUNT; i++)
+        notices->series[i] = metric_series(kinds[i].metric, kinds[i].label);
+}
+
+static void report(const struct notices *notices, enum notice notice, struct table_plan *plan,
+                   struct text column, const char *reason)
+{
+    series_add(notices->series[notice], 1);
+    if (plan->notices_logged & 1U << notice && notice != NOTICE_NOT_SWEPT)
+        return;
+    plan->notices_logged |= 1U << notice;
+    log_write(notice == NOTICE_UNTYPED_VALUE || notice == NOTICE_AMBIGUOUS_VALUE ? LOG_LEVEL_INFO
+                                                                                 : LOG_LEVEL_WARNING,
+              "%s.%s: %.*s%s%s%s%s", plan->database.data, plan->table.size > 0 ? plan->table.data : "*",
+              TEXT_FORMAT(column), column.size > 0 ? " " : "", kinds[notice].message, reason ? ": " : "",
+              reason ? reason : "");
+}
+
+void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan)
+{
+    report(notices, notice, plan, TEXT(""), NULL);
+}
+
+void notices_report_value(const struct notices *notices, enum value_certainty certainty,
+                          struct table_plan *plan, struct text column, const char *doubt)
+{
+    static const enum notice by_certainty[] = {[VALUE_LIKELY] = NOTICE_UNTYPED_VALUE,
+                                               [VALUE_AMBIGUOUS] = NOTICE_AMBIGUOUS_VALUE,
+                                               [VALUE_DOUBTFUL] = NOTICE_DOUBTFUL_VALUE};
+    if (certainty != VALUE_CERTAIN)
+        report(notices, by_certainty[certainty], plan, column, doubt);
+}

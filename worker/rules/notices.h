@@ -1,0 +1,28 @@
+#pragma once
+
+#include "common/metrics.h"
+#include "worker/rules/table_rules.h"
+
+/* Reports of what may leave a key stale although no message is at fault. */
+
+enum notice {
+    NOTICE_STATEMENT,
+    NOTICE_NO_OLD_ROW,
+    NOTICE_NOT_SWEPT,
+    NOTICE_DOUBTFUL_VALUE,
+    NOTICE_AMBIGUOUS_VALUE,
+    NOTICE_UNTYPED_VALUE,
+    NOTICE_COUNT,
+};
+
+struct notices {
+    struct series *series[NOTICE_COUNT];
+};
+
+void notices_start(struct notices *notices);
+
+/* Counts it, and logs it once for each table; a table that wasn't swept is logged each time. */
+void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan);
+/* The same for a value that was not certain. `doubt` may be NULL. */
+void notices_report_value(const struct notices *notices, enum value_certainty certainty,
+                          struct table_plan *plan, struct text column, const char *doubt);

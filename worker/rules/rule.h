@@ -1,0 +1,63 @@
+#pragma once
+
+#include "worker/changes/table_types.h"
+#include "worker/rules/settings.h"
+#include "worker/rules/template.h"
+
+/* One entry of `rules`, as written and as compiled. */
+
+enum truncate_handling { ON_TRUNCATE_SWEEP, ON_TRUNCATE_REPORT, ON_TRUNCATE_SWEEP_ALL };
+enum target_kind { TARGET_KEY, TARGET_TAG, TARGET_HASH_FIELD };
+
+/* One thing to delete for each row. */
+struct rule_target {
+    enum target_kind kind;
+    int index; /* in its rule */
+    struct key_template key;
+    struct key_template field; /* of a hash */
+    uint64_t columns;          /* that either uses */
+};
+
+struct table_pattern {
+    struct text database; /* empty for any */
+    struct text table;
+};
+
+struct rule {
+    const char *name;
+    const char *table_text;
+    struct string_list excluded_text;
+    struct string_list keys, tags;
+    struct section_list hash_fields;
+    struct string_map column_types;
+    struct string_list ignored_columns;
+    const char *null_as;
+    int64_t copies;
+    int64_t second_delete_after_ms;
+    enum key_encoding key_encoding, field_encoding;
+    enum truncate_handling on_truncate;
+    bool cache_aside;
+    bool allows_cascades;
+
+    int index;
+    struct table_pattern pattern;
+    struct table_pattern *excluded;
+    struct rule_target *targets;
+    size_t target_count;
+    struct template_columns columns;
+    struct table_types configured_types;
+};
+
+extern const struct setting_section rule_section;
+
+static inline const struct rule *rules_at(const struct rule_settings *settings, size_t index)
+{
+    return (const struct rule *)settings->rules.items + index;
+}
+
+bool rule_matches_table(const struct rule *rule, struct text database, struct text table);
+
+/* True if every table that matches these two patterns is excluded. */
+bool rule_excludes(const struct rule *rule, struct text database, struct text table);
+
+bool rule_ignores_column(const struct rule *rule, struct text column);

@@ -1,0 +1,178 @@
+#include "worker/rules/table_rules.h"
+
+#include "common/sql/name.h"
+#include "worker/changes/table_types.h"
+
+enum { PLANS_MOST_BYTES = 32 * 1024 * 1024 };
+
+struct plans {
+    const struct rule_settings *settings;
+    struct catalog_cache *catalog;
+    GHashTable *by_table; /* a set of struct table_plan */
+    struct table_plan *last;
+    struct arena arena;
+};
+
+static unsigned hash_plan(const void *key)
+{
+    const struct table_plan *plan = key;
+    return text_key_hash(&plan->database) * 31 + text_key_hash(&plan->table);
+}
+
+static bool is_plan_of(const struct table_plan *plan, struct text database, struct text table)
+{
+    return text_equal(plan->table, table) && text_equal(plan->database, database);
+}
+
+static int equal_plans(const void *left, const void *right)
+{
+    const struct table_plan *other = right;
+    return is_plan_of(left, other->database, other->table);
+}
+
+static struct table_plan *make_plan(struct plans *plans, struct text database, struct text table)
+{
+    struct arena *arena = &plans->arena;
+    GArray *matches = g_array_new(FALSE, FALSE, sizeof(struct planned_rule));
+    for (size_t i = 0; i < plans->settings->rules.count; i++) {
+        const struct rule *rule = rules_at(plans->settings, i);
+        if (!rule_matches_table(rule, database, table))
+            continue;
+        struct planned_rule planned = {rule, ARENA_NEW(arena, struct column_type, rule->columns.count), 0};
+        g_array_append_val(matches, planned);
+    }
+    struct table_plan *plan = ARENA_NEW(arena, struct table_plan, 1);
+    plan->database = arena_copy(arena, database);
+    plan->table = arena_copy(arena, table);
+    plan->rule_count = matches->len;
+    plan->rules = ARENA_NEW(arena, struct planned_rule, matches->len);
+    for (size_t i = 0; i < plan->rule_count; i++)
+        plan->rules[i] = g_array_index(matches, struct planned_rule, i);
+    g_array_unref(matches);
+    return plan;
+}
+
+struct table_plan *plans_find(struct plans *plans, struct text database, struct text table)
+{
+    if (plans->last && is_plan_of(plans->last, database, table))
+        return plans->last;
+    plans->last =
+        g_hash_table_lookup(plans->by_table, &(struct table_plan){.database = database, .table = table});
+    if (plans->last)
+        return plans->last;
+    if (plans->arena.reserved > PLANS_MOST_BYTES) {
+        g_hash_table_remove_all(plans->by_table);
+        arena_reset(&plans->arena);
+    }
+    plans->last = make_plan(plans, database, table);
+    g_hash_table_add(plans->by_table, plans->last);
+    return plans->last;
+}
+
+static void combine_types(struct table_plan *plan, const struct message_types *message,
+                          const struct table_types *catalog)
+{
+    plan->needs_catalog = false;
+    for (size_t i = 0; i < plan->rule_count; i++) {
+        struct planned_rule *planned = &plan->rules[i];
+        planned->open_columns = 0;
+        for (size_t column = 0; column < planned->rule->columns.count; column++) {
+            struct text name = planned->rule->columns.items[column].name;
+            const struct column_type *configured = table_types_find(&planned->rule->configured_types, name);
+            const struct column_type *sent = message ? table_types_find(&message->table, name) : NULL;
+            planned->types[column] = column_type_combine(configured, sent, table_types_find(catalog, name));
+            if (!configured && !column_type_is_complete(sent))
+                planned->open_columns |= UINT64_C(1) << column;
+        }
+        plan->needs_catalog |= planned->open_columns != 0;
+    }
+}
+
+static void start_fetching(struct plans *plans, struct table_plan *plan)
+{
+    if (plan->catalog_entry)
+        return;
+    plan->catalog_entry = catalog_cache_add(plans->catalog, plan->database, plan->table);
+    arena_adopt(&plans->arena, plan->catalog_entry, catalog_entry_release);
+}
+
+enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,
+                                   const struct message_types *types, int64_t now_ms)
+{
+    uint64_t serial = types ? types->serial : 0;
+    if (!plan->has_types || plan->message_serial != serial) {
+        combine_types(plan, types, NULL);
+        plan->has_types = true;
+        plan->message_serial = serial;
+        plan->catalog_version = 0;
+    }
+    if (!plan->needs_catalog || !plans->catalog)
+        return CATALOG_SETTLED;
+    start_fetching(plans, plan);
+    struct catalog_view view = catalog_cache_view(plans->catalog, plan->catalog_entry, now_ms);
+    if (plan->catalog_version != view.version)
+        combine_types(plan, types, view.types);
+    plan->catalog_version = view.version;
+    return view.state;
+}
+
+void plan_explain_wait(const struct table_plan *plan, struct error *error)
+{
+    error_write(error, "waiting for the column types of %s.%s from MySQL", plan->database.data,
+                plan->table.data);
+}
+
+bool plans_recheck_types(struct plans *plans, struct table_plan *plan, int64_t now_ms)
+{
+    return plan->catalog_entry && catalog_cache_recheck(plans->catalog, plan->catalog_entry, now_ms);
+}
+
+void plans_forget_types(struct plans *plans, struct table_plan *plan)
+{
+    plan->has_types = false;
+    if (plan->catalog_entry)
+        catalog_cache_forget(plans->catalog, plan->catalog_entry);
+}
+
+const struct table_types *plan_catalog_types(struct table_plan *plan, int64_t now_ms)
+{
+    return plan->catalog_entry ? catalog_cache_peek(plan->catalog_entry, now_ms) : NULL;
+}
+
+void plans_refresh(struct plans *plans)
+{
+    GHashTableIter iterator;
+    struct table_plan *plan;
+    for (g_hash_table_iter_init(&iterator, plans->by_table);
+         g_hash_table_iter_next(&iterator, (void **)&plan, NULL);) {
+        plan->learned_serial = 0;
+        if (plan->catalog_entry)
+            catalog_cache_refresh(plans->catalog, plan->catalog_entry);
+    }
+}
+
+static void fetch_in_advance(struct plans *plans, const struct rule *rule)
+{
+    if (name_has_wildcard(text_from(rule->table_text)))
+        return;
+    struct table_plan *plan = plans_find(plans, rule->pattern.database, rule->pattern.table);
+    combine_types(plan, NULL, NULL);
+    start_fetching(plans, plan); /* even if the rule needs no types, an ALTER is compared with them */
+}
+
+struct plans *plans_new(const struct rule_settings *settings, struct catalog_cache *catalog)
+{
+    struct plans *plans = g_new(struct plans, 1);
+    *plans = (struct plans){
+        .settings = settings, .catalog = catalog, .by_table = g_hash_table_new(hash_plan, equal_plans)};
+    for (size_t i = 0; catalog && i < settings->rules.count; i++)
+        fetch_in_advance(plans, rules_at(settings, i));
+    return plans;
+}
+
+void plans_free(struct plans *plans)
+{
+    g_hash_table_destroy(plans->by_table);
+    arena_free(&plans->arena);
+    g_free(plans);
+}

@@ -1,0 +1,195 @@
+#include "worker/rules/template.h"
+
+#include "common/sql/name.h"
+
+enum { LONGEST_TEMPLATE = 4096 };
+
+static bool add_column(struct template_columns *columns, struct template_part *part, struct arena *arena,
+                       struct error *error)
+{
+    static const enum value_use uses[] = {
+        [FILTER_LOWER] = VALUE_USE_LETTERS, [FILTER_UPPER] = VALUE_USE_LETTERS,
+        [FILTER_HEX] = VALUE_USE_BYTES,     [FILTER_UUID] = VALUE_USE_UUID,
+        [FILTER_MD5] = VALUE_USE_TEXT,      [FILTER_DATE] = VALUE_USE_DATE,
+    };
+    struct template_column column = {part->text,
+                                     part->filter_count > 0 ? uses[part->filters[0].kind] : VALUE_USE_TEXT};
+    for (part->column = 0; part->column < columns->count; part->column++) {
+        const struct template_column *known = &columns->items[part->column];
+        if (known->use == column.use && name_equal(known->name, column.name))
+            return true;
+    }
+    if (columns->count == TEMPLATE_MOST_COLUMNS)
+        return error_set(error, "the templates of one rule can use at most %d columns",
+                         TEMPLATE_MOST_COLUMNS);
+    if (!columns->items)
+        columns->items = ARENA_NEW(arena, struct template_column, TEMPLATE_MOST_COLUMNS);
+    columns->items[columns->count++] = column;
+    return true;
+}
+
+/* Takes what precedes the next bar, and the bar. After the last piece, `rest` has no data. */
+static struct text take_piece(struct text *rest)
+{
+    const char *bar = memchr(rest->data, '|', rest->size);
+    struct text piece = {rest->data, bar ? (size_t)(bar - rest->data) : rest->size};
+    *rest = bar ? (struct text){bar + 1, rest->size - piece.size - 1} : (struct text){0};
+    return json_trim(piece);
+}
+
+static bool read_placeholder(struct text inside, struct template_part *part, struct arena *arena,
+                             struct error *error)
+{
+    struct text name = take_piece(&inside);
+    *part = (struct template_part){.kind = PART_COLUMN, .text = name};
+    if (name.size == 0)
+        return error_set(error, "a placeholder names no column");
+    if (name_equal(name, TEXT("@database")))
+        part->kind = PART_DATABASE;
+    else if (name_equal(name, TEXT("@table")))
+        part->kind = PART_TABLE;
+    else if (name_equal(name, TEXT("@copy")))
+        part->kind = PART_COPY;
+    else if (name.data[0] == '@')
+        return error_set(error, "unknown placeholder {%.*s}; there are {@database}, {@table} and {@copy}",
+                         TEXT_FORMAT(name));
+    struct filter *filters = inside.data ? ARENA_NEW(arena, struct filter, TEMPLATE_MOST_FILTERS) : NULL;
+    part->filters = filters;
+    while (inside.data) {
+        if (part->filter_count == TEMPLATE_MOST_FILTERS)
+            return error_set(error, "a placeholder can have at most %d filters", TEMPLATE_MOST_FILTERS);
+        if (!filter_parse(take_piece(&inside), &filters[part->filter_count++], error))
+            return false;
+    }
+    return true;
+}
+
+/* Undoubles braces where the text stands, up to the next single one. Returns what follows. */
+static char *read_literal(char *start, struct template_part *part)
+{
+    char *at = start;
+    char *out = start;
+    for (; *at; at++) {
+        if (*at == '{' || *at == '}') {
+            if (at[1] != *at)
+                break;
+            at++;
+        }
+        *out++ = *at;
+    }
+    *part = (struct template_part){.kind = PART_LITERAL, .text = {start, (size_t)(out - start)}};
+    return at;
+}
+
+static bool read_part(char **at, struct template_part *part, struct arena *arena, struct error *error)
+{
+    char *start = *at;
+    *at = read_literal(start, part);
+    if (*at != start)
+        return true;
+    if (*start == '}')
+        return error_set(error, "a } closes nothing; write }} for a literal one");
+    size_t size = strcspn(start + 1, "{}");
+    if (start[1 + size] != '}')
+        return error_set(error, "a { is not closed; write {{ for a literal one");
+    *at = start + size + 2;
+    return read_placeholder((struct text){start + 1, size}, part, arena, error);
+}
+
+static bool read_parts(struct template_columns *columns, struct key_template *template, struct arena *arena,
+                       struct error *error)
+{
+    struct template_part parts[TEMPLATE_MOST_PARTS];
+    char *at = (char *)arena_copy(arena, text_from(template->source)).data;
+    while (*at) {
+        if (template->part_count == TEMPLATE_MOST_PARTS)
+            return error_set(error, "it has more than the limit of %d parts", TEMPLATE_MOST_PARTS);
+        struct template_part *part = &parts[template->part_count++];
+        if (!read_part(&at, part, arena, error) ||
+            (part->kind == PART_COLUMN && !add_column(columns, part, arena, error)))
+            return false;
+        if (part->kind == PART_COLUMN)
+            template->columns |= UINT64_C(1) << part->column;
+        template->uses_copy |= part->kind == PART_COPY;
+    }
+    size_t size = template->part_count * sizeof *parts;
+    template->parts = memcpy(arena_allocate(arena, size), parts, size);
+    return true;
+}
+
+bool template_compile(const char *source, struct template_columns *columns, struct key_template *template,
+                      struct arena *arena, struct error *error)
+{
+    if (!*source || strlen(source) > LONGEST_TEMPLATE)
+        return error_set(error, "a template has from 1 to %d bytes", LONGEST_TEMPLATE);
+    *template = (struct key_template){.source = arena_copy(arena, text_from(source)).data};
+    return read_parts(columns, template, arena, error) || error_prefix(error, "\"%.200s\"", source);
+}
+
+bool template_check(const char *source, struct error *error)
+{
+    struct arena arena = {0};
+    struct key_template template;
+    bool is_valid = template_compile(source, &(struct template_columns){0}, &template, &arena, error);
+    arena_free(&arena);
+    return is_valid;
+}
+
+bool template_render_part(const struct template_part *part, const struct template_input *input,
+                          struct text *text, struct error *error)
+{
+    switch (part->kind) {
+    case PART_LITERAL:
+        *text = part->text;
+        return true;
+    case PART_COLUMN:
+        *text = input->values[part->column];
+        break;
+    case PART_DATABASE:
+        *text = input->database;
+        break;
+    case PART_TABLE:
+        *text = input->table;
+        break;
+    case PART_COPY:
+        *text = input->copy;
+        break;
+    }
+    if (!text->data) {
+        *text = input->null_as ? text_from(input->null_as) : *text;
+        return true;
+    }
+    for (size_t i = 0; i < part->filter_count; i++) {
+        if (part->filters[i].kind == FILTER_HEX && text->size > LONGEST_KEY)
+            return error_set(error, "{%.*s} is too long for the filter hex", TEXT_FORMAT(part->text));
+        if (!filter_apply(&part->filters[i], text, input->scratch, error))
+            return error_prefix(error, "{%.*s}", TEXT_FORMAT(part->text));
+    }
+    return true;
+}
+
+bool template_render(const struct key_template *template, const struct template_input *input,
+                     struct text prefix, struct arena *arena, struct text *key, struct error *error)
+{
+    struct text pieces[TEMPLATE_MOST_PARTS];
+    size_t count = template->part_count;
+    size_t size = prefix.size;
+    *key = (struct text){0};
+    for (size_t i = 0; i < count; i++) {
+        if (!template_render_part(&template->parts[i], input, &pieces[i], error))
+            return false;
+        if (!pieces[i].data)
+            return true;
+        size += pieces[i].size;
+    }
+    if (size > LONGEST_KEY)
+        return error_set(error, "\"%s\" gives a key of %zu bytes; the limit is %d", template->source, size,
+                         LONGEST_KEY);
+    char *out = arena_allocate(arena, size);
+    *key = (struct text){out, size};
+    if (prefix.size > 0)
+        out = mempcpy(out, prefix.data, prefix.size);
+    for (size_t i = 0; i < count; i++)
+        out = mempcpy(out, pieces[i].data, pieces[i].size);
+    return true;
+}

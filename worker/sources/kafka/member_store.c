@@ -1,0 +1,107 @@
+#include "worker/sources/kafka/member_store.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/key_names.h"
+#include "common/redis/client.h"
+#include "worker/engine/marker/watermark.h"
+
+static char *name_key(const struct configuration *configuration)
+{
+    return g_strconcat(OWN_KEY_PREFIX "members:", configuration->kafka->group, NULL);
+}
+
+static bool parse_note(const redisReply *reply, struct member_note *note)
+{
+    return reply->type == REDIS_REPLY_STRING &&
+           sscanf(reply->str, "1 %18" SCNd64 " %16" SCNx64 " %18" SCNd64 " %18" SCNd64, &note->written_ms,
+                  &note->rules, &note->mixed_from_ms, &note->mixed_until_ms) == 4;
+}
+
+/* Release 0.1 keeps a marker on every primary. True unless Redis is sure to have none. */
+static bool may_have_marker(struct redis_client *client, const char *group, const char *kafka_cluster_id)
+{
+    g_autofree char *plain = watermark_key_prefix(group, kafka_cluster_id);
+    char tag[REDIS_TAG_SIZE];
+    redis_tag_for_slot(REDIS_SLOTS - 1, tag);
+    g_autofree char *tagged = g_strdup_printf("%s:{%s}", plain, tag);
+    const struct text keys[] = {text_from(plain), text_from(tagged)};
+    bool may_have = false;
+    for (size_t i = 0; i < G_N_ELEMENTS(keys) && !may_have; i++) {
+        struct error error;
+        redisReply *fields =
+            redis_client_call(client, keys[i], REDIS_COMMAND(TEXT("HKEYS"), keys[i]), &error);
+        may_have = !fields || fields->elements > 0;
+        freeReplyObject(fields);
+    }
+    return may_have;
+}
+
+static bool read_notes(void *context, const char *kafka_cluster_id, struct member *members, size_t count,
+                       struct error *error)
+{
+    const struct configuration *configuration = context;
+    g_autofree char *name = name_key(configuration);
+    const struct text key = text_from(name);
+    struct redis_client *client = redis_client_new(configuration->redis);
+    bool is_read = true;
+    for (struct member *member = members; is_read && member < members + count; member++) {
+        if (!*member->name) {
+            member->has_note = may_have_marker(client, configuration->kafka->group, kafka_cluster_id);
+            continue;
+        }
+        redisReply *reply =
+            redis_client_call(client, key, REDIS_COMMAND(TEXT("HGET"), key, text_from(member->name)), error);
+        is_read = reply;
+        member->has_note = reply && parse_note(reply, &member->note);
+        freeReplyObject(reply);
+    }
+    redis_client_free(client);
+    return is_read;
+}
+
+/* HSCAN is an optional right. */
+static void remove_old_notes(struct redis_client *client, struct text key, int64_t now_ms)
+{
+    struct error error;
+    redisReply *page = redis_client_call(
+        client, key, REDIS_COMMAND(TEXT("HSCAN"), key, TEXT("0"), TEXT("COUNT"), TEXT("100")), &error);
+    const redisReply *pairs = page && redis_reply_is_array(page, 2) ? page->element[1] : NULL;
+    for (size_t i = 0; pairs && i + 1 < pairs->elements; i += 2) {
+        struct member_note note;
+        if (parse_note(pairs->element[i + 1], &note) && now_ms - note.written_ms > MEMBER_NOTE_KEPT_MS)
+            freeReplyObject(redis_client_call(
+                client, key, REDIS_COMMAND(TEXT("HDEL"), key, redis_reply_text(pairs->element[i])), &error));
+    }
+    freeReplyObject(page);
+}
+
+/* The marks' script writes even when Redis is out of memory. */
+static bool write_note(void *context, const struct member *self, bool is_new, struct error *error)
+{
+    const struct configuration *configuration = context;
+    g_autofree char *name = name_key(configuration);
+    const struct text key = text_from(name);
+    const struct member_note *note = &self->note;
+    g_autofree char *value =
+        g_strdup_printf("1 %" PRId64 " %" PRIx64 " %" PRId64 " %" PRId64, note->written_ms, note->rules,
+                        note->mixed_from_ms, note->mixed_until_ms);
+    struct redis_client *client = redis_client_new(configuration->redis);
+    redisReply *reply =
+        redis_client_call(client, key,
+                          REDIS_COMMAND(TEXT("EVAL"), text_from(watermark_script()), TEXT("1"), key,
+                                        text_from(self->name), TEXT("*"), text_from(value)),
+                          error);
+    bool is_written = reply;
+    freeReplyObject(reply);
+    if (is_written && is_new)
+        remove_old_notes(client, key, note->written_ms);
+    redis_client_free(client);
+    return is_written;
+}
+
+struct member_store member_store_in_redis(const struct configuration *configuration)
+{
+    return (struct member_store){"Redis", read_notes, write_note, (void *)configuration};
+}

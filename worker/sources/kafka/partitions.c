@@ -1,0 +1,577 @@
+#include "worker/sources/kafka/partitions.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdatomic.h>
+
+#include "common/backlog.h"
+#include "common/clock.h"
+#include "common/config/fingerprint.h"
+#include "common/health.h"
+#include "common/kafka/fetcher.h"
+#include "common/kafka/group.h"
+#include "common/kafka/lag.h"
+#include "common/kafka/query.h"
+#include "common/metrics.h"
+#include "common/problems.h"
+#include "common/timer.h"
+#include "worker/rules/unswept.h"
+#include "worker/sources/kafka/gap.h"
+#include "worker/sources/kafka/marker_cleanup.h"
+#include "worker/sources/kafka/member_store.h"
+#include "worker/sources/kafka/messages.h"
+#include "worker/sources/kafka/overdue.h"
+#include "worker/sources/kafka/start_store.h"
+
+METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
+       "Messages in the partition whose two deletes are not both done. NaN if that can't be measured.",
+       "topic", "partition");
+METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
+       "The age of the oldest such message. It includes the delay before the second delete, but no paced "
+       "sweep. NaN if a lag is.");
+METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
+       "How full `invalidate.buffer` is; at 1, reading stops.");
+METRIC(restarts_metric, METRIC_COUNTER, "invalidate_partition_restarts_total",
+       "Times that a partition was read again from an earlier place, because it was cut short or its topic "
+       "re-created.");
+
+enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250, WATCH_INTERVAL_MS = 1000 };
+
+struct partition {
+    char *topic;
+    int32_t number;
+    struct offset_tracker *tracker; /* NULL until its start is known */
+    bool is_rewinding; /* the log is another, and the last place that is the same has yet to be found */
+    struct log_position committed;
+    int64_t newest_ms; /* from a commit of release 0.1, until the start is known */
+    const struct kafka_lag *extent;
+    struct backlog unread;
+    struct mixed_rules noted_spell; /* the last that the tracker's log was told of */
+    struct redo_job *rules_redo;
+    int64_t behind_since_ms; /* by the wall clock, since when it has had unread messages; else 0 */
+    struct series *lag;
+};
+
+struct partitions {
+    struct kafka_source *source;
+    struct engine *engine;
+    const struct invalidate_settings *settings; /* as at the start */
+    struct arena arena;
+    struct start_store start_store;
+    struct first_start *first_start;
+    struct kafka_group *group;
+    struct kafka_reader *reader;
+    struct offset_query *offsets;
+    struct kafka_lags *lags;
+    struct marker_cleanup *cleanup; /* NULL in a dry run */
+    GPtrArray *all;
+    atomic_bool has_started; /* every partition of the first assignment has its place */
+    struct timer *tick;
+    struct timer *survey;
+    struct timer *watch;
+};
+
+static void close_tracker(struct partitions *partitions, struct partition *partition)
+{
+    if (!partition->tracker)
+        return;
+    kafka_reader_stop(partitions->reader, partition->topic, partition->number);
+    g_clear_pointer(&partition->rules_redo, redo_cancel);
+    partition->noted_spell = (struct mixed_rules){0};
+    if (partitions->engine->markers)
+        marker_keeper_forget(partitions->engine->markers, partition->tracker);
+    g_clear_pointer(&partition->tracker, offset_tracker_abandon);
+}
+
+static void name_markers(struct partitions *partitions)
+{
+    g_autofree char *cluster_id = kafka_cluster_id(kafka_group_client(partitions->group));
+    marker_keeper_name(partitions->engine->markers, cluster_id);
+}
+
+/* `model` gives the position, the origin, the log and where it was rewound to. */
+static void open_tracker(struct partitions *partitions, struct partition *partition,
+                         const struct offset_tracker *model)
+{
+    close_tracker(partitions, partition);
+    struct offset_tracker *tracker =
+        offset_tracker_new(partition->topic, partition->number, model->checked.offset);
+    tracker->checked = model->checked;
+    tracker->origin = model->origin;
+    tracker->log = model->log;
+    tracker->rewound_to = model->rewound_to;
+    progress_log_note(&tracker->log, tracker->checked, clock_wall_ms());
+    partition->tracker = tracker;
+    if (partitions->engine->markers) {
+        name_markers(partitions);
+        marker_keeper_track(partitions->engine->markers, tracker);
+    }
+    if (tracker->log.owes_sweep)
+        dispatcher_take_gap(partitions->engine->dispatcher, tracker, tracker->position);
+    kafka_reader_start(partitions->reader, partition->topic, partition->number, tracker->checked, partition);
+}
+
+static void begin(struct partitions *partitions, struct partition *partition,
+                  const struct kafka_offsets *offsets)
+{
+    struct offset_tracker model = {.checked.offset = offsets->oldest};
+    int64_t newest_ms = progress_log_parse_newest_ms(offsets->metadata);
+    if (newest_ms != partition->newest_ms) { /* the next survey asks about it */
+        partition->newest_ms = newest_ms;
+        timer_fire_within(partitions->survey, 0);
+        return;
+    }
+    if (partition->is_rewinding ||
+        (newest_ms > 0 && offsets->since == offsets->oldest && offsets->oldest < offsets->committed)) {
+        partition->is_rewinding = false;
+        model.log.owes_sweep = true;
+    } else if (offsets->committed != KAFKA_NO_COMMIT) {
+        model.checked = partition->committed =
+            progress_log_parse(&model.log, offsets->committed, offsets->metadata);
+        open_tracker(partitions, partition, &model);
+        return;
+    } else if (first_start_is_settled(partitions->first_start)) {
+        const struct log_position *start =
+            first_start_find(partitions->first_start, partition->topic, partition->number);
+        model.checked = start ? *start : model.checked;
+    } else {
+        return;
+    }
+    model.origin = model.checked.offset;
+    open_tracker(partitions, partition, &model);
+}
+
+static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
+{
+    struct partitions *partitions = context;
+    kafka_lags_update(partitions->lags, all, count);
+    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
+        struct partition *partition = offsets->subject;
+        if (offsets->is_answered && !partition->tracker && offsets->questions & KAFKA_ASK_OLDEST)
+            begin(partitions, partition, offsets);
+    }
+    bool is_any_stopped = false;
+    for (unsigned i = 0; i < partitions->all->len; i++)
+        is_any_stopped |= !((struct partition *)partitions->all->pdata[i])->tracker;
+    if (!partitions->has_started)
+        timer_fire_within(partitions->tick, 0);
+    timer_fire_within(partitions->survey,
+                      is_any_stopped ? SURVEY_RETRY_MS : MIN(SURVEY_INTERVAL_MS, kafka_lags_interval_ms()));
+}
+
+/* Finds where new partitions start, and how far the others go. */
+static void survey(void *context)
+{
+    struct partitions *partitions = context;
+    if (offset_query_is_busy(partitions->offsets))
+        return;
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        struct partition *partition = partitions->all->pdata[i];
+        unsigned start = partition->tracker ? 0
+                                            : KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST |
+                                                  (partition->newest_ms > 0 ? KAFKA_ASK_SINCE : 0);
+        offset_query_add(partitions->offsets, (struct kafka_offsets){.subject = partition,
+                                                                     .topic = partition->topic,
+                                                                     .partition = partition->number,
+                                                                     .questions = KAFKA_ASK_END | start,
+                                                                     .since_ms = partition->newest_ms + 1});
+    }
+    offset_query_start(partitions->offsets);
+}
+
+static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
+{
+    struct partitions *partitions = context;
+    struct partition *partition = cursor;
+    size_t taken =
+        messages_dispatch(partitions->engine->dispatcher, partition->tracker, messages, count, NULL);
+    partition->tracker->checked = kafka_message_position(messages[taken - 1]);
+    partition->behind_since_ms = 0;
+    return taken;
+}
+
+static void on_end(void *context, void *cursor, int64_t next_offset)
+{
+    (void)context;
+    offset_tracker_skip_to(((struct partition *)cursor)->tracker, next_offset);
+}
+
+static void on_checked(void *context, void *cursor, struct log_position position)
+{
+    (void)context;
+    struct partition *partition = cursor;
+    partition->tracker->checked = position;
+    partition->is_rewinding = false;
+}
+
+/* Tries earlier and earlier places, until the reader finds one that is the same in this log. */
+static void rewind_partition(struct partitions *partitions, struct partition *partition)
+{
+    struct offset_tracker model = {.origin = partition->tracker->origin, .log = partition->tracker->log};
+    if (!partition->is_rewinding) {
+        log_warning("invalidate: %s partition %d was re-created or cut short before offset %" PRId64
+                    "; reading it again from the last place that is unchanged",
+                    partition->topic, partition->number, partition->tracker->position);
+        series_add(metric_series(&restarts_metric), 1);
+    }
+    partition->is_rewinding = true;
+    model.log.owes_sweep = true; /* nothing tells whether what was cut off had all been read */
+    const struct log_position *earlier = progress_log_rewind(&model.log, partition->tracker->position);
+    if (earlier) {
+        model.checked = *earlier;
+        model.rewound_to = earlier->offset;
+        model.origin = MIN(model.origin, earlier->offset);
+        open_tracker(partitions, partition, &model);
+    } else {
+        close_tracker(partitions, partition);
+        timer_fire_within(partitions->survey, 0);
+    }
+}
+
+static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+{
+    struct partitions *partitions = context;
+    struct partition *partition = cursor;
+    if (stop->cause == KAFKA_STOP_REWRITTEN || partition->is_rewinding) {
+        rewind_partition(partitions, partition);
+        return;
+    }
+    gap_report_stop(partition->topic, partition->number, stop, "which were never read");
+    struct offset_tracker *tracker = partition->tracker;
+    dispatcher_take_gap(partitions->engine->dispatcher, tracker, stop->next_offset);
+    tracker->checked = (struct log_position){.offset = stop->next_offset};
+    kafka_reader_start(partitions->reader, partition->topic, partition->number, tracker->checked, partition);
+}
+
+static void on_round_done(void *context)
+{
+    dispatcher_flush(((struct partitions *)context)->engine->dispatcher);
+}
+
+static void *on_assigned(void *context, const char *topic, int32_t number)
+{
+    struct partitions *partitions = context;
+    /* A pattern may cover it, and each letter would then make another. */
+    if (strcmp(topic, dead_letters_topic(partitions->source->dead_letters)) == 0)
+        return NULL;
+    char label[16];
+    g_snprintf(label, sizeof label, "%d", number);
+    struct partition *partition = g_new(struct partition, 1);
+    *partition = (struct partition){.topic = g_strdup(topic),
+                                    .number = number,
+                                    .committed.offset = KAFKA_NO_COMMIT,
+                                    .extent = kafka_lags_get(partitions->lags, topic, number),
+                                    .lag = metric_series(&lag_metric, topic, label)};
+    series_set(partition->lag, NAN);
+    g_ptr_array_add(partitions->all, partition);
+    if (partitions->cleanup)
+        marker_cleanup_note_topic(partitions->cleanup, topic, false);
+    return partition;
+}
+
+static void on_revoked(void *context, void *state)
+{
+    struct partitions *partitions = context;
+    struct partition *partition = state;
+    if (partitions->cleanup && partition->tracker &&
+        (partition->tracker->has_fed_rules || partition->extent->end > partition->tracker->position))
+        marker_cleanup_note_topic(partitions->cleanup, partition->topic, true);
+    close_tracker(partitions, partition);
+    if (partitions->offsets)
+        offset_query_forget(partitions->offsets, partition);
+    g_ptr_array_remove(partitions->all, partition);
+    kafka_lags_remove(partitions->lags, partition->topic, partition->number);
+    char label[16];
+    g_snprintf(label, sizeof label, "%d", partition->number);
+    metric_forget(&lag_metric, partition->topic, label);
+    g_free(partition->topic);
+    g_free(partition);
+}
+
+static void on_rebalanced(void *context)
+{
+    struct partitions *partitions = context;
+    timer_fire_within(partitions->survey, 0);
+    dispatcher_distrust_columns(partitions->engine->dispatcher);
+    if (partitions->cleanup) {
+        name_markers(partitions);
+        marker_cleanup_request(partitions->cleanup);
+    }
+}
+
+/* These figures are NaN where they are unknown. */
+static double lag_of(const struct partition *partition)
+{
+    const struct offset_tracker *tracker = partition->tracker;
+    return tracker && partition->extent->is_known
+               ? (double)(MAX(partition->extent->end, tracker->position) - offset_tracker_done(tracker))
+               : NAN;
+}
+
+static double oldest_seconds_of(const struct partition *partition)
+{
+    const struct pending_range *oldest =
+        partition->tracker ? offset_tracker_oldest_unpaced_range(partition->tracker) : NULL;
+    if (!oldest && isnan(lag_of(partition)))
+        return NAN;
+    int64_t since_ms = oldest ? oldest->timestamp_ms : partition->behind_since_ms;
+    if (since_ms <= 0)
+        return oldest ? NAN : 0;
+    return (double)MAX(clock_wall_ms() - since_ms, 0) / 1000;
+}
+
+struct totals {
+    double lag, oldest_seconds;
+};
+
+static struct totals add_up(const struct partitions *partitions)
+{
+    struct totals totals =
+        kafka_group_is_complete(partitions->group) ? (struct totals){0} : (struct totals){NAN, NAN};
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        double seconds = oldest_seconds_of(partitions->all->pdata[i]);
+        totals.lag += lag_of(partitions->all->pdata[i]);
+        if (isnan(seconds) || seconds > totals.oldest_seconds)
+            totals.oldest_seconds = seconds;
+    }
+    return totals;
+}
+
+/* Messages that can't be had are left to lag.h. */
+static void watch_overdue(void *context)
+{
+    struct partitions *partitions = context;
+    int64_t now_ms = clock_monotonic_ms(), limit_ms = problem_patience_ms();
+    const struct partition *first = NULL;
+    bool are_all_unread = true;
+    unsigned count = 0;
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        struct partition *partition = partitions->all->pdata[i];
+        struct offset_tracker *tracker = partition->tracker;
+        if (!partition->extent->is_known)
+            partition->unread.count = 0;
+        bool is_slow = tracker && offset_tracker_overdue_ms(tracker, now_ms) >= limit_ms;
+        bool is_unread = backlog_age_ms(&partition->unread, tracker ? tracker->position : 0,
+                                        partition->extent->readable_end, now_ms, limit_ms) >= limit_ms;
+        are_all_unread &= !is_slow;
+        if ((is_slow || is_unread) && count++ == 0)
+            first = partition;
+    }
+    unswept_expire(now_ms);
+    timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
+    if (!first) {
+        problem_clear("deletes_overdue", "invalidate");
+        return;
+    }
+    struct error cause;
+    if (first->tracker)
+        overdue_explain(partitions->source, partitions->settings, are_all_unread, &cause);
+    else if (!health_find_down("invalidate", "redis", &cause))
+        error_write(&cause, "start_from can't be applied yet, and the log says why");
+    problem_raise("deletes_overdue", "invalidate",
+                  "invalidate: deletes are overdue in %u of its partitions, such as %s partition %d: %s",
+                  count, first->topic, first->number, cause.message);
+}
+
+static void commit(struct partitions *partitions, struct partition *partition)
+{
+    if (!partition->tracker)
+        return;
+    struct log_position done = offset_tracker_done_position(partition->tracker);
+    int64_t now_ms = clock_wall_ms();
+    progress_log_note(&partition->tracker->log, done, now_ms);
+    const struct pending_range *oldest = offset_tracker_oldest_range(partition->tracker);
+    progress_log_note_owed_sweep(&partition->tracker->log, oldest && oldest->is_gap);
+    if (done.offset == partition->committed.offset && done.fingerprint == partition->committed.fingerprint &&
+        !partition->tracker->log.has_news)
+        return;
+    partition->tracker->log.has_news = false;
+    partition->committed = done;
+    g_autoptr(GString) metadata = g_string_new(NULL);
+    progress_log_format(&partition->tracker->log, done, now_ms, metadata);
+    kafka_group_commit(partitions->group, partition->topic, partition->number, done.offset, metadata->str);
+}
+
+static void on_rules_redone(void *context, int64_t offsets)
+{
+    (void)offsets;
+    struct partition *partition = context;
+    partition->rules_redo = NULL;
+    progress_log_clear_mixed_rules(&partition->tracker->log);
+}
+
+/* While the members had different rules, some changes met only the old ones. The commits say so until those
+ * are redone, so that any later owner does it. */
+static void redo_mixed_rules(struct partitions *partitions, struct partition *partition,
+                             struct mixed_rules mixed)
+{
+    struct offset_tracker *tracker = partition->tracker;
+    if (!tracker)
+        return;
+    if (mixed.since_ms > 0 && (mixed.since_ms != partition->noted_spell.since_ms ||
+                               mixed.until_ms != partition->noted_spell.until_ms)) {
+        partition->noted_spell = mixed;
+        g_clear_pointer(&partition->rules_redo, redo_cancel);
+        progress_log_note_mixed_rules(&tracker->log, mixed.since_ms);
+    }
+    int64_t from, since_ms = tracker->log.mixed_rules_ms;
+    if (since_ms <= 0 || !mixed.are_alike || partition->rules_redo)
+        return;
+    bool is_bounded = progress_log_find(&tracker->log, since_ms, &from);
+    partition->rules_redo = redo_start(
+        partitions->source->redo, &(struct redo_request){.topic = tracker->topic,
+                                                         .partition = tracker->partition,
+                                                         .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
+                                                         .since_ms = is_bounded ? REDO_NO_TIME : since_ms,
+                                                         .floor = tracker->origin,
+                                                         .until = tracker->position,
+                                                         .done = on_rules_redone,
+                                                         .context = partition});
+}
+
+static void tick(void *context)
+{
+    struct partitions *partitions = context;
+    const struct members *members = kafka_group_members(partitions->group);
+    bool are_all_placed =
+        kafka_group_is_ready(partitions->group) && first_start_is_settled(partitions->first_start);
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        struct partition *partition = partitions->all->pdata[i];
+        if (members)
+            redo_mixed_rules(partitions, partition, members_mixed_rules(members));
+        commit(partitions, partition);
+        if (!partition->tracker || partition->tracker->position >= partition->extent->end)
+            partition->behind_since_ms = 0;
+        else if (partition->behind_since_ms == 0)
+            partition->behind_since_ms = clock_wall_ms();
+        series_set(partition->lag, lag_of(partition));
+        are_all_placed &= partition->tracker != NULL;
+    }
+    if (are_all_placed)
+        partitions->has_started = true;
+    const struct budget *budget = &partitions->engine->budget;
+    series_set(metric_series(&oldest_metric), add_up(partitions).oldest_seconds);
+    series_set(metric_series(&buffer_metric), (double)budget->used / (double)budget->limit);
+    timer_fire_within(partitions->tick, TICK_MS);
+}
+
+static const char *state_of(const struct partition *partition)
+{
+    if (partition->extent->trouble)
+        return "unreadable";
+    if (partition->extent->is_blocked)
+        return "blocked";
+    return partition->tracker && !partition->is_rewinding ? "reading" : "locating";
+}
+
+void partitions_describe(const struct partitions *partitions, cJSON *status)
+{
+    const struct totals totals = add_up(partitions);
+    cJSON_AddNumberToObject(status, "lag", totals.lag);
+    cJSON_AddNumberToObject(status, "oldest_pending_seconds", totals.oldest_seconds);
+    cJSON *list = cJSON_AddArrayToObject(status, "partitions");
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        const struct partition *partition = partitions->all->pdata[i];
+        cJSON *entry = cJSON_CreateObject();
+        cJSON_AddStringToObject(entry, "topic", partition->topic);
+        cJSON_AddNumberToObject(entry, "partition", partition->number);
+        cJSON_AddStringToObject(entry, "state", state_of(partition));
+        cJSON_AddNumberToObject(entry, "lag", lag_of(partition));
+        cJSON_AddNumberToObject(entry, "oldest_pending_seconds", oldest_seconds_of(partition));
+        if (partition->extent->trouble)
+            cJSON_AddStringToObject(entry, "error", partition->extent->trouble);
+        cJSON_AddItemToArray(list, entry);
+    }
+}
+
+bool partitions_are_ready(const struct partitions *partitions)
+{
+    return partitions->has_started && kafka_group_is_ready(partitions->group);
+}
+
+static uint64_t fingerprint_rules(const struct configuration *configuration)
+{
+    return setting_section_fingerprint(&rule_settings_section, &invalidate_settings_of(configuration)->rules);
+}
+
+void partitions_reload(struct partitions *partitions, const struct configuration *configuration)
+{
+    struct string_list topics = invalidate_settings_of(configuration)->topics;
+    first_start_set_topics(partitions->first_start, topics);
+    kafka_group_set_topics(partitions->group, topics);
+    if (kafka_group_members(partitions->group))
+        members_set_rules(kafka_group_members(partitions->group), fingerprint_rules(configuration));
+}
+
+struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
+                                  bool dry_run, struct kafka_source *source, struct error *error)
+{
+    static const struct kafka_group_events group_events = {on_assigned, on_revoked, on_rebalanced};
+    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
+                                                             on_checked};
+    const struct invalidate_settings *settings = invalidate_settings_of(configuration);
+    struct partitions *partitions = g_new(struct partitions, 1);
+    struct engine *engine = source->engine;
+    *partitions = (struct partitions){.source = source, .engine = engine, .settings = settings};
+    const struct kafka_group_options options = {"invalidate",
+                                                invalidate_group_id(configuration, &partitions->arena),
+                                                settings->topics,
+                                                dry_run,
+                                                member_store_in_redis(configuration),
+                                                fingerprint_rules(configuration)};
+    partitions->reader =
+        kafka_reader_new(configuration->kafka, options.id, base, &reader_events, partitions, error);
+    if (partitions->reader)
+        partitions->group =
+            kafka_group_new(configuration->kafka, &options, base, &group_events, partitions, error);
+    if (!partitions->group) {
+        kafka_reader_free(partitions->reader);
+        arena_free(&partitions->arena);
+        g_free(partitions);
+        return NULL;
+    }
+    rd_kafka_t *client = kafka_group_client(partitions->group);
+    partitions->offsets = offset_query_new(base, client, on_offsets, partitions);
+    partitions->start_store = (struct start_store){configuration, client, dry_run};
+    partitions->first_start = first_start_new(
+        &(struct first_start_options){options.part, configuration->kafka, options.id, client, settings->start,
+                                      start_store_interface(&partitions->start_store)},
+        base, settings->topics);
+    partitions->all = g_ptr_array_new();
+    partitions->lags = kafka_lags_new(options.part, configuration->kafka, partitions->reader);
+    partitions->watch = timer_new(base, watch_overdue, partitions);
+    partitions->tick = timer_new(base, tick, partitions);
+    partitions->survey = timer_new(base, survey, partitions);
+    source->reader = partitions->reader;
+    kafka_source_open(source, base, configuration, client, dry_run);
+    partitions->cleanup =
+        engine->markers ? marker_cleanup_new(base, client, engine->markers, engine->dispatcher) : NULL;
+    timer_fire_within(partitions->tick, 0);
+    timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
+    return partitions;
+}
+
+void partitions_stop(struct partitions *partitions)
+{
+    for (unsigned i = 0; i < partitions->all->len; i++) {
+        commit(partitions, partitions->all->pdata[i]);
+        close_tracker(partitions, partitions->all->pdata[i]);
+    }
+    g_clear_pointer(&partitions->cleanup, marker_cleanup_free);
+}
+
+void partitions_free(struct partitions *partitions, int64_t deadline_ms)
+{
+    kafka_source_close(partitions->source);
+    first_start_free(partitions->first_start);
+    g_clear_pointer(&partitions->offsets, offset_query_free);
+    kafka_group_free(partitions->group, deadline_ms);
+    kafka_reader_free(partitions->reader);
+    timer_free(partitions->tick);
+    timer_free(partitions->survey);
+    timer_free(partitions->watch);
+    kafka_lags_free(partitions->lags);
+    g_ptr_array_free(partitions->all, TRUE);
+    arena_free(&partitions->arena);
+    g_free(partitions);
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "worker/sources/kafka/kafka_source.h"
+
+/* The partitions that the group has given this instance: where each starts, its reading, and its commits,
+ * which trail the second deletes. It opens and closes the source. */
+
+struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
+                                  bool dry_run, struct kafka_source *source, struct error *error);
+/* Commits what is done. Close the engine next. */
+void partitions_stop(struct partitions *partitions);
+/* Leaves the group by the monotonic deadline. */
+void partitions_free(struct partitions *partitions, int64_t deadline_ms);
+
+/* Follows this configuration's topics from now on. */
+void partitions_reload(struct partitions *partitions, const struct configuration *configuration);
+
+/* Safe from any thread. */
+bool partitions_are_ready(const struct partitions *partitions);
+/* Adds the lag and the oldest pending work, in all and for each partition. */
+void partitions_describe(const struct partitions *partitions, cJSON *status);

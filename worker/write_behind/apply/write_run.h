@@ -1,0 +1,72 @@
+#pragma once
+
+#include "worker/write_behind/apply/write.h"
+
+/* A run is a series of writes that is tried as a whole, with many rows to a statement. Its statements either
+ * all succeed, and then have the effect of the writes one by one, or are rolled back.
+ *
+ *     write_run_open -> rows_read (for tables that need it) -> merge_writes -> statement_packer_pack -> SQL
+ */
+
+/* A row that the run's writes name, as it would be after those merged so far. */
+struct row {
+    const struct cell *key;
+    unsigned key_count;
+    unsigned hash;
+    struct row *same_as; /* another spelling of this key came first */
+    struct row *next;
+    bool exists;
+    struct cell *values; /* of the tracked columns */
+    struct step *last_step;
+};
+
+/* One table's part in a run. */
+struct run_table {
+    const struct table *table;
+    struct run_table *next;
+    const struct write *first;
+    size_t write_count;
+    bool is_uniform;         /* its writes have one op and one shape, and add nothing negative */
+    bool only_inserts;       /* and their rows needn't be followed */
+    bool has_keyless;        /* some insert's row can't be told */
+    bool generates_ids;      /* some new row may take the next AUTO_INCREMENT value */
+    bool changes_references; /* some write sets a column to which a foreign key may refer */
+
+    /* Without reading, the writes are sent as they are, and merged only if that needs no knowledge of the
+     * row. */
+    bool reads_rows;
+    GHashTable *row_set;
+    struct row *rows;
+    size_t row_count;
+    int *slots; /* by rank: where in a row's `values` the column is tracked, or -1 */
+    size_t tracked_count;
+
+    bool has_distinct_new_keys; /* the server says that no two of the missing rows' keys name one row */
+    size_t checked_end;         /* the server says that no constraint refuses the inserts before this index */
+    bool has_final_steps;
+    bool may_have_unseen_rows; /* a row that we take for missing may have been inserted under another name */
+    struct statement *last_ordered;
+    GHashTable *statements; /* the newest for each kind and shape of step */
+};
+
+struct write_run {
+    struct write *writes;
+    size_t count;
+    struct run_table **tables_by_write; /* NULL for a write that is sure to be refused */
+    struct row **rows_by_write;         /* NULL if its row isn't followed */
+    struct run_table *tables;
+    bool is_linked; /* foreign keys make order matter between tables */
+    struct arena *arena;
+    struct arena *reasons; /* lasts as long as the writes */
+};
+
+/* How many of the leading writes can share a run. */
+size_t write_run_measure(const struct write *writes, size_t count);
+
+/* Groups that many writes by table and by row, and decides which tables' rows to read. */
+void write_run_open(struct write_run *run, struct write *writes, size_t count, struct arena *arena,
+                    struct arena *reasons);
+
+/* Whether INSERT ... ON DUPLICATE KEY UPDATE with these cells is likely to succeed on a row that exists, and
+ * uses up no AUTO_INCREMENT value there. */
+bool cells_suit_upsert(const struct table *table, const struct cell *cells, size_t count);

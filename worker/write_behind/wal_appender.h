@@ -1,0 +1,73 @@
+/* The interface between a reader and the rest of write-behind, the same for every kind of source: read from
+ * the position given, and release through the checkpoint. An appender belongs to its reader's thread. */
+#pragma once
+
+#include "worker/write_behind/write_state.h"
+
+struct wal_appender {
+    struct write_state *shared;
+    struct source *source;
+    struct position head; /* after the last message, as of the last wal_appender_submit */
+
+    GByteArray *body; /* of the record being gathered, or NULL */
+    uint32_t message_count;
+    size_t last_message; /* its offset in the body */
+    int64_t received_ms; /* wall clock */
+};
+
+/* Makes this instance the source's reader, and asks for its checkpoint. */
+void wal_appender_open(struct wal_appender *appender, struct write_state *shared, const char *source_name);
+/* What has been added is still flushed. The source may be freed from then on. */
+void wal_appender_close(struct wal_appender *appender);
+
+/* Ask often. When true, drop whatever was fetched, and read from the order's position. The first order comes
+ * soon after wal_appender_open, whether or not MySQL answers. */
+bool wal_appender_take_seek(struct wal_appender *appender, struct seek_request *seek);
+
+/* After a seek request that is a guess: starts from this position instead. */
+void wal_appender_correct_guess(struct wal_appender *appender, const struct position *position);
+
+/* False while the source's next write waits for an operator or an ALTER, or has long waited for a lock. */
+bool wal_appender_is_wanted(struct wal_appender *appender);
+
+/* Copies the message that follows the last one. Add only while wal_has_room. Returns whether it filled a
+ * record, which is the time to ask again. */
+bool wal_appender_add(struct wal_appender *appender, const struct source_message *message);
+
+/* The part of a message that is kept: all of it, or enough for it to be refused as too long. */
+struct source_message wal_appender_clip(const struct source_message *message);
+
+/* Whether this is the very message that the head comes after. */
+bool wal_appender_is_last_message(const struct wal_appender *appender, const struct source_message *message);
+
+/* Hands what has been added to the WAL. */
+void wal_appender_submit(struct wal_appender *appender);
+
+/* Whether all that was submitted is on disk. */
+bool wal_appender_is_written(struct wal_appender *appender);
+
+/* Records a move over no messages, or, given `head`, only that this instance has read up to there. */
+void wal_appender_move(struct wal_appender *appender, const struct position *position);
+
+/* Says that the numbering has started again, here: messages added from now on come after all earlier ones. */
+void wal_appender_begin_epoch(struct wal_appender *appender, uint64_t major, uint64_t minor);
+
+/* Says that another instance may have read the source since the last order. */
+void wal_appender_suspect_other_reader(struct wal_appender *appender);
+
+/* How far MySQL has the source. False until it has been read since wal_appender_open. */
+bool wal_appender_checkpoint(struct wal_appender *appender, struct position *checkpoint);
+
+/* How many messages the source holds beyond the head. Never report too few: besides status, it decides how
+ * far the history lists messages. */
+void wal_appender_report_unread(struct wal_appender *appender, int64_t count);
+/* The same from an earlier measurement, which may be too low. It only serves status, until there is a count.
+ */
+void wal_appender_estimate_unread(struct wal_appender *appender, int64_t count);
+/* Says why its server gives nothing. That stands until the next count. */
+void wal_appender_report_trouble(struct wal_appender *appender, const char *trouble, bool is_count_known);
+
+/* Says that the reader can't go on, and why; only a change is logged. */
+void wal_appender_report_stop(struct wal_appender *appender, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void wal_appender_report_reading(struct wal_appender *appender);
