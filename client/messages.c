@@ -9,7 +9,7 @@ enum cachewarden_status cachewarden_send_delete(struct cachewarden *cache, const
                                   .value = text_from(message ? message : "")};
     if (!record.topic)
         error_write(&error, "set delete_topic to send a delete-cache message");
-    else if (json_trim(record.value).size == 0)
+    else if (text_trim(record.value).size == 0)
         error_write(&error, "the message is empty");
     else if (shared_producer_send(cache->sender, &record, 1, &error))
         return CACHEWARDEN_OK;
@@ -25,7 +25,7 @@ static bool make_records(const struct client_settings *settings, const char *con
     const char *database = settings->write_topic ? settings->database : "any";
     bool is_valid = true;
     for (size_t i = 0; is_valid && i < count; i++) {
-        struct text message = json_trim(text_from(messages[i] ? messages[i] : ""));
+        struct text message = text_trim(text_from(messages[i] ? messages[i] : ""));
         is_valid = write_message_partition_key(parser, message, database, key, error) ||
                    error_prefix(error, "message %zu", i + 1);
         records[i] = (struct kafka_record){.topic = settings->write_topic,

@@ -34,6 +34,9 @@ static inline bool text_is(struct text text, const char *string)
     return text_equal(text, text_from(string));
 }
 
+/* `input` without a UTF-8 byte order mark and without white space at either end. */
+struct text text_trim(struct text input);
+
 /* The hash and equality functions of a GHashTable whose keys point to a struct text. */
 unsigned text_key_hash(const void *text);
 int text_key_equal(const void *left, const void *right);

@@ -43,3 +43,7 @@ if grep -rn rd_kafka worker/engine worker/changes; then
     echo "Only a source may use librdkafka." >&2
     exit 1
 fi
+if grep -rnE '\<(json|JSON)_' worker/rules worker/bloom; then
+    echo "Rules and Bloom filters read rows as a datum, whatever they came as." >&2
+    exit 1
+fi

@@ -3,9 +3,9 @@
 #include <glib.h>
 #include <string.h>
 
-bool json_integer(const struct json_node *node, int64_t *value)
+bool json_integer(const struct datum *node, int64_t *value)
 {
-    if (!json_is(node, JSON_NUMBER))
+    if (!datum_is(node, DATUM_NUMBER))
         return false;
     bool negative = node->text.data[0] == '-';
     /* No 19 digits overflow the unsigned total. */
@@ -24,12 +24,12 @@ bool json_integer(const struct json_node *node, int64_t *value)
     return true;
 }
 
-const char *json_kind_name(enum json_kind kind)
+const char *json_kind_name(enum datum_kind kind)
 {
     static const char *const names[] = {
-        [JSON_NULL] = "null",        [JSON_FALSE] = "a boolean",   [JSON_TRUE] = "a boolean",
-        [JSON_NUMBER] = "a number",  [JSON_STRING] = "a string",   [JSON_ARRAY] = "an array",
-        [JSON_OBJECT] = "an object", [JSON_SKIPPED] = "an object",
+        [DATUM_NULL] = "null",        [DATUM_FALSE] = "a boolean",   [DATUM_TRUE] = "a boolean",
+        [DATUM_NUMBER] = "a number",  [DATUM_STRING] = "a string",   [DATUM_ARRAY] = "an array",
+        [DATUM_OBJECT] = "an object", [DATUM_SKIPPED] = "an object",
     };
     return names[kind];
 }
@@ -70,15 +70,4 @@ bool json_number_is_valid(struct text token)
             return false;
     }
     return at == end;
-}
-
-struct text json_trim(struct text input)
-{
-    if (input.size >= 3 && memcmp(input.data, "\xEF\xBB\xBF", 3) == 0)
-        input = (struct text){input.data + 3, input.size - 3};
-    while (input.size > 0 && g_ascii_isspace(input.data[0]))
-        input = (struct text){input.data + 1, input.size - 1};
-    while (input.size > 0 && g_ascii_isspace(input.data[input.size - 1]))
-        input.size--;
-    return input;
 }

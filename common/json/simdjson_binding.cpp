@@ -17,7 +17,7 @@ struct json_parser {
     ondemand::parser simd;
     char *buffer;
     size_t buffer_capacity;
-    json_node *nodes;
+    datum *nodes;
     size_t node_count, node_capacity;
 
     /* The parse under way. */
@@ -111,7 +111,7 @@ bool grow_nodes(json_parser &parser)
     if (parser.node_capacity == JSON_MAX_VALUES)
         return fail(parser, "it holds more than the limit of 2,000,000 values");
     parser.node_capacity = MIN(parser.node_capacity * 2 + 256, size_t{JSON_MAX_VALUES});
-    parser.nodes = g_renew(json_node, parser.nodes, parser.node_capacity);
+    parser.nodes = g_renew(datum, parser.nodes, parser.node_capacity);
     return true;
 }
 
@@ -132,11 +132,11 @@ simdjson_really_inline bool is_plain_integer(text token)
 }
 
 /* simdjson checks no number or word that it isn't asked to convert. */
-simdjson_really_inline bool read_scalar(json_parser &parser, ondemand::value &value, json_node &node)
+simdjson_really_inline bool read_scalar(json_parser &parser, ondemand::value &value, datum &node)
 {
     const text token = node.text;
     if (token.data[0] == '"') {
-        node.kind = JSON_STRING;
+        node.kind = DATUM_STRING;
         node.text = {token.data + 1, token.size - 2};
         if (G_UNLIKELY(parser.next_backslash < token.data + token.size))
             return take_unescaped(parser, value.get_string(), token.data + token.size, node.text);
@@ -144,15 +144,15 @@ simdjson_really_inline bool read_scalar(json_parser &parser, ondemand::value &va
     }
     const std::string_view word(token.data, token.size);
     if (is_plain_integer(token))
-        node.kind = JSON_NUMBER;
+        node.kind = DATUM_NUMBER;
     else if (word == "null")
-        node.kind = JSON_NULL;
+        node.kind = DATUM_NULL;
     else if (word == "true")
-        node.kind = JSON_TRUE;
+        node.kind = DATUM_TRUE;
     else if (word == "false")
-        node.kind = JSON_FALSE;
+        node.kind = DATUM_FALSE;
     else if (json_number_is_valid(token))
-        node.kind = JSON_NUMBER;
+        node.kind = DATUM_NUMBER;
     else
         return fail(parser, "a value is missing or malformed");
     return true;
@@ -166,7 +166,7 @@ simdjson_really_inline bool read_value(json_parser &parser, ondemand::value &val
         return false;
     const std::string_view token = value.raw_json_token();
     const size_t index = parser.node_count++;
-    json_node &node = parser.nodes[index];
+    datum &node = parser.nodes[index];
     node.name = name;
     node.text = text_between(token.data(), skip_space_backwards(token.data() + token.size()));
     node.span = 1;
@@ -229,7 +229,7 @@ bool is_skipped(const json_parser &parser, text name)
     return false;
 }
 
-bool skip_object(json_parser &parser, ondemand::object &object, json_node &node)
+bool skip_object(json_parser &parser, ondemand::object &object, datum &node)
 {
     std::string_view source;
     if (!succeeded(parser, object.raw_json().get(source)))
@@ -238,7 +238,7 @@ bool skip_object(json_parser &parser, ondemand::object &object, json_node &node)
     const size_t brace = source.rfind('}');
     if (brace == std::string_view::npos || source.data() + brace >= parser.input_end)
         return fail(parser, describe(simdjson::TAPE_ERROR));
-    node.kind = JSON_SKIPPED;
+    node.kind = DATUM_SKIPPED;
     node.text = {source.data(), brace + 1};
     parser.read_to = source.data() + brace + 1;
     if (parser.next_backslash < parser.read_to)
@@ -266,8 +266,8 @@ bool read_container(json_parser &parser, ondemand::value &value, size_t index, i
     parser.read_to = skip_space(parser.read_to) + 1;
     if (parser.read_to > parser.input_end)
         return fail(parser, "it ends before an array is closed");
-    json_node &node = parser.nodes[index];
-    node.kind = is_object ? JSON_OBJECT : JSON_ARRAY;
+    datum &node = parser.nodes[index];
+    node.kind = is_object ? DATUM_OBJECT : DATUM_ARRAY;
     node.text = text_between(node.text.data, parser.read_to);
     node.span = static_cast<uint32_t>(parser.node_count - index);
     node.count = count;
@@ -336,8 +336,8 @@ void json_parser_free(json_parser *parser)
     delete parser;
 }
 
-const json_node *json_parse_skipping(json_parser *parser, text input, const text *skipped,
-                                     size_t skipped_count, struct error *error)
+const datum *json_parse_skipping(json_parser *parser, text input, const text *skipped, size_t skipped_count,
+                                 struct error *error)
 {
     if (input.size > JSON_MAX_BYTES) {
         error_write(error, "the message has %zu bytes; the limit is %d", input.size, JSON_MAX_BYTES);
@@ -356,7 +356,7 @@ const json_node *json_parse_skipping(json_parser *parser, text input, const text
     return nullptr;
 }
 
-const json_node *json_parse(json_parser *parser, text input, struct error *error)
+const datum *json_parse(json_parser *parser, text input, struct error *error)
 {
     return json_parse_skipping(parser, input, nullptr, 0, error);
 }

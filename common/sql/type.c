@@ -2,8 +2,6 @@
 
 #include <glib.h>
 
-#include "common/json/json.h"
-
 struct type_name {
     const char *names; /* each between spaces */
     enum column_kind kind;
@@ -138,7 +136,7 @@ static char *copy_in_lower_case(struct text text, struct arena *arena)
 bool column_type_parse(struct text declaration, struct column_type *type, struct arena *arena,
                        struct error *error)
 {
-    declaration = json_trim(declaration);
+    declaration = text_trim(declaration);
     const char *lower = copy_in_lower_case(declaration, arena);
     const char *word = arena_copy(arena, (struct text){lower, strcspn(lower, " (")}).data;
     const struct type_name *name = find_type_name(word, arena);

@@ -17,13 +17,13 @@ static enum member find_member(struct text name)
 }
 
 /* Serialisers write null for a field that was never set, so null means absent. */
-static bool collect_members(const struct json_node *root, const struct json_node *members[],
-                            struct error *error)
+static bool collect_members(const struct datum *root, const struct datum *members[], struct error *error)
 {
-    if (root->kind != JSON_OBJECT)
+    if (root->kind != DATUM_OBJECT)
         return error_set(error, "a write message is an object, not %s", json_kind_name(root->kind));
     unsigned seen = 0;
-    JSON_FOR_EACH (node, root) {
+    DATUM_FOR_EACH(node, root)
+    {
         enum member member = find_member(node->name);
         if (member == MEMBER_COUNT)
             return error_set(error, "unknown member \"%.*s\"; a write has op, table, key, set, add and id",
@@ -31,15 +31,15 @@ static bool collect_members(const struct json_node *root, const struct json_node
         if (seen & (1U << member))
             return error_set(error, "\"%.*s\" is given twice", TEXT_EXCERPT(node->name));
         seen |= 1U << member;
-        members[member] = node->kind == JSON_NULL ? NULL : node;
+        members[member] = node->kind == DATUM_NULL ? NULL : node;
     }
     return true;
 }
 
-static bool read_op(const struct json_node *node, enum write_op *op, struct error *error)
+static bool read_op(const struct datum *node, enum write_op *op, struct error *error)
 {
     static const char *const names[] = {"upsert", "update", "insert", "delete"};
-    struct text name = json_string(node);
+    struct text name = datum_string(node);
     for (*op = 0; name.size == 6 && *op < G_N_ELEMENTS(names); (*op)++) {
         if (memcmp(name.data, names[*op], 6) == 0 || g_ascii_strncasecmp(name.data, names[*op], 6) == 0)
             return true;
@@ -67,11 +67,11 @@ static bool is_table_name(struct text table)
     return dots <= 2;
 }
 
-static bool read_id(const struct json_node *node, struct text *id, struct error *error)
+static bool read_id(const struct datum *node, struct text *id, struct error *error)
 {
     if (!node)
         return true;
-    if (node->kind != JSON_STRING && node->kind != JSON_NUMBER)
+    if (node->kind != DATUM_STRING && node->kind != DATUM_NUMBER)
         return error_set(error, "\"id\" must be a string or a number, not %s", json_kind_name(node->kind));
     size_t characters = 0;
     for (size_t i = 0; i < node->text.size; i++)
@@ -81,10 +81,10 @@ static bool read_id(const struct json_node *node, struct text *id, struct error 
            error_set(error, "\"id\" is longer than %d characters", WRITE_MESSAGE_LONGEST_ID);
 }
 
-static bool read_columns(const struct json_node *node, unsigned most, const struct json_node **columns,
+static bool read_columns(const struct datum *node, unsigned most, const struct datum **columns,
                          struct error *error)
 {
-    if (node && node->kind != JSON_OBJECT)
+    if (node && node->kind != DATUM_OBJECT)
         return error_set(error, "\"%.*s\" must be an object of columns and values, not %s",
                          TEXT_EXCERPT(node->name), json_kind_name(node->kind));
     if (node && node->count > most)
@@ -93,10 +93,10 @@ static bool read_columns(const struct json_node *node, unsigned most, const stru
     return true;
 }
 
-const struct json_node *write_message_binary_member(const struct json_node *node)
+const struct datum *write_message_binary_member(const struct datum *node)
 {
-    const struct json_node *member = node + 1;
-    return node->kind == JSON_OBJECT && node->count == 1 && member->kind == JSON_STRING &&
+    const struct datum *member = node + 1;
+    return node->kind == DATUM_OBJECT && node->count == 1 && member->kind == DATUM_STRING &&
                    (text_is(member->name, "hex") || text_is(member->name, "base64"))
                ? member
                : NULL;
@@ -104,15 +104,17 @@ const struct json_node *write_message_binary_member(const struct json_node *node
 
 static bool check_values(const struct write_message *message, struct error *error)
 {
-    JSON_FOR_EACH (value, message->key) {
-        bool is_container = value->kind == JSON_OBJECT || value->kind == JSON_ARRAY;
-        if (value->kind == JSON_NULL || (is_container && !write_message_binary_member(value)))
+    DATUM_FOR_EACH(value, message->key)
+    {
+        bool is_container = value->kind == DATUM_OBJECT || value->kind == DATUM_ARRAY;
+        if (value->kind == DATUM_NULL || (is_container && !write_message_binary_member(value)))
             return error_set(error, "key column %.*s cannot be %s", TEXT_EXCERPT(value->name),
                              json_kind_name(value->kind));
     }
-    JSON_FOR_EACH (value, message->add) {
+    DATUM_FOR_EACH(value, message->add)
+    {
         struct decimal number;
-        if (value->kind != JSON_NUMBER && !decimal_parse(json_string(value), &number))
+        if (value->kind != DATUM_NUMBER && !decimal_parse(datum_string(value), &number))
             return error_set(error, "\"add\" needs a number for %.*s, not %.*s", TEXT_EXCERPT(value->name),
                              TEXT_EXCERPT(value->text));
     }
@@ -142,10 +144,10 @@ bool write_message_parse(struct json_parser *parser, struct text bytes, struct w
         return error_set(error, "the message is larger than the limit of %d bytes", WRITE_MESSAGE_MOST_BYTES);
     if (bytes.size == 0)
         return error_set(error, "the message is empty");
-    const struct json_node *root = json_parse(parser, json_trim(bytes), error), *members[MEMBER_COUNT] = {0};
+    const struct datum *root = json_parse(parser, text_trim(bytes), error), *members[MEMBER_COUNT] = {0};
     if (!root || !collect_members(root, members, error))
         return false;
-    if (!is_table_name(json_string(members[MEMBER_TABLE])))
+    if (!is_table_name(datum_string(members[MEMBER_TABLE])))
         return error_set(error, "\"table\" must be a name such as shop.stock, or stock");
     message->table = members[MEMBER_TABLE]->text;
     return read_op(members[MEMBER_OP], &message->op, error) &&
@@ -158,8 +160,8 @@ bool write_message_parse(struct json_parser *parser, struct text bytes, struct w
 
 static int compare_names(const void *left_node, const void *right_node)
 {
-    struct text left = (*(const struct json_node *const *)left_node)->name;
-    struct text right = (*(const struct json_node *const *)right_node)->name;
+    struct text left = (*(const struct datum *const *)left_node)->name;
+    struct text right = (*(const struct datum *const *)right_node)->name;
     size_t shared = MIN(left.size, right.size);
     int order = shared > 0 ? g_ascii_strncasecmp(left.data, right.data, shared) : 0;
     return order ? order : (left.size > right.size) - (left.size < right.size);
@@ -168,14 +170,16 @@ static int compare_names(const void *left_node, const void *right_node)
 size_t write_message_key_texts(const struct write_message *message,
                                struct text texts[WRITE_MESSAGE_MOST_KEY_COLUMNS])
 {
-    const struct json_node *values[WRITE_MESSAGE_MOST_KEY_COLUMNS];
+    const struct datum *values[WRITE_MESSAGE_MOST_KEY_COLUMNS];
     size_t count = 0;
-    JSON_FOR_EACH (value, message->key)
-        values[count++] = value;
+    DATUM_FOR_EACH(value, message->key)
+    values[count++] = value;
     qsort(values, count, sizeof values[0], compare_names);
     for (size_t i = 0; i < count; i++) {
-        const struct json_node *value = values[i]->kind == JSON_OBJECT ? values[i] + 1 : values[i];
-        texts[i] = value->kind == JSON_TRUE ? TEXT("1") : value->kind == JSON_FALSE ? TEXT("0") : value->text;
+        const struct datum *value = values[i]->kind == DATUM_OBJECT ? values[i] + 1 : values[i];
+        texts[i] = value->kind == DATUM_TRUE    ? TEXT("1")
+                   : value->kind == DATUM_FALSE ? TEXT("0")
+                                                : value->text;
     }
     return count;
 }

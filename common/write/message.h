@@ -20,9 +20,9 @@ enum write_op { WRITE_UPSERT, WRITE_UPDATE, WRITE_INSERT, WRITE_DELETE };
 /* It points into the parser, and lasts until the next parse. */
 struct write_message {
     enum write_op op;
-    struct text table;                       /* "shop.stock" or "stock" */
-    struct text id;                          /* empty if it has none */
-    const struct json_node *key, *set, *add; /* NULL if absent or empty */
+    struct text table;                   /* "shop.stock" or "stock" */
+    struct text id;                      /* empty if it has none */
+    const struct datum *key, *set, *add; /* NULL if absent or empty */
 };
 
 /* On failure, `table` is still set if the message has one. */
@@ -30,7 +30,7 @@ MUST_CHECK bool write_message_parse(struct json_parser *parser, struct text byte
                                     struct write_message *message, struct error *error);
 
 /* The one member of {"hex": "..."} or {"base64": "..."}; NULL for any other node. */
-const struct json_node *write_message_binary_member(const struct json_node *node);
+const struct datum *write_message_binary_member(const struct datum *node);
 
 /* Lists the texts of the values in `key`, in the order of their names, and returns how many there are. */
 size_t write_message_key_texts(const struct write_message *message,

@@ -4,22 +4,23 @@
 #include <cJSON.h>
 #include <glib.h>
 
-static void check_same_shape(const struct json_node *node, const cJSON *other)
+static void check_same_shape(const struct datum *node, const cJSON *other)
 {
     static const int types[] = {
-        [JSON_NULL] = cJSON_NULL,     [JSON_FALSE] = cJSON_False,   [JSON_TRUE] = cJSON_True,
-        [JSON_NUMBER] = cJSON_Number, [JSON_STRING] = cJSON_String, [JSON_ARRAY] = cJSON_Array,
-        [JSON_OBJECT] = cJSON_Object,
+        [DATUM_NULL] = cJSON_NULL,     [DATUM_FALSE] = cJSON_False,   [DATUM_TRUE] = cJSON_True,
+        [DATUM_NUMBER] = cJSON_Number, [DATUM_STRING] = cJSON_String, [DATUM_ARRAY] = cJSON_Array,
+        [DATUM_OBJECT] = cJSON_Object,
     };
     g_assert_cmpint(types[node->kind], ==, other->type);
     g_assert_cmpint(node->count, ==, cJSON_GetArraySize(other));
     /* cJSON's strings end at a NUL. */
-    if (node->kind == JSON_STRING)
+    if (node->kind == DATUM_STRING)
         g_assert_true(text_is((struct text){node->text.data, strnlen(node->text.data, node->text.size)},
                               other->valuestring));
     const cJSON *other_child = other->child;
-    JSON_FOR_EACH (child, node) {
-        if (node->kind == JSON_OBJECT)
+    DATUM_FOR_EACH(child, node)
+    {
+        if (node->kind == DATUM_OBJECT)
             g_assert_true(
                 text_is((struct text){child->name.data, strnlen(child->name.data, child->name.size)},
                         other_child->string));
@@ -34,10 +35,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!parser)
         parser = json_parser_new();
     struct error error;
-    const struct json_node *root = json_parse(parser, (struct text){(const char *)data, size}, &error);
+    const struct datum *root = json_parse(parser, (struct text){(const char *)data, size}, &error);
     /* cJSON reads at most 63 characters of a number. */
     for (size_t i = 0; root && i < root->span; i++) {
-        if (root[i].kind == JSON_NUMBER && root[i].text.size > 60)
+        if (root[i].kind == DATUM_NUMBER && root[i].text.size > 60)
             return 0;
     }
     if (!root)

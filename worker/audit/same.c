@@ -14,16 +14,18 @@ static struct text trim_fraction(struct text number)
     return number;
 }
 
-static bool nodes_are_same(const struct json_node *left, const struct json_node *right);
+static bool nodes_are_same(const struct datum *left, const struct datum *right);
 
-static bool objects_are_same(const struct json_node *left, const struct json_node *right)
+static bool objects_are_same(const struct datum *left, const struct datum *right)
 {
     g_autoptr(GHashTable) members = g_hash_table_new(text_key_hash, text_key_equal);
-    JSON_FOR_EACH (member, right) {
+    DATUM_FOR_EACH(member, right)
+    {
         g_hash_table_insert(members, (void *)&member->name, (void *)member);
     }
-    JSON_FOR_EACH (member, left) {
-        const struct json_node *other = g_hash_table_lookup(members, &member->name);
+    DATUM_FOR_EACH(member, left)
+    {
+        const struct datum *other = g_hash_table_lookup(members, &member->name);
         if (!other || !nodes_are_same(member, other))
             return false;
         g_hash_table_remove(members, &member->name);
@@ -31,18 +33,19 @@ static bool objects_are_same(const struct json_node *left, const struct json_nod
     return true;
 }
 
-static bool nodes_are_same(const struct json_node *left, const struct json_node *right)
+static bool nodes_are_same(const struct datum *left, const struct datum *right)
 {
     if (left->kind != right->kind || left->count != right->count)
         return false;
-    if (left->kind == JSON_OBJECT)
+    if (left->kind == DATUM_OBJECT)
         return objects_are_same(left, right);
-    if (left->kind == JSON_NUMBER)
+    if (left->kind == DATUM_NUMBER)
         return text_equal(trim_fraction(left->text), trim_fraction(right->text));
-    if (left->kind == JSON_STRING)
+    if (left->kind == DATUM_STRING)
         return text_equal(left->text, right->text);
-    const struct json_node *other = json_first(right);
-    JSON_FOR_EACH (element, left) {
+    const struct datum *other = datum_first(right);
+    DATUM_FOR_EACH(element, left)
+    {
         if (!nodes_are_same(element, other))
             return false;
         other += other->span;
@@ -55,7 +58,7 @@ bool values_are_same(struct json_parser *const parsers[2], struct text left, str
     if (text_equal(left, right))
         return true;
     struct error error;
-    const struct json_node *left_root = json_parse(parsers[0], left, &error);
-    const struct json_node *right_root = left_root ? json_parse(parsers[1], right, &error) : NULL;
+    const struct datum *left_root = json_parse(parsers[0], left, &error);
+    const struct datum *right_root = left_root ? json_parse(parsers[1], right, &error) : NULL;
     return right_root && nodes_are_same(left_root, right_root);
 }

@@ -12,7 +12,6 @@ struct bloom_events {
     struct text database, table, column;
     struct topics *topics;
     struct change_parser *parser;
-    struct json_parser *json;
     GTimeZone *utc;
 };
 
@@ -27,7 +26,6 @@ struct bloom_events *bloom_events_new(const struct bloom_filter *filter,
         .table = text_from(filter->table),
         .column = text_from(filter->column),
         .topics = topics_new(invalidate ? invalidate : &no_settings),
-        .json = json_parser_new(),
         .utc = g_time_zone_new_utc(),
     };
     events->parser = change_parser_new(events->utc);
@@ -38,7 +36,6 @@ void bloom_events_free(struct bloom_events *events)
 {
     topics_free(events->topics);
     change_parser_free(events->parser);
-    json_parser_free(events->json);
     g_time_zone_unref(events->utc);
     g_free(events);
 }
@@ -51,9 +48,9 @@ static bool may_concern(const struct bloom_events *events, struct text database,
 }
 
 static bool is_unchanged(const struct change_event *event, const struct change_row *row, struct text column,
-                         const struct json_node *current)
+                         const struct datum *current)
 {
-    const struct json_node *previous = name_find_column(row->previous, column);
+    const struct datum *previous = name_find_column(row->previous, column);
     return previous ? previous->kind == current->kind && text_equal(previous->text, current->text)
                     : row->previous && event->previous_is_partial;
 }
@@ -62,7 +59,7 @@ static bool read_row(const struct bloom_events *events, const struct column_type
                      const struct change_event *event, const struct change_row *row,
                      struct bloom_harvest *harvest, struct error *error)
 {
-    const struct json_node *node = name_find_column(row->current, events->column);
+    const struct datum *node = name_find_column(row->current, events->column);
     if (!node)
         return error_set(error, "the event has no column %.*s; set binlog_row_image=FULL",
                          TEXT_FORMAT(events->column));
@@ -95,7 +92,7 @@ static bool read_rows(const struct bloom_events *events, const struct bloom_colu
 
 static bool is_delete_message(struct bloom_events *events, struct text value)
 {
-    return !text_starts_with(json_trim(value), TEXT("{")) || delete_message_recognise(events->json, value);
+    return !text_starts_with(text_trim(value), TEXT("{")) || delete_message_recognise(events->parser, value);
 }
 
 bool bloom_events_read(struct bloom_events *events, const struct bloom_column *column,

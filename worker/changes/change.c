@@ -85,7 +85,7 @@ void change_set_spelling(const struct change_reading *reading, enum producer_dia
     values->producer_zone = reading->parser->utc;
 }
 
-void change_set_commit_time(struct change_event *event, const struct json_node *time)
+void change_set_commit_time(struct change_event *event, const struct datum *time)
 {
     const int64_t least_ms = INT64_C(100) * 1000 * 1000 * 1000; /* 1973, or as seconds the year 5138 */
     int64_t number;
@@ -131,14 +131,14 @@ static bool complete_table_name(const struct change_reading *reading)
            error_set(reading->error, "the table's name is longer than the limit of %d bytes", LONGEST_NAME);
 }
 
-bool change_set_row(const struct change_reading *reading, struct change_row *row,
-                    const struct json_node *current, const struct json_node *previous)
+bool change_set_row(const struct change_reading *reading, struct change_row *row, const struct datum *current,
+                    const struct datum *previous)
 {
-    if (json_is(previous, JSON_NULL))
+    if (datum_is(previous, DATUM_NULL))
         previous = NULL;
     if (!complete_table_name(reading))
         return false;
-    if (!json_is(current, JSON_OBJECT) || (previous && previous->kind != JSON_OBJECT))
+    if (!datum_is(current, DATUM_OBJECT) || (previous && previous->kind != DATUM_OBJECT))
         return error_set(reading->error, "the change event's row is missing, or is not an object");
     /* Flattening adds a few fields of its own. */
     if (MAX(current->count, previous ? previous->count : 0) > 2 * TABLE_MOST_COLUMNS)
@@ -147,8 +147,8 @@ bool change_set_row(const struct change_reading *reading, struct change_row *row
     return true;
 }
 
-bool change_set_only_row(const struct change_reading *reading, const struct json_node *current,
-                         const struct json_node *previous)
+bool change_set_only_row(const struct change_reading *reading, const struct datum *current,
+                         const struct datum *previous)
 {
     reading->event->rows = &reading->parser->only_row;
     reading->event->row_count = 1;
@@ -156,26 +156,26 @@ bool change_set_only_row(const struct change_reading *reading, const struct json
 }
 
 /* Rows come as an array, or as one object. */
-static size_t count_rows(const struct json_node *rows)
+static size_t count_rows(const struct datum *rows)
 {
-    return json_is(rows, JSON_ARRAY) ? rows->count : json_is(rows, JSON_OBJECT);
+    return datum_is(rows, DATUM_ARRAY) ? rows->count : datum_is(rows, DATUM_OBJECT);
 }
 
-static const struct json_node *first_row(const struct json_node *rows)
+static const struct datum *first_row(const struct datum *rows)
 {
-    return json_is(rows, JSON_ARRAY) ? json_first(rows) : rows;
+    return datum_is(rows, DATUM_ARRAY) ? datum_first(rows) : rows;
 }
 
-bool change_has_data_rows(const struct json_node *root)
+bool change_has_data_rows(const struct datum *root)
 {
-    return count_rows(json_member(root, "data")) > 0 || count_rows(json_member(root, "old")) > 0;
+    return count_rows(datum_member(root, "data")) > 0 || count_rows(datum_member(root, "old")) > 0;
 }
 
 bool change_set_data_rows(const struct change_reading *reading)
 {
     struct change_event *event = reading->event;
-    const struct json_node *data = json_member(reading->root, "data");
-    const struct json_node *old = json_member(reading->root, "old");
+    const struct datum *data = datum_member(reading->root, "data");
+    const struct datum *old = datum_member(reading->root, "old");
     /* An UPDATE_AFTER may bring the old row itself. */
     if (event->operation == CHANGE_INSERT && count_rows(old) > 0 && first_row(old)->count > 0)
         event->operation = CHANGE_UPDATE;
@@ -184,9 +184,9 @@ bool change_set_data_rows(const struct change_reading *reading)
         data = old;
     size_t count = count_rows(data);
     /* Canal leaves out the entry of a row with no old values, after which none can be matched to its row. */
-    const struct json_node *previous =
+    const struct datum *previous =
         event->operation == CHANGE_UPDATE && count > 0 && count_rows(old) == count ? first_row(old) : NULL;
-    const struct json_node *current = count > 0 ? first_row(data) : NULL;
+    const struct datum *current = count > 0 ? first_row(data) : NULL;
     event->previous_is_partial = true;
     if (count <= 1)
         return change_set_only_row(reading, current, previous);
@@ -237,28 +237,29 @@ bool change_set_ddl(const struct change_reading *reading, struct text sql, bool 
     return true;
 }
 
-bool change_set_types(const struct change_reading *reading, const struct json_node *node)
+bool change_set_types(const struct change_reading *reading, const struct datum *node)
 {
-    if (!json_is(node, JSON_SKIPPED) && !json_is(node, JSON_OBJECT))
+    if (!datum_is(node, DATUM_SKIPPED) && !datum_is(node, DATUM_OBJECT))
         return true;
     reading->event->types = message_types_read(reading->parser->types, node->text, reading->error);
     return reading->event->types != NULL;
 }
 
-const struct json_node *change_unwrap(const struct json_node *root, const struct json_node **schema)
+const struct datum *change_unwrap(const struct datum *root, const struct datum **schema)
 {
     *schema = NULL;
     if (root->count > 2)
         return root;
-    const struct json_node *payload = json_member(root, "payload");
-    const struct json_node *described = json_member(root, "schema");
-    if (!(json_is(payload, JSON_OBJECT) || json_is(payload, JSON_NULL)) || (root->count == 2 && !described))
+    const struct datum *payload = datum_member(root, "payload");
+    const struct datum *described = datum_member(root, "schema");
+    if (!(datum_is(payload, DATUM_OBJECT) || datum_is(payload, DATUM_NULL)) ||
+        (root->count == 2 && !described))
         return root;
     *schema = described;
     return payload;
 }
 
-const struct json_node *change_parse_json(struct json_parser *json, struct text text, struct error *error)
+const struct datum *change_parse_json(struct json_parser *json, struct text text, struct error *error)
 {
     static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
     return json_parse_skipping(json, text, types, G_N_ELEMENTS(types), error);
@@ -278,7 +279,7 @@ static bool parse_payload_alone(struct change_reading *reading, struct text text
     size_t start = types->source.size + follower.size;
     reading->root = json_parse(reading->parser->message_json,
                                (struct text){inside.data + start, inside.size - start}, reading->error);
-    if (!json_is(reading->root, JSON_OBJECT))
+    if (!datum_is(reading->root, DATUM_OBJECT))
         return false;
     reading->event->types = types;
     return true;
@@ -287,7 +288,7 @@ static bool parse_payload_alone(struct change_reading *reading, struct text text
 static bool parse_value(struct change_reading *reading)
 {
     struct text value = reading->message->value;
-    struct text text = json_trim(value);
+    struct text text = text_trim(value);
     if (text.size == 0 || text_equal(text, TEXT("null")))
         return true;
     if (text.data[0] != '{' && text.data[0] != '[' && text.data[0] != '"')
@@ -295,26 +296,26 @@ static bool parse_value(struct change_reading *reading)
                foreign_encoding_refuse(value, "JSON", reading->error);
     if (parse_payload_alone(reading, text))
         return true;
-    const struct json_node *root = change_parse_json(reading->parser->message_json, text, reading->error);
+    const struct datum *root = change_parse_json(reading->parser->message_json, text, reading->error);
     if (!root)
         return false;
-    const struct json_node *schema;
+    const struct datum *schema;
     root = change_unwrap(root, &schema);
-    reading->root = root->kind == JSON_NULL ? NULL : root;
+    reading->root = root->kind == DATUM_NULL ? NULL : root;
     return change_set_types(reading, schema);
 }
 
-static enum change_result refuse_unknown(const struct json_node *root, struct error *error)
+static enum change_result refuse_unknown(const struct datum *root, struct error *error)
 {
-    if (root->kind == JSON_ARRAY && root->count > 0 && json_is(json_first(root), JSON_OBJECT)) {
+    if (root->kind == DATUM_ARRAY && root->count > 0 && datum_is(datum_first(root), DATUM_OBJECT)) {
         error_write(error, "the message is an array of objects; each event must be a message of its own");
         return CHANGE_REFUSED;
     }
-    if (json_member(root, "encrypted") || (json_member(root, "iv") && json_member(root, "bytes"))) {
+    if (datum_member(root, "encrypted") || (datum_member(root, "iv") && datum_member(root, "bytes"))) {
         error_write(error, "the message is encrypted by Maxwell; set encrypt=none");
         return CHANGE_REFUSED;
     }
-    if (json_member(json_member(root, "metadata"), "operation")) {
+    if (datum_member(datum_member(root, "metadata"), "operation")) {
         error_write(
             error,
             "the message is from AWS DMS, whose format is not supported; use Debezium, Canal or Maxwell");
@@ -349,7 +350,7 @@ enum change_result change_parse(struct change_parser *parser, const struct chang
     struct change_reading reading = {parser, message, NULL, event, error};
     if (!parse_value(&reading))
         return CHANGE_UNPARSED;
-    const struct json_node *root = reading.root;
+    const struct datum *root = reading.root;
     bool is_flattened = message->feed->format == FEED_FLATTENED;
     if (debezium_recognise(root, !is_flattened))
         return outcome(debezium_read(&reading));
@@ -359,6 +360,6 @@ enum change_result change_parse(struct change_parser *parser, const struct chang
         return outcome(canal_read(&reading));
     if (maxwell_recognise(root))
         return outcome(maxwell_read(&reading));
-    event->is_heartbeat = root && root->count == 1 && json_member(root, "ts_ms");
+    event->is_heartbeat = root && root->count == 1 && datum_member(root, "ts_ms");
     return !root || debezium_is_bookkeeping(root) ? CHANGE_READ : refuse_unknown(root, error);
 }

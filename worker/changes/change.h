@@ -17,10 +17,10 @@ enum change_operation {
     CHANGE_STATEMENT, /* rows changed, but the binlog holds only the SQL; the table may be unknown */
 };
 
-/* Rows are JSON objects. Find a column with name_find_column, and read it with value_decode. */
+/* Rows are objects. Find a column with name_find_column, and read it with value_decode. */
 struct change_row {
-    const struct json_node *current;  /* the new row, or the deleted one */
-    const struct json_node *previous; /* of an update; NULL if the producer left it out */
+    const struct datum *current;  /* the new row, or the deleted one */
+    const struct datum *previous; /* of an update; NULL if the producer left it out */
 };
 
 struct change_event {
@@ -33,9 +33,8 @@ struct change_event {
 
     const struct change_row *rows;
     size_t row_count;
-    bool previous_is_partial; /* a column that `previous` lacks was the same as in `current` */
-    const struct json_node
-        *key_columns;                  /* when `previous` is left out: those known to be unchanged, or NULL */
+    bool previous_is_partial;          /* a column that `previous` lacks was the same as in `current` */
+    const struct datum *key_columns;   /* when `previous` is left out: those known to be unchanged, or NULL */
     const struct message_types *types; /* NULL if the message has none */
     struct value_source values;
 

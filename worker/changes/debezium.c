@@ -1,103 +1,105 @@
 #include "common/sql/name.h"
 #include "worker/changes/producers.h"
 
-bool debezium_recognise(const struct json_node *root, bool may_be_bare)
+bool debezium_recognise(const struct datum *root, bool may_be_bare)
 {
-    bool has_operation = json_is(json_member(root, "op"), JSON_STRING);
-    if (json_is(json_member(root, "source"), JSON_OBJECT))
-        return has_operation || json_member(root, "ddl") || json_member(root, "historyRecord");
+    bool has_operation = datum_is(datum_member(root, "op"), DATUM_STRING);
+    if (datum_is(datum_member(root, "source"), DATUM_OBJECT))
+        return has_operation || datum_member(root, "ddl") || datum_member(root, "historyRecord");
     return may_be_bare && has_operation &&
-           (json_is(json_member(root, "before"), JSON_OBJECT) ||
-            json_is(json_member(root, "after"), JSON_OBJECT));
+           (datum_is(datum_member(root, "before"), DATUM_OBJECT) ||
+            datum_is(datum_member(root, "after"), DATUM_OBJECT));
 }
 
 /* Heartbeats, and the markers of transactions. */
-bool debezium_is_bookkeeping(const struct json_node *root)
+bool debezium_is_bookkeeping(const struct datum *root)
 {
-    struct text status = json_string(json_member(root, "status"));
-    return (root->count == 1 && json_member(root, "ts_ms")) ||
-           ((text_is(status, "BEGIN") || text_is(status, "END")) && json_member(root, "id"));
+    struct text status = datum_string(datum_member(root, "status"));
+    return (root->count == 1 && datum_member(root, "ts_ms")) ||
+           ((text_is(status, "BEGIN") || text_is(status, "END")) && datum_member(root, "id"));
 }
 
-static bool read_source(const struct change_reading *reading, const struct json_node *source)
+static bool read_source(const struct change_reading *reading, const struct datum *source)
 {
     struct change_event *event = reading->event;
     struct text connector = TEXT("");
-    JSON_FOR_EACH (member, source) {
+    DATUM_FOR_EACH(member, source)
+    {
         if (text_equal(member->name, TEXT("db")))
-            event->database = json_string(member);
+            event->database = datum_string(member);
         else if (text_equal(member->name, TEXT("table")))
-            event->table = json_string(member);
+            event->table = datum_string(member);
         else if (text_equal(member->name, TEXT("connector")))
-            connector = json_string(member);
+            connector = datum_string(member);
         else if (text_equal(member->name, TEXT("ts_ms")))
             json_integer(member, &event->facts.commit_time_ms);
         else if (text_equal(member->name, TEXT("file")))
-            event->facts.binlog_file = json_string(member);
+            event->facts.binlog_file = datum_string(member);
         else if (text_equal(member->name, TEXT("pos")))
             json_integer(member, &event->facts.binlog_position);
         else if (text_equal(member->name, TEXT("gtid")))
-            event->facts.gtid = json_string(member);
+            event->facts.gtid = datum_string(member);
         else if (text_equal(member->name, TEXT("server_id")))
             json_integer(member, &event->facts.server_id);
         else if (text_equal(member->name, TEXT("snapshot")))
-            event->is_snapshot = member->kind != JSON_NULL && !text_equal(member->text, TEXT("false"));
+            event->is_snapshot = member->kind != DATUM_NULL && !text_equal(member->text, TEXT("false"));
     }
     /* SeaTunnel's name for it, and Vitess's. */
     if (event->database.size == 0)
-        event->database = json_string(json_member(source, connector.size > 0 ? "keyspace" : "database"));
+        event->database = datum_string(datum_member(source, connector.size > 0 ? "keyspace" : "database"));
     /* Debezium always names its connector; Flink and SeaTunnel never do. */
     change_set_spelling(reading, DIALECT_DEBEZIUM, connector.size > 0);
-    if (connector.size == 0 && json_member(source, "lsn"))
+    if (connector.size == 0 && datum_member(source, "lsn"))
         connector = TEXT("postgresql");
     return change_check_origin(reading, connector);
 }
 
 /* Parses the Kafka key, which holds the primary key's columns. NULL if there is none that can be read. */
-static const struct json_node *read_key(const struct change_reading *reading, const struct json_node **schema)
+static const struct datum *read_key(const struct change_reading *reading, const struct datum **schema)
 {
     struct error unread;
     struct text text = reading->message->key;
-    const struct json_node *key =
+    const struct datum *key =
         text.size > 0 ? change_parse_json(reading->parser->inner_json, text, &unread) : NULL;
     *schema = NULL;
     key = key ? change_unwrap(key, schema) : NULL;
-    return json_is(key, JSON_OBJECT) ? key : NULL;
+    return datum_is(key, DATUM_OBJECT) ? key : NULL;
 }
 
 /* A change of the primary key comes as a delete and an insert, so an update leaves it as it was. */
-static bool set_update(const struct change_reading *reading, const struct json_node *after,
-                       const struct json_node *before)
+static bool set_update(const struct change_reading *reading, const struct datum *after,
+                       const struct datum *before)
 {
-    const struct json_node *schema;
+    const struct datum *schema;
     reading->event->operation = CHANGE_UPDATE;
-    if (!json_is(before, JSON_OBJECT))
+    if (!datum_is(before, DATUM_OBJECT))
         reading->event->key_columns = read_key(reading, &schema);
     return change_set_only_row(reading, after, before);
 }
 
 static bool read_schema_change(const struct change_reading *reading)
 {
-    const struct json_node *record = reading->root;
-    const struct json_node *history = json_member(record, "historyRecord");
+    const struct datum *record = reading->root;
+    const struct datum *history = datum_member(record, "historyRecord");
     if (history && !(record = json_parse(reading->parser->inner_json, history->text, reading->error)))
         return error_prefix(reading->error, "in historyRecord");
-    struct text database = json_string(json_member(record, "databaseName"));
+    struct text database = datum_string(datum_member(record, "databaseName"));
     if (database.size > 0)
         reading->event->database = database;
     bool drops = false;
-    JSON_FOR_EACH (change, json_member(record, "tableChanges")) {
-        drops |= text_is(json_string(json_member(change, "type")), "DROP");
+    DATUM_FOR_EACH(change, datum_member(record, "tableChanges"))
+    {
+        drops |= text_is(datum_string(datum_member(change, "type")), "DROP");
     }
-    return change_set_ddl(reading, json_string(json_member(record, "ddl")), drops);
+    return change_set_ddl(reading, datum_string(datum_member(record, "ddl")), drops);
 }
 
 static bool read_operation(const struct change_reading *reading, struct text operation)
 {
     struct change_event *event = reading->event;
-    const struct json_node *root = reading->root;
-    const struct json_node *before = json_member(root, "before");
-    const struct json_node *after = json_member(root, "after");
+    const struct datum *root = reading->root;
+    const struct datum *before = datum_member(root, "before");
+    const struct datum *after = datum_member(root, "after");
     if (!change_set_operation(event, operation)) {
         event->is_snapshot = false;
         if (name_equal(operation, TEXT("t")) || name_equal(operation, TEXT("truncate")))
@@ -105,12 +107,12 @@ static bool read_operation(const struct change_reading *reading, struct text ope
         return error_set(reading->error, "unknown Debezium op \"%.*s\"", (int)MIN(operation.size, 40),
                          operation.data);
     }
-    if (json_is(json_member(root, "isHeartbeat"), JSON_TRUE))
+    if (datum_is(datum_member(root, "isHeartbeat"), DATUM_TRUE))
         change_set_operation(event, TEXT("heartbeat"));
-    bool has_old_row = json_is(before, JSON_OBJECT) && before->count > 0;
+    bool has_old_row = datum_is(before, DATUM_OBJECT) && before->count > 0;
     if (event->operation == CHANGE_UPDATE || (event->operation == CHANGE_INSERT && has_old_row))
         return set_update(reading, after, before);
-    bool takes_before = event->operation == CHANGE_DELETE && json_is(before, JSON_OBJECT);
+    bool takes_before = event->operation == CHANGE_DELETE && datum_is(before, DATUM_OBJECT);
     return event->operation == CHANGE_NOTHING ||
            change_set_only_row(reading, takes_before ? before : after, NULL);
 }
@@ -119,19 +121,20 @@ bool debezium_read(const struct change_reading *reading)
 {
     struct change_event *event = reading->event;
     event->facts.format = MESSAGE_DEBEZIUM;
-    const struct json_node *source = json_member(reading->root, "source");
-    if (!read_source(reading, json_is(source, JSON_OBJECT) ? source : NULL))
+    const struct datum *source = datum_member(reading->root, "source");
+    if (!read_source(reading, datum_is(source, DATUM_OBJECT) ? source : NULL))
         return false;
-    const struct json_node *operation = json_member(reading->root, "op");
-    return json_is(operation, JSON_STRING) ? read_operation(reading, operation->text)
-                                           : read_schema_change(reading);
+    const struct datum *operation = datum_member(reading->root, "op");
+    return datum_is(operation, DATUM_STRING) ? read_operation(reading, operation->text)
+                                             : read_schema_change(reading);
 }
 
 /* A field that `add.fields` put in the row, where it may be named with or without "source_". */
-static const struct json_node *find_added_field(const struct change_reading *reading, struct text name)
+static const struct datum *find_added_field(const struct change_reading *reading, struct text name)
 {
     struct text prefix = text_from(reading->message->feed->field_prefix);
-    JSON_FOR_EACH (field, reading->root) {
+    DATUM_FOR_EACH(field, reading->root)
+    {
         if (!text_starts_with(field->name, prefix))
             continue;
         struct text rest = {field->name.data + prefix.size, field->name.size - prefix.size};
@@ -146,8 +149,8 @@ static const struct json_node *find_added_field(const struct change_reading *rea
 /* By default a flattened delete has no row, and all that is left of it is the Kafka key. */
 static bool read_flattened_tombstone(const struct change_reading *reading)
 {
-    const struct json_node *schema;
-    const struct json_node *key = read_key(reading, &schema);
+    const struct datum *schema;
+    const struct datum *key = read_key(reading, &schema);
     if (!key)
         return error_set(reading->error, "a flattened delete has neither a row nor a JSON key; set "
                                          "delete.tombstone.handling.mode=rewrite");
@@ -164,22 +167,22 @@ bool debezium_read_flattened(const struct change_reading *reading)
     if (!reading->root)
         return read_flattened_tombstone(reading);
     /* Canal's `id` would pass for the row's. */
-    if (json_member(reading->root, "type") && json_member(reading->root, "table") &&
+    if (datum_member(reading->root, "type") && datum_member(reading->root, "table") &&
         change_has_data_rows(reading->root))
         return error_set(reading->error,
                          "the message is a Canal or Maxwell event, but its topic has `format: "
                          "flattened` under `topics`");
-    if (!change_check_origin(reading, json_string(find_added_field(reading, TEXT("connector")))))
+    if (!change_check_origin(reading, datum_string(find_added_field(reading, TEXT("connector")))))
         return false;
-    event->database = json_string(find_added_field(reading, TEXT("db")));
-    event->table = json_string(find_added_field(reading, TEXT("table")));
+    event->database = datum_string(find_added_field(reading, TEXT("db")));
+    event->table = datum_string(find_added_field(reading, TEXT("table")));
     json_integer(find_added_field(reading, TEXT("source_ts_ms")), &event->facts.commit_time_ms);
     json_integer(find_added_field(reading, TEXT("pos")), &event->facts.binlog_position);
-    event->facts.binlog_file = json_string(find_added_field(reading, TEXT("file")));
-    event->facts.gtid = json_string(find_added_field(reading, TEXT("gtid")));
+    event->facts.binlog_file = datum_string(find_added_field(reading, TEXT("file")));
+    event->facts.gtid = datum_string(find_added_field(reading, TEXT("gtid")));
 
-    struct text operation = json_string(find_added_field(reading, TEXT("op")));
-    const struct json_node *deleted = json_member(reading->root, "__deleted");
+    struct text operation = datum_string(find_added_field(reading, TEXT("op")));
+    const struct datum *deleted = datum_member(reading->root, "__deleted");
     event->is_snapshot = text_is(operation, "r");
     if (text_is(operation, "d") || (deleted && text_is(deleted->text, "true")))
         event->operation = CHANGE_DELETE;

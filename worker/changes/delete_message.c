@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "worker/changes/foreign.h"
+#include "worker/changes/producers.h"
 
 struct walk {
     const struct delete_visitor *visitor;
@@ -28,10 +29,10 @@ static void visit(struct walk *walk, enum delete_item item, struct text name)
         walk->is_faulty = true;
 }
 
-static void visit_string(struct walk *walk, enum delete_item item, const struct json_node *node)
+static void visit_string(struct walk *walk, enum delete_item item, const struct datum *node)
 {
     static const char *const nouns[] = {"a key", "a tag", "a prefix"};
-    if (node->kind != JSON_STRING)
+    if (node->kind != DATUM_STRING)
         error_write(fault(walk), "%s must be a string, not %s", nouns[item], json_kind_name(node->kind));
     else if (node->text.size == 0)
         error_write(fault(walk), "%s is empty", nouns[item]);
@@ -39,24 +40,25 @@ static void visit_string(struct walk *walk, enum delete_item item, const struct 
         visit(walk, item, node->text);
 }
 
-static void visit_list(struct walk *walk, enum delete_item item, const struct json_node *list)
+static void visit_list(struct walk *walk, enum delete_item item, const struct datum *list)
 {
-    if (list->kind != JSON_ARRAY) {
+    if (list->kind != DATUM_ARRAY) {
         error_write(fault(walk), "\"%.*s\" must be an array, not %s", TEXT_FORMAT(list->name),
                     json_kind_name(list->kind));
         return;
     }
-    JSON_FOR_EACH (element, list) {
+    DATUM_FOR_EACH(element, list)
+    {
         visit_string(walk, item, element);
     }
 }
 
-static void read_delay(struct walk *walk, const struct json_node *node)
+static void read_delay(struct walk *walk, const struct datum *node)
 {
-    if (!node || node->kind == JSON_NULL)
+    if (!node || node->kind == DATUM_NULL)
         return;
     /* JSON Schema counts 500.0 as an integer. What follows a node's text is never part of a number. */
-    double delay = node->kind == JSON_NUMBER ? g_ascii_strtod(node->text.data, NULL) : -1;
+    double delay = node->kind == DATUM_NUMBER ? g_ascii_strtod(node->text.data, NULL) : -1;
     if (delay >= 0 && delay <= (double)walk->visitor->longest_delay_ms && delay == floor(delay))
         walk->delay_ms = (int64_t)delay;
     else
@@ -73,11 +75,12 @@ static bool find_item(struct text name, enum delete_item *item)
 }
 
 /* A null member counts as absent, since many serializers write the fields that are unset. */
-static void visit_object(struct walk *walk, const struct json_node *object)
+static void visit_object(struct walk *walk, const struct datum *object)
 {
-    read_delay(walk, json_member(object, "second_delete_after_ms"));
+    read_delay(walk, datum_member(object, "second_delete_after_ms"));
     bool names_something = false;
-    JSON_FOR_EACH (member, object) {
+    DATUM_FOR_EACH(member, object)
+    {
         enum delete_item item;
         if (!find_item(member->name, &item)) {
             if (!text_is(member->name, "second_delete_after_ms"))
@@ -86,7 +89,7 @@ static void visit_object(struct walk *walk, const struct json_node *object)
                     "unknown member \"%.*s\"; a delete-cache message has key, keys, tags, prefixes and "
                     "second_delete_after_ms",
                     (int)MIN(member->name.size, 60), member->name.data);
-        } else if (member->kind != JSON_NULL) {
+        } else if (member->kind != DATUM_NULL) {
             names_something = true;
             (text_is(member->name, "key") ? visit_string : visit_list)(walk, item, member);
         }
@@ -121,16 +124,16 @@ static bool check_plain_key(struct text message, struct text key, struct error *
            foreign_encoding_refuse(message, "JSON, nor one key on one line of UTF-8 text", error);
 }
 
-bool delete_message_read(struct json_parser *json, struct text message, const struct delete_visitor *visitor,
-                         struct error *error)
+bool delete_message_read(struct change_parser *parser, struct text message,
+                         const struct delete_visitor *visitor, struct error *error)
 {
-    struct text text = json_trim(message);
+    struct text text = text_trim(message);
     if (text.size == 0)
         return true;
     if (!is_meant_as_json(text))
         return check_plain_key(message, text, error) &&
                visitor->visit(visitor->context, DELETE_ITEM_KEY, text, -1, error);
-    const struct json_node *root = json_parse(json, text, error);
+    const struct datum *root = json_parse(parser->message_json, text, error);
     if (!root)
         return false;
     struct walk walk;
@@ -138,20 +141,21 @@ bool delete_message_read(struct json_parser *json, struct text message, const st
     walk.delay_ms = -1;
     walk.is_faulty = false;
     walk.first_fault = error;
-    if (root->kind == JSON_OBJECT)
+    if (root->kind == DATUM_OBJECT)
         visit_object(&walk, root);
     else
-        (root->kind == JSON_ARRAY ? visit_list : visit_string)(&walk, DELETE_ITEM_KEY, root);
+        (root->kind == DATUM_ARRAY ? visit_list : visit_string)(&walk, DELETE_ITEM_KEY, root);
     return !walk.is_faulty;
 }
 
-bool delete_message_recognise(struct json_parser *json, struct text message)
+bool delete_message_recognise(struct change_parser *parser, struct text message)
 {
     struct error unread;
-    const struct json_node *root = json_parse(json, json_trim(message), &unread);
-    if (!json_is(root, JSON_OBJECT))
-        return json_is(root, JSON_ARRAY) || json_is(root, JSON_STRING);
-    JSON_FOR_EACH (member, root) {
+    const struct datum *root = json_parse(parser->message_json, text_trim(message), &unread);
+    if (!datum_is(root, DATUM_OBJECT))
+        return datum_is(root, DATUM_ARRAY) || datum_is(root, DATUM_STRING);
+    DATUM_FOR_EACH(member, root)
+    {
         enum delete_item item;
         if (find_item(member->name, &item))
             return true;

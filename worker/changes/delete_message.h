@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/json/json.h"
+#include "worker/changes/change.h"
 
 /* The delete-cache message that applications send. schemas/delete-cache.schema.json describes its JSON forms.
  */
@@ -16,9 +16,9 @@ struct delete_visitor {
 };
 
 /* Visits all that the message names. A faulty one returns false with its first fault, after its sound parts
- * have been visited. */
-MUST_CHECK bool delete_message_read(struct json_parser *json, struct text message,
+ * have been visited. Both calls end the parser's last event. */
+MUST_CHECK bool delete_message_read(struct change_parser *parser, struct text message,
                                     const struct delete_visitor *visitor, struct error *error);
 
 /* True for JSON that is meant as a delete-cache message, whether sound or not. */
-bool delete_message_recognise(struct json_parser *json, struct text message);
+bool delete_message_recognise(struct change_parser *parser, struct text message);

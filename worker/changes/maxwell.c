@@ -1,10 +1,10 @@
 #include "worker/changes/producers.h"
 
-bool maxwell_recognise(const struct json_node *root)
+bool maxwell_recognise(const struct datum *root)
 {
-    struct text type = json_string(json_member(root, "type"));
-    return type.size > 0 && g_ascii_islower(type.data[0]) && json_member(root, "database") &&
-           !json_member(root, "encrypted");
+    struct text type = datum_string(datum_member(root, "type"));
+    return type.size > 0 && g_ascii_islower(type.data[0]) && datum_member(root, "database") &&
+           !datum_member(root, "encrypted");
 }
 
 /* With output_binlog_position, `position` is "file:offset". */
@@ -14,29 +14,29 @@ static void read_position(struct text position, struct message_facts *facts)
     if (!colon)
         return;
     size_t file_size = (size_t)(colon - position.data);
-    struct json_node offset = {.kind = JSON_NUMBER, .text = {colon + 1, position.size - file_size - 1}};
+    struct datum offset = {.kind = DATUM_NUMBER, .text = {colon + 1, position.size - file_size - 1}};
     if (offset.text.size > 0 && json_integer(&offset, &facts->binlog_position))
         facts->binlog_file = (struct text){position.data, file_size};
 }
 
 bool maxwell_read(const struct change_reading *reading)
 {
-    const struct json_node *root = reading->root;
+    const struct datum *root = reading->root;
     struct change_event *event = reading->event;
     event->facts.format = MESSAGE_MAXWELL;
-    event->database = json_string(json_member(root, "database"));
-    event->table = json_string(json_member(root, "table"));
-    event->facts.gtid = json_string(json_member(root, "gtid"));
-    json_integer(json_member(root, "server_id"), &event->facts.server_id);
-    read_position(json_string(json_member(root, "position")), &event->facts);
-    change_set_commit_time(event, json_member(root, "ts"));
+    event->database = datum_string(datum_member(root, "database"));
+    event->table = datum_string(datum_member(root, "table"));
+    event->facts.gtid = datum_string(datum_member(root, "gtid"));
+    json_integer(datum_member(root, "server_id"), &event->facts.server_id);
+    read_position(datum_string(datum_member(root, "position")), &event->facts);
+    change_set_commit_time(event, datum_member(root, "ts"));
 
-    struct text type = json_string(json_member(root, "type"));
+    struct text type = datum_string(datum_member(root, "type"));
     if (change_set_operation(event, type)) {
         change_set_spelling(reading, DIALECT_MAXWELL, false);
         return event->operation == CHANGE_NOTHING || change_set_data_rows(reading);
     }
     if (text_starts_with(type, TEXT("table-")) || text_starts_with(type, TEXT("database-")))
-        return change_set_ddl(reading, json_string(json_member(root, "sql")), text_is(type, "table-drop"));
+        return change_set_ddl(reading, datum_string(datum_member(root, "sql")), text_is(type, "table-drop"));
     return error_set(reading->error, "unknown Maxwell type \"%.*s\"", (int)MIN(type.size, 40), type.data);
 }

@@ -72,9 +72,9 @@ static const struct connect_type *find_connect_type(struct text name)
 }
 
 /* Parameters are strings. One that is absent or beyond any MySQL type gives `fallback`. */
-static int read_parameter(const struct json_node *field, const char *name, int fallback)
+static int read_parameter(const struct datum *field, const char *name, int fallback)
 {
-    const struct json_node *parameter = json_member(json_member(field, "parameters"), name);
+    const struct datum *parameter = datum_member(datum_member(field, "parameters"), name);
     if (!parameter || parameter->text.size == 0 || parameter->text.size > 2)
         return fallback;
     int value = 0;
@@ -86,11 +86,11 @@ static int read_parameter(const struct json_node *field, const char *name, int f
     return value;
 }
 
-static struct column_type read_connect_field(const struct json_node *field)
+static struct column_type read_connect_field(const struct datum *field)
 {
-    const struct connect_type *known = find_connect_type(json_string(json_member(field, "name")));
+    const struct connect_type *known = find_connect_type(datum_string(datum_member(field, "name")));
     if (!known)
-        known = find_connect_type(json_string(json_member(field, "type")));
+        known = find_connect_type(datum_string(datum_member(field, "type")));
     if (!known)
         return (struct column_type){0};
     struct column_type type = {
@@ -108,33 +108,35 @@ static struct column_type read_connect_field(const struct json_node *field)
 }
 
 /* An envelope describes the row under `before` and `after`; a flattened row or a key describes itself. */
-static const struct json_node *find_row_fields(const struct json_node *fields)
+static const struct datum *find_row_fields(const struct datum *fields)
 {
-    JSON_FOR_EACH (field, fields) {
-        struct text name = json_string(json_member(field, "field"));
-        const struct json_node *inner = json_member(field, "fields");
+    DATUM_FOR_EACH(field, fields)
+    {
+        struct text name = datum_string(datum_member(field, "field"));
+        const struct datum *inner = datum_member(field, "fields");
         if (inner && (text_is(name, "before") || text_is(name, "after")))
             return inner;
     }
     return fields;
 }
 
-static bool read_types(const struct json_node *root, struct table_types *table, struct arena *arena,
+static bool read_types(const struct datum *root, struct table_types *table, struct arena *arena,
                        struct error *error)
 {
-    const struct json_node *fields = json_member(root, "fields");
-    bool is_connect = json_is(fields, JSON_ARRAY);
-    const struct json_node *columns = is_connect ? find_row_fields(fields) : root;
+    const struct datum *fields = datum_member(root, "fields");
+    bool is_connect = datum_is(fields, DATUM_ARRAY);
+    const struct datum *columns = is_connect ? find_row_fields(fields) : root;
     /* Flattening adds a few fields of its own. */
     if (columns->count > 2 * TABLE_MOST_COLUMNS)
         return error_set(error, "it has %u columns; the limit is %d", columns->count, TABLE_MOST_COLUMNS);
     table_types_reserve(table, columns->count, arena);
-    JSON_FOR_EACH (column, columns) {
+    DATUM_FOR_EACH(column, columns)
+    {
         if (is_connect)
-            table_types_add(table, json_string(json_member(column, "field")), read_connect_field(column),
+            table_types_add(table, datum_string(datum_member(column, "field")), read_connect_field(column),
                             arena);
         else
-            table_types_declare(table, column->name, json_string(column), arena);
+            table_types_declare(table, column->name, datum_string(column), arena);
     }
     return true;
 }
@@ -173,7 +175,7 @@ const struct message_types *message_types_read(struct message_types_cache *cache
         arena_reset(&cache->arena);
         cache->last = NULL;
     }
-    const struct json_node *root = json_parse(cache->json, source, error);
+    const struct datum *root = json_parse(cache->json, source, error);
     struct table_types table;
     if (!root || !read_types(root, &table, &cache->arena, error)) {
         error_prepend(error, "in the message's column types");

@@ -22,9 +22,10 @@ struct text name_of_original_table(struct text table)
     return name_is_table_copy(table) ? (struct text){table.data + 1, table.size - added} : table;
 }
 
-const struct json_node *name_find_column(const struct json_node *row, struct text column)
+const struct datum *name_find_column(const struct datum *row, struct text column)
 {
-    JSON_FOR_EACH (value, row) {
+    DATUM_FOR_EACH(value, row)
+    {
         if (name_equal(value->name, column))
             return value;
     }

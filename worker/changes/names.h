@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/json/json.h"
+#include "common/datum.h"
 #include "common/sql/name.h"
 
 /* True for the working tables of gh-ost and pt-online-schema-change, such as _orders_gho. */
@@ -11,4 +11,4 @@ bool name_is_table_copy(struct text table);
 struct text name_of_original_table(struct text table);
 
 /* The row's value for a column, or NULL if the row lacks it. */
-const struct json_node *name_find_column(const struct json_node *row, struct text column);
+const struct datum *name_find_column(const struct datum *row, struct text column);

@@ -19,21 +19,21 @@ struct change_parser {
 struct change_reading {
     struct change_parser *parser;
     const struct change_message *message;
-    const struct json_node *root; /* unwrapped; NULL for a tombstone */
+    const struct datum *root; /* unwrapped; NULL for a tombstone */
     struct change_event *event;
     struct error *error;
 };
 
 /* A bare envelope, as Flink SQL writes it, has no `source`. */
-bool debezium_recognise(const struct json_node *root, bool may_be_bare);
-bool debezium_is_bookkeeping(const struct json_node *root);
+bool debezium_recognise(const struct datum *root, bool may_be_bare);
+bool debezium_is_bookkeeping(const struct datum *root);
 bool debezium_read(const struct change_reading *reading);
 bool debezium_read_flattened(const struct change_reading *reading);
 
-bool canal_recognise(const struct json_node *root);
+bool canal_recognise(const struct datum *root);
 bool canal_read(const struct change_reading *reading);
 
-bool maxwell_recognise(const struct json_node *root);
+bool maxwell_recognise(const struct datum *root);
 bool maxwell_read(const struct change_reading *reading);
 
 /* Sets the event's operation from any producer's word for it. False for a word that is not a row's operation
@@ -42,27 +42,27 @@ bool change_set_operation(struct change_event *event, struct text word);
 /* Sets the spelling that the envelope implies, unless the topic's settings state one. */
 void change_set_spelling(const struct change_reading *reading, enum producer_dialect dialect, bool is_sure);
 /* Takes a time in seconds or milliseconds, since producers that share a format differ in that. */
-void change_set_commit_time(struct change_event *event, const struct json_node *time);
+void change_set_commit_time(struct change_event *event, const struct datum *time);
 /* Fails if the name of a connector or a kind of database is given and is not of MySQL's family. */
 bool change_check_origin(const struct change_reading *reading, struct text name);
 
-bool change_has_data_rows(const struct json_node *root);
+bool change_has_data_rows(const struct datum *root);
 /* Reads `data` and `old`, as Canal, Maxwell and their look-alikes write them, for the event's operation. */
 bool change_set_data_rows(const struct change_reading *reading);
 /* Checks a row, completes its table's name, and stores the row. `previous` may be NULL or JSON's null. */
-bool change_set_row(const struct change_reading *reading, struct change_row *row,
-                    const struct json_node *current, const struct json_node *previous);
+bool change_set_row(const struct change_reading *reading, struct change_row *row, const struct datum *current,
+                    const struct datum *previous);
 /* The same, for a message with one row. */
-bool change_set_only_row(const struct change_reading *reading, const struct json_node *current,
-                         const struct json_node *previous);
+bool change_set_only_row(const struct change_reading *reading, const struct datum *current,
+                         const struct datum *previous);
 
 /* Makes it a CHANGE_TABLES event. If the SQL says nothing, and `replaces` is set, the message's own table is
  * taken as replaced. */
 bool change_set_ddl(const struct change_reading *reading, struct text sql, bool replaces);
 
 /* Takes Kafka Connect's wrapper off. Returns the payload, and sets `schema` if there is one to read. */
-const struct json_node *change_unwrap(const struct json_node *root, const struct json_node **schema);
+const struct datum *change_unwrap(const struct datum *root, const struct datum **schema);
 /* Parses a message or a key, leaving its column types unread. */
-const struct json_node *change_parse_json(struct json_parser *json, struct text text, struct error *error);
+const struct datum *change_parse_json(struct json_parser *json, struct text text, struct error *error);
 /* Does nothing unless `node` is an object. */
-bool change_set_types(const struct change_reading *reading, const struct json_node *node);
+bool change_set_types(const struct change_reading *reading, const struct datum *node);

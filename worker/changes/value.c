@@ -78,13 +78,14 @@ static bool may_be_binary(const struct reading *reading)
 
 static bool read_text(const struct reading *reading)
 {
-    const struct json_node *node = reading->node;
+    const struct datum *node = reading->node;
     if (reading->source->dialect == DIALECT_CANAL &&
         memmem(node->text.data, node->text.size, "\xEF\xBF\xBD", 3))
         reading_mark_doubtful(reading, "it holds U+FFFD, which Canal writes for a character that is not in "
                                        "its canal.instance.connectionCharset");
     /* Maxwell embeds MariaDB's JSON, which is a LONGTEXT, as it stands. */
-    if (node->kind != JSON_STRING && node->kind != JSON_NUMBER && reading->source->dialect != DIALECT_MAXWELL)
+    if (node->kind != DATUM_STRING && node->kind != DATUM_NUMBER &&
+        reading->source->dialect != DIALECT_MAXWELL)
         return reading_refuse(reading, "text");
     reading_give(reading, node->text);
     if (may_be_binary(reading))
@@ -104,10 +105,11 @@ static bool read_label_array(const struct reading *reading)
 {
     char *list = arena_allocate(reading->source->arena, reading->node->text.size);
     size_t size = 0;
-    JSON_FOR_EACH (label, reading->node) {
-        if (label->kind != JSON_STRING)
+    DATUM_FOR_EACH(label, reading->node)
+    {
+        if (label->kind != DATUM_STRING)
             return reading_refuse(reading, "a SET");
-        append_label(list, &size, label == json_first(reading->node), label->text);
+        append_label(list, &size, label == datum_first(reading->node), label->text);
     }
     return reading_give(reading, (struct text){list, size});
 }
@@ -134,7 +136,7 @@ static bool read_label_mask(const struct reading *reading, uint64_t mask)
 static bool read_label_number(const struct reading *reading)
 {
     const struct column_type *type = reading->type;
-    struct json_node number = {.kind = JSON_NUMBER, .text = reading->node->text};
+    struct datum number = {.kind = DATUM_NUMBER, .text = reading->node->text};
     if (type->label_count == 0)
         return error_set(reading->error,
                          "it is sent as a number, and its labels are unknown; " STATE_THE_TYPE);
@@ -158,12 +160,12 @@ static bool is_label(const struct column_type *type, struct text text)
 
 bool reading_as_labels(const struct reading *reading)
 {
-    const struct json_node *node = reading->node;
-    if (node->kind == JSON_ARRAY && reading->type->kind == COLUMN_SET)
+    const struct datum *node = reading->node;
+    if (node->kind == DATUM_ARRAY && reading->type->kind == COLUMN_SET)
         return read_label_array(reading);
-    if (node->kind == JSON_NUMBER)
+    if (node->kind == DATUM_NUMBER)
         return read_label_number(reading);
-    if (node->kind != JSON_STRING)
+    if (node->kind != DATUM_STRING)
         return reading_refuse(reading, "a label");
     if (!text_is_integer(node->text))
         return reading_give(reading, node->text);
@@ -185,14 +187,14 @@ static bool refuse_spatial(const struct reading *reading)
     return error_set(reading->error, "spatial and vector values cannot be part of a key");
 }
 
-static bool is_placeholder(const struct json_node *node)
+static bool is_placeholder(const struct datum *node)
 {
     return text_equal(node->text, TEXT("__debezium_unavailable_value")) ||
            text_equal(node->text, TEXT("X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="));
 }
 
 bool value_decode(const struct value_source *source, const struct column_type *type, enum value_use use,
-                  const struct json_node *node, struct value *value, struct error *error)
+                  const struct datum *node, struct value *value, struct error *error)
 {
     static bool (*const readers[])(const struct reading *) = {
         [COLUMN_UNKNOWN] = reading_as_untyped,
@@ -216,7 +218,7 @@ bool value_decode(const struct value_source *source, const struct column_type *t
     value->count = 0;
     value->certainty = VALUE_CERTAIN;
     value->doubt = NULL;
-    if (node->kind == JSON_NULL)
+    if (node->kind == DATUM_NULL)
         return true;
     if (source->dialect == DIALECT_DEBEZIUM && is_placeholder(node))
         return error_set(error, "Debezium did not get its value; set binlog_row_image=FULL");

@@ -48,5 +48,5 @@ struct value {
 
 /* Fails if the node doesn't fit the type, or can't be read without knowing more of the type. */
 MUST_CHECK bool value_decode(const struct value_source *source, const struct column_type *type,
-                             enum value_use use, const struct json_node *node, struct value *value,
+                             enum value_use use, const struct datum *node, struct value *value,
                              struct error *error);

@@ -36,12 +36,13 @@ static struct text from_code_points(struct text text, struct arena *arena)
 static struct text from_byte_list(struct text text, struct json_parser *json, struct arena *arena)
 {
     struct error unread;
-    const struct json_node *list = text_starts_with(text, TEXT("[")) ? json_parse(json, text, &unread) : NULL;
+    const struct datum *list = text_starts_with(text, TEXT("[")) ? json_parse(json, text, &unread) : NULL;
     if (!list)
         return (struct text){0};
     char *out = arena_allocate(arena, list->count + 1);
     size_t size = 0;
-    JSON_FOR_EACH (item, list) {
+    DATUM_FOR_EACH(item, list)
+    {
         int64_t byte;
         if (!json_integer(item, &byte) || byte < INT8_MIN || byte > UINT8_MAX)
             return (struct text){0};
@@ -126,7 +127,7 @@ static bool give_bytes(const struct reading *reading, struct text bytes)
 
 bool reading_as_binary(const struct reading *reading)
 {
-    if (!json_is(reading->node, JSON_STRING))
+    if (!datum_is(reading->node, DATUM_STRING))
         return reading_refuse(reading, "binary data");
     struct text decoded[MOST_ENCODINGS] = {0};
     decode(reading, decoded);

@@ -24,36 +24,37 @@ void json_text_append_string(GString *out, struct text text)
 }
 
 /* Producers keep MySQL's order of members, but not its spaces. */
-static void append_as_mysql_prints(GString *out, const struct json_node *node)
+static void append_as_mysql_prints(GString *out, const struct datum *node)
 {
-    if (node->kind == JSON_STRING) {
+    if (node->kind == DATUM_STRING) {
         json_text_append_string(out, node->text);
         return;
     }
     if (node->count == 0) {
-        struct text text = node->kind == JSON_OBJECT  ? TEXT("{}")
-                           : node->kind == JSON_ARRAY ? TEXT("[]")
-                                                      : node->text;
+        struct text text = node->kind == DATUM_OBJECT  ? TEXT("{}")
+                           : node->kind == DATUM_ARRAY ? TEXT("[]")
+                                                       : node->text;
         g_string_append_len(out, text.data, (gssize)text.size);
         return;
     }
-    g_string_append_c(out, node->kind == JSON_OBJECT ? '{' : '[');
-    JSON_FOR_EACH (child, node) {
-        if (child != json_first(node))
+    g_string_append_c(out, node->kind == DATUM_OBJECT ? '{' : '[');
+    DATUM_FOR_EACH(child, node)
+    {
+        if (child != datum_first(node))
             g_string_append(out, ", ");
-        if (node->kind == JSON_OBJECT) {
+        if (node->kind == DATUM_OBJECT) {
             json_text_append_string(out, child->name);
             g_string_append(out, ": ");
         }
         append_as_mysql_prints(out, child);
     }
-    g_string_append_c(out, node->kind == JSON_OBJECT ? '}' : ']');
+    g_string_append_c(out, node->kind == DATUM_OBJECT ? '}' : ']');
 }
 
 bool reading_as_json(const struct reading *reading)
 {
-    const struct json_node *document = reading->node;
-    if (document->kind == JSON_STRING && reading->source->dialect != DIALECT_MAXWELL)
+    const struct datum *document = reading->node;
+    if (document->kind == DATUM_STRING && reading->source->dialect != DIALECT_MAXWELL)
         document = json_parse(reading->source->json, document->text, reading->error);
     if (!document)
         return false;

@@ -121,7 +121,7 @@ static bool read_plain_decimal(const struct reading *reading, int scale)
     if (!give_decimal(reading, &decimal, scale))
         return false;
     /* Only Maxwell's numbers keep their zeros, and only those of a DECIMAL. */
-    bool may_lack_zeros = scale == SCALE_UNSTATED && reading->node->kind == JSON_NUMBER &&
+    bool may_lack_zeros = scale == SCALE_UNSTATED && reading->node->kind == DATUM_NUMBER &&
                           (reading->source->dialect != DIALECT_MAXWELL || reading->is_trial);
     for (int wider = decimal_fraction_digits(&decimal) + 1; may_lack_zeros && wider <= MOST_LIKELY_SCALE;
          wider++)
@@ -135,7 +135,7 @@ bool reading_as_decimal(const struct reading *reading)
     const struct value_source *source = reading->source;
     struct text text = reading->node->text;
     int scale = type->kind == COLUMN_INTEGER ? 0 : type->scale;
-    bool may_be_packed = reading->node->kind == JSON_STRING && bytes_is_base64(text) &&
+    bool may_be_packed = reading->node->kind == DATUM_STRING && bytes_is_base64(text) &&
                          (type->sent_as == COLUMN_DECIMAL ||
                           (type->sent_as != COLUMN_TEXT && value_source_packs_decimals(source)));
     /* Base64 that starts with a digit is a negative number. */
@@ -156,7 +156,7 @@ static bool read_negative_integer(const struct reading *reading)
 {
     const struct column_type *type = reading->type;
     int64_t number;
-    bool fits = json_integer(&(struct json_node){.kind = JSON_NUMBER, .text = reading->node->text}, &number);
+    bool fits = json_integer(&(struct datum){.kind = DATUM_NUMBER, .text = reading->node->text}, &number);
     if (type->is_unsigned) {
         if (!fits || (type->bits < 64 && number < -(INT64_C(1) << (type->bits - 1))))
             return reading_refuse(reading, "an unsigned number");
@@ -170,10 +170,10 @@ static bool read_negative_integer(const struct reading *reading)
 
 bool reading_as_integer(const struct reading *reading)
 {
-    const struct json_node *node = reading->node;
+    const struct datum *node = reading->node;
     int width = reading->type->padded_to;
-    if (node->kind == JSON_TRUE || node->kind == JSON_FALSE)
-        return give_padded(reading, node->kind == JSON_TRUE ? TEXT("1") : TEXT("0"), width);
+    if (node->kind == DATUM_TRUE || node->kind == DATUM_FALSE)
+        return give_padded(reading, node->kind == DATUM_TRUE ? TEXT("1") : TEXT("0"), width);
     if (text_is_digits(node->text))
         return give_padded(reading, node->text, width);
     if (text_is_integer(node->text))
@@ -181,11 +181,11 @@ bool reading_as_integer(const struct reading *reading)
     /* bigint.unsigned.handling.mode=precise sends a DECIMAL, whatever decimal.handling.mode is. */
     bool may_be_packed =
         (reading->type->is_unsigned && reading->type->bits == 64) || reading->type->sent_as == COLUMN_DECIMAL;
-    if (may_be_packed && node->kind == JSON_STRING && bytes_is_base64(node->text) &&
+    if (may_be_packed && node->kind == DATUM_STRING && bytes_is_base64(node->text) &&
         (reading->source->dialect == DIALECT_DEBEZIUM || value_source_packs_decimals(reading->source)))
         return read_packed_decimal(reading, 0);
-    return node->kind == JSON_NUMBER || may_be_packed ? reading_as_decimal(reading)
-                                                      : reading_refuse(reading, "an integer");
+    return node->kind == DATUM_NUMBER || may_be_packed ? reading_as_decimal(reading)
+                                                       : reading_refuse(reading, "an integer");
 }
 
 bool reading_as_bit(const struct reading *reading)
@@ -193,7 +193,7 @@ bool reading_as_bit(const struct reading *reading)
     struct text text = reading->node->text;
     /* Flink CDC passes Debezium's bytes on. */
     enum producer_dialect dialect = reading->source->dialect;
-    if (reading->node->kind != JSON_STRING || (dialect != DIALECT_DEBEZIUM && dialect != DIALECT_FLINK))
+    if (reading->node->kind != DATUM_STRING || (dialect != DIALECT_DEBEZIUM && dialect != DIALECT_FLINK))
         return reading_as_integer(reading);
     /* Others write the number in the same envelopes. */
     bool is_number = (dialect == DIALECT_FLINK || !reading->source->is_dialect_sure) &&

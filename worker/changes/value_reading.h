@@ -9,7 +9,7 @@ struct reading {
     const struct value_source *source;
     const struct column_type *type;
     enum value_use use;
-    const struct json_node *node;
+    const struct datum *node;
     struct value *value;
     struct error *error;
     bool is_trial; /* the column's type is unknown, and `type` is one that it may have */

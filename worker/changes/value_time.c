@@ -31,7 +31,7 @@ static bool find_ticks(const struct reading *reading, int64_t *ticks)
     if (source->feed->time_precision == FEED_TIME_ADAPTIVE)
         return source->dialect == DIALECT_DEBEZIUM && json_integer(reading->node, ticks);
     return text_is_integer(reading->node->text) &&
-           json_integer(&(struct json_node){.kind = JSON_NUMBER, .text = reading->node->text}, ticks);
+           json_integer(&(struct datum){.kind = DATUM_NUMBER, .text = reading->node->text}, ticks);
 }
 
 static bool refuse_time(const struct reading *reading, const char *expected)
@@ -204,8 +204,8 @@ static bool give_timestamp(const struct reading *reading, const struct datetime 
 static bool parse_unix_time(struct text text, struct datetime *datetime)
 {
     const char *point = memchr(text.data, '.', text.size);
-    struct json_node whole = {.kind = JSON_NUMBER,
-                              .text = {text.data, point ? (size_t)(point - text.data) : text.size}};
+    struct datum whole = {.kind = DATUM_NUMBER,
+                          .text = {text.data, point ? (size_t)(point - text.data) : text.size}};
     struct text fraction = point ? (struct text){point + 1, text.size - whole.text.size - 1} : TEXT("");
     int64_t seconds;
     if (!text_is_digits(whole.text) || !json_integer(&whole, &seconds) || seconds > UINT32_MAX ||

@@ -65,7 +65,7 @@ static bool read_fraction(const struct reading *reading)
 static void try_fraction_in_string(const struct reading *reading)
 {
     struct reading number = *reading;
-    number.node = &(struct json_node){.kind = JSON_NUMBER, .text = reading->node->text};
+    number.node = &(struct datum){.kind = DATUM_NUMBER, .text = reading->node->text};
     if (!text_is_integer(number.node->text) && json_number_is_valid(number.node->text))
         reading_try_kind(&number, read_fraction, COLUMN_DECIMAL);
 }
@@ -126,12 +126,12 @@ static bool read_number(const struct reading *reading)
 bool reading_as_untyped(const struct reading *reading)
 {
     switch (reading->node->kind) {
-    case JSON_STRING:
+    case DATUM_STRING:
         return read_string(reading);
-    case JSON_NUMBER:
+    case DATUM_NUMBER:
         return read_number(reading);
-    case JSON_TRUE:
-    case JSON_FALSE:
+    case DATUM_TRUE:
+    case DATUM_FALSE:
         return reading_as_integer(reading);
     default:
         break;
@@ -139,7 +139,7 @@ bool reading_as_untyped(const struct reading *reading)
     if (reading->source->dialect != DIALECT_MAXWELL)
         return error_set(reading->error, "the value is %s, which cannot be part of a key",
                          json_kind_name(reading->node->kind));
-    if (reading->node->kind == JSON_ARRAY)
+    if (reading->node->kind == DATUM_ARRAY)
         reading_try_kind(reading, reading_as_labels, COLUMN_SET);
     return reading_as_json(reading);
 }

@@ -15,7 +15,6 @@ struct decoder {
     const struct protected_keys *protected_keys;
     struct topics *topics;
     struct change_parser *changes;
-    struct json_parser *json; /* for delete-cache messages */
     struct catalog_cache *catalog;
     struct plans *plans;
     struct notices notices;
@@ -41,7 +40,6 @@ struct decoder *decoder_new(const struct rule_settings *settings, const struct p
     decoder->protected_keys = protected_keys;
     decoder->topics = topics_new(settings);
     decoder->changes = change_parser_new(settings->time_zone);
-    decoder->json = json_parser_new();
     decoder->catalog = mysql && settings->rules.count > 0 ? catalog_cache_new(mysql, wake, context) : NULL;
     decoder->plans = plans_new(settings, decoder->catalog);
     notices_start(&decoder->notices);
@@ -56,7 +54,6 @@ void decoder_free(struct decoder *decoder)
     catalog_cache_free(decoder->catalog);
     table_sweeps_free(decoder->sweeps);
     plans_free(decoder->plans);
-    json_parser_free(decoder->json);
     change_parser_free(decoder->changes);
     topics_free(decoder->topics);
     arena_free(&decoder->row_scratch);
@@ -114,7 +111,8 @@ static enum decode_result decode_delete_message(struct decoding *decoding, struc
 {
     *facts = (struct message_facts){.format = MESSAGE_DELETE_CACHE};
     struct delete_visitor visitor = {add_named_item, decoding, LONGEST_SECOND_DELETE_MS};
-    return delete_message_read(decoding->decoder->json, decoding->message->value, &visitor, decoding->error)
+    return delete_message_read(decoding->decoder->changes, decoding->message->value, &visitor,
+                               decoding->error)
                ? DECODE_DONE
                : DECODE_FAULTY;
 }
@@ -241,7 +239,7 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
         return decode_change(decoding, &event);
     bool is_delete_message = (topic->role == TOPIC_BOTH && result != CHANGE_REFUSED) ||
                              (topic->role == TOPIC_UNLISTED && result == CHANGE_UNRECOGNISED &&
-                              delete_message_recognise(decoder->json, message->value));
+                              delete_message_recognise(decoder->changes, message->value));
     return is_delete_message ? decode_delete_message(decoding, facts) : DECODE_FAULTY;
 }
 
@@ -250,8 +248,6 @@ static void release_parsers(struct decoder *decoder, struct message_facts *facts
 {
     *facts = (struct message_facts){.format = facts->format, .commit_time_ms = facts->commit_time_ms};
     change_parser_release_memory(decoder->changes);
-    json_parser_free(decoder->json);
-    decoder->json = json_parser_new();
     arena_free(&decoder->row_scratch);
 }
 

@@ -4,7 +4,6 @@
 #include <time.h>
 
 #include "common/config/value.h"
-#include "common/json/json.h"
 #include "common/sql/bytes.h"
 #include "common/sql/datetime.h"
 #include "common/sql/name.h"
@@ -28,7 +27,7 @@ bool filter_parse(struct text source, struct filter *filter, struct error *error
 {
     const char *colon = memchr(source.data, ':', source.size);
     struct text name =
-        json_trim((struct text){source.data, colon ? (size_t)(colon - source.data) : source.size});
+        text_trim((struct text){source.data, colon ? (size_t)(colon - source.data) : source.size});
     size_t index = 0;
     while (filter_names[index] && !name_equal(name, text_from(filter_names[index])))
         index++;
@@ -45,7 +44,7 @@ bool filter_parse(struct text source, struct filter *filter, struct error *error
     if (filter->kind != FILTER_DATE)
         return error_set(error, "the filter %s takes no argument", filter_names[index]);
     filter->date_format =
-        json_trim((struct text){colon + 1, (size_t)(source.data + source.size - colon - 1)});
+        text_trim((struct text){colon + 1, (size_t)(source.data + source.size - colon - 1)});
     return check_date_format(filter->date_format, error);
 }
 

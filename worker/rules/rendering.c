@@ -11,7 +11,7 @@ enum { MOST_COMBINATIONS = 1024 };
 
 /* The values of a rule's columns in one version of a row. */
 struct row_values {
-    const struct json_node *nodes[TEMPLATE_MOST_COLUMNS];
+    const struct datum *nodes[TEMPLATE_MOST_COLUMNS];
     struct text texts[TEMPLATE_MOST_COLUMNS]; /* the readings being rendered */
     struct readings {
         const struct text *items;
@@ -33,7 +33,7 @@ static void keep_fault(struct rendering *rendering, const struct rule *rule)
     rendering->is_faulty = true;
 }
 
-static bool is_same_value(const struct json_node *left, const struct json_node *right)
+static bool is_same_value(const struct datum *left, const struct datum *right)
 {
     return left == right ||
            (left && right && left->kind == right->kind && text_equal(left->text, right->text));
@@ -55,7 +55,7 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
                         struct row_values *values)
 {
     const struct template_column *column = &planned->rule->columns.items[index];
-    const struct json_node *node = values->nodes[index];
+    const struct datum *node = values->nodes[index];
     uint64_t bit = UINT64_C(1) << index;
     bool is_open = planned->open_columns & bit;
     struct value value;
@@ -217,10 +217,9 @@ static bool add_readings(struct rendering *rendering, const struct rule *rule,
 }
 
 /* Producers list the old values in the row's order, so the search goes on from the last match. */
-static const struct json_node *find_from(const struct json_node *row, const struct json_node *start,
-                                         struct text name)
+static const struct datum *find_from(const struct datum *row, const struct datum *start, struct text name)
 {
-    for (const struct json_node *value = start; value != json_end(row); value += value->span) {
+    for (const struct datum *value = start; value != datum_end(row); value += value->span) {
         if (text_equal(value->name, name))
             return value;
     }
@@ -236,9 +235,10 @@ static bool changes_only_ignored_columns(const struct change_event *event, const
         (!event->previous_is_partial && row->previous->count != row->current->count))
         return false;
     bool changes_any = false;
-    const struct json_node *next = json_first(row->current);
-    JSON_FOR_EACH (old, row->previous) {
-        const struct json_node *new = find_from(row->current, next, old->name);
+    const struct datum *next = datum_first(row->current);
+    DATUM_FOR_EACH(old, row->previous)
+    {
+        const struct datum *new = find_from(row->current, next, old->name);
         if (new)
             next = new + new->span;
         if (is_same_value(old, new))
@@ -265,7 +265,7 @@ static uint64_t read_previous(struct rendering *rendering, const struct planned_
             rendering->lacks_old_row |= !name_find_column(event->key_columns, columns->items[i].name);
             continue;
         }
-        const struct json_node *old = name_find_column(row->previous, columns->items[i].name);
+        const struct datum *old = name_find_column(row->previous, columns->items[i].name);
         previous->nodes[i] = old || !event->previous_is_partial ? old : current->nodes[i];
         previous->texts[i] = current->texts[i];
         if (current->ambiguous >> i & 1)

@@ -200,17 +200,17 @@ static const struct column_type *type_of(const struct template_part *part, const
 }
 
 void sweep_learn_values(struct seen_values *seen, const struct rule *rule, const struct column_type *types,
-                        const struct json_node *row)
+                        const struct datum *row)
 {
     enum { ENOUGH_EVENTS = 100 };
     if (seen->events == ENOUGH_EVENTS)
         return;
     seen->events++;
     for (size_t i = 0; i < rule->columns.count; i++) {
-        const struct json_node *value = name_find_column(row, rule->columns.items[i].name);
-        if (types[i].kind == COLUMN_INTEGER || json_is(value, JSON_NUMBER))
+        const struct datum *value = name_find_column(row, rule->columns.items[i].name);
+        if (types[i].kind == COLUMN_INTEGER || datum_is(value, DATUM_NUMBER))
             seen->numbers |= UINT64_C(1) << i;
-        else if (json_is(value, JSON_STRING))
+        else if (datum_is(value, DATUM_STRING))
             seen->texts |= UINT64_C(1) << i;
     }
 }

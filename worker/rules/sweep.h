@@ -1,6 +1,5 @@
 #pragma once
 
-#include "common/json/json.h"
 #include "worker/rules/keys.h"
 #include "worker/rules/rule.h"
 
@@ -18,7 +17,7 @@ struct seen_values {
 
 /* Looks at the first few events only. `types` is for each of the rule's columns. */
 void sweep_learn_values(struct seen_values *seen, const struct rule *rule, const struct column_type *types,
-                        const struct json_node *row);
+                        const struct datum *row);
 
 /* The tables whose rows are gone or suspect. */
 struct swept_table {

@@ -34,7 +34,7 @@ static struct text take_piece(struct text *rest)
     const char *bar = memchr(rest->data, '|', rest->size);
     struct text piece = {rest->data, bar ? (size_t)(bar - rest->data) : rest->size};
     *rest = bar ? (struct text){bar + 1, rest->size - piece.size - 1} : (struct text){0};
-    return json_trim(piece);
+    return text_trim(piece);
 }
 
 static bool read_placeholder(struct text inside, struct template_part *part, struct arena *arena,

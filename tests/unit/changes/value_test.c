@@ -23,7 +23,7 @@ static void check_example(const struct value_source *source, const struct exampl
     if (example->type && !column_type_parse(text_from(example->type), &declared, source->arena, &error))
         fail_msg("%s", error.message);
     struct column_type type = column_type_combine(example->type ? &declared : NULL, NULL, NULL);
-    const struct json_node *node = json_parse(json, text_from(example->json), &error);
+    const struct datum *node = json_parse(json, text_from(example->json), &error);
     assert_non_null(node);
     struct value value;
     if (!value_decode(source, &type, VALUE_USE_TEXT, node, &value, &error)) {

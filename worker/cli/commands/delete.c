@@ -58,8 +58,8 @@ static bool gather_messages(const struct invocation *invocation, struct sending 
     arena_adopt(arena, message, (void (*)(void *))cJSON_Delete);
     struct json_parser *parser = json_parser_new();
     for (char **argument = invocation->arguments; *argument; argument++) {
-        const struct json_node *parsed = json_parse(parser, text_from(*argument), error);
-        if (json_is(parsed, JSON_OBJECT) || json_is(parsed, JSON_ARRAY))
+        const struct datum *parsed = json_parse(parser, text_from(*argument), error);
+        if (datum_is(parsed, DATUM_OBJECT) || datum_is(parsed, DATUM_ARRAY))
             sending->messages[sending->count++] = text_from(*argument);
         else if (strcmp(*argument, "-") != 0 || invocation->argument_count > 1)
             add_member(message, "keys", *argument);

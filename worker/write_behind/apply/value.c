@@ -76,15 +76,15 @@ static bool read_float(const struct column *column, const struct decimal *number
     return fill(cell, CELL_TEXT, fit, arena_copy(arena, text));
 }
 
-static bool read_number(const struct column *column, const struct json_node *node, struct cell *cell,
+static bool read_number(const struct column *column, const struct datum *node, struct cell *cell,
                         struct arena *arena, struct error *error)
 {
-    struct text text = node->kind == JSON_TRUE    ? TEXT("1")
-                       : node->kind == JSON_FALSE ? TEXT("0")
-                                                  : node->text;
+    struct text text = node->kind == DATUM_TRUE    ? TEXT("1")
+                       : node->kind == DATUM_FALSE ? TEXT("0")
+                                                   : node->text;
     struct decimal number;
     if (!decimal_parse(text, &number)) {
-        if (node->kind != JSON_STRING || column->class == CLASS_BIT)
+        if (node->kind != DATUM_STRING || column->class == CLASS_BIT)
             return error_set(error, "%.*s is not a number that it can hold", TEXT_EXCERPT(text));
         cell->is_rounded = true;
         bool is_hopeless =
@@ -122,22 +122,23 @@ static enum cell_fit judge_text(const struct column *column, struct text text)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): at most SAFE_JSON_DEPTH deep */
-static bool is_safe_json(const struct json_node *node, int depth)
+static bool is_safe_json(const struct datum *node, int depth)
 {
-    if (node->kind == JSON_NUMBER)
+    if (node->kind == DATUM_NUMBER)
         return node->text.size < SAFE_FLOAT_DIGITS && !memchr(node->text.data, 'e', node->text.size) &&
                !memchr(node->text.data, 'E', node->text.size);
-    JSON_FOR_EACH (child, node) {
+    DATUM_FOR_EACH(child, node)
+    {
         if (depth == SAFE_JSON_DEPTH || child->name.size > G_MAXUINT16 || !is_safe_json(child, depth + 1))
             return false;
     }
     return true;
 }
 
-static bool read_bytes(const struct column *column, const struct json_node *node, struct cell *cell,
+static bool read_bytes(const struct column *column, const struct datum *node, struct cell *cell,
                        struct arena *arena, struct error *error)
 {
-    const struct json_node *encoded = write_message_binary_member(node);
+    const struct datum *encoded = write_message_binary_member(node);
     struct text bytes;
     if (encoded) {
         bool is_hex = text_is(encoded->name, "hex");
@@ -145,7 +146,7 @@ static bool read_bytes(const struct column *column, const struct json_node *node
         if (!bytes.data)
             return error_set(error, is_hex ? "\"hex\" must hold pairs of hexadecimal digits"
                                            : "\"base64\" must hold standard base64, with its padding");
-    } else if (node->kind == JSON_STRING || node->kind == JSON_NUMBER) {
+    } else if (node->kind == DATUM_STRING || node->kind == DATUM_NUMBER) {
         bytes = arena_copy(arena, node->text);
     } else {
         return error_set(error, "write bytes as {\"hex\": \"...\"}, {\"base64\": \"...\"} or a string");
@@ -171,10 +172,10 @@ static bool read_null(const struct column *column, struct cell *cell, struct err
     return explain_misfit(cell, "it cannot be null: it is a NOT NULL", column, error);
 }
 
-bool value_read(const struct column *column, const struct json_node *node, const struct time_zones *zones,
+bool value_read(const struct column *column, const struct datum *node, const struct time_zones *zones,
                 struct cell *cell, struct arena *arena, struct error *error)
 {
-    if (node->kind == JSON_NULL)
+    if (node->kind == DATUM_NULL)
         return read_null(column, cell, error);
     if (column_is_numeric(column))
         return read_number(column, node, cell, arena, error);
@@ -189,7 +190,7 @@ bool value_read(const struct column *column, const struct json_node *node, const
     case CLASS_DATE:
     case CLASS_DATETIME:
     case CLASS_TIMESTAMP:
-        if (node->kind != JSON_STRING)
+        if (node->kind != DATUM_STRING)
             return error_set(error,
                              "write a time as a string, such as 2027-01-31 18:30:00 or 2027-01-31T17:30:00Z");
         return time_value_read(column, node->text, zones, cell, arena, error);
@@ -200,7 +201,7 @@ bool value_read(const struct column *column, const struct json_node *node, const
         break;
     }
     bool fits = column->class == CLASS_JSON
-                    ? node->kind != JSON_STRING && is_safe_json(node, 0)
+                    ? node->kind != DATUM_STRING && is_safe_json(node, 0)
                     : column->class == CLASS_ENUM && g_hash_table_contains(column->members, &node->text);
     return fill(cell, CELL_TEXT, fits ? FIT_CERTAIN : FIT_UNTESTED, arena_copy(arena, node->text));
 }

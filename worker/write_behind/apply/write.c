@@ -26,14 +26,14 @@ static const struct column *find_column(const struct binder *binder, struct text
     return table_find_column(binder->table, name);
 }
 
-static bool add_cell(struct binder *binder, const struct column *column, const struct json_node *value,
+static bool add_cell(struct binder *binder, const struct column *column, const struct datum *value,
                      bool is_added)
 {
     struct write *write = binder->write;
     if (column->catalog->is_generated)
         return error_set(binder->error, "%s is a generated column, and cannot be written",
                          column->catalog->name);
-    if (write->op == WRITE_INSERT && value->kind == JSON_NULL && column->catalog->is_auto_increment)
+    if (write->op == WRITE_INSERT && value->kind == DATUM_NULL && column->catalog->is_auto_increment)
         return true;
     struct cell *cell = &write->cells[write->cell_count++];
     *cell = (struct cell){.column = (uint16_t)column->rank, .is_added = is_added};
@@ -46,9 +46,10 @@ static bool add_cell(struct binder *binder, const struct column *column, const s
     return true;
 }
 
-static bool add_cells(struct binder *binder, const struct json_node *values, bool is_added)
+static bool add_cells(struct binder *binder, const struct datum *values, bool is_added)
 {
-    JSON_FOR_EACH (value, values) {
+    DATUM_FOR_EACH(value, values)
+    {
         const struct column *column = find_column(binder, value->name);
         if (!column)
             return fail_unknown_column(binder, value->name);
@@ -69,12 +70,13 @@ static bool fail_wrong_key(const struct binder *binder)
                      table_describe_key(table, binder->arena));
 }
 
-static bool add_key(struct binder *binder, const struct json_node *key)
+static bool add_key(struct binder *binder, const struct datum *key)
 {
     if (key->count != binder->table->key_count)
         return fail_wrong_key(binder);
     uint64_t seen = 0;
-    JSON_FOR_EACH (value, key) {
+    DATUM_FOR_EACH(value, key)
+    {
         const struct column *column = find_column(binder, value->name);
         if (!column || column->rank >= binder->table->key_count || (seen >> column->rank & 1))
             return fail_wrong_key(binder);

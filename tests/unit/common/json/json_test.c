@@ -10,9 +10,9 @@
 static struct json_parser *parser;
 static struct error error;
 
-static const struct json_node *parse(const char *input)
+static const struct datum *parse(const char *input)
 {
-    const struct json_node *root = json_parse(parser, text_from(input), &error);
+    const struct datum *root = json_parse(parser, text_from(input), &error);
     if (!root)
         fail_msg("%s: %s", input, error.message);
     return root;
@@ -37,7 +37,7 @@ static void numbers_keep_every_digit(void **state)
     (void)state;
     const char *numbers[] = {"9007199254740993", "18446744073709551616", "10.50", "-0", "1E+400"};
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++) {
-        assert_int_equal(parse(numbers[i])->kind, JSON_NUMBER);
+        assert_int_equal(parse(numbers[i])->kind, DATUM_NUMBER);
         assert_text(parse(numbers[i])->text, numbers[i]);
     }
     int64_t value;
@@ -50,19 +50,19 @@ static void numbers_keep_every_digit(void **state)
 static void members_are_found_in_any_layout(void **state)
 {
     (void)state;
-    const struct json_node *root = parse(
+    const struct datum *root = parse(
         " {\r\n \"a\" :\t[ 1 , {\"b\":null} , [ ] ] , \"\" : { } ,\"k\\u0065y\" : \"x\\\"\\u0000\\\\\" ,"
         "\"plain\":\"\xC3\xA9\", \"pair\":\"\\ud83d\\ude00\", \"t\":true } ");
     assert_int_equal(root->count, 6);
     assert_int_equal(root->span, 11);
-    assert_text(json_member(root, "a")->text, "[ 1 , {\"b\":null} , [ ] ]");
-    assert_text(json_member(root, "")->text, "{ }");
-    assert_true(text_equal(json_string(json_member(root, "key")), TEXT("x\"\0\\")));
-    assert_text(json_string(json_member(root, "plain")), "\xC3\xA9");
-    assert_text(json_string(json_member(root, "pair")), "\xF0\x9F\x98\x80");
-    assert_true(json_is(json_member(root, "t"), JSON_TRUE));
-    assert_null(json_member(root, "b"));
-    assert_null(json_member(json_member(root, "a"), "b"));
+    assert_text(datum_member(root, "a")->text, "[ 1 , {\"b\":null} , [ ] ]");
+    assert_text(datum_member(root, "")->text, "{ }");
+    assert_true(text_equal(datum_string(datum_member(root, "key")), TEXT("x\"\0\\")));
+    assert_text(datum_string(datum_member(root, "plain")), "\xC3\xA9");
+    assert_text(datum_string(datum_member(root, "pair")), "\xF0\x9F\x98\x80");
+    assert_true(datum_is(datum_member(root, "t"), DATUM_TRUE));
+    assert_null(datum_member(root, "b"));
+    assert_null(datum_member(datum_member(root, "a"), "b"));
 }
 
 static void malformed_input_is_refused(void **state)
@@ -107,12 +107,12 @@ static void only_top_level_objects_are_skipped(void **state)
     struct text input =
         TEXT("{\"schema\": {\"a\":[\"}\\n\"]} , \"scalar\":1, \"in\":{\"schema\":{\"b\":\"\\t\"}},"
              "\"last\":{} }");
-    const struct json_node *root = json_parse_skipping(parser, input, skipped, 3, &error);
-    assert_true(json_is(json_member(root, "schema"), JSON_SKIPPED));
-    assert_text(json_member(root, "schema")->text, "{\"a\":[\"}\\n\"]}");
-    assert_text(json_member(root, "last")->text, "{}");
-    assert_true(json_is(json_member(root, "scalar"), JSON_NUMBER));
-    assert_text(json_string(json_member(json_member(json_member(root, "in"), "schema"), "b")), "\t");
+    const struct datum *root = json_parse_skipping(parser, input, skipped, 3, &error);
+    assert_true(datum_is(datum_member(root, "schema"), DATUM_SKIPPED));
+    assert_text(datum_member(root, "schema")->text, "{\"a\":[\"}\\n\"]}");
+    assert_text(datum_member(root, "last")->text, "{}");
+    assert_true(datum_is(datum_member(root, "scalar"), DATUM_NUMBER));
+    assert_text(datum_string(datum_member(datum_member(datum_member(root, "in"), "schema"), "b")), "\t");
     assert_null(json_parse_skipping(parser, TEXT("{\"schema\":{\"a\":{}"), skipped, 3, &error));
 }
 

@@ -99,10 +99,11 @@ static void print_message(struct text message)
     static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
     struct error unused;
     struct json_parser *parser = json_parser_new();
-    const struct json_node *root = json_parse_skipping(parser, message, types, G_N_ELEMENTS(types), &unused);
+    const struct datum *root = json_parse_skipping(parser, message, types, G_N_ELEMENTS(types), &unused);
     g_autoptr(GString) shown = g_string_new_len(message.data, (gssize)message.size);
-    JSON_FOR_EACH (member, root) {
-        const char *at = member->kind == JSON_SKIPPED
+    DATUM_FOR_EACH(member, root)
+    {
+        const char *at = member->kind == DATUM_SKIPPED
                              ? memmem(shown->str, shown->len, member->text.data, member->text.size)
                              : NULL;
         if (at)
