@@ -48,7 +48,7 @@ static bool read_plain(struct fetch *fetch, struct text key, struct cachewarden_
     if (!reply)
         return false;
     if (redis_reply_is_array(reply, 1) && reply->element[0]->type == REDIS_REPLY_STRING)
-        value_take(value, reply->element[0], CACHEWARDEN_FROM_REDIS);
+        value_take(value, &reply->element[0], CACHEWARDEN_FROM_REDIS);
     freeReplyObject(reply);
     return true;
 }
@@ -63,7 +63,7 @@ static bool create_tag(struct fetch *fetch, struct text key, struct cachewarden_
         REDIS_COMMAND(TEXT("1"), key, text_from(offered.digits), text_from(ttl)), fetch->error);
     if (!reply)
         return false;
-    value_take(token, reply, CACHEWARDEN_FROM_REDIS);
+    value_take(token, &reply, CACHEWARDEN_FROM_REDIS);
     freeReplyObject(reply);
     return true;
 }

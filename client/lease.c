@@ -35,7 +35,7 @@ enum lease_state lease_get(const struct lease *lease, struct cachewarden_value *
     if (state == LEASE_FAILED)
         error_write(error, "Redis gave an unknown reply to get.lua");
     else if (reply->elements > 1)
-        value_take(value, reply->element[1],
+        value_take(value, &reply->element[1],
                    state == LEASE_HIT ? CACHEWARDEN_FROM_REDIS : CACHEWARDEN_FROM_STALE);
     freeReplyObject(reply);
     return state;

@@ -145,7 +145,7 @@ static bool call_through_breakers(struct redis_pool *pool, struct member *member
 
 static bool check_reply(const redisReply *reply, struct error *error)
 {
-    return reply->type != REDIS_REPLY_ERROR || error_set(error, "Redis: %s", reply->str);
+    return reply->type != REDIS_REPLY_ERROR || redis_reply_fail(reply, error);
 }
 
 redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *script, struct text key,

@@ -26,9 +26,9 @@ void cachewarden_value_free(struct cachewarden_value *value)
     *value = (struct cachewarden_value){0};
 }
 
-void value_take(struct cachewarden_value *value, redisReply *string, enum cachewarden_source source)
+void value_take(struct cachewarden_value *value, redisReply **string, enum cachewarden_source source)
 {
-    redisReply *owner = redis_reply_take(string);
+    redisReply *owner = g_steal_pointer(string);
     replace_bytes(value, g_bytes_new_with_free_func(owner->str, owner->len, freeReplyObject, owner));
     value->source = source;
 }

@@ -8,8 +8,8 @@
 
 /* A value's bytes are shared by counting references, and never change. */
 
-/* Moves the bytes of a string reply into the value. */
-void value_take(struct cachewarden_value *value, redisReply *string, enum cachewarden_source source);
+/* Makes a string reply, or such an element of one, the value. It leaves NULL in its place. */
+void value_take(struct cachewarden_value *value, redisReply **string, enum cachewarden_source source);
 /* Another reference to the same bytes, if there are any. */
 struct cachewarden_value value_share(const struct cachewarden_value *value, enum cachewarden_source source);
 

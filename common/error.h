@@ -4,11 +4,21 @@
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 
-/* Why something failed, for a person. A function that can fail returns false or NULL and fills one in. */
-struct error {
-    char message[1024];
+/* For a caller that acts on the cause. Add one here, and never search the message. */
+enum error_code {
+    ERROR_OTHER,
+    ERROR_FORBIDDEN, /* the account may not do that */
+    ERROR_NOT_FOUND,
+    ERROR_INTERRUPTED, /* a wait was ended early */
 };
 
+/* Why something failed. A function that can fail returns false or NULL and fills one in. */
+struct error {
+    char message[1024]; /* for a person */
+    enum error_code code;
+};
+
+/* The first sets the code to ERROR_OTHER, and the second keeps it. */
 void error_write(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void error_prepend(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

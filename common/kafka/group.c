@@ -242,6 +242,7 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
         rd_kafka_assign(client, NULL);
         return;
     }
+    /* This client only keeps the membership: were it assigned the partitions, it would fetch them too. */
     rd_kafka_topic_partition_list_t *nothing = rd_kafka_topic_partition_list_new(0);
     rd_kafka_assign(client, nothing);
     rd_kafka_topic_partition_list_destroy(nothing);

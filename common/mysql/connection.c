@@ -180,7 +180,7 @@ static bool watch_socket(struct mysql_connection *connection)
 #ifdef LIBMARIADB
         int socket = mysql_get_socket(connection->handle);
 #else
-        int socket = connection->handle->net.fd;
+        int socket = connection->handle->net.fd; /* MySQL's library has no call for it */
 #endif
         connection->socket = fcntl(socket, F_DUPFD_CLOEXEC, 0);
     }

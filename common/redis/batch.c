@@ -64,7 +64,7 @@ bool redis_batch_run(struct redis_batch *redis_batch, struct redis_client *clien
         return false;
     for (size_t i = 0; i < redis_batch_size(redis_batch); i++) {
         if (redis_batch_reply(redis_batch, i)->type == REDIS_REPLY_ERROR)
-            return error_set(error, "Redis: %s", redis_batch_reply(redis_batch, i)->str);
+            return redis_reply_fail(redis_batch_reply(redis_batch, i), error);
     }
     return true;
 }

@@ -136,8 +136,9 @@ static void on_reply(void *context, redisReply *reply)
     struct attempt *attempt = context;
     struct redis_client *client = attempt->client;
     client->replies_due--;
+    attempt->call->reply = reply;
     if (reply)
-        attempt->call->reply = redis_reply_take(reply);
+        redis_link_keep_reply(attempt->link);
     else
         error_write(&client->failure, "Redis at %s: %s", redis_link_address(attempt->link).name,
                     redis_link_failure(attempt->link));
@@ -262,7 +263,7 @@ static redisReply *run_one(struct redis_client *client, struct redis_call call, 
         return NULL;
     if (call.reply->type != REDIS_REPLY_ERROR)
         return call.reply;
-    error_write(error, "Redis: %s", call.reply->str);
+    redis_reply_fail(call.reply, error);
     freeReplyObject(call.reply);
     return NULL;
 }

@@ -28,6 +28,7 @@ struct redis_link {
     struct bufferevent *stream;
     redisReader *parser;
     uint64_t drops;
+    bool is_reply_kept; /* by the handler that is running */
     int greetings_left;
     bool is_logging_in; /* the next reply is to AUTH */
     /* Commands wait here until the login has worked: after a failed SELECT they would act on the wrong
@@ -161,9 +162,16 @@ static void dispatch_replies(struct redis_link *link)
         }
         if (!reply)
             return;
+        link->is_reply_kept = false;
         dispatch(link, reply);
-        freeReplyObject(reply);
+        if (!link->is_reply_kept)
+            freeReplyObject(reply);
     }
+}
+
+void redis_link_keep_reply(struct redis_link *link)
+{
+    link->is_reply_kept = true;
 }
 
 static void on_readable(struct bufferevent *stream, void *context)
@@ -176,6 +184,7 @@ static void on_readable(struct bufferevent *stream, void *context)
     dispatch_replies(link);
 }
 
+/* libevent has no call that sends at once. Going through its loop doubles the system calls of a cache hit. */
 static bool write_directly(struct redis_link *link)
 {
     struct evbuffer *output = bufferevent_get_output(link->stream);

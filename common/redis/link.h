@@ -36,6 +36,9 @@ void redis_link_free(struct redis_link *link);
 void redis_link_send(struct redis_link *link, struct redis_command command, redis_handler *handler,
                      void *context);
 
+/* Called by a handler, it makes the reply the handler's own, for freeReplyObject. */
+void redis_link_keep_reply(struct redis_link *link);
+
 /* For a caller that may block: sends what is queued and handles the replies without the loop, in half the
  * system calls. Whatever is less simple (connecting, TLS, a full socket, a slow reply, a failure) is left
  * for the loop to finish. Not from one of the link's own callbacks. */

@@ -77,9 +77,14 @@ struct text redis_info_field(const redisReply *info, const char *name)
     return (struct text){0};
 }
 
-redisReply *redis_reply_take(redisReply *reply)
+bool redis_reply_fail(const redisReply *reply, struct error *error)
 {
-    redisReply *taken = g_memdup2(reply, sizeof *reply);
-    *reply = (redisReply){.type = REDIS_REPLY_NIL};
-    return taken;
+    error_write(error, "Redis: %s", reply->str);
+    if (g_str_has_prefix(reply->str, "NOPERM "))
+        error->code = ERROR_FORBIDDEN;
+    else if (g_str_has_prefix(reply->str, "UNBLOCKED "))
+        error->code = ERROR_INTERRUPTED;
+    else if (strstr(reply->str, "no such key"))
+        error->code = ERROR_NOT_FOUND;
+    return false;
 }

@@ -31,5 +31,5 @@ bool redis_reply_is_array(const redisReply *reply, size_t least_elements);
 /* The value of a "name:value" line of an INFO reply; its data is NULL if there is none. */
 struct text redis_info_field(const redisReply *info, const char *name);
 
-/* Moves a borrowed reply's content into a new one, for freeReplyObject. */
-redisReply *redis_reply_take(redisReply *reply);
+/* Fills in the error, with its code, from an error reply. Returns false. */
+bool redis_reply_fail(const redisReply *reply, struct error *error);

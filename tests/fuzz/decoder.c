@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct arena arena = {0};
     GArray *effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
     struct message_facts facts;
-    struct error error = {""};
+    struct error error = {.message = ""};
     enum decode_result result = decoder_decode(decoder, &message, &arena, effects, &facts, &error);
     g_assert_true(result == DECODE_DONE || (result == DECODE_FAULTY && error.message[0]));
     for (size_t i = 0; i < effects->len; i++)

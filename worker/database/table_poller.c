@@ -20,7 +20,7 @@ struct table_poller {
     struct error failure; /* why the next result may be late; guarded by the lock */
 };
 
-static const struct error no_answer = {"MySQL doesn't answer"};
+static const struct error no_answer = {.message = "MySQL doesn't answer"};
 
 /* Many tables are surveyed less often, so that MySQL spends little of its time on them. */
 static int64_t publish(struct table_poller *poller, struct survey_result *result, int64_t timeout_ms)

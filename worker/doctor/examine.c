@@ -89,7 +89,7 @@ static bool measure_keys(struct key_scan *scan, const struct text *keys, size_t 
     int64_t elapsed_ms = clock_monotonic_ms() - sampling->started_ms;
     for (size_t i = 0, at = 0; i < count; i++, at += 2 + sampling->has_frequencies) {
         if (redis_reply_verdict(redis_batch_reply(redis_batch, at)) == REDIS_FAILED)
-            return error_set(error, "Redis: %s", redis_batch_reply(redis_batch, at)->str);
+            return redis_reply_fail(redis_batch_reply(redis_batch, at), error);
         int64_t left_ms = redis_batch_integer(redis_batch, at, NO_SUCH_KEY);
         struct key_facts facts = {
             .key = keys[i],

@@ -46,7 +46,7 @@ bool cached_read(struct redis_batch *reads, struct rule_query *query, struct err
     for (size_t i = 0; i < query->count; i++) {
         const redisReply *reply = redis_batch_reply(reads, READS_PER_KEY * i + READ_STRING);
         if (reply->type == REDIS_REPLY_ERROR)
-            return error_set(error, "Redis: %s", reply->str);
+            return redis_reply_fail(reply, error);
         enum cached_kind kind = cached_at(reads, i).kind;
         query->entries[i].is_wanted = kind == CACHED_VALUE || kind == CACHED_ABSENCE;
     }

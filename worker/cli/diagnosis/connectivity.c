@@ -50,7 +50,7 @@ static bool ping_primaries(struct redis_client *client, struct connectivity *con
     for (size_t i = 0; i < count; i++) {
         redisReply *reply = redis_client_call_node(client, primaries[i], REDIS_COMMAND(TEXT("PING")), error);
         /* An account that may not PING has logged in all the same. */
-        if (!reply && !strstr(error->message, "NOPERM"))
+        if (!reply && error->code != ERROR_FORBIDDEN)
             return false;
         freeReplyObject(reply);
     }

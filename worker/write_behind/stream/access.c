@@ -91,7 +91,7 @@ redisReply *stream_call(struct stream_access *access, const struct redis_script 
     enum redis_verdict verdict = redis_reply_verdict(one.reply);
     if (verdict == REDIS_DONE)
         return one.reply;
-    error_write(&access->failure, "Redis: %s", one.reply->str);
+    redis_reply_fail(one.reply, &access->failure);
     access->was_refused = verdict == REDIS_KEY_REFUSED || verdict == REDIS_FAILED;
     freeReplyObject(one.reply);
     return NULL;
@@ -134,7 +134,7 @@ bool stream_await(struct stream_access *access, const struct position *after)
                                           text_from(wait.text), TEXT("STREAMS"), access->key,
                                           text_from(id.text)),
                             &unused) ||
-           strstr(access->failure.message, "UNBLOCKED");
+           access->failure.code == ERROR_INTERRUPTED;
 }
 
 bool stream_examine(struct stream_access *access, struct stream_facts *facts)
@@ -142,7 +142,7 @@ bool stream_examine(struct stream_access *access, struct stream_facts *facts)
     *facts = (struct stream_facts){0};
     redisReply *info = stream_call(access, NULL, REDIS_COMMAND(TEXT("XINFO"), TEXT("STREAM"), access->key));
     if (!info)
-        return access->was_refused && strstr(access->failure.message, "no such key");
+        return access->failure.code == ERROR_NOT_FOUND;
     const redisReply *last_id = find_field(info, "last-generated-id");
     const redisReply *length = find_field(info, "length");
     const redisReply *added = find_field(info, "entries-added"); /* from Redis 7 on */
