@@ -1,6 +1,10 @@
 #include "common/monitor.h"
 
+#include <glib.h>
 #include <time.h>
+
+/* Its address stands for the thread. */
+static _Thread_local char this_thread;
 
 void monitor_init(struct monitor *monitor)
 {
@@ -10,6 +14,7 @@ void monitor_init(struct monitor *monitor)
     pthread_cond_init(&monitor->changed, &attributes);
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&monitor->mutex, NULL);
+    monitor->holder = NULL;
 }
 
 void monitor_destroy(struct monitor *monitor)
@@ -21,10 +26,18 @@ void monitor_destroy(struct monitor *monitor)
 void monitor_enter(struct monitor *monitor)
 {
     pthread_mutex_lock(&monitor->mutex);
+    monitor->holder = &this_thread;
+}
+
+void monitor_assert_held(const struct monitor *monitor)
+{
+    g_assert(monitor->holder == &this_thread);
 }
 
 void monitor_leave(struct monitor *monitor)
 {
+    monitor_assert_held(monitor);
+    monitor->holder = NULL;
     pthread_mutex_unlock(&monitor->mutex);
 }
 
@@ -36,5 +49,8 @@ void monitor_notify(struct monitor *monitor)
 void monitor_wait(struct monitor *monitor, int64_t deadline_ms)
 {
     const struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+    monitor_assert_held(monitor);
+    monitor->holder = NULL;
     pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &deadline);
+    monitor->holder = &this_thread;
 }

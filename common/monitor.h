@@ -7,11 +7,13 @@
 struct monitor {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
+    const void *holder; /* stands for the thread that is inside */
 };
 
 void monitor_init(struct monitor *monitor);
 void monitor_destroy(struct monitor *monitor);
 void monitor_enter(struct monitor *monitor);
+void monitor_assert_held(const struct monitor *monitor);
 void monitor_leave(struct monitor *monitor);
 void monitor_notify(struct monitor *monitor);
 

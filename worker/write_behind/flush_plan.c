@@ -320,7 +320,9 @@ bool flush_plan_make(struct flush_plan *plan, size_t limit, const struct plan_ev
                                         .is_final = evidence->is_final,
                                         .look_ahead = look_ahead,
                                         .context = &step};
+        const struct position before = *step.checkpoint;
         bool is_finished = take_step(&step);
+        g_assert(position_compare(step.checkpoint, &before) >= 0);
         fate_clear(&step.inquiry);
         if (!is_finished)
             return !step.has_failed;

@@ -11,6 +11,7 @@ enum { GATHER_MAX_MS = 10, DRY_RUN_WAL_SIZE = 64 << 20 };
 
 void write_state_notify(struct write_state *shared)
 {
+    monitor_assert_held(&shared->monitor);
     shared->change_count++;
     monitor_notify(&shared->monitor);
 }
@@ -35,6 +36,7 @@ static size_t emptiest_lane(const struct write_state *shared)
 
 struct source *write_state_source(struct write_state *shared, const char *name)
 {
+    monitor_assert_held(&shared->monitor);
     struct source *source = g_hash_table_lookup(shared->sources_by_name, name);
     if (source)
         return source;
@@ -47,6 +49,7 @@ struct source *write_state_source(struct write_state *shared, const char *name)
 
 void write_state_move_source(struct write_state *shared, struct source *source, size_t lane)
 {
+    monitor_assert_held(&shared->monitor);
     g_ptr_array_remove(shared->lanes[source->flusher].sources, source);
     g_ptr_array_add(shared->lanes[lane].sources, source);
     source->flusher = lane;
@@ -58,6 +61,7 @@ void write_state_move_source(struct write_state *shared, struct source *source, 
 
 void write_state_forget_finished_sources(struct write_state *shared, size_t lane)
 {
+    monitor_assert_held(&shared->monitor);
     GPtrArray *sources = shared->lanes[lane].sources;
     for (size_t i = sources->len; i-- > 0;) {
         struct source *source = sources->pdata[i];
@@ -75,7 +79,9 @@ static void recover_source(void *context, const char *name, const struct positio
                            uint64_t message_count)
 {
     struct write_state *shared = context;
+    monitor_enter(&shared->monitor);
     struct source *source = write_state_source(shared, name);
+    monitor_leave(&shared->monitor);
     source->head = *tail;
     source->head_address = wal_written(shared->wal);
     source->in_wal = (int64_t)message_count;

@@ -25,6 +25,7 @@ void offset_tracker_abandon(struct offset_tracker *tracker)
 struct pending_range *offset_tracker_open_range(struct offset_tracker *tracker, int64_t next_offset,
                                                 int64_t timestamp_ms)
 {
+    g_assert(next_offset >= tracker->position);
     struct pending_range *range = g_new(struct pending_range, 1);
     *range = (struct pending_range){.tracker = tracker,
                                     .first_offset = tracker->position,
@@ -101,6 +102,7 @@ struct pending_range *pending_range_hold(struct pending_range *range)
 
 void pending_range_release(struct pending_range *range)
 {
+    g_assert(range->holders > 0);
     if (--range->holders > 0)
         return;
     g_queue_unlink(&range->tracker->ranges, &range->link);
