@@ -6,7 +6,7 @@ FUZZ ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZ_CC ?= clang
 FUZZ_CXX ?= clang++
 
-.PHONY: fuzz run-fuzzers
+.PHONY: fuzz run-fuzzers test-seeds
 
 fuzz: | $(BEFORE_BUILD) ## Run each fuzz target for FUZZ_SECONDS; FUZZ=name picks some. Needs clang
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/fuzz CC='$(FUZZ_CC)' CXX='$(FUZZ_CXX)' run-fuzzers \
@@ -23,3 +23,15 @@ run-fuzzer-%: $(BUILD)/fuzzers/%
 $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(WORKER_OBJECTS) $(COMMON_OBJECTS)
 	@mkdir -p $(@D)
 	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+test: test-seeds
+
+test-seeds: sanitized ## Run the fuzz targets on their seeds alone, under the sanitizers. Needs no clang
+	$(MAKE) $(SANITIZED) $(addprefix run-seeds-,$(FUZZ))
+
+run-seeds-%: $(BUILD)/seeds/%
+	G_SLICE=always-malloc $< tests/fuzz/seeds/$*/*
+
+$(BUILD)/seeds/%: $(BUILD)/obj/tests/fuzz/%.c.o $(call objects_of,tests/fuzz/runner/main.c) $(WORKER_OBJECTS) $(COMMON_OBJECTS)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LIBS)

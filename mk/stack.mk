@@ -12,7 +12,7 @@ ifneq ($(filter test test-% torture bench package lint lint-c,$(MAKECMDGOALS)),)
 BEFORE_BUILD += setup-build
 endif
 
-.PHONY: setup stack-up stack-down test-system test-conda test-samples torture lint-scripts demo
+.PHONY: setup stack-up stack-down test-system conda-build test-conda test-samples torture lint-scripts demo
 
 setup: setup-test setup-lint ## Install all that the tests and the linters need
 
@@ -33,10 +33,12 @@ test test-conda: all
 
 CONDA_LIBS := $(CACHEWARDEN_CACHE)/conda/libs/lib
 
-# On MySQL alone: that client library lacks the mysql_native_password plug-in, which MariaDB's accounts need.
-test-conda: setup-test setup-conda-libs setup-build ## Run the system tests on conda-forge's client libraries
+conda-build: setup-conda-libs setup-build ## Build build/conda/cachewarden, on conda-forge's current client libraries
 	PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig $(MAKE) --no-print-directory -j$(JOBS) BUILD=$(BUILD)/conda \
 		LDFLAGS='$(LDFLAGS) -Wl,-rpath,$(CONDA_LIBS)' test-programs
+
+# On MySQL alone: that client library lacks the mysql_native_password plug-in, which MariaDB's accounts need.
+test-conda: setup-test conda-build ## Run the system tests on that build
 	CACHEWARDEN_SQL=mysql CACHEWARDEN_PKG_CONFIG_PATH=$(CONDA_LIBS)/pkgconfig CACHEWARDEN_BINARY=$(BUILD)/conda/cachewarden \
 		$(PYTEST) -n $(TEST_PROCESSES) --dist worksteal -m 'not soak and not samples and not mariadb' $(T)
 
