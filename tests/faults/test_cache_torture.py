@@ -1,6 +1,5 @@
 """Writers and cache-aside readers under a seeded mix of faults; at the end, the cache is compared with the database."""
 
-import os
 import random
 import time
 from contextlib import suppress
@@ -12,6 +11,7 @@ from stack import KafkaServer, RedisCluster, RedisSentinel, RedisServer, SqlServ
 from support import wait_until
 from support.cache_aside import CacheAside
 from support.invalidation import Shop, fill, product_keys
+from support.torture import torture_faults, torture_seconds, torture_seed
 
 ANYWHERE = ["kill", "stop", "broker", "full", "replica"]
 FAULTS = {
@@ -165,6 +165,5 @@ def test_no_key_is_stale_after_one_of_each_fault(torture, kind, names):
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("kind", FAULTS, ids=["standalone", "sentinel", "cluster"])
 def test_torture_the_cache(torture, kind):
-    chosen = os.environ.get("TORTURE_FAULTS", "").replace(",", " ").split()
-    names = [name for name in FAULTS[kind] if name in chosen] or (["kill"] if chosen else FAULTS[kind])
-    torture(kind, names, int(os.environ.get("TORTURE_SEED") or 1), int(os.environ.get("TORTURE_DURATION") or 120))
+    names = torture_faults(FAULTS[kind])
+    torture(kind, names, torture_seed(), torture_seconds(120))

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import random
 import threading
 from collections import Counter
@@ -13,6 +12,7 @@ import pytest
 from stack import Database
 from stack.galera import Galera
 from support import invalidation, wait_until
+from support.torture import torture_seed
 from support.upkeep import create_products
 
 pytestmark = pytest.mark.soak
@@ -22,13 +22,12 @@ CONFLICTS = 1000  # the server hides about one in a hundred
 STREAM = "writes"
 
 
-class Shop:
+class RivalWriters:
     """The worker adds to `ours`, through the first node. The rival adds to `theirs`, through the second."""
 
     def __init__(self, galera, redis):
         self.galera, self.redis = galera, redis
-        self.seed = int(os.environ.get("TORTURE_SEED", random.randrange(10**6)))
-        print(f"seed {self.seed}")
+        self.seed = torture_seed()
         self.database = galera.nodes[0].database()
         self.database.execute(
             "CREATE TABLE counters (id INT PRIMARY KEY, ours INT NOT NULL DEFAULT 0, theirs INT NOT NULL DEFAULT 0)",
@@ -107,7 +106,7 @@ class Shop:
 
 @pytest.fixture
 def shop(start, redis):
-    return Shop(start(Galera), redis)
+    return RivalWriters(start(Galera), redis)
 
 
 def test_torture_writes_land_once_beside_a_rival_on_another_galera_node(shop, start_worker):
@@ -129,7 +128,7 @@ def test_torture_writes_land_once_beside_a_rival_on_another_galera_node(shop, st
 def test_torture_second_deletes_wait_for_a_listed_galera_node(start, kafka, redis, start_worker):
     """The nodes' GTIDs are their own, so they say nothing of each other."""
     writer, reader = start(Galera).nodes
-    database, shop = writer.database(), invalidation.Shop(kafka)
+    database, shop = writer.database(), invalidation.RivalWriters(kafka)
     create_products(database, 3)
     config = shop.config(redis, replicas=[f"127.0.0.1:{reader.port}"], max_replica_wait="5m")
     worker = start_worker(config | {"mysql": {"url": database.url}})

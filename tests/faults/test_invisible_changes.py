@@ -1,6 +1,5 @@
 """An event can arrive before its change can be read. The key's last delete comes after that."""
 
-import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from support import debezium_event, refresh, wait_until
 from support.cache_aside import CacheAside
 from support.invalidation import Shop, fill, product_keys, wait_gone
 from support.slow_commits import prepared_xa, set_semi_sync, stalled_commit
+from support.torture import torture_seconds, torture_seed
 from support.upkeep import bloom, create_products
 
 SERVERS = [(flavor, []) for flavor in sql_flavors()]
@@ -311,7 +311,7 @@ class SlowlyCommitting(CacheAside):
 @pytest.mark.timeout(0)
 @every_server
 def test_torture_slow_commits_with_debezium(kafka, redis, start, start_worker, server, arguments):
-    seed, seconds = int(os.environ.get("TORTURE_SEED") or 1), int(os.environ.get("TORTURE_DURATION") or 60)
+    seed, seconds = torture_seed(), torture_seconds(60)
     rows = 30 * seconds
     site = Site(kafka, redis, start(SqlServer, flavor=server, arguments=arguments), rows)
     site.database.execute("INSERT INTO products (id, price) VALUES (0, 0)")

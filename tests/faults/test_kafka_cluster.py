@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import random
 import re
 import time
@@ -14,6 +13,7 @@ from support import wait_until
 from support.invalidation import fill, wait_gone
 from support.kafka_logs import meanwhile
 from support.problems import wait_no_problem, wait_problem
+from support.torture import torture_seconds, torture_seed
 from support.writes import Tally, sources
 
 pytestmark = pytest.mark.soak
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.soak
 REPLICAS = [[1, 2], [1, 2], [3, 1]]
 
 
-class Shop:
+class ClusterLoad:
     """A lane is one partition of the writes and of the deletes."""
 
     def __init__(self, cluster, mysql, redis):
@@ -110,7 +110,7 @@ class Shop:
 
 @pytest.fixture
 def shop(start, mysql, redis):
-    return Shop(start(KafkaCluster), mysql, redis)
+    return ClusterLoad(start(KafkaCluster), mysql, redis)
 
 
 @pytest.mark.parametrize("state", ["frozen", "stopped", "running"])
@@ -191,12 +191,11 @@ def test_torture_a_broker_out_of_reach_is_named_within_a_minute(shop, start_work
 
 
 def test_torture_three_brokers_through_mixed_faults(shop, start_worker):
-    seed = int(os.environ.get("TORTURE_SEED") or random.randrange(1 << 32))
-    print(f"seed {seed}")
+    seed = torture_seed()
     chance = random.Random(seed)
     faults = [shop.clean_election, shop.unclean_election, shop.unreachable_broker, shop.added_partition]
     worker = start_worker(shop.config("latest"))
-    deadline = time.monotonic() + float(os.environ.get("TORTURE_DURATION") or 120)
+    deadline = time.monotonic() + torture_seconds(120)
     for turn in itertools.count():
         if turn >= len(faults) and time.monotonic() > deadline:
             break

@@ -15,7 +15,7 @@ from stack.sql_client import PASSWORD, USER
 from support import BINARY, run_command
 from support.binary import write_config
 from support.library import DRIVER, Application
-from support.shop import Shop
+from support.shop import DemoShop
 
 COMPLAINTS = {"nofile": "out of file descriptors", "nproc": "raise the limit on processes"}
 # The leak check needs descriptors and a thread of its own.
@@ -50,7 +50,7 @@ def no_descriptors(pid):
 
 @pytest.mark.parametrize(("limit", "counts"), [("nofile", range(8, 400, 9)), ("nproc", range(1, 100, 3))])
 def test_under_any_limit_the_worker_works_or_names_the_limit(kafka, redis, mysql, new_worker, limit, counts):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     redis.client.set("product:42", "old")
     kafka.produce(shop.deletes, "product:42")
     kafka.produce(shop.writes, shop.view())
@@ -72,7 +72,7 @@ def test_under_any_limit_the_worker_works_or_names_the_limit(kafka, redis, mysql
 @pytest.mark.parametrize(("limit", "counts"), [("nofile", range(6, 400, 7)), ("nproc", range(1, 100, 3))])
 @pytest.mark.parametrize("command", ["check", "delete key", "replay --since 1m", "dead-letters list"])
 def test_under_any_limit_a_command_works_or_names_the_limit(kafka, redis, mysql, tmp_path, command, limit, counts):
-    config = Shop(kafka, redis, mysql).config()
+    config = DemoShop(kafka, redis, mysql).config()
     del config["write_behind"]  # `check` would find that the new identity may not write to the WAL
     path = write_config(tmp_path / "cachewarden.yaml", config)
 
@@ -85,14 +85,14 @@ def test_under_any_limit_a_command_works_or_names_the_limit(kafka, redis, mysql,
 
 
 def test_the_soft_limit_on_descriptors_is_raised(kafka, redis, mysql, start_worker):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     worker = start_worker(shop.config(), wrapper=["prlimit", "--nofile=20:1000"])
     shop.assert_both_halves_work()
     assert resource.prlimit(worker.pid, resource.RLIMIT_NOFILE) == (1000, 1000)
 
 
 def test_a_passing_shortage_is_logged_and_waited_out(kafka, redis, mysql, proxy, start_worker):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     to_redis, to_mysql = proxy(redis.port), proxy(mysql.port)
     by_name = redis.url_for(port=to_redis.port).replace("127.0.0.1", "localhost")
     links = {"redis": {"url": by_name}, "mysql": {"url": mysql.url_for(port=to_mysql.port)}}
@@ -117,7 +117,7 @@ def test_a_passing_shortage_is_logged_and_waited_out(kafka, redis, mysql, proxy,
 
 
 def test_a_passing_shortage_of_threads_is_waited_out(kafka, redis, mysql, start_worker):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     config = shop.config()
     config["invalidate"] |= {"change_topics": [kafka.topic()], "rules": [{"table": "shop.tea", "keys": ["tea:{id}"]}]}
     worker = start_worker(config, wrapper=limited("nproc", 1000), env=NO_LEAK_CHECK)

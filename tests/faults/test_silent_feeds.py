@@ -1,6 +1,5 @@
 """The feed watch with real Debezium and default settings."""
 
-import os
 import random
 import secrets
 import threading
@@ -12,6 +11,7 @@ import pytest
 from stack import Debezium, SqlServer, wait_until
 from support.feed_watch import let_seconds_turn, subjects, wait_subjects, wait_watching
 from support.invalidation import wait_gone
+from support.torture import torture_seconds, torture_seed
 from support.upkeep import bloom
 
 pytestmark = pytest.mark.soak
@@ -134,8 +134,7 @@ class Writer(threading.Thread):
 
 @pytest.mark.timeout(0)
 def test_torture_healthy_load_on_three_instances_raises_no_problem(kafka, redis, database, start, start_worker):
-    seed = int(os.environ.get("TORTURE_SEED") or random.randrange(1 << 30))
-    print(f"seed {seed}")
+    seed = torture_seed()
     chance, ending = random.Random(seed), threading.Event()
     pauses = {"plain": [0.02], "slow": [1, 40], "xa": [1, 40], "duplicate": [5]}
     pauses |= {f"mixed_{number}": [0, 0, 0.3, 1, 3, 40] for number in range(12)}
@@ -151,7 +150,7 @@ def test_torture_healthy_load_on_three_instances_raises_no_problem(kafka, redis,
     writers = [Writer(database, table, seed, ending, waits) for table, waits in pauses.items()]
     for writer in writers:
         writer.start()
-    deadline, restarts = time.monotonic() + float(os.environ.get("TORTURE_DURATION") or 600), 0
+    deadline, restarts = time.monotonic() + torture_seconds(600), 0
     try:
         while not ending.wait(chance.uniform(10, 30)) and time.monotonic() < deadline:
             assert [worker.status()["problems"] for worker in workers] == [[], [], []]

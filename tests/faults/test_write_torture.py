@@ -1,7 +1,6 @@
 """Write-behind under random faults, with writes flowing into partitions and a stream all the while."""
 
 import contextlib
-import os
 import random
 import shutil
 import threading
@@ -12,6 +11,7 @@ import pytest
 
 from stack import SqlServer, quickest_flavor
 from support import wait_until
+from support.torture import torture_faults, torture_seconds, torture_seed
 from support.writes import COUNTERS, Tally
 
 PARTITIONS = 4
@@ -189,10 +189,6 @@ def new_torture(kafka, redis, start, new_database, proxy, new_worker):
         torture.load.join()
 
 
-def soak_seed():
-    return int(os.environ.get("TORTURE_SEED") or random.randrange(1 << 32))
-
-
 def run_kills(torture, count):
     for _ in range(count):
         torture.inflict(torture.random.choice(["kill", "kill", "lose_wal"]))
@@ -212,16 +208,15 @@ def test_every_fault_twice(new_torture):
 
 @pytest.mark.soak
 def test_torture_writes_through_a_thousand_kills(new_torture):
-    run_kills(new_torture(soak_seed()), 1000)
+    run_kills(new_torture(torture_seed()), 1000)
 
 
 @pytest.mark.soak
 def test_torture_writes_through_mixed_faults(new_torture, flavor):
     """TORTURE_FAULTS picks faults by name, as in kill,freeze. TORTURE_DURATION is in seconds."""
-    chosen = os.environ.get("TORTURE_FAULTS", "").replace(",", " ").split()
-    faults = [fault for fault in FAULTS if fault in chosen] or (["kill"] if chosen else FAULTS)
-    torture = new_torture(soak_seed(), flavor)
-    deadline = time.monotonic() + float(os.environ.get("TORTURE_DURATION") or 120)
+    faults = torture_faults(FAULTS)
+    torture = new_torture(torture_seed(), flavor)
+    deadline = time.monotonic() + torture_seconds(120)
     while time.monotonic() < deadline:
         torture.inflict(torture.random.choice(faults))
     torture.finish()

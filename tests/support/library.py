@@ -16,7 +16,7 @@ from support.binary import BINARY, SANITIZER_ENVIRONMENT, assert_no_sanitizer_re
 DRIVER = BINARY.parent / "tests/library_driver"
 
 
-class Shop:
+class PriceTable:
     """A table of prices. Each query through `load` is recorded by MySQL itself, with its start and end."""
 
     def __init__(self, database: Database) -> None:
@@ -113,7 +113,7 @@ class Application:
         return outcome
 
     def fetch(self, product: int = 1, **request: Any) -> str:
-        return self.call("fetch", **{"key": f"product:{product}", "sql": Shop.load(product)} | request)
+        return self.call("fetch", **{"key": f"product:{product}", "sql": PriceTable.load(product)} | request)
 
     def wait_fetch(self, outcome: str, product: int = 1, **request: Any) -> None:
         __tracebackhide__ = True

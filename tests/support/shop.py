@@ -7,7 +7,7 @@ from stack import Database, Kafka, RedisServer, wait_until
 from stack.paths import ROOT
 
 
-class Shop:
+class DemoShop:
     """The demo's tables, with a topic of delete-cache messages and a topic of writes."""
 
     def __init__(self, kafka: Kafka, redis: RedisServer, database: Database, partitions: int = 1) -> None:

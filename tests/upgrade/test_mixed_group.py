@@ -1,7 +1,6 @@
 """Instances of the last release and of this one share a group, through a rolling upgrade and a roll back."""
 
 import itertools
-import os
 import random
 import threading
 
@@ -13,6 +12,7 @@ from stack.process import run
 from support import BINARY
 from support.invalidation import Shop, fill, present, product_keys, wait_gone
 from support.problems import wait_problem
+from support.torture import torture_seed
 from support.writes import Tally
 
 PARTITIONS, INSTANCES, STREAM = 6, 3, "writes"
@@ -67,8 +67,7 @@ def last_release():
 def test_torture_a_rolling_upgrade_and_a_roll_back_lose_nothing(
     last_release, kafka, redis, sql, proxy, new_worker, tmp_path, ending
 ):
-    seed = int(os.environ.get("TORTURE_SEED") or random.randrange(1 << 30))
-    print(f"seed {seed}")
+    seed = torture_seed()
     shop, topic, tally = Shop(kafka, PARTITIONS), kafka.topic(partitions=PARTITIONS), Tally(sql)
     links = [proxy(sql.port) for _ in range(INSTANCES)]
 

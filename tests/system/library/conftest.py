@@ -2,12 +2,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from support.library import Application, Shop
+from support.library import Application, PriceTable
 
 
 @pytest.fixture
 def shop(mysql):
-    return Shop(mysql)
+    return PriceTable(mysql)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 from stack.paths import ROOT
 from stack.process import run
 from support import Worker, run_command
-from support.shop import Shop
+from support.shop import DemoShop
 
 NOBODY = 65534
 
@@ -58,7 +58,7 @@ def test_the_package_runs_both_halves(kafka, redis, mysql, tmp_path, public_dire
     run(["dpkg-deb", "--extract", package, public_directory])
     binary = public_directory / "usr/bin/cachewarden"
 
-    assert_runs_as_an_ordinary_user(binary, Shop(kafka, redis, mysql), public_directory)
+    assert_runs_as_an_ordinary_user(binary, DemoShop(kafka, redis, mysql), public_directory)
 
     assert run(["dpkg-deb", "--field", package, "Version"]).strip() in run_command("--version", binary=binary).stdout
     depends = run(["dpkg-deb", "--field", package, "Depends"])
@@ -91,4 +91,6 @@ def test_a_fresh_clone_installs_and_runs_both_halves(kafka, redis, mysql, public
     with tempfile.TemporaryDirectory() as clone:
         run(["git", "clone", ROOT.as_uri(), clone])
         make("install", f"PREFIX={public_directory}", cwd=clone)
-    assert_runs_as_an_ordinary_user(public_directory / "bin/cachewarden", Shop(kafka, redis, mysql), public_directory)
+    assert_runs_as_an_ordinary_user(
+        public_directory / "bin/cachewarden", DemoShop(kafka, redis, mysql), public_directory
+    )

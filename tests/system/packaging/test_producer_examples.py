@@ -9,7 +9,7 @@ import pytest
 from stack.java import java
 from stack.paths import ROOT, installed
 from stack.process import run
-from support.shop import Shop
+from support.shop import DemoShop
 
 EXAMPLES = ROOT / "examples/producers"
 PAGES = [*(f"/page/{number}" for number in range(30)), "/Tea", "/ÉCLAIR", "/a:b", '/"quoted"', "/茶/😀", "/padded  "]
@@ -22,7 +22,7 @@ def test_an_example_agrees_with_the_write_command(kafka, redis, mysql, start_wor
         "java": java("kafka", "Producer.java"),
         "go": [installed("go-producer/producer", "test")],
     }[language]
-    shop = Shop(kafka, redis, mysql, partitions=7)
+    shop = DemoShop(kafka, redis, mysql, partitions=7)
     redis.client.set("product:42", "old")
 
     arguments = [kafka.brokers, shop.deletes, shop.writes, "2027-01-01", *PAGES]

@@ -8,11 +8,11 @@ from confluent_kafka import Producer
 from stack.kafka_filter import NoIdempotence
 from support import wait_until
 from support.library import Application
-from support.shop import Shop
+from support.shop import DemoShop
 
 
 def test_every_compression_is_read(kafka, redis, mysql, start_worker):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     codecs = ["gzip", "snappy", "lz4", "zstd"]
     keys = {codec: [f"product:{codec}:{number}" for number in range(200)] for codec in codecs}
     for codec in codecs:
@@ -31,7 +31,7 @@ def test_every_compression_is_read(kafka, redis, mysql, start_worker):
 
 
 def test_only_committed_transactions_take_effect(kafka, redis, mysql, start_worker):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     producer = Producer(kafka.client_settings() | {"transactional.id": kafka.group})
     producer.init_transactions(60)
     worker = start_worker(shop.config())
@@ -63,7 +63,7 @@ def test_only_committed_transactions_take_effect(kafka, redis, mysql, start_work
 
 @pytest.mark.parametrize("how", ["unknown", "forbidden"])
 def test_only_writes_need_an_idempotent_producer(kafka, redis, mysql, start_worker, tmp_path, how):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     redis.client.mset({"by-command": "old", "by-library": "old"})
     with NoIdempotence(int(kafka.brokers.rpartition(":")[2]), how) as broker:
         config = shop.config(kafka.settings() | {"brokers": broker.brokers})

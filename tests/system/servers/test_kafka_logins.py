@@ -16,7 +16,7 @@ from stack.paths import HAS_CONDA, ROOT, installed
 from stack.process import run
 from support import BINARY, wait_until
 from support.library import Application
-from support.shop import Shop
+from support.shop import DemoShop
 
 QUICK_STOP = {"shutdown_timeout": "5s"}
 
@@ -30,7 +30,7 @@ def secure_broker(certificates):
 @pytest.fixture
 def secure_shop(secure_broker, redis, mysql):
     kafka = Kafka(secure_broker.brokers)
-    yield Shop(kafka, redis, mysql)
+    yield DemoShop(kafka, redis, mysql)
     kafka.disconnect()
 
 

@@ -1,11 +1,11 @@
 """Topic patterns have one dialect, wherever a setting takes one."""
 
 from support.invalidation import fill, present, wait_gone
-from support.shop import Shop
+from support.shop import DemoShop
 
 
 def test_a_pattern_in_javas_dialect_follows_the_topics_that_it_names(kafka, redis, mysql, start_worker):
-    shop = Shop(kafka, redis, mysql)
+    shop = DemoShop(kafka, redis, mysql)
     # Read as POSIX, \d is the letter d.
     first, stranger = (kafka.create_topic(f"{kafka.group}.deletes_{end}") for end in ("1", "d"))
     config = shop.config(kafka.settings() | {"properties": {"topic.metadata.refresh.interval.ms": 300}})

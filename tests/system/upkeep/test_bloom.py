@@ -15,7 +15,7 @@ KEY = "cachewarden:bloom:products"
 ODD = range(1, 200, 2)
 
 
-class Shop:
+class FilteredProducts:
     """Products with even ids, and a filter on them."""
 
     def __init__(self, kafka, database, redis, rows=100):
@@ -61,7 +61,7 @@ class Shop:
 
 @pytest.fixture
 def shop(kafka, mysql, redis):
-    return Shop(kafka, mysql, redis)
+    return FilteredProducts(kafka, mysql, redis)
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def repeating(action):
 
 
 def test_reads_of_absent_ids_reach_the_database_at_the_error_rate(kafka, mysql, redis, start_worker):
-    shop = Shop(kafka, mysql, redis, rows=100_000)
+    shop = FilteredProducts(kafka, mysql, redis, rows=100_000)
     absent_ids, existing = range(1, 200_000, 2), range(2, 200_001, 2)
     assert shop.absent(absent_ids[:1000]) == [], "a missing filter answers maybe"
     unprotected = count_queries(mysql, absent_ids)
@@ -112,7 +112,7 @@ def test_reads_of_absent_ids_reach_the_database_at_the_error_rate(kafka, mysql, 
 
 
 def test_rebuilds_drop_deleted_rows_and_lose_no_racing_insert(kafka, mysql, redis, start_worker):
-    shop = Shop(kafka, mysql, redis, rows=3000)
+    shop = FilteredProducts(kafka, mysql, redis, rows=3000)
     slow = {"rebuild_every": "100ms", "rows_per_second": 10_000, "error_rate": 0.0001, "max_lag": "5s"}
     worker = start_worker(shop.config(**slow))
     shop.wait_trusted()
@@ -188,7 +188,7 @@ def test_ids_above_the_newest_answer_maybe(shop, start_worker):
 
 @pytest.mark.parametrize("collation", ["utf8mb4_general_ci", "utf8mb4_unicode_520_ci", "default", "latin1_swedish_ci"])
 def test_spellings_that_mysql_takes_as_equal_are_not_absent(kafka, sql, redis, start_worker, collation):
-    shop = Shop(kafka, sql, redis, rows=0)
+    shop = FilteredProducts(kafka, sql, redis, rows=0)
     if collation == "default":
         collation = "utf8mb4_0900_ai_ci" if sql.flavor != "mariadb" else "utf8mb4_uca1400_ai_ci"
     sql.execute(f"CREATE TABLE products (id VARCHAR(40) COLLATE {collation}, KEY (id))")
@@ -228,7 +228,7 @@ def test_another_instance_takes_over_where_a_frozen_one_stopped(shop, start_work
 
 @pytest.mark.parametrize("flavor", redis_flavors())
 def test_a_restart_from_a_snapshot_answers_maybe(kafka, mysql, start, start_worker, flavor):
-    shop = Shop(kafka, mysql, start(RedisServer, flavor=flavor))
+    shop = FilteredProducts(kafka, mysql, start(RedisServer, flavor=flavor))
     worker = start_worker(shop.config(max_lag="4s"))
     shop.wait_trusted()
     worker.freeze()
@@ -250,7 +250,7 @@ def test_a_restart_from_a_snapshot_answers_maybe(kafka, mysql, start, start_work
 
 def test_a_failover_to_a_lagging_replica_loses_no_row(kafka, mysql, start, start_worker):
     sentinel = start(RedisSentinel, replicas=1, sentinels=1)
-    shop = Shop(kafka, mysql, sentinel)
+    shop = FilteredProducts(kafka, mysql, sentinel)
     worker = start_worker(shop.config(max_lag="3s"))
     shop.wait_trusted()
     primary = sentinel.primary
@@ -269,7 +269,7 @@ def test_a_failover_to_a_lagging_replica_loses_no_row(kafka, mysql, start, start
 
 def test_a_cluster_keeps_the_filter_through_a_slot_move(kafka, mysql, start, start_worker):
     cluster = start(RedisCluster, shards=2, replicas=0)
-    shop = Shop(kafka, mysql, cluster)
+    shop = FilteredProducts(kafka, mysql, cluster)
     worker = start_worker(shop.config())
     shop.wait_trusted()
 
@@ -342,7 +342,7 @@ def test_a_change_without_an_event_drops_the_filter_until_the_feed_is_back(shop,
 
 
 def test_binary_ids_from_real_debezium(kafka, mysql, redis, start, start_worker):
-    shop = Shop(kafka, mysql, redis, rows=0)
+    shop = FilteredProducts(kafka, mysql, redis, rows=0)
     old, new, never = b"\xff" * 16, b"\x00\x80" * 7 + b" \x00", b"\x01" * 16
     mysql.execute("CREATE TABLE products (id BINARY(16) PRIMARY KEY)")
     shop.insert(old, event=None)
@@ -366,6 +366,6 @@ def test_binary_ids_from_real_debezium(kafka, mysql, redis, start, start_worker)
     ],
 )
 def test_an_unsuitable_column_is_refused(kafka, mysql, redis, cachewarden, definition, reason):
-    shop = Shop(kafka, mysql, redis, rows=0)
+    shop = FilteredProducts(kafka, mysql, redis, rows=0)
     mysql.execute(f"CREATE TABLE products ({definition})")
     assert reason in cachewarden("check", config=shop.config(), expect=1).stdout

@@ -8,7 +8,7 @@ from stack import Certificates, SqlServer, wait_until
 from support.write_oracle import BatchWriter, dead_letter_reasons, encode, write, write_config
 
 
-class Shop:
+class WriteService:
     """A worker on a topic of its own."""
 
     def __init__(self, kafka, new_worker, database, tables, url=None, **settings):
@@ -29,7 +29,7 @@ class Shop:
 
 @pytest.fixture
 def new_shop(kafka, new_worker):
-    return lambda *arguments, **settings: Shop(kafka, new_worker, *arguments, **settings)
+    return lambda *arguments, **settings: WriteService(kafka, new_worker, *arguments, **settings)
 
 
 def step(table, row, by=1, op="upsert", **members):
