@@ -8,7 +8,7 @@ from typing import Any
 
 ID = "@ID@"
 _NUMERIC_ID = "@NUMERIC_ID@"
-RULE = {"table": "shop.products", "keys": ["product:{id}"]}
+RULE = {"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "bigint"}}
 
 # name: MySQL type, JDBC type, Kafka Connect type, value
 _Columns = dict[str, tuple[str, int, str, object]]
