@@ -9,7 +9,7 @@ enum { MOST_SWEEPS = 1000, POLL_MS = 250 };
 
 struct feed_sweep {
     char *database, *table;
-    struct offset_tracker *tracker; /* of no partition: its claims only show that work is open */
+    struct offset_tracker *tracker; /* of no partition: its ranges only show that work is open */
     atomic_bool is_done;
 };
 

@@ -11,7 +11,7 @@ struct feed_sweeps;
 struct feed_sweep;
 
 struct feed_sweeps *feed_sweeps_new(struct event_base *base, struct dispatcher *dispatcher);
-/* Call it once the loop has ended and the intake is gone. */
+/* Call it once the loop has ended and the dispatcher is gone. */
 void feed_sweeps_free(struct feed_sweeps *sweeps);
 
 /* These three are safe from any thread. The result is NULL while too many are under way. */
