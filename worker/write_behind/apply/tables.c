@@ -209,7 +209,7 @@ static void look_up(struct tables *tables, struct mysql_connection *connection, 
                     const char *name, const struct table_settings *settings, struct table_lookup *lookup)
 {
     struct error error;
-    struct definition definition;
+    struct definition definition = {0};
     if (!read_definition(connection, database, name, &definition, &tables->arena, &error)) {
         enum mysql_failure failure = mysql_connection_failure(connection);
         if (failure == MYSQL_FAILURE_CONFLICT)
