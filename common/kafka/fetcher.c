@@ -35,14 +35,16 @@ static rd_kafka_resp_err_t on_request(rd_kafka_t *client, int socket, const char
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-/* Each broker has a thread of its own. A link that is always slow doesn't count as pausing. */
+/* Of the broker whose thread this is. */
+static _Thread_local struct {
+    int64_t latency_us; /* the quickest answer since an empty one was late; 0 before the first */
+    int64_t sent_us, answered_us, overdue_us;
+    bool was_empty;
+} last;
+
+/* A link that is always slow doesn't count as pausing, and is allowed more jitter. */
 static bool follows_pause(struct kafka_fetcher *fetcher, int64_t round_trip_us, size_t size)
 {
-    static _Thread_local struct {
-        int64_t sent_us, answered_us, overdue_us;
-        bool was_empty;
-        int64_t empty_overdue_us; /* what is usual for an empty answer */
-    } last;
     int64_t now_us = g_get_monotonic_time(), sent_us = now_us - round_trip_us;
     int64_t overdue_us = MAX(round_trip_us - fetcher->wait_us, 0);
     int64_t longest_us = fetcher->longest_pause_us, longest_idle_us = longest_us / IDLE_PAUSE_DIVISOR;
@@ -52,13 +54,14 @@ static bool follows_pause(struct kafka_fetcher *fetcher, int64_t round_trip_us, 
     bool is_late = overdue_us - last.overdue_us > longest_us;
     if (is_late)
         fetcher->was_late = true;
-    is_late |= is_empty && overdue_us - last.empty_overdue_us > longest_idle_us;
+    if (is_empty && overdue_us > 2 * last.latency_us + longest_idle_us) {
+        is_late = true;
+        last.latency_us = overdue_us; /* the link may have slowed; if not, the check's own answer shows it */
+    }
     last.sent_us = sent_us;
     last.answered_us = now_us;
     last.overdue_us = overdue_us;
     last.was_empty = is_empty;
-    if (is_empty)
-        last.empty_overdue_us = MIN(overdue_us, last.empty_overdue_us + longest_idle_us);
     return was_sent_late || is_late;
 }
 
@@ -69,6 +72,8 @@ static rd_kafka_resp_err_t on_response(rd_kafka_t *client, int socket, const cha
 {
     (void)client, (void)socket, (void)broker, (void)broker_id, (void)version, (void)id;
     struct kafka_fetcher *fetcher = context;
+    if (!failure && (last.latency_us == 0 || round_trip_us < last.latency_us))
+        last.latency_us = round_trip_us;
     if (api != API_FETCH || failure == RD_KAFKA_RESP_ERR__DESTROY)
         return RD_KAFKA_RESP_ERR_NO_ERROR;
     if (!failure)

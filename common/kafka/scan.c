@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
+#include "common/kafka/query.h"
 
 enum { PATIENCE_MS = 10000, FIND_PATIENCE_MS = 3000, POLL_MS = 20, MARKER_POLL_US = 200 };
 
@@ -131,6 +132,17 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
     await_item(scan, item, PATIENCE_MS);
 }
 
+/* A fetch from a partition that doesn't exist just waits for it. */
+static bool is_known_to_be_gone(struct kafka_scan *scan, const char *topic, int32_t partition)
+{
+    struct error unanswered;
+    rd_kafka_topic_partition_list_t *all =
+        kafka_query_partitions(scan->fetcher->client, (struct string_list){&topic, 1}, &unanswered);
+    bool is_gone = all && !rd_kafka_topic_partition_list_find(all, topic, partition);
+    g_clear_pointer(&all, rd_kafka_topic_partition_list_destroy);
+    return is_gone;
+}
+
 bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
                      struct log_position position, bool *is_found, struct error *error)
 {
@@ -139,7 +151,9 @@ bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partiti
     await_item(scan, &item, FIND_PATIENCE_MS);
     *is_found = item.kind == KAFKA_FETCHED_MESSAGE &&
                 kafka_message_position(item.message).fingerprint == position.fingerprint;
-    return item.kind != KAFKA_FETCHED_FAILURE || error_set(error, "%s", item.reason.message);
+    return item.kind != KAFKA_FETCHED_FAILURE ||
+           (!*scan->is_cancelled && is_known_to_be_gone(scan, topic, partition)) ||
+           error_set(error, "%s", item.reason.message);
 }
 
 static bool is_in_batch(const struct kafka_scan_item *item, int64_t batch)

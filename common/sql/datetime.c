@@ -34,7 +34,9 @@ static bool take_time(struct text *text, int most_hour, struct datetime *datetim
     if (take_digits(text, 3, &datetime->hour) < 2 || datetime->hour > most_hour ||
         !take_field(text, ':', 59, &datetime->minute))
         return false;
-    if (text_starts_with(*text, TEXT(":")) && !take_field(text, ':', 59, &datetime->second))
+    if (!text_starts_with(*text, TEXT(":")))
+        return true;
+    if (!take_field(text, ':', 59, &datetime->second))
         return false;
     if (!take(text, '.'))
         return true;

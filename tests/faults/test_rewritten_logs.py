@@ -240,7 +240,7 @@ def test_ordinary_writes_are_not_fetched_twice(kafka, mysql, start_worker):
         return fetches_from(offset - 1) > earlier or worker.metric("kafka_interruptions_total") > interruptions
 
     tally.produce(kafka, topic, 1)
-    assert not all(repeats(offset) for offset in range(1, 30))
+    assert sum(repeats(offset) for offset in range(1, 13)) < 9
 
 
 def compact_until_gone(kafka, topic, offsets, send):

@@ -21,5 +21,11 @@ def test_a_backlog_is_not_fetched_over_and_over(tmp_path, proxy, mysql, start_wo
         tally.wait_exact()
         # One for the freeze. Each of the others doubles the pause that is let pass, which starts at 250 ms.
         assert worker.metric("kafka_interruptions_total") - before <= 6
+
+        before = worker.metric("kafka_interruptions_total")
+        for _ in range(12):
+            tally.produce(kafka, topic, 1)
+            tally.wait_exact()
+        assert worker.metric("kafka_interruptions_total") - before <= 4, "sparse messages are no pause"
         link.restore()
         worker.stop()

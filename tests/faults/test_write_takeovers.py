@@ -287,6 +287,16 @@ def test_a_worker_waits_for_kafka_to_show_what_a_flusher_without_history_passed(
     tally.wait_exact()
 
 
+def test_a_worker_doubts_what_a_flusher_without_history_passed_in_a_deleted_topic(passed_reader, kafka, mysql):
+    tally, topic, first = passed_reader
+    kafka.delete_topic(topic)
+
+    first.start()
+
+    wait_until(lambda: len(letters(mysql)) == 10, "the dead letters")
+    tally.assert_exact(dead_letters=10)
+
+
 @pytest.mark.parametrize("is_lost", [False, True])
 def test_the_partition_shows_whether_a_flusher_without_history_passed_a_wals_writes(
     passed_reader, kafka, mysql, is_lost

@@ -59,7 +59,7 @@ static bool follow_partition(const struct search *search, const char *source, co
     bool has_from = false, has_to = false;
     bool is_answered =
         scan && kafka_scan_find(scan, topic, partition, log_position_of(from), &has_from, search->error) &&
-        kafka_scan_find(scan, topic, partition, log_position_of(to), &has_to, search->error);
+        (!has_from || kafka_scan_find(scan, topic, partition, log_position_of(to), &has_to, search->error));
     kafka_scan_free(scan);
     *lead = has_from && has_to ? LEAD_REACHES : LEAD_ENDS;
     return is_answered ||
