@@ -17,6 +17,10 @@ enum {
 #define ADVICE \
     "Give each deployment its own kafka.group; to move a group, stop or move its other instances too"
 
+#define UNCOMPARED \
+    "the account may not describe the group %s, so a member with other servers or rules would go unnoticed"
+#define UNCOMPARED_ADVICE "Allow it to describe the group"
+
 /* The job's thread owns this while it runs. */
 struct look {
     struct roster roster;
@@ -165,6 +169,12 @@ static void finish_look(void *context)
         agreement_excuse(&members->agreement, clock_monotonic_ms());
         stop_waiting(members);
     }
+    const char *group_id = members->options.roster.group_id;
+    if (look->is_listed)
+        problem_clear("members_uncompared", group_id);
+    else if (look->roster.is_refused)
+        problem_raise("members_uncompared", group_id, "%s: " UNCOMPARED ". " UNCOMPARED_ADVICE,
+                      members->options.part, group_id);
     bool is_blind = look->others->len > 0 && !look->is_read;
     if (is_blind && !members->has_warned)
         log_warning("%s: cannot compare this instance with the group's others: %s", members->options.part,
@@ -261,9 +271,12 @@ void members_check(const struct kafka_settings *settings, const char *group_id,
                    const struct member_store *store, uint64_t rules, struct findings *findings)
 {
     struct error error;
-    struct roster roster = {settings, kafka_query_open(settings, group_id, &error), group_id, false, 0};
+    struct roster roster = {
+        .settings = settings, .client = kafka_query_open(settings, group_id, &error), .group_id = group_id};
     g_autoptr(GArray) all = g_array_new(false, false, sizeof(struct member));
     bool has_members = roster.client && roster_list(&roster, NULL, all, &error) && all->len > 0;
+    if (roster.is_refused)
+        findings_warn(findings, UNCOMPARED_ADVICE, UNCOMPARED, group_id);
     g_autofree char *cluster_id = has_members ? kafka_cluster_id(roster.client) : NULL;
     if (has_members && store->read(store->context, cluster_id, (struct member *)all->data, all->len, &error))
         compare((struct member *)all->data, all->len, group_id, store->name, rules, findings);

@@ -116,7 +116,7 @@ bool roster_list(struct roster *roster, const struct member *self, GArray *membe
     rd_kafka_queue_t *queue = rd_kafka_queue_new(roster->client);
     error_write(error, "no broker answers for it");
     int left = ask(roster, queue, error);
-    roster->knows_coordinator = false;
+    roster->knows_coordinator = roster->is_refused = false;
     for (rd_kafka_event_t *event;
          left > 0 && (event = rd_kafka_queue_poll(queue, 2 * KAFKA_QUERY_TIMEOUT_MS)); left--) {
         size_t count = 0;
@@ -132,6 +132,8 @@ bool roster_list(struct roster *roster, const struct member *self, GArray *membe
             roster->coordinator = GPOINTER_TO_INT(rd_kafka_event_opaque(event));
             add_members(roster, groups[0], self, members);
         } else if (failure && rd_kafka_error_code(failure) != RD_KAFKA_RESP_ERR_NOT_COORDINATOR) {
+            roster->is_refused |=
+                rd_kafka_error_code(failure) == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED;
             error_write(error, "%s", rd_kafka_err2str(rd_kafka_error_code(failure)));
         }
         rd_kafka_event_destroy(event);

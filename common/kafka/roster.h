@@ -18,6 +18,7 @@ struct roster {
     const char *group_id;
     bool knows_coordinator;
     int32_t coordinator;
+    bool is_refused; /* at the last listing, the account lacked the right */
 };
 
 /* Adds every member but `self`, which may be NULL, to an array of struct member. It blocks for a few seconds

@@ -207,6 +207,26 @@ def test_an_xa_transaction_that_may_not_be_listed_is_waited_for_across_a_restart
     site.assert_fresh(1)
 
 
+def test_status_and_check_say_what_the_worker_cannot_see(kafka, redis, start, start_worker):
+    site = Site(kafka, redis, start(SqlServer, flavor=default_flavor()))
+    worker = start_worker(site.config())
+
+    def assert_reported(limit):
+        def is_shown():
+            site.shop.change([1])
+            return limit in worker.run("status", expect=None).stdout
+
+        wait_until(is_shown, f"status to say: {limit}", interval=0.3)
+        assert limit in worker.run("check", expect=None).stdout
+        assert not problems(worker)
+
+    if site.primary.flavor != "mariadb":
+        assert_reported("prepared before MySQL last started")
+    site.database.execute("SET GLOBAL read_only = ON")
+    worker.restart()
+    assert_reported("MySQL is read-only")
+
+
 def test_a_sweep_is_made_again_once_its_change_can_be_read(site, start_worker):
     worker = start_worker(site.config(allowed_prefixes=["product:"]))
     with stalled_commit(site.database, raise_price(1)):
@@ -225,6 +245,8 @@ def test_a_change_from_another_server_is_reported(kafka, mysql, redis, start_wor
         shop.wait_done()
     assert worker.log_since_start.count("a change came from server_id") == 1
     assert f"came from server_id {own_id + 1}," in worker.log_since_start
+    assert f"come from server_id {own_id + 2}," in worker.run("status", expect=None).stdout
+    assert f"came from server_id {own_id + 2}," in worker.run("check", expect=None).stdout
 
 
 def test_with_mysql_away_both_deletes_go_on_and_a_last_one_follows(kafka, mysql, redis, proxy, start_worker):

@@ -93,3 +93,24 @@ def test_torture_check_names_a_change_topic_that_may_not_be_read(start, redis, c
         lambda: "authorization failed" in cachewarden("check", config=shop.config(redis), expect=None).stdout,
         "check to name the refusal",
     )
+
+
+@pytest.mark.soak
+def test_torture_a_group_that_may_not_be_described_is_named(start, redis, start_worker):
+    kafka = start(KafkaServer, properties=AUTHORIZER)
+    shop, group = Shop(kafka), (admin.ResourceType.GROUP, f"{kafka.group}.invalidate")
+    reading = (*group, admin.AclOperation.READ, admin.AclPermissionType.ALLOW)
+    denial = (*group, admin.AclOperation.DESCRIBE, admin.AclPermissionType.DENY)
+    for created in kafka.admin.create_acls([binding(admin.AclBinding, *reading)]).values():
+        created.result(60)
+    worker = start_worker(shop.config(redis))
+    assert "use this Redis" in worker.run("check", expect=None).stdout, "the right to read includes describing"
+
+    for created in kafka.admin.create_acls([binding(admin.AclBinding, *denial)]).values():
+        created.result(60)
+
+    wait_problem(worker, "members_uncompared", group[1], "may not describe the group", timeout=30)
+    assert "may not describe the group" in worker.run("check", expect=None).stdout
+    for deleted in kafka.admin.delete_acls([binding(admin.AclBindingFilter, *denial)]).values():
+        deleted.result(60)
+    wait_no_problem(worker)

@@ -111,6 +111,35 @@ def test_changes_that_met_old_rules_during_a_roll_are_done_again(kafka, redis, s
     wait_no_problem(new)
 
 
+@pytest.mark.parametrize("state", ["running", "stopped"])
+def test_the_redo_after_a_roll_is_repeated_if_redis_forgets_it(kafka, redis, start_worker, state):
+    shop, pages = Shop(kafka, 4), [f"page:{number}" for number in range(40)]
+    old, new = (start_worker(shop.config(redis, rules=RULES) | QUICK) for _ in range(2))
+    wait_sharing(kafka, "invalidate", 2)
+    new.reload(shop.config(redis, rules=MORE_RULES) | QUICK)
+    wait_problem(old, "rules_differ")
+    fill(redis.client, pages)
+    assert_serves(shop, redis)
+    shop.wait_marked(redis)
+    redis.client.save()
+    assert redis.client.exists(*pages)
+    old.reload(new.config | {"http": old.config["http"]})
+    wait_gone(redis.client, pages)
+    for worker in (old, new):
+        wait_no_problem(worker)
+        wait_until(lambda: worker.status()["invalidate"]["redos_pending"] == 0, "the redo to end")  # noqa: B023
+
+    if state == "stopped":
+        old.stop()
+        new.stop()
+    redis.restart()
+    if state == "stopped":
+        assert redis.client.exists(*pages)
+        start_worker(shop.config(redis, rules=MORE_RULES))
+
+    wait_gone(redis.client, pages, timeout=30)
+
+
 def test_a_member_with_another_database_takes_no_writes(kafka, mysql, new_database, start_worker):
     topic, tally, other = kafka.topic(partitions=2), Tally(mysql), Tally(new_database())
     start_worker(tally.config(kafka, topics=[topic]))

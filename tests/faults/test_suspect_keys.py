@@ -7,6 +7,7 @@ import pytest
 from stack import RedisCluster, RedisServer, wait_until
 from stack.proxy import Proxy
 from stack.redis_proxies import ShardingProxy
+from support import debezium_event
 from support.invalidation import RULES, Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import meanwhile, recreate
 from support.problems import wait_no_problem, wait_problem
@@ -157,26 +158,49 @@ def test_a_commit_that_has_expired_is_a_gap_only_if_messages_went_too(kafka, red
     assert worker.metric("invalidate_gap_messages_total") == lost
 
 
+def feed_topic(shop, name, tables):
+    """Makes it the topic of changes, with a row of each table in its first partition."""
+    shop.changes = shop.kafka.topic(name, partitions=2)
+    for table in tables:
+        shop.kafka.produce(shop.changes, debezium_event(table, after={"id": 1}), partition=0)
+
+
 @pytest.mark.parametrize(
-    ("name", "has_fed", "state", "is_swept"),
+    ("name", "tables", "state", "is_swept"),
     [
-        ("shop.products", False, "frozen", True),
-        ("shop.all_shards", True, "frozen", True),
-        ("shop.all_shards", True, "stopped", True),
-        ("shop._products_gho", False, "running", False),
+        ("shop.products", [], "frozen", True),
+        ("shop.all_shards", [], "running", True),
+        ("shop.logs", ["shop.logs", "shop.visits"], "running", True),
+        ("shop.logs", ["shop.logs", "shop.products"], "stopped", True),
+        ("shop._products_gho", ["shop._products_gho"], "running", False),
+        ("shop._products_gho", ["shop._products_gho"], "stopped", False),
     ],
 )
-def test_a_deleted_topic_is_swept_unless_no_rule_needs_it(kafka, redis, start_worker, name, has_fed, state, is_swept):
+def test_a_deleted_topic_is_swept_unless_no_rule_needs_it(kafka, redis, start_worker, name, tables, state, is_swept):
     shop = Shop(kafka)
-    shop.changes = kafka.topic(name)
+    feed_topic(shop, name, tables)
     worker = start_worker(shop.config(redis))
-    shop.change([1] if has_fed else [])
     shop.wait_marked(redis)
     fill(redis.client, KEYS)
     with meanwhile(worker, state):
-        shop.change([2] if is_swept else [])
         kafka.delete_topic(shop.changes)
-    wait_until(lambda: f"{shop.changes}:0" not in marks(redis), "its mark to go")
+    wait_until(lambda: not any(shop.changes in field for field in marks(redis)), "its marks to go")
+    assert present(redis.client, KEYS) == ([] if is_swept else KEYS)
+
+
+@pytest.mark.parametrize(("tables", "is_swept"), [(["shop.logs"], False), (["shop.logs", "shop.visits"], True)])
+def test_a_gap_sweeps_nothing_if_its_topic_held_only_a_table_without_a_rule(
+    kafka, redis, start_worker, tables, is_swept
+):
+    shop = Shop(kafka)
+    feed_topic(shop, "shop.logs", tables)
+    worker = start_worker(shop.config(redis))
+    shop.wait_done()
+    fill(redis.client, KEYS)
+    with meanwhile(worker, "stopped"):
+        kafka.produce(shop.changes, "lost", partition=0)
+        kafka.delete_records(shop.changes, partition=0)
+    shop.wait_done()
     assert present(redis.client, KEYS) == ([] if is_swept else KEYS)
 
 

@@ -10,6 +10,12 @@ bool column_type_is_complete(const struct column_type *type)
     return !lacks_labels && type->padded_to >= 0;
 }
 
+bool column_type_may_hide_zerofill(const struct column_type *type)
+{
+    return !type->is_declared && (type->kind == COLUMN_INTEGER || type->kind == COLUMN_DECIMAL ||
+                                  type->kind == COLUMN_FLOAT || type->kind == COLUMN_DOUBLE);
+}
+
 /* False when the table has been altered since the message was written. */
 static bool can_be_sent_as(const struct column_type *declared, const struct column_type *sent)
 {

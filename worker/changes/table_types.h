@@ -6,6 +6,9 @@
 /* False for NULL, and for a type that lacks something that a value may need. */
 bool column_type_is_complete(const struct column_type *type);
 
+/* Whether it is a number from Debezium's schema, which doesn't show ZEROFILL. */
+bool column_type_may_hide_zerofill(const struct column_type *type);
+
 /* What the three sources tell together, in this order of trust. Any may be NULL. */
 struct column_type column_type_combine(const struct column_type *configured,
                                        const struct column_type *message, const struct column_type *catalog);

@@ -166,6 +166,7 @@ static void report_blind_spot(struct primary_observer *observer, const struct pr
     if (spot.cause && spot.cause != observer->warned_of)
         log_warning("%s: %s. %s", observer->subject, spot.cause, spot.remedy);
     observer->warned_of = spot.cause;
+    observer->limit = spot.cause ? spot.cause : state->prepared ? NULL : PRIMARY_UNLISTED_XA;
 }
 
 bool primary_look(struct primary_observer *observer, struct error *error)

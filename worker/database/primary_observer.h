@@ -9,7 +9,9 @@ struct primary_observer {
     struct visibility_tracker *marks;
     const char *subject; /* of the problem that a lasting obstacle raises */
 
-    bool has_obstacle; /* as of the last look */
+    /* As of the last look. */
+    bool has_obstacle;
+    const char *limit; /* a constant that says what it can't see; or NULL */
 
     /* Private. */
     bool is_xa_refused;
@@ -20,6 +22,10 @@ enum { PRIMARY_LOOK_EVERY_MS = 200, PRIMARY_PATIENCE_MS = 30000 };
 
 /* The grant that MySQL 8 and later demand for XA RECOVER. */
 #define PRIMARY_XA_GRANT "XA_RECOVER_ADMIN"
+
+#define PRIMARY_UNLISTED_XA \
+    "the account may not list XA transactions, so one that was prepared before MySQL last started would go " \
+    "unnoticed; if you use XA, grant " PRIMARY_XA_GRANT
 
 /* Why the wait is only an estimate on this server. Both are NULL if it is exact. */
 struct blind_spot {

@@ -19,6 +19,8 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
     record->missed_ms = MAX(record->missed_ms, other->missed_ms);
     record->delivered_ms = MAX(record->delivered_ms, other->delivered_ms);
     record->claimed_ms = MAX(record->claimed_ms, other->claimed_ms);
+    record->truncated_after_ms = MAX(record->truncated_after_ms, other->truncated_after_ms);
+    record->truncate_seen_ms = MAX(record->truncate_seen_ms, other->truncate_seen_ms);
     if (other->arrived_ms > record->arrived_ms) {
         record->arrived_ms = other->arrived_ms;
         record->last_ms = other->last_ms;
@@ -27,8 +29,10 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
 
 struct feed_record_text feed_record_format(const struct feed_record *record)
 {
-    const int64_t times[] = {record->newest_ms, record->last_ms,   record->arrived_ms,   record->settled_ms,
-                             record->swept_ms,  record->missed_ms, record->delivered_ms, record->claimed_ms};
+    const int64_t times[] = {record->newest_ms,       record->last_ms,    record->arrived_ms,
+                             record->settled_ms,      record->swept_ms,   record->missed_ms,
+                             record->delivered_ms,    record->claimed_ms, record->truncated_after_ms,
+                             record->truncate_seen_ms};
     struct feed_record_text out = {"1"};
     for (size_t i = 0, size = 1; i < G_N_ELEMENTS(times); i++)
         size += (size_t)g_snprintf(out.text + size, sizeof out.text - size, " %" PRId64, times[i]);
@@ -37,14 +41,14 @@ struct feed_record_text feed_record_format(const struct feed_record *record)
 
 struct feed_record feed_record_parse(const char *text)
 {
-    int64_t numbers[8] = {0};
+    int64_t numbers[10] = {0};
     char *rest = g_str_has_prefix(text, "1 ") ? (char *)text + 2 : NULL;
     for (size_t i = 0; rest && i < G_N_ELEMENTS(numbers); i++) {
         int64_t number = g_ascii_strtoll(rest, &rest, 10);
         numbers[i] = CLAMP(number, 0, INT64_MAX / 4);
     }
-    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3],
-                                numbers[4], numbers[5], numbers[6], numbers[7]};
+    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4],
+                                numbers[5], numbers[6], numbers[7], numbers[8], numbers[9]};
 }
 
 static int64_t second_of(int64_t time_ms)
@@ -103,7 +107,7 @@ static bool shows_truncate(const struct table_sample *old, const struct table_sa
 
 bool table_feed_awaits_sweep(const struct table_feed *feed)
 {
-    return feed->record.swept_ms + CLOCK_ERROR_MS < feed->truncated_after_ms;
+    return feed->record.swept_ms + CLOCK_ERROR_MS < feed->record.truncated_after_ms;
 }
 
 void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms)
@@ -112,8 +116,10 @@ void table_feed_observe(struct table_feed *feed, const struct table_sample *samp
         add_change(feed, sample, timeout_ms);
     if (shows_truncate(&feed->sample, sample)) {
         if (!table_feed_awaits_sweep(feed))
-            feed->truncate_seen_ms = sample->sampled_ms;
-        feed->truncated_after_ms = feed->sample.sampled_ms - (sample->may_follow_event ? timeout_ms : 0);
+            feed->record.truncate_seen_ms = sample->sampled_ms;
+        feed->record.truncated_after_ms =
+            MAX(feed->record.truncated_after_ms,
+                feed->sample.sampled_ms - (sample->may_follow_event ? timeout_ms : 0));
     }
     feed->sample = *sample;
 }

@@ -19,10 +19,11 @@ struct feed_record {
     int64_t missed_ms;    /* the last change that was reported for lacking its event */
     int64_t delivered_ms; /* late events have made up for the changes up to here */
     int64_t claimed_ms;   /* when an instance last said that it would sweep the table, or was doing so */
+    int64_t truncated_after_ms, truncate_seen_ms; /* the looks around its last TRUNCATE; or 0 */
 };
 
 struct feed_record_text {
-    char text[176];
+    char text[208];
 };
 
 void feed_record_merge(struct feed_record *record, const struct feed_record *other);
@@ -51,7 +52,6 @@ enum { TABLE_FEED_MOST_CHANGES = 16 };
 /* Zeroed, it is ready to use. */
 struct table_feed {
     struct feed_record record;
-    int64_t truncated_after_ms, truncate_seen_ms; /* the looks around its last TRUNCATE; or 0 */
 
     /* Private. */
     struct table_sample sample;

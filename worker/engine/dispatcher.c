@@ -134,12 +134,12 @@ static enum outcome process(struct dispatcher *dispatcher, struct message *messa
     if (!message->pass.cursor.is_unfinished)
         message->pass.wakes = dispatcher->wakes;
     message->content.cursor = &message->pass.cursor;
+    message->content.contents = &message->range->tracker->log.contents;
     struct message_facts facts;
     struct error error;
     g_array_set_size(dispatcher->effects, 0);
     enum decode_result result = decoder_decode(dispatcher->rulebook.decoder, &message->content,
                                                &dispatcher->keys, dispatcher->effects, &facts, &error);
-    message->range->tracker->has_fed_rules |= dispatcher->effects->len > 0;
     bool is_redo = message->range->tracker->is_redo;
     if (!is_redo && facts.server_id > 0 && dispatcher->effects->len > 0)
         visibility_note_origin(facts.server_id);
@@ -316,9 +316,9 @@ void dispatcher_distrust_columns(struct dispatcher *dispatcher)
     decoder_distrust_columns(dispatcher->rulebook.decoder);
 }
 
-bool dispatcher_is_of_other_table(struct dispatcher *dispatcher, const char *topic)
+bool dispatcher_is_of_other_table(struct dispatcher *dispatcher, const char *topic, unsigned contents)
 {
-    return decoder_is_of_other_table(dispatcher->rulebook.decoder, text_from(topic));
+    return decoder_is_of_other_table(dispatcher->rulebook.decoder, text_from(topic), contents);
 }
 
 static void wake(void *context)

@@ -51,7 +51,7 @@ void dispatcher_sweep_table(struct dispatcher *dispatcher, struct offset_tracker
 /* See decoder_distrust_columns. */
 void dispatcher_distrust_columns(struct dispatcher *dispatcher);
 /* See topics_is_of_other_table. */
-bool dispatcher_is_of_other_table(struct dispatcher *dispatcher, const char *topic);
+bool dispatcher_is_of_other_table(struct dispatcher *dispatcher, const char *topic, unsigned contents);
 
 /* Whether it holds messages that only wait for memory. They should be finished before more are read. */
 bool dispatcher_is_behind(const struct dispatcher *dispatcher);

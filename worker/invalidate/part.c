@@ -5,6 +5,7 @@
 #include "common/loop.h"
 #include "common/thread.h"
 #include "common/timer.h"
+#include "worker/engine/visibility/watch.h"
 #include "worker/invalidate/checks/check.h"
 #include "worker/invalidate/feed_watch/watch.h"
 #include "worker/sources/kafka/gap.h"
@@ -109,6 +110,7 @@ static void describe_on_loop(struct invalidation *invalidation, void *status)
     cJSON_AddBoolToObject(status, "buffer_full", budget_is_full(&engine->budget));
     cJSON_AddNumberToObject(status, "waiting_for_column_types",
                             (double)dispatcher_parked(engine->dispatcher));
+    visibility_describe(status);
     sweeper_describe(engine->sweeper, status);
     cJSON_AddNumberToObject(status, "redos_pending", (double)redo_pending(invalidation->kafka.redo));
     cJSON_AddNumberToObject(status, "gap_messages", gap_total());

@@ -65,9 +65,9 @@ void decoder_distrust_columns(struct decoder *decoder)
     table_sweeps_distrust_columns(decoder->sweeps);
 }
 
-bool decoder_is_of_other_table(struct decoder *decoder, struct text topic)
+bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents)
 {
-    return topics_is_of_other_table(decoder->topics, topic);
+    return topics_is_of_other_table(decoder->topics, topic, contents);
 }
 
 static bool check_prefix_is_allowed(const struct rule_settings *settings, struct text prefix,
@@ -167,6 +167,10 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     }
     if (rendering.lacks_old_row)
         notify(decoder, NOTICE_NO_OLD_ROW, plan);
+    if (rendering.number_column.data)
+        notices_report_column(&decoder->notices, NOTICE_UNDECLARED_NUMBER, plan, rendering.number_column);
+    if (rendering.null_column.data)
+        notices_report_column(&decoder->notices, NOTICE_UNTYPED_NULL, plan, rendering.null_column);
     notices_report_value(&decoder->notices, rendering.certainty, plan, rendering.uncertain_column,
                          rendering.doubt);
     return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
@@ -195,6 +199,10 @@ static enum decode_result decode_statement(struct decoding *decoding, const stru
 
 static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic)
 {
+    const unsigned *contents = decoding->message->contents;
+    if (decoding->message->table.size == 0 && contents &&
+        decoder_is_of_other_table(decoding->decoder, topic->name, *contents))
+        return DECODE_DONE;
     const struct change_event gap = {.database = decoding->message->database,
                                      .table = decoding->message->table};
     struct rendering rendering = start_rendering(decoding, &gap);
@@ -213,6 +221,17 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
     default:
         return decode_rows(decoding, event);
     }
+}
+
+static void note_contents(const struct decoding *decoding, const struct change_event *event)
+{
+    unsigned *contents = decoding->message->contents;
+    if (!contents || *contents & TOPIC_HOLDS_MORE)
+        return;
+    if (decoding->list.effects->len > 0)
+        *contents |= TOPIC_HOLDS_MORE;
+    else if (event->row_count > 0 && !event->is_named_by_topic)
+        *contents |= topic_content_of_row(decoding->message->topic, event->database, event->table);
 }
 
 static enum decode_result decode(struct decoding *decoding, struct message_facts *facts)
@@ -235,8 +254,11 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
         facts->commit_time_ms = 0;
     if (result == CHANGE_READ && message->arrivals)
         arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
-    if (result == CHANGE_READ)
-        return decode_change(decoding, &event);
+    if (result == CHANGE_READ) {
+        enum decode_result decoded = decode_change(decoding, &event);
+        note_contents(decoding, &event);
+        return decoded;
+    }
     bool is_delete_message = (topic->role == TOPIC_BOTH && result != CHANGE_REFUSED) ||
                              (topic->role == TOPIC_UNLISTED && result == CHANGE_UNRECOGNISED &&
                               delete_message_recognise(decoder->changes, message->value));

@@ -9,6 +9,7 @@
 struct decoder;
 
 struct decoder_message {
+    unsigned *contents;          /* optional: of enum topic_content, for its partition; decoding adds to it */
     struct text topic;           /* empty if unknown */
     struct text key, value;      /* Kafka's; either may be {NULL, 0} */
     bool is_gap;                 /* it stands for messages that were lost, and has no content */
@@ -41,7 +42,7 @@ void decoder_free(struct decoder *decoder);
 /* For when DDL may have gone unseen: an ALTER is no longer compared with the columns known so far. */
 void decoder_distrust_columns(struct decoder *decoder);
 /* See topics_is_of_other_table. */
-bool decoder_is_of_other_table(struct decoder *decoder, struct text topic);
+bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents);
 
 /* Appends struct effect elements to `effects`, with their bytes in `arena`. The texts in `facts` last only
  * until the next call. `error` is set for DECODE_FAULTY, and for DECODE_WAIT says what is awaited. */

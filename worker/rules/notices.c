@@ -37,31 +37,43 @@ static const struct {
          "has no known type and is used as it comes, so its keys stay stale if it has ZEROFILL, is an "
          "ENUM's position, or has lost zeros; give its type under the rule's `columns`, or configure "
          "`mysql`"},
+    [NOTICE_UNDECLARED_NUMBER] =
+        {NULL, NULL,
+         "is a number, and Debezium's schema doesn't show ZEROFILL, with which its keys stay stale; give its "
+         "type under the rule's `columns`, or configure `mysql`"},
+    [NOTICE_UNTYPED_NULL] = {NULL, NULL,
+                             "came as NULL, which is also how Debezium sends a zero date, whose key would "
+                             "stay stale; give its type under the rule's `columns`, or configure `mysql`"},
 };
 
 void notices_start(struct notices *notices)
 {
     for (size_t i = 0; i < NOTICE_COUNT; i++)
-        notices->series[i] = metric_series(kinds[i].metric, kinds[i].label);
+        notices->series[i] = kinds[i].metric ? metric_series(kinds[i].metric, kinds[i].label) : NULL;
 }
 
 static void report(const struct notices *notices, enum notice notice, struct table_plan *plan,
                    struct text column, const char *reason)
 {
-    series_add(notices->series[notice], 1);
+    if (notices->series[notice])
+        series_add(notices->series[notice], 1);
     if (plan->notices_logged & 1U << notice && notice != NOTICE_NOT_SWEPT)
         return;
     plan->notices_logged |= 1U << notice;
-    log_write(notice == NOTICE_UNTYPED_VALUE || notice == NOTICE_AMBIGUOUS_VALUE ? LOG_LEVEL_INFO
-                                                                                 : LOG_LEVEL_WARNING,
-              "%s.%s: %.*s%s%s%s%s", plan->database.data, plan->table.size > 0 ? plan->table.data : "*",
-              TEXT_FORMAT(column), column.size > 0 ? " " : "", kinds[notice].message, reason ? ": " : "",
-              reason ? reason : "");
+    log_write(notice >= NOTICE_AMBIGUOUS_VALUE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s.%s: %.*s%s%s%s%s",
+              plan->database.data, plan->table.size > 0 ? plan->table.data : "*", TEXT_FORMAT(column),
+              column.size > 0 ? " " : "", kinds[notice].message, reason ? ": " : "", reason ? reason : "");
 }
 
 void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan)
 {
     report(notices, notice, plan, TEXT(""), NULL);
+}
+
+void notices_report_column(const struct notices *notices, enum notice notice, struct table_plan *plan,
+                           struct text column)
+{
+    report(notices, notice, plan, column, NULL);
 }
 
 void notices_report_value(const struct notices *notices, enum value_certainty certainty,

@@ -10,8 +10,10 @@ enum notice {
     NOTICE_NO_OLD_ROW,
     NOTICE_NOT_SWEPT,
     NOTICE_DOUBTFUL_VALUE,
-    NOTICE_AMBIGUOUS_VALUE,
+    NOTICE_AMBIGUOUS_VALUE, /* from here on, most keys are right, so they are no warnings */
     NOTICE_UNTYPED_VALUE,
+    NOTICE_UNDECLARED_NUMBER,
+    NOTICE_UNTYPED_NULL,
     NOTICE_COUNT,
 };
 
@@ -23,6 +25,8 @@ void notices_start(struct notices *notices);
 
 /* Counts it, and logs it once for each table; a table that wasn't swept is logged each time. */
 void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan);
+void notices_report_column(const struct notices *notices, enum notice notice, struct table_plan *plan,
+                           struct text column);
 /* The same for a value that was not certain. `doubt` may be NULL. */
 void notices_report_value(const struct notices *notices, enum value_certainty certainty,
                           struct table_plan *plan, struct text column, const char *doubt);

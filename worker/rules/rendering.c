@@ -51,6 +51,24 @@ static void explain_missing_column(const struct rendering *rendering, struct tex
             : "check its name, that binlog_row_image=FULL, and that the producer doesn't exclude it");
 }
 
+/* Debezium sends a zero date as NULL if the column allows that. */
+static void add_zero_dates(const struct column_type *type, enum value_use use, struct value *value)
+{
+    static const char zeros[] = "0000-00-00 00:00:00.000000";
+    enum { DATE_SIZE = 10, SECONDS_SIZE = 19, MOST_DIGITS = 6 };
+    if (type->kind != COLUMN_DATE && type->kind != COLUMN_DATETIME && type->kind != COLUMN_TIMESTAMP)
+        return;
+    value->readings[value->count++] = (struct text){0};
+    int scale = type->kind == COLUMN_DATE || use == VALUE_USE_DATE ? 0
+                : type->is_declared                                ? CLAMP(type->scale, 0, MOST_DIGITS)
+                                                                   : SCALE_UNSTATED;
+    for (int digits = 0; digits <= MOST_DIGITS; digits++) {
+        size_t size = type->kind == COLUMN_DATE ? DATE_SIZE : (size_t)(SECONDS_SIZE + (digits > 0) + digits);
+        if (scale == SCALE_UNSTATED || digits == scale)
+            value->readings[value->count++] = (struct text){zeros, size};
+    }
+}
+
 static void read_column(struct rendering *rendering, const struct planned_rule *planned, size_t index,
                         struct row_values *values)
 {
@@ -73,6 +91,13 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
         rendering->wants_types |= is_open;
         return;
     }
+    if (node->kind == DATUM_NULL && rendering->values.dialect == DIALECT_DEBEZIUM) {
+        add_zero_dates(&planned->types[index], column->use, &value);
+        if (planned->types[index].kind == COLUMN_UNKNOWN)
+            rendering->null_column = column->name;
+    }
+    if (is_open && column_type_may_hide_zerofill(&planned->types[index]))
+        rendering->number_column = column->name;
     if (value.certainty > rendering->certainty) {
         rendering->certainty = value.certainty;
         rendering->uncertain_column = column->name;

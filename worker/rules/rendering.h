@@ -20,6 +20,7 @@ struct rendering {
     bool lacks_old_row;
     enum value_certainty certainty; /* of the least certain value, which the next two describe */
     struct text uncertain_column;
+    struct text number_column, null_column; /* one that may have ZEROFILL, and one that may be a zero date */
     const char *doubt;
     struct error *first_fault;
     struct error *later_fault; /* scratch */

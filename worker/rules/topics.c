@@ -80,7 +80,14 @@ const struct topic *topics_find(struct topics *topics, struct text name)
     return topic;
 }
 
-bool topics_is_of_other_table(struct topics *topics, struct text name)
+enum topic_content topic_content_of_row(struct text name, struct text database, struct text table)
+{
+    bool is_named =
+        text_equal(name_take_last_part(&name), table) && text_equal(name_take_last_part(&name), database);
+    return is_named ? TOPIC_HOLDS_NAMED_TABLE : TOPIC_HOLDS_MORE;
+}
+
+bool topics_is_of_other_table(struct topics *topics, struct text name, unsigned contents)
 {
     const struct topic *topic = topics_find(topics, name);
     if (topic->role != TOPIC_CHANGES)
@@ -89,7 +96,7 @@ bool topics_is_of_other_table(struct topics *topics, struct text name)
     if (!topic->feed->table_text) {
         table = name_take_last_part(&name);
         database = name_take_last_part(&name);
-        if (name.size == 0)
+        if (name.size == 0 || contents != TOPIC_HOLDS_NAMED_TABLE)
             return false;
     }
     for (size_t i = 0; i < topics->settings->rules.count; i++) {

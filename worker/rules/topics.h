@@ -27,5 +27,14 @@ void topics_free(struct topics *topics);
 /* The result lasts until the next call. */
 const struct topic *topics_find(struct topics *topics, struct text name);
 
-/* Whether the settings or the name show that it holds only tables without a rule. A name can mislead. */
-bool topics_is_of_other_table(struct topics *topics, struct text name);
+/* What a partition has been seen to hold. Commits and marks store these bits. */
+enum topic_content {
+    TOPIC_HOLDS_NAMED_TABLE = 1, /* rows of the table that its name ends in */
+    TOPIC_HOLDS_MORE = 2,        /* rows of another table, or anything that a rule acted on */
+};
+
+/* What a row of this table shows of the topic. */
+enum topic_content topic_content_of_row(struct text name, struct text database, struct text table);
+
+/* Whether it holds only tables without a rule. A name can mislead, so `contents` must bear it out. */
+bool topics_is_of_other_table(struct topics *topics, struct text name, unsigned contents);

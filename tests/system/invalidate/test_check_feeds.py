@@ -39,7 +39,10 @@ def rules_for(database, *tables, **settings):
 def test_a_topic_for_each_table(check, kafka, mysql, has_mysql):
     mysql.execute(*(f"CREATE TABLE {table} (id INT PRIMARY KEY)" for table in ("products", "prices", "brands")))
     products, prices = (kafka.topic(f"{mysql.name}.{table}") for table in ("products", "prices"))
-    rules, database = rules_for(mysql, "products", "prices", "brands"), mysql if has_mysql else None
+    rules, database = (
+        rules_for(mysql, "products", "prices", "brands", columns={"id": "int"}),
+        mysql if has_mysql else None,
+    )
     unfed = [
         rf"^fault: rule \w+\.{table}: no topic .* -> add {kafka.group}\.\w+\.{table} to"
         for table in ("prices", "brands")

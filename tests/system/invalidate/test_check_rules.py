@@ -3,6 +3,8 @@
 import re
 
 from stack import SqlServer, quickest_flavor
+from support import debezium_event
+from support.invalidation import Shop
 
 
 def check(cachewarden, kafka, redis, database, rules, expect):
@@ -67,3 +69,15 @@ def test_binlog_settings(cachewarden, kafka, redis, start):
 
     assert "set binlog_format=ROW" in report
     assert "set binlog_row_image=FULL" in report
+
+
+def test_a_number_in_debezium_s_schema_needs_its_type(cachewarden, kafka, redis):
+    shop = Shop(kafka)
+    kafka.produce(shop.changes, debezium_event("shop.products", after={"id": 1, "slug": "tea"}, schema=True))
+
+    def report(**rule):
+        config = shop.config(redis, rules=[{"table": "shop.products"} | rule])
+        return cachewarden("check", config=config, expect=None).stdout
+
+    assert "whether id has ZEROFILL" in report(keys=["p:{slug}:{id}"])
+    assert "ZEROFILL" not in report(keys=["p:{slug}:{id}"], columns={"id": "int"})

@@ -93,7 +93,9 @@ def test_debezium(start, start_worker, kafka, redis, sql, cachewarden):
     for connector in CONNECTORS:
         kafka.consume(debezium.topic("finish", connector), 1)
         topic = debezium.topic("things", connector)
-        assert explain(cachewarden, sql, columns, topic, kafka.consume(topic, 12)) == expected, connector
+        keys = explain(cachewarden, sql, columns, topic, kafka.consume(topic, 12))
+        # A NULL may have been a zero date.
+        assert {key for key in keys if b":0000-00-00" not in key} == expected, connector
     # No message shows ZEROFILL. A bare number isn't read as a fraction of a second near zero.
     unlikely = {"clock4", "moment2", "moment6"}
     for connector, missed in {"default": ZEROFILL, "schemaless": ZEROFILL | unlikely}.items():

@@ -2,6 +2,7 @@
 
 import base64
 import random
+import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
@@ -123,6 +124,9 @@ SHA = bytes(range(1, 31))
         (debezium_event, "{v}", None, 0, "0000-00-00"),
         (debezium_event, "{v}", None, 0, "0000-00-00 00:00:00"),
         (debezium_event, "{v}", "date", 0, "0000-00-00"),
+        (debezium_event, "{v}", "date", None, "0000-00-00"),
+        (debezium_event, "{v}", "datetime(3)", None, "0000-00-00 00:00:00.000"),
+        (debezium_event, "{v|date}", "timestamp", None, "0000-00-00"),
         (debezium_event, "{v}", "datetime(3)", 0, "0000-00-00 00:00:00.000"),
         (debezium_event, "{v}", "timestamp", "1970-01-01T00:00:00Z", "0000-00-00 00:00:00"),
         (debezium_event, "{v}", None, 0, "0000"),
@@ -144,6 +148,26 @@ def test_the_log_names_a_column_of_unknown_type(explain, event):
     result = explain({"keys": ["k:{id}"]}, event("shop.t", None, {"id": 7_654_321}), options=["-v"])
 
     assert "shop.t: id has no known type" in result.stderr
+
+
+def test_a_null_that_a_schema_calls_a_time_may_be_the_zero_date(explain):
+    event = debezium_event("shop.t", None, {"v": None}, schema=True)
+    event["schema"]["fields"][1]["fields"][0] |= {"type": "int64", "name": "io.debezium.time.Timestamp"}
+
+    keys = deleted(explain({"keys": ["k:{v}"], "null_as": "none"}, event))
+
+    assert {"k:none", "k:0000-00-00 00:00:00", "k:0000-00-00 00:00:00.00"} <= set(keys)
+
+
+@pytest.mark.parametrize(
+    ("value", "has_schema", "notice"),
+    [(7, True, "v is a number.*ZEROFILL"), (None, False, "v came as NULL.*zero date")],
+)
+def test_the_log_names_a_value_that_debezium_leaves_open(explain, value, has_schema, notice):
+    event = debezium_event("shop.t", None, {"v": value}, schema=has_schema)
+
+    assert re.search(notice, explain({"keys": ["k:{v}"]}, event, options=["-v"]).stderr)
+    assert not re.search(notice, explain({"keys": ["k:{v}"], "columns": {"v": "int"}}, event, options=["-v"]).stderr)
 
 
 def test_a_schemas_string_may_be_binary_under_a_filter_for_bytes(explain):

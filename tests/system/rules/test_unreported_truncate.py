@@ -5,7 +5,7 @@ import pytest
 from stack import Debezium, wait_until
 from support import debezium_event
 from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
-from support.invalidation import Shop, fill, wait_gone
+from support.invalidation import Shop, fill, present, product_keys, wait_gone
 
 
 def create(sql, *tables):
@@ -39,6 +39,45 @@ def test_a_truncate_without_an_event_is_named_and_swept(kafka, sql, redis, start
         wait_subjects(worker)
         assert f"{name('reported')} was truncated" not in worker.log
         assert f"{name('deleted')} was truncated" not in worker.log
+
+
+def watch_one_table(kafka, sql, redis, **settings):
+    create(sql, "emptied")
+    rules = [{"table": f"{sql.name}.emptied", "keys": ["product:{id}"]}]
+    shop = Shop(kafka)
+    return shop, shop.config(redis, rules=rules, feed_watch={"timeout": "3s"}, **settings) | {"mysql": {"url": sql.url}}
+
+
+def test_the_sweep_survives_the_death_of_every_instance(kafka, mysql, redis, start_worker):
+    _, config = watch_one_table(kafka, mysql, redis, paced_sweep_deletes_per_second=1)
+    keys = product_keys(range(300))
+    fill(redis.client, keys)
+    worker = start_worker(config)
+    wait_watching(worker, 1)
+    mysql.execute("TRUNCATE emptied")
+    worker.wait_log("counts as a gap")
+    worker.kill()
+    assert present(redis.client, keys)
+
+    del config["invalidate"]["paced_sweep_deletes_per_second"]
+    heir = start_worker(config)
+
+    wait_gone(redis.client, keys, timeout=40)
+    wait_subjects(heir)
+
+
+def test_a_key_that_the_sweep_may_not_delete_is_a_dead_letter(kafka, mysql, redis, start_worker):
+    url = redis.add_user("narrow", "narrow-secret", "+@all", "~cachewarden:*")
+    shop, config = watch_one_table(kafka, mysql, {"url": url})
+    fill(redis.client, ["product:5"])
+    worker = start_worker(config)
+    wait_watching(worker, 1)
+
+    mysql.execute("TRUNCATE emptied")
+
+    worker.wait_metric("invalidate_dead_letters_total", 1, timeout=40)
+    letter = shop.dead_letters(1)[0]
+    assert (letter["effect"], letter["value"]) == ("delete", b"product:5")
 
 
 def test_an_open_delete_of_every_row_is_no_truncate(kafka, sql, redis, start_worker):

@@ -36,6 +36,8 @@ struct entry {
     int64_t stored_offset;             /* -1 if that is not of our making */
     char offered[WATERMARK_TEXT_SIZE]; /* in the request under way; "" for a read */
     int64_t offered_offset;
+    int64_t rules_redone_ms; /* these two are the tracker's, as of the last tick */
+    unsigned contents;
     /* Unless trusted: the deletes from this offset on can't have gone over an earlier connection. */
     int64_t doubted_until;
     int64_t doubted_at_ms; /* by the wall clock */
@@ -151,13 +153,23 @@ static void judge(struct entry *entry, const char *text)
     int64_t from = INT64_MAX;
     bool is_bounded = is_own || progress_log_find(&tracker->log, since_ms, &from);
     from = MIN(from, is_found ? mark.position.offset : INT64_MAX);
+    int64_t from_ms = !is_bounded                      ? since_ms
+                      : is_found && mark.newest_ms > 0 ? mark.newest_ms + 1
+                                                       : INT64_MAX;
+    /* The redo after a change of rules makes deletes below the mark. */
+    int64_t old_rules_ms =
+        progress_log_find_old_rules(&tracker->log, is_own ? mark.rules_redone_ms : since_ms);
+    if (old_rules_ms != INT64_MAX) {
+        int64_t offset;
+        if (!progress_log_find(&tracker->log, old_rules_ms, &offset))
+            from_ms = MIN(from_ms, old_rules_ms);
+        from = MIN(from, offset);
+    }
     const struct redo_request request = {
         .topic = tracker->topic,
         .partition = tracker->partition,
         .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
-        .since_ms = !is_bounded                      ? since_ms
-                    : is_found && mark.newest_ms > 0 ? mark.newest_ms + 1
-                                                     : REDO_NO_TIME,
+        .since_ms = from_ms == INT64_MAX ? REDO_NO_TIME : from_ms,
         .floor = is_own ? 0 : tracker->origin,
         .mark = is_other ? mark.position : (struct log_position){0},
         .from_if_rewritten = tracker->rewound_to,
@@ -315,6 +327,16 @@ static void find_home(struct marker *marker)
     }
 }
 
+/* These can change while the offset stays. */
+static void follow_log(struct entry *entry)
+{
+    const struct progress_log *log = &entry->tracker->log;
+    if (entry->rules_redone_ms != log->rules_redone_ms || entry->contents != log->contents)
+        entry->stored_offset = -1;
+    entry->rules_redone_ms = log->rules_redone_ms;
+    entry->contents = log->contents;
+}
+
 static bool has_news(const struct entry *entry)
 {
     return entry->state == ENTRY_TRUSTED &&
@@ -326,7 +348,9 @@ static void add_to_request(struct entry *entry, GArray *words)
     entry->offered[0] = '\0';
     if (entry->state == ENTRY_TRUSTED) {
         const struct watermark mark = {.position = offset_tracker_done_position(entry->tracker),
-                                       .shard = entry->marker->shard};
+                                       .shard = entry->marker->shard,
+                                       .rules_redone_ms = entry->rules_redone_ms,
+                                       .contents = entry->contents};
         entry->offered_offset = mark.position.offset;
         watermark_format(&mark, entry->offered);
     }
@@ -434,6 +458,7 @@ void marker_tick(struct marker *marker)
         g_strconcat(marker->server_id ? shard_check_script() : "", watermark_script(), NULL);
     g_autoptr(GArray) words = start_request(marker, script, marker->key);
     FOR_EACH_ENTRY (entry, marker) {
+        follow_log(entry);
         are_all_trusted &= entry->state == ENTRY_TRUSTED;
         if (entry->state == ENTRY_DOUBTED ||
             (may_write && (has_news(entry) || entry == marker->last_written)))

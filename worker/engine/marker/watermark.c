@@ -20,8 +20,9 @@ uint64_t watermark_name_shard(const struct slot_set *slots)
 /* The zeros are where release 0.1 looks for a timestamp to compare. */
 void watermark_format(const struct watermark *mark, char text[WATERMARK_TEXT_SIZE])
 {
-    g_snprintf(text, WATERMARK_TEXT_SIZE, "1 %" PRId64 " %016" PRIx64 " 0 0 %s", mark->position.offset,
-               mark->shard, log_position_format(mark->position).text);
+    g_snprintf(text, WATERMARK_TEXT_SIZE, "1 %" PRId64 " %016" PRIx64 " 0 0 %s %" PRId64 " %u",
+               mark->position.offset, mark->shard, log_position_format(mark->position).text,
+               mark->rules_redone_ms, mark->contents);
 }
 
 bool watermark_parse(const char *text, struct watermark *mark)
@@ -33,7 +34,10 @@ bool watermark_parse(const char *text, struct watermark *mark)
                &mark->newest_ms, &rest) != 3 ||
         rest == 0)
         return false;
-    mark->is_of_first_release = !log_position_parse(text + rest, &mark->position);
+    char position[WATERMARK_TEXT_SIZE] = "";
+    mark->rules_redone_ms = mark->contents = 0;
+    sscanf(text + rest, "%63s %18" SCNd64 " %1u", position, &mark->rules_redone_ms, &mark->contents);
+    mark->is_of_first_release = !log_position_parse(position, &mark->position);
     if (mark->is_of_first_release || mark->position.offset != offset)
         mark->position = (struct log_position){.offset = offset};
     return offset >= 0;

@@ -9,9 +9,12 @@ struct watermark {
     uint64_t shard;
     int64_t newest_ms; /* in a mark of release 0.1: any newer message is unread, at whatever offset. Else 0 */
     bool is_of_first_release;
+    /* As in the partition's progress_log, which goes when its topic does. */
+    int64_t rules_redone_ms;
+    unsigned contents;
 };
 
-enum { WATERMARK_TEXT_SIZE = 96 };
+enum { WATERMARK_TEXT_SIZE = 128 };
 
 /* A shard is named by its slots, the one thing that a failover keeps and a reshard doesn't. */
 uint64_t watermark_name_shard(const struct slot_set *slots);

@@ -17,7 +17,6 @@ struct offset_tracker {
     struct progress_log log;
     int64_t rewound_to; /* where it went back to when the log was cut short, or 0 */
     bool is_redo;       /* its messages were read once before */
-    bool has_fed_rules; /* a message has named a key */
     bool is_abandoned;  /* its owner is gone; it lasts until its last range is released */
     GQueue ranges;
 };

@@ -85,10 +85,21 @@ void progress_log_note_mixed_rules(struct progress_log *log, int64_t since_ms)
     log->has_news = true;
 }
 
-void progress_log_clear_mixed_rules(struct progress_log *log)
+void progress_log_note_rules_redone(struct progress_log *log, int64_t wall_ms)
 {
+    /* A copy may date from an earlier change of the same day. */
+    bool has_recent = wall_ms - log->rules_redone_since_ms < OLDEST_WANTED_MS;
+    log->rules_redone_since_ms =
+        MIN(log->mixed_rules_ms, has_recent ? log->rules_redone_since_ms : INT64_MAX);
+    log->rules_redone_ms = MAX(wall_ms, log->rules_redone_ms + 1);
     log->mixed_rules_ms = 0;
     log->has_news = true;
+}
+
+int64_t progress_log_find_old_rules(const struct progress_log *log, int64_t redone_ms)
+{
+    return MIN(log->mixed_rules_ms > 0 ? log->mixed_rules_ms : INT64_MAX,
+               redone_ms < log->rules_redone_ms ? log->rules_redone_since_ms : INT64_MAX);
 }
 
 void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker)
@@ -135,6 +146,11 @@ void progress_log_format(const struct progress_log *log, struct log_position don
         g_string_append(metadata, " sweep");
     if (log->mixed_rules_ms > 0)
         g_string_append_printf(metadata, " rules%" PRId64, log->mixed_rules_ms);
+    if (log->rules_redone_ms > 0)
+        g_string_append_printf(metadata, " redone%" PRId64 "-%" PRId64, log->rules_redone_since_ms,
+                               log->rules_redone_ms);
+    if (log->contents)
+        g_string_append_printf(metadata, " holds%u", log->contents);
     for (size_t i = 0; i < log->marked_count; i++)
         g_string_append_printf(metadata, " m%04" PRIx16 "%08" PRIx32, log->marked[i].marker,
                                log->marked[i].data_set);
@@ -155,6 +171,8 @@ struct log_position progress_log_parse(struct progress_log *log, int64_t offset,
         log->owes_sweep |= strcmp(*word, "sweep") == 0;
         if (g_str_has_prefix(*word, "rules"))
             log->mixed_rules_ms = g_ascii_strtoll(*word + strlen("rules"), NULL, 10);
+        sscanf(*word, "redone%18" SCNd64 "-%18" SCNd64, &log->rules_redone_since_ms, &log->rules_redone_ms);
+        sscanf(*word, "holds%1u", &log->contents);
         if (sscanf(*word, "m%4" SCNx16 "%8" SCNx32, &marked.marker, &marked.data_set) == 2)
             progress_log_note_marked(log, marked, marked.marker);
     }

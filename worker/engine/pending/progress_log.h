@@ -21,6 +21,8 @@ struct progress_log {
     /* What the partition's next owner must know as well, since Redis may forget it. */
     bool owes_sweep;
     int64_t mixed_rules_ms; /* the work since this time may have met old rules, and is to be redone; or 0 */
+    int64_t rules_redone_ms, rules_redone_since_ms; /* when such a redo last ended, and its start; or 0 */
+    unsigned contents;                              /* of enum topic_content */
     struct marked_data {
         uint16_t marker;   /* a hash of its shard and number */
         uint32_t data_set; /* a hash of the name of the data that it was written to; 0 if unknown */
@@ -42,7 +44,10 @@ const struct log_position *progress_log_rewind(struct progress_log *log, int64_t
 void progress_log_note_owed_sweep(struct progress_log *log, bool owes_sweep);
 /* An earlier time that is still owed stays. */
 void progress_log_note_mixed_rules(struct progress_log *log, int64_t since_ms);
-void progress_log_clear_mixed_rules(struct progress_log *log);
+void progress_log_note_rules_redone(struct progress_log *log, int64_t wall_ms);
+/* The time since which a copy of Redis may lack the deletes of new rules, if it has had the redos that ended
+ * by `redone_ms`. INT64_MAX if it lacks none. */
+int64_t progress_log_find_old_rules(const struct progress_log *log, int64_t redone_ms);
 /* Replaces what is noted of that marker, and of the one that it was before a reshard. */
 void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker);
 /* Whether that marker was written, and not to data that is known to be the same. */

@@ -16,7 +16,8 @@ enum {
     LEAST_PATIENCE_MS = 1000,
     REFUSED_PAUSE_MS = 5000,
     READ_ONLY_RECONNECT_MS = 2000,
-    LONG_XA_LOOK_MS = 1000
+    LONG_XA_LOOK_MS = 1000,
+    OTHER_ORIGIN_SHOWN_MS = 60 * 60 * 1000
 };
 
 struct sample {
@@ -47,6 +48,8 @@ struct visibility_watch {
 };
 
 static _Atomic int64_t last_origin; /* 0 once it has been compared */
+static _Atomic int64_t other_origin, other_origin_until_ms;
+static const char *_Atomic primary_limit;
 
 static void free_sample(void *sample)
 {
@@ -151,7 +154,11 @@ static void compare_origin(struct visibility_watch *watch)
 {
     const struct mysql_server *server = mysql_connection_server(watch->observer.connection);
     int64_t origin = atomic_exchange(&last_origin, 0);
-    if (origin == 0 || origin == server->id || server->is_read_only || server->id == watch->warned_server_id)
+    if (origin == 0 || origin == server->id || server->is_read_only)
+        return;
+    other_origin = origin;
+    other_origin_until_ms = clock_monotonic_ms() + OTHER_ORIGIN_SHOWN_MS;
+    if (server->id == watch->warned_server_id)
         return;
     watch->warned_server_id = server->id;
     log_warning("invalidate: a change came from server_id %" G_GINT64_FORMAT
@@ -159,6 +166,20 @@ static void compare_origin(struct visibility_watch *watch)
                 ", so the worker can't see its commit end. Unless that was a failover, run a worker for each "
                 "primary, or make second_delete_after longer than the slowest commit",
                 origin, server->id);
+}
+
+void visibility_describe(cJSON *status)
+{
+    const char *limit = primary_limit;
+    if (limit)
+        cJSON_AddStringToObject(status, "visibility_limit", limit);
+    if (clock_monotonic_ms() >= other_origin_until_ms)
+        return;
+    g_autofree char *text =
+        g_strdup_printf("changes have come from server_id %" G_GINT64_FORMAT
+                        ", which is not the server in mysql.url, so the worker can't see their commits end",
+                        (int64_t)other_origin);
+    cJSON_AddStringToObject(status, "other_origin", text);
 }
 
 static bool open_and_look(struct visibility_watch *watch, struct error *error)
@@ -186,6 +207,7 @@ static int64_t look_at_primary(struct visibility_watch *watch)
     bool is_up = open_and_look(watch, &error) || (was_open && open_and_look(watch, &error));
     if (is_up)
         compare_origin(watch);
+    primary_limit = watch->observer.limit;
     watch->settled_ms = visibility_tracker_settled_ms(watch->observer.marks);
     watch->on_primary_ms = visibility_tracker_visible_ms(watch->observer.marks);
     if (report(watch, connection, is_up, &error))

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cJSON.h>
+
 #include "worker/config/configuration.h"
 
 /* Follows the primary, and the replicas if any are listed, each from a thread of its own. It works by time
@@ -13,6 +15,9 @@ void visibility_watch_want(struct visibility_watch *watch, int64_t time_ms);
 
 /* A change came from the server with this id. The watch warns if it follows another. */
 void visibility_note_origin(int64_t server_id);
+
+/* Adds what keeps the watch from seeing every commit end, if anything does. */
+void visibility_describe(cJSON *status);
 
 /* Every change that was sent before each of these times can be read. */
 struct visibility {

@@ -41,10 +41,63 @@ static void check_types_are_given(const struct rule *rule, struct findings *find
             findings_warn(
                 findings, "configure `mysql`, or give the types under the rule's `columns`",
                 "rule %s: the messages don't give the type of %.*s; its likely readings are deleted, but "
-                "its keys stay stale if it has ZEROFILL, is an ENUM's position, or has lost zeros",
+                "its keys stay stale if it has ZEROFILL, is an ENUM's position, has lost zeros, or holds a "
+                "zero date",
                 rule->name, TEXT_FORMAT(name));
             return;
         }
+    }
+}
+
+/* The tables of this rule whose rows the survey met. */
+static GPtrArray *list_seen_tables(const struct topic_survey *survey, const struct rule *rule)
+{
+    GPtrArray *tables = g_ptr_array_new();
+    for (size_t i = 0; i < survey->count; i++) {
+        for (unsigned j = 0; j < survey->topics[i].tables->len; j++) {
+            struct seen_table *table = &g_array_index(survey->topics[i].tables, struct seen_table, j);
+            if (rule_matches_table(rule, text_from(table->database), text_from(table->name)))
+                g_ptr_array_add(tables, table);
+        }
+    }
+    return tables;
+}
+
+static void check_numbers_are_declared(const struct rule *rule, struct examination *examination)
+{
+    g_autoptr(GPtrArray) tables = list_seen_tables(&examination->survey, rule);
+    for (unsigned i = 0; i < tables->len; i++) {
+        const struct seen_table *table = tables->pdata[i];
+        for (size_t j = 0; j < rule->columns.count; j++) {
+            struct text name = rule->columns.items[j].name;
+            if (!table_types_find(&table->numbers, name) || table_types_find(&rule->configured_types, name))
+                continue;
+            findings_warn(examination->findings,
+                          "configure `mysql`, or give the types under the rule's `columns`",
+                          "rule %s: Debezium's schema doesn't show whether %.*s has ZEROFILL; if so, its "
+                          "keys stay stale",
+                          rule->name, TEXT_FORMAT(name));
+            return;
+        }
+    }
+}
+
+/* Only a note: a sound set-up has such changes after a failover, or with several primaries. */
+static void check_origin(const struct rule *rule, struct examination *examination)
+{
+    int64_t own_id = mysql_connection_server(examination->connection)->id;
+    g_autoptr(GPtrArray) tables = list_seen_tables(&examination->survey, rule);
+    for (unsigned i = 0; i < tables->len; i++) {
+        const struct seen_table *table = tables->pdata[i];
+        if (table->server_id == 0 || table->server_id == own_id)
+            continue;
+        findings_note(examination->findings,
+                      "rule %s: a change of %s.%s came from server_id %" G_GINT64_FORMAT
+                      ", but mysql.url leads to server_id %" G_GINT64_FORMAT
+                      ", so the worker can't see such commits end, and second_delete_after must be longer "
+                      "than the slowest",
+                      rule->name, table->database, table->name, table->server_id, own_id);
+        return;
     }
 }
 
@@ -208,6 +261,7 @@ static bool check_server(const struct rule_settings *settings, const struct mysq
         return false;
     binlog_check(&examination->binlog, &examination->survey, examination->findings);
     for (size_t i = 0; i < settings->rules.count; i++) {
+        check_origin(rules_at(settings, i), examination);
         if (!check_tables(examination, rules_at(settings, i), tables))
             return false;
     }
@@ -258,6 +312,8 @@ void rules_check(const struct configuration *configuration, struct findings *fin
         check_sweeps(rules_at(settings, i), &examination);
         if (!configuration->mysql && examination.survey.has_untyped_rows)
             check_types_are_given(rules_at(settings, i), findings);
+        else if (!configuration->mysql)
+            check_numbers_are_declared(rules_at(settings, i), &examination);
     }
     struct mysql_table_names tables;
     bool has_tables =

@@ -73,13 +73,22 @@ static void note_table(struct surveyor *surveyor, struct surveyed_topic *topic,
                        const struct change_event *event)
 {
     for (unsigned i = 0; i < topic->tables->len; i++) {
-        const struct seen_table *table = &g_array_index(topic->tables, struct seen_table, i);
+        struct seen_table *table = &g_array_index(topic->tables, struct seen_table, i);
         if (text_equal(event->table, text_from(table->name)) &&
-            text_equal(event->database, text_from(table->database)))
+            text_equal(event->database, text_from(table->database))) {
+            table->server_id = event->facts.server_id;
             return;
+        }
     }
-    struct seen_table table = {arena_copy(surveyor->arena, event->database).data,
-                               arena_copy(surveyor->arena, event->table).data};
+    struct seen_table table = {.database = arena_copy(surveyor->arena, event->database).data,
+                               .name = arena_copy(surveyor->arena, event->table).data,
+                               .server_id = event->facts.server_id};
+    const struct table_types *types = event->types ? &event->types->table : &(struct table_types){0};
+    table_types_reserve(&table.numbers, types->count, surveyor->arena);
+    for (size_t i = 0; i < types->count; i++) {
+        if (column_type_may_hide_zerofill(&types->types[i]))
+            table_types_add(&table.numbers, types->names[i], types->types[i], surveyor->arena);
+    }
     g_array_append_val(topic->tables, table);
 }
 

@@ -2,12 +2,15 @@
 
 #include "common/kafka/settings.h"
 #include "worker/changes/facts.h"
+#include "worker/changes/table_types.h"
 #include "worker/rules/settings.h"
 
 /* What Kafka shows of the change feed: its topics, and what their latest messages hold. */
 
 struct seen_table {
     const char *database, *name;
+    struct table_types numbers; /* the columns that may hide ZEROFILL */
+    int64_t server_id;          /* where its last change was made, or 0 */
 };
 
 struct surveyed_topic {

@@ -11,8 +11,9 @@ static void judge_primary(const struct primary_state *state, struct findings *fi
     if (spot.cause)
         findings_warn(findings, spot.remedy, "%s", spot.cause);
     else
-        findings_ok(findings, "MySQL shows when a change can be read%s",
-                    state->prepared ? "" : "; if you start to use XA, grant " PRIMARY_XA_GRANT);
+        findings_ok(findings, "MySQL shows when a change can be read");
+    if (!spot.cause && !state->prepared)
+        findings_note(findings, PRIMARY_UNLISTED_XA);
 }
 
 static void check_primary(const struct mysql_settings *settings, struct findings *findings)

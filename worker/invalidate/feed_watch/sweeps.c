@@ -61,7 +61,7 @@ static void start_requested(evutil_socket_t unused, short events, void *context)
     (void)unused, (void)events;
     struct feed_sweeps *sweeps = context;
     for (struct feed_sweep *sweep; (sweep = g_async_queue_try_pop(sweeps->requested));) {
-        sweep->tracker = offset_tracker_new("", 0, 0);
+        sweep->tracker = offset_tracker_new("(feed watch)", 0, 0);
         sweep->tracker->is_redo = true; /* the changes are old, so there is no commit to wait for */
         dispatcher_sweep_table(sweeps->dispatcher, sweep->tracker, text_from(sweep->database),
                                text_from(sweep->table));

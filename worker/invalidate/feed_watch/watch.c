@@ -277,9 +277,9 @@ static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
         return false;
     int64_t now_ms = table_poller_now_ms(watch->poller);
     if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported)
-        subject->feed.truncated_after_ms = 0;
+        return false; /* it is judged once they all do */
     watch->has_overdue_change |= !subject->is_reported;
-    if (now_ms - subject->feed.truncate_seen_ms < watch->timeout_ms)
+    if (now_ms - subject->feed.record.truncate_seen_ms < watch->timeout_ms)
         return false;
     if (subject->is_reported || begin_report(watch, subject))
         problem_raise(PROBLEM_SILENT_FEED, subject->name,
@@ -326,9 +326,9 @@ static void sweep_if_needed(struct feed_watch *watch, struct subject *subject)
         feed->record.swept_ms = MAX(feed->record.swept_ms, subject->sweep_started_ms);
     }
     bool lacks_truncate = table_feed_awaits_sweep(feed) && knows_all_events(watch) &&
-                          now_ms - feed->truncate_seen_ms >= watch->timeout_ms;
+                          now_ms - feed->record.truncate_seen_ms >= watch->timeout_ms;
     bool is_needed =
-        subject->sweep || lacks_truncate || (table_feed_has_gap(feed) && subject->database_size > 0);
+        subject->sweep || ((lacks_truncate || table_feed_has_gap(feed)) && subject->database_size > 0);
     if (!is_needed || !table_feed_claim_sweep(feed, now_ms, watch->timeout_ms) || subject->sweep)
         return;
     subject->sweep = feed_sweep_start(watch->sweeps, (struct text){subject->name, subject->database_size},

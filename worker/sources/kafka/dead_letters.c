@@ -39,7 +39,7 @@ struct dead_letters {
     size_t repeated;
     struct error last_reason;
     int64_t quiet_until_ms;
-    bool is_failing;
+    bool is_failing, passes_over_keys;
 };
 
 static void discard(struct dead_letters *letters, struct kept_letter *kept)
@@ -172,7 +172,8 @@ static void report(struct dead_letters *letters, const struct dead_letter *lette
 void dead_letters_send(struct dead_letters *letters, const struct dead_letter *letter)
 {
     error_write(&letters->last_reason, "%s", letter->reason);
-    if (letter->range->tracker->is_redo) {
+    /* A faulty message got its letter when it was first read, but a key may be refused only now. */
+    if (letter->range->tracker->is_redo && (!letter->effect || letters->passes_over_keys)) {
         letters->repeated++;
         return;
     }
@@ -238,6 +239,11 @@ size_t dead_letters_pending(const struct dead_letters *letters)
 size_t dead_letters_bytes_of_keys(const struct dead_letters *letters)
 {
     return letters->bytes_of_keys;
+}
+
+void dead_letters_pass_over_keys(struct dead_letters *letters)
+{
+    letters->passes_over_keys = true;
 }
 
 size_t dead_letters_repeated(const struct dead_letters *letters)

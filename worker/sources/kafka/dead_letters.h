@@ -23,6 +23,8 @@ size_t dead_letters_pending(const struct dead_letters *letters);
 bool dead_letters_are_failing(const struct dead_letters *letters);
 /* The memory taken by pending letters about refused keys. */
 size_t dead_letters_bytes_of_keys(const struct dead_letters *letters);
+/* For a command that reports refused keys itself. */
+void dead_letters_pass_over_keys(struct dead_letters *letters);
 /* How many were passed over as already kept, and the reason of the latest letter of either kind. */
 size_t dead_letters_repeated(const struct dead_letters *letters);
 const char *dead_letters_last_reason(const struct dead_letters *letters);

@@ -16,7 +16,7 @@ struct marker_cleanup {
     struct background_job *job;
     GHashTable *topics; /* the job's result, or NULL */
     struct dispatcher *dispatcher;
-    GHashTable *followed; /* topics that this instance has seen, and has no reason to suspect */
+    GHashTable *contents; /* by deleted topic, what its marks say that it held */
     GHashTable *gaps;     /* by deleted topic, the tracker of its sweep */
 };
 
@@ -35,13 +35,13 @@ struct leftover {
 };
 
 /* Nothing tells what a topic got just before its deletion. But one that no rule needs is deleted in the
- * ordinary course of things, and its gap would sweep every rule. */
+ * ordinary course of things, and is no gap. */
 static bool may_forget(struct marker_cleanup *cleanup, const char *field)
 {
     size_t size = strcspn(field, ":");
     g_autofree char *topic = g_strndup(field, size);
-    if (g_hash_table_contains(cleanup->followed, topic) &&
-        dispatcher_is_of_other_table(cleanup->dispatcher, topic))
+    if (dispatcher_is_of_other_table(cleanup->dispatcher, topic,
+                                     GPOINTER_TO_UINT(g_hash_table_lookup(cleanup->contents, topic))))
         return true;
     struct offset_tracker *gap = g_hash_table_lookup(cleanup->gaps, topic);
     if (!gap) {
@@ -57,6 +57,26 @@ static bool may_forget(struct marker_cleanup *cleanup, const char *field)
     return false;
 }
 
+static void free_leftover(struct leftover *leftover)
+{
+    g_free(leftover->key);
+    g_free(leftover->field);
+    g_free(leftover);
+}
+
+static void on_contents(void *context, redisReply *reply)
+{
+    struct leftover *leftover = context;
+    struct watermark mark;
+    if (reply && reply->type == REDIS_REPLY_STRING && watermark_parse(reply->str, &mark)) {
+        GHashTable *contents = leftover->cleanup->contents;
+        char *topic = g_strndup(leftover->field, strcspn(leftover->field, ":"));
+        mark.contents |= GPOINTER_TO_UINT(g_hash_table_lookup(contents, topic));
+        g_hash_table_insert(contents, topic, GUINT_TO_POINTER(mark.contents));
+    }
+    free_leftover(leftover);
+}
+
 /* Release 0.1 removed no marks, so its topic may have gone years ago. A mark that goes by mistake is written
  * again, as after an eviction. */
 static void on_leftover(void *context, redisReply *reply)
@@ -69,30 +89,32 @@ static void on_leftover(void *context, redisReply *reply)
         redis_link_send(leftover->link,
                         REDIS_COMMAND(TEXT("HDEL"), text_from(leftover->key), text_from(leftover->field)),
                         NULL, NULL);
-    g_free(leftover->key);
-    g_free(leftover->field);
-    g_free(leftover);
+    free_leftover(leftover);
 }
 
-static void read_leftover(const struct listing *listing, struct text field)
+static void read_leftover(const struct listing *listing, struct text field,
+                          void (*answered)(void *leftover, redisReply *reply))
 {
     struct leftover *leftover = g_new(struct leftover, 1);
     *leftover =
         (struct leftover){listing->cleanup, listing->link, g_strdup(listing->key), g_strdup(field.data)};
-    redis_link_send(listing->link, REDIS_COMMAND(TEXT("HGET"), text_from(listing->key), field), on_leftover,
+    redis_link_send(listing->link, REDIS_COMMAND(TEXT("HGET"), text_from(listing->key), field), answered,
                     leftover);
 }
 
 static void on_fields(void *context, redisReply *reply)
 {
     struct listing *listing = context;
-    for (size_t i = 0; reply && reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i++) {
-        struct text field = redis_reply_text(reply->element[i]);
-        g_autofree char *topic = g_strndup(field.data, strcspn(field.data, ":"));
-        if (g_hash_table_contains(listing->topics, topic))
-            marker_cleanup_note_topic(listing->cleanup, topic, false);
-        else
-            read_leftover(listing, field);
+    /* All of a topic's marks are read before any is judged, since some partitions may have been empty. */
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; reply && reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i++) {
+            struct text field = redis_reply_text(reply->element[i]);
+            g_autofree char *topic = g_strndup(field.data, strcspn(field.data, ":"));
+            if (g_hash_table_contains(listing->topics, topic))
+                marker_cleanup_note_topic(listing->cleanup, topic);
+            else
+                read_leftover(listing, field, round == 0 ? on_contents : on_leftover);
+        }
     }
     g_hash_table_unref(listing->topics);
     g_free(listing->key);
@@ -151,7 +173,7 @@ struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *c
         .markers = markers,
         .timer = timer_new(base, start_job, cleanup),
         .dispatcher = dispatcher,
-        .followed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .contents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .gaps = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)offset_tracker_abandon)};
     return cleanup;
 }
@@ -162,7 +184,7 @@ void marker_cleanup_free(struct marker_cleanup *cleanup)
         return;
     background_join(cleanup->job);
     g_clear_pointer(&cleanup->topics, g_hash_table_unref);
-    g_hash_table_destroy(cleanup->followed);
+    g_hash_table_destroy(cleanup->contents);
     g_hash_table_destroy(cleanup->gaps);
     timer_free(cleanup->timer);
     g_free(cleanup);
@@ -173,11 +195,8 @@ void marker_cleanup_request(struct marker_cleanup *cleanup)
     timer_fire_within(cleanup->timer, DELAY_MS);
 }
 
-void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool is_suspect)
+void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic)
 {
     g_hash_table_remove(cleanup->gaps, topic);
-    if (is_suspect)
-        g_hash_table_remove(cleanup->followed, topic);
-    else
-        g_hash_table_add(cleanup->followed, g_strdup(topic));
+    g_hash_table_remove(cleanup->contents, topic);
 }

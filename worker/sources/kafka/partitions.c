@@ -15,6 +15,7 @@
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "common/timer.h"
+#include "worker/rules/topics.h"
 #include "worker/rules/unswept.h"
 #include "worker/sources/kafka/gap.h"
 #include "worker/sources/kafka/marker_cleanup.h"
@@ -216,6 +217,7 @@ static void rewind_partition(struct partitions *partitions, struct partition *pa
     }
     partition->is_rewinding = true;
     model.log.owes_sweep = true; /* nothing tells whether what was cut off had all been read */
+    model.log.contents &= ~(unsigned)TOPIC_HOLDS_NAMED_TABLE; /* or that it serves the same purpose */
     const struct log_position *earlier = progress_log_rewind(&model.log, partition->tracker->position);
     if (earlier) {
         model.checked = *earlier;
@@ -265,7 +267,7 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
     series_set(partition->lag, NAN);
     g_ptr_array_add(partitions->all, partition);
     if (partitions->cleanup)
-        marker_cleanup_note_topic(partitions->cleanup, topic, false);
+        marker_cleanup_note_topic(partitions->cleanup, topic);
     return partition;
 }
 
@@ -273,9 +275,6 @@ static void on_revoked(void *context, void *state)
 {
     struct partitions *partitions = context;
     struct partition *partition = state;
-    if (partitions->cleanup && partition->tracker &&
-        (partition->tracker->has_fed_rules || partition->extent->end > partition->tracker->position))
-        marker_cleanup_note_topic(partitions->cleanup, partition->topic, true);
     close_tracker(partitions, partition);
     if (partitions->offsets)
         offset_query_forget(partitions->offsets, partition);
@@ -397,7 +396,7 @@ static void on_rules_redone(void *context, int64_t offsets)
     (void)offsets;
     struct partition *partition = context;
     partition->rules_redo = NULL;
-    progress_log_clear_mixed_rules(&partition->tracker->log);
+    progress_log_note_rules_redone(&partition->tracker->log, clock_wall_ms());
 }
 
 /* While the members had different rules, some changes met only the old ones. The commits say so until those
