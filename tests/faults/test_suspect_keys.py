@@ -188,20 +188,17 @@ def test_a_deleted_topic_is_swept_unless_no_rule_needs_it(kafka, redis, start_wo
     assert present(redis.client, KEYS) == ([] if is_swept else KEYS)
 
 
-@pytest.mark.parametrize(("tables", "is_swept"), [(["shop.logs"], False), (["shop.logs", "shop.visits"], True)])
-def test_a_gap_sweeps_nothing_if_its_topic_held_only_a_table_without_a_rule(
-    kafka, redis, start_worker, tables, is_swept
-):
+def test_a_gap_is_swept_though_its_topic_had_held_only_a_table_without_a_rule(kafka, redis, start_worker):
+    """Other tables may have been routed to it since."""
     shop = Shop(kafka)
-    feed_topic(shop, "shop.logs", tables)
+    feed_topic(shop, "shop.logs", ["shop.logs"])
     worker = start_worker(shop.config(redis))
     shop.wait_done()
     fill(redis.client, KEYS)
     with meanwhile(worker, "stopped"):
         kafka.produce(shop.changes, "lost", partition=0)
         kafka.delete_records(shop.changes, partition=0)
-    shop.wait_done()
-    assert present(redis.client, KEYS) == ([] if is_swept else KEYS)
+    wait_gone(redis.client, KEYS)
 
 
 def test_lost_heartbeats_and_messages_that_aged_after_being_read_sweep_nothing(kafka, redis, start_worker):

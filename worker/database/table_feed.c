@@ -190,9 +190,10 @@ const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t
     return NULL;
 }
 
-void table_feed_miss(struct table_feed *feed, const struct table_change_run *change)
+void table_feed_miss(struct table_feed *feed, const struct table_change_run *change, bool is_sweeping)
 {
-    if (!table_feed_lacks_event(feed))
+    /* A sweep that is under way may have passed this change's keys. */
+    if (is_sweeping || !table_feed_lacks_event(feed))
         feed->record.missed_ms = MAX(feed->record.missed_ms, change->last_ms);
 }
 

@@ -80,7 +80,7 @@ void table_feed_take_events(struct table_feed *feed, const struct feed_record *e
                             int64_t timeout_ms);
 
 /* Remembers that this change is overdue, until its event comes or the table is swept. */
-void table_feed_miss(struct table_feed *feed, const struct table_change_run *change);
+void table_feed_miss(struct table_feed *feed, const struct table_change_run *change, bool is_sweeping);
 bool table_feed_lacks_event(const struct table_feed *feed);
 /* Whether the feed has gone on without that event. */
 bool table_feed_has_gap(const struct table_feed *feed);

@@ -53,12 +53,14 @@ static void on_node_changed(void *context, struct node *node)
 
 static void on_node_lost(void *context, struct node *node)
 {
+    ((struct engine *)context)->lost_connections++;
     sweeper_lose_node(((struct engine *)context)->sweeper, node);
     marker_keeper_node_lost(node);
 }
 
 static void on_node_removed(void *context, struct node *node)
 {
+    ((struct engine *)context)->lost_connections++;
     sweeper_lose_node(((struct engine *)context)->sweeper, node);
     marker_keeper_node_removed(node);
 }

@@ -24,6 +24,7 @@ struct engine {
     struct double_delete *double_delete;
     struct marker_keeper *markers;
 
+    uint64_t lost_connections; /* to Redis, failed attempts included */
     bool is_draining;
     bool is_held;
 };

@@ -87,8 +87,8 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         g_free(invalidation);
         return NULL;
     }
-    invalidation->feed_watch = feed_watch_start(base, configuration, invalidation->kafka.client,
-                                                invalidation->engine.dispatcher, dry_run);
+    invalidation->feed_watch =
+        feed_watch_start(base, configuration, invalidation->kafka.client, &invalidation->engine, dry_run);
     dispatcher_note_arrivals(invalidation->engine.dispatcher, feed_watch_arrivals(invalidation->feed_watch));
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);

@@ -199,10 +199,6 @@ static enum decode_result decode_statement(struct decoding *decoding, const stru
 
 static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic)
 {
-    const unsigned *contents = decoding->message->contents;
-    if (decoding->message->table.size == 0 && contents &&
-        decoder_is_of_other_table(decoding->decoder, topic->name, *contents))
-        return DECODE_DONE;
     const struct change_event gap = {.database = decoding->message->database,
                                      .table = decoding->message->table};
     struct rendering rendering = start_rendering(decoding, &gap);

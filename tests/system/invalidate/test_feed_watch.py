@@ -183,6 +183,36 @@ def test_that_sweep_is_paced_and_outlives_a_crash(kafka, mysql, redis, start_wor
     wait_gone(redis.client, keys)
 
 
+def test_that_sweep_is_made_again_when_redis_goes_back_in_time(kafka, mysql, redis, start_worker):
+    shop = WatchedShop(kafka, mysql)
+    worker = shop.watch(start_worker, redis)
+    shop.wait_marked(redis)
+    fill(redis.client, ["product:7"])
+    shop.assert_only_the_canary_is_named(worker)
+    redis.client.save()
+    shop.publish(shop.update("canary"))
+    wait_gone(redis.client, ["product:7"])
+    wait_until(lambda: worker.status()["invalidate"]["buffer_bytes"] == 0, "both passes to end")
+
+    redis.restart()
+
+    wait_gone(redis.client, ["product:7"])
+
+
+def test_a_change_that_is_missed_during_that_sweep_gets_another(kafka, mysql, redis, start_worker):
+    shop = WatchedShop(kafka, mysql)
+    worker = shop.watch(start_worker, redis, second_delete_after="8s")
+    fill(redis.client, ["product:7"])
+    shop.assert_only_the_canary_is_named(worker)
+    shop.publish(shop.update("canary"))
+    wait_gone(redis.client, ["product:7"])
+
+    shop.assert_only_the_canary_is_named(worker)
+    shop.publish(shop.update("canary"))
+
+    wait_until(lambda: worker.log.count("counts as a gap") == 2, "a second sweep")
+
+
 def test_on_gap_report_leaves_the_keys(kafka, mysql, redis, start_worker):
     shop = WatchedShop(kafka, mysql)
     worker = shop.watch(start_worker, redis, on_gap="report")

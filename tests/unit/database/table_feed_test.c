@@ -288,7 +288,7 @@ static void only_events_from_its_time_make_up_for_a_missed_change(void **state)
     struct scene scene = begin();
     commit(&scene);
     pass_until(&scene, 100);
-    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS));
+    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS), false);
     read_events(&scene, -50, -50);
     assert_true(table_feed_lacks_event(&scene.feed) && !table_feed_has_gap(&scene.feed));
     commit(&scene);

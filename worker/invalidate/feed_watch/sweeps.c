@@ -2,8 +2,9 @@
 
 #include <stdatomic.h>
 
+#include "common/clock.h"
 #include "common/timer.h"
-#include "worker/engine/dispatcher.h"
+#include "worker/engine/engine.h"
 
 enum { MOST_SWEEPS = 1000, POLL_MS = 250 };
 
@@ -11,13 +12,16 @@ struct feed_sweep {
     char *database, *table;
     struct offset_tracker *tracker; /* of no partition: its ranges only show that work is open */
     atomic_bool is_done;
+    uint64_t lost_connections; /* the engine's, when it began */
+    int64_t busy_ms;           /* monotonic: when it was last seen at work */
 };
 
 struct feed_sweeps {
-    struct dispatcher *dispatcher;
+    const struct engine *engine;
+    int64_t redo_window_ms;
     GAsyncQueue *requested;
     struct event *wake;
-    GPtrArray *running;
+    GPtrArray *running; /* and those that ended within the redo window */
     struct timer *poll;
     atomic_int count;
 };
@@ -41,16 +45,29 @@ static void drop_sweep(void *element)
     feed_sweep_release(sweep);
 }
 
+static void begin(const struct feed_sweeps *sweeps, struct feed_sweep *sweep)
+{
+    sweep->lost_connections = sweeps->engine->lost_connections;
+    sweep->busy_ms = clock_monotonic_ms();
+    dispatcher_sweep_table(sweeps->engine->dispatcher, sweep->tracker, text_from(sweep->database),
+                           text_from(sweep->table));
+}
+
+/* No marker covers these sweeps, so after a lost connection Redis may have their keys again. */
 static void end_finished(void *context)
 {
     struct feed_sweeps *sweeps = context;
+    int64_t now_ms = clock_monotonic_ms();
     for (unsigned i = sweeps->running->len; i-- > 0;) {
         struct feed_sweep *sweep = sweeps->running->pdata[i];
         if (offset_tracker_oldest_range(sweep->tracker))
-            continue;
-        sweep->is_done = true;
-        sweeps->count--;
-        g_ptr_array_remove_index_fast(sweeps->running, i);
+            sweep->busy_ms = now_ms;
+        else if (sweep->lost_connections != sweeps->engine->lost_connections)
+            begin(sweeps, sweep);
+        else if (!atomic_exchange(&sweep->is_done, true))
+            sweeps->count--;
+        else if (now_ms - sweep->busy_ms > sweeps->redo_window_ms)
+            g_ptr_array_remove_index_fast(sweeps->running, i);
     }
     if (sweeps->running->len > 0)
         timer_fire_within(sweeps->poll, POLL_MS);
@@ -63,17 +80,18 @@ static void start_requested(evutil_socket_t unused, short events, void *context)
     for (struct feed_sweep *sweep; (sweep = g_async_queue_try_pop(sweeps->requested));) {
         sweep->tracker = offset_tracker_new("(feed watch)", 0, 0);
         sweep->tracker->is_redo = true; /* the changes are old, so there is no commit to wait for */
-        dispatcher_sweep_table(sweeps->dispatcher, sweep->tracker, text_from(sweep->database),
-                               text_from(sweep->table));
+        begin(sweeps, sweep);
         g_ptr_array_add(sweeps->running, sweep);
     }
     end_finished(sweeps);
 }
 
-struct feed_sweeps *feed_sweeps_new(struct event_base *base, struct dispatcher *dispatcher)
+struct feed_sweeps *feed_sweeps_new(struct event_base *base, const struct engine *engine,
+                                    int64_t redo_window_ms)
 {
     struct feed_sweeps *sweeps = g_new(struct feed_sweeps, 1);
-    *sweeps = (struct feed_sweeps){.dispatcher = dispatcher,
+    *sweeps = (struct feed_sweeps){.engine = engine,
+                                   .redo_window_ms = redo_window_ms,
                                    .requested = g_async_queue_new_full(drop_sweep),
                                    .wake = event_new(base, -1, 0, start_requested, sweeps),
                                    .running = g_ptr_array_new_with_free_func(drop_sweep),

@@ -4,13 +4,14 @@
 
 #include "common/text.h"
 
-struct dispatcher;
+struct engine;
 
 /* Has the event loop sweep a table's keys for another thread, and tells that thread when it is done. */
 struct feed_sweeps;
 struct feed_sweep;
 
-struct feed_sweeps *feed_sweeps_new(struct event_base *base, struct dispatcher *dispatcher);
+struct feed_sweeps *feed_sweeps_new(struct event_base *base, const struct engine *engine,
+                                    int64_t redo_window_ms);
 /* Call it once the loop has ended and the dispatcher is gone. */
 void feed_sweeps_free(struct feed_sweeps *sweeps);
 

@@ -304,7 +304,7 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
     if (!change || waited_ms < watch->timeout_ms)
         return false;
     if (knows_all_events(watch))
-        table_feed_miss(&subject->feed, change);
+        table_feed_miss(&subject->feed, change, subject->sweep != NULL);
     if (!begin_report(watch, subject))
         return true;
     g_autoptr(GDateTime) datetime = g_date_time_new_from_unix_utc(change->first_ms / 1000);
@@ -497,13 +497,13 @@ static void *run(void *context)
 }
 
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, struct dispatcher *dispatcher, bool dry_run)
+                                    rd_kafka_t *client, const struct engine *engine, bool dry_run)
 {
     struct feed_watch *watch = g_new(struct feed_watch, 1);
     *watch = (struct feed_watch){
         .session = session_new("invalidate", configuration),
         .arrivals = arrivals_new(),
-        .sweeps = feed_sweeps_new(base, dispatcher),
+        .sweeps = feed_sweeps_new(base, engine, invalidate_settings_of(configuration)->redo_window_ms),
         .summary = {-1, -1, -1, -1},
         .configuration = configuration_hold(configuration),
         .poller = configuration->mysql ? table_poller_new(configuration, select_tables, NULL) : NULL,

@@ -14,7 +14,7 @@ struct feed_watch;
 /* The configuration must outlive it. Call it before the loop runs. A dry run reads every partition, so it
  * shares nothing through Redis. */
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, struct dispatcher *dispatcher, bool dry_run);
+                                    rd_kafka_t *client, const struct engine *engine, bool dry_run);
 /* Tells the other instances of the last events, so stop the reading first. `client` is not used
  * after it. */
 void feed_watch_finish(struct feed_watch *watch);
