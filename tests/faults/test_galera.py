@@ -128,7 +128,7 @@ def test_torture_writes_land_once_beside_a_rival_on_another_galera_node(shop, st
 def test_torture_second_deletes_wait_for_a_listed_galera_node(start, kafka, redis, start_worker):
     """The nodes' GTIDs are their own, so they say nothing of each other."""
     writer, reader = start(Galera).nodes
-    database, shop = writer.database(), invalidation.RivalWriters(kafka)
+    database, shop = writer.database(), invalidation.Shop(kafka)
     create_products(database, 3)
     config = shop.config(redis, replicas=[f"127.0.0.1:{reader.port}"], max_replica_wait="5m")
     worker = start_worker(config | {"mysql": {"url": database.url}})
