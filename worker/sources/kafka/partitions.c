@@ -35,6 +35,8 @@ METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
 METRIC(restarts_metric, METRIC_COUNTER, "invalidate_partition_restarts_total",
        "Times that a partition was read again from an earlier place, because it was cut short or its topic "
        "re-created.");
+METRIC(ticks_metric, METRIC_COUNTER, "invalidate_ticks_total",
+       "Passes of the loop that commits finished messages, about ten a second. Fewer mean a starved worker.");
 
 enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250, WATCH_INTERVAL_MS = 1000 };
 
@@ -451,6 +453,7 @@ static void tick(void *context)
     const struct budget *budget = &partitions->engine->budget;
     series_set(metric_series(&oldest_metric), add_up(partitions).oldest_seconds);
     series_set(metric_series(&buffer_metric), (double)budget->used / (double)budget->limit);
+    series_add(metric_series(&ticks_metric), 1);
     timer_fire_within(partitions->tick, TICK_MS);
 }
 

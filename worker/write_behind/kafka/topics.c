@@ -6,11 +6,16 @@
 #include "common/kafka/lag.h"
 #include "common/kafka/query.h"
 #include "common/loop.h"
+#include "common/metrics.h"
 #include "common/thread.h"
 #include "common/timer.h"
 #include "worker/write_behind/kafka/partition.h"
 #include "worker/write_behind/kafka/query_runner.h"
 #include "worker/write_behind/reader.h"
+
+METRIC(
+    ticks_metric, METRIC_COUNTER, "write_ticks_total",
+    "Passes of the loop that tends `write_behind.topics`, about ten a second. Fewer mean a starved worker.");
 
 enum {
     TICK_MS = 100,
@@ -320,6 +325,7 @@ static void on_tick(void *context)
     if (stage == STAGE_READING)
         tend_partitions(topics);
     commit_checkpoints(topics);
+    series_add(metric_series(&ticks_metric), 1);
     if (stage == STAGE_STOPPING)
         event_base_loopbreak(topics->base);
     timer_fire_within(topics->tick, stage == STAGE_READING ? TICK_MS : EAGER_TICK_MS);
