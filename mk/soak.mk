@@ -12,7 +12,7 @@ soak: setup-test test-programs ## Run mixed load and faults, and fail on growth 
 
 THREAD_TESTS := tests/system/invalidate/test_invalidation.py tests/system/invalidate/test_sweeps.py tests/system/write_behind/test_write_behind.py \
                 tests/system/operating/test_service.py tests/system/operating/test_status.py \
-                tests/system/operating/test_monitoring.py tests/system/upkeep/test_bloom.py tests/faults/test_a_delete_stays_done.py
+                tests/system/operating/test_monitoring.py tests/system/bloom/test_bloom.py tests/faults/test_a_delete_stays_done.py
 
 # A shutdown that runs out of time leaves its threads behind on purpose.
 test-threads: setup-test thread-sanitized ## Run system tests of every part under ThreadSanitizer; T= picks others

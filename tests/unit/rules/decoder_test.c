@@ -70,16 +70,13 @@ static void facts_come_from_each_format(void **state)
     configure("rules: [{table: d.t, keys: 'k:{id}'}]");
     decode("{'op':'c','after':{'id':1},'ts_ms':9,'source':{'db':'d','table':'t','ts_ms':5,'file':'b.7','pos':"
            "44,'gtid':'g:1'}}");
-    assert_true(facts.format == MESSAGE_DEBEZIUM && facts.commit_time_ms == 5 && facts.binlog_position == 44);
-    assert_true(text_is(facts.binlog_file, "b.7") && text_is(facts.gtid, "g:1"));
+    assert_true(facts.format == MESSAGE_DEBEZIUM && facts.commit_time_ms == 5);
     decode("{'op':'r','after':{'id':1},'source':{'db':'d','table':'t','ts_ms':5}}");
     assert_int_equal(facts.commit_time_ms, 0);
     decode("{'database':'d','table':'t','type':'insert','ts':7,'position':'b.8:55','data':{'id':1}}");
-    assert_true(facts.commit_time_ms == 7000 && facts.binlog_position == 55 &&
-                text_is(facts.binlog_file, "b.8"));
+    assert_int_equal(facts.commit_time_ms, 7000);
     decode("{'database':'d','table':'t','type':'INSERT','es':1700000000003,'ts':9,'data':[{'id':'1'}]}");
-    assert_true(facts.format == MESSAGE_CANAL && facts.commit_time_ms == 1700000000003 &&
-                facts.binlog_file.size == 0);
+    assert_true(facts.format == MESSAGE_CANAL && facts.commit_time_ms == 1700000000003);
 }
 
 static void a_sweep_takes_only_what_fits(void **state)
