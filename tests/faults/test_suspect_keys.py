@@ -173,7 +173,7 @@ def feed_topic(shop, name, tables):
         ("shop.logs", ["shop.logs", "shop.visits"], "running", True),
         ("shop.logs", ["shop.logs", "shop.products"], "stopped", True),
         ("shop._products_gho", ["shop._products_gho"], "running", False),
-        ("shop._products_gho", ["shop._products_gho"], "stopped", False),
+        ("shop._products_gho", ["shop._products_gho"], "stopped", True),
     ],
 )
 def test_a_deleted_topic_is_swept_unless_no_rule_needs_it(kafka, redis, start_worker, name, tables, state, is_swept):

@@ -16,8 +16,9 @@ struct marker_cleanup {
     struct background_job *job;
     GHashTable *topics; /* the job's result, or NULL */
     struct dispatcher *dispatcher;
-    GHashTable *contents; /* by deleted topic, what its marks say that it held */
-    GHashTable *gaps;     /* by deleted topic, the tracker of its sweep */
+    GHashTable
+        *contents;    /* by topic that this instance has seen: 0, or once it is gone, what its marks say */
+    GHashTable *gaps; /* by deleted topic, the tracker of its sweep */
 };
 
 struct listing {
@@ -35,7 +36,8 @@ struct leftover {
 };
 
 /* Nothing tells what a topic got just before its deletion. But one that no rule needs is deleted in the
- * ordinary course of things, and is no gap. */
+ * ordinary course of things, and is no gap. Marks show that only if this instance saw the topic, since other
+ * tables may have been routed to it while none ran. */
 static bool may_forget(struct marker_cleanup *cleanup, const char *field)
 {
     size_t size = strcspn(field, ":");
@@ -68,12 +70,12 @@ static void on_contents(void *context, redisReply *reply)
 {
     struct leftover *leftover = context;
     struct watermark mark;
-    if (reply && reply->type == REDIS_REPLY_STRING && watermark_parse(reply->str, &mark)) {
-        GHashTable *contents = leftover->cleanup->contents;
-        char *topic = g_strndup(leftover->field, strcspn(leftover->field, ":"));
-        mark.contents |= GPOINTER_TO_UINT(g_hash_table_lookup(contents, topic));
-        g_hash_table_insert(contents, topic, GUINT_TO_POINTER(mark.contents));
-    }
+    g_autofree char *topic = g_strndup(leftover->field, strcspn(leftover->field, ":"));
+    void *contents;
+    if (reply && reply->type == REDIS_REPLY_STRING && watermark_parse(reply->str, &mark) &&
+        g_hash_table_lookup_extended(leftover->cleanup->contents, topic, NULL, &contents))
+        g_hash_table_insert(leftover->cleanup->contents, g_steal_pointer(&topic),
+                            GUINT_TO_POINTER(mark.contents | GPOINTER_TO_UINT(contents)));
     free_leftover(leftover);
 }
 
@@ -198,5 +200,5 @@ void marker_cleanup_request(struct marker_cleanup *cleanup)
 void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic)
 {
     g_hash_table_remove(cleanup->gaps, topic);
-    g_hash_table_remove(cleanup->contents, topic);
+    g_hash_table_insert(cleanup->contents, g_strdup(topic), NULL);
 }
