@@ -21,6 +21,7 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
     record->claimed_ms = MAX(record->claimed_ms, other->claimed_ms);
     record->truncated_after_ms = MAX(record->truncated_after_ms, other->truncated_after_ms);
     record->truncate_seen_ms = MAX(record->truncate_seen_ms, other->truncate_seen_ms);
+    record->owed_ms = MAX(record->owed_ms, other->owed_ms);
     if (other->arrived_ms > record->arrived_ms) {
         record->arrived_ms = other->arrived_ms;
         record->last_ms = other->last_ms;
@@ -29,10 +30,10 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
 
 struct feed_record_text feed_record_format(const struct feed_record *record)
 {
-    const int64_t times[] = {record->newest_ms,       record->last_ms,    record->arrived_ms,
-                             record->settled_ms,      record->swept_ms,   record->missed_ms,
-                             record->delivered_ms,    record->claimed_ms, record->truncated_after_ms,
-                             record->truncate_seen_ms};
+    const int64_t times[] = {record->newest_ms,        record->last_ms,    record->arrived_ms,
+                             record->settled_ms,       record->swept_ms,   record->missed_ms,
+                             record->delivered_ms,     record->claimed_ms, record->truncated_after_ms,
+                             record->truncate_seen_ms, record->owed_ms};
     struct feed_record_text out = {"1"};
     for (size_t i = 0, size = 1; i < G_N_ELEMENTS(times); i++)
         size += (size_t)g_snprintf(out.text + size, sizeof out.text - size, " %" PRId64, times[i]);
@@ -41,14 +42,14 @@ struct feed_record_text feed_record_format(const struct feed_record *record)
 
 struct feed_record feed_record_parse(const char *text)
 {
-    int64_t numbers[10] = {0};
+    int64_t numbers[11] = {0};
     char *rest = g_str_has_prefix(text, "1 ") ? (char *)text + 2 : NULL;
     for (size_t i = 0; rest && i < G_N_ELEMENTS(numbers); i++) {
         int64_t number = g_ascii_strtoll(rest, &rest, 10);
         numbers[i] = CLAMP(number, 0, INT64_MAX / 4);
     }
-    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4],
-                                numbers[5], numbers[6], numbers[7], numbers[8], numbers[9]};
+    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5],
+                                numbers[6], numbers[7], numbers[8], numbers[9], numbers[10]};
 }
 
 static int64_t second_of(int64_t time_ms)
@@ -107,7 +108,13 @@ static bool shows_truncate(const struct table_sample *old, const struct table_sa
 
 bool table_feed_awaits_sweep(const struct table_feed *feed)
 {
-    return feed->record.swept_ms + CLOCK_ERROR_MS < feed->record.truncated_after_ms;
+    return MAX(feed->record.swept_ms, feed->record.owed_ms) + CLOCK_ERROR_MS <
+           feed->record.truncated_after_ms;
+}
+
+void table_feed_settle_truncate(struct table_feed *feed)
+{
+    feed->record.owed_ms = MAX(feed->record.owed_ms, feed->record.truncated_after_ms - CLOCK_ERROR_MS);
 }
 
 void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms)
@@ -190,21 +197,22 @@ const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t
     return NULL;
 }
 
-void table_feed_miss(struct table_feed *feed, const struct table_change_run *change, bool is_sweeping)
+void table_feed_miss(struct table_feed *feed, const struct table_change_run *change)
 {
-    /* A sweep that is under way may have passed this change's keys. */
-    if (is_sweeping || !table_feed_lacks_event(feed))
+    if (!table_feed_lacks_event(feed))
         feed->record.missed_ms = MAX(feed->record.missed_ms, change->last_ms);
 }
 
 bool table_feed_lacks_event(const struct table_feed *feed)
 {
-    return feed->record.missed_ms > MAX(feed->record.delivered_ms, feed->record.swept_ms);
+    const struct feed_record *record = &feed->record;
+    return record->missed_ms > MAX(record->delivered_ms, MAX(record->swept_ms, record->owed_ms));
 }
 
 bool table_feed_has_gap(const struct table_feed *feed)
 {
-    return table_feed_lacks_event(feed) && feed->record.settled_ms >= feed->record.missed_ms;
+    return feed->record.owed_ms > feed->record.swept_ms ||
+           (table_feed_lacks_event(feed) && feed->record.settled_ms >= feed->record.missed_ms);
 }
 
 /* Events from around a missed change show that the producer went on from where it had stopped. Other late

@@ -20,10 +20,11 @@ struct feed_record {
     int64_t delivered_ms; /* late events have made up for the changes up to here */
     int64_t claimed_ms;   /* when an instance last said that it would sweep the table, or was doing so */
     int64_t truncated_after_ms, truncate_seen_ms; /* the looks around its last TRUNCATE; or 0 */
+    int64_t owed_ms;                              /* a sweep must begin after this, whatever events come */
 };
 
 struct feed_record_text {
-    char text[208];
+    char text[224];
 };
 
 void feed_record_merge(struct feed_record *record, const struct feed_record *other);
@@ -72,17 +73,20 @@ void table_feed_observe(struct table_feed *feed, const struct table_sample *samp
  * lacks an event, valid until the next call, or NULL. */
 const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t timeout_ms);
 
-/* Whether it was truncated, and no sweep has followed. Debezium by default, and Maxwell, send no event. */
+/* Whether it was truncated, and no sweep has followed or is owed. Debezium by default, and Maxwell, send no
+ * event. */
 bool table_feed_awaits_sweep(const struct table_feed *feed);
+/* Stops waiting for that event, and makes a gap of it. */
+void table_feed_settle_truncate(struct table_feed *feed);
 
 /* Takes events that this instance has read. `oldest_ms` is the least time in them. */
 void table_feed_take_events(struct table_feed *feed, const struct feed_record *events, int64_t oldest_ms,
                             int64_t timeout_ms);
 
 /* Remembers that this change is overdue, until its event comes or the table is swept. */
-void table_feed_miss(struct table_feed *feed, const struct table_change_run *change, bool is_sweeping);
+void table_feed_miss(struct table_feed *feed, const struct table_change_run *change);
 bool table_feed_lacks_event(const struct table_feed *feed);
-/* Whether the feed has gone on without that event. */
+/* Whether the feed has gone on without that event, or a sweep is owed. */
 bool table_feed_has_gap(const struct table_feed *feed);
 
 /* Call it often while a sweep is needed or under way, and share the record in between. It returns true to one

@@ -169,13 +169,21 @@ def test_a_table_is_swept_once_if_its_feed_goes_on_without_the_event(kafka, sql,
     assert sum(worker.log.count("counts as a gap") for worker in workers) == 1
 
 
-def test_that_sweep_is_paced_and_outlives_a_crash(kafka, mysql, redis, start_worker):
+@pytest.mark.parametrize("stalls", [False, True])
+def test_that_sweep_is_paced_and_outlives_a_crash(kafka, mysql, redis, start_worker, stalls):
     shop, keys = WatchedShop(kafka, mysql), product_keys(range(1000, 2000))
     worker = shop.watch(start_worker, redis, paced_sweep_deletes_per_second=5)
     fill(redis.client, keys)
     shop.assert_only_the_canary_is_named(worker)
     shop.publish(shop.update("canary"))
     wait_until(lambda: len(present(redis.client, keys)) < len(keys), "the sweep to be under way")
+    if stalls:
+        let_seconds_turn(mysql)
+        late = shop.update("canary")
+        wait_subjects(worker, shop.name("canary"))
+        shop.publish(late)
+        wait_subjects(worker)
+        let_seconds_turn(mysql)  # for the record to be shared
     worker.kill()
     assert present(redis.client, keys)
 

@@ -4,7 +4,7 @@ import pytest
 
 from stack import Debezium, wait_until
 from support import debezium_event
-from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
+from support.feed_watch import let_seconds_turn, subjects, wait_subjects, wait_watching
 from support.invalidation import Shop, fill, present, product_keys, wait_gone
 
 
@@ -64,6 +64,46 @@ def test_the_sweep_survives_the_death_of_every_instance(kafka, mysql, redis, sta
 
     wait_gone(redis.client, keys, timeout=40)
     wait_subjects(heir)
+
+
+def test_lost_connections_repeat_the_sweep_only_within_the_redo_window(kafka, mysql, redis, start_worker):
+    _, config = watch_one_table(kafka, mysql, redis, second_delete_after="2s", redo_window="3s")
+    worker = start_worker(config)
+    wait_watching(worker, 1)
+    mysql.execute("TRUNCATE emptied")
+    worker.wait_log("counts as a gap")
+
+    def disconnect(times):
+        for _ in range(times):
+            redis.client.client_kill_filter(_type="normal", skipme=True)
+            let_seconds_turn(mysql, 1)
+        return True
+
+    def is_key_left():
+        fill(redis.client, ["product:5"])
+        return disconnect(4) and present(redis.client, ["product:5"])
+
+    wait_until(lambda: disconnect(1) and not subjects(worker), "the problem to end")
+    wait_until(is_key_left, "the sweeps to end")
+    assert "emptied again after a lost connection" in worker.log
+
+
+def test_a_truncate_whose_event_another_member_may_have_read_is_swept_and_not_named(kafka, mysql, redis, start_worker):
+    """Without `mysql` an instance behaves as one of release 0.1."""
+    _, config = watch_one_table(kafka, mysql, redis)
+    worker = start_worker(config)
+    wait_watching(worker, 1)
+    mute = start_worker({name: section for name, section in config.items() if name != "mysql"})
+    wait_until(lambda: len(kafka.members("invalidate")) == 2, "both to be members")
+    fill(redis.client, ["product:5"])
+
+    mysql.execute("TRUNCATE emptied")
+    worker.wait_log("doesn't share what it reads")
+    mute.stop()
+
+    wait_gone(redis.client, ["product:5"])
+    wait_watching(worker, 1)
+    assert "was truncated" not in worker.log
 
 
 def test_a_key_that_the_sweep_may_not_delete_is_a_dead_letter(kafka, mysql, redis, start_worker):

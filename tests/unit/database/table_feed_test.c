@@ -288,7 +288,7 @@ static void only_events_from_its_time_make_up_for_a_missed_change(void **state)
     struct scene scene = begin();
     commit(&scene);
     pass_until(&scene, 100);
-    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS), false);
+    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS));
     read_events(&scene, -50, -50);
     assert_true(table_feed_lacks_event(&scene.feed) && !table_feed_has_gap(&scene.feed));
     commit(&scene);
@@ -296,6 +296,33 @@ static void only_events_from_its_time_make_up_for_a_missed_change(void **state)
     assert_true(table_feed_has_gap(&scene.feed));
     read_events(&scene, 25.9, 90); /* from another partition, and only just in time */
     assert_false(table_feed_lacks_event(&scene.feed));
+}
+
+static void only_a_sweep_ends_a_confirmed_gap(void **state)
+{
+    (void)state;
+    struct scene scene = begin();
+    commit(&scene);
+    pass_until(&scene, 100);
+    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS));
+    commit(&scene);
+    read_events(&scene, 100, 100);
+    scene.feed.record.owed_ms = scene.feed.record.missed_ms; /* its sweep begins */
+
+    pass_until(&scene, 120);
+    commit(&scene);
+    pass_until(&scene, 200);
+    table_feed_miss(&scene.feed, table_feed_match(&scene.feed, TIMEOUT_MS));
+    assert_int_equal(scene.feed.record.missed_ms, at(120));
+    read_events(&scene, 120, 120);
+    assert_false(table_feed_lacks_event(&scene.feed));
+
+    struct table_feed other = {0};
+    struct feed_record stored = feed_record_parse(feed_record_format(&scene.feed.record).text);
+    feed_record_merge(&other.record, &stored);
+    assert_true(table_feed_has_gap(&other));
+    other.record.swept_ms = at(115);
+    assert_false(table_feed_has_gap(&other));
 }
 
 static void one_instance_sweeps_until_its_claim_lapses(void **state)
@@ -347,6 +374,7 @@ int main(void)
         cmocka_unit_test(ddl_and_undone_statements_are_no_changes),
         cmocka_unit_test(the_record_carries_the_verdict_over_a_restart),
         cmocka_unit_test(only_events_from_its_time_make_up_for_a_missed_change),
+        cmocka_unit_test(only_a_sweep_ends_a_confirmed_gap),
         cmocka_unit_test(one_instance_sweeps_until_its_claim_lapses),
         cmocka_unit_test(heartbeats_may_pause_as_long_as_an_idle_debezium_s_do),
     };

@@ -56,6 +56,7 @@ static bool needs_exchange(const struct subject *subject)
 {
     return !subject->is_shared || table_feed_is_waiting(&subject->feed) ||
            table_feed_awaits_sweep(&subject->feed) || table_feed_lacks_event(&subject->feed) ||
+           table_feed_has_gap(&subject->feed) ||
            memcmp(&subject->stored, &subject->feed.record, sizeof subject->stored) != 0;
 }
 

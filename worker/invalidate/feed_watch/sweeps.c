@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "common/clock.h"
+#include "common/log.h"
 #include "common/timer.h"
 #include "worker/engine/engine.h"
 
@@ -13,7 +14,7 @@ struct feed_sweep {
     struct offset_tracker *tracker; /* of no partition: its ranges only show that work is open */
     atomic_bool is_done;
     uint64_t lost_connections; /* the engine's, when it began */
-    int64_t busy_ms;           /* monotonic: when it was last seen at work */
+    int64_t done_ms;           /* monotonic: when it first ended */
 };
 
 struct feed_sweeps {
@@ -48,7 +49,6 @@ static void drop_sweep(void *element)
 static void begin(const struct feed_sweeps *sweeps, struct feed_sweep *sweep)
 {
     sweep->lost_connections = sweeps->engine->lost_connections;
-    sweep->busy_ms = clock_monotonic_ms();
     dispatcher_sweep_table(sweeps->engine->dispatcher, sweep->tracker, text_from(sweep->database),
                            text_from(sweep->table));
 }
@@ -61,13 +61,18 @@ static void end_finished(void *context)
     for (unsigned i = sweeps->running->len; i-- > 0;) {
         struct feed_sweep *sweep = sweeps->running->pdata[i];
         if (offset_tracker_oldest_range(sweep->tracker))
-            sweep->busy_ms = now_ms;
-        else if (sweep->lost_connections != sweeps->engine->lost_connections)
-            begin(sweeps, sweep);
-        else if (!atomic_exchange(&sweep->is_done, true))
+            continue;
+        if (!atomic_exchange(&sweep->is_done, true)) {
+            sweep->done_ms = now_ms;
             sweeps->count--;
-        else if (now_ms - sweep->busy_ms > sweeps->redo_window_ms)
+        }
+        if (now_ms - sweep->done_ms > sweeps->redo_window_ms) {
             g_ptr_array_remove_index_fast(sweeps->running, i);
+        } else if (sweep->lost_connections != sweeps->engine->lost_connections) {
+            log_info("invalidate: sweeping %s.%s again after a lost connection to Redis", sweep->database,
+                     sweep->table);
+            begin(sweeps, sweep);
+        }
     }
     if (sweeps->running->len > 0)
         timer_fire_within(sweeps->poll, POLL_MS);

@@ -276,8 +276,6 @@ static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
     if (!table_feed_awaits_sweep(&subject->feed))
         return false;
     int64_t now_ms = table_poller_now_ms(watch->poller);
-    if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported)
-        return false; /* it is judged once they all do */
     watch->has_overdue_change |= !subject->is_reported;
     if (now_ms - subject->feed.record.truncate_seen_ms < watch->timeout_ms)
         return false;
@@ -292,10 +290,12 @@ static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
 
 static bool judge_table(struct feed_watch *watch, struct subject *subject)
 {
+    if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported) {
+        table_feed_settle(&subject->feed);
+        table_feed_settle_truncate(&subject->feed);
+    }
     if (judge_truncate(watch, subject))
         return true;
-    if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported)
-        table_feed_settle(&subject->feed);
     const struct table_change_run *change =
         table_feed_is_waiting(&subject->feed) ? table_feed_match(&subject->feed, watch->timeout_ms) : NULL;
     int64_t waited_ms = change ? table_poller_now_ms(watch->poller) - change->waits_since_ms : 0;
@@ -304,7 +304,7 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
     if (!change || waited_ms < watch->timeout_ms)
         return false;
     if (knows_all_events(watch))
-        table_feed_miss(&subject->feed, change, subject->sweep != NULL);
+        table_feed_miss(&subject->feed, change);
     if (!begin_report(watch, subject))
         return true;
     g_autoptr(GDateTime) datetime = g_date_time_new_from_unix_utc(change->first_ms / 1000);
@@ -331,11 +331,13 @@ static void sweep_if_needed(struct feed_watch *watch, struct subject *subject)
         subject->sweep || ((lacks_truncate || table_feed_has_gap(feed)) && subject->database_size > 0);
     if (!is_needed || !table_feed_claim_sweep(feed, now_ms, watch->timeout_ms) || subject->sweep)
         return;
+    /* From here on no late event ends this gap, and a further change can be missed. */
+    feed->record.owed_ms = MAX(feed->record.owed_ms, feed->record.missed_ms);
     subject->sweep = feed_sweep_start(watch->sweeps, (struct text){subject->name, subject->database_size},
                                       text_from(subject->name + subject->database_size + 1));
     subject->sweep_started_ms = now_ms;
     if (subject->sweep)
-        log_warning("invalidate: the feed of %s went on without the event of a change, which counts as a gap",
+        log_warning("invalidate: the event of a change of %s was not seen, which counts as a gap",
                     subject->name);
 }
 
