@@ -8,6 +8,9 @@ import pytest
 from stack import Certificates, Kafka, Proxy, RedisServer, Sql, default_flavor, redis_flavors, sql_flavors
 from support import BINARY, Worker, run_command
 from support.binary import write_config
+from support.effects import as_input
+from support.invalidation import Shop
+from support.service import Deployment
 from support.shared_servers import SharedServers, shared_port
 
 WORKERS = pytest.StashKey[list[Worker]]()
@@ -139,3 +142,21 @@ def cachewarden(tmp_path):
         return run_command(*arguments, **{"cwd": tmp_path} | options)
 
     return run
+
+
+@pytest.fixture
+def run_explain(cachewarden):
+    """run_explain(invalidate, messages, "--verbose", expect=0) runs `explain` with that section alone."""
+    return lambda invalidate, messages, *options, expect=0: cachewarden(
+        "explain", *options, config={"invalidate": invalidate}, stdin=as_input(messages), expect=expect
+    )
+
+
+@pytest.fixture
+def shop(kafka):
+    return Shop(kafka)
+
+
+@pytest.fixture
+def deployment(kafka, redis, mysql):
+    return Deployment(kafka, redis, mysql)

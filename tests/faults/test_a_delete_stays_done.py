@@ -1,7 +1,6 @@
 """Redis goes back in time, moves its slots, fills up or loses a node."""
 
 import itertools
-import time
 
 import pytest
 
@@ -269,5 +268,5 @@ def test_a_redo_that_waits_for_column_types_keeps_to_the_buffer(shop, kafka, red
     worker.start()
 
     wait_until(lambda: worker.status()["invalidate"]["buffer_full"], "the buffer to fill")
-    time.sleep(1)
+    worker.wait_rise("invalidate_ticks_total", 10)
     assert 0 < worker.status()["invalidate"]["waiting_for_column_types"] < 5000

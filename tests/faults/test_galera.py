@@ -3,7 +3,6 @@
 import contextlib
 import json
 import random
-import threading
 from collections import Counter
 
 import pymysql
@@ -12,6 +11,7 @@ import pytest
 from stack import Database
 from stack.galera import Galera
 from support import invalidation, wait_until
+from support.load import repeating
 from support.torture import torture_seed
 from support.upkeep import create_products
 
@@ -64,25 +64,20 @@ class RivalWriters:
 
     @contextlib.contextmanager
     def rival(self):
-        done, choice = threading.Event(), random.Random(self.seed)
+        choice = random.Random(self.seed)
         database = Database(self.galera.nodes[1], self.database.name)
         database.execute("SET wsrep_sync_wait = 1", "SELECT 1 FROM counters")
 
-        def run():
-            with database.connect() as connection, connection.cursor() as cursor:
-                while not done.wait(choice.uniform(0, 0.02)):
-                    row = choice.randrange(ROWS)
-                    with contextlib.suppress(pymysql.OperationalError):  # it lost a conflict
-                        cursor.execute("UPDATE counters SET theirs = theirs + 1 WHERE id = %s", [row])
-                        self.theirs[row] += 1
+        def count():
+            row = choice.randrange(ROWS)
+            with contextlib.suppress(pymysql.OperationalError):  # it lost a conflict
+                cursor.execute("UPDATE counters SET theirs = theirs + 1 WHERE id = %s", [row])
+                self.theirs[row] += 1
 
-        thread = threading.Thread(target=run)
-        thread.start()
         try:
-            yield
+            with database.connect() as link, link.cursor() as cursor, repeating(count, lambda: choice.uniform(0, 0.02)):
+                yield
         finally:
-            done.set()
-            thread.join()
             database.disconnect()
 
     def wait_flushed(self):

@@ -14,11 +14,6 @@ MB = 1 << 20
 FRUGAL = {"ASAN_OPTIONS": "quarantine_size_mb=4"}
 
 
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
-
-
 def insert(ids, **columns):
     return canal_event("shop.products", None, {"id": 0} | columns) | {"data": [{"id": str(n)} | columns for n in ids]}
 

@@ -183,7 +183,7 @@ def test_a_late_replica_is_waited_for_until_it_has_a_long_xa_transaction_s_commi
     wait_until(lambda: not problems(worker), "the commit to be seen")
     replica.execute(f"START REPLICA UNTIL master_gtid_pos = '{before_commit}'")
     wait_until(lambda: replica.query("XA RECOVER"), "the replica to prepare it")
-    worker.wait_metric("invalidate_replica_wait_seconds", worker.metric("invalidate_replica_wait_seconds") + 2)
+    worker.wait_rise("invalidate_replica_wait_seconds", 2)
     assert site.shop.lag() == 1
 
     redis.client.set("product:1", "1")
@@ -201,7 +201,7 @@ def test_an_xa_transaction_that_may_not_be_listed_is_waited_for_across_a_restart
 
     site.primary.restart()
     worker.wait_log("invalidate.visibility: mysql at .* is down[^$]*invalidate.visibility: mysql at .* is up")
-    worker.wait_metric("invalidate_replica_wait_seconds", worker.metric("invalidate_replica_wait_seconds") + 2)
+    worker.wait_rise("invalidate_replica_wait_seconds", 2)
     assert site.read(1) == "1"
     site.database.execute("XA COMMIT 'a'")
     site.assert_fresh(1)

@@ -1,11 +1,9 @@
 """The second delete waits for the MySQL replicas that the cache is filled from."""
 
-import time
-
 import pytest
 
 from stack import SqlServer, sql_flavors
-from support import wait_until
+from support import wait_rise, wait_until
 from support.invalidation import Shop, wait_gone
 
 SERVERS = [(flavor, []) for flavor in sql_flavors()]
@@ -38,9 +36,13 @@ def test_a_value_filled_from_a_late_replica_is_deleted(kafka, redis, start, star
         shop.change([1])
         wait_gone(redis.client, ["product:1"])
 
+    def replica_selects():
+        return int(replica.query("SHOW GLOBAL STATUS LIKE 'Com_select'")[0][1])
+
     def assert_deleted_only_once_it_catches_up():
         redis.client.set("product:1", "from the replica")
-        time.sleep(1)
+        wait_rise(replica_selects, 5, "looks at the replica")
+        worker.wait_rise("invalidate_ticks_total", 10)
         assert redis.client.exists("product:1")
         assert shop.lag() == 1
         replica.execute("START REPLICA SQL_THREAD")

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from stack import RedisSentinel, RedisServer
-from support import wait_until
+from support import wait_rise, wait_until
 from support.invalidation import RULES, Shop, fill, product_keys, wait_gone
 from support.problems import wait_no_problem, wait_problem
 from support.writes import Tally
@@ -84,8 +84,7 @@ def test_torture_neither_a_failover_nor_a_restart_changes_who_belongs(kafka, red
 
     for member in members:
         member.stop()
-    looks = redis.calls("hget")
-    wait_until(lambda: redis.calls("hget") > looks + 4, "the stranger to find the group empty")
+    wait_rise(lambda: redis.calls("hget"), 5, "looks by the stranger at the empty group")
     members[0].start()
 
     assert members[0].status()["invalidate"]["partitions"]

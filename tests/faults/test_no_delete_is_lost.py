@@ -8,17 +8,12 @@ from support import debezium_event, wait_until
 from support.invalidation import Shop, fill, present, product_keys, wait_gone
 
 
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
-
-
 def test_killed_between_the_two_deletes_the_restarted_worker_makes_the_second(shop, redis, start_worker):
     worker = start_worker(shop.config(redis, second_delete_after="10m"))
     fill(redis.client, ["product:1"])
     shop.change([1])
     wait_gone(redis.client, ["product:1"])
-    time.sleep(0.7)  # long enough for a commit, were there one
+    shop.wait_next_commit()
     worker.kill()
     fill(redis.client, ["product:1"])
     assert shop.lag() == 1
@@ -67,7 +62,7 @@ def test_a_long_redis_outage_costs_neither_partitions_nor_memory_nor_writes(
     fill(redis.client, keys)
     link.cut()
     worker.wait_log("redis at .* is down")
-    cut_at = time.monotonic()
+    ticks = worker.metric("invalidate_ticks_total")
 
     def add_backlog():
         shop.send(*[{"keys": [f"{number}:{'x' * 50_000}"]} for number in range(800)])
@@ -77,7 +72,7 @@ def test_a_long_redis_outage_costs_neither_partitions_nor_memory_nor_writes(
     first, _, third = add_backlog(), add_backlog(), add_backlog()
     kafka.produce(writes, {"op": "upsert", "table": "stock", "key": {"sku": 1}, "add": {"sold": 1}})
     wait_until(lambda: mysql.value("SELECT sold FROM stock") == 1, "the other half to carry on")
-    time.sleep(max(0, cut_at + 6 - time.monotonic()))
+    worker.wait_metric("invalidate_ticks_total", ticks + 60)  # past max.poll.interval.ms
 
     assert third - first < 20_000_000
     assert kafka.members("invalidate") == members
@@ -96,7 +91,7 @@ def test_a_full_buffer_stops_the_reading_and_drops_nothing(shop, redis, start_wo
     shop.change(range(20_000))
     worker = start_worker(shop.config(redis, second_delete_after="10m", buffer="64KB"))
     wait_until(lambda: worker.status()["invalidate"]["buffer_full"], "the buffer to fill")
-    time.sleep(0.5)
+    worker.wait_rise("invalidate_ticks_total", 5)
     assert worker.metric("invalidate_messages_total") < 5000
     worker.stop()
     worker.configure(shop.config(redis, second_delete_after="20ms", buffer="64KB"))
@@ -190,7 +185,7 @@ def test_commits_during_a_rebalance_do_not_spoil_it(kafka, redis, start_worker):
     def load():
         for _ in range(4):
             shop.change(range(60))
-            time.sleep(0.3)  # long enough for a commit
+            busy.wait_rise("invalidate_ticks_total", 3)  # one takes the offset, and it is sent two later
 
     wait_until(lambda: "Heartbeat" in since_joining(), "two members")
     load()
@@ -212,7 +207,9 @@ def test_retention_after_a_restart_is_not_taken_for_a_re_created_topic(shop, kaf
     worker.stop()
     kafka.delete_records(shop.changes, before=3)
     worker.start()
-    time.sleep(5)  # long enough for the topic to be checked twice more
+    worker.wait_rise("invalidate_ticks_total", 50)  # two more surveys of the topic
+    shop.change([7])
+    shop.wait_done()
     assert "re-created" not in worker.log
 
 

@@ -90,7 +90,7 @@ def test_torture_each_break_in_the_feed_is_named_within_a_minute(kafka, redis, d
     debezium.start()
     wait_subjects(worker, *silent)
     wait_subjects(listener, timeout=120)
-    let_seconds_turn(database, 20)  # a sweep would have begun by then
+    worker.wait_rise("invalidate_last_event_age_seconds", 20)  # each round of the watch sets it, after any sweep
     assert f"the feed of {names['sound']} went on" not in worker.log
     assert 50 not in wait_until(lambda: bloom(redis.client, "check", range(2, 99), "sound"), "a rebuilt filter")
 

@@ -10,13 +10,11 @@ from confluent_kafka import Producer
 from support import wait_until
 from support.invalidation import fill, wait_gone
 from support.problems import wait_no_problem, wait_problem
-from support.service import Deployment
 from support.writes import sources
 
 
 @pytest.fixture
-def deployment(kafka, redis, mysql):
-    deployment = Deployment(kafka, redis, mysql)
+def deployment(deployment):
     deployment.config["alert_after"] = "1s"
     return deployment
 
@@ -56,13 +54,15 @@ def test_delays_old_messages_and_short_transactions_are_no_problem(deployment, k
     config["write_behind"] |= {"flush_interval": "10m"}
     worker = start_worker(config)
     an_hour_ago = int(time.time() - 3600) * 1000
+    ticks = {name: worker.metric(name) for name in ("invalidate_ticks_total", "write_ticks_total")}
 
     def work_has_waited():
         producer.begin_transaction()
         producer.produce(deployment.shop.messages, b"key", timestamp=an_hour_ago)
         producer.produce(deployment.writes, deployment.tally.make(1)[0].encode(), timestamp=an_hour_ago)
         producer.commit_transaction(60)
-        return worker.status()["invalidate"]["lag"] and time.time() - an_hour_ago / 1000 > 3610
+        has_run_long = all(worker.metric(name) > before + 100 for name, before in ticks.items())
+        return worker.status()["invalidate"]["lag"] and has_run_long
 
     wait_until(work_has_waited, "longer than alert_after", interval=0.2)
     assert not re.search("overdue|open Kafka transaction", worker.log)

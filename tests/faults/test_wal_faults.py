@@ -3,7 +3,6 @@
 import resource
 import shutil
 import sys
-import time
 
 import pytest
 
@@ -63,13 +62,13 @@ def test_a_long_outage_keeps_the_partitions_memory_and_disk(kafka, redis, mysql,
     worker = start_worker(config, env={"ASAN_OPTIONS": "quarantine_size_mb=4"})
     members = kafka.members("write-behind")
     link.cut()
-    cut_at = time.monotonic()
+    ticks = worker.metric("write_ticks_total")
     tally.produce(kafka, topic, 1500, [0, 1], padding=8000)
     worker.wait_metric("wal_full", 1)
     memory = worker.rss()
 
     tally.produce(kafka, topic, 4000, [0, 1], padding=8000)
-    wait_until(lambda: time.monotonic() - cut_at > 7, "twice max.poll.interval.ms")
+    worker.wait_metric("write_ticks_total", ticks + 70)  # twice max.poll.interval.ms
     wait_until(lambda: worker.metric("write_lag_messages") == 11000, "the lag to count what is unread")
     prove_other_half()
     assert worker.rss() < memory + (24 << 20), "64 MB more of backlog must not be in memory"

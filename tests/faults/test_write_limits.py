@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from stack import RedisCluster
-from support import wait_until
+from support import wait_rise, wait_until
 from support.writes import Tally, sources, wait_in_wal
 
 LEAN_SANITIZER = {"ASAN_OPTIONS": "quarantine_size_mb=4"}
@@ -89,12 +89,16 @@ def test_a_source_whose_topic_is_gone_is_forgotten(kafka, mysql, proxy, start_wo
     kafka.delete_topic(gone)
     wait_until(lambda: f"kafka:{gone}:0" not in sources(worker), "the partition to be given up")
 
+    def checkpoint_reads(topic):
+        return link.counter(f"kafka:{topic}:0".encode().hex().encode())
+
     def is_asked_about():
         """Each source that the worker knows has its checkpoint read every second."""
-        return link.cut_after(f"kafka:{gone}:0".encode().hex().encode()).wait(3)
+        reads = checkpoint_reads(gone)
+        wait_rise(checkpoint_reads(prefix), 3, "reads of the other topic's checkpoint")
+        return reads() > 0
 
     wait_until(lambda: not is_asked_about(), "the worker to stop reading its checkpoint", timeout=20)
-    link.restore()
     assert gone not in worker.get("/metrics")[1]
     worker.kill()
 

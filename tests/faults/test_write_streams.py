@@ -9,7 +9,7 @@ from redis import ResponseError
 
 from stack import RedisCluster, RedisSentinel, RedisServer, replication_cut
 from stack.paths import ROOT
-from support import wait_until
+from support import wait_rise, wait_until
 from support.writes import Tally, sources, wait_in_wal, wait_stopped
 
 STREAM = "writes:{a}"
@@ -29,8 +29,7 @@ def test_entries_land_and_are_trimmed_only_once_flushed(redis, mysql, proxy, sta
     link.cut()
     last_id = tally.append(redis.client, STREAM, 5000)[-1]
     wait_in_wal(worker, 5000)
-    upkeeps = redis.calls("xlen")
-    wait_until(lambda: redis.calls("xlen") > upkeeps + 1, "a round of upkeep")
+    wait_rise(lambda: redis.calls("xlen"), 2, "rounds of upkeep")
     assert redis.client.xlen(STREAM) == sources(worker)[SOURCE]["lag"] == 5000
 
     link.restore()

@@ -7,11 +7,11 @@ from stack.kafka_client import Kafka
 from stack.kafka_server import KafkaServer
 from stack.ports import free_port
 from stack.proxy import Proxy
-from stack.redis_server import RedisServer, redis_flavors
+from stack.redis_server import RedisServer, redis_flavors, redis_settings
 from stack.redis_topologies import RedisCluster, RedisSentinel, replication_cut
 from stack.sql_client import Database, Sql
 from stack.sql_server import SqlServer, default_flavor, quickest_flavor, sql_flavors
-from stack.waiting import wait_until
+from stack.waiting import wait_rise, wait_until
 
 __all__ = [
     "Canal",
@@ -31,7 +31,9 @@ __all__ = [
     "free_port",
     "quickest_flavor",
     "redis_flavors",
+    "redis_settings",
     "replication_cut",
     "sql_flavors",
+    "wait_rise",
     "wait_until",
 ]

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -36,6 +37,11 @@ def _shut(end: socket.socket, how: int = socket.SHUT_RDWR) -> None:
         end.shutdown(how)
 
 
+def _count_new(pattern: bytes, previous: bytes, chunk: bytes) -> int:
+    """The matches that end in `chunk`."""
+    return (previous[max(0, len(previous) - len(pattern) + 1) :] + chunk).count(pattern)
+
+
 class Proxy:
     """Forwards `port` to `target_port` on loopback. Set `target_port` to send new connections elsewhere."""
 
@@ -47,6 +53,7 @@ class Proxy:
         self._lock = threading.Lock()
         self._links: set[Link] = set()
         self._trap: _Trap | None = None
+        self._counts: dict[bytes, int] = {}
         self._refusing = False
         self._delay = 0.0
         self._flowing = threading.Event()
@@ -90,6 +97,12 @@ class Proxy:
         """Like `cut_before`, but the server gets it and acts on it, and the client never hears the answer."""
         trap = self._trap = _Trap(pattern, True, skip, then_refuse)
         return trap.sprung
+
+    def counter(self, pattern: bytes) -> Callable[[], int]:
+        """Returns a function that says how often clients have sent `pattern` since this call."""
+        with self._lock:
+            before = self._counts.setdefault(pattern, 0)
+        return lambda: self._counts[pattern] - before
 
     def close(self) -> None:
         _shut(self._listener)
@@ -161,11 +174,12 @@ class Proxy:
 
     def _match(self, previous: bytes, chunk: bytes) -> _Trap | None:
         with self._lock:
+            for pattern in self._counts:
+                self._counts[pattern] += _count_new(pattern, previous, chunk)
             trap = self._trap
             if trap is None:
                 return None
-            overlap = previous[max(0, len(previous) - len(trap.pattern) + 1) :]
-            trap.skip -= (overlap + chunk).count(trap.pattern)
+            trap.skip -= _count_new(trap.pattern, previous, chunk)
             if trap.skip >= 0:
                 return None
             self._trap = None

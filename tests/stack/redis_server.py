@@ -17,6 +17,11 @@ from stack.waiting import wait_until
 _PROGRAMS = {"redis": "bin/redis-server", "valkey": "conda/valkey/bin/valkey-server"}
 
 
+def redis_settings(redis: Any) -> dict[str, Any]:
+    """The worker's `redis` section, for a server, a topology or a proxy."""
+    return dict(redis.settings()) if hasattr(redis, "settings") else {"url": redis.url}
+
+
 def redis_flavors() -> list[str]:
     """The servers that tests cover: Redis and, where conda can supply it, Valkey."""
     return ["redis", "valkey"] if HAS_CONDA else ["redis"]

@@ -28,3 +28,13 @@ def wait_until(
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout:g} s for {what or 'the condition'}; last result: {last}")
         time.sleep(interval)
+
+
+def wait_rise(counter: Callable[[], float], by: float, what: str, timeout: float = 60) -> None:
+    """Waits until a counter is that much higher than now.
+
+    To show that something does not happen, count its chances to happen. A sleep gives a starved process none.
+    """
+    __tracebackhide__ = True
+    goal = counter() + by
+    wait_until(lambda: counter() >= goal, f"{by:g} more {what}", timeout)

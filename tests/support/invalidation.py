@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stack import Kafka, wait_until
+from stack import Kafka, redis_settings, wait_until
 from support.events import debezium_event
 
 RULES = [{"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "bigint"}}]
@@ -54,8 +54,7 @@ class Shop:
 
     def config(self, redis: Any, **invalidate: Any) -> dict[str, Any]:
         """`redis` is a server, a topology, or the section itself."""
-        if not isinstance(redis, dict):
-            redis = redis.settings() if hasattr(redis, "settings") else {"url": redis.url}
+        redis = redis if isinstance(redis, dict) else redis_settings(redis)
         topics = {"change_topics": [self.changes], "message_topics": [self.messages]}
         defaults = {"rules": RULES, "second_delete_after": "200ms"}
         return {"kafka": self.kafka.settings(), "redis": redis, "invalidate": topics | defaults | invalidate}
@@ -73,6 +72,11 @@ class Shop:
     def wait_done(self) -> None:
         for topic in (self.changes, self.messages):
             self.kafka.wait_committed("invalidate", topic)
+
+    def wait_next_commit(self) -> None:
+        """Has a later message finished and committed. That commit carries all that was taken for done before it."""
+        self.send({"key": "unused", "second_delete_after_ms": 0})
+        self.kafka.wait_committed("invalidate", self.messages)
 
     def wait_marked(self, *nodes: Any) -> None:
         """Waits until each node's marker covers every change."""

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stack import Database, Kafka, wait_until
+from stack import Database, Kafka, redis_settings, wait_until
 from support.events import debezium_event
-from support.upkeep import PRODUCT_RULE, redis_settings
+from support.upkeep import PRODUCT_RULE
 
 
 def config(database: Database, redis: Any, **rule: Any) -> dict[str, Any]:

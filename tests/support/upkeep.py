@@ -17,10 +17,6 @@ PRODUCT_RULE = {
 }
 
 
-def redis_settings(redis: Any) -> dict[str, Any]:
-    return dict(redis.settings()) if hasattr(redis, "settings") else {"url": redis.url}
-
-
 def create_products(database: Database, count: int, step: int = 1) -> None:
     """Rows with the ids step, 2 * step and so on, each priced at its id."""
     digits = " UNION ALL ".join(f"SELECT {digit} AS n" for digit in range(10))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from stack import free_port, wait_until
+from stack import free_port, wait_rise, wait_until
 from stack.process import Command, Server
 from support.binary import (
     BINARY,
@@ -123,6 +123,9 @@ class Worker(Server):
 
     def wait_metric(self, name: str, at_least: float, timeout: float = 60, **labels: object) -> None:
         wait_until(lambda: self.metric(name, **labels) >= at_least, f"{name} to reach {at_least}", timeout)
+
+    def wait_rise(self, name: str, by: float, timeout: float = 60) -> None:
+        wait_rise(lambda: self.metric(name), by, name, timeout)
 
     def wait_log(self, pattern: str, timeout: float = 60) -> re.Match[str]:
         """Waits for a regular expression to match the log of the current run."""

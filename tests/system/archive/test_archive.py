@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stack import RedisCluster, RedisServer
+from stack import RedisCluster, RedisServer, redis_settings
 from support import wait_until
-from support.upkeep import SCRIPTS, redis_settings
+from support.upkeep import SCRIPTS
 
 ARCHIVE = ("archive", "--json", "--idle", "1h", "--prefix")
 RESTORE = ("archive", "restore", "--json")

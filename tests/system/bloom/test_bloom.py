@@ -1,15 +1,13 @@
 """An existing row never reads as absent, and absent ones mostly do."""
 
-import threading
-from contextlib import contextmanager
-
 import pytest
 from redis import ConnectionError as RedisConnectionError
 
-from stack import Debezium, RedisCluster, RedisSentinel, RedisServer, redis_flavors, replication_cut
-from support import canal_event, debezium_event, maxwell_event, wait_until
+from stack import Debezium, RedisCluster, RedisSentinel, RedisServer, redis_flavors, redis_settings, replication_cut
+from support import canal_event, debezium_event, maxwell_event, wait_rise, wait_until
 from support.feed_watch import let_seconds_turn, wait_subjects
-from support.upkeep import bloom, count_queries, create_products, redis_settings
+from support.load import repeating
+from support.upkeep import bloom, count_queries, create_products
 
 KEY = "cachewarden:bloom:products"
 ODD = range(1, 200, 2)
@@ -64,27 +62,6 @@ def shop(kafka, mysql, redis):
     return FilteredProducts(kafka, mysql, redis)
 
 
-@contextmanager
-def repeating(action):
-    stop, failures = threading.Event(), []
-
-    def run():
-        try:
-            while not stop.wait(0.01):
-                action()
-        except Exception as failure:
-            failures.append(failure)
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    assert not failures
-
-
 def test_reads_of_absent_ids_reach_the_database_at_the_error_rate(kafka, mysql, redis, start_worker):
     shop = FilteredProducts(kafka, mysql, redis, rows=100_000)
     absent_ids, existing = range(1, 200_000, 2), range(2, 200_001, 2)
@@ -128,7 +105,7 @@ def test_rebuilds_drop_deleted_rows_and_lose_no_racing_insert(kafka, mysql, redi
 
     mysql.execute("DELETE FROM products WHERE id BETWEEN 4000 AND 4100")
     with repeating(write_and_read):
-        worker.wait_metric("bloom_builds_total", worker.metric("bloom_builds_total") + 4)
+        worker.wait_rise("bloom_builds_total", 4)
 
     assert inserted
     assert refused == []
@@ -333,7 +310,7 @@ def test_a_change_without_an_event_drops_the_filter_until_the_feed_is_back(shop,
     worker.start()
     wait_subjects(worker, "Bloom filter products")
     shop.wait_distrusted()
-    let_seconds_turn(shop.database)
+    wait_rise(lambda: int(shop.client.hget(KEY, "caught_up_at")), 2000, "milliseconds of the keeper's rounds")
     assert shop.absent(ODD) == [] and worker.metric("bloom_builds_total") == 0
 
     shop.insert(53)

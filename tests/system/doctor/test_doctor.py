@@ -3,9 +3,8 @@
 import pytest
 from redis import ConnectionError as RedisConnectionError
 
-from stack import RedisCluster, RedisServer, redis_flavors
+from stack import RedisCluster, RedisServer, redis_flavors, redis_settings
 from support import wait_until
-from support.upkeep import redis_settings
 
 FILL = "for i = 1, ARGV[2] do redis.call('SET', ARGV[1] .. i, 'v', 'EX', 3600 + i % ARGV[3]) end"
 READ = "for i = 1, ARGV[1] do redis.call('GET', KEYS[1]) end"

@@ -5,12 +5,7 @@ import time
 import pytest
 
 from support import canal_event, debezium_event, maxwell_event, wait_until
-from support.invalidation import RULES, Shop, fill, present, product_keys, wait_gone
-
-
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
+from support.invalidation import RULES, fill, present, product_keys, wait_gone
 
 
 def test_every_feed_deletes_its_keys_and_no_others(shop, kafka, redis, start_worker):

@@ -3,17 +3,12 @@
 import pytest
 
 from stack import RedisCluster
-from support.invalidation import Shop, fill, product_keys, wait_gone
+from support.invalidation import fill, product_keys, wait_gone
 from support.refresh import cluster_lease_table, slot_of
 from support.upkeep import SCRIPTS
 
 TABLE = "cachewarden:leases"
 LEAST_RIGHTS = "+unlink +hdel +scan +eval +hget +hset +select ~cachewarden:* ~product:*"
-
-
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
 
 
 def lease(client, key, table=TABLE):

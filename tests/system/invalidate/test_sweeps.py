@@ -7,16 +7,11 @@ import pytest
 from stack import RedisCluster
 from support import debezium_event, wait_until
 from support.effects import as_input, member_bytes
-from support.invalidation import Shop, fill, present, wait_gone
+from support.invalidation import fill, present, wait_gone
 
 
 def truncate(table):
     return debezium_event(table, {"id": 1}) | {"op": "t", "before": None}
-
-
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
 
 
 def test_sweeps_take_what_fits_and_treat_wildcards_as_characters(shop, kafka, redis, start_worker):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from stack import wait_until
+from stack import wait_rise, wait_until
 from support.invalidation import Shop, anchor
 
 STREAM = "cachewarden:broadcast"
@@ -129,8 +129,7 @@ def test_an_invalidation_during_a_load_keeps_the_value_out(application, shop, re
         shop.wait_stalled()
         # Without its delete, so that the fill works and only the local cache can refuse the value.
         redis.client.xadd(STREAM, {"n": "x", "0": "product:1"})
-        polls = redis.calls("xrange")
-        wait_until(lambda: redis.calls("xrange") >= polls + 2, "the news to be applied")
+        wait_rise(lambda: redis.calls("xrange"), 2, "polls for news")
     assert app.outcomes() == {"ok loader 100": 1}
     assert [app.fetch(), app.fetch()] == ["ok redis 100", "ok local 100"]
 

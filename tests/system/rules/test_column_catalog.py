@@ -3,12 +3,7 @@
 import pytest
 
 from support import canal_event, debezium_event, maxwell_event
-from support.invalidation import Shop, fill, present, wait_gone
-
-
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
+from support.invalidation import fill, present, wait_gone
 
 
 @pytest.fixture

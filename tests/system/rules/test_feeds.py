@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import canal_event, debezium_event, maxwell_event
-from support.effects import as_input, deleted, swept
+from support.effects import deleted, swept
 
 RULE = {"table": "shop.products", "keys": ["p:{id}", "s:{slug}"], "columns": {"id": "int"}}
 ROW = {"id": 1, "slug": "tea"}
@@ -16,10 +16,9 @@ MAXWELL = {"database": "shop", "table": "products"}
 
 
 @pytest.fixture
-def explain(cachewarden):
+def explain(run_explain):
     def run(*messages, expect=0, options=(), **settings):
-        config = {"invalidate": {"rules": [RULE], **settings}}
-        return cachewarden("explain", *options, config=config, stdin=as_input(messages), expect=expect)
+        return run_explain({"rules": [RULE], **settings}, messages, *options, expect=expect)
 
     return run
 

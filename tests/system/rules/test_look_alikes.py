@@ -3,7 +3,7 @@
 import pytest
 
 from support import canal_event, debezium_event, maxwell_event
-from support.effects import as_input, certainly_deleted, deleted, swept
+from support.effects import certainly_deleted, deleted, swept
 
 NAMES = {"database": "shop", "table": "items"}
 CANAL = NAMES | {"isDdl": False, "es": 1700000000000, "mysqlType": {"id": "int"}, "sql": ""}
@@ -23,14 +23,15 @@ ENVELOPES = {
 
 
 @pytest.fixture
-def explain(cachewarden):
+def explain(run_explain):
     def run(
         *messages, key="{id}", column="int", rule_table="shop.items", topic="rows", expect=0, skip=False, **settings
     ):
         rules = [{"table": rule_table, "keys": [f"k:{key}"], "columns": {"id": column} if column else None}]
         section = {"change_topics": [topic], "rules": rules, "topics": [{"topic": topic, **settings}]}
-        config = {"invalidate": section | {"snapshots": "skip" if skip else "delete"}}
-        return cachewarden("explain", "--topic", topic, config=config, stdin=as_input(messages), expect=expect)
+        return run_explain(
+            section | {"snapshots": "skip" if skip else "delete"}, messages, "--topic", topic, expect=expect
+        )
 
     return run
 

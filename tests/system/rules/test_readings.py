@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 from support import canal_event, debezium_event, maxwell_event, refresh, wait_until
-from support.effects import as_input, certainly_deleted, deleted, deleted_bytes
+from support.effects import certainly_deleted, deleted, deleted_bytes
 from support.invalidation import Shop, fill, present
 from support.upkeep import bloom
 
@@ -74,10 +74,9 @@ def any_text(rng):
 
 
 @pytest.fixture
-def explain(cachewarden):
+def explain(run_explain):
     def run(rule, *messages, expect=0, options=()):
-        config = {"invalidate": {"rules": [{"table": "shop.t"} | rule]}}
-        return cachewarden("explain", *options, config=config, stdin=as_input(messages), expect=expect)
+        return run_explain({"rules": [{"table": "shop.t"} | rule]}, messages, *options, expect=expect)
 
     return run
 

@@ -6,7 +6,7 @@ import pytest
 
 from stack import Debezium, wait_until
 from support import canal_event, debezium_event, maxwell_event
-from support.effects import as_input, swept
+from support.effects import swept
 from support.invalidation import Shop, fill, present, product_keys
 
 RULE = {"table": "shop.products", "keys": ["product:{id}"]}
@@ -72,10 +72,9 @@ CREATE = f"CREATE TABLE products ({COLUMNS})"
 
 
 @pytest.fixture
-def explain(cachewarden):
+def explain(run_explain):
     def run(*messages, rule=RULE, expect=0):
-        config = {"invalidate": {"rules": [rule]}}
-        return cachewarden("explain", "--verbose", config=config, stdin=as_input(messages), expect=expect)
+        return run_explain({"rules": [rule]}, messages, "--verbose", expect=expect)
 
     return run
 

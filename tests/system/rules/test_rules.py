@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import canal_event, debezium_event, maxwell_event
-from support.effects import as_input, deleted, deleted_bytes, member_bytes, swept
+from support.effects import deleted, deleted_bytes, member_bytes, swept
 
 
 def debezium_with_schema(*arguments):
@@ -20,10 +20,11 @@ TRUNCATE = {"op": "t", "source": {"db": "shop", "table": "products"}}
 
 
 @pytest.fixture
-def explain(cachewarden):
+def explain(run_explain):
     def run(rule, *messages, expect=0, options=(), **settings):
-        config = {"invalidate": {"rules": [{"table": "shop.products"} | rule], **settings}}
-        return cachewarden("explain", *options, config=config, stdin=as_input(messages), expect=expect)
+        return run_explain(
+            {"rules": [{"table": "shop.products"} | rule], **settings}, messages, *options, expect=expect
+        )
 
     return run
 

@@ -9,11 +9,6 @@ from support.invalidation import Shop, fill, present, product_keys, wait_gone
 LEAST_RIGHTS = ["+unlink", "+hdel", "+scan", "+eval", "+hget", "+hset", "+select", "~cachewarden:*"]
 
 
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
-
-
 def redis_error(worker):
     def found():
         return next((one.get("last_error") for one in worker.status()["servers"] if one["kind"] == "redis"), None)

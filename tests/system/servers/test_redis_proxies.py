@@ -4,12 +4,7 @@ import pytest
 
 from stack import RedisServer, wait_until
 from stack.redis_proxies import ShardingProxy, Twemproxy
-from support.invalidation import Shop, marks, product_keys
-
-
-@pytest.fixture
-def shop(kafka):
-    return Shop(kafka)
+from support.invalidation import marks, product_keys
 
 
 @pytest.fixture

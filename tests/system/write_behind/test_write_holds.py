@@ -1,11 +1,10 @@
 """Which errors make a dead letter, which hold a source, and that neither delays any other."""
 
-import time
 from functools import partial
 
 import pytest
 
-from stack import wait_until
+from stack import wait_rise, wait_until
 from support.write_oracle import dead_letter_reasons, encode, write, write_config
 from support.writes import sources
 
@@ -231,13 +230,13 @@ def test_trouble_with_a_table_of_the_worker_holds_only_the_sources_that_need_it(
     worker.wait_metric("writes_total", 3)
 
 
-def test_a_write_that_waits_for_its_column_is_tried_about_once_a_second(sql, serve):
+def test_a_write_that_waits_for_its_column_is_tried_about_once_a_second(sql, kafka, proxy, start_worker):
     sql.execute("CREATE TABLE t (id INT PRIMARY KEY)")
-    worker, send = serve(["t"], schema_wait="5m")
-    send(put(1, colour="red"))
+    config, link = write_config(sql, ["t"], kafka, flushers=1, schema_wait="5m"), proxy(sql.port)
+    worker = start_worker(config | {"mysql": {"url": sql.url_for(port=link.port)}})
+    kafka.produce(config["write_behind"]["topics"][0], put(1, colour="red"))
     wait_held(worker, "no column colour")
-    held = time.monotonic()
-    wait_until(lambda: time.monotonic() - held > 3, "a few tries to have failed")
+    wait_rise(link.counter(b"SHOW CREATE TABLE"), 3, "looks at the table")
 
     sql.execute("ALTER TABLE t ADD colour TEXT")
 

@@ -67,6 +67,13 @@ def compare_service_with_oracle(new_database, flavor, kafka, start_worker, table
     assert worker.metric("writes_total", outcome="dead_letter") == len(refused)
 
 
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_the_service_matches_the_oracle(new_database, flavor, kafka, start_worker, workload):
+    tables = WORKLOADS[workload]
+    rounds = [random_writes(tables, 5000 + number, size) for number, size in enumerate([ROUND, 7, 40, 400])]
+    compare_service_with_oracle(new_database, flavor, kafka, start_worker, tables, rounds)
+
+
 def test_the_service_matches_the_oracle_on_every_table_at_once(new_database, flavor, kafka, start_worker):
     rounds = [random_writes(ALL_TABLES, 3, 2500)]
     compare_service_with_oracle(new_database, flavor, kafka, start_worker, ALL_TABLES, rounds)
