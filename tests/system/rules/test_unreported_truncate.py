@@ -121,17 +121,18 @@ def test_a_key_that_the_sweep_may_not_delete_is_a_dead_letter(kafka, mysql, redi
 
 
 def test_an_open_delete_of_every_row_is_no_truncate(kafka, sql, redis, start_worker):
-    create(sql, "queue", "emptied")
+    create(sql, "queue", "emptied", "later")
     rules = [{"table": f"{sql.name}.*", "keys": ["product:{id}"]}]
     config = Shop(kafka).config(redis, rules=rules, feed_watch={"timeout": "3s"}) | {"mysql": {"url": sql.url}}
     worker = start_worker(config)
-    wait_watching(worker, 2)
+    wait_watching(worker, 3)
 
     with sql.connect(autocommit=False) as undecided:
         undecided.cursor().execute("DELETE FROM queue")
         sql.execute("TRUNCATE emptied")
         worker.wait_log("emptied was truncated")
-        let_seconds_turn(sql, 1)
+        sql.execute("TRUNCATE later")
+        worker.wait_log("later was truncated")
         assert "queue was truncated" not in worker.log
 
 
