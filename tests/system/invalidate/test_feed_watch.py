@@ -183,7 +183,8 @@ def test_that_sweep_is_paced_and_outlives_a_crash(kafka, mysql, redis, start_wor
         wait_subjects(worker, shop.name("canary"))
         shop.publish(late)
         wait_subjects(worker)
-        let_seconds_turn(mysql)  # for the record to be shared
+        for _ in range(2):  # each round of the watch shares its records, and then sets this gauge
+            worker.wait_rise("invalidate_last_event_age_seconds", 0.5)
     worker.kill()
     assert present(redis.client, keys)
 

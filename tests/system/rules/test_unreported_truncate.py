@@ -76,7 +76,7 @@ def test_lost_connections_repeat_the_sweep_only_within_the_redo_window(kafka, my
     def disconnect(times):
         for _ in range(times):
             redis.client.client_kill_filter(_type="normal", skipme=True)
-            let_seconds_turn(mysql, 1)
+            worker.wait_rise("invalidate_ticks_total", 10)
         return True
 
     def is_key_left():
