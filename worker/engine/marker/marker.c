@@ -520,7 +520,7 @@ struct marker *marker_new(const struct marker_world *world, struct node *node, u
                               .node = node,
                               .number = number,
                               .owed_slots = node->slots,
-                              .entries = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                              .entries = g_hash_table_new_full(offset_tracker_hash, NULL, NULL, g_free),
                               .asked = g_ptr_array_new()};
     return marker;
 }

@@ -22,6 +22,12 @@ void offset_tracker_abandon(struct offset_tracker *tracker)
     free_if_unused(tracker);
 }
 
+unsigned offset_tracker_hash(const void *tracker)
+{
+    const struct offset_tracker *hashed = tracker;
+    return g_str_hash(hashed->topic) + (unsigned)hashed->partition;
+}
+
 struct pending_range *offset_tracker_open_range(struct offset_tracker *tracker, int64_t next_offset,
                                                 int64_t timestamp_ms)
 {

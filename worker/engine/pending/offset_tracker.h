@@ -37,6 +37,8 @@ struct pending_range {
 
 struct offset_tracker *offset_tracker_new(const char *topic, int32_t partition, int64_t position);
 void offset_tracker_abandon(struct offset_tracker *tracker);
+/* For tables of trackers. Unlike an address, it gives the same order on every run. */
+unsigned offset_tracker_hash(const void *tracker);
 
 /* Opens a range for the offsets from the position up to `next_offset`, and moves the position there. */
 struct pending_range *offset_tracker_open_range(struct offset_tracker *tracker, int64_t next_offset,

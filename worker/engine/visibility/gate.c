@@ -76,7 +76,7 @@ static struct overdue_group *group_for(GQueue *groups, int64_t time_ms)
     struct overdue_group *group = g_queue_peek_tail(groups);
     if (!group || group->is_last || (time_ms - group->oldest_ms > GROUP_MS && groups->length < MOST_GROUPS)) {
         group = g_new(struct overdue_group, 1);
-        *group = (struct overdue_group){g_hash_table_new_full(NULL, NULL, NULL, free_overdue), time_ms,
+        *group = (struct overdue_group){g_hash_table_new_full(offset_tracker_hash, NULL, NULL, free_overdue), time_ms,
                                         time_ms, false};
         g_queue_push_tail(groups, group);
     }
