@@ -188,6 +188,24 @@ def test_a_deleted_topic_is_swept_unless_no_rule_needs_it(kafka, redis, start_wo
     assert present(redis.client, KEYS) == ([] if is_swept else KEYS)
 
 
+def test_a_topic_that_is_deleted_with_a_backlog_is_swept_whatever_it_had_held(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    feed_topic(shop, "shop.logs", ["shop.logs"])
+    worker = start_worker(shop.config(redis))
+    shop.wait_marked(redis)
+    fill(redis.client, KEYS)
+    redis.client.save()
+    redis.stop()
+    wait_until(lambda: worker.metric("server_up", kind="redis") == 0, "reading to stop")
+    shop.change([1000], partition=0)
+    wait_until(lambda: worker.metric("invalidate_lag_messages", topic=shop.changes, partition="0") == 1, "a backlog")
+    kafka.delete_topic(shop.changes)
+    wait_until(lambda: shop.changes not in worker.get("/metrics")[1], "its partitions to be given up")
+    redis.start()
+    worker.wait_log("the topic was deleted")
+    wait_gone(redis.client, KEYS)
+
+
 def test_a_gap_is_swept_though_its_topic_had_held_only_a_table_without_a_rule(kafka, redis, start_worker):
     """Other tables may have been routed to it since."""
     shop = Shop(kafka)

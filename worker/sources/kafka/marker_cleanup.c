@@ -6,7 +6,7 @@
 #include "worker/engine/marker/watermark.h"
 #include "worker/sources/kafka/gap.h"
 
-enum { DELAY_MS = 3000 };
+enum { DELAY_MS = 3000, HOLDS_UNREAD = 0x100 /* beside enum topic_content */ };
 
 struct marker_cleanup {
     struct event_base *base;
@@ -113,7 +113,7 @@ static void on_fields(void *context, redisReply *reply)
             struct text field = redis_reply_text(reply->element[i]);
             g_autofree char *topic = g_strndup(field.data, strcspn(field.data, ":"));
             if (g_hash_table_contains(listing->topics, topic))
-                marker_cleanup_note_topic(listing->cleanup, topic);
+                marker_cleanup_note_topic(listing->cleanup, topic, false);
             else
                 read_leftover(listing, field, round == 0 ? on_contents : on_leftover);
         }
@@ -145,10 +145,20 @@ static void list_topics(void *context)
     rd_kafka_topic_partition_list_destroy(all);
 }
 
+/* Another instance, which knows of no backlog, may remove the marks first. */
+static void sweep_if_unread(void *topic, void *contents, void *context)
+{
+    struct marker_cleanup *cleanup = context;
+    if (cleanup->topics && GPOINTER_TO_UINT(contents) & HOLDS_UNREAD &&
+        !g_hash_table_contains(cleanup->topics, topic))
+        may_forget(cleanup, topic);
+}
+
 static void clean_markers(void *context)
 {
     struct marker_cleanup *cleanup = context;
     cleanup->job = NULL;
+    g_hash_table_foreach(cleanup->contents, sweep_if_unread, cleanup);
     if (cleanup->topics)
         marker_keeper_visit(cleanup->markers, clean_marker, cleanup);
     else
@@ -197,8 +207,8 @@ void marker_cleanup_request(struct marker_cleanup *cleanup)
     timer_fire_within(cleanup->timer, DELAY_MS);
 }
 
-void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic)
+void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool may_have_unread)
 {
     g_hash_table_remove(cleanup->gaps, topic);
-    g_hash_table_insert(cleanup->contents, g_strdup(topic), NULL);
+    g_hash_table_insert(cleanup->contents, g_strdup(topic), GUINT_TO_POINTER(may_have_unread ? HOLDS_UNREAD : 0));
 }

@@ -269,7 +269,7 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
     series_set(partition->lag, NAN);
     g_ptr_array_add(partitions->all, partition);
     if (partitions->cleanup)
-        marker_cleanup_note_topic(partitions->cleanup, topic);
+        marker_cleanup_note_topic(partitions->cleanup, topic, false);
     return partition;
 }
 
@@ -277,6 +277,9 @@ static void on_revoked(void *context, void *state)
 {
     struct partitions *partitions = context;
     struct partition *partition = state;
+    if (partitions->cleanup && (!partition->tracker || partition->extent->end > partition->tracker->position ||
+                                clock_monotonic_ms() - partition->extent->known_ms > problem_patience_ms()))
+        marker_cleanup_note_topic(partitions->cleanup, partition->topic, true);
     close_tracker(partitions, partition);
     if (partitions->offsets)
         offset_query_forget(partitions->offsets, partition);
