@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <librdkafka/rdkafka.h>
 
-enum { LOOK_BACK_GROWTH = 16 };
+enum { LOOK_BACK_GROWTH = 16, LONGEST_SHORT_MS = 5000 };
 
 static void enter(struct continuity *continuity, enum continuity_stage stage, int64_t fetch_offset)
 {
@@ -47,6 +47,7 @@ bool continuity_has_strayed(const struct continuity *continuity, int64_t offset,
 static enum continuity_step begin_reading(struct continuity *continuity, enum continuity_step step)
 {
     continuity->stage = CONTINUITY_READING;
+    continuity->short_since_ms = 0;
     return step;
 }
 
@@ -104,15 +105,22 @@ enum continuity_step continuity_on_message(struct continuity *continuity, struct
                                            : CONTINUITY_SKIP;
 }
 
-/* An end before the position proves nothing: a new leader shows its last messages a moment late. */
-enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest)
+/* A new leader shows its last messages a moment late, so an end before the position counts only if it lasts. */
+static enum continuity_step meet_early_end(struct continuity *continuity, int64_t now_ms)
+{
+    if (continuity->short_since_ms == 0)
+        continuity->short_since_ms = now_ms;
+    return now_ms - continuity->short_since_ms < LONGEST_SHORT_MS ? CONTINUITY_SKIP : CONTINUITY_REWRITTEN;
+}
+
+enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest, int64_t now_ms)
 {
     enum continuity_step step =
         continuity->stage == CONTINUITY_LOCATING ? locate(continuity, oldest) : CONTINUITY_DELIVER;
     if (step != CONTINUITY_DELIVER || continuity->stage == CONTINUITY_READING)
         return step;
     if (continuity->stage == CONTINUITY_COMPARING)
-        return end > continuity->fetch_offset ? CONTINUITY_REWRITTEN : CONTINUITY_SKIP;
-    return end < continuity->position.offset ? CONTINUITY_SKIP
+        return end > continuity->fetch_offset ? CONTINUITY_REWRITTEN : meet_early_end(continuity, now_ms);
+    return end < continuity->position.offset ? meet_early_end(continuity, now_ms)
                                              : finish_learning(continuity, oldest, CONTINUITY_DELIVER);
 }

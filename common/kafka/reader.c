@@ -12,6 +12,7 @@
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/timer.h"
+#include "common/clock.h"
 
 METRIC(
     interruptions_metric, METRIC_COUNTER, "kafka_interruptions_total",
@@ -182,7 +183,7 @@ static void retry_failed(void *context)
     struct kafka_reader *reader = context;
     FOR_EACH_READING(reading, reader)
     {
-        if (!reading->last_failure)
+        if (!reading->last_failure && reading->continuity.short_since_ms == 0)
             continue;
         if (reading->state == READING_ASSIGNED)
             restart(reader, reading);
@@ -242,8 +243,10 @@ static bool check(struct kafka_reader *reader, struct reading *reading, const rd
     if (is_reading)
         return true;
     enum continuity_step step = item->err
-                                    ? continuity_on_end(continuity, item->offset, oldest)
+                                    ? continuity_on_end(continuity, item->offset, oldest, clock_monotonic_ms())
                                     : continuity_on_message(continuity, kafka_message_position(item), oldest);
+    if (continuity->short_since_ms != 0)
+        timer_fire_within(reader->retry, RETRY_FAILED_MS);
     if (step == CONTINUITY_FETCH)
         unassign(reader, reading, READING_UNASSIGNED);
     else if (step == CONTINUITY_GAP)

@@ -14,12 +14,12 @@ enum {
     ALL_FAULTS = (FIRST_OWN_FAULT << 7) - 1,
 };
 
-enum { STEPS = 70, RECOVERY_LIMIT_MS = 120000 };
+enum { STEPS = 70, MARKING_MS = 1500, RECOVERY_LIMIT_MS = 120000 };
 
 static bool was_committed[MOST_CHANGES];
-static bool is_cluster;
+static bool has_reached_end[PARTITIONS]; /* a last owner that thaws may take the commit back again */
+static bool has_short_window;
 
-/* Only a reshard may need the window, so the others show that they don't. */
 static const struct configuration *configure(int instance)
 {
     (void)instance;
@@ -32,16 +32,17 @@ static const struct configuration *configure(int instance)
                             "  max_replica_wait: 1s\n"
                             "  redo_window: %s\n"
                             "  rules: [{table: shop.rows, keys: [\"row:{id}\"], columns: {id: int}}]\n",
-                            SECOND_DELETE_AFTER_MS, allowed_faults & RESHARDS ? "15m" : "1s");
+                            SECOND_DELETE_AFTER_MS, has_short_window ? "1s" : "15m");
 }
 
 /* Unless Redis or Kafka goes back, a commit says that the work is done for good. */
 static void on_commit(int partition)
 {
     const struct partition_log *log = &partition_logs[partition];
+    has_reached_end[partition] |= log->committed >= log->end;
     for (int64_t offset = 0; offset < MIN(log->committed, log->end); offset++) {
         int number = log->entries[offset].number;
-        if (number == NO_MESSAGE || allowed_faults & TRUNCATIONS)
+        if (number == NO_MESSAGE || allowed_faults & TRUNCATIONS || changes[number].is_beyond_reach)
             continue;
         const struct change *change = &changes[number];
         if (time_now_ms < change->everywhere_ms + SECOND_DELETE_AFTER_MS)
@@ -51,8 +52,8 @@ static void on_commit(int partition)
     }
 }
 
-/* Nothing can show that a message was cut off above the commit, or that a topic had messages before it was
- * re-created with no mark of it in Redis. Those are for the feed watch. */
+/* Neither Kafka nor Redis need show that a message was cut off above the commit, or what a topic held before it
+ * was re-created. Those losses are for the feed watch. */
 static void lose_uncommitted(int number)
 {
     changes[number].is_beyond_reach = !was_committed[number];
@@ -68,9 +69,11 @@ static void note_committed(void)
     }
 }
 
-static void lose_any(int number)
+static void recreate_topic(void)
 {
-    changes[number].is_beyond_reach = true;
+    topic_recreate();
+    for (int number = 0; number < change_count; number++)
+        changes[number].is_beyond_reach = true;
 }
 
 /* What retention takes is a gap, unless there is no commit yet to measure it from. */
@@ -101,7 +104,7 @@ static void take_step(void)
     else if (choice >= 93 && choice < 96 && allowed_faults & TRUNCATIONS)
         note_committed(), topic_cut_short(pick(PARTITIONS), lose_uncommitted);
     else if (choice == 96 && allowed_faults & TRUNCATIONS)
-        topic_recreate(lose_any);
+        recreate_topic();
     else if (choice > 96 && allowed_faults & RETENTION)
         topic_expire(pick(PARTITIONS), lose_to_retention);
 }
@@ -118,8 +121,8 @@ static const struct change *find_unseen_change(void)
 
 static bool is_at_rest(void)
 {
-    for (const struct partition_log *log = partition_logs; log < partition_logs + PARTITIONS; log++) {
-        if (log->committed != log->end)
+    for (size_t i = 0; i < PARTITIONS; i++) {
+        if (!has_reached_end[i])
             return false;
     }
     return !find_unseen_change();
@@ -128,18 +131,23 @@ static bool is_at_rest(void)
 static void run_schedule(void)
 {
     allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
-    is_cluster = allowed_faults & RESHARDS || chance(20);
+    /* Once there are markers, only these two faults may need redo_window. */
+    has_short_window = !(allowed_faults & (RESHARDS | TRUNCATIONS)) && chance(70);
+    bool is_cluster = allowed_faults & RESHARDS || chance(20);
     trace("faults %#x, %s", allowed_faults, is_cluster ? "on a Cluster" : "on one node");
     memset(was_committed, 0, sizeof was_committed);
     rows_begin();
     nodes_begin(is_cluster);
     topic_begin(on_commit);
     instances_begin("invalidate", configure);
+    run_for(has_short_window ? MARKING_MS : 0);
     for (int step = 0; step < STEPS; step++) {
         take_step();
         run_for(chance(50) ? 0 : chance(90) ? pick(100) : pick(1500));
     }
     trace("the faults end");
+    for (size_t i = 0; i < PARTITIONS; i++)
+        has_reached_end[i] = partition_logs[i].committed >= partition_logs[i].end;
     instances_keep_running(1);
     if (!run_until(is_at_rest, RECOVERY_LIMIT_MS)) {
         const struct change *change = find_unseen_change();

@@ -29,10 +29,41 @@ void log_write(enum log_level level, const char *format, ...)
     trace("logs: %s", line);
 }
 
-/* The instances share the process's metrics, so none may free a series. */
+/* Nothing is counted, or one schedule would affect the next. */
+struct series *metric_series(struct metric *metric, ...)
+{
+    return (struct series *)metric;
+}
+
 void metric_forget(struct metric *metric, ...)
 {
     (void)metric;
+}
+
+void series_add(struct series *series, double amount)
+{
+    (void)series, (void)amount;
+}
+
+void series_set(struct series *series, double value)
+{
+    (void)series, (void)value;
+}
+
+void series_hide(struct series *series)
+{
+    (void)series;
+}
+
+double series_value(const struct series *series)
+{
+    (void)series;
+    return 0;
+}
+
+void series_observe(struct series *series, double seconds, uint64_t count)
+{
+    (void)series, (void)seconds, (void)count;
 }
 
 struct event_base {

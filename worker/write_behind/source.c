@@ -175,6 +175,11 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
     return true;
 }
 
+bool source_is_flushed(const struct source *source)
+{
+    return source->unsettled_address == UINT64_MAX && source->passed_address >= source->head_address;
+}
+
 uint64_t source_settled_address(const struct source *source)
 {
     return MIN(MIN(source->passed_address, source->unsettled_address), source->head_address);

@@ -117,6 +117,9 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
 void source_pass_record(struct source *source, const struct wal_record *record, enum follow_verdict verdict,
                         const struct branch *branch, uint64_t address);
 
+/* Whether it has been through all of the source's records, and left none beyond a gap. */
+bool source_is_flushed(const struct source *source);
+
 /* The address below which MySQL has all of the source's records. */
 uint64_t source_settled_address(const struct source *source);
 

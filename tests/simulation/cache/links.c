@@ -3,7 +3,6 @@
 #include "common/redis/locator.h"
 #include "common/timer.h"
 #include "tests/simulation/cache/nodes.h"
-#include "worker/engine/redis/key_sample.h"
 
 enum { MAP_INTERVAL_MS = 2000 };
 
@@ -193,11 +192,4 @@ void redis_locator_free(struct redis_locator *locator)
 void redis_locator_refresh(struct redis_locator *locator)
 {
     timer_fire_within(locator->search, pick_between(25, 100));
-}
-
-enum key_sample_result key_sample_search(const struct redis_settings *redis, struct text pattern,
-                                         const char *form, const atomic_bool *is_cancelled)
-{
-    (void)redis, (void)pattern, (void)form, (void)is_cancelled;
-    return KEY_SAMPLE_UNKNOWN;
 }

@@ -33,7 +33,7 @@ void topic_produce(int partition, int number, struct text value)
 
 static void lose_between(const struct partition_log *log, int64_t from, int64_t until, void (*lose)(int))
 {
-    for (int64_t offset = from; offset < until; offset++) {
+    for (int64_t offset = from; lose && offset < until; offset++) {
         if (log->entries[offset].number != NO_MESSAGE)
             lose(log->entries[offset].number);
     }
@@ -50,13 +50,11 @@ void topic_cut_short(int partition, void (*lose)(int number))
     fetchers_notify(true);
 }
 
-void topic_recreate(void (*lose)(int number))
+void topic_recreate(void)
 {
     trace("the topic is re-created");
-    for (struct partition_log *log = partition_logs; log < partition_logs + PARTITIONS; log++) {
-        lose_between(log, log->oldest, log->end, lose);
-        empty(log);
-    }
+    for (size_t i = 0; i < PARTITIONS; i++)
+        empty(&partition_logs[i]);
     fetchers_notify(true);
 }
 

@@ -28,9 +28,9 @@ void topic_begin(void (*on_commit)(int partition));
 /* The value must last. Producers choose timestamps, so they go back at times. */
 void topic_produce(int partition, int number, struct text value);
 
-/* Each calls `lose` for the messages that go. */
+void topic_recreate(void);
+/* These call `lose`, unless it is NULL, for each message that goes. */
 void topic_cut_short(int partition, void (*lose)(int number));
-void topic_recreate(void (*lose)(int number));
 void topic_expire(int partition, void (*lose)(int number));
 
 /* For the topic: tells the clients that there is more to fetch, or that fetching has failed. */

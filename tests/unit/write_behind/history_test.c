@@ -6,9 +6,10 @@
 
 #include <cmocka.h>
 
+#include "tests/unit/write_behind/stored_source.h"
 #include "worker/write_behind/flush_plan.h"
 
-enum { INSTANCES = 3, MOST_MESSAGES = 600, STEPS = 120, SEEDS = 600, NONE = -1 };
+enum { INSTANCES = 3, STEPS = 120, SEEDS = 600, NONE = -1 };
 
 enum trouble { LOST_TAILS = 1, FAILOVERS = 2, SKIPS = 4, OLD_RELEASE = 8, EXPIRY = 16 };
 
@@ -17,17 +18,6 @@ struct message {
     uint64_t major;
     int64_t timestamp_ms;
     bool was_read;
-};
-
-struct tally {
-    int rows, letters, doubts;
-};
-
-struct database {
-    struct position checkpoint, recorded;
-    GArray *spans, *lists;
-    struct tally tallies[MOST_MESSAGES];
-    int newest; /* of the messages applied in order */
 };
 
 struct instance {
@@ -46,7 +36,7 @@ struct world {
     int message_count, last; /* `last` ends the source as it is now */
     struct instance instances[INSTANCES];
     struct instance *owner;
-    struct database database, snapshot;
+    struct stored_source database, snapshot;
     struct arena arena;
 };
 
@@ -194,53 +184,16 @@ static void hand_over(struct world *world, struct instance *instance)
     instance->source->is_checkpoint_fresh = false;
 }
 
-static void load(const struct database *database, struct source *source)
+static void load(const struct stored_source *database, struct source *source)
 {
-    struct history loaded;
-    history_init(&loaded);
-    for (size_t i = 0; i < database->spans->len; i++)
-        history_restore_span(&loaded, span_at(database->spans, i));
-    history_reach(&loaded, &database->recorded, &database->checkpoint);
-    loaded.was_undone = history_was_undone(&source->history, &loaded);
-    history_clear(&source->history);
-    source->history = loaded;
+    stored_source_load(database, &source->history);
     source_set_checkpoint(source, &database->checkpoint);
     source->is_checkpoint_fresh = true;
 }
 
-static void store_spans(struct database *database, const GArray *spans)
-{
-    for (size_t i = 0; i < spans->len; i++) {
-        struct span span = *span_at(spans, i);
-        span.from.timestamp_ms = span.to.timestamp_ms = 0; /* MySQL has them only for the checkpoint */
-        span.is_stored = true;
-        span.has_changed = false;
-        g_array_set_size(database->spans, MAX(database->spans->len, (guint)span.number + 1));
-        *span_at(database->spans, span.number) = span;
-    }
-}
-
-static void store(struct database *database, const struct history *history, const struct position *checkpoint)
-{
-    store_spans(database, history->moves);
-    store_spans(database, history->asides);
-    for (size_t i = 0; i < history->new_lists->len; i++) {
-        struct message_list list = *list_at(history->new_lists, i);
-        list.from.timestamp_ms = list.to.timestamp_ms = 0;
-        g_array_append_val(database->lists, list);
-    }
-    database->checkpoint = database->recorded = *checkpoint;
-    database->recorded.fingerprint = 0;
-    database->recorded.timestamp_ms = 0;
-}
-
 static bool fetch_lists(void *context, struct source *source, uint64_t low, uint64_t high)
 {
-    const GArray *lists = ((struct world *)context)->database.lists;
-    for (size_t i = 0; i < lists->len; i++) {
-        if (list_at(lists, i)->to.major >= low && list_at(lists, i)->from.major <= high)
-            g_array_append_vals(source->history.lists, list_at(lists, i), 1);
-    }
+    stored_source_fetch_lists(&((struct world *)context)->database, low, high, &source->history);
     return true;
 }
 
@@ -268,19 +221,9 @@ static void count_writes(struct world *world, const struct flush_plan *plan)
 {
     for (const struct write_record *write = flush_plan_writes(plan);
          write < flush_plan_writes(plan) + plan->writes->len; write++) {
-        int number = 0;
-        memcpy(&number, write->message.data, sizeof number);
-        struct tally *tally = &world->database.tallies[number];
-        tally->rows += !write->refusal;
-        tally->letters += write->refusal != NULL;
-        tally->doubts += write->refusal && strstr(write->refusal, "may or may not");
-        if (tally->rows + tally->letters - tally->doubts > 1 || tally->letters > 1)
-            fail_msg("seed %u: message %d was dealt with twice", world->seed, number);
-        if (write->refusal || write->is_late)
-            continue;
-        if (number < world->database.newest)
-            fail_msg("seed %u: message %d could undo a newer one", world->seed, number);
-        world->database.newest = number;
+        const char *fault = stored_source_apply(&world->database, write);
+        if (fault)
+            fail_msg("seed %u: message %d %s", world->seed, write_record_number(write), fault);
     }
 }
 
@@ -304,7 +247,7 @@ static bool flush(struct world *world, struct instance *instance, bool is_final)
                                 &(struct plan_evidence){fetch_lists, look_ahead, world, is_final, false}));
     count_writes(world, &plan);
     if (has_work && flush_plan_checkpoints(&plan)->position.known)
-        store(&world->database, &source->history, &flush_plan_checkpoints(&plan)->position);
+        stored_source_store(&world->database, &source->history, &flush_plan_checkpoints(&plan)->position);
     flush_plan_end(&plan, true);
     for (size_t i = 0; i < plan.finished_count; i++) {
         const struct plan_entry *entry = flush_plan_entry_at(&plan, i);
@@ -321,13 +264,13 @@ static void run_old_release(struct world *world)
 {
     struct position *checkpoint = &world->database.checkpoint;
     int next = first_after(world, checkpoint->major);
-    if (checkpoint->fingerprint == 0 || next == NONE || world->database.tallies[next].rows > 0 ||
-        world->database.tallies[next].letters > 0 ||
+    if (checkpoint->fingerprint == 0 || next == NONE || world->database.outcomes[next].rows > 0 ||
+        world->database.outcomes[next].letters > 0 ||
         !position_shares_message(checkpoint,
                                  (struct position[]){place_after(world, world->messages[next].parent, 0)}))
         return;
     hand_over(world, world->owner);
-    world->database.tallies[next].rows++;
+    world->database.outcomes[next].rows++;
     *checkpoint = place_after(world, next, checkpoint->epoch);
 }
 
@@ -340,23 +283,9 @@ static void set_checkpoint(struct world *world, uint64_t major)
     struct position to = {.known = true, .major = major};
     if (from->known && major >= from->major) {
         history_add_operator_move(&source->history, from, &to, ++world->now_ms);
-        store(&world->database, &source->history, &to);
+        stored_source_store(&world->database, &source->history, &to);
     }
     source_free(source);
-}
-
-static void clear_database(struct database *database)
-{
-    g_array_unref(database->spans);
-    g_array_unref(database->lists);
-}
-
-static void copy_database(struct database *to, const struct database *from)
-{
-    clear_database(to);
-    *to = *from;
-    to->spans = g_array_copy(from->spans);
-    to->lists = g_array_copy(from->lists);
 }
 
 static void restart(struct world *world, struct instance *instance)
@@ -396,9 +325,9 @@ static void take_step(struct world *world)
     else if (choice < 91 && troubles & LOST_TAILS)
         lose_tail(world);
     else if (choice == 91 || choice == 92)
-        copy_database(&world->snapshot, &world->database);
+        stored_source_copy(&world->snapshot, &world->database);
     else if (choice == 93 && troubles & FAILOVERS)
-        copy_database(&world->database, &world->snapshot);
+        stored_source_copy(&world->database, &world->snapshot);
     else if (choice == 94 && troubles & SKIPS)
         set_checkpoint(world, world->database.checkpoint.major + (uint64_t)pick(world, 6));
     else if (choice > 94 && troubles & OLD_RELEASE)
@@ -437,10 +366,8 @@ static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, st
     struct world *world = g_new(struct world, 1);
     *world = (struct world){
         .random = g_rand_new_with_seed(seed), .seed = seed, .kind = kind, .troubles = troubles, .last = NONE};
-    for (struct database *database = &world->database; database <= &world->snapshot; database++) {
-        database->spans = g_array_new(false, true, sizeof(struct span));
-        database->lists = g_array_new(false, true, sizeof(struct message_list));
-    }
+    stored_source_init(&world->database);
+    stored_source_init(&world->snapshot);
     for (size_t i = 0; i < INSTANCES; i++) {
         world->instances[i].records = g_array_new(false, false, sizeof(struct wal_record));
         restart(world, &world->instances[i]);
@@ -451,18 +378,17 @@ static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, st
     replay_all(world);
     totals->gaps += has_gap(world);
     for (int number = 0; number < world->message_count; number++) {
-        const struct tally *tally = &world->database.tallies[number];
-        if (world->messages[number].was_read && tally->rows + tally->letters == 0 && !has_gap(world))
+        if (world->messages[number].was_read && !stored_source_has(&world->database, number) && !has_gap(world))
             fail_msg("seed %u: message %d is neither a row nor a dead letter", seed, number);
         totals->read += world->messages[number].was_read;
-        totals->doubts += tally->doubts;
+        totals->doubts += world->database.outcomes[number].doubts;
     }
     for (size_t i = 0; i < INSTANCES; i++) {
         source_free(world->instances[i].source);
         g_array_unref(world->instances[i].records);
     }
-    clear_database(&world->database);
-    clear_database(&world->snapshot);
+    stored_source_clear(&world->database);
+    stored_source_clear(&world->snapshot);
     arena_free(&world->arena);
     g_rand_free(world->random);
     g_free(world);
@@ -556,41 +482,6 @@ static void rare_runs_hold_too(void **state)
     assert_int_equal(totals.gaps, 0);
 }
 
-static enum wal_lead find_nothing(void *context, const struct span *span, bool past_record)
-{
-    (void)context;
-    (void)span;
-    (void)past_record;
-    return LEAD_ENDS;
-}
-
-/* The fate of the message at offset 10, when the oldest span that MySQL has begins at 50. */
-static enum fate judge_before_oldest_span(uint64_t span_number)
-{
-    const struct position from = {.known = true, .major = 50}, checkpoint = {.known = true, .major = 60};
-    const struct wal_record record = {.before = {.known = true, .major = 10, .fingerprint = 1},
-                                      .after = {.known = true, .major = 11, .fingerprint = 2}};
-    struct history history;
-    history_init(&history);
-    history_restore_span(&history,
-                         &(struct span){SPAN_APPLIED, span_number, from, checkpoint, .is_stored = true});
-    history_reach(&history, &checkpoint, &checkpoint);
-    struct inquiry inquiry = {SOURCE_KAFKA, &history, &checkpoint, .look_ahead = find_nothing};
-    struct branch branch = fate_enter(&(struct branch){0}, &record);
-    fate_choose_lists(&inquiry, &record);
-    assert_int_equal(fate_judge(&inquiry, &branch, &record.after), history_concerns(&history, &record));
-    fate_clear(&inquiry);
-    history_clear(&history);
-    return branch.fate;
-}
-
-static void what_lies_before_spans_that_made_way_is_doubted(void **state)
-{
-    (void)state;
-    assert_int_equal(judge_before_oldest_span(HISTORY_MOST_SPANS - 1), FATE_APPLIED);
-    assert_int_equal(judge_before_oldest_span(HISTORY_MOST_SPANS), FATE_DOUBTED);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -601,7 +492,6 @@ int main(void)
         cmocka_unit_test(the_same_holds_when_settled_records_expire),
         cmocka_unit_test(what_a_release_without_history_passed_is_doubted),
         cmocka_unit_test(rare_runs_hold_too),
-        cmocka_unit_test(what_lies_before_spans_that_made_way_is_doubted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -68,14 +68,13 @@ static void flush_everything(struct write_state *shared)
 
 static bool report_source(const struct source *source)
 {
-    bool has_gap = source->unsettled_address != UINT64_MAX;
-    if (has_gap)
+    if (source->unsettled_address != UINT64_MAX)
         log_error(
             "%s has a gap: its checkpoint is %s, and the WAL goes on from %s. `cachewarden run` reads what "
             "is missing from the source; `cachewarden checkpoint set` skips it",
             source->name, position_format(source->kind, &source->checkpoint).text,
             position_format(source->kind, &source->detached_from).text);
-    return !has_gap && source->passed_address >= source->head_address;
+    return source_is_flushed(source);
 }
 
 static bool judge_replay(struct write_state *shared, struct error *error)

@@ -95,7 +95,8 @@ bool history_is_ahead_of(const struct history *history, const struct wal_record 
     return record->received_ms < history->newest_ms;
 }
 
-void history_reach(struct history *history, const struct position *recorded,
+/* `recorded` is the last checkpoint that was stored together with the history. */
+static void reach(struct history *history, const struct position *recorded,
                    const struct position *checkpoint)
 {
     static const struct position nowhere = {0};
@@ -127,7 +128,8 @@ static const struct span *find_same(const GArray *spans, const struct span *want
     return NULL;
 }
 
-bool history_was_undone(const struct history *earlier, const struct history *later)
+/* Whether MySQL has forgotten something of `earlier`, as in a failover. */
+static bool was_undone(const struct history *earlier, const struct history *later)
 {
     for (size_t i = 0; i < earlier->asides->len; i++) {
         const struct span *aside = span_at(earlier->asides, i);
@@ -144,6 +146,28 @@ bool history_was_undone(const struct history *earlier, const struct history *lat
             return !find_same(earlier->moves, move);
     }
     return false;
+}
+
+/* A stamp of 0 is that of a history that must be loaded, so one without a head row gets 1. */
+bool history_follow(struct history *history, const struct history_head *head, const struct position *checkpoint)
+{
+    bool has_moved = position_compare(checkpoint, &history->checkpoint) != 0;
+    bool is_recorded = position_compare(checkpoint, &head->recorded) == 0 && !history_has_changed(history);
+    if (history->stamp != MAX(head->stamp, 1) || (has_moved && !is_recorded))
+        return false;
+    history->may_extend &= !has_moved;
+    history->checkpoint = *checkpoint;
+    return true;
+}
+
+void history_replace(struct history *history, struct history *loaded, const struct history_head *head,
+                     const struct position *checkpoint)
+{
+    reach(loaded, &head->recorded, checkpoint);
+    loaded->stamp = MAX(head->stamp, 1);
+    loaded->was_undone = history->was_undone || was_undone(history, loaded);
+    history_clear(history);
+    *history = *loaded;
 }
 
 static void cover_message(struct history *history, enum fate fate, const struct position *before,

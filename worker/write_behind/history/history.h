@@ -60,23 +60,26 @@ struct history {
     /* For the length of a transaction. */
     GArray *lists, *new_lists; /* struct message_list: those fetched, and those to store */
 
-    /* What it was loaded for; rows.c says how that is checked. */
+    /* What it was loaded for. */
     uint32_t stamp;
     struct position checkpoint;
+};
+
+/* The row that is stored with every checkpoint. Zeros if there is none. */
+struct history_head {
+    struct position recorded; /* that checkpoint, without its fingerprint */
+    uint32_t stamp;           /* changes whenever other rows of the history do */
 };
 
 void history_init(struct history *history);
 void history_clear(struct history *history);
 
-/* For loading, oldest first. */
+/* Brings it up to the checkpoint. False if it must be loaded again for that, with the next two. */
+bool history_follow(struct history *history, const struct history_head *head, const struct position *checkpoint);
+/* Into a new history, oldest first. */
 void history_restore_span(struct history *history, const struct span *span);
-
-/* Ends the loading. `recorded` is the last checkpoint that was stored together with the history. */
-void history_reach(struct history *history, const struct position *recorded,
-                   const struct position *checkpoint);
-
-/* Whether MySQL has forgotten something of `earlier`, as in a failover. */
-bool history_was_undone(const struct history *earlier, const struct history *later);
+void history_replace(struct history *history, struct history *loaded, const struct history_head *head,
+                     const struct position *checkpoint);
 
 void history_add_move(struct history *history, enum span_kind kind, const struct position *from,
                       const struct position *to);

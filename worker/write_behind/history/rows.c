@@ -97,26 +97,15 @@ bool history_rows_load(struct mysql_connection *connection, const char *source,
                        const struct history_head *head, const struct position *checkpoint,
                        struct history *history, struct error *error)
 {
-    /* A stamp of 0 is that of a history that must be loaded, so one without a head row gets 1. */
-    uint32_t stamp = MAX(head->stamp, 1);
-    bool has_moved = position_compare(checkpoint, &history->checkpoint) != 0;
-    bool is_recorded = position_compare(checkpoint, &head->recorded) == 0 && !history_has_changed(history);
-    if (history->stamp == stamp && (!has_moved || is_recorded)) {
-        history->may_extend &= !has_moved;
-        history->checkpoint = *checkpoint;
+    if (history_follow(history, head, checkpoint))
         return true;
-    }
     struct history loaded;
     history_init(&loaded);
     if (!load_spans(connection, source, &loaded, error)) {
         history_clear(&loaded);
         return false;
     }
-    history_reach(&loaded, &head->recorded, checkpoint);
-    loaded.stamp = stamp;
-    loaded.was_undone = history->was_undone || history_was_undone(history, &loaded);
-    history_clear(history);
-    *history = loaded;
+    history_replace(history, &loaded, head, checkpoint);
     return true;
 }
 

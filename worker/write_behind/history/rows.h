@@ -7,12 +7,6 @@
 
 #define CHECKPOINTS_TABLE "cachewarden_checkpoints"
 
-/* The row that is stored with every checkpoint. Zeros if there is none. */
-struct history_head {
-    struct position recorded; /* that checkpoint, without its fingerprint */
-    uint32_t stamp;           /* changes whenever other rows of the history do */
-};
-
 /* The caller frees it with g_free. It sorts after the sources, so a locking read reaches it after them. */
 char *history_rows_head_name(const char *source);
 

@@ -42,7 +42,7 @@ static enum continuity_step fetch_once(struct continuity *continuity, const stru
         if (step != CONTINUITY_SKIP)
             return step;
     }
-    return continuity_on_end(continuity, log->end, log->oldest);
+    return continuity_on_end(continuity, log->end, log->oldest, 1);
 }
 
 static enum continuity_step check(struct continuity *continuity, const struct log *log)

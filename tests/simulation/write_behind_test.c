@@ -1,0 +1,236 @@
+/* Every write lands exactly once and in order, or is a dead letter, for as long as its source or any WAL has it.
+ * Where a source has lost writes, the worker may stop and say so instead. */
+#include "tests/simulation/instances.h"
+#include "tests/simulation/kafka/topic.h"
+#include "tests/simulation/writes/disks.h"
+#include "tests/simulation/writes/redis_stream.h"
+#include "worker/write_behind/flush/flushers.h"
+
+enum {
+    LOST_REPLIES = FIRST_OWN_FAULT << 0,
+    LOST_TAILS = FIRST_OWN_FAULT << 1,
+    FAILOVERS = FIRST_OWN_FAULT << 2,
+    EXPIRY = FIRST_OWN_FAULT << 3, /* the worker drops what MySQL has; a failover must then forget none of it */
+    ALL_FAULTS = (FIRST_OWN_FAULT << 4) - 1,
+};
+
+enum { STEPS = 60, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS = 3 };
+
+static bool is_stream;
+static int numbers[MOST_MESSAGES], sources[MOST_MESSAGES], message_count;
+static bool has_replay_failed[SOURCES], has_replay_ended;
+
+/* Of a test's schedules, for the share that end in a stop or a doubt. */
+static struct totals {
+    int64_t schedules, stops, messages, doubts;
+} totals;
+
+static const struct configuration *configure(int instance)
+{
+    return configuration_of("kafka: {brokers: kafka}\n"
+                            "redis: {url: \"redis://node\"}\n"
+                            "mysql: {url: \"mysql://user@mysql/shop\"}\n"
+                            "write_behind:\n"
+                            "  %s: [" TOPIC "]\n"
+                            "  tables: [{table: rows}]\n"
+                            "  wal_dir: \"%d\"\n"
+                            "  keep_after_flush: %s\n"
+                            "  flushers: 1\n"
+                            "  flush_max_messages: 5\n"
+                            "  takeover_after: 2s\n",
+                            is_stream ? "streams" : "topics", instance, allowed_faults & EXPIRY ? "0s" : "15m");
+}
+
+static void produce(void)
+{
+    for (int count = pick_between(1, 3); count > 0; count--) {
+        int number = message_count++;
+        numbers[number] = number;
+        sources[number] = is_stream ? 0 : pick(PARTITIONS);
+        const struct text value = {(const char *)&numbers[number], sizeof number};
+        if (is_stream)
+            redis_stream_add(number, value);
+        else
+            topic_produce(sources[number], number, value);
+    }
+}
+
+static void lose_tail(void)
+{
+    if (is_stream)
+        redis_stream_roll_back();
+    else if (chance(25))
+        topic_recreate();
+    else
+        topic_cut_short(pick(PARTITIONS), NULL);
+}
+
+static void take_step(void)
+{
+    int choice = pick(100);
+    if (choice < 50)
+        produce();
+    else if (choice < 70)
+        instances_disturb();
+    else if (choice < 82 && is_stream)
+        redis_stream_take_snapshot();
+    else if (choice < 75)
+        group_rebalance();
+    else if (choice >= 82 && choice < 88 && allowed_faults & LOST_TAILS)
+        lose_tail();
+    else if (choice >= 88 && choice < 96 && allowed_faults & FAILOVERS)
+        database_take_snapshot();
+    else if (choice >= 96 && allowed_faults & FAILOVERS)
+        database_fail_over();
+}
+
+static bool has_stopped(size_t source)
+{
+    for (int instance = 0; instance < INSTANCES; instance++) {
+        const struct write_state *state = disk_user(instance);
+        for (size_t i = 0; state && i < state->sources->len; i++) {
+            const struct source *found = state->sources->pdata[i];
+            if (found->stop_reason && source_index(found->name) == source)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_awaited(int number)
+{
+    return number != NO_MESSAGE && !stored_source_has(&stored_sources[sources[number]], number) &&
+           !has_stopped((size_t)sources[number]);
+}
+
+/* A message that its source has and MySQL lacks, with nothing said of it. */
+static int find_awaited_message(void)
+{
+    for (int i = stream_data.trimmed; is_stream && i < stream_data.count; i++) {
+        int number = *(const int *)stream_data.entries[i].bytes;
+        if (is_awaited(number))
+            return number;
+    }
+    for (const struct partition_log *log = partition_logs; log < partition_logs + PARTITIONS; log++) {
+        for (int64_t offset = log->oldest; offset < log->end; offset++) {
+            if (is_awaited(log->entries[offset].number))
+                return log->entries[offset].number;
+        }
+    }
+    return NO_MESSAGE;
+}
+
+static bool is_at_rest(void)
+{
+    return find_awaited_message() == NO_MESSAGE;
+}
+
+/* As `wal replay` does, for each WAL. One may close another's gap. */
+static void *replay_wals(void *unused)
+{
+    (void)unused;
+    for (int round = 0; round < REPLAY_ROUNDS * INSTANCES; round++) {
+        struct error error;
+        if (round % INSTANCES == 0)
+            memset(has_replay_failed, 0, sizeof has_replay_failed);
+        trace("replays the WAL of %c", 'A' + round % INSTANCES);
+        struct write_state *state = write_state_open(configure(round % INSTANCES), WRITE_MODE_REPLAY, NULL, &error);
+        struct flushers *flushers = flushers_start(state);
+        flushers_drain(flushers, time_now_ms + RECOVERY_LIMIT_MS);
+        flushers_stop(flushers);
+        for (size_t i = 0; i < state->sources->len; i++) {
+            const struct source *source = state->sources->pdata[i];
+            has_replay_failed[source_index(source->name)] |= !source_is_flushed(source);
+        }
+        write_state_close(state);
+    }
+    has_replay_ended = true;
+    return NULL;
+}
+
+static bool is_replay_over(void)
+{
+    return has_replay_ended;
+}
+
+static void check_wals(void)
+{
+    has_replay_ended = false;
+    this_process = ARENA_NEW(&schedule_arena, struct process, 1);
+    take_server_down(SERVER_MYSQL, 0);
+    fiber_start(replay_wals, NULL);
+    g_assert_true(run_until(is_replay_over, INT32_MAX));
+    for (int number = 0; number < message_count; number++) {
+        const struct stored_source *stored = &stored_sources[sources[number]];
+        if (disks_had_message(number) && !stored_source_has(stored, number) && !has_replay_failed[sources[number]])
+            report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
+        if (stored->outcomes[number].letters > 0 && !(allowed_faults & LOST_TAILS))
+            report_broken_promise("message %d is a dead letter, although its source lost nothing", number);
+        totals.doubts += stored->outcomes[number].doubts;
+    }
+    totals.messages += message_count;
+}
+
+static void run_schedule(void)
+{
+    allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
+    allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
+    trace("faults %#x", allowed_faults);
+    message_count = 0;
+    database_begin(allowed_faults & LOST_REPLIES);
+    disks_begin(allowed_faults & EXPIRY);
+    redis_stream_begin();
+    topic_begin(NULL);
+    instances_begin("write_behind", configure);
+    for (int step = 0; step < STEPS; step++) {
+        take_step();
+        run_for(chance(50) ? 0 : chance(90) ? pick(100) : pick(1500));
+    }
+    trace("the faults end");
+    instances_keep_running(pick_between(1, INSTANCES));
+    if (!run_until(is_at_rest, RECOVERY_LIMIT_MS))
+        report_broken_promise("message %d is skipped in silence", find_awaited_message());
+    bool has_any_stopped = has_stopped(0) || has_stopped(1);
+    instances_stop_all();
+    check_wals();
+    has_any_stopped |= has_replay_failed[0] || has_replay_failed[1];
+    if (has_any_stopped && !(allowed_faults & LOST_TAILS))
+        report_broken_promise("a source stopped, although it lost nothing");
+    totals.schedules++;
+    totals.stops += has_any_stopped;
+    disks_end();
+    database_end();
+}
+
+/* A worker that stopped, or doubted every write, would keep the promise too. */
+static void simulate(bool of_streams)
+{
+    is_stream = of_streams;
+    totals = (struct totals){0};
+    run_schedules(run_schedule);
+    print_message("%.1f%% of the schedules ended in a stop, and %.2f%% of the messages in doubt\n",
+                  100.0 * (double)totals.stops / (double)totals.schedules,
+                  100.0 * (double)totals.doubts / (double)totals.messages);
+    assert_true(totals.stops <= 2 + totals.schedules / 4);
+    assert_true(totals.doubts <= 20 + totals.messages / 50);
+}
+
+static void every_write_of_a_topic_lands_once(void **state)
+{
+    (void)state;
+    simulate(false);
+}
+
+static void every_write_of_a_stream_lands_once(void **state)
+{
+    (void)state;
+    simulate(true);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_write_of_a_topic_lands_once),
+                                       cmocka_unit_test(every_write_of_a_stream_lands_once)};
+    cmocka_set_test_filter(g_getenv("ONLY"));
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
