@@ -160,10 +160,11 @@ void wal_appender_move(struct wal_appender *appender, const struct position *pos
     append(appender, &record);
 }
 
-void wal_appender_begin_epoch(struct wal_appender *appender, uint64_t major, uint64_t minor)
+void wal_appender_begin_epoch(struct wal_appender *appender, const struct position *from)
 {
     wal_appender_submit(appender);
-    const struct position start = position_begin_epoch(&appender->head, major, minor);
+    struct position start = position_begin_epoch(&appender->head, from->major, from->minor);
+    position_set_anchor(&start, from->fingerprint);
     wal_appender_move(appender, &start);
 }
 

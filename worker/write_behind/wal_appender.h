@@ -49,8 +49,9 @@ bool wal_appender_is_written(struct wal_appender *appender);
 /* Records a move over no messages, or, given `head`, only that this instance has read up to there. */
 void wal_appender_move(struct wal_appender *appender, const struct position *position);
 
-/* Says that the numbering has started again, here: messages added from now on come after all earlier ones. */
-void wal_appender_begin_epoch(struct wal_appender *appender, uint64_t major, uint64_t minor);
+/* Says that the numbering has started again, here: messages added from now on come after all earlier ones.
+ * `from` has the fingerprint of the message before it, if there is one. */
+void wal_appender_begin_epoch(struct wal_appender *appender, const struct position *from);
 
 /* Says that another instance may have read the source since the last order. */
 void wal_appender_suspect_other_reader(struct wal_appender *appender);

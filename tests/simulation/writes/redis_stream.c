@@ -50,7 +50,7 @@ void redis_stream_take_snapshot(void)
 
 void redis_stream_roll_back(void)
 {
-    clock_lag_ms = chance(20) ? pick(1000) : 0;
+    clock_lag_ms += chance(20) ? pick(1000) : 0;
     trace("Redis goes back to its snapshot, with its clock %d ms behind", (int)clock_lag_ms);
     stream_data = snapshot;
     restarts++;

@@ -18,5 +18,5 @@ void redis_stream_begin(void);
 void redis_stream_add(int number, struct text value);
 
 void redis_stream_take_snapshot(void);
-/* To the snapshot, on a server whose clock may be behind. */
+/* To the snapshot, on a server whose clock may be behind, and stays so. */
 void redis_stream_roll_back(void);

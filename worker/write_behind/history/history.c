@@ -67,7 +67,7 @@ void history_add_operator_move(struct history *history, const struct position *f
     to->epoch = from->epoch + goes_back;
     enum span_kind kind = !from->known ? SPAN_UNRECORDED : goes_back ? SPAN_REWOUND : SPAN_SKIPPED;
     /* The start of an epoch doesn't say when that was. */
-    int64_t newest_ms = from->timestamp_ms < 0 ? now_ms : MIN(from->timestamp_ms, now_ms);
+    int64_t newest_ms = position_is_epoch_start(from) ? now_ms : CLAMP(from->timestamp_ms, 0, now_ms);
     history_restore_span(history, &(struct span){kind, history->span_count, *from, *to, .has_changed = true,
                                                  .newest_ms = newest_ms});
     history->may_extend = false;

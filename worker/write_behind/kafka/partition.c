@@ -137,7 +137,13 @@ void partition_on_messages(struct partition *partition, rd_kafka_message_t **mes
 
 void partition_on_checked(struct partition *partition, struct log_position position)
 {
-    if (partition->phase == PARTITION_READING)
+    const struct position *head = head_of(partition);
+    if (partition->phase != PARTITION_READING)
+        return;
+    if (position_has_anchor(head) && position.offset == (int64_t)head->major &&
+        position.fingerprint > FINGERPRINT_OF_REMOVED && !position_is_anchored_at(head, position.fingerprint))
+        halt(partition, PARTITION_NEEDS_FORK, partition->has_warned ? RETRY_QUERY_MS : 0);
+    else
         partition->checked = position;
 }
 
@@ -236,7 +242,7 @@ static void begin_epoch(struct partition *partition, struct log_position shared)
                     ", as after an unclean election, and is read on from there. "
                     "The writes that were read up to offset %" PRIu64 " still land",
                     name_of(partition), shared.offset, head_of(partition)->major);
-    wal_appender_begin_epoch(&partition->appender, (uint64_t)shared.offset, 0);
+    wal_appender_begin_epoch(&partition->appender, &(struct position){.major = (uint64_t)shared.offset, .fingerprint = shared.fingerprint});
     forget_log(partition, true);
     partition->empty_until = 0;
     fetch(partition, PARTITION_READING, shared);

@@ -218,7 +218,7 @@ static int64_t rejoin(struct stream *stream, int64_t now_ms)
     bool has_news = stream->awaited.known && position_compare_numbers(&from, &stream->awaited) <= 0;
     stream->awaited = from;
     if (has_news || lost_nothing) {
-        wal_appender_begin_epoch(appender, from.major, from.minor);
+        wal_appender_begin_epoch(appender, &from);
         stream->awaited = (struct position){0};
     }
     return 0;

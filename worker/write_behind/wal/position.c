@@ -2,6 +2,19 @@
 
 #include "common/fingerprint.h"
 
+enum { DIGEST_BITS = 31, DIGEST_MASK = 0x7fffffff };
+
+static int64_t digest_of(uint64_t fingerprint)
+{
+    return (int64_t)(fingerprint % DIGEST_MASK) + 1;
+}
+
+/* The epoch's digest, and below it the anchor. Either is 0 if there is none. */
+static int64_t digests_of(const struct position *position)
+{
+    return position->fingerprint == 0 && position->timestamp_ms < 0 ? -position->timestamp_ms : 0;
+}
+
 static int compare(uint64_t a, uint64_t b)
 {
     return (a > b) - (a < b);
@@ -26,9 +39,8 @@ bool position_shares_message(const struct position *a, const struct position *b)
 
 bool position_agrees(const struct position *a, const struct position *b)
 {
-    bool are_epoch_starts =
-        a->fingerprint == 0 && b->fingerprint == 0 && a->timestamp_ms < 0 && b->timestamp_ms < 0;
-    return position_compare(a, b) == 0 && (!are_epoch_starts || a->timestamp_ms == b->timestamp_ms) &&
+    bool are_other_epochs = position_is_epoch_start(a) && position_is_epoch_start(b) && a->timestamp_ms != b->timestamp_ms;
+    return position_compare(a, b) == 0 && !are_other_epochs &&
            (a->fingerprint == b->fingerprint || a->fingerprint == 0 || b->fingerprint == 0);
 }
 
@@ -64,5 +76,25 @@ struct position position_begin_epoch(const struct position *end, uint64_t major,
                              .epoch = end->epoch + 1,
                              .major = major,
                              .minor = minor,
-                             .timestamp_ms = -1 - (int64_t)(identity >> 2)};
+                             .timestamp_ms = -(digest_of(identity) << DIGEST_BITS)};
+}
+
+bool position_is_epoch_start(const struct position *position)
+{
+    return digests_of(position) > DIGEST_MASK;
+}
+
+void position_set_anchor(struct position *position, uint64_t fingerprint)
+{
+    position->timestamp_ms -= fingerprint != 0 ? digest_of(fingerprint) : 0;
+}
+
+bool position_has_anchor(const struct position *position)
+{
+    return (digests_of(position) & DIGEST_MASK) != 0;
+}
+
+bool position_is_anchored_at(const struct position *position, uint64_t fingerprint)
+{
+    return (digests_of(position) & DIGEST_MASK) == digest_of(fingerprint);
 }

@@ -12,8 +12,7 @@ struct position {
     uint64_t major;       /* Kafka: the next offset to read. Stream: the milliseconds of the last id read */
     uint64_t minor;       /* Stream: the sequence number of that id */
     uint64_t fingerprint; /* of the last message before this place; 0 when that message is unknown */
-    int64_t
-        timestamp_ms;  /* of that message. At the start of an epoch, a negative number that identifies it */
+    int64_t timestamp_ms; /* of that message. With no fingerprint it may be negative, and hold two digests */
     uint32_t trailing; /* Kafka offsets after that message that hold none, such as transaction markers */
 };
 
@@ -47,5 +46,12 @@ uint64_t position_last_major(const struct position *position);
 struct position position_after(const struct source_message *message, uint32_t epoch);
 
 /* The start of the epoch after `end`. Two logs can come to the same epoch and number, as when a MySQL
- * failover forgets the first, so the start also identifies where the last epoch ended. */
+ * failover forgets the first, so the start has a digest of where the last epoch ended. */
 struct position position_begin_epoch(const struct position *end, uint64_t major, uint64_t minor);
+bool position_is_epoch_start(const struct position *position);
+
+/* The start of an epoch and an operator's checkpoint have no fingerprint, since they join any WAL that passes
+ * them. A digest of the message before them still shows a reader whether its source is the one that was meant. */
+void position_set_anchor(struct position *position, uint64_t fingerprint);
+bool position_has_anchor(const struct position *position);
+bool position_is_anchored_at(const struct position *position, uint64_t fingerprint);
