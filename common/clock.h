@@ -16,6 +16,16 @@ static inline int64_t clock_wall_ms(void)
     return g_get_real_time() / 1000;
 }
 
+/* The time, for code that reads no clock. */
+struct clock_time {
+    int64_t monotonic_ms, wall_ms;
+};
+
+static inline struct clock_time clock_now(void)
+{
+    return (struct clock_time){clock_monotonic_ms(), clock_wall_ms()};
+}
+
 /* A wait in the form that libevent takes. */
 static inline struct timeval clock_timeval(int64_t wait_ms)
 {

@@ -4,6 +4,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/fingerprint.h"
+
+struct log_position log_position_after(const struct log_record *record)
+{
+    int64_t offset = record->offset + 1;
+    return (struct log_position){offset, 0,
+                                 fingerprint_of((uint64_t)offset, 0, record->timestamp_ms, record->value)};
+}
+
 void log_position_pass(struct log_position *position, int64_t offset)
 {
     if (offset <= position->offset)

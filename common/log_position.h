@@ -1,7 +1,8 @@
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
+
+#include "common/text.h"
 
 /* A place in a partition. An offset alone means nothing once the log has been truncated or its topic
  * re-created, so a position also names the last message before it. If Kafka still has that message, the log
@@ -11,6 +12,15 @@ struct log_position {
     uint32_t trailing;    /* offsets after the last message that hold none, such as transaction markers */
     uint64_t fingerprint; /* of the last message; 0 if that is unknown */
 };
+
+/* A message of a log, whatever keeps that. */
+struct log_record {
+    int64_t offset;
+    int64_t timestamp_ms; /* 0 or less if unknown */
+    struct text key, value;
+};
+
+struct log_position log_position_after(const struct log_record *record);
 
 /* Stands for a last message that retention had already removed: only another log has one at its offset. */
 enum { FINGERPRINT_OF_REMOVED = 1 };

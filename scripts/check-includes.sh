@@ -39,11 +39,15 @@ awk -v layers="$layers" '
 # tsort names the subfolders that include each other.
 cut -d' ' -f1,2 <<<"$includes" | tsort >/dev/null
 
-if grep -rn rd_kafka worker/engine worker/changes; then
+if grep -rn rd_kafka worker/engine worker/changes worker/bloom; then
     echo "Only a source may use librdkafka." >&2
     exit 1
 fi
 if grep -rnE '\<(json|JSON)_' worker/rules worker/bloom; then
     echo "Rules and Bloom filters read rows as a datum, whatever they came as." >&2
+    exit 1
+fi
+if grep -rnE '\<log_position_|struct log_position' worker/engine worker/bloom; then
+    echo "Only a source may look inside a resume token." >&2
     exit 1
 fi

@@ -105,7 +105,8 @@ enum continuity_step continuity_on_message(struct continuity *continuity, struct
                                            : CONTINUITY_SKIP;
 }
 
-/* A new leader shows its last messages a moment late, so an end before the position counts only if it lasts. */
+/* A new leader shows its last messages a moment late, so an end before the position counts only if it lasts.
+ */
 static enum continuity_step meet_early_end(struct continuity *continuity, int64_t now_ms)
 {
     if (continuity->short_since_ms == 0)
@@ -113,7 +114,8 @@ static enum continuity_step meet_early_end(struct continuity *continuity, int64_
     return now_ms - continuity->short_since_ms < LONGEST_SHORT_MS ? CONTINUITY_SKIP : CONTINUITY_REWRITTEN;
 }
 
-enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest, int64_t now_ms)
+enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest,
+                                       int64_t now_ms)
 {
     enum continuity_step step =
         continuity->stage == CONTINUITY_LOCATING ? locate(continuity, oldest) : CONTINUITY_DELIVER;

@@ -18,9 +18,9 @@ struct continuity {
     enum continuity_stage stage;
     int64_t fetch_offset;
     int64_t refused_offset;
-    int64_t oldest;              /* of the log, when it was last located */
+    int64_t oldest;         /* of the log, when it was last located */
     int64_t short_since_ms; /* while the log ends before the position; fetch again now and then. Else 0 */
-    bool is_unchecked;           /* the position is taken as it is, until the first message */
+    bool is_unchecked;      /* the position is taken as it is, until the first message */
     struct log_position learned; /* after the latest message seen while learning */
 };
 
@@ -40,7 +40,8 @@ void continuity_begin(struct continuity *continuity);
  * is the log's first offset according to that fetch, or negative if unknown. */
 enum continuity_step continuity_on_message(struct continuity *continuity, struct log_position after,
                                            int64_t oldest);
-enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest, int64_t now_ms);
+enum continuity_step continuity_on_end(struct continuity *continuity, int64_t end, int64_t oldest,
+                                       int64_t now_ms);
 
 /* Whether a fetch that brings this message or end has left its course, and must begin again. When a partition
  * is moved while librdkafka looks up its oldest offset, the late answer sends the new fetch there. */

@@ -2,7 +2,6 @@
 
 #include <glib.h>
 
-#include "common/fingerprint.h"
 #include "common/log.h"
 
 #define NAME "cachewarden-fetcher"
@@ -273,14 +272,4 @@ bool kafka_fetcher_look_up_leaders(struct kafka_fetcher *fetcher, int wait_ms)
     if (!failure)
         rd_kafka_metadata_destroy(metadata);
     return failure != RD_KAFKA_RESP_ERR__TRANSPORT;
-}
-
-struct log_position kafka_message_position(const rd_kafka_message_t *message)
-{
-    int64_t offset = message->offset + 1;
-    return (struct log_position){
-        .offset = offset,
-        .fingerprint = fingerprint_of((uint64_t)offset, 0, rd_kafka_message_timestamp(message, NULL),
-                                      (struct text){message->payload, message->len}),
-    };
 }

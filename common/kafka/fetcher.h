@@ -83,4 +83,16 @@ static inline bool kafka_fetcher_needs_waking(void)
     return rd_kafka_version() < 0x02020000;
 }
 
-struct log_position kafka_message_position(const rd_kafka_message_t *message);
+static inline struct log_record kafka_record_of(const rd_kafka_message_t *message)
+{
+    return (struct log_record){message->offset,
+                               rd_kafka_message_timestamp(message, NULL),
+                               {message->key, message->key_len},
+                               {message->payload, message->len}};
+}
+
+static inline struct log_position kafka_message_position(const rd_kafka_message_t *message)
+{
+    const struct log_record record = kafka_record_of(message);
+    return log_position_after(&record);
+}

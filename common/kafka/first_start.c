@@ -84,9 +84,9 @@ static void on_checked(void *context, void *cursor, struct log_position position
     end_learner(context, cursor);
 }
 
-static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
+static size_t on_messages(void *context, void *cursor, const struct log_record *records, size_t count)
 {
-    (void)messages;
+    (void)records;
     end_learner(context, cursor);
     return count;
 }

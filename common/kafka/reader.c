@@ -4,6 +4,7 @@
 
 #include "common/background.h"
 #include "common/backoff.h"
+#include "common/clock.h"
 #include "common/kafka/continuity.h"
 #include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
@@ -12,7 +13,6 @@
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/timer.h"
-#include "common/clock.h"
 
 METRIC(
     interruptions_metric, METRIC_COUNTER, "kafka_interruptions_total",
@@ -68,6 +68,7 @@ struct kafka_reader {
     size_t slow_count;
 
     rd_kafka_message_t *batch[ROUND_MESSAGES];
+    struct log_record records[ROUND_MESSAGES]; /* of the run being delivered */
     size_t batch_count, batch_delivered;
     bool held;
 };
@@ -242,9 +243,9 @@ static bool check(struct kafka_reader *reader, struct reading *reading, const rd
     }
     if (is_reading)
         return true;
-    enum continuity_step step = item->err
-                                    ? continuity_on_end(continuity, item->offset, oldest, clock_monotonic_ms())
-                                    : continuity_on_message(continuity, kafka_message_position(item), oldest);
+    enum continuity_step step =
+        item->err ? continuity_on_end(continuity, item->offset, oldest, clock_monotonic_ms())
+                  : continuity_on_message(continuity, kafka_message_position(item), oldest);
     if (continuity->short_since_ms != 0)
         timer_fire_within(reader->retry, RETRY_FAILED_MS);
     if (step == CONTINUITY_FETCH)
@@ -307,9 +308,11 @@ static size_t deliver_messages(struct kafka_reader *reader, struct reading *read
         return count;
     }
     reading->has_advanced = true;
-    size_t taken = reader->events->messages(reader->context, reading->cursor, messages, count);
+    for (size_t i = 0; i < count; i++)
+        reader->records[i] = kafka_record_of(messages[i]);
+    size_t taken = reader->events->messages(reader->context, reading->cursor, reader->records, count);
     if (find_reading(reader, place, READING_ASSIGNED))
-        reading->continuity.position = kafka_message_position(messages[taken - 1]);
+        reading->continuity.position = log_position_after(&reader->records[taken - 1]);
     *is_cut_short = taken < count;
     return taken;
 }

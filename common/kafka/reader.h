@@ -29,7 +29,7 @@ struct kafka_stop {
 struct kafka_reader_events {
     /* Consecutive messages of one partition, valid during the call. Returns how many it took, at least one.
      * The rest come again in a later round, which is the way to stop when memory is full. */
-    size_t (*messages)(void *context, void *cursor, rd_kafka_message_t **messages, size_t count);
+    size_t (*messages)(void *context, void *cursor, const struct log_record *records, size_t count);
     /* Everything below `next_offset` was delivered. It can lie past the last message: transaction markers use
      * offsets. */
     void (*reached_end)(void *context, void *cursor, int64_t next_offset);

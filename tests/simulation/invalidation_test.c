@@ -52,8 +52,8 @@ static void on_commit(int partition)
     }
 }
 
-/* Neither Kafka nor Redis need show that a message was cut off above the commit, or what a topic held before it
- * was re-created. Those losses are for the feed watch. */
+/* Neither Kafka nor Redis need show that a message was cut off above the commit, or what a topic held before
+ * it was re-created. Those losses are for the feed watch. */
 static void lose_uncommitted(int number)
 {
     changes[number].is_beyond_reach = !was_committed[number];

@@ -1,5 +1,5 @@
-/* Every write lands exactly once and in order, or is a dead letter, for as long as its source or any WAL has it.
- * Where a source has lost writes, the worker may stop and say so instead. */
+/* Every write lands exactly once and in order, or is a dead letter, for as long as its source or any WAL has
+ * it. Where a source has lost writes, the worker may stop and say so instead. */
 #include "tests/simulation/instances.h"
 #include "tests/simulation/kafka/topic.h"
 #include "tests/simulation/writes/disks.h"
@@ -10,7 +10,8 @@ enum {
     LOST_REPLIES = FIRST_OWN_FAULT << 0,
     LOST_TAILS = FIRST_OWN_FAULT << 1,
     FAILOVERS = FIRST_OWN_FAULT << 2,
-    EXPIRY = FIRST_OWN_FAULT << 3, /* the worker drops what MySQL has; a failover must then forget none of it */
+    EXPIRY =
+        FIRST_OWN_FAULT << 3, /* the worker drops what MySQL has; a failover must then forget none of it */
     ALL_FAULTS = (FIRST_OWN_FAULT << 4) - 1,
 };
 
@@ -38,7 +39,8 @@ static const struct configuration *configure(int instance)
                             "  flushers: 1\n"
                             "  flush_max_messages: 5\n"
                             "  takeover_after: 2s\n",
-                            is_stream ? "streams" : "topics", instance, allowed_faults & EXPIRY ? "0s" : "15m");
+                            is_stream ? "streams" : "topics", instance,
+                            allowed_faults & EXPIRY ? "0s" : "15m");
 }
 
 static void produce(void)
@@ -134,7 +136,8 @@ static void *replay_wals(void *unused)
         if (round % INSTANCES == 0)
             memset(has_replay_failed, 0, sizeof has_replay_failed);
         trace("replays the WAL of %c", 'A' + round % INSTANCES);
-        struct write_state *state = write_state_open(configure(round % INSTANCES), WRITE_MODE_REPLAY, NULL, &error);
+        struct write_state *state =
+            write_state_open(configure(round % INSTANCES), WRITE_MODE_REPLAY, NULL, &error);
         struct flushers *flushers = flushers_start(state);
         flushers_drain(flushers, time_now_ms + RECOVERY_LIMIT_MS);
         flushers_stop(flushers);
@@ -162,7 +165,8 @@ static void check_wals(void)
     g_assert_true(run_until(is_replay_over, INT32_MAX));
     for (int number = 0; number < message_count; number++) {
         const struct stored_source *stored = &stored_sources[sources[number]];
-        if (disks_had_message(number) && !stored_source_has(stored, number) && !has_replay_failed[sources[number]])
+        if (disks_had_message(number) && !stored_source_has(stored, number) &&
+            !has_replay_failed[sources[number]])
             report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
         if (stored->outcomes[number].letters > 0 && !(allowed_faults & LOST_TAILS))
             report_broken_promise("message %d is a dead letter, although its source lost nothing", number);

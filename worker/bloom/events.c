@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/sql/name.h"
+#include "worker/changes/change.h"
 #include "worker/changes/delete_message.h"
 #include "worker/changes/names.h"
 #include "worker/changes/table_types.h"
@@ -13,6 +14,7 @@ struct bloom_events {
     struct topics *topics;
     struct change_parser *parser;
     GTimeZone *utc;
+    struct bloom_harvest harvest;
 };
 
 struct bloom_events *bloom_events_new(const struct bloom_filter *filter,
@@ -27,6 +29,7 @@ struct bloom_events *bloom_events_new(const struct bloom_filter *filter,
         .column = text_from(filter->column),
         .topics = topics_new(invalidate ? invalidate : &no_settings),
         .utc = g_time_zone_new_utc(),
+        .harvest = {.values = g_array_new(false, false, sizeof(struct text)), .arrivals = arrivals_new()},
     };
     events->parser = change_parser_new(events->utc);
     return events;
@@ -37,7 +40,15 @@ void bloom_events_free(struct bloom_events *events)
     topics_free(events->topics);
     change_parser_free(events->parser);
     g_time_zone_unref(events->utc);
+    g_array_unref(events->harvest.values);
+    arrivals_free(events->harvest.arrivals);
+    arena_free(&events->harvest.arena);
     g_free(events);
+}
+
+struct bloom_harvest *bloom_events_harvest(struct bloom_events *events)
+{
+    return &events->harvest;
 }
 
 /* An empty name stands for any. */
@@ -95,18 +106,22 @@ static bool is_delete_message(struct bloom_events *events, struct text value)
     return !text_starts_with(text_trim(value), TEXT("{")) || delete_message_recognise(events->parser, value);
 }
 
-bool bloom_events_read(struct bloom_events *events, const struct bloom_column *column,
-                       struct change_message message, int64_t timestamp_ms, struct bloom_harvest *harvest,
-                       struct error *error)
+bool bloom_events_read(struct bloom_events *events, const struct bloom_column *column, const char *topic_name,
+                       const struct log_record *record, struct error *error)
 {
-    const struct topic *topic = topics_find(events->topics, message.topic);
+    struct bloom_harvest *harvest = &events->harvest;
+    const struct topic *topic = topics_find(events->topics, text_from(topic_name));
+    const struct change_message message = {
+        .topic = text_from(topic_name), .key = record->key, .value = record->value, .feed = topic->feed};
     struct change_event event;
-    message.feed = topic->feed;
-    harvest->commit_time_ms = 0;
-    if (change_parse(events->parser, &message, &event, error) != CHANGE_READ)
+    bool is_read = change_parse(events->parser, &message, &event, error) == CHANGE_READ;
+    /* A connector that is catching up sends old changes in new messages. */
+    int64_t time_ms =
+        is_read && event.facts.commit_time_ms ? event.facts.commit_time_ms : record->timestamp_ms;
+    harvest->newest_message_ms = MAX(harvest->newest_message_ms, time_ms);
+    if (!is_read)
         return (topic->role == TOPIC_BOTH || topic->role == TOPIC_MESSAGES) &&
                is_delete_message(events, message.value);
-    harvest->commit_time_ms = event.facts.commit_time_ms;
     for (size_t i = 0; !event.is_snapshot && i < event.table_change_count; i++) {
         if (may_concern(events, event.table_changes[i].database, event.table_changes[i].table))
             return error_set(error, "DDL has changed the table");
@@ -118,7 +133,7 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
     if (event.is_named_by_topic && !may_concern(events, event.database, event.table))
         return error_set(error, CHANGE_LACKS_TABLE);
     if (event.row_count > 0 && may_concern(events, event.database, event.table))
-        arrivals_note(harvest->arrivals, &event, message.topic, timestamp_ms, clock_monotonic_ms());
+        arrivals_note(harvest->arrivals, &event, message.topic, record->timestamp_ms, clock_monotonic_ms());
     bool adds_values = event.operation == CHANGE_INSERT || event.operation == CHANGE_UPDATE;
     return !adds_values || !may_concern(events, event.database, event.table) ||
            read_rows(events, column, &event, harvest, error);

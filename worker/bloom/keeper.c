@@ -8,10 +8,11 @@
 #include "common/metrics.h"
 #include "common/timer.h"
 #include "worker/bloom/build.h"
-#include "worker/bloom/follower.h"
+#include "worker/bloom/events.h"
 #include "worker/bloom/ids.h"
 #include "worker/bloom/record.h"
 #include "worker/bloom/table_watch.h"
+#include "worker/sources/kafka/follower.h"
 
 METRIC(
     trusted_metric, METRIC_GAUGE, "bloom_trusted",
@@ -31,7 +32,7 @@ enum {
     LONGEST_RESUMED_GAP_MS = 60000,
 };
 
-enum phase { PHASE_STANDBY, PHASE_IDLE, PHASE_SURVEYING, PHASE_SCANNING, PHASE_UPLOADING };
+enum phase { PHASE_STANDBY, PHASE_IDLE, PHASE_ESTIMATING, PHASE_SCANNING, PHASE_UPLOADING };
 
 /* Owned by the keeper's thread, apart from `phase`, which others may read. */
 struct keeper {
@@ -40,14 +41,16 @@ struct keeper {
     struct session *session;
     struct event_base *base;
     struct timer *timer;
-    struct follower *follower;
+    struct source_follower *follower;
+    struct bloom_events *events;
+    struct bloom_harvest *harvest;
     struct bloom_record record;
     struct series *trusted, *added;
     _Atomic enum phase phase;
     int64_t next_beat_ms, next_build_ms; /* monotonic; the other times are Redis's */
 
     struct bloom_column *column; /* NULL unless it is following the events */
-    int64_t aimed_at_ms;         /* 0 unless the follower is on its way to the ends of that time */
+    int64_t ends_found_ms;       /* 0 unless the follower is on its way to the ends of that time */
     int64_t trusted_until_ms;
     struct bloom_table_watch *table_watch; /* while it is following */
     enum bloom_feed_state feed_state;
@@ -71,11 +74,12 @@ static void end_build(struct keeper *keeper)
 static void stop_following(struct keeper *keeper)
 {
     end_build(keeper);
-    follower_stop(keeper->follower);
+    keeper->follower->stop(keeper->follower);
+    g_array_set_size(keeper->harvest->values, 0);
     g_clear_pointer(&keeper->column, bloom_column_free);
     g_clear_pointer(&keeper->table_watch, bloom_table_watch_free);
     keeper->feed_state = BLOOM_FEED_SOUND;
-    keeper->aimed_at_ms = keeper->trusted_until_ms = 0;
+    keeper->ends_found_ms = keeper->trusted_until_ms = 0;
     keeper->ids = (struct new_ids){0};
     series_set(keeper->trusted, 0);
 }
@@ -114,8 +118,7 @@ static void reset(struct keeper *keeper, const char *reason)
 static bool watch_table(struct keeper *keeper)
 {
     bool was_silent = keeper->feed_state == BLOOM_FEED_SILENT;
-    keeper->feed_state =
-        bloom_table_watch_update(keeper->table_watch, follower_news(keeper->follower)->harvest.arrivals);
+    keeper->feed_state = bloom_table_watch_update(keeper->table_watch, keeper->harvest->arrivals);
     keeper->record.feed = bloom_table_watch_record(keeper->table_watch);
     return was_silent || keeper->feed_state != BLOOM_FEED_SILENT ||
            drop_bits(keeper, "its table has changed without an event");
@@ -124,23 +127,22 @@ static bool watch_table(struct keeper *keeper)
 static bool is_silent(struct keeper *keeper)
 {
     return keeper->filter->most_silence_ms != SETTING_UNSET &&
-           clock_wall_ms() - follower_news(keeper->follower)->newest_message_ms >
-               keeper->filter->most_silence_ms;
+           clock_wall_ms() - keeper->harvest->newest_message_ms > keeper->filter->most_silence_ms;
 }
 
-/* Trust runs from when the follower aimed, which is the time that it has now caught up with. */
+/* Trust runs from when the follower found the ends, which is the time that it has now caught up with. */
 static bool save(struct keeper *keeper, bool has_arrived)
 {
     struct bloom_record *record = &keeper->record;
     if (!watch_table(keeper))
         return false;
     g_autoptr(GString) positions = g_string_new(NULL);
-    follower_save(keeper->follower, positions);
+    keeper->follower->save(keeper->follower, positions);
     struct bloom_progress progress = {.positions = positions->str,
                                       .has_ids = keeper->column->kind == BLOOM_INTEGER};
     if (has_arrived) {
-        record->caught_up_at_ms = keeper->aimed_at_ms;
-        keeper->aimed_at_ms = 0;
+        record->caught_up_at_ms = keeper->ends_found_ms;
+        keeper->ends_found_ms = 0;
         new_ids_settle(&keeper->ids, record->caught_up_at_ms, record->now_ms,
                        keeper->filter->longest_write_ms);
         if (record->live.letter && record->caught_up_at_ms >= record->quiet_until_ms && !is_silent(keeper) &&
@@ -174,18 +176,23 @@ static bool add_harvest(struct keeper *keeper, struct bloom_harvest *harvest, st
     return is_added;
 }
 
+static bool read_record(void *context, const char *topic, const struct log_record *record, struct error *gap)
+{
+    struct keeper *keeper = context;
+    return bloom_events_read(keeper->events, keeper->column, topic, record, gap);
+}
+
 static void take_news(void *context)
 {
     struct keeper *keeper = context;
-    struct follower_news *news = follower_news(keeper->follower);
     struct error error;
     if (!keeper->column)
         return;
-    if (news->has_doubt)
-        reset(keeper, news->doubt.message);
-    else if (!add_harvest(keeper, &news->harvest, &error))
+    if (keeper->follower->has_gap)
+        reset(keeper, keeper->follower->gap.message);
+    else if (!add_harvest(keeper, keeper->harvest, &error))
         stand_down(keeper, &error);
-    else if (keeper->aimed_at_ms && follower_has_arrived(keeper->follower))
+    else if (keeper->ends_found_ms && keeper->follower->has_reached_ends(keeper->follower))
         save(keeper, true);
 }
 
@@ -198,15 +205,15 @@ static bool has_fallen_behind(const struct keeper *keeper)
 static void keep_up(struct keeper *keeper)
 {
     struct error error;
-    if (!save(keeper, false) || keeper->record.now_ms < keeper->aimed_at_ms + keeper->filter->most_lag_ms)
+    if (!save(keeper, false) || keeper->record.now_ms < keeper->ends_found_ms + keeper->filter->most_lag_ms)
         return;
-    keeper->aimed_at_ms = 0;
-    if (!follower_fetch_end_offsets(keeper->follower, &error)) {
+    keeper->ends_found_ms = 0;
+    if (!keeper->follower->find_ends(keeper->follower, &error)) {
         session_report(keeper->session, &error);
     } else if (has_fallen_behind(keeper)) {
         reset(keeper, "it has been behind Kafka for too long");
     } else {
-        keeper->aimed_at_ms = keeper->record.now_ms;
+        keeper->ends_found_ms = keeper->record.now_ms;
         take_news(keeper);
     }
 }
@@ -306,7 +313,7 @@ static bool start_following(struct keeper *keeper)
                    !has_fallen_behind(keeper);
     if (!resumes && !bloom_record_reset(record, &error))
         return stand_down(keeper, &error);
-    if (!follower_start(keeper->follower, build->column, resumes ? record->positions : NULL, &error)) {
+    if (!keeper->follower->start(keeper->follower, resumes ? record->positions : NULL, &error)) {
         fail_build(keeper, &error);
         return false;
     }
@@ -348,7 +355,7 @@ static void begin_survey(struct keeper *keeper)
 {
     keeper->build = bloom_build_new(keeper->filter, keeper->session->configuration);
     keeper->build_started_ms = clock_monotonic_ms();
-    keeper->phase = PHASE_SURVEYING;
+    keeper->phase = PHASE_ESTIMATING;
     keeper->job = background_start(keeper->base, survey, on_surveyed, keeper);
 }
 
@@ -413,7 +420,10 @@ struct keeper *keeper_start(const struct bloom_filter *filter, const struct conf
     keeper->added = metric_series(&added_metric, filter->name);
     metric_series(&resets_metric, filter->name);
     bloom_record_init(&keeper->record, filter, keeper->session->redis);
-    keeper->follower = follower_new(filter, configuration, keeper->base, take_news, keeper, error);
+    keeper->events = bloom_events_new(filter, configuration);
+    keeper->harvest = bloom_events_harvest(keeper->events);
+    keeper->follower = kafka_follower_new(configuration, bloom_filter_topics(filter, configuration), base,
+                                          &(struct follower_events){read_record, take_news, keeper}, error);
     if (!keeper->follower)
         g_clear_pointer(&keeper, keeper_free);
     else if (!dry_run)
@@ -429,7 +439,9 @@ void keeper_stop(struct keeper *keeper)
 void keeper_free(struct keeper *keeper)
 {
     session_free(keeper->session);
-    g_clear_pointer(&keeper->follower, follower_free);
+    if (keeper->follower)
+        keeper->follower->free(keeper->follower);
+    bloom_events_free(keeper->events);
     bloom_record_clear(&keeper->record);
     timer_free(keeper->timer);
     event_base_free(keeper->base);

@@ -248,22 +248,21 @@ static bool has_room(const struct dispatcher *dispatcher)
 }
 
 size_t dispatcher_take(struct dispatcher *dispatcher, struct offset_tracker *tracker,
-                       const struct source_record *records, size_t count,
-                       const struct dispatcher_filter *filter)
+                       const struct log_record *records, size_t count, const struct dispatcher_filter *filter)
 {
     struct message message = {
-        .range = offset_tracker_open_range(tracker, records->offset + 1, records->timestamp_ms),
+        .range = offset_tracker_open_range(tracker, records->offset + 1, MAX(records->timestamp_ms, 0)),
         .content = {.topic = text_from(tracker->topic),
                     .now_ms = clock_monotonic_ms(),
                     .arrivals = tracker->is_redo ? NULL : dispatcher->arrivals},
     };
     size_t taken = 0;
     do {
-        const struct source_record *record = &records[taken++];
+        const struct log_record *record = &records[taken++];
         if (taken < count)
             prefetch(records[taken].value);
         message.offset = record->offset;
-        message.content.timestamp_ms = record->timestamp_ms;
+        message.content.timestamp_ms = MAX(record->timestamp_ms, 0);
         message.content.key = record->key;
         message.content.value = record->value;
         message.has_letter = false;

@@ -39,7 +39,7 @@ void dispatcher_reload(struct dispatcher *dispatcher, const struct configuration
 /* Opens a range for these consecutive messages in the tracker. `filter` may be NULL. Their ops go out by the
  * next flush. Returns how many it took: at least one, and no more once memory is full. */
 size_t dispatcher_take(struct dispatcher *dispatcher, struct offset_tracker *tracker,
-                       const struct source_record *records, size_t count,
+                       const struct log_record *records, size_t count,
                        const struct dispatcher_filter *filter);
 void dispatcher_flush(struct dispatcher *dispatcher);
 /* Opens a range for the lost offsets from the tracker's position to `next_offset`, which may be none, until

@@ -4,11 +4,11 @@
 #include "common/metrics.h"
 #include "common/timer.h"
 #include "worker/engine/observer.h"
-#include "worker/engine/pending/delay_queue.h"
 #include "worker/engine/pending/tally.h"
 #include "worker/engine/redis/broadcast_keepalive.h"
 #include "worker/engine/redis/delete_command.h"
-#include "worker/engine/visibility/gate.h"
+#include "worker/engine/second_delete.h"
+#include "worker/engine/visibility/watch.h"
 
 METRIC(latency_metric, METRIC_HISTOGRAM, "invalidate_latency_seconds",
        "From the database's commit, or a delete-cache message's timestamp, to the first delete. Many feeds "
@@ -16,21 +16,34 @@ METRIC(latency_metric, METRIC_HISTOGRAM, "invalidate_latency_seconds",
 METRIC(resets_metric, METRIC_COUNTER, "invalidate_broadcast_resets_total",
        "Times that Redis refused a broadcast, so that the stream was deleted to make local caches clear "
        "themselves.");
+METRIC(overdue_metric, METRIC_COUNTER, "invalidate_replica_overdue_total",
+       "Keys whose second delete was made without the MySQL replicas, after `max_replica_wait`.");
+METRIC(unseen_metric, METRIC_COUNTER, "invalidate_primary_overdue_total",
+       "Keys whose second delete went ahead before the MySQL primary was known to show the change. They are "
+       "deleted again when it does.");
+METRIC(wait_metric, METRIC_GAUGE, "invalidate_replica_wait_seconds",
+       "How long the oldest change has been waiting until the MySQL primary and replicas show it.");
 
-/* Second deletes that fall due close together share a write to Redis. */
-enum { DELAY_GRAIN_MS = 4 };
+enum { GATE_POLL_MS = 20 };
 
 struct double_delete {
     struct double_delete_options options;
-    struct keepalive *keepalive; /* NULL unless it broadcasts */
-    struct gate *gate;           /* NULL without MySQL */
-    struct delay_queue delayed;
-    struct timer *next_due;
-    int64_t next_due_ms;
-    size_t delayed_ops, gated_ops;
+    struct keepalive *keepalive;    /* NULL unless it broadcasts */
+    struct visibility_watch *watch; /* NULL without MySQL */
+    struct second_deletes seconds;
+    struct timer *next_due, *gate_poll;
+    GQueue overdue_redos;
+    bool are_replicas_late;
     uint64_t outcomes;
     uint64_t refusals;
     struct series *latency;
+};
+
+struct overdue_redo {
+    struct double_delete *double_delete;
+    struct overdue_range *range;
+    struct redo_job *job;
+    GList link;
 };
 
 static void dispatch(struct double_delete *double_delete, struct delete_op *op)
@@ -48,47 +61,95 @@ void double_delete_submit(struct double_delete *double_delete, struct op_queue *
     router_flush(double_delete->options.router);
 }
 
+static void await_due(struct double_delete *double_delete, int64_t now_ms)
+{
+    if (double_delete->seconds.next_due_ms != INT64_MAX)
+        timer_fire_within(double_delete->next_due, double_delete->seconds.next_due_ms - now_ms);
+}
+
 static void send_due(void *context)
 {
     struct double_delete *double_delete = context;
-    struct op_queue due = {0};
     int64_t now_ms = clock_monotonic_ms();
-    double_delete->next_due_ms = delay_queue_take_due(&double_delete->delayed, now_ms, &due);
-    if (double_delete->next_due_ms != INT64_MAX)
-        timer_fire_within(double_delete->next_due, double_delete->next_due_ms - now_ms);
-    for (const struct delete_op *op = due.head; op; op = op->next)
-        double_delete->delayed_ops--;
+    struct op_queue due = second_deletes_on_time(&double_delete->seconds, now_ms);
+    await_due(double_delete, now_ms);
     double_delete_submit(double_delete, &due);
 }
 
-static void delay(struct double_delete *double_delete, struct delete_op *op, int64_t delay_ms)
+static void notify_observer(const struct delete_op *op)
 {
-    int64_t now_ms = clock_monotonic_ms();
-    int64_t due_ms =
-        ((now_ms + delay_ms) / DELAY_GRAIN_MS + 1) * DELAY_GRAIN_MS; /* never early, whatever the rounding */
-    op->is_second = true;
-    delay_queue_add(&double_delete->delayed, op, due_ms);
-    double_delete->delayed_ops++;
-    if (due_ms < double_delete->next_due_ms) {
-        double_delete->next_due_ms = due_ms;
-        timer_fire_within(double_delete->next_due, due_ms - now_ms);
-    }
-}
-
-static void notify_observer(void *unused, const struct delete_op *op)
-{
-    (void)unused;
     if (op->kind != OP_SWEEP && op->tally && !op->may_be_invisible)
         observer_notify(&op->targets->key, op->count, sizeof *op->targets);
 }
 
-/* A slow reader can fetch the old row until every server shows the new one, so the delay starts only then. */
-static void on_released(void *context, struct delete_op *op, bool is_overdue)
+static void end_redo(void *context, int64_t offsets)
+{
+    (void)offsets;
+    struct overdue_redo *redo = context;
+    g_queue_unlink(&redo->double_delete->overdue_redos, &redo->link);
+    overdue_range_free(redo->range);
+    g_free(redo);
+}
+
+static void start_redo(struct double_delete *double_delete, struct overdue_range *range)
+{
+    const struct change_source *source = double_delete->options.source;
+    const struct offset_tracker *tracker = range->oldest->tracker;
+    if (tracker->is_abandoned) { /* its next owner starts from the commit, which the range held back */
+        overdue_range_free(range);
+        return;
+    }
+    struct overdue_redo *redo = g_new(struct overdue_redo, 1);
+    *redo = (struct overdue_redo){double_delete, range, NULL, {.data = redo}};
+    g_queue_push_tail_link(&double_delete->overdue_redos, &redo->link);
+    redo->job =
+        source->start_redo(source->context, &(struct redo_request){.topic = tracker->topic,
+                                                                   .partition = tracker->partition,
+                                                                   .from = range->oldest->first_offset,
+                                                                   .since_ms = REDO_NO_TIME,
+                                                                   .until = range->until,
+                                                                   .has_known_gap = range->has_gap,
+                                                                   .done = end_redo,
+                                                                   .context = redo});
+}
+
+static void report_waits(struct double_delete *double_delete, const struct gate_actions *actions)
+{
+    if (actions->unseen.head)
+        series_add(metric_series(&unseen_metric), (double)actions->unseen.targets);
+    if (actions->passed.head && double_delete->are_replicas_late)
+        log_info("invalidate: the MySQL replicas have caught up");
+    double_delete->are_replicas_late &= !actions->passed.head;
+    if (!actions->unreplicated.head)
+        return;
+    series_add(metric_series(&overdue_metric), (double)actions->unreplicated.targets);
+    if (!double_delete->are_replicas_late)
+        log_warning(
+            "invalidate: the MySQL replicas are too far behind to wait for; deleting without them, and "
+            "again when they catch up");
+    double_delete->are_replicas_late = true;
+}
+
+static void poll_gate(void *context)
 {
     struct double_delete *double_delete = context;
-    double_delete->gated_ops--;
-    delay(double_delete, op,
-          is_overdue ? MAX(op->waiting_since_ms + op->delay_ms - clock_monotonic_ms(), 0) : op->delay_ms);
+    int64_t now_ms = clock_monotonic_ms();
+    const struct visibility visibility = visibility_watch_read(double_delete->watch);
+    struct gate_actions actions = {.shown = g_ptr_array_new()};
+    second_deletes_on_visibility(&double_delete->seconds, &visibility, now_ms, &actions);
+    for (unsigned i = 0; i < actions.shown->len; i++)
+        notify_observer(actions.shown->pdata[i]);
+    g_ptr_array_unref(actions.shown);
+    for (struct overdue_range *range; (range = g_queue_pop_head(&actions.redos));)
+        start_redo(double_delete, range);
+    if (actions.wants_visibility)
+        visibility_watch_want(double_delete->watch, now_ms);
+    report_waits(double_delete, &actions);
+    await_due(double_delete, now_ms);
+    int64_t since_ms = gate_waiting_since_ms(&double_delete->seconds.gate);
+    series_set(metric_series(&wait_metric), (double)(now_ms - MIN(since_ms, now_ms)) / 1000);
+    if (since_ms != INT64_MAX)
+        timer_fire_within(double_delete->gate_poll, GATE_POLL_MS);
 }
 
 /* After the delete, or a local cache could refill itself from Redis with the old value. */
@@ -109,40 +170,29 @@ static void record(struct double_delete *double_delete, const struct delete_op *
         return;
     if (op->kind != OP_SWEEP) {
         tally_count_deletes(op, found);
-        notify_observer(double_delete, op);
+        notify_observer(op);
     }
-    if (!op->is_second && op->changed_at_ms > 0)
+    if (op->stage == OP_FIRST && op->changed_at_ms > 0)
         series_observe(double_delete->latency, (double)(g_get_real_time() - op->changed_at_ms * 1000) / 1e6,
                        op->count);
     if (double_delete->keepalive && !op->is_swept)
         announce(double_delete, op);
 }
 
-/* Even with no delay a change needs a second delete, since its first may have come too early; a message that
- * asks for one delete gets one. What a redo reads is, or was, held at the gate by the live reading. */
-static bool needs_gate(const struct double_delete *double_delete, const struct delete_op *op)
-{
-    if (!double_delete->gate || op->is_second || op->is_swept || op->kind == OP_ANNOUNCE ||
-        (op->is_requested && op->delay_ms == 0))
-        return false;
-    const struct pending_range *range = op->targets[0].range;
-    return double_delete->options.is_replay || (range && !range->tracker->is_redo);
-}
-
 void double_delete_acknowledged(struct double_delete *double_delete, struct delete_op *op, int64_t found)
 {
+    int64_t now_ms = clock_monotonic_ms();
+    enum op_stage next = second_deletes_next_stage(&double_delete->seconds, op);
     double_delete->outcomes++;
-    bool is_gated = needs_gate(double_delete, op);
-    op->may_be_invisible |= is_gated;
+    op->may_be_invisible |= next == OP_GATED;
     record(double_delete, op, found);
-    if (is_gated) {
-        double_delete->gated_ops++;
-        gate_submit(double_delete->gate, op);
-    } else if (op->is_second || op->delay_ms == 0 || op->kind == OP_ANNOUNCE) {
-        delete_op_finish(op);
-    } else {
-        delay(double_delete, op, op->delay_ms);
-    }
+    second_deletes_on_acknowledged(&double_delete->seconds, op, now_ms);
+    if (next == OP_DELAYED)
+        await_due(double_delete, now_ms);
+    if (next != OP_GATED)
+        return;
+    visibility_watch_want(double_delete->watch, now_ms);
+    timer_fire_within(double_delete->gate_poll, GATE_POLL_MS);
 }
 
 /* A delete works on a full Redis, and tells the stream's readers that they have missed something. */
@@ -151,7 +201,7 @@ static void reset_broadcast(struct double_delete *double_delete, struct delete_o
     struct op_target *stream = ARENA_NEW(&op->batch->arena, struct op_target, 1);
     *stream = (struct op_target){TEXT(BROADCAST_STREAM), op->targets[0].range, op->targets[0].offset};
     *op = (struct delete_op){
-        .batch = op->batch, .kind = OP_DELETE, .slot = -1, .is_second = true, .targets = stream, .count = 1};
+        .batch = op->batch, .kind = OP_DELETE, .slot = -1, .stage = OP_SECOND, .targets = stream, .count = 1};
     series_add(metric_series(&resets_metric), 1);
     dispatch(double_delete, op);
 }
@@ -185,25 +235,34 @@ struct double_delete *double_delete_new(struct event_base *base, const struct co
                                         const struct double_delete_options *options)
 {
     struct double_delete *double_delete = g_new(struct double_delete, 1);
-    const struct gate_options gate = {options->is_replay ? NULL : options->source, notify_observer,
-                                      on_released, double_delete};
     *double_delete = (struct double_delete){
         .options = *options,
         .keepalive = options->broadcasts ? keepalive_new(base, options->router) : NULL,
-        .gate = options->waits_for_mysql ? gate_new(base, configuration, &gate) : NULL,
+        .watch = options->waits_for_mysql ? visibility_watch_new(configuration) : NULL,
+        .seconds = {.has_gate = options->waits_for_mysql,
+                    .is_replay = options->is_replay,
+                    .gate = {.longest_wait_ms = options->longest_wait_ms,
+                             .keeps_overdue_ranges = options->source && !options->is_replay},
+                    .next_due_ms = INT64_MAX},
         .next_due = timer_new(base, send_due, double_delete),
-        .next_due_ms = INT64_MAX,
+        .gate_poll = timer_new(base, poll_gate, double_delete),
         .latency = metric_series(&latency_metric),
     };
-    delay_queue_init(&double_delete->delayed);
+    delay_queue_init(&double_delete->seconds.delayed);
     return double_delete;
 }
 
 void double_delete_free(struct double_delete *double_delete)
 {
     keepalive_free(double_delete->keepalive);
-    gate_free(double_delete->gate);
-    delay_queue_clear(&double_delete->delayed);
+    g_clear_pointer(&double_delete->watch, visibility_watch_free);
+    for (struct overdue_redo *redo; (redo = g_queue_peek_head(&double_delete->overdue_redos));) {
+        double_delete->options.source->cancel_redo(redo->job);
+        end_redo(redo, 0);
+    }
+    gate_clear(&double_delete->seconds.gate);
+    delay_queue_clear(&double_delete->seconds.delayed);
+    timer_free(double_delete->gate_poll);
     timer_free(double_delete->next_due);
     g_free(double_delete);
 }
@@ -211,8 +270,9 @@ void double_delete_free(struct double_delete *double_delete)
 bool double_delete_has_work_before(const struct double_delete *double_delete, int64_t deadline_ms)
 {
     return double_delete->options.budget->open_ops >
-               double_delete->delayed_ops + sweeper_paced_pending(double_delete->options.sweeper) ||
-           double_delete->next_due_ms <= deadline_ms;
+               double_delete->seconds.counts[OP_DELAYED] +
+                   sweeper_paced_pending(double_delete->options.sweeper) ||
+           double_delete->seconds.next_due_ms <= deadline_ms;
 }
 
 uint64_t double_delete_outcomes(const struct double_delete *double_delete)
@@ -227,11 +287,11 @@ uint64_t double_delete_refusals(const struct double_delete *double_delete)
 
 size_t double_delete_overdue_keys(const struct double_delete *double_delete)
 {
-    return double_delete->gate ? gate_overdue_keys(double_delete->gate) : 0;
+    return double_delete->seconds.gate.overdue_keys;
 }
 
 bool double_delete_is_only_delaying(const struct double_delete *double_delete)
 {
-    size_t waiting = double_delete->delayed_ops + double_delete->gated_ops;
+    size_t waiting = double_delete->seconds.counts[OP_DELAYED] + double_delete->seconds.counts[OP_GATED];
     return waiting > 0 && double_delete->options.budget->open_ops == waiting;
 }

@@ -4,7 +4,7 @@
 #include "worker/engine/redis/sweeper.h"
 #include "worker/sources/source.h"
 
-/* An op's life: the first delete, the wait until MySQL shows the change, the delay, the second delete. */
+/* Sends ops to Redis, and again when second_delete.h says so. */
 
 struct double_delete_options {
     const struct budget *budget;
@@ -12,7 +12,8 @@ struct double_delete_options {
     struct sweeper *sweeper;
     const struct change_source *source;
     bool waits_for_mysql;
-    bool is_replay; /* its ops all come from the redo */
+    int64_t longest_wait_ms; /* for that */
+    bool is_replay;          /* its ops all come from the redo */
     bool broadcasts;
     /* Redis will never delete this key. */
     void (*refused)(void *context, const struct dead_letter *letter);

@@ -106,6 +106,7 @@ static void open_double_delete(struct engine *engine, struct event_base *base,
     options.router = engine->router;
     options.sweeper = engine->sweeper;
     options.source = engine->source;
+    options.longest_wait_ms = settings->max_replica_wait_ms;
     options.broadcasts = settings->broadcast;
     engine->double_delete = double_delete_new(base, configuration, &options);
 }

@@ -24,7 +24,7 @@ struct engine {
     struct double_delete *double_delete;
     struct marker_keeper *markers;
 
-    uint64_t lost_connections; /* to Redis, failed attempts included */
+    uint64_t lost_connections; /* to Redis */
     bool is_draining;
     bool is_held;
 };

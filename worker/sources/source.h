@@ -1,19 +1,31 @@
 #pragma once
 
+#include <glib.h>
+
+#include "common/error.h"
 #include "common/log_position.h"
 #include "common/redis/slot.h"
-#include "common/text.h"
 
 /* What passes between the engine and the source that feeds it. All of it happens on the engine's loop. */
 
-/* One message, on its way to the engine. */
-struct source_record {
+/* Where one of a source's partitions can be taken up again. Others order tokens by their offsets, and store
+ * the rest unread. Only the source can tell from it whether the partition is still the log that was read. */
+struct resume_token {
     int64_t offset;
-    int64_t timestamp_ms; /* 0 if unknown */
-    struct text key, value;
+    char proof[32]; /* one word that starts with a dot; empty if there is nothing to check */
 };
 
-enum { REDO_NO_OFFSET = -1, REDO_NO_TIME = -1 };
+/* As one word. */
+struct resume_text {
+    char text[52];
+};
+
+struct resume_text resume_token_format(const struct resume_token *token);
+/* Reads the start of `text`. An offset alone is a token too. */
+bool resume_token_parse(const char *text, struct resume_token *token);
+
+#define REDO_NO_OFFSET INT64_MAX
+#define REDO_NO_TIME INT64_MAX
 
 struct redo_request {
     const char *topic;
@@ -22,12 +34,12 @@ struct redo_request {
     int64_t from;     /* or REDO_NO_OFFSET */
     int64_t since_ms; /* or REDO_NO_TIME */
     int64_t floor;
-    /* Optional: a stored position. If the log is another by now, it starts no later than the next offset. */
-    struct log_position mark;
+    /* Optional: a stored token. If the log is another by now, it starts no later than the next offset. */
+    struct resume_token mark;
     int64_t from_if_rewritten;
-    int64_t until;                /* REDO_NO_OFFSET for the present end */
-    const char *suspicion;        /* if set, why the messages before the stretch count as a gap */
-    bool has_known_gap;           /* the stretch has a gap that was reported, and must be swept once more */
+    int64_t until;         /* REDO_NO_OFFSET for the present end */
+    const char *suspicion; /* if set, why there is a gap: a known one, or else all before the stretch */
+    bool has_known_gap;    /* the stretch has a gap that was reported, and must be swept once more */
     const struct slot_set *slots; /* only keys in these; NULL for all. It is copied */
     /* Once every delete is done, and never before redo_start returns. `offsets` is the length of the stretch.
      */
@@ -57,4 +69,28 @@ struct change_source {
     /* The memory taken by letters about refused keys that have yet to be stored. */
     size_t (*letter_bytes)(void *context);
     void *context;
+};
+
+/* A reader of all the partitions of some topics, which shares them with nobody and commits nothing. It stops
+ * delivering at its first gap. */
+struct follower_events {
+    /* Returns false, with the reason, for a message that is to count as a gap. */
+    bool (*record)(void *context, const char *topic, const struct log_record *record, struct error *gap);
+    void (*round_done)(void *context);
+    void *context;
+};
+
+struct source_follower {
+    /* From what `save` wrote, or with NULL from the ends, which blocks. */
+    bool (*start)(struct source_follower *follower, const char *tokens, struct error *error);
+    void (*stop)(struct source_follower *follower);
+    /* Appends a resume token for each partition. */
+    void (*save)(const struct source_follower *follower, GString *tokens);
+    /* Looks up where each partition ends now, and takes on any new ones. It blocks. */
+    bool (*find_ends)(struct source_follower *follower, struct error *error);
+    bool (*has_reached_ends)(const struct source_follower *follower);
+    void (*free)(struct source_follower *follower);
+
+    bool has_gap; /* until the next stop */
+    struct error gap;
 };

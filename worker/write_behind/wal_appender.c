@@ -58,16 +58,16 @@ bool wal_appender_take_seek(struct wal_appender *appender, struct seek_request *
     struct source *source = appender->source;
     wal_appender_submit(appender);
     enter(appender);
-    bool has_order = false;
+    bool has_seek = false;
     if (source->reader != READER_STARTED) {
         bool may_guess = shared->lanes[source->flusher].is_failing ||
                          clock_monotonic_ms() - source->claimed_ms >= CHECKPOINT_PATIENCE_MS;
-        has_order = source_take_seek(source, may_guess, wal_status(shared->wal).appended, seek);
+        has_seek = source_take_seek(source, may_guess, wal_status(shared->wal).appended, seek);
     }
-    if (has_order)
+    if (has_seek)
         set_head(appender, &seek->position);
     leave(appender);
-    return has_order;
+    return has_seek;
 }
 
 void wal_appender_correct_guess(struct wal_appender *appender, const struct position *position)
@@ -128,7 +128,8 @@ bool wal_appender_is_last_message(const struct wal_appender *appender, const str
 {
     struct source_message kept = wal_appender_clip(message);
     struct position after = position_after(&kept, appender->head.epoch);
-    return position_shares_message(&after, &appender->head);
+    return position_shares_message(&after, &appender->head) ||
+           position_is_anchored_at(&appender->head, after.fingerprint);
 }
 
 void wal_appender_submit(struct wal_appender *appender)

@@ -20,7 +20,7 @@ void wal_appender_open(struct wal_appender *appender, struct write_state *shared
 /* What has been added is still flushed. The source may be freed from then on. */
 void wal_appender_close(struct wal_appender *appender);
 
-/* Ask often. When true, drop whatever was fetched, and read from the order's position. The first order comes
+/* Ask often. When true, drop whatever was fetched, and read from the request's position. The first comes
  * soon after wal_appender_open, whether or not MySQL answers. */
 bool wal_appender_take_seek(struct wal_appender *appender, struct seek_request *seek);
 
@@ -53,7 +53,7 @@ void wal_appender_move(struct wal_appender *appender, const struct position *pos
  * `from` has the fingerprint of the message before it, if there is one. */
 void wal_appender_begin_epoch(struct wal_appender *appender, const struct position *from);
 
-/* Says that another instance may have read the source since the last order. */
+/* Says that another instance may have read the source since the last seek request. */
 void wal_appender_suspect_other_reader(struct wal_appender *appender);
 
 /* How far MySQL has the source. False until it has been read since wal_appender_open. */

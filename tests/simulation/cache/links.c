@@ -61,7 +61,8 @@ static void travel(void *context)
         if (answered->handler)
             answered->handler(answered->context, answered->reply);
     }
-    bool is_lost = !can_reach(SERVER_REDIS) || link->run_id == 0 || link->run_id != node_run_id(link->address.port);
+    bool is_lost =
+        !can_reach(SERVER_REDIS) || link->run_id == 0 || link->run_id != node_run_id(link->address.port);
     for (struct exchange *sent = link->first; sent && !is_lost && !(link->is_broken && chance(30));
          sent = sent->next) {
         if (!sent->reply)

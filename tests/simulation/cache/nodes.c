@@ -279,7 +279,8 @@ static redisReply *unlink_keys(const struct call *call)
     return make_integer(call, found);
 }
 
-/* Every pattern that the worker sends here is a prefix, perhaps with escapes, and something that may follow. */
+/* Every pattern that the worker sends here is a prefix, perhaps with escapes, and something that may follow.
+ */
 static redisReply *scan(const struct call *call)
 {
     bool wants_rows = text_starts_with(call->words[3], TEXT("row:"));
@@ -302,7 +303,8 @@ static redisReply *describe_slots(const struct call *call)
 {
     g_autoptr(GString) line = g_string_new("id node myself,master connected ");
     for (const struct slot *slot = slots; slot < slots + ROWS; slot++) {
-        bool is_moving = slot->target != NO_NODE && (slot->owner == call->index || slot->target == call->index);
+        bool is_moving =
+            slot->target != NO_NODE && (slot->owner == call->index || slot->target == call->index);
         g_string_append_c(line, is_moving ? '[' : slot->owner == call->index ? '+' : '-');
     }
     return make_text(call, REDIS_REPLY_STRING, arena_copy(call->arena, text_from(line->str)).data);
@@ -340,8 +342,8 @@ static redisReply *exchange_marks(const struct call *call, const struct text *tr
 static redisReply *run_script(const struct call *call)
 {
     const char *script = call->words[1].data;
-    const char id[] = {(char)('0' + nodes[call->index].run_id / 64), (char)('0' + nodes[call->index].run_id % 64),
-                       '\0'};
+    const char id[] = {(char)('0' + nodes[call->index].run_id / 64),
+                       (char)('0' + nodes[call->index].run_id % 64), '\0'};
     bool checks_server = strstr(script, "run_id");
     if (checks_server && !text_is(call->words[call->count - 1], id))
         return make_text(call, REDIS_REPLY_STRING, arena_copy(call->arena, text_from(id)).data);

@@ -1,5 +1,5 @@
-/* A model of Redis, alone or as a Cluster, which holds one key for each row and the worker's markers. Only the
- * rows' slots are assigned, so that each can be moved by itself. */
+/* A model of Redis, alone or as a Cluster, which holds one key for each row and the worker's markers. Only
+ * the rows' slots are assigned, so that each can be moved by itself. */
 #pragma once
 
 #include "common/redis/link.h"

@@ -38,13 +38,13 @@ void rows_change_one(bool is_slow)
     change->everywhere_ms = change->on_primary_ms + (is_slow && chance(50) ? pick(3000) : pick(20));
     change->everywhere_ms = MAX(change->everywhere_ms, last->everywhere_ms);
     latest[row] = change;
-    trace("change %d gives row:%d version %d, which all can read in %" G_GINT64_FORMAT " ms", change_count, row,
-          change->version, change->everywhere_ms - time_now_ms);
+    trace("change %d gives row:%d version %d, which all can read in %" G_GINT64_FORMAT " ms", change_count,
+          row, change->version, change->everywhere_ms - time_now_ms);
     if (chance(60))
         call_later(change->everywhere_ms - time_now_ms + pick(SECOND_DELETE_AFTER_MS), cache_old_row, change);
     const char *event = arena_format(
-        &schedule_arena, "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}",
-        row);
+        &schedule_arena,
+        "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}", row);
     topic_produce(row % PARTITIONS, change_count++, text_from(event));
 }
 

@@ -261,7 +261,9 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
     g_free(scan->item);
     scan->item = item_at(scan->partition, scan->offset, scan->mode == KAFKA_SCAN_EVERYTHING);
     const rd_kafka_message_t *message = &scan->item->message;
-    *item = (struct kafka_scan_item){kafka_fetcher_classify(&scan->fetcher, message), message->offset, message,
+    *item = (struct kafka_scan_item){kafka_fetcher_classify(&scan->fetcher, message),
+                                     message->offset,
+                                     message,
                                      {.message = "Kafka doesn't answer"}};
     if (!can_reach(SERVER_KAFKA)) {
         item->kind = KAFKA_FETCHED_FAILURE;

@@ -105,8 +105,8 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
 {
     (void)settings, (void)options, (void)error;
     struct kafka_group *group = g_new(struct kafka_group, 1);
-    *group = (struct kafka_group){
-        .events = events, .context = context, .heartbeat = timer_new(base, beat, group)};
+    *group =
+        (struct kafka_group){.events = events, .context = context, .heartbeat = timer_new(base, beat, group)};
     /* A killed member's place may be taken only if there is no other. */
     while (group->member < MOST_MEMBERS && (is_taken[group->member] || heard_ms[group->member] != 0))
         group->member++;

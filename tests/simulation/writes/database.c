@@ -219,15 +219,17 @@ struct apply_result applier_apply(struct applier *applier, struct mysql_connecti
     return (struct apply_result){.status = send_request(connection, error) ? APPLY_DONE : APPLY_RETRY};
 }
 
-bool checkpoints_commit(struct mysql_connection *connection, const struct checkpoint *checkpoints, size_t count,
-                        struct error *error)
+bool checkpoints_commit(struct mysql_connection *connection, const struct checkpoint *checkpoints,
+                        size_t count, struct error *error)
 {
     if (!send_request(connection, error))
         return false;
     for (size_t i = 0; i < connection->write_count; i++) {
         const struct write_record *write = &connection->writes[i];
         trace("message %d becomes %s", write_record_number(write),
-              write->refusal ? write->refusal : write->is_late ? "a late row" : "a row");
+              write->refusal   ? write->refusal
+              : write->is_late ? "a late row"
+                               : "a row");
         const char *fault = stored_source_apply(&stored_sources[source_index(write->source)], write);
         if (fault)
             report_broken_promise("message %d %s", write_record_number(write), fault);
@@ -235,8 +237,10 @@ bool checkpoints_commit(struct mysql_connection *connection, const struct checkp
     for (const struct checkpoint *checkpoint = checkpoints; checkpoint < checkpoints + count; checkpoint++) {
         if (!checkpoint->position.known)
             continue;
-        trace("the checkpoint of %s is " POSITION_FORMAT, checkpoint->source, POSITION_PARTS(checkpoint->position));
-        stored_source_store(&stored_sources[source_index(checkpoint->source)], checkpoint->history, &checkpoint->position);
+        trace("the checkpoint of %s is " POSITION_FORMAT, checkpoint->source,
+              POSITION_PARTS(checkpoint->position));
+        stored_source_store(&stored_sources[source_index(checkpoint->source)], checkpoint->history,
+                            &checkpoint->position);
     }
     end_transaction(connection);
     fiber_wait(NULL, pick(3));
@@ -259,8 +263,8 @@ void applier_committed(struct applier *applier)
     (void)applier;
 }
 
-bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms, int64_t unread_ms,
-                    struct error *error)
+bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
+                    int64_t unread_ms, struct error *error)
 {
     (void)applier, (void)connection, (void)now_ms, (void)unread_ms, (void)error;
     return true;
@@ -289,10 +293,11 @@ static bool write_notes(void *context, GHashTable *positions, struct error *erro
         return false;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, positions);
-    for (void *name, *position; notes_table.count < MOST_NOTES && g_hash_table_iter_next(&iterator, &name, &position);) {
+    for (void *name, *position;
+         notes_table.count < MOST_NOTES && g_hash_table_iter_next(&iterator, &name, &position);) {
         trace("notes %s: %s", (char *)name, log_position_format(*(struct log_position *)position).text);
-        notes_table.all[notes_table.count++] =
-            (struct note){arena_copy(&schedule_arena, text_from(name)).data, *(struct log_position *)position};
+        notes_table.all[notes_table.count++] = (struct note){
+            arena_copy(&schedule_arena, text_from(name)).data, *(struct log_position *)position};
     }
     return true;
 }

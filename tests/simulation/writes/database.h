@@ -20,4 +20,6 @@ void database_fail_over(void);
 
 /* For traces: the epoch, the numbers and the end of the fingerprint. */
 #define POSITION_FORMAT "e%u %d-%d #%03x"
-#define POSITION_PARTS(position) (position).epoch, (int)((position).major % 1000000), (int)(position).minor, (unsigned)((position).fingerprint & 0xfff)
+#define POSITION_PARTS(position) \
+    (position).epoch, (int)((position).major % 1000000), (int)(position).minor, \
+        (unsigned)((position).fingerprint & 0xfff)

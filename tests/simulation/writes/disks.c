@@ -1,4 +1,5 @@
-/* Takes the place of worker/write_behind/wal/wal.c and cursor.c. A crash loses the records that wait for a sync.
+/* Takes the place of worker/write_behind/wal/wal.c and cursor.c. A crash loses the records that wait for a
+ * sync.
  */
 #include "tests/simulation/writes/disks.h"
 
@@ -55,8 +56,9 @@ struct write_state *disk_user(int instance)
 static void write_waiting(struct wal *wal)
 {
     for (struct kept_record *kept; !this_process->is_dead && (kept = g_queue_pop_head(&wal->waiting));) {
-        trace("writes to its WAL of %s: " POSITION_FORMAT " to " POSITION_FORMAT ", %u messages", kept->record.source,
-              POSITION_PARTS(kept->record.before), POSITION_PARTS(kept->record.after), kept->record.message_count);
+        trace("writes to its WAL of %s: " POSITION_FORMAT " to " POSITION_FORMAT ", %u messages",
+              kept->record.source, POSITION_PARTS(kept->record.before), POSITION_PARTS(kept->record.after),
+              kept->record.message_count);
         g_ptr_array_add(wal->disk->records, kept);
         wal->written = kept->end;
         struct source_message message;
@@ -81,7 +83,8 @@ struct wal *wal_open(const struct wal_options *options, struct error *error)
 {
     (void)error;
     struct wal *wal = g_new(struct wal, 1);
-    *wal = (struct wal){.options = *options, .disk = &disks[options->path[0] - '0'], .sync = alarm_make(on_sync, wal)};
+    *wal = (struct wal){
+        .options = *options, .disk = &disks[options->path[0] - '0'], .sync = alarm_make(on_sync, wal)};
     const struct kept_record *last = record_at(wal, wal->disk->records->len - 1);
     wal->written = wal->appended = last ? last->end : 0;
     wal->disk->user = wal;
@@ -154,8 +157,9 @@ uint64_t wal_append(struct wal *wal, const struct wal_record *record)
     struct kept_record *kept = ARENA_NEW(&schedule_arena, struct kept_record, 1);
     *kept = (struct kept_record){*record, wal->appended, wal->appended + wal_format_record_size(record)};
     kept->record.source = arena_copy(&schedule_arena, text_from(record->source)).data;
-    kept->record.body =
-        (const uint8_t *)arena_copy(&schedule_arena, (struct text){(const char *)record->body, record->body_size}).data;
+    kept->record.body = (const uint8_t *)arena_copy(
+                            &schedule_arena, (struct text){(const char *)record->body, record->body_size})
+                            .data;
     g_queue_push_tail(&wal->waiting, kept);
     alarm_set(&wal->sync, chance(5) ? pick(300) : pick(10));
     return wal->appended = kept->end;
@@ -166,8 +170,8 @@ void wal_settle(struct wal *wal, const char *source, uint64_t address)
     wal->settled[source_index(source)] = address;
     if (!do_records_expire || wal->options.replay_only || this_process->is_dead || chance(70))
         return;
-    for (const struct kept_record *kept;
-         (kept = record_at(wal, wal->disk->expired)) && kept->end <= wal->settled[source_index(kept->record.source)];)
+    for (const struct kept_record *kept; (kept = record_at(wal, wal->disk->expired)) &&
+                                         kept->end <= wal->settled[source_index(kept->record.source)];)
         wal->disk->expired++;
     trace("has dropped the first %u records of its WAL", wal->disk->expired);
 }

@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "worker/write_behind/stream/page.h"
 
-enum { AWAIT_MS = 250 };
+enum { AWAIT_MS = 250, FAILOVER_MS = 30 };
 
 struct redis_client {
     uint64_t epoch;
@@ -31,7 +31,8 @@ static uint64_t server_time_ms(void)
 void redis_stream_add(int number, struct text value)
 {
     struct source_message entry = {.major = server_time_ms(), .bytes = value.data, .length = value.size};
-    const struct source_message *last = stream_data.count > 0 ? &stream_data.entries[stream_data.count - 1] : NULL;
+    const struct source_message *last =
+        stream_data.count > 0 ? &stream_data.entries[stream_data.count - 1] : NULL;
     if (last && last->major >= entry.major) {
         entry.major = last->major;
         entry.minor = last->minor + 1;
@@ -53,7 +54,9 @@ void redis_stream_roll_back(void)
     clock_lag_ms += chance(20) ? pick(1000) : 0;
     trace("Redis goes back to its snapshot, with its clock %d ms behind", (int)clock_lag_ms);
     stream_data = snapshot;
+    take_server_down(SERVER_REDIS, FAILOVER_MS);
     restarts++;
+    run_for(FAILOVER_MS);
 }
 
 struct redis_client *redis_client_new(const struct redis_settings *settings)
@@ -90,7 +93,8 @@ static bool send_command(struct stream_access *access)
 static int compare_to(int index, const struct position *position)
 {
     const struct source_message *entry = &stream_data.entries[index];
-    return position_compare_numbers(&(struct position){.major = entry->major, .minor = entry->minor}, position);
+    return position_compare_numbers(&(struct position){.major = entry->major, .minor = entry->minor},
+                                    position);
 }
 
 /* The first entry after the position, or with `inclusive` at it. */
@@ -145,7 +149,8 @@ bool stream_await(struct stream_access *access, const struct position *after)
 bool stream_examine(struct stream_access *access, struct stream_facts *facts)
 {
     bool is_sent = send_command(access);
-    *facts = (struct stream_facts){.may_be_trimmed = stream_data.trimmed > 0, .was_trimmed = stream_data.trimmed > 0};
+    *facts = (struct stream_facts){.may_be_trimmed = stream_data.trimmed > 0,
+                                   .was_trimmed = stream_data.trimmed > 0};
     if (stream_data.count > 0) {
         const struct source_message *last = &stream_data.entries[stream_data.count - 1];
         facts->last_id = (struct position){.known = true, .major = last->major, .minor = last->minor};
@@ -172,7 +177,8 @@ static bool is_owned_by(const char *owner)
     return time_now_ms < stream_data.owned_until_ms && strcmp(stream_data.owner, owner) == 0;
 }
 
-bool stream_own(struct stream_access *access, const char *owner, int64_t lifetime_ms, enum ownership *ownership)
+bool stream_own(struct stream_access *access, const char *owner, int64_t lifetime_ms,
+                enum ownership *ownership)
 {
     if (!send_command(access))
         return false;

@@ -378,7 +378,8 @@ static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, st
     replay_all(world);
     totals->gaps += has_gap(world);
     for (int number = 0; number < world->message_count; number++) {
-        if (world->messages[number].was_read && !stored_source_has(&world->database, number) && !has_gap(world))
+        if (world->messages[number].was_read && !stored_source_has(&world->database, number) &&
+            !has_gap(world))
             fail_msg("seed %u: message %d is neither a row nor a dead letter", seed, number);
         totals->read += world->messages[number].was_read;
         totals->doubts += world->database.outcomes[number].doubts;

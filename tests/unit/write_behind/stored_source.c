@@ -31,7 +31,8 @@ void stored_source_load(const struct stored_source *stored, struct history *hist
     history_replace(history, &loaded, &stored->head, &stored->checkpoint);
 }
 
-void stored_source_fetch_lists(const struct stored_source *stored, uint64_t low, uint64_t high, struct history *history)
+void stored_source_fetch_lists(const struct stored_source *stored, uint64_t low, uint64_t high,
+                               struct history *history)
 {
     for (size_t i = 0; i < stored->lists->len; i++) {
         const struct message_list *list = list_at(stored->lists, i);
@@ -52,7 +53,8 @@ static void store_spans(struct stored_source *stored, const GArray *spans)
     }
 }
 
-void stored_source_store(struct stored_source *stored, struct history *history, const struct position *checkpoint)
+void stored_source_store(struct stored_source *stored, struct history *history,
+                         const struct position *checkpoint)
 {
     static uint32_t last_stamp = 1;
     if (history_has_changed(history))
@@ -65,7 +67,9 @@ void stored_source_store(struct stored_source *stored, struct history *history, 
         g_array_append_val(stored->lists, list);
     }
     stored->checkpoint = *checkpoint;
-    stored->head = (struct history_head){{.known = true, .epoch = checkpoint->epoch, .major = checkpoint->major, .minor = checkpoint->minor}, history->stamp};
+    stored->head = (struct history_head){
+        {.known = true, .epoch = checkpoint->epoch, .major = checkpoint->major, .minor = checkpoint->minor},
+        history->stamp};
 }
 
 int write_record_number(const struct write_record *write)

@@ -24,8 +24,10 @@ void stored_source_copy(struct stored_source *to, const struct stored_source *fr
 
 /* These do what history/rows.c does. */
 void stored_source_load(const struct stored_source *stored, struct history *history);
-void stored_source_fetch_lists(const struct stored_source *stored, uint64_t low, uint64_t high, struct history *history);
-void stored_source_store(struct stored_source *stored, struct history *history, const struct position *checkpoint);
+void stored_source_fetch_lists(const struct stored_source *stored, uint64_t low, uint64_t high,
+                               struct history *history);
+void stored_source_store(struct stored_source *stored, struct history *history,
+                         const struct position *checkpoint);
 
 int write_record_number(const struct write_record *write);
 /* Returns how the write breaks the promise, or NULL. */

@@ -83,6 +83,12 @@ void marker_keeper_forget(struct marker_keeper *markers, struct offset_tracker *
         marker_forget(marker, tracker);
 }
 
+void marker_keeper_note_sweep(struct marker_keeper *markers)
+{
+    for (unsigned i = 0; i < markers->trackers->len; i++)
+        ((struct offset_tracker *)markers->trackers->pdata[i])->log.has_swept = true;
+}
+
 void marker_keeper_node_changed(struct marker_keeper *markers, struct node *node)
 {
     if (node->home_slot >= 0)

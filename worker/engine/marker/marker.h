@@ -4,10 +4,7 @@
 #include "worker/engine/redis/router.h"
 #include "worker/sources/source.h"
 
-/* One primary's marker: a hash there with a mark for each partition. It travels with the data, into snapshots
- * and to replicas, so it tells which deletes this copy has seen. A mark is advanced only over a connection
- * that was open for all the deletes since the mark before, or for their redo. After any other connection, it
- * is read, and the rest redone. */
+/* One primary's marker. It asks Redis and the source for what protocol.h decides. */
 
 /* What the markers of all nodes share. */
 struct marker_world {

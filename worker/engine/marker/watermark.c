@@ -21,8 +21,8 @@ uint64_t watermark_name_shard(const struct slot_set *slots)
 void watermark_format(const struct watermark *mark, char text[WATERMARK_TEXT_SIZE])
 {
     g_snprintf(text, WATERMARK_TEXT_SIZE, "1 %" PRId64 " %016" PRIx64 " 0 0 %s %" PRId64 " %u",
-               mark->position.offset, mark->shard, log_position_format(mark->position).text,
-               mark->rules_redone_ms, mark->contents);
+               mark->token.offset, mark->shard, resume_token_format(&mark->token).text, mark->repaired_ms,
+               mark->contents);
 }
 
 bool watermark_parse(const char *text, struct watermark *mark)
@@ -34,12 +34,12 @@ bool watermark_parse(const char *text, struct watermark *mark)
                &mark->newest_ms, &rest) != 3 ||
         rest == 0)
         return false;
-    char position[WATERMARK_TEXT_SIZE] = "";
-    mark->rules_redone_ms = mark->contents = 0;
-    sscanf(text + rest, "%63s %18" SCNd64 " %1u", position, &mark->rules_redone_ms, &mark->contents);
-    mark->is_of_first_release = !log_position_parse(position, &mark->position);
-    if (mark->is_of_first_release || mark->position.offset != offset)
-        mark->position = (struct log_position){.offset = offset};
+    char token[WATERMARK_TEXT_SIZE] = "";
+    mark->repaired_ms = mark->contents = 0;
+    sscanf(text + rest, "%63s %18" SCNd64 " %1u", token, &mark->repaired_ms, &mark->contents);
+    mark->is_of_first_release = !resume_token_parse(token, &mark->token);
+    if (mark->is_of_first_release || mark->token.offset != offset)
+        mark->token = (struct resume_token){.offset = offset};
     return offset >= 0;
 }
 

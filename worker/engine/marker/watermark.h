@@ -1,16 +1,15 @@
 #pragma once
 
-#include "common/log_position.h"
-#include "common/redis/slot.h"
+#include "worker/sources/source.h"
 
-/* One field of a marker: "this copy of this shard has had both deletes of every message below `position`". */
+/* One field of a marker: "this copy of this shard has had both deletes of every message below `token`". */
 struct watermark {
-    struct log_position position;
+    struct resume_token token;
     uint64_t shard;
     int64_t newest_ms; /* in a mark of release 0.1: any newer message is unread, at whatever offset. Else 0 */
     bool is_of_first_release;
     /* As in the partition's progress_log, which goes when its topic does. */
-    int64_t rules_redone_ms;
+    int64_t repaired_ms;
     unsigned contents;
 };
 

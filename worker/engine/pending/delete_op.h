@@ -15,6 +15,10 @@ enum op_kind {
     OP_ANNOUNCE,     /* list the targets in the broadcast stream; with none, tell its readers to clear */
 };
 
+/* An op goes through these in order, though it may leave some out. Redis has it in the first and the fourth.
+ */
+enum op_stage { OP_FIRST, OP_GATED, OP_DELAYED, OP_SECOND, OP_DONE };
+
 /* What an OP_DELETE sends next. See revocation.h. */
 enum delete_step {
     DELETE_BOTH,          /* the keys' leases and the keys, together */
@@ -35,9 +39,9 @@ struct delete_op {
     struct delete_op *next; /* in whichever queue holds it */
     struct op_batch *batch;
     enum op_kind kind;
+    enum op_stage stage;
     enum delete_step step;
-    int slot; /* -1 until it is needed */
-    bool is_second;
+    int slot;              /* -1 until it is needed */
     bool is_asking;        /* it follows an ASK */
     bool is_swept;         /* a sweep found its keys, and sees to the second pass itself */
     bool is_requested;     /* by a delete-cache message */

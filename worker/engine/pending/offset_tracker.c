@@ -4,7 +4,7 @@ struct offset_tracker *offset_tracker_new(const char *topic, int32_t partition, 
 {
     struct offset_tracker *tracker = g_new(struct offset_tracker, 1);
     *tracker = (struct offset_tracker){
-        .topic = g_strdup(topic), .partition = partition, .position = position, .checked.offset = position};
+        .topic = g_strdup(topic), .partition = partition, .position = position, .token.offset = position};
     return tracker;
 }
 
@@ -36,7 +36,7 @@ struct pending_range *offset_tracker_open_range(struct offset_tracker *tracker, 
     *range = (struct pending_range){.tracker = tracker,
                                     .first_offset = tracker->position,
                                     .next_offset = next_offset,
-                                    .start = tracker->checked,
+                                    .start = tracker->token,
                                     .timestamp_ms = timestamp_ms,
                                     .holders = 1,
                                     .link.data = range};
@@ -45,10 +45,11 @@ struct pending_range *offset_tracker_open_range(struct offset_tracker *tracker, 
     return range;
 }
 
-void offset_tracker_skip_to(struct offset_tracker *tracker, int64_t next_offset)
+void offset_tracker_reach(struct offset_tracker *tracker, struct resume_token token)
 {
-    tracker->position = MAX(tracker->position, next_offset);
-    log_position_pass(&tracker->checked, next_offset);
+    g_assert(token.offset >= tracker->token.offset);
+    tracker->position = MAX(tracker->position, token.offset);
+    tracker->token = token;
 }
 
 const struct pending_range *offset_tracker_oldest_range(const struct offset_tracker *tracker)
@@ -71,10 +72,10 @@ int64_t offset_tracker_done(const struct offset_tracker *tracker)
     return oldest ? oldest->first_offset : tracker->position;
 }
 
-struct log_position offset_tracker_done_position(const struct offset_tracker *tracker)
+const struct resume_token *offset_tracker_done_token(const struct offset_tracker *tracker)
 {
     const struct pending_range *oldest = offset_tracker_oldest_range(tracker);
-    return oldest ? oldest->start : tracker->checked;
+    return oldest ? &oldest->start : &tracker->token;
 }
 
 int64_t offset_tracker_overdue_ms(struct offset_tracker *tracker, int64_t now_ms)
@@ -111,6 +112,7 @@ void pending_range_release(struct pending_range *range)
     g_assert(range->holders > 0);
     if (--range->holders > 0)
         return;
+    range->tracker->log.has_swept |= range->is_gap;
     g_queue_unlink(&range->tracker->ranges, &range->link);
     free_if_unused(range->tracker);
     g_free(range);

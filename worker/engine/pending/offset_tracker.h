@@ -11,9 +11,9 @@
 struct offset_tracker {
     char *topic;
     int32_t partition;
-    int64_t position;            /* the next offset to read */
-    int64_t origin;              /* nothing below it was ever meant to be read */
-    struct log_position checked; /* the latest one that names its last message; `position` between runs */
+    int64_t position;          /* the next offset to read */
+    int64_t origin;            /* nothing below it was ever meant to be read */
+    struct resume_token token; /* the latest from the source; at `position` between runs of messages */
     struct progress_log log;
     int64_t rewound_to; /* where it went back to when the log was cut short, or 0 */
     bool is_redo;       /* its messages were read once before */
@@ -26,7 +26,7 @@ struct pending_range {
     struct offset_tracker *tracker;
     int64_t first_offset;
     int64_t next_offset;
-    struct log_position start; /* the tracker's `checked` when the range was made */
+    struct resume_token start; /* the tracker's token when the range was made */
     int64_t timestamp_ms;      /* of its first message; 0 if unknown */
     unsigned holders;
     GList link;
@@ -43,8 +43,8 @@ unsigned offset_tracker_hash(const void *tracker);
 /* Opens a range for the offsets from the position up to `next_offset`, and moves the position there. */
 struct pending_range *offset_tracker_open_range(struct offset_tracker *tracker, int64_t next_offset,
                                                 int64_t timestamp_ms);
-/* Moves the position past offsets that hold no work; it never moves back. */
-void offset_tracker_skip_to(struct offset_tracker *tracker, int64_t next_offset);
+/* Takes the source's token, and moves the position past offsets that hold no work. It never moves back. */
+void offset_tracker_reach(struct offset_tracker *tracker, struct resume_token token);
 /* NULL if no work is open. */
 const struct pending_range *offset_tracker_oldest_range(const struct offset_tracker *tracker);
 /* The same, leaving out paced ranges. */
@@ -52,7 +52,7 @@ const struct pending_range *offset_tracker_oldest_unpaced_range(const struct off
 /* Everything below this offset is done. */
 int64_t offset_tracker_done(const struct offset_tracker *tracker);
 /* The same, or a little before, in a form that can be stored and checked. */
-struct log_position offset_tracker_done_position(const struct offset_tracker *tracker);
+const struct resume_token *offset_tracker_done_token(const struct offset_tracker *tracker);
 
 /* Call it regularly. The longest that the work of a message has gone on past its delays. */
 int64_t offset_tracker_overdue_ms(struct offset_tracker *tracker, int64_t now_ms);

@@ -25,24 +25,28 @@ static void thin(struct progress_log *log, int64_t wall_ms)
     memmove(entries + dropped, entries + dropped + 1, (--log->count - dropped) * sizeof *entries);
 }
 
-static void add_entry(struct progress_log *log, struct log_position done, int64_t wall_ms,
+static void add_entry(struct progress_log *log, const struct resume_token *done, int64_t wall_ms,
                       int64_t least_step_ms)
 {
     struct progress_entry *last = log->count > 0 ? &log->entries[log->count - 1] : NULL;
-    if (last && last->position.offset == done.offset) {
-        last->position = done;
+    if (last && last->token.offset == done->offset) {
+        last->token = *done;
         return;
     }
     if (last && llabs(wall_ms - last->wall_ms) < least_step_ms)
         return;
-    log->entries[log->count++] = (struct progress_entry){wall_ms, done};
+    log->entries[log->count++] = (struct progress_entry){wall_ms, *done};
     if (log->count > PROGRESS_LOG_SIZE)
         thin(log, wall_ms);
 }
 
-void progress_log_note(struct progress_log *log, struct log_position done, int64_t wall_ms)
+void progress_log_note(struct progress_log *log, const struct resume_token *done, int64_t wall_ms)
 {
     add_entry(log, done, wall_ms, LEAST_STEP_MS);
+    if (log->has_swept)
+        log->swept_ms = MAX(wall_ms, progress_log_repaired_ms(log) + 1);
+    log->has_news |= log->has_swept;
+    log->has_swept = false;
 }
 
 /* The latest entry from that time or before, or else the oldest. */
@@ -57,15 +61,15 @@ static size_t index_at(const struct progress_log *log, int64_t wall_ms)
 bool progress_log_find(const struct progress_log *log, int64_t wall_ms, int64_t *offset)
 {
     const struct progress_entry *entry = &log->entries[index_at(log, wall_ms)];
-    *offset = log->count > 0 ? entry->position.offset : INT64_MAX;
+    *offset = log->count > 0 ? entry->token.offset : INT64_MAX;
     return log->count > 0 && entry->wall_ms <= wall_ms;
 }
 
-const struct log_position *progress_log_rewind(struct progress_log *log, int64_t offset)
+const struct resume_token *progress_log_rewind(struct progress_log *log, int64_t offset)
 {
     for (; log->count > 0; log->count--) {
-        const struct log_position *last = &log->entries[log->count - 1].position;
-        if (last->offset < offset && last->fingerprint != 0)
+        const struct resume_token *last = &log->entries[log->count - 1].token;
+        if (last->offset < offset && *last->proof)
             return last;
     }
     return NULL;
@@ -87,19 +91,31 @@ void progress_log_note_mixed_rules(struct progress_log *log, int64_t since_ms)
 
 void progress_log_note_rules_redone(struct progress_log *log, int64_t wall_ms)
 {
-    /* A copy may date from an earlier change of the same day. */
+    /* A copy may date from an earlier change. If that was on another day, it is swept. */
     bool has_recent = wall_ms - log->rules_redone_since_ms < OLDEST_WANTED_MS;
+    log->swept_ms = MAX(log->swept_ms, has_recent ? 0 : log->rules_redone_ms);
     log->rules_redone_since_ms =
         MIN(log->mixed_rules_ms, has_recent ? log->rules_redone_since_ms : INT64_MAX);
-    log->rules_redone_ms = MAX(wall_ms, log->rules_redone_ms + 1);
+    log->rules_redone_ms = MAX(wall_ms, progress_log_repaired_ms(log) + 1);
     log->mixed_rules_ms = 0;
+    log->is_redoing_rules = false;
     log->has_news = true;
 }
 
-int64_t progress_log_find_old_rules(const struct progress_log *log, int64_t redone_ms)
+int64_t progress_log_repaired_ms(const struct progress_log *log)
 {
-    return MIN(log->mixed_rules_ms > 0 ? log->mixed_rules_ms : INT64_MAX,
-               redone_ms < log->rules_redone_ms ? log->rules_redone_since_ms : INT64_MAX);
+    return MAX(log->rules_redone_ms, log->swept_ms);
+}
+
+bool progress_log_has_later_sweep(const struct progress_log *log, int64_t repaired_ms)
+{
+    return log->has_swept || repaired_ms < log->swept_ms;
+}
+
+int64_t progress_log_find_old_rules(const struct progress_log *log, int64_t repaired_ms)
+{
+    return MIN(log->is_redoing_rules ? log->mixed_rules_ms : INT64_MAX,
+               repaired_ms < log->rules_redone_ms ? log->rules_redone_since_ms : INT64_MAX);
 }
 
 void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker)
@@ -123,25 +139,25 @@ bool progress_log_was_marked_elsewhere(const struct progress_log *log, struct ma
     return false;
 }
 
-void progress_log_format(const struct progress_log *log, struct log_position done, int64_t wall_ms,
+void progress_log_format(const struct progress_log *log, const struct resume_token *done, int64_t wall_ms,
                          GString *metadata)
 {
     static const int64_t ages_s[] = {7200, 900, 120, 10};
-    g_string_printf(metadata, METADATA_PREFIX "%s", log_position_format(done).text);
+    g_string_printf(metadata, METADATA_PREFIX "%s", resume_token_format(done).text);
     size_t written = SIZE_MAX;
     for (size_t i = 0; i < G_N_ELEMENTS(ages_s) && log->count > 0; i++) {
         size_t index = index_at(log, wall_ms - ages_s[i] * 1000);
         if (index != written)
             g_string_append_printf(metadata, " %" PRId64 " %s", log->entries[index].wall_ms,
-                                   log_position_format(log->entries[index].position).text);
+                                   resume_token_format(&log->entries[index].token).text);
         written = index;
     }
     /* Or the next owner of a quiet partition would take its last messages for recent work. */
     const struct progress_entry *last = log->count > 0 ? &log->entries[log->count - 1] : NULL;
-    bool is_noted = last && last->position.offset == done.offset;
+    bool is_noted = last && last->token.offset == done->offset;
     if (!is_noted || written != log->count - 1)
         g_string_append_printf(metadata, " %" PRId64 " %s", is_noted ? last->wall_ms : wall_ms,
-                               log_position_format(done).text);
+                               resume_token_format(done).text);
     if (log->owes_sweep)
         g_string_append(metadata, " sweep");
     if (log->mixed_rules_ms > 0)
@@ -149,6 +165,8 @@ void progress_log_format(const struct progress_log *log, struct log_position don
     if (log->rules_redone_ms > 0)
         g_string_append_printf(metadata, " redone%" PRId64 "-%" PRId64, log->rules_redone_since_ms,
                                log->rules_redone_ms);
+    if (log->swept_ms > 0)
+        g_string_append_printf(metadata, " swept%" PRId64, log->swept_ms);
     if (log->contents)
         g_string_append_printf(metadata, " holds%u", log->contents);
     for (size_t i = 0; i < log->marked_count; i++)
@@ -156,21 +174,21 @@ void progress_log_format(const struct progress_log *log, struct log_position don
                                log->marked[i].data_set);
 }
 
-struct log_position progress_log_parse(struct progress_log *log, int64_t offset, const char *metadata)
+struct resume_token progress_log_parse(struct progress_log *log, int64_t offset, const char *metadata)
 {
     *log = (struct progress_log){0};
     const char *rest = g_str_has_prefix(metadata, METADATA_PREFIX) ? metadata + strlen(METADATA_PREFIX) : "";
     g_auto(GStrv) words = g_strsplit(rest, " ", -1);
-    struct log_position done, earlier;
-    if (!words[0] || !log_position_parse(words[0], &done) || done.offset != offset)
-        return (struct log_position){.offset = offset};
-    for (char **word = words + 1; word[0] && word[1] && log_position_parse(word[1], &earlier); word += 2)
-        add_entry(log, earlier, g_ascii_strtoll(word[0], NULL, 10), 0);
+    struct resume_token done, earlier;
+    if (!words[0] || !resume_token_parse(words[0], &done) || done.offset != offset)
+        return (struct resume_token){.offset = offset};
+    for (char **word = words + 1; word[0] && word[1] && resume_token_parse(word[1], &earlier); word += 2)
+        add_entry(log, &earlier, g_ascii_strtoll(word[0], NULL, 10), 0);
     for (char **word = words + 1; *word; word++) {
         struct marked_data marked;
         log->owes_sweep |= strcmp(*word, "sweep") == 0;
-        if (g_str_has_prefix(*word, "rules"))
-            log->mixed_rules_ms = g_ascii_strtoll(*word + strlen("rules"), NULL, 10);
+        sscanf(*word, "rules%18" SCNd64, &log->mixed_rules_ms);
+        sscanf(*word, "swept%18" SCNd64, &log->swept_ms);
         sscanf(*word, "redone%18" SCNd64 "-%18" SCNd64, &log->rules_redone_since_ms, &log->rules_redone_ms);
         sscanf(*word, "holds%1u", &log->contents);
         if (sscanf(*word, "m%4" SCNx16 "%8" SCNx32, &marked.marker, &marked.data_set) == 2)

@@ -138,12 +138,12 @@ void tally_count_effects(struct rule_tally *tally, size_t effects)
 void tally_count_deletes(const struct delete_op *op, int64_t found)
 {
     struct rule_tally *tally = op->tally;
-    series_add(tally->sent[op->is_second], (double)op->count);
+    series_add(tally->sent[op->stage == OP_SECOND], (double)op->count);
     if (tally->counted)
         tally->counted(tally->context, &(struct deletes){op->targets[0].key, tally->further ? op->count : 0,
-                                                         found, op->is_second});
+                                                         found, op->stage == OP_SECOND});
     if (found > 0) {
-        series_add(tally->found[op->is_second], (double)found);
+        series_add(tally->found[op->stage == OP_SECOND], (double)found);
         tally->is_trusted = true;
     } else if (!tally->is_trusted && series_value(tally->sent[0]) >= MISSES_BEFORE_WARNING) {
         log_warning("invalidate: rule %s has never found a key in %.0f deletes, such as \"%.*s\"; compare "

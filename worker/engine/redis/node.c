@@ -86,7 +86,7 @@ void node_set_slots(struct node *node, const struct slot_set *slots)
 
 void node_enqueue(struct node *node, struct delete_op *op)
 {
-    bool is_first_delete = !op->is_second && op->kind != OP_ANNOUNCE;
+    bool is_first_delete = op->stage == OP_FIRST && op->kind != OP_ANNOUNCE;
     op_queue_push(op->is_asking     ? &node->asking_ops
                   : is_first_delete ? &node->first_deletes
                                     : &node->other_ops,

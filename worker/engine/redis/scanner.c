@@ -100,7 +100,7 @@ static void on_slots(void *context, redisReply *reply)
 /* The second pass meets the same keys again. */
 static void note_left_key(struct scanner *scanner, const struct delete_op *sweep, struct text key)
 {
-    if (sweep->is_second)
+    if (sweep->stage == OP_SECOND)
         return;
     tally_count_left_key(sweep->tally);
     if (scanner->left_keys++ > 0)

@@ -53,7 +53,7 @@ static void begin_pass(struct lane *lane)
 {
     lane->is_first_pass = false;
     for (const struct delete_op *sweep = lane->waiting.head; sweep; sweep = sweep->next)
-        lane->is_first_pass |= !sweep->is_second;
+        lane->is_first_pass |= sweep->stage == OP_FIRST;
     if (is_paced(lane))
         g_hash_table_remove_all(lane->first_passes);
     scanner_begin(lane->scanner, &lane->waiting);
@@ -201,7 +201,7 @@ void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
     const struct pending_range *range = sweep->targets[0].range;
     bool needs_pacing = range && range->is_paced;
     struct lane *lane = needs_pacing ? &sweeper->paced : &sweeper->prompt;
-    if (needs_pacing && !sweep->is_second) {
+    if (needs_pacing && sweep->stage == OP_FIRST) {
         if (join_equal_sweep(lane, sweep))
             return;
         if (g_hash_table_size(lane->first_passes) == 1)

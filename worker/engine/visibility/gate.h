@@ -1,29 +1,50 @@
-#pragma once
-
-#include <event2/event.h>
-
-#include "worker/config/configuration.h"
-#include "worker/engine/pending/delete_op.h"
-#include "worker/sources/source.h"
-
 /* Holds ops after their first delete until the change can be read: on the MySQL primary, and then on the
  * listed replicas. One that waits too long is let go, but its offsets stay open as an overdue range, which
- * takes no memory: they are redone once the change can be read. */
+ * takes no memory: they are redone once the change can be read. No I/O, and times are monotonic. */
+#pragma once
 
-struct gate_options {
-    const struct change_source
-        *source; /* NULL in a command, which waits for max_replica_wait and keeps no overdue ranges */
-    /* The primary shows the op's changes. The gate keeps the op. */
-    void (*shown)(void *context, const struct delete_op *op);
-    void (*release)(void *context, struct delete_op *op, bool is_overdue);
-    void *context;
+#include "worker/engine/pending/delete_op.h"
+
+/* Every change that was sent before each of these times can be read. */
+struct visibility {
+    /* These two leave out the rows of long XA transactions. */
+    int64_t on_primary_ms;
+    int64_t everywhere_ms; /* on the replicas too */
+    int64_t settled_ms;    /* on the primary and the replicas, with no exception */
 };
 
-struct gate *gate_new(struct event_base *base, const struct configuration *configuration,
-                      const struct gate_options *options);
-/* Before the source. Finishes the ops that it holds. NULL is allowed. */
-void gate_free(struct gate *gate);
+/* The offsets of one partition that are owed another delete. */
+struct overdue_range {
+    struct pending_range *oldest; /* held */
+    int64_t until;
+    bool has_gap; /* which may cover no offsets, so that reading them again wouldn't find it */
+};
 
-void gate_submit(struct gate *gate, struct delete_op *op);
-/* How many it has let go without knowing that their change can be read. */
-size_t gate_overdue_keys(const struct gate *gate);
+/* Zeroed apart from the first two members, it is empty. */
+struct gate {
+    int64_t longest_wait_ms;
+    bool keeps_overdue_ranges; /* a command doesn't, and so waits longer for the primary */
+    size_t overdue_keys;       /* let go with no knowledge that their change can be read */
+    /* These have the oldest first. */
+    struct op_queue for_primary, for_replicas;
+    GQueue groups;
+    GQueue xa_groups; /* they may hold the rows of a long XA transaction, and are owed a delete at its end */
+};
+
+struct gate_actions {
+    GPtrArray *shown;       /* ops whose changes the primary now shows; the caller makes the array */
+    struct op_queue passed; /* their delay starts now */
+    struct op_queue unseen, unreplicated; /* let go without the primary, and without the replicas */
+    GQueue redos;                         /* of struct overdue_range, for overdue_range_free */
+    bool wants_visibility;                /* of the changes sent until now */
+};
+
+void gate_submit(struct gate *gate, struct delete_op *op, int64_t now_ms);
+void gate_step(struct gate *gate, const struct visibility *visibility, int64_t now_ms,
+               struct gate_actions *actions);
+/* INT64_MAX if nothing waits. */
+int64_t gate_waiting_since_ms(const struct gate *gate);
+/* Finishes the ops that it holds. */
+void gate_clear(struct gate *gate);
+
+void overdue_range_free(void *overdue);

@@ -3,6 +3,7 @@
 #include <cJSON.h>
 
 #include "worker/config/configuration.h"
+#include "worker/engine/visibility/gate.h"
 
 /* Follows the primary, and the replicas if any are listed, each from a thread of its own. It works by time
  * rather than by each event's position, so it serves every change format, and delete-cache messages too.
@@ -18,13 +19,5 @@ void visibility_note_origin(int64_t server_id);
 
 /* Adds what keeps the watch from seeing every commit end, if anything does. */
 void visibility_describe(cJSON *status);
-
-/* Every change that was sent before each of these times can be read. */
-struct visibility {
-    /* These two leave out the rows of long XA transactions. */
-    int64_t on_primary_ms;
-    int64_t everywhere_ms; /* on the replicas too */
-    int64_t settled_ms;    /* on the primary and the replicas, with no exception */
-};
 
 struct visibility visibility_watch_read(const struct visibility_watch *watch);

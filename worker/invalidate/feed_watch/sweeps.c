@@ -53,7 +53,8 @@ static void begin(const struct feed_sweeps *sweeps, struct feed_sweep *sweep)
                            text_from(sweep->table));
 }
 
-/* No marker covers these sweeps, so after a lost connection Redis may have their keys again. */
+/* After a lost connection Redis may have the keys again. The markers show that too, but only if this instance
+ * has a partition that feeds the table. */
 static void end_finished(void *context)
 {
     struct feed_sweeps *sweeps = context;
@@ -65,6 +66,8 @@ static void end_finished(void *context)
         if (!atomic_exchange(&sweep->is_done, true)) {
             sweep->done_ms = now_ms;
             sweeps->count--;
+            if (sweeps->engine->markers)
+                marker_keeper_note_sweep(sweeps->engine->markers);
         }
         if (now_ms - sweep->done_ms > sweeps->redo_window_ms) {
             g_ptr_array_remove_index_fast(sweeps->running, i);

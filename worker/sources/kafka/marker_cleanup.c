@@ -210,5 +210,6 @@ void marker_cleanup_request(struct marker_cleanup *cleanup)
 void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool may_have_unread)
 {
     g_hash_table_remove(cleanup->gaps, topic);
-    g_hash_table_insert(cleanup->contents, g_strdup(topic), GUINT_TO_POINTER(may_have_unread ? HOLDS_UNREAD : 0));
+    g_hash_table_insert(cleanup->contents, g_strdup(topic),
+                        GUINT_TO_POINTER(may_have_unread ? HOLDS_UNREAD : 0));
 }

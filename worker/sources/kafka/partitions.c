@@ -8,21 +8,20 @@
 #include "common/clock.h"
 #include "common/config/fingerprint.h"
 #include "common/health.h"
-#include "common/kafka/fetcher.h"
 #include "common/kafka/group.h"
 #include "common/kafka/lag.h"
 #include "common/kafka/query.h"
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "common/timer.h"
-#include "worker/rules/topics.h"
 #include "worker/rules/unswept.h"
 #include "worker/sources/kafka/gap.h"
 #include "worker/sources/kafka/marker_cleanup.h"
 #include "worker/sources/kafka/member_store.h"
-#include "worker/sources/kafka/messages.h"
 #include "worker/sources/kafka/overdue.h"
+#include "worker/sources/kafka/recovery.h"
 #include "worker/sources/kafka/start_store.h"
+#include "worker/sources/kafka/tokens.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
        "Messages in the partition whose two deletes are not both done. NaN if that can't be measured.",
@@ -44,9 +43,9 @@ struct partition {
     char *topic;
     int32_t number;
     struct offset_tracker *tracker; /* NULL until its start is known */
-    bool is_rewinding; /* the log is another, and the last place that is the same has yet to be found */
-    struct log_position committed;
-    int64_t newest_ms; /* from a commit of release 0.1, until the start is known */
+    struct recovery recovery;
+    struct log_position checked; /* what the tracker's token stands for */
+    struct resume_token committed;
     const struct kafka_lag *extent;
     struct backlog unread;
     struct mixed_rules noted_spell; /* the last that the tracker's log was told of */
@@ -92,18 +91,29 @@ static void name_markers(struct partitions *partitions)
     marker_keeper_name(partitions->engine->markers, cluster_id);
 }
 
-/* `model` gives the position, the origin, the log and where it was rewound to. */
+static void reach(struct partition *partition, struct log_position position)
+{
+    partition->checked = position;
+    offset_tracker_reach(partition->tracker, kafka_token_of(position));
+}
+
+static void read_from(struct partitions *partitions, struct partition *partition,
+                      struct log_position position)
+{
+    reach(partition, position);
+    kafka_reader_start(partitions->reader, partition->topic, partition->number, position, partition);
+}
+
 static void open_tracker(struct partitions *partitions, struct partition *partition,
                          const struct offset_tracker *model)
 {
-    close_tracker(partitions, partition);
     struct offset_tracker *tracker =
-        offset_tracker_new(partition->topic, partition->number, model->checked.offset);
-    tracker->checked = model->checked;
+        offset_tracker_new(partition->topic, partition->number, model->token.offset);
+    tracker->token = model->token;
     tracker->origin = model->origin;
     tracker->log = model->log;
     tracker->rewound_to = model->rewound_to;
-    progress_log_note(&tracker->log, tracker->checked, clock_wall_ms());
+    progress_log_note(&tracker->log, &tracker->token, clock_wall_ms());
     partition->tracker = tracker;
     if (partitions->engine->markers) {
         name_markers(partitions);
@@ -111,37 +121,32 @@ static void open_tracker(struct partitions *partitions, struct partition *partit
     }
     if (tracker->log.owes_sweep)
         dispatcher_take_gap(partitions->engine->dispatcher, tracker, tracker->position);
-    kafka_reader_start(partitions->reader, partition->topic, partition->number, tracker->checked, partition);
+    read_from(partitions, partition, kafka_position_of(&tracker->token));
+}
+
+static void carry_out(struct partitions *partitions, struct partition *partition, enum recovery_action action,
+                      const struct offset_tracker *model)
+{
+    close_tracker(partitions, partition);
+    if (action == RECOVERY_RESUME)
+        partition->committed = model->token;
+    if (action == RECOVERY_LOCATE)
+        timer_fire_within(partitions->survey, 0);
+    else if (action != RECOVERY_WAIT)
+        open_tracker(partitions, partition, model);
 }
 
 static void begin(struct partitions *partitions, struct partition *partition,
                   const struct kafka_offsets *offsets)
 {
-    struct offset_tracker model = {.checked.offset = offsets->oldest};
-    int64_t newest_ms = progress_log_parse_newest_ms(offsets->metadata);
-    if (newest_ms != partition->newest_ms) { /* the next survey asks about it */
-        partition->newest_ms = newest_ms;
-        timer_fire_within(partitions->survey, 0);
-        return;
+    const struct log_position oldest = {.offset = offsets->oldest}, *start = NULL;
+    if (first_start_is_settled(partitions->first_start)) {
+        start = first_start_find(partitions->first_start, partition->topic, partition->number);
+        start = start ? start : &oldest;
     }
-    if (partition->is_rewinding ||
-        (newest_ms > 0 && offsets->since == offsets->oldest && offsets->oldest < offsets->committed)) {
-        partition->is_rewinding = false;
-        model.log.owes_sweep = true;
-    } else if (offsets->committed != KAFKA_NO_COMMIT) {
-        model.checked = partition->committed =
-            progress_log_parse(&model.log, offsets->committed, offsets->metadata);
-        open_tracker(partitions, partition, &model);
-        return;
-    } else if (first_start_is_settled(partitions->first_start)) {
-        const struct log_position *start =
-            first_start_find(partitions->first_start, partition->topic, partition->number);
-        model.checked = start ? *start : model.checked;
-    } else {
-        return;
-    }
-    model.origin = model.checked.offset;
-    open_tracker(partitions, partition, &model);
+    struct offset_tracker model;
+    carry_out(partitions, partition, recovery_on_offsets(&partition->recovery, offsets, start, &model),
+              &model);
 }
 
 static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
@@ -172,23 +177,23 @@ static void survey(void *context)
         struct partition *partition = partitions->all->pdata[i];
         unsigned start = partition->tracker ? 0
                                             : KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST |
-                                                  (partition->newest_ms > 0 ? KAFKA_ASK_SINCE : 0);
-        offset_query_add(partitions->offsets, (struct kafka_offsets){.subject = partition,
-                                                                     .topic = partition->topic,
-                                                                     .partition = partition->number,
-                                                                     .questions = KAFKA_ASK_END | start,
-                                                                     .since_ms = partition->newest_ms + 1});
+                                                  (partition->recovery.newest_ms > 0 ? KAFKA_ASK_SINCE : 0);
+        offset_query_add(partitions->offsets,
+                         (struct kafka_offsets){.subject = partition,
+                                                .topic = partition->topic,
+                                                .partition = partition->number,
+                                                .questions = KAFKA_ASK_END | start,
+                                                .since_ms = partition->recovery.newest_ms + 1});
     }
     offset_query_start(partitions->offsets);
 }
 
-static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **messages, size_t count)
+static size_t on_messages(void *context, void *cursor, const struct log_record *records, size_t count)
 {
     struct partitions *partitions = context;
     struct partition *partition = cursor;
-    size_t taken =
-        messages_dispatch(partitions->engine->dispatcher, partition->tracker, messages, count, NULL);
-    partition->tracker->checked = kafka_message_position(messages[taken - 1]);
+    size_t taken = dispatcher_take(partitions->engine->dispatcher, partition->tracker, records, count, NULL);
+    reach(partition, log_position_after(&records[taken - 1]));
     partition->behind_since_ms = 0;
     return taken;
 }
@@ -196,55 +201,39 @@ static size_t on_messages(void *context, void *cursor, rd_kafka_message_t **mess
 static void on_end(void *context, void *cursor, int64_t next_offset)
 {
     (void)context;
-    offset_tracker_skip_to(((struct partition *)cursor)->tracker, next_offset);
+    struct partition *partition = cursor;
+    log_position_pass(&partition->checked, next_offset);
+    reach(partition, partition->checked);
 }
 
 static void on_checked(void *context, void *cursor, struct log_position position)
 {
     (void)context;
-    struct partition *partition = cursor;
-    partition->tracker->checked = position;
-    partition->is_rewinding = false;
-}
-
-/* Tries earlier and earlier places, until the reader finds one that is the same in this log. */
-static void rewind_partition(struct partitions *partitions, struct partition *partition)
-{
-    struct offset_tracker model = {.origin = partition->tracker->origin, .log = partition->tracker->log};
-    if (!partition->is_rewinding) {
-        log_warning("invalidate: %s partition %d was re-created or cut short before offset %" PRId64
-                    "; reading it again from the last place that is unchanged",
-                    partition->topic, partition->number, partition->tracker->position);
-        series_add(metric_series(&restarts_metric), 1);
-    }
-    partition->is_rewinding = true;
-    model.log.owes_sweep = true; /* nothing tells whether what was cut off had all been read */
-    model.log.contents &= ~(unsigned)TOPIC_HOLDS_NAMED_TABLE; /* or that it serves the same purpose */
-    const struct log_position *earlier = progress_log_rewind(&model.log, partition->tracker->position);
-    if (earlier) {
-        model.checked = *earlier;
-        model.rewound_to = earlier->offset;
-        model.origin = MIN(model.origin, earlier->offset);
-        open_tracker(partitions, partition, &model);
-    } else {
-        close_tracker(partitions, partition);
-        timer_fire_within(partitions->survey, 0);
-    }
+    reach(cursor, position);
+    recovery_on_checked(&((struct partition *)cursor)->recovery);
 }
 
 static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
 {
     struct partitions *partitions = context;
     struct partition *partition = cursor;
-    if (stop->cause == KAFKA_STOP_REWRITTEN || partition->is_rewinding) {
-        rewind_partition(partitions, partition);
+    bool was_reading = partition->recovery.state == RECOVERY_READING;
+    struct offset_tracker model;
+    enum recovery_action action = recovery_on_stop(&partition->recovery, partition->tracker, stop, &model);
+    if (action == RECOVERY_PASS_GAP) {
+        gap_report(partition->topic, partition->number, stop->offset, stop->next_offset, stop->reason,
+                   "which were never read");
+        dispatcher_take_gap(partitions->engine->dispatcher, partition->tracker, stop->next_offset);
+        read_from(partitions, partition, (struct log_position){.offset = stop->next_offset});
         return;
     }
-    gap_report_stop(partition->topic, partition->number, stop, "which were never read");
-    struct offset_tracker *tracker = partition->tracker;
-    dispatcher_take_gap(partitions->engine->dispatcher, tracker, stop->next_offset);
-    tracker->checked = (struct log_position){.offset = stop->next_offset};
-    kafka_reader_start(partitions->reader, partition->topic, partition->number, tracker->checked, partition);
+    if (was_reading) {
+        log_warning("invalidate: %s partition %d was re-created or cut short before offset %" PRId64
+                    "; reading it again from the last place that is unchanged",
+                    partition->topic, partition->number, partition->tracker->position);
+        series_add(metric_series(&restarts_metric), 1);
+    }
+    carry_out(partitions, partition, action, &model);
 }
 
 static void on_round_done(void *context)
@@ -277,8 +266,9 @@ static void on_revoked(void *context, void *state)
 {
     struct partitions *partitions = context;
     struct partition *partition = state;
-    if (partitions->cleanup && (!partition->tracker || partition->extent->end > partition->tracker->position ||
-                                clock_monotonic_ms() - partition->extent->known_ms > problem_patience_ms()))
+    if (partitions->cleanup &&
+        (!partition->tracker || partition->extent->end > partition->tracker->position ||
+         clock_monotonic_ms() - partition->extent->known_ms > problem_patience_ms()))
         marker_cleanup_note_topic(partitions->cleanup, partition->topic, true);
     close_tracker(partitions, partition);
     if (partitions->offsets)
@@ -381,19 +371,20 @@ static void commit(struct partitions *partitions, struct partition *partition)
 {
     if (!partition->tracker)
         return;
-    struct log_position done = offset_tracker_done_position(partition->tracker);
-    int64_t now_ms = clock_wall_ms();
-    progress_log_note(&partition->tracker->log, done, now_ms);
+    struct progress_log *log = &partition->tracker->log;
+    const struct resume_token *done = offset_tracker_done_token(partition->tracker);
     const struct pending_range *oldest = offset_tracker_oldest_range(partition->tracker);
-    progress_log_note_owed_sweep(&partition->tracker->log, oldest && oldest->is_gap);
-    if (done.offset == partition->committed.offset && done.fingerprint == partition->committed.fingerprint &&
-        !partition->tracker->log.has_news)
+    int64_t now_ms = clock_wall_ms();
+    progress_log_note(log, done, now_ms);
+    progress_log_note_owed_sweep(log, oldest && oldest->is_gap);
+    if (done->offset == partition->committed.offset && strcmp(done->proof, partition->committed.proof) == 0 &&
+        !log->has_news)
         return;
-    partition->tracker->log.has_news = false;
-    partition->committed = done;
+    log->has_news = false;
+    partition->committed = *done;
     g_autoptr(GString) metadata = g_string_new(NULL);
-    progress_log_format(&partition->tracker->log, done, now_ms, metadata);
-    kafka_group_commit(partitions->group, partition->topic, partition->number, done.offset, metadata->str);
+    progress_log_format(log, done, now_ms, metadata);
+    kafka_group_commit(partitions->group, partition->topic, partition->number, done->offset, metadata->str);
 }
 
 static void on_rules_redone(void *context, int64_t offsets)
@@ -421,11 +412,12 @@ static void redo_mixed_rules(struct partitions *partitions, struct partition *pa
     int64_t from, since_ms = tracker->log.mixed_rules_ms;
     if (since_ms <= 0 || !mixed.are_alike || partition->rules_redo)
         return;
+    tracker->log.is_redoing_rules = true;
     bool is_bounded = progress_log_find(&tracker->log, since_ms, &from);
     partition->rules_redo = redo_start(
         partitions->source->redo, &(struct redo_request){.topic = tracker->topic,
                                                          .partition = tracker->partition,
-                                                         .from = from == INT64_MAX ? REDO_NO_OFFSET : from,
+                                                         .from = from,
                                                          .since_ms = is_bounded ? REDO_NO_TIME : since_ms,
                                                          .floor = tracker->origin,
                                                          .until = tracker->position,
@@ -466,7 +458,7 @@ static const char *state_of(const struct partition *partition)
         return "unreadable";
     if (partition->extent->is_blocked)
         return "blocked";
-    return partition->tracker && !partition->is_rewinding ? "reading" : "locating";
+    return partition->recovery.state == RECOVERY_READING ? "reading" : "locating";
 }
 
 void partitions_describe(const struct partitions *partitions, cJSON *status)

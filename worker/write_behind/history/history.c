@@ -96,8 +96,7 @@ bool history_is_ahead_of(const struct history *history, const struct wal_record 
 }
 
 /* `recorded` is the last checkpoint that was stored together with the history. */
-static void reach(struct history *history, const struct position *recorded,
-                   const struct position *checkpoint)
+static void reach(struct history *history, const struct position *recorded, const struct position *checkpoint)
 {
     static const struct position nowhere = {0};
     /* Once the oldest spans have made way, the time before them is like a span whose lists have expired. */
@@ -149,7 +148,8 @@ static bool was_undone(const struct history *earlier, const struct history *late
 }
 
 /* A stamp of 0 is that of a history that must be loaded, so one without a head row gets 1. */
-bool history_follow(struct history *history, const struct history_head *head, const struct position *checkpoint)
+bool history_follow(struct history *history, const struct history_head *head,
+                    const struct position *checkpoint)
 {
     bool has_moved = position_compare(checkpoint, &history->checkpoint) != 0;
     bool is_recorded = position_compare(checkpoint, &head->recorded) == 0 && !history_has_changed(history);

@@ -75,7 +75,8 @@ void history_init(struct history *history);
 void history_clear(struct history *history);
 
 /* Brings it up to the checkpoint. False if it must be loaded again for that, with the next two. */
-bool history_follow(struct history *history, const struct history_head *head, const struct position *checkpoint);
+bool history_follow(struct history *history, const struct history_head *head,
+                    const struct position *checkpoint);
 /* Into a new history, oldest first. */
 void history_restore_span(struct history *history, const struct span *span);
 void history_replace(struct history *history, struct history *loaded, const struct history_head *head,

@@ -2,9 +2,6 @@
 
 #include <inttypes.h>
 
-#include "common/clock.h"
-#include "common/kafka/fetcher.h"
-
 #define METADATA_TAG "cachewarden-1"
 
 /* A gap may be filled by another instance at any moment. The other stops take more to look into again. */
@@ -35,14 +32,14 @@ static void fetch(struct partition *partition, enum partition_phase phase, struc
 {
     set_phase(partition, phase);
     partition->next_offset = (int64_t)head_of(partition)->major;
-    kafka_reader_start(partition->reader, partition->topic, partition->number, from, partition);
+    partition->action = (struct fetch_action){FETCH_FROM, from};
 }
 
 static void halt(struct partition *partition, enum partition_phase phase, int64_t wait_ms)
 {
     set_phase(partition, phase);
-    partition->retry_ms = clock_monotonic_ms() + wait_ms;
-    kafka_reader_stop(partition->reader, partition->topic, partition->number);
+    partition->retry_ms = partition->now.monotonic_ms + wait_ms;
+    partition->action.kind = FETCH_STOP;
 }
 
 static void fetch_from_head(struct partition *partition)
@@ -73,7 +70,7 @@ static void forget_log(struct partition *partition, bool replaces)
     partition->replaces_first = replaces;
 }
 
-void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_ms)
+static void on_tick(struct partition *partition)
 {
     struct seek_request seek;
     if (wal_appender_take_seek(&partition->appender, &seek)) {
@@ -88,8 +85,9 @@ void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_m
     bool is_wanted = wal_appender_is_wanted(&partition->appender);
     if (partition->phase == PARTITION_READING && !is_wanted)
         halt(partition, PARTITION_PAUSED, 0);
-    else if ((partition->phase == PARTITION_PAUSED && is_wanted && !is_wal_full) ||
-             (partition->phase == PARTITION_STOPPED && now_ms >= partition->retry_ms))
+    else if ((partition->phase == PARTITION_PAUSED && is_wanted &&
+              !wal_is_full(partition->appender.shared->wal)) ||
+             (partition->phase == PARTITION_STOPPED && partition->now.monotonic_ms >= partition->retry_ms))
         resume(partition);
 }
 
@@ -97,7 +95,7 @@ void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_m
 static bool reach(struct partition *partition, int64_t offset)
 {
     if (offset <= partition->next_offset || offset <= partition->empty_until ||
-        clock_monotonic_ms() < partition->current_until_ms)
+        partition->now.monotonic_ms < partition->current_until_ms)
         return true;
     partition->hole_until = offset;
     halt(partition, PARTITION_NEEDS_HOLE, 0);
@@ -110,32 +108,32 @@ static void report_reading(struct partition *partition)
     partition->has_warned = false;
 }
 
-void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count)
+static void on_records(struct partition *partition, const struct log_record *records, size_t count)
 {
     if (partition->phase == PARTITION_SHORT) {
         halt(partition, PARTITION_NEEDS_FORK, 0);
         return;
     }
-    if (messages[0]->offset == 0)
-        partition->first_message = kafka_message_position(messages[0]);
+    if (records->offset == 0)
+        partition->first_message = log_position_after(records);
     bool must_ask = true;
-    for (size_t i = 0; i < count && reach(partition, messages[i]->offset); i++) {
+    for (size_t i = 0; i < count && reach(partition, records[i].offset); i++) {
         if (i == 0)
             report_reading(partition);
         if (must_ask && wal_is_full(partition->appender.shared->wal)) {
             halt(partition, PARTITION_PAUSED, 0);
             return;
         }
-        const struct source_message message = {.major = (uint64_t)messages[i]->offset + 1,
-                                               .timestamp_ms = rd_kafka_message_timestamp(messages[i], NULL),
-                                               .bytes = messages[i]->payload,
-                                               .length = messages[i]->len};
+        const struct source_message message = {.major = (uint64_t)records[i].offset + 1,
+                                               .timestamp_ms = records[i].timestamp_ms,
+                                               .bytes = records[i].value.data,
+                                               .length = records[i].value.size};
         must_ask = wal_appender_add(&partition->appender, &message);
-        partition->next_offset = messages[i]->offset + 1;
+        partition->next_offset = records[i].offset + 1;
     }
 }
 
-void partition_on_checked(struct partition *partition, struct log_position position)
+static void on_checked(struct partition *partition, struct log_position position)
 {
     const struct position *head = head_of(partition);
     if (partition->phase != PARTITION_READING)
@@ -148,13 +146,13 @@ void partition_on_checked(struct partition *partition, struct log_position posit
 }
 
 /* Without the move, retention of an idle topic's last transaction marker would look like a gap. */
-void partition_on_end(struct partition *partition, int64_t next_offset)
+static void on_end(struct partition *partition, int64_t next_offset)
 {
     if (partition->phase != PARTITION_READING || !reach(partition, next_offset))
         return;
     report_reading(partition);
     if (partition->current_until_ms != 0)
-        partition->current_until_ms = clock_monotonic_ms() + CURRENT_MS;
+        partition->current_until_ms = partition->now.monotonic_ms + CURRENT_MS;
     if (next_offset <= partition->next_offset)
         return;
     wal_appender_submit(&partition->appender);
@@ -183,7 +181,7 @@ static void stop_before(struct partition *partition, int64_t next, const char *l
                              first, next - 1, loss, advice, name_of(partition), next);
 }
 
-void partition_on_stop(struct partition *partition, const struct kafka_stop *stop)
+static void on_stop(struct partition *partition, const struct kafka_stop *stop)
 {
     if (partition->phase == PARTITION_SHORT) {
         halt(partition, PARTITION_NEEDS_FORK, RETRY_QUERY_MS);
@@ -242,13 +240,14 @@ static void begin_epoch(struct partition *partition, struct log_position shared)
                     ", as after an unclean election, and is read on from there. "
                     "The writes that were read up to offset %" PRIu64 " still land",
                     name_of(partition), shared.offset, head_of(partition)->major);
-    wal_appender_begin_epoch(&partition->appender, &(struct position){.major = (uint64_t)shared.offset, .fingerprint = shared.fingerprint});
+    wal_appender_begin_epoch(&partition->appender, &(struct position){.major = (uint64_t)shared.offset,
+                                                                      .fingerprint = shared.fingerprint});
     forget_log(partition, true);
     partition->empty_until = 0;
     fetch(partition, PARTITION_READING, shared);
 }
 
-void partition_on_answer(struct partition *partition, const struct partition_query *query)
+static void on_answer(struct partition *partition, const struct partition_query *query)
 {
     bool is_news = !partition->has_warned;
     partition->has_warned |= query->kind == QUERY_FORK || query->answer == ANSWER_NONE;
@@ -288,7 +287,7 @@ void partition_on_answer(struct partition *partition, const struct partition_que
     default:
         partition->empty_until = query->until;
         partition->current_until_ms =
-            query->answer == ANSWER_EMPTY_AT_END ? clock_monotonic_ms() + CURRENT_MS : 0;
+            query->answer == ANSWER_EMPTY_AT_END ? partition->now.monotonic_ms + CURRENT_MS : 0;
         fetch_from_head(partition);
     }
 }
@@ -326,7 +325,7 @@ bool partition_commit_point(struct partition *partition, int64_t *offset,
     return true;
 }
 
-void partition_on_start(struct partition *partition, struct log_position start)
+static void on_start(struct partition *partition, struct log_position start)
 {
     const struct position *in_wal = &partition->wal_resumes_at;
     /* The WAL may have messages of the partition although neither it nor MySQL says where they began. */
@@ -346,16 +345,50 @@ void partition_on_start(struct partition *partition, struct log_position start)
                                                                .major = (uint64_t)start.offset,
                                                                .fingerprint = start.fingerprint,
                                                                .trailing = start.trailing,
-                                                               .timestamp_ms = clock_wall_ms()});
+                                                               .timestamp_ms = partition->now.wall_ms});
     partition->awaits_note =
         start.fingerprint > FINGERPRINT_OF_REMOVED && partition->appender.shared->mode == WRITE_MODE_LIVE;
     resume(partition);
 }
 
-void partition_on_commit(struct partition *partition, const struct kafka_offsets *offsets)
+static void on_commit(struct partition *partition, const struct kafka_offsets *offsets)
 {
     struct position committed;
     if (parse_commit(offsets, &committed) && position_compare(&committed, head_of(partition)) > 0)
         wal_appender_correct_guess(&partition->appender, &committed);
     resume(partition);
+}
+
+struct fetch_action partition_step(struct partition *partition, const struct partition_event *event,
+                                   struct clock_time now)
+{
+    partition->now = now;
+    partition->action.kind = FETCH_AS_BEFORE;
+    switch (event->kind) {
+    case PARTITION_ON_TICK:
+        on_tick(partition);
+        break;
+    case PARTITION_ON_RECORDS:
+        on_records(partition, event->records, event->count);
+        break;
+    case PARTITION_ON_CHECKED:
+        on_checked(partition, event->position);
+        break;
+    case PARTITION_ON_END:
+        on_end(partition, event->position.offset);
+        break;
+    case PARTITION_ON_STOP:
+        on_stop(partition, event->stop);
+        break;
+    case PARTITION_ON_COMMIT:
+        on_commit(partition, event->offsets);
+        break;
+    case PARTITION_ON_START:
+        on_start(partition, event->position);
+        break;
+    case PARTITION_ON_ANSWER:
+        on_answer(partition, event->query);
+        break;
+    }
+    return partition->action;
 }

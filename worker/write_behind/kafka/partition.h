@@ -1,7 +1,9 @@
 /* Reads one partition into the WAL. Where its offsets no longer mean what they meant, it goes on only if that
- * provably skips and repeats nothing. */
+ * provably skips and repeats nothing. No I/O: topics.c reports events and carries out the actions, and the
+ * appender only queues records. */
 #pragma once
 
+#include "common/clock.h"
 #include "common/kafka/reader.h"
 #include "worker/write_behind/kafka/partition_query.h"
 #include "worker/write_behind/wal_appender.h"
@@ -18,11 +20,19 @@ enum partition_phase {
     PARTITION_STOPPED,
 };
 
+/* What the partition wants of the reader. */
+struct fetch_action {
+    enum { FETCH_AS_BEFORE, FETCH_FROM, FETCH_STOP } kind;
+    struct log_position from;
+};
+
 struct partition {
     struct wal_appender appender;
-    struct kafka_reader *reader;
     char *topic;
     int32_t number;
+
+    struct clock_time now; /* these two are of the step under way */
+    struct fetch_action action;
 
     enum partition_phase phase;
     uint64_t ticket; /* changes with the phase, so that a late answer is known for one */
@@ -43,23 +53,31 @@ struct partition {
     bool awaits_note; /* it began in mid-log, where only the note can show that a later log is all new */
 };
 
-/* Takes a new seek request, pauses, resumes or retries, whichever is due. */
-void partition_tend(struct partition *partition, bool is_wal_full, int64_t now_ms);
+struct partition_event {
+    enum {
+        PARTITION_ON_TICK, /* takes a new seek request, pauses, resumes or retries, whichever is due */
+        PARTITION_ON_RECORDS,
+        PARTITION_ON_CHECKED, /* `position` */
+        PARTITION_ON_END,     /* `position`'s offset */
+        PARTITION_ON_STOP,
+        PARTITION_ON_COMMIT, /* `offsets`, for PARTITION_NEEDS_COMMITTED */
+        PARTITION_ON_START,  /* `position`, for PARTITION_NEEDS_START */
+        PARTITION_ON_ANSWER, /* to `query` */
+    } kind;
+    const struct log_record *records;
+    size_t count;
+    struct log_position position;
+    const struct kafka_stop *stop;
+    const struct kafka_offsets *offsets;
+    const struct partition_query *query;
+};
 
-/* The reader's events. */
-void partition_on_messages(struct partition *partition, rd_kafka_message_t **messages, size_t count);
-void partition_on_checked(struct partition *partition, struct log_position position);
-void partition_on_end(struct partition *partition, int64_t next_offset);
-void partition_on_stop(struct partition *partition, const struct kafka_stop *stop);
-
-/* What the two phases need. */
-void partition_on_commit(struct partition *partition, const struct kafka_offsets *offsets);
-void partition_on_start(struct partition *partition, struct log_position start);
+struct fetch_action partition_step(struct partition *partition, const struct partition_event *event,
+                                   struct clock_time now);
 
 /* Each returns whether the partition has that to ask now. */
 bool partition_ask(struct partition *partition, int64_t now_ms, struct partition_query *query);
 bool partition_note_first_message(struct partition *partition, struct partition_query *query);
-void partition_on_answer(struct partition *partition, const struct partition_query *query);
 
 enum { PARTITION_METADATA_SIZE = 96 };
 

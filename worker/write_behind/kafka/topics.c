@@ -70,7 +70,7 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
 {
     struct topics *topics = context;
     struct partition *partition = g_new(struct partition, 1);
-    *partition = (struct partition){.reader = topics->reader, .topic = g_strdup(topic), .number = number};
+    *partition = (struct partition){.topic = g_strdup(topic), .number = number};
     g_autofree char *source = source_name_of_partition(topic, number);
     wal_appender_open(&partition->appender, topics->shared, source);
     char name[PARTITION_NAME_SIZE];
@@ -98,28 +98,36 @@ static void on_revoked(void *context, void *state)
     g_hash_table_remove(topics->partitions, name);
 }
 
-static size_t on_messages(void *context, void *partition, rd_kafka_message_t **messages, size_t count)
+static void step(struct topics *topics, struct partition *partition, struct partition_event event)
+{
+    struct fetch_action action = partition_step(partition, &event, clock_now());
+    if (action.kind == FETCH_FROM)
+        kafka_reader_start(topics->reader, partition->topic, partition->number, action.from, partition);
+    else if (action.kind == FETCH_STOP)
+        kafka_reader_stop(topics->reader, partition->topic, partition->number);
+}
+
+static size_t on_messages(void *context, void *partition, const struct log_record *records, size_t count)
 {
     ((struct topics *)context)->unsubmitted += count;
-    partition_on_messages(partition, messages, count);
+    step(context, partition,
+         (struct partition_event){PARTITION_ON_RECORDS, .records = records, .count = count});
     return count;
 }
 
 static void on_end(void *context, void *partition, int64_t next_offset)
 {
-    (void)context;
-    partition_on_end(partition, next_offset);
+    step(context, partition, (struct partition_event){PARTITION_ON_END, .position.offset = next_offset});
 }
 
 static void on_checked(void *context, void *partition, struct log_position position)
 {
-    (void)context;
-    partition_on_checked(partition, position);
+    step(context, partition, (struct partition_event){PARTITION_ON_CHECKED, .position = position});
 }
 
 static void on_stopped(void *context, void *partition, const struct kafka_stop *stop)
 {
-    partition_on_stop(partition, stop);
+    step(context, partition, (struct partition_event){PARTITION_ON_STOP, .stop = stop});
     timer_fire_within(((struct topics *)context)->tick, EAGER_TICK_MS);
 }
 
@@ -167,10 +175,11 @@ static void on_starts_found(void *context, const struct kafka_offsets *all, size
         /* A commit only improves on a guess, so the partition doesn't wait for one that can't be had. */
         if (partition && partition->phase == PARTITION_NEEDS_COMMITTED &&
             offsets->questions == KAFKA_ASK_COMMIT)
-            partition_on_commit(partition, offsets);
+            step(topics, partition, (struct partition_event){PARTITION_ON_COMMIT, .offsets = offsets});
         else if (partition && partition->phase == PARTITION_NEEDS_START &&
                  offsets->questions == KAFKA_ASK_OLDEST && offsets->is_answered)
-            partition_on_start(partition, (struct log_position){.offset = offsets->oldest});
+            step(topics, partition,
+                 (struct partition_event){PARTITION_ON_START, .position.offset = offsets->oldest});
         if (!offsets->is_answered)
             topics->next_starts_ms = clock_monotonic_ms() + LOOKUP_RETRY_MS;
     }
@@ -210,7 +219,7 @@ static void on_answer(void *context, const struct partition_query *query)
     partition->awaits_note = false;
     timer_fire_within(topics->tick, 0);
     if (query->kind != QUERY_FIRST_MESSAGE)
-        partition_on_answer(partition, query);
+        step(topics, partition, (struct partition_event){PARTITION_ON_ANSWER, .query = query});
     else if (query->answer == ANSWER_DONE)
         partition->is_first_noted = true;
     else
@@ -237,7 +246,7 @@ static void look_up_starts(struct topics *topics, int64_t now_ms)
         const struct log_position *start =
             first_start_find(topics->first_start, partition->topic, partition->number);
         if (start)
-            partition_on_start(partition, *start);
+            step(topics, partition, (struct partition_event){PARTITION_ON_START, .position = *start});
         else
             ask_offsets(topics->starts, partition, KAFKA_ASK_OLDEST);
     }
@@ -284,11 +293,10 @@ static void commit_checkpoints(struct topics *topics)
 static void tend_partitions(struct topics *topics)
 {
     int64_t now_ms = clock_monotonic_ms();
-    bool is_wal_full = wal_is_full(topics->shared->wal);
     bool is_placed = true;
     size_t known_heads = 0;
     EACH_PARTITION (topics, partition) {
-        partition_tend(partition, is_wal_full, now_ms);
+        step(topics, partition, (struct partition_event){.kind = PARTITION_ON_TICK});
         known_heads += partition->appender.head.known;
         if (partition->phase == PARTITION_WAITING)
             timer_fire_within(topics->tick, EAGER_TICK_MS);

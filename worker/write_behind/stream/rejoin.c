@@ -1,13 +1,8 @@
 #include "worker/write_behind/stream/rejoin.h"
 
-#include "worker/write_behind/stream/page.h"
-#include "worker/write_behind/wal/cursor.h"
+#include "worker/write_behind/wal_appender.h"
 
-enum { PAGE_ENTRIES = 1000 };
-
-/* What the WAL says of an entry whose id is not above the head's. Ids alone can't tell: after a failover to a
- * node with a slower clock, new entries get old ids. */
-enum acquaintance { ENTRY_UNKNOWN, ENTRY_NEW, ENTRY_READ };
+enum { SHORTEST_FAILOVER_MS = 20 };
 
 static struct position id_of(const struct source_message *entry)
 {
@@ -22,7 +17,7 @@ static int compare_ids(const struct source_message *entry, const struct position
 
 /* The page runs backwards and the record forwards. */
 static void compare_with_record(const struct wal_record *record, const struct stream_page *page,
-                                enum acquaintance *verdicts)
+                                enum entry_status *statuses)
 {
     size_t offset = 0;
     struct source_message kept;
@@ -37,109 +32,73 @@ static void compare_with_record(const struct wal_record *record, const struct st
         bool is_same =
             has_kept && compare_ids(&kept, &id) == 0 &&
             text_equal((struct text){kept.bytes, kept.length}, (struct text){entry.bytes, entry.length});
-        verdicts[i] = MAX(verdicts[i], is_same ? ENTRY_READ : ENTRY_NEW);
+        statuses[i] = MAX(statuses[i], is_same ? ENTRY_READ : ENTRY_NEW);
     }
 }
 
-static void consult_wal(const struct wal_appender *appender, const struct stream_page *page,
-                        enum acquaintance *verdicts)
+static enum rejoin_action stop(struct rejoin *rejoin, const char *cause)
 {
-    struct wal_cursor cursor;
-    wal_cursor_init(&cursor, appender->shared->wal);
-    for (const struct wal_record *record; (record = wal_cursor_next(&cursor));) {
-        if (record->message_count > 0 && strcmp(record->source, appender->source->name) == 0 &&
-            compare_ids(&page->entries[0], &record->before) > 0 &&
-            compare_ids(&page->entries[page->count - 1], &record->after) <= 0 &&
-            wal_cursor_load_body(&cursor))
-            compare_with_record(record, page, verdicts);
+    rejoin->cause = cause;
+    return REJOIN_STOP;
+}
+
+enum rejoin_action rejoin_on_facts(struct rejoin *rejoin, const struct stream_facts *facts, bool has_older)
+{
+    int growth = position_compare_numbers(&facts->last_id, &rejoin->head);
+    rejoin->from = (struct position){.known = true, .major = rejoin->head.major, .minor = rejoin->head.minor};
+    if (facts->may_be_trimmed && !has_older &&
+        growth >= 0) /* with no growth, only what had been read is gone */
+        return growth == 0 ? REJOIN_GO_ON : stop(rejoin, "the stream was trimmed past the last entry read");
+    return rejoin->is_last_reader ? REJOIN_READ_BACK : stop(rejoin, "Redis has lost the last entry read");
+}
+
+bool rejoin_needs_body(const struct stream_page *page, const struct wal_record *record)
+{
+    return page->count > 0 && record->message_count > 0 &&
+           compare_ids(&page->entries[0], &record->before) > 0 &&
+           compare_ids(&page->entries[page->count - 1], &record->after) <= 0;
+}
+
+static void go_on_from(struct rejoin *rejoin, const struct position *place)
+{
+    for (size_t i = 0; !position_agrees(&rejoin->tail, place) && i < REJOIN_PAGE_ENTRIES; i++)
+        rejoin->statuses[i] = MIN(rejoin->statuses[i], ENTRY_READ_APART);
+}
+
+void rejoin_on_record(struct rejoin *rejoin, const struct stream_page *page, const struct wal_record *record,
+                      bool has_body)
+{
+    go_on_from(rejoin, &record->before);
+    rejoin->tail = record->after;
+    if (has_body)
+        compare_with_record(record, page, rejoin->statuses);
+}
+
+/* Walks back over new entries. */
+enum rejoin_action rejoin_on_page(struct rejoin *rejoin, const struct stream_page *page)
+{
+    enum entry_status status = ENTRY_NEW;
+    go_on_from(rejoin, &rejoin->head);
+    rejoin->from = (struct position){.known = true};
+    for (size_t i = 0; i < page->count && status == ENTRY_NEW; i++) {
+        const struct source_message entry = wal_appender_clip(&page->entries[i]);
+        rejoin->from = position_after(&entry, 0);
+        status = rejoin->statuses[i];
     }
-    wal_cursor_release(&cursor);
+    memset(rejoin->statuses, 0, sizeof rejoin->statuses);
+    if (page->count == 0 || status == ENTRY_READ)
+        return REJOIN_GO_ON;
+    return status == ENTRY_NEW ? REJOIN_READ_BACK : REJOIN_ASK_TIME;
 }
 
-/* Walks back from the head over new entries. *verdict is that of the entry at *from, or ENTRY_NEW if the walk
- * reached the start of the stream. */
-static bool find_last_old_entry(const struct wal_appender *appender, struct stream_access *access,
-                                struct position *from, enum acquaintance *verdict)
+/* The entry is new only if the server's clock was at its id after the head was written. That the clock has
+ * passed the head by now proves nothing, if it is still that far behind the worker's. */
+enum rejoin_action rejoin_on_time(struct rejoin *rejoin, uint64_t server_ms, int64_t wall_ms)
 {
-    struct stream_page page = {0};
-    bool read = true;
-    *from = appender->head;
-    *verdict = ENTRY_NEW;
-    for (bool is_first = true; *verdict == ENTRY_NEW; is_first = false) {
-        read = stream_read_back(access, from, is_first, PAGE_ENTRIES, &page);
-        if (!read || page.count == 0) {
-            *from = (struct position){.known = true};
-            break;
-        }
-        enum acquaintance verdicts[PAGE_ENTRIES] = {0};
-        page.count = MIN(page.count, PAGE_ENTRIES);
-        consult_wal(appender, &page, verdicts);
-        for (size_t i = 0; i < page.count && *verdict == ENTRY_NEW; i++) {
-            *from = id_of(&page.entries[i]);
-            *verdict = verdicts[i];
-        }
-    }
-    stream_page_clear(&page);
-    return read;
-}
-
-static bool find_if_trimmed_past(const struct position *head, struct stream_access *access,
-                                 struct stream_facts *facts)
-{
-    struct stream_page page = {0};
-    bool read = stream_read_back(access, head, true, 1, &page) && stream_examine(access, facts);
-    facts->may_be_trimmed &= page.count == 0;
-    stream_page_clear(&page);
-    return read;
-}
-
-static enum rejoin_outcome stop(struct wal_appender *appender, struct stream_access *access,
-                                const char *cause, const struct position *wal_resumes_at)
-{
-    struct stream_page page = {0};
-    bool read = stream_read(access, &appender->head, false, 1, &page);
-    struct position next = page.count > 0 ? id_of(&page.entries[0]) : (struct position){0};
-    stream_page_clear(&page);
-    if (!read)
-        return REJOIN_FAILED;
-    struct position_text head = position_format(SOURCE_STREAM, &appender->head);
-    struct position_text until =
-        position_format(SOURCE_STREAM, wal_resumes_at->known ? wal_resumes_at : &next);
-    const char *bound = wal_resumes_at->known ? " up to " : " and before ";
-    bool is_bounded = wal_resumes_at->known || next.known;
-    wal_appender_report_stop(
-        appender,
-        "there is a gap: %s, so any entries after %s%s%s are missing from MySQL, Redis and this WAL. If "
-        "another instance's WAL has them, flush that with `cachewarden wal replay`; to go on without "
-        "them, run: cachewarden checkpoint set '%s' %s",
-        cause, head.text, is_bounded ? bound : "", is_bounded ? until.text : "", appender->source->name,
-        wal_resumes_at->known ? until.text : head.text);
-    return REJOIN_STOPPED;
-}
-
-enum rejoin_outcome rejoin_find(struct wal_appender *appender, struct stream_access *access,
-                                bool is_last_reader, const struct position *wal_resumes_at,
-                                struct position *from)
-{
-    struct stream_facts facts = {0};
-    if (!find_if_trimmed_past(&appender->head, access, &facts))
-        return REJOIN_FAILED;
-    int growth = position_compare_numbers(&facts.last_id, &appender->head);
-    if (facts.may_be_trimmed && growth == 0) {
-        *from = appender->head; /* emptied by hand, but only of what had been read */
-        return REJOIN_FOUND;
-    }
-    if (facts.may_be_trimmed && growth > 0)
-        return stop(appender, access, "the stream was trimmed past the last entry read", wal_resumes_at);
-    if (!is_last_reader)
-        return stop(appender, access, "Redis has lost the last entry read", wal_resumes_at);
-    enum acquaintance verdict = ENTRY_NEW;
-    uint64_t server_ms = UINT64_MAX;
-    if (!find_last_old_entry(appender, access, from, &verdict) ||
-        (verdict == ENTRY_UNKNOWN && !stream_server_time(access, &server_ms)))
-        return REJOIN_FAILED;
-    if (server_ms <= appender->head.major)
-        return stop(appender, access, "Redis has lost the last entry read, and its clock is behind that id",
-                    wal_resumes_at);
-    return REJOIN_FOUND;
+    int64_t lag_ms = wall_ms - (int64_t)server_ms;
+    if (server_ms > rejoin->head.major &&
+        lag_ms < (int64_t)(rejoin->head.major - rejoin->from.major) + SHORTEST_FAILOVER_MS)
+        return REJOIN_GO_ON;
+    return stop(rejoin, "Redis has lost the last entry read, and its clock is behind that id or this "
+                        "machine's clock; newer entries may have lower ids");
 }

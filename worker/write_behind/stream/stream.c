@@ -3,8 +3,7 @@
 #include "common/clock.h"
 #include "common/health.h"
 #include "common/metrics.h"
-#include "worker/write_behind/stream/rejoin.h"
-#include "worker/write_behind/stream/start.h"
+#include "worker/write_behind/stream/locate.h"
 
 METRIC(rollbacks_metric, METRIC_COUNTER, "stream_rollbacks_total",
        "Times that a stream was found to have lost its latest entries, in a Redis restart or failover. "
@@ -41,21 +40,18 @@ void stream_init(struct stream *stream, struct write_state *shared, const struct
     metric_series(&rollbacks_metric);
 }
 
-static void open_intake(struct stream *stream)
+/* The appender is open in every state but one. */
+static void set_state(struct stream *stream, enum stream_state state)
 {
-    if (stream->state != STREAM_UNOWNED)
-        return;
-    wal_appender_open(&stream->appender, stream->shared, stream->name);
-    stream->state = STREAM_WAITING;
-}
-
-static void close_intake(struct stream *stream)
-{
-    if (stream->state != STREAM_UNOWNED)
+    if (stream->state == STREAM_UNOWNED && state != STREAM_UNOWNED)
+        wal_appender_open(&stream->appender, stream->shared, stream->name);
+    if (stream->state != STREAM_UNOWNED && state == STREAM_UNOWNED) {
         wal_appender_close(&stream->appender);
-    aging_clear(&stream->aging);
-    stream->is_last_reader = false;
-    stream->state = STREAM_UNOWNED;
+        aging_clear(&stream->aging);
+        stream->is_last_reader = false;
+    }
+    stream->is_at_end &= state == STREAM_READING;
+    stream->state = state;
 }
 
 /* A stream that was safe at first is still read if its policy changes: stopping would only lose more. */
@@ -126,21 +122,19 @@ static bool renew_ownership(struct stream *stream, int64_t now_ms)
         log_info("%s is read by this instance", stream->name);
     if (!is_owned && (stream->state != STREAM_UNOWNED || !stream->is_placed))
         log_info("%s is read by another instance; standing by", stream->name);
-    if (is_owned)
-        open_intake(stream);
-    else
-        close_intake(stream);
+    if (!is_owned || stream->state == STREAM_UNOWNED)
+        set_state(stream, is_owned ? STREAM_WAITING : STREAM_UNOWNED);
     stream->is_placed |= !is_owned;
     return true;
 }
 
-static void take_order(struct stream *stream)
+static void take_seek(struct stream *stream)
 {
     struct seek_request seek;
     const struct position head = stream->appender.head;
     if (!wal_appender_take_seek(&stream->appender, &seek))
         return;
-    stream->state = STREAM_READING;
+    set_state(stream, STREAM_READING);
     stream->seek = seek;
     stream->seen = stream->is_last_reader ? head : (struct position){0};
     stream->awaited = (struct position){0};
@@ -160,8 +154,7 @@ static int64_t give_up(struct stream *stream)
 {
     if (!is_dry_run(stream))
         stream_disown(&stream->access, stream->owner);
-    stream->state = STREAM_STOPPED;
-    stream->is_at_end = false;
+    set_state(stream, STREAM_STOPPED);
     stream->own_ms = 0;
     return RETRY_STOPPED_MS;
 }
@@ -183,7 +176,7 @@ static bool check_last_reader(struct stream *stream)
 }
 
 /* The epoch begins only when there is something new to read: until then, the lost entries may come back. */
-static int64_t rejoin(struct stream *stream, int64_t now_ms)
+static int64_t recover(struct stream *stream, int64_t now_ms)
 {
     struct wal_appender *appender = &stream->appender;
     struct stream_access *access = &stream->access;
@@ -200,11 +193,12 @@ static int64_t rejoin(struct stream *stream, int64_t now_ms)
     if (!check_last_reader(stream))
         return STEP_FAILED;
 
-    struct position from;
-    enum rejoin_outcome outcome =
-        rejoin_find(appender, access, stream->is_last_reader, &stream->seek.wal_resumes_at, &from);
-    if (outcome != REJOIN_FOUND)
-        return outcome == REJOIN_STOPPED ? give_up(stream) : STEP_FAILED;
+    struct rejoin rejoin = {.head = appender->head, .is_last_reader = stream->is_last_reader};
+    if (!stream_rejoin(appender, access, &stream->seek, &rejoin))
+        return STEP_FAILED;
+    if (rejoin.cause)
+        return give_up(stream);
+    const struct position from = rejoin.from;
     wal_appender_report_reading(appender);
     bool lost_nothing = position_compare_numbers(&from, &appender->head) == 0;
     if (!stream->awaited.known && !lost_nothing) {
@@ -229,12 +223,12 @@ static int64_t read_on(struct stream *stream, int64_t now_ms)
 {
     struct wal_appender *appender = &stream->appender;
     const struct stream_page *page = &stream->page;
-    size_t repeated = appender->head.fingerprint != 0;
+    size_t repeated = appender->head.fingerprint != 0 || position_has_anchor(&appender->head);
     size_t asked = stream->page_entries + repeated;
     if (!stream_read(&stream->access, &appender->head, repeated, asked, &stream->page))
         return STEP_FAILED;
     if (repeated && (page->count == 0 || !wal_appender_is_last_message(appender, &page->entries[0])))
-        return rejoin(stream, now_ms);
+        return recover(stream, now_ms);
 
     wal_appender_report_reading(appender);
     stream->is_last_reader = true;
@@ -301,10 +295,10 @@ static int64_t work(struct stream *stream, int64_t now_ms)
         return STEP_FAILED;
     if (stream->state == STREAM_UNOWNED)
         return STANDBY_MS;
-    take_order(stream);
+    take_seek(stream);
     if (stream->state == STREAM_WAITING)
         return GATHER_MS;
-    stream->state = STREAM_READING;
+    set_state(stream, STREAM_READING);
     if (!stream->appender.head.known && !stream_start(&stream->appender, &stream->access, &stream->seek))
         return STEP_FAILED;
     stream->is_placed = true;
@@ -366,7 +360,8 @@ int64_t stream_step(struct stream *stream)
         wal_appender_report_trouble(&stream->appender, stream->access.failure.message, false);
     }
     if (stream->access.was_refused) {
-        open_intake(stream);
+        if (stream->state == STREAM_UNOWNED)
+            set_state(stream, STREAM_WAITING);
         wal_appender_report_stop(&stream->appender, "%s", stream->access.failure.message);
     }
     return backoff_next_ms(&stream->backoff);
@@ -384,7 +379,7 @@ void stream_clear(struct stream *stream)
     G_LOCK(cut_off_streams);
     cut_off_streams = g_slist_remove(cut_off_streams, stream);
     G_UNLOCK(cut_off_streams);
-    close_intake(stream);
+    set_state(stream, STREAM_UNOWNED);
     stream_access_clear(&stream->access);
     g_free(stream->node);
     g_free(stream->name);

@@ -22,8 +22,8 @@ struct stream {
     struct stream_page page;
     enum stream_state state;
     bool is_placed;       /* it has found where to read from, or that another instance owns it */
-    bool is_last_reader;  /* it has seen the head's entry since its last order */
-    struct position seen; /* the head before that order, if it had seen that entry */
+    bool is_last_reader;  /* it has seen the head's entry since its last seek request */
+    struct position seen; /* the head before that request, if it had seen that entry */
     bool is_at_end;
     bool is_standby;
     uint64_t standby_epoch;   /* the client's, when it last asked */

@@ -39,7 +39,8 @@ bool position_shares_message(const struct position *a, const struct position *b)
 
 bool position_agrees(const struct position *a, const struct position *b)
 {
-    bool are_other_epochs = position_is_epoch_start(a) && position_is_epoch_start(b) && a->timestamp_ms != b->timestamp_ms;
+    bool are_other_epochs =
+        position_is_epoch_start(a) && position_is_epoch_start(b) && a->timestamp_ms != b->timestamp_ms;
     return position_compare(a, b) == 0 && !are_other_epochs &&
            (a->fingerprint == b->fingerprint || a->fingerprint == 0 || b->fingerprint == 0);
 }

@@ -13,7 +13,7 @@ struct position {
     uint64_t minor;       /* Stream: the sequence number of that id */
     uint64_t fingerprint; /* of the last message before this place; 0 when that message is unknown */
     int64_t timestamp_ms; /* of that message. With no fingerprint it may be negative, and hold two digests */
-    uint32_t trailing; /* Kafka offsets after that message that hold none, such as transaction markers */
+    uint32_t trailing;    /* Kafka offsets after that message that hold none, such as transaction markers */
 };
 
 /* A message, with the place just after it. */
@@ -51,7 +51,8 @@ struct position position_begin_epoch(const struct position *end, uint64_t major,
 bool position_is_epoch_start(const struct position *position);
 
 /* The start of an epoch and an operator's checkpoint have no fingerprint, since they join any WAL that passes
- * them. A digest of the message before them still shows a reader whether its source is the one that was meant. */
+ * them. A digest of the message before them still shows a reader whether its source is the one that was
+ * meant. */
 void position_set_anchor(struct position *position, uint64_t fingerprint);
 bool position_has_anchor(const struct position *position);
 bool position_is_anchored_at(const struct position *position, uint64_t fingerprint);

@@ -1,7 +1,7 @@
-#include "worker/write_behind/stream/start.h"
+#include "worker/write_behind/stream/locate.h"
 
 #include "common/clock.h"
-#include "worker/write_behind/stream/page.h"
+#include "worker/write_behind/wal/cursor.h"
 
 enum { CLOCK_SLACK_MS = 60000 };
 
@@ -88,4 +88,68 @@ bool stream_start(struct wal_appender *appender, struct stream_access *access,
         return false;
     wal_appender_move(appender, &start);
     return true;
+}
+
+static bool report_stop(struct wal_appender *appender, struct stream_access *access, const char *cause,
+                        const struct position *wal_resumes_at)
+{
+    struct stream_page page = {0};
+    bool read = stream_read(access, &appender->head, false, 1, &page);
+    struct position next = page.count > 0 ? position_after(&page.entries[0], 0) : (struct position){0};
+    stream_page_clear(&page);
+    if (!read)
+        return false;
+    struct position_text head = position_format(SOURCE_STREAM, &appender->head);
+    struct position_text until =
+        position_format(SOURCE_STREAM, wal_resumes_at->known ? wal_resumes_at : &next);
+    const char *bound = wal_resumes_at->known ? " up to " : " and before ";
+    bool is_bounded = wal_resumes_at->known || next.known;
+    wal_appender_report_stop(
+        appender,
+        "there is a gap: %s, so any entries after %s%s%s are missing from MySQL, Redis and this WAL. If "
+        "another instance's WAL has them, flush that with `cachewarden wal replay`; to go on without "
+        "them, run: cachewarden checkpoint set '%s' %s",
+        cause, head.text, is_bounded ? bound : "", is_bounded ? until.text : "", appender->source->name,
+        wal_resumes_at->known ? until.text : head.text);
+    return true;
+}
+
+static enum rejoin_action compare_with_wal(const struct wal_appender *appender, struct rejoin *rejoin,
+                                           const struct stream_page *page)
+{
+    struct wal_cursor cursor;
+    wal_cursor_init(&cursor, appender->shared->wal);
+    for (const struct wal_record *record; (record = wal_cursor_next(&cursor));) {
+        if (strcmp(record->source, appender->source->name) == 0)
+            rejoin_on_record(rejoin, page, record,
+                             rejoin_needs_body(page, record) && wal_cursor_load_body(&cursor));
+    }
+    wal_cursor_release(&cursor);
+    return rejoin_on_page(rejoin, page);
+}
+
+bool stream_rejoin(struct wal_appender *appender, struct stream_access *access,
+                   const struct seek_request *seek, struct rejoin *rejoin)
+{
+    struct position older;
+    struct stream_facts facts;
+    if (!find_place(access, &rejoin->head, &older) || !stream_examine(access, &facts))
+        return false;
+    enum rejoin_action action = rejoin_on_facts(rejoin, &facts, older.fingerprint != 0);
+    for (bool is_first = true; action == REJOIN_READ_BACK; is_first = false) {
+        struct stream_page page = {0};
+        bool is_read = stream_read_back(access, &rejoin->from, is_first, REJOIN_PAGE_ENTRIES, &page);
+        page.count = MIN(page.count, REJOIN_PAGE_ENTRIES);
+        action = is_read ? compare_with_wal(appender, rejoin, &page) : action;
+        stream_page_clear(&page);
+        if (!is_read)
+            return false;
+    }
+    uint64_t server_ms;
+    if (action == REJOIN_ASK_TIME) {
+        if (!stream_server_time(access, &server_ms))
+            return false;
+        action = rejoin_on_time(rejoin, server_ms, clock_wall_ms());
+    }
+    return action == REJOIN_GO_ON || report_stop(appender, access, rejoin->cause, &seek->wal_resumes_at);
 }

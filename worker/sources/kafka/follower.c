@@ -1,0 +1,218 @@
+#include "worker/sources/kafka/follower.h"
+
+#include "common/kafka/offsets.h"
+#include "common/kafka/query.h"
+#include "common/kafka/reader.h"
+
+struct cursor {
+    char *topic;
+    int32_t partition;
+    struct log_position position;
+    int64_t end;
+    bool is_listed;
+    bool is_checked; /* the reader has found its starting position in the log */
+};
+
+struct follower {
+    struct source_follower interface; /* first, so that it stands for the follower */
+    struct string_list topics;
+    char *group;
+    rd_kafka_t *queries;
+    struct kafka_reader *reader;
+    struct follower_events events;
+    GHashTable *cursors; /* by "topic:partition" */
+};
+
+#define FOR_EACH_CURSOR(variable, follower) \
+    GHashTableIter variable##_iterator; \
+    g_hash_table_iter_init(&variable##_iterator, ((const struct follower *)(follower))->cursors); \
+    for (struct cursor * (variable); \
+         g_hash_table_iter_next(&variable##_iterator, NULL, (void **)&(variable));)
+
+static void note_gap(struct follower *follower, const struct cursor *cursor, const char *reason)
+{
+    if (!follower->interface.has_gap)
+        error_write(&follower->interface.gap, "%s partition %d, offset %" G_GINT64_FORMAT ": %s",
+                    cursor->topic, cursor->partition, cursor->position.offset, reason);
+    follower->interface.has_gap = true;
+}
+
+static size_t on_messages(void *context, void *place, const struct log_record *records, size_t count)
+{
+    struct follower *follower = context;
+    struct cursor *cursor = place;
+    struct error error;
+    for (size_t i = 0; i < count && !follower->interface.has_gap; i++) {
+        if (!follower->events.record(follower->events.context, cursor->topic, &records[i], &error)) {
+            log_position_pass(&cursor->position, records[i].offset);
+            note_gap(follower, cursor, error.message);
+        }
+    }
+    cursor->is_checked = true;
+    if (!follower->interface.has_gap)
+        cursor->position = log_position_after(&records[count - 1]);
+    return count;
+}
+
+static void on_reached_end(void *context, void *place, int64_t next_offset)
+{
+    struct cursor *cursor = place;
+    cursor->is_checked = true;
+    if (!((struct follower *)context)->interface.has_gap)
+        log_position_pass(&cursor->position, next_offset);
+}
+
+static void on_checked(void *context, void *place, struct log_position position)
+{
+    (void)context;
+    struct cursor *cursor = place;
+    cursor->position = position;
+    cursor->is_checked = true;
+}
+
+static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+{
+    note_gap(context, cursor,
+             stop->cause == KAFKA_STOP_REMOVED     ? "Kafka no longer has it"
+             : stop->cause == KAFKA_STOP_REWRITTEN ? "the topic was truncated or re-created"
+                                                   : stop->reason);
+}
+
+static void on_round_done(void *context)
+{
+    struct follower *follower = context;
+    follower->events.round_done(follower->events.context);
+}
+
+static void free_cursor(void *cursor)
+{
+    g_free(((struct cursor *)cursor)->topic);
+    g_free(cursor);
+}
+
+/* Returns the partition's cursor, first starting one at `position` if it has none. */
+static struct cursor *follow(struct follower *follower, const char *topic, int32_t partition,
+                             struct log_position position)
+{
+    char name[PARTITION_NAME_SIZE];
+    struct cursor *cursor =
+        g_hash_table_lookup(follower->cursors, partition_name_format(name, topic, partition));
+    if (cursor)
+        return cursor;
+    cursor = g_new(struct cursor, 1);
+    *cursor = (struct cursor){.topic = g_strdup(topic),
+                              .partition = partition,
+                              .position = position,
+                              .is_checked = position.offset == 0};
+    g_hash_table_insert(follower->cursors, g_strdup(name), cursor);
+    kafka_reader_start(follower->reader, topic, partition, position, cursor);
+    return cursor;
+}
+
+/* Takes on the partitions that it doesn't follow yet, from their ends or from their beginnings. */
+static bool look_up_ends(struct follower *follower, bool starts_at_ends, struct error *error)
+{
+    struct arena arena = {0};
+    size_t count = 0;
+    const struct kafka_offsets *all =
+        kafka_offsets_of_topics(follower->queries, follower->topics,
+                                (struct kafka_offsets){.questions = KAFKA_ASK_END}, &count, &arena, error);
+    /* With a misspelt topic, the filter would seem current for ever. */
+    bool is_known = all && (count > 0 || error_set(error, "none of its topics exists"));
+    for (size_t i = 0; is_known && i < count; i++)
+        is_known = all[i].is_answered;
+    for (size_t i = 0; is_known && i < count; i++) {
+        struct cursor *cursor = follow(follower, all[i].topic, all[i].partition,
+                                       (struct log_position){.offset = starts_at_ends ? all[i].end : 0});
+        cursor->end = all[i].end;
+        cursor->is_listed = !starts_at_ends;
+    }
+    arena_free(&arena);
+    return is_known;
+}
+
+static bool start(struct source_follower *follower, const char *tokens, struct error *error)
+{
+    if (!tokens)
+        return look_up_ends((struct follower *)follower, true, error);
+    g_auto(GStrv) words = g_strsplit(tokens, " ", -1);
+    struct log_position position;
+    for (char **word = words; word[0] && word[1] && word[2]; word += 3) {
+        if (log_position_parse(word[2], &position))
+            follow((struct follower *)follower, word[0], (int32_t)g_ascii_strtoll(word[1], NULL, 10),
+                   position);
+    }
+    return true;
+}
+
+static void stop(struct source_follower *interface)
+{
+    struct follower *follower = (struct follower *)interface;
+    FOR_EACH_CURSOR (cursor, follower)
+        kafka_reader_stop(follower->reader, cursor->topic, cursor->partition);
+    g_hash_table_remove_all(follower->cursors);
+    interface->has_gap = false;
+}
+
+static void save(const struct source_follower *follower, GString *tokens)
+{
+    FOR_EACH_CURSOR (cursor, follower)
+        g_string_append_printf(tokens, "%s %d %s ", cursor->topic, cursor->partition,
+                               log_position_format(cursor->position).text);
+}
+
+static bool find_ends(struct source_follower *interface, struct error *error)
+{
+    struct follower *follower = (struct follower *)interface;
+    if (!look_up_ends(follower, false, error))
+        return false;
+    FOR_EACH_CURSOR (cursor, follower) {
+        if (!cursor->is_listed || cursor->end < cursor->position.offset)
+            note_gap(follower, cursor, "the topic was deleted, truncated or re-created");
+        cursor->is_listed = false;
+    }
+    return true;
+}
+
+static bool has_reached_ends(const struct source_follower *follower)
+{
+    FOR_EACH_CURSOR (cursor, follower) {
+        if (!cursor->is_checked || cursor->position.offset < cursor->end)
+            return false;
+    }
+    return !follower->has_gap;
+}
+
+static void free_follower(struct source_follower *interface)
+{
+    struct follower *follower = (struct follower *)interface;
+    kafka_reader_free(follower->reader);
+    g_clear_pointer(&follower->queries, rd_kafka_destroy);
+    g_hash_table_destroy(follower->cursors);
+    g_free(follower->group);
+    g_free(follower);
+}
+
+struct source_follower *kafka_follower_new(const struct configuration *configuration,
+                                           struct string_list topics, struct event_base *base,
+                                           const struct follower_events *events, struct error *error)
+{
+    static const struct kafka_reader_events reader_events = {on_messages, on_reached_end, on_stopped,
+                                                             on_round_done, on_checked};
+    struct follower *follower = g_new(struct follower, 1);
+    *follower = (struct follower){
+        .interface = {start, stop, save, find_ends, has_reached_ends, free_follower, .has_gap = false},
+        .topics = topics,
+        .group = g_strconcat(configuration->kafka->group, ".invalidate", NULL),
+        .events = *events,
+        .cursors = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_cursor),
+    };
+    follower->queries = kafka_query_open(configuration->kafka, follower->group, error);
+    if (follower->queries)
+        follower->reader =
+            kafka_reader_new(configuration->kafka, follower->group, base, &reader_events, follower, error);
+    if (follower->reader)
+        return &follower->interface;
+    free_follower(&follower->interface);
+    return NULL;
+}
