@@ -25,6 +25,11 @@ struct log_position log_position_after(const struct log_record *record);
 /* Stands for a last message that retention had already removed: only another log has one at its offset. */
 enum { FINGERPRINT_OF_REMOVED = 1 };
 
+static inline struct log_position log_position_of_oldest(int64_t oldest)
+{
+    return (struct log_position){oldest, 0, oldest > 0 ? FINGERPRINT_OF_REMOVED : 0};
+}
+
 /* Moves forward over offsets that hold no message. */
 void log_position_pass(struct log_position *position, int64_t offset);
 

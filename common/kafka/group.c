@@ -56,6 +56,7 @@ struct kafka_group {
     uint64_t rebalance;
     bool has_joined;
     bool is_committing;
+    bool has_lost_assignment;
     bool is_rejoining;
     bool is_reachable;
     bool is_leaving;
@@ -145,6 +146,10 @@ static int drop_if_gone(void *name, void *value, void *context)
 static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list_t *partitions)
 {
     group->rebalance++;
+    /* Another member may have had them since, and what is known of them would undo its commits. */
+    if (group->has_lost_assignment)
+        g_hash_table_foreach_remove(group->holdings, drop_if_gone, group);
+    group->has_lost_assignment = false;
     int gained = 0;
     for (const rd_kafka_topic_partition_t *entry = partitions->elems;
          entry < partitions->elems + partitions->cnt; entry++) {
@@ -236,6 +241,7 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
 {
     struct kafka_group *group = context;
     if (kind != RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS || group->is_leaving) {
+        group->has_lost_assignment |= rd_kafka_assignment_lost(client);
         if (!rd_kafka_assignment_lost(client) && !group->is_leaving)
             send_commits(group);
         group->is_rejoining = true;

@@ -147,7 +147,7 @@ static void run_schedule(void)
     }
     trace("the faults end");
     for (size_t i = 0; i < PARTITIONS; i++)
-        has_reached_end[i] = partition_logs[i].committed >= partition_logs[i].end;
+        has_reached_end[i] = MAX(partition_logs[i].committed, 0) >= partition_logs[i].end;
     instances_keep_running(1);
     if (!run_until(is_at_rest, RECOVERY_LIMIT_MS)) {
         const struct change *change = find_unseen_change();

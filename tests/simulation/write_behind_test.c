@@ -15,9 +15,10 @@ enum {
     ALL_FAULTS = (FIRST_OWN_FAULT << 4) - 1,
 };
 
-enum { STEPS = 60, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS = 3 };
+enum { STEPS = 60, CALMING_MS = 12000, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS = 3 };
 
 static bool is_stream;
+static int64_t calm_ms;
 static int numbers[MOST_MESSAGES], sources[MOST_MESSAGES], message_count;
 static bool has_replay_failed[SOURCES], has_replay_ended;
 
@@ -86,9 +87,10 @@ static void take_step(void)
         database_fail_over();
 }
 
+/* A stop counts only if it outlasts the faults. */
 static bool has_stopped(size_t source)
 {
-    for (int instance = 0; instance < INSTANCES; instance++) {
+    for (int instance = 0; time_now_ms > calm_ms && instance < INSTANCES; instance++) {
         const struct write_state *state = disk_user(instance);
         for (size_t i = 0; state && i < state->sources->len; i++) {
             const struct source *found = state->sources->pdata[i];
@@ -191,6 +193,7 @@ static void run_schedule(void)
         run_for(chance(50) ? 0 : chance(90) ? pick(100) : pick(1500));
     }
     trace("the faults end");
+    calm_ms = time_now_ms + CALMING_MS;
     instances_keep_running(pick_between(1, INSTANCES));
     if (!run_until(is_at_rest, RECOVERY_LIMIT_MS))
         report_broken_promise("message %d is skipped in silence", find_awaited_message());

@@ -112,9 +112,9 @@ bool source_set_checkpoint(struct source *source, const struct position *checkpo
     if (!fell && source->unsettled_address == UINT64_MAX &&
         position_compare(checkpoint, &source->detached_through) >= 0)
         source->has_detached = false;
-    if (!fell && !reaches_detached_records(source))
+    if (!fell && !source->wants_second_look && !reaches_detached_records(source))
         return false;
-    source->has_detached = false;
+    source->has_detached = source->wants_second_look = false;
     source->unsettled_address = UINT64_MAX;
     source->detached_address = source->covered_address = source->passed_address = 0;
     source->branch = (struct branch){0};
@@ -153,8 +153,11 @@ void source_pass_record(struct source *source, const struct wal_record *record, 
     }
     if (verdict == FOLLOW_COVERED)
         source->covered_address = address;
-    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE)
+    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE) {
         source->detached_address = address;
+        source->wants_second_look |= source->covered_address > source->second_look_until;
+        source->second_look_until = MAX(source->second_look_until, address);
+    }
     if (verdict == FOLLOW_DETACHED)
         note_detached(source, record, address);
 }
@@ -164,7 +167,10 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
     struct branch branch = fate_enter(&source->branch, record);
     bool is_suspect = branch.fate == FATE_LATE || branch.fate == FATE_DOUBTED || branch.is_renewed ||
                       branch.is_apart || branch.epoch != record->before.epoch;
-    if (is_suspect || !follow_is_covered(record, &source->checkpoint) ||
+    const struct position *after = &record->after, *checkpoint = &source->checkpoint;
+    bool ends_in_other_message = record->message_count > 0 && after->epoch == checkpoint->epoch && checkpoint->fingerprint != 0 &&
+                                 after->major >= position_last_major(checkpoint) && after->minor >= checkpoint->minor && !position_shares_message(after, checkpoint);
+    if (is_suspect || ends_in_other_message || address <= source->second_look_until || !follow_is_covered(record, checkpoint) ||
         history_concerns(&source->history, record))
         return false;
     if (record->message_count == 0)

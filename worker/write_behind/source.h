@@ -72,6 +72,9 @@ struct source {
     struct position detached_from, detached_through, checkpoint_when_detached;
     uint64_t unsettled_address;                 /* before the first of those with messages, or UINT64_MAX */
     uint64_t detached_address, covered_address; /* after the last record passed over for each reason */
+    /* Records that were passed as covered are judged again, once a later one turns out not to be. */
+    uint64_t second_look_until;
+    bool wants_second_look;
     char *hold_reason;                          /* why its next message can't be applied yet, or NULL */
     int64_t hold_timestamp_ms;
     enum hold_kind hold_kind;

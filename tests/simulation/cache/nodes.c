@@ -27,6 +27,7 @@ static struct slot {
     char key[16];
     int number;
     int owner, target;
+    int left_run_ids[NODES]; /* of each node when the slot last left it */
 } slots[ROWS];
 
 static bool is_clustered;
@@ -51,6 +52,7 @@ void nodes_begin(bool is_cluster)
         slot->number = redis_slot_of(text_from(slot->key));
         slot->owner = is_cluster ? pick(2) : 0;
         slot->target = NO_NODE;
+        memset(slot->left_run_ids, 0, sizeof slot->left_run_ids);
         nodes[slot->owner].data.versions[row] = 1;
     }
     for (struct node *node = nodes; node < nodes + NODES; node++)
@@ -151,6 +153,7 @@ static void end_migration(void *context)
         return;
     move_keys(slot);
     trace("%s now belongs to node %d", slot->key, slot->target);
+    slot->left_run_ids[slot->owner] = nodes[slot->owner].run_id;
     slot->owner = slot->target;
     slot->target = NO_NODE;
 }
@@ -162,9 +165,12 @@ void nodes_migrate_slot(void)
     bool takes_highest = chance(50);
     for (struct slot *other = slots; takes_highest && other < slots + ROWS; other++)
         slot = other->owner == slot->owner && other->number > slot->number ? other : slot;
-    if (!is_clustered || slot->target != NO_NODE)
+    int target = (slot->owner + pick_between(1, NODES - 1)) % NODES;
+    /* A marker that is carried back to a node that has gone back in time meanwhile can't be told from its own. */
+    bool hides_rollback = slot->left_run_ids[target] != 0 && slot->left_run_ids[target] != nodes[target].run_id;
+    if (!is_clustered || slot->target != NO_NODE || hides_rollback)
         return;
-    slot->target = (slot->owner + pick_between(1, NODES - 1)) % NODES;
+    slot->target = target;
     nodes[slot->target].data.versions[slot - slots] = NOT_CACHED;
     trace("%s begins to migrate from node %d to node %d", slot->key, slot->owner, slot->target);
     int duration_ms = pick(600);

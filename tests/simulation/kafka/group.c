@@ -16,6 +16,7 @@ struct kafka_group {
     unsigned generation;
     struct holding {
         bool is_held;
+        unsigned tenure;
         void *state;
         int64_t offset;
         const char *metadata; /* NULL unless that is to be committed */
@@ -25,7 +26,7 @@ struct kafka_group {
 static int64_t heard_ms[MOST_MEMBERS]; /* 0 for no member */
 static bool is_taken[MOST_MEMBERS];
 static int owners[PARTITIONS];
-static unsigned generation;
+static unsigned generation, tenures[PARTITIONS];
 static void (*note_commit)(int partition);
 
 void group_begin(void (*on_commit)(int partition))
@@ -41,8 +42,11 @@ void group_rebalance(void)
         if (heard_ms[i] != 0)
             members[count++] = i;
     }
-    for (size_t i = 0; i < PARTITIONS; i++)
-        owners[i] = count > 0 ? members[pick(count)] : -1;
+    for (size_t i = 0; i < PARTITIONS; i++) {
+        int owner = count > 0 ? members[pick(count)] : -1;
+        tenures[i] += owner != owners[i];
+        owners[i] = owner;
+    }
     generation++;
 }
 
@@ -68,7 +72,7 @@ static void hold(struct kafka_group *group, int partition, bool is_held)
     trace("%s partition %d", is_held ? "gets" : "gives up", partition);
     if (!is_held)
         group->events->revoked(group->context, holding->state);
-    *holding = (struct holding){.is_held = is_held};
+    *holding = (struct holding){.is_held = is_held, .tenure = tenures[partition]};
     if (is_held)
         holding->state = group->events->assigned(group->context, TOPIC, partition);
 }
@@ -92,8 +96,11 @@ static void beat(void *context)
     if (group->generation == generation)
         return;
     group->generation = generation;
-    for (int i = 0; i < PARTITIONS; i++)
+    for (int i = 0; i < PARTITIONS; i++) {
+        if (group->holdings[i].tenure != tenures[i]) /* it has lost the partition, even if it now has it back */
+            hold(group, i, false);
         hold(group, i, owners[i] == group->member);
+    }
     if (group->events->rebalanced)
         group->events->rebalanced(group->context);
 }

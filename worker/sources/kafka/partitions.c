@@ -139,7 +139,7 @@ static void carry_out(struct partitions *partitions, struct partition *partition
 static void begin(struct partitions *partitions, struct partition *partition,
                   const struct kafka_offsets *offsets)
 {
-    const struct log_position oldest = {.offset = offsets->oldest}, *start = NULL;
+    const struct log_position oldest = log_position_of_oldest(offsets->oldest), *start = NULL;
     if (first_start_is_settled(partitions->first_start)) {
         start = first_start_find(partitions->first_start, partition->topic, partition->number);
         start = start ? start : &oldest;
@@ -224,7 +224,7 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
         gap_report(partition->topic, partition->number, stop->offset, stop->next_offset, stop->reason,
                    "which were never read");
         dispatcher_take_gap(partitions->engine->dispatcher, partition->tracker, stop->next_offset);
-        read_from(partitions, partition, (struct log_position){.offset = stop->next_offset});
+        read_from(partitions, partition, stop->cause == KAFKA_STOP_REMOVED ? log_position_of_oldest(stop->next_offset) : (struct log_position){.offset = stop->next_offset});
         return;
     }
     if (was_reading) {

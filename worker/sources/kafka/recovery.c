@@ -18,7 +18,7 @@ enum recovery_action recovery_on_offsets(struct recovery *recovery, const struct
         recovery->newest_ms = newest_ms;
         return RECOVERY_LOCATE;
     }
-    *model = (struct offset_tracker){.token.offset = offsets->oldest};
+    *model = (struct offset_tracker){.token = kafka_token_of(log_position_of_oldest(offsets->oldest))};
     if (recovery->state == RECOVERY_RELOCATING ||
         (newest_ms > 0 && offsets->since == offsets->oldest && offsets->oldest < offsets->committed)) {
         model->log.owes_sweep = true;

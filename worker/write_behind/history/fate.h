@@ -28,6 +28,7 @@ struct inquiry {
     const struct position *checkpoint;
     bool predates_history; /* the record in hand does */
     bool is_final;         /* the source will not be read again, so there is nothing to wait for */
+    bool is_second_look;   /* a later record has turned out to part from the checkpoint's path */
     GPtrArray *lists;      /* those near the record in hand */
     /* Looks for the span's last message in the record in hand, and if asked, in those that carry on from it.
      * Where they end inside an unrecorded span of a partition, the partition itself carries on from them. */
