@@ -1,12 +1,28 @@
 # Each tests/simulation/NAME_test.c runs the product against models of its servers. See docs/testing.md.
 
-SIMULATION_SOURCES := $(shell find tests/simulation -name '*.c' | sort)
+SIMULATION_SOURCES := $(call sources_in,tests/simulation)
 SIMULATIONS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(SIMULATION_SOURCES)))
 
-.PHONY: simulate test-simulation run-simulations
+.PHONY: test-simulation simulate simulate-without-mends run-simulations
 
 # The models come first, so that their functions take the place of the product's of the same names.
 $(BUILD)/tests/simulation/%: $(BUILD)/obj/tests/simulation/%.c.o \
 		$(call objects_of,$(filter-out %_test.c,$(SIMULATION_SOURCES))) $(UNIT_SUPPORT) $(WORKER_OBJECTS) $(COMMON_OBJECTS)
 	@mkdir -p $(@D)
 	$(LINK) -Wl,--allow-multiple-definition -o $@ $^ $(LIBS) $(shell pkg-config --libs cmocka)
+
+run-simulations: $(SIMULATIONS:%=%.run)
+
+$(BUILD)/tests/simulation/%.run: $(BUILD)/tests/simulation/%
+	G_SLICE=always-malloc SEED=$(SEED) SCHEDULES=$(SCHEDULES) $<
+
+test: test-simulation
+
+test-simulation: sanitized ## Run a thousand schedules of each simulation, under the sanitizers
+	$(MAKE) $(SANITIZED) run-simulations SCHEDULES=1000
+
+simulate: | $(BEFORE_BUILD) ## Run a million schedules in all; SEED=n SCHEDULES=1 traces one of each simulation
+	$(MAKE) --no-print-directory -j$(JOBS) -O run-simulations SCHEDULES=$(or $(SCHEDULES),333334)
+
+simulate-without-mends: | $(BEFORE_BUILD) ## Take each of several safeguards out, and see that a simulation fails
+	tests/simulation/without_mends.sh

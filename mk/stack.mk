@@ -8,7 +8,7 @@ TEST_PROCESSES ?= 4
 TEST_BINARY ?= $(BUILD)/asan/cachewarden
 
 # These goals work on a fresh machine, so they install the compilers and libraries before anything compiles.
-ifneq ($(filter test test-% torture bench package lint lint-c,$(MAKECMDGOALS)),)
+ifneq ($(filter test test-% simulate% torture bench package lint lint-c,$(MAKECMDGOALS)),)
 BEFORE_BUILD += setup-build
 endif
 

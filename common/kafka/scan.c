@@ -143,17 +143,27 @@ static bool is_known_to_be_gone(struct kafka_scan *scan, const char *topic, int3
     return is_gone;
 }
 
-bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
-                     struct log_position position, bool *is_found, struct error *error)
+bool kafka_scan_last_message(struct kafka_scan *scan, const char *topic, int32_t partition,
+                             struct log_position *position, struct error *error)
 {
     struct kafka_scan_item item;
-    kafka_scan_start(scan, topic, partition, log_position_last_offset(position));
+    int64_t offset = log_position_last_offset(*position);
+    kafka_scan_start(scan, topic, partition, offset);
     await_item(scan, &item, FIND_PATIENCE_MS);
-    *is_found = item.kind == KAFKA_FETCHED_MESSAGE &&
-                kafka_message_position(item.message).fingerprint == position.fingerprint;
+    bool is_there = item.kind == KAFKA_FETCHED_MESSAGE && item.offset == offset;
+    position->fingerprint = is_there ? kafka_message_position(item.message).fingerprint : 0;
     return item.kind != KAFKA_FETCHED_FAILURE ||
            (!*scan->is_cancelled && is_known_to_be_gone(scan, topic, partition)) ||
            error_set(error, "%s", item.reason.message);
+}
+
+bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
+                     struct log_position position, bool *is_found, struct error *error)
+{
+    struct log_position found = position;
+    bool is_answered = kafka_scan_last_message(scan, topic, partition, &found, error);
+    *is_found = found.fingerprint != 0 && found.fingerprint == position.fingerprint;
+    return is_answered;
 }
 
 static bool is_in_batch(const struct kafka_scan_item *item, int64_t batch)

@@ -106,7 +106,7 @@ static void take_step(void)
     else if (choice == 96 && allowed_faults & TRUNCATIONS)
         recreate_topic();
     else if (choice > 96 && allowed_faults & RETENTION)
-        topic_expire(pick(PARTITIONS), lose_to_retention);
+        topic_expire(pick(PARTITIONS), INT64_MAX, lose_to_retention);
 }
 
 static const struct change *find_unseen_change(void)

@@ -11,7 +11,7 @@ enum {
     LOST_TAILS = FIRST_OWN_FAULT << 1,
     FAILOVERS = FIRST_OWN_FAULT << 2,
     EXPIRY =
-        FIRST_OWN_FAULT << 3, /* the worker drops what MySQL has; a failover must then forget none of it */
+        FIRST_OWN_FAULT << 3, /* the worker and Kafka drop what MySQL has; a failover must then forget none of it */
     ALL_FAULTS = (FIRST_OWN_FAULT << 4) - 1,
 };
 
@@ -20,7 +20,7 @@ enum { STEPS = 60, CALMING_MS = 12000, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS
 static bool is_stream;
 static int64_t calm_ms;
 static int numbers[MOST_MESSAGES], sources[MOST_MESSAGES], message_count;
-static bool has_replay_failed[SOURCES], has_replay_ended;
+static bool is_stopped[SOURCES], has_replay_failed[SOURCES], has_replay_ended;
 
 /* Of a test's schedules, for the share that end in a stop or a doubt. */
 static struct totals {
@@ -68,6 +68,15 @@ static void lose_tail(void)
         topic_cut_short(pick(PARTITIONS), NULL);
 }
 
+static void expire_applied(int partition)
+{
+    const struct partition_log *log = &partition_logs[partition];
+    int64_t until = log->oldest;
+    while (until < log->end && log->entries[until].number != NO_MESSAGE && stored_source_has(&stored_sources[partition], log->entries[until].number))
+        until++;
+    topic_expire(partition, until, NULL);
+}
+
 static void take_step(void)
 {
     int choice = pick(100);
@@ -85,6 +94,8 @@ static void take_step(void)
         database_take_snapshot();
     else if (choice >= 96 && allowed_faults & FAILOVERS)
         database_fail_over();
+    else if (choice >= 96 && allowed_faults & EXPIRY && !is_stream)
+        expire_applied(pick(PARTITIONS));
 }
 
 /* A stop counts only if it outlasts the faults. */
@@ -167,8 +178,7 @@ static void check_wals(void)
     g_assert_true(run_until(is_replay_over, INT32_MAX));
     for (int number = 0; number < message_count; number++) {
         const struct stored_source *stored = &stored_sources[sources[number]];
-        if (disks_had_message(number) && !stored_source_has(stored, number) &&
-            !has_replay_failed[sources[number]])
+        if (disks_had_message(number) && !stored_source_has(stored, number) && !is_stopped[sources[number]] && !has_replay_failed[sources[number]])
             report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
         if (stored->outcomes[number].letters > 0 && !(allowed_faults & LOST_TAILS))
             report_broken_promise("message %d is a dead letter, although its source lost nothing", number);
@@ -183,7 +193,8 @@ static void run_schedule(void)
     allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
     trace("faults %#x", allowed_faults);
     message_count = 0;
-    database_begin(allowed_faults & LOST_REPLIES);
+    database_begin();
+    database_lose_replies(allowed_faults & LOST_REPLIES);
     disks_begin(allowed_faults & EXPIRY);
     redis_stream_begin();
     topic_begin(NULL);
@@ -193,14 +204,16 @@ static void run_schedule(void)
         run_for(chance(50) ? 0 : chance(90) ? pick(100) : pick(1500));
     }
     trace("the faults end");
+    database_lose_replies(false);
     calm_ms = time_now_ms + CALMING_MS;
     instances_keep_running(pick_between(1, INSTANCES));
     if (!run_until(is_at_rest, RECOVERY_LIMIT_MS))
         report_broken_promise("message %d is skipped in silence", find_awaited_message());
-    bool has_any_stopped = has_stopped(0) || has_stopped(1);
+    for (size_t i = 0; i < SOURCES; i++)
+        is_stopped[i] = has_stopped(i);
     instances_stop_all();
     check_wals();
-    has_any_stopped |= has_replay_failed[0] || has_replay_failed[1];
+    bool has_any_stopped = is_stopped[0] || is_stopped[1] || has_replay_failed[0] || has_replay_failed[1];
     if (has_any_stopped && !(allowed_faults & LOST_TAILS))
         report_broken_promise("a source stopped, although it lost nothing");
     totals.schedules++;

@@ -58,10 +58,10 @@ void topic_recreate(void)
     fetchers_notify(true);
 }
 
-void topic_expire(int partition, void (*lose)(int number))
+void topic_expire(int partition, int64_t at_most_until, void (*lose)(int number))
 {
     struct partition_log *log = &partition_logs[partition];
-    int64_t oldest = log->oldest + pick((int)(log->end - log->oldest) + 1);
+    int64_t oldest = log->oldest + pick((int)(MIN(at_most_until, log->end) - log->oldest) + 1);
     trace("partition %d now begins at %" G_GINT64_FORMAT, partition, oldest);
     lose_between(log, log->oldest, oldest, lose);
     log->oldest = oldest;

@@ -31,7 +31,7 @@ void topic_produce(int partition, int number, struct text value);
 void topic_recreate(void);
 /* These call `lose`, unless it is NULL, for each message that goes. */
 void topic_cut_short(int partition, void (*lose)(int number));
-void topic_expire(int partition, void (*lose)(int number));
+void topic_expire(int partition, int64_t at_most_until, void (*lose)(int number));
 
 /* For the topic: tells the clients that there is more to fetch, or that fetching has failed. */
 void fetchers_notify(bool has_failed);

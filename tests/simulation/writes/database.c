@@ -32,9 +32,13 @@ static struct mysql_connection *lock_holders[SOURCES];
 static int failovers;
 static bool are_replies_lost;
 
-void database_begin(bool loses_replies)
+void database_lose_replies(bool are_lost)
 {
-    are_replies_lost = loses_replies;
+    are_replies_lost = are_lost;
+}
+
+void database_begin(void)
+{
     notes_table.count = notes_snapshot.count = 0;
     for (size_t i = 0; i < SOURCES; i++) {
         stored_source_init(&stored_sources[i]);

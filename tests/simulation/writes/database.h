@@ -10,10 +10,11 @@ extern struct stored_source stored_sources[SOURCES];
 
 size_t source_index(const char *source);
 
-/* A lost reply leaves it unknown whether a COMMIT worked. */
-void database_begin(bool loses_replies);
+void database_begin(void);
 void database_end(void);
 
+/* A lost reply leaves it unknown whether a COMMIT worked. */
+void database_lose_replies(bool are_lost);
 void database_take_snapshot(void);
 /* To a replica that has only the snapshot. */
 void database_fail_over(void);

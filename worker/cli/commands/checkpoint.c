@@ -7,6 +7,7 @@
 #include "worker/database/worker_tables.h"
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/checkpoints.h"
+#include "common/kafka/scan.h"
 
 static gboolean as_json;
 static gboolean is_forced;
@@ -75,6 +76,22 @@ static bool parse_checkpoint(const struct invocation *invocation, struct checkpo
                                           : "a stream id; give that of the last entry to leave out, or 0-0");
 }
 
+/* So that the worker can tell if the partition is replaced before it reads on. */
+static void anchor_in_partition(const struct kafka_settings *kafka, struct checkpoint *wanted)
+{
+    static const atomic_bool is_cancelled;
+    int32_t partition = 0;
+    struct error error;
+    struct log_position last = {.offset = (int64_t)wanted->position.major};
+    g_autofree char *topic = source_name_topic(wanted->source, &partition);
+    g_autofree char *group = g_strconcat(kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
+    struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, &error);
+    if (!scan || !kafka_scan_last_message(scan, topic, partition, &last, &error))
+        log_warning("the worker will have to take this offset on trust: %s", error.message);
+    position_set_anchor(&wanted->position, last.fingerprint);
+    kafka_scan_free(scan);
+}
+
 static bool store(struct mysql_connection *connection, struct checkpoint *wanted, struct error *error)
 {
     struct checkpoint current = {.source = wanted->source, .history = wanted->history};
@@ -109,6 +126,8 @@ static enum exit_status run_set(const struct invocation *invocation)
     struct mysql_connection *connection =
         mysql_connection_start(invocation->configuration->mysql, &arena, &error);
     history_init(&history);
+    if (connection && invocation->configuration->kafka && source_name_kind(wanted.source) == SOURCE_KAFKA && wanted.position.major > 0)
+        anchor_in_partition(invocation->configuration->kafka, &wanted);
     bool stored = connection && store(connection, &wanted, &error);
     history_clear(&history);
     arena_free(&arena);
