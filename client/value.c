@@ -2,8 +2,6 @@
 
 #include <glib.h>
 
-#include "common/redis/reply.h"
-
 static void replace_bytes(struct cachewarden_value *value, GBytes *bytes)
 {
     cachewarden_value_free(value);

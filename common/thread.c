@@ -2,7 +2,6 @@
 
 #include <glib.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/log.h"

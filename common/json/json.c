@@ -1,6 +1,5 @@
 #include "common/json/json.h"
 
-#include <glib.h>
 #include <string.h>
 
 bool json_integer(const struct datum *node, int64_t *value)

@@ -4,7 +4,6 @@
 
 #include "common/background.h"
 #include "common/backoff.h"
-#include "common/kafka/query.h"
 #include "common/kafka/reader.h"
 #include "common/log.h"
 #include "common/loop.h"

@@ -4,7 +4,6 @@
 
 #include "common/clock.h"
 #include "common/health.h"
-#include "common/kafka/query.h"
 #include "common/log.h"
 #include "common/problems.h"
 

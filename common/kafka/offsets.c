@@ -4,7 +4,6 @@
 
 #include "common/config/url.h"
 #include "common/kafka/query.h"
-#include "common/log.h"
 
 struct round {
     rd_kafka_t *client;

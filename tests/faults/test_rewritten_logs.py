@@ -207,6 +207,35 @@ def test_an_operators_checkpoint_is_not_carried_into_another_log(kafka, mysql, n
     tally.wait_exact()
 
 
+def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka, mysql, new_worker):
+    tally, topic = Tally(mysql), kafka.topic()
+    source = f"kafka:{topic}:0"
+    tally.produce(kafka, topic, 10, lost=True)
+    worker = new_worker(tally.config(kafka, topics=[topic]))
+    worker.run("checkpoint", "set", source, 10)
+    recreate(kafka, topic)
+    tally.produce(kafka, topic, 30)
+    worker.start()
+
+    assert "checkpoint set" in wait_stopped(worker, source)
+    assert tally.progress() == (0, 0)
+    worker.run("checkpoint", "set", source, 0, "--force")
+    tally.wait_exact()
+
+
+def test_a_partition_that_ends_just_before_its_last_message_is_read_again(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    worker = start_worker(shop.config(redis) | {"kafka": kafka.settings(session_timeout_ms=120_000)})
+    shop.change([1000, 1001, 1002], partition=0)
+    shop.wait_marked(redis)
+    redis.client.delete(*redis.client.keys("cachewarden:marker:*"))
+    fill(redis.client, product_keys([1, 2]))
+    with meanwhile(worker, "frozen"):
+        recreate(kafka, shop.changes)
+        shop.change([1, 2], partition=0)
+    wait_gone(redis.client, product_keys([1, 2]))
+
+
 def test_a_mark_from_an_earlier_topic_bounds_no_redo(kafka, redis, start_worker):
     shop = Shop(kafka)
     start_worker(shop.config(redis) | {"kafka": kafka.settings(session_timeout_ms=120_000)})

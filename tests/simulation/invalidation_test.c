@@ -76,10 +76,11 @@ static void recreate_topic(void)
         changes[number].is_beyond_reach = true;
 }
 
-/* What retention takes is a gap, unless there is no commit yet to measure it from. */
+/* What retention takes is a gap, unless there is no commit to measure it from, or one of another log. */
 static void lose_to_retention(int number)
 {
-    changes[number].is_beyond_reach |= partition_logs[changes[number].row % PARTITIONS].committed < 0;
+    changes[number].is_beyond_reach |= partition_logs[changes[number].row % PARTITIONS].committed < 0 ||
+                                       (allowed_faults & TRUNCATIONS && !was_committed[number]);
 }
 
 static void take_step(void)

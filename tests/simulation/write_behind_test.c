@@ -10,8 +10,8 @@ enum {
     LOST_REPLIES = FIRST_OWN_FAULT << 0,
     LOST_TAILS = FIRST_OWN_FAULT << 1,
     FAILOVERS = FIRST_OWN_FAULT << 2,
-    EXPIRY =
-        FIRST_OWN_FAULT << 3, /* the worker and Kafka drop what MySQL has; a failover must then forget none of it */
+    EXPIRY = FIRST_OWN_FAULT
+             << 3, /* the worker and Kafka drop what MySQL has; a failover must then forget none of it */
     ALL_FAULTS = (FIRST_OWN_FAULT << 4) - 1,
 };
 
@@ -72,7 +72,8 @@ static void expire_applied(int partition)
 {
     const struct partition_log *log = &partition_logs[partition];
     int64_t until = log->oldest;
-    while (until < log->end && log->entries[until].number != NO_MESSAGE && stored_source_has(&stored_sources[partition], log->entries[until].number))
+    while (until < log->end && log->entries[until].number != NO_MESSAGE &&
+           stored_source_has(&stored_sources[partition], log->entries[until].number))
         until++;
     topic_expire(partition, until, NULL);
 }
@@ -178,7 +179,8 @@ static void check_wals(void)
     g_assert_true(run_until(is_replay_over, INT32_MAX));
     for (int number = 0; number < message_count; number++) {
         const struct stored_source *stored = &stored_sources[sources[number]];
-        if (disks_had_message(number) && !stored_source_has(stored, number) && !is_stopped[sources[number]] && !has_replay_failed[sources[number]])
+        if (disks_had_message(number) && !stored_source_has(stored, number) && !is_stopped[sources[number]] &&
+            !has_replay_failed[sources[number]])
             report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
         if (stored->outcomes[number].letters > 0 && !(allowed_faults & LOST_TAILS))
             report_broken_promise("message %d is a dead letter, although its source lost nothing", number);

@@ -1,4 +1,3 @@
-#include <pthread.h>
 #include <semaphore.h>
 
 #include "common/clock.h"

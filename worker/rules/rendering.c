@@ -2,7 +2,6 @@
 
 #include "common/copies.h"
 #include "common/sql/datetime.h"
-#include "common/sql/name.h"
 #include "worker/changes/names.h"
 #include "worker/changes/table_types.h"
 

@@ -168,10 +168,12 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
     bool is_suspect = branch.fate == FATE_LATE || branch.fate == FATE_DOUBTED || branch.is_renewed ||
                       branch.is_apart || branch.epoch != record->before.epoch;
     const struct position *after = &record->after, *checkpoint = &source->checkpoint;
-    bool ends_in_other_message = record->message_count > 0 && after->epoch == checkpoint->epoch && checkpoint->fingerprint != 0 &&
-                                 after->major >= position_last_major(checkpoint) && after->minor >= checkpoint->minor && !position_shares_message(after, checkpoint);
-    if (is_suspect || ends_in_other_message || address <= source->second_look_until || !follow_is_covered(record, checkpoint) ||
-        history_concerns(&source->history, record))
+    bool ends_in_other_message =
+        record->message_count > 0 && after->epoch == checkpoint->epoch && checkpoint->fingerprint != 0 &&
+        after->major >= position_last_major(checkpoint) && after->minor >= checkpoint->minor &&
+        !position_shares_message(after, checkpoint);
+    if (is_suspect || ends_in_other_message || address <= source->second_look_until ||
+        !follow_is_covered(record, checkpoint) || history_concerns(&source->history, record))
         return false;
     if (record->message_count == 0)
         fate_pass_move(&branch, record, &source->history, &source->checkpoint);

@@ -75,7 +75,7 @@ struct source {
     /* Records that were passed as covered are judged again, once a later one turns out not to be. */
     uint64_t second_look_until;
     bool wants_second_look;
-    char *hold_reason;                          /* why its next message can't be applied yet, or NULL */
+    char *hold_reason; /* why its next message can't be applied yet, or NULL */
     int64_t hold_timestamp_ms;
     enum hold_kind hold_kind;
     bool is_parked;  /* held, and passed over until the next try */

@@ -166,8 +166,10 @@ void nodes_migrate_slot(void)
     for (struct slot *other = slots; takes_highest && other < slots + ROWS; other++)
         slot = other->owner == slot->owner && other->number > slot->number ? other : slot;
     int target = (slot->owner + pick_between(1, NODES - 1)) % NODES;
-    /* A marker that is carried back to a node that has gone back in time meanwhile can't be told from its own. */
-    bool hides_rollback = slot->left_run_ids[target] != 0 && slot->left_run_ids[target] != nodes[target].run_id;
+    /* A marker that is carried back to a node that has gone back in time meanwhile can't be told from its
+     * own. */
+    bool hides_rollback =
+        slot->left_run_ids[target] != 0 && slot->left_run_ids[target] != nodes[target].run_id;
     if (!is_clustered || slot->target != NO_NODE || hides_rollback)
         return;
     slot->target = target;

@@ -97,7 +97,8 @@ static void beat(void *context)
         return;
     group->generation = generation;
     for (int i = 0; i < PARTITIONS; i++) {
-        if (group->holdings[i].tenure != tenures[i]) /* it has lost the partition, even if it now has it back */
+        if (group->holdings[i].tenure !=
+            tenures[i]) /* it has lost the partition, even if it now has it back */
             hold(group, i, false);
         hold(group, i, owners[i] == group->member);
     }

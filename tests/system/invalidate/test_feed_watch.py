@@ -13,6 +13,7 @@ from stack.redis_proxies import ShardingProxy
 from support import debezium_event, maxwell_event, wait_until
 from support.feed_watch import let_seconds_turn, subjects, wait_subjects, wait_watching
 from support.invalidation import Shop, fill, present, product_keys, wait_gone
+from support.kafka_logs import meanwhile
 
 DOCUMENTED_RIGHTS = "~product:* ~cachewarden:* +unlink +hdel +scan +eval +hget +hset +hkeys +hscan +select"
 
@@ -192,7 +193,8 @@ def test_that_sweep_is_paced_and_outlives_a_crash(kafka, mysql, redis, start_wor
     wait_gone(redis.client, keys)
 
 
-def test_that_sweep_is_made_again_when_redis_goes_back_in_time(kafka, mysql, redis, start_worker):
+@pytest.mark.parametrize("state", ["running", "stopped"])
+def test_that_sweep_is_made_again_when_redis_goes_back_in_time(kafka, mysql, redis, start_worker, state):
     shop = WatchedShop(kafka, mysql)
     worker = shop.watch(start_worker, redis)
     shop.wait_marked(redis)
@@ -203,7 +205,8 @@ def test_that_sweep_is_made_again_when_redis_goes_back_in_time(kafka, mysql, red
     wait_gone(redis.client, ["product:7"])
     wait_until(lambda: worker.status()["invalidate"]["buffer_bytes"] == 0, "both passes to end")
 
-    redis.restart()
+    with meanwhile(worker, state):
+        redis.restart()
 
     wait_gone(redis.client, ["product:7"])
 

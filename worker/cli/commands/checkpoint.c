@@ -2,12 +2,11 @@
 
 #include "common/clock.h"
 #include "common/json/output.h"
+#include "common/kafka/scan.h"
 #include "worker/cli/command.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/database/worker_tables.h"
-#include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/checkpoints.h"
-#include "common/kafka/scan.h"
 
 static gboolean as_json;
 static gboolean is_forced;
@@ -126,7 +125,8 @@ static enum exit_status run_set(const struct invocation *invocation)
     struct mysql_connection *connection =
         mysql_connection_start(invocation->configuration->mysql, &arena, &error);
     history_init(&history);
-    if (connection && invocation->configuration->kafka && source_name_kind(wanted.source) == SOURCE_KAFKA && wanted.position.major > 0)
+    if (connection && invocation->configuration->kafka && source_name_kind(wanted.source) == SOURCE_KAFKA &&
+        wanted.position.major > 0)
         anchor_in_partition(invocation->configuration->kafka, &wanted);
     bool stored = connection && store(connection, &wanted, &error);
     history_clear(&history);

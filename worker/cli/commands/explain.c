@@ -1,7 +1,6 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "common/json/json.h"
 #include "common/json/reader.h"
 #include "common/sql/bytes.h"
 #include "worker/changes/json_text.h"

@@ -52,7 +52,8 @@ static void note_overdue(struct overdue_group *group, struct pending_range *rang
         overdue = g_new(struct overdue_range, 1);
         *overdue = (struct overdue_range){.oldest = pending_range_hold(range)};
         g_hash_table_insert(group->overdues, range->tracker, overdue);
-    } else if (range->first_offset < overdue->oldest->first_offset) {
+    } else if (range->first_offset < overdue->oldest->first_offset + range->is_gap) {
+        /* A gap that covers no offsets must be held itself, or the commit would not say that it is owed. */
         pending_range_release(overdue->oldest);
         overdue->oldest = pending_range_hold(range);
     }

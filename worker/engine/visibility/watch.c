@@ -1,6 +1,5 @@
 #include "worker/engine/visibility/watch.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "common/clock.h"

@@ -2,7 +2,6 @@
 
 #include "common/config/value.h"
 #include "common/mysql/catalog.h"
-#include "common/sql/name.h"
 #include "worker/changes/table_types.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/database/update_times.h"

@@ -4,7 +4,6 @@
 
 #include "common/clock.h"
 #include "common/kafka/offsets.h"
-#include "common/kafka/query.h"
 #include "common/key_names.h"
 #include "common/metrics.h"
 #include "common/problems.h"

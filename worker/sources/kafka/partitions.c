@@ -224,7 +224,9 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
         gap_report(partition->topic, partition->number, stop->offset, stop->next_offset, stop->reason,
                    "which were never read");
         dispatcher_take_gap(partitions->engine->dispatcher, partition->tracker, stop->next_offset);
-        read_from(partitions, partition, stop->cause == KAFKA_STOP_REMOVED ? log_position_of_oldest(stop->next_offset) : (struct log_position){.offset = stop->next_offset});
+        read_from(partitions, partition,
+                  stop->cause == KAFKA_STOP_REMOVED ? log_position_of_oldest(stop->next_offset)
+                                                    : (struct log_position){.offset = stop->next_offset});
         return;
     }
     if (was_reading) {

@@ -276,18 +276,23 @@ static enum fate judge_by_descent(const struct inquiry *inquiry, const struct po
     return inquiry->look_ahead(inquiry->context, &here, true) == LEAD_REACHES ? FATE_APPLIED : FATE_DOUBTED;
 }
 
-/* Only the next reader lists the place where two logs part, and the last one may have flushed past it first. So
- * a message between two moves has landed only if its WAL doesn't part from the checkpoint before the second. */
-static enum fate judge_between_moves(const struct inquiry *inquiry, const struct position *place)
+/* Only the next reader lists the place where two logs part, and the last one may have flushed past it first.
+ * So a message between two moves has landed only if its WAL doesn't part from the checkpoint before the
+ * second. Had the checkpoint gone on from a place that names no message, it would have listed the next, so
+ * there the WAL must reach the second move. */
+static enum fate judge_between_moves(const struct inquiry *inquiry, const struct branch *branch,
+                                     const struct position *place)
 {
     const struct position *end = inquiry->checkpoint;
     const GArray *moves = inquiry->history->moves;
     for (size_t i = moves->len; i-- > 0 && position_compare(place, &span_at(moves, i)->from) <= 0;)
         end = &span_at(moves, i)->from;
     const struct span here = {.from = *end, .to = *end};
-    bool lies_in_empty_offsets = place->epoch == end->epoch && place->major > position_last_major(end);
-    return lies_in_empty_offsets || inquiry->look_ahead(inquiry->context, &here, inquiry->is_second_look) == LEAD_CONTRADICTS
-               ? FATE_DOUBTED : FATE_APPLIED;
+    if (place->epoch == end->epoch && place->major > position_last_major(end)) /* those offsets held none */
+        return FATE_DOUBTED;
+    enum wal_lead lead =
+        inquiry->look_ahead(inquiry->context, &here, inquiry->is_second_look || branch->is_renewed);
+    return lead == LEAD_REACHES || (lead == LEAD_ENDS && !branch->is_renewed) ? FATE_APPLIED : FATE_DOUBTED;
 }
 
 /* For a message that is in no list, and that nothing ties to the checkpoint's path. */
@@ -313,9 +318,8 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
     if (!move && position_compare(place, checkpoint) > 0)
         return inquiry->is_final && position_compare(&branch->tail, checkpoint) < 0 ? FATE_DOUBTED
                                                                                     : FATE_OPEN;
-    /* Had the checkpoint gone on from a place that names no message, it would have listed this one. */
     if (!move)
-        return is_forgotten || branch->is_renewed ? judge_by_descent(inquiry, place) : judge_between_moves(inquiry, place);
+        return is_forgotten ? judge_by_descent(inquiry, place) : judge_between_moves(inquiry, branch, place);
     if (move->kind == SPAN_SKIPPED)
         return FATE_SKIPPED;
     if (move->kind == SPAN_APPLIED || move->kind == SPAN_UNRECORDED)

@@ -133,15 +133,19 @@ static void on_records(struct partition *partition, const struct log_record *rec
     }
 }
 
-static void on_checked(struct partition *partition, struct log_position position)
+static bool contradicts_head(const struct partition *partition, struct log_position position)
 {
     const struct position *head = head_of(partition);
-    if (partition->phase != PARTITION_READING)
-        return;
-    if (position_has_anchor(head) && position.offset == (int64_t)head->major &&
-        position.fingerprint > FINGERPRINT_OF_REMOVED && !position_is_anchored_at(head, position.fingerprint))
+    return position_has_anchor(head) && position.offset == (int64_t)head->major &&
+           position.fingerprint > FINGERPRINT_OF_REMOVED &&
+           !position_is_anchored_at(head, position.fingerprint);
+}
+
+static void on_checked(struct partition *partition, struct log_position position)
+{
+    if (partition->phase == PARTITION_READING && contradicts_head(partition, position))
         halt(partition, PARTITION_NEEDS_FORK, partition->has_warned ? RETRY_QUERY_MS : 0);
-    else
+    else if (partition->phase == PARTITION_READING)
         partition->checked = position;
 }
 
@@ -252,7 +256,8 @@ static void on_answer(struct partition *partition, const struct partition_query 
 {
     bool is_news = !partition->has_warned;
     partition->has_warned |= query->kind == QUERY_FORK || query->answer == ANSWER_NONE;
-    switch (query->answer) {
+    bool is_other_log = query->answer == ANSWER_UNCHANGED && contradicts_head(partition, query->position);
+    switch (is_other_log ? ANSWER_UNPROVEN : query->answer) {
     case ANSWER_NONE:
         halt(partition, partition->phase, RETRY_QUERY_MS);
         if (is_news)

@@ -4,7 +4,6 @@
 #include "common/clock.h"
 #include "common/kafka/group.h"
 #include "common/kafka/lag.h"
-#include "common/kafka/query.h"
 #include "common/loop.h"
 #include "common/metrics.h"
 #include "common/thread.h"

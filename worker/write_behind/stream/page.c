@@ -1,7 +1,5 @@
 #include "worker/write_behind/stream/page.h"
 
-#include <inttypes.h>
-
 #include "common/write/message.h"
 
 enum { PAGE_MOST_BYTES = 1 << 20, UNREADABLE_ENTRY_MOST_BYTES = 64 << 10 };

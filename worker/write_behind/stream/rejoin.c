@@ -27,7 +27,8 @@ static void compare_with_record(const struct wal_record *record, const struct st
     for (size_t i = page->count; i-- > 0;) {
         const struct source_message entry = wal_appender_clip(&page->entries[i]);
         const struct position id = id_of(&entry);
-        if (compare_ids(&entry, &lowest) < (record->before.fingerprint != 0) || compare_ids(&entry, &record->after) > 0)
+        if (compare_ids(&entry, &lowest) < (record->before.fingerprint != 0) ||
+            compare_ids(&entry, &record->after) > 0)
             continue;
         while (has_kept && compare_ids(&kept, &id) < 0)
             has_kept = wal_format_next_message(record, &offset, &kept);

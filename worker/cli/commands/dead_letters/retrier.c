@@ -2,7 +2,6 @@
 
 #include "common/clock.h"
 #include "common/kafka/producer.h"
-#include "common/kafka/query.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/engine/deleter.h"
