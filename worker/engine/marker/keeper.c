@@ -85,7 +85,7 @@ void marker_keeper_forget(struct marker_keeper *markers, struct offset_tracker *
 
 void marker_keeper_note_sweep(struct marker_keeper *markers)
 {
-    for (unsigned i = 0; i < markers->trackers->len; i++)
+    for (unsigned i = 0; markers && i < markers->trackers->len; i++)
         ((struct offset_tracker *)markers->trackers->pdata[i])->log.has_swept = true;
 }
 

@@ -66,8 +66,7 @@ static void end_finished(void *context)
         if (!atomic_exchange(&sweep->is_done, true)) {
             sweep->done_ms = now_ms;
             sweeps->count--;
-            if (sweeps->engine->markers)
-                marker_keeper_note_sweep(sweeps->engine->markers);
+            marker_keeper_note_sweep(sweeps->engine->markers);
         }
         if (now_ms - sweep->done_ms > sweeps->redo_window_ms) {
             g_ptr_array_remove_index_fast(sweeps->running, i);
@@ -89,6 +88,7 @@ static void start_requested(evutil_socket_t unused, short events, void *context)
         sweep->tracker = offset_tracker_new("(feed watch)", 0, 0);
         sweep->tracker->is_redo = true; /* the changes are old, so there is no commit to wait for */
         begin(sweeps, sweep);
+        marker_keeper_note_sweep(sweeps->engine->markers); /* in case it stops before it sees the end */
         g_ptr_array_add(sweeps->running, sweep);
     }
     end_finished(sweeps);
