@@ -3,13 +3,15 @@
 #include <glib.h>
 #include <librdkafka/rdkafka.h>
 
-enum { LOOK_BACK_GROWTH = 16, LONGEST_SHORT_MS = 5000 };
+enum { LOOK_BACK_GROWTH = 16, LONGEST_SHORT_MS = 35000 };
 
 static void enter(struct continuity *continuity, enum continuity_stage stage, int64_t fetch_offset)
 {
     continuity->stage = stage;
     continuity->fetch_offset = fetch_offset;
     continuity->learned = (struct log_position){0};
+    if (stage == CONTINUITY_READING)
+        continuity->short_since_ms = 0;
 }
 
 void continuity_begin(struct continuity *continuity)
@@ -105,8 +107,8 @@ enum continuity_step continuity_on_message(struct continuity *continuity, struct
                                            : CONTINUITY_SKIP;
 }
 
-/* A new leader shows its last messages a moment late, so an end before the position counts only if it lasts.
- */
+/* A new leader hides its last messages until its followers have them, or for replica.lag.time.max.ms (30 s). So
+ * an end before the position counts only if it lasts longer. */
 static enum continuity_step meet_early_end(struct continuity *continuity, int64_t now_ms)
 {
     if (continuity->short_since_ms == 0)

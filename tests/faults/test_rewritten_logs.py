@@ -223,7 +223,8 @@ def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka
     tally.wait_exact()
 
 
-def test_a_partition_that_ends_just_before_its_last_message_is_read_again(kafka, redis, start_worker):
+@pytest.mark.soak
+def test_torture_a_partition_that_ends_just_before_its_last_message_is_read_again(kafka, redis, start_worker):
     shop = Shop(kafka)
     worker = start_worker(shop.config(redis) | {"kafka": kafka.settings(session_timeout_ms=120_000)})
     shop.change([1000, 1001, 1002], partition=0)

@@ -84,7 +84,7 @@ static void open_common(struct engine *engine, const struct configuration *confi
     engine->protected_keys = protected_keys_of(configuration, &engine->arena);
 }
 
-static void open_cache(struct engine *engine, struct event_base *base, const struct redis_settings *redis,
+static void open_router(struct engine *engine, struct event_base *base, const struct redis_settings *redis,
                        const struct invalidate_settings *settings, const char *part)
 {
     static const struct router_events events = {on_acknowledged, on_refused,      regulate, on_node_changed,
@@ -118,7 +118,7 @@ void engine_open(struct engine *engine, struct event_base *base, const struct co
     open_common(engine, configuration, settings);
     engine->source = source;
     if (mode != ENGINE_DRY_RUN)
-        open_cache(engine, base, configuration->redis, settings, "invalidate");
+        open_router(engine, base, configuration->redis, settings, "invalidate");
     engine->dispatcher = dispatcher_new(
         base, configuration,
         &(struct dispatcher_options){engine->router, &engine->budget, &engine->tallies, source,
@@ -140,7 +140,7 @@ void engine_open_direct(struct engine *engine, struct event_base *base,
                         const char *part, struct double_delete_options options)
 {
     open_common(engine, configuration, settings);
-    open_cache(engine, base, configuration->redis, settings, part);
+    open_router(engine, base, configuration->redis, settings, part);
     open_double_delete(engine, base, configuration, settings, options);
     engine_regulate(engine);
 }

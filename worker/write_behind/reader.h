@@ -1,4 +1,4 @@
-/* A kind of source, with threads of its own that feed the WAL through appender.h. */
+/* A kind of source, with threads of its own that feed the WAL through wal_appender.h. */
 #pragma once
 
 #include "worker/write_behind/write_state.h"

@@ -3,11 +3,12 @@
 #include "common/timer.h"
 #include "worker/engine/marker/shard_finder.h"
 #include "worker/engine/marker/watermark.h"
+#include "worker/rules/topics.h"
 
 enum { TICK_MS = 100 };
 
 struct marker_keeper {
-    struct marker_world world;
+    struct marker_context world;
     const char *group;
     GPtrArray *trackers;
     struct timer *tick;
@@ -85,8 +86,10 @@ void marker_keeper_forget(struct marker_keeper *markers, struct offset_tracker *
 
 void marker_keeper_note_sweep(struct marker_keeper *markers)
 {
-    for (unsigned i = 0; markers && i < markers->trackers->len; i++)
-        ((struct offset_tracker *)markers->trackers->pdata[i])->log.has_swept = true;
+    for (unsigned i = 0; markers && i < markers->trackers->len; i++) {
+        struct progress_log *log = &((struct offset_tracker *)markers->trackers->pdata[i])->log;
+        log->has_swept |= log->contents & TOPIC_HOLDS_MORE;
+    }
 }
 
 void marker_keeper_node_changed(struct marker_keeper *markers, struct node *node)

@@ -13,8 +13,8 @@ void marker_keeper_free(struct marker_keeper *markers);
 void marker_keeper_name(struct marker_keeper *markers, const char *kafka_cluster_id);
 void marker_keeper_track(struct marker_keeper *markers, struct offset_tracker *tracker);
 void marker_keeper_forget(struct marker_keeper *markers, struct offset_tracker *tracker);
-/* For a sweep that no partition asked for. A copy of Redis from before it is then swept like one that lacks
- * theirs. */
+/* For a sweep that no partition asked for. It counts as one of each partition whose changes a rule has acted
+ * on, so that a copy of Redis from before it is swept again. NULL is allowed. */
 void marker_keeper_note_sweep(struct marker_keeper *markers);
 
 /* For the router's events of the same names. */

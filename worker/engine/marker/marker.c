@@ -18,7 +18,7 @@ METRIC(failures_metric, METRIC_COUNTER, "invalidate_marker_failures_total",
        "a failover.");
 
 struct marker {
-    const struct marker_world *world;
+    const struct marker_context *world;
     struct marker_protocol protocol;
     struct node *node; /* NULL once retired */
     char *server_id;   /* NULL if unknown */
@@ -229,7 +229,7 @@ static void on_data_set(void *context, redisReply *reply)
 /* Follows a reshard. */
 static void find_home(struct marker *marker)
 {
-    const struct marker_world *world = marker->world;
+    const struct marker_context *world = marker->world;
     struct node *node = marker->node;
     uint64_t shard = watermark_name_shard(&node->slots);
     if (marker->key && shard == marker->protocol.shard)
@@ -290,7 +290,7 @@ void marker_forget(struct marker *marker, const struct offset_tracker *tracker)
     marker_protocol_forget(&marker->protocol, entry);
 }
 
-struct marker *marker_new(const struct marker_world *world, struct node *node, unsigned number)
+struct marker *marker_new(const struct marker_context *world, struct node *node, unsigned number)
 {
     struct marker *marker = g_new(struct marker, 1);
     *marker = (struct marker){.world = world,

@@ -7,7 +7,7 @@
 /* One primary's marker. It asks Redis and the source for what protocol.h decides. */
 
 /* What the markers of all nodes share. */
-struct marker_world {
+struct marker_context {
     struct router *router;
     const struct change_source *source;
     int64_t redo_window_ms;
@@ -15,7 +15,7 @@ struct marker_world {
 };
 
 /* `number` is 0, except for the further servers behind a proxy: see shard_finder.h. */
-struct marker *marker_new(const struct marker_world *world, struct node *node, unsigned number);
+struct marker *marker_new(const struct marker_context *world, struct node *node, unsigned number);
 unsigned marker_number(const struct marker *marker);
 /* From now on, marks advance only on this server: a proxy can swap it without breaking the connection. */
 void marker_bind(struct marker *marker, const char *server_id);

@@ -72,7 +72,7 @@ static void judge(struct marker_protocol *protocol, struct marker_entry *entry, 
      * nothing of the other slots, so redo_window has to stand in for it. */
     bool is_own = is_found && mark.shard == protocol->shard;
     int64_t window_ms = MAX(entry->doubted_at_ms - protocol->redo_window_ms, 0);
-    int64_t repaired_ms = is_own ? mark.repaired_ms : window_ms;
+    int64_t repaired_ms = MIN(is_found ? mark.repaired_ms : INT64_MAX, is_own ? INT64_MAX : window_ms);
     bool lacks_sweep = !protocol->was_empty && progress_log_has_later_sweep(log, repaired_ms);
     /* A mark that is the tracker's own token needs no look at the source. */
     bool is_other = is_found && strcmp(mark.token.proof, tracker->token.proof) != 0;

@@ -112,7 +112,7 @@ void pending_range_release(struct pending_range *range)
     g_assert(range->holders > 0);
     if (--range->holders > 0)
         return;
-    range->tracker->log.has_swept |= range->is_gap;
+    range->tracker->log.has_swept |= range->is_gap && range->is_paced;
     g_queue_unlink(&range->tracker->ranges, &range->link);
     free_if_unused(range->tracker);
     g_free(range);

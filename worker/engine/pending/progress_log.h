@@ -50,9 +50,10 @@ void progress_log_note_owed_sweep(struct progress_log *log, bool owes_sweep);
 void progress_log_note_mixed_rules(struct progress_log *log, int64_t since_ms);
 void progress_log_note_rules_redone(struct progress_log *log, int64_t wall_ms);
 
-/* Sweeps and redos for new rules delete below the offset that is done. A copy of Redis must therefore be
- * marked with when the last of them ended, too. The other two say what a copy with an earlier time lacks. */
+/* When the last sweep or redo for new rules ended. These delete below the offset that is done, so a mark has
+ * this time as well. */
 int64_t progress_log_repaired_ms(const struct progress_log *log);
+/* Whether a copy of Redis that is marked with this time lacks a sweep. */
 bool progress_log_has_later_sweep(const struct progress_log *log, int64_t repaired_ms);
 /* The time since which it may lack the deletes of new rules, or INT64_MAX. */
 int64_t progress_log_find_old_rules(const struct progress_log *log, int64_t repaired_ms);

@@ -38,7 +38,7 @@ struct node {
     struct op_queue asking_ops;
     size_t targets_in_flight;
     size_t bytes_in_flight;
-    GList *markers; /* one, or one for each server behind a proxy; these two are markers.c's */
+    GList *markers; /* one, or one for each server behind a proxy; these two are marker/keeper.c's */
     struct shard_finder *shard_finder;
 
     int64_t names_leases_until_ms; /* these three are revocation.c's */

@@ -18,7 +18,7 @@ struct feed_watch *feed_watch_start(struct event_base *base, const struct config
 /* Tells the other instances of the last events, so stop the reading first. `client` is not used
  * after it. */
 void feed_watch_finish(struct feed_watch *watch);
-/* Close the pipeline first. It may wait for an attempt to connect to MySQL. */
+/* Close the engine first. It may wait for an attempt to connect to MySQL. */
 void feed_watch_free(struct feed_watch *watch);
 
 /* Where the events that this instance reads must be noted. */

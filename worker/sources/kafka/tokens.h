@@ -5,8 +5,9 @@
 
 static inline struct resume_token kafka_token_of(struct log_position position)
 {
-    struct resume_token token;
-    resume_token_parse(log_position_format(position).text, &token);
+    struct resume_token token = {.offset = position.offset};
+    if (position.fingerprint != 0)
+        g_strlcpy(token.proof, strchr(log_position_format(position).text, '.'), sizeof token.proof);
     return token;
 }
 

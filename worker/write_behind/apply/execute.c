@@ -11,7 +11,7 @@ enum {
     LARGEST_WINDOW = 1 << 20,
 };
 
-static bool run_run(struct write_batch *batch, struct write_run *run)
+static bool execute_run(struct write_batch *batch, struct write_run *run)
 {
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
@@ -63,7 +63,7 @@ static bool try_run(struct write_batch *batch, size_t *next, size_t count, size_
     arena_reset(arena);
     write_run_open(&run, batch->writes + *next, count, arena, batch->arena);
     size_t sent = batch->sql_batch.statements_sent;
-    if (!run_run(batch, &run)) {
+    if (!execute_run(batch, &run)) {
         *window = run.count / 4;
         return undo_run(batch, &run,
                         batch->sql_batch.statements_sent > sent + 1 || batch->sql_batch.results->len > 0);

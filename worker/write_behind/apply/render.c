@@ -133,7 +133,7 @@ void render_join(GString *sql, const struct table *table)
     }
 }
 
-/* The server changes the rows of a join in a seek request of its own once its temporary table is on disk.
+/* The server changes the rows of a join in an order of its own once its temporary table is on disk.
  * Exclusive steps therefore list their rows in a statement on the table alone, which takes an ORDER BY.
  * Returns the first step that has no room there. */
 static const struct step *end_of_list(const struct sql_batch *sql_batch, const struct step *step)
