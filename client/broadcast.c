@@ -62,7 +62,7 @@ static void remember(struct broadcast_follower *follower, const redisReply *entr
 
 static bool find_end(struct broadcast_follower *follower)
 {
-    redisReply *entries = ask(
+    g_autoptr(redisReply) entries = ask(
         follower, REDIS_COMMAND(TEXT("XREVRANGE"), STREAM, TEXT("+"), TEXT("-"), TEXT("COUNT"), TEXT("1")));
     const redisReply *last = entry_at(entries, 0);
     if (last) {
@@ -71,7 +71,6 @@ static bool find_end(struct broadcast_follower *follower)
         /* After a failover, a reader that is still on the old primary would bring back invalidated values. */
         redis_pool_doubt(follower->readers);
     }
-    freeReplyObject(entries);
     return last != NULL;
 }
 
@@ -92,7 +91,7 @@ static size_t read_on(struct broadcast_follower *follower)
 {
     char count_text[16];
     g_snprintf(count_text, sizeof count_text, "%d", ENTRIES_PER_READ);
-    redisReply *entries = ask(follower, REDIS_COMMAND(TEXT("XRANGE"), STREAM, text_from(follower->id),
+    g_autoptr(redisReply) entries = ask(follower, REDIS_COMMAND(TEXT("XRANGE"), STREAM, text_from(follower->id),
                                                       TEXT("+"), TEXT("COUNT"), text_from(count_text)));
     const redisReply *first = entry_at(entries, 0);
     size_t count = 0;
@@ -102,7 +101,6 @@ static size_t read_on(struct broadcast_follower *follower)
             apply_entry(follower->cache, entries->element[count]);
         remember(follower, entries->element[count - 1]);
     }
-    freeReplyObject(entries);
     return count;
 }
 
@@ -113,12 +111,10 @@ static bool wait_for_entries(struct broadcast_follower *follower)
     int64_t block_ms = MIN(settings->local_cache->max_lag_ms, settings->redis->timeout_ms) / 4;
     char block[16];
     g_snprintf(block, sizeof block, "%d", (int)MIN(block_ms, LONGEST_BLOCK_MS));
-    redisReply *reply =
+    g_autoptr(redisReply) reply =
         ask(follower, REDIS_COMMAND(TEXT("XREAD"), TEXT("COUNT"), TEXT("1"), TEXT("BLOCK"), text_from(block),
                                     TEXT("STREAMS"), STREAM, text_from(follower->id)));
-    bool answered = reply != NULL;
-    freeReplyObject(reply);
-    return answered;
+    return reply != NULL;
 }
 
 static void follow_while_unbroken(struct broadcast_follower *follower)

@@ -43,13 +43,12 @@ static bool find_locally(struct cachewarden *cache, struct text key, struct cach
 /* The quickest way to a hit. It leaves the value unset if the key is missing or holds a record. */
 static bool read_plain(struct fetch *fetch, struct text key, struct cachewarden_value *value)
 {
-    redisReply *reply =
+    g_autoptr(redisReply) reply =
         redis_pool_try(fetch->cache->pool, NULL, key, REDIS_COMMAND(TEXT("MGET"), key), fetch->error);
     if (!reply)
         return false;
     if (redis_reply_is_array(reply, 1) && reply->element[0]->type == REDIS_REPLY_STRING)
         value_take(value, &reply->element[0], CACHEWARDEN_FROM_REDIS);
-    freeReplyObject(reply);
     return true;
 }
 
@@ -89,11 +88,10 @@ static bool name_key(struct fetch *fetch)
     bool is_named = true;
     fetch->key = entry_key(entry);
     if (entry_has_tags(entry)) {
-        GString *name = g_string_new_len(fetch->key.data, (gssize)fetch->key.size);
+        g_autoptr(GString) name = g_string_new_len(fetch->key.data, (gssize)fetch->key.size);
         for (const char *const *tag = entry->tags; is_named && *tag; tag++)
             is_named = append_tag_token(fetch, *tag, name);
         fetch->key = arena_copy(&fetch->arena, (struct text){name->str, name->len});
-        g_string_free(name, TRUE);
     }
     if (entry->copies > 1)
         fetch->key = copies_name(fetch->key, g_random_int_range(0, (int)entry->copies), &fetch->arena);

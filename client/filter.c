@@ -20,21 +20,18 @@ bool filter_denies(struct cachewarden *cache, const struct cachewarden_entry *en
 {
     if (!entry->filter)
         return false;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error ignored; /* a filter that can't be asked answers "maybe" */
     struct redis_call call = spell_call(cache, TEXT("check"), entry, &arena);
-    redisReply *reply = redis_pool_try(cache->pool, call.script, call.key, call.command, &ignored);
-    bool is_denied = reply && redis_reply_is_array(reply, 1) &&
+    g_autoptr(redisReply) reply = redis_pool_try(cache->pool, call.script, call.key, call.command, &ignored);
+    return reply && redis_reply_is_array(reply, 1) &&
                      reply->element[0]->type == REDIS_REPLY_INTEGER && reply->element[0]->integer == 0;
-    freeReplyObject(reply);
-    arena_free(&arena);
-    return is_denied;
 }
 
 bool filter_add(struct cachewarden *cache, const struct cachewarden_entry *entries, size_t count,
                 struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, count);
     size_t call_count = 0;
     for (size_t i = 0; i < count; i++) {
@@ -42,7 +39,6 @@ bool filter_add(struct cachewarden *cache, const struct cachewarden_entry *entri
             calls[call_count++] = spell_call(cache, TEXT("add"), &entries[i], &arena);
     }
     bool is_added = redis_pool_apply(cache->pool, calls, call_count, error);
-    arena_free(&arena);
     return is_added || error_prefix(error, "adding to a Bloom filter");
 }
 

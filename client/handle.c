@@ -23,9 +23,8 @@ enum cachewarden_status handle_report(enum cachewarden_status status, const stru
 const char *cachewarden_error(void)
 {
     /* Redacted here and not at the failure, which in an outage is on the hot path. */
-    char *redacted = secret_redact(last_error.message);
+    g_autofree char *redacted = secret_redact(last_error.message);
     error_write(&last_error, "%s", redacted);
-    g_free(redacted);
     return last_error.message;
 }
 

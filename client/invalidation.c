@@ -62,7 +62,7 @@ bool invalidation_delete(const struct invalidation *invalidation, struct text sp
     bool is_cluster = false;
     if (invalidation->count > 0 && !redis_pool_is_cluster(invalidation->cache->pool, &is_cluster, error))
         return false;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, 2 * invalidation->count);
     size_t count = 0;
     for (const struct text *key = invalidation->keys; key < invalidation->keys + invalidation->count; key++) {
@@ -73,9 +73,7 @@ bool invalidation_delete(const struct invalidation *invalidation, struct text sp
             make_call(REDIS_COMMAND(TEXT("HDEL"), lease_table_of(*key, is_cluster, &arena), *key), &arena);
         calls[count++] = make_call(REDIS_COMMAND(TEXT("UNLINK"), *key), &arena);
     }
-    bool is_deleted = redis_pool_apply(invalidation->cache->pool, calls, count, error);
-    arena_free(&arena);
-    return is_deleted;
+    return redis_pool_apply(invalidation->cache->pool, calls, count, error);
 }
 
 bool invalidation_publish(const struct invalidation *invalidation, struct text spared, struct error *error)
@@ -110,14 +108,12 @@ static struct text spell_message(const struct invalidation *invalidation, size_t
 
 bool invalidation_send(const struct invalidation *invalidation, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct kafka_record *records = ARENA_NEW(&arena, struct kafka_record, invalidation->count);
     size_t count = 0;
     for (size_t next = 0; next < invalidation->count;) {
         records[count++] = (struct kafka_record){.topic = invalidation->cache->settings.delete_topic,
                                                  .value = spell_message(invalidation, &next, &arena)};
     }
-    bool is_sent = shared_producer_send(invalidation->cache->sender, records, count, error);
-    arena_free(&arena);
-    return is_sent;
+    return shared_producer_send(invalidation->cache->sender, records, count, error);
 }

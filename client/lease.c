@@ -24,7 +24,7 @@ struct lease lease_make(struct cachewarden *cache, struct text key)
 enum lease_state lease_get(const struct lease *lease, struct cachewarden_value *value, struct error *error)
 {
     char duration[DURATION_SIZE];
-    redisReply *reply =
+    g_autoptr(redisReply) reply =
         redis_pool_try(lease->cache->pool, &lease_scripts()->get, lease->key,
                        REDIS_COMMAND(TEXT("1"), lease->key, text_from(lease->token.digits),
                                      spell_duration(lease->cache->settings.lease_ms, duration)),
@@ -37,7 +37,6 @@ enum lease_state lease_get(const struct lease *lease, struct cachewarden_value *
     else if (reply->elements > 1)
         value_take(value, &reply->element[1],
                    state == LEASE_HIT ? CACHEWARDEN_FROM_REDIS : CACHEWARDEN_FROM_STALE);
-    freeReplyObject(reply);
     return state;
 }
 
@@ -52,13 +51,11 @@ static enum fill_outcome fill(const struct lease *lease, const struct cachewarde
         command.count -= 1;
     else if (stale_ms == 0)
         command.count -= 2;
-    redisReply *reply =
+    g_autoptr(redisReply) reply =
         redis_pool_try(lease->cache->pool, &lease_scripts()->fill, lease->key, command, error);
-    enum fill_outcome outcome = !reply                    ? FILL_FAILED
+    return !reply                    ? FILL_FAILED
                                 : lease_was_filled(reply) ? FILL_STORED
                                                           : FILL_NOT_STORED;
-    freeReplyObject(reply);
-    return outcome;
 }
 
 void lease_give_back(const struct lease *lease)

@@ -20,7 +20,7 @@ static bool make_records(const struct client_settings *settings, const char *con
                          struct kafka_record *records, struct arena *arena, struct error *error)
 {
     struct json_parser *parser = json_parser_new();
-    GString *key = g_string_new(NULL);
+    g_autoptr(GString) key = g_string_new(NULL);
     /* A stream has no partitions, so there the worker alone needs a bare table's database. */
     const char *database = settings->write_topic ? settings->database : "any";
     bool is_valid = true;
@@ -32,7 +32,6 @@ static bool make_records(const struct client_settings *settings, const char *con
                                            .key = arena_copy(arena, (struct text){key->str, key->len}),
                                            .value = message};
     }
-    g_string_free(key, TRUE);
     json_parser_free(parser);
     return is_valid;
 }
@@ -61,11 +60,10 @@ enum cachewarden_status cachewarden_send_writes(struct cachewarden *cache, const
         error_write(&error, "set write_topic or write_stream to send writes");
         return handle_report(CACHEWARDEN_FAILED, &error);
     }
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct kafka_record *records = ARENA_NEW(&arena, struct kafka_record, count);
     bool is_sent = make_records(settings, messages, count, records, &arena, &error) &&
                    (settings->write_topic ? shared_producer_send(cache->sender, records, count, &error)
                                           : append_to_stream(cache, records, count, &arena, &error));
-    arena_free(&arena);
     return is_sent ? CACHEWARDEN_OK : handle_report(CACHEWARDEN_FAILED, &error);
 }

@@ -60,10 +60,9 @@ const char *arena_format(struct arena *arena, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    char *formatted = g_strdup_vprintf(format, arguments);
+    g_autofree char *formatted = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     const char *copy = arena_copy(arena, text_from(formatted)).data;
-    g_free(formatted);
     return copy;
 }
 

@@ -27,3 +27,6 @@ void arena_adopt(struct arena *arena, void *object, void (*release)(void *));
 /* Releases every allocation but keeps one block for reuse. */
 void arena_reset(struct arena *arena);
 void arena_free(struct arena *arena);
+
+/* Declares one that is freed at the end of its block. */
+#define AUTO_ARENA(name) __attribute__((cleanup(arena_free))) struct arena name = {0}

@@ -30,6 +30,7 @@ void descriptors_explain(int failure, struct error *error)
                 "out of file descriptors (%s); raise the limit of %llu (ulimit -n, systemd's LimitNOFILE or "
                 "the container's nofile limit)",
                 g_strerror(failure), (unsigned long long)limit.rlim_cur);
+    error->code = ERROR_SHORTAGE;
 }
 
 /* It counts unused numbers, since opening that many files would take them from other threads. The kernel

@@ -10,6 +10,11 @@ enum error_code {
     ERROR_FORBIDDEN, /* the account may not do that */
     ERROR_NOT_FOUND,
     ERROR_INTERRUPTED, /* a wait was ended early */
+    ERROR_TLS,
+    ERROR_PROXY,         /* of a kind, or with rules, that the worker can't use */
+    ERROR_SHORTAGE,      /* of threads or descriptors */
+    ERROR_PROPERTY,      /* librdkafka refuses one */
+    ERROR_MISADVERTISED, /* a broker gives an address at which it can't be reached */
 };
 
 /* Why something failed. A function that can fail returns false or NULL and fills one in. */

@@ -9,13 +9,10 @@ void findings_add(struct findings *findings, enum finding_level level, const cha
 {
     va_list arguments;
     va_start(arguments, format);
-    char *raw = g_strdup_vprintf(format, arguments);
+    g_autofree char *raw = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    char *message = secret_redact(raw);
-    char *safe_advice = advice ? secret_redact(advice) : NULL;
+    g_autofree char *message = secret_redact(raw);
+    g_autofree char *safe_advice = advice ? secret_redact(advice) : NULL;
     findings->counts[level]++;
     findings->show(findings->context, level, message, safe_advice);
-    g_free(safe_advice);
-    g_free(message);
-    g_free(raw);
 }

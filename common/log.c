@@ -59,13 +59,13 @@ void log_write(enum log_level level, const char *format, ...)
         return;
     va_list arguments;
     va_start(arguments, format);
-    char *raw = g_strdup_vprintf(format, arguments);
+    g_autofree char *raw = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    char *message = secret_redact(raw);
+    g_autofree char *message = secret_redact(raw);
     char time[32];
     format_now(time, sizeof time);
 
-    GString *line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(NULL);
     enum log_format form = line_format;
     if (form == LOG_FORMAT_JSON) {
         append_json(line, time, level, message);
@@ -79,7 +79,4 @@ void log_write(enum log_level level, const char *format, ...)
     }
     g_string_append_c(line, '\n');
     fwrite(line->str, 1, line->len, stderr);
-    g_string_free(line, TRUE);
-    g_free(message);
-    g_free(raw);
 }

@@ -42,14 +42,12 @@ void metrics_register(struct metric *metric)
 
 static void append_label(GString *labels, const char *name, const char *value)
 {
-    char *valid = g_utf8_make_valid(value, -1);
-    GString *escaped = g_string_new(valid);
+    g_autofree char *valid = g_utf8_make_valid(value, -1);
+    g_autoptr(GString) escaped = g_string_new(valid);
     g_string_replace(escaped, "\\", "\\\\", 0);
     g_string_replace(escaped, "\"", "\\\"", 0);
     g_string_replace(escaped, "\n", "\\n", 0);
     g_string_append_printf(labels, "%s%s=\"%s\"", labels->len ? "," : "", name, escaped->str);
-    g_string_free(escaped, TRUE);
-    g_free(valid);
 }
 
 static GString *spell_labels(const struct metric *metric, va_list values)
@@ -75,7 +73,7 @@ struct series *metric_series(struct metric *metric, ...)
 {
     va_list values;
     va_start(values, metric);
-    GString *labels = spell_labels(metric, values);
+    g_autoptr(GString) labels = spell_labels(metric, values);
     va_end(values);
 
     pthread_mutex_lock(&lock);
@@ -91,7 +89,6 @@ struct series *metric_series(struct metric *metric, ...)
         g_tree_insert(metric->series, g_strdup(labels->str), series);
     }
     pthread_mutex_unlock(&lock);
-    g_string_free(labels, TRUE);
     return series;
 }
 
@@ -167,11 +164,10 @@ static void render_histogram(GString *out, const char *name, const char *labels,
         char bound[16] = "+Inf";
         if (bucket < BUCKETS - 1)
             g_snprintf(bound, sizeof bound, "%g", bucket_bounds[bucket]);
-        GString *with_bound = g_string_new(labels);
+        g_autoptr(GString) with_bound = g_string_new(labels);
         append_label(with_bound, "le", bound);
         count += series->buckets[bucket];
         render_sample(out, name, "_bucket", with_bound->str, (double)count);
-        g_string_free(with_bound, TRUE);
     }
     render_sample(out, name, "_sum", labels, series->value);
     render_sample(out, name, "_count", labels, (double)count);

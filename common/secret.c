@@ -34,26 +34,23 @@ void secret_register(const char *secret)
 
 char *secret_redact(const char *text)
 {
-    GString *copy = g_string_new(text);
+    g_autoptr(GString) copy = g_string_new(text);
     pthread_mutex_lock(&lock);
     for (unsigned i = 0; secrets && i < secrets->len; i++)
         g_string_replace(copy, secrets->pdata[i], "***", 0);
     if (!url_password)
         url_password = g_regex_new("(://[^:/@\\s]*:)\\S+@", 0, 0, NULL);
-    char *valid = g_utf8_make_valid(copy->str, -1);
+    g_autofree char *valid = g_utf8_make_valid(copy->str, -1);
     char *redacted = g_regex_replace(url_password, valid, -1, 0, "\\1***@", 0, NULL);
     pthread_mutex_unlock(&lock);
-    g_free(valid);
-    g_string_free(copy, TRUE);
     return redacted;
 }
 
 void secret_redact_json(cJSON *item)
 {
     if (cJSON_IsString(item)) {
-        char *redacted = secret_redact(item->valuestring);
+        g_autofree char *redacted = secret_redact(item->valuestring);
         cJSON_SetValuestring(item, redacted);
-        g_free(redacted);
     }
     for (cJSON *child = item->child; child; child = child->next)
         secret_redact_json(child);

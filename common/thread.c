@@ -15,6 +15,7 @@ void thread_explain_shortage(struct error *error)
     series_add(metric_series(&shortages_metric), 1);
     error_write(error, "out of threads; raise the limit on processes (ulimit -u, systemd's TasksMax or the "
                        "container's pids limit)");
+    error->code = ERROR_SHORTAGE;
 }
 
 bool thread_try_start(struct thread *thread, const char *name, void *(*run)(void *context), void *context,

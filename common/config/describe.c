@@ -32,10 +32,9 @@ static void append_row(const struct setting *setting, size_t offset, void *conte
                            setting->fallback   ? setting->fallback
                            : setting->required ? "required"
                                                : "");
-    GString *help = g_string_new(setting->help);
+    g_autoptr(GString) help = g_string_new(setting->help);
     g_string_replace(help, "|", "\\|", 0);
     g_string_append_printf(out, " | %s |\n", help->str);
-    g_string_free(help, TRUE);
 }
 
 static void append_section(const struct setting_section *section, struct page *page);

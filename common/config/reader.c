@@ -32,8 +32,9 @@ static bool read_section(struct reader *reader, struct place place, const struct
 /* Adds the place to the error that is already set. */
 static bool fail_at(struct reader *reader, struct place place)
 {
-    return error_prefix(reader->error, "%s:%zu%s%s", reader->name, place.line, *place.path ? ": " : "",
-                        place.path);
+    if (!*reader->name)
+        return *place.path && error_prefix(reader->error, "%s", place.path);
+    return error_prefix(reader->error, "%s:%zu%s%s", reader->name, place.line, *place.path ? ": " : "", place.path);
 }
 
 #define FAIL(reader, place, ...) \
@@ -97,7 +98,7 @@ static bool check_mapping(struct reader *reader, struct place place)
 {
     if (place.node->type != YAML_MAPPING_NODE)
         return FAIL(reader, place, "expected settings, each written as \"name: value\"");
-    GHashTable *first_keys = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) first_keys = g_hash_table_new(g_str_hash, g_str_equal);
     bool valid = true;
     for (yaml_node_pair_t *pair = place.node->data.mapping.pairs.start;
          valid && pair < place.node->data.mapping.pairs.top; pair++) {
@@ -116,7 +117,6 @@ static bool check_mapping(struct reader *reader, struct place place)
         else
             g_hash_table_insert(first_keys, (char *)name, key.node);
     }
-    g_hash_table_destroy(first_keys);
     return valid;
 }
 
@@ -210,7 +210,7 @@ static void collect_name(const struct setting *setting, size_t offset, void *nam
 
 static bool check_names(struct reader *reader, struct place place, const struct setting_section *section)
 {
-    GPtrArray *collected = g_ptr_array_new();
+    g_autoptr(GPtrArray) collected = g_ptr_array_new();
     setting_section_walk(section, 0, collect_name, collected);
     g_ptr_array_add(collected, NULL);
     const char *const *names = (const char *const *)collected->pdata;
@@ -225,7 +225,6 @@ static bool check_names(struct reader *reader, struct place place, const struct 
         valid = FAIL(reader, key, "unknown setting \"%s\"", word);
         value_suggest(reader->error, word, names, "the settings here are");
     }
-    g_ptr_array_free(collected, TRUE);
     return valid;
 }
 

@@ -76,24 +76,22 @@ bool value_parse_time(const char *text, int64_t now_ms, int64_t *wall_ms, struct
         *wall_ms = MAX(now_ms - ago_ms, 0);
         return true;
     }
-    GDateTime *time = g_date_time_new_from_iso8601(text, NULL);
+    g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, NULL);
     if (!time)
         return error_set(error,
                          "\"%s\" is neither a time with its zone, such as 2026-03-01T08:00:00Z, nor an age, "
                          "such as 10m",
                          text);
     *wall_ms = MAX(g_date_time_to_unix(time) * 1000 + g_date_time_get_microsecond(time) / 1000, 0);
-    g_date_time_unref(time);
     return true;
 }
 
 static bool parse_integer(const char *text, int64_t *result, struct error *error)
 {
-    GString *digits = g_string_new(text);
+    g_autoptr(GString) digits = g_string_new(text);
     g_string_replace(digits, "_", "", 0);
     gint64 value = 0;
     bool valid = g_ascii_string_to_signed(digits->str, 10, 0, G_MAXINT64, &value, NULL);
-    g_string_free(digits, TRUE);
     *result = value;
     return valid || error_set(error, "\"%s\" is not a whole number of 0 or more", text);
 }
@@ -130,10 +128,9 @@ static bool parse_choice(const char *text, const char *const *choices, int *resu
     *result = index_of(text, choices);
     if (*result >= 0)
         return true;
-    char *all = g_strjoinv(", ", (char **)choices);
+    g_autofree char *all = g_strjoinv(", ", (char **)choices);
     error_write(error, "\"%s\" is not one of %s", text, all);
     value_suggest(error, text, choices, NULL);
-    g_free(all);
     return false;
 }
 
@@ -202,20 +199,19 @@ static bool append_variable(GString *out, const char **at, struct error *error)
     size_t length = strspn(start, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_");
     if (length == 0 || start[length] != '}')
         return error_set(error, "write a variable as ${NAME}, or a literal ${ as $${");
-    char *name = g_strndup(start, length);
+    g_autofree char *name = g_strndup(start, length);
     const char *value = g_getenv(name);
     if (value)
         g_string_append(out, value);
     else
         error_write(error, "the environment variable %s is not set", name);
-    g_free(name);
     *at = start + length + 1;
     return value;
 }
 
 const char *value_expand(const char *text, struct arena *arena, struct error *error)
 {
-    GString *out = g_string_new(NULL);
+    g_autoptr(GString) out = g_string_new(NULL);
     bool valid = true;
     for (const char *at = text; valid && *at;) {
         if (strncmp(at, "$${", 3) == 0) {
@@ -228,7 +224,6 @@ const char *value_expand(const char *text, struct arena *arena, struct error *er
         }
     }
     const char *expanded = valid ? arena_copy(arena, (struct text){out->str, out->len}).data : NULL;
-    g_string_free(out, TRUE);
     return expanded;
 }
 

@@ -15,7 +15,7 @@ void kafka_check_topics(const struct kafka_settings *settings, const char *group
                         struct string_list topics, struct findings *findings)
 {
     struct error error;
-    rd_kafka_t *client = kafka_query_open(settings, group_id, &error);
+    g_autoptr(rd_kafka_t) client = kafka_query_open(settings, group_id, &error);
     if (!client) {
         findings_fault(findings, "Mend that, then check again", "the topics were not examined: %s",
                        error.message);
@@ -24,7 +24,7 @@ void kafka_check_topics(const struct kafka_settings *settings, const char *group
     bool has_checked_group = false;
     for (size_t i = 0; i < topics.count; i++) {
         const char *topic = topics.items[i];
-        rd_kafka_topic_partition_list_t *partitions =
+        g_autoptr(rd_kafka_topic_partition_list_t) partitions =
             kafka_query_partitions(client, (struct string_list){&topic, 1}, &error);
         if (!partitions)
             break;
@@ -44,7 +44,5 @@ void kafka_check_topics(const struct kafka_settings *settings, const char *group
                            "Create it, correct its name, or allow the account to describe and read it",
                            "topic %s does not exist", topic);
         }
-        rd_kafka_topic_partition_list_destroy(partitions);
     }
-    rd_kafka_destroy(client);
 }

@@ -92,7 +92,7 @@ static void send_commits(void *context)
     struct kafka_group *group = context;
     if (group->is_committing || group->is_rejoining || group->options.alone)
         return;
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
+    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
     GHashTableIter iterator;
     struct holding *holding;
     for (g_hash_table_iter_init(&iterator, group->holdings);
@@ -108,7 +108,6 @@ static void send_commits(void *context)
     }
     group->is_committing =
         list->cnt > 0 && rd_kafka_commit(group->client, list, true) == RD_KAFKA_RESP_ERR_NO_ERROR;
-    rd_kafka_topic_partition_list_destroy(list);
 }
 
 static void on_commit(rd_kafka_t *client, rd_kafka_resp_err_t failure, rd_kafka_topic_partition_list_t *list,
@@ -180,7 +179,7 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
 
 static void subscribe(struct kafka_group *group)
 {
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
+    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
     GHashTableIter iterator;
     void *topic;
     for (g_hash_table_iter_init(&iterator, group->subscription);
@@ -188,7 +187,6 @@ static void subscribe(struct kafka_group *group)
         rd_kafka_topic_partition_list_add(list, topic, RD_KAFKA_PARTITION_UA);
     rd_kafka_resp_err_t failure =
         list->cnt > 0 ? rd_kafka_subscribe(group->client, list) : rd_kafka_unsubscribe(group->client);
-    rd_kafka_topic_partition_list_destroy(list);
     if (failure)
         log_error("%s: cannot subscribe to the topics: %s", group->options.part, rd_kafka_err2str(failure));
 }
@@ -275,9 +273,8 @@ static void on_decided(void *context, bool may_join)
     if (may_join)
         return;
     group->is_standing_by = true;
-    rd_kafka_topic_partition_list_t *nothing = rd_kafka_topic_partition_list_new(0);
+    g_autoptr(rd_kafka_topic_partition_list_t) nothing = rd_kafka_topic_partition_list_new(0);
     adopt(group, nothing);
-    rd_kafka_topic_partition_list_destroy(nothing);
 }
 
 static void on_error(rd_kafka_t *client, int failure, const char *reason, void *context)
@@ -341,7 +338,7 @@ static void survey_topics(void *context)
 static void finish_survey(void *context)
 {
     struct kafka_group *group = context;
-    rd_kafka_topic_partition_list_t *partitions = g_steal_pointer(&group->survey.partitions);
+    g_autoptr(rd_kafka_topic_partition_list_t) partitions = g_steal_pointer(&group->survey.partitions);
     group->survey.job = NULL;
     if (!partitions) {
         /* A member hears from librdkafka when every broker is down; this may have asked the only one that is.
@@ -363,7 +360,6 @@ static void finish_survey(void *context)
         if (group->options.alone || (partitions->cnt == 0 && !group->is_ready))
             adopt(group, partitions);
     }
-    rd_kafka_topic_partition_list_destroy(partitions);
 }
 
 /* librdkafka never rejoins after a fatal error, as when another instance takes this one's group.instance.id.

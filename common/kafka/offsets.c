@@ -40,7 +40,7 @@ static void give_up(const struct round *round, struct kafka_offsets *offsets, co
 static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_question question,
                                          const GPtrArray *asked)
 {
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)asked->len);
+    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new((int)asked->len);
     for (unsigned i = 0; i < asked->len; i++) {
         const struct kafka_offsets *offsets = asked->pdata[i];
         rd_kafka_topic_partition_list_add(list, offsets->topic, offsets->partition)->offset =
@@ -64,7 +64,6 @@ static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_q
         else
             record(round, offsets, question, answer);
     }
-    rd_kafka_topic_partition_list_destroy(list);
     return failure;
 }
 
@@ -181,7 +180,7 @@ struct kafka_offsets *kafka_offsets_of_topics(rd_kafka_t *client, struct string_
                                               struct kafka_offsets model, size_t *count, struct arena *arena,
                                               struct error *error)
 {
-    rd_kafka_topic_partition_list_t *partitions = kafka_query_partitions(client, topics, error);
+    g_autoptr(rd_kafka_topic_partition_list_t) partitions = kafka_query_partitions(client, topics, error);
     if (!partitions)
         return NULL;
     rd_kafka_topic_partition_list_sort(partitions, NULL, NULL);
@@ -192,7 +191,6 @@ struct kafka_offsets *kafka_offsets_of_topics(rd_kafka_t *client, struct string_
         all[i].topic = arena_copy(arena, text_from(partitions->elems[i].topic)).data;
         all[i].partition = partitions->elems[i].partition;
     }
-    rd_kafka_topic_partition_list_destroy(partitions);
     kafka_offsets_ask(client, all, *count, arena, error);
     return all;
 }

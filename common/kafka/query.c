@@ -26,14 +26,13 @@ rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, stru
         return NULL;
     }
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     const struct kafka_matcher *matcher = kafka_matcher_new(topics, &arena);
     for (int i = 0; i < metadata->topic_cnt; i++) {
         const rd_kafka_metadata_topic_t *topic = &metadata->topics[i];
         if (topic->partition_cnt > 0 && kafka_matcher_covers(matcher, topic->topic))
             rd_kafka_topic_partition_list_add_range(list, topic->topic, 0, topic->partition_cnt - 1);
     }
-    arena_free(&arena);
     rd_kafka_metadata_destroy(metadata);
     return list;
 }

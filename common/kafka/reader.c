@@ -150,7 +150,7 @@ static void update_assignment(struct kafka_reader *reader)
     if (!reader->has_unassigned)
         return;
     reader->has_unassigned = false;
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(8);
+    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
     bool are_all_new = true;
     FOR_EACH_READING(reading, reader)
     {
@@ -166,7 +166,6 @@ static void update_assignment(struct kafka_reader *reader)
     if (are_all_new)
         kafka_fetcher_note_restart(reader->fetcher);
     kafka_fetcher_assign(reader->fetcher, list);
-    rd_kafka_topic_partition_list_destroy(list);
 }
 
 static void look_up_leaders(void *context)

@@ -136,11 +136,9 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
 static bool is_known_to_be_gone(struct kafka_scan *scan, const char *topic, int32_t partition)
 {
     struct error unanswered;
-    rd_kafka_topic_partition_list_t *all =
+    g_autoptr(rd_kafka_topic_partition_list_t) all =
         kafka_query_partitions(scan->fetcher->client, (struct string_list){&topic, 1}, &unanswered);
-    bool is_gone = all && !rd_kafka_topic_partition_list_find(all, topic, partition);
-    g_clear_pointer(&all, rd_kafka_topic_partition_list_destroy);
-    return is_gone;
+    return all && !rd_kafka_topic_partition_list_find(all, topic, partition);
 }
 
 bool kafka_scan_last_message(struct kafka_scan *scan, const char *topic, int32_t partition,

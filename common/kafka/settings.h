@@ -1,9 +1,13 @@
 #pragma once
 
+#include <glib.h>
 #include <librdkafka/rdkafka.h>
 
 #include "common/config/setting.h"
 #include "common/kafka/topic_pattern.h"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(rd_kafka_t, rd_kafka_destroy)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(rd_kafka_topic_partition_list_t, rd_kafka_topic_partition_list_destroy)
 
 #if RD_KAFKA_VERSION < 0x020002ff
 #error "cachewarden needs librdkafka 2.0.2 or later"

@@ -62,10 +62,8 @@ bool kafka_matcher_covers(const struct kafka_matcher *matcher, const char *topic
 
 bool kafka_topics_cover(struct string_list topics, const char *topic)
 {
-    struct arena arena = {0};
-    bool is_covered = kafka_matcher_covers(kafka_matcher_new(topics, &arena), topic);
-    arena_free(&arena);
-    return is_covered;
+    AUTO_ARENA(arena);
+    return kafka_matcher_covers(kafka_matcher_new(topics, &arena), topic);
 }
 
 bool kafka_topic_matches(const char *name_or_pattern, const char *topic)

@@ -21,6 +21,8 @@ enum {
 enum {
     ERROR_WRONG_VALUE = 1231,
     ERROR_NO_SAVEPOINT = 1305,
+    ERROR_SSL_CONNECTION = 2026,
+    ERROR_SECURE_TRANSPORT_REQUIRED = 3159,
     ERROR_PROXYSQL_FIRST = 9000,
     ERROR_PROXYSQL_LOCKED_SESSION = 9005,
     ERROR_PROXYSQL_LOCKED_CONNECTION = 9006,
@@ -114,13 +116,16 @@ static bool fail(struct mysql_connection *connection, struct error *error)
     unsigned code = connection->error_code = mysql_errno(connection->handle);
     connection->failure = mysql_failure_classify(code, mysql_sqlstate(connection->handle));
     error_write(error, "%s (MySQL error %u)", mysql_error(connection->handle), code);
+    if (code == ERROR_SSL_CONNECTION || code == ERROR_SECURE_TRANSPORT_REQUIRED)
+        error->code = ERROR_TLS;
     if (connection->server.is_behind_proxysql && connection->failure != MYSQL_FAILURE_ROW &&
         code / 1000 == ERROR_PROXYSQL_FIRST / 1000) {
         connection->failure = MYSQL_FAILURE_CONNECTION;
-        if (code == ERROR_PROXYSQL_LOCKED_SESSION || code == ERROR_PROXYSQL_LOCKED_CONNECTION)
-            error_prepend(error,
-                          "ProxySQL must send all of this account's statements to the writer hostgroup; "
+        if (code == ERROR_PROXYSQL_LOCKED_SESSION || code == ERROR_PROXYSQL_LOCKED_CONNECTION) {
+            error_prepend(error, "ProxySQL must send all of this account's statements to the writer hostgroup; "
                           "give the account a query rule that comes first");
+            error->code = ERROR_PROXY;
+        }
     }
     if (connection->failure == MYSQL_FAILURE_CONNECTION || connection->failure == MYSQL_FAILURE_READ_ONLY)
         mysql_connection_close(connection);
@@ -206,21 +211,23 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
     mysql_tls_end_login();
     if (!is_in)
         return fail(connection, error);
-    if (mysql_settings_tls_mode(connection->settings) >= MYSQL_TLS_REQUIRED && !mysql_get_ssl_cipher(handle))
-        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server does not offer TLS", error);
+    if (mysql_settings_tls_mode(connection->settings) >= MYSQL_TLS_REQUIRED && !mysql_get_ssl_cipher(handle)) {
+        fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server does not offer TLS", error);
+        error->code = ERROR_TLS;
+        return false;
+    }
     return watch_socket(connection) ||
            fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
 }
 
 static bool identify_server(struct mysql_connection *connection, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result comment, variables;
     bool is_known = ask(connection, MYSQL_SQL_VERSION_COMMENT, &comment, &arena, error) &&
                     ask(connection, MYSQL_SQL_UNROUTED MYSQL_SQL_VARIABLES, &variables, &arena, error);
     if (is_known)
         connection->server = mysql_server_describe(&comment, &variables);
-    arena_free(&arena);
     return is_known;
 }
 
@@ -323,14 +330,12 @@ static bool set_autocommit(struct mysql_connection *connection, bool is_on, stru
     connection->is_autocommitting = is_on;
     if (!connection->server.is_behind_proxysql)
         return true;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result setting;
-    bool is_kept = ask(connection, MYSQL_SQL_UNROUTED "SELECT @@autocommit", &setting, &arena, error) &&
+    return ask(connection, MYSQL_SQL_UNROUTED "SELECT @@autocommit", &setting, &arena, error) &&
                    (mysql_result_integer(&setting, 0, 0) == is_on ||
                     fail_closed(connection, MYSQL_FAILURE_CONNECTION,
                                 "ProxySQL changed the session's autocommit setting", error));
-    arena_free(&arena);
-    return is_kept;
 }
 
 /* Before a request that is not part of an open transaction. */

@@ -125,16 +125,13 @@ static bool database_matches(const char *pattern, const char *database)
 static bool line_covers(const GMatchInfo *match, const char *privilege, const char *database,
                         const char *table)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     const char *privileges = arena_format(&arena, ", %s,", fetch_name(match, 2, &arena));
     const char *on_database = fetch_name(match, 3, &arena), *on_table = fetch_name(match, 4, &arena);
-    bool covers =
-        (strstr(privileges, arena_format(&arena, ", %s,", privilege)) ||
+    return (strstr(privileges, arena_format(&arena, ", %s,", privilege)) ||
          strstr(privileges, ", ALL PRIVILEGES,")) &&
         (strcmp(on_table, "*") == 0 ? database_matches(on_database, database)
                                     : strcmp(on_database, database) == 0 && strcmp(on_table, table) == 0);
-    arena_free(&arena);
-    return covers;
 }
 
 bool mysql_grants_allow(struct string_list grants, const char *privilege, const char *database,

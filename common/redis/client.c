@@ -35,10 +35,9 @@ struct attempt {
 
 void redis_script_init(struct redis_script *script, const char *source)
 {
-    char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA1, source, -1);
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA1, source, -1);
     script->source = source;
     g_strlcpy(script->digest, digest, sizeof script->digest);
-    g_free(digest);
 }
 
 static void on_located(void *context, const struct redis_map *map, bool has_changed)
@@ -50,11 +49,13 @@ static void on_located(void *context, const struct redis_map *map, bool has_chan
     client->is_searching = false;
 }
 
-static void on_search_failed(void *context, const char *address, const char *reason)
+static void on_search_failed(void *context, const char *address, const struct error *failure)
 {
     struct redis_client *client = context;
-    if (client->is_searching)
-        error_write(&client->failure, "Redis at %s: %s", address, reason);
+    if (client->is_searching) {
+        client->failure = *failure;
+        error_prepend(&client->failure, "Redis at %s", address);
+    }
     client->is_searching = false;
 }
 
@@ -141,7 +142,7 @@ static void on_reply(void *context, redisReply *reply)
         redis_link_keep_reply(attempt->link);
     else
         error_write(&client->failure, "Redis at %s: %s", redis_link_address(attempt->link).name,
-                    redis_link_failure(attempt->link));
+                    redis_link_failure(attempt->link)->message);
 }
 
 static struct redis_command spell_out(struct attempt *attempt)

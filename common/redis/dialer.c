@@ -25,7 +25,7 @@ struct dialer {
     struct event_base *base;
     const struct redis_settings *settings;
     struct address address;
-    void (*done)(void *context, struct bufferevent *stream, const char *reason);
+    void (*done)(void *context, struct bufferevent *stream, const struct error *failure);
     void *context;
     struct lookup *lookup;
     struct background_job *job; /* while the lookup runs */
@@ -42,7 +42,8 @@ void dialer_explain(struct bufferevent *stream, short events, struct error *erro
     const char *tls_reason = NULL;
     for (unsigned long code; tls && !tls_reason && (code = bufferevent_get_openssl_error(stream));)
         tls_reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_reason_error_string(code) : NULL;
-    if (tls && SSL_get_verify_result(tls) != X509_V_OK)
+    bool is_untrusted = tls && SSL_get_verify_result(tls) != X509_V_OK;
+    if (is_untrusted)
         error_write(error, "its certificate is not trusted: %s",
                     X509_verify_cert_error_string(SSL_get_verify_result(tls)));
     else if (tls_reason)
@@ -51,6 +52,8 @@ void dialer_explain(struct bufferevent *stream, short events, struct error *erro
         error_write(error, "%s",
                     events & BEV_EVENT_EOF || !system_error ? "it closed the connection"
                                                             : g_strerror(system_error));
+    if (is_untrusted || (tls_reason && strstr(tls_reason, "certificate")))
+        error->code = ERROR_TLS;
 }
 
 static void finish(struct dialer *dialer)
@@ -58,7 +61,7 @@ static void finish(struct dialer *dialer)
     struct dialer finished = *dialer;
     dialer->stream = NULL;
     dialer_abandon(dialer);
-    finished.done(finished.context, finished.stream, finished.stream ? NULL : finished.failure.message);
+    finished.done(finished.context, finished.stream, finished.stream ? NULL : &finished.failure);
 }
 
 static struct bufferevent *new_stream(const struct dialer *dialer)
@@ -145,7 +148,7 @@ static void free_lookup(void *context)
 
 struct dialer *dialer_start(struct event_base *base, const struct redis_settings *settings,
                             struct address address,
-                            void (*done)(void *context, struct bufferevent *stream, const char *reason),
+                            void (*done)(void *context, struct bufferevent *stream, const struct error *failure),
                             void *context)
 {
     struct dialer *dialer = g_new(struct dialer, 1);

@@ -9,7 +9,7 @@
  * dialer is then gone. */
 struct dialer *dialer_start(struct event_base *base, const struct redis_settings *settings,
                             struct address address,
-                            void (*done)(void *context, struct bufferevent *stream, const char *reason),
+                            void (*done)(void *context, struct bufferevent *stream, const struct error *failure),
                             void *context);
 /* NULL is allowed. */
 void dialer_abandon(struct dialer *dialer);

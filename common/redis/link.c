@@ -94,12 +94,19 @@ static void disconnect(struct redis_link *link)
     evbuffer_free(failed);
 }
 
-static void fail(struct redis_link *link, const char *reason)
+static void fail_with(struct redis_link *link, const struct error *failure)
 {
-    error_write(&link->failure, "%s", reason);
+    link->failure = *failure;
     disconnect(link);
     if (link->closed)
         link->closed(link->context, link->failure.message);
+}
+
+static void fail(struct redis_link *link, const char *reason)
+{
+    struct error failure;
+    error_write(&failure, "%s", reason);
+    fail_with(link, &failure);
 }
 
 void redis_link_drop(struct redis_link *link, const char *reason)
@@ -131,7 +138,7 @@ static void take_greeting(struct redis_link *link, const redisReply *reply)
     if (reply->type == REDIS_REPLY_ERROR) {
         struct error reason;
         error_write(&reason, "%s%s", link->is_logging_in ? "it refused the login: " : "", reply->str);
-        fail(link, reason.message);
+        fail_with(link, &reason);
         return;
     }
     link->is_logging_in = false;
@@ -220,7 +227,7 @@ static void on_event(struct bufferevent *stream, short events, void *context)
 {
     struct error reason;
     dialer_explain(stream, events, &reason);
-    fail(context, reason.message);
+    fail_with(context, &reason);
 }
 
 static void greet(struct redis_link *link, struct redis_command command)
@@ -249,12 +256,12 @@ static void log_in(struct redis_link *link)
         bufferevent_write_buffer(link->stream, link->held);
 }
 
-static void on_dialed(void *context, struct bufferevent *stream, const char *reason)
+static void on_dialed(void *context, struct bufferevent *stream, const struct error *failure)
 {
     struct redis_link *link = context;
     link->dialer = NULL;
     if (!stream) {
-        fail(link, reason);
+        fail_with(link, failure);
         return;
     }
     link->stream = stream;
@@ -315,7 +322,15 @@ struct address redis_link_address(const struct redis_link *link)
     return link->address;
 }
 
-const char *redis_link_failure(const struct redis_link *link)
+const struct error *redis_link_failure(const struct redis_link *link)
 {
-    return link->failure.message;
+    return &link->failure;
+}
+
+void redis_link_explain(const struct redis_link *link, const redisReply *reply, struct error *error)
+{
+    if (reply)
+        error_write(error, "%s", reply->str);
+    else
+        *error = link->failure;
 }

@@ -49,4 +49,6 @@ void redis_link_drop(struct redis_link *link, const char *reason);
 
 struct address redis_link_address(const struct redis_link *link);
 /* Why the latest connection ended. */
-const char *redis_link_failure(const struct redis_link *link);
+const struct error *redis_link_failure(const struct redis_link *link);
+/* The same if there is no reply, and else the error reply. */
+void redis_link_explain(const struct redis_link *link, const redisReply *reply, struct error *error);

@@ -34,13 +34,13 @@ struct redis_locator {
     struct error failure;
 };
 
-static void finish_search(void *context, struct redis_map *map, const char *address, const char *reason)
+static void finish_search(void *context, struct redis_map *map, const char *address, const struct error *failure)
 {
     struct redis_locator *locator = context;
     locator->is_searching = false;
     if (!map) {
         timer_fire_within(locator->next_search, backoff_next_ms(&locator->backoff));
-        locator->events->failed(locator->context, address, reason);
+        locator->events->failed(locator->context, address, failure);
         return;
     }
     backoff_reset(&locator->backoff);
@@ -80,7 +80,7 @@ static struct redis_map *read_slots(struct redis_locator *locator, const redisRe
     if (reply && !was_cluster && redis_reply_verdict(reply) == REDIS_FAILED &&
         !strstr(reply->str, "max number of clients") && !g_str_has_prefix(reply->str, "DENIED "))
         return redis_map_of_one(locator->settings->url.address);
-    error_write(&locator->failure, "%s", reply ? reply->str : redis_link_failure(locator->informant));
+    redis_link_explain(locator->informant, reply, &locator->failure);
     return NULL;
 }
 
@@ -100,10 +100,12 @@ static bool suspects_twemproxy(struct redis_locator *locator)
 {
     if (locator->map || clock_monotonic_ms() - locator->last_search_ms >= locator->settings->timeout_ms / 2)
         return false;
-    if (locator->has_pinged)
-        return error_set(&locator->failure,
-                         "it answers PING but hangs up on CLUSTER SLOTS, as twemproxy does; twemproxy is not "
-                         "supported, since it has no SCAN and no streams");
+    if (locator->has_pinged) {
+        error_write(&locator->failure, "it answers PING but hangs up on CLUSTER SLOTS, as twemproxy does; twemproxy is not "
+                                       "supported, since it has no SCAN and no streams");
+        locator->failure.code = ERROR_PROXY;
+        return false;
+    }
     locator->has_pinged = true;
     redis_link_send(locator->informant, REDIS_COMMAND(TEXT("PING")), on_ping, locator);
     return true;
@@ -150,7 +152,7 @@ static void replace_informant(void *context)
 {
     struct redis_locator *locator = context;
     if (locator->attempts >= count_candidates(locator)) {
-        finish_search(locator, NULL, redis_link_address(locator->informant).name, locator->failure.message);
+        finish_search(locator, NULL, redis_link_address(locator->informant).name, &locator->failure);
         dismiss_informant(locator);
         return;
     }

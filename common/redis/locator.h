@@ -12,7 +12,7 @@ struct redis_locator_events {
     /* Ends each successful search. The map stays valid until one that has changed takes its place. */
     void (*located)(void *context, const struct redis_map *map, bool has_changed);
     /* Ends each search in which no server could say; another follows after a back-off. */
-    void (*failed)(void *context, const char *address, const char *reason);
+    void (*failed)(void *context, const char *address, const struct error *failure);
 };
 
 struct redis_locator *redis_locator_new(struct event_base *base, const struct redis_settings *settings,

@@ -42,8 +42,8 @@ static bool is_range(const redisReply *range)
 
 static void read_ranges(struct redis_map *map, const redisReply *slots, const char *asked_host)
 {
-    GHashTable *primaries = g_hash_table_new(g_str_hash, g_str_equal);
-    GHashTable *members = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) primaries = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) members = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < slots->elements; i++) {
         const redisReply *range = slots->element[i];
         for (size_t node = 2; node < range->elements; node++) {
@@ -58,8 +58,6 @@ static void read_ranges(struct redis_map *map, const redisReply *slots, const ch
                 map->owners[slot] = (int16_t)owner;
         }
     }
-    g_hash_table_destroy(primaries);
-    g_hash_table_destroy(members);
 }
 
 struct redis_map *redis_map_of_cluster(const redisReply *slots, const char *asked_host, struct error *error)

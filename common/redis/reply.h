@@ -1,8 +1,11 @@
 #pragma once
 
+#include <glib.h>
 #include <hiredis.h>
 
 #include "common/config/url.h"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(redisReply, freeReplyObject)
 
 /* What a reply obliges its sender to do. */
 enum redis_verdict {

@@ -17,7 +17,7 @@ struct voter {
 
 struct sentinel_poll {
     const struct sentinel_settings *settings;
-    void (*done)(void *context, struct redis_map *map, const char *address, const char *reason);
+    void (*done)(void *context, struct redis_map *map, const char *address, const struct error *failure);
     void *context;
     struct voter *voters;
     size_t count;
@@ -46,14 +46,16 @@ static void close_round(void *context)
     }
     poll->is_open = false;
     poll->done(poll->context, winner.name ? redis_map_of_one(winner) : NULL, poll->failed_address,
-               poll->failure.message);
+               &poll->failure);
 }
 
 static bool read_vote(struct voter *voter, const redisReply *reply, struct error *error)
 {
     guint64 port;
-    if (!reply || reply->type == REDIS_REPLY_ERROR)
-        return error_set(error, "Sentinel: %s", reply ? reply->str : redis_link_failure(voter->link));
+    if (!reply || reply->type == REDIS_REPLY_ERROR) {
+        redis_link_explain(voter->link, reply, error);
+        return error_prefix(error, "Sentinel");
+    }
     if (!redis_reply_is_array(reply, 2) ||
         !g_ascii_string_to_unsigned(redis_reply_text(reply->element[1]).data, 10, 1, UINT16_MAX, &port, NULL))
         return error_set(error, "Sentinel knows no master named \"%s\"", voter->poll->settings->master);
@@ -97,7 +99,7 @@ void sentinel_poll_ask(struct sentinel_poll *poll)
 
 struct sentinel_poll *sentinel_poll_new(struct event_base *base, const struct redis_settings *settings,
                                         void (*done)(void *context, struct redis_map *map,
-                                                     const char *address, const char *reason),
+                                                     const char *address, const struct error *failure),
                                         void *context)
 {
     struct sentinel_poll *poll = g_new(struct sentinel_poll, 1);

@@ -9,7 +9,7 @@
  * with the old primary would go on naming it. `done` gets a map to keep, or NULL and the reason. */
 struct sentinel_poll *sentinel_poll_new(struct event_base *base, const struct redis_settings *settings,
                                         void (*done)(void *context, struct redis_map *map,
-                                                     const char *address, const char *reason),
+                                                     const char *address, const struct error *failure),
                                         void *context);
 /* NULL is allowed. */
 void sentinel_poll_free(struct sentinel_poll *poll);

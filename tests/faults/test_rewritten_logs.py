@@ -219,8 +219,8 @@ def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka
 
     assert "checkpoint set" in wait_stopped(worker, source)
     assert tally.progress() == (0, 0)
-    worker.run("checkpoint", "set", source, 0, "--force")
-    tally.wait_exact()
+    worker.run("checkpoint", "set", source, 10)
+    wait_until(lambda: tally.progress()[0] == 20, "the same offset to be taken in the new log")
 
 
 @pytest.mark.soak

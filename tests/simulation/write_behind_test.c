@@ -20,11 +20,11 @@ enum { STEPS = 60, CALMING_MS = 12000, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS
 static bool is_stream;
 static int64_t calm_ms;
 static int numbers[MOST_MESSAGES], sources[MOST_MESSAGES], message_count;
-static bool is_stopped[SOURCES], has_replay_failed[SOURCES], has_replay_ended;
+static bool has_lost[SOURCES], is_stopped[SOURCES], has_replay_failed[SOURCES], has_replay_ended;
 
-/* Of a test's schedules, for the share that end in a stop or a doubt. */
+/* Of a test's schedules, for the share that end in a stop or a dead letter. */
 static struct totals {
-    int64_t schedules, stops, messages, doubts;
+    int64_t schedules, stops, messages, letters;
 } totals;
 
 static const struct configuration *configure(int instance)
@@ -44,36 +44,44 @@ static const struct configuration *configure(int instance)
                             allowed_faults & EXPIRY ? "0s" : "15m");
 }
 
-static void produce(void)
+static void produce(int source)
 {
-    for (int count = pick_between(1, 3); count > 0; count--) {
-        int number = message_count++;
-        numbers[number] = number;
-        sources[number] = is_stream ? 0 : pick(PARTITIONS);
-        const struct text value = {(const char *)&numbers[number], sizeof number};
-        if (is_stream)
-            redis_stream_add(number, value);
-        else
-            topic_produce(sources[number], number, value);
-    }
+    int number = message_count++;
+    numbers[number] = number;
+    sources[number] = is_stream ? 0 : source;
+    const struct text value = {(const char *)&numbers[number], sizeof number};
+    if (is_stream)
+        redis_stream_add(number, value);
+    else
+        topic_produce(source, number, value);
+}
+
+static void produce_some(void)
+{
+    for (int count = pick_between(1, 3); count > 0; count--)
+        produce(pick(PARTITIONS));
 }
 
 static void lose_tail(void)
 {
-    if (is_stream)
+    int source = is_stream ? 0 : pick(PARTITIONS);
+    has_lost[source] = true;
+    if (is_stream) {
         redis_stream_roll_back();
-    else if (chance(25))
+    } else if (chance(25)) {
+        has_lost[1 - source] = true;
         topic_recreate();
-    else
-        topic_cut_short(pick(PARTITIONS), NULL);
+    } else {
+        topic_cut_short(source, NULL);
+    }
 }
 
 static void expire_applied(int partition)
 {
     const struct partition_log *log = &partition_logs[partition];
     int64_t until = log->oldest;
-    while (until < log->end && log->entries[until].number != NO_MESSAGE &&
-           stored_source_has(&stored_sources[partition], log->entries[until].number))
+    const struct stored_source *stored = &stored_sources[partition];
+    while (until < MIN(log->end, (int64_t)stored->checkpoint.major) && (log->entries[until].number == NO_MESSAGE || stored_source_has(stored, log->entries[until].number)))
         until++;
     topic_expire(partition, until, NULL);
 }
@@ -82,7 +90,7 @@ static void take_step(void)
 {
     int choice = pick(100);
     if (choice < 50)
-        produce();
+        produce_some();
     else if (choice < 70)
         instances_disturb();
     else if (choice < 82 && is_stream)
@@ -182,9 +190,10 @@ static void check_wals(void)
         if (disks_had_message(number) && !stored_source_has(stored, number) && !is_stopped[sources[number]] &&
             !has_replay_failed[sources[number]])
             report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
-        if (stored->outcomes[number].letters > 0 && !(allowed_faults & LOST_TAILS))
-            report_broken_promise("message %d is a dead letter, although its source lost nothing", number);
-        totals.doubts += stored->outcomes[number].doubts;
+        const struct outcome *outcome = &stored->outcomes[number];
+        if ((outcome->letters > 0 || outcome->is_late) && !has_lost[sources[number]])
+            report_broken_promise("message %d is late or a dead letter, although its source lost nothing", number);
+        totals.letters += outcome->letters;
     }
     totals.messages += message_count;
 }
@@ -195,6 +204,7 @@ static void run_schedule(void)
     allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
     trace("faults %#x", allowed_faults);
     message_count = 0;
+    memset(has_lost, 0, sizeof has_lost);
     database_begin();
     database_lose_replies(allowed_faults & LOST_REPLIES);
     disks_begin(allowed_faults & EXPIRY);
@@ -208,6 +218,8 @@ static void run_schedule(void)
     trace("the faults end");
     database_lose_replies(false);
     calm_ms = time_now_ms + CALMING_MS;
+    for (int source = 0; source < SOURCES; source++)
+        produce(source);
     instances_keep_running(pick_between(1, INSTANCES));
     if (!run_until(is_at_rest, RECOVERY_LIMIT_MS))
         report_broken_promise("message %d is skipped in silence", find_awaited_message());
@@ -215,9 +227,12 @@ static void run_schedule(void)
         is_stopped[i] = has_stopped(i);
     instances_stop_all();
     check_wals();
-    bool has_any_stopped = is_stopped[0] || is_stopped[1] || has_replay_failed[0] || has_replay_failed[1];
-    if (has_any_stopped && !(allowed_faults & LOST_TAILS))
-        report_broken_promise("a source stopped, although it lost nothing");
+    bool has_any_stopped = false;
+    for (size_t i = 0; i < SOURCES; i++) {
+        has_any_stopped |= is_stopped[i] || has_replay_failed[i];
+        if ((is_stopped[i] || has_replay_failed[i]) && !has_lost[i])
+            report_broken_promise("source %zu stopped, although it lost nothing", i);
+    }
     totals.schedules++;
     totals.stops += has_any_stopped;
     disks_end();
@@ -230,11 +245,11 @@ static void simulate(bool of_streams)
     is_stream = of_streams;
     totals = (struct totals){0};
     run_schedules(run_schedule);
-    print_message("%.1f%% of the schedules ended in a stop, and %.2f%% of the messages in doubt\n",
+    print_message("%.1f%% of the schedules ended in a stop, and %.2f%% of the messages as dead letters\n",
                   100.0 * (double)totals.stops / (double)totals.schedules,
-                  100.0 * (double)totals.doubts / (double)totals.messages);
+                  100.0 * (double)totals.letters / (double)totals.messages);
     assert_true(totals.stops <= 2 + totals.schedules / 4);
-    assert_true(totals.doubts <= 20 + totals.messages / 50);
+    assert_true(totals.letters <= 20 + totals.messages / 50);
 }
 
 static void every_write_of_a_topic_lands_once(void **state)

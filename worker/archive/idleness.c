@@ -63,7 +63,7 @@ static bool check_history(const struct idleness *idleness, const redisReply *inf
  * much idleness less a minute, and no other count shows any. */
 static bool check_decay(const struct idleness *idleness, struct address node, struct error *error)
 {
-    redisReply *reply =
+    g_autoptr(redisReply) reply =
         redis_client_call_node(idleness->session->redis, node,
                                REDIS_COMMAND(TEXT("CONFIG"), TEXT("GET"), TEXT("lfu-decay-time")), error);
     if (!reply)
@@ -71,7 +71,6 @@ static bool check_decay(const struct idleness *idleness, struct address node, st
     int64_t minutes = redis_reply_is_array(reply, 2)
                           ? g_ascii_strtoll(redis_reply_text(reply->element[1]).data, NULL, 10)
                           : 0;
-    freeReplyObject(reply);
     int64_t needed = (idleness->least_ms + MINUTE_MS - 1) / MINUTE_MS + 1;
     return minutes >= needed ||
            error_set(error,
@@ -83,7 +82,7 @@ static bool check_decay(const struct idleness *idleness, struct address node, st
 
 static bool check_node(struct idleness *idleness, struct address node, struct error *error)
 {
-    redisReply *info =
+    g_autoptr(redisReply) info =
         redis_client_call_node(idleness->session->redis, node, REDIS_COMMAND(TEXT("INFO")), error);
     if (!info)
         return error_prefix(error, "archive needs INFO, to tell whether idle times can be trusted");
@@ -91,7 +90,6 @@ static bool check_node(struct idleness *idleness, struct address node, struct er
     idleness->is_counted = policy.data && memmem(policy.data, policy.size, "lfu", 3);
     bool is_trusted =
         (!idleness->is_counted || check_decay(idleness, node, error)) && check_history(idleness, info, error);
-    freeReplyObject(info);
     return is_trusted || error_prefix(error, "Redis at %s can't show which keys are idle", node.name);
 }
 
@@ -101,7 +99,7 @@ bool idleness_check(struct idleness *idleness, struct error *error)
     if (idleness->checked_ms > 0 && clock_monotonic_ms() - idleness->checked_ms < RECHECK_MS &&
         redis_client_epoch(redis) == idleness->checked_epoch)
         return true;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct address *primaries;
     size_t count = redis_client_primaries(redis, &primaries, &arena, error);
     idleness->checked_epoch = redis_client_epoch(redis);
@@ -110,7 +108,6 @@ bool idleness_check(struct idleness *idleness, struct error *error)
     for (size_t i = 0; i < count; i++)
         is_trusted &= check_node(idleness, primaries[i], is_trusted ? error : &(struct error){0});
     idleness->checked_ms = is_trusted ? clock_monotonic_ms() : 0;
-    arena_free(&arena);
     return is_trusted;
 }
 
@@ -127,10 +124,9 @@ static bool ask_replica(const struct idleness *idleness, struct address replica,
     if (!map)
         return false;
     if (map->is_cluster) {
-        redisReply *reply = redis_client_call_node(redis, replica, REDIS_COMMAND(TEXT("READONLY")), error);
+        g_autoptr(redisReply) reply = redis_client_call_node(redis, replica, REDIS_COMMAND(TEXT("READONLY")), error);
         if (!reply)
             return false;
-        freeReplyObject(reply);
     }
     for (unsigned i = keys->len; i-- > 0;) {
         redisReply *reply = redis_client_call_node(
@@ -152,14 +148,14 @@ bool idleness_ask_replicas(const struct idleness *idleness, struct address prima
 {
     if (!idleness->asks_replicas || keys->len == 0)
         return true;
-    redisReply *info = redis_client_call_node(idleness->session->redis, primary,
+    g_autoptr(redisReply) info = redis_client_call_node(idleness->session->redis, primary,
                                               REDIS_COMMAND(TEXT("INFO"), TEXT("replication")), error);
     if (!info)
         return false;
     g_autoptr(GRegex) line =
         g_regex_new("^slave\\d+:ip=([^,]+),port=(\\d+)", G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     bool is_asked = true;
     for (g_regex_match(line, redis_reply_text(info).data, 0, &match); is_asked && g_match_info_matches(match);
          g_match_info_next(match, NULL)) {
@@ -172,7 +168,5 @@ bool idleness_ask_replicas(const struct idleness *idleness, struct address prima
                          "nothing reads from replicas)",
                          replica.name);
     }
-    arena_free(&arena);
-    freeReplyObject(info);
     return is_asked;
 }

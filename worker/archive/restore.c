@@ -173,7 +173,7 @@ bool archive_restore(struct session *session, struct restoring *restoring, struc
     g_autoptr(GArray) finished = g_array_new(false, false, sizeof(struct text));
     g_autoptr(GString) range = g_string_new(NULL);
     g_autoptr(GString) after = g_string_new(NULL);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct restore restore = {.session = session,
                               .restoring = restoring,
                               .invalidated = invalidated,
@@ -190,6 +190,5 @@ bool archive_restore(struct session *session, struct restoring *restoring, struc
     } while (is_sound && rows.row_count > 0);
     redis_batch_free(&restore.redis_batch);
     arena_free(&restore.arena);
-    arena_free(&arena);
     return is_sound;
 }

@@ -5,15 +5,13 @@
 /* Two at once could each take the other's delete for a change, and drop the only copy. */
 static bool take_lock(struct mysql_connection *mysql, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result result;
-    bool is_locked = mysql_connection_query(mysql, &result, &arena, error, "SELECT GET_LOCK(%t, 0)",
+    return mysql_connection_query(mysql, &result, &arena, error, "SELECT GET_LOCK(%t, 0)",
                                             arena_format(&arena, "cachewarden_archive:%.44s",
                                                          mysql_connection_settings(mysql)->url.path)) &&
                      (mysql_result_integer(&result, 0, 0) == 1 ||
                       error_set(error, "another archive or restore is running"));
-    arena_free(&arena);
-    return is_locked;
 }
 
 bool archive_table_open(struct session *session, bool may_create, struct error *error)

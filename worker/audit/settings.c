@@ -27,14 +27,13 @@ const struct setting_section audit_section = {sizeof(struct audit_settings), set
 static struct audit_settings read_defaults(void)
 {
     struct audit_settings defaults = {.grace_ms = SETTING_UNSET};
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     for (const struct setting *setting = settings; setting->name; setting++) {
         if (setting->fallback &&
             !value_parse(setting, setting->fallback, (char *)&defaults + setting->offset, &arena, &error))
             g_error("%s", error.message);
     }
-    arena_free(&arena);
     return defaults;
 }
 

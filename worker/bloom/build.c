@@ -50,10 +50,9 @@ static bool measure(struct bloom_build *build, struct arena *arena)
 
 void bloom_build_survey(struct bloom_build *build)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     build->column = bloom_column_read(build->session, build->filter, &build->error);
     build->has_failed = !build->column || !measure(build, &arena);
-    arena_free(&arena);
 }
 
 static void move_past(GString *condition, const struct bloom_column *column, struct text last)
@@ -109,7 +108,7 @@ void bloom_build_scan(struct bloom_build *build)
     struct pacer pacer = {.per_second = build->filter->rows_per_second};
     int64_t most_rows = pacer_piece(&pacer, PAGE_ROWS);
     g_autoptr(GString) condition = g_string_new("IS NOT NULL");
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     build->rows = 0;
     /* A writer whose add came before the new layer was there gets the time to commit. */
     bool is_sound = (session_sleep(build->session, build->filter->longest_write_ms) ||
@@ -120,5 +119,4 @@ void bloom_build_scan(struct bloom_build *build)
         is_sound = session_pace(build->session, &pacer, most_rows, &build->error) &&
                    add_page(build, condition, most_rows, &row_count, &arena);
     build->has_failed = !is_sound;
-    arena_free(&arena);
 }

@@ -84,23 +84,20 @@ bool column_definition_keeps_values(const struct column_definition *from, const 
     if (!keeps_characters || from->is_generated || to->is_generated || to->is_required > from->is_required ||
         to->is_auto_increment > from->is_auto_increment)
         return false;
-    struct arena scratch = {0};
+    AUTO_ARENA(scratch);
     struct column_type old, new;
     struct error unread;
-    bool keeps = column_type_parse(from->type, &old, &scratch, &unread) &&
+    return column_type_parse(from->type, &old, &scratch, &unread) &&
                  column_type_parse(to->type, &new, &scratch, &unread) && keeps_type(&old, &new);
-    arena_free(&scratch);
-    return keeps;
 }
 
 bool column_definition_takes_default_character_set(const struct column_definition *definition)
 {
-    struct arena scratch = {0};
+    AUTO_ARENA(scratch);
     struct column_type type;
     struct error unread;
     bool has_characters = !column_type_parse(definition->type, &type, &scratch, &unread) ||
                           type.kind == COLUMN_TEXT || type.kind == COLUMN_ENUM || type.kind == COLUMN_SET;
-    arena_free(&scratch);
     return has_characters && definition->inherits_character_set;
 }
 

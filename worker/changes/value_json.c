@@ -60,9 +60,8 @@ bool reading_as_json(const struct reading *reading)
         return false;
     if (!reading->type->is_declared)
         reading_mark_likely(reading);
-    GString *text = g_string_new("");
+    g_autoptr(GString) text = g_string_new("");
     append_as_mysql_prints(text, document);
     reading_give_copy(reading, (struct text){text->str, text->len});
-    g_string_free(text, TRUE);
     return true;
 }

@@ -55,7 +55,7 @@ static const struct command *find(const char *name)
 
 static enum exit_status refuse_unknown(const char *word)
 {
-    GPtrArray *names = g_ptr_array_new();
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (GSList *link = commands; link; link = link->next)
         g_ptr_array_add(names, (char *)((const struct command *)link->data)->name);
     g_ptr_array_add(names, NULL);
@@ -63,7 +63,6 @@ static enum exit_status refuse_unknown(const char *word)
     error_write(&error, "unknown command \"%s\"", word);
     value_suggest(&error, word, (const char *const *)names->pdata, NULL);
     log_error("%s (see cachewarden --help)", error.message);
-    g_ptr_array_free(names, TRUE);
     return EXIT_USAGE;
 }
 

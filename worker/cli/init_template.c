@@ -152,7 +152,7 @@ static void append_write_behind(const struct init_template *init_template, GStri
 
 size_t init_template_render(const struct init_template *init_template, GString *out)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     append_servers(init_template, out, &arena);
     g_string_append_printf(
         out,
@@ -171,6 +171,5 @@ size_t init_template_render(const struct init_template *init_template, GString *
     for (size_t i = 0; i < init_template->table_count; i++)
         rules += append_rule(&init_template->tables[i], out, &arena);
     append_write_behind(init_template, out, &arena);
-    arena_free(&arena);
     return rules;
 }

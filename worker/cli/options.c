@@ -10,11 +10,8 @@ bool option_read(const char *name, enum setting_type type, const char *least, co
                  int64_t *value, struct error *error)
 {
     const struct setting setting = {.name = name, .type = type, .least = least};
-    struct arena arena = {0};
-    bool is_valid =
-        !text || value_parse(&setting, text, value, &arena, error) || error_prefix(error, "--%s", name);
-    arena_free(&arena);
-    return is_valid;
+    AUTO_ARENA(arena);
+    return !text || value_parse(&setting, text, value, &arena, error) || error_prefix(error, "--%s", name);
 }
 
 void output_tallies(bool as_json, const char *rule, const struct tally *tallies)

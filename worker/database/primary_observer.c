@@ -171,7 +171,7 @@ static void report_blind_spot(struct primary_observer *observer, const struct pr
 
 bool primary_look(struct primary_observer *observer, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct primary_state state;
     bool is_read = primary_read_state(observer, &state, &arena, error);
     if (is_read) {
@@ -181,7 +181,6 @@ bool primary_look(struct primary_observer *observer, struct error *error)
         report_blind_spot(observer, &state);
     }
     observer->is_xa_refused &= is_read;
-    arena_free(&arena);
     return is_read;
 }
 

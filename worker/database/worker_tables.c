@@ -28,12 +28,11 @@ bool worker_tables_require_database(const struct mysql_settings *settings, struc
 
 bool worker_tables_check_version(struct mysql_connection *connection, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result result;
     bool is_read = mysql_connection_query(connection, &result, &arena, error,
                                           "SELECT MAX(version) FROM cachewarden_schema_version");
     int64_t version = is_read ? mysql_result_integer(&result, 0, 0) : 0;
-    arena_free(&arena);
     return is_read && (version <= WORKER_TABLES_VERSION ||
                        error_set(error,
                                  "the worker's tables have version %" G_GINT64_FORMAT

@@ -39,14 +39,13 @@ static void judge_slow_log(const redisReply *log, int64_t now_seconds, cJSON *di
         diagnosis_add(diagnosis, "slow_log", NULL, "no slow commands in the last hour");
         return;
     }
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     diagnosis_add(diagnosis, "slow_log",
                   "Each one stalls all clients. See SLOWLOG GET; use SCAN for KEYS, UNLINK for DEL, and read "
                   "big keys in parts.",
                   "slow commands in the last hour: %zu; the slowest was %s, at %.1f ms", recent,
                   key_printable(redis_reply_text(slowest->element[3]->element[0]), &arena),
                   (double)slowest->element[2]->integer / 1000);
-    arena_free(&arena);
 }
 
 static void examine_slow_log(struct session *session, struct address node, cJSON *diagnosis)

@@ -59,7 +59,7 @@ static GHashTable *new_vitals_table(void)
 static void measure_nodes(struct watch *watch)
 {
     struct session *session = watch->session;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     struct address *nodes;
     size_t count = doctor_list_nodes(session, &nodes, &arena, &error);
@@ -76,7 +76,6 @@ static void measure_nodes(struct watch *watch)
     g_hash_table_foreach(watch->last_vitals, hide_if_gone, present);
     g_hash_table_destroy(watch->last_vitals);
     watch->last_vitals = present;
-    arena_free(&arena);
 }
 
 static void *run(void *context)
@@ -98,7 +97,7 @@ static bool validate(const struct configuration *configuration, struct error *er
 static void check(const struct configuration *configuration, struct findings *findings)
 {
     struct session *session = session_new("doctor", configuration);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     struct address *nodes;
     struct vitals vitals;
@@ -108,7 +107,6 @@ static void check(const struct configuration *configuration, struct findings *fi
     else
         findings_fault(findings, "Check the redis section, and give the account +info.", "doctor: %s",
                        error.message);
-    arena_free(&arena);
     session_free(session);
 }
 

@@ -30,7 +30,7 @@ static double count_keys(const redisReply *info, int database)
 bool vitals_read(struct redis_client *client, const struct redis_settings *settings, struct address node,
                  struct vitals *vitals, struct error *error)
 {
-    redisReply *info = redis_client_call_node(client, node, REDIS_COMMAND(TEXT("INFO")), error);
+    g_autoptr(redisReply) info = redis_client_call_node(client, node, REDIS_COMMAND(TEXT("INFO")), error);
     if (!info)
         return false;
     *vitals = (struct vitals){
@@ -57,7 +57,6 @@ bool vitals_read(struct redis_client *client, const struct redis_settings *setti
     struct text policy = redis_info_field(info, "maxmemory_policy");
     g_snprintf(vitals->policy, sizeof vitals->policy, "%.*s",
                TEXT_FORMAT(policy.data ? policy : TEXT("unknown")));
-    freeReplyObject(info);
     return true;
 }
 

@@ -74,7 +74,7 @@ static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t co
 static bool scan_nodes(struct sample *sample, struct text prefix, struct error *error)
 {
     struct session *session = sample->query->session;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct address *nodes;
     size_t count = redis_client_primaries(session->redis, &nodes, &arena, error);
     bool is_sound = count > 0;
@@ -89,7 +89,6 @@ static bool scan_nodes(struct sample *sample, struct text prefix, struct error *
                                 .context = sample};
         is_sound = key_scan_run(&scan, session, error);
     }
-    arena_free(&arena);
     return is_sound;
 }
 

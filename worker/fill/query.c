@@ -250,7 +250,7 @@ bool rule_query_list(struct rule_query *query,
 {
     if (query->rule->columns.count == 0)
         return visit(context, NULL, error);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result page = {0};
     bool is_sound;
     do {
@@ -258,6 +258,5 @@ bool rule_query_list(struct rule_query *query,
         for (size_t row = 0; is_sound && row < page.row_count; row++)
             is_sound = visit(context, page.cells + row * page.column_count, error);
     } while (is_sound && page.row_count == PAGE_ROWS);
-    arena_free(&arena);
     return is_sound;
 }

@@ -90,7 +90,7 @@ static void add_column(struct answer *answer, const struct mysql_column *column)
 static bool read_columns(struct catalog_cache *cache, const struct catalog_entry *entry,
                          struct answer *answer, struct error *error)
 {
-    struct arena scratch = {0};
+    AUTO_ARENA(scratch);
     struct mysql_table table;
     bool is_read =
         mysql_connection_open(cache->connection, error) &&
@@ -101,7 +101,6 @@ static bool read_columns(struct catalog_cache *cache, const struct catalog_entry
         for (size_t i = 0; i < table.column_count; i++)
             add_column(answer, &table.columns[i]);
     }
-    arena_free(&scratch);
     return is_read;
 }
 

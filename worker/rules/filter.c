@@ -32,10 +32,9 @@ bool filter_parse(struct text source, struct filter *filter, struct error *error
     while (filter_names[index] && !name_equal(name, text_from(filter_names[index])))
         index++;
     if (!filter_names[index]) {
-        char *word = g_strndup(name.data, MIN(name.size, 40));
+        g_autofree char *word = g_strndup(name.data, MIN(name.size, 40));
         error_write(error, "unknown filter \"%s\"", word);
         value_suggest(error, word, filter_names, "the filters are");
-        g_free(word);
         return false;
     }
     *filter = (struct filter){(enum filter_kind)index, TEXT("%F")};
@@ -61,9 +60,8 @@ static struct text change_case(struct text text, bool to_upper, struct arena *ar
     }
     if (is_ascii || !g_utf8_validate_len(text.data, text.size, NULL))
         return (struct text){changed, text.size};
-    char *unicode = (to_upper ? g_utf8_strup : g_utf8_strdown)(text.data, (gssize)text.size);
+    g_autofree char *unicode = (to_upper ? g_utf8_strup : g_utf8_strdown)(text.data, (gssize)text.size);
     text = arena_copy(arena, text_from(unicode));
-    g_free(unicode);
     return text;
 }
 

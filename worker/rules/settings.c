@@ -52,7 +52,7 @@ static bool check_prefix(const char *prefix, struct error *error)
 static bool name_rules(struct rule_settings *settings, struct arena *arena, struct error *error)
 {
     struct rule *rules = settings->rules.items;
-    GHashTable *taken = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
     g_hash_table_add(taken, (char *)messages_name);
     bool is_valid = true;
     for (size_t i = 0; is_valid && i < settings->rules.count; i++) {
@@ -66,7 +66,6 @@ static bool name_rules(struct rule_settings *settings, struct arena *arena, stru
         if (!g_hash_table_add(taken, (char *)rules[i].name))
             rules[i].name = arena_format(arena, "%s#%zu", rules[i].table_text, i + 1);
     }
-    g_hash_table_destroy(taken);
     return is_valid;
 }
 

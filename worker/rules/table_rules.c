@@ -33,7 +33,7 @@ static int equal_plans(const void *left, const void *right)
 static struct table_plan *make_plan(struct plans *plans, struct text database, struct text table)
 {
     struct arena *arena = &plans->arena;
-    GArray *matches = g_array_new(FALSE, FALSE, sizeof(struct planned_rule));
+    g_autoptr(GArray) matches = g_array_new(FALSE, FALSE, sizeof(struct planned_rule));
     for (size_t i = 0; i < plans->settings->rules.count; i++) {
         const struct rule *rule = rules_at(plans->settings, i);
         if (!rule_matches_table(rule, database, table))
@@ -48,7 +48,6 @@ static struct table_plan *make_plan(struct plans *plans, struct text database, s
     plan->rules = ARENA_NEW(arena, struct planned_rule, matches->len);
     for (size_t i = 0; i < plan->rule_count; i++)
         plan->rules[i] = g_array_index(matches, struct planned_rule, i);
-    g_array_unref(matches);
     return plan;
 }
 

@@ -128,11 +128,9 @@ bool template_compile(const char *source, struct template_columns *columns, stru
 
 bool template_check(const char *source, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct key_template template;
-    bool is_valid = template_compile(source, &(struct template_columns){0}, &template, &arena, error);
-    arena_free(&arena);
-    return is_valid;
+    return template_compile(source, &(struct template_columns){0}, &template, &arena, error);
 }
 
 bool template_render_part(const struct template_part *part, const struct template_input *input,

@@ -22,10 +22,9 @@ static void reply(struct evhttp_request *request, int code, const char *type, co
 static void serve_metrics(struct evhttp_request *request, void *unused)
 {
     (void)unused;
-    GString *body = g_string_new(NULL);
+    g_autoptr(GString) body = g_string_new(NULL);
     metrics_render(body);
     reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", body->str);
-    g_string_free(body, TRUE);
 }
 
 static void serve_health(struct evhttp_request *request, void *unused)

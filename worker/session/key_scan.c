@@ -27,21 +27,19 @@ static bool step(struct key_scan *scan, struct session *session, struct text pat
     g_snprintf(count, sizeof count, "%d", (int)piece);
     if (!session_pace(session, scan->pacer, piece, error))
         return false;
-    redisReply *reply = redis_client_call_node(session->redis, scan->node,
+    g_autoptr(redisReply) reply = redis_client_call_node(session->redis, scan->node,
                                                REDIS_COMMAND(TEXT("SCAN"), text_from(cursor), TEXT("MATCH"),
                                                              pattern, TEXT("COUNT"), text_from(count)),
                                                error);
     if (!reply)
         return false;
     const redisReply *keys = redis_scan_read(reply, cursor, error);
-    bool is_done = keys ? visit_page(scan, keys, error) : error_prefix(error, "Redis at %s", scan->node.name);
-    freeReplyObject(reply);
-    return is_done;
+    return keys ? visit_page(scan, keys, error) : error_prefix(error, "Redis at %s", scan->node.name);
 }
 
 bool key_scan_run(struct key_scan *scan, struct session *session, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct text pattern = redis_scan_pattern(scan->prefix, &arena);
     char cursor[REDIS_CURSOR_SIZE];
     g_snprintf(cursor, sizeof cursor, "%u", scan->starts_at_random ? g_random_int() : 0);
@@ -50,13 +48,12 @@ bool key_scan_run(struct key_scan *scan, struct session *session, struct error *
         is_sound = step(scan, session, pattern, cursor, error);
         laps -= strcmp(cursor, "0") == 0;
     }
-    arena_free(&arena);
     return is_sound;
 }
 
 bool key_scan_run_everywhere(struct key_scan *scan, struct session *session, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct address *primaries;
     size_t count = redis_client_primaries(session->redis, &primaries, &arena, error);
     bool is_sound = count > 0;
@@ -65,7 +62,6 @@ bool key_scan_run_everywhere(struct key_scan *scan, struct session *session, str
         scan->is_enough = false;
         is_sound = key_scan_run(scan, session, error);
     }
-    arena_free(&arena);
     return is_sound;
 }
 

@@ -99,16 +99,14 @@ static bool select_rows(struct mysql_connection *connection, const char *before,
                         struct checkpoint *checkpoints, size_t count, size_t *found, struct error *error)
 {
     g_autofree char *sources = list_sources(checkpoints, count, "%b", true);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result rows;
     *found = 0;
-    bool read = mysql_connection_query(connection, &rows, &arena, error,
+    return mysql_connection_query(connection, &rows, &arena, error,
                                        "%sSELECT " COLUMNS " FROM " TABLE
                                        " FORCE INDEX (PRIMARY) WHERE source IN (%s)%s",
                                        before, sources, lock) &&
                 parse_rows(connection, &rows, checkpoints, count, found, error);
-    arena_free(&arena);
-    return read;
 }
 
 bool checkpoints_read(struct mysql_connection *connection, struct checkpoint *checkpoints, size_t count,
@@ -196,7 +194,7 @@ bool checkpoints_list(struct mysql_connection *connection, struct checkpoint_row
 bool checkpoints_age_of_streams(struct mysql_connection *connection, int64_t *age_ms, struct error *error)
 {
     static const char now_ms[] = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000";
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result result;
     bool read = mysql_connection_query(
         connection, &result, &arena, error,
@@ -205,6 +203,5 @@ bool checkpoints_age_of_streams(struct mysql_connection *connection, int64_t *ag
         "SELECT %s - message_time_ms FROM " TABLE " WHERE source = 'streams-started'",
         now_ms, now_ms);
     *age_ms = read && result.row_count > 0 ? MAX(mysql_result_integer(&result, 0, 0), 0) : 0;
-    arena_free(&arena);
     return read;
 }

@@ -318,7 +318,7 @@ bool flush_plan_make(struct flush_plan *plan, size_t limit, const struct plan_ev
                                         .checkpoint = step.checkpoint,
                                         .predates_history = entry->record.predates_history,
                                         .is_final = evidence->is_final,
-                                        .is_second_look = entry->end <= entry->source->second_look_until,
+                                        .is_second_look = source_takes_second_look(entry->source, entry->end),
                                         .look_ahead = look_ahead,
                                         .context = &step};
         const struct position before = *step.checkpoint;

@@ -112,9 +112,9 @@ bool source_set_checkpoint(struct source *source, const struct position *checkpo
     if (!fell && source->unsettled_address == UINT64_MAX &&
         position_compare(checkpoint, &source->detached_through) >= 0)
         source->has_detached = false;
-    if (!fell && !source->wants_second_look && !reaches_detached_records(source))
+    if (!fell && !source->second_look.is_due && !reaches_detached_records(source))
         return false;
-    source->has_detached = source->wants_second_look = false;
+    source->has_detached = source->second_look.is_due = false;
     source->unsettled_address = UINT64_MAX;
     source->detached_address = source->covered_address = source->passed_address = 0;
     source->branch = (struct branch){0};
@@ -142,9 +142,19 @@ static void note_detached(struct source *source, const struct wal_record *record
     source->has_detached = true;
 }
 
+static void note_parting(struct source *source, uint64_t address)
+{
+    struct second_look *look = &source->second_look;
+    source->detached_address = address;
+    if (source->covered_address > MAX(source->unproven_address, look->until))
+        *look = (struct second_look){look->is_due ? look->from : source->unproven_address, address, true};
+}
+
 void source_pass_record(struct source *source, const struct wal_record *record, enum follow_verdict verdict,
                         const struct branch *branch, uint64_t address)
 {
+    if (verdict == FOLLOW_NEXT || !position_agrees(&source->branch.tail, &record->before))
+        source->unproven_address = verdict == FOLLOW_NEXT ? address : address - wal_format_record_size(record);
     source->branch = *branch;
     source->passed_address = address;
     if (address > source->counted_address) {
@@ -153,13 +163,15 @@ void source_pass_record(struct source *source, const struct wal_record *record, 
     }
     if (verdict == FOLLOW_COVERED)
         source->covered_address = address;
-    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE) {
-        source->detached_address = address;
-        source->wants_second_look |= source->covered_address > source->second_look_until;
-        source->second_look_until = MAX(source->second_look_until, address);
-    }
+    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE)
+        note_parting(source, address);
     if (verdict == FOLLOW_DETACHED)
         note_detached(source, record, address);
+}
+
+bool source_takes_second_look(const struct source *source, uint64_t address)
+{
+    return address > source->second_look.from && address <= source->second_look.until;
 }
 
 bool source_pass_if_landed(struct source *source, const struct wal_record *record, uint64_t address)
@@ -172,7 +184,7 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
         record->message_count > 0 && after->epoch == checkpoint->epoch && checkpoint->fingerprint != 0 &&
         after->major >= position_last_major(checkpoint) && after->minor >= checkpoint->minor &&
         !position_shares_message(after, checkpoint);
-    if (is_suspect || ends_in_other_message || address <= source->second_look_until ||
+    if (is_suspect || ends_in_other_message || source_takes_second_look(source, address) ||
         !follow_is_covered(record, checkpoint) || history_concerns(&source->history, record))
         return false;
     if (record->message_count == 0)
@@ -195,11 +207,11 @@ uint64_t source_settled_address(const struct source *source)
 
 static bool reader_is_astray(const struct source *source, bool is_drained)
 {
-    /* An operator's checkpoint has no fingerprint, which tells the reader to stop looking for the last
-     * message. */
+    const struct position *head = &source->head, *checkpoint = &source->checkpoint;
+    /* An operator's checkpoint has no fingerprint, which tells the reader to stop looking for the last message. */
+    bool names_other_message = head->fingerprint != 0 || (position_has_anchor(head) && head->timestamp_ms != checkpoint->timestamp_ms);
     if (is_drained)
-        return !position_agrees(&source->head, &source->checkpoint) ||
-               (source->checkpoint.fingerprint == 0 && source->head.fingerprint != 0);
+        return !position_agrees(head, checkpoint) || (checkpoint->fingerprint == 0 && names_other_message);
     return source->detached_address > source->run_address ||
            (source->covered_address > source->run_address &&
             position_compare(&source->checkpoint, &source->head) > 0);

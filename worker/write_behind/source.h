@@ -32,12 +32,18 @@ struct listing {
     uint64_t until_address;
 };
 
-/* The last answer of history/fate.h's look_ahead, which holds for the records between two addresses. */
+/* An answer of history/fate.h's look_ahead, which holds for the records between two addresses. */
 struct lookahead {
     uint64_t target; /* a fingerprint */
     uint64_t from_address, until_address;
     bool is_past_record;
     enum wal_lead lead;
+};
+
+/* Records that were passed as covered are judged again, once their chain turns out to part from the checkpoint. */
+struct second_look {
+    uint64_t from, until; /* addresses */
+    bool is_due;
 };
 
 enum hold_kind { HOLD_OPERATOR, HOLD_SCHEMA, HOLD_LOCK };
@@ -64,7 +70,7 @@ struct source {
     struct position checkpoint;
     bool has_checkpoint; /* MySQL has answered, be it with "none" */
     struct history history;
-    struct lookahead lookahead;
+    struct lookahead lookaheads[2]; /* one message can call for two */
     struct branch branch;    /* at passed_address */
     uint64_t passed_address; /* the flusher has been through its records below this */
     uint64_t kept_address;   /* as the WAL was last told: from here on, MySQL may lack them */
@@ -72,9 +78,8 @@ struct source {
     struct position detached_from, detached_through, checkpoint_when_detached;
     uint64_t unsettled_address;                 /* before the first of those with messages, or UINT64_MAX */
     uint64_t detached_address, covered_address; /* after the last record passed over for each reason */
-    /* Records that were passed as covered are judged again, once a later one turns out not to be. */
-    uint64_t second_look_until;
-    bool wants_second_look;
+    uint64_t unproven_address; /* from here on, the records are one chain that this flusher did not apply */
+    struct second_look second_look;
     char *hold_reason; /* why its next message can't be applied yet, or NULL */
     int64_t hold_timestamp_ms;
     enum hold_kind hold_kind;
@@ -112,6 +117,9 @@ bool source_lists(const struct source *source, uint64_t address);
 
 /* Returns whether the WAL must be gone through again for this source. */
 bool source_set_checkpoint(struct source *source, const struct position *checkpoint);
+
+/* For the record that ends at `address`. */
+bool source_takes_second_look(const struct source *source, uint64_t address);
 
 /* Passes the record that ends at `address` if its header shows that it has landed, and returns whether so. */
 bool source_pass_if_landed(struct source *source, const struct wal_record *record, uint64_t address);

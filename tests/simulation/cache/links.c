@@ -22,7 +22,7 @@ struct redis_link {
     bool is_open, is_broken, is_asking;
     int run_id; /* of the node when it connected */
     struct exchange *first, *last;
-    const char *failure;
+    struct error failure;
     struct arena arena;
 };
 
@@ -43,10 +43,10 @@ void redis_link_drop(struct redis_link *link, const char *reason)
     if (!link->is_open)
         return;
     trace("loses its connection to node %d", link->address.port - 1);
-    link->failure = arena_copy(&schedule_arena, text_from(reason)).data;
+    error_write(&link->failure, "%s", reason);
     disconnect(link);
     if (link->closed)
-        link->closed(link->context, link->failure);
+        link->closed(link->context, link->failure.message);
 }
 
 /* Hands over the replies that have come, and then has the node run the commands that have none. */
@@ -120,8 +120,7 @@ struct redis_link *redis_link_new(struct event_base *base, const struct redis_se
     *link = (struct redis_link){.address = address_make(address.host, address.port, &schedule_arena),
                                 .closed = closed,
                                 .context = context,
-                                .travel = timer_new(base, travel, link),
-                                .failure = ""};
+                                .travel = timer_new(base, travel, link)};
     g_queue_push_tail(&links, link);
     return link;
 }
@@ -141,9 +140,9 @@ struct address redis_link_address(const struct redis_link *link)
     return link->address;
 }
 
-const char *redis_link_failure(const struct redis_link *link)
+const struct error *redis_link_failure(const struct redis_link *link)
 {
-    return link->failure;
+    return &link->failure;
 }
 
 struct redis_locator {

@@ -84,6 +84,7 @@ const char *stored_source_apply(struct stored_source *stored, const struct write
     int number = write_record_number(write);
     struct outcome *outcome = &stored->outcomes[number];
     outcome->rows += !write->refusal;
+    outcome->is_late |= write->is_late;
     outcome->letters += write->refusal != NULL;
     outcome->doubts += write->refusal && strstr(write->refusal, "may or may not");
     if (outcome->rows + outcome->letters - outcome->doubts > 1 || outcome->letters > 1)

@@ -13,6 +13,7 @@ struct stored_source {
     GArray *spans, *lists;
     struct outcome {
         uint8_t rows, letters, doubts;
+        bool is_late;
     } outcomes[MOST_MESSAGES];
     int newest; /* of the messages applied in order */
 };

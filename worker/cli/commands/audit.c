@@ -21,10 +21,9 @@ struct listing {
 static void list_key(void *context, struct text key)
 {
     struct listing *listing = context;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     if (listing->count++ < MOST_LISTED_KEYS)
         cJSON_AddItemToArray(listing->keys, cJSON_CreateString(key_printable(key, &arena)));
-    arena_free(&arena);
 }
 
 static void print_as_json(const struct audit *audit, cJSON *keys)

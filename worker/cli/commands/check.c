@@ -70,7 +70,7 @@ static void examine(const struct configuration *configuration, struct report *re
                     struct findings *findings)
 {
     struct connectivity servers[CONNECTIVITY_KINDS];
-    connectivity_servers(configuration, servers);
+    connectivity_try_servers(configuration, servers);
     report->subject = "servers";
     for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++) {
         if (servers[kind].kind)

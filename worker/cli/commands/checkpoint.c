@@ -8,6 +8,8 @@
 #include "worker/database/worker_tables.h"
 #include "worker/write_behind/checkpoints.h"
 
+enum { MOST_EMPTY_OFFSETS = 4 };
+
 static gboolean as_json;
 static gboolean is_forced;
 
@@ -44,7 +46,7 @@ static enum exit_status run_list(const struct invocation *invocation)
     struct error error;
     if (!write_behind_require_database(invocation->configuration, "checkpoint list", &error))
         return command_fail(EXIT_USAGE, &error);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_connection *connection =
         mysql_connection_start(invocation->configuration->mysql, &arena, &error);
     struct checkpoint_row *rows = NULL;
@@ -53,7 +55,6 @@ static enum exit_status run_list(const struct invocation *invocation)
                                  mysql_connection_failure(connection) == MYSQL_FAILURE_MISSING);
     if (listed)
         print_rows(rows, count);
-    arena_free(&arena);
     return listed ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }
 
@@ -85,7 +86,10 @@ static void anchor_in_partition(const struct kafka_settings *kafka, struct check
     g_autofree char *topic = source_name_topic(wanted->source, &partition);
     g_autofree char *group = g_strconcat(kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
     struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, &error);
-    if (!scan || !kafka_scan_last_message(scan, topic, partition, &last, &error))
+    bool is_answered = scan;
+    for (; is_answered && last.fingerprint == 0 && last.trailing < MIN(last.offset, MOST_EMPTY_OFFSETS); last.trailing++)
+        is_answered = kafka_scan_last_message(scan, topic, partition, &last, &error);
+    if (!is_answered)
         log_warning("the worker will have to take this offset on trust: %s", error.message);
     position_set_anchor(&wanted->position, last.fingerprint);
     kafka_scan_free(scan);
@@ -121,7 +125,7 @@ static enum exit_status run_set(const struct invocation *invocation)
     if (!write_behind_require_database(invocation->configuration, "checkpoint set", &error) ||
         !parse_checkpoint(invocation, &wanted, &error))
         return command_fail(EXIT_USAGE, &error);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_connection *connection =
         mysql_connection_start(invocation->configuration->mysql, &arena, &error);
     history_init(&history);
@@ -130,7 +134,6 @@ static enum exit_status run_set(const struct invocation *invocation)
         anchor_in_partition(invocation->configuration->kafka, &wanted);
     bool stored = connection && store(connection, &wanted, &error);
     history_clear(&history);
-    arena_free(&arena);
     return stored ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }
 

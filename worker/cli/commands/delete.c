@@ -84,7 +84,7 @@ static enum exit_status run(const struct invocation *invocation)
     const struct configuration *configuration = invocation->configuration;
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct error error;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct checking checking = {
         .topic =
             produce_choose_topic(topic, settings ? settings->rules.message_topics : (struct string_list){0},
@@ -93,7 +93,6 @@ static enum exit_status run(const struct invocation *invocation)
         .topic = checking.topic, .prepare = prepare, .context = &checking, .may_repeat = true};
     if (!sending.topic || !configuration_require(configuration->kafka, "kafka", "delete", &error) ||
         !gather_messages(invocation, &sending, &arena, &error)) {
-        arena_free(&arena);
         return command_fail(EXIT_USAGE, &error);
     }
     const struct protected_keys protected_keys = protected_keys_of(configuration, &arena);
@@ -103,7 +102,6 @@ static enum exit_status run(const struct invocation *invocation)
     g_clear_pointer(&checking.decoder, decoder_free);
     g_array_free(checking.effects, TRUE);
     arena_free(&checking.arena);
-    arena_free(&arena);
     return status;
 }
 

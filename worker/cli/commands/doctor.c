@@ -94,12 +94,11 @@ static enum exit_status run(const struct invocation *invocation)
         !option_read("big-key", SETTING_SIZE, "1B", big_key_text, &examination.big_key_bytes, &error) ||
         !option_read("rate", SETTING_INTEGER, "0", rate_text, &examination.pacer.per_second, &error))
         return command_fail(EXIT_USAGE, &error);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct session *session = session_new("doctor", invocation->configuration);
     session->progress = &(struct progress){.action = "sampling", .unit = "keys"};
     enum exit_status status = examine_nodes(session, &examination, &arena);
     session_free(session);
-    arena_free(&arena);
     return status;
 }
 

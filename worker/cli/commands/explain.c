@@ -162,7 +162,7 @@ static enum exit_status run(const struct invocation *invocation)
     if (!explanation.reader)
         return command_fail(EXIT_FAILED, &error);
     log_configure(is_verbose ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     const struct protected_keys protected_keys = protected_keys_of(invocation->configuration, &arena);
     explanation.decoder = decoder_new(explanation.settings, &protected_keys, NULL, NULL, NULL);
     explanation.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
@@ -174,7 +174,6 @@ static enum exit_status run(const struct invocation *invocation)
     g_array_unref(explanation.effects);
     arena_free(&explanation.arena);
     decoder_free(explanation.decoder);
-    arena_free(&arena);
     json_reader_close(explanation.reader);
     return status;
 }

@@ -16,10 +16,8 @@ static const char *choose(const char *option, const char *variable, const char *
 static bool read_url(const char *option, const char *quoted_url, const struct setting_section *section,
                      void *settings, struct arena *arena, struct error *error)
 {
-    if (config_read("", text_from(arena_format(arena, "url: %s", quoted_url)), section, settings, arena,
-                    error))
-        return true;
-    return error_set(error, "%s:%s", option, strchr(error->message, ' ')); /* without the line number */
+    return config_read("", text_from(arena_format(arena, "url: %s", quoted_url)), section, settings, arena, error) ||
+           error_prefix(error, "%s", option);
 }
 
 static bool read_mysql_url(const char *url, struct mysql_settings *mysql, struct arena *arena,
@@ -151,13 +149,12 @@ static enum exit_status write_starter(const struct invocation *invocation,
 
 static enum exit_status run(const struct invocation *invocation)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     bool reads_file = !mysql_url && g_file_test(invocation->path, G_FILE_TEST_EXISTS);
     const struct configuration *existing = reads_file ? configuration_load(invocation->path, &error) : NULL;
     enum exit_status status =
         reads_file && !existing ? EXIT_USAGE : write_starter(invocation, existing, &arena, &error);
-    arena_free(&arena);
     configuration_release(existing);
     return status == EXIT_OK ? status : command_fail(status, &error);
 }

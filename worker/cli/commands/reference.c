@@ -37,10 +37,9 @@ static void append_metrics(GString *out)
         "| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
     for (unsigned i = 0; i < metrics_all()->len; i++) {
         const struct metric *metric = metrics_all()->pdata[i];
-        char *labels = g_strjoinv(", ", (char **)metric->labels);
+        g_autofree char *labels = g_strjoinv(", ", (char **)metric->labels);
         g_string_append_printf(out, "| `%s` | %s | %s | %s |\n", metric->name, metric_type_name(metric->type),
                                labels, metric->help);
-        g_free(labels);
     }
 }
 
@@ -63,13 +62,12 @@ static enum exit_status run(const struct invocation *invocation)
         print_schema();
         return EXIT_OK;
     }
-    GString *page = g_string_new(generated_note);
+    g_autoptr(GString) page = g_string_new(generated_note);
     if (strcmp(subject, "metrics") == 0)
         append_metrics(page);
     else
         describe_as_markdown(configuration_section(), g_string_append(page, settings_introduction));
     fputs(page->str, stdout);
-    g_string_free(page, TRUE);
     return EXIT_OK;
 }
 

@@ -98,19 +98,16 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
 static bool replay_topics(const struct configuration *configuration, int64_t since_ms, struct error *error)
 {
     struct arena arena = {0};
-    rd_kafka_t *client =
+    g_autoptr(rd_kafka_t) client =
         kafka_query_open(configuration->kafka, invalidate_group_id(configuration, &arena), error);
     arena_free(&arena);
     if (!client)
         return false;
     struct string_list chosen = topics ? (struct string_list){(const char **)topics, g_strv_length(topics)}
                                        : invalidate_settings_of(configuration)->topics;
-    rd_kafka_topic_partition_list_t *partitions = kafka_query_partitions(client, chosen, error);
-    bool is_complete = partitions && (partitions->cnt > 0 || error_set(error, "none of the topics exists")) &&
+    g_autoptr(rd_kafka_topic_partition_list_t) partitions = kafka_query_partitions(client, chosen, error);
+    return partitions && (partitions->cnt > 0 || error_set(error, "none of the topics exists")) &&
                        replay_partitions(configuration, client, partitions, since_ms, error);
-    g_clear_pointer(&partitions, rd_kafka_topic_partition_list_destroy);
-    rd_kafka_destroy(client);
-    return is_complete;
 }
 
 static bool check_topics(const struct invalidate_settings *settings, struct error *error)

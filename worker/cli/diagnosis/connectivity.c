@@ -8,7 +8,7 @@
 /* A person is waiting, so the service's longer time-outs don't apply. */
 enum { LONGEST_WAIT_MS = 6000 };
 
-/* Without the server's name, which the reader of a reach shows anyway. */
+/* Without the server's name, which is shown beside it anyway. */
 static void set_cause(struct connectivity *connectivity, const char *cause)
 {
     const char *own_name =
@@ -19,22 +19,17 @@ static void set_cause(struct connectivity *connectivity, const char *cause)
             .data;
 }
 
-static bool mentions(const char *cause, const char *pattern)
+static const char *advise_on_redis(const struct redis_settings *settings, const struct error *cause)
 {
-    return g_regex_match_simple(pattern, cause, G_REGEX_CASELESS, 0);
-}
-
-static const char *advise_on_redis(const struct redis_settings *settings, const char *cause)
-{
-    if (mentions(cause, "twemproxy"))
+    if (cause->code == ERROR_PROXY)
         return "point redis.url at Redis itself; to spread keys over several servers, use Redis Cluster";
-    if (mentions(cause, "WRONGPASS|NOAUTH|password"))
+    if (g_regex_match_simple("WRONGPASS|NOAUTH|password", cause->message, G_REGEX_CASELESS, 0) /* Redis's words */)
         return "correct the user and password in redis.url or redis.password_file";
-    if (mentions(cause, "certificate"))
+    if (cause->code == ERROR_TLS)
         return "set redis.tls.ca_file to the authority that signed the server's certificate, which must "
                "carry "
                "the host's name or redis.tls.server_name";
-    if (mentions(cause, "NOPERM"))
+    if (strstr(cause->message, "NOPERM"))
         return "give the account that command";
     if (settings->sentinel)
         return "start the Sentinels and their primary, or correct redis.sentinel";
@@ -48,11 +43,10 @@ static bool ping_primaries(struct redis_client *client, struct connectivity *con
     struct address *primaries;
     size_t count = redis_client_primaries(client, &primaries, &connectivity->arena, error);
     for (size_t i = 0; i < count; i++) {
-        redisReply *reply = redis_client_call_node(client, primaries[i], REDIS_COMMAND(TEXT("PING")), error);
+        g_autoptr(redisReply) reply = redis_client_call_node(client, primaries[i], REDIS_COMMAND(TEXT("PING")), error);
         /* An account that may not PING has logged in all the same. */
         if (!reply && error->code != ERROR_FORBIDDEN)
             return false;
-        freeReplyObject(reply);
     }
     if (count > 0)
         connectivity->detail =
@@ -61,7 +55,7 @@ static bool ping_primaries(struct redis_client *client, struct connectivity *con
     return count > 0;
 }
 
-static void connectivity_redis(const struct redis_settings *settings, struct connectivity *connectivity)
+static void try_redis(const struct redis_settings *settings, struct connectivity *connectivity)
 {
     struct error error;
     struct redis_settings impatient = *settings;
@@ -74,27 +68,27 @@ static void connectivity_redis(const struct redis_settings *settings, struct con
     if (connectivity->is_up)
         return;
     set_cause(connectivity, error.message);
-    connectivity->advice = advise_on_redis(settings, error.message);
+    connectivity->advice = advise_on_redis(settings, &error);
 }
 
-static const char *advise_on_mysql(enum mysql_failure failure, const char *cause)
+static const char *advise_on_mysql(enum mysql_failure failure, enum error_code cause)
 {
     if (failure == MYSQL_FAILURE_ACCESS)
         return "correct the user and password in mysql.url or mysql.password_file; `cachewarden setup-sql` "
                "prints the grants";
     if (failure == MYSQL_FAILURE_MISSING)
         return "create the database, or correct its name in mysql.url";
-    if (mentions(cause, "ProxySQL"))
+    if (cause == ERROR_PROXY)
         return "in mysql_query_rules, send this username to the writer hostgroup with apply=1, ahead of the "
                "rules for reads; or point mysql.url at the primary itself";
-    if (mentions(cause, "TLS|SSL|certificate|secure"))
+    if (cause == ERROR_TLS)
         return "use mysqls:// only if the server offers TLS, and set mysql.tls.ca_file to the authority that "
                "signed its certificate, which must carry the host's name unless the authority is the ca.pem "
                "that MySQL generated, or mysql.tls.mode is verify_ca";
     return "start MySQL, or correct mysql.url and the firewall";
 }
 
-static void connectivity_mysql(const struct mysql_settings *settings, struct connectivity *connectivity)
+static void try_mysql(const struct mysql_settings *settings, struct connectivity *connectivity)
 {
     struct error error;
     struct mysql_settings impatient = *settings;
@@ -112,7 +106,7 @@ static void connectivity_mysql(const struct mysql_settings *settings, struct con
             server->is_read_only ? ", read-only" : "");
     } else {
         set_cause(connectivity, error.message);
-        connectivity->advice = advise_on_mysql(mysql_connection_failure(connection), error.message);
+        connectivity->advice = advise_on_mysql(mysql_connection_failure(connection), error.code);
     }
     mysql_connection_free(connection);
 }
@@ -128,15 +122,15 @@ static void *run_errand(void *context)
 {
     const struct errand *errand = context;
     if (errand->kind == CONNECTIVITY_KAFKA)
-        connectivity_kafka(errand->settings, errand->connectivity);
+        connectivity_try_kafka(errand->settings, errand->connectivity);
     else if (errand->kind == CONNECTIVITY_REDIS)
-        connectivity_redis(errand->settings, errand->connectivity);
+        try_redis(errand->settings, errand->connectivity);
     else
-        connectivity_mysql(errand->settings, errand->connectivity);
+        try_mysql(errand->settings, errand->connectivity);
     return NULL;
 }
 
-void connectivity_servers(const struct configuration *configuration,
+void connectivity_try_servers(const struct configuration *configuration,
                           struct connectivity servers[CONNECTIVITY_KINDS])
 {
     static const char *const kinds[] = {"kafka", "redis", "mysql"}, *const titles[] = {"Kafka", "Redis",

@@ -82,7 +82,7 @@ static bool log_in(const struct kafka_settings *settings, const char *brokers, s
     rd_kafka_conf_set_opaque(conf, &attempt);
     rd_kafka_conf_set_log_cb(conf, keep_cause);
     rd_kafka_conf_set_error_cb(conf, notice_error);
-    rd_kafka_t *client = kafka_open(RD_KAFKA_CONSUMER, conf, error);
+    g_autoptr(rd_kafka_t) client = kafka_open(RD_KAFKA_CONSUMER, conf, error);
     if (!client)
         return false;
     bool has_answered = await_first_answer(client, &attempt);
@@ -90,21 +90,21 @@ static bool log_in(const struct kafka_settings *settings, const char *brokers, s
     pthread_mutex_lock(&attempt.lock);
     *error = attempt.cause;
     pthread_mutex_unlock(&attempt.lock);
-    rd_kafka_destroy(client);
     /* After its first answer, a recent librdkafka talks only to the addresses that it was given there. */
-    if (has_answered && !is_up)
+    if (has_answered && !is_up) {
         error_prepend(error, MISADVERTISED " that fails");
+        error->code = ERROR_MISADVERTISED;
+    }
     return is_up;
 }
 
-static void explain_failure(const rd_kafka_conf_t *conf, const char *cause, struct connectivity *connectivity)
+static void explain_failure(const rd_kafka_conf_t *conf, const struct error *cause, struct connectivity *connectivity)
 {
+    static const char *const for_codes[] = {[ERROR_SHORTAGE] = "raise that limit", [ERROR_PROPERTY] = "correct that property", [ERROR_MISADVERTISED] = LISTENER_ADVICE};
+    /* The symptoms are librdkafka's words. */
     static const struct {
         const char *symptom, *advice;
     } remedies[] = {
-        {MISADVERTISED, LISTENER_ADVICE},
-        {"raise the limit", "raise that limit"},
-        {"kafka.properties", "correct that property"},
         {"Failed to acquire SASL OAUTHBEARER token",
          "correct the sasl.oauthbearer properties, or start the token endpoint"},
         {"certificate", "set ssl.ca.location in kafka.properties to the authority that signed the brokers' "
@@ -115,10 +115,10 @@ static void explain_failure(const rd_kafka_conf_t *conf, const char *cause, stru
         {"", "start Kafka, or correct kafka.brokers and the firewall"},
     };
     size_t i = 0;
-    while (!strstr(cause, remedies[i].symptom))
+    while (!strstr(cause->message, remedies[i].symptom))
         i++;
-    connectivity->detail = arena_format(&connectivity->arena, "%s", cause);
-    connectivity->advice = kafka_login_was_refused(cause) ? kafka_login_advise(conf) : remedies[i].advice;
+    connectivity->detail = arena_format(&connectivity->arena, "%s", cause->message);
+    connectivity->advice = kafka_login_was_refused(cause->message) ? kafka_login_advise(conf) : cause->code < G_N_ELEMENTS(for_codes) && for_codes[cause->code] ? for_codes[cause->code] : remedies[i].advice;
 }
 
 /* One broker that is away is survivable; when none can be reached, the cluster advertises wrong addresses. */
@@ -157,7 +157,7 @@ static bool has_token(const struct kafka_settings *settings, struct connectivity
     return false;
 }
 
-void connectivity_kafka(const struct kafka_settings *settings, struct connectivity *connectivity)
+void connectivity_try_kafka(const struct kafka_settings *settings, struct connectivity *connectivity)
 {
     struct string_list advertised;
     struct error error;
@@ -168,7 +168,7 @@ void connectivity_kafka(const struct kafka_settings *settings, struct connectivi
     if (log_in(settings, settings->brokers, &advertised, &connectivity->arena, &error))
         try_advertised(settings, advertised, connectivity);
     else
-        explain_failure(conf, error.message, connectivity);
+        explain_failure(conf, &error, connectivity);
     if (connectivity->is_up && !connectivity->caution && kafka_login_has_old_scram(conf)) {
         connectivity->caution = "this librdkafka is too old for SCRAM on Kafka 4";
         connectivity->advice = "before upgrading the brokers, " KAFKA_SCRAM_ADVICE;

@@ -33,7 +33,7 @@ static const struct kafka_offsets *ask_kafka(struct inquiry *inquiry, const char
     if (!inquiry->servers[CONNECTIVITY_KAFKA].is_up)
         return NULL;
     const char *const properties[] = {"group.id", group, "isolation.level", "read_uncommitted", NULL};
-    rd_kafka_t *client = kafka_open(
+    g_autoptr(rd_kafka_t) client = kafka_open(
         RD_KAFKA_CONSUMER, kafka_configure(inquiry->configuration->kafka, RD_KAFKA_CONSUMER, properties),
         &inquiry->error);
     const struct kafka_offsets model = {.questions = KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST | KAFKA_ASK_END};
@@ -42,7 +42,6 @@ static const struct kafka_offsets *ask_kafka(struct inquiry *inquiry, const char
                : NULL;
     if (!all)
         note_failure(inquiry, part);
-    g_clear_pointer(&client, rd_kafka_destroy);
     return all;
 }
 
@@ -167,7 +166,7 @@ static void measure_wal(const struct write_behind_settings *settings, cJSON *wal
 {
     struct error error;
     cJSON_AddStringToObject(wal, "directory", settings->wal_dir);
-    GArray *segments = wal_directory_list(settings->wal_dir, &error);
+    g_autoptr(GArray) segments = wal_directory_list(settings->wal_dir, &error);
     if (!segments) {
         cJSON_AddNullToObject(wal, "size_bytes");
         cJSON_AddStringToObject(wal, "error", error.message);
@@ -183,7 +182,6 @@ static void measure_wal(const struct write_behind_settings *settings, cJSON *wal
     cJSON_AddNumberToObject(wal, "size_bytes", size);
     cJSON_AddNumberToObject(wal, "max_size_bytes", (double)settings->wal_max_size);
     cJSON_AddNumberToObject(wal, "segments", segments->len);
-    g_array_unref(segments);
 }
 
 static void describe_servers(const struct inquiry *inquiry, cJSON *list)
@@ -205,7 +203,7 @@ static void describe_servers(const struct inquiry *inquiry, cJSON *list)
 void server_status_describe(const struct configuration *configuration, cJSON *status)
 {
     struct inquiry inquiry = {.configuration = configuration};
-    connectivity_servers(configuration, inquiry.servers);
+    connectivity_try_servers(configuration, inquiry.servers);
     describe_servers(&inquiry, cJSON_AddArrayToObject(status, "servers"));
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
     if (invalidate && configuration->kafka) {

@@ -204,14 +204,13 @@ static void on_keys(void *context, redisReply *reply)
 
 static void scan_for_former_key(struct marker *marker)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct text pattern =
         redis_scan_pattern(text_from(arena_format(&arena, "%s:{", marker->world->key_prefix)), &arena);
     send_request(marker,
                  REDIS_COMMAND(TEXT("SCAN"), text_from(marker->cursor), TEXT("MATCH"), pattern, TEXT("COUNT"),
                                TEXT("1000")),
                  on_keys);
-    arena_free(&arena);
 }
 
 static void on_data_set(void *context, redisReply *reply)

@@ -18,7 +18,7 @@ static enum key_sample_result search_node(struct redis_client *client, struct ad
         if (*is_cancelled)
             return KEY_SAMPLE_UNKNOWN;
         struct error unused;
-        redisReply *reply =
+        g_autoptr(redisReply) reply =
             redis_client_call_node(client, node,
                                    REDIS_COMMAND(TEXT("SCAN"), text_from(cursor), TEXT("MATCH"), pattern,
                                                  TEXT("COUNT"), TEXT("1000")),
@@ -31,7 +31,6 @@ static enum key_sample_result search_node(struct redis_client *client, struct ad
             if (g_regex_match_full(form, key.data, (gssize)key.size, 0, 0, NULL, NULL))
                 result = KEY_SAMPLE_HAS_ONE;
         }
-        freeReplyObject(reply);
         if (result != KEY_SAMPLE_HAS_NONE || strcmp(cursor, "0") == 0)
             break;
         g_usleep(PAUSE_US);
@@ -44,14 +43,13 @@ enum key_sample_result key_sample_search(const struct redis_settings *redis, str
 {
     g_autoptr(GRegex) regex = g_regex_new(form, G_REGEX_RAW, 0, NULL);
     struct redis_client *client = redis_client_new(redis);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error unused;
     struct address *nodes;
     size_t count = regex ? redis_client_primaries(client, &nodes, &arena, &unused) : 0;
     enum key_sample_result result = count > 0 ? KEY_SAMPLE_HAS_NONE : KEY_SAMPLE_UNKNOWN;
     for (size_t i = 0; i < count && result == KEY_SAMPLE_HAS_NONE; i++)
         result = search_node(client, nodes[i], pattern, regex, is_cancelled);
-    arena_free(&arena);
     redis_client_free(client);
     return result;
 }

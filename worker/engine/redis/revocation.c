@@ -88,12 +88,11 @@ static void on_table_removed(void *has_failed, redisReply *reply)
 
 void revocation_send_for_node(struct node *node, bool is_cluster, bool *has_failed)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     for (int slot = 0; slot < (is_cluster ? REDIS_SLOTS : 1); slot++) {
         if (is_cluster && !slot_set_has(&node->slots, slot))
             continue;
         struct text table = is_cluster ? lease_table_of_slot(slot, &arena) : TEXT(LEASE_TABLE);
         redis_link_send(node->link, REDIS_COMMAND(TEXT("UNLINK"), table), on_table_removed, has_failed);
     }
-    arena_free(&arena);
 }

@@ -139,7 +139,7 @@ static void on_node_down(void *context, struct node *node, bool was_up)
         router->events->node_lost(router->context, node);
     /* The primary may now be elsewhere. */
     if (router_is_cluster(router) || router->redis->sentinel ||
-        g_str_has_prefix(redis_link_failure(node->link), "MOVED"))
+        g_str_has_prefix(redis_link_failure(node->link)->message, "MOVED"))
         router_refresh_topology(router);
     router->events->capacity_changed(router->context);
 }
@@ -298,14 +298,14 @@ static void on_located(void *context, const struct redis_map *map, bool has_chan
 }
 
 /* Once the nodes are known, they report on themselves; only Sentinels don't. */
-static void on_search_failed(void *context, const char *address, const char *reason)
+static void on_search_failed(void *context, const char *address, const struct error *failure)
 {
     struct router *router = context;
     if (router->map && !router->redis->sentinel)
         return;
     if (!router->unreachable_address)
         router->unreachable_address = g_strdup(address);
-    health_report_down(router->part, "redis", router->unreachable_address, reason);
+    health_report_down(router->part, "redis", router->unreachable_address, failure->message);
 }
 
 struct router *router_new(struct event_base *base, const char *part, const struct redis_settings *redis,

@@ -83,12 +83,11 @@ static bool append_position(struct mysql_connection *primary, GString *condition
 
 char *position_sample(struct mysql_connection *primary, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     GString *condition = g_string_new(NULL);
     mysql_connection_set_role(primary, MYSQL_ROLE_PRIMARY_FOR_CACHE);
     bool is_sampled =
         mysql_connection_open(primary, error) && append_position(primary, condition, &arena, error);
-    arena_free(&arena);
     if (!is_sampled)
         mysql_connection_close(primary);
     return g_string_free(condition, !is_sampled);
@@ -97,12 +96,11 @@ char *position_sample(struct mysql_connection *primary, struct error *error)
 bool position_test(struct mysql_connection *replica, const char *position, bool *is_reached,
                    struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result result;
     bool is_answered = mysql_connection_open(replica, error) &&
                        mysql_connection_query(replica, &result, &arena, error, "SELECT %s", position);
     *is_reached = is_answered && mysql_result_integer(&result, 0, 0) == 1;
-    arena_free(&arena);
     if (!is_answered)
         mysql_connection_close(replica);
     return is_answered;

@@ -30,7 +30,7 @@ static bool check_scan(struct redis_client *client, struct address node, struct 
 {
     struct error error;
     char cursor[REDIS_CURSOR_SIZE];
-    redisReply *reply = redis_client_call_node(
+    g_autoptr(redisReply) reply = redis_client_call_node(
         client, node, REDIS_COMMAND(TEXT("SCAN"), TEXT("0"), TEXT("COUNT"), TEXT("1")), &error);
     bool is_usable = reply && redis_scan_read(reply, cursor, &error);
     if (!is_usable)
@@ -40,7 +40,6 @@ static bool check_scan(struct redis_client *client, struct address node, struct 
             "set `on_truncate: report` on every rule, and allow no prefixes",
             "Redis at %s %s, so a sweep would never finish: %s", node.name,
             reply ? "cannot be scanned" : "refuses SCAN", error.message);
-    freeReplyObject(reply);
     return is_usable;
 }
 
@@ -60,13 +59,12 @@ static void check_node(struct redis_client *client, struct address node, int slo
     };
     for (size_t i = 0; i < G_N_ELEMENTS(trials); i++) {
         struct error error;
-        redisReply *reply = redis_client_call_node(client, node, trials[i].command, &error);
+        g_autoptr(redisReply) reply = redis_client_call_node(client, node, trials[i].command, &error);
         if (!reply) {
             findings_fault(findings, trials[i].advice, "Redis at %s %s: %s", node.name, trials[i].consequence,
                            error.message);
             return;
         }
-        freeReplyObject(reply);
     }
     if (!sweeps || check_scan(client, node, findings))
         findings_ok(findings, "Redis at %s allows deletes%s and the marker", node.name,
@@ -76,7 +74,7 @@ static void check_node(struct redis_client *client, struct address node, int slo
 static void check_redis(const struct redis_settings *settings, bool sweeps, struct findings *findings)
 {
     struct redis_client *client = redis_client_new(settings);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     struct address *nodes;
     size_t count = redis_client_primaries(client, &nodes, &arena, &error);
@@ -89,20 +87,18 @@ static void check_redis(const struct redis_settings *settings, bool sweeps, stru
     /* A Redis that can't be reached is reported once for all parts. */
     for (size_t i = 0; i < count; i++)
         check_node(client, nodes[i], slots[i], sweeps, findings);
-    arena_free(&arena);
     redis_client_free(client);
 }
 
 void invalidate_check(const struct configuration *configuration, struct findings *findings)
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     kafka_check_topics(configuration->kafka, invalidate_group_id(configuration, &arena), settings->topics,
                        findings);
     const struct member_store store = member_store_in_redis(configuration);
     members_check(configuration->kafka, invalidate_group_id(configuration, &arena), &store,
                   setting_section_fingerprint(&rule_settings_section, &settings->rules), findings);
-    arena_free(&arena);
     check_redis(configuration->redis, may_sweep(&settings->rules), findings);
     rules_check(configuration, findings);
     visibility_check(configuration, findings);

@@ -20,14 +20,13 @@ struct surveyor {
 
 const char *topic_survey_spell(const char *name, struct arena *arena)
 {
-    GString *spelling = g_string_new(".");
+    g_autoptr(GString) spelling = g_string_new(".");
     for (const char *at = name; *at; at++) {
         if ((*at & 0xC0) != 0x80) /* one for each character */
             g_string_append_c(spelling,
                               g_ascii_isalnum(*at) || strchr("*.", *at) ? g_ascii_tolower(*at) : '_');
     }
     const char *kept = arena_copy(arena, text_from(spelling->str)).data;
-    g_string_free(spelling, TRUE);
     return kept;
 }
 
@@ -51,7 +50,7 @@ static void add_topic(struct surveyor *surveyor, struct topics *roles, const cha
 static bool list_topics(struct surveyor *surveyor, rd_kafka_t *client, const char *own_topic,
                         const struct rule_settings *settings, struct error *error)
 {
-    rd_kafka_topic_partition_list_t *all =
+    g_autoptr(rd_kafka_topic_partition_list_t) all =
         kafka_query_partitions(client, (struct string_list){(const char *[]){"^"}, 1}, error);
     if (!all)
         return false;
@@ -65,7 +64,6 @@ static bool list_topics(struct surveyor *surveyor, rd_kafka_t *client, const cha
     for (size_t i = 0; i < settings->change_topics.count; i++)
         add_topic(surveyor, roles, settings->change_topics.items[i]);
     topics_free(roles);
-    rd_kafka_topic_partition_list_destroy(all);
     return true;
 }
 

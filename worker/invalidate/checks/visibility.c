@@ -18,7 +18,7 @@ static void judge_primary(const struct primary_state *state, struct findings *fi
 
 static void check_primary(const struct mysql_settings *settings, struct findings *findings)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     struct primary_state state;
     struct primary_observer observer = {.connection = mysql_connection_start(settings, &arena, &error)};
@@ -28,7 +28,6 @@ static void check_primary(const struct mysql_settings *settings, struct findings
     else if (observer.connection)
         findings_fault(findings, "Run check again", "cannot ask MySQL when a change can be read: %s",
                        error.message);
-    arena_free(&arena);
 }
 
 /* A sound replica of a busy primary is always a little behind. */
@@ -48,7 +47,7 @@ static void check_replicas(const struct configuration *configuration, size_t cou
 {
     struct error error;
     struct mysql_connection *primary = mysql_connection_new(configuration->mysql);
-    char *position = position_sample(primary, &error);
+    g_autofree char *position = position_sample(primary, &error);
     mysql_connection_free(primary);
     if (!position)
         findings_fault(findings,
@@ -72,7 +71,6 @@ static void check_replicas(const struct configuration *configuration, size_t cou
             findings_ok(findings, "replica %s is up to date", name);
         mysql_connection_free(replica);
     }
-    g_free(position);
 }
 
 void visibility_check(const struct configuration *configuration, struct findings *findings)

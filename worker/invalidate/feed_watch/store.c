@@ -22,7 +22,7 @@ static bool exchange_some(const struct feed_store *store, const struct feed_stor
         words[LEADING_WORDS + 2 * i] = text_from(entries[i].field);
         words[LEADING_WORDS + 2 * i + 1] = text_from(records[i].text);
     }
-    redisReply *reply = redis_client_call(store->redis, store->key,
+    g_autoptr(redisReply) reply = redis_client_call(store->redis, store->key,
                                           (struct redis_command){words, LEADING_WORDS + 2 * count}, error);
     bool is_done = reply && (redis_reply_is_array(reply, count) || error_set(error, "an unexpected reply"));
     for (size_t i = 0; is_done && i < count; i++) {
@@ -30,7 +30,6 @@ static bool exchange_some(const struct feed_store *store, const struct feed_stor
         if (entries[i].record)
             feed_record_merge(entries[i].record, &stored);
     }
-    g_clear_pointer(&reply, freeReplyObject);
     return is_done;
 }
 

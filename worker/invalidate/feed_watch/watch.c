@@ -362,7 +362,7 @@ static void lend_events_to_cascades(struct feed_watch *watch)
 /* A member of release 0.1 may be reading them. `since_ms` is by the producer's clock. */
 static bool has_message_since(struct feed_watch *watch, const char *topic, int64_t since_ms)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error unreported;
     size_t count = 0;
     const struct kafka_offsets *all =
@@ -372,7 +372,6 @@ static bool has_message_since(struct feed_watch *watch, const char *topic, int64
     bool has_one = false;
     for (size_t i = 0; all && i < count; i++)
         has_one |= all[i].is_answered && all[i].since < all[i].end;
-    arena_free(&arena);
     return has_one;
 }
 

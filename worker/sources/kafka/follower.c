@@ -112,7 +112,7 @@ static struct cursor *follow(struct follower *follower, const char *topic, int32
 /* Takes on the partitions that it doesn't follow yet, from their ends or from their beginnings. */
 static bool look_up_ends(struct follower *follower, bool starts_at_ends, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     size_t count = 0;
     const struct kafka_offsets *all =
         kafka_offsets_of_topics(follower->queries, follower->topics,
@@ -127,7 +127,6 @@ static bool look_up_ends(struct follower *follower, bool starts_at_ends, struct 
         cursor->end = all[i].end;
         cursor->is_listed = !starts_at_ends;
     }
-    arena_free(&arena);
     return is_known;
 }
 

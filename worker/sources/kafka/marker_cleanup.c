@@ -135,14 +135,13 @@ static void list_topics(void *context)
 {
     struct marker_cleanup *cleanup = context;
     struct error error;
-    rd_kafka_topic_partition_list_t *all =
+    g_autoptr(rd_kafka_topic_partition_list_t) all =
         kafka_query_partitions(cleanup->client, (struct string_list){(const char *[]){"^"}, 1}, &error);
     if (!all)
         return;
     cleanup->topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (int i = 0; i < all->cnt; i++)
         g_hash_table_add(cleanup->topics, g_strdup(all->elems[i].topic));
-    rd_kafka_topic_partition_list_destroy(all);
 }
 
 /* Another instance, which knows of no backlog, may remove the marks first. */

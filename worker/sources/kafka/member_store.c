@@ -30,10 +30,9 @@ static bool may_have_marker(struct redis_client *client, const char *group, cons
     bool may_have = false;
     for (size_t i = 0; i < G_N_ELEMENTS(keys) && !may_have; i++) {
         struct error error;
-        redisReply *fields =
+        g_autoptr(redisReply) fields =
             redis_client_call(client, keys[i], REDIS_COMMAND(TEXT("HKEYS"), keys[i]), &error);
         may_have = !fields || fields->elements > 0;
-        freeReplyObject(fields);
     }
     return may_have;
 }
@@ -65,7 +64,7 @@ static bool read_notes(void *context, const char *kafka_cluster_id, struct membe
 static void remove_old_notes(struct redis_client *client, struct text key, int64_t now_ms)
 {
     struct error error;
-    redisReply *page = redis_client_call(
+    g_autoptr(redisReply) page = redis_client_call(
         client, key, REDIS_COMMAND(TEXT("HSCAN"), key, TEXT("0"), TEXT("COUNT"), TEXT("100")), &error);
     const redisReply *pairs = page && redis_reply_is_array(page, 2) ? page->element[1] : NULL;
     for (size_t i = 0; pairs && i + 1 < pairs->elements; i += 2) {
@@ -74,7 +73,6 @@ static void remove_old_notes(struct redis_client *client, struct text key, int64
             freeReplyObject(redis_client_call(
                 client, key, REDIS_COMMAND(TEXT("HDEL"), key, redis_reply_text(pairs->element[i])), &error));
     }
-    freeReplyObject(page);
 }
 
 /* The marks' script writes even when Redis is out of memory. */

@@ -116,12 +116,11 @@ static bool open_reader(struct redo *redo)
 {
     static const struct kafka_reader_events events = {on_messages, on_end, on_stopped, on_round_done,
                                                       on_checked};
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     redo->reader =
         kafka_reader_new(redo->configuration->kafka, invalidate_group_id(redo->configuration, &arena),
                          redo->base, &events, redo, &error);
-    arena_free(&arena);
     if (redo->reader)
         kafka_reader_hold(redo->reader, redo->is_held);
     else

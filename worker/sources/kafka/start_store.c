@@ -16,7 +16,7 @@ static bool read_places(void *context, const GPtrArray *names, GHashTable *found
     const struct start_store *store = context;
     if (store->is_dry_run)
         return true;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct text key = name_key(store, &arena);
     struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, names->len);
     for (unsigned i = 0; i < names->len; i++) {
@@ -36,7 +36,6 @@ static bool read_places(void *context, const GPtrArray *names, GHashTable *found
     }
     redis_calls_free_replies(calls, names->len);
     redis_client_free(client);
-    arena_free(&arena);
     return is_read;
 }
 
@@ -45,7 +44,7 @@ static bool write_places(void *context, GHashTable *positions, struct error *err
     const struct start_store *store = context;
     if (store->is_dry_run)
         return true;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct text *words = ARENA_NEW(&arena, struct text, 2 + 2 * (size_t)g_hash_table_size(positions));
     size_t count = 0;
     words[count++] = TEXT("HSET");
@@ -62,7 +61,6 @@ static bool write_places(void *context, GHashTable *positions, struct error *err
     bool is_written = reply;
     freeReplyObject(reply);
     redis_client_free(client);
-    arena_free(&arena);
     return is_written;
 }
 

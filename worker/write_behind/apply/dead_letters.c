@@ -74,11 +74,10 @@ bool dead_letters_store(struct write_batch *batch)
 
 bool dead_letters_count(struct mysql_connection *connection, int64_t *count, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result result;
     bool counted = mysql_connection_query(connection, &result, &arena, error,
                                           "SELECT COUNT(*) FROM cachewarden_dead_letters");
     *count = counted ? mysql_result_integer(&result, 0, 0) : 0;
-    arena_free(&arena);
     return counted || mysql_connection_failure(connection) == MYSQL_FAILURE_MISSING;
 }

@@ -90,7 +90,7 @@ static size_t skip_short_runs(const struct write_batch *batch, size_t next)
 
 bool execute_writes(struct write_batch *batch, size_t *window)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     bool succeeded = true;
     *window = *window > 0 ? *window : LARGEST_WINDOW;
     for (size_t next = 0; succeeded && next < batch->count;) {
@@ -104,6 +104,5 @@ bool execute_writes(struct write_batch *batch, size_t *window)
         succeeded = succeeded && one_by_one_apply(batch, next, end);
         next = end;
     }
-    arena_free(&arena);
     return succeeded;
 }

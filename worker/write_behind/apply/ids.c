@@ -294,13 +294,12 @@ bool ids_prune(struct id_pruner *pruner, struct mysql_connection *connection, in
                int64_t now_ms, int64_t unread_ms, struct error *error)
 {
     oldest_backlog_ms(unread_ms, window_ms);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     bool is_due = clock_monotonic_ms() >= pruner->next_pass_ms;
     if (is_due)
         pruner->next_pass_ms = clock_monotonic_ms() + pass_interval_ms(window_ms);
     bool succeeded = (!is_due || start_pass(pruner, connection, window_ms, now_ms, &arena, error)) &&
                      remove_expired(pruner, connection, error);
-    arena_free(&arena);
     return succeeded || mysql_connection_failure(connection) == MYSQL_FAILURE_CONFLICT ||
            error_prefix(error, "cannot remove expired ids");
 }

@@ -39,7 +39,7 @@ static bool ask(struct mysql_connection *connection, GPtrArray *tables, struct e
         g_autofree char *pattern = pattern_of(tables->pdata[i]);
         sql_append(names, i > 0 ? " UNION ALL SELECT %d,%t" : "SELECT %d i,%t name", (int64_t)i, pattern);
     }
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result rows;
     bool is_read =
         mysql_connection_query(connection, &rows, &arena, error,
@@ -54,7 +54,6 @@ static bool ask(struct mysql_connection *connection, GPtrArray *tables, struct e
     }
     for (size_t row = 0; row < rows.row_count; row++)
         note_reference(tables->pdata[mysql_result_integer(&rows, row, 0)], mysql_result_text(&rows, row, 1));
-    arena_free(&arena);
     return is_read;
 }
 

@@ -70,12 +70,15 @@ static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, c
                                 bool past_record)
 {
     const struct search *search = context;
-    struct lookahead *last = &entry->source->lookahead;
+    struct lookahead *last = entry->source->lookaheads;
     if (span->to.fingerprint == 0 || search->plan->undecided) /* an operator's checkpoint names no message */
         return LEAD_ENDS;
-    if (last->target == span->to.fingerprint && last->is_past_record == past_record &&
-        last->from_address <= entry->start && entry->end <= last->until_address)
-        return last->lead;
+    for (const struct lookahead *known = last; known < last + 2; known++) {
+        if (known->target == span->to.fingerprint && known->is_past_record == past_record &&
+            known->from_address <= entry->start && entry->end <= known->until_address)
+            return known->lead;
+    }
+    last[1] = *last;
     *last = (struct lookahead){span->to.fingerprint, entry->start, entry->end, past_record,
                                fate_find_message(&entry->record, &span->to)};
     if (!past_record)

@@ -76,7 +76,7 @@ static bool load_spans(struct mysql_connection *connection, const char *source, 
     g_autoptr(GString) name = start_name(source, SPANS);
     g_autoptr(GString) sql = g_string_new("SELECT source, message_time_ms FROM " CHECKPOINTS_TABLE);
     append_range(sql, name, name->len);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result rows;
     bool read = mysql_connection_query(connection, &rows, &arena, error, "%s ORDER BY 2", sql->str);
     for (size_t row = 0; read && row < rows.row_count; row++) {
@@ -89,7 +89,6 @@ static bool load_spans(struct mysql_connection *connection, const char *source, 
         span.newest_ms = (int64_t)take_number(&content, 8);
         history_restore_span(history, &span);
     }
-    arena_free(&arena);
     return read;
 }
 
@@ -118,7 +117,7 @@ static bool fetch_group(struct mysql_connection *connection, const char *source,
     g_autoptr(GString) sql = g_string_new("SELECT source FROM " CHECKPOINTS_TABLE);
     append_range(sql, name, name_size);
     g_string_append_printf(sql, " AND fingerprint <= %" PRIu64, high);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result rows;
     bool read = mysql_connection_query(connection, &rows, &arena, error, "%s", sql->str);
     for (size_t row = 0; read && row < rows.row_count; row++) {
@@ -130,7 +129,6 @@ static bool fetch_group(struct mysql_connection *connection, const char *source,
             list.digests[list.count++] = (uint32_t)take_number(&content, 4);
         g_array_append_val(lists, list);
     }
-    arena_free(&arena);
     return read;
 }
 
@@ -246,7 +244,7 @@ static bool find_expired_lists(const struct request *request, const char *source
 /* Lists of messages set aside never expire, or a later replay would set them aside again. */
 static bool store_lists(struct request *request, const char *source, const GArray *lists)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result expired;
     bool stored =
         find_expired_lists(request, source, 1, &expired, &arena) &&
@@ -254,7 +252,6 @@ static bool store_lists(struct request *request, const char *source, const GArra
     for (size_t i = 0; stored && i < lists->len; i++)
         stored = store_list(request, source, list_at(lists, i),
                             i < expired.row_count ? mysql_result_text(&expired, i, 0) : (struct text){0});
-    arena_free(&arena);
     return stored;
 }
 

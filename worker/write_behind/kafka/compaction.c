@@ -43,10 +43,10 @@ void compaction_check(const struct kafka_settings *settings, const char *group_i
                       struct findings *findings)
 {
     struct error error;
-    rd_kafka_t *client = kafka_query_open(settings, group_id, &error);
+    g_autoptr(rd_kafka_t) client = kafka_query_open(settings, group_id, &error);
     if (!client)
         return;
-    rd_kafka_topic_partition_list_t *partitions = kafka_query_partitions(client, topics, &error);
+    g_autoptr(rd_kafka_topic_partition_list_t) partitions = kafka_query_partitions(client, topics, &error);
     for (int i = 0; partitions && i < partitions->cnt; i++) {
         const char *topic = partitions->elems[i].topic;
         enum compaction compaction =
@@ -63,6 +63,4 @@ void compaction_check(const struct kafka_settings *settings, const char *group_i
                 findings, "set its cleanup.policy to delete",
                 "topic %s is compacted, so Kafka may drop a write when a later one has the same key", topic);
     }
-    g_clear_pointer(&partitions, rd_kafka_topic_partition_list_destroy);
-    rd_kafka_destroy(client);
 }

@@ -34,7 +34,7 @@ static bool read_notes(void *context, const GPtrArray *names, GHashTable *found,
         g_string_append(list, i ? "," : "");
         append_name(list, notes, names->pdata[i]);
     }
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result rows = {0};
     bool is_read = open_connection(notes, error) &&
                    mysql_connection_query(notes->connection, &rows, &arena, error,
@@ -47,7 +47,6 @@ static bool read_notes(void *context, const GPtrArray *names, GHashTable *found,
             (struct log_position){mysql_result_integer(&rows, row, 1),
                                   (uint32_t)mysql_result_integer(&rows, row, 2),
                                   g_ascii_strtoull(mysql_result_string(&rows, row, 3), NULL, 10)});
-    arena_free(&arena);
     return finish(notes, is_read);
 }
 
@@ -81,7 +80,7 @@ static bool write_notes(void *context, GHashTable *positions, struct error *erro
 static bool find_progress(void *context, struct kafka_offsets *all, size_t count, struct error *error)
 {
     const struct notes *notes = context;
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct checkpoint *checkpoints = ARENA_NEW(&arena, struct checkpoint, count);
     for (size_t i = 0; i < count; i++) {
         g_autofree char *source = source_name_of_partition(all[i].topic, all[i].partition);
@@ -94,7 +93,6 @@ static bool find_progress(void *context, struct kafka_offsets *all, size_t count
         if (at->timestamp_ms > 0 || at->fingerprint != 0)
             all[i].committed = (int64_t)at->major;
     }
-    arena_free(&arena);
     return finish(notes, is_read);
 }
 
@@ -106,14 +104,13 @@ struct position_store notes_store(struct notes *notes)
 /* Sets `source` to a row's name, for g_free, or to NULL if there is none. */
 static bool find_row(const struct notes *notes, const char *condition, char **source, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct mysql_result rows = {0};
     bool is_read =
         open_connection(notes, error) &&
         mysql_connection_query(notes->connection, &rows, &arena, error,
                                "SELECT source FROM cachewarden_checkpoints WHERE %s LIMIT 1", condition);
     *source = is_read && rows.row_count > 0 ? g_strdup(mysql_result_string(&rows, 0, 0)) : NULL;
-    arena_free(&arena);
     return finish(notes, is_read);
 }
 

@@ -85,7 +85,7 @@ static bool check_stream(const struct redis_settings *redis, const char *key, st
 
 static void check_mysql(const struct configuration *configuration, struct findings *findings)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct error error;
     struct mysql_connection *connection = mysql_connection_start(configuration->mysql, &arena, &error);
     if (connection)
@@ -93,7 +93,6 @@ static void check_mysql(const struct configuration *configuration, struct findin
     else
         findings_fault(findings, "check mysql.url and the account, and that the server is running",
                        "write-behind cannot reach MySQL: %s", error.message);
-    arena_free(&arena);
 }
 
 static void check_members(const struct configuration *configuration, const char *group,

@@ -12,25 +12,22 @@ static bool read_last_id(struct session *session, const char *stream, struct pos
                          struct error *error)
 {
     struct text key = text_from(stream);
-    redisReply *reply = redis_client_call(
+    g_autoptr(redisReply) reply = redis_client_call(
         session->redis, key,
         REDIS_COMMAND(TEXT("XREVRANGE"), key, TEXT("+"), TEXT("-"), TEXT("COUNT"), TEXT("1")), error);
     if (!reply)
         return false;
-    bool is_read =
-        !redis_reply_is_array(reply, 1) ||
+    return !redis_reply_is_array(reply, 1) ||
         (redis_reply_is_array(reply->element[0], 1) &&
          position_parse(SOURCE_STREAM, redis_reply_text(reply->element[0]->element[0]).data, last)) ||
         error_set(error, "Redis gave a malformed reply to XREVRANGE");
-    freeReplyObject(reply);
-    return is_read;
 }
 
 static bool read_checkpoint(struct session *session, const char *stream, struct position *applied,
                             struct error *error)
 {
     g_autofree char *source = source_name_of_stream(stream);
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     struct checkpoint_row *rows = NULL;
     size_t count = 0;
     bool is_read = session_open_mysql(session, error) &&
@@ -40,7 +37,6 @@ static bool read_checkpoint(struct session *session, const char *stream, struct 
         if (strcmp(rows[i].checkpoint.source, source) == 0)
             *applied = rows[i].checkpoint.position;
     }
-    arena_free(&arena);
     return is_read;
 }
 

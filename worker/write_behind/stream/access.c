@@ -100,11 +100,10 @@ redisReply *stream_call(struct stream_access *access, const struct redis_script 
 static bool call_for_integer(struct stream_access *access, const struct redis_script *script,
                              struct redis_command command, int64_t *integer)
 {
-    redisReply *reply = stream_call(access, script, command);
+    g_autoptr(redisReply) reply = stream_call(access, script, command);
     if (!reply)
         return false;
     *integer = reply->integer;
-    freeReplyObject(reply);
     return true;
 }
 
@@ -140,7 +139,7 @@ bool stream_await(struct stream_access *access, const struct position *after)
 bool stream_examine(struct stream_access *access, struct stream_facts *facts)
 {
     *facts = (struct stream_facts){0};
-    redisReply *info = stream_call(access, NULL, REDIS_COMMAND(TEXT("XINFO"), TEXT("STREAM"), access->key));
+    g_autoptr(redisReply) info = stream_call(access, NULL, REDIS_COMMAND(TEXT("XINFO"), TEXT("STREAM"), access->key));
     if (!info)
         return access->failure.code == ERROR_NOT_FOUND;
     const redisReply *last_id = find_field(info, "last-generated-id");
@@ -150,7 +149,6 @@ bool stream_examine(struct stream_access *access, struct stream_facts *facts)
         last_id && last_id->str && length && position_parse(SOURCE_STREAM, last_id->str, &facts->last_id);
     facts->was_trimmed = parsed && added && added->integer > length->integer;
     facts->may_be_trimmed = facts->was_trimmed || (parsed && !added);
-    freeReplyObject(info);
     return parsed || stream_fail_on_odd_reply(access);
 }
 
@@ -161,27 +159,25 @@ bool stream_length(struct stream_access *access, int64_t *length)
 
 bool stream_server_time(struct stream_access *access, uint64_t *now_ms)
 {
-    redisReply *time = stream_call(access, NULL, REDIS_COMMAND(TEXT("TIME")));
+    g_autoptr(redisReply) time = stream_call(access, NULL, REDIS_COMMAND(TEXT("TIME")));
     if (!time)
         return false;
     bool parsed = redis_reply_is_array(time, 2) && time->element[0]->str && time->element[1]->str;
     if (parsed)
         *now_ms = g_ascii_strtoull(time->element[0]->str, NULL, 10) * 1000 +
                   g_ascii_strtoull(time->element[1]->str, NULL, 10) / 1000;
-    freeReplyObject(time);
     return parsed || stream_fail_on_odd_reply(access);
 }
 
 bool stream_agree_on_start(struct stream_access *access, bool stores, struct position *start)
 {
     struct position_text id = position_format(SOURCE_STREAM, start);
-    redisReply *reply = stream_call(access, &access->start_script,
+    g_autoptr(redisReply) reply = stream_call(access, &access->start_script,
                                     REDIS_COMMAND(TEXT("1"), text_from(access->start_key), text_from(id.text),
                                                   text_from(stores ? "1" : "0")));
     if (!reply)
         return false;
     bool parsed = reply->type == REDIS_REPLY_STRING && position_parse(SOURCE_STREAM, reply->str, start);
-    freeReplyObject(reply);
     return parsed || stream_fail_on_odd_reply(access);
 }
 
@@ -223,12 +219,11 @@ bool stream_trim(struct stream_access *access, const struct position *flushed, c
 bool stream_find_unsafe_policy(struct stream_access *access, char policy[STREAM_POLICY_SIZE])
 {
     policy[0] = '\0';
-    redisReply *info = stream_call(access, NULL, REDIS_COMMAND(TEXT("INFO"), TEXT("memory")));
+    g_autoptr(redisReply) info = stream_call(access, NULL, REDIS_COMMAND(TEXT("INFO"), TEXT("memory")));
     if (!info)
         return false;
     struct text found = redis_info_field(info, "maxmemory_policy");
     if (text_starts_with(found, TEXT("allkeys")))
         g_snprintf(policy, STREAM_POLICY_SIZE, "%.*s", TEXT_FORMAT(found));
-    freeReplyObject(info);
     return true;
 }

@@ -204,7 +204,7 @@ static bool process_topic(struct walk *walk)
 
 bool invalidation_letters_process(struct letter_job *job, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     const char *topic = invalidate_dead_letter_topic(job->configuration, &arena);
     const char *const properties[] = {"group.id",
                                       topic,
@@ -232,6 +232,5 @@ bool invalidation_letters_process(struct letter_job *job, struct error *error)
     g_array_unref(walk.page);
     arena_free(&walk.arena);
     g_clear_pointer(&walk.client, rd_kafka_destroy);
-    arena_free(&arena);
     return succeeded;
 }

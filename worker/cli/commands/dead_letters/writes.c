@@ -153,11 +153,11 @@ static bool change_page(struct walk *walk, struct page *page)
 
 static bool change_page_despite_conflicts(struct walk *walk, struct page *page)
 {
-    for (struct backoff backoff = {0}; !change_page(walk, page);
-         g_usleep((gulong)backoff_next_ms(&backoff) * 1000)) {
+    struct backoff backoff = {0};
+    for (int conflicts = 0; !change_page(walk, page); g_usleep((gulong)backoff_next_ms(&backoff) * 1000)) {
         struct error unused;
         if (mysql_connection_failure(walk->connection) != MYSQL_FAILURE_CONFLICT ||
-            backoff.failures == MOST_CONFLICTS ||
+            conflicts++ == MOST_CONFLICTS ||
             !mysql_connection_run(walk->connection, &unused, MYSQL_SQL_ROLLBACK))
             return false;
     }
