@@ -18,7 +18,7 @@ without() {
         exit 1
     fi
     make -s -j"$(nproc)" CFLAGS='-O1 -w' "$program"
-    SCHEDULES=${SCHEDULES:-3000} "$program" >trace 2>&1 || true
+    SCHEDULES=${SCHEDULES:-15000} "$program" >trace 2>&1 || true
     if grep -q '^SEED=.*:' trace; then
         echo "$1: $(grep -c '^SEED=.*:' trace) schedules fail, such as $(grep -m1 '^SEED=.*:' trace)"
     else
