@@ -91,8 +91,9 @@ static size_t read_on(struct broadcast_follower *follower)
 {
     char count_text[16];
     g_snprintf(count_text, sizeof count_text, "%d", ENTRIES_PER_READ);
-    g_autoptr(redisReply) entries = ask(follower, REDIS_COMMAND(TEXT("XRANGE"), STREAM, text_from(follower->id),
-                                                      TEXT("+"), TEXT("COUNT"), text_from(count_text)));
+    g_autoptr(redisReply) entries =
+        ask(follower, REDIS_COMMAND(TEXT("XRANGE"), STREAM, text_from(follower->id), TEXT("+"), TEXT("COUNT"),
+                                    text_from(count_text)));
     const redisReply *first = entry_at(entries, 0);
     size_t count = 0;
     if (first && g_str_equal(id_of(first), follower->id) && g_str_equal(nonce_of(first), follower->nonce) &&

@@ -24,8 +24,8 @@ bool filter_denies(struct cachewarden *cache, const struct cachewarden_entry *en
     struct error ignored; /* a filter that can't be asked answers "maybe" */
     struct redis_call call = spell_call(cache, TEXT("check"), entry, &arena);
     g_autoptr(redisReply) reply = redis_pool_try(cache->pool, call.script, call.key, call.command, &ignored);
-    return reply && redis_reply_is_array(reply, 1) &&
-                     reply->element[0]->type == REDIS_REPLY_INTEGER && reply->element[0]->integer == 0;
+    return reply && redis_reply_is_array(reply, 1) && reply->element[0]->type == REDIS_REPLY_INTEGER &&
+           reply->element[0]->integer == 0;
 }
 
 bool filter_add(struct cachewarden *cache, const struct cachewarden_entry *entries, size_t count,

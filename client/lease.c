@@ -53,9 +53,7 @@ static enum fill_outcome fill(const struct lease *lease, const struct cachewarde
         command.count -= 2;
     g_autoptr(redisReply) reply =
         redis_pool_try(lease->cache->pool, &lease_scripts()->fill, lease->key, command, error);
-    return !reply                    ? FILL_FAILED
-                                : lease_was_filled(reply) ? FILL_STORED
-                                                          : FILL_NOT_STORED;
+    return !reply ? FILL_FAILED : lease_was_filled(reply) ? FILL_STORED : FILL_NOT_STORED;
 }
 
 void lease_give_back(const struct lease *lease)

@@ -5,6 +5,7 @@
 #include "client/breaker.h"
 #include "client/value.h"
 #include "common/clock.h"
+#include "common/thread.h"
 
 struct load_gate {
     const struct client_settings *settings;
@@ -38,14 +39,13 @@ static bool enter(struct load_gate *gate, int64_t wait_ms, struct error *error)
 
 static void leave(struct load_gate *gate, bool worked)
 {
-    g_mutex_lock(&gate->lock);
+    MUTEX_HOLD(&gate->lock);
     gate->running--;
     breaker_record(&gate->breaker, &gate->settings->breaker, worked, clock_monotonic_ms());
     if (gate->breaker.open_until_ms)
         g_cond_broadcast(&gate->changed);
     else
         g_cond_signal(&gate->changed);
-    g_mutex_unlock(&gate->lock);
 }
 
 enum cachewarden_status load_gate_run(struct load_gate *gate, int64_t wait_ms, cachewarden_loader *load,

@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "client/value.h"
+#include "common/thread.h"
 
 /* Beyond the item itself: its table slot, its value's bookkeeping and the allocator's. */
 enum { ITEM_OVERHEAD = 200 };
@@ -90,10 +91,8 @@ bool local_cache_get(struct local_cache *cache, struct text key, int64_t now_ms,
     *ticket = 0;
     if (!cache)
         return false;
-    g_mutex_lock(&cache->lock);
-    bool is_hit = now_ms < cache->trusted_until_ms && look_up(cache, key, now_ms, value, ticket);
-    g_mutex_unlock(&cache->lock);
-    return is_hit;
+    MUTEX_HOLD(&cache->lock);
+    return now_ms < cache->trusted_until_ms && look_up(cache, key, now_ms, value, ticket);
 }
 
 void local_cache_put(struct local_cache *cache, struct text key, uint64_t ticket,
@@ -102,25 +101,23 @@ void local_cache_put(struct local_cache *cache, struct text key, uint64_t ticket
     /* One large value must not push out all the others. */
     if (!cache || value->size > cache->most_bytes / 4)
         return;
-    g_mutex_lock(&cache->lock);
+    MUTEX_HOLD(&cache->lock);
     struct item *item = g_hash_table_lookup(cache->items, &key);
     if (item && item->ticket == ticket && !item->expires_ms) {
         item->value = value_share(value, CACHEWARDEN_FROM_LOCAL);
         item->expires_ms = expires_ms;
         account(cache, value->size);
     }
-    g_mutex_unlock(&cache->lock);
 }
 
 void local_cache_drop(struct local_cache *cache, struct text key)
 {
     if (!cache)
         return;
-    g_mutex_lock(&cache->lock);
+    MUTEX_HOLD(&cache->lock);
     struct item *item = g_hash_table_lookup(cache->items, &key);
     if (item)
         remove_item(cache, item);
-    g_mutex_unlock(&cache->lock);
 }
 
 static void remove_all(struct local_cache *cache)
@@ -134,20 +131,18 @@ void local_cache_clear(struct local_cache *cache)
 {
     if (!cache)
         return;
-    g_mutex_lock(&cache->lock);
+    MUTEX_HOLD(&cache->lock);
     remove_all(cache);
-    g_mutex_unlock(&cache->lock);
 }
 
 void local_cache_trust(struct local_cache *cache, int64_t now_ms, int64_t until_ms)
 {
     if (!cache)
         return;
-    g_mutex_lock(&cache->lock);
+    MUTEX_HOLD(&cache->lock);
     if (cache->trusted_until_ms <= now_ms || until_ms <= now_ms)
         remove_all(cache);
     cache->trusted_until_ms = until_ms;
-    g_mutex_unlock(&cache->lock);
 }
 
 struct local_cache *local_cache_new(size_t most_bytes)

@@ -4,40 +4,42 @@
 
 #include "client/breaker.h"
 #include "common/clock.h"
+#include "common/hash_table.h"
+#include "common/thread.h"
 
 /* The breaker of a lone primary, and of the search for a Cluster's nodes. */
 static const char whole_deployment[] = "";
 
-struct member {
+struct pooled_client {
     struct redis_client *client; /* made at first use */
     const struct redis_settings *made_from;
     bool has_map; /* has ever had one */
     uint64_t doubts_seen;
-    struct member *next_idle;
+    struct pooled_client *next_idle;
 };
 
 struct redis_pool {
     const struct client_settings *settings;
-    struct member *members;
+    struct pooled_client *members;
     _Atomic uint64_t doubts;
     atomic_bool has_failures; /* spares healthy calls the breakers' lock */
 
     GMutex lock;
     GCond has_idle;
-    struct member *idle; /* a stack, so that few connections are opened and they stay warm */
+    struct pooled_client *idle; /* a stack, so that few connections are opened and they stay warm */
     size_t waiting;
     const struct redis_settings *for_new_clients;
     struct arena arena;
     GHashTable *breakers; /* by address, for nodes whose latest call failed */
 };
 
-static struct member *borrow(struct redis_pool *pool)
+static struct pooled_client *borrow(struct redis_pool *pool)
 {
     g_mutex_lock(&pool->lock);
     for (pool->waiting++; !pool->idle;)
         g_cond_wait(&pool->has_idle, &pool->lock);
     pool->waiting--;
-    struct member *member = pool->idle;
+    struct pooled_client *member = pool->idle;
     pool->idle = member->next_idle;
     const struct redis_settings *settings = pool->for_new_clients;
     g_mutex_unlock(&pool->lock);
@@ -54,19 +56,19 @@ static struct member *borrow(struct redis_pool *pool)
     return member;
 }
 
-static void give_back(struct redis_pool *pool, struct member *member)
+static void give_back(struct redis_pool *pool, struct pooled_client *member)
 {
-    g_mutex_lock(&pool->lock);
+    MUTEX_HOLD(&pool->lock);
     member->next_idle = pool->idle;
     pool->idle = member;
     if (pool->waiting > 0)
         g_cond_signal(&pool->has_idle);
-    g_mutex_unlock(&pool->lock);
 }
 
 /* A client that is first needed during an outage must find the Cluster even if the configured node is the one
  * that is down. So each client passes on the nodes of its first map. */
-static const struct redis_map *find_map(struct redis_pool *pool, struct member *member, struct error *error)
+static const struct redis_map *find_map(struct redis_pool *pool, struct pooled_client *member,
+                                        struct error *error)
 {
     const struct redis_map *map = redis_client_map(member->client, error);
     bool is_first = map && !member->has_map;
@@ -74,7 +76,7 @@ static const struct redis_map *find_map(struct redis_pool *pool, struct member *
     if (!is_first || !map->is_cluster)
         return map;
     const struct redis_settings *configured = pool->settings->redis;
-    g_mutex_lock(&pool->lock);
+    MUTEX_HOLD(&pool->lock);
     struct redis_settings *wider = ARENA_NEW(&pool->arena, struct redis_settings, 1);
     *wider = *configured;
     wider->seeds = ARENA_NEW(&pool->arena, struct address, configured->seed_count + map->member_count);
@@ -82,7 +84,6 @@ static const struct redis_map *find_map(struct redis_pool *pool, struct member *
     for (const struct address *node = map->members; node < map->members + map->member_count; node++)
         wider->seeds[wider->seed_count++] = address_make(node->host, node->port, &pool->arena);
     pool->for_new_clients = wider;
-    g_mutex_unlock(&pool->lock);
     return map;
 }
 
@@ -105,7 +106,7 @@ static void record(struct redis_pool *pool, const char *node, bool worked)
 {
     if (worked && !pool->has_failures)
         return;
-    g_mutex_lock(&pool->lock);
+    MUTEX_HOLD(&pool->lock);
     if (worked) {
         g_hash_table_remove(pool->breakers, node);
     } else {
@@ -115,7 +116,6 @@ static void record(struct redis_pool *pool, const char *node, bool worked)
                        clock_monotonic_ms());
     }
     pool->has_failures = g_hash_table_size(pool->breakers) > 0;
-    g_mutex_unlock(&pool->lock);
 }
 
 static bool call_node(struct redis_pool *pool, struct redis_client *client, const char *node,
@@ -127,8 +127,8 @@ static bool call_node(struct redis_pool *pool, struct redis_client *client, cons
     return answered;
 }
 
-static bool call_through_breakers(struct redis_pool *pool, struct member *member, struct redis_call *call,
-                                  struct error *error)
+static bool call_through_breakers(struct redis_pool *pool, struct pooled_client *member,
+                                  struct redis_call *call, struct error *error)
 {
     if (!is_usable(pool, whole_deployment, CALLING, error))
         return false;
@@ -155,7 +155,7 @@ redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *s
     if (!is_usable(pool, whole_deployment, LOOKING, error))
         return NULL;
     struct redis_call call = {.key = key, .command = command, .script = script};
-    struct member *member = borrow(pool);
+    struct pooled_client *member = borrow(pool);
     bool answered = call_through_breakers(pool, member, &call, error);
     give_back(pool, member);
     if (answered && !check_reply(call.reply, error))
@@ -167,7 +167,7 @@ bool redis_pool_apply(struct redis_pool *pool, struct redis_call *calls, size_t 
 {
     if (count == 0)
         return true;
-    struct member *member = borrow(pool);
+    struct pooled_client *member = borrow(pool);
     bool worked = find_map(pool, member, error) && redis_client_pipeline(member->client, calls, count, error);
     give_back(pool, member);
     for (size_t i = 0; worked && i < count; i++)
@@ -178,7 +178,7 @@ bool redis_pool_apply(struct redis_pool *pool, struct redis_call *calls, size_t 
 
 bool redis_pool_is_cluster(struct redis_pool *pool, bool *is_cluster, struct error *error)
 {
-    struct member *member = borrow(pool);
+    struct pooled_client *member = borrow(pool);
     const struct redis_map *map = find_map(pool, member, error);
     *is_cluster = map && map->is_cluster;
     give_back(pool, member);
@@ -195,8 +195,8 @@ struct redis_pool *redis_pool_new(const struct client_settings *settings)
     struct redis_pool *pool = g_new0(struct redis_pool, 1);
     pool->settings = settings;
     pool->for_new_clients = settings->redis;
-    pool->members = g_new0(struct member, (size_t)settings->connections);
-    pool->breakers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    pool->members = g_new0(struct pooled_client, (size_t)settings->connections);
+    pool->breakers = string_table_new(g_free);
     g_mutex_init(&pool->lock);
     g_cond_init(&pool->has_idle);
     for (int64_t i = 0; i < settings->connections; i++)

@@ -7,8 +7,8 @@
 struct shared_producer *shared_producer_new(const struct kafka_settings *settings, bool is_idempotent,
                                             int timeout_ms, struct error *error);
 /* NULL is allowed. */
-void shared_producer_free(struct shared_producer *sender);
+void shared_producer_free(struct shared_producer *shared);
 
 /* True once Kafka has acknowledged every record. */
-MUST_CHECK bool shared_producer_send(struct shared_producer *sender, const struct kafka_record *records,
+MUST_CHECK bool shared_producer_send(struct shared_producer *shared, const struct kafka_record *records,
                                      size_t count, struct error *error);

@@ -54,8 +54,7 @@ static inline const struct datum *datum_member_text(const struct datum *object, 
 {
     if (!datum_is(object, DATUM_OBJECT))
         return NULL;
-    DATUM_FOR_EACH(member, object)
-    {
+    DATUM_FOR_EACH (member, object) {
         if (text_equal(member->name, name))
             return member;
     }

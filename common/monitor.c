@@ -1,6 +1,5 @@
 #include "common/monitor.h"
 
-#include <glib.h>
 #include <time.h>
 
 /* Its address stands for the thread. */
@@ -23,10 +22,11 @@ void monitor_destroy(struct monitor *monitor)
     pthread_mutex_destroy(&monitor->mutex);
 }
 
-void monitor_enter(struct monitor *monitor)
+struct monitor *monitor_enter(struct monitor *monitor)
 {
     pthread_mutex_lock(&monitor->mutex);
     monitor->holder = &this_thread;
+    return monitor;
 }
 
 void monitor_assert_held(const struct monitor *monitor)

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <glib.h>
 #include <pthread.h>
 
 #include "common/error.h"
+
+/* Locks a GMutex until the end of the block. */
+#define MUTEX_HOLD(mutex) G_GNUC_UNUSED g_autoptr(GMutexLocker) held = g_mutex_locker_new(mutex)
 
 /* Zeroed, it has not been started. */
 struct thread {

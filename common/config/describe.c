@@ -1,6 +1,6 @@
 #include "common/config/describe.h"
 
-struct page {
+struct markdown {
     GString *out;
     const char *path;
 };
@@ -17,7 +17,7 @@ static const char *type_name(enum setting_type type)
 static void append_row(const struct setting *setting, size_t offset, void *context)
 {
     (void)offset;
-    GString *out = ((struct page *)context)->out;
+    GString *out = ((struct markdown *)context)->out;
     if (setting->section)
         return;
     g_string_append_printf(out, "| `%s` | %s", setting->name,
@@ -37,22 +37,22 @@ static void append_row(const struct setting *setting, size_t offset, void *conte
     g_string_append_printf(out, " | %s |\n", help->str);
 }
 
-static void append_section(const struct setting_section *section, struct page *page);
+static void append_section(const struct setting_section *section, struct markdown *page);
 
 static void append_inner_section(const struct setting *setting, size_t offset, void *context)
 {
     (void)offset;
-    struct page *page = context;
+    struct markdown *page = context;
     if (!setting->section)
         return;
     char *path = g_strconcat(page->path, *page->path ? "." : "", setting->name,
                              setting->type == SETTING_SECTION_LIST ? "[]" : "", NULL);
     g_string_append_printf(page->out, "\n%s `%s`\n\n%s\n\n", *page->path ? "###" : "##", path, setting->help);
-    append_section(setting->section, &(struct page){page->out, path});
+    append_section(setting->section, &(struct markdown){page->out, path});
     g_free(path);
 }
 
-static void append_section(const struct setting_section *section, struct page *page)
+static void append_section(const struct setting_section *section, struct markdown *page)
 {
     size_t start = page->out->len;
     setting_section_walk(section, 0, append_row, page);
@@ -64,7 +64,7 @@ static void append_section(const struct setting_section *section, struct page *p
 
 void describe_as_markdown(const struct setting_section *section, GString *out)
 {
-    append_section(section, &(struct page){out, ""});
+    append_section(section, &(struct markdown){out, ""});
 }
 
 /* Any scalar can be a string, as ${NAME} is, and any setting can be left empty. */

@@ -6,6 +6,7 @@
 
 #include "common/config/document.h"
 #include "common/config/value.h"
+#include "common/log.h"
 #include "common/secret.h"
 
 /* Aliases let a small file stand for a huge one, so the limit is on what is read. */
@@ -20,30 +21,31 @@ struct reader {
 };
 
 /* A node and its dotted name. The node is NULL when the setting was left out; `line` is then its parent's. */
-struct place {
+struct setting_path {
     yaml_node_t *node;
     const char *path;
     size_t line;
 };
 
-static bool read_section(struct reader *reader, struct place place, const struct setting_section *section,
-                         char *object);
+static bool read_section(struct reader *reader, struct setting_path place,
+                         const struct setting_section *section, char *object);
 
 /* Adds the place to the error that is already set. */
-static bool fail_at(struct reader *reader, struct place place)
+static bool fail_at(struct reader *reader, struct setting_path place)
 {
     if (!*reader->name)
         return *place.path && error_prefix(reader->error, "%s", place.path);
-    return error_prefix(reader->error, "%s:%zu%s%s", reader->name, place.line, *place.path ? ": " : "", place.path);
+    return error_prefix(reader->error, "%s:%zu%s%s", reader->name, place.line, *place.path ? ": " : "",
+                        place.path);
 }
 
 #define FAIL(reader, place, ...) \
     (error_write((reader)->error, __VA_ARGS__), fail_at(reader, place), error_failure())
 
-static struct place place_of(struct reader *reader, int index, const char *path)
+static struct setting_path place_of(struct reader *reader, int index, const char *path)
 {
     yaml_node_t *node = yaml_document_get_node(&reader->document, index);
-    return (struct place){node, path, node->start_mark.line + 1};
+    return (struct setting_path){node, path, node->start_mark.line + 1};
 }
 
 static const char *scalar_of(const yaml_node_t *node)
@@ -58,7 +60,8 @@ static bool is_empty(const yaml_node_t *node)
             g_strv_contains((const char *[]){"", "~", "null", "Null", "NULL", NULL}, scalar_of(node)));
 }
 
-static bool read_scalar(struct reader *reader, struct place place, const struct setting *setting, void *field)
+static bool read_scalar(struct reader *reader, struct setting_path place, const struct setting *setting,
+                        void *field)
 {
     const char *raw = scalar_of(place.node);
     if (!raw)
@@ -73,7 +76,8 @@ static bool read_scalar(struct reader *reader, struct place place, const struct 
            fail_at(reader, place);
 }
 
-static bool read_list(struct reader *reader, struct place place, const struct setting *setting, void *field)
+static bool read_list(struct reader *reader, struct setting_path place, const struct setting *setting,
+                      void *field)
 {
     bool is_sequence = place.node->type == YAML_SEQUENCE_NODE;
     yaml_node_item_t *items = is_sequence ? place.node->data.sequence.items.start : NULL;
@@ -85,7 +89,7 @@ static bool read_list(struct reader *reader, struct place place, const struct se
     else
         *(struct string_list *)field = (struct string_list){(const char **)elements, count};
     for (size_t i = 0; i < count; i++) {
-        struct place item = is_sequence ? place_of(reader, items[i], place.path) : place;
+        struct setting_path item = is_sequence ? place_of(reader, items[i], place.path) : place;
         if (!(setting->section ? read_section(reader, item, setting->section, elements + i * size)
                                : read_scalar(reader, item, setting, elements + i * size)))
             return false;
@@ -94,7 +98,7 @@ static bool read_list(struct reader *reader, struct place place, const struct se
 }
 
 /* Checks that the node is a mapping whose names are plain and distinct. */
-static bool check_mapping(struct reader *reader, struct place place)
+static bool check_mapping(struct reader *reader, struct setting_path place)
 {
     if (place.node->type != YAML_MAPPING_NODE)
         return FAIL(reader, place, "expected settings, each written as \"name: value\"");
@@ -102,7 +106,7 @@ static bool check_mapping(struct reader *reader, struct place place)
     bool valid = true;
     for (yaml_node_pair_t *pair = place.node->data.mapping.pairs.start;
          valid && pair < place.node->data.mapping.pairs.top; pair++) {
-        struct place key = place_of(reader, pair->key, place.path);
+        struct setting_path key = place_of(reader, pair->key, place.path);
         const char *name = scalar_of(key.node);
         const yaml_node_t *first = name ? g_hash_table_lookup(first_keys, name) : NULL;
         if (!name)
@@ -120,7 +124,7 @@ static bool check_mapping(struct reader *reader, struct place place)
     return valid;
 }
 
-static bool read_map(struct reader *reader, struct place place, const struct setting *setting,
+static bool read_map(struct reader *reader, struct setting_path place, const struct setting *setting,
                      struct string_map *map)
 {
     if (!check_mapping(reader, place))
@@ -138,7 +142,8 @@ static bool read_map(struct reader *reader, struct place place, const struct set
     return true;
 }
 
-static bool use_default(struct reader *reader, struct place place, const struct setting *setting, void *field)
+static bool use_default(struct reader *reader, struct setting_path place, const struct setting *setting,
+                        void *field)
 {
     if (setting->required)
         return FAIL(reader, place, "this setting is required");
@@ -153,7 +158,7 @@ static bool use_default(struct reader *reader, struct place place, const struct 
     return true;
 }
 
-static bool read_setting(struct reader *reader, struct place place, const struct setting *setting,
+static bool read_setting(struct reader *reader, struct setting_path place, const struct setting *setting,
                          void *field)
 {
     if (setting->type == SETTING_GROUP)
@@ -174,9 +179,9 @@ static bool read_setting(struct reader *reader, struct place place, const struct
     }
 }
 
-static struct place member_of(struct reader *reader, struct place parent, const char *name)
+static struct setting_path member_of(struct reader *reader, struct setting_path parent, const char *name)
 {
-    struct place member = {
+    struct setting_path member = {
         NULL, *parent.path ? arena_format(reader->arena, "%s.%s", parent.path, name) : name, parent.line};
     if (is_empty(parent.node))
         return member;
@@ -188,8 +193,8 @@ static struct place member_of(struct reader *reader, struct place parent, const 
     return member;
 }
 
-static bool read_members(struct reader *reader, struct place place, const struct setting_section *section,
-                         char *object)
+static bool read_members(struct reader *reader, struct setting_path place,
+                         const struct setting_section *section, char *object)
 {
     for (const struct setting *setting = section->settings; setting->name || setting->section; setting++) {
         char *field = object + setting->offset;
@@ -208,7 +213,8 @@ static void collect_name(const struct setting *setting, size_t offset, void *nam
     g_ptr_array_add(names, (char *)setting->name);
 }
 
-static bool check_names(struct reader *reader, struct place place, const struct setting_section *section)
+static bool check_names(struct reader *reader, struct setting_path place,
+                        const struct setting_section *section)
 {
     g_autoptr(GPtrArray) collected = g_ptr_array_new();
     setting_section_walk(section, 0, collect_name, collected);
@@ -217,7 +223,7 @@ static bool check_names(struct reader *reader, struct place place, const struct 
     bool valid = true;
     for (yaml_node_pair_t *pair = place.node->data.mapping.pairs.start;
          valid && pair < place.node->data.mapping.pairs.top; pair++) {
-        struct place key = place_of(reader, pair->key, place.path);
+        struct setting_path key = place_of(reader, pair->key, place.path);
         const char *name = scalar_of(key.node);
         if (g_strv_contains(names, name))
             continue;
@@ -228,8 +234,8 @@ static bool check_names(struct reader *reader, struct place place, const struct 
     return valid;
 }
 
-static bool read_section(struct reader *reader, struct place place, const struct setting_section *section,
-                         char *object)
+static bool read_section(struct reader *reader, struct setting_path place,
+                         const struct setting_section *section, char *object)
 {
     if (!is_empty(place.node) && !(check_mapping(reader, place) && check_names(reader, place, section)))
         return false;
@@ -242,7 +248,7 @@ bool config_read(const char *name, struct text yaml, const struct setting_sectio
     struct reader reader = {.name = name, .arena = arena, .error = error};
     if (!document_load(name, yaml, &reader.document, error))
         return false;
-    struct place top = {yaml_document_get_root_node(&reader.document), "", 1};
+    struct setting_path top = {yaml_document_get_root_node(&reader.document), "", 1};
     bool valid = read_section(&reader, top, section, object);
     yaml_document_delete(&reader.document);
     return valid;
@@ -295,4 +301,17 @@ const char *config_read_secret(const char *path, struct arena *arena, struct err
     }
     secret_register(secret);
     return secret;
+}
+
+char *config_current_password(const char *file, const char *loaded)
+{
+    /* A pipe gives its content only once, and a file may be removed once the program has started. */
+    if (!file || !g_file_test(file, G_FILE_TEST_IS_REGULAR))
+        return g_strdup(loaded);
+    AUTO_ARENA(arena);
+    struct error error;
+    const char *fresh = config_read_secret(file, &arena, &error);
+    if (!fresh)
+        log_warning("logging in with the password that was read at the start: %s", error.message);
+    return g_strdup(fresh ? fresh : loaded);
 }

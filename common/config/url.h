@@ -12,7 +12,7 @@ struct address {
 struct url {
     const char *scheme;        /* in lower case */
     const char *user;          /* NULL when absent, as is the password */
-    const char *password;      /* as it was at the start: log in with password_current */
+    const char *password;      /* as it was at the start: log in with config_current_password */
     const char *password_file; /* where it came from, or NULL */
     struct address address;
     const char *path; /* without its slash; may be empty */

@@ -62,7 +62,8 @@ bool value_parse_duration(const char *text, int64_t *milliseconds, struct error 
                      text);
 }
 
-bool value_parse_size(const char *text, int64_t *bytes, struct error *error)
+/* "512KB", "64MB", "1.5GiB". Units count in 1,024s. */
+static bool value_parse_size(const char *text, int64_t *bytes, struct error *error)
 {
     return parse_amount(text, size_units, bytes) ||
            error_set(error, "\"%s\" is not a size: write a number and a unit, such as 512KB, 64MB or 2GB",

@@ -4,8 +4,6 @@
 
 /* "250ms", "1.5s", "10 min", "1h30m", "7d". Only 0 needs no unit. */
 MUST_CHECK bool value_parse_duration(const char *text, int64_t *milliseconds, struct error *error);
-/* "512KB", "64MB", "1.5GiB". Units count in 1,024s. */
-MUST_CHECK bool value_parse_size(const char *text, int64_t *bytes, struct error *error);
 /* A time with its zone ("2026-03-01T08:00:00Z"), or a duration, which means that long before `now_ms`. */
 MUST_CHECK bool value_parse_time(const char *text, int64_t now_ms, int64_t *wall_ms, struct error *error);
 

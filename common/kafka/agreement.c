@@ -1,5 +1,7 @@
 #include "common/kafka/agreement.h"
 
+#include "common/hash_table.h"
+
 enum {
     /* Long enough for the last member of a roll to start, and to learn of it. */
     MIXED_MEMORY_MS = 60000,
@@ -7,42 +9,36 @@ enum {
     LONGEST_ROLL_MS = 10 * 60000,
 };
 
-struct acquaintance {
+struct peer {
     int64_t written_ms;
     int64_t heard_ms; /* when its note last changed, or when it was first seen */
     bool is_proven;   /* its note has changed in our store */
 };
 
-static GHashTable *new_acquaintances(void)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-}
-
 void agreement_init(struct agreement *agreement, const struct member *self)
 {
-    *agreement = (struct agreement){.self = *self, .acquaintances = new_acquaintances()};
+    *agreement = (struct agreement){.self = *self, .peers = string_table_new(g_free)};
 }
 
 void agreement_clear(struct agreement *agreement)
 {
-    g_hash_table_unref(agreement->acquaintances);
+    g_hash_table_unref(agreement->peers);
 }
 
-static struct acquaintance meet(const struct agreement *agreement, const struct member *member,
-                                int64_t now_ms)
+static struct peer meet(const struct agreement *agreement, const struct member *member, int64_t now_ms)
 {
-    const struct acquaintance *known = g_hash_table_lookup(agreement->acquaintances, member->name);
+    const struct peer *known = g_hash_table_lookup(agreement->peers, member->name);
     if (!known)
-        return (struct acquaintance){member->note.written_ms, now_ms, false};
+        return (struct peer){member->note.written_ms, now_ms, false};
     if (member->has_note && (!*member->name || member->note.written_ms != known->written_ms))
-        return (struct acquaintance){member->note.written_ms, now_ms, true};
+        return (struct peer){member->note.written_ms, now_ms, true};
     return *known;
 }
 
 /* Of two that joined at once, or while a store was away, the later one gives way. One that was seen to share
  * the store has only lost its way to it, and must not be left with all the partitions. */
 static bool keeps_us_out(const struct agreement *agreement, const struct member *member,
-                         const struct acquaintance *known, int64_t now_ms)
+                         const struct peer *known, int64_t now_ms)
 {
     if (known->is_proven)
         return false;
@@ -91,11 +87,11 @@ struct verdict agreement_judge(struct agreement *agreement, const struct member 
                                int64_t now_ms, int64_t wall_ms)
 {
     struct verdict verdict = {0};
-    GHashTable *acquaintances = new_acquaintances();
+    GHashTable *peers = string_table_new(g_free);
     bool may_join = true;
     for (const struct member *member = others; member < others + count; member++) {
-        const struct acquaintance known = meet(agreement, member, now_ms);
-        g_hash_table_insert(acquaintances, g_strdup(member->name), g_memdup2(&known, sizeof known));
+        const struct peer known = meet(agreement, member, now_ms);
+        g_hash_table_insert(peers, g_strdup(member->name), g_memdup2(&known, sizeof known));
         bool is_obstacle = keeps_us_out(agreement, member, &known, now_ms);
         int64_t silent_ms = now_ms - known.heard_ms;
         may_join &= !is_obstacle;
@@ -104,8 +100,8 @@ struct verdict agreement_judge(struct agreement *agreement, const struct member 
             verdict.stranger_ms = silent_ms;
         }
     }
-    g_hash_table_unref(agreement->acquaintances);
-    agreement->acquaintances = acquaintances;
+    g_hash_table_unref(agreement->peers);
+    agreement->peers = peers;
     agreement->may_join = may_join;
     if (may_join)
         compare_rules(agreement, others, count, now_ms, wall_ms, &verdict);
@@ -114,9 +110,8 @@ struct verdict agreement_judge(struct agreement *agreement, const struct member 
 
 void agreement_excuse(struct agreement *agreement, int64_t now_ms)
 {
-    GHashTableIter iterator;
-    struct acquaintance *known;
-    for (g_hash_table_iter_init(&iterator, agreement->acquaintances);
-         agreement->may_join && g_hash_table_iter_next(&iterator, NULL, (void **)&known);)
+    if (!agreement->may_join)
+        return;
+    FOR_EACH_VALUE (struct peer, known, agreement->peers)
         known->heard_ms = now_ms;
 }

@@ -33,9 +33,9 @@ struct member {
 struct agreement {
     struct member self;
     bool may_join;
-    bool has_joined; /* until then, a member with other rules may be this instance before its restart */
-    GHashTable *acquaintances; /* by name */
-    uint64_t makeup;           /* of the members and their rules */
+    bool has_joined;   /* until then, a member with other rules may be this instance before its restart */
+    GHashTable *peers; /* by name */
+    uint64_t makeup;   /* of the members and their rules */
     int64_t makeup_since_ms;
 };
 

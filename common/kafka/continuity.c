@@ -107,8 +107,8 @@ enum continuity_step continuity_on_message(struct continuity *continuity, struct
                                            : CONTINUITY_SKIP;
 }
 
-/* A new leader hides its last messages until its followers have them, or for replica.lag.time.max.ms (30 s). So
- * an end before the position counts only if it lasts longer. */
+/* A new leader hides its last messages until its followers have them, or for replica.lag.time.max.ms (30 s).
+ * So an end before the position counts only if it lasts longer. */
 static enum continuity_step meet_early_end(struct continuity *continuity, int64_t now_ms)
 {
     if (continuity->short_since_ms == 0)

@@ -4,6 +4,7 @@
 
 #include "common/background.h"
 #include "common/backoff.h"
+#include "common/hash_table.h"
 #include "common/kafka/reader.h"
 #include "common/log.h"
 #include "common/loop.h"
@@ -12,7 +13,7 @@
 enum { LEARNING_PATIENCE_MS = 30000, CANCEL_POLL_MS = 100, LONGEST_ENTRY_NAME = 400 };
 
 /* One list of topics, and what is known of it. The job's thread owns it while it runs. */
-struct attempt {
+struct start_attempt {
     char **entries;
     struct arena arena;
     struct arena scratch;             /* of one try */
@@ -25,7 +26,7 @@ struct attempt {
 struct first_start {
     struct first_start_options options;
     struct event_base *base;
-    struct attempt attempt;
+    struct start_attempt attempt;
     char **next_entries; /* a list that is yet to be taken up */
     struct background_job *job;
     struct timer *retry;
@@ -36,7 +37,7 @@ struct first_start {
 
 GHashTable *position_table_new(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return string_table_new(g_free);
 }
 
 void position_table_set(GHashTable *table, const char *name, struct log_position position)
@@ -45,12 +46,12 @@ void position_table_set(GHashTable *table, const char *name, struct log_position
 }
 
 /* A topic's name has no colon, so this is never a partition's name. */
-static const char *name_entry(struct attempt *attempt, const char *entry)
+static const char *name_entry(struct start_attempt *attempt, const char *entry)
 {
     return arena_format(&attempt->scratch, "%.*s", LONGEST_ENTRY_NAME, entry);
 }
 
-static const char *name_partition(struct attempt *attempt, const struct kafka_offsets *partition)
+static const char *name_partition(struct start_attempt *attempt, const struct kafka_offsets *partition)
 {
     char name[PARTITION_NAME_SIZE];
     partition_name_format(name, partition->topic, partition->partition);
@@ -106,7 +107,7 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
 static bool learn_last_messages(struct first_start *first, GHashTable *places)
 {
     static const struct kafka_reader_events events = {on_messages, on_end, on_stopped, NULL, on_checked};
-    struct attempt *attempt = &first->attempt;
+    struct start_attempt *attempt = &first->attempt;
     struct learning learning = {.base = loop_new(&attempt->error)};
     if (!learning.base)
         return false;
@@ -137,7 +138,7 @@ static bool learn_last_messages(struct first_start *first, GHashTable *places)
 }
 
 /* Progress shows that an entry has been used even where no record of it was kept. */
-static bool was_used(struct attempt *attempt, const char *entry, GHashTable *stored)
+static bool was_used(struct start_attempt *attempt, const char *entry, GHashTable *stored)
 {
     for (size_t i = 0; i < attempt->count; i++) {
         if (attempt->partitions[i].committed != KAFKA_NO_COMMIT &&
@@ -150,7 +151,7 @@ static bool was_used(struct attempt *attempt, const char *entry, GHashTable *sto
 /* Adds to `places` those of the partitions that only unused entries cover. False if one is unknown. */
 static bool choose_places(struct first_start *first, GHashTable *stored, GHashTable *places)
 {
-    struct attempt *attempt = &first->attempt;
+    struct start_attempt *attempt = &first->attempt;
     g_autoptr(GPtrArray) used = g_ptr_array_new();
     for (char **entry = attempt->entries; *entry; entry++) {
         if (was_used(attempt, *entry, stored))
@@ -171,7 +172,7 @@ static bool choose_places(struct first_start *first, GHashTable *stored, GHashTa
     return true;
 }
 
-static void ask_again(struct attempt *attempt, rd_kafka_t *client)
+static void ask_again(struct start_attempt *attempt, rd_kafka_t *client)
 {
     struct kafka_offsets *open = ARENA_NEW(&attempt->scratch, struct kafka_offsets, attempt->count);
     size_t count = 0;
@@ -189,7 +190,7 @@ static void ask_again(struct attempt *attempt, rd_kafka_t *client)
  * then skips nothing that was sent after the other became ready. */
 static bool look_up_partitions(struct first_start *first)
 {
-    struct attempt *attempt = &first->attempt;
+    struct start_attempt *attempt = &first->attempt;
     const struct first_start_options *options = &first->options;
     const struct kafka_offsets model = {
         .questions = (options->start == KAFKA_START_LATEST ? KAFKA_ASK_END : KAFKA_ASK_SINCE) |
@@ -207,7 +208,7 @@ static bool look_up_partitions(struct first_start *first)
 static void settle(void *context)
 {
     struct first_start *first = context;
-    struct attempt *attempt = &first->attempt;
+    struct start_attempt *attempt = &first->attempt;
     const struct position_store *store = &first->options.store;
     arena_reset(&attempt->scratch);
     if (!look_up_partitions(first))
@@ -231,20 +232,18 @@ static void settle(void *context)
     }
     if (g_hash_table_size(added) > 0 && !store->write(store->context, added, &attempt->error))
         return;
-    GHashTableIter iterator;
-    void *name, *position;
-    for (g_hash_table_iter_init(&iterator, added); g_hash_table_iter_next(&iterator, &name, &position);)
+    FOR_EACH_PAIR (name, position, added)
         position_table_set(stored, name, *(struct log_position *)position);
     attempt->places = g_steal_pointer(&stored);
 }
 
-static void clear_attempt(struct attempt *attempt)
+static void clear_attempt(struct start_attempt *attempt)
 {
     g_strfreev(attempt->entries);
     arena_free(&attempt->arena);
     arena_free(&attempt->scratch);
     g_clear_pointer(&attempt->places, g_hash_table_unref);
-    *attempt = (struct attempt){0};
+    *attempt = (struct start_attempt){0};
 }
 
 static void on_settled(void *context)

@@ -4,6 +4,7 @@
 
 #include "common/background.h"
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/health.h"
 #include "common/kafka/query.h"
 #include "common/kafka/wakeup.h"
@@ -93,10 +94,7 @@ static void send_commits(void *context)
     if (group->is_committing || group->is_rejoining || group->options.alone)
         return;
     g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
-    GHashTableIter iterator;
-    struct holding *holding;
-    for (g_hash_table_iter_init(&iterator, group->holdings);
-         g_hash_table_iter_next(&iterator, NULL, (void **)&holding);) {
+    FOR_EACH_VALUE (struct holding, holding, group->holdings) {
         if (holding->changes == holding->changes_committed)
             continue;
         holding->changes_sent = holding->changes;
@@ -180,13 +178,10 @@ static void adopt(struct kafka_group *group, const rd_kafka_topic_partition_list
 static void subscribe(struct kafka_group *group)
 {
     g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
-    GHashTableIter iterator;
-    void *topic;
-    for (g_hash_table_iter_init(&iterator, group->subscription);
-         group->may_join && g_hash_table_iter_next(&iterator, &topic, NULL);)
+    FOR_EACH_KEY (const char, topic, group->subscription)
         rd_kafka_topic_partition_list_add(list, topic, RD_KAFKA_PARTITION_UA);
-    rd_kafka_resp_err_t failure =
-        list->cnt > 0 ? rd_kafka_subscribe(group->client, list) : rd_kafka_unsubscribe(group->client);
+    rd_kafka_resp_err_t failure = group->may_join && list->cnt > 0 ? rd_kafka_subscribe(group->client, list)
+                                                                   : rd_kafka_unsubscribe(group->client);
     if (failure)
         log_error("%s: cannot subscribe to the topics: %s", group->options.part, rd_kafka_err2str(failure));
 }
@@ -205,7 +200,7 @@ static void update_subscription(struct kafka_group *group, const rd_kafka_topic_
 {
     if (group->options.alone || (!found && has_patterns(group)))
         return;
-    GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    GHashTable *names = string_table_new(NULL);
     for (size_t i = 0; i < group->options.topics.count; i++) {
         if (!kafka_is_pattern(group->options.topics.items[i]))
             g_hash_table_add(names, g_strdup(group->options.topics.items[i]));
@@ -213,11 +208,8 @@ static void update_subscription(struct kafka_group *group, const rd_kafka_topic_
     for (int i = 0; found && i < found->cnt; i++)
         g_hash_table_add(names, g_strdup(found->elems[i].topic));
     bool is_same = g_hash_table_size(names) == g_hash_table_size(group->subscription);
-    GHashTableIter iterator;
-    void *topic;
-    for (g_hash_table_iter_init(&iterator, names);
-         is_same && g_hash_table_iter_next(&iterator, &topic, NULL);)
-        is_same = g_hash_table_contains(group->subscription, topic);
+    FOR_EACH_KEY (const char, topic, names)
+        is_same &= g_hash_table_contains(group->subscription, topic);
     g_hash_table_destroy(group->subscription);
     group->subscription = names;
     if (!is_same && group->may_join)
@@ -476,8 +468,8 @@ struct kafka_group *kafka_group_new(const struct kafka_settings *settings,
     rd_kafka_poll_set_consumer(group->client);
     group->queue = rd_kafka_queue_get_consumer(group->client);
     group->wakeup = kafka_wakeup_new(base, group->queue, serve, group);
-    group->holdings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    group->refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    group->holdings = string_table_new(NULL);
+    group->refused = string_table_new(NULL);
     group->settled_ms = clock_monotonic_ms();
     group->commit_timer = timer_new(base, send_commits, group);
     group->tick = timer_new(base, on_tick, group);

@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/health.h"
 #include "common/log.h"
 #include "common/problems.h"
@@ -27,11 +28,6 @@ static void free_lag(void *value)
     g_free(lag->topic);
     g_free(lag->trouble);
     g_free(lag);
-}
-
-static GHashTable *new_table(GDestroyNotify free_value)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_value);
 }
 
 const struct kafka_lag *kafka_lags_get(struct kafka_lags *lags, const char *topic, int32_t partition)
@@ -109,12 +105,9 @@ static void raise_problem(const struct kafka_lags *lags, enum trouble_kind kind,
 
 static void report_topics(struct kafka_lags *lags, enum trouble_kind kind, GHashTable *topics)
 {
-    GHashTableIter iterator;
-    void *topic, *partitions;
-    for (g_hash_table_iter_init(&iterator, topics); g_hash_table_iter_next(&iterator, NULL, &partitions);)
+    FOR_EACH_VALUE (void, partitions, topics)
         raise_problem(lags, kind, partitions);
-    for (g_hash_table_iter_init(&iterator, lags->reported[kind]);
-         g_hash_table_iter_next(&iterator, &topic, NULL);) {
+    FOR_EACH_KEY (const char, topic, lags->reported[kind]) {
         if (!g_hash_table_contains(topics, topic))
             problem_clear(problem_kinds[kind], topic);
     }
@@ -135,13 +128,10 @@ static void report_broker(const struct kafka_lags *lags, GHashTable *down,
 
 static void forget_other_brokers(struct kafka_lags *lags, GHashTable *down)
 {
-    GHashTableIter iterator;
-    void *address;
-    for (g_hash_table_iter_init(&iterator, lags->down_brokers);
-         g_hash_table_iter_next(&iterator, &address, NULL);) {
+    FOR_EACH_KEY (const char, address, lags->down_brokers) {
         if (g_hash_table_contains(down, address))
             continue;
-        log_info("%s: no partition waits for the broker at %s any more", lags->part, (char *)address);
+        log_info("%s: no partition waits for the broker at %s any more", lags->part, address);
         health_forget(lags->part, "kafka", address);
     }
     g_hash_table_unref(lags->down_brokers);
@@ -152,9 +142,9 @@ void kafka_lags_update(struct kafka_lags *lags, const struct kafka_offsets *all,
 {
     int64_t now_ms = clock_monotonic_ms();
     bool is_any_answered = false;
-    GHashTable *down = new_table(NULL);
-    GHashTable *topics[] = {new_table((GDestroyNotify)g_ptr_array_unref),
-                            new_table((GDestroyNotify)g_ptr_array_unref)};
+    GHashTable *down = string_table_new(NULL);
+    GHashTable *topics[] = {string_table_new((GDestroyNotify)g_ptr_array_unref),
+                            string_table_new((GDestroyNotify)g_ptr_array_unref)};
     for (size_t i = 0; i < count; i++) {
         char name[PARTITION_NAME_SIZE];
         struct kafka_lag *lag =
@@ -186,8 +176,12 @@ struct kafka_lags *kafka_lags_new(const char *part, const struct kafka_settings 
                                   struct kafka_reader *reader)
 {
     struct kafka_lags *lags = g_new(struct kafka_lags, 1);
-    *lags = (struct kafka_lags){
-        part, settings, reader, new_table(free_lag), {new_table(NULL), new_table(NULL)}, new_table(NULL)};
+    *lags = (struct kafka_lags){part,
+                                settings,
+                                reader,
+                                string_table_new(free_lag),
+                                {string_table_new(NULL), string_table_new(NULL)},
+                                string_table_new(NULL)};
     return lags;
 }
 

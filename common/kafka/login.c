@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <pthread.h>
 
-#include "common/config/password.h"
+#include "common/config/reader.h"
 #include "common/kafka/token.h"
 
 enum { SASL_HANDSHAKE_REQUEST = 17, FIRST_VERSION_WITH_SOUND_SCRAM = 0x020601ff };
@@ -41,7 +41,7 @@ static rd_kafka_resp_err_t on_request_sent(rd_kafka_t *client, int socket, const
     (void)socket, (void)broker, (void)broker_id, (void)version, (void)correlation_id, (void)size;
     const struct kafka_settings *settings = context;
     if (request == SASL_HANDSHAKE_REQUEST) {
-        g_autofree char *password = password_current(settings->password_file, NULL);
+        g_autofree char *password = config_current_password(settings->password_file, NULL);
         if (password)
             set_password(client, password);
     }
@@ -80,7 +80,7 @@ static void refresh_token(rd_kafka_t *client, const char *command, void *unused)
 void kafka_login_configure(const struct kafka_settings *settings, rd_kafka_conf_t *conf)
 {
     if (settings->password_file) {
-        g_autofree char *password = password_current(settings->password_file, settings->password);
+        g_autofree char *password = config_current_password(settings->password_file, settings->password);
         rd_kafka_conf_set(conf, "sasl.password", password, NULL, 0);
         rd_kafka_conf_interceptor_add_on_new(conf, "password_file", watch_requests, (void *)settings);
     }

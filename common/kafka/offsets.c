@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "common/config/url.h"
+#include "common/hash_table.h"
 #include "common/kafka/query.h"
 
 struct round {
@@ -73,7 +74,7 @@ static GHashTable *index_leaders(const struct rd_kafka_metadata *metadata)
     g_autoptr(GHashTable) brokers = g_hash_table_new(NULL, NULL);
     for (int i = 0; i < metadata->broker_cnt; i++)
         g_hash_table_insert(brokers, GINT_TO_POINTER(metadata->brokers[i].id), &metadata->brokers[i]);
-    GHashTable *leaders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    GHashTable *leaders = string_table_new(NULL);
     char name[PARTITION_NAME_SIZE];
     for (const rd_kafka_metadata_topic_t *topic = metadata->topics;
          topic < metadata->topics + metadata->topic_cnt; topic++) {
@@ -123,10 +124,9 @@ static void ask_each_leader(const struct round *round, enum kafka_question quest
     g_autoptr(GHashTable) leaders = index_leaders(metadata);
     g_autoptr(GHashTable) shares = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
     char name[PARTITION_NAME_SIZE];
-    void *leader, *share;
     for (unsigned i = 0; i < asked->len; i++) {
         struct kafka_offsets *offsets = asked->pdata[i];
-        leader =
+        void *leader =
             g_hash_table_lookup(leaders, partition_name_format(name, offsets->topic, offsets->partition));
         if (!leader) {
             give_up(round, offsets,
@@ -139,8 +139,7 @@ static void ask_each_leader(const struct round *round, enum kafka_question quest
             g_hash_table_insert(shares, leader, g_ptr_array_new());
         g_ptr_array_add(g_hash_table_lookup(shares, leader), offsets);
     }
-    GHashTableIter iterator;
-    for (g_hash_table_iter_init(&iterator, shares); g_hash_table_iter_next(&iterator, &leader, &share);)
+    FOR_EACH_PAIR (leader, share, shares)
         ask_leader(round, question, leader, share);
     rd_kafka_metadata_destroy(metadata);
 }

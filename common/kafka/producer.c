@@ -52,10 +52,11 @@ static void serve(void *context)
     }
 }
 
-static struct kafka_producer *open_producer(const struct kafka_settings *settings, bool is_idempotent,
-                                            struct event_base *base, int timeout_ms,
-                                            kafka_delivered *delivered, void *context, struct error *error)
+struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, enum kafka_retries retries,
+                                          struct event_base *base, int timeout_ms, kafka_delivered *delivered,
+                                          void *context, struct error *error)
 {
+    bool is_idempotent = retries == KAFKA_RETRIES_IDEMPOTENT;
     char timeout[16];
     g_snprintf(timeout, sizeof timeout, "%d", timeout_ms);
     /* The broker judges a message's size; batches stay within its default limit. */
@@ -89,21 +90,6 @@ static struct kafka_producer *open_producer(const struct kafka_settings *setting
     if (base)
         producer->wakeup = kafka_wakeup_new(base, producer->queue, serve, producer);
     return producer;
-}
-
-struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, struct event_base *base,
-                                          int timeout_ms, kafka_delivered *delivered, void *context,
-                                          struct error *error)
-{
-    return open_producer(settings, false, base, timeout_ms, delivered, context, error);
-}
-
-struct kafka_producer *kafka_producer_new_idempotent(const struct kafka_settings *settings,
-                                                     struct event_base *base, int timeout_ms,
-                                                     kafka_delivered *delivered, void *context,
-                                                     struct error *error)
-{
-    return open_producer(settings, true, base, timeout_ms, delivered, context, error);
 }
 
 void kafka_producer_free(struct kafka_producer *producer)

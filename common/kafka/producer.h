@@ -14,19 +14,19 @@ struct kafka_record {
     void *token;                /* handed back with the outcome */
 };
 
+enum kafka_retries {
+    KAFKA_RETRIES_PLAIN,      /* may repeat or reorder records, which does no harm to deletes */
+    KAFKA_RETRIES_IDEMPOTENT, /* for writes; some brokers refuse it */
+};
+
 typedef void kafka_delivered(void *context, void *token, rd_kafka_resp_err_t failure);
 
 /* With a `base`, outcomes arrive on that loop; without one, during kafka_producer_send and
  * kafka_producer_flush, and several threads may share the producer. `delivered` may be NULL. A record is
- * given up after `timeout_ms`. A retry may repeat or reorder records, which does no harm to deletes. */
-struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, struct event_base *base,
-                                          int timeout_ms, kafka_delivered *delivered, void *context,
-                                          struct error *error);
-/* The same, for writes: its retries neither repeat nor reorder records. Some brokers refuse it. */
-struct kafka_producer *kafka_producer_new_idempotent(const struct kafka_settings *settings,
-                                                     struct event_base *base, int timeout_ms,
-                                                     kafka_delivered *delivered, void *context,
-                                                     struct error *error);
+ * given up after `timeout_ms`. */
+struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings, enum kafka_retries retries,
+                                          struct event_base *base, int timeout_ms, kafka_delivered *delivered,
+                                          void *context, struct error *error);
 /* Records still unacknowledged are reported as failed. NULL is allowed. */
 void kafka_producer_free(struct kafka_producer *producer);
 

@@ -5,6 +5,7 @@
 #include "common/background.h"
 #include "common/backoff.h"
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/kafka/continuity.h"
 #include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
@@ -32,7 +33,7 @@ enum reading_state {
     READING_SET_ASIDE, /* while its unreadable batch is looked into */
 };
 
-struct reading {
+struct partition_read {
     struct place place; /* first, so that a reading is its own key */
     void *cursor;
     struct continuity continuity;
@@ -73,11 +74,6 @@ struct kafka_reader {
     bool held;
 };
 
-#define FOR_EACH_READING(reading, reader) \
-    GHashTableIter iterator; \
-    g_hash_table_iter_init(&iterator, (reader)->readings); \
-    for (struct reading * (reading); g_hash_table_iter_next(&iterator, (void **)&(reading), NULL);)
-
 static unsigned hash_place(const void *key)
 {
     const struct place *place = key;
@@ -92,18 +88,18 @@ static int equal_places(const void *left_key, const void *right_key)
 
 static void free_reading(void *reading)
 {
-    g_free((char *)((struct reading *)reading)->place.topic);
+    g_free((char *)((struct partition_read *)reading)->place.topic);
     g_free(reading);
 }
 
-static struct reading *find_reading(const struct kafka_reader *reader, struct place place,
-                                    enum reading_state state)
+static struct partition_read *find_reading(const struct kafka_reader *reader, struct place place,
+                                           enum reading_state state)
 {
-    struct reading *reading = g_hash_table_lookup(reader->readings, &place);
+    struct partition_read *reading = g_hash_table_lookup(reader->readings, &place);
     return reading && reading->state == state ? reading : NULL;
 }
 
-static void unassign(struct kafka_reader *reader, struct reading *reading, enum reading_state state)
+static void unassign(struct kafka_reader *reader, struct partition_read *reading, enum reading_state state)
 {
     if (reading->state == READING_ASSIGNED)
         rd_kafka_topic_partition_list_add(reader->to_unassign, reading->place.topic,
@@ -115,13 +111,13 @@ static void unassign(struct kafka_reader *reader, struct reading *reading, enum 
     timer_fire_within(reader->next_round, 0);
 }
 
-static void restart(struct kafka_reader *reader, struct reading *reading)
+static void restart(struct kafka_reader *reader, struct partition_read *reading)
 {
     continuity_begin(&reading->continuity);
     unassign(reader, reading, READING_UNASSIGNED);
 }
 
-static void set_slow(struct kafka_reader *reader, struct reading *reading, bool is_slow)
+static void set_slow(struct kafka_reader *reader, struct partition_read *reading, bool is_slow)
 {
     if (reading->is_slow == is_slow)
         return;
@@ -132,7 +128,7 @@ static void set_slow(struct kafka_reader *reader, struct reading *reading, bool 
         kafka_fetcher_be_patient(reader->fetcher, false);
 }
 
-static void stop(struct kafka_reader *reader, struct reading *reading, struct kafka_stop stop)
+static void stop(struct kafka_reader *reader, struct partition_read *reading, struct kafka_stop stop)
 {
     void *cursor = reading->cursor;
     stop.offset = reading->continuity.position.offset;
@@ -152,8 +148,7 @@ static void update_assignment(struct kafka_reader *reader)
     reader->has_unassigned = false;
     g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
     bool are_all_new = true;
-    FOR_EACH_READING(reading, reader)
-    {
+    FOR_EACH_KEY (struct partition_read, reading, reader->readings) {
         are_all_new &= reading->state != READING_ASSIGNED;
         if (reading->state != READING_UNASSIGNED)
             continue;
@@ -181,8 +176,7 @@ static void look_up_leaders(void *context)
 static void retry_failed(void *context)
 {
     struct kafka_reader *reader = context;
-    FOR_EACH_READING(reading, reader)
-    {
+    FOR_EACH_KEY (struct partition_read, reading, reader->readings) {
         if (!reading->last_failure && reading->continuity.short_since_ms == 0)
             continue;
         if (reading->state == READING_ASSIGNED)
@@ -197,7 +191,8 @@ static void wake_brokers(void *context)
 }
 
 /* A batch before the position can't be compared, but it needn't be read either. */
-static void meet_unreadable(struct kafka_reader *reader, struct reading *reading, bool is_before_position)
+static void meet_unreadable(struct kafka_reader *reader, struct partition_read *reading,
+                            bool is_before_position)
 {
     struct continuity *continuity = &reading->continuity;
     if (is_before_position) {
@@ -214,7 +209,7 @@ static void meet_unreadable(struct kafka_reader *reader, struct reading *reading
 static void on_unreadable_found(void *context, const struct unreadable_batch *batch)
 {
     struct kafka_reader *reader = context;
-    struct reading *reading =
+    struct partition_read *reading =
         find_reading(reader, (struct place){batch->topic, batch->partition}, READING_SET_ASIDE);
     if (!reading || reading->continuity.position.offset != batch->offset)
         return;
@@ -228,7 +223,7 @@ static void on_unreadable_found(void *context, const struct unreadable_batch *ba
 }
 
 /* Returns whether the item is to be delivered. If not, the reading may be gone. */
-static bool check(struct kafka_reader *reader, struct reading *reading, const rd_kafka_message_t *item,
+static bool check(struct kafka_reader *reader, struct partition_read *reading, const rd_kafka_message_t *item,
                   struct place place)
 {
     struct continuity *continuity = &reading->continuity;
@@ -258,8 +253,8 @@ static bool check(struct kafka_reader *reader, struct reading *reading, const rd
     return step == CONTINUITY_DELIVER && find_reading(reader, place, READING_ASSIGNED);
 }
 
-static void deliver_event(struct kafka_reader *reader, struct reading *reading, enum kafka_fetched kind,
-                          const rd_kafka_message_t *event, struct place place)
+static void deliver_event(struct kafka_reader *reader, struct partition_read *reading,
+                          enum kafka_fetched kind, const rd_kafka_message_t *event, struct place place)
 {
     struct continuity *continuity = &reading->continuity;
     if (kind == KAFKA_FETCHED_END) {
@@ -288,7 +283,7 @@ static void deliver_event(struct kafka_reader *reader, struct reading *reading, 
 }
 
 /* Returns how many of the messages are done with. */
-static size_t deliver_messages(struct kafka_reader *reader, struct reading *reading,
+static size_t deliver_messages(struct kafka_reader *reader, struct partition_read *reading,
                                rd_kafka_message_t **messages, size_t count, struct place place,
                                bool *is_cut_short)
 {
@@ -325,7 +320,7 @@ static size_t deliver_run(struct kafka_reader *reader, rd_kafka_message_t **item
     if (!first->rkt)
         return 1;
     const struct place place = {rd_kafka_topic_name(first->rkt), first->partition};
-    struct reading *reading = find_reading(reader, place, READING_ASSIGNED);
+    struct partition_read *reading = find_reading(reader, place, READING_ASSIGNED);
     /* librdkafka retries some failures, such as a refused right, with no interruption. */
     if (reading && reading->last_failure && (kind == KAFKA_FETCHED_MESSAGE || kind == KAFKA_FETCHED_END)) {
         reading->last_failure = RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -366,8 +361,8 @@ static void note_retired(void *context)
 static void shed_old_topics(struct kafka_reader *reader)
 {
     g_autoptr(GHashTable) in_use = g_hash_table_new(g_str_hash, g_str_equal);
-    FOR_EACH_READING(reading, reader)
-    g_hash_table_add(in_use, (void *)reading->place.topic);
+    FOR_EACH_KEY (struct partition_read, reading, reader->readings)
+        g_hash_table_add(in_use, (void *)reading->place.topic);
     if (reader->retiring || g_hash_table_size(in_use) >= g_hash_table_size(reader->topics))
         return;
     struct error error;
@@ -392,8 +387,7 @@ static void restart_all(struct kafka_reader *reader)
     drop_batch(reader);
     bool was_overrun = kafka_fetcher_take_overrun(reader->fetcher);
     bool was_late = kafka_fetcher_take_lateness(reader->fetcher), is_any_slow = false;
-    FOR_EACH_READING(reading, reader)
-    {
+    FOR_EACH_KEY (struct partition_read, reading, reader->readings) {
         if (reading->state != READING_ASSIGNED)
             continue;
         /* A batch that takes a pause to arrive or to unpack would otherwise be fetched for ever. */
@@ -474,7 +468,7 @@ struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, con
         .retry = timer_new(base, retry_failed, reader),
         .wake = kafka_fetcher_needs_waking() ? timer_new(base, wake_brokers, reader) : NULL,
         .readings = g_hash_table_new_full(hash_place, equal_places, free_reading, NULL),
-        .topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .topics = string_table_new(NULL),
         .to_unassign = rd_kafka_topic_partition_list_new(8),
     };
     metric_series(&interruptions_metric);
@@ -513,8 +507,8 @@ void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t 
                         struct log_position position, void *cursor)
 {
     kafka_reader_stop(reader, topic, partition);
-    struct reading *reading = g_new(struct reading, 1);
-    *reading = (struct reading){
+    struct partition_read *reading = g_new(struct partition_read, 1);
+    *reading = (struct partition_read){
         .place = {g_strdup(topic), partition}, .cursor = cursor, .continuity.position = position};
     g_hash_table_add(reader->readings, reading);
     restart(reader, reading);
@@ -522,7 +516,7 @@ void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t 
 
 void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t partition)
 {
-    struct reading *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
+    struct partition_read *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
     if (!reading)
         return;
     set_slow(reader, reading, false);
@@ -532,7 +526,8 @@ void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t p
 
 struct kafka_fetching kafka_reader_fetching(struct kafka_reader *reader, const char *topic, int32_t partition)
 {
-    const struct reading *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
+    const struct partition_read *reading =
+        g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
     if (!reading)
         return (struct kafka_fetching){.end = -1};
     return (struct kafka_fetching){kafka_fetcher_end(reader->fetcher, topic, partition),

@@ -1,7 +1,6 @@
 #include "common/kafka/scan.h"
 
 #include "common/clock.h"
-#include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
 #include "common/kafka/query.h"
 

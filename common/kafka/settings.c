@@ -1,6 +1,5 @@
 #include "common/kafka/settings.h"
 
-#include <glib.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <syslog.h>
@@ -208,7 +207,7 @@ rd_kafka_t *kafka_open(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error
     pthread_mutex_lock(&lock);
     if (has_room_for_client(conf, error)) {
         client = rd_kafka_new(type, conf, error->message, sizeof error->message);
-    error->code = ERROR_PROPERTY;
+        error->code = ERROR_PROPERTY;
         if (client)
             kafka_login_start(client);
         else

@@ -6,9 +6,10 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/config/password.h"
+#include "common/config/reader.h"
 #include "common/log.h"
 #include "common/mysql/tls.h"
+#include "common/thread.h"
 
 enum {
     LARGEST_PACKET = 1024 * 1024 * 1024,
@@ -80,20 +81,18 @@ void mysql_connection_set_role(struct mysql_connection *connection, enum mysql_r
 void mysql_connection_close(struct mysql_connection *connection)
 {
     g_clear_pointer(&connection->handle, mysql_close);
-    g_mutex_lock(&connection->lock);
+    MUTEX_HOLD(&connection->lock);
     if (connection->socket >= 0)
         close(connection->socket);
     connection->socket = -1;
-    g_mutex_unlock(&connection->lock);
 }
 
 void mysql_connection_interrupt(struct mysql_connection *connection)
 {
-    g_mutex_lock(&connection->lock);
+    MUTEX_HOLD(&connection->lock);
     connection->interrupted = true;
     if (connection->socket >= 0)
         shutdown(connection->socket, SHUT_RDWR);
-    g_mutex_unlock(&connection->lock);
 }
 
 static bool fail_closed(struct mysql_connection *connection, enum mysql_failure failure, const char *reason,
@@ -122,7 +121,8 @@ static bool fail(struct mysql_connection *connection, struct error *error)
         code / 1000 == ERROR_PROXYSQL_FIRST / 1000) {
         connection->failure = MYSQL_FAILURE_CONNECTION;
         if (code == ERROR_PROXYSQL_LOCKED_SESSION || code == ERROR_PROXYSQL_LOCKED_CONNECTION) {
-            error_prepend(error, "ProxySQL must send all of this account's statements to the writer hostgroup; "
+            error_prepend(error,
+                          "ProxySQL must send all of this account's statements to the writer hostgroup; "
                           "give the account a query rule that comes first");
             error->code = ERROR_PROXY;
         }
@@ -179,7 +179,7 @@ static void choose_options(MYSQL *handle, const struct mysql_settings *settings)
 /* Returns false if the connection has been interrupted. */
 static bool watch_socket(struct mysql_connection *connection)
 {
-    g_mutex_lock(&connection->lock);
+    MUTEX_HOLD(&connection->lock);
     bool interrupted = connection->interrupted;
     if (connection->handle) {
 #ifdef LIBMARIADB
@@ -189,7 +189,6 @@ static bool watch_socket(struct mysql_connection *connection)
 #endif
         connection->socket = fcntl(socket, F_DUPFD_CLOEXEC, 0);
     }
-    g_mutex_unlock(&connection->lock);
     return !interrupted;
 }
 
@@ -203,7 +202,7 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
     if (!handle)
         return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "out of memory", error);
     choose_options(handle, connection->settings);
-    g_autofree char *password = password_current(url->password_file, url->password);
+    g_autofree char *password = config_current_password(url->password_file, url->password);
     mysql_tls_begin_login(handle, connection->settings);
     bool is_in = mysql_real_connect(handle, url->address.host, url->user, password ? password : "",
                                     *url->path ? url->path : NULL, (unsigned)url->address.port, NULL,
@@ -211,7 +210,8 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
     mysql_tls_end_login();
     if (!is_in)
         return fail(connection, error);
-    if (mysql_settings_tls_mode(connection->settings) >= MYSQL_TLS_REQUIRED && !mysql_get_ssl_cipher(handle)) {
+    if (mysql_settings_tls_mode(connection->settings) >= MYSQL_TLS_REQUIRED &&
+        !mysql_get_ssl_cipher(handle)) {
         fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server does not offer TLS", error);
         error->code = ERROR_TLS;
         return false;
@@ -333,9 +333,9 @@ static bool set_autocommit(struct mysql_connection *connection, bool is_on, stru
     AUTO_ARENA(arena);
     struct mysql_result setting;
     return ask(connection, MYSQL_SQL_UNROUTED "SELECT @@autocommit", &setting, &arena, error) &&
-                   (mysql_result_integer(&setting, 0, 0) == is_on ||
-                    fail_closed(connection, MYSQL_FAILURE_CONNECTION,
-                                "ProxySQL changed the session's autocommit setting", error));
+           (mysql_result_integer(&setting, 0, 0) == is_on ||
+            fail_closed(connection, MYSQL_FAILURE_CONNECTION,
+                        "ProxySQL changed the session's autocommit setting", error));
 }
 
 /* Before a request that is not part of an open transaction. */

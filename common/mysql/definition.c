@@ -129,9 +129,9 @@ static bool line_covers(const GMatchInfo *match, const char *privilege, const ch
     const char *privileges = arena_format(&arena, ", %s,", fetch_name(match, 2, &arena));
     const char *on_database = fetch_name(match, 3, &arena), *on_table = fetch_name(match, 4, &arena);
     return (strstr(privileges, arena_format(&arena, ", %s,", privilege)) ||
-         strstr(privileges, ", ALL PRIVILEGES,")) &&
-        (strcmp(on_table, "*") == 0 ? database_matches(on_database, database)
-                                    : strcmp(on_database, database) == 0 && strcmp(on_table, table) == 0);
+            strstr(privileges, ", ALL PRIVILEGES,")) &&
+           (strcmp(on_table, "*") == 0 ? database_matches(on_database, database)
+                                       : strcmp(on_database, database) == 0 && strcmp(on_table, table) == 0);
 }
 
 bool mysql_grants_allow(struct string_list grants, const char *privilege, const char *database,

@@ -23,7 +23,7 @@ struct redis_client {
 };
 
 /* One call's progress through redirections. */
-struct attempt {
+struct call_attempt {
     struct redis_client *client;
     struct redis_call *call;
     struct redis_link *link;
@@ -134,7 +134,7 @@ static struct redis_link *link_to(struct redis_client *client, struct address ad
 
 static void on_reply(void *context, redisReply *reply)
 {
-    struct attempt *attempt = context;
+    struct call_attempt *attempt = context;
     struct redis_client *client = attempt->client;
     client->replies_due--;
     attempt->call->reply = reply;
@@ -145,7 +145,7 @@ static void on_reply(void *context, redisReply *reply)
                     redis_link_failure(attempt->link)->message);
 }
 
-static struct redis_command spell_out(struct attempt *attempt)
+static struct redis_command spell_out(struct call_attempt *attempt)
 {
     const struct redis_call *call = attempt->call;
     if (!call->script)
@@ -157,7 +157,7 @@ static struct redis_command spell_out(struct attempt *attempt)
     return (struct redis_command){words, call->command.count + 2};
 }
 
-static void send_attempt(struct attempt *attempt)
+static void send_attempt(struct call_attempt *attempt)
 {
     struct redis_client *client = attempt->client;
     const struct redis_map *map = client->map;
@@ -172,7 +172,7 @@ static void send_attempt(struct attempt *attempt)
 }
 
 /* Whether the reply asks for another try, which is then prepared. */
-static bool prepare_retry(struct attempt *attempt, bool *should_pause)
+static bool prepare_retry(struct call_attempt *attempt, bool *should_pause)
 {
     struct redis_client *client = attempt->client;
     const redisReply *reply = attempt->call->reply;
@@ -201,7 +201,7 @@ static bool prepare_retry(struct attempt *attempt, bool *should_pause)
     }
 }
 
-static bool run_attempts(struct redis_client *client, struct attempt *attempts, size_t count,
+static bool run_attempts(struct redis_client *client, struct call_attempt *attempts, size_t count,
                          struct error *error)
 {
     for (int round = 0, unsettled = 1; unsettled > 0 && round < MOST_ROUNDS; round++) {
@@ -237,10 +237,10 @@ static bool run_calls(struct redis_client *client, struct redis_call *calls, siz
     /* Copied, because it may point into a map that is about to be replaced. */
     if (target.name)
         target = address_make(target.host, target.port, &client->scratch);
-    struct attempt *attempts = ARENA_NEW(&client->scratch, struct attempt, count);
+    struct call_attempt *attempts = ARENA_NEW(&client->scratch, struct call_attempt, count);
     for (size_t i = 0; i < count; i++) {
         calls[i].reply = NULL;
-        attempts[i] = (struct attempt){.client = client, .call = &calls[i], .target = target};
+        attempts[i] = (struct call_attempt){.client = client, .call = &calls[i], .target = target};
     }
     return redis_client_map(client, error) && run_attempts(client, attempts, count, error);
 }

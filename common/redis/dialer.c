@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <event2/bufferevent_ssl.h>
+#include <glib.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
 #include "common/background.h"
-#include "common/clock.h"
 #include "common/descriptors.h"
 #include "common/timer.h"
 
@@ -146,10 +146,10 @@ static void free_lookup(void *context)
     g_free(lookup);
 }
 
-struct dialer *dialer_start(struct event_base *base, const struct redis_settings *settings,
-                            struct address address,
-                            void (*done)(void *context, struct bufferevent *stream, const struct error *failure),
-                            void *context)
+struct dialer *
+dialer_start(struct event_base *base, const struct redis_settings *settings, struct address address,
+             void (*done)(void *context, struct bufferevent *stream, const struct error *failure),
+             void *context)
 {
     struct dialer *dialer = g_new(struct dialer, 1);
     *dialer = (struct dialer){

@@ -4,7 +4,7 @@
 #include <poll.h>
 
 #include "common/clock.h"
-#include "common/config/password.h"
+#include "common/config/reader.h"
 #include "common/redis/dialer.h"
 #include "common/timer.h"
 
@@ -242,8 +242,8 @@ static void log_in(struct redis_link *link)
     const char *user = link->role == REDIS_SENTINEL ? settings->sentinel->user : settings->url.user;
     g_autofree char *password =
         link->role == REDIS_SENTINEL
-            ? password_current(settings->sentinel->password_file, settings->sentinel->password)
-            : password_current(settings->url.password_file, settings->url.password);
+            ? config_current_password(settings->sentinel->password_file, settings->sentinel->password)
+            : config_current_password(settings->url.password_file, settings->url.password);
     link->greetings_left = 0;
     link->is_logging_in = user || password;
     if (user)

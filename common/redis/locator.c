@@ -34,7 +34,8 @@ struct redis_locator {
     struct error failure;
 };
 
-static void finish_search(void *context, struct redis_map *map, const char *address, const struct error *failure)
+static void finish_search(void *context, struct redis_map *map, const char *address,
+                          const struct error *failure)
 {
     struct redis_locator *locator = context;
     locator->is_searching = false;
@@ -101,8 +102,9 @@ static bool suspects_twemproxy(struct redis_locator *locator)
     if (locator->map || clock_monotonic_ms() - locator->last_search_ms >= locator->settings->timeout_ms / 2)
         return false;
     if (locator->has_pinged) {
-        error_write(&locator->failure, "it answers PING but hangs up on CLUSTER SLOTS, as twemproxy does; twemproxy is not "
-                                       "supported, since it has no SCAN and no streams");
+        error_write(&locator->failure,
+                    "it answers PING but hangs up on CLUSTER SLOTS, as twemproxy does; twemproxy is not "
+                    "supported, since it has no SCAN and no streams");
         locator->failure.code = ERROR_PROXY;
         return false;
     }

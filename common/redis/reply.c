@@ -1,7 +1,5 @@
 #include "common/redis/reply.h"
 
-#include <glib.h>
-
 static const struct {
     const char *start;
     enum redis_verdict verdict;

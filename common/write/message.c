@@ -22,8 +22,7 @@ static bool collect_members(const struct datum *root, const struct datum *member
     if (root->kind != DATUM_OBJECT)
         return error_set(error, "a write message is an object, not %s", json_kind_name(root->kind));
     unsigned seen = 0;
-    DATUM_FOR_EACH(node, root)
-    {
+    DATUM_FOR_EACH (node, root) {
         enum member member = find_member(node->name);
         if (member == MEMBER_COUNT)
             return error_set(error, "unknown member \"%.*s\"; a write has op, table, key, set, add and id",
@@ -104,15 +103,13 @@ const struct datum *write_message_binary_member(const struct datum *node)
 
 static bool check_values(const struct write_message *message, struct error *error)
 {
-    DATUM_FOR_EACH(value, message->key)
-    {
+    DATUM_FOR_EACH (value, message->key) {
         bool is_container = value->kind == DATUM_OBJECT || value->kind == DATUM_ARRAY;
         if (value->kind == DATUM_NULL || (is_container && !write_message_binary_member(value)))
             return error_set(error, "key column %.*s cannot be %s", TEXT_EXCERPT(value->name),
                              json_kind_name(value->kind));
     }
-    DATUM_FOR_EACH(value, message->add)
-    {
+    DATUM_FOR_EACH (value, message->add) {
         struct decimal number;
         if (value->kind != DATUM_NUMBER && !decimal_parse(datum_string(value), &number))
             return error_set(error, "\"add\" needs a number for %.*s, not %.*s", TEXT_EXCERPT(value->name),
@@ -172,8 +169,8 @@ size_t write_message_key_texts(const struct write_message *message,
 {
     const struct datum *values[WRITE_MESSAGE_MOST_KEY_COLUMNS];
     size_t count = 0;
-    DATUM_FOR_EACH(value, message->key)
-    values[count++] = value;
+    DATUM_FOR_EACH (value, message->key)
+        values[count++] = value;
     qsort(values, count, sizeof values[0], compare_names);
     for (size_t i = 0; i < count; i++) {
         const struct datum *value = values[i]->kind == DATUM_OBJECT ? values[i] + 1 : values[i];

@@ -18,8 +18,7 @@ static void check_same_shape(const struct datum *node, const cJSON *other)
         g_assert_true(text_is((struct text){node->text.data, strnlen(node->text.data, node->text.size)},
                               other->valuestring));
     const cJSON *other_child = other->child;
-    DATUM_FOR_EACH(child, node)
-    {
+    DATUM_FOR_EACH (child, node) {
         if (node->kind == DATUM_OBJECT)
             g_assert_true(
                 text_is((struct text){child->name.data, strnlen(child->name.data, child->name.size)},

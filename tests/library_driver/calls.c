@@ -42,8 +42,7 @@ static const char **texts_of(struct call *call, const cJSON *object, const char 
     const cJSON *list = cJSON_GetObjectItem(object, name), *item;
     const char **texts = g_new0(const char *, cJSON_GetArraySize(list) + 1), **next = texts;
     g_ptr_array_add(call->allocations, texts);
-    cJSON_ArrayForEach(item, list)
-    {
+    cJSON_ArrayForEach (item, list) {
         *next++ = expand(call, item);
     }
     return texts;
@@ -74,8 +73,7 @@ static struct cachewarden_entry *entries_of(struct call *call, size_t *count)
     struct cachewarden_entry *entries = g_new(struct cachewarden_entry, cJSON_GetArraySize(list) + 1);
     g_ptr_array_add(call->allocations, entries);
     *count = 0;
-    cJSON_ArrayForEach(item, list)
-    {
+    cJSON_ArrayForEach (item, list) {
         entries[(*count)++] = entry_of(call, item);
     }
     return entries;

@@ -81,7 +81,9 @@ static void expire_applied(int partition)
     const struct partition_log *log = &partition_logs[partition];
     int64_t until = log->oldest;
     const struct stored_source *stored = &stored_sources[partition];
-    while (until < MIN(log->end, (int64_t)stored->checkpoint.major) && (log->entries[until].number == NO_MESSAGE || stored_source_has(stored, log->entries[until].number)))
+    while (
+        until < MIN(log->end, (int64_t)stored->checkpoint.major) &&
+        (log->entries[until].number == NO_MESSAGE || stored_source_has(stored, log->entries[until].number)))
         until++;
     topic_expire(partition, until, NULL);
 }
@@ -192,7 +194,8 @@ static void check_wals(void)
             report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
         const struct outcome *outcome = &stored->outcomes[number];
         if ((outcome->letters > 0 || outcome->is_late) && !has_lost[sources[number]])
-            report_broken_promise("message %d is late or a dead letter, although its source lost nothing", number);
+            report_broken_promise("message %d is late or a dead letter, although its source lost nothing",
+                                  number);
         totals.letters += outcome->letters;
     }
     totals.messages += message_count;

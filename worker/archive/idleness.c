@@ -124,7 +124,8 @@ static bool ask_replica(const struct idleness *idleness, struct address replica,
     if (!map)
         return false;
     if (map->is_cluster) {
-        g_autoptr(redisReply) reply = redis_client_call_node(redis, replica, REDIS_COMMAND(TEXT("READONLY")), error);
+        g_autoptr(redisReply) reply =
+            redis_client_call_node(redis, replica, REDIS_COMMAND(TEXT("READONLY")), error);
         if (!reply)
             return false;
     }
@@ -148,8 +149,8 @@ bool idleness_ask_replicas(const struct idleness *idleness, struct address prima
 {
     if (!idleness->asks_replicas || keys->len == 0)
         return true;
-    g_autoptr(redisReply) info = redis_client_call_node(idleness->session->redis, primary,
-                                              REDIS_COMMAND(TEXT("INFO"), TEXT("replication")), error);
+    g_autoptr(redisReply) info = redis_client_call_node(
+        idleness->session->redis, primary, REDIS_COMMAND(TEXT("INFO"), TEXT("replication")), error);
     if (!info)
         return false;
     g_autoptr(GRegex) line =

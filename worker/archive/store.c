@@ -28,26 +28,26 @@ struct store {
     struct redis_batch judgements, reads, removals;
 };
 
-struct entry {
+struct archive_entry {
     struct text type, content;
     int64_t expires_at_ms;
 };
 
 /* False for a key that has been used, or has gone, since it was judged. */
-static bool read_entry(const struct store *store, size_t index, struct entry *entry)
+static bool read_entry(const struct store *store, size_t index, struct archive_entry *entry)
 {
     const redisReply *reply = redis_batch_reply(&store->reads, index);
     if (!redis_reply_is_array(reply, 3))
         return false;
-    *entry = (struct entry){redis_reply_text(reply->element[0]), redis_reply_text(reply->element[1]),
-                            reply->element[2]->integer};
+    *entry = (struct archive_entry){redis_reply_text(reply->element[0]), redis_reply_text(reply->element[1]),
+                                    reply->element[2]->integer};
     return (int64_t)entry->content.size <= store->largest_value;
 }
 
 static bool commit_entries(struct store *store, struct error *error)
 {
     g_autoptr(GString) rows = g_string_new(NULL);
-    struct entry entry;
+    struct archive_entry entry;
     for (size_t i = 0; i < store->batch->len; i++) {
         if (read_entry(store, i, &entry))
             sql_append(rows, "%s(%d,%b,%d,%b,%b,NULLIF(%d,0))", rows->len ? "," : "",
@@ -66,7 +66,7 @@ static bool commit_entries(struct store *store, struct error *error)
 static void plan_removals(struct store *store)
 {
     struct redis_batch *removals = &store->removals;
-    struct entry entry;
+    struct archive_entry entry;
     redis_batch_reset(removals);
     struct text least_idle =
         redis_batch_number(removals, (clock_monotonic_ms() - store->read_ms) / 1000 - IDLE_CLOCK_SLACK_S);
@@ -91,7 +91,7 @@ static bool remove_unchanged(struct store *store, struct error *error)
     plan_removals(store);
     bool is_answered = redis_batch_run(&store->removals, store->session->redis, error);
     g_autoptr(GArray) outdated = g_array_new(false, false, sizeof(struct text));
-    struct entry entry;
+    struct archive_entry entry;
     for (size_t i = 0, at = 0; i < store->batch->len; i++) {
         if (!read_entry(store, i, &entry))
             continue;

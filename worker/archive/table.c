@@ -8,10 +8,10 @@ static bool take_lock(struct mysql_connection *mysql, struct error *error)
     AUTO_ARENA(arena);
     struct mysql_result result;
     return mysql_connection_query(mysql, &result, &arena, error, "SELECT GET_LOCK(%t, 0)",
-                                            arena_format(&arena, "cachewarden_archive:%.44s",
-                                                         mysql_connection_settings(mysql)->url.path)) &&
-                     (mysql_result_integer(&result, 0, 0) == 1 ||
-                      error_set(error, "another archive or restore is running"));
+                                  arena_format(&arena, "cachewarden_archive:%.44s",
+                                               mysql_connection_settings(mysql)->url.path)) &&
+           (mysql_result_integer(&result, 0, 0) == 1 ||
+            error_set(error, "another archive or restore is running"));
 }
 
 bool archive_table_open(struct session *session, bool may_create, struct error *error)

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "worker/audit/same.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/engine/deleter.h"
@@ -144,9 +145,7 @@ static bool try_suspects(struct auditor *auditor, struct error *error)
         return error_set(error, "interrupted");
     if (auditor->audit->settings.repairs && !await_writes(auditor->session, error))
         return false;
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, auditor->suspects);
-    for (struct suspect *suspect; g_hash_table_iter_next(&iterator, (void **)&suspect, NULL);) {
+    FOR_EACH_KEY (struct suspect, suspect, auditor->suspects) {
         rule_query_add_key(auditor->query, suspect->key);
         if (rule_query_is_full(auditor->query) && !convict_batch(auditor, error))
             return false;

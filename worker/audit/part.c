@@ -11,13 +11,12 @@ METRIC(repairs_metric, METRIC_COUNTER, "audit_repairs_total", "Stale keys that a
 
 struct auditing {
     struct session *session;
-    const struct configuration *held;
     bool dry_run;
 };
 
 static bool audit_rule(struct auditing *auditing, const struct refresh_rule *rule, struct error *error)
 {
-    struct audit audit = {.settings = audit_settings_of(auditing->held), .rule = rule};
+    struct audit audit = {.settings = audit_settings_of(auditing->session->latest), .rule = rule};
     audit.settings.repairs &= !auditing->dry_run;
     struct series *ratio = metric_series(&ratio_metric, rule->name);
     if (!audit_run(auditing->session, &audit, error)) {
@@ -37,8 +36,8 @@ static bool audit_rule(struct auditing *auditing, const struct refresh_rule *rul
 
 static void take_new_rules(struct auditing *auditing)
 {
-    const struct configuration *old = configuration_hold(auditing->held);
-    if (session_take_offer(auditing->session, &auditing->held)) {
+    const struct configuration *old = configuration_hold(auditing->session->latest);
+    if (session_take_offer(auditing->session)) {
         for (size_t i = 0; i < refresh_settings_of(old)->rules.count; i++)
             series_hide(metric_series(&ratio_metric, refresh_rule_at(refresh_settings_of(old), i)->name));
     }
@@ -50,13 +49,13 @@ static void *run(void *context)
     struct auditing *auditing = context;
     do {
         take_new_rules(auditing);
-        const struct refresh_settings *refresh = refresh_settings_of(auditing->held);
+        const struct refresh_settings *refresh = refresh_settings_of(auditing->session->latest);
         struct error error;
         bool is_sound = true;
         for (size_t i = 0; i < refresh->rules.count; i++)
             is_sound &= audit_rule(auditing, refresh_rule_at(refresh, i), &error);
         session_report(auditing->session, is_sound ? NULL : &error);
-    } while (session_wait(auditing->session, audit_settings_of(auditing->held).every_ms));
+    } while (session_wait(auditing->session, audit_settings_of(auditing->session->latest).every_ms));
     return NULL;
 }
 
@@ -75,8 +74,7 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
 {
     (void)error;
     struct auditing *auditing = g_new(struct auditing, 1);
-    *auditing =
-        (struct auditing){session_new("audit", configuration), configuration_hold(configuration), dry_run};
+    *auditing = (struct auditing){session_new("audit", configuration), dry_run};
     session_start(auditing->session, run, auditing);
     return auditing;
 }
@@ -97,7 +95,6 @@ static void stop(void *running, int64_t deadline_ms)
     (void)deadline_ms;
     struct auditing *auditing = running;
     session_free(auditing->session);
-    configuration_release(auditing->held);
     g_free(auditing);
 }
 
@@ -109,7 +106,6 @@ PART(audit_part) = {
     .validate = validate,
     .check = check,
     .start = start,
-    .is_ready = upkeep_is_ready,
     .describe = describe,
     .reload = reload,
     .stop = stop,

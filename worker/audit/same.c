@@ -19,12 +19,10 @@ static bool nodes_are_same(const struct datum *left, const struct datum *right);
 static bool objects_are_same(const struct datum *left, const struct datum *right)
 {
     g_autoptr(GHashTable) members = g_hash_table_new(text_key_hash, text_key_equal);
-    DATUM_FOR_EACH(member, right)
-    {
+    DATUM_FOR_EACH (member, right) {
         g_hash_table_insert(members, (void *)&member->name, (void *)member);
     }
-    DATUM_FOR_EACH(member, left)
-    {
+    DATUM_FOR_EACH (member, left) {
         const struct datum *other = g_hash_table_lookup(members, &member->name);
         if (!other || !nodes_are_same(member, other))
             return false;
@@ -44,8 +42,7 @@ static bool nodes_are_same(const struct datum *left, const struct datum *right)
     if (left->kind == DATUM_STRING)
         return text_equal(left->text, right->text);
     const struct datum *other = datum_first(right);
-    DATUM_FOR_EACH(element, left)
-    {
+    DATUM_FOR_EACH (element, left) {
         if (!nodes_are_same(element, other))
             return false;
         other += other->span;

@@ -92,12 +92,12 @@ static bool add_page(struct bloom_build *build, GString *condition, int64_t most
 static bool wait_until_visible(struct bloom_build *build)
 {
     struct primary_observer observer = {.connection = build->session->mysql,
-                                        .marks = visibility_tracker_new(PRIMARY_PATIENCE_MS),
+                                        .tracker = visibility_tracker_new(PRIMARY_PATIENCE_MS),
                                         .subject = build->filter->name};
-    visibility_tracker_add(observer.marks, clock_monotonic_ms());
+    visibility_tracker_add(observer.tracker, clock_monotonic_ms());
     bool is_sound;
     while ((is_sound = primary_look(&observer, &build->error)) &&
-           visibility_tracker_settled_ms(observer.marks) == 0)
+           visibility_tracker_settled_ms(observer.tracker) == 0)
         session_sleep(build->session, PRIMARY_LOOK_EVERY_MS); /* a stop fails the next look */
     primary_observer_clear(&observer);
     return is_sound;

@@ -108,7 +108,6 @@ PART(bloom_part) = {
     .validate = validate,
     .check = check,
     .start = start,
-    .is_ready = upkeep_is_ready,
     .describe = describe,
     .stop = stop,
 };

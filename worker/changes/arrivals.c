@@ -1,10 +1,12 @@
 #include "worker/changes/arrivals.h"
 
 #include "common/clock.h"
+#include "common/hash_table.h"
+#include "common/thread.h"
 
 enum { MOST_BYTES = 16 * 1024 * 1024 };
 
-struct batch {
+struct arrival_batch {
     GHashTable *set; /* of struct arrival */
     struct arrival *last;
     struct arena arena;
@@ -12,7 +14,7 @@ struct batch {
 
 struct arrivals {
     GMutex lock;
-    struct batch batch;
+    struct arrival_batch batch;
 };
 
 static unsigned hash_arrival(const void *key)
@@ -27,7 +29,7 @@ static int equal_arrivals(const void *left_key, const void *right_key)
     return text_equal(left->name, right->name) && text_equal(left->database, right->database);
 }
 
-static void free_batch(struct batch *batch)
+static void free_batch(struct arrival_batch *batch)
 {
     g_clear_pointer(&batch->set, g_hash_table_destroy);
     arena_free(&batch->arena);
@@ -48,7 +50,7 @@ void arrivals_free(struct arrivals *arrivals)
 }
 
 /* NULL if the batch is full. */
-static struct arrival *find(struct batch *batch, struct text database, struct text name)
+static struct arrival *find(struct arrival_batch *batch, struct text database, struct text name)
 {
     const struct arrival key = {.database = database, .name = name};
     if (batch->last && equal_arrivals(batch->last, &key))
@@ -67,7 +69,7 @@ static struct arrival *find(struct batch *batch, struct text database, struct te
 
 static void note_replaced_tables(struct arrivals *arrivals, const struct change_event *event, int64_t now_ms)
 {
-    g_mutex_lock(&arrivals->lock);
+    MUTEX_HOLD(&arrivals->lock);
     for (size_t i = 0; i < event->table_change_count; i++) {
         const struct table_change *change = &event->table_changes[i];
         bool is_replaced =
@@ -77,7 +79,6 @@ static void note_replaced_tables(struct arrivals *arrivals, const struct change_
         if (arrival)
             arrival->swept_ms = now_ms;
     }
-    g_mutex_unlock(&arrivals->lock);
 }
 
 void arrivals_note(struct arrivals *arrivals, const struct change_event *event, struct text topic,
@@ -92,7 +93,7 @@ void arrivals_note(struct arrivals *arrivals, const struct change_event *event, 
     int64_t time_ms = has_database_time  ? event->facts.commit_time_ms
                       : timestamp_ms > 0 ? timestamp_ms
                                          : clock_wall_ms();
-    g_mutex_lock(&arrivals->lock);
+    MUTEX_HOLD(&arrivals->lock);
     struct arrival *arrival = event->is_heartbeat ? find(&arrivals->batch, TEXT(""), topic)
                                                   : find(&arrivals->batch, event->database, event->table);
     if (arrival) {
@@ -102,21 +103,18 @@ void arrivals_note(struct arrivals *arrivals, const struct change_event *event, 
         arrival->has_database_time = has_database_time;
         arrival->arrived_ms = now_ms;
     }
-    g_mutex_unlock(&arrivals->lock);
 }
 
 void arrivals_take(struct arrivals *arrivals, void (*visit)(void *context, const struct arrival *arrival),
                    void *context)
 {
     g_mutex_lock(&arrivals->lock);
-    struct batch batch = arrivals->batch;
-    arrivals->batch = (struct batch){0};
+    struct arrival_batch batch = arrivals->batch;
+    arrivals->batch = (struct arrival_batch){0};
     g_mutex_unlock(&arrivals->lock);
     if (!batch.set)
         return;
-    GHashTableIter iterator;
-    void *arrival;
-    for (g_hash_table_iter_init(&iterator, batch.set); g_hash_table_iter_next(&iterator, &arrival, NULL);)
+    FOR_EACH_KEY (struct arrival, arrival, batch.set)
         visit(context, arrival);
     free_batch(&batch);
 }

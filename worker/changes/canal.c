@@ -62,7 +62,6 @@ bool canal_read(const struct change_reading *reading)
     event->facts.format = MESSAGE_CANAL;
     event->database = datum_string(datum_member(root, "database"));
     event->table = datum_string(datum_member(root, "table"));
-    event->facts.gtid = datum_string(datum_member(root, "gtid"));
     change_set_commit_time(event, datum_member(root, "es"));
     if (!change_check_origin(reading, datum_string(datum_member(root, "dbType"))) ||
         !check_rows_are_whole(reading))

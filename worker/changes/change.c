@@ -131,8 +131,9 @@ static bool complete_table_name(const struct change_reading *reading)
            error_set(reading->error, "the table's name is longer than the limit of %d bytes", LONGEST_NAME);
 }
 
-bool change_set_row(const struct change_reading *reading, struct change_row *row, const struct datum *current,
-                    const struct datum *previous)
+/* Checks a row, completes its table's name, and stores the row. `previous` may be NULL or JSON's null. */
+static bool change_set_row(const struct change_reading *reading, struct change_row *row,
+                           const struct datum *current, const struct datum *previous)
 {
     if (datum_is(previous, DATUM_NULL))
         previous = NULL;

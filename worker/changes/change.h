@@ -1,10 +1,25 @@
 #pragma once
 
 #include "worker/changes/ddl.h"
-#include "worker/changes/facts.h"
 #include "worker/changes/message_types.h"
 #include "worker/changes/names.h"
 #include "worker/changes/value.h"
+
+enum message_format {
+    MESSAGE_UNKNOWN, /* also a tombstone */
+    MESSAGE_DEBEZIUM,
+    MESSAGE_FLATTENED,
+    MESSAGE_CANAL,
+    MESSAGE_MAXWELL,
+    MESSAGE_DELETE_CACHE,
+};
+
+/* What a message says about itself. Whatever it doesn't say is zero. */
+struct message_facts {
+    enum message_format format;
+    int64_t commit_time_ms; /* by the database's clock, often in whole seconds; 0 for a snapshot row */
+    int64_t server_id;      /* of the server where the change was first made */
+};
 
 /* One shape for the change events of Debezium, Canal, Maxwell and their look-alikes. */
 

@@ -88,7 +88,7 @@ bool column_definition_keeps_values(const struct column_definition *from, const 
     struct column_type old, new;
     struct error unread;
     return column_type_parse(from->type, &old, &scratch, &unread) &&
-                 column_type_parse(to->type, &new, &scratch, &unread) && keeps_type(&old, &new);
+           column_type_parse(to->type, &new, &scratch, &unread) && keeps_type(&old, &new);
 }
 
 bool column_definition_takes_default_character_set(const struct column_definition *definition)

@@ -5,7 +5,7 @@
 
 enum token_kind { TOKEN_END, TOKEN_WORD, TOKEN_QUOTED_NAME, TOKEN_OTHER };
 
-struct statement {
+struct ddl_statement {
     const char *at, *end;
     enum token_kind kind;
     struct text token; /* a quoted one keeps its quotes */
@@ -14,13 +14,13 @@ struct statement {
     struct arena *arena;
 };
 
-static bool comes_next(const struct statement *statement, const char *expected)
+static bool comes_next(const struct ddl_statement *statement, const char *expected)
 {
     return text_starts_with((struct text){statement->at, (size_t)(statement->end - statement->at)},
                             text_from(expected));
 }
 
-static void skip_past(struct statement *statement, const char *closing)
+static void skip_past(struct ddl_statement *statement, const char *closing)
 {
     const char *found =
         memmem(statement->at, (size_t)(statement->end - statement->at), closing, strlen(closing));
@@ -28,7 +28,7 @@ static void skip_past(struct statement *statement, const char *closing)
 }
 
 /* The server runs what is inside a comment that starts with ! and a version. */
-static void skip_blanks(struct statement *statement)
+static void skip_blanks(struct ddl_statement *statement)
 {
     while (statement->at < statement->end) {
         if (g_ascii_isspace(*statement->at)) {
@@ -55,7 +55,7 @@ static bool is_word_character(char character)
     return g_ascii_isalnum(character) || character == '_' || character == '$' || (character & 0x80);
 }
 
-static bool skip_quoted(struct statement *statement)
+static bool skip_quoted(struct ddl_statement *statement)
 {
     char quote = *statement->at++;
     while (statement->at < statement->end) {
@@ -69,7 +69,7 @@ static bool skip_quoted(struct statement *statement)
     return false;
 }
 
-static void advance(struct statement *statement)
+static void advance(struct ddl_statement *statement)
 {
     skip_blanks(statement);
     const char *start = statement->at;
@@ -88,12 +88,12 @@ static void advance(struct statement *statement)
     statement->token = (struct text){start, (size_t)(statement->at - start)};
 }
 
-static bool is_at(const struct statement *statement, const char *token)
+static bool is_at(const struct ddl_statement *statement, const char *token)
 {
     return name_equal(statement->token, text_from(token));
 }
 
-static bool is_at_any(const struct statement *statement, const char *const *tokens)
+static bool is_at_any(const struct ddl_statement *statement, const char *const *tokens)
 {
     while (*tokens && !is_at(statement, *tokens))
         tokens++;
@@ -102,7 +102,7 @@ static bool is_at_any(const struct statement *statement, const char *const *toke
 
 #define IS_AT_ANY(statement, ...) is_at_any(statement, (const char *const[]){__VA_ARGS__, NULL})
 
-static bool accept(struct statement *statement, const char *token)
+static bool accept(struct ddl_statement *statement, const char *token)
 {
     if (!is_at(statement, token))
         return false;
@@ -111,7 +111,7 @@ static bool accept(struct statement *statement, const char *token)
 }
 
 /* Passes a token, or all that is in brackets, and returns where that ends. */
-static const char *skip_term(struct statement *statement)
+static const char *skip_term(struct ddl_statement *statement)
 {
     const char *end;
     size_t depth = 0;
@@ -124,12 +124,12 @@ static const char *skip_term(struct statement *statement)
     return end;
 }
 
-static bool is_at_end_of_item(const struct statement *statement)
+static bool is_at_end_of_item(const struct ddl_statement *statement)
 {
     return statement->kind == TOKEN_END || IS_AT_ANY(statement, ",", ")");
 }
 
-static void skip_if_exists(struct statement *statement)
+static void skip_if_exists(struct ddl_statement *statement)
 {
     if (accept(statement, "IF")) {
         accept(statement, "NOT");
@@ -146,7 +146,7 @@ static struct text unquote(struct text quoted, struct arena *arena)
     return (struct text){name, size};
 }
 
-static bool read_name(struct statement *statement, struct text *name)
+static bool read_name(struct ddl_statement *statement, struct text *name)
 {
     if (statement->kind != TOKEN_WORD && statement->kind != TOKEN_QUOTED_NAME)
         return false;
@@ -155,7 +155,7 @@ static bool read_name(struct statement *statement, struct text *name)
     return name->size > 0;
 }
 
-static bool read_table(struct statement *statement, struct table_change *table)
+static bool read_table(struct ddl_statement *statement, struct table_change *table)
 {
     *table = (struct table_change){.database = statement->default_database};
     if (!read_name(statement, &table->table))
@@ -166,21 +166,21 @@ static bool read_table(struct statement *statement, struct table_change *table)
     return read_name(statement, &table->table);
 }
 
-static bool note(struct statement *statement, struct table_change table, enum table_change_kind kind)
+static bool note(struct ddl_statement *statement, struct table_change table, enum table_change_kind kind)
 {
     struct table_change change = {.kind = kind, .database = table.database, .table = table.table};
     g_array_append_val(statement->changes, change);
     return true;
 }
 
-static bool note_next_table(struct statement *statement, enum table_change_kind kind)
+static bool note_next_table(struct ddl_statement *statement, enum table_change_kind kind)
 {
     struct table_change table;
     return read_table(statement, &table) && note(statement, table, kind);
 }
 
 /* An online schema change renames the table away and its copy into place, and the rows stay the same. */
-static bool note_rename(struct statement *statement, struct table_change from)
+static bool note_rename(struct ddl_statement *statement, struct table_change from)
 {
     struct table_change to;
     if (!read_table(statement, &to))
@@ -192,7 +192,7 @@ static bool note_rename(struct statement *statement, struct table_change from)
     return note(statement, from, TABLE_REPLACED) && note(statement, to, TABLE_REPLACED);
 }
 
-static bool read_rename(struct statement *statement)
+static bool read_rename(struct ddl_statement *statement)
 {
     if (!accept(statement, "TABLE") && !accept(statement, "TABLES"))
         return false;
@@ -209,7 +209,7 @@ static bool read_rename(struct statement *statement)
     return true;
 }
 
-static bool read_drop(struct statement *statement)
+static bool read_drop(struct ddl_statement *statement)
 {
     if (accept(statement, "TEMPORARY"))
         return true;
@@ -228,7 +228,7 @@ static bool read_drop(struct statement *statement)
 }
 
 /* A collation's name starts with that of its character set. */
-static void read_character_set(struct statement *statement, struct column_definition *definition)
+static void read_character_set(struct ddl_statement *statement, struct column_definition *definition)
 {
     struct text name = statement->token;
     if (statement->kind != TOKEN_WORD && name.size > 2)
@@ -241,7 +241,7 @@ static void read_character_set(struct statement *statement, struct column_defini
 }
 
 /* Reads from a column's name to the end of its definition. */
-static void read_column(struct statement *statement, struct table_change *table, bool is_added)
+static void read_column(struct ddl_statement *statement, struct table_change *table, bool is_added)
 {
     struct column_change *column = ARENA_NEW(statement->arena, struct column_change, 1);
     if (!read_name(statement, &column->name))
@@ -274,9 +274,9 @@ static void read_column(struct statement *statement, struct table_change *table,
 }
 
 /* What ADD and DROP can name besides a column. */
-static bool is_at_other_than_column(struct statement *statement)
+static bool is_at_other_than_column(struct ddl_statement *statement)
 {
-    struct statement next = *statement;
+    struct ddl_statement next = *statement;
     advance(&next);
     return IS_AT_ANY(statement, "INDEX", "KEY", "PRIMARY", "UNIQUE", "FOREIGN", "FULLTEXT", "SPATIAL",
                      "CHECK", "CONSTRAINT", "PARTITION") ||
@@ -284,7 +284,7 @@ static bool is_at_other_than_column(struct statement *statement)
            (is_at(statement, "SYSTEM") && is_at(&next, "VERSIONING"));
 }
 
-static void read_added_item(struct statement *statement, struct table_change *table)
+static void read_added_item(struct ddl_statement *statement, struct table_change *table)
 {
     if (!is_at_other_than_column(statement))
         read_column(statement, table, true);
@@ -294,7 +294,7 @@ static void read_added_item(struct statement *statement, struct table_change *ta
     }
 }
 
-static bool read_added_items(struct statement *statement, struct table_change *table)
+static bool read_added_items(struct ddl_statement *statement, struct table_change *table)
 {
     if (!accept(statement, "("))
         return false;
@@ -305,7 +305,7 @@ static bool read_added_items(struct statement *statement, struct table_change *t
 }
 
 /* With IF NOT EXISTS, the definitions may not be the ones in force. */
-static bool read_create(struct statement *statement)
+static bool read_create(struct ddl_statement *statement)
 {
     bool replaces = accept(statement, "OR") && accept(statement, "REPLACE");
     if (!accept(statement, "TABLE"))
@@ -323,7 +323,7 @@ static bool read_create(struct statement *statement)
 }
 
 /* Reads the start of a clause if it is about a column. These words have other uses further into a clause. */
-static void read_column_clause(struct statement *statement, struct table_change *table)
+static void read_column_clause(struct ddl_statement *statement, struct table_change *table)
 {
     bool is_add = is_at(statement, "ADD"), is_change = is_at(statement, "CHANGE");
     if (!is_add && !is_change && !is_at(statement, "MODIFY"))
@@ -348,7 +348,7 @@ static void read_column_clause(struct statement *statement, struct table_change 
 }
 
 /* Reads what is at hand if it moves rows or drops values, and otherwise passes over at least one token. */
-static void read_alter_words(struct statement *statement, struct table_change *table)
+static void read_alter_words(struct ddl_statement *statement, struct table_change *table)
 {
     bool rewrites = false;
     if (accept(statement, ",")) {
@@ -384,7 +384,7 @@ static void read_alter_words(struct statement *statement, struct table_change *t
         table->kind = TABLE_REWRITTEN;
 }
 
-static bool read_alter(struct statement *statement)
+static bool read_alter(struct ddl_statement *statement)
 {
     accept(statement, "ONLINE");
     bool drops_duplicates = accept(statement, "IGNORE");
@@ -406,7 +406,7 @@ static bool read_alter(struct statement *statement)
 }
 
 /* A repair drops the rows that it can't read. */
-static bool read_repair(struct statement *statement)
+static bool read_repair(struct ddl_statement *statement)
 {
     while (statement->kind == TOKEN_WORD && !accept(statement, "TABLE") && !accept(statement, "TABLES"))
         advance(statement);
@@ -419,11 +419,11 @@ static bool read_repair(struct statement *statement)
 
 bool ddl_find_changes(struct text sql, struct text database, GArray *changes, struct arena *arena)
 {
-    struct statement statement = {.at = sql.data,
-                                  .end = sql.data + sql.size,
-                                  .default_database = database,
-                                  .changes = changes,
-                                  .arena = arena};
+    struct ddl_statement statement = {.at = sql.data,
+                                      .end = sql.data + sql.size,
+                                      .default_database = database,
+                                      .changes = changes,
+                                      .arena = arena};
     advance(&statement);
     if (accept(&statement, "SET") && accept(&statement, "STATEMENT")) { /* MariaDB's, before any statement */
         while (statement.kind != TOKEN_END && !accept(&statement, "FOR"))

@@ -23,8 +23,7 @@ static bool read_source(const struct change_reading *reading, const struct datum
 {
     struct change_event *event = reading->event;
     struct text connector = TEXT("");
-    DATUM_FOR_EACH(member, source)
-    {
+    DATUM_FOR_EACH (member, source) {
         if (text_equal(member->name, TEXT("db")))
             event->database = datum_string(member);
         else if (text_equal(member->name, TEXT("table")))
@@ -33,12 +32,6 @@ static bool read_source(const struct change_reading *reading, const struct datum
             connector = datum_string(member);
         else if (text_equal(member->name, TEXT("ts_ms")))
             json_integer(member, &event->facts.commit_time_ms);
-        else if (text_equal(member->name, TEXT("file")))
-            event->facts.binlog_file = datum_string(member);
-        else if (text_equal(member->name, TEXT("pos")))
-            json_integer(member, &event->facts.binlog_position);
-        else if (text_equal(member->name, TEXT("gtid")))
-            event->facts.gtid = datum_string(member);
         else if (text_equal(member->name, TEXT("server_id")))
             json_integer(member, &event->facts.server_id);
         else if (text_equal(member->name, TEXT("snapshot")))
@@ -87,8 +80,7 @@ static bool read_schema_change(const struct change_reading *reading)
     if (database.size > 0)
         reading->event->database = database;
     bool drops = false;
-    DATUM_FOR_EACH(change, datum_member(record, "tableChanges"))
-    {
+    DATUM_FOR_EACH (change, datum_member(record, "tableChanges")) {
         drops |= text_is(datum_string(datum_member(change, "type")), "DROP");
     }
     return change_set_ddl(reading, datum_string(datum_member(record, "ddl")), drops);
@@ -133,8 +125,7 @@ bool debezium_read(const struct change_reading *reading)
 static const struct datum *find_added_field(const struct change_reading *reading, struct text name)
 {
     struct text prefix = text_from(reading->message->feed->field_prefix);
-    DATUM_FOR_EACH(field, reading->root)
-    {
+    DATUM_FOR_EACH (field, reading->root) {
         if (!text_starts_with(field->name, prefix))
             continue;
         struct text rest = {field->name.data + prefix.size, field->name.size - prefix.size};
@@ -177,9 +168,6 @@ bool debezium_read_flattened(const struct change_reading *reading)
     event->database = datum_string(find_added_field(reading, TEXT("db")));
     event->table = datum_string(find_added_field(reading, TEXT("table")));
     json_integer(find_added_field(reading, TEXT("source_ts_ms")), &event->facts.commit_time_ms);
-    json_integer(find_added_field(reading, TEXT("pos")), &event->facts.binlog_position);
-    event->facts.binlog_file = datum_string(find_added_field(reading, TEXT("file")));
-    event->facts.gtid = datum_string(find_added_field(reading, TEXT("gtid")));
 
     struct text operation = datum_string(find_added_field(reading, TEXT("op")));
     const struct datum *deleted = datum_member(reading->root, "__deleted");

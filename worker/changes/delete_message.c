@@ -6,7 +6,7 @@
 #include "worker/changes/foreign.h"
 #include "worker/changes/producers.h"
 
-struct walk {
+struct message_walk {
     const struct delete_visitor *visitor;
     int64_t delay_ms;
     bool is_faulty;
@@ -15,21 +15,21 @@ struct walk {
 };
 
 /* Where to write a fault, so that the first is kept. */
-static struct error *fault(struct walk *walk)
+static struct error *fault(struct message_walk *walk)
 {
     struct error *error = walk->is_faulty ? &walk->later_fault : walk->first_fault;
     walk->is_faulty = true;
     return error;
 }
 
-static void visit(struct walk *walk, enum delete_item item, struct text name)
+static void visit(struct message_walk *walk, enum delete_item item, struct text name)
 {
     struct error *error = walk->is_faulty ? &walk->later_fault : walk->first_fault;
     if (!walk->visitor->visit(walk->visitor->context, item, name, walk->delay_ms, error))
         walk->is_faulty = true;
 }
 
-static void visit_string(struct walk *walk, enum delete_item item, const struct datum *node)
+static void visit_string(struct message_walk *walk, enum delete_item item, const struct datum *node)
 {
     static const char *const nouns[] = {"a key", "a tag", "a prefix"};
     if (node->kind != DATUM_STRING)
@@ -40,20 +40,19 @@ static void visit_string(struct walk *walk, enum delete_item item, const struct 
         visit(walk, item, node->text);
 }
 
-static void visit_list(struct walk *walk, enum delete_item item, const struct datum *list)
+static void visit_list(struct message_walk *walk, enum delete_item item, const struct datum *list)
 {
     if (list->kind != DATUM_ARRAY) {
         error_write(fault(walk), "\"%.*s\" must be an array, not %s", TEXT_FORMAT(list->name),
                     json_kind_name(list->kind));
         return;
     }
-    DATUM_FOR_EACH(element, list)
-    {
+    DATUM_FOR_EACH (element, list) {
         visit_string(walk, item, element);
     }
 }
 
-static void read_delay(struct walk *walk, const struct datum *node)
+static void read_delay(struct message_walk *walk, const struct datum *node)
 {
     if (!node || node->kind == DATUM_NULL)
         return;
@@ -75,12 +74,11 @@ static bool find_item(struct text name, enum delete_item *item)
 }
 
 /* A null member counts as absent, since many serializers write the fields that are unset. */
-static void visit_object(struct walk *walk, const struct datum *object)
+static void visit_object(struct message_walk *walk, const struct datum *object)
 {
     read_delay(walk, datum_member(object, "second_delete_after_ms"));
     bool names_something = false;
-    DATUM_FOR_EACH(member, object)
-    {
+    DATUM_FOR_EACH (member, object) {
         enum delete_item item;
         if (!find_item(member->name, &item)) {
             if (!text_is(member->name, "second_delete_after_ms"))
@@ -136,7 +134,7 @@ bool delete_message_read(struct change_parser *parser, struct text message,
     const struct datum *root = json_parse(parser->message_json, text, error);
     if (!root)
         return false;
-    struct walk walk;
+    struct message_walk walk;
     walk.visitor = visitor;
     walk.delay_ms = -1;
     walk.is_faulty = false;
@@ -154,8 +152,7 @@ bool delete_message_recognise(struct change_parser *parser, struct text message)
     const struct datum *root = json_parse(parser->message_json, text_trim(message), &unread);
     if (!datum_is(root, DATUM_OBJECT))
         return datum_is(root, DATUM_ARRAY) || datum_is(root, DATUM_STRING);
-    DATUM_FOR_EACH(member, root)
-    {
+    DATUM_FOR_EACH (member, root) {
         enum delete_item item;
         if (find_item(member->name, &item))
             return true;

@@ -7,18 +7,6 @@ bool maxwell_recognise(const struct datum *root)
            !datum_member(root, "encrypted");
 }
 
-/* With output_binlog_position, `position` is "file:offset". */
-static void read_position(struct text position, struct message_facts *facts)
-{
-    const char *colon = memrchr(position.data, ':', position.size);
-    if (!colon)
-        return;
-    size_t file_size = (size_t)(colon - position.data);
-    struct datum offset = {.kind = DATUM_NUMBER, .text = {colon + 1, position.size - file_size - 1}};
-    if (offset.text.size > 0 && json_integer(&offset, &facts->binlog_position))
-        facts->binlog_file = (struct text){position.data, file_size};
-}
-
 bool maxwell_read(const struct change_reading *reading)
 {
     const struct datum *root = reading->root;
@@ -26,9 +14,7 @@ bool maxwell_read(const struct change_reading *reading)
     event->facts.format = MESSAGE_MAXWELL;
     event->database = datum_string(datum_member(root, "database"));
     event->table = datum_string(datum_member(root, "table"));
-    event->facts.gtid = datum_string(datum_member(root, "gtid"));
     json_integer(datum_member(root, "server_id"), &event->facts.server_id);
-    read_position(datum_string(datum_member(root, "position")), &event->facts);
     change_set_commit_time(event, datum_member(root, "ts"));
 
     struct text type = datum_string(datum_member(root, "type"));

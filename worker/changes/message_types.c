@@ -2,8 +2,6 @@
 
 #include <glib.h>
 
-#include "worker/changes/table_types.h"
-
 enum { CACHE_MOST_BYTES = 32 * 1024 * 1024 };
 
 struct message_types_cache {
@@ -110,8 +108,7 @@ static struct column_type read_connect_field(const struct datum *field)
 /* An envelope describes the row under `before` and `after`; a flattened row or a key describes itself. */
 static const struct datum *find_row_fields(const struct datum *fields)
 {
-    DATUM_FOR_EACH(field, fields)
-    {
+    DATUM_FOR_EACH (field, fields) {
         struct text name = datum_string(datum_member(field, "field"));
         const struct datum *inner = datum_member(field, "fields");
         if (inner && (text_is(name, "before") || text_is(name, "after")))
@@ -130,8 +127,7 @@ static bool read_types(const struct datum *root, struct table_types *table, stru
     if (columns->count > 2 * TABLE_MOST_COLUMNS)
         return error_set(error, "it has %u columns; the limit is %d", columns->count, TABLE_MOST_COLUMNS);
     table_types_reserve(table, columns->count, arena);
-    DATUM_FOR_EACH(column, columns)
-    {
+    DATUM_FOR_EACH (column, columns) {
         if (is_connect)
             table_types_add(table, datum_string(datum_member(column, "field")), read_connect_field(column),
                             arena);

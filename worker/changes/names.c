@@ -24,8 +24,7 @@ struct text name_of_original_table(struct text table)
 
 const struct datum *name_find_column(const struct datum *row, struct text column)
 {
-    DATUM_FOR_EACH(value, row)
-    {
+    DATUM_FOR_EACH (value, row) {
         if (name_equal(value->name, column))
             return value;
     }

@@ -49,9 +49,6 @@ bool change_check_origin(const struct change_reading *reading, struct text name)
 bool change_has_data_rows(const struct datum *root);
 /* Reads `data` and `old`, as Canal, Maxwell and their look-alikes write them, for the event's operation. */
 bool change_set_data_rows(const struct change_reading *reading);
-/* Checks a row, completes its table's name, and stores the row. `previous` may be NULL or JSON's null. */
-bool change_set_row(const struct change_reading *reading, struct change_row *row, const struct datum *current,
-                    const struct datum *previous);
 /* The same, for a message with one row. */
 bool change_set_only_row(const struct change_reading *reading, const struct datum *current,
                          const struct datum *previous);

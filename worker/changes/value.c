@@ -105,8 +105,7 @@ static bool read_label_array(const struct reading *reading)
 {
     char *list = arena_allocate(reading->source->arena, reading->node->text.size);
     size_t size = 0;
-    DATUM_FOR_EACH(label, reading->node)
-    {
+    DATUM_FOR_EACH (label, reading->node) {
         if (label->kind != DATUM_STRING)
             return reading_refuse(reading, "a SET");
         append_label(list, &size, label == datum_first(reading->node), label->text);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <glib.h>
+
 #include "common/json/json.h"
 #include "common/sql/type.h"
+#include "common/text.h"
 #include "worker/changes/producer_settings.h"
 
 /* Turns a value, as a producer spells it, into the text that the mysql client prints for it. Where the type
@@ -50,3 +53,6 @@ struct value {
 MUST_CHECK bool value_decode(const struct value_source *source, const struct column_type *type,
                              enum value_use use, const struct datum *node, struct value *value,
                              struct error *error);
+
+/* Appends UTF-8 text as a JSON string, escaped as MySQL does it. Unlike cJSON, it takes NUL characters. */
+void value_append_json_string(GString *out, struct text text);

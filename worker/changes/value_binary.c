@@ -41,8 +41,7 @@ static struct text from_byte_list(struct text text, struct json_parser *json, st
         return (struct text){0};
     char *out = arena_allocate(arena, list->count + 1);
     size_t size = 0;
-    DATUM_FOR_EACH(item, list)
-    {
+    DATUM_FOR_EACH (item, list) {
         int64_t byte;
         if (!json_integer(item, &byte) || byte < INT8_MIN || byte > UINT8_MAX)
             return (struct text){0};

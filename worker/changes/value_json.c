@@ -1,7 +1,8 @@
-#include "worker/changes/json_text.h"
 #include "worker/changes/value_reading.h"
 
-void json_text_append_string(GString *out, struct text text)
+#include "worker/changes/value.h"
+
+void value_append_json_string(GString *out, struct text text)
 {
     static const char special[] = "\"\\\b\f\n\r\t";
     static const char escaped[] = "\"\\bfnrt";
@@ -27,7 +28,7 @@ void json_text_append_string(GString *out, struct text text)
 static void append_as_mysql_prints(GString *out, const struct datum *node)
 {
     if (node->kind == DATUM_STRING) {
-        json_text_append_string(out, node->text);
+        value_append_json_string(out, node->text);
         return;
     }
     if (node->count == 0) {
@@ -38,12 +39,11 @@ static void append_as_mysql_prints(GString *out, const struct datum *node)
         return;
     }
     g_string_append_c(out, node->kind == DATUM_OBJECT ? '{' : '[');
-    DATUM_FOR_EACH(child, node)
-    {
+    DATUM_FOR_EACH (child, node) {
         if (child != datum_first(node))
             g_string_append(out, ", ");
         if (node->kind == DATUM_OBJECT) {
-            json_text_append_string(out, child->name);
+            value_append_json_string(out, child->name);
             g_string_append(out, ": ");
         }
         append_as_mysql_prints(out, child);

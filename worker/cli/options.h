@@ -4,7 +4,7 @@
 
 #include "common/config/setting.h"
 
-/* What the upkeep commands share of their options and output. */
+/* What `archive`, `audit`, `doctor` and `warm` share of their options and output. */
 
 /* Reads the value of `--name`, an integer, duration or size of at least `least`. NULL leaves `*value` as it
  * is. */

@@ -66,8 +66,9 @@ enum exit_status produce_run(const struct kafka_settings *kafka, const struct se
 {
     struct error error;
     struct sender sender = {.sending = sending, .progress = {.action = "sending", .unit = "messages"}};
-    sender.producer = (sending->may_repeat ? kafka_producer_new : kafka_producer_new_idempotent)(
-        kafka, NULL, ACKNOWLEDGEMENT_TIMEOUT_MS, on_delivered, &sender, &error);
+    sender.producer =
+        kafka_producer_new(kafka, sending->may_repeat ? KAFKA_RETRIES_PLAIN : KAFKA_RETRIES_IDEMPOTENT, NULL,
+                           ACKNOWLEDGEMENT_TIMEOUT_MS, on_delivered, &sender, &error);
     if (!sender.producer)
         return command_fail(EXIT_USAGE, &error);
     kafka_producer_look_up(sender.producer, sending->topic);

@@ -24,6 +24,7 @@ struct part {
 
     /* Returns the running part's state, or NULL. This configuration outlives the part. */
     void *(*start)(const struct configuration *configuration, bool dry_run, struct error *error);
+    /* Optional. A part without it never holds the service back. */
     bool (*is_ready)(void *running);
     /* Adds members to the part's object in /status. */
     void (*describe)(void *running, cJSON *status);

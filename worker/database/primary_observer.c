@@ -119,7 +119,7 @@ bool primary_read_state(struct primary_observer *observer, struct primary_state 
 
 static void report_obstacle(struct primary_observer *observer, int64_t now_ms)
 {
-    const struct obstacle obstacle = visibility_tracker_obstacle(observer->marks, now_ms);
+    const struct obstacle obstacle = visibility_tracker_obstacle(observer->tracker, now_ms);
     const char *address = mysql_connection_settings(observer->connection)->url.address.name;
     observer->has_obstacle = obstacle.kind != OBSTACLE_NONE;
     if (!observer->has_obstacle)
@@ -176,7 +176,7 @@ bool primary_look(struct primary_observer *observer, struct error *error)
     bool is_read = primary_read_state(observer, &state, &arena, error);
     if (is_read) {
         int64_t now_ms = clock_monotonic_ms();
-        visibility_tracker_advance(observer->marks, &state, now_ms);
+        visibility_tracker_advance(observer->tracker, &state, now_ms);
         report_obstacle(observer, now_ms);
         report_blind_spot(observer, &state);
     }
@@ -187,5 +187,5 @@ bool primary_look(struct primary_observer *observer, struct error *error)
 void primary_observer_clear(struct primary_observer *observer)
 {
     problem_clear(problem_kind, observer->subject);
-    g_clear_pointer(&observer->marks, visibility_tracker_free);
+    g_clear_pointer(&observer->tracker, visibility_tracker_free);
 }

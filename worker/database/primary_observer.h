@@ -6,7 +6,7 @@
 /* Looks at the primary, and moves marks on by what it finds. Blocking, for one thread. */
 struct primary_observer {
     struct mysql_connection *connection;
-    struct visibility_tracker *marks;
+    struct visibility_tracker *tracker;
     const char *subject; /* of the problem that a lasting obstacle raises */
 
     /* As of the last look. */

@@ -37,13 +37,12 @@ static void *run(void *context)
 {
     struct table_poller *poller = context;
     struct session *session = poller->session;
-    const struct configuration *configuration = configuration_hold(session->configuration);
     struct table_selection selection = {0};
     struct table_survey *survey = NULL;
     for (int64_t pause_ms = 0; session_wait(session, pause_ms); poller->has_tried = true) {
-        if (session_take_offer(session, &configuration) || !survey) {
+        if (session_take_offer(session) || !survey) {
             table_survey_free(survey);
-            selection = poller->select(configuration, poller->context);
+            selection = poller->select(session->latest, poller->context);
             survey = table_survey_new(session->mysql, selection);
         }
         struct error error;
@@ -62,7 +61,6 @@ static void *run(void *context)
             pause_ms = publish(poller, result, selection.settings->timeout_ms);
     }
     table_survey_free(survey);
-    configuration_release(configuration);
     return NULL;
 }
 
@@ -113,9 +111,8 @@ bool table_poller_check(struct table_poller *poller, int64_t timeout_ms, struct 
 {
     if (clock_monotonic_ms() - poller->due_ms <= timeout_ms)
         return true;
-    g_mutex_lock(&poller->lock);
+    MUTEX_HOLD(&poller->lock);
     *error = poller->failure;
-    g_mutex_unlock(&poller->lock);
     return false;
 }
 

@@ -15,7 +15,7 @@ enum {
     CHECKSUM_PAUSE_MS = 10 * 60 * 1000,
 };
 
-struct table {
+struct listed_table {
     const char *database, *table, *name;
     const char *engine; /* interned; NULL until it is known */
     struct table_sample sample;
@@ -25,8 +25,8 @@ struct table {
 };
 
 /* The tables of one listing, those of a database together. */
-struct listing {
-    struct table *tables;
+struct table_listing {
+    struct listed_table *tables;
     size_t count;
     GHashTable *by_name;
     GArray *gaps;
@@ -38,7 +38,7 @@ struct table_survey {
     struct mysql_connection *connection;
     struct table_selection selection;
     int64_t started_ms; /* monotonic */
-    struct listing listing;
+    struct table_listing listing;
     bool has_result;
     int64_t clock_offset_ms;
     struct mysql_server server;
@@ -77,7 +77,7 @@ void survey_result_free(struct survey_result *result)
     g_free(result);
 }
 
-static void free_listing(struct listing *listing)
+static void free_listing(struct table_listing *listing)
 {
     g_clear_pointer(&listing->by_name, g_hash_table_destroy);
     g_clear_pointer(&listing->gaps, g_array_unref);
@@ -134,8 +134,8 @@ static bool read_names(struct table_survey *survey, struct mysql_result *names, 
 }
 
 /* MySQL hides a table from an account that has no grant on it, but refuses a query on it in other words. */
-static bool explain_absence(struct table_survey *survey, const struct rule *rule, struct listing *listing,
-                            struct error *error)
+static bool explain_absence(struct table_survey *survey, const struct rule *rule,
+                            struct table_listing *listing, struct error *error)
 {
     struct arena *scratch = &survey->scratch;
     if (mysql_connection_run(survey->connection, error, "SELECT 1 FROM %n.%n LIMIT 0",
@@ -152,7 +152,7 @@ static bool explain_absence(struct table_survey *survey, const struct rule *rule
 }
 
 static bool explain_absences(struct table_survey *survey, const struct mysql_result *names,
-                             struct listing *listing, struct error *error)
+                             struct table_listing *listing, struct error *error)
 {
     const struct table_selection *selection = &survey->selection;
     for (const struct rule *rule = selection->rules; rule < selection->rules + selection->rule_count;
@@ -168,14 +168,14 @@ static bool explain_absences(struct table_survey *survey, const struct mysql_res
     return true;
 }
 
-static void add_table(struct table_survey *survey, struct listing *listing, struct text database,
+static void add_table(struct table_survey *survey, struct table_listing *listing, struct text database,
                       struct text table_name)
 {
     const char *name = arena_format(&listing->arena, "%s.%s", database.data, table_name.data);
-    const struct table *old =
+    const struct listed_table *old =
         survey->listing.by_name ? g_hash_table_lookup(survey->listing.by_name, name) : NULL;
-    struct table *table = &listing->tables[listing->count++];
-    *table = old ? *old : (struct table){0};
+    struct listed_table *table = &listing->tables[listing->count++];
+    *table = old ? *old : (struct listed_table){0};
     table->database = arena_copy(&listing->arena, database).data;
     table->table = name + database.size + 1;
     table->name = name;
@@ -188,10 +188,10 @@ static bool list_tables(struct table_survey *survey, struct error *error)
     struct mysql_result names;
     if (!read_names(survey, &names, error))
         return false;
-    struct listing listing = {.by_name = g_hash_table_new(g_str_hash, g_str_equal),
-                              .gaps = g_array_new(false, false, sizeof(struct survey_gap)),
-                              .listed_ms = clock_monotonic_ms()};
-    listing.tables = ARENA_NEW(&listing.arena, struct table, MIN(names.row_count, SURVEY_MOST_TABLES));
+    struct table_listing listing = {.by_name = g_hash_table_new(g_str_hash, g_str_equal),
+                                    .gaps = g_array_new(false, false, sizeof(struct survey_gap)),
+                                    .listed_ms = clock_monotonic_ms()};
+    listing.tables = ARENA_NEW(&listing.arena, struct listed_table, MIN(names.row_count, SURVEY_MOST_TABLES));
     for (size_t row = 0; row < names.row_count && listing.gaps->len == 0; row++) {
         struct text database = mysql_result_text(&names, row, 0), table = mysql_result_text(&names, row, 1);
         if (!table_selection_has(&survey->selection, database, table))
@@ -238,7 +238,7 @@ static int64_t watched_since_ms(const struct table_survey *survey, const struct 
 }
 
 static void store_times(struct table_survey *survey, const struct mysql_result *rows, size_t row,
-                        struct table *table, int64_t sampled_ms)
+                        struct listed_table *table, int64_t sampled_ms)
 {
     struct table_sample *sample = &table->sample;
     int64_t updated_ms = mysql_result_integer(rows, row, 2) * 1000;
@@ -258,14 +258,14 @@ static void store_times(struct table_survey *survey, const struct mysql_result *
         sample->watched_since_ms = watched_since_ms(survey, sample);
 }
 
-static struct table *find_table(struct table_survey *survey, const char *database, const char *table)
+static struct listed_table *find_table(struct table_survey *survey, const char *database, const char *table)
 {
     return g_hash_table_lookup(survey->listing.by_name,
                                arena_format(&survey->scratch, "%s.%s", database, table));
 }
 
 /* For tables of one database. MariaDB leaves out one that DDL has locked, or gives it no engine. */
-static bool read_times(struct table_survey *survey, const struct table *tables, size_t count,
+static bool read_times(struct table_survey *survey, const struct listed_table *tables, size_t count,
                        struct error *error)
 {
     g_autoptr(GString) list = g_string_new(NULL);
@@ -285,7 +285,7 @@ static bool read_times(struct table_survey *survey, const struct table *tables, 
             tables->database, list->str))
         return false;
     for (size_t row = 0; row < rows.row_count; row++) {
-        struct table *table = find_table(survey, tables->database, mysql_result_string(&rows, row, 0));
+        struct listed_table *table = find_table(survey, tables->database, mysql_result_string(&rows, row, 0));
         if (table)
             store_times(survey, &rows, row, table, sampled_ms);
     }
@@ -296,14 +296,14 @@ static bool read_times(struct table_survey *survey, const struct table *tables, 
  * of many tables, only those are read that something else has opened. */
 static bool skip_closed_tables(struct table_survey *survey, struct error *error)
 {
-    const struct listing *listing = &survey->listing;
+    const struct table_listing *listing = &survey->listing;
     bool skips =
         mysql_connection_server(survey->connection)->is_mariadb && listing->count > MOST_TABLES_OPENED;
     struct mysql_result open = {0};
     if (skips &&
         !mysql_connection_query(survey->connection, &open, &survey->scratch, error, "SHOW OPEN TABLES"))
         return false;
-    for (struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
+    for (struct listed_table *table = listing->tables; table < listing->tables + listing->count; table++) {
         table->is_skipped = skips;
         if (!skips)
             continue;
@@ -313,7 +313,7 @@ static bool skip_closed_tables(struct table_survey *survey, struct error *error)
         table->is_skipped = table->sample.watched_since_ms != 0;
     }
     for (size_t row = 0; row < open.row_count; row++) {
-        struct table *table =
+        struct listed_table *table =
             find_table(survey, mysql_result_string(&open, row, 0), mysql_result_string(&open, row, 1));
         if (table)
             table->is_skipped = false;
@@ -328,7 +328,7 @@ static bool read_all_times(struct table_survey *survey, struct error *error)
     if (!mysql_connection_run(survey->connection, error, "SET SESSION lock_wait_timeout = 1%s",
                               caches_times ? ", information_schema_stats_expiry = 0" : ""))
         return false;
-    const struct listing *listing = &survey->listing;
+    const struct table_listing *listing = &survey->listing;
     for (size_t first = 0, end = 0; first < listing->count; first = end) {
         while (end < listing->count &&
                strcmp(listing->tables[end].database, listing->tables[first].database) == 0)
@@ -387,8 +387,8 @@ static bool read_server(struct table_survey *survey, struct table_sample *model,
 /* InnoDB's count of rows is an estimate, and already leaves out those of a DELETE that has not committed. */
 static void confirm_emptied_tables(struct table_survey *survey)
 {
-    const struct listing *listing = &survey->listing;
-    for (struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
+    const struct table_listing *listing = &survey->listing;
+    for (struct listed_table *table = listing->tables; table < listing->tables + listing->count; table++) {
         struct mysql_result first;
         struct error unreported;
         if (table->had_rows && table->sample.rows == 0 &&
@@ -399,13 +399,13 @@ static void confirm_emptied_tables(struct table_survey *survey)
     }
 }
 
-static bool is_innodb(const struct table *table)
+static bool is_innodb(const struct listed_table *table)
 {
     return g_strcmp0(table->engine, "InnoDB") == 0;
 }
 
 /* A failure, as without the SELECT grant, only leaves the table without one. */
-static void take_checksum(struct table_survey *survey, struct table *table)
+static void take_checksum(struct table_survey *survey, struct listed_table *table)
 {
     struct mysql_result result;
     struct error unreported;
@@ -423,10 +423,10 @@ static void take_checksum(struct table_survey *survey, struct table *table)
 /* Only MySQL dates a change that was undone. Tables that have had a checksum go first. */
 static void take_checksums(struct table_survey *survey)
 {
-    const struct listing *listing = &survey->listing;
+    const struct table_listing *listing = &survey->listing;
     int64_t started_ms = clock_monotonic_ms();
     for (size_t i = 0; i < 2 * listing->count && !survey->server.is_mariadb; i++) {
-        struct table *table = &listing->tables[i % listing->count];
+        struct listed_table *table = &listing->tables[i % listing->count];
         if (table->sample.checksum != 0 || !table->is_small || !is_innodb(table) ||
             table->no_checksum_until_ms > started_ms || (i < listing->count && table->checksum_at_ms == 0))
             continue;
@@ -439,7 +439,7 @@ static void take_checksums(struct table_survey *survey)
 
 static struct survey_result *make_result(const struct table_survey *survey, const struct table_sample *model)
 {
-    const struct listing *listing = &survey->listing;
+    const struct table_listing *listing = &survey->listing;
     struct survey_result *result = g_new(struct survey_result, 1);
     *result = (struct survey_result){.clock_offset_ms = survey->clock_offset_ms,
                                      .taken_ms = clock_monotonic_ms(),
@@ -447,7 +447,8 @@ static struct survey_result *make_result(const struct table_survey *survey, cons
                                      .gaps = g_array_new(false, false, sizeof(struct survey_gap))};
     for (unsigned i = 0; i < listing->gaps->len; i++)
         add_gap(result->gaps, &result->arena, g_array_index(listing->gaps, struct survey_gap, i));
-    for (const struct table *table = listing->tables; table < listing->tables + listing->count; table++) {
+    for (const struct listed_table *table = listing->tables; table < listing->tables + listing->count;
+         table++) {
         if (is_innodb(table) || (!table->engine && table->is_skipped)) {
             struct surveyed_table entry = {arena_copy(&result->arena, text_from(table->name)).data,
                                            strlen(table->database), table->may_cascade, table->sample};

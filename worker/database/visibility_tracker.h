@@ -34,17 +34,17 @@ enum {
 
 /* An XA transaction is long once it has been prepared for `patience_ms`. */
 struct visibility_tracker *visibility_tracker_new(int64_t patience_ms);
-void visibility_tracker_free(struct visibility_tracker *marks);
+void visibility_tracker_free(struct visibility_tracker *tracker);
 
 /* `time_ms` is from before the next look. */
-void visibility_tracker_add(struct visibility_tracker *marks, int64_t time_ms);
-void visibility_tracker_advance(struct visibility_tracker *marks, const struct primary_state *state,
+void visibility_tracker_add(struct visibility_tracker *tracker, int64_t time_ms);
+void visibility_tracker_advance(struct visibility_tracker *tracker, const struct primary_state *state,
                                 int64_t now_ms);
 
 /* Everything that was sent before this time can be read, apart from the rows of long XA transactions. */
-int64_t visibility_tracker_visible_ms(const struct visibility_tracker *marks);
+int64_t visibility_tracker_visible_ms(const struct visibility_tracker *tracker);
 /* The same, with no exception. */
-int64_t visibility_tracker_settled_ms(const struct visibility_tracker *marks);
+int64_t visibility_tracker_settled_ms(const struct visibility_tracker *tracker);
 
 enum obstacle_kind { OBSTACLE_NONE, OBSTACLE_COMMIT, OBSTACLE_XA, OBSTACLE_UNLISTED_XA };
 
@@ -55,4 +55,4 @@ struct obstacle {
 
 /* What holds the oldest mark, once that has lasted for `patience_ms`. An unlisted XA transaction that is no
  * longer waited for is an obstacle too, since its keys may yet go stale. */
-struct obstacle visibility_tracker_obstacle(const struct visibility_tracker *marks, int64_t now_ms);
+struct obstacle visibility_tracker_obstacle(const struct visibility_tracker *tracker, int64_t now_ms);

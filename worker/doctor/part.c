@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "common/hash_table.h"
 #include "common/metrics.h"
 #include "worker/doctor/examine.h"
 #include "worker/doctor/vitals.h"
@@ -51,11 +52,6 @@ static void hide_if_gone(void *node, void *vitals, void *present)
         series_hide(metric_series(metrics[i], node));
 }
 
-static GHashTable *new_vitals_table(void)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-}
-
 static void measure_nodes(struct watch *watch)
 {
     struct session *session = watch->session;
@@ -63,7 +59,7 @@ static void measure_nodes(struct watch *watch)
     struct error error;
     struct address *nodes;
     size_t count = doctor_list_nodes(session, &nodes, &arena, &error);
-    GHashTable *present = new_vitals_table();
+    GHashTable *present = string_table_new(g_free);
     for (size_t i = 0; i < count && session_sleep(session, 0); i++) {
         struct vitals vitals;
         if (!vitals_read(session->redis, session->configuration->redis, nodes[i], &vitals, &error))
@@ -114,7 +110,7 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
 {
     (void)dry_run, (void)error;
     struct watch *watch = g_new(struct watch, 1);
-    *watch = (struct watch){session_new("doctor", configuration), new_vitals_table()};
+    *watch = (struct watch){session_new("doctor", configuration), string_table_new(g_free)};
     session_start(watch->session, run, watch);
     return watch;
 }
@@ -148,7 +144,6 @@ PART(doctor_part) = {
     .validate = validate,
     .check = check,
     .start = start,
-    .is_ready = upkeep_is_ready,
     .describe = describe,
     .stop = stop,
 };

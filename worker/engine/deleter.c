@@ -8,7 +8,7 @@
 
 enum { POLL_MS = 5, MOST_TARGETS_PER_BATCH = 4096 };
 
-struct request {
+struct delete_request {
     struct effect *effects; /* those that are not yet submitted */
     size_t count;
     const char *refusal;
@@ -53,7 +53,7 @@ struct deleter *deleter_new(const struct configuration *configuration, const str
     *deleter = (struct deleter){.configuration = configuration,
                                 .settings = invalidate_settings_of(configuration),
                                 .options = *options,
-                                .requests = g_array_new(FALSE, FALSE, sizeof(struct request))};
+                                .requests = g_array_new(FALSE, FALSE, sizeof(struct delete_request))};
     if (!deleter->settings)
         deleter->settings = default_settings(&deleter->arena);
     return deleter;
@@ -68,14 +68,14 @@ void deleter_free(struct deleter *deleter)
     g_free(deleter);
 }
 
-static struct request *request_at(const struct deleter *deleter, size_t number)
+static struct delete_request *request_at(const struct deleter *deleter, size_t number)
 {
-    return &g_array_index(deleter->requests, struct request, number);
+    return &g_array_index(deleter->requests, struct delete_request, number);
 }
 
 size_t deleter_add(struct deleter *deleter, const struct effect *effects, size_t count)
 {
-    struct request request = {ARENA_NEW(&deleter->arena, struct effect, count), count, NULL};
+    struct delete_request request = {ARENA_NEW(&deleter->arena, struct effect, count), count, NULL};
     for (size_t i = 0; i < count; i++) {
         request.effects[i] = effects[i];
         request.effects[i].key = arena_copy(&deleter->arena, effects[i].key);
@@ -91,7 +91,7 @@ size_t deleter_bytes(const struct deleter *deleter)
 
 static void note_refusal(struct deleter *deleter, size_t number, const char *reason)
 {
-    struct request *request = request_at(deleter, number);
+    struct delete_request *request = request_at(deleter, number);
     if (!request->refusal)
         request->refusal = arena_copy(&deleter->arena, text_from(reason)).data;
 }
@@ -109,7 +109,7 @@ static void on_refused(void *deleter, const struct dead_letter *letter)
 /* A batch drops duplicates, so two requests never share one: each must hear of its own refusals. */
 static void submit_batch(struct run *run)
 {
-    struct request *request = request_at(run->deleter, run->next_request);
+    struct delete_request *request = request_at(run->deleter, run->next_request);
     for (size_t left = MIN(request->count, MOST_TARGETS_PER_BATCH); left > 0; left--, request->count--) {
         const struct effect *effect = request->effects++;
         const struct delete_op model =

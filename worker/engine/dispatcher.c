@@ -28,7 +28,7 @@ struct pass {
     uint64_t wakes; /* the dispatcher's, when it began */
 };
 
-enum outcome { MESSAGE_DONE, MESSAGE_UNFINISHED, MESSAGE_WAITS_FOR_TYPES };
+enum dispatch_result { MESSAGE_DONE, MESSAGE_UNFINISHED, MESSAGE_WAITS_FOR_TYPES };
 
 struct message {
     struct pending_range *range;
@@ -116,7 +116,7 @@ static void make_dead_letter(struct dispatcher *dispatcher, const struct message
 }
 
 /* Types may have come since the pieces that lacked them. */
-static enum outcome end_piece(const struct dispatcher *dispatcher, struct message *message)
+static enum dispatch_result end_piece(const struct dispatcher *dispatcher, struct message *message)
 {
     struct pass pass = message->pass;
     if (pass.cursor.is_unfinished)
@@ -128,8 +128,8 @@ static enum outcome end_piece(const struct dispatcher *dispatcher, struct messag
 }
 
 /* Carries out the message's next piece. */
-static enum outcome process(struct dispatcher *dispatcher, struct message *message,
-                            const struct dispatcher_filter *filter)
+static enum dispatch_result process(struct dispatcher *dispatcher, struct message *message,
+                                    const struct dispatcher_filter *filter)
 {
     if (!message->pass.cursor.is_unfinished)
         message->pass.wakes = dispatcher->wakes;
@@ -170,7 +170,7 @@ static size_t size_of_parked(const struct parked_message *parked)
     return sizeof *parked + parked->arena.reserved;
 }
 
-static void park(struct dispatcher *dispatcher, const struct message *message, enum outcome outcome)
+static void park(struct dispatcher *dispatcher, const struct message *message, enum dispatch_result outcome)
 {
     struct parked_message *parked = g_new(struct parked_message, 1);
     *parked = (struct parked_message){.message = *message};
@@ -211,7 +211,7 @@ static void continue_parked(void *context)
          left > 0 && dispatcher_is_behind(dispatcher) && has_room_for_parked(dispatcher); left--) {
         struct parked_message *parked = g_queue_peek_head(&dispatcher->unfinished);
         parked->message.content.now_ms = clock_monotonic_ms();
-        enum outcome outcome = process(dispatcher, &parked->message, NULL);
+        enum dispatch_result outcome = process(dispatcher, &parked->message, NULL);
         if (outcome == MESSAGE_UNFINISHED)
             break;
         g_queue_pop_head(&dispatcher->unfinished);
@@ -267,7 +267,7 @@ size_t dispatcher_take(struct dispatcher *dispatcher, struct offset_tracker *tra
         message.content.value = record->value;
         message.has_letter = false;
         tracker->position = message.range->next_offset = record->offset + 1;
-        enum outcome outcome =
+        enum dispatch_result outcome =
             has_room(dispatcher) ? process(dispatcher, &message, filter) : MESSAGE_UNFINISHED;
         if (outcome != MESSAGE_DONE)
             park(dispatcher, &message, outcome);
@@ -292,7 +292,7 @@ static void take_gap(struct dispatcher *dispatcher, struct offset_tracker *track
     message.range = offset_tracker_open_range(tracker, MAX(next_offset, tracker->position), clock_wall_ms());
     message.range->is_gap = true;
     dispatcher_distrust_columns(dispatcher);
-    enum outcome outcome = process(dispatcher, &message, NULL);
+    enum dispatch_result outcome = process(dispatcher, &message, NULL);
     if (outcome != MESSAGE_DONE)
         park(dispatcher, &message, outcome);
     pending_range_release(message.range);

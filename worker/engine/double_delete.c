@@ -275,19 +275,10 @@ bool double_delete_has_work_before(const struct double_delete *double_delete, in
            double_delete->seconds.next_due_ms <= deadline_ms;
 }
 
-uint64_t double_delete_outcomes(const struct double_delete *double_delete)
+struct double_delete_counts double_delete_counts(const struct double_delete *double_delete)
 {
-    return double_delete->outcomes;
-}
-
-uint64_t double_delete_refusals(const struct double_delete *double_delete)
-{
-    return double_delete->refusals;
-}
-
-size_t double_delete_overdue_keys(const struct double_delete *double_delete)
-{
-    return double_delete->seconds.gate.overdue_keys;
+    return (struct double_delete_counts){double_delete->outcomes, double_delete->refusals,
+                                         double_delete->seconds.gate.overdue_keys};
 }
 
 bool double_delete_is_only_delaying(const struct double_delete *double_delete)

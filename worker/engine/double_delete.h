@@ -33,9 +33,11 @@ void double_delete_refused(struct double_delete *double_delete, struct delete_op
 /* Whether any op is with Redis or the gate, or falls due by this monotonic time. A paced sweep isn't worth
  * waiting for. */
 bool double_delete_has_work_before(const struct double_delete *double_delete, int64_t deadline_ms);
-/* These count ops. */
-uint64_t double_delete_outcomes(const struct double_delete *double_delete);
-uint64_t double_delete_refusals(const struct double_delete *double_delete);
-/* Keys whose last delete may have come before MySQL showed their change. */
-size_t double_delete_overdue_keys(const struct double_delete *double_delete);
 bool double_delete_is_only_delaying(const struct double_delete *double_delete);
+
+struct double_delete_counts {
+    uint64_t outcomes, refusals; /* of ops */
+    size_t overdue_keys;         /* whose last delete may have come before MySQL showed their change */
+};
+
+struct double_delete_counts double_delete_counts(const struct double_delete *double_delete);

@@ -85,7 +85,7 @@ static void open_common(struct engine *engine, const struct configuration *confi
 }
 
 static void open_router(struct engine *engine, struct event_base *base, const struct redis_settings *redis,
-                       const struct invalidate_settings *settings, const char *part)
+                        const struct invalidate_settings *settings, const char *part)
 {
     static const struct router_events events = {on_acknowledged, on_refused,      regulate, on_node_changed,
                                                 on_node_lost,    on_node_removed, may_send};
@@ -172,7 +172,7 @@ struct stall_watch stall_watch_start(const struct redis_settings *redis)
 
 bool engine_is_stalled(const struct engine *engine, struct stall_watch *watch, bool has_input)
 {
-    uint64_t outcomes = double_delete_outcomes(engine->double_delete) + sweeper_steps(engine->sweeper);
+    uint64_t outcomes = double_delete_counts(engine->double_delete).outcomes + sweeper_steps(engine->sweeper);
     if (has_input || outcomes != watch->last_outcomes ||
         double_delete_is_only_delaying(engine->double_delete))
         watch->last_progress_ms = clock_monotonic_ms();

@@ -45,7 +45,7 @@ struct watched_rule {
 };
 
 /* While the job runs, its thread owns the result. */
-struct search {
+struct key_search {
     struct background_job *job;
     const struct configuration *configuration;
     struct template_state *state;
@@ -64,7 +64,7 @@ struct template_watch {
     GPtrArray *states;
     struct arena states_arena;
     unsigned batches;
-    struct search search;
+    struct key_search search;
 };
 
 static void clear_suspicion(struct template_state *state)
@@ -108,24 +108,24 @@ static bool describe_keys(const struct template_state *state, struct effect *swe
 
 static void run_search(void *context)
 {
-    struct search *search = context;
+    struct key_search *search = context;
     struct sweep_terms terms = sweep_terms_of(search->sweep.field);
     search->result = key_sample_search(search->configuration->redis, search->sweep.key,
                                        arena_copy(&search->arena, terms.sure).data, &search->is_cancelled);
 }
 
-static void clear_search(struct search *search)
+static void clear_search(struct key_search *search)
 {
     configuration_release(search->configuration);
     arena_free(&search->arena);
-    *search = (struct search){0};
+    *search = (struct key_search){0};
 }
 
 static void search_next(struct template_watch *watch);
 
 static void finish_search(void *context)
 {
-    struct search *search = context;
+    struct key_search *search = context;
     struct template_state *state = search->state;
     if (search->result == KEY_SAMPLE_HAS_NONE && is_unproven(state))
         suspect(state, ", and a search of Redis met no key of that form");
@@ -145,7 +145,7 @@ static bool is_search_due(const struct template_state *state)
 
 static void search_next(struct template_watch *watch)
 {
-    struct search *search = &watch->search;
+    struct key_search *search = &watch->search;
     for (unsigned i = 0; !search->job && i < watch->states->len; i++) {
         struct template_state *state = watch->states->pdata[i];
         if (!is_search_due(state))

@@ -13,7 +13,7 @@ enum {
     SCANNED_PER_REST_MS = 5,
 };
 
-struct sample {
+struct value_sample {
     struct rule_query *query;
     struct redis_batch reads;
     struct format_tally tally;
@@ -23,12 +23,12 @@ struct sample {
     bool is_partial;
 };
 
-static bool has_evidence(const struct sample *sample)
+static bool has_evidence(const struct value_sample *sample)
 {
     return sample->tally.comparable + format_tally_foreign(&sample->tally) > 0;
 }
 
-static bool judge_batch(struct sample *sample, struct error *error)
+static bool judge_batch(struct value_sample *sample, struct error *error)
 {
     struct rule_query *query = sample->query;
     if (!cached_read(&sample->reads, query, error))
@@ -48,14 +48,14 @@ static bool judge_batch(struct sample *sample, struct error *error)
     return true;
 }
 
-static bool judge_if_full(struct sample *sample, struct error *error)
+static bool judge_if_full(struct value_sample *sample, struct error *error)
 {
     return sample->query->count < KEYS_PER_READ || judge_batch(sample, error);
 }
 
 static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t count, struct error *error)
 {
-    struct sample *sample = scan->context;
+    struct value_sample *sample = scan->context;
     sample->scanned += (int64_t)count;
     for (size_t i = 0; i < count && !scan->is_enough; i++) {
         sample->read += rule_query_add_key(sample->query, keys[i]) != NULL;
@@ -71,7 +71,7 @@ static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t co
 }
 
 /* Without a prefix every key comes back, which is how the search is counted and bounded. */
-static bool scan_nodes(struct sample *sample, struct text prefix, struct error *error)
+static bool scan_nodes(struct value_sample *sample, struct text prefix, struct error *error)
 {
     struct session *session = sample->query->session;
     AUTO_ARENA(arena);
@@ -92,20 +92,20 @@ static bool scan_nodes(struct sample *sample, struct text prefix, struct error *
     return is_sound;
 }
 
-struct listing {
-    struct sample *sample;
+struct key_listing {
+    struct value_sample *sample;
     int64_t left;
 };
 
 static bool visit_row(void *context, const struct text *identity, struct error *error)
 {
-    struct listing *listing = context;
+    struct key_listing *listing = context;
     listing->sample->read++;
     return rule_query_add_identity(listing->sample->query, identity, error) &&
            judge_if_full(listing->sample, error) && --listing->left > 0;
 }
 
-static bool take_sample(struct format_guard *guard, struct sample *sample, struct error *error)
+static bool take_sample(struct format_guard *guard, struct value_sample *sample, struct error *error)
 {
     bool is_thorough = guard->is_thorough && guard->next_sample_ms == 0;
     bool is_scanned = guard->rule->columns.count > 0 &&
@@ -115,14 +115,14 @@ static bool take_sample(struct format_guard *guard, struct sample *sample, struc
     if (is_scanned && (has_evidence(sample) || !sample->is_partial))
         return true;
     /* The rows name keys too, where Redis is too big to search or the account has no SCAN. */
-    struct listing listing = {sample, MOST_LISTED};
+    struct key_listing listing = {sample, MOST_LISTED};
     return (rule_query_list(sample->query, visit_row, &listing, error) || listing.left == 0) &&
            judge_batch(sample, error);
 }
 
 static bool look_again(struct format_guard *guard, struct error *error)
 {
-    struct sample sample = {.query = rule_query_open(guard->session, guard->rule, NULL, error)};
+    struct value_sample sample = {.query = rule_query_open(guard->session, guard->rule, NULL, error)};
     if (!sample.query)
         return false;
     sample.counted = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);

@@ -5,7 +5,7 @@
 
 const char *const load_result_names[] = {"filled", "present", "revoked", "no_row", "foreign", "failed"};
 
-struct batch {
+struct load_batch {
     struct loader *loader;
     struct rule_query *query;
     struct text token;
@@ -17,7 +17,7 @@ struct batch {
     } keys[QUERY_MOST_ENTRIES];
 };
 
-static void settle(struct batch *batch, size_t index, enum load_result result)
+static void settle(struct load_batch *batch, size_t index, enum load_result result)
 {
     batch->query->entries[index].is_wanted = false;
     batch->loader->counts[result]++;
@@ -25,7 +25,8 @@ static void settle(struct batch *batch, size_t index, enum load_result result)
 }
 
 /* While a slot migrates, a key and its lease table can't be used together. That spoils no other key. */
-static bool settle_failure(struct batch *batch, size_t index, const redisReply *reply, struct error *error)
+static bool settle_failure(struct load_batch *batch, size_t index, const redisReply *reply,
+                           struct error *error)
 {
     if (reply && text_starts_with(redis_reply_text(reply), TEXT("TRYAGAIN"))) {
         settle(batch, index, LOAD_FAILED);
@@ -36,7 +37,7 @@ static bool settle_failure(struct batch *batch, size_t index, const redisReply *
     return false;
 }
 
-static void add_call(struct batch *batch, const struct redis_script *script, size_t index,
+static void add_call(struct load_batch *batch, const struct redis_script *script, size_t index,
                      struct redis_command arguments)
 {
     struct text key = batch->query->entries[index].key;
@@ -49,7 +50,7 @@ static bool reply_says(const redisReply *reply, const char *words)
     return reply && reply->type == REDIS_REPLY_ERROR && strstr(reply->str, words);
 }
 
-static bool ask_for_leases(struct batch *batch, struct error *error)
+static bool ask_for_leases(struct load_batch *batch, struct error *error)
 {
     struct loader *loader = batch->loader;
     struct redis_batch *redis_batch = &batch->redis_batch;
@@ -69,7 +70,7 @@ static bool ask_for_leases(struct batch *batch, struct error *error)
 }
 
 /* Leaves wanted only the entries whose lease it holds. */
-static bool take_leases(struct batch *batch, struct error *error)
+static bool take_leases(struct load_batch *batch, struct error *error)
 {
     bool is_sound = ask_for_leases(batch, error);
     for (size_t i = 0; i < batch->query->count; i++) {
@@ -91,13 +92,13 @@ static bool take_leases(struct batch *batch, struct error *error)
     return is_sound;
 }
 
-static bool is_foreign(const struct batch *batch, size_t index)
+static bool is_foreign(const struct load_batch *batch, size_t index)
 {
     return format_is_foreign(batch->keys[index].format,
                              batch->query->formats_given | batch->loader->guard->formats_given, true);
 }
 
-static void plan_fill(struct batch *batch, size_t index)
+static void plan_fill(struct load_batch *batch, size_t index)
 {
     const struct refresh_rule *rule = batch->query->rule;
     struct redis_batch *redis_batch = &batch->redis_batch;
@@ -118,7 +119,7 @@ static void plan_fill(struct batch *batch, size_t index)
 }
 
 /* Leaves wanted only the entries that got a provisional value. */
-static bool fill(struct batch *batch, struct error *error)
+static bool fill(struct load_batch *batch, struct error *error)
 {
     const struct rule_query *query = batch->query;
     redis_batch_reset(&batch->redis_batch);
@@ -146,7 +147,7 @@ static bool fill(struct batch *batch, struct error *error)
     return is_sound;
 }
 
-static void release_leases(struct batch *batch)
+static void release_leases(struct load_batch *batch)
 {
     redis_batch_reset(&batch->redis_batch);
     for (size_t i = 0; i < batch->query->count; i++) {
@@ -158,7 +159,7 @@ static void release_leases(struct batch *batch)
         log_debug("leases are left to expire: %s", error.message);
 }
 
-static bool load(struct batch *batch, struct error *error)
+static bool load(struct load_batch *batch, struct error *error)
 {
     struct session *session = batch->query->session;
     /* Connecting can take long, and readers would wait on the leases meanwhile. */
@@ -181,7 +182,7 @@ bool loader_flush(struct loader *loader, struct error *error)
     if (query->count == 0)
         return true;
     struct lease_token token = lease_token_new();
-    struct batch batch = {.loader = loader, .query = query, .token = text_from(token.digits)};
+    struct load_batch batch = {.loader = loader, .query = query, .token = text_from(token.digits)};
     bool is_loaded =
         (loader->dry_run || session_pace(query->session, loader->pacer, (int64_t)query->count, error)) &&
         format_guard_check(loader->guard, error) && (loader->dry_run || load(&batch, error));

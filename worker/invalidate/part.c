@@ -13,7 +13,7 @@
 enum { DRAIN_POLL_MS = 10 };
 
 /* Once the thread runs, it owns everything here; other threads go through call_on_loop. */
-struct invalidation {
+struct invalidate_half {
     struct event_base *base;
     struct thread thread;
     bool dry_run;
@@ -26,8 +26,8 @@ struct invalidation {
 };
 
 struct loop_call {
-    struct invalidation *invalidation;
-    void (*function)(struct invalidation *invalidation, void *argument);
+    struct invalidate_half *invalidation;
+    void (*function)(struct invalidate_half *invalidation, void *argument);
     void *argument;
     sem_t finished;
 };
@@ -41,8 +41,8 @@ static void run_call(evutil_socket_t unused, short events, void *context)
 }
 
 /* The loop never blocks, so neither does this for long. */
-static void call_on_loop(struct invalidation *invalidation, void (*function)(struct invalidation *, void *),
-                         void *argument)
+static void call_on_loop(struct invalidate_half *invalidation,
+                         void (*function)(struct invalidate_half *, void *), void *argument)
 {
     struct loop_call call = {.invalidation = invalidation, .function = function, .argument = argument};
     sem_init(&call.finished, 0, 0);
@@ -54,15 +54,15 @@ static void call_on_loop(struct invalidation *invalidation, void (*function)(str
 
 static void *run_loop(void *context)
 {
-    event_base_dispatch(((struct invalidation *)context)->base);
+    event_base_dispatch(((struct invalidate_half *)context)->base);
     return NULL;
 }
 
 static void check_drained(void *context)
 {
-    struct invalidation *invalidation = context;
+    struct invalidate_half *invalidation = context;
     if (clock_monotonic_ms() < invalidation->deadline_ms &&
-        (dead_letters_pending(invalidation->kafka.dead_letters) > 0 ||
+        (dead_letters_status(invalidation->kafka.dead_letters)->pending > 0 ||
          engine_has_work_before(&invalidation->engine, invalidation->deadline_ms)))
         timer_fire_within(invalidation->drain, DRAIN_POLL_MS);
     else
@@ -74,8 +74,8 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
     struct event_base *base = loop_new(error);
     if (!base)
         return NULL;
-    struct invalidation *invalidation = g_new(struct invalidation, 1);
-    *invalidation = (struct invalidation){.base = base, .dry_run = dry_run};
+    struct invalidate_half *invalidation = g_new(struct invalidate_half, 1);
+    *invalidation = (struct invalidate_half){.base = base, .dry_run = dry_run};
     engine_open(&invalidation->engine, base, configuration, dry_run ? ENGINE_DRY_RUN : ENGINE_LIVE,
                 kafka_source_init(&invalidation->kafka, &invalidation->engine));
     invalidation->partitions =
@@ -96,10 +96,10 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
 
 static bool is_ready(void *running)
 {
-    return partitions_are_ready(((struct invalidation *)running)->partitions);
+    return partitions_are_ready(((struct invalidate_half *)running)->partitions);
 }
 
-static void describe_on_loop(struct invalidation *invalidation, void *status)
+static void describe_on_loop(struct invalidate_half *invalidation, void *status)
 {
     const struct engine *engine = &invalidation->engine;
     partitions_describe(invalidation->partitions, status);
@@ -116,7 +116,7 @@ static void describe_on_loop(struct invalidation *invalidation, void *status)
     cJSON_AddNumberToObject(status, "dead_letters", dead_letters_total());
     if (dead_letters_total() > 0)
         cJSON_AddStringToObject(status, "last_dead_letter",
-                                dead_letters_last_reason(invalidation->kafka.dead_letters));
+                                dead_letters_status(invalidation->kafka.dead_letters)->last_reason.message);
     cJSON_AddItemToObject(status, "rules", tallies_describe(&engine->tallies));
     cJSON_AddItemToObject(status, "templates", dispatcher_describe_templates(engine->dispatcher));
 }
@@ -126,7 +126,7 @@ static void describe(void *running, cJSON *status)
     call_on_loop(running, describe_on_loop, status);
 }
 
-static void reload_on_loop(struct invalidation *invalidation, void *configuration)
+static void reload_on_loop(struct invalidate_half *invalidation, void *configuration)
 {
     dispatcher_reload(invalidation->engine.dispatcher, configuration);
     partitions_reload(invalidation->partitions, configuration);
@@ -138,7 +138,7 @@ static void reload(void *running, const struct configuration *configuration)
     call_on_loop(running, reload_on_loop, (void *)configuration);
 }
 
-static void begin_draining(struct invalidation *invalidation, void *deadline_ms)
+static void begin_draining(struct invalidate_half *invalidation, void *deadline_ms)
 {
     invalidation->deadline_ms = *(int64_t *)deadline_ms;
     invalidation->engine.is_draining = true;
@@ -148,7 +148,7 @@ static void begin_draining(struct invalidation *invalidation, void *deadline_ms)
 
 static void stop(void *running, int64_t deadline_ms)
 {
-    struct invalidation *invalidation = running;
+    struct invalidate_half *invalidation = running;
     call_on_loop(invalidation, begin_draining, &deadline_ms);
     feed_watch_finish(invalidation->feed_watch); /* it may wait for Redis, so not after the deadline */
     thread_join(&invalidation->thread);

@@ -1,5 +1,6 @@
 #include "common/backoff.h"
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/key_names.h"
 #include "common/metrics.h"
 #include "common/redis/batch.h"
@@ -18,15 +19,14 @@ METRIC(dropped_metric, METRIC_COUNTER, "refresh_dropped_total",
 enum { IDLE_WAIT_MS = 60000, RETRY_WAIT_MS = 1000 };
 
 /* One thread. There are two, so that a long scheduled pass holds up no reload after a change. */
-struct lane {
+struct runner {
     struct session *session;
-    const struct configuration *held;
     struct pacer pacer;
     bool dry_run;
 };
 
 struct refresher {
-    struct lane changes, schedule;
+    struct runner changes, schedule;
     const struct configuration *latest; /* the main thread's, which `pending` uses */
     struct pending_keys *pending;
     struct series *dropped;
@@ -41,15 +41,15 @@ static void publish_counts(struct loader *loader)
     }
 }
 
-static struct loader make_loader(struct lane *lane, struct rule_query *query, struct format_guard *guard)
+static struct loader make_loader(struct runner *runner, struct rule_query *query, struct format_guard *guard)
 {
-    const struct refresh_settings *settings = refresh_settings_of(lane->held);
-    lane->pacer.per_second = settings->keys_per_second;
+    const struct refresh_settings *settings = refresh_settings_of(runner->session->latest);
+    runner->pacer.per_second = settings->keys_per_second;
     return (struct loader){.query = query,
                            .guard = guard,
-                           .pacer = &lane->pacer,
+                           .pacer = &runner->pacer,
                            .lease_ms = settings->lease_ms,
-                           .dry_run = lane->dry_run,
+                           .dry_run = runner->dry_run,
                            .counted = publish_counts};
 }
 
@@ -66,45 +66,45 @@ static void notice_delete(void *context, struct text key)
 }
 
 /* What the thread keeps of a rule from one set of keys to the next. */
-struct follower {
+struct rule_reloader {
     struct rule_query *query; /* NULL until it is needed, and after a failure */
     struct format_guard guard;
 };
 
 static void follower_free(void *object)
 {
-    rule_query_free(((struct follower *)object)->query);
+    rule_query_free(((struct rule_reloader *)object)->query);
     g_free(object);
 }
 
-static struct follower *follower_of(struct lane *lane, GHashTable *followers, const struct refresh_rule *rule)
+static struct rule_reloader *reloader_of(struct runner *runner, GHashTable *reloaders,
+                                         const struct refresh_rule *rule)
 {
-    struct follower *follower = g_hash_table_lookup(followers, rule);
-    if (!follower) {
-        follower = g_new(struct follower, 1);
-        *follower = (struct follower){.guard = {.session = lane->session, .rule = rule}};
-        g_hash_table_insert(followers, (void *)rule, follower);
+    struct rule_reloader *reloader = g_hash_table_lookup(reloaders, rule);
+    if (!reloader) {
+        reloader = g_new(struct rule_reloader, 1);
+        *reloader = (struct rule_reloader){.guard = {.session = runner->session, .rule = rule}};
+        g_hash_table_insert(reloaders, (void *)rule, reloader);
     }
-    return follower;
+    return reloader;
 }
 
 /* After a failure the keys stay deleted, which is safe. */
-static bool reload_keys(struct lane *lane, struct follower *follower, const struct key_set *set,
+static bool reload_keys(struct runner *runner, struct rule_reloader *reloader, const struct key_set *set,
                         struct error *error)
 {
-    const struct refresh_rule *rule = follower->guard.rule;
-    struct loader loader = make_loader(lane, follower->query, &follower->guard);
+    const struct refresh_rule *rule = reloader->guard.rule;
+    struct loader loader = make_loader(runner, reloader->query, &reloader->guard);
     /* It looks while idle too, since a delete may take the only key that shows the format. */
-    bool is_sound = (g_hash_table_size(set->keys) > 0 && !follower->guard.is_foreign) ||
-                    format_guard_check(&follower->guard, error);
+    bool is_sound = (g_hash_table_size(set->keys) > 0 && !reloader->guard.is_foreign) ||
+                    format_guard_check(&reloader->guard, error);
     int64_t left_out = 0;
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, set->keys);
-    for (struct text *key; g_hash_table_iter_next(&iterator, (void **)&key, NULL);) {
+    FOR_EACH_KEY (struct text, key, set->keys) {
         if (!text_starts_with(*key, refresh_rule_prefix(rule)))
             continue;
         if (is_sound && !loader.query) {
-            loader.query = follower->query = rule_query_open(lane->session, rule, rule->hot_condition, error);
+            loader.query = reloader->query =
+                rule_query_open(runner->session, rule, rule->hot_condition, error);
             is_sound = loader.query;
         }
         left_out += !is_sound;
@@ -112,47 +112,47 @@ static bool reload_keys(struct lane *lane, struct follower *follower, const stru
     }
     if (is_sound && (!loader.query || loader_flush(&loader, error)))
         return true;
-    enum load_result result = follower->guard.is_foreign ? LOAD_FOREIGN : LOAD_FAILED;
+    enum load_result result = reloader->guard.is_foreign ? LOAD_FOREIGN : LOAD_FAILED;
     series_add(metric_series(&keys_metric, rule->name, load_result_names[result]), (double)left_out);
-    g_clear_pointer(&follower->query, rule_query_free);
+    g_clear_pointer(&reloader->query, rule_query_free);
     return error_prefix(error, "rule %s", rule->name);
 }
 
 /* False if a server has failed. A rule that mustn't write is no reason to delay the others. */
-static bool reload_for_all_rules(struct lane *lane, GHashTable *followers, const struct key_set *set)
+static bool reload_for_all_rules(struct runner *runner, GHashTable *reloaders, const struct key_set *set)
 {
-    const struct refresh_settings *settings = refresh_settings_of(lane->held);
+    const struct refresh_settings *settings = refresh_settings_of(runner->session->latest);
     struct error error, failure;
     bool is_sound = true, are_servers_sound = true;
     for (size_t i = 0; i < settings->rules.count; i++) {
         if (!refresh_rule_at(settings, i)->on_change)
             continue;
-        struct follower *follower = follower_of(lane, followers, refresh_rule_at(settings, i));
-        if (reload_keys(lane, follower, set, &error))
+        struct rule_reloader *reloader = reloader_of(runner, reloaders, refresh_rule_at(settings, i));
+        if (reload_keys(runner, reloader, set, &error))
             continue;
         failure = error;
         is_sound = false;
-        are_servers_sound &= follower->guard.is_foreign;
+        are_servers_sound &= reloader->guard.is_foreign;
     }
-    session_report(lane->session, is_sound ? NULL : &failure);
+    session_report(runner->session, is_sound ? NULL : &failure);
     return are_servers_sound;
 }
 
 static void *follow_changes(void *context)
 {
     struct refresher *refresher = context;
-    struct lane *lane = &refresher->changes;
-    g_autoptr(GHashTable) followers = g_hash_table_new_full(NULL, NULL, NULL, follower_free);
+    struct runner *runner = &refresher->changes;
+    g_autoptr(GHashTable) reloaders = g_hash_table_new_full(NULL, NULL, NULL, follower_free);
     struct backoff backoff = {0};
     do {
         const struct key_set *set = pending_keys_take(refresher->pending);
-        if (session_take_offer(lane->session, &lane->held))
-            g_hash_table_remove_all(followers);
-        if (!rule_settings_of(lane->held) || reload_for_all_rules(lane, followers, set))
+        if (session_take_offer(runner->session))
+            g_hash_table_remove_all(reloaders);
+        if (!rule_settings_of(runner->session->latest) || reload_for_all_rules(runner, reloaders, set))
             backoff_reset(&backoff);
         else
-            session_sleep(lane->session, backoff_next_ms(&backoff));
-    } while (session_wait(lane->session, IDLE_WAIT_MS));
+            session_sleep(runner->session, backoff_next_ms(&backoff));
+    } while (session_wait(runner->session, IDLE_WAIT_MS));
     return NULL;
 }
 
@@ -162,8 +162,8 @@ static struct text turn_key(const struct refresh_rule *rule, struct arena *arena
 }
 
 /* The instances share a key that lives for the interval. If Redis loses it, the pass is due anyway. */
-static bool claim_turn(struct lane *lane, const struct refresh_rule *rule, bool *is_ours, int64_t *wait_ms,
-                       struct error *error)
+static bool claim_turn(struct runner *runner, const struct refresh_rule *rule, bool *is_ours,
+                       int64_t *wait_ms, struct error *error)
 {
     struct redis_batch redis_batch = {0};
     struct text key = turn_key(rule, &redis_batch.arena);
@@ -171,7 +171,7 @@ static bool claim_turn(struct lane *lane, const struct refresh_rule *rule, bool 
                     REDIS_COMMAND(TEXT("SET"), key, TEXT("1"), TEXT("NX"), TEXT("PX"),
                                   redis_batch_number(&redis_batch, rule->every_ms)));
     redis_batch_add(&redis_batch, key, REDIS_COMMAND(TEXT("PTTL"), key));
-    bool is_sound = redis_batch_run(&redis_batch, lane->session->redis, error);
+    bool is_sound = redis_batch_run(&redis_batch, runner->session->redis, error);
     if (is_sound) {
         *is_ours = redis_batch_reply(&redis_batch, 0)->type != REDIS_REPLY_NIL;
         *wait_ms = CLAMP(redis_batch_integer(&redis_batch, 1, 0) + 1, 10, rule->every_ms + 1);
@@ -187,18 +187,18 @@ struct appointment {
     struct format_guard guard;
 };
 
-static bool keep_appointment(struct lane *lane, const struct refresh_rule *rule,
+static bool keep_appointment(struct runner *runner, const struct refresh_rule *rule,
                              struct appointment *appointment, struct error *error)
 {
     int64_t wait_ms = rule->every_ms, started_ms = clock_monotonic_ms();
-    bool is_ours = lane->dry_run;
-    bool is_sound = lane->dry_run || claim_turn(lane, rule, &is_ours, &wait_ms, error);
+    bool is_ours = runner->dry_run;
+    bool is_sound = runner->dry_run || claim_turn(runner, rule, &is_ours, &wait_ms, error);
     appointment->is_owed |= is_ours;
     if (is_sound && appointment->is_owed) {
-        appointment->guard.session = lane->session;
+        appointment->guard.session = runner->session;
         appointment->guard.rule = rule;
         struct loader loader = make_loader(
-            lane, rule_query_open(lane->session, rule, rule->hot_condition, error), &appointment->guard);
+            runner, rule_query_open(runner->session, rule, rule->hot_condition, error), &appointment->guard);
         loader.overwrites = true;
         is_sound = loader.query && loader_load_all(&loader, error);
         rule_query_free(loader.query);
@@ -210,9 +210,9 @@ static bool keep_appointment(struct lane *lane, const struct refresh_rule *rule,
 }
 
 /* Returns how long to wait. */
-static int64_t keep_appointments(struct lane *lane, struct appointment *appointments)
+static int64_t keep_appointments(struct runner *runner, struct appointment *appointments)
 {
-    const struct refresh_settings *settings = refresh_settings_of(lane->held);
+    const struct refresh_settings *settings = refresh_settings_of(runner->session->latest);
     int64_t next_ms = clock_monotonic_ms() + IDLE_WAIT_MS;
     bool is_any_owed = false, has_worked = false;
     for (size_t i = 0; i < settings->rules.count; i++) {
@@ -221,29 +221,30 @@ static int64_t keep_appointments(struct lane *lane, struct appointment *appointm
         if (rule->every_ms == SETTING_UNSET)
             continue;
         if (appointments[i].due_ms <= clock_monotonic_ms()) {
-            if (keep_appointment(lane, rule, &appointments[i], &error))
+            if (keep_appointment(runner, rule, &appointments[i], &error))
                 has_worked = true;
             else
-                session_report(lane->session, &error);
+                session_report(runner->session, &error);
         }
         is_any_owed |= appointments[i].is_owed;
         next_ms = MIN(next_ms, appointments[i].due_ms);
     }
     if (has_worked && !is_any_owed)
-        session_report(lane->session, NULL);
+        session_report(runner->session, NULL);
     return next_ms - clock_monotonic_ms();
 }
 
 static void *follow_schedule(void *context)
 {
-    struct lane *lane = context;
+    struct runner *runner = context;
     struct appointment *appointments = NULL;
     do {
-        if (session_take_offer(lane->session, &lane->held) || !appointments) {
+        if (session_take_offer(runner->session) || !appointments) {
             g_free(appointments);
-            appointments = g_new0(struct appointment, refresh_settings_of(lane->held)->rules.count);
+            appointments =
+                g_new0(struct appointment, refresh_settings_of(runner->session->latest)->rules.count);
         }
-    } while (session_wait(lane->session, keep_appointments(lane, appointments)));
+    } while (session_wait(runner->session, keep_appointments(runner, appointments)));
     g_free(appointments);
     return NULL;
 }
@@ -279,20 +280,13 @@ static void check(const struct configuration *configuration, struct findings *fi
     session_free(session);
 }
 
-static struct lane make_lane(const char *name, const struct configuration *configuration, bool dry_run)
-{
-    return (struct lane){.session = session_new(name, configuration),
-                         .held = configuration_hold(configuration),
-                         .dry_run = dry_run};
-}
-
 static void *start(const struct configuration *configuration, bool dry_run, struct error *error)
 {
     (void)error;
     struct refresher *refresher = g_new(struct refresher, 1);
     *refresher = (struct refresher){
-        .changes = make_lane("refresh on change", configuration, dry_run),
-        .schedule = make_lane("refresh on schedule", configuration, dry_run),
+        .changes = {.session = session_new("refresh on change", configuration), .dry_run = dry_run},
+        .schedule = {.session = session_new("refresh on schedule", configuration), .dry_run = dry_run},
         .latest = configuration_hold(configuration),
         .pending = pending_keys_new(),
         .dropped = metric_series(&dropped_metric),
@@ -331,8 +325,6 @@ static void stop(void *running, int64_t deadline_ms)
     session_free(refresher->changes.session);
     session_free(refresher->schedule.session);
     pending_keys_free(refresher->pending);
-    configuration_release(refresher->changes.held);
-    configuration_release(refresher->schedule.held);
     configuration_release(refresher->latest);
     g_free(refresher);
 }
@@ -345,7 +337,6 @@ PART(refresh_part) = {
     .validate = validate,
     .check = check,
     .start = start,
-    .is_ready = upkeep_is_ready,
     .describe = describe,
     .reload = reload,
     .stop = stop,

@@ -1,5 +1,7 @@
 #include "worker/refresh/pending.h"
 
+#include "common/thread.h"
+
 enum { MOST_KEY_BYTES = 64 * 1024 * 1024 };
 
 struct pending_keys {
@@ -29,7 +31,7 @@ void pending_keys_free(struct pending_keys *pending)
 
 void pending_keys_configure(struct pending_keys *pending, const struct refresh_settings *settings)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pending->lock);
+    MUTEX_HOLD(&pending->lock);
     pending->settings = settings;
 }
 
@@ -45,7 +47,7 @@ static bool is_wanted(const struct refresh_settings *settings, struct text key)
 
 enum pending_outcome pending_keys_add(struct pending_keys *pending, struct text key)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pending->lock);
+    MUTEX_HOLD(&pending->lock);
     struct key_set *set = &pending->filling;
     if (!is_wanted(pending->settings, key) || g_hash_table_contains(set->keys, &key))
         return PENDING_IGNORED;
@@ -60,7 +62,7 @@ enum pending_outcome pending_keys_add(struct pending_keys *pending, struct text 
 
 size_t pending_keys_count(struct pending_keys *pending)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pending->lock);
+    MUTEX_HOLD(&pending->lock);
     return g_hash_table_size(pending->filling.keys);
 }
 
@@ -69,7 +71,7 @@ const struct key_set *pending_keys_take(struct pending_keys *pending)
     struct key_set emptied = pending->taken;
     g_hash_table_remove_all(emptied.keys);
     arena_reset(&emptied.arena);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pending->lock);
+    MUTEX_HOLD(&pending->lock);
     pending->taken = pending->filling;
     pending->filling = emptied;
     return &pending->taken;

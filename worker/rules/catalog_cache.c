@@ -7,7 +7,6 @@
 #include "common/log.h"
 #include "common/mysql/catalog.h"
 #include "common/thread.h"
-#include "worker/changes/table_types.h"
 
 enum {
     WAKE_INTERVAL_MS = 200,

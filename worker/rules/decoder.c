@@ -262,9 +262,8 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
 }
 
 /* A parser keeps several times the size of its last message. */
-static void release_parsers(struct decoder *decoder, struct message_facts *facts)
+static void release_parsers(struct decoder *decoder)
 {
-    *facts = (struct message_facts){.format = facts->format, .commit_time_ms = facts->commit_time_ms};
     change_parser_release_memory(decoder->changes);
     arena_free(&decoder->row_scratch);
 }
@@ -287,6 +286,6 @@ enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_
     if (message->cursor)
         *message->cursor = list->cursor;
     if (message->value.size + message->key.size > LARGE_MESSAGE_BYTES)
-        release_parsers(decoder, facts);
+        release_parsers(decoder);
     return result;
 }

@@ -2,7 +2,7 @@
 
 #include "common/mysql/settings.h"
 #include "worker/changes/arrivals.h"
-#include "worker/changes/facts.h"
+#include "worker/changes/change.h"
 #include "worker/rules/keys.h"
 
 /* Turns Kafka messages into effects. For one thread, which it never blocks. */
@@ -44,8 +44,8 @@ void decoder_distrust_columns(struct decoder *decoder);
 /* See topics_is_of_other_table. */
 bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents);
 
-/* Appends struct effect elements to `effects`, with their bytes in `arena`. The texts in `facts` last only
- * until the next call. `error` is set for DECODE_FAULTY, and for DECODE_WAIT says what is awaited. */
+/* Appends struct effect elements to `effects`, with their bytes in `arena`.  `error` is set for
+ * DECODE_FAULTY, and for DECODE_WAIT says what is awaited. */
 enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_message *message,
                                   struct arena *arena, GArray *effects, struct message_facts *facts,
                                   struct error *error);

@@ -1,8 +1,8 @@
 #include "worker/rules/definitions.h"
 
+#include "common/hash_table.h"
 #include "common/sql/name.h"
 #include "worker/changes/names.h"
-#include "worker/changes/table_types.h"
 
 enum {
     MOST_BYTES = 16 * 1024 * 1024,
@@ -50,7 +50,7 @@ static struct known_table *add_table(struct definitions *definitions, struct tex
     if (known)
         return known;
     known = ARENA_NEW(&definitions->arena, struct known_table, 1);
-    known->columns = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    known->columns = string_table_new(NULL);
     arena_adopt(&definitions->arena, known->columns, (void (*)(void *))g_hash_table_unref);
     g_hash_table_insert(definitions->tables, name_table(database, name_of_original_table(table)), known);
     return known;
@@ -201,7 +201,7 @@ void definitions_forget(struct definitions *definitions)
 struct definitions *definitions_new(void)
 {
     struct definitions *definitions = g_new0(struct definitions, 1);
-    definitions->tables = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    definitions->tables = string_table_new(NULL);
     return definitions;
 }
 

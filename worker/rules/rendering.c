@@ -260,8 +260,7 @@ static bool changes_only_ignored_columns(const struct change_event *event, const
         return false;
     bool changes_any = false;
     const struct datum *next = datum_first(row->current);
-    DATUM_FOR_EACH(old, row->previous)
-    {
+    DATUM_FOR_EACH (old, row->previous) {
         const struct datum *new = find_from(row->current, next, old->name);
         if (new)
             next = new + new->span;

@@ -2,7 +2,6 @@
 
 #include "common/sql/name.h"
 #include "worker/changes/names.h"
-#include "worker/changes/table_types.h"
 #include "worker/rules/keys.h"
 
 struct hash_field {

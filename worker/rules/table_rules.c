@@ -1,7 +1,7 @@
 #include "worker/rules/table_rules.h"
 
+#include "common/hash_table.h"
 #include "common/sql/name.h"
-#include "worker/changes/table_types.h"
 
 enum { PLANS_MOST_BYTES = 32 * 1024 * 1024 };
 
@@ -140,10 +140,7 @@ const struct table_types *plan_catalog_types(struct table_plan *plan, int64_t no
 
 void plans_refresh(struct plans *plans)
 {
-    GHashTableIter iterator;
-    struct table_plan *plan;
-    for (g_hash_table_iter_init(&iterator, plans->by_table);
-         g_hash_table_iter_next(&iterator, (void **)&plan, NULL);) {
+    FOR_EACH_KEY (struct table_plan, plan, plans->by_table) {
         plan->learned_serial = 0;
         if (plan->catalog_entry)
             catalog_cache_refresh(plans->catalog, plan->catalog_entry);

@@ -4,6 +4,11 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -14,7 +19,6 @@
 #include "common/problems.h"
 #include "common/thread.h"
 #include "worker/service/http.h"
-#include "worker/service/systemd.h"
 
 METRIC(build_metric, METRIC_GAUGE, "build_info", "Always 1; the label gives the version.", "version");
 METRIC(ready_metric, METRIC_GAUGE, "ready", "1 while this part of the worker is ready, else 0.", "part");
@@ -50,13 +54,38 @@ struct service {
     size_t part_count;
 };
 
+/* Tells the service manager of a change, such as "READY=1". Does nothing when none is listening. The protocol
+ * is one datagram, which spares containers a dependency on libsystemd. */
+static void systemd_notify(const char *state)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = path ? strlen(path) : 0;
+    if (length == 0 || length >= sizeof address.sun_path)
+        return;
+    memcpy(address.sun_path, path, length + 1);
+    if (path[0] == '@')
+        address.sun_path[0] = '\0';
+    int descriptor = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (descriptor < 0)
+        return;
+    sendto(descriptor, state, strlen(state), 0, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
+    close(descriptor);
+}
+
+static bool is_part_ready(const struct running_part *running)
+{
+    return !running->part->is_ready || running->part->is_ready(running->state);
+}
+
 static bool is_ready(void *context)
 {
     struct service *service = context;
     bool all_ready = true;
     for (struct running_part *running = service->parts; running < service->parts + service->part_count;
          running++) {
-        bool ready = running->part->is_ready(running->state);
+        bool ready = is_part_ready(running);
         series_set(metric_series(&ready_metric, running->part->name), ready);
         all_ready &= ready;
     }
@@ -77,7 +106,7 @@ static cJSON *describe(void *context)
     for (struct running_part *running = service->parts; running < service->parts + service->part_count;
          running++) {
         cJSON *section = cJSON_AddObjectToObject(status, running->part->name);
-        cJSON_AddBoolToObject(section, "ready", running->part->is_ready(running->state));
+        cJSON_AddBoolToObject(section, "ready", is_part_ready(running));
         running->part->describe(running->state, section);
     }
     return status;

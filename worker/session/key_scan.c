@@ -27,10 +27,11 @@ static bool step(struct key_scan *scan, struct session *session, struct text pat
     g_snprintf(count, sizeof count, "%d", (int)piece);
     if (!session_pace(session, scan->pacer, piece, error))
         return false;
-    g_autoptr(redisReply) reply = redis_client_call_node(session->redis, scan->node,
-                                               REDIS_COMMAND(TEXT("SCAN"), text_from(cursor), TEXT("MATCH"),
-                                                             pattern, TEXT("COUNT"), text_from(count)),
-                                               error);
+    g_autoptr(redisReply) reply =
+        redis_client_call_node(session->redis, scan->node,
+                               REDIS_COMMAND(TEXT("SCAN"), text_from(cursor), TEXT("MATCH"), pattern,
+                                             TEXT("COUNT"), text_from(count)),
+                               error);
     if (!reply)
         return false;
     const redisReply *keys = redis_scan_read(reply, cursor, error);

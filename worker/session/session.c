@@ -11,29 +11,33 @@ struct session *session_new(const char *name, const struct configuration *config
     *session = (struct session){
         .name = name,
         .configuration = configuration,
+        .latest = configuration_hold(configuration),
         .redis = configuration->redis ? redis_client_new(configuration->redis) : NULL,
         .mysql = configuration->mysql ? mysql_connection_new(configuration->mysql) : NULL,
     };
     if (session->mysql)
         mysql_connection_set_role(session->mysql, MYSQL_ROLE_PRIMARY_FOR_CACHE);
-    g_mutex_init(&session->lock);
-    g_cond_init(&session->changed);
+    monitor_init(&session->monitor);
     return session;
+}
+
+void session_finish(struct session *session)
+{
+    if (session->thread.is_started)
+        session_stop(session);
+    thread_join(&session->thread);
 }
 
 void session_free(struct session *session)
 {
     if (!session)
         return;
-    if (session->thread.is_started) {
-        session_stop(session);
-        thread_join(&session->thread);
-    }
+    session_finish(session);
     redis_client_free(session->redis);
     mysql_connection_free(session->mysql);
     configuration_release(session->offered);
-    g_mutex_clear(&session->lock);
-    g_cond_clear(&session->changed);
+    configuration_release(session->latest);
+    monitor_destroy(&session->monitor);
     g_free(session->trouble);
     g_free(session);
 }
@@ -46,15 +50,14 @@ bool session_require_servers(const struct configuration *configuration, const ch
 
 void session_start(struct session *session, GThreadFunc run, void *context)
 {
-    thread_start(&session->thread, "upkeep", run, context);
+    thread_start(&session->thread, "session", run, context);
 }
 
 static void raise_flag(struct session *session, bool *flag)
 {
-    g_mutex_lock(&session->lock);
+    MONITOR_HOLD(&session->monitor);
     *flag = true;
-    g_cond_signal(&session->changed);
-    g_mutex_unlock(&session->lock);
+    monitor_notify(&session->monitor);
 }
 
 void session_stop(struct session *session)
@@ -69,42 +72,33 @@ void session_wake(struct session *session)
     raise_flag(session, &session->is_woken);
 }
 
-static const struct configuration *exchange_offer(struct session *session, const struct configuration *fresh)
-{
-    g_mutex_lock(&session->lock);
-    const struct configuration *old = session->offered;
-    session->offered = fresh;
-    g_mutex_unlock(&session->lock);
-    return old;
-}
-
 void session_offer(struct session *session, const struct configuration *configuration)
 {
-    configuration_release(exchange_offer(session, configuration_hold(configuration)));
-    session_wake(session);
+    MONITOR_HOLD(&session->monitor);
+    configuration_release(session->offered);
+    session->offered = configuration_hold(configuration);
+    session->is_woken = true;
+    monitor_notify(&session->monitor);
 }
 
-bool session_take_offer(struct session *session, const struct configuration **held)
+bool session_take_offer(struct session *session)
 {
-    const struct configuration *offered = exchange_offer(session, NULL);
-    if (offered) {
-        configuration_release(*held);
-        *held = offered;
-    }
-    return offered;
+    MONITOR_HOLD(&session->monitor);
+    if (!session->offered)
+        return false;
+    configuration_release(session->latest);
+    session->latest = g_steal_pointer(&session->offered);
+    return true;
 }
 
 static bool pause_for(struct session *session, int64_t wait_ms, bool ends_at_wake)
 {
-    int64_t until = g_get_monotonic_time() + wait_ms * 1000;
-    g_mutex_lock(&session->lock);
-    while (wait_ms > 0 && !session->is_stopping && !(ends_at_wake && session->is_woken) &&
-           g_cond_wait_until(&session->changed, &session->lock, until))
-        continue;
+    int64_t until_ms = clock_monotonic_ms() + wait_ms;
+    MONITOR_HOLD(&session->monitor);
+    while (!session->is_stopping && !(ends_at_wake && session->is_woken) && clock_monotonic_ms() < until_ms)
+        monitor_wait(&session->monitor, until_ms);
     session->is_woken &= !ends_at_wake;
-    bool goes_on = !session->is_stopping;
-    g_mutex_unlock(&session->lock);
-    return goes_on;
+    return !session->is_stopping;
 }
 
 bool session_sleep(struct session *session, int64_t wait_ms)
@@ -151,7 +145,7 @@ void session_report(struct session *session, const struct error *failure)
     /* An outage starts with a lost connection, and what keeps it going shows only at the next connect. */
     bool is_refused = failure && session->mysql && !mysql_connection_is_open(session->mysql) &&
                       mysql_connection_failure(session->mysql) == MYSQL_FAILURE_ACCESS;
-    g_mutex_lock(&session->lock);
+    MONITOR_HOLD(&session->monitor);
     bool is_news = !session->trouble || (is_refused && strcmp(trouble, session->trouble) != 0);
     if (failure && is_news && !session->is_stopping)
         log_warning("%s is failing, and will keep trying: %s", session->name, failure->message);
@@ -159,19 +153,11 @@ void session_report(struct session *session, const struct error *failure)
         log_info("%s works again", session->name);
     g_free(session->trouble);
     session->trouble = trouble;
-    g_mutex_unlock(&session->lock);
 }
 
 void session_describe(struct session *session, cJSON *status)
 {
-    g_mutex_lock(&session->lock);
+    MONITOR_HOLD(&session->monitor);
     if (session->trouble && !cJSON_HasObjectItem(status, "error"))
         cJSON_AddStringToObject(status, "error", session->trouble);
-    g_mutex_unlock(&session->lock);
-}
-
-bool upkeep_is_ready(void *running)
-{
-    (void)running;
-    return true;
 }

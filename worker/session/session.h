@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/monitor.h"
 #include "common/mysql/connection.h"
 #include "common/pacer.h"
 #include "common/redis/client.h"
@@ -12,15 +13,15 @@
 struct session {
     const char *name; /* for the log */
     const struct configuration *configuration;
-    struct redis_client *redis;     /* NULL if the configuration has no such section, as is `mysql` */
-    struct mysql_connection *mysql; /* to the primary; see session_open_mysql */
-    struct progress *progress;      /* NULL in the service */
+    const struct configuration *latest; /* that one, or the last that session_take_offer took */
+    struct redis_client *redis;         /* NULL if the configuration has no such section, as is `mysql` */
+    struct mysql_connection *mysql;     /* to the primary; see session_open_mysql */
+    struct progress *progress;          /* NULL in the service */
 
     /* Private. */
     int64_t mysql_checked_ms;
     struct thread thread;
-    GMutex lock; /* guards the rest */
-    GCond changed;
+    struct monitor monitor; /* guards the rest */
     bool is_stopping, is_woken;
     char *trouble;
     const struct configuration *offered;
@@ -28,7 +29,9 @@ struct session {
 
 /* The configuration must outlive it. */
 struct session *session_new(const char *name, const struct configuration *configuration);
-/* Stops its thread, if it has one, and waits for it. NULL is allowed. */
+/* Stops its thread, if it has one, and waits for it. */
+void session_finish(struct session *session);
+/* Finishes it first. NULL is allowed. */
 void session_free(struct session *session);
 
 /* Fails unless the configuration has both `redis` and `mysql`. */
@@ -45,8 +48,8 @@ void session_offer(struct session *session, const struct configuration *configur
 /* Adds `error` to the object while the last attempt has failed. */
 void session_describe(struct session *session, cJSON *status);
 
-/* If a configuration was offered, releases `*held`, puts the new one there and returns true. */
-bool session_take_offer(struct session *session, const struct configuration **held);
+/* If a configuration was offered, makes it the latest and returns true. */
+bool session_take_offer(struct session *session);
 
 /* Each returns false once the session is stopping. session_wait also ends at a wake. */
 bool session_sleep(struct session *session, int64_t wait_ms);
@@ -63,6 +66,3 @@ void session_check_primary(struct session *session, struct findings *findings);
 
 /* Records how an attempt ended, with NULL for success, and logs only a change. */
 void session_report(struct session *session, const struct error *failure);
-
-/* For a part's `is_ready`. Always true: the service does its main work whatever becomes of its upkeep. */
-bool upkeep_is_ready(void *running);

@@ -1,6 +1,5 @@
 #include "worker/sources/source.h"
 
-#include <glib.h>
 #include <inttypes.h>
 #include <stdio.h>
 

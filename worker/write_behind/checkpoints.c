@@ -103,10 +103,10 @@ static bool select_rows(struct mysql_connection *connection, const char *before,
     struct mysql_result rows;
     *found = 0;
     return mysql_connection_query(connection, &rows, &arena, error,
-                                       "%sSELECT " COLUMNS " FROM " TABLE
-                                       " FORCE INDEX (PRIMARY) WHERE source IN (%s)%s",
-                                       before, sources, lock) &&
-                parse_rows(connection, &rows, checkpoints, count, found, error);
+                                  "%sSELECT " COLUMNS " FROM " TABLE
+                                  " FORCE INDEX (PRIMARY) WHERE source IN (%s)%s",
+                                  before, sources, lock) &&
+           parse_rows(connection, &rows, checkpoints, count, found, error);
 }
 
 bool checkpoints_read(struct mysql_connection *connection, struct checkpoint *checkpoints, size_t count,

@@ -58,7 +58,7 @@ struct source_work {
 };
 
 /* One entry on its way through flush_plan_make. */
-struct step {
+struct plan_step {
     struct flush_plan *plan;
     size_t limit;
     const struct plan_evidence *evidence;
@@ -72,12 +72,12 @@ struct step {
 
 static enum wal_lead look_ahead(void *context, const struct span *span, bool past_record)
 {
-    const struct step *step = context;
+    const struct plan_step *step = context;
     return step->evidence->look_ahead(step->evidence->context, step->entry, span, past_record);
 }
 
 /* One fetch serves the entries that carry on from this one in its epoch. Others may lie far away. */
-static bool fetch_lists(struct step *step)
+static bool fetch_lists(struct plan_step *step)
 {
     const struct flush_plan *plan = step->plan;
     const struct wal_record *first = &step->entry->record;
@@ -98,7 +98,7 @@ static bool fetch_lists(struct step *step)
                                        position_last_major(&first->before), tail->major);
 }
 
-static bool consult_history(struct step *step)
+static bool consult_history(struct plan_step *step)
 {
     step->has_failed = step->plan->finished_count >= step->work->lists_end && !fetch_lists(step);
     fate_choose_lists(&step->inquiry, &step->entry->record);
@@ -131,14 +131,14 @@ static void add_write(struct flush_plan *plan, const struct source *source,
     plan->aside_count += fate != FATE_APPLIED;
 }
 
-static bool is_full(const struct step *step)
+static bool is_full(const struct plan_step *step)
 {
     return step->plan->writes->len >= step->limit;
 }
 
 /* Deals with the messages before `end` in the body, which don't come next. Returns whether they all fitted.
  */
-static bool judge_messages(struct step *step, size_t end)
+static bool judge_messages(struct plan_step *step, size_t end)
 {
     struct plan_entry *entry = step->entry;
     bool is_next = entry->verdict == FOLLOW_NEXT;
@@ -170,7 +170,7 @@ static bool judge_messages(struct step *step, size_t end)
     return true;
 }
 
-static void note_start(struct step *step, uint32_t epoch)
+static void note_start(struct plan_step *step, uint32_t epoch)
 {
     const struct wal_record *record = &step->entry->record;
     struct position start = record->message_count == 0 ? record->after : record->before;
@@ -186,7 +186,7 @@ static void note_start(struct step *step, uint32_t epoch)
 }
 
 /* Takes the messages from `offset` on, which come next. Returns whether they all fitted. */
-static bool take_messages(struct step *step, size_t offset)
+static bool take_messages(struct plan_step *step, size_t offset)
 {
     struct plan_entry *entry = step->entry;
     const struct wal_record *record = &entry->record;
@@ -239,7 +239,7 @@ static bool misses_set_checkpoint(const struct wal_record *record, const struct 
 
 /* The start of an epoch names no message, and this WAL may have another epoch of the same number, whose
  * messages have landed in an earlier one or are gone from the source. So such a start joins only its like. */
-static bool is_of_other_epoch(const struct step *step, size_t first)
+static bool is_of_other_epoch(const struct plan_step *step, size_t first)
 {
     const struct wal_record *record = &step->entry->record;
     const struct branch *branch = &step->entry->branch;
@@ -262,7 +262,7 @@ static bool has_left_path(const struct branch *branch, const struct position *ch
 }
 
 /* Returns whether the entry is finished. */
-static bool take_step(struct step *step)
+static bool take_step(struct plan_step *step)
 {
     struct plan_entry *entry = step->entry;
     const struct wal_record *record = &entry->record;
@@ -306,13 +306,13 @@ bool flush_plan_make(struct flush_plan *plan, size_t limit, const struct plan_ev
         works[i].branch = ((const struct source *)plan->sources->pdata[i])->branch;
     while (plan->finished_count < plan->entries->len && plan->writes->len < limit) {
         struct plan_entry *entry = flush_plan_entry_at(plan, plan->finished_count);
-        struct step step = {.plan = plan,
-                            .limit = limit,
-                            .evidence = evidence,
-                            .entry = entry,
-                            .work = &works[entry->checkpoint],
-                            .checkpoint = &flush_plan_checkpoints(plan)[entry->checkpoint].position,
-                            .history = &entry->source->history};
+        struct plan_step step = {.plan = plan,
+                                 .limit = limit,
+                                 .evidence = evidence,
+                                 .entry = entry,
+                                 .work = &works[entry->checkpoint],
+                                 .checkpoint = &flush_plan_checkpoints(plan)[entry->checkpoint].position,
+                                 .history = &entry->source->history};
         step.inquiry = (struct inquiry){.kind = entry->source->kind,
                                         .history = step.history,
                                         .checkpoint = step.checkpoint,

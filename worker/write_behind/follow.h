@@ -7,7 +7,7 @@ enum follow_verdict {
     FOLLOW_NEXT,     /* the record carries on from the checkpoint */
     FOLLOW_COVERED,  /* the checkpoint is past all of it */
     FOLLOW_DETACHED, /* messages are missing between the two, or they come from different histories */
-    FOLLOW_ASIDE,    /* only from flush_plan.h: it is of another history, and has been dealt with out of order */
+    FOLLOW_ASIDE, /* only from flush_plan.h: it is of another history, and has been dealt with out of order */
 };
 
 /* Whether the checkpoint is past the record's place, which doesn't prove that its messages landed: that is

@@ -154,7 +154,8 @@ void source_pass_record(struct source *source, const struct wal_record *record, 
                         const struct branch *branch, uint64_t address)
 {
     if (verdict == FOLLOW_NEXT || !position_agrees(&source->branch.tail, &record->before))
-        source->unproven_address = verdict == FOLLOW_NEXT ? address : address - wal_format_record_size(record);
+        source->unproven_address =
+            verdict == FOLLOW_NEXT ? address : address - wal_format_record_size(record);
     source->branch = *branch;
     source->passed_address = address;
     if (address > source->counted_address) {
@@ -208,8 +209,10 @@ uint64_t source_settled_address(const struct source *source)
 static bool reader_is_astray(const struct source *source, bool is_drained)
 {
     const struct position *head = &source->head, *checkpoint = &source->checkpoint;
-    /* An operator's checkpoint has no fingerprint, which tells the reader to stop looking for the last message. */
-    bool names_other_message = head->fingerprint != 0 || (position_has_anchor(head) && head->timestamp_ms != checkpoint->timestamp_ms);
+    /* An operator's checkpoint has no fingerprint, which tells the reader to stop looking for the last
+     * message. */
+    bool names_other_message = head->fingerprint != 0 ||
+                               (position_has_anchor(head) && head->timestamp_ms != checkpoint->timestamp_ms);
     if (is_drained)
         return !position_agrees(head, checkpoint) || (checkpoint->fingerprint == 0 && names_other_message);
     return source->detached_address > source->run_address ||

@@ -40,7 +40,8 @@ struct lookahead {
     enum wal_lead lead;
 };
 
-/* Records that were passed as covered are judged again, once their chain turns out to part from the checkpoint. */
+/* Records that were passed as covered are judged again, once their chain turns out to part from the
+ * checkpoint. */
 struct second_look {
     uint64_t from, until; /* addresses */
     bool is_due;
@@ -71,10 +72,10 @@ struct source {
     bool has_checkpoint; /* MySQL has answered, be it with "none" */
     struct history history;
     struct lookahead lookaheads[2]; /* one message can call for two */
-    struct branch branch;    /* at passed_address */
-    uint64_t passed_address; /* the flusher has been through its records below this */
-    uint64_t kept_address;   /* as the WAL was last told: from here on, MySQL may lack them */
-    bool has_detached;       /* records were passed over that the checkpoint doesn't reach */
+    struct branch branch;           /* at passed_address */
+    uint64_t passed_address;        /* the flusher has been through its records below this */
+    uint64_t kept_address;          /* as the WAL was last told: from here on, MySQL may lack them */
+    bool has_detached;              /* records were passed over that the checkpoint doesn't reach */
     struct position detached_from, detached_through, checkpoint_when_detached;
     uint64_t unsettled_address;                 /* before the first of those with messages, or UINT64_MAX */
     uint64_t detached_address, covered_address; /* after the last record passed over for each reason */

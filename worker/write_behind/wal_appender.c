@@ -10,41 +10,29 @@ METRIC(read_metric, METRIC_COUNTER, "writes_read_total",
 enum { RECORD_SIZE_WANTED = 32 << 10, CHECKPOINT_PATIENCE_MS = 2000 };
 G_STATIC_ASSERT((size_t)WRITE_MESSAGE_MOST_BYTES < (size_t)WAL_MESSAGE_MAX);
 
-static void enter(const struct wal_appender *appender)
-{
-    monitor_enter(&appender->shared->monitor);
-}
-
-static void leave(const struct wal_appender *appender)
-{
-    monitor_leave(&appender->shared->monitor);
-}
-
 void wal_appender_open(struct wal_appender *appender, struct write_state *shared, const char *source_name)
 {
     *appender = (struct wal_appender){.shared = shared};
     metric_series(&read_metric);
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     struct source *source = appender->source = write_state_source(shared, source_name);
     source->reader = READER_STARTING;
     source->claimed_ms = clock_monotonic_ms();
     source->is_checkpoint_fresh = false;
     shared->lanes[source->flusher].wants_checkpoints = true;
     write_state_notify(shared);
-    leave(appender);
 }
 
 void wal_appender_close(struct wal_appender *appender)
 {
     wal_appender_submit(appender);
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     appender->source->reader = READER_ABSENT;
     appender->source->unread = 0;
     appender->source->is_unread_known = false;
     g_clear_pointer(&appender->source->read_trouble, g_free);
     source_list_again(appender->source);
     g_clear_pointer(&appender->source->stop_reason, g_free);
-    leave(appender);
 }
 
 static void set_head(struct wal_appender *appender, const struct position *position)
@@ -57,7 +45,7 @@ bool wal_appender_take_seek(struct wal_appender *appender, struct seek_request *
     struct write_state *shared = appender->shared;
     struct source *source = appender->source;
     wal_appender_submit(appender);
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     bool has_seek = false;
     if (source->reader != READER_STARTED) {
         bool may_guess = shared->lanes[source->flusher].is_failing ||
@@ -66,23 +54,19 @@ bool wal_appender_take_seek(struct wal_appender *appender, struct seek_request *
     }
     if (has_seek)
         set_head(appender, &seek->position);
-    leave(appender);
     return has_seek;
 }
 
 void wal_appender_correct_guess(struct wal_appender *appender, const struct position *position)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     set_head(appender, position);
-    leave(appender);
 }
 
 bool wal_appender_is_wanted(struct wal_appender *appender)
 {
-    enter(appender);
-    bool is_wanted = source_is_wanted(appender->source, (uint64_t)appender->shared->settings->wal_max_size);
-    leave(appender);
-    return is_wanted;
+    MONITOR_HOLD(&appender->shared->monitor);
+    return source_is_wanted(appender->source, (uint64_t)appender->shared->settings->wal_max_size);
 }
 
 static void append(struct wal_appender *appender, struct wal_record *record)
@@ -90,7 +74,7 @@ static void append(struct wal_appender *appender, struct wal_record *record)
     struct source *source = appender->source;
     record->source = source->name;
     record->before = appender->head;
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     source_note_record(source, record, wal_append(appender->shared->wal, record),
                        (uint64_t)appender->shared->settings->wal_max_size);
     /* The flusher, which knows better, may be stuck in a call to MySQL. */
@@ -98,7 +82,6 @@ static void append(struct wal_appender *appender, struct wal_record *record)
     if (lane->oldest_pending_ms == 0 && record->message_count > 0)
         lane->oldest_pending_ms = record->received_ms;
     set_head(appender, &record->after);
-    leave(appender);
 }
 
 bool wal_appender_add(struct wal_appender *appender, const struct source_message *message)
@@ -171,44 +154,38 @@ void wal_appender_begin_epoch(struct wal_appender *appender, const struct positi
 
 void wal_appender_suspect_other_reader(struct wal_appender *appender)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     source_list_again(appender->source);
-    leave(appender);
 }
 
 bool wal_appender_checkpoint(struct wal_appender *appender, struct position *checkpoint)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     *checkpoint = appender->source->checkpoint;
-    bool is_fresh = appender->source->is_checkpoint_fresh;
-    leave(appender);
-    return is_fresh;
+    return appender->source->is_checkpoint_fresh;
 }
 
 void wal_appender_report_unread(struct wal_appender *appender, int64_t count)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     source_note_unread(appender->source, count, clock_monotonic_ms());
     g_clear_pointer(&appender->source->read_trouble, g_free);
-    leave(appender);
 }
 
 void wal_appender_estimate_unread(struct wal_appender *appender, int64_t count)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     if (!appender->source->is_unread_known)
         appender->source->unread = MAX(count, 0);
     appender->source->is_unread_known = true;
-    leave(appender);
 }
 
 void wal_appender_report_trouble(struct wal_appender *appender, const char *trouble, bool is_count_known)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     appender->source->is_unread_known &= is_count_known;
     g_free(appender->source->read_trouble);
     appender->source->read_trouble = g_strdup(trouble);
-    leave(appender);
 }
 
 void wal_appender_report_stop(struct wal_appender *appender, const char *format, ...)
@@ -217,19 +194,17 @@ void wal_appender_report_stop(struct wal_appender *appender, const char *format,
     va_start(arguments, format);
     char *reason = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     if (g_strcmp0(reason, appender->source->stop_reason) != 0)
         log_error("%s has stopped: %s", appender->source->name, reason);
     g_free(appender->source->stop_reason);
     appender->source->stop_reason = reason;
-    leave(appender);
 }
 
 void wal_appender_report_reading(struct wal_appender *appender)
 {
-    enter(appender);
+    MONITOR_HOLD(&appender->shared->monitor);
     if (appender->source->stop_reason)
         log_info("%s is being read again", appender->source->name);
     g_clear_pointer(&appender->source->stop_reason, g_free);
-    leave(appender);
 }

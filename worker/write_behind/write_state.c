@@ -19,9 +19,8 @@ void write_state_notify(struct write_state *shared)
 static void wake_flushers(void *context)
 {
     struct write_state *shared = context;
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     write_state_notify(shared);
-    monitor_leave(&shared->monitor);
 }
 
 static size_t emptiest_lane(const struct write_state *shared)
@@ -164,9 +163,8 @@ void write_state_close(struct write_state *shared)
 
 void write_state_reload(struct write_state *shared, const struct configuration *configuration)
 {
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     configuration_release(shared->latest);
     shared->latest = configuration_hold(configuration);
     write_state_notify(shared);
-    monitor_leave(&shared->monitor);
 }

@@ -267,8 +267,8 @@ void applier_committed(struct applier *applier)
     (void)applier;
 }
 
-bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
-                    int64_t unread_ms, struct error *error)
+bool applier_prune_ids(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
+                       int64_t unread_ms, struct error *error)
 {
     (void)applier, (void)connection, (void)now_ms, (void)unread_ms, (void)error;
     return true;

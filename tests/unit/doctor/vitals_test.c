@@ -16,8 +16,7 @@ static void assert_warnings(struct vitals vitals, const char *expected)
     cJSON *diagnosis = diagnosis_new("node"), *finding;
     vitals.most_memory = 100;
     vitals_judge(&vitals, diagnosis);
-    cJSON_ArrayForEach(finding, cJSON_GetObjectItem(diagnosis, "findings"))
-    {
+    cJSON_ArrayForEach (finding, cJSON_GetObjectItem(diagnosis, "findings")) {
         if (cJSON_HasObjectItem(finding, "advice"))
             g_string_append(warnings, cJSON_GetStringValue(cJSON_GetObjectItem(finding, "check")));
     }
@@ -52,8 +51,7 @@ static void what_info_lacks_is_unknown_to_the_doctor(void **state)
             .hits = NAN, .used_memory = NAN, .fragmentation_ratio = NAN, .clients = NAN, .policy = "unknown"},
         diagnosis);
     assert_int_equal(cJSON_GetArraySize(cJSON_GetObjectItem(diagnosis, "findings")), 6);
-    cJSON_ArrayForEach(finding, cJSON_GetObjectItem(diagnosis, "findings"))
-    {
+    cJSON_ArrayForEach (finding, cJSON_GetObjectItem(diagnosis, "findings")) {
         assert_string_equal(cJSON_GetStringValue(cJSON_GetObjectItem(finding, "level")), "unknown");
     }
     cJSON_Delete(diagnosis);

@@ -13,14 +13,14 @@ enum { MOST_LISTED_KEYS = 100 };
 static gboolean as_json, repairs, takes_all;
 static char *sample_text, *grace_text, *rate_text;
 
-struct listing {
+struct stale_keys {
     cJSON *keys;
     size_t count;
 };
 
 static void list_key(void *context, struct text key)
 {
-    struct listing *listing = context;
+    struct stale_keys *listing = context;
     AUTO_ARENA(arena);
     if (listing->count++ < MOST_LISTED_KEYS)
         cJSON_AddItemToArray(listing->keys, cJSON_CreateString(key_printable(key, &arena)));
@@ -49,8 +49,7 @@ static void print_as_text(const struct audit *audit, cJSON *keys)
     printf("%s: %" PRId64 " of %" PRId64 " keys are stale (%.2f%%)%s\n", audit->rule->name, audit->stale,
            audit->checked, 100 * audit_stale_ratio(audit), audit->repaired > 0 ? ", and were deleted" : "");
     const cJSON *key;
-    cJSON_ArrayForEach(key, keys)
-    {
+    cJSON_ArrayForEach (key, keys) {
         printf("  %s\n", cJSON_GetStringValue(key));
     }
     if (audit->stale > MOST_LISTED_KEYS)
@@ -63,7 +62,7 @@ static bool audit_rule(struct session *session, const struct audit_settings *set
 {
     struct error error;
     struct progress progress = {.action = "auditing", .unit = "keys", .total = settings->sample};
-    struct listing listing = {.keys = cJSON_CreateArray()};
+    struct stale_keys listing = {.keys = cJSON_CreateArray()};
     struct audit audit = {.settings = *settings, .rule = rule, .found_stale = list_key, .context = &listing};
     session->progress = &progress;
     bool is_done = audit_run(session, &audit, &error);

@@ -87,7 +87,8 @@ static void anchor_in_partition(const struct kafka_settings *kafka, struct check
     g_autofree char *group = g_strconcat(kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
     struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, &error);
     bool is_answered = scan;
-    for (; is_answered && last.fingerprint == 0 && last.trailing < MIN(last.offset, MOST_EMPTY_OFFSETS); last.trailing++)
+    for (; is_answered && last.fingerprint == 0 && last.trailing < MIN(last.offset, MOST_EMPTY_OFFSETS);
+         last.trailing++)
         is_answered = kafka_scan_last_message(scan, topic, partition, &last, &error);
     if (!is_answered)
         log_warning("the worker will have to take this offset on trust: %s", error.message);

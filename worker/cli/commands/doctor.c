@@ -27,8 +27,7 @@ static void print_diagnosis(const cJSON *diagnosis)
     if (sampled)
         printf(", %.0f sampled", cJSON_GetNumberValue(sampled));
     putchar('\n');
-    cJSON_ArrayForEach(finding, cJSON_GetObjectItem(diagnosis, "findings"))
-    {
+    cJSON_ArrayForEach (finding, cJSON_GetObjectItem(diagnosis, "findings")) {
         printf("  %-8s %s\n", string_in(finding, "level"), string_in(finding, "message"));
         if (string_in(finding, "advice"))
             printf("  %-8s %s\n", "", string_in(finding, "advice"));
@@ -38,8 +37,7 @@ static void print_diagnosis(const cJSON *diagnosis)
 static bool has_warning(const cJSON *diagnosis)
 {
     const cJSON *finding;
-    cJSON_ArrayForEach(finding, cJSON_GetObjectItem(diagnosis, "findings"))
-    {
+    cJSON_ArrayForEach (finding, cJSON_GetObjectItem(diagnosis, "findings")) {
         if (string_in(finding, "advice"))
             return true;
     }

@@ -3,7 +3,7 @@
 
 #include "common/json/reader.h"
 #include "common/sql/bytes.h"
-#include "worker/changes/json_text.h"
+#include "worker/changes/value.h"
 #include "worker/cli/command.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
@@ -49,7 +49,7 @@ static void append_member(GString *output, const char *name, struct text bytes)
 {
     g_string_append(g_string_append(output, ",\""), name);
     if (is_utf8(bytes)) {
-        json_text_append_string(g_string_append(output, "\":"), bytes);
+        value_append_json_string(g_string_append(output, "\":"), bytes);
         return;
     }
     g_string_append(output, "_hex\":\"");

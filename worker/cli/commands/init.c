@@ -16,7 +16,8 @@ static const char *choose(const char *option, const char *variable, const char *
 static bool read_url(const char *option, const char *quoted_url, const struct setting_section *section,
                      void *settings, struct arena *arena, struct error *error)
 {
-    return config_read("", text_from(arena_format(arena, "url: %s", quoted_url)), section, settings, arena, error) ||
+    return config_read("", text_from(arena_format(arena, "url: %s", quoted_url)), section, settings, arena,
+                       error) ||
            error_prefix(error, "%s", option);
 }
 

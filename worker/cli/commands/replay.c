@@ -43,22 +43,23 @@ static void watch(void *context)
 static bool report(const struct replay *replay, struct error *error)
 {
     const struct engine *engine = &replay->engine;
-    uint64_t refusals = double_delete_refusals(engine->double_delete);
-    size_t unreadable = dead_letters_repeated(replay->kafka.dead_letters) - refusals;
+    const struct double_delete_counts counts = double_delete_counts(engine->double_delete);
+    const struct dead_letter_status *letters = dead_letters_status(replay->kafka.dead_letters);
+    size_t unreadable = letters->repeated - counts.refusals;
     printf("Replayed %" PRId64 " messages and deleted %.0f keys.\n", replay->progress.done,
            tally_total_found());
     if (unreadable > 0)
         log_warning("%zu of the messages could not be read in full", unreadable);
-    if (double_delete_overdue_keys(engine->double_delete) > 0)
+    if (counts.overdue_keys > 0)
         log_warning(
             "%zu keys were deleted before MySQL was known to show their change; replay again once it does",
-            double_delete_overdue_keys(engine->double_delete));
+            counts.overdue_keys);
     if (!is_done(replay)) {
         engine_explain_stall(engine, &replay->stall, error);
         return false;
     }
-    return refusals == 0 || error_set(error, "%" PRIu64 " deletes failed; the last: %s", refusals,
-                                      dead_letters_last_reason(replay->kafka.dead_letters));
+    return counts.refusals == 0 || error_set(error, "%" PRIu64 " deletes failed; the last: %s",
+                                             counts.refusals, letters->last_reason.message);
 }
 
 static bool replay_partitions(const struct configuration *configuration, rd_kafka_t *client,
@@ -76,7 +77,7 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
     dead_letters_pass_over_keys(replay.kafka.dead_letters);
     for (const rd_kafka_topic_partition_t *entry = partitions->elems;
          entry < partitions->elems + partitions->cnt; entry++) {
-        if (strcmp(entry->topic, dead_letters_topic(replay.kafka.dead_letters)) != 0)
+        if (strcmp(entry->topic, dead_letters_status(replay.kafka.dead_letters)->topic) != 0)
             redo_start(replay.kafka.redo, &(struct redo_request){.topic = entry->topic,
                                                                  .partition = entry->partition,
                                                                  .from = REDO_NO_OFFSET,
@@ -97,26 +98,22 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
 
 static bool replay_topics(const struct configuration *configuration, int64_t since_ms, struct error *error)
 {
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     g_autoptr(rd_kafka_t) client =
         kafka_query_open(configuration->kafka, invalidate_group_id(configuration, &arena), error);
-    arena_free(&arena);
     if (!client)
         return false;
     struct string_list chosen = topics ? (struct string_list){(const char **)topics, g_strv_length(topics)}
                                        : invalidate_settings_of(configuration)->topics;
     g_autoptr(rd_kafka_topic_partition_list_t) partitions = kafka_query_partitions(client, chosen, error);
     return partitions && (partitions->cnt > 0 || error_set(error, "none of the topics exists")) &&
-                       replay_partitions(configuration, client, partitions, since_ms, error);
+           replay_partitions(configuration, client, partitions, since_ms, error);
 }
 
 static bool check_topics(const struct invalidate_settings *settings, struct error *error)
 {
     for (char **topic = topics; topic && *topic; topic++) {
-        bool is_configured = false;
-        for (size_t i = 0; i < settings->topics.count; i++)
-            is_configured |= kafka_topic_matches(settings->topics.items[i], *topic);
-        if (!is_configured)
+        if (!kafka_topics_cover(settings->topics, *topic))
             return error_set(error, "%s is not among the change_topics or message_topics", *topic);
     }
     return true;

@@ -46,11 +46,10 @@ static void show_progress(struct write_state *shared)
 {
     uint64_t total = MAX(wal_written(shared->wal), 1);
     uint64_t done = total;
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     for (size_t i = 0; i < shared->lane_count; i++)
         done = MIN(done, shared->lanes[i].address);
     fprintf(stderr, "\r%3" PRIu64 "%%  %" PRIu64 " writes", 100 * done / total, shared->flushed_count);
-    monitor_leave(&shared->monitor);
 }
 
 static void flush_everything(struct write_state *shared)

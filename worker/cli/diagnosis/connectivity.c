@@ -23,7 +23,8 @@ static const char *advise_on_redis(const struct redis_settings *settings, const 
 {
     if (cause->code == ERROR_PROXY)
         return "point redis.url at Redis itself; to spread keys over several servers, use Redis Cluster";
-    if (g_regex_match_simple("WRONGPASS|NOAUTH|password", cause->message, G_REGEX_CASELESS, 0) /* Redis's words */)
+    if (g_regex_match_simple("WRONGPASS|NOAUTH|password", cause->message, G_REGEX_CASELESS,
+                             0) /* Redis's words */)
         return "correct the user and password in redis.url or redis.password_file";
     if (cause->code == ERROR_TLS)
         return "set redis.tls.ca_file to the authority that signed the server's certificate, which must "
@@ -43,7 +44,8 @@ static bool ping_primaries(struct redis_client *client, struct connectivity *con
     struct address *primaries;
     size_t count = redis_client_primaries(client, &primaries, &connectivity->arena, error);
     for (size_t i = 0; i < count; i++) {
-        g_autoptr(redisReply) reply = redis_client_call_node(client, primaries[i], REDIS_COMMAND(TEXT("PING")), error);
+        g_autoptr(redisReply) reply =
+            redis_client_call_node(client, primaries[i], REDIS_COMMAND(TEXT("PING")), error);
         /* An account that may not PING has logged in all the same. */
         if (!reply && error->code != ERROR_FORBIDDEN)
             return false;
@@ -131,7 +133,7 @@ static void *run_errand(void *context)
 }
 
 void connectivity_try_servers(const struct configuration *configuration,
-                          struct connectivity servers[CONNECTIVITY_KINDS])
+                              struct connectivity servers[CONNECTIVITY_KINDS])
 {
     static const char *const kinds[] = {"kafka", "redis", "mysql"}, *const titles[] = {"Kafka", "Redis",
                                                                                        "MySQL"};

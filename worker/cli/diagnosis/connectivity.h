@@ -18,5 +18,5 @@ struct connectivity {
 
 /* Tries the servers side by side, so it blocks for about one time-out. Release with connectivity_clear. */
 void connectivity_try_servers(const struct configuration *configuration,
-                          struct connectivity servers[CONNECTIVITY_KINDS]);
+                              struct connectivity servers[CONNECTIVITY_KINDS]);
 void connectivity_clear(struct connectivity servers[CONNECTIVITY_KINDS]);

@@ -13,7 +13,7 @@ enum { PATIENCE_MS = 6000, POLL_MS = 20 };
 #define LISTENER_ADVICE "set that broker's advertised.listeners to an address that this machine can reach"
 
 /* A failed request says only "transport failure". The cause is in librdkafka's log, on its own threads. */
-struct attempt {
+struct login_attempt {
     pthread_mutex_t lock;
     struct error cause;
     bool is_over;
@@ -22,7 +22,7 @@ struct attempt {
 static void keep_cause(const rd_kafka_t *client, int level, const char *facility, const char *message)
 {
     (void)level;
-    struct attempt *attempt = rd_kafka_opaque(client);
+    struct login_attempt *attempt = rd_kafka_opaque(client);
     if (strcmp(facility, "FAIL") != 0)
         return;
     const char *after_thread_name = strstr(message, "]: ");
@@ -34,7 +34,7 @@ static void keep_cause(const rd_kafka_t *client, int level, const char *facility
 static void notice_error(rd_kafka_t *client, int failure, const char *reason, void *context)
 {
     (void)client;
-    struct attempt *attempt = context;
+    struct login_attempt *attempt = context;
     attempt->is_over |= failure == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN;
     if (failure != RD_KAFKA_RESP_ERR__AUTHENTICATION)
         return;
@@ -44,7 +44,7 @@ static void notice_error(rd_kafka_t *client, int failure, const char *reason, vo
     pthread_mutex_unlock(&attempt->lock);
 }
 
-static bool await_first_answer(rd_kafka_t *client, const struct attempt *attempt)
+static bool await_first_answer(rd_kafka_t *client, const struct login_attempt *attempt)
 {
     for (int64_t end_ms = clock_monotonic_ms() + PATIENCE_MS;; rd_kafka_poll(client, POLL_MS)) {
         char *cluster = rd_kafka_clusterid(client, 0);
@@ -74,7 +74,7 @@ static bool list_brokers(rd_kafka_t *client, struct string_list *brokers, struct
 static bool log_in(const struct kafka_settings *settings, const char *brokers, struct string_list *advertised,
                    struct arena *arena, struct error *error)
 {
-    struct attempt attempt = {.lock = PTHREAD_MUTEX_INITIALIZER, .cause = {"no answer"}};
+    struct login_attempt attempt = {.lock = PTHREAD_MUTEX_INITIALIZER, .cause = {"no answer"}};
     const char *const defaults[] = {"enable.sparse.connections", "false", NULL};
     struct kafka_settings own = *settings;
     own.brokers = brokers;
@@ -98,9 +98,12 @@ static bool log_in(const struct kafka_settings *settings, const char *brokers, s
     return is_up;
 }
 
-static void explain_failure(const rd_kafka_conf_t *conf, const struct error *cause, struct connectivity *connectivity)
+static void explain_failure(const rd_kafka_conf_t *conf, const struct error *cause,
+                            struct connectivity *connectivity)
 {
-    static const char *const for_codes[] = {[ERROR_SHORTAGE] = "raise that limit", [ERROR_PROPERTY] = "correct that property", [ERROR_MISADVERTISED] = LISTENER_ADVICE};
+    static const char *const for_codes[] = {[ERROR_SHORTAGE] = "raise that limit",
+                                            [ERROR_PROPERTY] = "correct that property",
+                                            [ERROR_MISADVERTISED] = LISTENER_ADVICE};
     /* The symptoms are librdkafka's words. */
     static const struct {
         const char *symptom, *advice;
@@ -118,7 +121,10 @@ static void explain_failure(const rd_kafka_conf_t *conf, const struct error *cau
     while (!strstr(cause->message, remedies[i].symptom))
         i++;
     connectivity->detail = arena_format(&connectivity->arena, "%s", cause->message);
-    connectivity->advice = kafka_login_was_refused(cause->message) ? kafka_login_advise(conf) : cause->code < G_N_ELEMENTS(for_codes) && for_codes[cause->code] ? for_codes[cause->code] : remedies[i].advice;
+    connectivity->advice = kafka_login_was_refused(cause->message) ? kafka_login_advise(conf)
+                           : cause->code < G_N_ELEMENTS(for_codes) && for_codes[cause->code]
+                               ? for_codes[cause->code]
+                               : remedies[i].advice;
 }
 
 /* One broker that is away is survivable; when none can be reached, the cluster advertises wrong addresses. */

@@ -13,21 +13,21 @@
 #include "worker/write_behind/checkpoints.h"
 #include "worker/write_behind/wal/directory.h"
 
-struct inquiry {
+struct status_query {
     const struct configuration *configuration;
     struct connectivity servers[CONNECTIVITY_KINDS];
     struct arena arena;
     struct error error;
 };
 
-static void note_failure(const struct inquiry *inquiry, cJSON *part)
+static void note_failure(const struct status_query *inquiry, cJSON *part)
 {
     if (!cJSON_HasObjectItem(part, "error"))
         cJSON_AddStringToObject(part, "error", inquiry->error.message);
 }
 
 /* The partitions with the group's commits, or NULL. Their ends count the messages of open transactions. */
-static const struct kafka_offsets *ask_kafka(struct inquiry *inquiry, const char *group,
+static const struct kafka_offsets *ask_kafka(struct status_query *inquiry, const char *group,
                                              struct string_list topics, size_t *count, cJSON *part)
 {
     if (!inquiry->servers[CONNECTIVITY_KAFKA].is_up)
@@ -46,7 +46,7 @@ static const struct kafka_offsets *ask_kafka(struct inquiry *inquiry, const char
 }
 
 /* Kafka leaves out a topic that the account may not see. */
-static bool covers_named_topics(struct inquiry *inquiry, struct string_list topics,
+static bool covers_named_topics(struct status_query *inquiry, struct string_list topics,
                                 const struct kafka_offsets *all, size_t count)
 {
     for (const char **topic = topics.items; topic < topics.items + topics.count; topic++) {
@@ -60,7 +60,7 @@ static bool covers_named_topics(struct inquiry *inquiry, struct string_list topi
     return true;
 }
 
-static void add_lag(struct inquiry *inquiry, const char *group, struct string_list topics, cJSON *part)
+static void add_lag(struct status_query *inquiry, const char *group, struct string_list topics, cJSON *part)
 {
     size_t count = 0;
     const struct kafka_offsets *all = ask_kafka(inquiry, group, topics, &count, part);
@@ -86,7 +86,7 @@ static void add_lag(struct inquiry *inquiry, const char *group, struct string_li
 }
 
 /* The group that notes which letters were retried or dropped has the topic's name. */
-static void add_dead_letters(struct inquiry *inquiry, const char *topic, cJSON *part)
+static void add_dead_letters(struct status_query *inquiry, const char *topic, cJSON *part)
 {
     size_t count = 0;
     const struct kafka_offsets *all =
@@ -102,7 +102,7 @@ static void add_dead_letters(struct inquiry *inquiry, const char *topic, cJSON *
     cJSON_AddNumberToObject(part, "dead_letters", letters);
 }
 
-static bool add_worker_tables(struct inquiry *inquiry, struct mysql_connection *connection, cJSON *part)
+static bool add_worker_tables(struct status_query *inquiry, struct mysql_connection *connection, cJSON *part)
 {
     struct mysql_result letters;
     struct checkpoint_row *rows;
@@ -127,7 +127,7 @@ static bool add_worker_tables(struct inquiry *inquiry, struct mysql_connection *
     return true;
 }
 
-static void ask_mysql(struct inquiry *inquiry, cJSON *part)
+static void ask_mysql(struct status_query *inquiry, cJSON *part)
 {
     cJSON_AddNullToObject(part, "dead_letters");
     if (!inquiry->servers[CONNECTIVITY_MYSQL].is_up)
@@ -138,7 +138,7 @@ static void ask_mysql(struct inquiry *inquiry, cJSON *part)
         note_failure(inquiry, part);
 }
 
-static void ask_redis(struct inquiry *inquiry, struct string_list keys, cJSON *part)
+static void ask_redis(struct status_query *inquiry, struct string_list keys, cJSON *part)
 {
     if (keys.count == 0)
         return;
@@ -184,7 +184,7 @@ static void measure_wal(const struct write_behind_settings *settings, cJSON *wal
     cJSON_AddNumberToObject(wal, "segments", segments->len);
 }
 
-static void describe_servers(const struct inquiry *inquiry, cJSON *list)
+static void describe_servers(const struct status_query *inquiry, cJSON *list)
 {
     for (const struct connectivity *server = inquiry->servers; server < inquiry->servers + CONNECTIVITY_KINDS;
          server++) {
@@ -202,7 +202,7 @@ static void describe_servers(const struct inquiry *inquiry, cJSON *list)
 
 void server_status_describe(const struct configuration *configuration, cJSON *status)
 {
-    struct inquiry inquiry = {.configuration = configuration};
+    struct status_query inquiry = {.configuration = configuration};
     connectivity_try_servers(configuration, inquiry.servers);
     describe_servers(&inquiry, cJSON_AddArrayToObject(status, "servers"));
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);

@@ -134,13 +134,11 @@ static void append_concerns(struct page *page, const cJSON *status)
 {
     size_t start = page->out->len;
     const cJSON *item;
-    cJSON_ArrayForEach(item, cJSON_GetObjectItem(status, "problems"))
-    {
+    cJSON_ArrayForEach (item, cJSON_GetObjectItem(status, "problems")) {
         g_string_append_printf(page->out, "  ! %s (for %s)\n", spell_member(page, item, "message"),
                                spell_member(page, item, "age_seconds"));
     }
-    cJSON_ArrayForEach(item, cJSON_GetObjectItem(status, "servers"))
-    {
+    cJSON_ArrayForEach (item, cJSON_GetObjectItem(status, "servers")) {
         if (!is_in_state(item, "down"))
             continue;
         g_string_append_printf(page->out, "  ! %s at %s is down", spell_member(page, item, "kind"),
@@ -169,13 +167,14 @@ static int compare_urgency(const void *left_element, const void *right_element)
     return (difference > 0) - (difference < 0);
 }
 
-struct column {
+struct page_column {
     const char *name;
     int width;
 };
 
 /* An `error` is left out: it stands at the top of the page. */
-static size_t measure_columns(struct page *page, const GPtrArray *rows, struct column columns[MOST_COLUMNS])
+static size_t measure_columns(struct page *page, const GPtrArray *rows,
+                              struct page_column columns[MOST_COLUMNS])
 {
     size_t count = 0;
     for (unsigned i = 0; i < rows->len; i++) {
@@ -186,7 +185,8 @@ static size_t measure_columns(struct page *page, const GPtrArray *rows, struct c
             if (at == MOST_COLUMNS || strcmp(cell->string, "error") == 0)
                 continue;
             if (at == count)
-                columns[count++] = (struct column){cell->string, (int)strlen(spell_name(page, cell->string))};
+                columns[count++] =
+                    (struct page_column){cell->string, (int)strlen(spell_name(page, cell->string))};
             columns[at].width = MAX(columns[at].width, (int)strlen(spell_value(page, cell)));
         }
     }
@@ -194,7 +194,7 @@ static size_t measure_columns(struct page *page, const GPtrArray *rows, struct c
 }
 
 /* Without a row, the heading. */
-static void append_row(struct page *page, const struct column *columns, size_t count, const cJSON *row)
+static void append_row(struct page *page, const struct page_column *columns, size_t count, const cJSON *row)
 {
     for (size_t i = 0; i < count; i++)
         g_string_append_printf(page->out, "  %-*s", i + 1 < count ? columns[i].width : 0,
@@ -213,7 +213,7 @@ static void append_table(struct page *page, const cJSON *list, unsigned most_row
     g_ptr_array_sort(rows, compare_urgency);
     unsigned total = rows->len;
     g_ptr_array_set_size(rows, (int)MIN(total, most_rows));
-    struct column columns[MOST_COLUMNS];
+    struct page_column columns[MOST_COLUMNS];
     size_t count = measure_columns(page, rows, columns);
     append_row(page, columns, count, NULL);
     for (unsigned i = 0; i < rows->len; i++)

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "common/embed.h"
+#include "common/hash_table.h"
 #include "common/metrics.h"
 #include "common/redis/scan.h"
 #include "worker/engine/marker/protocol.h"
@@ -309,7 +310,7 @@ unsigned marker_number(const struct marker *marker)
 
 void marker_retire(struct marker *marker)
 {
-    FOR_EACH_ENTRY (entry, &marker->protocol)
+    FOR_EACH_VALUE (struct marker_entry, entry, marker->protocol.entries)
         drop_job(entry, marker->world->source->disown_redo);
     marker->node = NULL;
     if (!marker->is_asking) /* else its reply, which is about to fail, frees it */

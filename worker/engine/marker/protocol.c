@@ -1,5 +1,7 @@
 #include "worker/engine/marker/protocol.h"
 
+#include "common/hash_table.h"
+
 enum { REFUSED_PAUSE_MS = 5000 };
 
 /* `redo` is given with ENTRY_REDOING, and only then. */
@@ -27,13 +29,13 @@ void marker_protocol_on_doubt(struct marker_protocol *protocol, struct clock_tim
 {
     protocol->last_written = NULL;
     protocol->knows_data_set = false;
-    FOR_EACH_ENTRY (entry, protocol)
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries)
         doubt(protocol, entry, now);
 }
 
 static void forget_stored(struct marker_protocol *protocol)
 {
-    FOR_EACH_ENTRY (entry, protocol)
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries)
         entry->is_stored_known = entry->is_offer_stored = false;
 }
 
@@ -184,7 +186,7 @@ static bool has_news(const struct marker_entry *entry)
 
 bool marker_protocol_has_news(const struct marker_protocol *protocol)
 {
-    FOR_EACH_ENTRY (entry, protocol) {
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries) {
         if (protocol->pause_until_ms == 0 &&
             (has_news(entry) || (entry->state == ENTRY_TRUSTED && entry->tracker->log.has_swept)))
             return true;
@@ -210,7 +212,7 @@ static void ask_for(struct marker_protocol *protocol, struct marker_entry *entry
 void marker_protocol_on_former_key(struct marker_protocol *protocol, bool is_found)
 {
     g_ptr_array_set_size(protocol->asked, 0);
-    FOR_EACH_ENTRY (entry, protocol) {
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries) {
         if (entry->state == ENTRY_UNMARKED && is_found)
             ask_for(protocol, entry);
         else if (entry->state == ENTRY_UNMARKED)
@@ -244,7 +246,7 @@ enum marker_request marker_protocol_on_tick(struct marker_protocol *protocol, st
     if (!protocol->knows_data_set)
         return MARKER_ASKS_DATA_SET;
     g_ptr_array_set_size(protocol->asked, 0);
-    FOR_EACH_ENTRY (entry, protocol) {
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries) {
         if (entry->state == ENTRY_UNMARKED)
             return MARKER_ASKS_FORMER_KEY;
         are_all_trusted &= entry->state == ENTRY_TRUSTED;

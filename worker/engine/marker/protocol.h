@@ -72,11 +72,6 @@ struct marker_protocol {
     int64_t pause_until_ms; /* 0 unless Redis refuses the marker */
 };
 
-#define FOR_EACH_ENTRY(entry, protocol) \
-    GHashTableIter iterator; \
-    g_hash_table_iter_init(&iterator, (protocol)->entries); \
-    for (struct marker_entry * (entry); g_hash_table_iter_next(&iterator, NULL, (void **)&(entry));)
-
 /* The members before `is_cluster` must have been set. */
 void marker_protocol_init(struct marker_protocol *protocol);
 void marker_protocol_clear(struct marker_protocol *protocol);

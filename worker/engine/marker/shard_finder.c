@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/embed.h"
+#include "common/hash_table.h"
 
 EMBED_TEXT(check_script, "worker/engine/marker/server_check.lua");
 
@@ -93,7 +94,7 @@ struct shard_finder *shard_finder_new(struct node *node, const char *prefix,
                                     .prefix = prefix,
                                     .found = found,
                                     .context = context,
-                                    .servers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+                                    .servers = string_table_new(NULL)};
     return finder;
 }
 

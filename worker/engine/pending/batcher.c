@@ -3,14 +3,14 @@
 /* The targets that may share an op. */
 struct group {
     struct delete_op model; /* first, so that a model can be looked up */
-    struct entry *entries;
+    struct batched_key *entries;
     struct group *next;
 };
 
-struct entry {
+struct batched_key {
     struct op_target target;
     struct group *group;
-    struct entry *next;
+    struct batched_key *next;
 };
 
 struct batcher {
@@ -41,13 +41,13 @@ static int equal_groups(const void *left_key, const void *right_key)
 
 static unsigned hash_entry(const void *key)
 {
-    const struct entry *entry = key;
+    const struct batched_key *entry = key;
     return text_key_hash(&entry->target.key) + g_direct_hash(entry->group);
 }
 
 static int equal_entries(const void *left_key, const void *right_key)
 {
-    const struct entry *left = left_key, *right = right_key;
+    const struct batched_key *left = left_key, *right = right_key;
     return left->group == right->group && text_equal(left->target.key, right->target.key);
 }
 
@@ -99,8 +99,8 @@ void batcher_add(struct batcher *batcher, const struct delete_op *model, struct 
     if (model->changed_at_ms > 0 &&
         (group->model.changed_at_ms == 0 || model->changed_at_ms < group->model.changed_at_ms))
         group->model.changed_at_ms = model->changed_at_ms;
-    struct entry *entry = arena_allocate(&batcher->scratch, sizeof *entry);
-    *entry = (struct entry){target, group, group->entries};
+    struct batched_key *entry = arena_allocate(&batcher->scratch, sizeof *entry);
+    *entry = (struct batched_key){target, group, group->entries};
     if (!g_hash_table_add(batcher->entries, entry))
         return;
     group->entries = entry;
@@ -140,7 +140,7 @@ static void pack_group(const struct batcher *batcher, const struct group *group,
     struct op_target *targets = space->targets;
     space->targets += count;
     size_t at = count;
-    for (const struct entry *entry = group->entries; entry; entry = entry->next) {
+    for (const struct batched_key *entry = group->entries; entry; entry = entry->next) {
         targets[--at] = entry->target;
         targets[at].key = keep_text(space, entry->target.key);
     }

@@ -21,7 +21,7 @@ enum {
 };
 
 /* Sweeps that take turns on one scanner. */
-struct lane {
+struct sweep_queue {
     struct sweeper_options options;
     struct scanner *scanner;
     const struct scanner_report *report;
@@ -32,7 +32,7 @@ struct lane {
     size_t pending;
     bool is_first_pass;
 
-    /* Of the paced lane. */
+    /* Of the paced queue. */
     GHashTable *first_passes; /* those of `waiting` that have had no pass */
     int64_t begin_at_ms;
     int64_t failing_since_ms; /* 0 after a complete pass */
@@ -41,115 +41,115 @@ struct lane {
 
 /* A paced pass can last for hours, so the others don't wait for it. */
 struct sweeper {
-    struct lane prompt, paced;
+    struct sweep_queue prompt, paced;
 };
 
-static bool is_paced(const struct lane *lane)
+static bool is_paced(const struct sweep_queue *queue)
 {
-    return lane->first_passes;
+    return queue->first_passes;
 }
 
-static void begin_pass(struct lane *lane)
+static void begin_pass(struct sweep_queue *queue)
 {
-    lane->is_first_pass = false;
-    for (const struct delete_op *sweep = lane->waiting.head; sweep; sweep = sweep->next)
-        lane->is_first_pass |= sweep->stage == OP_FIRST;
-    if (is_paced(lane))
-        g_hash_table_remove_all(lane->first_passes);
-    scanner_begin(lane->scanner, &lane->waiting);
+    queue->is_first_pass = false;
+    for (const struct delete_op *sweep = queue->waiting.head; sweep; sweep = sweep->next)
+        queue->is_first_pass |= sweep->stage == OP_FIRST;
+    if (is_paced(queue))
+        g_hash_table_remove_all(queue->first_passes);
+    scanner_begin(queue->scanner, &queue->waiting);
 }
 
 /* Returns whether it must be repeated. Nobody asked for these sweeps, so where SCAN isn't to be had they must
  * not hold back commits for ever. */
-static bool judge_paced_pass(struct lane *lane)
+static bool judge_paced_pass(struct sweep_queue *queue)
 {
     int64_t now_ms = clock_monotonic_ms();
-    bool is_repeated = lane->report->is_incomplete;
-    lane->refused_passes = lane->report->is_refused ? lane->refused_passes + 1 : 0;
-    if (lane->refused_passes >= MOST_REFUSED_PASSES) {
-        g_autofree char *reason = g_strdup_printf("%s, and has been given up", lane->report->trouble);
+    bool is_repeated = queue->report->is_incomplete;
+    queue->refused_passes = queue->report->is_refused ? queue->refused_passes + 1 : 0;
+    if (queue->refused_passes >= MOST_REFUSED_PASSES) {
+        g_autofree char *reason = g_strdup_printf("%s, and has been given up", queue->report->trouble);
         unswept_report("Redis", reason);
         is_repeated = false;
     } else if (!is_repeated) {
         log_info("invalidate: the %s pass of a paced sweep has deleted %" G_GINT64_FORMAT " keys",
-                 lane->is_first_pass ? "first" : "second", lane->report->deleted);
+                 queue->is_first_pass ? "first" : "second", queue->report->deleted);
     }
     if (!is_repeated) {
-        lane->failing_since_ms = 0;
+        queue->failing_since_ms = 0;
         problem_clear("sweep_repeating", NULL);
-    } else if (lane->failing_since_ms == 0) {
-        lane->failing_since_ms = now_ms;
-    } else if (now_ms - lane->failing_since_ms >= problem_patience_ms()) {
+    } else if (queue->failing_since_ms == 0) {
+        queue->failing_since_ms = now_ms;
+    } else if (now_ms - queue->failing_since_ms >= problem_patience_ms()) {
         problem_raise("sweep_repeating", "invalidate", "invalidate: a paced sweep keeps starting again: %s",
-                      lane->report->trouble ? lane->report->trouble
-                                            : "a Redis node keeps going away, or a slot is migrating");
+                      queue->report->trouble ? queue->report->trouble
+                                             : "a Redis node keeps going away, or a slot is migrating");
     }
     return is_repeated;
 }
 
-static void end_pass(struct lane *lane)
+static void end_pass(struct sweep_queue *queue)
 {
     struct op_queue sweeps = {0};
-    series_add(metric_series(&passes_metric, lane->report->is_incomplete ? "repeated" : "complete"), 1);
-    bool is_repeated = is_paced(lane) ? judge_paced_pass(lane) : lane->report->is_incomplete;
-    scanner_end(lane->scanner, is_repeated, is_repeated ? &lane->to_repeat : &sweeps);
+    series_add(metric_series(&passes_metric, queue->report->is_incomplete ? "repeated" : "complete"), 1);
+    bool is_repeated = is_paced(queue) ? judge_paced_pass(queue) : queue->report->is_incomplete;
+    scanner_end(queue->scanner, is_repeated, is_repeated ? &queue->to_repeat : &sweeps);
     if (is_repeated)
-        lane->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
+        queue->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
     for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
-        lane->pending--;
-        lane->options.swept(lane->options.context, sweep);
+        queue->pending--;
+        queue->options.swept(queue->options.context, sweep);
     }
-    timer_fire_within(lane->next_step, 0);
+    timer_fire_within(queue->next_step, 0);
 }
 
 /* Repeating while a node is down would only empty the others again and again. */
-static void admit_repeats(struct lane *lane)
+static void admit_repeats(struct sweep_queue *queue)
 {
-    if (!lane->to_repeat.head)
+    if (!queue->to_repeat.head)
         return;
-    const GPtrArray *nodes = router_nodes(lane->options.router);
-    bool is_time = clock_monotonic_ms() >= lane->repeat_at_ms;
+    const GPtrArray *nodes = router_nodes(queue->options.router);
+    bool is_time = clock_monotonic_ms() >= queue->repeat_at_ms;
     for (unsigned i = 0; i < nodes->len; i++)
         is_time &= ((const struct node *)nodes->pdata[i])->state == NODE_UP;
     if (is_time)
-        op_queue_move(&lane->waiting, &lane->to_repeat);
+        op_queue_move(&queue->waiting, &queue->to_repeat);
     else
-        timer_fire_within(lane->next_step, REPEAT_MS / 10);
+        timer_fire_within(queue->next_step, REPEAT_MS / 10);
 }
 
 static void advance(void *context)
 {
-    struct lane *lane = context;
-    if (!lane->report->is_under_way) {
-        admit_repeats(lane);
-        if (!lane->waiting.head)
+    struct sweep_queue *queue = context;
+    if (!queue->report->is_under_way) {
+        admit_repeats(queue);
+        if (!queue->waiting.head)
             return;
-        int64_t wait_ms = lane->begin_at_ms - clock_monotonic_ms();
+        int64_t wait_ms = queue->begin_at_ms - clock_monotonic_ms();
         if (wait_ms > 0) {
-            timer_fire_within(lane->next_step, wait_ms);
+            timer_fire_within(queue->next_step, wait_ms);
             return;
         }
-        begin_pass(lane);
+        begin_pass(queue);
     }
-    if (scanner_advance(lane->scanner))
-        end_pass(lane);
+    if (scanner_advance(queue->scanner))
+        end_pass(queue);
 }
 
-static void open_lane(struct lane *lane, struct event_base *base, const struct sweeper_options *options,
-                      int64_t deletes_per_second)
+static void open_queue(struct sweep_queue *queue, struct event_base *base,
+                       const struct sweeper_options *options, int64_t deletes_per_second)
 {
-    lane->options = *options;
-    lane->next_step = timer_new(base, advance, lane);
-    lane->scanner = scanner_new(options, deletes_per_second, lane->next_step);
-    lane->report = scanner_report(lane->scanner);
+    queue->options = *options;
+    queue->next_step = timer_new(base, advance, queue);
+    queue->scanner = scanner_new(options, deletes_per_second, queue->next_step);
+    queue->report = scanner_report(queue->scanner);
 }
 
-static void close_lane(struct lane *lane)
+static void close_queue(struct sweep_queue *queue)
 {
-    scanner_free(lane->scanner, &lane->waiting);
-    op_queue_finish(&lane->waiting);
-    op_queue_finish(&lane->to_repeat);
-    timer_free(lane->next_step);
+    scanner_free(queue->scanner, &queue->waiting);
+    op_queue_finish(&queue->waiting);
+    op_queue_finish(&queue->to_repeat);
+    timer_free(queue->next_step);
 }
 
 static unsigned hash_sweep(const void *key)
@@ -168,8 +168,8 @@ static int equal_sweeps(const void *left_key, const void *right_key)
 struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_options *options)
 {
     struct sweeper *sweeper = g_new0(struct sweeper, 1);
-    open_lane(&sweeper->prompt, base, options, 0);
-    open_lane(&sweeper->paced, base, options, options->paced_deletes_per_second);
+    open_queue(&sweeper->prompt, base, options, 0);
+    open_queue(&sweeper->paced, base, options, options->paced_deletes_per_second);
     sweeper->paced.first_passes = g_hash_table_new(hash_sweep, equal_sweeps);
     return sweeper;
 }
@@ -177,18 +177,18 @@ struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_option
 void sweeper_free(struct sweeper *sweeper)
 {
     g_hash_table_destroy(sweeper->paced.first_passes);
-    close_lane(&sweeper->prompt);
-    close_lane(&sweeper->paced);
+    close_queue(&sweeper->prompt);
+    close_queue(&sweeper->paced);
     g_free(sweeper);
 }
 
 /* An equal sweep that has yet to begin does the same work, so it takes over the range. However long a pass
  * lasts, what waits for the next is then one sweep for each template and one range for each partition. */
-static bool join_equal_sweep(struct lane *lane, struct delete_op *sweep)
+static bool join_equal_sweep(struct sweep_queue *queue, struct delete_op *sweep)
 {
-    const struct delete_op *earlier = g_hash_table_lookup(lane->first_passes, sweep);
+    const struct delete_op *earlier = g_hash_table_lookup(queue->first_passes, sweep);
     if (!earlier) {
-        g_hash_table_add(lane->first_passes, sweep);
+        g_hash_table_add(queue->first_passes, sweep);
         return false;
     }
     op_batch_add_range(earlier->batch, sweep->targets[0].range);
@@ -200,16 +200,16 @@ void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
 {
     const struct pending_range *range = sweep->targets[0].range;
     bool needs_pacing = range && range->is_paced;
-    struct lane *lane = needs_pacing ? &sweeper->paced : &sweeper->prompt;
+    struct sweep_queue *queue = needs_pacing ? &sweeper->paced : &sweeper->prompt;
     if (needs_pacing && sweep->stage == OP_FIRST) {
-        if (join_equal_sweep(lane, sweep))
+        if (join_equal_sweep(queue, sweep))
             return;
-        if (g_hash_table_size(lane->first_passes) == 1)
-            lane->begin_at_ms = clock_monotonic_ms() + GATHER_MS;
+        if (g_hash_table_size(queue->first_passes) == 1)
+            queue->begin_at_ms = clock_monotonic_ms() + GATHER_MS;
     }
-    lane->pending++;
-    op_queue_push(&lane->waiting, sweep);
-    timer_fire_within(lane->next_step, 0);
+    queue->pending++;
+    op_queue_push(&queue->waiting, sweep);
+    timer_fire_within(queue->next_step, 0);
 }
 
 void sweeper_lose_node(struct sweeper *sweeper, const struct node *node)
@@ -233,16 +233,16 @@ size_t sweeper_paced_pending(const struct sweeper *sweeper)
     return sweeper->paced.pending;
 }
 
-static void describe_paced(const struct lane *lane, cJSON *status)
+static void describe_paced(const struct sweep_queue *queue, cJSON *status)
 {
     cJSON *progress = cJSON_AddObjectToObject(status, "paced_sweep");
     cJSON_AddStringToObject(progress, "pass",
-                            !lane->report->is_under_way ? "waiting"
-                            : lane->is_first_pass       ? "first"
-                                                        : "second");
-    cJSON_AddNumberToObject(progress, "keys_examined", (double)lane->report->examined);
-    cJSON_AddNumberToObject(progress, "keys_deleted", (double)lane->report->deleted);
-    cJSON_AddNumberToObject(progress, "deletes_per_second", (double)lane->options.paced_deletes_per_second);
+                            !queue->report->is_under_way ? "waiting"
+                            : queue->is_first_pass       ? "first"
+                                                         : "second");
+    cJSON_AddNumberToObject(progress, "keys_examined", (double)queue->report->examined);
+    cJSON_AddNumberToObject(progress, "keys_deleted", (double)queue->report->deleted);
+    cJSON_AddNumberToObject(progress, "deletes_per_second", (double)queue->options.paced_deletes_per_second);
 }
 
 void sweeper_describe(const struct sweeper *sweeper, cJSON *status)

@@ -1,5 +1,7 @@
 #include "worker/engine/visibility/gate.h"
 
+#include "common/hash_table.h"
+
 enum {
     /* Short, because what holds the primary up is seldom the change in hand. */
     LONGEST_PRIMARY_WAIT_MS = 2000,
@@ -80,9 +82,7 @@ static int take_range(void *tracker, void *overdue, void *redos)
 static void keep_for_xa(struct gate *gate, const struct overdue_group *redone)
 {
     struct overdue_group *group = group_for(&gate->xa_groups, redone->newest_ms);
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, redone->overdues);
-    for (struct overdue_range *overdue; g_hash_table_iter_next(&iterator, NULL, (void **)&overdue);)
+    FOR_EACH_VALUE (struct overdue_range, overdue, redone->overdues)
         note_overdue(group, overdue->oldest, overdue->until, overdue->has_gap);
 }
 

@@ -19,7 +19,7 @@ enum {
     OTHER_ORIGIN_SHOWN_MS = 60 * 60 * 1000
 };
 
-struct sample {
+struct position_sample {
     int64_t time_ms, settled_ms;
     char *position;
 };
@@ -41,8 +41,8 @@ struct visibility_watch {
     struct mysql_settings *settings;
     struct mysql_connection **replicas;
     size_t count;
-    GQueue samples;       /* oldest first */
-    struct sample newest; /* without its position */
+    GQueue samples;                /* oldest first */
+    struct position_sample newest; /* without its position */
     int64_t sampled_ms;
 };
 
@@ -52,7 +52,7 @@ static const char *_Atomic primary_limit;
 
 static void free_sample(void *sample)
 {
-    g_free(((struct sample *)sample)->position);
+    g_free(((struct position_sample *)sample)->position);
     g_free(sample);
 }
 
@@ -83,7 +83,7 @@ static void thin_out(GQueue *samples)
 static bool take_sample(struct visibility_watch *watch)
 {
     struct error error;
-    struct sample sample = {.time_ms = watch->on_primary_ms};
+    struct position_sample sample = {.time_ms = watch->on_primary_ms};
     sample.settled_ms = watch->settled_ms;
     sample.position = position_sample(watch->primary, &error);
     if (!report(watch, watch->primary, sample.position, &error))
@@ -92,14 +92,14 @@ static bool take_sample(struct visibility_watch *watch)
         thin_out(&watch->samples);
     g_queue_push_tail(&watch->samples, g_memdup2(&sample, sizeof sample));
     watch->sampled_ms = clock_monotonic_ms();
-    watch->newest = (struct sample){sample.time_ms, sample.settled_ms, NULL};
+    watch->newest = (struct position_sample){sample.time_ms, sample.settled_ms, NULL};
     return true;
 }
 
 /* If every replica has reached this sample, drops it with all before it. False if one can't be asked. */
 static bool pass_sample(struct visibility_watch *watch, unsigned index, bool *is_reached)
 {
-    const struct sample *sample = g_queue_peek_nth(&watch->samples, index);
+    const struct position_sample *sample = g_queue_peek_nth(&watch->samples, index);
     for (size_t i = 0; i < watch->count; i++) {
         struct error error;
         bool is_up = position_test(watch->replicas[i], sample->position, is_reached, &error);
@@ -207,8 +207,8 @@ static int64_t look_at_primary(struct visibility_watch *watch)
     if (is_up)
         compare_origin(watch);
     primary_limit = watch->observer.limit;
-    watch->settled_ms = visibility_tracker_settled_ms(watch->observer.marks);
-    watch->on_primary_ms = visibility_tracker_visible_ms(watch->observer.marks);
+    watch->settled_ms = visibility_tracker_settled_ms(watch->observer.tracker);
+    watch->on_primary_ms = visibility_tracker_visible_ms(watch->observer.tracker);
     if (report(watch, connection, is_up, &error))
         return PRIMARY_LOOK_EVERY_MS;
     return mysql_connection_failure(connection) == MYSQL_FAILURE_ACCESS ? REFUSED_PAUSE_MS : FAILED_PAUSE_MS;
@@ -217,7 +217,7 @@ static int64_t look_at_primary(struct visibility_watch *watch)
 /* Pauses, and waits until something is wanted or a long XA transaction is due a look. False on a stop. */
 static bool wait_for_work(struct visibility_watch *watch, int64_t pause_ms)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
+    MUTEX_HOLD(&watch->lock);
     int64_t resume_us = g_get_monotonic_time() + pause_ms * 1000;
     while (!watch->is_stopping && g_cond_wait_until(&watch->woken, &watch->lock, resume_us)) {
     }
@@ -240,7 +240,7 @@ static void *follow_primary(void *context)
         if (watch->wanted_ms >= marked_ms) {
             g_usleep(1000); /* so that the mark is later than the millisecond that is wanted */
             marked_ms = clock_monotonic_ms();
-            visibility_tracker_add(watch->observer.marks, marked_ms);
+            visibility_tracker_add(watch->observer.tracker, marked_ms);
         }
         pause_ms = look_at_primary(watch);
     }
@@ -255,7 +255,7 @@ struct visibility_watch *visibility_watch_new(const struct configuration *config
     *watch = (struct visibility_watch){
         .wanted_ms = -1,
         .observer = {.connection = mysql_connection_new(configuration->mysql),
-                     .marks = visibility_tracker_new(
+                     .tracker = visibility_tracker_new(
                          CLAMP(settings->max_replica_wait_ms, LEAST_PATIENCE_MS, PRIMARY_PATIENCE_MS)),
                      .subject = configuration->mysql->url.address.name},
         .primary = mysql_connection_new(configuration->mysql),
@@ -277,7 +277,7 @@ struct visibility_watch *visibility_watch_new(const struct configuration *config
 
 static void wake(struct visibility_watch *watch)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
+    MUTEX_HOLD(&watch->lock);
     g_cond_signal(&watch->woken);
 }
 

@@ -11,7 +11,7 @@
 #include "worker/rules/rule.h"
 #include "worker/sources/kafka/member_store.h"
 
-struct trial {
+struct redis_trial {
     struct redis_command command;
     const char *consequence;
     const char *advice;
@@ -49,7 +49,7 @@ static void check_node(struct redis_client *client, struct address node, int slo
     char tag[REDIS_TAG_SIZE], key[32];
     redis_tag_for_slot(slot, tag);
     g_snprintf(key, sizeof key, "cachewarden:probe:{%s}", tag);
-    const struct trial trials[] = {
+    const struct redis_trial trials[] = {
         {REDIS_COMMAND(TEXT("UNLINK"), text_from(key)), "refuses a delete",
          "Point redis.url at the primary, and give the account +unlink, the cache's keys and ~cachewarden:*"},
         {REDIS_COMMAND(TEXT("EVAL"), text_from(watermark_script()), TEXT("1"), text_from(key), TEXT("probe"),

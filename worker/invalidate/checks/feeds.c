@@ -13,7 +13,7 @@ struct judgement {
     const char *topic; /* that has its changes, or would; NULL if none is known */
 };
 
-struct inquiry {
+struct feed_check {
     const struct topic_survey *survey;
     const struct rule_settings *settings;
     const struct mysql_table_names *tables;
@@ -57,7 +57,7 @@ static char *prefix_of(const char *topic)
 }
 
 /* For a topic with no rows to show. Without MySQL's list, any name within a rule's database counts. */
-static bool is_named_for_a_table(const struct inquiry *inquiry, const struct surveyed_topic *topic)
+static bool is_named_for_a_table(const struct feed_check *inquiry, const struct surveyed_topic *topic)
 {
     g_autofree char *prefix = prefix_of(topic->name);
     if (!prefix)
@@ -75,7 +75,7 @@ static bool is_named_for_a_table(const struct inquiry *inquiry, const struct sur
     return false;
 }
 
-static bool holds_one_table(struct inquiry *inquiry, const struct surveyed_topic *topic)
+static bool holds_one_table(struct feed_check *inquiry, const struct surveyed_topic *topic)
 {
     if (topic->tables->len != 1)
         return topic->tables->len == 0 && is_named_for_a_table(inquiry, topic);
@@ -83,7 +83,7 @@ static bool holds_one_table(struct inquiry *inquiry, const struct surveyed_topic
     return is_named_for(topic, endings_of(table->database, table->name, &inquiry->arena));
 }
 
-static void add_prefix(struct inquiry *inquiry, char *prefix)
+static void add_prefix(struct feed_check *inquiry, char *prefix)
 {
     if (prefix && !g_ptr_array_find_with_equal_func(inquiry->prefixes, prefix, g_str_equal, NULL))
         g_ptr_array_add(inquiry->prefixes, prefix);
@@ -91,7 +91,7 @@ static void add_prefix(struct inquiry *inquiry, char *prefix)
         g_free(prefix);
 }
 
-static void classify(struct inquiry *inquiry, const struct surveyed_topic *topic)
+static void classify(struct feed_check *inquiry, const struct surveyed_topic *topic)
 {
     static const char heartbeats[] = HEARTBEAT_TOPIC_PREFIX;
     bool has_no_rows = topic->tables->len == 0;
@@ -130,14 +130,14 @@ static bool carries(const struct surveyed_topic *topic, const char *database, co
     return topic->tables->len == 0 && is_named_for(topic, endings);
 }
 
-static bool has_known_prefix(const struct inquiry *inquiry, const char *topic)
+static bool has_known_prefix(const struct feed_check *inquiry, const char *topic)
 {
     g_autofree char *prefix = prefix_of(topic);
     return prefix && g_ptr_array_find_with_equal_func(inquiry->prefixes, prefix, g_str_equal, NULL);
 }
 
 /* Without MySQL's list of tables, the database and the name are the rule's patterns. */
-static struct judgement judge(struct inquiry *inquiry, const char *database, const char *name)
+static struct judgement judge(struct feed_check *inquiry, const char *database, const char *name)
 {
     const char *table = arena_format(&inquiry->arena, "%s.%s", database, name);
     struct endings endings = endings_of(database, name, &inquiry->arena);
@@ -166,7 +166,7 @@ static struct judgement judge(struct inquiry *inquiry, const char *database, con
     return (struct judgement){may_appear && !unread ? UNSEEN : UNFED, table, unread ? unread : expected};
 }
 
-static void report(struct inquiry *inquiry, const struct rule *rule, struct judgement worst, size_t alike)
+static void report(struct feed_check *inquiry, const struct rule *rule, struct judgement worst, size_t alike)
 {
     struct findings *findings = inquiry->findings;
     const char *tables =
@@ -204,7 +204,7 @@ static void report(struct inquiry *inquiry, const struct rule *rule, struct judg
     }
 }
 
-static void check_rule(struct inquiry *inquiry, const struct rule *rule)
+static void check_rule(struct feed_check *inquiry, const struct rule *rule)
 {
     if (!inquiry->tables) {
         report(inquiry, rule,
@@ -230,7 +230,7 @@ static void check_rule(struct inquiry *inquiry, const struct rule *rule)
         report(inquiry, rule, worst, alike);
 }
 
-static void check_schema_changes(const struct inquiry *inquiry)
+static void check_schema_changes(const struct feed_check *inquiry)
 {
     for (size_t i = 0; i < inquiry->survey->count; i++) {
         const struct surveyed_topic *topic = &inquiry->survey->topics[i];
@@ -248,11 +248,11 @@ static void check_schema_changes(const struct inquiry *inquiry)
 void feeds_check(const struct rule_settings *settings, const struct topic_survey *survey,
                  const struct mysql_table_names *tables, struct findings *findings)
 {
-    struct inquiry inquiry = {.survey = survey,
-                              .settings = settings,
-                              .tables = tables,
-                              .findings = findings,
-                              .prefixes = g_ptr_array_new_with_free_func(g_free)};
+    struct feed_check inquiry = {.survey = survey,
+                                 .settings = settings,
+                                 .tables = tables,
+                                 .findings = findings,
+                                 .prefixes = g_ptr_array_new_with_free_func(g_free)};
     inquiry.subscription = kafka_matcher_new(survey->subscription, &inquiry.arena);
     for (size_t i = 0; i < survey->count; i++) {
         if (survey->topics[i].is_read)

@@ -9,7 +9,7 @@
 #include "worker/invalidate/checks/feeds.h"
 #include "worker/rules/sweep.h"
 
-struct examination {
+struct rule_check {
     struct mysql_connection *connection;
     struct findings *findings;
     struct arena arena;
@@ -18,7 +18,7 @@ struct examination {
     struct binlog binlog;
 };
 
-static void check_sweeps(const struct rule *rule, struct examination *examination)
+static void check_sweeps(const struct rule *rule, struct rule_check *examination)
 {
     struct swept_table table = {.database = TEXT("database"), .table = TEXT("table")};
     for (size_t i = 0; rule->on_truncate != ON_TRUNCATE_REPORT && i < rule->target_count; i++) {
@@ -62,7 +62,7 @@ static GPtrArray *list_seen_tables(const struct topic_survey *survey, const stru
     return tables;
 }
 
-static void check_numbers_are_declared(const struct rule *rule, struct examination *examination)
+static void check_numbers_are_declared(const struct rule *rule, struct rule_check *examination)
 {
     g_autoptr(GPtrArray) tables = list_seen_tables(&examination->survey, rule);
     for (unsigned i = 0; i < tables->len; i++) {
@@ -82,7 +82,7 @@ static void check_numbers_are_declared(const struct rule *rule, struct examinati
 }
 
 /* Only a note: a sound set-up has such changes after a failover, or with several primaries. */
-static void check_origin(const struct rule *rule, struct examination *examination)
+static void check_origin(const struct rule *rule, struct rule_check *examination)
 {
     int64_t own_id = mysql_connection_server(examination->connection)->id;
     g_autoptr(GPtrArray) tables = list_seen_tables(&examination->survey, rule);
@@ -109,7 +109,7 @@ static const char *nearest_column(const struct mysql_table *table, const char *n
     return nearest ? arena_format(arena, "did you mean %s?", nearest) : "correct the rule, or add the column";
 }
 
-static const struct mysql_column *require_column(struct examination *examination, const struct rule *rule,
+static const struct mysql_column *require_column(struct rule_check *examination, const struct rule *rule,
                                                  const struct mysql_table *table, const char *name)
 {
     const struct mysql_column *column = mysql_table_find_column(table, name);
@@ -126,7 +126,7 @@ static bool is_same_type(const struct column_type *configured, const struct colu
            (configured->scale == SCALE_UNSTATED || configured->scale == MAX(real->scale, 0));
 }
 
-static void check_key_column(struct examination *examination, const struct rule *rule,
+static void check_key_column(struct rule_check *examination, const struct rule *rule,
                              const struct mysql_table *table, const struct template_column *used)
 {
     struct findings *findings = examination->findings;
@@ -153,7 +153,7 @@ static void check_key_column(struct examination *examination, const struct rule 
 }
 
 /* Some frameworks give every foreign key ON UPDATE CASCADE, but nobody updates a generated id. */
-static bool refers_to_generated_id(struct examination *examination, const struct mysql_foreign_key *key)
+static bool refers_to_generated_id(struct rule_check *examination, const struct mysql_foreign_key *key)
 {
     struct mysql_table parent;
     if (key->parent_columns.count != 1 ||
@@ -164,7 +164,7 @@ static bool refers_to_generated_id(struct examination *examination, const struct
     return column && column->is_auto_increment;
 }
 
-static void check_cascades(struct examination *examination, const struct rule *rule,
+static void check_cascades(struct rule_check *examination, const struct rule *rule,
                            const struct mysql_table *table)
 {
     if (rule->allows_cascades || binlog_has_cascades(&examination->binlog))
@@ -186,7 +186,7 @@ static void check_cascades(struct examination *examination, const struct rule *r
     }
 }
 
-static void check_ignored_columns(struct examination *examination, const struct rule *rule,
+static void check_ignored_columns(struct rule_check *examination, const struct rule *rule,
                                   const struct mysql_table *table)
 {
     for (size_t i = 0; i < rule->ignored_columns.count; i++)
@@ -204,7 +204,7 @@ static void check_ignored_columns(struct examination *examination, const struct 
     }
 }
 
-static bool check_table(struct examination *examination, const struct rule *rule, const char *database,
+static bool check_table(struct rule_check *examination, const struct rule *rule, const char *database,
                         const char *name)
 {
     struct mysql_table table;
@@ -221,7 +221,7 @@ static bool check_table(struct examination *examination, const struct rule *rule
     return true;
 }
 
-static bool check_tables(struct examination *examination, const struct rule *rule,
+static bool check_tables(struct rule_check *examination, const struct rule *rule,
                          const struct mysql_table_names *tables)
 {
     /* Shards are alike, and so are their faults. */
@@ -249,7 +249,7 @@ static bool check_tables(struct examination *examination, const struct rule *rul
 }
 
 static bool check_server(const struct rule_settings *settings, const struct mysql_settings *mysql,
-                         struct mysql_table_names *tables, struct examination *examination)
+                         struct mysql_table_names *tables, struct rule_check *examination)
 {
     examination->connection = mysql_connection_start(mysql, &examination->arena, &examination->error);
     if (!examination->connection ||
@@ -268,7 +268,7 @@ static bool check_server(const struct rule_settings *settings, const struct mysq
 }
 
 /* The service would raise a problem for each of these. */
-static void check_watch(const struct invalidate_settings *settings, struct examination *examination)
+static void check_watch(const struct invalidate_settings *settings, struct rule_check *examination)
 {
     struct table_survey *survey =
         table_survey_new(examination->connection,
@@ -294,7 +294,7 @@ void rules_check(const struct configuration *configuration, struct findings *fin
     const struct rule_settings *settings = &invalidate_settings_of(configuration)->rules;
     if (settings->rules.count == 0)
         return;
-    struct examination examination = {.findings = findings};
+    struct rule_check examination = {.findings = findings};
     struct arena *arena = &examination.arena;
     bool is_surveyed = settings->change_topics.count > 0 &&
                        topic_survey_take(&examination.survey, configuration->kafka,

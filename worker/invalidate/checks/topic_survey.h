@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/kafka/settings.h"
-#include "worker/changes/facts.h"
+#include "worker/changes/change.h"
 #include "worker/changes/table_types.h"
 #include "worker/rules/settings.h"
 

@@ -22,8 +22,8 @@ static bool exchange_some(const struct feed_store *store, const struct feed_stor
         words[LEADING_WORDS + 2 * i] = text_from(entries[i].field);
         words[LEADING_WORDS + 2 * i + 1] = text_from(records[i].text);
     }
-    g_autoptr(redisReply) reply = redis_client_call(store->redis, store->key,
-                                          (struct redis_command){words, LEADING_WORDS + 2 * count}, error);
+    g_autoptr(redisReply) reply = redis_client_call(
+        store->redis, store->key, (struct redis_command){words, LEADING_WORDS + 2 * count}, error);
     bool is_done = reply && (redis_reply_is_array(reply, count) || error_set(error, "an unexpected reply"));
     for (size_t i = 0; is_done && i < count; i++) {
         struct feed_record stored = feed_record_parse(reply->element[i]->str ? reply->element[i]->str : "");

@@ -1,6 +1,7 @@
 #include "worker/invalidate/feed_watch/subjects.h"
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "worker/database/update_times.h"
 #include "worker/invalidate/feed_watch/members.h"
 
@@ -64,14 +65,14 @@ bool subjects_share(struct subjects *subjects, const struct feed_store *store, b
                     struct error *error)
 {
     g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct feed_store_entry));
-    FOR_EACH_SUBJECT (subject, subjects) {
+    FOR_EACH_VALUE (struct subject, subject, subjects->by_field) {
         struct feed_store_entry entry = {subject->field, &subject->feed.record};
         if (shares_all || needs_exchange(subject))
             g_array_append_val(entries, entry);
     }
     if (!feed_store_exchange(store, (struct feed_store_entry *)entries->data, entries->len, error))
         return false;
-    FOR_EACH_SUBJECT (shared, subjects) {
+    FOR_EACH_VALUE (struct subject, shared, subjects->by_field) {
         shared->stored = shared->feed.record;
         shared->is_shared = true;
     }

@@ -32,12 +32,6 @@ struct subjects {
     GHashTable *by_field;
 };
 
-#define FOR_EACH_SUBJECT(variable, subjects) \
-    GHashTableIter variable##_iterator; \
-    g_hash_table_iter_init(&variable##_iterator, (subjects)->by_field); \
-    for (struct subject * (variable); \
-         g_hash_table_iter_next(&variable##_iterator, NULL, (void **)&(variable));)
-
 void subjects_init(struct subjects *subjects);
 void subjects_clear(struct subjects *subjects);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/kafka/offsets.h"
 #include "common/key_names.h"
 #include "common/metrics.h"
@@ -45,7 +46,6 @@ struct feed_watch {
     GMutex lock;
     struct summary summary; /* guarded by the lock; the rest is the thread's own */
 
-    const struct configuration *configuration;
     int64_t timeout_ms;
     struct table_poller *poller; /* NULL without `mysql` */
     struct survey_result *survey;
@@ -77,7 +77,7 @@ static struct table_selection select_tables(const struct configuration *configur
 static bool wants_topic(void *context, const char *topic)
 {
     const struct feed_watch *watch = context;
-    const struct invalidate_settings *settings = invalidate_settings_of(watch->configuration);
+    const struct invalidate_settings *settings = invalidate_settings_of(watch->session->latest);
     return !watch->poller && kafka_topics_cover(settings->rules.change_topics, topic) &&
            !feed_watch_ignores(&settings->feed_watch, topic);
 }
@@ -107,7 +107,7 @@ static void take_arrival(void *context, const struct arrival *arrival)
         return;
     struct feed_record record = table_poller_date(watch->poller, arrival);
     g_autofree char *name = g_strconcat(arrival->database.data, ".", arrival->name.data, NULL);
-    struct table_selection selection = select_tables(watch->configuration, NULL);
+    struct table_selection selection = select_tables(watch->session->latest, NULL);
     struct subject *subject = subjects_find(&watch->subjects, SUBJECT_TABLE, name);
     if (!subject && table_selection_has(&selection, arrival->database, arrival->name))
         subject = subjects_get(&watch->subjects, SUBJECT_TABLE, name);
@@ -131,7 +131,7 @@ static void end_report(struct feed_watch *watch, struct subject *subject)
 /* An event may name a table that the survey has yet to find. */
 static void forget_unwatched(struct feed_watch *watch)
 {
-    FOR_EACH_SUBJECT (subject, &watch->subjects) {
+    FOR_EACH_VALUE (struct subject, subject, watch->subjects.by_field) {
         if (subject->kind == SUBJECT_TOPIC
                 ? wants_topic(watch, subject->name)
                 : !watch->survey || watch->survey->taken_ms - subject->seen_ms <=
@@ -146,7 +146,7 @@ static void forget_unwatched(struct feed_watch *watch)
 /* One that lasts is a problem, unless there is nothing to watch. */
 static void report_gaps(struct feed_watch *watch)
 {
-    GHashTable *gaps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    GHashTable *gaps = string_table_new(g_free);
     for (unsigned i = 0; i < MIN(watch->survey->gaps->len, MOST_NAMED); i++) {
         const struct survey_gap *gap = &g_array_index(watch->survey->gaps, struct survey_gap, i);
         const int64_t *since_ms = g_hash_table_lookup(watch->gaps, gap->name);
@@ -163,9 +163,7 @@ static void report_gaps(struct feed_watch *watch)
         g_hash_table_insert(gaps, g_strdup(gap->name),
                             g_memdup2(since_ms ? since_ms : &watch->survey->taken_ms, sizeof *since_ms));
     }
-    GHashTableIter iterator;
-    void *name;
-    for (g_hash_table_iter_init(&iterator, watch->gaps); g_hash_table_iter_next(&iterator, &name, NULL);) {
+    FOR_EACH_KEY (const char, name, watch->gaps) {
         if (!g_hash_table_contains(gaps, name))
             problem_clear(PROBLEM_UNWATCHED_FEED, name);
     }
@@ -344,7 +342,7 @@ static void sweep_if_needed(struct feed_watch *watch, struct subject *subject)
 static void lend_events_to_cascades(struct feed_watch *watch)
 {
     struct feed_record any = {0};
-    FOR_EACH_SUBJECT (lender, &watch->subjects) {
+    FOR_EACH_VALUE (struct subject, lender, watch->subjects.by_field) {
         if (lender->kind == SUBJECT_TABLE)
             feed_record_merge(&any, &lender->feed.record);
     }
@@ -352,7 +350,7 @@ static void lend_events_to_cascades(struct feed_watch *watch)
                                .last_ms = any.last_ms,
                                .arrived_ms = any.arrived_ms,
                                .delivered_ms = any.delivered_ms};
-    FOR_EACH_SUBJECT (subject, &watch->subjects) {
+    FOR_EACH_VALUE (struct subject, subject, watch->subjects.by_field) {
         if (subject->may_cascade &&
             (table_feed_is_waiting(&subject->feed) || table_feed_lacks_event(&subject->feed)))
             feed_record_merge(&subject->feed.record, &any);
@@ -401,7 +399,7 @@ static size_t judge(struct feed_watch *watch)
 {
     size_t silent = 0;
     lend_events_to_cascades(watch);
-    FOR_EACH_SUBJECT (subject, &watch->subjects) {
+    FOR_EACH_VALUE (struct subject, subject, watch->subjects.by_field) {
         if (subject->kind == SUBJECT_TABLE ? judge_table(watch, subject) : judge_topic(watch, subject))
             silent++;
         else
@@ -452,7 +450,7 @@ static void run_round(struct feed_watch *watch)
     if (!watch->poller || table_poller_has_tried(watch->poller))
         arrivals_take(watch->arrivals, take_arrival, watch);
     bool is_shared = share(watch);
-    if (is_shared && watch->members && select_tables(watch->configuration, NULL).rule_count > 0)
+    if (is_shared && watch->members && select_tables(watch->session->latest, NULL).rule_count > 0)
         check_members(watch);
     bool is_surveyed =
         watch->poller && check_poller(watch) && watch->members_verdict != MEMBERS_SOME_DONT_SHARE;
@@ -464,14 +462,13 @@ static void run_round(struct feed_watch *watch)
     set_gauge(&event_age_metric, summary.event_age_seconds);
     set_gauge(&heartbeat_age_metric, summary.heartbeat_age_seconds);
     set_gauge(&watched_metric, summary.tables);
-    g_mutex_lock(&watch->lock);
+    MUTEX_HOLD(&watch->lock);
     watch->summary = summary;
-    g_mutex_unlock(&watch->lock);
 }
 
 static void adopt_configuration(struct feed_watch *watch)
 {
-    watch->timeout_ms = invalidate_settings_of(watch->configuration)->feed_watch.timeout_ms;
+    watch->timeout_ms = invalidate_settings_of(watch->session->latest)->feed_watch.timeout_ms;
     watch->next_reconcile_ms = 0;
     forget_unwatched(watch);
 }
@@ -482,7 +479,7 @@ static void *run(void *context)
     adopt_configuration(watch);
     for (int64_t pause_ms = 0; session_wait(watch->session, pause_ms);) {
         int64_t started_ms = clock_monotonic_ms();
-        if (session_take_offer(watch->session, &watch->configuration))
+        if (session_take_offer(watch->session))
             adopt_configuration(watch);
         run_round(watch);
         pause_ms = MIN((clock_monotonic_ms() - started_ms) * PAUSE_PER_COST, watch->timeout_ms / 20);
@@ -505,7 +502,6 @@ struct feed_watch *feed_watch_start(struct event_base *base, const struct config
         .arrivals = arrivals_new(),
         .sweeps = feed_sweeps_new(base, engine, invalidate_settings_of(configuration)->redo_window_ms),
         .summary = {-1, -1, -1, -1},
-        .configuration = configuration_hold(configuration),
         .poller = configuration->mysql ? table_poller_new(configuration, select_tables, NULL) : NULL,
         .gaps = g_hash_table_new(g_str_hash, g_str_equal),
         .is_dry_run = dry_run,
@@ -514,11 +510,10 @@ struct feed_watch *feed_watch_start(struct event_base *base, const struct config
     watch->store = (struct feed_store){
         watch->session->redis,
         text_from(g_strconcat(OWN_KEY_PREFIX "feed:", configuration->kafka->group, NULL))};
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     if (watch->poller && !dry_run)
         watch->members = group_members_new(configuration->kafka, watch->client,
                                            invalidate_group_id(configuration, &arena), &watch->store);
-    arena_free(&arena);
     g_mutex_init(&watch->lock);
     subjects_init(&watch->subjects);
     session_start(watch->session, run, watch);
@@ -527,7 +522,7 @@ struct feed_watch *feed_watch_start(struct event_base *base, const struct config
 
 void feed_watch_finish(struct feed_watch *watch)
 {
-    session_free(watch->session);
+    session_finish(watch->session);
 }
 
 void feed_watch_free(struct feed_watch *watch)
@@ -539,7 +534,7 @@ void feed_watch_free(struct feed_watch *watch)
     g_hash_table_destroy(watch->gaps);
     arrivals_free(watch->arrivals);
     feed_sweeps_free(watch->sweeps);
-    configuration_release(watch->configuration);
+    session_free(watch->session);
     g_mutex_clear(&watch->lock);
     g_free((char *)watch->store.key.data);
     g_free(watch);

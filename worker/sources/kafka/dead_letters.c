@@ -28,24 +28,20 @@ struct dead_letters {
     struct budget *budget;
     bool dry_run;
     struct arena arena;
-    const char *topic;
+    struct dead_letter_status status;
     struct kafka_producer *producer; /* opened for the first letter */
     GQueue unsent;
     GQueue oversized;
     size_t in_flight;
     struct timer *retry;
-    size_t pending;
-    size_t bytes_of_keys;
-    size_t repeated;
-    struct error last_reason;
     int64_t quiet_until_ms;
-    bool is_failing, passes_over_keys;
+    bool passes_over_keys;
 };
 
 static void discard(struct dead_letters *letters, struct kept_letter *kept)
 {
-    letters->pending--;
-    letters->bytes_of_keys -= kept->letter.effect ? kept->charged : 0;
+    letters->status.pending--;
+    letters->status.bytes_of_keys -= kept->letter.effect ? kept->charged : 0;
     pending_range_release(kept->letter.range);
     budget_give_back(letters->budget, kept->charged);
     arena_free(&kept->arena);
@@ -54,9 +50,10 @@ static void discard(struct dead_letters *letters, struct kept_letter *kept)
 
 static void retry_later(struct dead_letters *letters, struct kept_letter *kept, const char *reason)
 {
-    if (!letters->is_failing)
-        log_error("invalidate: cannot write to %s, so commits are held back: %s", letters->topic, reason);
-    letters->is_failing = true;
+    if (!letters->status.is_failing)
+        log_error("invalidate: cannot write to %s, so commits are held back: %s", letters->status.topic,
+                  reason);
+    letters->status.is_failing = true;
     g_queue_push_tail(&letters->unsent, kept);
     timer_fire_within(letters->retry, RETRY_MS);
 }
@@ -80,7 +77,7 @@ static void on_delivered(void *context, void *token, rd_kafka_resp_err_t failure
         failure == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || failure == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
     letters->in_flight--;
     if (!failure) {
-        letters->is_failing = false;
+        letters->status.is_failing = false;
         discard(letters, kept);
     } else if (is_too_large && kept->letter.key.size + kept->letter.value.size > 0) {
         retry_smaller(letters, kept);
@@ -91,8 +88,8 @@ static void on_delivered(void *context, void *token, rd_kafka_resp_err_t failure
         kafka_producer_explain(letters->producer, failure, &cause);
         retry_later(letters, kept, cause.message);
     }
-    if (letters->in_flight == 0 && letters->pending > 0)
-        timer_fire_within(letters->retry, letters->is_failing ? RETRY_MS : 0);
+    if (letters->in_flight == 0 && letters->status.pending > 0)
+        timer_fire_within(letters->retry, letters->status.is_failing ? RETRY_MS : 0);
 }
 
 static void produce(struct dead_letters *letters, struct kept_letter *kept, bool is_alone)
@@ -117,7 +114,7 @@ static void produce(struct dead_letters *letters, struct kept_letter *kept, bool
         headers[count++] = "cachewarden-truncated";
         headers[count] = size;
     }
-    const struct kafka_record record = {letters->topic, letter->key, letter->value, headers, kept};
+    const struct kafka_record record = {letters->status.topic, letter->key, letter->value, headers, kept};
     rd_kafka_resp_err_t failure = kafka_producer_send(letters->producer, &record);
     if (failure)
         on_delivered(letters, kept, failure);
@@ -127,22 +124,22 @@ static void send_unsent(void *context)
 {
     struct dead_letters *letters = context;
     struct error error;
-    if (letters->pending == 0)
+    if (letters->status.pending == 0)
         return;
     if (letters->producer && letters->in_flight == 0 && kafka_producer_is_spent(letters->producer, &error))
         kafka_producer_free(g_steal_pointer(&letters->producer));
     bool is_new = !letters->producer;
     if (is_new)
-        letters->producer = kafka_producer_new(letters->kafka, letters->base, DELIVERY_TIMEOUT_MS,
-                                               on_delivered, letters, &error);
+        letters->producer = kafka_producer_new(letters->kafka, KAFKA_RETRIES_PLAIN, letters->base,
+                                               DELIVERY_TIMEOUT_MS, on_delivered, letters, &error);
     if (!letters->producer) {
         retry_later(letters,
                     g_queue_pop_head(letters->unsent.length > 0 ? &letters->unsent : &letters->oversized),
                     error.message);
         return;
     }
-    if (is_new || letters->is_failing)
-        kafka_producer_request_topic(letters->producer, letters->topic);
+    if (is_new || letters->status.is_failing)
+        kafka_producer_request_topic(letters->producer, letters->status.topic);
     if (letters->in_flight > 0) /* the last outcome brings us back */
         return;
     if (letters->oversized.length > 0) {
@@ -171,10 +168,10 @@ static void report(struct dead_letters *letters, const struct dead_letter *lette
 
 void dead_letters_send(struct dead_letters *letters, const struct dead_letter *letter)
 {
-    error_write(&letters->last_reason, "%s", letter->reason);
+    error_write(&letters->status.last_reason, "%s", letter->reason);
     /* A faulty message got its letter when it was first read, but a key may be refused only now. */
     if (letter->range->tracker->is_redo && (!letter->effect || letters->passes_over_keys)) {
-        letters->repeated++;
+        letters->status.repeated++;
         return;
     }
     report(letters, letter);
@@ -189,11 +186,11 @@ void dead_letters_send(struct dead_letters *letters, const struct dead_letter *l
     kept->letter.value = keep(kept, letter->value);
     kept->charged = 2 * kept->arena.reserved + PRODUCER_OVERHEAD;
     letters->budget->used += kept->charged;
-    letters->bytes_of_keys += letter->effect ? kept->charged : 0;
-    letters->pending++;
+    letters->status.bytes_of_keys += letter->effect ? kept->charged : 0;
+    letters->status.pending++;
     pending_range_hold(letter->range);
     g_queue_push_tail(&letters->unsent, kept);
-    timer_fire_within(letters->retry, letters->is_failing ? RETRY_MS : 0);
+    timer_fire_within(letters->retry, letters->status.is_failing ? RETRY_MS : 0);
 }
 
 struct dead_letters *dead_letters_new(struct event_base *base, const struct configuration *configuration,
@@ -205,7 +202,7 @@ struct dead_letters *dead_letters_new(struct event_base *base, const struct conf
                                      .budget = budget,
                                      .dry_run = dry_run,
                                      .retry = timer_new(base, send_unsent, letters)};
-    letters->topic = invalidate_dead_letter_topic(configuration, &letters->arena);
+    letters->status.topic = invalidate_dead_letter_topic(configuration, &letters->arena);
     return letters;
 }
 
@@ -221,39 +218,14 @@ void dead_letters_free(struct dead_letters *letters)
     g_free(letters);
 }
 
-const char *dead_letters_topic(const struct dead_letters *letters)
+const struct dead_letter_status *dead_letters_status(const struct dead_letters *letters)
 {
-    return letters->topic;
-}
-
-bool dead_letters_are_failing(const struct dead_letters *letters)
-{
-    return letters->is_failing;
-}
-
-size_t dead_letters_pending(const struct dead_letters *letters)
-{
-    return letters->pending;
-}
-
-size_t dead_letters_bytes_of_keys(const struct dead_letters *letters)
-{
-    return letters->bytes_of_keys;
+    return &letters->status;
 }
 
 void dead_letters_pass_over_keys(struct dead_letters *letters)
 {
     letters->passes_over_keys = true;
-}
-
-size_t dead_letters_repeated(const struct dead_letters *letters)
-{
-    return letters->repeated;
-}
-
-const char *dead_letters_last_reason(const struct dead_letters *letters)
-{
-    return letters->last_reason.message;
 }
 
 double dead_letters_total(void)

@@ -18,14 +18,17 @@ void dead_letters_free(struct dead_letters *letters);
  * counted. */
 void dead_letters_send(struct dead_letters *letters, const struct dead_letter *letter);
 
-const char *dead_letters_topic(const struct dead_letters *letters);
-size_t dead_letters_pending(const struct dead_letters *letters);
-bool dead_letters_are_failing(const struct dead_letters *letters);
-/* The memory taken by pending letters about refused keys. */
-size_t dead_letters_bytes_of_keys(const struct dead_letters *letters);
 /* For a command that reports refused keys itself. */
 void dead_letters_pass_over_keys(struct dead_letters *letters);
-/* How many were passed over as already kept, and the reason of the latest letter of either kind. */
-size_t dead_letters_repeated(const struct dead_letters *letters);
-const char *dead_letters_last_reason(const struct dead_letters *letters);
+
+struct dead_letter_status {
+    const char *topic;
+    size_t pending;
+    size_t bytes_of_keys; /* of pending letters about refused keys */
+    size_t repeated;      /* passed over as already kept */
+    bool is_failing;
+    struct error last_reason; /* of a letter that was sent or passed over */
+};
+
+const struct dead_letter_status *dead_letters_status(const struct dead_letters *letters);
 double dead_letters_total(void);

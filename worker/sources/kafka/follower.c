@@ -1,5 +1,6 @@
 #include "worker/sources/kafka/follower.h"
 
+#include "common/hash_table.h"
 #include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/kafka/reader.h"
@@ -13,7 +14,7 @@ struct cursor {
     bool is_checked; /* the reader has found its starting position in the log */
 };
 
-struct follower {
+struct kafka_follower {
     struct source_follower interface; /* first, so that it stands for the follower */
     struct string_list topics;
     char *group;
@@ -23,13 +24,7 @@ struct follower {
     GHashTable *cursors; /* by "topic:partition" */
 };
 
-#define FOR_EACH_CURSOR(variable, follower) \
-    GHashTableIter variable##_iterator; \
-    g_hash_table_iter_init(&variable##_iterator, ((const struct follower *)(follower))->cursors); \
-    for (struct cursor * (variable); \
-         g_hash_table_iter_next(&variable##_iterator, NULL, (void **)&(variable));)
-
-static void note_gap(struct follower *follower, const struct cursor *cursor, const char *reason)
+static void note_gap(struct kafka_follower *follower, const struct cursor *cursor, const char *reason)
 {
     if (!follower->interface.has_gap)
         error_write(&follower->interface.gap, "%s partition %d, offset %" G_GINT64_FORMAT ": %s",
@@ -39,7 +34,7 @@ static void note_gap(struct follower *follower, const struct cursor *cursor, con
 
 static size_t on_messages(void *context, void *place, const struct log_record *records, size_t count)
 {
-    struct follower *follower = context;
+    struct kafka_follower *follower = context;
     struct cursor *cursor = place;
     struct error error;
     for (size_t i = 0; i < count && !follower->interface.has_gap; i++) {
@@ -58,7 +53,7 @@ static void on_reached_end(void *context, void *place, int64_t next_offset)
 {
     struct cursor *cursor = place;
     cursor->is_checked = true;
-    if (!((struct follower *)context)->interface.has_gap)
+    if (!((struct kafka_follower *)context)->interface.has_gap)
         log_position_pass(&cursor->position, next_offset);
 }
 
@@ -80,7 +75,7 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
 
 static void on_round_done(void *context)
 {
-    struct follower *follower = context;
+    struct kafka_follower *follower = context;
     follower->events.round_done(follower->events.context);
 }
 
@@ -91,7 +86,7 @@ static void free_cursor(void *cursor)
 }
 
 /* Returns the partition's cursor, first starting one at `position` if it has none. */
-static struct cursor *follow(struct follower *follower, const char *topic, int32_t partition,
+static struct cursor *follow(struct kafka_follower *follower, const char *topic, int32_t partition,
                              struct log_position position)
 {
     char name[PARTITION_NAME_SIZE];
@@ -110,7 +105,7 @@ static struct cursor *follow(struct follower *follower, const char *topic, int32
 }
 
 /* Takes on the partitions that it doesn't follow yet, from their ends or from their beginnings. */
-static bool look_up_ends(struct follower *follower, bool starts_at_ends, struct error *error)
+static bool look_up_ends(struct kafka_follower *follower, bool starts_at_ends, struct error *error)
 {
     AUTO_ARENA(arena);
     size_t count = 0;
@@ -133,12 +128,12 @@ static bool look_up_ends(struct follower *follower, bool starts_at_ends, struct 
 static bool start(struct source_follower *follower, const char *tokens, struct error *error)
 {
     if (!tokens)
-        return look_up_ends((struct follower *)follower, true, error);
+        return look_up_ends((struct kafka_follower *)follower, true, error);
     g_auto(GStrv) words = g_strsplit(tokens, " ", -1);
     struct log_position position;
     for (char **word = words; word[0] && word[1] && word[2]; word += 3) {
         if (log_position_parse(word[2], &position))
-            follow((struct follower *)follower, word[0], (int32_t)g_ascii_strtoll(word[1], NULL, 10),
+            follow((struct kafka_follower *)follower, word[0], (int32_t)g_ascii_strtoll(word[1], NULL, 10),
                    position);
     }
     return true;
@@ -146,8 +141,8 @@ static bool start(struct source_follower *follower, const char *tokens, struct e
 
 static void stop(struct source_follower *interface)
 {
-    struct follower *follower = (struct follower *)interface;
-    FOR_EACH_CURSOR (cursor, follower)
+    struct kafka_follower *follower = (struct kafka_follower *)interface;
+    FOR_EACH_VALUE (struct cursor, cursor, follower->cursors)
         kafka_reader_stop(follower->reader, cursor->topic, cursor->partition);
     g_hash_table_remove_all(follower->cursors);
     interface->has_gap = false;
@@ -155,17 +150,17 @@ static void stop(struct source_follower *interface)
 
 static void save(const struct source_follower *follower, GString *tokens)
 {
-    FOR_EACH_CURSOR (cursor, follower)
+    FOR_EACH_VALUE (struct cursor, cursor, ((const struct kafka_follower *)follower)->cursors)
         g_string_append_printf(tokens, "%s %d %s ", cursor->topic, cursor->partition,
                                log_position_format(cursor->position).text);
 }
 
 static bool find_ends(struct source_follower *interface, struct error *error)
 {
-    struct follower *follower = (struct follower *)interface;
+    struct kafka_follower *follower = (struct kafka_follower *)interface;
     if (!look_up_ends(follower, false, error))
         return false;
-    FOR_EACH_CURSOR (cursor, follower) {
+    FOR_EACH_VALUE (struct cursor, cursor, follower->cursors) {
         if (!cursor->is_listed || cursor->end < cursor->position.offset)
             note_gap(follower, cursor, "the topic was deleted, truncated or re-created");
         cursor->is_listed = false;
@@ -175,7 +170,7 @@ static bool find_ends(struct source_follower *interface, struct error *error)
 
 static bool has_reached_ends(const struct source_follower *follower)
 {
-    FOR_EACH_CURSOR (cursor, follower) {
+    FOR_EACH_VALUE (struct cursor, cursor, ((const struct kafka_follower *)follower)->cursors) {
         if (!cursor->is_checked || cursor->position.offset < cursor->end)
             return false;
     }
@@ -184,7 +179,7 @@ static bool has_reached_ends(const struct source_follower *follower)
 
 static void free_follower(struct source_follower *interface)
 {
-    struct follower *follower = (struct follower *)interface;
+    struct kafka_follower *follower = (struct kafka_follower *)interface;
     kafka_reader_free(follower->reader);
     g_clear_pointer(&follower->queries, rd_kafka_destroy);
     g_hash_table_destroy(follower->cursors);
@@ -198,13 +193,13 @@ struct source_follower *kafka_follower_new(const struct configuration *configura
 {
     static const struct kafka_reader_events reader_events = {on_messages, on_reached_end, on_stopped,
                                                              on_round_done, on_checked};
-    struct follower *follower = g_new(struct follower, 1);
-    *follower = (struct follower){
+    struct kafka_follower *follower = g_new(struct kafka_follower, 1);
+    *follower = (struct kafka_follower){
         .interface = {start, stop, save, find_ends, has_reached_ends, free_follower, .has_gap = false},
         .topics = topics,
         .group = g_strconcat(configuration->kafka->group, ".invalidate", NULL),
         .events = *events,
-        .cursors = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_cursor),
+        .cursors = string_table_new(free_cursor),
     };
     follower->queries = kafka_query_open(configuration->kafka, follower->group, error);
     if (follower->queries)

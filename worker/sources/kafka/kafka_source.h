@@ -21,3 +21,8 @@ const struct change_source *kafka_source_init(struct kafka_source *source, struc
 void kafka_source_open(struct kafka_source *source, struct event_base *base,
                        const struct configuration *configuration, rd_kafka_t *client, bool dry_run);
 void kafka_source_close(struct kafka_source *source);
+
+/* Says why work is overdue, as far as the engine shows it. `is_unread` if it has yet to be read. */
+void kafka_source_explain_overdue(const struct kafka_source *source,
+                                  const struct invalidate_settings *settings, bool is_unread,
+                                  struct error *cause);

@@ -1,6 +1,7 @@
 #include "worker/sources/kafka/marker_cleanup.h"
 
 #include "common/background.h"
+#include "common/hash_table.h"
 #include "common/kafka/query.h"
 #include "common/timer.h"
 #include "worker/engine/marker/watermark.h"
@@ -21,7 +22,7 @@ struct marker_cleanup {
     GHashTable *gaps; /* by deleted topic, the tracker of its sweep */
 };
 
-struct listing {
+struct topic_listing {
     struct marker_cleanup *cleanup;
     struct redis_link *link;
     char *key;
@@ -94,7 +95,7 @@ static void on_leftover(void *context, redisReply *reply)
     free_leftover(leftover);
 }
 
-static void read_leftover(const struct listing *listing, struct text field,
+static void read_leftover(const struct topic_listing *listing, struct text field,
                           void (*answered)(void *leftover, redisReply *reply))
 {
     struct leftover *leftover = g_new(struct leftover, 1);
@@ -106,7 +107,7 @@ static void read_leftover(const struct listing *listing, struct text field,
 
 static void on_fields(void *context, redisReply *reply)
 {
-    struct listing *listing = context;
+    struct topic_listing *listing = context;
     /* All of a topic's marks are read before any is judged, since some partitions may have been empty. */
     for (int round = 0; round < 2; round++) {
         for (size_t i = 0; reply && reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i++) {
@@ -126,8 +127,8 @@ static void on_fields(void *context, redisReply *reply)
 static void clean_marker(void *context, struct redis_link *link, const char *key)
 {
     struct marker_cleanup *cleanup = context;
-    struct listing *listing = g_new(struct listing, 1);
-    *listing = (struct listing){cleanup, link, g_strdup(key), g_hash_table_ref(cleanup->topics)};
+    struct topic_listing *listing = g_new(struct topic_listing, 1);
+    *listing = (struct topic_listing){cleanup, link, g_strdup(key), g_hash_table_ref(cleanup->topics)};
     redis_link_send(link, REDIS_COMMAND(TEXT("HKEYS"), text_from(key)), on_fields, listing);
 }
 
@@ -139,7 +140,7 @@ static void list_topics(void *context)
         kafka_query_partitions(cleanup->client, (struct string_list){(const char *[]){"^"}, 1}, &error);
     if (!all)
         return;
-    cleanup->topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    cleanup->topics = string_table_new(NULL);
     for (int i = 0; i < all->cnt; i++)
         g_hash_table_add(cleanup->topics, g_strdup(all->elems[i].topic));
 }
@@ -184,7 +185,7 @@ struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *c
         .markers = markers,
         .timer = timer_new(base, start_job, cleanup),
         .dispatcher = dispatcher,
-        .contents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .contents = string_table_new(NULL),
         .gaps = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)offset_tracker_abandon)};
     return cleanup;
 }

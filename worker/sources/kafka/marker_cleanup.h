@@ -13,5 +13,6 @@ struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *c
 void marker_cleanup_free(struct marker_cleanup *cleanup);
 
 void marker_cleanup_request(struct marker_cleanup *cleanup);
-/* Replaces what is known of the topic of that name. If it `may_have_unread` messages, its deletion is a gap. */
+/* Replaces what is known of the topic of that name. If it `may_have_unread` messages, its deletion is a gap.
+ */
 void marker_cleanup_note_topic(struct marker_cleanup *cleanup, const char *topic, bool may_have_unread);

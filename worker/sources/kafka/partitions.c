@@ -16,9 +16,9 @@
 #include "common/timer.h"
 #include "worker/rules/unswept.h"
 #include "worker/sources/kafka/gap.h"
+#include "worker/sources/kafka/kafka_source.h"
 #include "worker/sources/kafka/marker_cleanup.h"
 #include "worker/sources/kafka/member_store.h"
-#include "worker/sources/kafka/overdue.h"
 #include "worker/sources/kafka/recovery.h"
 #include "worker/sources/kafka/start_store.h"
 #include "worker/sources/kafka/tokens.h"
@@ -39,7 +39,7 @@ METRIC(ticks_metric, METRIC_COUNTER, "invalidate_ticks_total",
 
 enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250, WATCH_INTERVAL_MS = 1000 };
 
-struct partition {
+struct change_partition {
     char *topic;
     int32_t number;
     struct offset_tracker *tracker; /* NULL until its start is known */
@@ -73,7 +73,7 @@ struct partitions {
     struct timer *watch;
 };
 
-static void close_tracker(struct partitions *partitions, struct partition *partition)
+static void close_tracker(struct partitions *partitions, struct change_partition *partition)
 {
     if (!partition->tracker)
         return;
@@ -91,20 +91,20 @@ static void name_markers(struct partitions *partitions)
     marker_keeper_name(partitions->engine->markers, cluster_id);
 }
 
-static void reach(struct partition *partition, struct log_position position)
+static void reach(struct change_partition *partition, struct log_position position)
 {
     partition->checked = position;
     offset_tracker_reach(partition->tracker, kafka_token_of(position));
 }
 
-static void read_from(struct partitions *partitions, struct partition *partition,
+static void read_from(struct partitions *partitions, struct change_partition *partition,
                       struct log_position position)
 {
     reach(partition, position);
     kafka_reader_start(partitions->reader, partition->topic, partition->number, position, partition);
 }
 
-static void open_tracker(struct partitions *partitions, struct partition *partition,
+static void open_tracker(struct partitions *partitions, struct change_partition *partition,
                          const struct offset_tracker *model)
 {
     struct offset_tracker *tracker =
@@ -124,8 +124,8 @@ static void open_tracker(struct partitions *partitions, struct partition *partit
     read_from(partitions, partition, kafka_position_of(&tracker->token));
 }
 
-static void carry_out(struct partitions *partitions, struct partition *partition, enum recovery_action action,
-                      const struct offset_tracker *model)
+static void carry_out(struct partitions *partitions, struct change_partition *partition,
+                      enum recovery_action action, const struct offset_tracker *model)
 {
     close_tracker(partitions, partition);
     if (action == RECOVERY_RESUME)
@@ -136,7 +136,7 @@ static void carry_out(struct partitions *partitions, struct partition *partition
         open_tracker(partitions, partition, model);
 }
 
-static void begin(struct partitions *partitions, struct partition *partition,
+static void begin(struct partitions *partitions, struct change_partition *partition,
                   const struct kafka_offsets *offsets)
 {
     const struct log_position oldest = log_position_of_oldest(offsets->oldest), *start = NULL;
@@ -154,13 +154,13 @@ static void on_offsets(void *context, const struct kafka_offsets *all, size_t co
     struct partitions *partitions = context;
     kafka_lags_update(partitions->lags, all, count);
     for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
-        struct partition *partition = offsets->subject;
+        struct change_partition *partition = offsets->subject;
         if (offsets->is_answered && !partition->tracker && offsets->questions & KAFKA_ASK_OLDEST)
             begin(partitions, partition, offsets);
     }
     bool is_any_stopped = false;
     for (unsigned i = 0; i < partitions->all->len; i++)
-        is_any_stopped |= !((struct partition *)partitions->all->pdata[i])->tracker;
+        is_any_stopped |= !((struct change_partition *)partitions->all->pdata[i])->tracker;
     if (!partitions->has_started)
         timer_fire_within(partitions->tick, 0);
     timer_fire_within(partitions->survey,
@@ -174,7 +174,7 @@ static void survey(void *context)
     if (offset_query_is_busy(partitions->offsets))
         return;
     for (unsigned i = 0; i < partitions->all->len; i++) {
-        struct partition *partition = partitions->all->pdata[i];
+        struct change_partition *partition = partitions->all->pdata[i];
         unsigned start = partition->tracker ? 0
                                             : KAFKA_ASK_COMMIT | KAFKA_ASK_OLDEST |
                                                   (partition->recovery.newest_ms > 0 ? KAFKA_ASK_SINCE : 0);
@@ -191,7 +191,7 @@ static void survey(void *context)
 static size_t on_messages(void *context, void *cursor, const struct log_record *records, size_t count)
 {
     struct partitions *partitions = context;
-    struct partition *partition = cursor;
+    struct change_partition *partition = cursor;
     size_t taken = dispatcher_take(partitions->engine->dispatcher, partition->tracker, records, count, NULL);
     reach(partition, log_position_after(&records[taken - 1]));
     partition->behind_since_ms = 0;
@@ -201,7 +201,7 @@ static size_t on_messages(void *context, void *cursor, const struct log_record *
 static void on_end(void *context, void *cursor, int64_t next_offset)
 {
     (void)context;
-    struct partition *partition = cursor;
+    struct change_partition *partition = cursor;
     log_position_pass(&partition->checked, next_offset);
     reach(partition, partition->checked);
 }
@@ -210,13 +210,13 @@ static void on_checked(void *context, void *cursor, struct log_position position
 {
     (void)context;
     reach(cursor, position);
-    recovery_on_checked(&((struct partition *)cursor)->recovery);
+    recovery_on_checked(&((struct change_partition *)cursor)->recovery);
 }
 
 static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
 {
     struct partitions *partitions = context;
-    struct partition *partition = cursor;
+    struct change_partition *partition = cursor;
     bool was_reading = partition->recovery.state == RECOVERY_READING;
     struct offset_tracker model;
     enum recovery_action action = recovery_on_stop(&partition->recovery, partition->tracker, stop, &model);
@@ -247,16 +247,16 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
 {
     struct partitions *partitions = context;
     /* A pattern may cover it, and each letter would then make another. */
-    if (strcmp(topic, dead_letters_topic(partitions->source->dead_letters)) == 0)
+    if (strcmp(topic, dead_letters_status(partitions->source->dead_letters)->topic) == 0)
         return NULL;
     char label[16];
     g_snprintf(label, sizeof label, "%d", number);
-    struct partition *partition = g_new(struct partition, 1);
-    *partition = (struct partition){.topic = g_strdup(topic),
-                                    .number = number,
-                                    .committed.offset = KAFKA_NO_COMMIT,
-                                    .extent = kafka_lags_get(partitions->lags, topic, number),
-                                    .lag = metric_series(&lag_metric, topic, label)};
+    struct change_partition *partition = g_new(struct change_partition, 1);
+    *partition = (struct change_partition){.topic = g_strdup(topic),
+                                           .number = number,
+                                           .committed.offset = KAFKA_NO_COMMIT,
+                                           .extent = kafka_lags_get(partitions->lags, topic, number),
+                                           .lag = metric_series(&lag_metric, topic, label)};
     series_set(partition->lag, NAN);
     g_ptr_array_add(partitions->all, partition);
     if (partitions->cleanup)
@@ -267,7 +267,7 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
 static void on_revoked(void *context, void *state)
 {
     struct partitions *partitions = context;
-    struct partition *partition = state;
+    struct change_partition *partition = state;
     if (partitions->cleanup &&
         (!partition->tracker || partition->extent->end > partition->tracker->position ||
          clock_monotonic_ms() - partition->extent->known_ms > problem_patience_ms()))
@@ -296,7 +296,7 @@ static void on_rebalanced(void *context)
 }
 
 /* These figures are NaN where they are unknown. */
-static double lag_of(const struct partition *partition)
+static double lag_of(const struct change_partition *partition)
 {
     const struct offset_tracker *tracker = partition->tracker;
     return tracker && partition->extent->is_known
@@ -304,7 +304,7 @@ static double lag_of(const struct partition *partition)
                : NAN;
 }
 
-static double oldest_seconds_of(const struct partition *partition)
+static double oldest_seconds_of(const struct change_partition *partition)
 {
     const struct pending_range *oldest =
         partition->tracker ? offset_tracker_oldest_unpaced_range(partition->tracker) : NULL;
@@ -338,11 +338,11 @@ static void watch_overdue(void *context)
 {
     struct partitions *partitions = context;
     int64_t now_ms = clock_monotonic_ms(), limit_ms = problem_patience_ms();
-    const struct partition *first = NULL;
+    const struct change_partition *first = NULL;
     bool are_all_unread = true;
     unsigned count = 0;
     for (unsigned i = 0; i < partitions->all->len; i++) {
-        struct partition *partition = partitions->all->pdata[i];
+        struct change_partition *partition = partitions->all->pdata[i];
         struct offset_tracker *tracker = partition->tracker;
         if (!partition->extent->is_known)
             partition->unread.count = 0;
@@ -361,7 +361,7 @@ static void watch_overdue(void *context)
     }
     struct error cause;
     if (first->tracker)
-        overdue_explain(partitions->source, partitions->settings, are_all_unread, &cause);
+        kafka_source_explain_overdue(partitions->source, partitions->settings, are_all_unread, &cause);
     else if (!health_find_down("invalidate", "redis", &cause))
         error_write(&cause, "start_from can't be applied yet, and the log says why");
     problem_raise("deletes_overdue", "invalidate",
@@ -369,7 +369,7 @@ static void watch_overdue(void *context)
                   count, first->topic, first->number, cause.message);
 }
 
-static void commit(struct partitions *partitions, struct partition *partition)
+static void commit(struct partitions *partitions, struct change_partition *partition)
 {
     if (!partition->tracker)
         return;
@@ -392,14 +392,14 @@ static void commit(struct partitions *partitions, struct partition *partition)
 static void on_rules_redone(void *context, int64_t offsets)
 {
     (void)offsets;
-    struct partition *partition = context;
+    struct change_partition *partition = context;
     partition->rules_redo = NULL;
     progress_log_note_rules_redone(&partition->tracker->log, clock_wall_ms());
 }
 
 /* While the members had different rules, some changes met only the old ones. The commits say so until those
  * are redone, so that any later owner does it. */
-static void redo_mixed_rules(struct partitions *partitions, struct partition *partition,
+static void redo_mixed_rules(struct partitions *partitions, struct change_partition *partition,
                              struct mixed_rules mixed)
 {
     struct offset_tracker *tracker = partition->tracker;
@@ -434,7 +434,7 @@ static void tick(void *context)
     bool are_all_placed =
         kafka_group_is_ready(partitions->group) && first_start_is_settled(partitions->first_start);
     for (unsigned i = 0; i < partitions->all->len; i++) {
-        struct partition *partition = partitions->all->pdata[i];
+        struct change_partition *partition = partitions->all->pdata[i];
         if (members)
             redo_mixed_rules(partitions, partition, members_mixed_rules(members));
         commit(partitions, partition);
@@ -454,7 +454,7 @@ static void tick(void *context)
     timer_fire_within(partitions->tick, TICK_MS);
 }
 
-static const char *state_of(const struct partition *partition)
+static const char *state_of(const struct change_partition *partition)
 {
     if (partition->extent->trouble)
         return "unreadable";
@@ -470,7 +470,7 @@ void partitions_describe(const struct partitions *partitions, cJSON *status)
     cJSON_AddNumberToObject(status, "oldest_pending_seconds", totals.oldest_seconds);
     cJSON *list = cJSON_AddArrayToObject(status, "partitions");
     for (unsigned i = 0; i < partitions->all->len; i++) {
-        const struct partition *partition = partitions->all->pdata[i];
+        const struct change_partition *partition = partitions->all->pdata[i];
         cJSON *entry = cJSON_CreateObject();
         cJSON_AddStringToObject(entry, "topic", partition->topic);
         cJSON_AddNumberToObject(entry, "partition", partition->number);

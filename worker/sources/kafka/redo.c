@@ -1,5 +1,6 @@
 #include "worker/sources/kafka/redo.h"
 
+#include "common/hash_table.h"
 #include "common/metrics.h"
 #include "common/timer.h"
 #include "worker/sources/kafka/gap.h"
@@ -159,10 +160,7 @@ static void locate_jobs(void *context)
     struct redo *redo = context;
     if (offset_query_is_busy(redo->offsets))
         return;
-    GHashTableIter iterator;
-    struct redo_queue *queue;
-    for (g_hash_table_iter_init(&iterator, redo->queues);
-         g_hash_table_iter_next(&iterator, NULL, (void **)&queue);) {
+    FOR_EACH_VALUE (struct redo_queue, queue, redo->queues) {
         struct redo_job *job = redo_queue_find(queue, JOB_UNLOCATED);
         if (!job)
             continue;
@@ -233,7 +231,7 @@ struct redo *redo_new(struct event_base *base, const struct configuration *confi
                           .configuration = configuration,
                           .dispatcher = dispatcher,
                           .offsets = offset_query_new(base, client, on_offsets, redo),
-                          .queues = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_queue),
+                          .queues = string_table_new(free_queue),
                           .poll = timer_new(base, poll_queues, redo),
                           .locate = timer_new(base, locate_jobs, redo)};
     return redo;

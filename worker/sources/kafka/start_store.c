@@ -1,5 +1,6 @@
 #include "worker/sources/kafka/start_store.h"
 
+#include "common/hash_table.h"
 #include "common/kafka/query.h"
 #include "common/key_names.h"
 #include "common/redis/client.h"
@@ -49,9 +50,7 @@ static bool write_places(void *context, GHashTable *positions, struct error *err
     size_t count = 0;
     words[count++] = TEXT("HSET");
     words[count++] = name_key(store, &arena);
-    GHashTableIter iterator;
-    void *name, *position;
-    for (g_hash_table_iter_init(&iterator, positions); g_hash_table_iter_next(&iterator, &name, &position);) {
+    FOR_EACH_PAIR (name, position, positions) {
         words[count++] = text_from(name);
         words[count++] =
             arena_copy(&arena, text_from(log_position_format(*(struct log_position *)position).text));

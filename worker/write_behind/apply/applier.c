@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/metrics.h"
+#include "common/thread.h"
 #include "worker/write_behind/apply/dead_letters.h"
 #include "worker/write_behind/apply/execute.h"
 #include "worker/write_behind/apply/ids.h"
@@ -26,7 +27,7 @@ enum {
 };
 
 /* What the last batch did, until it is known to be committed. */
-struct tally {
+struct write_counts {
     size_t outcomes[OUTCOME_COUNT];
     size_t rows, statements;
     int64_t time_ms;
@@ -42,7 +43,7 @@ struct applier {
     struct id_pruner pruner;
     size_t window;
     struct arena arena; /* the last batch's */
-    struct tally tally;
+    struct write_counts tally;
     struct series *outcome_series[OUTCOME_COUNT];
     int64_t dead_letter_logged_ms;
 };
@@ -80,7 +81,7 @@ void applier_configure(struct applier *applier, const struct apply_settings *set
     applier->tables = tables_new(settings, applier->mysql->url.path);
 }
 
-struct decoding {
+struct write_decoding {
     struct applier *applier;
     struct write_batch *batch;
     struct time_zones zones;
@@ -97,7 +98,7 @@ static void refuse(struct write_batch *batch, size_t index, const char *reason)
 }
 
 /* Decoding goes on past a waiting record, so that all the names that the batch misses wait side by side. */
-static void wait_or_refuse(struct decoding *decoding, size_t index, const char *problem)
+static void wait_or_refuse(struct write_decoding *decoding, size_t index, const char *problem)
 {
     struct write_batch *batch = decoding->batch;
     refuse(batch, index, problem);
@@ -118,7 +119,7 @@ static bool may_replace_newer(const struct write *write)
     return write->op == WRITE_DELETE;
 }
 
-static void bind_record(struct decoding *decoding, size_t index, const struct write_message *message,
+static void bind_record(struct write_decoding *decoding, size_t index, const struct write_message *message,
                         const struct table_lookup *lookup)
 {
     struct write_batch *batch = decoding->batch;
@@ -143,7 +144,7 @@ static void bind_record(struct decoding *decoding, size_t index, const struct wr
 }
 
 /* Returns false if that has made it a dead letter. */
-static bool parse_record(struct decoding *decoding, size_t index, struct json_parser *parser,
+static bool parse_record(struct write_decoding *decoding, size_t index, struct json_parser *parser,
                          struct write_message *message)
 {
     struct write_batch *batch = decoding->batch;
@@ -159,11 +160,11 @@ static bool parse_record(struct decoding *decoding, size_t index, struct json_pa
 /* A parse can take twenty times the message's size, so only one large message in the process is parsed at a
  * time. Looking up its table may wait for MySQL, and is done between two parses: the first has no `lookup`.
  */
-static bool parse_large_record(struct decoding *decoding, size_t index, const struct table_lookup *lookup,
-                               struct text *table)
+static bool parse_large_record(struct write_decoding *decoding, size_t index,
+                               const struct table_lookup *lookup, struct text *table)
 {
     static GMutex turn;
-    g_mutex_lock(&turn);
+    MUTEX_HOLD(&turn);
     struct json_parser *parser = json_parser_new();
     struct write_message message;
     bool is_parsed = parse_record(decoding, index, parser, &message);
@@ -171,11 +172,10 @@ static bool parse_large_record(struct decoding *decoding, size_t index, const st
         bind_record(decoding, index, &message, lookup);
     *table = arena_copy(decoding->batch->arena, message.table);
     json_parser_free(parser);
-    g_mutex_unlock(&turn);
     return is_parsed;
 }
 
-static bool decode_record(struct decoding *decoding, size_t index)
+static bool decode_record(struct write_decoding *decoding, size_t index)
 {
     struct write_batch *batch = decoding->batch;
     struct write *write = &batch->writes[index];
@@ -202,7 +202,7 @@ static bool decode_record(struct decoding *decoding, size_t index)
 }
 
 /* Lowers the batch's count if its records would take too much memory. */
-static bool decode_records(struct decoding *decoding)
+static bool decode_records(struct write_decoding *decoding)
 {
     struct write_batch *batch = decoding->batch;
     size_t start_bytes = batch->arena->reserved, decoded = 0;
@@ -224,27 +224,27 @@ static bool decode_records(struct decoding *decoding)
     return false;
 }
 
-static struct decoding start_batch(struct applier *applier, struct write_batch *batch,
-                                   struct mysql_connection *connection, int64_t schema_wait_ms)
+static struct write_decoding start_batch(struct applier *applier, struct write_batch *batch,
+                                         struct mysql_connection *connection, int64_t schema_wait_ms)
 {
     arena_reset(&applier->arena);
     tables_start_transaction(applier->tables);
-    applier->tally = (struct tally){0};
+    applier->tally = (struct write_counts){0};
     batch->arena = &applier->arena;
     batch->writes = ARENA_NEW(batch->arena, struct write, batch->count);
     batch->id_window_ms = applier->settings->id_window_ms;
     sql_batch_open(&batch->sql_batch, connection);
-    return (struct decoding){applier,
-                             batch,
-                             time_zones_at(applier->settings->time_zone, batch->now_ms),
-                             ids_new_set(),
-                             schema_wait_ms,
-                             sql_batch_statement_budget(&batch->sql_batch) / 2,
-                             batch->count,
-                             MOST_DECODED_BYTES};
+    return (struct write_decoding){applier,
+                                   batch,
+                                   time_zones_at(applier->settings->time_zone, batch->now_ms),
+                                   ids_new_set(),
+                                   schema_wait_ms,
+                                   sql_batch_statement_budget(&batch->sql_batch) / 2,
+                                   batch->count,
+                                   MOST_DECODED_BYTES};
 }
 
-static void count_outcomes(struct tally *tally, const struct write_batch *batch)
+static void count_outcomes(struct write_counts *tally, const struct write_batch *batch)
 {
     tally->rows = batch->rows;
     tally->statements = batch->sql_batch.statements_sent;
@@ -257,7 +257,7 @@ static void count_outcomes(struct tally *tally, const struct write_batch *batch)
     }
 }
 
-static struct apply_result finish_batch(struct decoding *decoding, bool succeeded)
+static struct apply_result finish_batch(struct write_decoding *decoding, bool succeeded)
 {
     struct write_batch *batch = decoding->batch;
     if (succeeded) {
@@ -269,7 +269,7 @@ static struct apply_result finish_batch(struct decoding *decoding, bool succeede
     return batch->result;
 }
 
-static bool write_rows(struct decoding *decoding)
+static bool write_rows(struct write_decoding *decoding)
 {
     struct write_batch *batch = decoding->batch;
     struct mysql_connection *connection = batch->sql_batch.connection;
@@ -284,7 +284,8 @@ struct apply_result applier_apply(struct applier *applier, struct mysql_connecti
                                   struct error *error)
 {
     struct write_batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
-    struct decoding decoding = start_batch(applier, &batch, connection, applier->settings->schema_wait_ms);
+    struct write_decoding decoding =
+        start_batch(applier, &batch, connection, applier->settings->schema_wait_ms);
     bool succeeded = decode_records(&decoding);
     if (succeeded && batch.count < count)
         succeeded = error_set(error, "the batch takes too much memory") ||
@@ -297,7 +298,7 @@ struct apply_result applier_apply(struct applier *applier, struct mysql_connecti
 
 void applier_committed(struct applier *applier)
 {
-    struct tally *tally = &applier->tally;
+    struct write_counts *tally = &applier->tally;
     for (enum outcome outcome = OUTCOME_APPLIED; outcome < OUTCOME_COUNT; outcome++)
         series_add(applier->outcome_series[outcome], (double)tally->outcomes[outcome]);
     series_add(metric_series(&rows_metric), (double)tally->rows);
@@ -308,7 +309,7 @@ void applier_committed(struct applier *applier)
         log_warning("%zu write(s) refused, see `cachewarden dead-letters list`; the first, from %s",
                     tally->outcomes[OUTCOME_REFUSED], tally->first_dead_letter.message);
     }
-    *tally = (struct tally){0};
+    *tally = (struct write_counts){0};
 }
 
 bool applier_dry_run(struct applier *applier, struct mysql_connection *connection,
@@ -318,7 +319,7 @@ bool applier_dry_run(struct applier *applier, struct mysql_connection *connectio
     for (size_t done = 0; decoded && done < count;) {
         struct write_batch batch = {
             .records = records + done, .count = count - done, .now_ms = now_ms, .error = error};
-        struct decoding decoding = start_batch(applier, &batch, connection, 0);
+        struct write_decoding decoding = start_batch(applier, &batch, connection, 0);
         decoded = decode_records(&decoding);
         for (size_t i = 0; decoded && i < batch.count; i++) {
             if (!write_settle_early(&batch.writes[i]))
@@ -337,7 +338,7 @@ struct apply_result applier_retry(struct applier *applier, struct mysql_connecti
                                   bool force, struct retry_result *results, struct error *error)
 {
     struct write_batch batch = {.records = records, .count = count, .now_ms = now_ms, .error = error};
-    struct decoding decoding = start_batch(applier, &batch, connection, 0);
+    struct write_decoding decoding = start_batch(applier, &batch, connection, 0);
     decoding.most_bytes = SIZE_MAX; /* the operator chose the size */
     bool succeeded = decode_records(&decoding);
     for (size_t i = 0; succeeded && i < count; i++) {
@@ -355,8 +356,8 @@ struct apply_result applier_retry(struct applier *applier, struct mysql_connecti
     return finish_batch(&decoding, succeeded);
 }
 
-bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
-                    int64_t unread_ms, struct error *error)
+bool applier_prune_ids(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
+                       int64_t unread_ms, struct error *error)
 {
     return ids_prune(&applier->pruner, connection, applier->settings->id_window_ms, now_ms, unread_ms, error);
 }

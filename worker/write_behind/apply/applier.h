@@ -60,8 +60,8 @@ MUST_CHECK bool applier_dry_run(struct applier *applier, struct mysql_connection
 /* Call about once a second, outside any transaction, while the connection is open. It does a bounded amount
  * of work when some is due: forgetting expired ids, apart from those that a write from `unread_ms` on may
  * repeat. */
-MUST_CHECK bool applier_upkeep(struct applier *applier, struct mysql_connection *connection, int64_t now_ms,
-                               int64_t unread_ms, struct error *error);
+MUST_CHECK bool applier_prune_ids(struct applier *applier, struct mysql_connection *connection,
+                                  int64_t now_ms, int64_t unread_ms, struct error *error);
 
 /* For `check`: the configured tables, their keys and engines, the worker's tables and the grants. */
 void apply_check(const struct apply_settings *settings, struct mysql_connection *connection,

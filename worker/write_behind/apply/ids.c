@@ -3,7 +3,9 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/log.h"
+#include "common/thread.h"
 
 enum {
     IDS_PER_STATEMENT = 2000, /* longer lists make the optimiser give up on the index */
@@ -30,7 +32,7 @@ static struct id_time read_clock(int64_t now_ms, const struct mysql_result *data
 {
     struct clock_readings readings = {now_ms, mysql_result_integer(database_time, 0, 0),
                                       clock_monotonic_ms()};
-    g_mutex_lock(&shared.lock);
+    MUTEX_HOLD(&shared.lock);
     struct id_time time = id_clock_read(&shared.clock, readings, window_ms);
     bool is_far_apart = ABS(readings.worker - readings.database) > LARGEST_QUIET_SKEW_MS;
     if (is_far_apart && !shared.has_warned)
@@ -38,7 +40,6 @@ static struct id_time read_clock(int64_t now_ms, const struct mysql_result *data
                     " s apart, so ids are kept that much longer",
                     ABS(readings.worker - readings.database) / 1000);
     shared.has_warned = is_far_apart;
-    g_mutex_unlock(&shared.lock);
     return time;
 }
 
@@ -148,9 +149,7 @@ bool ids_read(struct write_batch *batch, GHashTable *known)
     if (g_hash_table_size(known) == 0)
         return true;
     g_autoptr(GPtrArray) ids = g_ptr_array_new();
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, known);
-    for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)
+    FOR_EACH_KEY (struct write_id, id, known)
         g_ptr_array_add(ids, id);
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
@@ -180,9 +179,7 @@ bool ids_store(struct write_batch *batch, GHashTable *known)
 {
     g_autoptr(GPtrArray) landed = g_ptr_array_new();
     g_autoptr(GPtrArray) expired = g_ptr_array_new();
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, known);
-    for (struct write_id *id; g_hash_table_iter_next(&iterator, (void **)&id, NULL);) {
+    FOR_EACH_KEY (struct write_id, id, known) {
         if (!write_id_has_landed(id))
             continue;
         g_ptr_array_add(landed, id);
@@ -211,11 +208,9 @@ static int64_t backlog_period_ms(int64_t window_ms)
 /* Returns the earliest time that any thread has lately noted. */
 static int64_t oldest_backlog_ms(int64_t produced_ms, int64_t window_ms)
 {
-    g_mutex_lock(&shared.lock);
-    int64_t oldest_ms =
-        recent_least_note(&shared.backlog, produced_ms, backlog_period_ms(window_ms), clock_monotonic_ms());
-    g_mutex_unlock(&shared.lock);
-    return oldest_ms;
+    MUTEX_HOLD(&shared.lock);
+    return recent_least_note(&shared.backlog, produced_ms, backlog_period_ms(window_ms),
+                             clock_monotonic_ms());
 }
 
 /* A resend may wait behind any write, with an id or without. Pruning is a pass behind in any case. */

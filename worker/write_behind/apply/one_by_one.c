@@ -9,7 +9,7 @@ enum {
 };
 
 /* A write's statements, by their numbers in the SQL batch. Those that it lacks are -1. */
-struct attempt {
+struct write_attempt {
     size_t index;
     ssize_t version_query; /* locks the row, and tells whether the write is stale */
     ssize_t change;
@@ -56,9 +56,9 @@ static void render_insert_if_missing(GString *sql, const struct write *write)
     }
 }
 
-static struct attempt add_change(struct sql_batch *sql_batch, const struct write *write, size_t index)
+static struct write_attempt add_change(struct sql_batch *sql_batch, const struct write *write, size_t index)
 {
-    struct attempt attempt = {index, -1, -1, -1};
+    struct write_attempt attempt = {index, -1, -1, -1};
     if (write->version && write->op != WRITE_INSERT) {
         render_is_stale(g_string_append(sql_batch->sql, "SELECT "), write);
         render_from_row(sql_batch->sql, write->table, write->cells);
@@ -70,9 +70,9 @@ static struct attempt add_change(struct sql_batch *sql_batch, const struct write
     return attempt;
 }
 
-static struct attempt add_attempt(struct sql_batch *sql_batch, const struct write *write, size_t index)
+static struct write_attempt add_attempt(struct sql_batch *sql_batch, const struct write *write, size_t index)
 {
-    struct attempt attempt = add_change(sql_batch, write, index);
+    struct write_attempt attempt = add_change(sql_batch, write, index);
     if (write->op == WRITE_UPSERT && write->is_complete) {
         render_insert_if_missing(sql_batch->sql, write);
         attempt.insert = end_statement(sql_batch);
@@ -88,14 +88,14 @@ static const struct mysql_result *result_of(const struct sql_batch *sql_batch, s
                : NULL;
 }
 
-static bool is_stale(const struct sql_batch *sql_batch, const struct attempt *attempt)
+static bool is_stale(const struct sql_batch *sql_batch, const struct write_attempt *attempt)
 {
     const struct mysql_result *version = result_of(sql_batch, attempt->version_query);
     return version && version->row_count > 0 && mysql_result_integer(version, 0, 0);
 }
 
 /* Returns false if one of its statements didn't succeed. */
-static bool settle(struct write_batch *batch, const struct attempt *attempt)
+static bool settle(struct write_batch *batch, const struct write_attempt *attempt)
 {
     struct write *write = &batch->writes[attempt->index];
     const struct mysql_result *change = result_of(&batch->sql_batch, attempt->change);
@@ -129,7 +129,7 @@ static bool awaits_same_id(const struct write *write, const struct write *first_
 }
 
 /* Returns the index of the first write that it left out. */
-static size_t add_group(struct write_batch *batch, size_t start, size_t end, struct attempt *attempts,
+static size_t add_group(struct write_batch *batch, size_t start, size_t end, struct write_attempt *attempts,
                         size_t *count)
 {
     struct sql_batch *sql_batch = &batch->sql_batch;
@@ -148,7 +148,7 @@ static size_t add_group(struct write_batch *batch, size_t start, size_t end, str
     return end;
 }
 
-static bool run_group(struct write_batch *batch, struct attempt *last)
+static bool run_group(struct write_batch *batch, struct write_attempt *last)
 {
     struct sql_batch *sql_batch = &batch->sql_batch;
     const struct write *write = &batch->writes[last->index];
@@ -211,7 +211,7 @@ static bool update_again(struct write_batch *batch, size_t index, const char *re
     struct sql_batch *sql_batch = &batch->sql_batch;
     struct write *write = &batch->writes[index];
     sql_batch_clear(sql_batch);
-    struct attempt attempt = add_change(sql_batch, write, index);
+    struct write_attempt attempt = add_change(sql_batch, write, index);
     if (!sql_batch_run(sql_batch, batch->arena, batch->error))
         return refuse_or_fail(batch, index, false);
     if (is_stale(sql_batch, &attempt) || result_of(sql_batch, attempt.change)->affected > 0)
@@ -225,7 +225,7 @@ static bool update_again(struct write_batch *batch, size_t index, const char *re
 static bool apply_group(struct write_batch *batch, size_t *next, size_t end)
 {
     const struct sql_batch *sql_batch = &batch->sql_batch;
-    struct attempt attempts[GROUP_SIZE];
+    struct write_attempt attempts[GROUP_SIZE];
     size_t count = 0, settled = 0;
     *next = add_group(batch, *next, end, attempts, &count);
     bool succeeded = count == 0 || run_group(batch, &attempts[count - 1]);
@@ -235,7 +235,7 @@ static bool apply_group(struct write_batch *batch, size_t *next, size_t end)
         return true;
 
     g_assert(settled < count);
-    const struct attempt *failed = &attempts[settled];
+    const struct write_attempt *failed = &attempts[settled];
     const struct write *write = &batch->writes[failed->index];
     const struct mysql_result *change = result_of(sql_batch, failed->change);
     *next = failed->index + 1;
@@ -244,7 +244,8 @@ static bool apply_group(struct write_batch *batch, size_t *next, size_t end)
     /* An INSERT that had nothing to do can still fail, as by its size. */
     if (change && sql_batch->failure == MYSQL_FAILURE_ROW &&
         (change->affected > 0 || is_stale(sql_batch, failed)))
-        return settle(batch, &(struct attempt){failed->index, failed->version_query, failed->change, -1});
+        return settle(batch,
+                      &(struct write_attempt){failed->index, failed->version_query, failed->change, -1});
     return refuse_or_fail(batch, failed->index,
                           write->op == WRITE_INSERT || (change && change->affected == 0));
 }

@@ -1,5 +1,6 @@
 #include "worker/write_behind/apply/rows.h"
 
+#include "common/hash_table.h"
 #include "worker/write_behind/apply/constraints.h"
 #include "worker/write_behind/apply/render.h"
 
@@ -130,7 +131,7 @@ bool rows_read(struct write_run *run, struct sql_batch *sql_batch, struct error 
     }
     if (queries->len > 0 && !sql_batch_run(sql_batch, run->arena, error))
         return false;
-    g_autoptr(GHashTable) found = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) found = string_table_new(NULL);
     for (unsigned i = 0; i < queries->len; i++) {
         const struct query *query = &g_array_index(queries, struct query, i);
         read_result(query, sql_batch_result(sql_batch, query->statement), found, run->arena);

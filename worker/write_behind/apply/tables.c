@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/log.h"
 
 enum {
@@ -51,7 +52,7 @@ struct tables *tables_new(const struct apply_settings *settings, const char *def
     struct tables *tables = g_new0(struct tables, 1);
     tables->settings = settings;
     tables->default_database = default_database;
-    tables->kept = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_kept);
+    tables->kept = string_table_new(free_kept);
     tables->lookups = g_hash_table_new(text_key_hash, text_key_equal);
     return tables;
 }

@@ -127,8 +127,7 @@ static bool is_safe_json(const struct datum *node, int depth)
     if (node->kind == DATUM_NUMBER)
         return node->text.size < SAFE_FLOAT_DIGITS && !memchr(node->text.data, 'e', node->text.size) &&
                !memchr(node->text.data, 'E', node->text.size);
-    DATUM_FOR_EACH(child, node)
-    {
+    DATUM_FOR_EACH (child, node) {
         if (depth == SAFE_JSON_DEPTH || child->name.size > G_MAXUINT16 || !is_safe_json(child, depth + 1))
             return false;
     }

@@ -48,8 +48,7 @@ static bool add_cell(struct binder *binder, const struct column *column, const s
 
 static bool add_cells(struct binder *binder, const struct datum *values, bool is_added)
 {
-    DATUM_FOR_EACH(value, values)
-    {
+    DATUM_FOR_EACH (value, values) {
         const struct column *column = find_column(binder, value->name);
         if (!column)
             return fail_unknown_column(binder, value->name);
@@ -75,8 +74,7 @@ static bool add_key(struct binder *binder, const struct datum *key)
     if (key->count != binder->table->key_count)
         return fail_wrong_key(binder);
     uint64_t seen = 0;
-    DATUM_FOR_EACH(value, key)
-    {
+    DATUM_FOR_EACH (value, key) {
         const struct column *column = find_column(binder, value->name);
         if (!column || column->rank >= binder->table->key_count || (seen >> column->rank & 1))
             return fail_wrong_key(binder);

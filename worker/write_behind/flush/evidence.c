@@ -5,7 +5,7 @@
 #include "worker/write_behind/kafka/fork.h"
 #include "worker/write_behind/wal/cursor.h"
 
-struct search {
+struct evidence_search {
     struct flush_plan *plan;
     const struct write_state *shared;
     struct mysql_connection *connection;
@@ -15,7 +15,7 @@ struct search {
 /* A dry run keeps no history. */
 static bool fetch_lists(void *context, struct source *source, uint64_t low, uint64_t high)
 {
-    const struct search *search = context;
+    const struct evidence_search *search = context;
     return search->shared->mode == WRITE_MODE_DRY_RUN ||
            history_rows_fetch_lists(search->connection, source->name, low, high, &source->history,
                                     search->error);
@@ -46,8 +46,8 @@ static struct position follow_wal(struct wal *wal, const struct plan_entry *entr
 
 /* If the partition has both messages, whoever came to the later one has passed the earlier. False if Kafka
  * doesn't answer. */
-static bool follow_partition(const struct search *search, const char *source, const struct position *from,
-                             const struct position *to, enum wal_lead *lead)
+static bool follow_partition(const struct evidence_search *search, const char *source,
+                             const struct position *from, const struct position *to, enum wal_lead *lead)
 {
     static const atomic_bool is_cancelled;
     const struct kafka_settings *kafka = search->shared->kafka;
@@ -69,7 +69,7 @@ static bool follow_partition(const struct search *search, const char *source, co
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
                                 bool past_record)
 {
-    const struct search *search = context;
+    const struct evidence_search *search = context;
     struct lookahead *last = entry->source->lookaheads;
     if (span->to.fingerprint == 0 || search->plan->undecided) /* an operator's checkpoint names no message */
         return LEAD_ENDS;
@@ -99,7 +99,7 @@ static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, c
 bool evidence_make_plan(struct flush_plan *plan, size_t limit, const struct write_state *shared,
                         struct mysql_connection *connection, struct error *error)
 {
-    struct search search = {plan, shared, connection, error};
+    struct evidence_search search = {plan, shared, connection, error};
     return flush_plan_make(plan, limit,
                            &(struct plan_evidence){fetch_lists, look_ahead, &search,
                                                    shared->mode == WRITE_MODE_REPLAY,

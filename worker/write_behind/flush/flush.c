@@ -28,16 +28,6 @@ METRIC(aside_metric, METRIC_COUNTER, "writes_out_of_order_total",
 enum { LOCK_WAIT_SECONDS = 1, LONG_LOCK_WAIT_SECONDS = 5, ERROR_LOCK_WAIT_TIMEOUT = 1205 };
 enum { ALL_BATCHES_SIZE = 16 << 20, BATCH_SIZE_LEAST = 1 << 20 };
 
-static void enter(const struct flush *flush)
-{
-    monitor_enter(&flush->shared->monitor);
-}
-
-static void leave(const struct flush *flush)
-{
-    monitor_leave(&flush->shared->monitor);
-}
-
 static struct flusher_share *lane_of(const struct flush *flush)
 {
     return &flush->shared->lanes[flush->lane];
@@ -158,17 +148,17 @@ static bool read_checkpoints(struct flush *flush, struct flush_plan *plan, struc
 static bool learn_first_start(struct flush *flush, struct error *error)
 {
     struct write_state *shared = flush->shared;
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     bool is_needed = !shared->knows_first_start && shared->mode == WRITE_MODE_LIVE &&
                      shared->settings->start == KAFKA_START_LATEST && shared->settings->streams.count > 0;
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
     int64_t age_ms = 0;
     if (!is_needed || !checkpoints_age_of_streams(flush->connection, &age_ms, error))
         return !is_needed;
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     shared->first_start_ms = clock_monotonic_ms() - age_ms;
     shared->knows_first_start = true;
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
     return true;
 }
 
@@ -178,7 +168,7 @@ bool flush_refresh_checkpoints(struct flush *flush, struct error *error)
         return false;
     struct flush_plan plan;
     flush_plan_init(&plan);
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     struct flusher_share *lane = lane_of(flush);
     lane->wants_checkpoints = false;
     write_state_forget_finished_sources(flush->shared, flush->lane);
@@ -188,22 +178,22 @@ bool flush_refresh_checkpoints(struct flush *flush, struct error *error)
         if (!is_dry_run(flush) || !source->has_checkpoint)
             flush_plan_add_source(&plan, source);
     }
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
 
     bool read = read_checkpoints(flush, &plan, error);
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     if (read)
         set_checkpoints(flush, &plan);
     /* A reader that came meanwhile needs a later reading. */
     for (size_t i = 0; read && !lane->wants_checkpoints && i < count; i++)
         ((struct source *)lane->sources->pdata[i])->is_checkpoint_fresh = true;
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
     flush_plan_clear(&plan);
     return read;
 }
 
 /* A search through the WAL for the lane's records. */
-struct search {
+struct record_search {
     bool may_pass;              /* no earlier record is waiting, so those that have landed can be passed */
     const struct source *first; /* of the batch being collected, if any */
 
@@ -214,7 +204,7 @@ struct search {
 };
 
 /* Inside the monitor. */
-static bool is_wanted(const struct flush *flush, struct search *search)
+static bool is_wanted(const struct flush *flush, struct record_search *search)
 {
     const struct source *first = search->first;
     struct source *source = g_hash_table_lookup(flush->shared->sources_by_name, search->record->source);
@@ -231,12 +221,12 @@ static bool is_wanted(const struct flush *flush, struct search *search)
 }
 
 /* Finds the next record that isn't known to have landed, with its body. */
-static bool next_record(struct flush *flush, struct search *search)
+static bool next_record(struct flush *flush, struct record_search *search)
 {
     while ((search->record = wal_cursor_next(&flush->cursor))) {
-        enter(flush);
+        monitor_enter(&flush->shared->monitor);
         bool wanted = is_wanted(flush, search);
-        leave(flush);
+        monitor_leave(&flush->shared->monitor);
         if (wanted && wal_cursor_load_body(&flush->cursor))
             return true;
     }
@@ -246,7 +236,7 @@ static bool next_record(struct flush *flush, struct search *search)
 static void settle(struct flush *flush, int64_t oldest_pending_ms)
 {
     uint64_t address = flush->cursor.address;
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     struct flusher_share *lane = lane_of(flush);
     bool has_unwritten = false;
     lane->address = address;
@@ -263,13 +253,13 @@ static void settle(struct flush *flush, int64_t oldest_pending_ms)
     }
     if (oldest_pending_ms != 0 || !has_unwritten)
         lane->oldest_pending_ms = oldest_pending_ms;
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
     wal_release(flush->shared->wal, flush->lane, address);
 }
 
 bool flush_find_next(struct flush *flush, struct flush_next *next)
 {
-    struct search found = {.may_pass = true};
+    struct record_search found = {.may_pass = true};
     if (!next_record(flush, &found)) {
         settle(flush, 0);
         return false;
@@ -287,10 +277,10 @@ bool flush_find_next(struct flush *flush, struct flush_next *next)
 static size_t prepare(struct flush *flush)
 {
     struct write_state *shared = flush->shared;
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     const struct configuration *latest = configuration_hold(shared->latest);
     size_t lanes_in_use = CLAMP(shared->sources->len, 2, MAX((size_t)shared->settings->flushers, 2));
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
     if (latest != flush->configuration)
         applier_configure(flush->applier, &write_behind_settings_of(latest)->apply);
     configuration_release(flush->configuration);
@@ -302,7 +292,7 @@ static size_t prepare(struct flush *flush)
 static bool collect(struct flush *flush, struct flush_plan *plan, size_t limit)
 {
     size_t size_limit = prepare(flush);
-    struct search found = {0};
+    struct record_search found = {0};
     /* The first record may be partly flushed already, so it doesn't count. */
     size_t uncounted = 0;
     while (plan->message_count - uncounted < limit && plan->size < size_limit && next_record(flush, &found)) {
@@ -373,7 +363,7 @@ static void note_commit(struct flush *flush, struct flush_plan *plan, size_t row
         history_clear(flush_plan_checkpoints(plan)[i].history);
         history_init(flush_plan_checkpoints(plan)[i].history);
     }
-    enter(flush);
+    MONITOR_HOLD(&flush->shared->monitor);
     shared->aside_count += plan->aside_count;
     shared->flushed_count += count;
     shared->rows_paid_until_us = pace_charge(&flush->pace, shared->rows_paid_until_us, rows, started_us);
@@ -383,7 +373,6 @@ static void note_commit(struct flush *flush, struct flush_plan *plan, size_t row
     }
     set_checkpoints(flush, plan);
     holds_note_commit(flush, plan);
-    leave(flush);
 }
 
 static struct apply_result apply(struct flush *flush, const struct flush_plan *plan, struct error *error)
@@ -436,9 +425,9 @@ static enum flush_outcome transact(struct flush *flush, struct flush_plan *plan,
     size_t count = plan->sources->len;
     if (!is_dry_run(flush) && !checkpoints_begin(flush->connection, checkpoints, count, error))
         return fail(flush, plan, error);
-    enter(flush);
+    monitor_enter(&flush->shared->monitor);
     bool goes_back = set_checkpoints(flush, plan);
-    leave(flush);
+    monitor_leave(&flush->shared->monitor);
     if (goes_back) {
         roll_back(flush, plan);
         return FLUSH_DONE;

@@ -57,7 +57,7 @@ static struct shared_snapshot look(const struct flusher *flusher)
 {
     struct write_state *shared = flusher->flush.shared;
     const struct flusher_share *lane = &shared->lanes[flusher->flush.lane];
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     bool may_get_sources = false;
     for (size_t i = 0; flusher->flush.lane == write_state_waiting_lane(shared) && i < flusher->flush.lane;
          i++)
@@ -72,7 +72,6 @@ static struct shared_snapshot look(const struct flusher *flusher)
         .is_stopping = shared->is_stopping,
         .rows_paid_until_ms = shared->rows_paid_until_us / 1000,
     };
-    monitor_leave(&shared->monitor);
     return snapshot;
 }
 
@@ -80,10 +79,9 @@ static void wait_for_change(const struct flusher *flusher, const struct shared_s
                             int64_t deadline_ms)
 {
     struct write_state *shared = flusher->flush.shared;
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     if (shared->change_count == snapshot->change_count)
         monitor_wait(&shared->monitor, deadline_ms);
-    monitor_leave(&shared->monitor);
 }
 
 /* MySQL counts as up only while no lane is failing, or the lanes would contradict each other in the log. */
@@ -91,7 +89,7 @@ static void report_health(const struct flusher *flusher, const struct error *fai
 {
     struct write_state *shared = flusher->flush.shared;
     const char *address = shared->mysql->url.address.name;
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     shared->lanes[flusher->flush.lane].is_failing = failure;
     bool is_any_failing = false;
     for (size_t i = 0; i < shared->lane_count; i++)
@@ -108,7 +106,6 @@ static void report_health(const struct flusher *flusher, const struct error *fai
         else if (!is_any_failing)
             health_report_up(WRITE_BEHIND_PART, "mysql", address);
     }
-    monitor_leave(&shared->monitor);
 }
 
 static void note_success(struct flusher *flusher)
@@ -143,16 +140,15 @@ static bool count_dead_letters(struct flusher *flusher, struct error *error)
         return true;
     bool counted = dead_letters_count(flusher->flush.connection, &count, error);
     flusher->count_dead_letters_ms = started_ms + COST_FACTOR * MIN(clock_monotonic_ms() - started_ms, 3000);
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     shared->dead_letter_count = counted ? count : shared->dead_letter_count;
-    monitor_leave(&shared->monitor);
     return counted;
 }
 
 /* The time from which a source may have writes that haven't been read, or INT64_MAX. */
 static int64_t oldest_unread_ms(struct write_state *shared)
 {
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     int64_t oldest_ms = shared->are_readers_ready ? INT64_MAX : 0;
     for (size_t i = 0; i < shared->sources->len; i++) {
         const struct source *source = shared->sources->pdata[i];
@@ -160,7 +156,6 @@ static int64_t oldest_unread_ms(struct write_state *shared)
             (source->stop_reason || source->unread > 0 || !source->is_unread_known))
             oldest_ms = MIN(oldest_ms, source->head.timestamp_ms);
     }
-    monitor_leave(&shared->monitor);
     return oldest_ms;
 }
 
@@ -172,8 +167,8 @@ static bool keep_up(struct flusher *flusher, struct error *error)
         return true;
     if (!count_dead_letters(flusher, error) ||
         (flush->shared->mode == WRITE_MODE_LIVE &&
-         !applier_upkeep(flush->applier, flush->connection, clock_wall_ms(), oldest_unread_ms(flush->shared),
-                         error)))
+         !applier_prune_ids(flush->applier, flush->connection, clock_wall_ms(),
+                            oldest_unread_ms(flush->shared), error)))
         log_debug("write-behind upkeep failed: %s", error->message);
     return mysql_connection_is_open(flush->connection);
 }
@@ -319,10 +314,9 @@ static void *run(void *object)
     while (take_turn(flusher))
         continue;
     mysql_connection_close(flusher->flush.connection);
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     shared->lanes[flusher->flush.lane].has_ended = true;
     write_state_notify(shared);
-    monitor_leave(&shared->monitor);
     return NULL;
 }
 

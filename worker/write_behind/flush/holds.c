@@ -23,22 +23,20 @@ static void park(struct flush *flush, const struct flush_plan *plan, enum hold_k
 
 void holds_park(struct flush *flush, const struct flush_plan *plan, enum hold_kind kind, const char *reason)
 {
-    monitor_enter(&flush->shared->monitor);
+    MONITOR_HOLD(&flush->shared->monitor);
     park(flush, plan, kind, reason);
-    monitor_leave(&flush->shared->monitor);
 }
 
 void holds_note_lock_wait(struct flush *flush, const struct flush_plan *plan, const char *reason)
 {
     struct write_state *shared = flush->shared;
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     for (size_t i = 0; i < plan->sources->len; i++)
         ((struct source *)plan->sources->pdata[i])->goes_alone = true;
     if (plan->sources->len == 1)
         park(flush, plan, HOLD_LOCK, reason);
     if (plan->sources->len == 1 && flush->lane != write_state_waiting_lane(shared))
         write_state_move_source(shared, plan->sources->pdata[0], write_state_waiting_lane(shared));
-    monitor_leave(&shared->monitor);
 }
 
 void holds_note_commit(struct flush *flush, const struct flush_plan *plan)
@@ -64,7 +62,7 @@ void holds_note_commit(struct flush *flush, const struct flush_plan *plan)
 void holds_retry(struct flush *flush)
 {
     struct flusher_share *lane = &flush->shared->lanes[flush->lane];
-    monitor_enter(&flush->shared->monitor);
+    MONITOR_HOLD(&flush->shared->monitor);
     for (size_t i = 0; i < lane->sources->len; i++) {
         struct source *source = lane->sources->pdata[i];
         if (source->is_parked)
@@ -72,7 +70,6 @@ void holds_retry(struct flush *flush)
         source->is_parked = false;
     }
     flush->has_parked = lane->has_arrivals = false;
-    monitor_leave(&flush->shared->monitor);
 }
 
 bool holds_will_pass(const struct flush *flush)
@@ -80,13 +77,12 @@ bool holds_will_pass(const struct flush *flush)
     struct write_state *shared = flush->shared;
     const GPtrArray *sources = shared->lanes[flush->lane].sources;
     bool will_pass = false;
-    monitor_enter(&shared->monitor);
+    MONITOR_HOLD(&shared->monitor);
     for (size_t i = 0; i < sources->len; i++) {
         const struct source *source = sources->pdata[i];
         will_pass |=
             source->hold_reason && (source->hold_kind == HOLD_LOCK ||
                                     (source->hold_kind == HOLD_SCHEMA && shared->mode == WRITE_MODE_REPLAY));
     }
-    monitor_leave(&shared->monitor);
     return will_pass;
 }

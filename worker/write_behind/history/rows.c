@@ -140,21 +140,21 @@ bool history_rows_fetch_lists(struct mysql_connection *connection, const char *s
 }
 
 /* Statements on their way to MySQL. */
-struct request {
+struct history_request {
     struct mysql_connection *connection;
     GString *sql;
     bool is_inserting; /* it ends in the rows of an INSERT */
     struct error *error;
 };
 
-static void end_insert(struct request *request)
+static void end_insert(struct history_request *request)
 {
     if (request->is_inserting)
         g_string_append(request->sql, " ON DUPLICATE KEY UPDATE fingerprint = VALUES(fingerprint); ");
     request->is_inserting = false;
 }
 
-static bool make_room(struct request *request)
+static bool make_room(struct history_request *request)
 {
     size_t most = MIN(REQUEST_SIZE_WANTED, mysql_connection_server(request->connection)->largest_request / 2);
     if (request->sql->len == 0 || request->sql->len + ROW_SQL_MOST < most)
@@ -168,7 +168,7 @@ static bool make_room(struct request *request)
 }
 
 /* `replaced` is the condition that finds the row to overwrite, or NULL. */
-static bool put_row(struct request *request, const GString *name, uint64_t low, uint64_t number,
+static bool put_row(struct history_request *request, const GString *name, uint64_t low, uint64_t number,
                     const GString *replaced)
 {
     GString *sql = request->sql;
@@ -190,7 +190,7 @@ static bool put_row(struct request *request, const GString *name, uint64_t low, 
     return true;
 }
 
-static bool store_span(struct request *request, const char *source, const struct span *span)
+static bool store_span(struct history_request *request, const char *source, const struct span *span)
 {
     g_autoptr(GString) name = start_name(source, SPANS);
     g_autoptr(GString) slot = g_string_new(NULL);
@@ -204,7 +204,7 @@ static bool store_span(struct request *request, const char *source, const struct
                    span->is_stored || span->number >= HISTORY_MOST_SPANS ? slot : NULL);
 }
 
-static bool store_spans(struct request *request, const char *source, const GArray *spans)
+static bool store_spans(struct history_request *request, const char *source, const GArray *spans)
 {
     for (size_t i = 0; i < spans->len; i++) {
         if (span_at(spans, i)->has_changed && !store_span(request, source, span_at(spans, i)))
@@ -213,7 +213,7 @@ static bool store_spans(struct request *request, const char *source, const GArra
     return true;
 }
 
-static bool store_list(struct request *request, const char *source, const struct message_list *list,
+static bool store_list(struct history_request *request, const char *source, const struct message_list *list,
                        struct text replaced)
 {
     g_autoptr(GString) name = start_name(source, list->fate == FATE_APPLIED ? APPLIED_LISTS : ASIDE_LISTS);
@@ -228,7 +228,7 @@ static bool store_list(struct request *request, const char *source, const struct
     return put_row(request, name, position_last_major(&list->from), 0, condition);
 }
 
-static bool find_expired_lists(const struct request *request, const char *source, size_t most,
+static bool find_expired_lists(const struct history_request *request, const char *source, size_t most,
                                struct mysql_result *expired, struct arena *arena)
 {
     g_autoptr(GString) name = start_name(source, APPLIED_LISTS);
@@ -242,7 +242,7 @@ static bool find_expired_lists(const struct request *request, const char *source
 }
 
 /* Lists of messages set aside never expire, or a later replay would set them aside again. */
-static bool store_lists(struct request *request, const char *source, const GArray *lists)
+static bool store_lists(struct history_request *request, const char *source, const GArray *lists)
 {
     AUTO_ARENA(arena);
     struct mysql_result expired;
@@ -261,7 +261,7 @@ bool history_rows_store(struct mysql_connection *connection, const char *source,
     if (!history_has_changed(history))
         return true;
     history->stamp = (uint32_t)g_random_int_range(2, INT32_MAX);
-    struct request request = {connection, sql, false, error};
+    struct history_request request = {connection, sql, false, error};
     bool stored = store_spans(&request, source, history->moves) &&
                   store_spans(&request, source, history->asides) &&
                   (history->new_lists->len == 0 || store_lists(&request, source, history->new_lists));

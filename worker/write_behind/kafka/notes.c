@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/hash_table.h"
 #include "worker/database/worker_tables.h"
 #include "worker/write_behind/checkpoints.h"
 
@@ -56,11 +57,8 @@ static bool write_notes(void *context, GHashTable *positions, struct error *erro
     if (notes->is_dry_run)
         return true;
     g_autoptr(GString) rows = g_string_new(NULL);
-    GHashTableIter iterator;
-    void *name;
-    struct log_position *position;
-    for (g_hash_table_iter_init(&iterator, positions);
-         g_hash_table_iter_next(&iterator, &name, (void **)&position);) {
+    FOR_EACH_PAIR (name, value, positions) {
+        const struct log_position *position = value;
         g_string_append(rows, rows->len ? ",(" : "(");
         append_name(rows, notes, name);
         g_string_append_printf(rows, ",%" PRId64 ",%" PRIu32 ",%" PRIu64 ")", position->offset,

@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/kafka/group.h"
 #include "common/kafka/lag.h"
 #include "common/loop.h"
@@ -28,7 +29,7 @@ enum {
 
 enum stage { STAGE_READING, STAGE_FINISHING, STAGE_FINISHED, STAGE_STOPPING };
 
-struct topics {
+struct write_topics {
     struct write_state *shared;
     struct thread thread;
     atomic_bool is_ready;
@@ -60,14 +61,9 @@ struct topics {
     bool has_finished;
 };
 
-#define EACH_PARTITION(topics, partition) \
-    GHashTableIter iterator; \
-    g_hash_table_iter_init(&iterator, (topics)->partitions); \
-    for (struct partition * (partition); g_hash_table_iter_next(&iterator, NULL, (void **)&(partition));)
-
 static void *on_assigned(void *context, const char *topic, int32_t number)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     struct partition *partition = g_new(struct partition, 1);
     *partition = (struct partition){.topic = g_strdup(topic), .number = number};
     g_autofree char *source = source_name_of_partition(topic, number);
@@ -82,7 +78,7 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
 
 static void on_revoked(void *context, void *state)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     struct partition *partition = state;
     if (topics->reader) {
         kafka_reader_stop(topics->reader, partition->topic, partition->number);
@@ -97,7 +93,7 @@ static void on_revoked(void *context, void *state)
     g_hash_table_remove(topics->partitions, name);
 }
 
-static void step(struct topics *topics, struct partition *partition, struct partition_event event)
+static void step(struct write_topics *topics, struct partition *partition, struct partition_event event)
 {
     struct fetch_action action = partition_step(partition, &event, clock_now());
     if (action.kind == FETCH_FROM)
@@ -108,7 +104,7 @@ static void step(struct topics *topics, struct partition *partition, struct part
 
 static size_t on_messages(void *context, void *partition, const struct log_record *records, size_t count)
 {
-    ((struct topics *)context)->unsubmitted += count;
+    ((struct write_topics *)context)->unsubmitted += count;
     step(context, partition,
          (struct partition_event){PARTITION_ON_RECORDS, .records = records, .count = count});
     return count;
@@ -127,21 +123,21 @@ static void on_checked(void *context, void *partition, struct log_position posit
 static void on_stopped(void *context, void *partition, const struct kafka_stop *stop)
 {
     step(context, partition, (struct partition_event){PARTITION_ON_STOP, .stop = stop});
-    timer_fire_within(((struct topics *)context)->tick, EAGER_TICK_MS);
+    timer_fire_within(((struct write_topics *)context)->tick, EAGER_TICK_MS);
 }
 
 static void submit_all(void *context)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     topics->unsubmitted = 0;
-    EACH_PARTITION (topics, partition)
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions)
         wal_appender_submit(&partition->appender);
 }
 
 /* Looks often at first, since the usual wait is for one sync, and seldom in an outage. */
 static void watch_room(void *context)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     bool has_room = wal_has_room(topics->shared->wal);
     kafka_reader_hold(topics->reader, !has_room || topics->has_finished);
     int64_t now_ms = clock_monotonic_ms();
@@ -153,7 +149,7 @@ static void watch_room(void *context)
 
 static void on_round_done(void *context)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     topics->ends_due_ms = 0;
     if (topics->unsubmitted >= SUBMIT_AT_ONCE_MESSAGES)
         submit_all(topics);
@@ -165,7 +161,7 @@ static void on_round_done(void *context)
 
 static void on_starts_found(void *context, const struct kafka_offsets *all, size_t count)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     for (const struct kafka_offsets *offsets = all; offsets < all + count && !topics->has_finished;
          offsets++) {
         char name[PARTITION_NAME_SIZE];
@@ -185,9 +181,10 @@ static void on_starts_found(void *context, const struct kafka_offsets *all, size
     timer_fire_within(topics->tick, EAGER_TICK_MS);
 }
 
-static void report_lags(struct topics *topics, void (*report)(struct wal_appender *appender, int64_t unread))
+static void report_lags(struct write_topics *topics,
+                        void (*report)(struct wal_appender *appender, int64_t unread))
 {
-    EACH_PARTITION (topics, partition) {
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions) {
         const struct kafka_lag *lag = kafka_lags_get(topics->lags, partition->topic, partition->number);
         const struct position *head = &partition->appender.head;
         if (lag->trouble)
@@ -202,14 +199,14 @@ static void report_lags(struct topics *topics, void (*report)(struct wal_appende
 
 static void on_ends_found(void *context, const struct kafka_offsets *all, size_t count)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     kafka_lags_update(topics->lags, all, count);
     report_lags(topics, wal_appender_report_unread);
 }
 
 static void on_answer(void *context, const struct partition_query *query)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     char name[PARTITION_NAME_SIZE];
     struct partition *partition =
         g_hash_table_lookup(topics->partitions, partition_name_format(name, query->topic, query->partition));
@@ -233,11 +230,11 @@ static void ask_offsets(struct offset_query *query, struct partition *partition,
                                                    .questions = question});
 }
 
-static void look_up_starts(struct topics *topics, int64_t now_ms)
+static void look_up_starts(struct write_topics *topics, int64_t now_ms)
 {
     if (offset_query_is_busy(topics->starts) || now_ms < topics->next_starts_ms)
         return;
-    EACH_PARTITION (topics, partition) {
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions) {
         if (partition->phase == PARTITION_NEEDS_COMMITTED)
             ask_offsets(topics->starts, partition, KAFKA_ASK_COMMIT);
         if (partition->phase != PARTITION_NEEDS_START || !first_start_is_settled(topics->first_start))
@@ -252,24 +249,24 @@ static void look_up_starts(struct topics *topics, int64_t now_ms)
     offset_query_start(topics->starts);
 }
 
-static void look_up_ends(struct topics *topics, int64_t now_ms)
+static void look_up_ends(struct write_topics *topics, int64_t now_ms)
 {
     if (now_ms < MAX(topics->ends_due_ms, topics->next_ends_ms) || offset_query_is_busy(topics->ends))
         return;
     topics->ends_due_ms = now_ms + kafka_lags_interval_ms();
     topics->next_ends_ms = now_ms + LAG_INTERVAL_MS;
-    EACH_PARTITION (topics, partition)
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions)
         ask_offsets(topics->ends, partition, KAFKA_ASK_END);
     offset_query_start(topics->ends);
 }
 
-static void start_queries(struct topics *topics, int64_t now_ms)
+static void start_queries(struct write_topics *topics, int64_t now_ms)
 {
     bool may_ask = !query_runner_is_busy(topics->queries);
     bool may_note = !query_runner_is_busy(topics->first_messages) && now_ms >= topics->next_notes_ms &&
                     topics->shared->mode != WRITE_MODE_DRY_RUN;
     struct partition_query query;
-    EACH_PARTITION (topics, partition) {
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions) {
         if (may_ask && partition_ask(partition, now_ms, &query))
             query_runner_add(topics->queries, query);
         if (may_note && partition_note_first_message(partition, &query))
@@ -279,9 +276,9 @@ static void start_queries(struct topics *topics, int64_t now_ms)
     query_runner_start(topics->first_messages);
 }
 
-static void commit_checkpoints(struct topics *topics)
+static void commit_checkpoints(struct write_topics *topics)
 {
-    EACH_PARTITION (topics, partition) {
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions) {
         int64_t offset = 0;
         char metadata[PARTITION_METADATA_SIZE];
         if (partition_commit_point(partition, &offset, metadata))
@@ -289,12 +286,12 @@ static void commit_checkpoints(struct topics *topics)
     }
 }
 
-static void tend_partitions(struct topics *topics)
+static void tend_partitions(struct write_topics *topics)
 {
     int64_t now_ms = clock_monotonic_ms();
     bool is_placed = true;
     size_t known_heads = 0;
-    EACH_PARTITION (topics, partition) {
+    FOR_EACH_VALUE (struct partition, partition, topics->partitions) {
         step(topics, partition, (struct partition_event){.kind = PARTITION_ON_TICK});
         known_heads += partition->appender.head.known;
         if (partition->phase == PARTITION_WAITING)
@@ -318,7 +315,7 @@ static void tend_partitions(struct topics *topics)
 
 static void on_tick(void *context)
 {
-    struct topics *topics = context;
+    struct write_topics *topics = context;
     monitor_enter(&topics->monitor);
     enum stage stage = topics->stage;
     if (stage == STAGE_FINISHING) {
@@ -338,7 +335,7 @@ static void on_tick(void *context)
     timer_fire_within(topics->tick, stage == STAGE_READING ? TICK_MS : EAGER_TICK_MS);
 }
 
-static void free_topics(struct topics *topics)
+static void free_topics(struct write_topics *topics)
 {
     mysql_connection_interrupt(topics->start_notes.connection);
     mysql_connection_interrupt(topics->member_notes.connection);
@@ -364,11 +361,12 @@ static void free_topics(struct topics *topics)
 
 static void *run(void *object)
 {
-    event_base_dispatch(((struct topics *)object)->base);
+    event_base_dispatch(((struct write_topics *)object)->base);
     return NULL;
 }
 
-static bool connect_to_kafka(struct topics *topics, const struct kafka_settings *kafka, struct error *error)
+static bool connect_to_kafka(struct write_topics *topics, const struct kafka_settings *kafka,
+                             struct error *error)
 {
     static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
                                                              on_checked};
@@ -403,7 +401,7 @@ static void *start(const struct configuration *configuration, struct write_state
     struct event_base *base = loop_new(error);
     if (!base)
         return NULL;
-    struct topics *topics = g_new0(struct topics, 1);
+    struct write_topics *topics = g_new0(struct write_topics, 1);
     topics->shared = shared;
     topics->start_notes = (struct notes){mysql_connection_new(shared->mysql), NOTES_OF_STARTS,
                                          shared->mode == WRITE_MODE_DRY_RUN};
@@ -411,7 +409,7 @@ static void *start(const struct configuration *configuration, struct write_state
     monitor_init(&topics->monitor);
     topics->group_id = g_strconcat(configuration->kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
     topics->base = base;
-    topics->partitions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    topics->partitions = string_table_new(g_free);
     topics->tick = timer_new(topics->base, on_tick, topics);
     topics->submit_timer = timer_new(topics->base, submit_all, topics);
     topics->room_timer = timer_new(topics->base, watch_room, topics);
@@ -426,28 +424,27 @@ static void *start(const struct configuration *configuration, struct write_state
 
 static bool is_ready(void *reader)
 {
-    const struct topics *topics = reader;
+    const struct write_topics *topics = reader;
     return topics->is_ready && kafka_group_is_ready(topics->group);
 }
 
 static bool is_complete(void *reader)
 {
-    return kafka_group_is_complete(((const struct topics *)reader)->group);
+    return kafka_group_is_complete(((const struct write_topics *)reader)->group);
 }
 
 static void finish_reading(void *reader, int64_t deadline_ms)
 {
-    struct topics *topics = reader;
-    monitor_enter(&topics->monitor);
+    struct write_topics *topics = reader;
+    MONITOR_HOLD(&topics->monitor);
     topics->stage = STAGE_FINISHING;
     while (topics->stage == STAGE_FINISHING && clock_monotonic_ms() < deadline_ms)
         monitor_wait(&topics->monitor, deadline_ms);
-    monitor_leave(&topics->monitor);
 }
 
 static void stop(void *reader, int64_t deadline_ms)
 {
-    struct topics *topics = reader;
+    struct write_topics *topics = reader;
     monitor_enter(&topics->monitor);
     topics->stage = STAGE_STOPPING;
     topics->deadline_ms = deadline_ms;

@@ -105,9 +105,8 @@ static bool is_ready(void *running)
     bool are_ready = true;
     for (size_t i = 0; i < KIND_COUNT; i++)
         are_ready &= !half->readers[i] || kinds[i]->is_ready(half->readers[i]);
-    monitor_enter(&half->shared->monitor);
+    MONITOR_HOLD(&half->shared->monitor);
     half->shared->are_readers_ready = are_ready;
-    monitor_leave(&half->shared->monitor);
     return are_ready;
 }
 

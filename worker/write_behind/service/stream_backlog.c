@@ -18,9 +18,9 @@ static bool read_last_id(struct session *session, const char *stream, struct pos
     if (!reply)
         return false;
     return !redis_reply_is_array(reply, 1) ||
-        (redis_reply_is_array(reply->element[0], 1) &&
-         position_parse(SOURCE_STREAM, redis_reply_text(reply->element[0]->element[0]).data, last)) ||
-        error_set(error, "Redis gave a malformed reply to XREVRANGE");
+           (redis_reply_is_array(reply->element[0], 1) &&
+            position_parse(SOURCE_STREAM, redis_reply_text(reply->element[0]->element[0]).data, last)) ||
+           error_set(error, "Redis gave a malformed reply to XREVRANGE");
 }
 
 static bool read_checkpoint(struct session *session, const char *stream, struct position *applied,

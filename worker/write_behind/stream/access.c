@@ -139,7 +139,8 @@ bool stream_await(struct stream_access *access, const struct position *after)
 bool stream_examine(struct stream_access *access, struct stream_facts *facts)
 {
     *facts = (struct stream_facts){0};
-    g_autoptr(redisReply) info = stream_call(access, NULL, REDIS_COMMAND(TEXT("XINFO"), TEXT("STREAM"), access->key));
+    g_autoptr(redisReply) info =
+        stream_call(access, NULL, REDIS_COMMAND(TEXT("XINFO"), TEXT("STREAM"), access->key));
     if (!info)
         return access->failure.code == ERROR_NOT_FOUND;
     const redisReply *last_id = find_field(info, "last-generated-id");
@@ -172,9 +173,10 @@ bool stream_server_time(struct stream_access *access, uint64_t *now_ms)
 bool stream_agree_on_start(struct stream_access *access, bool stores, struct position *start)
 {
     struct position_text id = position_format(SOURCE_STREAM, start);
-    g_autoptr(redisReply) reply = stream_call(access, &access->start_script,
-                                    REDIS_COMMAND(TEXT("1"), text_from(access->start_key), text_from(id.text),
-                                                  text_from(stores ? "1" : "0")));
+    g_autoptr(redisReply) reply =
+        stream_call(access, &access->start_script,
+                    REDIS_COMMAND(TEXT("1"), text_from(access->start_key), text_from(id.text),
+                                  text_from(stores ? "1" : "0")));
     if (!reply)
         return false;
     bool parsed = reply->type == REDIS_REPLY_STRING && position_parse(SOURCE_STREAM, reply->str, start);

@@ -75,7 +75,8 @@ void rejoin_on_record(struct rejoin *rejoin, const struct stream_page *page, con
     /* A reader starts after an entry that another has read. */
     for (size_t i = 0; !position_agrees(&rejoin->tail, &record->before) && i < page->count; i++) {
         const struct source_message entry = wal_appender_clip(&page->entries[i]);
-        if (compare_ids(&entry, &record->before) == 0 && position_after(&entry, 0).fingerprint == record->before.fingerprint)
+        if (compare_ids(&entry, &record->before) == 0 &&
+            position_after(&entry, 0).fingerprint == record->before.fingerprint)
             rejoin->statuses[i] = ENTRY_READ;
     }
     rejoin->tail = record->after;

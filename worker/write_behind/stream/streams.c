@@ -38,12 +38,10 @@ struct streams {
 /* Returns whether to go on reading. */
 static bool pause_reading(struct streams *streams, int64_t until_ms)
 {
-    monitor_enter(&streams->monitor);
+    MONITOR_HOLD(&streams->monitor);
     if (!streams->is_finishing && until_ms > clock_monotonic_ms())
         monitor_wait(&streams->monitor, until_ms);
-    bool goes_on = !streams->is_finishing;
-    monitor_leave(&streams->monitor);
-    return goes_on;
+    return !streams->is_finishing;
 }
 
 static struct turn *next_turn(const struct stream_thread *thread)
@@ -147,12 +145,11 @@ static bool is_ready(void *reader)
 static void finish_reading(void *reader, int64_t deadline_ms)
 {
     struct streams *streams = reader;
-    monitor_enter(&streams->monitor);
+    MONITOR_HOLD(&streams->monitor);
     streams->is_finishing = true;
     monitor_notify(&streams->monitor);
     while (streams->finished_count < streams->count && clock_monotonic_ms() < deadline_ms)
         monitor_wait(&streams->monitor, deadline_ms);
-    monitor_leave(&streams->monitor);
 }
 
 static void stop(void *reader, int64_t deadline_ms)

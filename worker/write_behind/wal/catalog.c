@@ -1,5 +1,7 @@
 #include "worker/write_behind/wal/catalog.h"
 
+#include "common/hash_table.h"
+
 static void free_segment(void *object)
 {
     struct wal_segment *segment = object;
@@ -49,7 +51,8 @@ static struct wal_segment *segment_at(const struct wal_catalog *catalog, size_t 
     return g_ptr_array_index(catalog->segments, index);
 }
 
-uint64_t wal_segment_address(const struct wal_segment *segment, uint64_t offset)
+/* The address of an offset in a segment. */
+static uint64_t wal_segment_address(const struct wal_segment *segment, uint64_t offset)
 {
     return segment->base + MAX(offset, WAL_SEGMENT_HEADER_SIZE) - WAL_SEGMENT_HEADER_SIZE;
 }
@@ -132,9 +135,7 @@ bool wal_segment_note_damage(struct wal_segment *segment, uint64_t offset)
 
 static bool is_covered(const struct wal_segment *segment)
 {
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, segment->ends);
-    for (void *track, *end; g_hash_table_iter_next(&iterator, &track, &end);) {
+    FOR_EACH_PAIR (track, end, segment->ends) {
         if (*(uint64_t *)end > ((struct wal_track *)track)->settled_address)
             return false;
     }
@@ -157,9 +158,7 @@ static bool may_go(const struct wal_catalog *catalog, struct wal_segment *segmen
 
 static void release_tracks(struct wal_catalog *catalog, const struct wal_segment *segment)
 {
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, segment->ends);
-    for (struct wal_track *track; g_hash_table_iter_next(&iterator, (void **)&track, NULL);) {
+    FOR_EACH_KEY (struct wal_track, track, segment->ends) {
         if (--track->segment_count == 0)
             g_hash_table_remove(catalog->tracks, track->source);
     }

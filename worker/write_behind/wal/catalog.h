@@ -46,9 +46,6 @@ void wal_catalog_add_record(struct wal_catalog *catalog, const struct wal_record
 
 void wal_catalog_settle(struct wal_catalog *catalog, const char *source, uint64_t address);
 
-/* The address of an offset in a segment. */
-uint64_t wal_segment_address(const struct wal_segment *segment, uint64_t offset);
-
 /* The first segment with bytes at or after the address, or NULL. */
 struct wal_segment *wal_catalog_find(const struct wal_catalog *catalog, uint64_t address);
 

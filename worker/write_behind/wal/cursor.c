@@ -29,11 +29,10 @@ static void report_damage(const struct wal_cursor *cursor, const struct wal_reco
     struct wal *wal = cursor->wal;
     const struct wal_fault fault = {cursor->number, cursor->scanner.start, cursor->scanner.offset, false,
                                     record};
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     struct wal_segment *segment = wal_catalog_find(&wal->catalog, cursor->start);
     if (segment && segment->number == cursor->number)
         wal_report_damage(wal, segment, &fault);
-    monitor_leave(&wal->monitor);
 }
 
 /* Points the scanner at the first bytes at or after the address. False if there are none. */

@@ -26,7 +26,6 @@ struct wal {
 };
 
 /* These need the monitor. */
-bool wal_is_crowded(const struct wal *wal);
 bool wal_wants_prompt_write(const struct wal *wal);
 uint64_t wal_size_wanted(const struct wal *wal);
 

@@ -159,7 +159,7 @@ uint64_t wal_size_wanted(const struct wal *wal)
     return wal->options.max_size / 4 * 3;
 }
 
-bool wal_is_crowded(const struct wal *wal)
+static bool wal_is_crowded(const struct wal *wal)
 {
     return wal->is_failing || wal->catalog.size > wal_size_wanted(wal);
 }
@@ -173,23 +173,19 @@ static bool is_full(const struct wal *wal)
 
 bool wal_has_room(struct wal *wal)
 {
-    monitor_enter(&wal->monitor);
-    bool has_room = !is_full(wal) && unwritten(wal) < unwritten_limit(wal);
-    monitor_leave(&wal->monitor);
-    return has_room;
+    MONITOR_HOLD(&wal->monitor);
+    return !is_full(wal) && unwritten(wal) < unwritten_limit(wal);
 }
 
 bool wal_is_full(struct wal *wal)
 {
-    monitor_enter(&wal->monitor);
-    bool full = is_full(wal);
-    monitor_leave(&wal->monitor);
-    return full;
+    MONITOR_HOLD(&wal->monitor);
+    return is_full(wal);
 }
 
 uint64_t wal_append(struct wal *wal, const struct wal_record *record)
 {
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     bool is_first = wal->waiting->len == 0;
     if (is_first)
         wal->waiting_since_ms = clock_monotonic_ms();
@@ -197,56 +193,47 @@ uint64_t wal_append(struct wal *wal, const struct wal_record *record)
     uint64_t address = wal->appended += wal_format_record_size(record);
     if (is_first || wal_wants_prompt_write(wal))
         monitor_notify(&wal->monitor);
-    monitor_leave(&wal->monitor);
     return address;
 }
 
 bool wal_ends_at(struct wal *wal, const char *source, const struct position *position)
 {
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     const struct wal_track *track = wal_catalog_track(&wal->catalog, source);
     const struct wal_segment *segment =
         track ? wal_catalog_find(&wal->catalog, track->tail_address - 1) : NULL;
-    bool ends = segment && segment->base < track->tail_address && position_agrees(&track->tail, position);
-    monitor_leave(&wal->monitor);
-    return ends;
+    return segment && segment->base < track->tail_address && position_agrees(&track->tail, position);
 }
 
 bool wal_has_source(struct wal *wal, const char *source)
 {
-    monitor_enter(&wal->monitor);
-    bool has = wal_catalog_track(&wal->catalog, source);
-    monitor_leave(&wal->monitor);
-    return has;
+    MONITOR_HOLD(&wal->monitor);
+    return wal_catalog_track(&wal->catalog, source);
 }
 
 void wal_settle(struct wal *wal, const char *source, uint64_t address)
 {
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     wal_catalog_settle(&wal->catalog, source, address);
     if (wal_is_crowded(wal))
         monitor_notify(&wal->monitor);
-    monitor_leave(&wal->monitor);
 }
 
 void wal_release(struct wal *wal, size_t reader, uint64_t address)
 {
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     wal->released[reader] = address;
-    monitor_leave(&wal->monitor);
 }
 
 uint64_t wal_written(struct wal *wal)
 {
-    monitor_enter(&wal->monitor);
-    uint64_t end = wal->catalog.end;
-    monitor_leave(&wal->monitor);
-    return end;
+    MONITOR_HOLD(&wal->monitor);
+    return wal->catalog.end;
 }
 
 struct wal_status wal_status(struct wal *wal)
 {
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     const struct wal_status status = {
         .size = wal->catalog.size,
         .segment_count = wal->catalog.segments->len,
@@ -257,6 +244,5 @@ struct wal_status wal_status(struct wal *wal)
         .is_failing = wal->is_failing,
         .failure = wal->failure,
     };
-    monitor_leave(&wal->monitor);
     return status;
 }

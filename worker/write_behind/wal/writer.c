@@ -157,13 +157,12 @@ static void note_failure(struct writer *writer, const struct error *error)
     writer->group_limit = 1;
     writer->failed_ms = clock_monotonic_ms();
     writer->retry_ms = writer->failed_ms + backoff_next_ms(&writer->backoff);
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     if (!wal->is_failing)
         log_error("cannot write the WAL in %s: %s; write-behind waits, and the writes stay in their sources",
                   wal->path, error->message);
     wal->is_failing = true;
     wal->failure = *error;
-    monitor_leave(&wal->monitor);
 }
 
 static void write_records(struct writer *writer)
@@ -228,7 +227,7 @@ static int64_t due_ms(const struct writer *writer, int64_t now_ms)
 static bool await_records(struct writer *writer, bool *is_last)
 {
     struct wal *wal = writer->wal;
-    monitor_enter(&wal->monitor);
+    MONITOR_HOLD(&wal->monitor);
     int64_t began_ms = clock_monotonic_ms();
     if (due_ms(writer, began_ms) > began_ms)
         monitor_wait(&wal->monitor, due_ms(writer, began_ms));
@@ -243,7 +242,6 @@ static bool await_records(struct writer *writer, bool *is_last)
         give_back_memory(&wal->waiting);
     }
     *is_last = wal->is_closing;
-    monitor_leave(&wal->monitor);
     return is_due;
 }
 

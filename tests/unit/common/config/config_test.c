@@ -7,7 +7,6 @@
 
 #include <cmocka.h>
 
-#include "common/config/password.h"
 #include "common/config/reader.h"
 #include "common/config/url.h"
 #include "common/config/value.h"
@@ -200,7 +199,7 @@ static void a_password_file_holds_one_line(void **state)
 
 static void assert_current_password(const char *file, const char *expected)
 {
-    g_autofree char *password = password_current(file, "loaded");
+    g_autofree char *password = config_current_password(file, "loaded");
     assert_string_equal(password, expected);
 }
 
@@ -219,7 +218,7 @@ static void the_current_password_is_the_files_while_it_can_be_read(void **state)
     assert_current_password(path, "loaded");
     unlink(path);
     assert_current_password(NULL, "loaded");
-    assert_null(password_current(NULL, NULL));
+    assert_null(config_current_password(NULL, NULL));
 }
 
 int main(void)

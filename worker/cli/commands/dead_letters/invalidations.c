@@ -1,38 +1,38 @@
 #include <inttypes.h>
 
-#include "common/kafka/query.h"
+#include "common/kafka/offsets.h"
 #include "worker/cli/commands/dead_letters/retrier.h"
 #include "worker/cli/commands/dead_letters/settled.h"
 #include "worker/config/invalidate_settings.h"
 
 enum { KAFKA_TIMEOUT_MS = 15 * 1000, MOST_PAGE_BYTES = 32 * 1024 * 1024 };
 
-struct entry {
+struct paged_letter {
     struct letter letter;
     int64_t offset;
     enum letter_fate fate;
 };
 
 /* Reads one partition of the dead-letter topic at a time. */
-struct walk {
+struct topic_walk {
     struct letter_job *job;
     rd_kafka_t *client;
     struct retrier *retrier; /* for a retry */
     const char *topic;
     int32_t partition;
     GArray *settled;
-    GArray *page;       /* of struct entry: letters whose fate is not yet committed */
+    GArray *page;       /* of struct paged_letter: letters whose fate is not yet committed */
     struct arena arena; /* the page's */
     struct error *error;
 };
 
-static bool check(struct walk *walk, rd_kafka_resp_err_t failure, const char *action)
+static bool check(struct topic_walk *walk, rd_kafka_resp_err_t failure, const char *action)
 {
     return !failure ||
            error_set(walk->error, "cannot %s %s: %s", action, walk->topic, rd_kafka_err2str(failure));
 }
 
-static rd_kafka_topic_partition_list_t *list_partition(struct walk *walk, int64_t offset)
+static rd_kafka_topic_partition_list_t *list_partition(struct topic_walk *walk, int64_t offset)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, walk->topic, walk->partition)->offset = offset;
@@ -40,7 +40,7 @@ static rd_kafka_topic_partition_list_t *list_partition(struct walk *walk, int64_
     return list;
 }
 
-static bool save_settled(struct walk *walk)
+static bool save_settled(struct topic_walk *walk)
 {
     g_autoptr(GString) note = g_string_new(NULL);
     rd_kafka_topic_partition_list_t *commit = list_partition(walk, 0);
@@ -57,19 +57,19 @@ static bool save_settled(struct walk *walk)
 
 static void on_refused(void *context, size_t index, const char *reason)
 {
-    struct walk *walk = context;
-    struct entry *entry = &g_array_index(walk->page, struct entry, index);
+    struct topic_walk *walk = context;
+    struct paged_letter *entry = &g_array_index(walk->page, struct paged_letter, index);
     entry->fate = FATE_FAILED;
     entry->letter.reason = arena_copy(&walk->arena, text_from(reason)).data;
 }
 
-static bool finish_page(struct walk *walk)
+static bool finish_page(struct topic_walk *walk)
 {
     if (walk->retrier && !retrier_flush(walk->retrier, on_refused, walk, walk->error))
         return false;
     bool has_changes = false;
     for (unsigned i = 0; i < walk->page->len; i++) {
-        const struct entry *entry = &g_array_index(walk->page, struct entry, i);
+        const struct paged_letter *entry = &g_array_index(walk->page, struct paged_letter, i);
         if (entry->fate != FATE_RETRIED && entry->fate != FATE_DROPPED)
             continue;
         settled_add(walk->settled, entry->offset, entry->offset + 1);
@@ -78,7 +78,7 @@ static bool finish_page(struct walk *walk)
     if (has_changes && !walk->job->is_dry_run && !save_settled(walk))
         return false;
     for (unsigned i = 0; i < walk->page->len; i++) {
-        const struct entry *entry = &g_array_index(walk->page, struct entry, i);
+        const struct paged_letter *entry = &g_array_index(walk->page, struct paged_letter, i);
         letter_job_report(walk->job, &entry->letter, entry->fate);
     }
     g_array_set_size(walk->page, 0);
@@ -86,7 +86,7 @@ static bool finish_page(struct walk *walk)
 }
 
 /* "" if the record has no such header. */
-static const char *read_header(struct walk *walk, const rd_kafka_message_t *record, const char *name)
+static const char *read_header(struct topic_walk *walk, const rd_kafka_message_t *record, const char *name)
 {
     rd_kafka_headers_t *headers;
     const void *value;
@@ -96,13 +96,13 @@ static const char *read_header(struct walk *walk, const rd_kafka_message_t *reco
     return arena_copy(&walk->arena, (struct text){value, size}).data;
 }
 
-static struct text keep_bytes(struct walk *walk, const void *data, size_t size)
+static struct text keep_bytes(struct topic_walk *walk, const void *data, size_t size)
 {
     return data ? arena_copy(&walk->arena, (struct text){data, size}) : (struct text){0};
 }
 
-static enum letter_fate retry(struct walk *walk, const rd_kafka_message_t *record, struct letter *letter,
-                              const char *topic)
+static enum letter_fate retry(struct topic_walk *walk, const rd_kafka_message_t *record,
+                              struct letter *letter, const char *topic)
 {
     struct error error;
     if (strcmp(read_header(walk, record, "cachewarden-format"), "1") != 0)
@@ -114,10 +114,10 @@ static enum letter_fate retry(struct walk *walk, const rd_kafka_message_t *recor
     return FATE_FAILED;
 }
 
-static void take_record(struct walk *walk, const rd_kafka_message_t *record)
+static void take_record(struct topic_walk *walk, const rd_kafka_message_t *record)
 {
     const char *topic = read_header(walk, record, "cachewarden-topic");
-    struct entry entry = {
+    struct paged_letter entry = {
         .offset = record->offset,
         .letter = {
             .half = "invalidate",
@@ -139,7 +139,7 @@ static void take_record(struct walk *walk, const rd_kafka_message_t *record)
     g_array_append_val(walk->page, entry);
 }
 
-static bool read_records(struct walk *walk, int64_t next, int64_t end)
+static bool read_records(struct topic_walk *walk, int64_t next, int64_t end)
 {
     if (next < end && !check(walk, rd_kafka_assign(walk->client, list_partition(walk, next)), "read"))
         return false;
@@ -165,41 +165,31 @@ static bool read_records(struct walk *walk, int64_t next, int64_t end)
     return finish_page(walk);
 }
 
-static bool process_partition(struct walk *walk)
+static bool process_partition(struct topic_walk *walk, struct kafka_offsets *offsets, struct arena *arena)
 {
-    int64_t low, high;
-    rd_kafka_topic_partition_list_t *commit = list_partition(walk, RD_KAFKA_OFFSET_INVALID);
-    const rd_kafka_topic_partition_t *saved = commit->elems;
-    if (!check(walk,
-               rd_kafka_query_watermark_offsets(walk->client, walk->topic, walk->partition, &low, &high,
-                                                KAFKA_TIMEOUT_MS),
-               "read"))
-        return false;
-    if (low == high)
-        return true;
-    if (!check(walk, rd_kafka_committed(walk->client, commit, KAFKA_TIMEOUT_MS), "ask the group") ||
-        !check(walk, saved->err, "ask the group"))
+    const struct offset_range present = {offsets->oldest, offsets->end};
+    offsets->questions = KAFKA_ASK_COMMIT;
+    if (!kafka_offsets_ask(walk->client, offsets, 1, arena, walk->error))
         return false;
     g_autoptr(GArray) settled =
-        settled_of_partition(saved->offset, (struct text){saved->metadata, saved->metadata_size},
-                             (struct offset_range){low, high});
+        settled_of_partition(offsets->committed, text_from(offsets->metadata), present);
+    walk->partition = offsets->partition;
     walk->settled = settled;
-    return read_records(walk, g_array_index(settled, struct offset_range, 0).end, high);
+    return read_records(walk, g_array_index(settled, struct offset_range, 0).end, present.end);
 }
 
-static bool process_topic(struct walk *walk)
+static bool process_topic(struct topic_walk *walk)
 {
-    rd_kafka_topic_partition_list_t *partitions =
-        kafka_query_partitions(walk->client, (struct string_list){&walk->topic, 1}, walk->error);
-    if (!partitions)
-        return false;
-    int count = partitions->cnt;
-    rd_kafka_topic_partition_list_destroy(partitions);
-    for (walk->partition = 0; walk->partition < count; walk->partition++) {
-        if (!process_partition(walk))
+    AUTO_ARENA(arena);
+    size_t count = 0;
+    struct kafka_offsets *all = kafka_offsets_of_topics(
+        walk->client, (struct string_list){&walk->topic, 1},
+        (struct kafka_offsets){.questions = KAFKA_ASK_OLDEST | KAFKA_ASK_END}, &count, &arena, walk->error);
+    for (size_t i = 0; i < count; i++) {
+        if (!all[i].is_answered || (all[i].oldest < all[i].end && !process_partition(walk, &all[i], &arena)))
             return false;
     }
-    return true;
+    return all;
 }
 
 bool invalidation_letters_process(struct letter_job *job, struct error *error)
@@ -217,14 +207,14 @@ bool invalidation_letters_process(struct letter_job *job, struct error *error)
                                       "fetch.wait.max.ms",
                                       "10",
                                       NULL};
-    struct walk walk = {
+    struct topic_walk walk = {
         .job = job,
         .client =
             kafka_open(RD_KAFKA_CONSUMER,
                        kafka_configure(job->configuration->kafka, RD_KAFKA_CONSUMER, properties), error),
         .retrier = job->action == LETTER_RETRY ? retrier_new(job->configuration, job->is_dry_run) : NULL,
         .topic = topic,
-        .page = g_array_new(false, false, sizeof(struct entry)),
+        .page = g_array_new(false, false, sizeof(struct paged_letter)),
         .error = error,
     };
     bool succeeded = walk.client && process_topic(&walk);

@@ -101,8 +101,7 @@ static void print_message(struct text message)
     struct json_parser *parser = json_parser_new();
     const struct datum *root = json_parse_skipping(parser, message, types, G_N_ELEMENTS(types), &unused);
     g_autoptr(GString) shown = g_string_new_len(message.data, (gssize)message.size);
-    DATUM_FOR_EACH(member, root)
-    {
+    DATUM_FOR_EACH (member, root) {
         const char *at = member->kind == DATUM_SKIPPED
                              ? memmem(shown->str, shown->len, member->text.data, member->text.size)
                              : NULL;

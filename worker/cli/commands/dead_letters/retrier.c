@@ -80,8 +80,8 @@ static bool send_back(struct retrier *retrier, const struct letter *letter, cons
                       struct error *error)
 {
     if (!retrier->producer)
-        retrier->producer =
-            kafka_producer_new(retrier->configuration->kafka, NULL, PRODUCE_TIMEOUT_MS, NULL, NULL, error);
+        retrier->producer = kafka_producer_new(retrier->configuration->kafka, KAFKA_RETRIES_PLAIN, NULL,
+                                               PRODUCE_TIMEOUT_MS, NULL, NULL, error);
     if (!retrier->producer)
         return false;
     struct kafka_record record = {.topic = topic, .key = letter->key, .value = letter->message};
@@ -115,15 +115,6 @@ static bool retry_key(struct retrier *retrier, const struct letter *letter, enum
            carry_out(retrier, &effect, 1, ticket, error);
 }
 
-static bool is_listed(struct string_list topics, const char *topic)
-{
-    for (size_t i = 0; i < topics.count; i++) {
-        if (kafka_topic_matches(topics.items[i], topic))
-            return true;
-    }
-    return false;
-}
-
 bool retrier_retry(struct retrier *retrier, const struct letter *letter, const char *topic,
                    const char *effect, size_t ticket, struct error *error)
 {
@@ -139,12 +130,12 @@ bool retrier_retry(struct retrier *retrier, const struct letter *letter, const c
         return error_set(error, "this release cannot retry the effect \"%s\"", effect);
 
     const struct rule_settings *rules = &retrier->settings->rules;
-    if (!is_listed(retrier->settings->topics, topic))
+    if (!kafka_topics_cover(retrier->settings->topics, topic))
         return error_set(error, "its topic, \"%s\", is not one of invalidate's", topic);
     g_autoptr(GArray) effects = g_array_new(false, false, sizeof(struct effect));
     if (!decode(retrier, letter, topic, effects, error))
         return false;
-    if (is_listed(rules->message_topics, topic) && !is_listed(rules->change_topics, topic))
+    if (kafka_topics_cover(rules->message_topics, topic) && !kafka_topics_cover(rules->change_topics, topic))
         return retrier->is_dry_run || send_back(retrier, letter, topic, error);
     return carry_out(retrier, (const struct effect *)effects->data, effects->len, ticket, error);
 }

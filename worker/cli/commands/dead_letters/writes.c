@@ -19,14 +19,14 @@ enum field {
 };
 
 /* The chosen letters among some consecutive ones. They are handled in one transaction. */
-struct page {
+struct letter_page {
     struct letter *letters;
     struct write_record *records;
     enum letter_fate *fates;
     size_t count;
 };
 
-struct walk {
+struct table_walk {
     struct letter_job *job;
     struct mysql_connection *connection;
     struct applier *applier; /* for a retry */
@@ -35,7 +35,7 @@ struct walk {
     struct error *error;
 };
 
-static bool choose_page(struct walk *walk, struct page *page)
+static bool choose_page(struct table_walk *walk, struct letter_page *page)
 {
     struct mysql_result rows;
     if (!mysql_connection_query(
@@ -45,9 +45,9 @@ static bool choose_page(struct walk *walk, struct page *page)
             "FROM cachewarden_dead_letters WHERE id > %d AND id <= %d ORDER BY id LIMIT %d",
             walk->reached_id, walk->last_id, (int64_t)walk->job->batch_size))
         return false;
-    *page = (struct page){ARENA_NEW(&walk->arena, struct letter, rows.row_count),
-                          ARENA_NEW(&walk->arena, struct write_record, rows.row_count),
-                          ARENA_NEW(&walk->arena, enum letter_fate, rows.row_count), 0};
+    *page = (struct letter_page){ARENA_NEW(&walk->arena, struct letter, rows.row_count),
+                                 ARENA_NEW(&walk->arena, struct write_record, rows.row_count),
+                                 ARENA_NEW(&walk->arena, enum letter_fate, rows.row_count), 0};
     walk->reached_id = walk->last_id;
     for (size_t row = 0, bytes = 0; row < rows.row_count && bytes < MOST_PAGE_BYTES; row++) {
         struct letter letter = {
@@ -72,7 +72,7 @@ static bool choose_page(struct walk *walk, struct page *page)
 }
 
 /* "0,17,18": the ids of the letters with that fate, after one that no letter has. */
-static const char *list_ids(struct walk *walk, const struct page *page, enum letter_fate fate)
+static const char *list_ids(struct table_walk *walk, const struct letter_page *page, enum letter_fate fate)
 {
     g_autoptr(GString) ids = g_string_new("0");
     for (size_t i = 0; i < page->count; i++) {
@@ -83,7 +83,7 @@ static const char *list_ids(struct walk *walk, const struct page *page, enum let
 }
 
 /* Leaves out letters that another command has just removed. With the lock, no two can retry the same one. */
-static bool read_messages(struct walk *walk, struct page *page, bool locks)
+static bool read_messages(struct table_walk *walk, struct letter_page *page, bool locks)
 {
     struct mysql_result rows;
     memset(page->fates, 0, page->count * sizeof *page->fates);
@@ -107,7 +107,7 @@ static bool read_messages(struct walk *walk, struct page *page, bool locks)
     return true;
 }
 
-static bool note_failure(struct walk *walk, struct letter *letter, const char *reason)
+static bool note_failure(struct table_walk *walk, struct letter *letter, const char *reason)
 {
     if (letter->is_cut || strcmp(letter->reason, reason) == 0)
         return true;
@@ -119,7 +119,7 @@ static bool note_failure(struct walk *walk, struct letter *letter, const char *r
                                 letter->id);
 }
 
-static bool retry_page(struct walk *walk, struct page *page)
+static bool retry_page(struct table_walk *walk, struct letter_page *page)
 {
     struct retry_result *results = ARENA_NEW(&walk->arena, struct retry_result, page->count);
     if (applier_retry(walk->applier, walk->connection, page->records, page->count, clock_wall_ms(),
@@ -137,7 +137,7 @@ static bool retry_page(struct walk *walk, struct page *page)
 }
 
 /* A letter is removed in the transaction that applies it, so it lands once. A dry run rolls that back. */
-static bool change_page(struct walk *walk, struct page *page)
+static bool change_page(struct table_walk *walk, struct letter_page *page)
 {
     bool is_retry = walk->job->action == LETTER_RETRY;
     if (!mysql_connection_run(walk->connection, walk->error, MYSQL_SQL_BEGIN) ||
@@ -151,7 +151,7 @@ static bool change_page(struct walk *walk, struct page *page)
                                 walk->job->is_dry_run ? MYSQL_SQL_ROLLBACK : MYSQL_SQL_COMMIT);
 }
 
-static bool change_page_despite_conflicts(struct walk *walk, struct page *page)
+static bool change_page_despite_conflicts(struct table_walk *walk, struct letter_page *page)
 {
     struct backoff backoff = {0};
     for (int conflicts = 0; !change_page(walk, page); g_usleep((gulong)backoff_next_ms(&backoff) * 1000)) {
@@ -164,9 +164,9 @@ static bool change_page_despite_conflicts(struct walk *walk, struct page *page)
     return true;
 }
 
-static bool process_page(struct walk *walk)
+static bool process_page(struct table_walk *walk)
 {
-    struct page page;
+    struct letter_page page;
     arena_reset(&walk->arena);
     if (!choose_page(walk, &page))
         return false;
@@ -178,7 +178,7 @@ static bool process_page(struct walk *walk)
     return true;
 }
 
-static bool process_pages(struct walk *walk)
+static bool process_pages(struct table_walk *walk)
 {
     struct mysql_result last;
     mysql_connection_set_role(walk->connection,
@@ -202,10 +202,10 @@ bool write_letters_process(struct letter_job *job, struct error *error)
 {
     const struct mysql_settings *mysql = job->configuration->mysql;
     const struct write_behind_settings *settings = write_behind_settings_of(job->configuration);
-    struct walk walk = {.job = job,
-                        .connection = mysql_connection_new(mysql),
-                        .applier = applier_new(&settings->apply, mysql),
-                        .error = error};
+    struct table_walk walk = {.job = job,
+                              .connection = mysql_connection_new(mysql),
+                              .applier = applier_new(&settings->apply, mysql),
+                              .error = error};
     bool succeeded = process_pages(&walk);
     applier_free(walk.applier);
     mysql_connection_free(walk.connection);
