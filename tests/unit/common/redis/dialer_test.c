@@ -25,10 +25,10 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *re
     return EAI_AGAIN;
 }
 
-static void on_dialed(void *context, struct bufferevent *stream, const char *reason)
+static void on_dialed(void *context, struct bufferevent *stream, const struct error *reason)
 {
     (void)context, (void)stream;
-    fail_msg("an abandoned dialer reported: %s", reason);
+    fail_msg("an abandoned dialer reported: %s", reason ? reason->message : "success");
 }
 
 static void abandoning_does_not_wait_for_the_name_server(void **state)
