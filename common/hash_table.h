@@ -10,8 +10,9 @@ static inline GHashTable *string_table_new(GDestroyNotify free_value)
 
 /* Each declares its pointers and runs the next statement for every entry. The statement may remove that entry
  * through the iterator, which is named after the first pointer: `value_iterator`. */
-#define FOR_EACH_KEY(type, key, table) HASH_TABLE_LOOP(key, table, &(key), NULL, type *(key))
-#define FOR_EACH_VALUE(type, value, table) HASH_TABLE_LOOP(value, table, NULL, &(value), type *(value))
+#define FOR_EACH_KEY(type, key, table) HASH_TABLE_LOOP(key, table, &(key), NULL, typeof(type) *(key))
+#define FOR_EACH_VALUE(type, value, table) \
+    HASH_TABLE_LOOP(value, table, NULL, &(value), typeof(type) *(value))
 #define FOR_EACH_PAIR(key, value, table) HASH_TABLE_LOOP(key, table, &(key), &(value), void *(key), *(value))
 
 #define HASH_TABLE_LOOP(name, table, key, value, ...) \

@@ -113,35 +113,35 @@ struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, c
     return &fetcher->public;
 }
 
-void kafka_fetcher_free(struct kafka_fetcher *public)
+void kafka_fetcher_free(struct kafka_fetcher *fetcher)
 {
-    struct fetcher *fetcher = (struct fetcher *)public;
-    g_queue_remove(&fetchers, fetcher);
-    alarm_cancel(&fetcher->next_fetch);
-    g_queue_clear_full(&fetcher->items, g_free);
-    g_free(fetcher);
+    struct fetcher *model = (struct fetcher *)fetcher;
+    g_queue_remove(&fetchers, model);
+    alarm_cancel(&model->next_fetch);
+    g_queue_clear_full(&model->items, g_free);
+    g_free(model);
 }
 
-void kafka_fetcher_assign(struct kafka_fetcher *public, const rd_kafka_topic_partition_list_t *list)
+void kafka_fetcher_assign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
 {
-    struct fetcher *fetcher = (struct fetcher *)public;
+    struct fetcher *model = (struct fetcher *)fetcher;
     for (int i = 0; i < list->cnt; i++)
-        fetcher->partitions[list->elems[i].partition] =
+        model->partitions[list->elems[i].partition] =
             (struct fetching){.is_on = true, .offset = list->elems[i].offset, .oldest = -1, .end = -1};
-    alarm_set(&fetcher->next_fetch, pick(4));
+    alarm_set(&model->next_fetch, pick(4));
 }
 
-void kafka_fetcher_unassign(struct kafka_fetcher *public, const rd_kafka_topic_partition_list_t *list)
+void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
 {
-    struct fetcher *fetcher = (struct fetcher *)public;
+    struct fetcher *model = (struct fetcher *)fetcher;
     for (int i = 0; i < list->cnt; i++)
-        fetcher->partitions[list->elems[i].partition].is_on = false;
-    for (unsigned left = fetcher->items.length; left > 0; left--) {
-        rd_kafka_message_t *item = g_queue_pop_head(&fetcher->items);
+        model->partitions[list->elems[i].partition].is_on = false;
+    for (unsigned left = model->items.length; left > 0; left--) {
+        rd_kafka_message_t *item = g_queue_pop_head(&model->items);
         if (rd_kafka_topic_partition_list_find((void *)list, TOPIC, item->partition))
             g_free(item);
         else
-            g_queue_push_tail(&fetcher->items, item);
+            g_queue_push_tail(&model->items, item);
     }
 }
 

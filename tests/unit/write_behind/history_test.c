@@ -175,10 +175,8 @@ static void read_source(struct world *world, struct instance *instance)
 
 static void hand_over(struct world *world, struct instance *instance)
 {
-    if (world->owner) {
-        world->owner->source->reader = READER_ABSENT;
-        source_list_again(world->owner->source);
-    }
+    world->owner->source->reader = READER_ABSENT;
+    source_list_again(world->owner->source);
     world->owner = instance;
     instance->source->reader = READER_STARTING;
     instance->source->is_checkpoint_fresh = false;
@@ -372,7 +370,8 @@ static void run_world(guint32 seed, enum source_kind kind, unsigned troubles, st
         world->instances[i].records = g_array_new(false, false, sizeof(struct wal_record));
         restart(world, &world->instances[i]);
     }
-    hand_over(world, world->instances);
+    world->owner = world->instances;
+    hand_over(world, world->owner);
     for (int step = 0; step < STEPS; step++)
         take_step(world);
     replay_all(world);
