@@ -1,12 +1,10 @@
 #include "common/health.h"
 
-#include <pthread.h>
-#include <stdbool.h>
-
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/secret.h"
+#include "common/thread.h"
 
 METRIC(up_metric, METRIC_GAUGE, "server_up", "1 while this part of the worker can use the server, else 0.",
        "part", "kind", "address");
@@ -25,7 +23,7 @@ struct server {
     size_t logged_count;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static GMutex lock;
 static GList *servers;
 
 static struct server *find(const char *part, const char *kind, const char *address)
@@ -55,7 +53,7 @@ static bool is_new_cause(struct server *server, const char *reason)
 static void report(const char *part, const char *kind, const char *address, const char *reason)
 {
     bool up = !reason;
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     struct server *server = find(part, kind, address);
     if (!server) {
         server = g_new(struct server, 1);
@@ -79,7 +77,6 @@ static void report(const char *part, const char *kind, const char *address, cons
             server->logged_count = 0;
         }
     }
-    pthread_mutex_unlock(&lock);
 }
 
 void health_report_up(const char *part, const char *kind, const char *address)
@@ -94,7 +91,7 @@ void health_report_down(const char *part, const char *kind, const char *address,
 
 void health_forget(const char *part, const char *kind, const char *address)
 {
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     struct server *server = find(part, kind, address);
     if (server) {
         series_hide(metric_series(&up_metric, part, kind, address));
@@ -105,27 +102,25 @@ void health_forget(const char *part, const char *kind, const char *address)
         g_free(server->last_error);
         g_free(server);
     }
-    pthread_mutex_unlock(&lock);
 }
 
 bool health_find_down(const char *part, const char *kind, struct error *description)
 {
-    bool is_found = false;
-    pthread_mutex_lock(&lock);
-    for (GList *link = servers; link && !is_found; link = link->next) {
+    MUTEX_HOLD(&lock);
+    for (GList *link = servers; link; link = link->next) {
         const struct server *server = link->data;
-        is_found = !server->up && g_str_has_prefix(server->part, part) && !strcmp(server->kind, kind);
-        if (is_found)
+        if (!server->up && g_str_has_prefix(server->part, part) && !strcmp(server->kind, kind)) {
             error_write(description, "%s at %s is down: %s", kind, server->address, server->last_error);
+            return true;
+        }
     }
-    pthread_mutex_unlock(&lock);
-    return is_found;
+    return false;
 }
 
 cJSON *health_describe(void)
 {
     cJSON *list = cJSON_CreateArray();
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     for (GList *link = servers; link; link = link->next) {
         const struct server *server = link->data;
         cJSON *entry = cJSON_CreateObject();
@@ -139,6 +134,5 @@ cJSON *health_describe(void)
             cJSON_AddStringToObject(entry, "last_error", server->last_error);
         cJSON_AddItemToArray(list, entry);
     }
-    pthread_mutex_unlock(&lock);
     return list;
 }

@@ -1,24 +1,23 @@
 #include "common/loop.h"
 
 #include <errno.h>
-#include <pthread.h>
 
 #include "common/descriptors.h"
+#include "common/thread.h"
 
 /* Well above what a loop takes, because other threads may open files between the check and the use. */
 enum { SPARE_DESCRIPTORS = 16 };
 
 static struct event_base *open_loop(struct event_config *config, struct error *error)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static GMutex lock;
     struct event_base *base = NULL;
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     if (descriptors_check_spare(SPARE_DESCRIPTORS, error)) {
         base = event_base_new_with_config(config);
         if (!base)
             descriptors_explain(errno, error);
     }
-    pthread_mutex_unlock(&lock);
     event_config_free(config);
     return base;
 }

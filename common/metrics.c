@@ -1,9 +1,9 @@
 #include "common/metrics.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
+
+#include "common/thread.h"
 
 static const double bucket_bounds[] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
                                        0.5,   1,      2.5,   5,    10,    30,   60,  300};
@@ -15,7 +15,7 @@ struct series {
     _Atomic uint64_t buckets[];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static GMutex lock;
 static GPtrArray *metrics;
 
 static int compare_names(const void *left, const void *right)
@@ -64,9 +64,8 @@ void metric_forget(struct metric *metric, ...)
     va_start(values, metric);
     g_autoptr(GString) labels = spell_labels(metric, values);
     va_end(values);
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     g_tree_remove(metric->series, labels->str);
-    pthread_mutex_unlock(&lock);
 }
 
 struct series *metric_series(struct metric *metric, ...)
@@ -76,7 +75,7 @@ struct series *metric_series(struct metric *metric, ...)
     g_autoptr(GString) labels = spell_labels(metric, values);
     va_end(values);
 
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     if (g_tree_nnodes(metric->series) >= MOST_SERIES && !g_tree_lookup(metric->series, labels->str)) {
         g_string_truncate(labels, 0);
         for (const char *const *name = metric->labels; *name; name++)
@@ -88,7 +87,6 @@ struct series *metric_series(struct metric *metric, ...)
             g_malloc0(sizeof *series + (metric->type == METRIC_HISTOGRAM ? BUCKETS : 0) * sizeof(uint64_t));
         g_tree_insert(metric->series, g_strdup(labels->str), series);
     }
-    pthread_mutex_unlock(&lock);
     return series;
 }
 
@@ -129,10 +127,9 @@ void series_hide(struct series *series)
 double metric_total(struct metric *metric)
 {
     double total = 0;
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     for (GTreeNode *node = g_tree_node_first(metric->series); node; node = g_tree_node_next(node))
         total += series_value(g_tree_node_value(node));
-    pthread_mutex_unlock(&lock);
     return total;
 }
 
@@ -188,8 +185,7 @@ static void render_metric(GString *out, const struct metric *metric)
 
 void metrics_render(GString *out)
 {
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     for (unsigned i = 0; i < metrics->len; i++)
         render_metric(out, metrics->pdata[i]);
-    pthread_mutex_unlock(&lock);
 }

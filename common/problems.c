@@ -1,12 +1,10 @@
 #include "common/problems.h"
 
-#include <pthread.h>
-#include <stdbool.h>
-
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/secret.h"
+#include "common/thread.h"
 
 METRIC(problem_metric, METRIC_GAUGE, "problem",
        "1 for each condition under which keys may be going stale or writes are waiting. The log and `status` "
@@ -20,7 +18,7 @@ struct problem {
     int64_t since_ms;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static GMutex lock;
 static GTree *problems; /* each is its own key */
 static _Atomic int64_t patience_ms = 30000;
 
@@ -42,7 +40,7 @@ void problem_raise(const char *kind, const char *subject, const char *format, ..
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     struct problem *problem =
         g_tree_lookup(problems, &(struct problem){(char *)kind, (char *)subject, NULL, 0});
     if (!problem) {
@@ -54,7 +52,6 @@ void problem_raise(const char *kind, const char *subject, const char *format, ..
     }
     g_free(problem->message);
     problem->message = secret_redact(message);
-    pthread_mutex_unlock(&lock);
 }
 
 static void remove_problem(struct problem *problem)
@@ -71,14 +68,13 @@ static void remove_problem(struct problem *problem)
 void problem_clear(const char *kind, const char *subject)
 {
     const struct problem first = {(char *)kind, (char *)(subject ? subject : ""), NULL, 0};
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     for (GTreeNode *node; (node = g_tree_lower_bound(problems, &first));) {
         struct problem *problem = g_tree_node_value(node);
         if (strcmp(problem->kind, kind) != 0 || (subject && strcmp(problem->subject, subject) != 0))
             break;
         remove_problem(problem);
     }
-    pthread_mutex_unlock(&lock);
 }
 
 int64_t problem_patience_ms(void)
@@ -94,7 +90,7 @@ void problems_set_patience(int64_t wait_ms)
 cJSON *problems_describe(void)
 {
     cJSON *list = cJSON_CreateArray();
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     for (GTreeNode *node = g_tree_node_first(problems); node; node = g_tree_node_next(node)) {
         const struct problem *problem = g_tree_node_value(node);
         cJSON *entry = cJSON_CreateObject();
@@ -105,6 +101,5 @@ cJSON *problems_describe(void)
                                 (double)(clock_monotonic_ms() - problem->since_ms) / 1000);
         cJSON_AddItemToArray(list, entry);
     }
-    pthread_mutex_unlock(&lock);
     return list;
 }

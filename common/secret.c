@@ -1,14 +1,15 @@
 #include "common/secret.h"
 
 #include <glib.h>
-#include <pthread.h>
+
+#include "common/thread.h"
 
 /* Our own messages never quote a password; this is the net under servers' and libraries' messages. A password
  * as short as a common word is left alone, since blanking that word everywhere would both garble messages and
  * reveal it. */
 enum { SHORTEST_HIDDEN = 6 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static GMutex lock;
 static GPtrArray *secrets;
 static GRegex *url_password;
 
@@ -23,27 +24,24 @@ void secret_register(const char *secret)
 {
     if (strlen(secret) < SHORTEST_HIDDEN)
         return;
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     if (!secrets)
         secrets = g_ptr_array_new();
     if (!g_ptr_array_find_with_equal_func(secrets, secret, g_str_equal, NULL))
         g_ptr_array_add(secrets, g_strdup(secret));
     g_ptr_array_sort(secrets, compare_longest_first);
-    pthread_mutex_unlock(&lock);
 }
 
 char *secret_redact(const char *text)
 {
     g_autoptr(GString) copy = g_string_new(text);
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     for (unsigned i = 0; secrets && i < secrets->len; i++)
         g_string_replace(copy, secrets->pdata[i], "***", 0);
     if (!url_password)
         url_password = g_regex_new("(://[^:/@\\s]*:)\\S+@", 0, 0, NULL);
     g_autofree char *valid = g_utf8_make_valid(copy->str, -1);
-    char *redacted = g_regex_replace(url_password, valid, -1, 0, "\\1***@", 0, NULL);
-    pthread_mutex_unlock(&lock);
-    return redacted;
+    return g_regex_replace(url_password, valid, -1, 0, "\\1***@", 0, NULL);
 }
 
 void secret_redact_json(cJSON *item)

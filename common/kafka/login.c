@@ -1,15 +1,15 @@
 #include "common/kafka/login.h"
 
 #include <glib.h>
-#include <pthread.h>
 
 #include "common/config/reader.h"
 #include "common/kafka/token.h"
+#include "common/thread.h"
 
 enum { SASL_HANDSHAKE_REQUEST = 17, FIRST_VERSION_WITH_SOUND_SCRAM = 0x020601ff };
 
 /* librdkafka takes no lock when its credentials are read back. */
-static pthread_mutex_t credentials_lock = PTHREAD_MUTEX_INITIALIZER;
+static GMutex credentials_lock;
 
 static bool property_starts_with(const rd_kafka_conf_t *conf, const char *name, const char *start)
 {
@@ -20,12 +20,11 @@ static bool property_starts_with(const rd_kafka_conf_t *conf, const char *name, 
 /* With NULL, the password stays. */
 static void set_password(rd_kafka_t *client, const char *password)
 {
-    pthread_mutex_lock(&credentials_lock);
+    MUTEX_HOLD(&credentials_lock);
     g_autofree char *user = kafka_read_property(rd_kafka_conf(client), "sasl.username");
     g_autofree char *present = kafka_read_property(rd_kafka_conf(client), "sasl.password");
     if (g_strcmp0(password, present) != 0)
         rd_kafka_error_destroy(rd_kafka_sasl_set_credentials(client, user, password ? password : present));
-    pthread_mutex_unlock(&credentials_lock);
 }
 
 void kafka_login_wake_brokers(rd_kafka_t *client)

@@ -1,10 +1,10 @@
 #include "common/kafka/producer.h"
 
 #include <glib.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "common/kafka/wakeup.h"
+#include "common/thread.h"
 
 enum { LOOK_UP_MS = 1000 };
 
@@ -19,7 +19,7 @@ struct kafka_producer {
     void *context;
     atomic_size_t failures;
     _Atomic rd_kafka_resp_err_t last_failure;
-    pthread_mutex_t trouble_lock;
+    GMutex trouble_lock;
     struct error trouble; /* the latest with a connection or a login */
 };
 
@@ -41,9 +41,8 @@ static void on_error(rd_kafka_t *client, int failure, const char *reason, void *
     struct kafka_producer *producer = context;
     if (failure == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
         return;
-    pthread_mutex_lock(&producer->trouble_lock);
+    MUTEX_HOLD(&producer->trouble_lock);
     error_write(&producer->trouble, "%s", reason);
-    pthread_mutex_unlock(&producer->trouble_lock);
 }
 
 static void serve(void *context)
@@ -71,11 +70,8 @@ struct kafka_producer *kafka_producer_new(const struct kafka_settings *settings,
         NULL};
     /* clang-format on */
     struct kafka_producer *producer = g_new(struct kafka_producer, 1);
-    *producer = (struct kafka_producer){.settings = settings,
-                                        .is_idempotent = is_idempotent,
-                                        .delivered = delivered,
-                                        .context = context,
-                                        .trouble_lock = PTHREAD_MUTEX_INITIALIZER};
+    *producer = (struct kafka_producer){
+        .settings = settings, .is_idempotent = is_idempotent, .delivered = delivered, .context = context};
     rd_kafka_conf_t *conf = kafka_configure(settings, RD_KAFKA_PRODUCER, defaults);
     rd_kafka_conf_set_opaque(conf, producer);
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
@@ -169,10 +165,9 @@ void kafka_producer_explain(struct kafka_producer *producer, rd_kafka_resp_err_t
     error_write(cause, "%s", rd_kafka_err2str(failure));
     if (producer->is_idempotent)
         blame_idempotence(failure, cause);
-    pthread_mutex_lock(&producer->trouble_lock);
+    MUTEX_HOLD(&producer->trouble_lock);
     if (failure == RD_KAFKA_RESP_ERR__MSG_TIMED_OUT && *producer->trouble.message)
         error_write(cause, "%s; the latest trouble was: %s", cause->message, producer->trouble.message);
-    pthread_mutex_unlock(&producer->trouble_lock);
 }
 
 void kafka_producer_look_up(struct kafka_producer *producer, const char *topic)

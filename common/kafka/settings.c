@@ -1,6 +1,5 @@
 #include "common/kafka/settings.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <syslog.h>
 
@@ -202,9 +201,9 @@ static bool has_room_for_client(const rd_kafka_conf_t *conf, struct error *error
 
 rd_kafka_t *kafka_open(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *error)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* so that two don't count the same room */
+    static GMutex lock; /* so that two don't count the same room */
     rd_kafka_t *client = NULL;
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     if (has_room_for_client(conf, error)) {
         client = rd_kafka_new(type, conf, error->message, sizeof error->message);
         error->code = ERROR_PROPERTY;
@@ -213,7 +212,6 @@ rd_kafka_t *kafka_open(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error
         else
             error_prepend(error, "kafka.properties");
     }
-    pthread_mutex_unlock(&lock);
     if (!client)
         rd_kafka_conf_destroy(conf);
     return client;

@@ -2,10 +2,10 @@
 
 #include <cJSON.h>
 #include <math.h>
-#include <pthread.h>
 
 #include "common/clock.h"
 #include "common/subprocess.h"
+#include "common/thread.h"
 
 enum {
     COMMAND_TIMEOUT_MS = 10000,
@@ -88,9 +88,9 @@ static void renew(const char *command, struct outcome *outcome)
 
 bool kafka_token_get(const char *command, struct kafka_token *token, struct error *error)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static GMutex lock;
     static GHashTable *outcomes; /* by command */
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     if (!outcomes)
         outcomes = g_hash_table_new(g_str_hash, g_str_equal);
     struct outcome *outcome = g_hash_table_lookup(outcomes, command);
@@ -103,7 +103,6 @@ bool kafka_token_get(const char *command, struct kafka_token *token, struct erro
     *token = (struct kafka_token){g_strdup(outcome->token.value), outcome->token.expires_ms};
     if (!token->value)
         error_write(error, "kafka.token_command gave no token: %s", outcome->failure.message);
-    pthread_mutex_unlock(&lock);
     return token->value;
 }
 
