@@ -1,10 +1,5 @@
 #include "common/config/describe.h"
 
-struct markdown {
-    GString *out;
-    const char *path;
-};
-
 static const char *type_name(enum setting_type type)
 {
     static const char *const names[] = {
@@ -14,12 +9,8 @@ static const char *type_name(enum setting_type type)
     return names[type];
 }
 
-static void append_row(const struct setting *setting, size_t offset, void *context)
+static void append_row(const struct setting *setting, GString *out)
 {
-    (void)offset;
-    GString *out = ((struct markdown *)context)->out;
-    if (setting->section)
-        return;
     g_string_append_printf(out, "| `%s` | %s", setting->name,
                            setting->choices ? "" : type_name(setting->type));
     for (const char *const *choice = setting->choices; choice && *choice; choice++)
@@ -37,44 +28,38 @@ static void append_row(const struct setting *setting, size_t offset, void *conte
     g_string_append_printf(out, " | %s |\n", help->str);
 }
 
-static void append_section(const struct setting_section *section, struct markdown *page);
-
-static void append_inner_section(const struct setting *setting, size_t offset, void *context)
+static void append_section(const struct setting_section *section, const char *path, GString *out)
 {
-    (void)offset;
-    struct markdown *page = context;
-    if (!setting->section)
-        return;
-    char *path = g_strconcat(page->path, *page->path ? "." : "", setting->name,
-                             setting->type == SETTING_SECTION_LIST ? "[]" : "", NULL);
-    g_string_append_printf(page->out, "\n%s `%s`\n\n%s\n\n", *page->path ? "###" : "##", path, setting->help);
-    append_section(setting->section, &(struct markdown){page->out, path});
-    g_free(path);
-}
-
-static void append_section(const struct setting_section *section, struct markdown *page)
-{
-    size_t start = page->out->len;
-    setting_section_walk(section, 0, append_row, page);
-    if (page->out->len > start)
-        g_string_insert(page->out, (gssize)start,
-                        "| Setting | Takes | Default | Meaning |\n|---|---|---|---|\n");
-    setting_section_walk(section, 0, append_inner_section, page);
+    g_autofree struct setting *all = setting_section_flatten(section);
+    size_t start = out->len;
+    for (const struct setting *setting = all; setting->name; setting++) {
+        if (!setting->section)
+            append_row(setting, out);
+    }
+    if (out->len > start)
+        g_string_insert(out, (gssize)start, "| Setting | Takes | Default | Meaning |\n|---|---|---|---|\n");
+    for (const struct setting *setting = all; setting->name; setting++) {
+        if (!setting->section)
+            continue;
+        g_autofree char *inner = g_strconcat(path, *path ? "." : "", setting->name,
+                                             setting->type == SETTING_SECTION_LIST ? "[]" : "", NULL);
+        g_string_append_printf(out, "\n%s `%s`\n\n%s\n\n", *path ? "###" : "##", inner, setting->help);
+        append_section(setting->section, inner, out);
+    }
 }
 
 void describe_as_markdown(const struct setting_section *section, GString *out)
 {
-    append_section(section, &(struct markdown){out, ""});
+    append_section(section, "", out);
 }
 
 /* Any scalar can be a string, as ${NAME} is, and any setting can be left empty. */
 static cJSON *of_types(const char *types)
 {
     cJSON *schema = cJSON_CreateObject();
-    char **names = g_strsplit(types, " ", -1);
+    g_auto(GStrv) names = g_strsplit(types, " ", -1);
     cJSON_AddItemToObject(schema, "type",
                           cJSON_CreateStringArray((const char *const *)names, (int)g_strv_length(names)));
-    g_strfreev(names);
     return schema;
 }
 
@@ -102,9 +87,8 @@ static cJSON *schema_of(const struct setting *setting)
     }
 }
 
-static void add_property(const struct setting *setting, size_t offset, void *section_schema)
+static void add_property(const struct setting *setting, cJSON *properties, cJSON *required)
 {
-    (void)offset;
     cJSON *schema = schema_of(setting);
     cJSON_AddStringToObject(schema, "description", setting->help);
     if (setting->fallback)
@@ -113,18 +97,19 @@ static void add_property(const struct setting *setting, size_t offset, void *sec
         cJSON_AddItemToObject(
             schema, "examples",
             cJSON_CreateStringArray(setting->choices, (int)g_strv_length((char **)setting->choices)));
-    cJSON_AddItemToObject(cJSON_GetObjectItem(section_schema, "properties"), setting->name, schema);
+    cJSON_AddItemToObject(properties, setting->name, schema);
     if (setting->required)
-        cJSON_AddItemToArray(cJSON_GetObjectItem(section_schema, "required"),
-                             cJSON_CreateString(setting->name));
+        cJSON_AddItemToArray(required, cJSON_CreateString(setting->name));
 }
 
 cJSON *describe_as_schema(const struct setting_section *section)
 {
     cJSON *schema = of_types("object null");
     cJSON_AddFalseToObject(schema, "additionalProperties");
-    cJSON_AddArrayToObject(schema, "required");
-    cJSON_AddObjectToObject(schema, "properties");
-    setting_section_walk(section, 0, add_property, schema);
+    cJSON *required = cJSON_AddArrayToObject(schema, "required");
+    cJSON *properties = cJSON_AddObjectToObject(schema, "properties");
+    g_autofree struct setting *all = setting_section_flatten(section);
+    for (const struct setting *setting = all; setting->name; setting++)
+        add_property(setting, properties, required);
     return schema;
 }

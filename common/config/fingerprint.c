@@ -1,11 +1,7 @@
 #include "common/config/fingerprint.h"
 
+#include <glib.h>
 #include <xxhash.h>
-
-struct hashing {
-    const char *object;
-    uint64_t sum;
-};
 
 static uint64_t hash_text(const char *text, uint64_t seed)
 {
@@ -54,16 +50,12 @@ static uint64_t hash_value(const struct setting *setting, const void *field)
     }
 }
 
-static void add_setting(const struct setting *setting, size_t offset, void *context)
-{
-    struct hashing *hashing = context;
-    hashing->sum += hash_text(setting->name, hash_value(setting, hashing->object + offset));
-}
-
 uint64_t setting_section_fingerprint(const struct setting_section *section, const void *object)
 {
-    struct hashing hashing = {object, 0};
-    setting_section_walk(section, 0, add_setting, &hashing);
+    g_autofree struct setting *all = setting_section_flatten(section);
+    uint64_t sum = 0;
+    for (const struct setting *setting = all; setting->name; setting++)
+        sum += hash_text(setting->name, hash_value(setting, (const char *)object + setting->offset));
     /* Hashed again, or two rules could swap a value unnoticed. */
-    return hash_text("section", hashing.sum);
+    return hash_text("section", sum);
 }

@@ -207,17 +207,13 @@ static bool read_members(struct reader *reader, struct setting_path place,
            fail_at(reader, place);
 }
 
-static void collect_name(const struct setting *setting, size_t offset, void *names)
-{
-    (void)offset;
-    g_ptr_array_add(names, (char *)setting->name);
-}
-
 static bool check_names(struct reader *reader, struct setting_path place,
                         const struct setting_section *section)
 {
     g_autoptr(GPtrArray) collected = g_ptr_array_new();
-    setting_section_walk(section, 0, collect_name, collected);
+    g_autofree struct setting *all = setting_section_flatten(section);
+    for (const struct setting *setting = all; setting->name; setting++)
+        g_ptr_array_add(collected, (char *)setting->name);
     g_ptr_array_add(collected, NULL);
     const char *const *names = (const char *const *)collected->pdata;
     bool valid = true;

@@ -1,13 +1,22 @@
 #include "common/config/setting.h"
 
-void setting_section_walk(const struct setting_section *section, size_t base_offset,
-                          void (*visit)(const struct setting *setting, size_t offset, void *context),
-                          void *context)
+#include <glib.h>
+
+static void collect(const struct setting_section *section, size_t base_offset, GArray *all)
 {
     for (const struct setting *setting = section->settings; setting->name || setting->section; setting++) {
+        struct setting moved = *setting;
+        moved.offset += base_offset;
         if (setting->type == SETTING_INLINE)
-            setting_section_walk(setting->section, base_offset + setting->offset, visit, context);
+            collect(setting->section, moved.offset, all);
         else
-            visit(setting, base_offset + setting->offset, context);
+            g_array_append_val(all, moved);
     }
+}
+
+struct setting *setting_section_flatten(const struct setting_section *section)
+{
+    GArray *all = g_array_new(true, true, sizeof(struct setting));
+    collect(section, 0, all);
+    return (struct setting *)g_array_free(all, false);
 }

@@ -70,8 +70,6 @@ struct setting_section {
     bool (*finish)(void *object, struct arena *arena, struct error *error);
 };
 
-/* Calls `visit` for each named setting, descending into inline ones; `offset` is from the start of the
- * section's struct. */
-void setting_section_walk(const struct setting_section *section, size_t base_offset,
-                          void (*visit)(const struct setting *setting, size_t offset, void *context),
-                          void *context);
+/* Copies of the named settings, those of inline ones included, with offsets from the start of this section's
+ * struct. The array ends with {0}; free it with g_free. */
+struct setting *setting_section_flatten(const struct setting_section *section);
