@@ -62,8 +62,7 @@ const char *arena_format(struct arena *arena, const char *format, ...)
     va_start(arguments, format);
     g_autofree char *formatted = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    const char *copy = arena_copy(arena, text_from(formatted)).data;
-    return copy;
+    return arena_copy(arena, text_from(formatted)).data;
 }
 
 void arena_adopt(struct arena *arena, void *object, void (*release)(void *))

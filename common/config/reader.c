@@ -11,6 +11,7 @@
 
 /* Aliases let a small file stand for a huge one, so the limit is on what is read. */
 enum { MOST_VALUES = 2000000 };
+enum { LARGEST_FILE = 16 * 1024 * 1024 };
 
 struct reader {
     const char *name;
@@ -103,25 +104,23 @@ static bool check_mapping(struct reader *reader, struct setting_path place)
     if (place.node->type != YAML_MAPPING_NODE)
         return FAIL(reader, place, "expected settings, each written as \"name: value\"");
     g_autoptr(GHashTable) first_keys = g_hash_table_new(g_str_hash, g_str_equal);
-    bool valid = true;
     for (yaml_node_pair_t *pair = place.node->data.mapping.pairs.start;
-         valid && pair < place.node->data.mapping.pairs.top; pair++) {
+         pair < place.node->data.mapping.pairs.top; pair++) {
         struct setting_path key = place_of(reader, pair->key, place.path);
         const char *name = scalar_of(key.node);
         const yaml_node_t *first = name ? g_hash_table_lookup(first_keys, name) : NULL;
         if (!name)
-            valid = FAIL(reader, key, "expected a name; text that starts with { or [ needs quotes");
-        else if (strpbrk(name, ":=") && is_empty(place_of(reader, pair->value, "").node))
+            return FAIL(reader, key, "expected a name; text that starts with { or [ needs quotes");
+        if (strpbrk(name, ":=") && is_empty(place_of(reader, pair->value, "").node))
             /* Without its space, "password:hunter2" is read as a name, so the rest is not quoted. */
-            valid = FAIL(reader, key, "write \"%.*s: value\", with a colon and a space",
-                         (int)MIN(strcspn(name, ":="), 100), name);
-        else if (first)
-            valid = FAIL(reader, key, "\"%s\" is repeated; it was set on line %zu", name,
-                         first->start_mark.line + 1);
-        else
-            g_hash_table_insert(first_keys, (char *)name, key.node);
+            return FAIL(reader, key, "write \"%.*s: value\", with a colon and a space",
+                        (int)MIN(strcspn(name, ":="), 100), name);
+        if (first)
+            return FAIL(reader, key, "\"%s\" is repeated; it was set on line %zu", name,
+                        first->start_mark.line + 1);
+        g_hash_table_insert(first_keys, (char *)name, key.node);
     }
-    return valid;
+    return true;
 }
 
 static bool read_map(struct reader *reader, struct setting_path place, const struct setting *setting,
@@ -216,18 +215,18 @@ static bool check_names(struct reader *reader, struct setting_path place,
         g_ptr_array_add(collected, (char *)setting->name);
     g_ptr_array_add(collected, NULL);
     const char *const *names = (const char *const *)collected->pdata;
-    bool valid = true;
     for (yaml_node_pair_t *pair = place.node->data.mapping.pairs.start;
-         valid && pair < place.node->data.mapping.pairs.top; pair++) {
+         pair < place.node->data.mapping.pairs.top; pair++) {
         struct setting_path key = place_of(reader, pair->key, place.path);
         const char *name = scalar_of(key.node);
         if (g_strv_contains(names, name))
             continue;
         g_autofree char *word = g_strndup(name, MIN(strcspn(name, ":="), 100));
-        valid = FAIL(reader, key, "unknown setting \"%s\"", word);
+        FAIL(reader, key, "unknown setting \"%s\"", word);
         value_suggest(reader->error, word, names, "the settings here are");
+        return false;
     }
-    return valid;
+    return true;
 }
 
 static bool read_section(struct reader *reader, struct setting_path place,
@@ -256,11 +255,11 @@ static bool read_whole_file(const char *path, struct text *content, struct error
     FILE *file = fopen(path, "rbe");
     if (!file)
         return error_set(error, "cannot read %s: %s", path, g_strerror(errno));
-    char *bytes = g_malloc(CONFIG_LARGEST_FILE + 1);
-    *content = (struct text){bytes, fread(bytes, 1, CONFIG_LARGEST_FILE + 1, file)};
+    char *bytes = g_malloc(LARGEST_FILE + 1);
+    *content = (struct text){bytes, fread(bytes, 1, LARGEST_FILE + 1, file)};
     int failure = ferror(file) ? errno : 0;
     fclose(file);
-    if (!failure && content->size <= CONFIG_LARGEST_FILE)
+    if (!failure && content->size <= LARGEST_FILE)
         return true;
     g_free(bytes);
     return error_set(error, "cannot read %s: %s", path,

@@ -2,8 +2,6 @@
 
 #include "common/config/setting.h"
 
-enum { CONFIG_LARGEST_FILE = 16 * 1024 * 1024 };
-
 /* Fills `object` from YAML text. Errors start with "name:line", unless `name` is empty. Everything is
  * allocated from `arena`. */
 MUST_CHECK bool config_read(const char *name, struct text yaml, const struct setting_section *section,

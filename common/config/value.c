@@ -202,12 +202,11 @@ static bool append_variable(GString *out, const char **at, struct error *error)
         return error_set(error, "write a variable as ${NAME}, or a literal ${ as $${");
     g_autofree char *name = g_strndup(start, length);
     const char *value = g_getenv(name);
-    if (value)
-        g_string_append(out, value);
-    else
-        error_write(error, "the environment variable %s is not set", name);
+    if (!value)
+        return error_set(error, "the environment variable %s is not set", name);
+    g_string_append(out, value);
     *at = start + length + 1;
-    return value;
+    return true;
 }
 
 const char *value_expand(const char *text, struct arena *arena, struct error *error)
@@ -224,15 +223,14 @@ const char *value_expand(const char *text, struct arena *arena, struct error *er
             g_string_append_c(out, *at++);
         }
     }
-    const char *expanded = valid ? arena_copy(arena, (struct text){out->str, out->len}).data : NULL;
-    return expanded;
+    return valid ? arena_copy(arena, (struct text){out->str, out->len}).data : NULL;
 }
 
 /* The letters to add, remove, replace or swap with a neighbour, in any letter case. */
 static size_t edit_distance(const char *word, const char *candidate)
 {
     size_t width = strlen(candidate) + 1, i = 0;
-    size_t *rows = g_new(size_t, 3 * width);
+    g_autofree size_t *rows = g_new(size_t, 3 * width);
     for (size_t j = 0; j < width; j++)
         rows[j] = j;
     for (; word[i]; i++) {
@@ -246,9 +244,7 @@ static size_t edit_distance(const char *word, const char *candidate)
                 row[j] = MIN(row[j], two_above[j - 2] + 1);
         }
     }
-    size_t distance = rows[i % 3 * width + width - 1];
-    g_free(rows);
-    return distance;
+    return rows[i % 3 * width + width - 1];
 }
 
 const char *value_nearest(const char *word, const char *const *candidates)

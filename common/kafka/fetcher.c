@@ -183,11 +183,9 @@ void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_
 
 void kafka_fetcher_unassign_all(struct kafka_fetcher *fetcher)
 {
-    rd_kafka_topic_partition_list_t *list;
-    if (rd_kafka_assignment(fetcher->client, &list))
-        return;
-    kafka_fetcher_unassign(fetcher, list);
-    rd_kafka_topic_partition_list_destroy(list);
+    g_autoptr(rd_kafka_topic_partition_list_t) list = NULL;
+    if (!rd_kafka_assignment(fetcher->client, &list))
+        kafka_fetcher_unassign(fetcher, list);
 }
 
 void kafka_fetcher_free(struct kafka_fetcher *fetcher)

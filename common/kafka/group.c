@@ -239,9 +239,8 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t kind,
         return;
     }
     /* This client only keeps the membership: were it assigned the partitions, it would fetch them too. */
-    rd_kafka_topic_partition_list_t *nothing = rd_kafka_topic_partition_list_new(0);
+    g_autoptr(rd_kafka_topic_partition_list_t) nothing = rd_kafka_topic_partition_list_new(0);
     rd_kafka_assign(client, nothing);
-    rd_kafka_topic_partition_list_destroy(nothing);
     if (!group->may_join) /* it was given them just as it left */
         return;
     group->is_rejoining = group->is_standing_by = false;
@@ -523,8 +522,7 @@ void kafka_group_free(struct kafka_group *group, int64_t deadline_ms)
     g_hash_table_foreach_remove(group->holdings, drop_if_gone, group);
     members_free(group->members);
     background_join(group->survey.job);
-    if (group->survey.partitions)
-        rd_kafka_topic_partition_list_destroy(group->survey.partitions);
+    g_clear_pointer(&group->survey.partitions, rd_kafka_topic_partition_list_destroy);
     kafka_wakeup_free(group->wakeup);
     rd_kafka_queue_destroy(group->queue);
     rd_kafka_destroy_flags(group->client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);

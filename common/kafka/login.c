@@ -106,10 +106,8 @@ static bool is_set_to(const struct kafka_settings *settings, const char *name, c
 
 static bool has_oidc(void)
 {
-    rd_kafka_conf_t *conf = rd_kafka_conf_new();
-    bool has = rd_kafka_conf_set(conf, "builtin.features", "oidc", NULL, 0) == RD_KAFKA_CONF_OK;
-    rd_kafka_conf_destroy(conf);
-    return has;
+    g_autoptr(rd_kafka_conf_t) conf = rd_kafka_conf_new();
+    return rd_kafka_conf_set(conf, "builtin.features", "oidc", NULL, 0) == RD_KAFKA_CONF_OK;
 }
 
 bool kafka_login_check(const struct kafka_settings *settings, struct error *error)

@@ -65,16 +65,15 @@ static bool is_secret_property(const char *name)
 
 static bool check_properties(const struct string_map *properties, struct error *error)
 {
-    rd_kafka_conf_t *trial = rd_kafka_conf_new();
-    bool valid = true;
-    for (size_t i = 0; valid && i < properties->count; i++) {
+    g_autoptr(rd_kafka_conf_t) trial = rd_kafka_conf_new();
+    for (size_t i = 0; i < properties->count; i++) {
         if (is_secret_property(properties->names[i]))
             secret_register(properties->values[i]);
-        valid = rd_kafka_conf_set(trial, properties->names[i], properties->values[i], error->message,
-                                  sizeof error->message) == RD_KAFKA_CONF_OK;
+        if (rd_kafka_conf_set(trial, properties->names[i], properties->values[i], error->message,
+                              sizeof error->message) != RD_KAFKA_CONF_OK)
+            return error_prefix(error, "properties");
     }
-    rd_kafka_conf_destroy(trial);
-    return valid || error_prefix(error, "properties");
+    return true;
 }
 
 static bool check_group(const char *group, struct error *error)
@@ -189,11 +188,10 @@ rd_kafka_conf_t *kafka_configure(const struct kafka_settings *settings, rd_kafka
 /* rd_kafka_new aborts, or makes a client that never connects, when it can't start one of its threads. */
 static bool has_room_for_client(const rd_kafka_conf_t *conf, struct error *error)
 {
-    char *brokers = kafka_read_property(conf, "bootstrap.servers");
+    g_autofree char *brokers = kafka_read_property(conf, "bootstrap.servers");
     int threads = SPARE_THREADS + 1;
     for (const char *at = brokers; *at; at++)
         threads += *at == ',';
-    g_free(brokers);
     return (descriptors_check_spare(threads * DESCRIPTORS_PER_THREAD, error) &&
             thread_check_spare((size_t)threads, error)) ||
            error_prefix(error, "cannot open a Kafka client");

@@ -177,8 +177,7 @@ void dialer_abandon(struct dialer *dialer)
         background_detach(dialer->job, free_lookup);
     else
         free_lookup(dialer->lookup);
-    if (dialer->stream)
-        bufferevent_free(dialer->stream);
+    g_clear_pointer(&dialer->stream, bufferevent_free);
     timer_free(dialer->give_up);
     g_free(dialer);
 }
