@@ -50,20 +50,16 @@ static inline bool datum_is(const struct datum *node, enum datum_kind kind)
 }
 
 /* The first member with that exact name, or NULL, also when `object` is NULL or not an object. */
-static inline const struct datum *datum_member_text(const struct datum *object, struct text name)
+static inline const struct datum *datum_member(const struct datum *object, const char *name)
 {
     if (!datum_is(object, DATUM_OBJECT))
         return NULL;
+    const struct text wanted = text_from(name);
     DATUM_FOR_EACH (member, object) {
-        if (text_equal(member->name, name))
+        if (text_equal(member->name, wanted))
             return member;
     }
     return NULL;
-}
-
-static inline const struct datum *datum_member(const struct datum *object, const char *name)
-{
-    return datum_member_text(object, text_from(name));
 }
 
 /* The text of a string node; an empty text for any other node, or NULL. */

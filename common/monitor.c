@@ -7,11 +7,7 @@ static _Thread_local char this_thread;
 
 void monitor_init(struct monitor *monitor)
 {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&monitor->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
+    pthread_cond_init(&monitor->changed, NULL);
     pthread_mutex_init(&monitor->mutex, NULL);
     monitor->holder = NULL;
 }
@@ -51,6 +47,6 @@ void monitor_wait(struct monitor *monitor, int64_t deadline_ms)
     const struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
     monitor_assert_held(monitor);
     monitor->holder = NULL;
-    pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &deadline);
+    pthread_cond_clockwait(&monitor->changed, &monitor->mutex, CLOCK_MONOTONIC, &deadline);
     monitor->holder = &this_thread;
 }

@@ -49,10 +49,8 @@ static bool parse_client_id(const char *client_id, struct member *member)
 
 bool roster_identify(rd_kafka_t *client, struct member *self)
 {
-    char client_id[1024];
-    size_t size = sizeof client_id;
-    return rd_kafka_conf_get(rd_kafka_conf(client), "client.id", client_id, &size) == RD_KAFKA_CONF_OK &&
-           parse_client_id(client_id, self);
+    g_autofree char *client_id = kafka_read_property(rd_kafka_conf(client), "client.id");
+    return parse_client_id(client_id, self);
 }
 
 static void add_members(const struct roster *roster, const rd_kafka_ConsumerGroupDescription_t *group,

@@ -163,11 +163,6 @@ bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partiti
     return is_answered;
 }
 
-static bool is_in_batch(const struct kafka_scan_item *item, int64_t batch)
-{
-    return item->kind == KAFKA_FETCHED_UNREADABLE && item->offset == batch;
-}
-
 /* A fetch from any offset of a batch brings the whole batch, so its end is found by trying offsets. Batches
  * that are too large to receive can't be told from one another, so there it takes one step at a time. */
 bool kafka_scan_past_unreadable(struct kafka_scan *scan, const char *topic, int32_t partition,
@@ -186,7 +181,7 @@ bool kafka_scan_past_unreadable(struct kafka_scan *scan, const char *topic, int3
         kafka_scan_next(scan, &item);
         if (item.kind == KAFKA_FETCHED_FAILURE)
             return error_set(reason, "%s", item.reason.message);
-        if (is_in_batch(&item, batch))
+        if (item.kind == KAFKA_FETCHED_UNREADABLE && item.offset == batch)
             inside += step;
         else
             beyond = inside + step;

@@ -25,7 +25,7 @@ struct dialer {
     struct event_base *base;
     const struct redis_settings *settings;
     struct address address;
-    void (*done)(void *context, struct bufferevent *stream, const struct error *failure);
+    dialer_done *done;
     void *context;
     struct lookup *lookup;
     struct background_job *job; /* while the lookup runs */
@@ -146,10 +146,8 @@ static void free_lookup(void *context)
     g_free(lookup);
 }
 
-struct dialer *
-dialer_start(struct event_base *base, const struct redis_settings *settings, struct address address,
-             void (*done)(void *context, struct bufferevent *stream, const struct error *failure),
-             void *context)
+struct dialer *dialer_start(struct event_base *base, const struct redis_settings *settings,
+                            struct address address, dialer_done *done, void *context)
 {
     struct dialer *dialer = g_new(struct dialer, 1);
     *dialer = (struct dialer){

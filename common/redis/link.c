@@ -102,17 +102,13 @@ static void fail_with(struct redis_link *link, const struct error *failure)
         link->closed(link->context, link->failure.message);
 }
 
-static void fail(struct redis_link *link, const char *reason)
+void redis_link_drop(struct redis_link *link, const char *reason)
 {
+    if (!link->stream && !link->dialer)
+        return;
     struct error failure;
     error_write(&failure, "%s", reason);
     fail_with(link, &failure);
-}
-
-void redis_link_drop(struct redis_link *link, const char *reason)
-{
-    if (link->stream || link->dialer)
-        fail(link, reason);
 }
 
 static void check_progress(void *context)
@@ -124,7 +120,7 @@ static void check_progress(void *context)
     if (left_ms > 0)
         timer_fire_within(link->watchdog, left_ms);
     else
-        fail(link, "no reply within redis.timeout");
+        redis_link_drop(link, "no reply within redis.timeout");
 }
 
 static void start_waiting(struct redis_link *link)
@@ -152,7 +148,8 @@ static void dispatch(struct redis_link *link, redisReply *reply)
     if (link->greetings_left > 0) {
         take_greeting(link, reply);
     } else if (evbuffer_remove(link->expectations, &next, sizeof next) <= 0) {
-        fail(link, reply->type == REDIS_REPLY_ERROR ? reply->str : "it sent a reply that nothing asked for");
+        redis_link_drop(link, reply->type == REDIS_REPLY_ERROR ? reply->str
+                                                               : "it sent a reply that nothing asked for");
     } else if (next.handler) {
         next.handler(next.context, reply);
     }
@@ -164,7 +161,7 @@ static void dispatch_replies(struct redis_link *link)
     for (uint64_t drops = link->drops; drops == link->drops;) {
         void *reply;
         if (redisReaderGetReply(link->parser, &reply) != REDIS_OK) {
-            fail(link, "it does not speak the Redis protocol; if it wants TLS, use rediss://");
+            redis_link_drop(link, "it does not speak the Redis protocol; if it wants TLS, use rediss://");
             return;
         }
         if (!reply)

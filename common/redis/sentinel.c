@@ -17,7 +17,7 @@ struct voter {
 
 struct sentinel_poll {
     const struct sentinel_settings *settings;
-    void (*done)(void *context, struct redis_map *map, const char *address, const struct error *failure);
+    sentinel_done *done;
     void *context;
     struct voter *voters;
     size_t count;
@@ -98,9 +98,7 @@ void sentinel_poll_ask(struct sentinel_poll *poll)
 }
 
 struct sentinel_poll *sentinel_poll_new(struct event_base *base, const struct redis_settings *settings,
-                                        void (*done)(void *context, struct redis_map *map,
-                                                     const char *address, const struct error *failure),
-                                        void *context)
+                                        sentinel_done *done, void *context)
 {
     struct sentinel_poll *poll = g_new(struct sentinel_poll, 1);
     *poll = (struct sentinel_poll){.settings = settings->sentinel,

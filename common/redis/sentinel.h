@@ -5,12 +5,13 @@
 #include "common/redis/map.h"
 #include "common/redis/settings.h"
 
+typedef void sentinel_done(void *context, struct redis_map *map, const char *address,
+                           const struct error *failure);
+
 /* Asks every Sentinel for the primary and takes the most common answer: one Sentinel that is cut off together
  * with the old primary would go on naming it. `done` gets a map to keep, or NULL and the reason. */
 struct sentinel_poll *sentinel_poll_new(struct event_base *base, const struct redis_settings *settings,
-                                        void (*done)(void *context, struct redis_map *map,
-                                                     const char *address, const struct error *failure),
-                                        void *context);
+                                        sentinel_done *done, void *context);
 /* NULL is allowed. */
 void sentinel_poll_free(struct sentinel_poll *poll);
 
