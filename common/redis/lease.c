@@ -30,10 +30,8 @@ const struct lease_scripts *lease_scripts(void)
 
 struct text lease_table_of_slot(int slot, struct arena *arena)
 {
-    char tag[REDIS_TAG_SIZE];
-    redis_tag_for_slot(slot, tag);
     char *name = arena_allocate(arena, sizeof LEASE_TABLE ":{}" + REDIS_TAG_SIZE);
-    const char *end = g_stpcpy(g_stpcpy(g_stpcpy(name, LEASE_TABLE ":{"), tag), "}");
+    const char *end = g_stpcpy(g_stpcpy(g_stpcpy(name, LEASE_TABLE ":{"), redis_tag_for_slot(slot)), "}");
     return (struct text){name, (size_t)(end - name)};
 }
 

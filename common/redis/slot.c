@@ -46,11 +46,11 @@ static void find_tags(void)
     }
 }
 
-void redis_tag_for_slot(int slot, char tag[REDIS_TAG_SIZE])
+const char *redis_tag_for_slot(int slot)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_tags);
-    memcpy(tag, tags[slot], REDIS_TAG_SIZE);
+    return tags[slot];
 }
 
 void slot_set_add_all(struct slot_set *set, const struct slot_set *more)

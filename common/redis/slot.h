@@ -9,8 +9,8 @@ enum { REDIS_SLOTS = 16384, REDIS_TAG_SIZE = 8 };
 /* The Cluster slot of a key, honouring a {hash tag}. */
 int redis_slot_of(struct text key);
 
-/* Writes the smallest decimal number that, as a hash tag, puts a key in `slot`. */
-void redis_tag_for_slot(int slot, char tag[REDIS_TAG_SIZE]);
+/* The smallest decimal number that, as a hash tag, puts a key in `slot`. It is never freed. */
+const char *redis_tag_for_slot(int slot);
 
 struct slot_set {
     uint64_t words[REDIS_SLOTS / 64];

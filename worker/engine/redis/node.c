@@ -79,7 +79,7 @@ void node_set_slots(struct node *node, const struct slot_set *slots)
     while (highest >= 0 && !slot_set_has(slots, highest))
         highest--;
     if (highest >= 0 && highest != node->home_slot)
-        redis_tag_for_slot(highest, node->home_tag);
+        g_strlcpy(node->home_tag, redis_tag_for_slot(highest), sizeof node->home_tag);
     node->slots = *slots;
     node->home_slot = highest;
 }

@@ -46,9 +46,8 @@ static bool check_scan(struct redis_client *client, struct address node, struct 
 static void check_node(struct redis_client *client, struct address node, int slot, bool sweeps,
                        struct findings *findings)
 {
-    char tag[REDIS_TAG_SIZE], key[32];
-    redis_tag_for_slot(slot, tag);
-    g_snprintf(key, sizeof key, "cachewarden:probe:{%s}", tag);
+    char key[32];
+    g_snprintf(key, sizeof key, "cachewarden:probe:{%s}", redis_tag_for_slot(slot));
     const struct redis_trial trials[] = {
         {REDIS_COMMAND(TEXT("UNLINK"), text_from(key)), "refuses a delete",
          "Point redis.url at the primary, and give the account +unlink, the cache's keys and ~cachewarden:*"},

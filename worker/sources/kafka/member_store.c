@@ -23,9 +23,7 @@ static bool parse_note(const redisReply *reply, struct member_note *note)
 static bool may_have_marker(struct redis_client *client, const char *group, const char *kafka_cluster_id)
 {
     g_autofree char *plain = watermark_key_prefix(group, kafka_cluster_id);
-    char tag[REDIS_TAG_SIZE];
-    redis_tag_for_slot(REDIS_SLOTS - 1, tag);
-    g_autofree char *tagged = g_strdup_printf("%s:{%s}", plain, tag);
+    g_autofree char *tagged = g_strdup_printf("%s:{%s}", plain, redis_tag_for_slot(REDIS_SLOTS - 1));
     const struct text keys[] = {text_from(plain), text_from(tagged)};
     bool may_have = false;
     for (size_t i = 0; i < G_N_ELEMENTS(keys) && !may_have; i++) {

@@ -50,8 +50,7 @@ static struct number_text spell_number(int64_t number)
 void stream_access_init(struct stream_access *access, const struct redis_settings *settings,
                         struct redis_client *client, const char *key)
 {
-    char tag[REDIS_TAG_SIZE];
-    redis_tag_for_slot(redis_slot_of(text_from(key)), tag);
+    const char *tag = redis_tag_for_slot(redis_slot_of(text_from(key)));
     *access = (struct stream_access){
         .settings = settings,
         .client = client,

@@ -29,9 +29,7 @@ static void slots_follow_the_hash_tag_rules(void **state)
     assert_int_equal(redis_slot_of(TEXT("foo{}{bar}")), 8363);
     assert_int_equal(redis_slot_of(TEXT("foo{{bar}}zap")), 4015);
     assert_int_equal(redis_slot_of(TEXT("")), 0);
-    char tag[REDIS_TAG_SIZE];
-    redis_tag_for_slot(16383, tag);
-    assert_int_equal(redis_slot_of(text_from(tag)), 16383);
+    assert_int_equal(redis_slot_of(text_from(redis_tag_for_slot(16383))), 16383);
 }
 
 static void errors_are_told_apart_by_their_whole_first_word(void **state)
