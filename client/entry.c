@@ -2,7 +2,6 @@
 
 #include <glib.h>
 
-#include "common/copies.h"
 #include "common/key_names.h"
 
 static const int64_t longest_ttl_ms = INT64_C(3650) * 24 * 3600 * 1000;

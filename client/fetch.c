@@ -7,7 +7,7 @@
 #include "client/lease.h"
 #include "client/value.h"
 #include "common/clock.h"
-#include "common/copies.h"
+#include "common/key_names.h"
 
 enum { FIRST_POLL_US = 2000, LONGEST_POLL_US = 100 * 1000 };
 

@@ -4,7 +4,6 @@
 #include <glib.h>
 
 #include "client/entry.h"
-#include "common/copies.h"
 #include "common/key_names.h"
 #include "common/redis/lease.h"
 

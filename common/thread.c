@@ -1,6 +1,5 @@
 #include "common/thread.h"
 
-#include <glib.h>
 #include <signal.h>
 #include <unistd.h>
 

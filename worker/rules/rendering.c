@@ -1,6 +1,6 @@
 #include "worker/rules/rendering.h"
 
-#include "common/copies.h"
+#include "common/key_names.h"
 #include "common/sql/datetime.h"
 #include "worker/changes/names.h"
 #include "worker/changes/table_types.h"
