@@ -108,7 +108,7 @@ void marker_keeper_node_lost(struct node *node)
 void marker_keeper_node_removed(struct node *node)
 {
     g_clear_list(&node->markers, (GDestroyNotify)marker_retire);
-    shard_finder_retire(g_steal_pointer(&node->shard_finder));
+    g_clear_pointer(&node->shard_finder, shard_finder_free);
 }
 
 void marker_keeper_visit(struct marker_keeper *markers, marker_visitor *visit, void *context)

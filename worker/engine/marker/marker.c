@@ -21,8 +21,8 @@ METRIC(failures_metric, METRIC_COUNTER, "invalidate_marker_failures_total",
 struct marker {
     const struct marker_context *world;
     struct marker_protocol protocol;
-    struct node *node; /* NULL once retired */
-    char *server_id;   /* NULL if unknown */
+    struct node *node;
+    char *server_id; /* NULL if unknown */
     char *key;
     int key_slot;
     bool is_asking;
@@ -80,22 +80,11 @@ void marker_bind(struct marker *marker, const char *server_id)
     marker->server_id = g_strdup(server_id);
 }
 
-static void free_marker(struct marker *marker)
-{
-    marker_protocol_clear(&marker->protocol);
-    g_free(marker->server_id);
-    g_free(marker->key);
-    g_free(marker);
-}
-
-/* Returns whether there is an answer to act on. If the marker was retired meanwhile, it is now freed. */
+/* Returns whether there is an answer to act on. */
 static bool end_request(struct marker *marker, const redisReply *reply)
 {
     marker->is_asking = false;
-    if (marker->node)
-        return reply && redis_reply_verdict(reply) != REDIS_UNAVAILABLE;
-    free_marker(marker);
-    return false;
+    return reply && redis_reply_verdict(reply) != REDIS_UNAVAILABLE;
 }
 
 static void send_request(struct marker *marker, struct redis_command command, redis_handler *answered)
@@ -149,7 +138,7 @@ static void note_refusal(struct marker *marker, const redisReply *reply)
 static void on_marks(void *context, redisReply *reply)
 {
     struct marker *marker = context;
-    if (marker->node && reply && redis_reply_verdict(reply) == REDIS_UNAVAILABLE)
+    if (reply && redis_reply_verdict(reply) == REDIS_UNAVAILABLE)
         redis_link_drop(marker->node->link, reply->str);
     if (!end_request(marker, reply))
         return;
@@ -310,9 +299,11 @@ unsigned marker_number(const struct marker *marker)
 
 void marker_retire(struct marker *marker)
 {
+    g_assert(!marker->is_asking);
     FOR_EACH_VALUE (struct marker_entry, entry, marker->protocol.entries)
         drop_job(entry, marker->world->source->disown_redo);
-    marker->node = NULL;
-    if (!marker->is_asking) /* else its reply, which is about to fail, frees it */
-        free_marker(marker);
+    marker_protocol_clear(&marker->protocol);
+    g_free(marker->server_id);
+    g_free(marker->key);
+    g_free(marker);
 }

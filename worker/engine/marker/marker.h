@@ -19,7 +19,7 @@ struct marker *marker_new(const struct marker_context *world, struct node *node,
 unsigned marker_number(const struct marker *marker);
 /* From now on, marks advance only on this server: a proxy can swap it without breaking the connection. */
 void marker_bind(struct marker *marker, const char *server_id);
-/* For a node that is about to be freed. Its redos go on, since its keys may have moved to another node. */
+/* Frees it, once its node is closed. Its redos go on, since its keys may have moved to another node. */
 void marker_retire(struct marker *marker);
 
 void marker_track(struct marker *marker, struct offset_tracker *tracker);

@@ -10,7 +10,7 @@ EMBED_TEXT(check_script, "worker/engine/marker/server_check.lua");
 enum { KEYS_PER_SERVER = 16, LEAST_KEYS = 32, MOST_KEYS = 8192, SEARCH_INTERVAL_MS = 10000 };
 
 struct shard_finder {
-    struct node *node; /* NULL once retired */
+    struct node *node;
     const char *prefix;
     void (*found)(void *context, struct node *node, unsigned number, const char *server_id);
     void *context;
@@ -31,12 +31,6 @@ const char *shard_check_script(void)
     return check_script;
 }
 
-static void free_finder(struct shard_finder *finder)
-{
-    g_hash_table_destroy(finder->servers);
-    g_free(finder);
-}
-
 static void on_answer(void *context, redisReply *reply);
 
 static void ask_up_to(struct shard_finder *finder, unsigned count)
@@ -54,11 +48,6 @@ static void on_answer(void *context, redisReply *reply)
 {
     struct shard_finder *finder = context;
     unsigned number = finder->answered++;
-    if (!finder->node) {
-        if (finder->answered == finder->asked)
-            free_finder(finder);
-        return;
-    }
     if (!reply || reply->type != REDIS_REPLY_STRING) {
         /* An account without INFO is asked only once on each connection. */
         finder->has_failed |= number > 0 || !reply || redis_reply_verdict(reply) == REDIS_UNAVAILABLE;
@@ -98,11 +87,9 @@ struct shard_finder *shard_finder_new(struct node *node, const char *prefix,
     return finder;
 }
 
-void shard_finder_retire(struct shard_finder *finder)
+void shard_finder_free(struct shard_finder *finder)
 {
-    if (!finder)
-        return;
-    finder->node = NULL;
-    if (finder->answered == finder->asked) /* else the last reply, which is about to fail, frees it */
-        free_finder(finder);
+    g_assert(finder->answered == finder->asked);
+    g_hash_table_destroy(finder->servers);
+    g_free(finder);
 }

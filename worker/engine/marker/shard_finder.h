@@ -17,8 +17,8 @@ struct shard_finder *shard_finder_new(struct node *node, const char *prefix,
                                       void (*found)(void *context, struct node *node, unsigned number,
                                                     const char *server_id),
                                       void *context);
-/* For a node that is about to be freed. NULL is allowed. */
-void shard_finder_retire(struct shard_finder *finder);
+/* Once its node is closed. */
+void shard_finder_free(struct shard_finder *finder);
 
 /* Starts a search if one is due: on each new connection, and now and then behind a proxy that shards. */
 void shard_finder_tick(struct shard_finder *finder);

@@ -62,7 +62,7 @@ struct node *node_new(struct event_base *base, const char *part, const struct re
     return node;
 }
 
-void node_free(struct node *node, struct op_queue *orphans)
+void node_close(struct node *node, struct op_queue *orphans)
 {
     health_forget(node->part, "redis", node->name);
     redis_link_free(node->link);
@@ -70,7 +70,6 @@ void node_free(struct node *node, struct op_queue *orphans)
     op_queue_move(orphans, &node->other_ops);
     op_queue_move(orphans, &node->first_deletes);
     timer_free(node->retry);
-    g_free(node);
 }
 
 void node_set_slots(struct node *node, const struct slot_set *slots)

@@ -48,8 +48,8 @@ struct node {
 
 struct node *node_new(struct event_base *base, const char *part, const struct redis_settings *settings,
                       struct address address, const struct node_events *events, void *context);
-/* Every op that it holds, in flight or not, ends up in `orphans`. */
-void node_free(struct node *node, struct op_queue *orphans);
+/* Fails every command on its link. Each op that it holds ends up in `orphans`. Then g_free it. */
+void node_close(struct node *node, struct op_queue *orphans);
 
 void node_set_slots(struct node *node, const struct slot_set *slots);
 void node_enqueue(struct node *node, struct delete_op *op);

@@ -245,8 +245,9 @@ static void on_answer(void *context, struct node *node, struct delete_op *op, re
 static void remove_nodes(struct router *router, GPtrArray *nodes)
 {
     for (unsigned i = 0; i < nodes->len; i++) {
-        router->events->node_removed(router->context, nodes->pdata[i]);
-        node_free(nodes->pdata[i], &router->unrouted);
+        g_autofree struct node *node = nodes->pdata[i];
+        node_close(node, &router->unrouted);
+        router->events->node_removed(router->context, node);
     }
     g_ptr_array_free(nodes, TRUE);
 }

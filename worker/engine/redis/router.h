@@ -16,7 +16,7 @@ struct router_events {
     void (*node_changed)(void *context, struct node *node);
     /* A connection that carried deletes has ended: the node may have forgotten them. */
     void (*node_lost)(void *context, struct node *node);
-    /* The node is about to be freed, with any commands that wait on its link. */
+    /* The node is closed, so no reply is still to come, and about to be freed. */
     void (*node_removed)(void *context, struct node *node);
     /* While it says no, ops wait, and it is asked again soon. */
     bool (*may_send)(void *context);
