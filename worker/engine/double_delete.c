@@ -1,12 +1,12 @@
 #include "worker/engine/double_delete.h"
 
 #include "common/clock.h"
+#include "common/key_names.h"
 #include "common/metrics.h"
 #include "common/timer.h"
 #include "worker/engine/observer.h"
 #include "worker/engine/pending/tally.h"
 #include "worker/engine/redis/broadcast_keepalive.h"
-#include "worker/engine/redis/delete_command.h"
 #include "worker/engine/second_delete.h"
 #include "worker/engine/visibility/watch.h"
 

@@ -2,7 +2,6 @@
 
 #include "common/clock.h"
 #include "common/redis/lease.h"
-#include "worker/engine/redis/delete_command.h"
 
 enum {
     FEW_KEYS = 8, /* naming these costs about as much as naming the table */
@@ -30,12 +29,23 @@ static void on_revoked(void *context, redisReply *reply)
     op->node->refuses_hdel |= g_str_has_prefix(redis_reply_text(reply).data, "NOPERM") && !has_revoked(reply);
 }
 
+/* The words of `start`, then the op's keys. */
+static struct redis_command with_keys(const struct delete_op *op, struct redis_command start,
+                                      struct arena *arena)
+{
+    struct text *words = arena_allocate(arena, (start.count + op->count) * sizeof *words);
+    memcpy(words, start.words, start.count * sizeof *words);
+    for (size_t i = 0; i < op->count; i++)
+        words[start.count + i] = op->targets[i].key;
+    return (struct redis_command){words, start.count + op->count};
+}
+
 void revocation_send_delete(struct node *node, struct delete_op *op, bool is_cluster, struct arena *arena)
 {
     if (op->step == DELETE_MISSED_LEASES)
         op->step = DELETE_BOTH;
     if (op->is_swept || op->step == DELETE_KEYS) {
-        node_send(node, op, delete_command_keys(op, REDIS_COMMAND(TEXT("UNLINK")), arena));
+        node_send(node, op, with_keys(op, REDIS_COMMAND(TEXT("UNLINK")), arena));
         return;
     }
     struct text table = lease_table_of(op->targets[0].key, is_cluster, arena);
@@ -48,15 +58,14 @@ void revocation_send_delete(struct node *node, struct delete_op *op, bool is_clu
                                                 clock_monotonic_ms() < node->names_leases_until_ms);
     /* A Cluster's ops are too small to bear a second command each, but only that shows a table. */
     if (is_cluster && !names_leases && ++node->unlooked_ops % OPS_PER_LOOK != 0) {
-        node_send(node, op, delete_command_keys(op, remove_table, arena));
+        node_send(node, op, with_keys(op, remove_table, arena));
         return;
     }
     /* The leases first, or a fill could come between the two. */
     redis_link_send(node->link,
-                    names_leases ? delete_command_keys(op, REDIS_COMMAND(TEXT("HDEL"), table), arena)
-                                 : remove_table,
+                    names_leases ? with_keys(op, REDIS_COMMAND(TEXT("HDEL"), table), arena) : remove_table,
                     on_revoked, op);
-    node_send(node, op, delete_command_keys(op, REDIS_COMMAND(TEXT("UNLINK")), arena));
+    node_send(node, op, with_keys(op, REDIS_COMMAND(TEXT("UNLINK")), arena));
 }
 
 bool revocation_needs_step(struct delete_op *op, const redisReply *reply, bool is_cluster)

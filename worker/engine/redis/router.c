@@ -4,9 +4,9 @@
 #include "common/health.h"
 #include "common/metrics.h"
 #include "common/pacer.h"
+#include "common/redis/lease.h"
 #include "common/redis/locator.h"
 #include "common/timer.h"
-#include "worker/engine/redis/delete_command.h"
 #include "worker/engine/redis/revocation.h"
 
 METRIC(retries_metric, METRIC_COUNTER, "invalidate_retries_total",
@@ -48,6 +48,11 @@ struct node *router_owner_of(const struct router *router, int slot)
     return owner == REDIS_NO_OWNER ? NULL : router->nodes->pdata[owner];
 }
 
+static struct text routing_key(const struct delete_op *op)
+{
+    return op->kind == OP_ANNOUNCE ? TEXT(BROADCAST_STREAM) : op->targets[0].key;
+}
+
 static void route_later(struct router *router, struct delete_op *op)
 {
     op_queue_push(&router->unrouted, op);
@@ -58,7 +63,7 @@ void router_submit(struct router *router, struct delete_op *op)
 {
     op->is_asking = false;
     if (op->slot < 0 && router_is_cluster(router))
-        op->slot = redis_slot_of(delete_command_routing_key(op));
+        op->slot = redis_slot_of(routing_key(op));
     struct node *node = router_owner_of(router, MAX(op->slot, 0));
     if (node)
         node_enqueue(node, op);
@@ -98,6 +103,31 @@ static struct delete_op *next_op(struct router *router, struct node *node, int64
     return op;
 }
 
+/* The nonce tells an entry from one that got the same id after a failover. */
+static struct redis_command spell_announcement(const struct delete_op *op, int64_t length,
+                                               struct arena *arena)
+{
+    struct lease_token nonce = lease_token_new();
+    const struct text start[] = {TEXT("XADD"),
+                                 TEXT(BROADCAST_STREAM),
+                                 TEXT("MAXLEN"),
+                                 TEXT("~"),
+                                 text_from(arena_format(arena, "%" G_GINT64_FORMAT, length)),
+                                 TEXT("*"),
+                                 TEXT("n"),
+                                 arena_copy(arena, text_from(nonce.digits)),
+                                 TEXT("clear"),
+                                 TEXT("1")};
+    struct text *words = arena_allocate(arena, sizeof start + 2 * op->count * sizeof *words);
+    memcpy(words, start, sizeof start);
+    size_t count = G_N_ELEMENTS(start) - (op->count > 0 ? 2 : 0);
+    for (size_t i = 0; i < op->count; i++) {
+        words[count++] = text_from(arena_format(arena, "%zu", i));
+        words[count++] = op->targets[i].key;
+    }
+    return (struct redis_command){words, count};
+}
+
 /* The nodes take turns, so that they share a limited rate. */
 void router_flush(struct router *router)
 {
@@ -111,8 +141,10 @@ void router_flush(struct router *router)
         idle = op ? 0 : idle + 1;
         if (op && op->kind == OP_DELETE)
             revocation_send_delete(node, op, router_is_cluster(router), &router->scratch);
+        else if (op && op->kind == OP_ANNOUNCE)
+            node_send(node, op, spell_announcement(op, router->broadcast_length, &router->scratch));
         else if (op)
-            node_send(node, op, delete_command_of(op, router->broadcast_length, &router->scratch));
+            node_send(node, op, REDIS_COMMAND(TEXT("HDEL"), op->targets[0].key, op->detail));
     }
     arena_reset(&router->scratch);
     router->events->capacity_changed(router->context);
@@ -176,7 +208,7 @@ static void follow_ask(struct router *router, struct node *node, struct delete_o
         route_later(router, op);
         return;
     }
-    slot_set_add(&router->migrating_slots, redis_slot_of(delete_command_routing_key(op)));
+    slot_set_add(&router->migrating_slots, redis_slot_of(routing_key(op)));
     router->last_migration_ms = clock_monotonic_ms();
     op->is_asking = true;
     node_enqueue(find_or_add_node(router, address), op);
