@@ -1,14 +1,16 @@
 #include "worker/engine/double_delete.h"
 
 #include "common/clock.h"
-#include "common/key_names.h"
+#include "common/embed.h"
 #include "common/metrics.h"
+#include "common/redis/lease.h"
 #include "common/timer.h"
 #include "worker/engine/observer.h"
 #include "worker/engine/pending/tally.h"
-#include "worker/engine/redis/broadcast_keepalive.h"
 #include "worker/engine/second_delete.h"
 #include "worker/engine/visibility/watch.h"
+
+EMBED_TEXT(keepalive_script, "worker/engine/redis/broadcast_keepalive.lua");
 
 METRIC(latency_metric, METRIC_HISTOGRAM, "invalidate_latency_seconds",
        "From the database's commit, or a delete-cache message's timestamp, to the first delete. Many feeds "
@@ -24,16 +26,16 @@ METRIC(unseen_metric, METRIC_COUNTER, "invalidate_primary_overdue_total",
 METRIC(wait_metric, METRIC_GAUGE, "invalidate_replica_wait_seconds",
        "How long the oldest change has been waiting until the MySQL primary and replicas show it.");
 
-enum { GATE_POLL_MS = 20 };
+enum { GATE_POLL_MS = 20, RENEWAL_MS = 500 };
+#define STREAM_LIFETIME_MS "15000" /* outlasts a restart */
 
 struct double_delete {
     struct double_delete_options options;
-    struct keepalive *keepalive;    /* NULL unless it broadcasts */
     struct visibility_watch *watch; /* NULL without MySQL */
     struct second_deletes seconds;
-    struct timer *next_due, *gate_poll;
+    struct timer *next_due, *gate_poll, *renewal;
     GQueue overdue_redos;
-    bool are_replicas_late;
+    bool are_replicas_late, has_renewed_stream;
     uint64_t outcomes;
     uint64_t refusals;
     struct series *latency;
@@ -152,10 +154,31 @@ static void poll_gate(void *context)
         timer_fire_within(double_delete->gate_poll, GATE_POLL_MS);
 }
 
+/* Local caches serve only while the broadcast stream exists. This creates it and renews its expiry, so it is
+ * gone soon after the last worker that broadcasts, and no local cache can go on trusting a silence. A failure
+ * needs no answer: the stream then expires, which is the safe outcome. */
+static void renew_stream(void *context)
+{
+    struct double_delete *double_delete = context;
+    const struct router *router = double_delete->options.router;
+    const struct text stream = TEXT(BROADCAST_STREAM);
+    struct node *node = router_owner_of(router, router_slot_of(router, stream));
+    struct lease_token nonce = lease_token_new();
+    double_delete->has_renewed_stream = node && node->state == NODE_UP;
+    if (double_delete->has_renewed_stream)
+        redis_link_send(node->link,
+                        REDIS_COMMAND(TEXT("EVAL"), text_from(keepalive_script), TEXT("1"), stream,
+                                      text_from(nonce.digits), TEXT(STREAM_LIFETIME_MS)),
+                        NULL, NULL);
+    timer_fire_within(double_delete->renewal, RENEWAL_MS);
+}
+
 /* After the delete, or a local cache could refill itself from Redis with the old value. */
 static void announce(struct double_delete *double_delete, const struct delete_op *deleted)
 {
-    keepalive_prepare(double_delete->keepalive);
+    /* A command may end before the first renewal is due, and would leave a stream that never expires. */
+    if (!double_delete->has_renewed_stream)
+        renew_stream(double_delete);
     struct delete_op *op = delete_op_copy(deleted);
     op->kind = OP_ANNOUNCE;
     op->slot = -1;
@@ -175,7 +198,7 @@ static void record(struct double_delete *double_delete, const struct delete_op *
     if (op->stage == OP_FIRST && op->changed_at_ms > 0)
         series_observe(double_delete->latency, (double)(g_get_real_time() - op->changed_at_ms * 1000) / 1e6,
                        op->count);
-    if (double_delete->keepalive && !op->is_swept)
+    if (double_delete->options.broadcasts && !op->is_swept)
         announce(double_delete, op);
 }
 
@@ -237,7 +260,6 @@ struct double_delete *double_delete_new(struct event_base *base, const struct co
     struct double_delete *double_delete = g_new(struct double_delete, 1);
     *double_delete = (struct double_delete){
         .options = *options,
-        .keepalive = options->broadcasts ? keepalive_new(base, options->router) : NULL,
         .watch = options->waits_for_mysql ? visibility_watch_new(configuration) : NULL,
         .seconds = {.has_gate = options->waits_for_mysql,
                     .is_replay = options->is_replay,
@@ -246,15 +268,18 @@ struct double_delete *double_delete_new(struct event_base *base, const struct co
                     .next_due_ms = INT64_MAX},
         .next_due = timer_new(base, send_due, double_delete),
         .gate_poll = timer_new(base, poll_gate, double_delete),
+        .renewal = timer_new(base, renew_stream, double_delete),
         .latency = metric_series(&latency_metric),
     };
     delay_queue_init(&double_delete->seconds.delayed);
+    if (options->broadcasts)
+        timer_fire_within(double_delete->renewal, RENEWAL_MS);
     return double_delete;
 }
 
 void double_delete_free(struct double_delete *double_delete)
 {
-    keepalive_free(double_delete->keepalive);
+    timer_free(double_delete->renewal);
     g_clear_pointer(&double_delete->watch, visibility_watch_free);
     for (struct overdue_redo *redo; (redo = g_queue_peek_head(&double_delete->overdue_redos));) {
         double_delete->options.source->cancel_redo(redo->job);
