@@ -78,12 +78,6 @@ static void send_due(void *context)
     double_delete_submit(double_delete, &due);
 }
 
-static void notify_observer(const struct delete_op *op)
-{
-    if (op->kind != OP_SWEEP && op->tally && !op->may_be_invisible)
-        observer_notify(&op->targets->key, op->count, sizeof *op->targets);
-}
-
 static void end_redo(void *context, int64_t offsets)
 {
     (void)offsets;
@@ -140,7 +134,7 @@ static void poll_gate(void *context)
     struct gate_actions actions = {.shown = g_ptr_array_new()};
     second_deletes_on_visibility(&double_delete->seconds, &visibility, now_ms, &actions);
     for (unsigned i = 0; i < actions.shown->len; i++)
-        notify_observer(actions.shown->pdata[i]);
+        observer_notify(actions.shown->pdata[i]);
     g_ptr_array_unref(actions.shown);
     for (struct overdue_range *range; (range = g_queue_pop_head(&actions.redos));)
         start_redo(double_delete, range);
@@ -193,7 +187,7 @@ static void record(struct double_delete *double_delete, const struct delete_op *
         return;
     if (op->kind != OP_SWEEP) {
         tally_count_deletes(op, found);
-        notify_observer(op);
+        observer_notify(op);
     }
     if (op->stage == OP_FIRST && op->changed_at_ms > 0)
         series_observe(double_delete->latency, (double)(g_get_real_time() - op->changed_at_ms * 1000) / 1e6,

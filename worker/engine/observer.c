@@ -1,23 +1,23 @@
 #include "worker/engine/observer.h"
 
-#include <pthread.h>
+#include "common/thread.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static GMutex lock;
 static void (*observer)(void *context, struct text key);
 static void *observer_context;
 
 void observer_set(void (*notice)(void *context, struct text key), void *context)
 {
-    pthread_mutex_lock(&lock);
+    MUTEX_HOLD(&lock);
     observer = notice;
     observer_context = context;
-    pthread_mutex_unlock(&lock);
 }
 
-void observer_notify(const struct text *keys, size_t count, size_t stride)
+void observer_notify(const struct delete_op *op)
 {
-    pthread_mutex_lock(&lock);
-    for (size_t i = 0; observer && i < count; i++)
-        observer(observer_context, *(const struct text *)((const char *)keys + i * stride));
-    pthread_mutex_unlock(&lock);
+    if (op->kind == OP_SWEEP || !op->tally || op->may_be_invisible)
+        return;
+    MUTEX_HOLD(&lock);
+    for (size_t i = 0; observer && i < op->count; i++)
+        observer(observer_context, op->targets[i].key);
 }
