@@ -149,7 +149,7 @@ static enum dispatch_result process(struct dispatcher *dispatcher, struct messag
     for (unsigned i = 0; i < dispatcher->effects->len; i++) {
         const struct effect *effect = &g_array_index(dispatcher->effects, struct effect, i);
         if (!is_redo && result != DECODE_WAIT)
-            tally_count_effects(template_watch_tally(dispatcher->templates, effect), 1);
+            tally_count_effect(template_watch_tally(dispatcher->templates, effect));
         if (dispatcher->options.router)
             add_effect(dispatcher, message, effect, changed_at_ms, filter);
     }

@@ -80,7 +80,7 @@ static void open_common(struct engine *engine, const struct configuration *confi
     *engine = (struct engine){
         .budget = {.limit = (size_t)settings->buffer_bytes, .relieved = regulate, .context = engine},
         .most_targets_per_op = (size_t)pacer_piece(&pacer, OP_MOST_TARGETS)};
-    tallies_init(&engine->tallies);
+    engine->tallies = tallies_make(&engine->arena);
     engine->protected_keys = protected_keys_of(configuration, &engine->arena);
 }
 
@@ -154,7 +154,6 @@ void engine_close(struct engine *engine)
     g_clear_pointer(&engine->double_delete, double_delete_free);
     g_clear_pointer(&engine->sweeper, sweeper_free);
     g_clear_pointer(&engine->dispatcher, dispatcher_free);
-    tallies_clear(&engine->tallies);
     arena_free(&engine->arena);
 }
 

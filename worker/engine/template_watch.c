@@ -3,7 +3,6 @@
 #include "common/background.h"
 #include "common/metrics.h"
 #include "worker/config/invalidate_settings.h"
-#include "worker/engine/pending/tally.h"
 #include "worker/engine/redis/key_sample.h"
 #include "worker/rules/sweep.h"
 #include "worker/session/key_scan.h"

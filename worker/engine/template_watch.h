@@ -3,15 +3,13 @@
 #include <event2/event.h>
 
 #include "worker/config/configuration.h"
-#include "worker/rules/effect.h"
+#include "worker/engine/pending/tally.h"
 
 /* Counts the keys that each template finds, and names a template that finds none.
  *
  * Redis gives one count for a whole command, so a template is counted only while its keys are sent apart from
  * the rest of its rule's: until it has found one, and after that in a sample of the batches. Misses alone
  * prove little, since most rows may not be cached, so Redis is searched for a key of the template's form. */
-
-struct tallies;
 
 struct template_watch *template_watch_new(struct event_base *base, struct tallies *tallies);
 /* No op may still have one of its tallies. */

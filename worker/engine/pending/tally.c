@@ -2,7 +2,6 @@
 
 #include "common/log.h"
 #include "common/metrics.h"
-#include "worker/engine/pending/delete_op.h"
 
 METRIC(effects_metric, METRIC_COUNTER, "invalidate_effects_total",
        "Keys, hash fields and sweeps that messages asked for, by rule. A dry run moves only this.", "rule");
@@ -24,7 +23,7 @@ METRIC(left_metric, METRIC_COUNTER, "invalidate_sweep_left_keys_total",
 enum { MISSES_BEFORE_WARNING = 100 };
 
 struct rule_tally {
-    char *name;
+    const char *name;
     struct series *effects;
     struct series *left;
     struct series *sent[2];
@@ -35,26 +34,11 @@ struct rule_tally {
     struct rule_tally *further; /* NULL in that one itself */
 };
 
-static void free_tally(void *tally)
+struct tallies tallies_make(struct arena *arena)
 {
-    g_free(((struct rule_tally *)tally)->name);
-    g_free(tally);
-}
-
-static int compare_names(const void *left, const void *right, void *unused)
-{
-    (void)unused;
-    return strcmp(left, right);
-}
-
-void tallies_init(struct tallies *tallies)
-{
-    tallies->by_name = g_tree_new_full(compare_names, NULL, NULL, free_tally);
-}
-
-void tallies_clear(struct tallies *tallies)
-{
-    g_tree_destroy(tallies->by_name);
+    GTree *by_name = g_tree_new((GCompareFunc)strcmp);
+    arena_adopt(arena, by_name, (void (*)(void *))g_tree_destroy);
+    return (struct tallies){by_name, arena};
 }
 
 /* Tallies are allocated in pairs. The second counts a key that it finds as the first does. */
@@ -73,9 +57,9 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name)
     struct rule_tally *tally = g_tree_lookup(tallies->by_name, rule_name);
     if (tally)
         return tally;
-    tally = g_new(struct rule_tally, 2);
+    tally = ARENA_NEW(tallies->arena, struct rule_tally, 2);
     *tally = (struct rule_tally){
-        .name = g_strdup(rule_name),
+        .name = arena_copy(tallies->arena, text_from(rule_name)).data,
         .effects = metric_series(&effects_metric, rule_name),
         .left = metric_series(&left_metric, rule_name),
         .sent = {metric_series(&sent_metric, rule_name, "first"),
@@ -84,7 +68,7 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name)
                   metric_series(&found_metric, rule_name, "second")},
     };
     add_further(tally);
-    g_tree_insert(tallies->by_name, tally->name, tally);
+    g_tree_insert(tallies->by_name, (char *)tally->name, tally);
     return tally;
 }
 
@@ -130,9 +114,9 @@ void tally_trust(struct rule_tally *tally)
     tally->is_trusted = true;
 }
 
-void tally_count_effects(struct rule_tally *tally, size_t effects)
+void tally_count_effect(struct rule_tally *tally)
 {
-    series_add(tally->effects, (double)effects);
+    series_add(tally->effects, 1);
 }
 
 void tally_count_deletes(const struct delete_op *op, int64_t found)

@@ -1,22 +1,17 @@
 #pragma once
 
 #include <cJSON.h>
-#include <glib.h>
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "common/arena.h"
-
-struct delete_op;
+#include "worker/engine/pending/delete_op.h"
 
 /* What each rule has achieved. Tallies go by name, so they outlast a reload. */
 struct tallies {
     GTree *by_name;
+    struct arena *arena;
 };
 
-void tallies_init(struct tallies *tallies);
-void tallies_clear(struct tallies *tallies);
+/* They last as long as the arena. */
+struct tallies tallies_make(struct arena *arena);
 
 struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name);
 /* An array with an object for each rule. */
@@ -41,7 +36,7 @@ struct rule_tally *tally_new_part(const struct rule_tally *rule,
 struct rule_tally *tally_of_further_readings(struct rule_tally *tally);
 /* Never finding a key is then no cause for the warning below. */
 void tally_trust(struct rule_tally *tally);
-void tally_count_effects(struct rule_tally *tally, size_t effects);
+void tally_count_effect(struct rule_tally *tally);
 /* Counts an op that Redis acknowledged, and warns once if the keys are never there. */
 void tally_count_deletes(const struct delete_op *op, int64_t found);
 /* Counts a key that a sweep left, because it may not be the rule's. */
