@@ -34,11 +34,6 @@ static void on_acknowledged(void *context, struct delete_op *op, int64_t found)
     double_delete_acknowledged(((struct engine *)context)->double_delete, op, found);
 }
 
-static void on_swept(void *context, struct delete_op *sweep)
-{
-    on_acknowledged(context, sweep, 0);
-}
-
 static void on_refused(void *context, struct delete_op *op, const char *reason)
 {
     double_delete_refused(((struct engine *)context)->double_delete, op, reason);
@@ -51,18 +46,15 @@ static void on_node_changed(void *context, struct node *node)
         marker_keeper_node_changed(engine->markers, node);
 }
 
-static void on_node_lost(void *context, struct node *node)
+static void on_node_lost(void *context, struct node *node, bool is_removed)
 {
-    ((struct engine *)context)->lost_connections++;
-    sweeper_lose_node(((struct engine *)context)->sweeper, node);
-    marker_keeper_node_lost(node);
-}
-
-static void on_node_removed(void *context, struct node *node)
-{
-    ((struct engine *)context)->lost_connections++;
-    sweeper_lose_node(((struct engine *)context)->sweeper, node);
-    marker_keeper_node_removed(node);
+    struct engine *engine = context;
+    engine->lost_connections++;
+    sweeper_lose_node(engine->sweeper, node);
+    if (is_removed)
+        marker_keeper_node_removed(node);
+    else
+        marker_keeper_node_lost(node);
 }
 
 /* A refused key's letter takes thirty times the memory of its delete. */
@@ -73,28 +65,27 @@ static bool may_send(void *context)
     return !source || source->letter_bytes(source->context) < engine->budget.limit;
 }
 
-static void open_common(struct engine *engine, const struct configuration *configuration,
-                        const struct invalidate_settings *settings)
+static void open_common(struct engine *engine, struct event_base *base,
+                        const struct configuration *configuration, const struct invalidate_settings *settings,
+                        enum engine_mode mode, const char *part)
 {
+    static const struct router_events events = {on_acknowledged, on_refused,   regulate,
+                                                on_node_changed, on_node_lost, may_send};
     const struct pacer pacer = {.per_second = settings->max_deletes_per_second};
     *engine = (struct engine){
+        .mode = mode,
         .budget = {.limit = (size_t)settings->buffer_bytes, .relieved = regulate, .context = engine},
         .most_targets_per_op = (size_t)pacer_piece(&pacer, OP_MOST_TARGETS)};
     engine->tallies = tallies_make(&engine->arena);
     engine->protected_keys = protected_keys_of(configuration, &engine->arena);
-}
-
-static void open_router(struct engine *engine, struct event_base *base, const struct redis_settings *redis,
-                        const struct invalidate_settings *settings, const char *part)
-{
-    static const struct router_events events = {on_acknowledged, on_refused,      regulate, on_node_changed,
-                                                on_node_lost,    on_node_removed, may_send};
-    engine->router = router_new(base, part, redis, settings, &events, engine);
+    if (mode == ENGINE_DRY_RUN)
+        return;
+    engine->router = router_new(base, part, configuration->redis, settings, &events, engine);
     engine->sweeper =
         sweeper_new(base, &(struct sweeper_options){engine->router, &engine->budget, &engine->protected_keys,
                                                     settings->sweep_keys_per_second,
                                                     settings->paced_sweep_deletes_per_second,
-                                                    engine->most_targets_per_op, on_swept, engine});
+                                                    engine->most_targets_per_op, on_acknowledged, engine});
 }
 
 static void open_double_delete(struct engine *engine, struct event_base *base,
@@ -115,10 +106,8 @@ void engine_open(struct engine *engine, struct event_base *base, const struct co
                  enum engine_mode mode, const struct change_source *source)
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
-    open_common(engine, configuration, settings);
+    open_common(engine, base, configuration, settings, mode, "invalidate");
     engine->source = source;
-    if (mode != ENGINE_DRY_RUN)
-        open_router(engine, base, configuration->redis, settings, "invalidate");
     engine->dispatcher = dispatcher_new(
         base, configuration,
         &(struct dispatcher_options){engine->router, &engine->budget, &engine->tallies, source,
@@ -139,8 +128,7 @@ void engine_open_direct(struct engine *engine, struct event_base *base,
                         const struct configuration *configuration, const struct invalidate_settings *settings,
                         const char *part, struct double_delete_options options)
 {
-    open_common(engine, configuration, settings);
-    open_router(engine, base, configuration->redis, settings, part);
+    open_common(engine, base, configuration, settings, ENGINE_DIRECT, part);
     open_double_delete(engine, base, configuration, settings, options);
     engine_regulate(engine);
 }

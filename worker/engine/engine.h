@@ -7,9 +7,10 @@
 /* Everything between a message and Redis, wired together on one event loop. The service feeds it from a
  * source, `replay` through that source's redo alone, and a deleter submits ops itself. */
 
-enum engine_mode { ENGINE_LIVE, ENGINE_DRY_RUN, ENGINE_REPLAY };
+enum engine_mode { ENGINE_LIVE, ENGINE_DRY_RUN, ENGINE_REPLAY, ENGINE_DIRECT };
 
 struct engine {
+    enum engine_mode mode;
     struct arena arena;
     struct budget budget;
     struct tallies tallies;

@@ -16,7 +16,6 @@ enum { DRAIN_POLL_MS = 10 };
 struct invalidate_half {
     struct event_base *base;
     struct thread thread;
-    bool dry_run;
     struct engine engine;
     struct kafka_source kafka;
     struct partitions *partitions;
@@ -75,11 +74,10 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
     if (!base)
         return NULL;
     struct invalidate_half *invalidation = g_new(struct invalidate_half, 1);
-    *invalidation = (struct invalidate_half){.base = base, .dry_run = dry_run};
+    *invalidation = (struct invalidate_half){.base = base};
     engine_open(&invalidation->engine, base, configuration, dry_run ? ENGINE_DRY_RUN : ENGINE_LIVE,
                 kafka_source_init(&invalidation->kafka, &invalidation->engine));
-    invalidation->partitions =
-        partitions_new(invalidation->base, configuration, dry_run, &invalidation->kafka, error);
+    invalidation->partitions = partitions_new(invalidation->base, configuration, &invalidation->kafka, error);
     if (!invalidation->partitions) {
         engine_close(&invalidation->engine);
         event_base_free(invalidation->base);
@@ -152,7 +150,7 @@ static void stop(void *running, int64_t deadline_ms)
     call_on_loop(invalidation, begin_draining, &deadline_ms);
     feed_watch_finish(invalidation->feed_watch); /* it may wait for Redis, so not after the deadline */
     thread_join(&invalidation->thread);
-    if (invalidation->dry_run)
+    if (invalidation->engine.mode == ENGINE_DRY_RUN)
         log_info(
             "invalidate: the dry run read %.0f messages, which came to %.0f deletes and %.0f dead letters",
             dispatcher_total_messages(), tally_total_effects(), dead_letters_total());

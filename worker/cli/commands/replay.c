@@ -73,8 +73,7 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
         return false;
     engine_open(&replay.engine, replay.base, configuration, ENGINE_REPLAY,
                 kafka_source_init(&replay.kafka, &replay.engine));
-    kafka_source_open(&replay.kafka, replay.base, configuration, client, false);
-    dead_letters_pass_over_keys(replay.kafka.dead_letters);
+    kafka_source_open(&replay.kafka, replay.base, configuration, client);
     for (const rd_kafka_topic_partition_t *entry = partitions->elems;
          entry < partitions->elems + partitions->cnt; entry++) {
         if (strcmp(entry->topic, dead_letters_status(replay.kafka.dead_letters)->topic) != 0)

@@ -17,7 +17,7 @@ void marker_keeper_forget(struct marker_keeper *markers, struct offset_tracker *
  * on, so that a copy of Redis from before it is swept again. NULL is allowed. */
 void marker_keeper_note_sweep(struct marker_keeper *markers);
 
-/* For the router's events of the same names. */
+/* For the router's events. */
 void marker_keeper_node_changed(struct marker_keeper *markers, struct node *node);
 void marker_keeper_node_lost(struct node *node);
 void marker_keeper_node_removed(struct node *node);

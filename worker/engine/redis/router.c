@@ -168,7 +168,7 @@ static void on_node_down(void *context, struct node *node, bool was_up)
     for (struct delete_op *op; (op = op_queue_pop(&node->asking_ops));)
         route_later(router, op);
     if (was_up)
-        router->events->node_lost(router->context, node);
+        router->events->node_lost(router->context, node, false);
     /* The primary may now be elsewhere. */
     if (router_is_cluster(router) || router->redis->sentinel ||
         g_str_has_prefix(redis_link_failure(node->link)->message, "MOVED"))
@@ -279,7 +279,7 @@ static void remove_nodes(struct router *router, GPtrArray *nodes)
     for (unsigned i = 0; i < nodes->len; i++) {
         g_autofree struct node *node = nodes->pdata[i];
         node_close(node, &router->unrouted);
-        router->events->node_removed(router->context, node);
+        router->events->node_lost(router->context, node, true);
     }
     g_ptr_array_free(nodes, TRUE);
 }

@@ -14,10 +14,9 @@ struct router_events {
     void (*capacity_changed)(void *context);
     /* The node is new, serves other slots than before, or has just come up. */
     void (*node_changed)(void *context, struct node *node);
-    /* A connection that carried deletes has ended: the node may have forgotten them. */
-    void (*node_lost)(void *context, struct node *node);
-    /* The node is closed, so no reply is still to come, and about to be freed. */
-    void (*node_removed)(void *context, struct node *node);
+    /* A connection that carried deletes has ended: the node may have forgotten them. One that `is_removed` is
+     * closed, so no reply is still to come, and is about to be freed. */
+    void (*node_lost)(void *context, struct node *node, bool is_removed);
     /* While it says no, ops wait, and it is asked again soon. */
     bool (*may_send)(void *context);
 };

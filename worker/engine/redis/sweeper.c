@@ -97,7 +97,7 @@ static void end_pass(struct sweep_queue *queue)
         queue->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
     for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
         queue->pending--;
-        queue->options.swept(queue->options.context, sweep);
+        queue->options.acknowledged(queue->options.context, sweep, 0);
     }
     timer_fire_within(queue->next_step, 0);
 }

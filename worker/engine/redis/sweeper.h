@@ -16,7 +16,7 @@ struct sweeper_options {
     int64_t paced_deletes_per_second; /* 0 for no limit */
     size_t most_targets_per_op;
     /* Hands back a sweep once one whole pass over every node, begun after it arrived, has been deleted. */
-    void (*swept)(void *context, struct delete_op *sweep);
+    void (*acknowledged)(void *context, struct delete_op *sweep, int64_t found);
     void *context;
 };
 

@@ -7,7 +7,6 @@
 #include "common/metrics.h"
 #include "common/secret.h"
 #include "common/timer.h"
-#include "worker/config/invalidate_settings.h"
 
 METRIC(letters_metric, METRIC_COUNTER, "invalidate_dead_letters_total",
        "Messages that could not be read, and keys that Redis refused.");
@@ -25,8 +24,7 @@ struct kept_letter {
 struct dead_letters {
     struct event_base *base;
     const struct kafka_settings *kafka;
-    struct budget *budget;
-    bool dry_run;
+    struct engine *engine;
     struct arena arena;
     struct dead_letter_status status;
     struct kafka_producer *producer; /* opened for the first letter */
@@ -35,7 +33,6 @@ struct dead_letters {
     size_t in_flight;
     struct timer *retry;
     int64_t quiet_until_ms;
-    bool passes_over_keys;
 };
 
 static void discard(struct dead_letters *letters, struct kept_letter *kept)
@@ -43,7 +40,7 @@ static void discard(struct dead_letters *letters, struct kept_letter *kept)
     letters->status.pending--;
     letters->status.bytes_of_keys -= kept->letter.effect ? kept->charged : 0;
     pending_range_release(kept->letter.range);
-    budget_give_back(letters->budget, kept->charged);
+    budget_give_back(&letters->engine->budget, kept->charged);
     arena_free(&kept->arena);
     g_free(kept);
 }
@@ -169,23 +166,23 @@ static void report(struct dead_letters *letters, const struct dead_letter *lette
 void dead_letters_send(struct dead_letters *letters, const struct dead_letter *letter)
 {
     error_write(&letters->status.last_reason, "%s", letter->reason);
-    /* A faulty message got its letter when it was first read, but a key may be refused only now. */
-    if (letter->range->tracker->is_redo && (!letter->effect || letters->passes_over_keys)) {
+    /* A faulty message got its letter when it was first read, but a key may be refused only now. A replay
+     * reports those itself. */
+    if (letter->range->tracker->is_redo && (!letter->effect || letters->engine->mode == ENGINE_REPLAY)) {
         letters->status.repeated++;
         return;
     }
     report(letters, letter);
-    if (letters->dry_run)
+    if (letters->engine->mode == ENGINE_DRY_RUN)
         return;
     struct kept_letter *kept = g_new(struct kept_letter, 1);
     *kept = (struct kept_letter){.letter = *letter, .original_size = letter->value.size};
-    char *reason = secret_redact(letter->reason);
+    g_autofree char *reason = secret_redact(letter->reason);
     kept->letter.reason = keep(kept, text_from(reason)).data;
-    g_free(reason);
     kept->letter.key = keep(kept, letter->key);
     kept->letter.value = keep(kept, letter->value);
     kept->charged = 2 * kept->arena.reserved + PRODUCER_OVERHEAD;
-    letters->budget->used += kept->charged;
+    letters->engine->budget.used += kept->charged;
     letters->status.bytes_of_keys += letter->effect ? kept->charged : 0;
     letters->status.pending++;
     pending_range_hold(letter->range);
@@ -194,13 +191,12 @@ void dead_letters_send(struct dead_letters *letters, const struct dead_letter *l
 }
 
 struct dead_letters *dead_letters_new(struct event_base *base, const struct configuration *configuration,
-                                      struct budget *budget, bool dry_run)
+                                      struct engine *engine)
 {
     struct dead_letters *letters = g_new(struct dead_letters, 1);
     *letters = (struct dead_letters){.base = base,
                                      .kafka = configuration->kafka,
-                                     .budget = budget,
-                                     .dry_run = dry_run,
+                                     .engine = engine,
                                      .retry = timer_new(base, send_unsent, letters)};
     letters->status.topic = invalidate_dead_letter_topic(configuration, &letters->arena);
     return letters;
@@ -221,11 +217,6 @@ void dead_letters_free(struct dead_letters *letters)
 const struct dead_letter_status *dead_letters_status(const struct dead_letters *letters)
 {
     return &letters->status;
-}
-
-void dead_letters_pass_over_keys(struct dead_letters *letters)
-{
-    letters->passes_over_keys = true;
 }
 
 double dead_letters_total(void)

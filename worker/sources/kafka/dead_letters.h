@@ -1,25 +1,17 @@
 #pragma once
 
-#include <event2/event.h>
-
-#include "worker/config/configuration.h"
-#include "worker/engine/pending/budget.h"
-#include "worker/engine/pending/offset_tracker.h"
-#include "worker/sources/source.h"
+#include "worker/engine/engine.h"
 
 /* Keeps what could not be carried out in the dead-letter topic. The offset stays open until Kafka has the
  * letter. */
 
 struct dead_letters *dead_letters_new(struct event_base *base, const struct configuration *configuration,
-                                      struct budget *budget, bool dry_run);
+                                      struct engine *engine);
 void dead_letters_free(struct dead_letters *letters);
 
 /* Copies the letter and holds its range. A message that is being redone already has its letter, and is only
  * counted. */
 void dead_letters_send(struct dead_letters *letters, const struct dead_letter *letter);
-
-/* For a command that reports refused keys itself. */
-void dead_letters_pass_over_keys(struct dead_letters *letters);
 
 struct dead_letter_status {
     const char *topic;

@@ -40,10 +40,10 @@ const struct change_source *kafka_source_init(struct kafka_source *source, struc
 }
 
 void kafka_source_open(struct kafka_source *source, struct event_base *base,
-                       const struct configuration *configuration, rd_kafka_t *client, bool dry_run)
+                       const struct configuration *configuration, rd_kafka_t *client)
 {
     source->client = client;
-    source->dead_letters = dead_letters_new(base, configuration, &source->engine->budget, dry_run);
+    source->dead_letters = dead_letters_new(base, configuration, source->engine);
     source->redo = redo_new(base, configuration, client, source->engine->dispatcher);
     engine_regulate(source->engine);
 }

@@ -19,7 +19,7 @@ struct kafka_source {
 /* In this order: init, open the engine with the interface that it returns, open, close the engine, close. */
 const struct change_source *kafka_source_init(struct kafka_source *source, struct engine *engine);
 void kafka_source_open(struct kafka_source *source, struct event_base *base,
-                       const struct configuration *configuration, rd_kafka_t *client, bool dry_run);
+                       const struct configuration *configuration, rd_kafka_t *client);
 void kafka_source_close(struct kafka_source *source);
 
 /* Says why work is overdue, as far as the engine shows it. `is_unread` if it has yet to be read. */

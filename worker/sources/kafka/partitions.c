@@ -503,7 +503,7 @@ void partitions_reload(struct partitions *partitions, const struct configuration
 }
 
 struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
-                                  bool dry_run, struct kafka_source *source, struct error *error)
+                                  struct kafka_source *source, struct error *error)
 {
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, on_rebalanced};
     static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
@@ -511,6 +511,7 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct partitions *partitions = g_new(struct partitions, 1);
     struct engine *engine = source->engine;
+    bool dry_run = engine->mode == ENGINE_DRY_RUN;
     *partitions = (struct partitions){.source = source, .engine = engine, .settings = settings};
     const struct kafka_group_options options = {"invalidate",
                                                 invalidate_group_id(configuration, &partitions->arena),
@@ -542,7 +543,7 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
     partitions->tick = timer_new(base, tick, partitions);
     partitions->survey = timer_new(base, survey, partitions);
     source->reader = partitions->reader;
-    kafka_source_open(source, base, configuration, client, dry_run);
+    kafka_source_open(source, base, configuration, client);
     partitions->cleanup =
         engine->markers ? marker_cleanup_new(base, client, engine->markers, engine->dispatcher) : NULL;
     timer_fire_within(partitions->tick, 0);

@@ -6,7 +6,7 @@
  * which trail the second deletes. It opens and closes the source. */
 
 struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
-                                  bool dry_run, struct kafka_source *source, struct error *error);
+                                  struct kafka_source *source, struct error *error);
 /* Commits what is done. Close the engine next. */
 void partitions_stop(struct partitions *partitions);
 /* Leaves the group by the monotonic deadline. */
