@@ -27,7 +27,6 @@ struct run {
     struct deleter *deleter;
     struct event_base *base;
     struct engine engine;
-    struct offset_tracker *tracker;
     struct pending_range *range;
     struct batcher *batcher;
     struct rule_tally *tally;
@@ -158,8 +157,8 @@ bool deleter_run(struct deleter *deleter, struct error *error)
     engine_open_direct(&run.engine, run.base, deleter->configuration, deleter->settings,
                        deleter->options.name,
                        (struct double_delete_options){.refused = on_refused, .context = deleter});
-    run.tracker = offset_tracker_new(deleter->options.name, 0, 0);
-    run.range = offset_tracker_open_range(run.tracker, deleter->requests->len, 0);
+    struct offset_tracker *tracker = offset_tracker_new(deleter->options.name, 0, 0);
+    run.range = offset_tracker_open_range(tracker, deleter->requests->len, 0);
     run.batcher = batcher_new(&run.engine.budget, run.engine.most_targets_per_op);
     run.tally = tallies_get(&run.engine.tallies, deleter->options.name);
     tally_trust(run.tally);
@@ -172,7 +171,7 @@ bool deleter_run(struct deleter *deleter, struct error *error)
     batcher_free(run.batcher);
     engine_close(&run.engine);
     pending_range_release(run.range);
-    offset_tracker_abandon(run.tracker);
+    offset_tracker_abandon(tracker);
     event_base_free(run.base);
     return run.is_done;
 }
@@ -183,14 +182,13 @@ bool deleter_delete_keys(const struct configuration *configuration, const struct
     if (count == 0)
         return true;
     struct deleter *deleter = deleter_new(configuration, options);
-    struct effect *effects = g_new(struct effect, count);
+    g_autofree struct effect *effects = g_new(struct effect, count);
     for (size_t i = 0; i < count; i++)
         effects[i] = (struct effect){.kind = EFFECT_DELETE,
                                      .second_delete_after_ms =
                                          is_once ? 0 : deleter->settings->rules.second_delete_after_ms,
                                      .key = keys[i]};
     size_t request = deleter_add(deleter, effects, count);
-    g_free(effects);
     bool is_done = deleter_run(deleter, error) && (!deleter_refusal(deleter, request) ||
                                                    error_set(error, "%s", deleter_refusal(deleter, request)));
     deleter_free(deleter);

@@ -72,13 +72,6 @@ static void note_overdue_op(struct gate *gate, GQueue *groups, const struct dele
     }
 }
 
-static int take_range(void *tracker, void *overdue, void *redos)
-{
-    (void)tracker;
-    g_queue_push_tail(redos, overdue);
-    return true;
-}
-
 static void keep_for_xa(struct gate *gate, const struct overdue_group *redone)
 {
     struct overdue_group *group = group_for(&gate->xa_groups, redone->newest_ms);
@@ -98,7 +91,9 @@ static void redo_visible_groups(struct gate *gate, const struct visibility *visi
     for (struct overdue_group *group; (group = pop_group_before(&gate->groups, visibility->everywhere_ms));) {
         if (!group->is_last && group->newest_ms >= visibility->settled_ms)
             keep_for_xa(gate, group);
-        g_hash_table_foreach_steal(group->overdues, take_range, &actions->redos);
+        FOR_EACH_VALUE (struct overdue_range, overdue, group->overdues)
+            g_queue_push_tail(&actions->redos, overdue);
+        g_hash_table_steal_all(group->overdues);
         free_group(group);
     }
     /* An XA COMMIT that was only counted may still be under way, so it is waited for like any change. */

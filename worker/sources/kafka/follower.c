@@ -4,6 +4,7 @@
 #include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/kafka/reader.h"
+#include "worker/config/invalidate_settings.h"
 
 struct cursor {
     char *topic;
@@ -17,7 +18,6 @@ struct cursor {
 struct kafka_follower {
     struct source_follower interface; /* first, so that it stands for the follower */
     struct string_list topics;
-    char *group;
     rd_kafka_t *queries;
     struct kafka_reader *reader;
     struct follower_events events;
@@ -183,7 +183,6 @@ static void free_follower(struct source_follower *interface)
     kafka_reader_free(follower->reader);
     g_clear_pointer(&follower->queries, rd_kafka_destroy);
     g_hash_table_destroy(follower->cursors);
-    g_free(follower->group);
     g_free(follower);
 }
 
@@ -197,14 +196,15 @@ struct source_follower *kafka_follower_new(const struct configuration *configura
     *follower = (struct kafka_follower){
         .interface = {start, stop, save, find_ends, has_reached_ends, free_follower, .has_gap = false},
         .topics = topics,
-        .group = g_strconcat(configuration->kafka->group, ".invalidate", NULL),
         .events = *events,
         .cursors = string_table_new(free_cursor),
     };
-    follower->queries = kafka_query_open(configuration->kafka, follower->group, error);
+    AUTO_ARENA(arena);
+    const char *group = invalidate_group_id(configuration, &arena);
+    follower->queries = kafka_query_open(configuration->kafka, group, error);
     if (follower->queries)
         follower->reader =
-            kafka_reader_new(configuration->kafka, follower->group, base, &reader_events, follower, error);
+            kafka_reader_new(configuration->kafka, group, base, &reader_events, follower, error);
     if (follower->reader)
         return &follower->interface;
     free_follower(&follower->interface);

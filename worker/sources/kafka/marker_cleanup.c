@@ -95,8 +95,7 @@ static void on_leftover(void *context, redisReply *reply)
     free_leftover(leftover);
 }
 
-static void read_leftover(const struct topic_listing *listing, struct text field,
-                          void (*answered)(void *leftover, redisReply *reply))
+static void read_leftover(const struct topic_listing *listing, struct text field, redis_handler *answered)
 {
     struct leftover *leftover = g_new(struct leftover, 1);
     *leftover =
@@ -145,24 +144,20 @@ static void list_topics(void *context)
         g_hash_table_add(cleanup->topics, g_strdup(all->elems[i].topic));
 }
 
-/* Another instance, which knows of no backlog, may remove the marks first. */
-static void sweep_if_unread(void *topic, void *contents, void *context)
-{
-    struct marker_cleanup *cleanup = context;
-    if (cleanup->topics && GPOINTER_TO_UINT(contents) & HOLDS_UNREAD &&
-        !g_hash_table_contains(cleanup->topics, topic))
-        may_forget(cleanup, topic);
-}
-
 static void clean_markers(void *context)
 {
     struct marker_cleanup *cleanup = context;
     cleanup->job = NULL;
-    g_hash_table_foreach(cleanup->contents, sweep_if_unread, cleanup);
-    if (cleanup->topics)
-        marker_keeper_visit(cleanup->markers, clean_marker, cleanup);
-    else
+    if (!cleanup->topics) {
         marker_cleanup_request(cleanup);
+        return;
+    }
+    /* Another instance, which knows of no backlog, may remove the marks first. */
+    FOR_EACH_PAIR (topic, contents, cleanup->contents) {
+        if (GPOINTER_TO_UINT(contents) & HOLDS_UNREAD && !g_hash_table_contains(cleanup->topics, topic))
+            may_forget(cleanup, topic);
+    }
+    marker_keeper_visit(cleanup->markers, clean_marker, cleanup);
     g_clear_pointer(&cleanup->topics, g_hash_table_unref);
 }
 
@@ -192,8 +187,6 @@ struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *c
 
 void marker_cleanup_free(struct marker_cleanup *cleanup)
 {
-    if (!cleanup)
-        return;
     background_join(cleanup->job);
     g_clear_pointer(&cleanup->topics, g_hash_table_unref);
     g_hash_table_destroy(cleanup->contents);

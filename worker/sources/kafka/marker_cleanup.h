@@ -9,7 +9,6 @@
 /* `client` and `dispatcher` must outlive the result. */
 struct marker_cleanup *marker_cleanup_new(struct event_base *base, rd_kafka_t *client,
                                           struct marker_keeper *markers, struct dispatcher *dispatcher);
-/* NULL is allowed. */
 void marker_cleanup_free(struct marker_cleanup *cleanup);
 
 void marker_cleanup_request(struct marker_cleanup *cleanup);

@@ -48,11 +48,10 @@ static bool read_notes(void *context, const char *kafka_cluster_id, struct membe
             member->has_note = may_have_marker(client, configuration->kafka->group, kafka_cluster_id);
             continue;
         }
-        redisReply *reply =
+        g_autoptr(redisReply) reply =
             redis_client_call(client, key, REDIS_COMMAND(TEXT("HGET"), key, text_from(member->name)), error);
         is_read = reply;
         member->has_note = reply && parse_note(reply, &member->note);
-        freeReplyObject(reply);
     }
     redis_client_free(client);
     return is_read;
@@ -84,17 +83,15 @@ static bool write_note(void *context, const struct member *self, bool is_new, st
         g_strdup_printf("1 %" PRId64 " %" PRIx64 " %" PRId64 " %" PRId64, note->written_ms, note->rules,
                         note->mixed_from_ms, note->mixed_until_ms);
     struct redis_client *client = redis_client_new(configuration->redis);
-    redisReply *reply =
+    g_autoptr(redisReply) reply =
         redis_client_call(client, key,
                           REDIS_COMMAND(TEXT("EVAL"), text_from(watermark_script()), TEXT("1"), key,
                                         text_from(self->name), TEXT("*"), text_from(value)),
                           error);
-    bool is_written = reply;
-    freeReplyObject(reply);
-    if (is_written && is_new)
+    if (reply && is_new)
         remove_old_notes(client, key, note->written_ms);
     redis_client_free(client);
-    return is_written;
+    return reply;
 }
 
 struct member_store member_store_in_redis(const struct configuration *configuration)

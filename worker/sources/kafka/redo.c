@@ -214,10 +214,8 @@ struct redo_job *redo_start(struct redo *redo, const struct redo_request *reques
 static void free_queue(void *value)
 {
     struct redo_queue *queue = value;
-    for (GList *link = queue->jobs, *next; link; link = next) {
-        next = link->next;
-        redo_cancel(link->data);
-    }
+    while (queue->jobs)
+        redo_cancel(queue->jobs->data);
     g_array_unref(queue->actions);
     g_free(queue->topic);
     g_free(queue);

@@ -3,7 +3,7 @@
 #include "common/hash_table.h"
 #include "common/kafka/query.h"
 #include "common/key_names.h"
-#include "common/redis/client.h"
+#include "common/redis/batch.h"
 
 static struct text name_key(const struct start_store *store, struct arena *arena)
 {
@@ -17,25 +17,21 @@ static bool read_places(void *context, const GPtrArray *names, GHashTable *found
     const struct start_store *store = context;
     if (store->is_dry_run)
         return true;
-    AUTO_ARENA(arena);
-    struct text key = name_key(store, &arena);
-    struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, names->len);
-    for (unsigned i = 0; i < names->len; i++) {
-        struct text *words = ARENA_NEW(&arena, struct text, 3);
-        memcpy(words, (struct text[]){TEXT("HGET"), key, text_from(names->pdata[i])}, 3 * sizeof *words);
-        calls[i] = (struct redis_call){.key = key, .command = {words, 3}};
-    }
+    struct redis_batch batch = {0};
+    struct text key = name_key(store, &batch.arena);
+    for (unsigned i = 0; i < names->len; i++)
+        redis_batch_add(&batch, key, REDIS_COMMAND(TEXT("HGET"), key, text_from(names->pdata[i])));
     struct redis_client *client = redis_client_new(store->configuration->redis);
-    bool is_read = redis_client_pipeline(client, calls, names->len, error);
+    bool is_read = redis_batch_send(&batch, client, error);
     for (unsigned i = 0; is_read && i < names->len; i++) {
-        const redisReply *reply = calls[i].reply;
+        const redisReply *reply = redis_batch_reply(&batch, i);
         struct log_position position;
         if (reply->type == REDIS_REPLY_ERROR)
             is_read = error_set(error, "Redis refuses to read %s: %s", key.data, reply->str);
         else if (reply->type == REDIS_REPLY_STRING && log_position_parse(reply->str, &position))
             position_table_set(found, names->pdata[i], position);
     }
-    redis_calls_free_replies(calls, names->len);
+    redis_batch_free(&batch);
     redis_client_free(client);
     return is_read;
 }
@@ -56,11 +52,10 @@ static bool write_places(void *context, GHashTable *positions, struct error *err
             arena_copy(&arena, text_from(log_position_format(*(struct log_position *)position).text));
     }
     struct redis_client *client = redis_client_new(store->configuration->redis);
-    redisReply *reply = redis_client_call(client, words[1], (struct redis_command){words, count}, error);
-    bool is_written = reply;
-    freeReplyObject(reply);
+    g_autoptr(redisReply) reply =
+        redis_client_call(client, words[1], (struct redis_command){words, count}, error);
     redis_client_free(client);
-    return is_written;
+    return reply;
 }
 
 struct position_store start_store_interface(struct start_store *store)
