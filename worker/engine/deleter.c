@@ -161,7 +161,7 @@ bool deleter_run(struct deleter *deleter, struct error *error)
     run.range = offset_tracker_open_range(tracker, deleter->requests->len, 0);
     run.batcher = batcher_new(&run.engine.budget, run.engine.most_targets_per_op);
     run.tally = tallies_get(&run.engine.tallies, deleter->options.name);
-    tally_trust(run.tally);
+    run.tally->is_trusted = true;
     run.poll = timer_new(run.base, advance, &run);
     timer_fire_within(run.poll, 0);
 

@@ -189,17 +189,17 @@ static struct template_state *find_state(struct template_watch *watch, struct ru
 {
     for (unsigned i = 0; i < watch->states->len; i++) {
         struct template_state *state = watch->states->pdata[i];
-        if (state->rule_name == tally_name(rule) && strcmp(state->name, name) == 0)
+        if (state->rule_name == rule->name && strcmp(state->name, name) == 0)
             return state;
     }
     struct template_state *state = ARENA_NEW(&watch->states_arena, struct template_state, 1);
     *state = (struct template_state){.watch = watch,
-                                     .rule_name = tally_name(rule),
+                                     .rule_name = rule->name,
                                      .name = arena_copy(&watch->states_arena, text_from(name)).data,
                                      .tally = tally_new_part(rule, on_counted, state, &watch->states_arena),
-                                     .sent = metric_series(&sent_metric, tally_name(rule), name),
-                                     .found = metric_series(&found_metric, tally_name(rule), name),
-                                     .suspect = metric_series(&suspect_metric, tally_name(rule), name),
+                                     .sent = metric_series(&sent_metric, rule->name, name),
+                                     .found = metric_series(&found_metric, rule->name, name),
+                                     .suspect = metric_series(&suspect_metric, rule->name, name),
                                      .search_at = MISSES_BEFORE_SEARCH};
     g_ptr_array_add(watch->states, state);
     return state;
@@ -215,7 +215,7 @@ static const char *name_of(const struct rule_target *target, struct arena *arena
 
 static void load_rule(struct template_watch *watch, const struct rule *rule, struct watched_rule *watched)
 {
-    tally_trust(watched->tally);
+    watched->tally->is_trusted = true;
     watched->has_one_template = rule->target_count == 1;
     watched->templates = ARENA_NEW(&watch->rules_arena, struct template_state *, rule->target_count);
     for (size_t i = 0; i < rule->target_count; i++) {
@@ -262,7 +262,7 @@ struct rule_tally *template_watch_tally(const struct template_watch *watch, cons
         rule->has_one_template || watch->batches % BATCHES_PER_SAMPLE == 0 || is_unproven(state)
             ? state->tally
             : rule->tally;
-    return effect->reading == READING_FURTHER ? tally_of_further_readings(tally) : tally;
+    return effect->reading == READING_FURTHER ? tally->further : tally;
 }
 
 void template_watch_end_batch(struct template_watch *watch)

@@ -22,18 +22,6 @@ METRIC(left_metric, METRIC_COUNTER, "invalidate_sweep_left_keys_total",
 
 enum { MISSES_BEFORE_WARNING = 100 };
 
-struct rule_tally {
-    const char *name;
-    struct series *effects;
-    struct series *left;
-    struct series *sent[2];
-    struct series *found[2];
-    bool is_trusted; /* it has found a key, or was warned about */
-    void (*counted)(void *context, const struct deletes *deletes);
-    void *context;
-    struct rule_tally *further; /* NULL in that one itself */
-};
-
 struct tallies tallies_make(struct arena *arena)
 {
     GTree *by_name = g_tree_new((GCompareFunc)strcmp);
@@ -87,11 +75,6 @@ cJSON *tallies_describe(const struct tallies *tallies)
     return list;
 }
 
-const char *tally_name(const struct rule_tally *tally)
-{
-    return tally->name;
-}
-
 struct rule_tally *tally_new_part(const struct rule_tally *rule,
                                   void (*counted)(void *context, const struct deletes *deletes),
                                   void *context, struct arena *arena)
@@ -102,16 +85,6 @@ struct rule_tally *tally_new_part(const struct rule_tally *rule,
     part->context = context;
     add_further(part);
     return part;
-}
-
-struct rule_tally *tally_of_further_readings(struct rule_tally *tally)
-{
-    return tally->further;
-}
-
-void tally_trust(struct rule_tally *tally)
-{
-    tally->is_trusted = true;
 }
 
 void tally_count_effect(struct rule_tally *tally)

@@ -17,8 +17,6 @@ struct rule_tally *tallies_get(struct tallies *tallies, const char *rule_name);
 /* An array with an object for each rule. */
 cJSON *tallies_describe(const struct tallies *tallies);
 
-const char *tally_name(const struct rule_tally *tally);
-
 /* What Redis said to one op. */
 struct deletes {
     struct text key; /* one of them */
@@ -27,15 +25,24 @@ struct deletes {
     bool is_second;
 };
 
+struct rule_tally {
+    const char *name;
+    struct series *effects;
+    struct series *left;
+    struct series *sent[2];
+    struct series *found[2];
+    bool is_trusted; /* never finding a key is no cause for a warning, or no longer */
+    void (*counted)(void *context, const struct deletes *deletes);
+    void *context;
+    /* For the keys of READING_FURTHER, which would make a sound rule seem to miss if they counted as sent. */
+    struct rule_tally *further; /* NULL in that one itself */
+};
+
 /* A tally for some of a rule's keys, which then share no op with the others. It counts for the rule, and
  * also reports to `counted`. */
 struct rule_tally *tally_new_part(const struct rule_tally *rule,
                                   void (*counted)(void *context, const struct deletes *deletes),
                                   void *context, struct arena *arena);
-/* For the keys of READING_FURTHER, which would make a sound rule seem to miss if they counted as sent. */
-struct rule_tally *tally_of_further_readings(struct rule_tally *tally);
-/* Never finding a key is then no cause for the warning below. */
-void tally_trust(struct rule_tally *tally);
 void tally_count_effect(struct rule_tally *tally);
 /* Counts an op that Redis acknowledged, and warns once if the keys are never there. */
 void tally_count_deletes(const struct delete_op *op, int64_t found);

@@ -116,7 +116,7 @@ static void report_left_keys(struct scanner *scanner)
         log_warning("invalidate: a sweep left %zu key(s) that may not be the rule's, such as \"%s\" for rule "
                     "%s; if they are, they are stale: set `on_truncate: sweep_all` and replay. If not, give "
                     "the rule's `columns` their types",
-                    scanner->left_keys, scanner->report.last_left_key, tally_name(scanner->left_by));
+                    scanner->left_keys, scanner->report.last_left_key, scanner->left_by->name);
     scanner->left_keys = 0;
 }
 
