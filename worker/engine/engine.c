@@ -51,10 +51,7 @@ static void on_node_lost(void *context, struct node *node, bool is_removed)
     struct engine *engine = context;
     engine->lost_connections++;
     sweeper_lose_node(engine->sweeper, node);
-    if (is_removed)
-        marker_keeper_node_removed(node);
-    else
-        marker_keeper_node_lost(node);
+    marker_keeper_node_lost(node, is_removed);
 }
 
 /* A refused key's letter takes thirty times the memory of its delete. */

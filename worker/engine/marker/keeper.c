@@ -99,16 +99,14 @@ void marker_keeper_node_changed(struct marker_keeper *markers, struct node *node
     timer_fire_within(markers->tick, 0);
 }
 
-void marker_keeper_node_lost(struct node *node)
+void marker_keeper_node_lost(struct node *node, bool is_removed)
 {
+    if (is_removed) {
+        g_clear_list(&node->markers, (GDestroyNotify)marker_retire);
+        g_clear_pointer(&node->shard_finder, shard_finder_free);
+    }
     for (GList *link = node->markers; link; link = link->next)
         marker_doubt(link->data);
-}
-
-void marker_keeper_node_removed(struct node *node)
-{
-    g_clear_list(&node->markers, (GDestroyNotify)marker_retire);
-    g_clear_pointer(&node->shard_finder, shard_finder_free);
 }
 
 void marker_keeper_visit(struct marker_keeper *markers, marker_visitor *visit, void *context)

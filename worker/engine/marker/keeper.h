@@ -17,10 +17,9 @@ void marker_keeper_forget(struct marker_keeper *markers, struct offset_tracker *
  * on, so that a copy of Redis from before it is swept again. NULL is allowed. */
 void marker_keeper_note_sweep(struct marker_keeper *markers);
 
-/* For the router's events. */
+/* For the router's events of the same names. */
 void marker_keeper_node_changed(struct marker_keeper *markers, struct node *node);
-void marker_keeper_node_lost(struct node *node);
-void marker_keeper_node_removed(struct node *node);
+void marker_keeper_node_lost(struct node *node, bool is_removed);
 
 void marker_keeper_visit(struct marker_keeper *markers, marker_visitor *visit, void *context);
 

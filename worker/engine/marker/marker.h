@@ -1,6 +1,5 @@
 #pragma once
 
-#include "worker/engine/pending/delete_op.h"
 #include "worker/engine/redis/router.h"
 #include "worker/sources/source.h"
 

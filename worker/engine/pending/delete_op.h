@@ -1,7 +1,6 @@
 #pragma once
 
 #include "common/arena.h"
-#include "worker/engine/pending/budget.h"
 #include "worker/engine/pending/offset_tracker.h"
 #include "worker/rules/effect.h"
 
@@ -55,6 +54,28 @@ struct delete_op {
     int64_t waiting_since_ms;
     struct node *node; /* while it is in flight */
 };
+
+/* The pending work, and the memory that it takes. */
+struct budget {
+    size_t used;
+    size_t limit;
+    size_t open_ops;
+    void (*relieved)(void *context); /* optional: it has stopped being full */
+    void *context;
+};
+
+static inline bool budget_is_full(const struct budget *budget)
+{
+    return budget->used >= budget->limit;
+}
+
+static inline void budget_give_back(struct budget *budget, size_t bytes)
+{
+    bool was_full = budget_is_full(budget);
+    budget->used -= bytes;
+    if (was_full && !budget_is_full(budget) && budget->relieved)
+        budget->relieved(budget->context);
+}
 
 struct op_batch {
     struct arena arena;

@@ -16,7 +16,6 @@
 #include "common/timer.h"
 #include "worker/rules/unswept.h"
 #include "worker/sources/kafka/gap.h"
-#include "worker/sources/kafka/kafka_source.h"
 #include "worker/sources/kafka/marker_cleanup.h"
 #include "worker/sources/kafka/member_store.h"
 #include "worker/sources/kafka/recovery.h"
