@@ -1,9 +1,11 @@
 #include "worker/engine/template_watch.h"
 
+#include <stdatomic.h>
+
 #include "common/background.h"
 #include "common/metrics.h"
+#include "common/redis/scan.h"
 #include "worker/config/invalidate_settings.h"
-#include "worker/engine/redis/key_sample.h"
 #include "worker/rules/sweep.h"
 #include "worker/session/key_scan.h"
 
@@ -23,6 +25,11 @@ enum {
     MISSES_THAT_SUFFICE = 100 * 1000,
     LONGEST_EXAMPLE = 200,
 };
+
+/* Up to 5,000,000 keys of a node, using about a tenth of its time. A small sample would miss a rare form. */
+enum { MOST_PAGES = 5000, PAUSE_US = 5000 };
+
+enum key_sample_result { KEY_SAMPLE_HAS_ONE, KEY_SAMPLE_HAS_NONE, KEY_SAMPLE_UNKNOWN };
 
 struct template_state {
     struct template_watch *watch;
@@ -105,12 +112,49 @@ static bool describe_keys(const struct template_state *state, struct effect *swe
     return sweep_describe_target(state->rule, state->target, &table, sweep, arena, &unused);
 }
 
+static enum key_sample_result search_node(const struct key_search *search, struct redis_client *client,
+                                          struct address node, const GRegex *form)
+{
+    char cursor[REDIS_CURSOR_SIZE] = "0";
+    enum key_sample_result result = KEY_SAMPLE_HAS_NONE;
+    for (int page = 0; page < MOST_PAGES; page++) {
+        if (search->is_cancelled)
+            return KEY_SAMPLE_UNKNOWN;
+        struct error unused;
+        g_autoptr(redisReply) reply =
+            redis_client_call_node(client, node,
+                                   REDIS_COMMAND(TEXT("SCAN"), text_from(cursor), TEXT("MATCH"),
+                                                 search->sweep.key, TEXT("COUNT"), TEXT("1000")),
+                                   &unused);
+        const redisReply *keys = reply ? redis_scan_read(reply, cursor, &unused) : NULL;
+        if (!keys)
+            result = KEY_SAMPLE_UNKNOWN;
+        for (size_t i = 0; keys && i < keys->elements; i++) {
+            struct text key = redis_reply_text(keys->element[i]);
+            if (g_regex_match_full(form, key.data, (gssize)key.size, 0, 0, NULL, NULL))
+                result = KEY_SAMPLE_HAS_ONE;
+        }
+        if (result != KEY_SAMPLE_HAS_NONE || strcmp(cursor, "0") == 0)
+            break;
+        g_usleep(PAUSE_US);
+    }
+    return result;
+}
+
+/* Looks at a bounded sample of each primary's keys for one of the sweep's form. It blocks. */
 static void run_search(void *context)
 {
     struct key_search *search = context;
-    struct sweep_terms terms = sweep_terms_of(search->sweep.field);
-    search->result = key_sample_search(search->configuration->redis, search->sweep.key,
-                                       arena_copy(&search->arena, terms.sure).data, &search->is_cancelled);
+    const char *expression = arena_copy(&search->arena, sweep_terms_of(search->sweep.field).sure).data;
+    g_autoptr(GRegex) form = g_regex_new(expression, G_REGEX_RAW, 0, NULL);
+    struct redis_client *client = redis_client_new(search->configuration->redis);
+    struct error unused;
+    struct address *nodes;
+    size_t count = form ? redis_client_primaries(client, &nodes, &search->arena, &unused) : 0;
+    search->result = count > 0 ? KEY_SAMPLE_HAS_NONE : KEY_SAMPLE_UNKNOWN;
+    for (size_t i = 0; i < count && search->result == KEY_SAMPLE_HAS_NONE; i++)
+        search->result = search_node(search, client, nodes[i], form);
+    redis_client_free(client);
 }
 
 static void clear_search(struct key_search *search)
