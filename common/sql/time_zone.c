@@ -13,24 +13,18 @@ static GTimeZone *open_time_zone(const char *name)
 
 bool time_zone_check(const char *name, struct error *error)
 {
-    GTimeZone *zone = open_time_zone(name);
+    g_autoptr(GTimeZone) zone = open_time_zone(name);
     if (!zone)
         return error_set(error,
                          "unknown time zone \"%s\"; write UTC, an offset such as +08:00, or a name such as "
                          "Asia/Shanghai, which needs the tzdata package",
                          name);
-    g_time_zone_unref(zone);
     return true;
-}
-
-static void release_time_zone(void *zone)
-{
-    g_time_zone_unref(zone);
 }
 
 GTimeZone *time_zone_load(const char *name, struct arena *arena)
 {
     GTimeZone *zone = open_time_zone(name);
-    arena_adopt(arena, zone, release_time_zone);
+    arena_adopt(arena, zone, (void (*)(void *))g_time_zone_unref);
     return zone;
 }

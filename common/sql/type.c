@@ -125,19 +125,12 @@ static int zerofill_width(const struct column_type *type, const struct type_name
     return length > 0 && (type->kind == COLUMN_INTEGER || type->scale >= 0) ? length : name->zerofill_width;
 }
 
-static char *copy_in_lower_case(struct text text, struct arena *arena)
-{
-    char *copy = (char *)arena_copy(arena, text).data;
-    for (char *at = copy; *at; at++)
-        *at = g_ascii_tolower(*at);
-    return copy;
-}
-
 bool column_type_parse(struct text declaration, struct column_type *type, struct arena *arena,
                        struct error *error)
 {
     declaration = text_trim(declaration);
-    const char *lower = copy_in_lower_case(declaration, arena);
+    const char *written = arena_copy(arena, declaration).data;
+    g_autofree char *lower = g_ascii_strdown(written, -1);
     const char *word = arena_copy(arena, (struct text){lower, strcspn(lower, " (")}).data;
     const struct type_name *name = find_type_name(word, arena);
     if (!name)
@@ -147,7 +140,7 @@ bool column_type_parse(struct text declaration, struct column_type *type, struct
             "`datetime(3)` or `varchar`",
             TEXT_FORMAT(declaration));
     *type = (struct column_type){.kind = name->kind, .is_declared = true, .bits = name->bits};
-    char *list = strchr(arena_copy(arena, declaration).data, '(');
+    char *list = strchr(written, '(');
     bool has_labels = name->kind == COLUMN_ENUM || name->kind == COLUMN_SET;
     int sizes[2] = {SCALE_UNSTATED, SCALE_UNSTATED};
     if (list && !(has_labels ? read_labels(list, type, arena) : read_sizes(list, sizes)))

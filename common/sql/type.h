@@ -26,6 +26,7 @@ enum column_kind {
 };
 
 enum { SCALE_UNSTATED = -1 };
+enum { MILLIS = 1000, MICROS = 1000 * MILLIS, NANOS = 1000 * MICROS }; /* for ticks_per_second */
 
 struct column_type {
     enum column_kind kind;

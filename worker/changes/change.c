@@ -1,5 +1,4 @@
 #include "common/sql/name.h"
-#include "worker/changes/foreign.h"
 #include "worker/changes/producers.h"
 
 /* MySQL allows 64 characters. */
@@ -246,10 +245,13 @@ bool change_set_types(const struct change_reading *reading, const struct datum *
     return reading->event->types != NULL;
 }
 
-const struct datum *change_unwrap(const struct datum *root, const struct datum **schema)
+const struct datum *change_parse_json(struct json_parser *json, struct text text, const struct datum **schema,
+                                      struct error *error)
 {
+    static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
+    const struct datum *root = json_parse_skipping(json, text, types, G_N_ELEMENTS(types), error);
     *schema = NULL;
-    if (root->count > 2)
+    if (!root || root->count > 2)
         return root;
     const struct datum *payload = datum_member(root, "payload");
     const struct datum *described = datum_member(root, "schema");
@@ -258,12 +260,6 @@ const struct datum *change_unwrap(const struct datum *root, const struct datum *
         return root;
     *schema = described;
     return payload;
-}
-
-const struct datum *change_parse_json(struct json_parser *json, struct text text, struct error *error)
-{
-    static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
-    return json_parse_skipping(json, text, types, G_N_ELEMENTS(types), error);
 }
 
 /* Kafka Connect writes the schema first, the same in each message, so only the payload needs parsing. */
@@ -293,15 +289,14 @@ static bool parse_value(struct change_reading *reading)
     if (text.size == 0 || text_equal(text, TEXT("null")))
         return true;
     if (text.data[0] != '{' && text.data[0] != '[' && text.data[0] != '"')
-        return !foreign_encoding_recognise(value, reading->error) &&
-               foreign_encoding_refuse(value, "JSON", reading->error);
+        return foreign_encoding_refuse(value, "JSON", reading->error);
     if (parse_payload_alone(reading, text))
         return true;
-    const struct datum *root = change_parse_json(reading->parser->message_json, text, reading->error);
+    const struct datum *schema;
+    const struct datum *root =
+        change_parse_json(reading->parser->message_json, text, &schema, reading->error);
     if (!root)
         return false;
-    const struct datum *schema;
-    root = change_unwrap(root, &schema);
     reading->root = root->kind == DATUM_NULL ? NULL : root;
     return change_set_types(reading, schema);
 }
@@ -362,5 +357,6 @@ enum change_result change_parse(struct change_parser *parser, const struct chang
     if (maxwell_recognise(root))
         return outcome(maxwell_read(&reading));
     event->is_heartbeat = root && root->count == 1 && datum_member(root, "ts_ms");
-    return !root || debezium_is_bookkeeping(root) ? CHANGE_READ : refuse_unknown(root, error);
+    return !root || event->is_heartbeat || debezium_is_transaction_marker(root) ? CHANGE_READ
+                                                                                : refuse_unknown(root, error);
 }

@@ -179,6 +179,15 @@ static bool note_next_table(struct ddl_statement *statement, enum table_change_k
     return read_table(statement, &table) && note(statement, table, kind);
 }
 
+static bool note_table_list(struct ddl_statement *statement, enum table_change_kind kind)
+{
+    do {
+        if (!note_next_table(statement, kind))
+            return false;
+    } while (accept(statement, ","));
+    return true;
+}
+
 /* An online schema change renames the table away and its copy into place, and the rows stay the same. */
 static bool note_rename(struct ddl_statement *statement, struct table_change from)
 {
@@ -220,11 +229,7 @@ static bool read_drop(struct ddl_statement *statement)
     struct table_change everything = {.table = TEXT("")};
     if (is_database)
         return read_name(statement, &everything.database) && note(statement, everything, TABLE_REPLACED);
-    do {
-        if (!note_next_table(statement, TABLE_REPLACED))
-            return false;
-    } while (accept(statement, ","));
-    return true;
+    return note_table_list(statement, TABLE_REPLACED);
 }
 
 /* A collation's name starts with that of its character set. */
@@ -410,11 +415,7 @@ static bool read_repair(struct ddl_statement *statement)
 {
     while (statement->kind == TOKEN_WORD && !accept(statement, "TABLE") && !accept(statement, "TABLES"))
         advance(statement);
-    bool is_read;
-    do
-        is_read = note_next_table(statement, TABLE_REWRITTEN);
-    while (is_read && accept(statement, ","));
-    return is_read;
+    return note_table_list(statement, TABLE_REWRITTEN);
 }
 
 bool ddl_find_changes(struct text sql, struct text database, GArray *changes, struct arena *arena)

@@ -11,12 +11,10 @@ bool debezium_recognise(const struct datum *root, bool may_be_bare)
             datum_is(datum_member(root, "after"), DATUM_OBJECT));
 }
 
-/* Heartbeats, and the markers of transactions. */
-bool debezium_is_bookkeeping(const struct datum *root)
+bool debezium_is_transaction_marker(const struct datum *root)
 {
     struct text status = datum_string(datum_member(root, "status"));
-    return (root->count == 1 && datum_member(root, "ts_ms")) ||
-           ((text_is(status, "BEGIN") || text_is(status, "END")) && datum_member(root, "id"));
+    return (text_is(status, "BEGIN") || text_is(status, "END")) && datum_member(root, "id");
 }
 
 static bool read_source(const struct change_reading *reading, const struct datum *source)
@@ -52,10 +50,9 @@ static const struct datum *read_key(const struct change_reading *reading, const 
 {
     struct error unread;
     struct text text = reading->message->key;
-    const struct datum *key =
-        text.size > 0 ? change_parse_json(reading->parser->inner_json, text, &unread) : NULL;
     *schema = NULL;
-    key = key ? change_unwrap(key, schema) : NULL;
+    const struct datum *key =
+        text.size > 0 ? change_parse_json(reading->parser->inner_json, text, schema, &unread) : NULL;
     return datum_is(key, DATUM_OBJECT) ? key : NULL;
 }
 

@@ -3,7 +3,6 @@
 #include <glib.h>
 #include <math.h>
 
-#include "worker/changes/foreign.h"
 #include "worker/changes/producers.h"
 
 struct message_walk {
@@ -118,8 +117,7 @@ static bool check_plain_key(struct text message, struct text key, struct error *
         has_control |= g_ascii_iscntrl(key.data[i]);
     if (!has_control && g_utf8_validate_len(key.data, key.size, NULL))
         return true;
-    return !foreign_encoding_recognise(message, error) &&
-           foreign_encoding_refuse(message, "JSON, nor one key on one line of UTF-8 text", error);
+    return foreign_encoding_refuse(message, "JSON, nor one key on one line of UTF-8 text", error);
 }
 
 bool delete_message_read(struct change_parser *parser, struct text message,

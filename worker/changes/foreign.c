@@ -1,7 +1,6 @@
-#include "worker/changes/foreign.h"
-
-#include <glib.h>
 #include <stdio.h>
+
+#include "worker/changes/producers.h"
 
 #define USE_JSON "set value.converter=org.apache.kafka.connect.json.JsonConverter"
 #define SIGNATURE(bytes) bytes, sizeof(bytes) - 1
@@ -28,20 +27,13 @@ static const struct {
     {SIGNATURE("Struct{"), 7, "Kafka Connect's StringConverter text; " USE_JSON},
 };
 
-bool foreign_encoding_recognise(struct text bytes, struct error *error)
+bool foreign_encoding_refuse(struct text bytes, const char *expected, struct error *error)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(encodings); i++) {
         if (bytes.size >= encodings[i].least_size &&
-            text_starts_with(bytes, (struct text){encodings[i].start, encodings[i].start_size})) {
-            error_write(error, "the message is not JSON but %s", encodings[i].description);
-            return true;
-        }
+            text_starts_with(bytes, (struct text){encodings[i].start, encodings[i].start_size}))
+            return error_set(error, "the message is not JSON but %s", encodings[i].description);
     }
-    return false;
-}
-
-bool foreign_encoding_refuse(struct text bytes, const char *expected, struct error *error)
-{
     enum { SHOWN = 8 };
     char hex[3 * SHOWN + 1] = "";
     for (size_t i = 0; i < MIN(bytes.size, SHOWN); i++)

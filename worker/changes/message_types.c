@@ -19,10 +19,6 @@ struct connect_type {
     int64_t ticks_per_second;
 };
 
-#define MILLIS 1000
-#define MICROS 1000000
-#define NANOS 1000000000
-
 /* A field's `name`, or else its `type`. */
 static const struct connect_type connect_types[] = {
     {"org.apache.kafka.connect.data.Decimal", COLUMN_DECIMAL, 0, 0},
@@ -73,15 +69,11 @@ static const struct connect_type *find_connect_type(struct text name)
 static int read_parameter(const struct datum *field, const char *name, int fallback)
 {
     const struct datum *parameter = datum_member(datum_member(field, "parameters"), name);
-    if (!parameter || parameter->text.size == 0 || parameter->text.size > 2)
-        return fallback;
-    int value = 0;
-    for (size_t i = 0; i < parameter->text.size; i++) {
-        if (!g_ascii_isdigit(parameter->text.data[i]))
-            return fallback;
-        value = value * 10 + (parameter->text.data[i] - '0');
-    }
-    return value;
+    int64_t value;
+    bool is_usable = parameter && parameter->text.size > 0 && parameter->text.size <= 2 &&
+                     parameter->text.data[0] != '-' &&
+                     json_integer(&(struct datum){.kind = DATUM_NUMBER, .text = parameter->text}, &value);
+    return is_usable ? (int)value : fallback;
 }
 
 static struct column_type read_connect_field(const struct datum *field)

@@ -17,8 +17,7 @@ bool name_is_table_copy(struct text table)
 
 struct text name_of_original_table(struct text table)
 {
-    const size_t added = strlen("_"
-                                "_gho");
+    const size_t added = strlen("__gho");
     return name_is_table_copy(table) ? (struct text){table.data + 1, table.size - added} : table;
 }
 

@@ -26,7 +26,7 @@ struct change_reading {
 
 /* A bare envelope, as Flink SQL writes it, has no `source`. */
 bool debezium_recognise(const struct datum *root, bool may_be_bare);
-bool debezium_is_bookkeeping(const struct datum *root);
+bool debezium_is_transaction_marker(const struct datum *root);
 bool debezium_read(const struct change_reading *reading);
 bool debezium_read_flattened(const struct change_reading *reading);
 
@@ -35,6 +35,10 @@ bool canal_read(const struct change_reading *reading);
 
 bool maxwell_recognise(const struct datum *root);
 bool maxwell_read(const struct change_reading *reading);
+
+/* Returns false. The error names an encoding that is known but can't be read, such as Avro, and the producer
+ * setting that mends it; for any other, it shows the first bytes in hex. */
+bool foreign_encoding_refuse(struct text bytes, const char *expected, struct error *error);
 
 /* Sets the event's operation from any producer's word for it. False for a word that is not a row's operation
  * or a heartbeat. */
@@ -57,9 +61,9 @@ bool change_set_only_row(const struct change_reading *reading, const struct datu
  * taken as replaced. */
 bool change_set_ddl(const struct change_reading *reading, struct text sql, bool replaces);
 
-/* Takes Kafka Connect's wrapper off. Returns the payload, and sets `schema` if there is one to read. */
-const struct datum *change_unwrap(const struct datum *root, const struct datum **schema);
-/* Parses a message or a key, leaving its column types unread. */
-const struct datum *change_parse_json(struct json_parser *json, struct text text, struct error *error);
+/* Parses a message or a key, and takes Kafka Connect's wrapper off. Returns the payload, and sets `schema`,
+ * which is left unread, if there is one. */
+const struct datum *change_parse_json(struct json_parser *json, struct text text, const struct datum **schema,
+                                      struct error *error);
 /* Does nothing unless `node` is an object. */
 bool change_set_types(const struct change_reading *reading, const struct datum *node);

@@ -1,7 +1,5 @@
 #include "worker/changes/value_reading.h"
 
-#include "worker/changes/value.h"
-
 void value_append_json_string(GString *out, struct text text)
 {
     static const char special[] = "\"\\\b\f\n\r\t";
@@ -31,11 +29,8 @@ static void append_as_mysql_prints(GString *out, const struct datum *node)
         value_append_json_string(out, node->text);
         return;
     }
-    if (node->count == 0) {
-        struct text text = node->kind == DATUM_OBJECT  ? TEXT("{}")
-                           : node->kind == DATUM_ARRAY ? TEXT("[]")
-                                                       : node->text;
-        g_string_append_len(out, text.data, (gssize)text.size);
+    if (node->kind != DATUM_OBJECT && node->kind != DATUM_ARRAY) {
+        g_string_append_len(out, node->text.data, (gssize)node->text.size);
         return;
     }
     g_string_append_c(out, node->kind == DATUM_OBJECT ? '{' : '[');
@@ -62,6 +57,5 @@ bool reading_as_json(const struct reading *reading)
         reading_mark_likely(reading);
     g_autoptr(GString) text = g_string_new("");
     append_as_mysql_prints(text, document);
-    reading_give_copy(reading, (struct text){text->str, text->len});
-    return true;
+    return reading_give_copy(reading, (struct text){text->str, text->len});
 }

@@ -49,7 +49,9 @@ bool reading_as_labels(const struct reading *reading);
 bool reading_as_json(const struct reading *reading);
 
 bool reading_as_untyped(const struct reading *reading);
-/* Adds the readings that a value has if it is of that kind, if any. */
+/* These add the readings that a value has if it is of that type or kind, if any. */
+void reading_try_type(const struct reading *reading, bool (*read)(const struct reading *),
+                      struct column_type type);
 void reading_try_kind(const struct reading *reading, bool (*read)(const struct reading *),
                       enum column_kind kind);
 /* Adds the bytes that a string may stand for, if any. */

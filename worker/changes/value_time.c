@@ -1,7 +1,6 @@
 #include "common/sql/datetime.h"
 #include "worker/changes/value_reading.h"
 
-enum { MILLIS = 1000, MICROS = 1000 * MILLIS, NANOS = 1000 * MICROS };
 enum { DAY_SECONDS = 24 * 3600, LONGEST_TIME_SECONDS = 839 * 3600, LONGEST_TEXT = 40 };
 
 static int64_t ticks_per_second(const struct reading *reading)
@@ -268,18 +267,14 @@ static void add_likely_time(const struct reading *reading, int64_t ticks, enum c
     /* Zero is common in keys, and would have 14 readings if it could have a fraction. */
     struct column_type type = {
         .kind = kind, .scale = ticks == 0 ? 0 : SCALE_UNSTATED, .ticks_per_second = per_second};
-    struct error unread;
-    struct reading trial = *reading;
-    trial.type = &type;
-    trial.error = &unread;
     struct datetime datetime = {0};
     int64_t seconds = split_ticks(ticks, per_second, &datetime);
     bool is_whole = datetime.nanosecond == 0;
     if (kind == COLUMN_TIME) {
         if (is_whole || (seconds < DAY_SECONDS && ticks > UINT32_MAX))
-            reading_as_time(&trial);
+            reading_try_type(reading, reading_as_time, type);
     } else if (is_whole || ABS(seconds) > UINT32_MAX / MILLIS) {
-        reading_as_date_and_time(&trial);
+        reading_try_type(reading, reading_as_date_and_time, type);
     }
 }
 

@@ -5,8 +5,8 @@
 /* A value of unknown type is read as each type that its producer could have spelled that way. The readers of
  * times and decimals leave out what is too unlikely to be worth a delete; docs/rules.md has the table. */
 
-static void try_type(const struct reading *reading, bool (*read)(const struct reading *),
-                     struct column_type type)
+void reading_try_type(const struct reading *reading, bool (*read)(const struct reading *),
+                      struct column_type type)
 {
     struct error unread;
     read(&(struct reading){reading->source, &type, reading->use, reading->node, reading->value, &unread,
@@ -16,12 +16,12 @@ static void try_type(const struct reading *reading, bool (*read)(const struct re
 void reading_try_kind(const struct reading *reading, bool (*read)(const struct reading *),
                       enum column_kind kind)
 {
-    try_type(reading, read, (struct column_type){.kind = kind, .scale = SCALE_UNSTATED});
+    reading_try_type(reading, read, (struct column_type){.kind = kind, .scale = SCALE_UNSTATED});
 }
 
 void reading_try_binary(const struct reading *reading)
 {
-    try_type(
+    reading_try_type(
         reading, reading_as_binary,
         (struct column_type){.kind = COLUMN_BINARY, .padded_to = reading->use == VALUE_USE_UUID ? 16 : -1});
 }
