@@ -45,7 +45,7 @@ static struct decoder *start_decoder(void)
 static void check_effect(const struct effect *effect)
 {
     struct error error;
-    g_assert_true(key_check_not_own(effect->key, &error));
+    g_assert_true(protected_keys_check(NULL, effect->key, &error));
     g_assert_cmpint(effect->second_delete_after_ms, <=, LONGEST_SECOND_DELETE_MS);
     if (effect->kind != EFFECT_SWEEP)
         return;

@@ -100,11 +100,3 @@ bool column_definition_takes_default_character_set(const struct column_definitio
                           type.kind == COLUMN_TEXT || type.kind == COLUMN_ENUM || type.kind == COLUMN_SET;
     return has_characters && definition->inherits_character_set;
 }
-
-struct column_definition column_definition_copy(struct column_definition definition, struct arena *arena)
-{
-    definition.type = arena_copy(arena, definition.type);
-    if (definition.character_set.size > 0)
-        definition.character_set = arena_copy(arena, definition.character_set);
-    return definition;
-}

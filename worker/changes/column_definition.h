@@ -18,5 +18,3 @@ bool column_definition_keeps_values(const struct column_definition *from, const 
 
 /* Whether it holds characters, and names no character set for them. */
 bool column_definition_takes_default_character_set(const struct column_definition *definition);
-
-struct column_definition column_definition_copy(struct column_definition definition, struct arena *arena);

@@ -95,5 +95,5 @@ bool identity_to_key(const struct refresh_rule *rule, const struct text *identit
 {
     const struct template_input input = {.values = identity, .scratch = arena};
     return template_render(&rule->template, &input, TEXT(""), arena, key, error) &&
-           (!key->data || key_check_not_own(*key, error));
+           (!key->data || protected_keys_check(NULL, *key, error));
 }

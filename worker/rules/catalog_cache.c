@@ -91,16 +91,15 @@ static bool read_columns(struct catalog_cache *cache, const struct catalog_entry
 {
     AUTO_ARENA(scratch);
     struct mysql_table table;
-    bool is_read =
-        mysql_connection_open(cache->connection, error) &&
-        mysql_catalog_read_columns(cache->connection, entry->database, entry->table, &table, &scratch, error);
-    if (is_read) {
-        table_types_reserve(&answer->types, table.column_count, &answer->arena);
-        answer->types.read_at_ms = clock_wall_ms();
-        for (size_t i = 0; i < table.column_count; i++)
-            add_column(answer, &table.columns[i]);
-    }
-    return is_read;
+    if (!mysql_connection_open(cache->connection, error) ||
+        !mysql_catalog_read_columns(cache->connection, entry->database, entry->table, &table, &scratch,
+                                    error))
+        return false;
+    table_types_reserve(&answer->types, table.column_count, &answer->arena);
+    answer->types.read_at_ms = clock_wall_ms();
+    for (size_t i = 0; i < table.column_count; i++)
+        add_column(answer, &table.columns[i]);
+    return true;
 }
 
 /* MySQL's names are utf8mb3, and it answers a question about any other with an error. */

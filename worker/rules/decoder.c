@@ -125,6 +125,7 @@ static struct rendering start_rendering(struct decoding *decoding, const struct 
     return (struct rendering){.event = event,
                               .values = values,
                               .list = &decoding->list,
+                              .now_ms = decoding->message->now_ms,
                               .first_fault = decoding->error,
                               .later_fault = &decoding->decoder->later_fault};
 }
@@ -133,11 +134,6 @@ static enum decode_result wait_for_types(struct decoding *decoding, const struct
 {
     plan_explain_wait(plan, decoding->error);
     return DECODE_WAIT;
-}
-
-static void notify(struct decoder *decoder, enum notice notice, struct table_plan *plan)
-{
-    notices_report(&decoder->notices, notice, plan);
 }
 
 static enum decode_result decode_rows(struct decoding *decoding, const struct change_event *event)
@@ -166,11 +162,11 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
         return wait_for_types(decoding, plan);
     }
     if (rendering.lacks_old_row)
-        notify(decoder, NOTICE_NO_OLD_ROW, plan);
+        notices_report(&decoder->notices, NOTICE_NO_OLD_ROW, plan, TEXT(""), NULL);
     if (rendering.number_column.data)
-        notices_report_column(&decoder->notices, NOTICE_UNDECLARED_NUMBER, plan, rendering.number_column);
+        notices_report(&decoder->notices, NOTICE_UNDECLARED_NUMBER, plan, rendering.number_column, NULL);
     if (rendering.null_column.data)
-        notices_report_column(&decoder->notices, NOTICE_UNTYPED_NULL, plan, rendering.null_column);
+        notices_report(&decoder->notices, NOTICE_UNTYPED_NULL, plan, rendering.null_column, NULL);
     notices_report_value(&decoder->notices, rendering.certainty, plan, rendering.uncertain_column,
                          rendering.doubt);
     return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
@@ -179,17 +175,16 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
 static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event)
 {
     struct rendering rendering = start_rendering(decoding, event);
-    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering, decoding->message->now_ms);
+    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering);
 }
 
 static enum decode_result decode_statement(struct decoding *decoding, const struct change_event *event)
 {
     struct rendering rendering = start_rendering(decoding, event);
-    if (table_sweeps_add_for_statement(decoding->decoder->sweeps, &rendering, decoding->message->now_ms) ==
-        DECODE_WAIT)
+    if (table_sweeps_add_for_statement(decoding->decoder->sweeps, &rendering) == DECODE_WAIT)
         return DECODE_WAIT;
     struct table_plan *plan = plans_find(decoding->decoder->plans, event->database, event->table);
-    notify(decoding->decoder, NOTICE_STATEMENT, plan);
+    notices_report(&decoding->decoder->notices, NOTICE_STATEMENT, plan, TEXT(""), NULL);
     if (plan->rule_count == 0 && event->table.size > 0)
         return DECODE_DONE;
     error_write(decoding->error,
@@ -202,7 +197,7 @@ static enum decode_result decode_gap(struct decoding *decoding, const struct top
     const struct change_event gap = {.database = decoding->message->database,
                                      .table = decoding->message->table};
     struct rendering rendering = start_rendering(decoding, &gap);
-    return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic, decoding->message->now_ms);
+    return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic);
 }
 
 static enum decode_result decode_change(struct decoding *decoding, const struct change_event *event)
@@ -248,9 +243,9 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     *facts = event.facts;
     if (event.is_snapshot)
         facts->commit_time_ms = 0;
-    if (result == CHANGE_READ && message->arrivals)
-        arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
     if (result == CHANGE_READ) {
+        if (message->arrivals)
+            arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
         enum decode_result decoded = decode_change(decoding, &event);
         note_contents(decoding, &event);
         return decoded;
@@ -259,13 +254,6 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
                              (topic->role == TOPIC_UNLISTED && result == CHANGE_UNRECOGNISED &&
                               delete_message_recognise(decoder->changes, message->value));
     return is_delete_message ? decode_delete_message(decoding, facts) : DECODE_FAULTY;
-}
-
-/* A parser keeps several times the size of its last message. */
-static void release_parsers(struct decoder *decoder)
-{
-    change_parser_release_memory(decoder->changes);
-    arena_free(&decoder->row_scratch);
 }
 
 enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_message *message,
@@ -285,7 +273,10 @@ enum decode_result decoder_decode(struct decoder *decoder, const struct decoder_
     enum decode_result result = decode(&decoding, facts);
     if (message->cursor)
         *message->cursor = list->cursor;
-    if (message->value.size + message->key.size > LARGE_MESSAGE_BYTES)
-        release_parsers(decoder);
+    /* A parser keeps several times the size of its last message. */
+    if (message->value.size + message->key.size > LARGE_MESSAGE_BYTES) {
+        change_parser_release_memory(decoder->changes);
+        arena_free(&decoder->row_scratch);
+    }
     return result;
 }

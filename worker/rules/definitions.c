@@ -24,11 +24,6 @@ struct known_table {
     bool has_new_character_set; /* its default has changed since its columns were made */
 };
 
-struct definitions {
-    GHashTable *tables;
-    struct arena arena;
-};
-
 static char *name_table(struct text database, struct text table)
 {
     return g_strdup_printf("%zu:%.*s%.*s", database.size, TEXT_FORMAT(database), TEXT_FORMAT(table));
@@ -39,7 +34,7 @@ static struct known_table *find_table(const struct definitions *definitions, str
                                       struct text table)
 {
     g_autofree char *name = name_table(database, name_of_original_table(table));
-    return g_hash_table_lookup(definitions->tables, name);
+    return definitions->tables ? g_hash_table_lookup(definitions->tables, name) : NULL;
 }
 
 static struct known_table *add_table(struct definitions *definitions, struct text database, struct text table)
@@ -49,6 +44,8 @@ static struct known_table *add_table(struct definitions *definitions, struct tex
     struct known_table *known = find_table(definitions, database, table);
     if (known)
         return known;
+    if (!definitions->tables)
+        definitions->tables = string_table_new(NULL);
     known = ARENA_NEW(&definitions->arena, struct known_table, 1);
     known->columns = string_table_new(NULL);
     arena_adopt(&definitions->arena, known->columns, (void (*)(void *))g_hash_table_unref);
@@ -66,7 +63,10 @@ static void set_column(struct definitions *definitions, struct known_table *tabl
                        struct column_definition definition, int64_t since_ms)
 {
     struct known_column *known = ARENA_NEW(&definitions->arena, struct known_column, 1);
-    *known = (struct known_column){column_definition_copy(definition, &definitions->arena), since_ms};
+    definition.type = arena_copy(&definitions->arena, definition.type);
+    if (definition.character_set.size > 0)
+        definition.character_set = arena_copy(&definitions->arena, definition.character_set);
+    *known = (struct known_column){definition, since_ms};
     g_hash_table_insert(table->columns, g_ascii_strdown(column.data, (gssize)column.size), known);
 }
 
@@ -93,12 +93,11 @@ void definitions_learn(struct definitions *definitions, struct text database, st
 static bool shows_harmless(const struct known_column *old, const struct column_definition *new,
                            int64_t changed_at_ms)
 {
-    struct column_definition before = old->definition, after = *new;
-    if (!column_definition_keeps_values(&before, &after))
+    if (!column_definition_keeps_values(&old->definition, new))
         return false;
-    after = before;
-    after.type = new->type;
-    return old->since_ms < changed_at_ms || !column_definition_keeps_values(&after, &before);
+    struct column_definition retyped = old->definition;
+    retyped.type = new->type;
+    return old->since_ms < changed_at_ms || !column_definition_keeps_values(&retyped, &old->definition);
 }
 
 static const struct column_definition *find_in_catalog(const struct table_types *catalog, struct text column)
@@ -194,20 +193,6 @@ void definitions_apply(struct definitions *definitions, const struct table_chang
 
 void definitions_forget(struct definitions *definitions)
 {
-    g_hash_table_remove_all(definitions->tables);
+    g_clear_pointer(&definitions->tables, g_hash_table_destroy);
     arena_free(&definitions->arena);
-}
-
-struct definitions *definitions_new(void)
-{
-    struct definitions *definitions = g_new0(struct definitions, 1);
-    definitions->tables = string_table_new(NULL);
-    return definitions;
-}
-
-void definitions_free(struct definitions *definitions)
-{
-    definitions_forget(definitions);
-    g_hash_table_destroy(definitions->tables);
-    g_free(definitions);
 }

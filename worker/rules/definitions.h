@@ -6,12 +6,12 @@
 
 /* Remembers how the feed last described each table's columns, to tell an ALTER that widens a column from one
  * that may change its values. No I/O. Times are by the wall clock, and 0 if unknown. */
-struct definitions;
+struct definitions {
+    GHashTable *tables; /* NULL at first, so a zeroed one is ready to use */
+    struct arena arena;
+};
 
-struct definitions *definitions_new(void);
-void definitions_free(struct definitions *definitions);
-
-/* For when DDL may have gone unseen. */
+/* For when DDL may have gone unseen. It releases all that is held. */
 void definitions_forget(struct definitions *definitions);
 /* From the types in a message about rows. */
 void definitions_learn(struct definitions *definitions, struct text database, struct text table,

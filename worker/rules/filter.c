@@ -61,8 +61,7 @@ static struct text change_case(struct text text, bool to_upper, struct arena *ar
     if (is_ascii || !g_utf8_validate_len(text.data, text.size, NULL))
         return (struct text){changed, text.size};
     g_autofree char *unicode = (to_upper ? g_utf8_strup : g_utf8_strdown)(text.data, (gssize)text.size);
-    text = arena_copy(arena, text_from(unicode));
-    return text;
+    return arena_copy(arena, text_from(unicode));
 }
 
 static bool to_uuid(struct text *text, struct arena *arena, struct error *error)
@@ -85,11 +84,10 @@ static bool to_uuid(struct text *text, struct arena *arena, struct error *error)
 
 static struct text to_md5(struct text bytes, struct arena *arena)
 {
-    GChecksum *checksum = g_checksum_new(G_CHECKSUM_MD5);
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_MD5);
     guint8 digest[16];
     g_checksum_update(checksum, (const guchar *)bytes.data, (gssize)bytes.size);
     g_checksum_get_digest(checksum, digest, &(gsize){sizeof digest});
-    g_checksum_free(checksum);
     return bytes_to_hex((struct text){(const char *)digest, sizeof digest}, arena);
 }
 

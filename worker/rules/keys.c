@@ -1,10 +1,5 @@
 #include "worker/rules/keys.h"
 
-bool key_check_not_own(struct text key, struct error *error)
-{
-    return protected_keys_check(NULL, key, error);
-}
-
 static char *put_surrogate(char *out, gunichar surrogate)
 {
     return out + g_unichar_to_utf8(surrogate, out);

@@ -14,9 +14,6 @@ enum {
     MESSAGE_MOST_SWEEPS = 1000,
 };
 
-/* protected_keys_check for a setting, which is read before the write streams are known. */
-MUST_CHECK bool key_check_not_own(struct text key, struct error *error);
-
 /* What Java's ObjectOutputStream writes before a string: this, then two bytes of length. */
 #define JAVA_STRING_HEADER TEXT("\xAC\xED\x00\x05\x74")
 

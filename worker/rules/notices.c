@@ -52,8 +52,8 @@ void notices_start(struct notices *notices)
         notices->series[i] = kinds[i].metric ? metric_series(kinds[i].metric, kinds[i].label) : NULL;
 }
 
-static void report(const struct notices *notices, enum notice notice, struct table_plan *plan,
-                   struct text column, const char *reason)
+void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan,
+                    struct text column, const char *reason)
 {
     if (notices->series[notice])
         series_add(notices->series[notice], 1);
@@ -65,17 +65,6 @@ static void report(const struct notices *notices, enum notice notice, struct tab
               column.size > 0 ? " " : "", kinds[notice].message, reason ? ": " : "", reason ? reason : "");
 }
 
-void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan)
-{
-    report(notices, notice, plan, TEXT(""), NULL);
-}
-
-void notices_report_column(const struct notices *notices, enum notice notice, struct table_plan *plan,
-                           struct text column)
-{
-    report(notices, notice, plan, column, NULL);
-}
-
 void notices_report_value(const struct notices *notices, enum value_certainty certainty,
                           struct table_plan *plan, struct text column, const char *doubt)
 {
@@ -83,5 +72,5 @@ void notices_report_value(const struct notices *notices, enum value_certainty ce
                                                [VALUE_AMBIGUOUS] = NOTICE_AMBIGUOUS_VALUE,
                                                [VALUE_DOUBTFUL] = NOTICE_DOUBTFUL_VALUE};
     if (certainty != VALUE_CERTAIN)
-        report(notices, by_certainty[certainty], plan, column, doubt);
+        notices_report(notices, by_certainty[certainty], plan, column, doubt);
 }

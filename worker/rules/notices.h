@@ -23,10 +23,10 @@ struct notices {
 
 void notices_start(struct notices *notices);
 
-/* Counts it, and logs it once for each table; a table that wasn't swept is logged each time. */
-void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan);
-void notices_report_column(const struct notices *notices, enum notice notice, struct table_plan *plan,
-                           struct text column);
+/* Counts it, and logs it once for each table; a table that wasn't swept is logged each time. `column` may be
+ * empty, and `reason` NULL. */
+void notices_report(const struct notices *notices, enum notice notice, struct table_plan *plan,
+                    struct text column, const char *reason);
 /* The same for a value that was not certain. `doubt` may be NULL. */
 void notices_report_value(const struct notices *notices, enum value_certainty certainty,
                           struct table_plan *plan, struct text column, const char *doubt);

@@ -9,6 +9,7 @@
 struct rendering {
     const struct change_event *event;
     struct effect_list *list;
+    int64_t now_ms;              /* monotonic */
     struct value_source values;  /* the event's, with an arena that is reset for each row */
     size_t step;                 /* the first of the next row or sweep; see effect_cursor */
     bool lists_guesses;          /* else keys are left out that more knowledge of a type could change */

@@ -49,7 +49,7 @@ static bool check_table(const char *name, struct error *error)
 
 static bool check_key(const char *source, struct error *error)
 {
-    return key_check_not_own(text_from(source), error) && template_check(source, error);
+    return protected_keys_check(NULL, text_from(source), error) && template_check(source, error);
 }
 
 static bool add_target(struct rule *rule, enum target_kind kind, const char *key, const char *field,

@@ -46,7 +46,7 @@ static bool check_prefix(const char *prefix, struct error *error)
         return error_set(error, "an empty prefix would allow every key to be swept");
     if (g_str_has_suffix(prefix, "*"))
         return error_set(error, "a prefix is literal text; leave out the * of \"%s\"", prefix);
-    return key_check_not_own(text_from(prefix), error);
+    return protected_keys_check(NULL, text_from(prefix), error);
 }
 
 static bool name_rules(struct rule_settings *settings, struct arena *arena, struct error *error)
@@ -54,10 +54,9 @@ static bool name_rules(struct rule_settings *settings, struct arena *arena, stru
     struct rule *rules = settings->rules.items;
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
     g_hash_table_add(taken, (char *)messages_name);
-    bool is_valid = true;
-    for (size_t i = 0; is_valid && i < settings->rules.count; i++) {
+    for (size_t i = 0; i < settings->rules.count; i++) {
         if (rules[i].name && !g_hash_table_add(taken, (char *)rules[i].name))
-            is_valid = error_set(error, "the rule name \"%s\" is taken", rules[i].name);
+            return error_set(error, "the rule name \"%s\" is taken", rules[i].name);
     }
     for (size_t i = 0; i < settings->rules.count; i++) {
         if (rules[i].name)
@@ -66,7 +65,7 @@ static bool name_rules(struct rule_settings *settings, struct arena *arena, stru
         if (!g_hash_table_add(taken, (char *)rules[i].name))
             rules[i].name = arena_format(arena, "%s#%zu", rules[i].table_text, i + 1);
     }
-    return is_valid;
+    return true;
 }
 
 static bool finish_settings(void *object, struct arena *arena, struct error *error)

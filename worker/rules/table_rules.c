@@ -147,22 +147,17 @@ void plans_refresh(struct plans *plans)
     }
 }
 
-static void fetch_in_advance(struct plans *plans, const struct rule *rule)
-{
-    if (name_has_wildcard(text_from(rule->table_text)))
-        return;
-    struct table_plan *plan = plans_find(plans, rule->pattern.database, rule->pattern.table);
-    combine_types(plan, NULL, NULL);
-    start_fetching(plans, plan); /* even if the rule needs no types, an ALTER is compared with them */
-}
-
 struct plans *plans_new(const struct rule_settings *settings, struct catalog_cache *catalog)
 {
     struct plans *plans = g_new(struct plans, 1);
     *plans = (struct plans){
         .settings = settings, .catalog = catalog, .by_table = g_hash_table_new(hash_plan, equal_plans)};
-    for (size_t i = 0; catalog && i < settings->rules.count; i++)
-        fetch_in_advance(plans, rules_at(settings, i));
+    /* Even if a rule needs no types, an ALTER is compared with them. */
+    for (size_t i = 0; catalog && i < settings->rules.count; i++) {
+        const struct rule *rule = rules_at(settings, i);
+        if (!name_has_wildcard(text_from(rule->table_text)))
+            start_fetching(plans, plans_find(plans, rule->pattern.database, rule->pattern.table));
+    }
     return plans;
 }
 

@@ -9,7 +9,7 @@ struct table_sweeps {
     const struct rule_settings *settings;
     struct plans *plans;
     const struct notices *notices;
-    struct definitions *definitions;
+    struct definitions definitions;
     struct seen_values *seen; /* by rule */
 };
 
@@ -83,15 +83,15 @@ static bool lacks_types(const struct table_plan *plan, const struct rule *rule)
 
 /* Types narrow a sweep. Those of the table's last rows will do, if this message has none. */
 static enum catalog_state find_types(struct table_sweeps *sweeps, const struct rendering *rendering,
-                                     const struct duty *duty, int64_t now_ms)
+                                     const struct duty *duty)
 {
     const struct change_event *event = rendering->event;
     struct table_plan *plan = plan_of(sweeps, duty);
     if (!plan || duty->rule->on_truncate == ON_TRUNCATE_REPORT ||
         (plan->has_types && plan->message_serial != 0))
         return CATALOG_SETTLED;
-    enum catalog_state state =
-        plans_set_types(sweeps->plans, plan, event->table_change_count == 1 ? event->types : NULL, now_ms);
+    enum catalog_state state = plans_set_types(
+        sweeps->plans, plan, event->table_change_count == 1 ? event->types : NULL, rendering->now_ms);
     if (state == CATALOG_SETTLED || (state == CATALOG_AWAY && !lacks_types(plan, duty->rule)))
         return CATALOG_SETTLED;
     plan_explain_wait(plan, rendering->first_fault);
@@ -125,16 +125,15 @@ static void add_sweeps(struct table_sweeps *sweeps, struct rendering *rendering,
                        "changes were missed or values rewritten, and the rule has `on_truncate: report`");
     else if (effect_list_takes_step(rendering->list, rendering->step++) && !awaits_types)
         notices_report(sweeps->notices, NOTICE_NOT_SWEPT,
-                       plans_find(sweeps->plans, duty->database, duty->table));
+                       plans_find(sweeps->plans, duty->database, duty->table), TEXT(""), NULL);
 }
 
 static enum decode_result carry_out(struct table_sweeps *sweeps, struct rendering *rendering,
-                                    const GArray *duties, int64_t now_ms)
+                                    const GArray *duties)
 {
     enum catalog_state worst = CATALOG_SETTLED;
     for (unsigned i = 0; i < duties->len; i++) {
-        enum catalog_state state =
-            find_types(sweeps, rendering, &g_array_index(duties, struct duty, i), now_ms);
+        enum catalog_state state = find_types(sweeps, rendering, &g_array_index(duties, struct duty, i));
         worst = worst == CATALOG_PENDING || state == CATALOG_SETTLED ? worst : state;
     }
     for (unsigned i = 0; worst != CATALOG_PENDING && i < duties->len; i++)
@@ -153,7 +152,7 @@ static void apply_change(struct table_sweeps *sweeps, const struct table_change 
 {
     struct table_plan *plan = plan_of_change(sweeps, change);
     if (plan->rule_count > 0 || change->table.size == 0)
-        definitions_apply(sweeps->definitions, change, plan_catalog_types(plan, now_ms), changed_at_ms);
+        definitions_apply(&sweeps->definitions, change, plan_catalog_types(plan, now_ms), changed_at_ms);
     plan = plans_find(sweeps->plans, change->database, change->table);
     plan->learned_serial = 0;
     plans_forget_types(sweeps->plans, plan);
@@ -161,8 +160,7 @@ static void apply_change(struct table_sweeps *sweeps, const struct table_change 
         sweeps->seen[plan->rules[i].rule->index].events = 0;
 }
 
-enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            int64_t now_ms)
+enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
     const struct table_change *changes = event->table_changes, *end = changes + event->table_change_count;
@@ -170,19 +168,19 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
     g_autoptr(GArray) duties = new_duties();
     for (const struct table_change *change = changes; !event->is_snapshot && change < end; change++) {
         if (change->kind == TABLE_REPLACED ||
-            definitions_suspect(sweeps->definitions, change,
-                                plan_catalog_types(plan_of_change(sweeps, change), now_ms), changed_at_ms))
+            definitions_suspect(&sweeps->definitions, change,
+                                plan_catalog_types(plan_of_change(sweeps, change), rendering->now_ms),
+                                changed_at_ms))
             add_table(sweeps, duties, change->database, change->table, change->kind != TABLE_REPLACED);
     }
-    enum decode_result result = carry_out(sweeps, rendering, duties, now_ms);
+    enum decode_result result = carry_out(sweeps, rendering, duties);
     bool comes_again = result == DECODE_WAIT || rendering->list->cursor.is_unfinished;
     for (const struct table_change *change = changes; !comes_again && change < end; change++)
-        apply_change(sweeps, change, changed_at_ms, now_ms);
+        apply_change(sweeps, change, changed_at_ms, rendering->now_ms);
     return result;
 }
 
-enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering,
-                                                  int64_t now_ms)
+enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
     g_autoptr(GArray) duties = new_duties();
@@ -190,7 +188,7 @@ enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, s
         add_table(sweeps, duties, event->database, event->table, true);
     for (size_t i = 0; event->table.size == 0 && i < sweeps->settings->rules.count; i++)
         add_whole_rule(duties, rules_at(sweeps->settings, i));
-    return carry_out(sweeps, rendering, duties, now_ms);
+    return carry_out(sweeps, rendering, duties);
 }
 
 static bool has_rule_named(const struct rule_settings *settings, struct text database, struct text table)
@@ -235,12 +233,11 @@ static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct 
     }
 }
 
-static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            int64_t now_ms)
+static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
     if (sweeps->settings->on_gap == ON_GAP_SWEEP)
-        return table_sweeps_add_for_statement(sweeps, rendering, now_ms);
+        return table_sweeps_add_for_statement(sweeps, rendering);
     g_autofree char *name =
         g_strdup_printf("%.*s.%.*s", TEXT_FORMAT(event->database), TEXT_FORMAT(event->table));
     unswept_report(name, "a change had no event, and `on_gap` is `report`");
@@ -248,10 +245,10 @@ static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct 
 }
 
 enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            const struct topic *topic, int64_t now_ms)
+                                            const struct topic *topic)
 {
     if (rendering->event->table.size > 0)
-        return add_for_table_gap(sweeps, rendering, now_ms);
+        return add_for_table_gap(sweeps, rendering);
     if (topic->role == TOPIC_UNLISTED || text_starts_with(topic->name, TEXT(HEARTBEAT_TOPIC_PREFIX)))
         return DECODE_DONE;
     g_autoptr(GArray) duties = new_duties();
@@ -263,7 +260,7 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
         unswept_report(topic->name.data, "the topic has a gap, and `on_gap` is `report`");
     if (topic->role != TOPIC_MESSAGES && sweeps->settings->on_gap == ON_GAP_SWEEP)
         add_topic(sweeps, duties, topic);
-    return carry_out(sweeps, rendering, duties, now_ms);
+    return carry_out(sweeps, rendering, duties);
 }
 
 void table_sweeps_learn(struct table_sweeps *sweeps, struct table_plan *plan,
@@ -271,7 +268,7 @@ void table_sweeps_learn(struct table_sweeps *sweeps, struct table_plan *plan,
 {
     if (event->types && event->types->serial != plan->learned_serial) {
         plan->learned_serial = event->types->serial;
-        definitions_learn(sweeps->definitions, plan->database, plan->table, &event->types->table,
+        definitions_learn(&sweeps->definitions, plan->database, plan->table, &event->types->table,
                           event->facts.commit_time_ms);
     }
     for (size_t i = 0; event->row_count > 0 && i < plan->rule_count; i++)
@@ -281,7 +278,7 @@ void table_sweeps_learn(struct table_sweeps *sweeps, struct table_plan *plan,
 
 void table_sweeps_distrust_columns(struct table_sweeps *sweeps)
 {
-    definitions_forget(sweeps->definitions);
+    definitions_forget(&sweeps->definitions);
     plans_refresh(sweeps->plans);
 }
 
@@ -289,14 +286,14 @@ struct table_sweeps *table_sweeps_new(const struct rule_settings *settings, stru
                                       const struct notices *notices)
 {
     struct table_sweeps *sweeps = g_new(struct table_sweeps, 1);
-    *sweeps = (struct table_sweeps){settings, plans, notices, definitions_new(),
-                                    g_new0(struct seen_values, settings->rules.count)};
+    *sweeps = (struct table_sweeps){settings, plans, notices,
+                                    .seen = g_new0(struct seen_values, settings->rules.count)};
     return sweeps;
 }
 
 void table_sweeps_free(struct table_sweeps *sweeps)
 {
-    definitions_free(sweeps->definitions);
+    definitions_forget(&sweeps->definitions);
     g_free(sweeps->seen);
     g_free(sweeps);
 }

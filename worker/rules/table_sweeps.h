@@ -20,11 +20,9 @@ void table_sweeps_learn(struct table_sweeps *sweeps, struct table_plan *plan,
 /* For when DDL may have gone unseen, as to another instance. */
 void table_sweeps_distrust_columns(struct table_sweeps *sweeps);
 
-/* These add to the rendering of such an event, and take the monotonic time. */
-enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            int64_t now_ms);
-enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering,
-                                                  int64_t now_ms);
+/* These add to the rendering of such an event. */
+enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering);
+enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering);
 /* Its rendering has an empty event. If that names a table, the topic doesn't matter. */
 enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            const struct topic *topic, int64_t now_ms);
+                                            const struct topic *topic);
