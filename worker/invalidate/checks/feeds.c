@@ -161,8 +161,8 @@ static struct judgement judge(struct feed_check *inquiry, const char *database, 
         return (struct judgement){unread ? UNSEEN_BUT_ELSEWHERE : UNSEEN, table, unread};
     /* A pattern may cover a topic that has yet to appear, under a name that nothing here foretells. */
     bool may_appear = false;
-    for (size_t i = 0; (!expected || strchr(table, '*')) && i < inquiry->survey->subscription.count; i++)
-        may_appear |= kafka_is_pattern(inquiry->survey->subscription.items[i]);
+    for (size_t i = 0; (!expected || strchr(table, '*')) && i < inquiry->settings->change_topics.count; i++)
+        may_appear |= kafka_is_pattern(inquiry->settings->change_topics.items[i]);
     return (struct judgement){may_appear && !unread ? UNSEEN : UNFED, table, unread ? unread : expected};
 }
 
@@ -241,7 +241,7 @@ static void check_schema_changes(const struct feed_check *inquiry)
                           "they leave keys stale",
                           topic->name);
     }
-    if (topic_survey_has_format(inquiry->survey, MESSAGE_MAXWELL))
+    if (inquiry->survey->formats & 1U << MESSAGE_MAXWELL)
         findings_note(inquiry->findings, "Maxwell never reports a TRUNCATE; empty cached tables with DELETE");
 }
 
@@ -253,7 +253,7 @@ void feeds_check(const struct rule_settings *settings, const struct topic_survey
                                  .tables = tables,
                                  .findings = findings,
                                  .prefixes = g_ptr_array_new_with_free_func(g_free)};
-    inquiry.subscription = kafka_matcher_new(survey->subscription, &inquiry.arena);
+    inquiry.subscription = kafka_matcher_new(settings->change_topics, &inquiry.arena);
     for (size_t i = 0; i < survey->count; i++) {
         if (survey->topics[i].is_read)
             classify(&inquiry, &survey->topics[i]);

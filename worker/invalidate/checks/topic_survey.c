@@ -26,8 +26,7 @@ const char *topic_survey_spell(const char *name, struct arena *arena)
             g_string_append_c(spelling,
                               g_ascii_isalnum(*at) || strchr("*.", *at) ? g_ascii_tolower(*at) : '_');
     }
-    const char *kept = arena_copy(arena, text_from(spelling->str)).data;
-    return kept;
+    return arena_copy(arena, text_from(spelling->str)).data;
 }
 
 static void add_topic(struct surveyor *surveyor, struct topics *roles, const char *name)
@@ -155,12 +154,12 @@ bool topic_survey_take(struct topic_survey *survey, const struct kafka_settings 
                        struct error *error)
 {
     static const atomic_bool never = false;
-    *survey = (struct topic_survey){.subscription = settings->change_topics};
+    *survey = (struct topic_survey){0};
     rd_kafka_t *client = kafka_query_open(kafka, group_id, error);
     if (!client)
         return false;
-    struct surveyor surveyor = {
-        .survey = survey, .arena = arena, .by_name = g_hash_table_new(g_str_hash, g_str_equal)};
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    struct surveyor surveyor = {.survey = survey, .arena = arena, .by_name = by_name};
     size_t count;
     const struct kafka_offsets *partitions =
         list_topics(&surveyor, client, own_topic, settings, error)
@@ -170,14 +169,12 @@ bool topic_survey_take(struct topic_survey *survey, const struct kafka_settings 
             : NULL;
     rd_kafka_destroy(client);
     surveyor.scan = partitions ? kafka_scan_new(kafka, group_id, KAFKA_SCAN_COMMITTED, &never, error) : NULL;
-    bool is_taken = surveyor.scan != NULL;
-    if (is_taken) {
-        surveyor.parser = change_parser_new(settings->time_zone);
-        surveyor.deadline_ms = clock_monotonic_ms() + READING_MS;
-        read_topics(&surveyor, partitions, count);
-        change_parser_free(surveyor.parser);
-        kafka_scan_free(surveyor.scan);
-    }
-    g_hash_table_destroy(surveyor.by_name);
-    return is_taken;
+    if (!surveyor.scan)
+        return false;
+    surveyor.parser = change_parser_new(settings->time_zone);
+    surveyor.deadline_ms = clock_monotonic_ms() + READING_MS;
+    read_topics(&surveyor, partitions, count);
+    change_parser_free(surveyor.parser);
+    kafka_scan_free(surveyor.scan);
+    return true;
 }

@@ -28,7 +28,6 @@ struct surveyed_topic {
 struct topic_survey {
     struct surveyed_topic *topics; /* those that exist or are listed by name */
     size_t count;
-    struct string_list subscription;
     unsigned formats;
     bool has_untyped_rows;
 };
@@ -42,11 +41,6 @@ MUST_CHECK bool topic_survey_take(struct topic_survey *survey, const struct kafk
 /* A name without the choices that producers make when they name topics: after a dot, in lower case, and with
  * an underscore for each character other than a letter, a digit, a dot or a wildcard. */
 const char *topic_survey_spell(const char *name, struct arena *arena);
-
-static inline bool topic_survey_has_format(const struct topic_survey *survey, enum message_format format)
-{
-    return survey->formats & 1U << format;
-}
 
 static inline bool topic_survey_has_only_format(const struct topic_survey *survey, enum message_format format)
 {

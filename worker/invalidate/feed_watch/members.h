@@ -16,11 +16,11 @@ enum members_verdict {
     MEMBERS_SOME_DONT_SHARE,
 };
 
-/* NULL unless `client` is a member of the group. It, the settings and the store must outlive the result. */
+/* NULL unless `client` is a member of the group. The result lives in the arena, and keeps the other
+ * arguments. */
 struct group_members *group_members_new(const struct kafka_settings *settings, rd_kafka_t *client,
-                                        const char *group_id, const struct feed_store *store);
-/* NULL is allowed. */
-void group_members_free(struct group_members *members);
+                                        const char *group_id, const struct feed_store *store,
+                                        struct arena *arena);
 
 /* Call it often. Kafka is asked at the start, and then only while `is_wanted` or the last answer gave cause.
  */

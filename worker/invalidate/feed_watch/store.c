@@ -43,6 +43,12 @@ bool feed_store_exchange(const struct feed_store *store, const struct feed_store
     return true;
 }
 
+bool feed_store_exchange_one(const struct feed_store *store, const char *field, struct feed_record *record)
+{
+    struct error unreported;
+    return feed_store_exchange(store, &(struct feed_store_entry){field, record}, 1, &unreported);
+}
+
 char **feed_store_list(const struct feed_store *store, struct error *error)
 {
     struct redis_call call = {.key = store->key, .command = REDIS_COMMAND(TEXT("HKEYS"), store->key)};

@@ -18,14 +18,9 @@ static void free_subject(void *element)
     g_free(subject);
 }
 
-void subjects_init(struct subjects *subjects)
+GHashTable *subjects_new(void)
 {
-    subjects->by_field = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_subject);
-}
-
-void subjects_clear(struct subjects *subjects)
-{
-    g_clear_pointer(&subjects->by_field, g_hash_table_destroy);
+    return g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_subject);
 }
 
 static char *name_field(enum subject_kind kind, const char *name)
@@ -36,20 +31,20 @@ static char *name_field(enum subject_kind kind, const char *name)
     return field;
 }
 
-struct subject *subjects_find(struct subjects *subjects, enum subject_kind kind, const char *name)
+struct subject *subjects_find(GHashTable *subjects, enum subject_kind kind, const char *name)
 {
     g_autofree char *field = name_field(kind, name);
-    return g_hash_table_lookup(subjects->by_field, field);
+    return g_hash_table_lookup(subjects, field);
 }
 
-struct subject *subjects_get(struct subjects *subjects, enum subject_kind kind, const char *name)
+struct subject *subjects_get(GHashTable *subjects, enum subject_kind kind, const char *name)
 {
     struct subject *subject = subjects_find(subjects, kind, name);
-    if (subject || g_hash_table_size(subjects->by_field) >= 2 * SURVEY_MOST_TABLES)
+    if (subject || g_hash_table_size(subjects) >= 2 * SURVEY_MOST_TABLES)
         return subject;
     subject = g_new(struct subject, 1);
     *subject = (struct subject){.kind = kind, .name = g_strdup(name), .field = name_field(kind, name)};
-    g_hash_table_insert(subjects->by_field, subject->field, subject);
+    g_hash_table_insert(subjects, subject->field, subject);
     return subject;
 }
 
@@ -61,18 +56,18 @@ static bool needs_exchange(const struct subject *subject)
            memcmp(&subject->stored, &subject->feed.record, sizeof subject->stored) != 0;
 }
 
-bool subjects_share(struct subjects *subjects, const struct feed_store *store, bool shares_all,
+bool subjects_share(GHashTable *subjects, const struct feed_store *store, bool shares_all,
                     struct error *error)
 {
     g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct feed_store_entry));
-    FOR_EACH_VALUE (struct subject, subject, subjects->by_field) {
+    FOR_EACH_VALUE (struct subject, subject, subjects) {
         struct feed_store_entry entry = {subject->field, &subject->feed.record};
         if (shares_all || needs_exchange(subject))
             g_array_append_val(entries, entry);
     }
     if (!feed_store_exchange(store, (struct feed_store_entry *)entries->data, entries->len, error))
         return false;
-    FOR_EACH_VALUE (struct subject, shared, subjects->by_field) {
+    FOR_EACH_VALUE (struct subject, shared, subjects) {
         shared->stored = shared->feed.record;
         shared->is_shared = true;
     }
@@ -82,13 +77,12 @@ bool subjects_share(struct subjects *subjects, const struct feed_store *store, b
 static bool is_recent_member(const struct feed_store *store, const char *field)
 {
     struct feed_record record = {0};
-    struct error unreported;
     return g_str_has_prefix(field, MEMBER_FIELD_PREFIX) &&
-           (!feed_store_exchange(store, &(struct feed_store_entry){field, &record}, 1, &unreported) ||
+           (!feed_store_exchange_one(store, field, &record) ||
             clock_wall_ms() - record.arrived_ms < MEMBER_KEPT_MS);
 }
 
-bool subjects_reconcile(struct subjects *subjects, const struct feed_store *store,
+bool subjects_reconcile(GHashTable *subjects, const struct feed_store *store,
                         bool (*wants_topic)(void *context, const char *topic), void *context,
                         struct error *error)
 {
@@ -101,7 +95,7 @@ bool subjects_reconcile(struct subjects *subjects, const struct feed_store *stor
         struct feed_store_entry removal = {*field, NULL};
         if (g_str_has_prefix(*field, topic_prefix) && wants_topic(context, *field + strlen(topic_prefix)))
             subjects_get(subjects, SUBJECT_TOPIC, *field + strlen(topic_prefix));
-        else if (!g_hash_table_contains(subjects->by_field, *field) && !is_recent_member(store, *field))
+        else if (!g_hash_table_contains(subjects, *field) && !is_recent_member(store, *field))
             g_array_append_val(removals, removal);
     }
     return feed_store_exchange(store, (struct feed_store_entry *)removals->data, removals->len, error);

@@ -28,24 +28,20 @@ struct subject {
     int64_t sweep_started_ms; /* by MySQL's clock */
 };
 
-struct subjects {
-    GHashTable *by_field;
-};
-
-void subjects_init(struct subjects *subjects);
-void subjects_clear(struct subjects *subjects);
+/* A table of struct subject, by `field`. */
+GHashTable *subjects_new(void);
 
 /* Tables match in any letter case. NULL if there is none. */
-struct subject *subjects_find(struct subjects *subjects, enum subject_kind kind, const char *name);
+struct subject *subjects_find(GHashTable *subjects, enum subject_kind kind, const char *name);
 /* The same, but adds it. NULL if there are too many. */
-struct subject *subjects_get(struct subjects *subjects, enum subject_kind kind, const char *name);
+struct subject *subjects_get(GHashTable *subjects, enum subject_kind kind, const char *name);
 
 /* Exchanges the records that have changed or await news, or else all of them. */
-MUST_CHECK bool subjects_share(struct subjects *subjects, const struct feed_store *store, bool shares_all,
+MUST_CHECK bool subjects_share(GHashTable *subjects, const struct feed_store *store, bool shares_all,
                                struct error *error);
 
 /* Takes on the stored topics that `wants_topic` accepts, and removes the other unknown fields. An instance
  * that still needs one will write it again. */
-MUST_CHECK bool subjects_reconcile(struct subjects *subjects, const struct feed_store *store,
+MUST_CHECK bool subjects_reconcile(GHashTable *subjects, const struct feed_store *store,
                                    bool (*wants_topic)(void *context, const char *topic), void *context,
                                    struct error *error);

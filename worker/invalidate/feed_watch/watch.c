@@ -43,6 +43,7 @@ struct feed_watch {
     struct session *session;
     struct arrivals *arrivals;
     struct feed_sweeps *sweeps;
+    struct arena arena;
     GMutex lock;
     struct summary summary; /* guarded by the lock; the rest is the thread's own */
 
@@ -50,7 +51,7 @@ struct feed_watch {
     struct table_poller *poller; /* NULL without `mysql` */
     struct survey_result *survey;
     GHashTable *gaps; /* names of those in the survey, each with the time since which it has been there */
-    struct subjects subjects;
+    GHashTable *subjects;
     size_t named;
     int64_t newest_event_ms, newest_heartbeat_ms; /* by the wall clock */
 
@@ -86,7 +87,7 @@ static void take_heartbeat(struct feed_watch *watch, const struct arrival *arriv
 {
     watch->newest_heartbeat_ms = MAX(watch->newest_heartbeat_ms, arrival->newest_ms);
     struct subject *subject = wants_topic(watch, arrival->name.data)
-                                  ? subjects_get(&watch->subjects, SUBJECT_TOPIC, arrival->name.data)
+                                  ? subjects_get(watch->subjects, SUBJECT_TOPIC, arrival->name.data)
                                   : NULL;
     if (subject)
         heartbeat_note(&subject->feed.record, arrival->newest_ms);
@@ -108,9 +109,9 @@ static void take_arrival(void *context, const struct arrival *arrival)
     struct feed_record record = table_poller_date(watch->poller, arrival);
     g_autofree char *name = g_strconcat(arrival->database.data, ".", arrival->name.data, NULL);
     struct table_selection selection = select_tables(watch->session->latest, NULL);
-    struct subject *subject = subjects_find(&watch->subjects, SUBJECT_TABLE, name);
+    struct subject *subject = subjects_find(watch->subjects, SUBJECT_TABLE, name);
     if (!subject && table_selection_has(&selection, arrival->database, arrival->name))
-        subject = subjects_get(&watch->subjects, SUBJECT_TABLE, name);
+        subject = subjects_get(watch->subjects, SUBJECT_TABLE, name);
     if (!subject)
         return;
     table_feed_take_events(&subject->feed, &record,
@@ -131,7 +132,7 @@ static void end_report(struct feed_watch *watch, struct subject *subject)
 /* An event may name a table that the survey has yet to find. */
 static void forget_unwatched(struct feed_watch *watch)
 {
-    FOR_EACH_VALUE (struct subject, subject, watch->subjects.by_field) {
+    FOR_EACH_VALUE (struct subject, subject, watch->subjects) {
         if (subject->kind == SUBJECT_TOPIC
                 ? wants_topic(watch, subject->name)
                 : !watch->survey || watch->survey->taken_ms - subject->seen_ms <=
@@ -180,7 +181,7 @@ static void take_survey(struct feed_watch *watch)
     watch->survey = survey;
     for (unsigned i = 0; i < survey->tables->len; i++) {
         const struct surveyed_table *table = &g_array_index(survey->tables, struct surveyed_table, i);
-        struct subject *subject = subjects_get(&watch->subjects, SUBJECT_TABLE, table->name);
+        struct subject *subject = subjects_get(watch->subjects, SUBJECT_TABLE, table->name);
         if (!subject)
             continue;
         if (subject->feed.sample.sampled_ms == 0) /* an event may have spelt it otherwise */
@@ -198,13 +199,13 @@ static void take_survey(struct feed_watch *watch)
 static bool exchange(struct feed_watch *watch, int64_t now_ms, struct error *error)
 {
     if (now_ms >= watch->next_reconcile_ms && (!watch->poller || watch->survey)) {
-        if (!subjects_reconcile(&watch->subjects, &watch->store, wants_topic, watch, error))
+        if (!subjects_reconcile(watch->subjects, &watch->store, wants_topic, watch, error))
             return false;
         watch->next_reconcile_ms = now_ms + RECONCILE_INTERVAL_MS;
     }
     /* Redis may have lost the hash. Heartbeats are few, and always awaited. */
     bool shares_all = now_ms >= watch->next_full_share_ms || !watch->poller;
-    if (!subjects_share(&watch->subjects, &watch->store, shares_all, error))
+    if (!subjects_share(watch->subjects, &watch->store, shares_all, error))
         return false;
     if (shares_all)
         watch->next_full_share_ms = now_ms + watch->timeout_ms / FULL_SHARES_IN_TIMEOUT;
@@ -225,8 +226,7 @@ static bool share(struct feed_watch *watch)
     }
     if (!watch->store_failing_since_ms)
         watch->store_failing_since_ms = now_ms;
-    if (now_ms - watch->store_failing_since_ms >= watch->timeout_ms &&
-        g_hash_table_size(watch->subjects.by_field) > 0)
+    if (now_ms - watch->store_failing_since_ms >= watch->timeout_ms && g_hash_table_size(watch->subjects) > 0)
         problem_raise(PROBLEM_UNWATCHED_FEED, "redis",
                       "invalidate: a silent feed would go unnoticed, because the instances can't share what "
                       "they have read: %s",
@@ -342,7 +342,7 @@ static void sweep_if_needed(struct feed_watch *watch, struct subject *subject)
 static void lend_events_to_cascades(struct feed_watch *watch)
 {
     struct feed_record any = {0};
-    FOR_EACH_VALUE (struct subject, lender, watch->subjects.by_field) {
+    FOR_EACH_VALUE (struct subject, lender, watch->subjects) {
         if (lender->kind == SUBJECT_TABLE)
             feed_record_merge(&any, &lender->feed.record);
     }
@@ -350,7 +350,7 @@ static void lend_events_to_cascades(struct feed_watch *watch)
                                .last_ms = any.last_ms,
                                .arrived_ms = any.arrived_ms,
                                .delivered_ms = any.delivered_ms};
-    FOR_EACH_VALUE (struct subject, subject, watch->subjects.by_field) {
+    FOR_EACH_VALUE (struct subject, subject, watch->subjects) {
         if (subject->may_cascade &&
             (table_feed_is_waiting(&subject->feed) || table_feed_lacks_event(&subject->feed)))
             feed_record_merge(&subject->feed.record, &any);
@@ -399,7 +399,7 @@ static size_t judge(struct feed_watch *watch)
 {
     size_t silent = 0;
     lend_events_to_cascades(watch);
-    FOR_EACH_VALUE (struct subject, subject, watch->subjects.by_field) {
+    FOR_EACH_VALUE (struct subject, subject, watch->subjects) {
         if (subject->kind == SUBJECT_TABLE ? judge_table(watch, subject) : judge_topic(watch, subject))
             silent++;
         else
@@ -455,7 +455,7 @@ static void run_round(struct feed_watch *watch)
     bool is_surveyed =
         watch->poller && check_poller(watch) && watch->members_verdict != MEMBERS_SOME_DONT_SHARE;
     double silent = is_shared ? (double)judge(watch) : -1;
-    bool is_known = watch->poller ? is_surveyed : g_hash_table_size(watch->subjects.by_field) > 0;
+    bool is_known = watch->poller ? is_surveyed : g_hash_table_size(watch->subjects) > 0;
     struct summary summary = {
         age_seconds_of(watch->newest_event_ms), age_seconds_of(watch->newest_heartbeat_ms),
         is_shared && is_surveyed ? (double)watch->survey->tables->len : -1, is_known ? silent : -1};
@@ -488,7 +488,7 @@ static void *run(void *context)
     struct error error;
     arrivals_take(watch->arrivals, take_arrival, watch);
     if (!watch->is_dry_run && !watch->store_failing_since_ms &&
-        !subjects_share(&watch->subjects, &watch->store, false, &error))
+        !subjects_share(watch->subjects, &watch->store, false, &error))
         log_debug("invalidate: the last events were not shared: %s", error.message);
     return NULL;
 }
@@ -504,18 +504,18 @@ struct feed_watch *feed_watch_start(struct event_base *base, const struct config
         .summary = {-1, -1, -1, -1},
         .poller = configuration->mysql ? table_poller_new(configuration, select_tables, NULL) : NULL,
         .gaps = g_hash_table_new(g_str_hash, g_str_equal),
+        .subjects = subjects_new(),
         .is_dry_run = dry_run,
         .client = client,
     };
     watch->store = (struct feed_store){
         watch->session->redis,
-        text_from(g_strconcat(OWN_KEY_PREFIX "feed:", configuration->kafka->group, NULL))};
-    AUTO_ARENA(arena);
+        text_from(arena_format(&watch->arena, OWN_KEY_PREFIX "feed:%s", configuration->kafka->group))};
     if (watch->poller && !dry_run)
         watch->members = group_members_new(configuration->kafka, watch->client,
-                                           invalidate_group_id(configuration, &arena), &watch->store);
+                                           invalidate_group_id(configuration, &watch->arena), &watch->store,
+                                           &watch->arena);
     g_mutex_init(&watch->lock);
-    subjects_init(&watch->subjects);
     session_start(watch->session, run, watch);
     return watch;
 }
@@ -528,15 +528,14 @@ void feed_watch_finish(struct feed_watch *watch)
 void feed_watch_free(struct feed_watch *watch)
 {
     table_poller_free(watch->poller);
-    group_members_free(watch->members);
     survey_result_free(watch->survey);
-    subjects_clear(&watch->subjects);
+    g_hash_table_destroy(watch->subjects);
     g_hash_table_destroy(watch->gaps);
     arrivals_free(watch->arrivals);
     feed_sweeps_free(watch->sweeps);
     session_free(watch->session);
     g_mutex_clear(&watch->lock);
-    g_free((char *)watch->store.key.data);
+    arena_free(&watch->arena);
     g_free(watch);
 }
 
