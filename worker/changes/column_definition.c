@@ -1,7 +1,5 @@
 #include "worker/changes/column_definition.h"
 
-#include <glib.h>
-
 #include "common/sql/name.h"
 #include "common/sql/type.h"
 

@@ -1,6 +1,5 @@
 #include "worker/changes/delete_message.h"
 
-#include <glib.h>
 #include <math.h>
 
 #include "worker/changes/producers.h"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "common/json/json.h"
-#include "common/sql/type.h"
 #include "worker/changes/table_types.h"
 
 /* Debezium's `schema` and Canal's `mysqlType` repeat in every message, and are most of its bytes. Each

@@ -2,7 +2,7 @@
 
 #include "common/sql/bytes.h"
 #include "common/sql/datetime.h"
-#include "worker/rules/keys.h"
+#include "worker/rules/protected_keys.h"
 
 static bool has_filter(const struct template_part *part, enum filter_kind kind)
 {

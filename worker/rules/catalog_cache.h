@@ -1,7 +1,6 @@
 #pragma once
 
 #include "common/mysql/settings.h"
-#include "common/sql/type.h"
 #include "worker/changes/table_types.h"
 
 /* Column types from MySQL, fetched on a thread of the cache's own. The functions are for one other thread,

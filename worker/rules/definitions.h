@@ -1,6 +1,5 @@
 #pragma once
 
-#include "common/sql/type.h"
 #include "worker/changes/ddl.h"
 #include "worker/changes/table_types.h"
 

@@ -1,6 +1,5 @@
 #include "worker/rules/filter.h"
 
-#include <glib.h>
 #include <time.h>
 
 #include "common/config/value.h"

@@ -2,8 +2,6 @@
 
 #include "common/key_names.h"
 #include "common/sql/datetime.h"
-#include "worker/changes/names.h"
-#include "worker/changes/table_types.h"
 
 /* Of the readings of one target's columns. */
 enum { MOST_COMBINATIONS = 1024 };

@@ -2,7 +2,6 @@
 
 #include "common/sql/name.h"
 #include "worker/changes/names.h"
-#include "worker/changes/table_types.h"
 
 /* What a placeholder matches when it may hold any text. */
 enum breadth {

@@ -1,7 +1,6 @@
 #include "worker/rules/table_sweeps.h"
 
 #include "common/sql/name.h"
-#include "worker/changes/names.h"
 #include "worker/rules/definitions.h"
 #include "worker/rules/unswept.h"
 

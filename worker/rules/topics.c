@@ -1,7 +1,7 @@
 #include "worker/rules/topics.h"
 
 #include "common/kafka/topic_pattern.h"
-#include "worker/changes/names.h"
+#include "common/sql/name.h"
 #include "worker/rules/rule.h"
 
 enum { MOST_TOPICS = 100000 };

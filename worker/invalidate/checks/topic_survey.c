@@ -4,7 +4,6 @@
 #include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/kafka/scan.h"
-#include "worker/changes/change.h"
 #include "worker/rules/topics.h"
 
 enum { MESSAGES_PER_PARTITION = 200, READING_MS = 5000 };
