@@ -31,7 +31,8 @@ struct flusher {
     int64_t retry_ms;
     unsigned failures, conflicts; /* in a row */
     bool is_draining;
-    int64_t refresh_ms; /* 0 after a failure: nothing is flushed until a refresh has worked */
+    bool is_refreshed;  /* since the start, a failure of MySQL or a hang-up. Nothing is flushed until it is */
+    int64_t refresh_ms; /* when the next is due, while it is */
     int64_t count_dead_letters_ms;
     uint64_t due_address;
     int64_t due_ms;
@@ -123,7 +124,7 @@ static void note_setback(struct flusher *flusher, enum flush_outcome outcome, co
     flusher->retry_ms = clock_monotonic_ms() + backoff_next_ms(&flusher->backoff);
     if (outcome == FLUSH_FAILED) {
         flusher->failures++;
-        flusher->refresh_ms = 0;
+        flusher->is_refreshed = false;
         report_health(flusher, error);
     } else if (++flusher->conflicts == CONFLICTS_BEFORE_A_WARNING) {
         log_warning("a flush keeps meeting other transactions' locks, and goes on trying: %s",
@@ -173,12 +174,18 @@ static bool keep_up(struct flusher *flusher, struct error *error)
     return mysql_connection_is_open(flush->connection);
 }
 
+static int64_t refresh_time_ms(const struct flusher *flusher)
+{
+    return flusher->is_refreshed ? MAX(flusher->refresh_ms, flusher->retry_ms) : flusher->retry_ms;
+}
+
 static bool refresh(struct flusher *flusher)
 {
     struct error error;
     flusher->refresh_ms = clock_monotonic_ms() + REFRESH_MS;
-    if (flush_connect(&flusher->flush, &error) && flush_refresh_checkpoints(&flusher->flush, &error) &&
-        keep_up(flusher, &error))
+    flusher->is_refreshed = flush_connect(&flusher->flush, &error) &&
+                            flush_refresh_checkpoints(&flusher->flush, &error) && keep_up(flusher, &error);
+    if (flusher->is_refreshed)
         return true;
     mysql_connection_close(flusher->flush.connection);
     note_setback(flusher, FLUSH_FAILED, &error);
@@ -211,10 +218,10 @@ static void retry_held_sources(struct flusher *flusher, const struct shared_snap
 /* A lane that has lost its last source gives up its connection, which the server would soon end. */
 static void hang_up(struct flusher *flusher)
 {
-    if (flusher->refresh_ms == 0 && flusher->failures == 0)
+    if (!flusher->is_refreshed && flusher->failures == 0)
         return;
     mysql_connection_close(flusher->flush.connection);
-    flusher->refresh_ms = 0;
+    flusher->is_refreshed = false;
     note_success(flusher);
 }
 
@@ -271,10 +278,9 @@ static bool take_turn(struct flusher *flusher)
         return false;
     int64_t now_ms = clock_monotonic_ms();
     bool refreshed = snapshot.needs_mysql && now_ms >= flusher->retry_ms &&
-                     (snapshot.wants_checkpoints || now_ms >= flusher->refresh_ms) && refresh(flusher);
+                     (snapshot.wants_checkpoints || now_ms >= refresh_time_ms(flusher)) && refresh(flusher);
     now_ms = clock_monotonic_ms();
-    int64_t wake_ms =
-        snapshot.needs_mysql ? MAX(flusher->refresh_ms, flusher->retry_ms) : now_ms + REFRESH_MS;
+    int64_t wake_ms = snapshot.needs_mysql ? refresh_time_ms(flusher) : now_ms + REFRESH_MS;
     if (snapshot.wants_checkpoints && !refreshed)
         wake_ms = flusher->retry_ms;
     retry_held_sources(flusher, &snapshot, now_ms);
@@ -286,7 +292,7 @@ static bool take_turn(struct flusher *flusher)
         wake_ms = MIN(wake_ms, flusher->unpark_ms);
     if (has_next) {
         int64_t flush_ms = flush_time_ms(flusher, &snapshot, &next, now_ms);
-        if (flush_ms <= now_ms && flusher->refresh_ms != 0) {
+        if (flush_ms <= now_ms && flusher->is_refreshed) {
             flush_now(flusher);
             return true;
         }
