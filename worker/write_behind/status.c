@@ -6,7 +6,6 @@
 #include "common/clock.h"
 #include "common/metrics.h"
 #include "common/problems.h"
-#include "common/secret.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "write_lag_messages",
        "Messages of a partition or stream that MySQL lacks, whether unread or in the WAL. NaN if that can't "
@@ -71,16 +70,10 @@ static double oldest_pending_seconds(const struct write_state *shared, bool is_c
     return is_complete ? (double)(now_ms - oldest_ms) / 1000 : NAN;
 }
 
-static void add_text(cJSON *object, const char *name, const char *text)
-{
-    g_autofree char *safe = secret_redact(text);
-    cJSON_AddStringToObject(object, name, safe);
-}
-
 static cJSON *describe_source(const struct source *source)
 {
     cJSON *object = cJSON_CreateObject();
-    add_text(object, "source", source->name);
+    cJSON_AddStringToObject(object, "source", source->name);
     cJSON_AddStringToObject(object, "state", state_of(source));
     cJSON_AddNumberToObject(object, "lag", lag_of(source));
     cJSON_AddNumberToObject(object, "in_wal", (double)source->in_wal);
@@ -89,21 +82,21 @@ static cJSON *describe_source(const struct source *source)
                             source->has_checkpoint ? position_format(source->kind, &source->checkpoint).text
                                                    : "unknown");
     if (trouble_of(source))
-        add_text(object, "error", trouble_of(source));
+        cJSON_AddStringToObject(object, "error", trouble_of(source));
     return object;
 }
 
 static void describe_wal(struct write_state *shared, cJSON *object)
 {
     const struct wal_status wal = wal_status(shared->wal);
-    add_text(object, "directory", shared->wal_path);
+    cJSON_AddStringToObject(object, "directory", shared->wal_path);
     cJSON_AddStringToObject(object, "state", wal.is_failing ? "failing" : wal.is_full ? "full" : "ok");
     cJSON_AddNumberToObject(object, "size_bytes", (double)wal.size);
     cJSON_AddNumberToObject(object, "max_size_bytes", (double)shared->settings->wal_max_size);
     cJSON_AddNumberToObject(object, "segments", (double)wal.segment_count);
     cJSON_AddNumberToObject(object, "damaged_places", (double)wal.damage_count);
     if (wal.is_failing)
-        add_text(object, "error", wal.failure.message);
+        cJSON_AddStringToObject(object, "error", wal.failure.message);
 }
 
 void status_describe(struct write_state *shared, bool is_complete, cJSON *status)
