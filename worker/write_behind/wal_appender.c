@@ -92,7 +92,9 @@ bool wal_appender_add(struct wal_appender *appender, const struct source_message
     }
     appender->last_message = appender->body->len;
     appender->message_count++;
-    struct source_message kept = wal_appender_clip(message);
+    /* All of it is kept, or enough for it to be refused as too long. */
+    struct source_message kept = *message;
+    kept.length = MIN(message->length, (size_t)WRITE_MESSAGE_MOST_BYTES + 1);
     wal_format_add_message(appender->body, &kept);
     if (appender->body->len < RECORD_SIZE_WANTED)
         return false;
@@ -100,17 +102,9 @@ bool wal_appender_add(struct wal_appender *appender, const struct source_message
     return true;
 }
 
-struct source_message wal_appender_clip(const struct source_message *message)
-{
-    struct source_message clipped = *message;
-    clipped.length = MIN(message->length, (size_t)WRITE_MESSAGE_MOST_BYTES + 1);
-    return clipped;
-}
-
 bool wal_appender_is_last_message(const struct wal_appender *appender, const struct source_message *message)
 {
-    struct source_message kept = wal_appender_clip(message);
-    struct position after = position_after(&kept, appender->head.epoch);
+    struct position after = position_after(message, appender->head.epoch);
     return position_shares_message(&after, &appender->head) ||
            position_is_anchored_at(&appender->head, after.fingerprint);
 }

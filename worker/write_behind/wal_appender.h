@@ -34,9 +34,6 @@ bool wal_appender_is_wanted(struct wal_appender *appender);
  * record, which is the time to ask again. */
 bool wal_appender_add(struct wal_appender *appender, const struct source_message *message);
 
-/* The part of a message that is kept: all of it, or enough for it to be refused as too long. */
-struct source_message wal_appender_clip(const struct source_message *message);
-
 /* Whether this is the very message that the head comes after. */
 bool wal_appender_is_last_message(const struct wal_appender *appender, const struct source_message *message);
 

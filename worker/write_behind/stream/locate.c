@@ -10,11 +10,7 @@ static bool find_place(struct stream_access *access, const struct position *limi
 {
     struct stream_page page = {0};
     bool read = stream_read_back(access, limit, true, 1, &page);
-    *place = (struct position){.known = true};
-    if (page.count > 0) {
-        const struct source_message last = wal_appender_clip(&page.entries[0]);
-        *place = position_after(&last, 0);
-    }
+    *place = page.count > 0 ? position_after(&page.entries[0], 0) : (struct position){.known = true};
     stream_page_clear(&page);
     return read;
 }

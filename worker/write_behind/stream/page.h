@@ -3,7 +3,7 @@
 
 #include "worker/write_behind/stream/access.h"
 
-/* Entries, in the order asked for. Zeroed, it is empty. */
+/* Entries, in the order asked for, and clipped as the WAL clips them. Zeroed, it is empty. */
 struct stream_page {
     struct source_message *entries;
     size_t count;

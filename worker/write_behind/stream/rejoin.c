@@ -1,7 +1,5 @@
 #include "worker/write_behind/stream/rejoin.h"
 
-#include "worker/write_behind/wal_appender.h"
-
 enum { SHORTEST_FAILOVER_MS = 20 };
 
 static struct position id_of(const struct source_message *entry)
@@ -25,16 +23,16 @@ static void compare_with_record(const struct wal_record *record, const struct st
     /* Unless it began at an entry, the stream may have had earlier ones before they were trimmed or lost. */
     const struct position lowest = record->before.fingerprint != 0 ? record->before : id_of(&kept);
     for (size_t i = page->count; i-- > 0;) {
-        const struct source_message entry = wal_appender_clip(&page->entries[i]);
-        const struct position id = id_of(&entry);
-        if (compare_ids(&entry, &lowest) < (record->before.fingerprint != 0) ||
-            compare_ids(&entry, &record->after) > 0)
+        const struct source_message *entry = &page->entries[i];
+        const struct position id = id_of(entry);
+        if (compare_ids(entry, &lowest) < (record->before.fingerprint != 0) ||
+            compare_ids(entry, &record->after) > 0)
             continue;
         while (has_kept && compare_ids(&kept, &id) < 0)
             has_kept = wal_format_next_message(record, &offset, &kept);
         bool is_same =
             has_kept && compare_ids(&kept, &id) == 0 &&
-            text_equal((struct text){kept.bytes, kept.length}, (struct text){entry.bytes, entry.length});
+            text_equal((struct text){kept.bytes, kept.length}, (struct text){entry->bytes, entry->length});
         statuses[i] = MAX(statuses[i], is_same ? ENTRY_READ : ENTRY_NEW);
     }
 }
@@ -74,9 +72,9 @@ void rejoin_on_record(struct rejoin *rejoin, const struct stream_page *page, con
     go_on_from(rejoin, &record->before);
     /* A reader starts after an entry that another has read. */
     for (size_t i = 0; !position_agrees(&rejoin->tail, &record->before) && i < page->count; i++) {
-        const struct source_message entry = wal_appender_clip(&page->entries[i]);
-        if (compare_ids(&entry, &record->before) == 0 &&
-            position_after(&entry, 0).fingerprint == record->before.fingerprint)
+        const struct source_message *entry = &page->entries[i];
+        if (compare_ids(entry, &record->before) == 0 &&
+            position_after(entry, 0).fingerprint == record->before.fingerprint)
             rejoin->statuses[i] = ENTRY_READ;
     }
     rejoin->tail = record->after;
@@ -91,8 +89,7 @@ enum rejoin_action rejoin_on_page(struct rejoin *rejoin, const struct stream_pag
     go_on_from(rejoin, &rejoin->head);
     rejoin->from = (struct position){.known = true};
     for (size_t i = 0; i < page->count && status == ENTRY_NEW; i++) {
-        const struct source_message entry = wal_appender_clip(&page->entries[i]);
-        rejoin->from = position_after(&entry, 0);
+        rejoin->from = position_after(&page->entries[i], 0);
         status = rejoin->statuses[i];
     }
     memset(rejoin->statuses, 0, sizeof rejoin->statuses);

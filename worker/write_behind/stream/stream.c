@@ -168,10 +168,9 @@ static bool check_last_reader(struct stream *stream)
         return true;
     if (!stream_read(&stream->access, &stream->seen, true, 1, &stream->page))
         return false;
-    if (stream->page.count > 0) {
-        const struct source_message entry = wal_appender_clip(&stream->page.entries[0]);
-        stream->is_last_reader = position_after(&entry, 0).fingerprint == stream->seen.fingerprint;
-    }
+    if (stream->page.count > 0)
+        stream->is_last_reader =
+            position_after(&stream->page.entries[0], 0).fingerprint == stream->seen.fingerprint;
     return true;
 }
 
