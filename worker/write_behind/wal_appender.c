@@ -156,7 +156,8 @@ bool wal_appender_checkpoint(struct wal_appender *appender, struct position *che
 {
     MONITOR_HOLD(&appender->shared->monitor);
     *checkpoint = appender->source->checkpoint;
-    return appender->source->is_checkpoint_fresh;
+    return appender->source->is_checkpoint_fresh && checkpoint->known &&
+           checkpoint->epoch == appender->head.epoch && position_compare(checkpoint, &appender->head) <= 0;
 }
 
 void wal_appender_report_unread(struct wal_appender *appender, int64_t count)

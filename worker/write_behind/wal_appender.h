@@ -53,7 +53,8 @@ void wal_appender_begin_epoch(struct wal_appender *appender, const struct positi
 /* Says that another instance may have read the source since the last seek request. */
 void wal_appender_suspect_other_reader(struct wal_appender *appender);
 
-/* How far MySQL has the source. False until it has been read since wal_appender_open. */
+/* How far MySQL has the source. False unless that has been read since wal_appender_open, and is a place in
+ * the head's epoch and not beyond it. */
 bool wal_appender_checkpoint(struct wal_appender *appender, struct position *checkpoint);
 
 /* How many messages the source holds beyond the head. Never report too few: besides status, it decides how

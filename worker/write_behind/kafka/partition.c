@@ -319,9 +319,7 @@ bool partition_commit_point(struct partition *partition, int64_t *offset,
                             char metadata[PARTITION_METADATA_SIZE])
 {
     struct position at;
-    if (!wal_appender_checkpoint(&partition->appender, &at) || !at.known ||
-        at.epoch != head_of(partition)->epoch || position_compare(&at, head_of(partition)) > 0 ||
-        position_agrees(&at, &partition->committed))
+    if (!wal_appender_checkpoint(&partition->appender, &at) || position_agrees(&at, &partition->committed))
         return false;
     partition->committed = at;
     *offset = (int64_t)at.major;

@@ -64,7 +64,7 @@ static bool check_stream(const struct redis_settings *redis, const char *key, st
     struct stream_access access;
     struct redis_client *client = redis_client_new(redis);
     stream_access_init(&access, redis, client, key);
-    struct stream_page page = {0};
+    AUTO_STREAM_PAGE(page);
     bool is_usable = stream_read(&access, &(struct position){.known = true}, false, 1, &page) &&
                      stream_disown(&access, "");
     bool answered = is_usable || access.was_refused;
@@ -77,7 +77,6 @@ static bool check_stream(const struct redis_settings *redis, const char *key, st
                        "+@scripting +get +set +pexpire +del +info +time on it and on cachewarden:*"
                      : "mend the node that has it",
             "cannot use the stream %s: %s", key, access.failure.message);
-    stream_page_clear(&page);
     stream_access_clear(&access);
     redis_client_free(client);
     return answered;

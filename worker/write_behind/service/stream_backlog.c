@@ -65,13 +65,12 @@ bool backlog_await(struct session *session, struct error *error)
     if (!settings)
         return true;
     const struct string_list *streams = &settings->streams;
-    struct position *lasts = g_new0(struct position, streams->count);
+    g_autofree struct position *lasts = g_new0(struct position, streams->count);
     bool is_sound = true;
     for (size_t i = 0; is_sound && i < streams->count; i++)
         is_sound = read_last_id(session, streams->items[i], &lasts[i], error);
     int64_t deadline_ms = clock_monotonic_ms() + 2 * settings->flush_interval_ms + SPARE_MS;
     for (size_t i = 0; is_sound && i < streams->count; i++)
         is_sound = await_stream(session, streams->items[i], &lasts[i], deadline_ms, error);
-    g_free(lasts);
     return is_sound;
 }

@@ -36,17 +36,6 @@ static const char TRIM_SCRIPT[] =
     "if excess <= 0 then return removed end\n"
     "return removed + redis.call('XTRIM', KEYS[1], 'MINID', '~', flushed, 'LIMIT', excess)";
 
-struct number_text {
-    char text[24];
-};
-
-static struct number_text spell_number(int64_t number)
-{
-    struct number_text out;
-    g_snprintf(out.text, sizeof out.text, "%" PRId64, number);
-    return out;
-}
-
 void stream_access_init(struct stream_access *access, const struct redis_settings *settings,
                         struct redis_client *client, const char *key)
 {
@@ -124,13 +113,12 @@ static const redisReply *find_field(const redisReply *fields, const char *name)
 
 bool stream_await(struct stream_access *access, const struct position *after)
 {
-    struct number_text wait = spell_number(CLAMP(access->settings->timeout_ms / 4, 1, AWAIT_MS));
+    g_autofree char *wait = g_strdup_printf("%" PRId64, CLAMP(access->settings->timeout_ms / 4, 1, AWAIT_MS));
     struct position_text id = position_format(SOURCE_STREAM, after);
     int64_t unused = 0;
     return call_for_integer(access, NULL,
                             REDIS_COMMAND(TEXT("XREAD"), TEXT("COUNT"), TEXT("1"), TEXT("BLOCK"),
-                                          text_from(wait.text), TEXT("STREAMS"), access->key,
-                                          text_from(id.text)),
+                                          text_from(wait), TEXT("STREAMS"), access->key, text_from(id.text)),
                             &unused) ||
            access->failure.code == ERROR_INTERRUPTED;
 }
@@ -185,11 +173,11 @@ bool stream_agree_on_start(struct stream_access *access, bool stores, struct pos
 bool stream_own(struct stream_access *access, const char *owner, int64_t lifetime_ms,
                 enum ownership *ownership)
 {
-    struct number_text lifetime = spell_number(lifetime_ms);
+    g_autofree char *lifetime = g_strdup_printf("%" PRId64, lifetime_ms);
     int64_t answer = 0;
     bool asked = call_for_integer(
         access, &access->own_script,
-        REDIS_COMMAND(TEXT("1"), text_from(access->owner_key), text_from(owner), text_from(lifetime.text)),
+        REDIS_COMMAND(TEXT("1"), text_from(access->owner_key), text_from(owner), text_from(lifetime)),
         &answer);
     *ownership = (enum ownership)answer;
     return asked;
@@ -208,11 +196,10 @@ bool stream_trim(struct stream_access *access, const struct position *flushed, c
 {
     struct position_text flushed_id = position_format(SOURCE_STREAM, flushed);
     struct position_text aged_id = position_format(SOURCE_STREAM, aged);
-    struct number_text limit = spell_number(longest);
+    g_autofree char *limit = g_strdup_printf("%" PRId64, longest);
     return call_for_integer(access, &access->trim_script,
                             REDIS_COMMAND(TEXT("1"), access->key, text_from(flushed_id.text),
-                                          text_from(aged->known ? aged_id.text : "0-0"),
-                                          text_from(limit.text)),
+                                          text_from(aged->known ? aged_id.text : "0-0"), text_from(limit)),
                             removed);
 }
 

@@ -8,10 +8,9 @@ enum { CLOCK_SLACK_MS = 60000 };
 /* Just after the last entry that is not above the limit, or the stream's beginning. */
 static bool find_place(struct stream_access *access, const struct position *limit, struct position *place)
 {
-    struct stream_page page = {0};
+    AUTO_STREAM_PAGE(page);
     bool read = stream_read_back(access, limit, true, 1, &page);
     *place = page.count > 0 ? position_after(&page.entries[0], 0) : (struct position){.known = true};
-    stream_page_clear(&page);
     return read;
 }
 
@@ -89,12 +88,10 @@ bool stream_start(struct wal_appender *appender, struct stream_access *access,
 static bool report_stop(struct wal_appender *appender, struct stream_access *access, const char *cause,
                         const struct position *wal_resumes_at)
 {
-    struct stream_page page = {0};
-    bool read = stream_read(access, &appender->head, false, 1, &page);
-    struct position next = page.count > 0 ? position_after(&page.entries[0], 0) : (struct position){0};
-    stream_page_clear(&page);
-    if (!read)
+    AUTO_STREAM_PAGE(page);
+    if (!stream_read(access, &appender->head, false, 1, &page))
         return false;
+    struct position next = page.count > 0 ? position_after(&page.entries[0], 0) : (struct position){0};
     struct position_text head = position_format(SOURCE_STREAM, &appender->head);
     struct position_text until =
         position_format(SOURCE_STREAM, wal_resumes_at->known ? wal_resumes_at : &next);
@@ -133,13 +130,11 @@ bool stream_rejoin(struct wal_appender *appender, struct stream_access *access,
         return false;
     enum rejoin_action action = rejoin_on_facts(rejoin, &facts, older.fingerprint != 0);
     for (bool is_first = true; action == REJOIN_READ_BACK; is_first = false) {
-        struct stream_page page = {0};
-        bool is_read = stream_read_back(access, &rejoin->from, is_first, REJOIN_PAGE_ENTRIES, &page);
-        page.count = MIN(page.count, REJOIN_PAGE_ENTRIES);
-        action = is_read ? compare_with_wal(appender, rejoin, &page) : action;
-        stream_page_clear(&page);
-        if (!is_read)
+        AUTO_STREAM_PAGE(page);
+        if (!stream_read_back(access, &rejoin->from, is_first, REJOIN_PAGE_ENTRIES, &page))
             return false;
+        page.count = MIN(page.count, REJOIN_PAGE_ENTRIES);
+        action = compare_with_wal(appender, rejoin, &page);
     }
     uint64_t server_ms;
     if (action == REJOIN_ASK_TIME) {

@@ -23,3 +23,4 @@ MUST_CHECK bool stream_read_back(struct stream_access *access, const struct posi
 
 /* From the thread that read it. */
 void stream_page_clear(struct stream_page *page);
+#define AUTO_STREAM_PAGE(name) __attribute__((cleanup(stream_page_clear))) struct stream_page name = {0}

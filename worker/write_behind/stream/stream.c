@@ -250,11 +250,9 @@ static int64_t read_on(struct stream *stream, int64_t now_ms)
 static bool trim(struct stream *stream, int64_t now_ms)
 {
     const struct write_behind_settings *settings = stream->shared->settings;
-    const struct position *head = &stream->appender.head;
     struct position flushed;
     if (is_dry_run(stream) || !stream->is_last_reader || stream->awaited.known ||
-        !wal_appender_checkpoint(&stream->appender, &flushed) || !flushed.known ||
-        flushed.epoch != head->epoch || position_compare(&flushed, head) > 0)
+        !wal_appender_checkpoint(&stream->appender, &flushed))
         return true;
     struct position aged = aging_advance(&stream->aging, &flushed, settings->keep_after_flush_ms, now_ms);
     if (position_agrees(&flushed, &stream->trimmed_flushed) && position_agrees(&aged, &stream->trimmed_aged))

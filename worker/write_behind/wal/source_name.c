@@ -59,15 +59,10 @@ struct position_text position_format(enum source_kind kind, const struct positio
 
 static bool parse_stream_id(const char *text, struct position *position)
 {
-    char major[POSITION_TEXT_SIZE];
-    if (g_strlcpy(major, text, sizeof major) >= sizeof major)
-        return false;
-    char *minor = strchr(major, '-');
-    if (minor == NULL)
-        return false;
-    *minor++ = '\0';
-    return parse_number(major, UINT64_MAX, &position->major) &&
-           parse_number(minor, UINT64_MAX, &position->minor);
+    g_auto(GStrv) numbers = g_strsplit(text, "-", 2);
+    return strlen(text) < POSITION_TEXT_SIZE && g_strv_length(numbers) == 2 &&
+           parse_number(numbers[0], UINT64_MAX, &position->major) &&
+           parse_number(numbers[1], UINT64_MAX, &position->minor);
 }
 
 bool position_parse(enum source_kind kind, const char *text, struct position *position)
