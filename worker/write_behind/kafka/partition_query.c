@@ -1,13 +1,29 @@
 #include "worker/write_behind/kafka/partition_query.h"
 
+#include "common/background.h"
 #include "common/clock.h"
 #include "common/fingerprint.h"
-#include "common/kafka/fetcher.h"
+#include "common/kafka/scan.h"
 #include "worker/write_behind/kafka/compaction.h"
 #include "worker/write_behind/wal/cursor.h"
 #include "worker/write_behind/wal/source_name.h"
 
 enum { MESSAGES_AT_ONCE = 1 << 18, HOLE_TRIES = 3, LOOK_AHEAD_MS = 1000 };
+
+struct query_runner {
+    struct event_base *base;
+    void (*answered)(void *context, const struct partition_query *query);
+    void *context;
+    struct background_job *job;
+    atomic_bool is_cancelled;
+
+    /* The job's thread owns these while it runs. */
+    const char *group_id;
+    const struct write_state *shared;
+    struct notes first_messages;
+    struct kafka_scan *scans[2]; /* by mode; opened when needed, and closed after each round */
+    GArray *queries;
+};
 
 /* Returns false, with the query's reason, unless the item is a message, a marker, the end or a refusal. */
 static bool next_item(struct kafka_scan *scan, struct partition_query *query, struct kafka_scan_item *item)
@@ -19,20 +35,20 @@ static bool next_item(struct kafka_scan *scan, struct partition_query *query, st
 }
 
 /* NULL on failure. */
-static struct kafka_scan *open_scan(struct query_tools *tools, struct partition_query *query,
+static struct kafka_scan *open_scan(struct query_runner *runner, struct partition_query *query,
                                     enum kafka_scan_mode mode)
 {
-    if (!tools->scans[mode])
-        tools->scans[mode] =
-            kafka_scan_new(tools->kafka, tools->group_id, mode, &tools->is_cancelled, &query->reason);
-    return tools->scans[mode];
+    if (!runner->scans[mode])
+        runner->scans[mode] = kafka_scan_new(runner->shared->kafka, runner->group_id, mode,
+                                             &runner->is_cancelled, &query->reason);
+    return runner->scans[mode];
 }
 
 /* Starts a scan at the offset, and gets its first item. NULL on failure. */
-static struct kafka_scan *look_at(struct query_tools *tools, struct partition_query *query, int64_t offset,
+static struct kafka_scan *look_at(struct query_runner *runner, struct partition_query *query, int64_t offset,
                                   struct kafka_scan_item *item)
 {
-    struct kafka_scan *scan = open_scan(tools, query, KAFKA_SCAN_COMMITTED);
+    struct kafka_scan *scan = open_scan(runner, query, KAFKA_SCAN_COMMITTED);
     if (scan)
         kafka_scan_start(scan, query->topic, query->partition, offset);
     return scan && next_item(scan, query, item) ? scan : NULL;
@@ -49,12 +65,12 @@ static const struct wal_record *next_record(struct wal_cursor *cursor, const cha
     return NULL;
 }
 
-static void load_read_messages(struct query_tools *tools, const struct partition_query *query,
+static void load_read_messages(struct query_runner *runner, const struct partition_query *query,
                                struct read_messages *read)
 {
     g_autofree char *source = source_name_of_partition(query->topic, query->partition);
     struct wal_cursor cursor;
-    wal_cursor_init(&cursor, tools->wal);
+    wal_cursor_init(&cursor, runner->shared->wal);
     for (const struct wal_record *record; (record = next_record(&cursor, source));)
         read_messages_add(read, record);
     read_messages_end(read, &query->head);
@@ -62,7 +78,7 @@ static void load_read_messages(struct query_tools *tools, const struct partition
 
 /* Whether the WAL has the same message at any offset, as when a topic is copied, a producer sends a batch
  * again, or an earlier log comes back. */
-static bool was_read_elsewhere(struct query_tools *tools, const struct partition_query *query,
+static bool was_read_elsewhere(struct query_runner *runner, const struct partition_query *query,
                                const rd_kafka_message_t *message)
 {
     g_autofree char *source = source_name_of_partition(query->topic, query->partition);
@@ -70,7 +86,7 @@ static bool was_read_elsewhere(struct query_tools *tools, const struct partition
     uint64_t content = fingerprint_of(0, 0, 0, (struct text){message->payload, message->len});
     bool is_found = false;
     struct wal_cursor cursor;
-    wal_cursor_init(&cursor, tools->wal);
+    wal_cursor_init(&cursor, runner->shared->wal);
     for (const struct wal_record *record; (record = next_record(&cursor, source));) {
         struct source_message read;
         for (size_t next = 0; wal_format_next_message(record, &next, &read);)
@@ -95,7 +111,7 @@ static bool may_be_copy(const struct partition_query *query, struct oldest oldes
 }
 
 /* Without the WAL, only a log whose oldest message has changed is known to be wholly unread. */
-static enum query_answer compare_first_messages(struct query_tools *tools, struct partition_query *query,
+static enum query_answer compare_first_messages(struct query_runner *runner, struct partition_query *query,
                                                 struct oldest oldest)
 {
     g_autofree char *name = notes_name_first_message(query->topic, query->partition, query->head.epoch);
@@ -104,13 +120,13 @@ static enum query_answer compare_first_messages(struct query_tools *tools, struc
     g_ptr_array_add(names, name);
     if (may_be_copy(query, oldest))
         return ANSWER_UNPROVEN;
-    if (!notes_store(&tools->first_messages).read(&tools->first_messages, names, found, &query->reason))
+    if (!notes_store(&runner->first_messages).read(&runner->first_messages, names, found, &query->reason))
         return ANSWER_NONE;
     const struct log_position *first = g_hash_table_lookup(found, name);
     if (!first || oldest.offset > log_position_last_offset(*first))
         return ANSWER_UNPROVEN;
     struct kafka_scan_item item;
-    if (!look_at(tools, query, log_position_last_offset(*first), &item))
+    if (!look_at(runner, query, log_position_last_offset(*first), &item))
         return ANSWER_NONE;
     query->position = (struct log_position){0};
     bool is_same = item.kind == KAFKA_FETCHED_MESSAGE &&
@@ -119,13 +135,13 @@ static enum query_answer compare_first_messages(struct query_tools *tools, struc
 }
 
 /* Compares the log with one stretch of the WAL. There is no answer yet if it sets `*lies_earlier`. */
-static enum query_answer compare(struct query_tools *tools, struct partition_query *query,
+static enum query_answer compare(struct query_runner *runner, struct partition_query *query,
                                  struct oldest oldest, const struct read_messages *read, bool *lies_earlier)
 {
     struct fork_search search;
     int64_t head = (int64_t)query->head.major, from = fork_search_begin(&search, read, head, oldest.offset);
     struct kafka_scan_item item;
-    struct kafka_scan *scan = look_at(tools, query, from, &item);
+    struct kafka_scan *scan = look_at(runner, query, from, &item);
     enum fork_verdict verdict = FORK_UNDECIDED;
     while (scan && verdict == FORK_UNDECIDED) {
         verdict = item.kind == KAFKA_FETCHED_MESSAGE
@@ -144,15 +160,15 @@ static enum query_answer compare(struct query_tools *tools, struct partition_que
     if (verdict != FORK_FOUND)
         return verdict == FORK_SHORT ? ANSWER_SHORT : ANSWER_NONE;
     bool is_partly_known = search.shared.offset == 0 && read->from > 0;
-    return (is_partly_known && may_be_copy(query, oldest)) || was_read_elsewhere(tools, query, item.message)
+    return (is_partly_known && may_be_copy(query, oldest)) || was_read_elsewhere(runner, query, item.message)
                ? ANSWER_UNPROVEN
                : ANSWER_FORKED;
 }
 
-static enum query_answer find_fork(struct query_tools *tools, struct partition_query *query)
+static enum query_answer find_fork(struct query_runner *runner, struct partition_query *query)
 {
     struct kafka_scan_item item;
-    if (!look_at(tools, query, RD_KAFKA_OFFSET_BEGINNING, &item))
+    if (!look_at(runner, query, RD_KAFKA_OFFSET_BEGINNING, &item))
         return ANSWER_NONE;
     if (item.kind == KAFKA_FETCHED_END) {
         bool is_short = item.offset < (int64_t)query->head.major;
@@ -167,23 +183,23 @@ static enum query_answer find_fork(struct query_tools *tools, struct partition_q
     for (int64_t below = INT64_MAX; below > 0;) {
         struct read_messages read;
         read_messages_init(&read, below, MESSAGES_AT_ONCE);
-        load_read_messages(tools, query, &read);
+        load_read_messages(runner, query, &read);
         bool lies_earlier = false;
-        enum query_answer answer = compare(tools, query, oldest, &read, &lies_earlier);
+        enum query_answer answer = compare(runner, query, oldest, &read, &lies_earlier);
         below = read.is_cut && read.from + 1 < below ? read.from + 1 : 0;
         read_messages_clear(&read);
         if (!lies_earlier)
             return answer;
     }
-    return compare_first_messages(tools, query, oldest);
+    return compare_first_messages(runner, query, oldest);
 }
 
 /* Where the topic may be compacted, it looks on beyond the hole for a while, since each look is costly to
  * begin. A marker is missed if the next batch arrives at the very moment that it is passed, hence the further
  * tries. */
-static enum query_answer inspect_hole(struct query_tools *tools, struct partition_query *query)
+static enum query_answer inspect_hole(struct query_runner *runner, struct partition_query *query)
 {
-    struct kafka_scan *scan = open_scan(tools, query, KAFKA_SCAN_EVERYTHING);
+    struct kafka_scan *scan = open_scan(runner, query, KAFKA_SCAN_EVERYTHING);
     if (!scan)
         return ANSWER_NONE;
     enum compaction compaction = compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic);
@@ -210,10 +226,10 @@ static enum query_answer inspect_hole(struct query_tools *tools, struct partitio
 }
 
 /* The head is compared afterwards, which shows that the oldest message was of the same log. */
-static bool find_first_message(struct query_tools *tools, struct partition_query *query)
+static bool find_first_message(struct query_runner *runner, struct partition_query *query)
 {
     struct kafka_scan_item item;
-    struct kafka_scan *scan = look_at(tools, query, RD_KAFKA_OFFSET_BEGINNING, &item);
+    struct kafka_scan *scan = look_at(runner, query, RD_KAFKA_OFFSET_BEGINNING, &item);
     if (!scan || item.kind != KAFKA_FETCHED_MESSAGE)
         return false;
     query->position = kafka_message_position(item.message);
@@ -223,9 +239,9 @@ static bool find_first_message(struct query_tools *tools, struct partition_query
            is_same_log;
 }
 
-static void note_first_messages(struct query_tools *tools, struct partition_query *queries, size_t count)
+static void note_first_messages(struct query_runner *runner, struct partition_query *queries, size_t count)
 {
-    const struct position_store store = notes_store(&tools->first_messages);
+    const struct position_store store = notes_store(&runner->first_messages);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < count; i++)
         g_ptr_array_add(
@@ -239,7 +255,7 @@ static void note_first_messages(struct query_tools *tools, struct partition_quer
         struct partition_query *query = &queries[i];
         if (!query->replaces && g_hash_table_contains(stored, names->pdata[i]))
             query->answer = ANSWER_DONE;
-        else if (query->position.fingerprint != 0 || find_first_message(tools, query))
+        else if (query->position.fingerprint != 0 || find_first_message(runner, query))
             position_table_set(added, names->pdata[i], query->position);
     }
     if (g_hash_table_size(added) == 0 || !store.write(store.context, added, &error))
@@ -250,14 +266,81 @@ static void note_first_messages(struct query_tools *tools, struct partition_quer
     }
 }
 
-void partition_queries_answer(struct query_tools *tools, struct partition_query *queries, size_t count)
+static void answer_all(void *context)
 {
+    struct query_runner *runner = context;
+    struct partition_query *queries = (struct partition_query *)runner->queries->data;
+    size_t count = runner->queries->len;
     if (queries->kind == QUERY_FIRST_MESSAGE) {
-        note_first_messages(tools, queries, count);
+        note_first_messages(runner, queries, count);
     } else {
         for (struct partition_query *query = queries; query < queries + count; query++)
-            query->answer = query->kind == QUERY_FORK ? find_fork(tools, query) : inspect_hole(tools, query);
+            query->answer =
+                query->kind == QUERY_FORK ? find_fork(runner, query) : inspect_hole(runner, query);
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(tools->scans); i++)
-        g_clear_pointer(&tools->scans[i], kafka_scan_free);
+    for (size_t i = 0; i < G_N_ELEMENTS(runner->scans); i++)
+        g_clear_pointer(&runner->scans[i], kafka_scan_free);
+}
+
+static void clear_query(void *query)
+{
+    g_free(((struct partition_query *)query)->topic);
+}
+
+struct query_runner *query_runner_new(struct event_base *base, const char *group_id,
+                                      struct write_state *shared,
+                                      void (*answered)(void *context, const struct partition_query *query),
+                                      void *context)
+{
+    struct query_runner *runner = g_new(struct query_runner, 1);
+    *runner = (struct query_runner){
+        .base = base,
+        .answered = answered,
+        .context = context,
+        .group_id = group_id,
+        .shared = shared,
+        .first_messages = {mysql_connection_new(shared->mysql), NOTES_OF_FIRST_MESSAGES,
+                           shared->mode == WRITE_MODE_DRY_RUN},
+        .queries = g_array_new(false, false, sizeof(struct partition_query)),
+    };
+    g_array_set_clear_func(runner->queries, clear_query);
+    return runner;
+}
+
+void query_runner_free(struct query_runner *runner)
+{
+    if (!runner)
+        return;
+    runner->is_cancelled = true;
+    mysql_connection_interrupt(runner->first_messages.connection);
+    background_join(runner->job);
+    mysql_connection_free(runner->first_messages.connection);
+    g_array_unref(runner->queries);
+    g_free(runner);
+}
+
+bool query_runner_is_busy(const struct query_runner *runner)
+{
+    return runner->job;
+}
+
+void query_runner_add(struct query_runner *runner, struct partition_query query)
+{
+    query.topic = g_strdup(query.topic);
+    g_array_append_val(runner->queries, query);
+}
+
+static void report(void *context)
+{
+    struct query_runner *runner = context;
+    for (unsigned i = 0; i < runner->queries->len; i++)
+        runner->answered(runner->context, &g_array_index(runner->queries, struct partition_query, i));
+    g_array_set_size(runner->queries, 0);
+    runner->job = NULL;
+}
+
+void query_runner_start(struct query_runner *runner)
+{
+    if (runner->queries->len > 0 && !runner->job)
+        runner->job = background_start(runner->base, answer_all, report, runner);
 }

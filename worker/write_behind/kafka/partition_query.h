@@ -1,10 +1,10 @@
-/* Questions about one partition that take a look at Kafka, the WAL or MySQL. Answering blocks. */
+/* Questions about one partition that take a look at Kafka, the WAL or MySQL. Answering blocks, so a
+ * runner does it off the event loop, one round at a time. */
 #pragma once
 
-#include "common/kafka/scan.h"
 #include "worker/write_behind/kafka/fork.h"
 #include "worker/write_behind/kafka/notes.h"
-#include "worker/write_behind/wal/wal.h"
+#include "worker/write_behind/write_state.h"
 
 enum query_kind {
     QUERY_FORK,          /* the log is not the one that led to the head: which of it is unread? */
@@ -39,15 +39,16 @@ struct partition_query {
     struct error reason;
 };
 
-/* What answering takes. The scans start as NULL, and are opened when needed. */
-struct query_tools {
-    const struct kafka_settings *kafka;
-    const char *group_id;
-    struct wal *wal;
-    struct notes first_messages;
-    atomic_bool is_cancelled;
-    struct kafka_scan *scans[2]; /* by mode */
-};
+/* `answered` is called on the loop, for each query. */
+struct query_runner *query_runner_new(struct event_base *base, const char *group_id,
+                                      struct write_state *shared,
+                                      void (*answered)(void *context, const struct partition_query *query),
+                                      void *context);
+/* NULL is allowed. */
+void query_runner_free(struct query_runner *runner);
 
-/* Answers them all, and closes the scans. Either all or none of them are FIRST_MESSAGE. */
-void partition_queries_answer(struct query_tools *tools, struct partition_query *queries, size_t count);
+bool query_runner_is_busy(const struct query_runner *runner);
+/* Not while it is busy. The topic is copied. Either all or none of a round are FIRST_MESSAGE. */
+void query_runner_add(struct query_runner *runner, struct partition_query query);
+/* Does nothing if none was added. */
+void query_runner_start(struct query_runner *runner);

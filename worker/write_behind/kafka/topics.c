@@ -10,7 +10,6 @@
 #include "common/thread.h"
 #include "common/timer.h"
 #include "worker/write_behind/kafka/partition.h"
-#include "worker/write_behind/kafka/query_runner.h"
 #include "worker/write_behind/reader.h"
 
 METRIC(
@@ -389,10 +388,9 @@ static bool connect_to_kafka(struct write_topics *topics, const struct kafka_set
         &(struct first_start_options){WRITE_BEHIND_PART, kafka, topics->group_id, client,
                                       topics->shared->settings->start, notes_store(&topics->start_notes)},
         topics->base, options.topics);
-    topics->queries =
-        query_runner_new(topics->base, kafka, topics->group_id, topics->shared, on_answer, topics);
+    topics->queries = query_runner_new(topics->base, topics->group_id, topics->shared, on_answer, topics);
     topics->first_messages =
-        query_runner_new(topics->base, kafka, topics->group_id, topics->shared, on_answer, topics);
+        query_runner_new(topics->base, topics->group_id, topics->shared, on_answer, topics);
     return true;
 }
 
