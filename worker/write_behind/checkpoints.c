@@ -50,17 +50,6 @@ static bool find_row(GHashTable *row_by_name, const char *name, size_t *row)
     return is_found;
 }
 
-static bool load_history(struct mysql_connection *connection, const struct mysql_result *rows,
-                         GHashTable *row_by_name, struct checkpoint *checkpoint, struct error *error)
-{
-    g_autofree char *name = history_rows_head_name(checkpoint->source);
-    size_t row = 0;
-    const struct history_head head =
-        find_row(row_by_name, name, &row) ? parse_head(rows, row) : (struct history_head){0};
-    return history_rows_load(connection, checkpoint->source, &head, &checkpoint->position,
-                             checkpoint->history, error);
-}
-
 static bool parse_rows(struct mysql_connection *connection, const struct mysql_result *rows,
                        struct checkpoint *checkpoints, size_t count, size_t *found, struct error *error)
 {
@@ -73,8 +62,15 @@ static bool parse_rows(struct mysql_connection *connection, const struct mysql_r
         bool has_row = find_row(row_by_name, checkpoint->source, &row);
         *found += has_row;
         checkpoint->position = (struct position){0};
-        if ((has_row && !parse_row(rows, row, &checkpoint->position, error)) ||
-            (checkpoint->history && !load_history(connection, rows, row_by_name, checkpoint, error)))
+        if (has_row && !parse_row(rows, row, &checkpoint->position, error))
+            return false;
+        if (!checkpoint->history)
+            continue;
+        g_autofree char *name = history_rows_head_name(checkpoint->source);
+        const struct history_head head =
+            find_row(row_by_name, name, &row) ? parse_head(rows, row) : (struct history_head){0};
+        if (!history_rows_load(connection, checkpoint->source, &head, &checkpoint->position,
+                               checkpoint->history, error))
             return false;
     }
     return true;

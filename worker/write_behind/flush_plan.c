@@ -342,10 +342,10 @@ void flush_plan_end(struct flush_plan *plan, bool was_committed)
     }
 }
 
-const struct plan_entry *flush_plan_entry_of_write(const struct flush_plan *plan, size_t write)
+const struct plan_entry *flush_plan_entry_of_first_write(const struct flush_plan *plan)
 {
     size_t index = 0;
-    while (index + 1 < plan->entries->len && flush_plan_entry_at(plan, index + 1)->first_write <= write)
+    while (index + 1 < plan->entries->len && flush_plan_entry_at(plan, index + 1)->first_write == 0)
         index++;
     return flush_plan_entry_at(plan, index);
 }

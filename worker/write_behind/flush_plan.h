@@ -63,8 +63,7 @@ MUST_CHECK bool flush_plan_make(struct flush_plan *plan, size_t limit, const str
 /* Once it is known whether MySQL has what flush_plan_make recorded. */
 void flush_plan_end(struct flush_plan *plan, bool was_committed);
 
-/* The entry that one of the writes came from. */
-const struct plan_entry *flush_plan_entry_of_write(const struct flush_plan *plan, size_t write);
+const struct plan_entry *flush_plan_entry_of_first_write(const struct flush_plan *plan);
 
 static inline struct plan_entry *flush_plan_entry_at(const struct flush_plan *plan, size_t index)
 {

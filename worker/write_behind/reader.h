@@ -4,7 +4,6 @@
 #include "worker/write_behind/write_state.h"
 
 struct reader_kind {
-    bool (*is_configured)(const struct write_behind_settings *settings);
     /* Returns the reader's state, or NULL. */
     void *(*start)(const struct configuration *configuration, struct write_state *shared,
                    struct error *error);

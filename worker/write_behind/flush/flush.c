@@ -109,28 +109,23 @@ static void tell_wal(struct flush *flush, struct source *source)
     source->kept_address = address;
 }
 
-/* Inside the monitor. Returns whether to go through the WAL again. */
-static bool set_checkpoint(struct flush *flush, struct source *source, const struct position *checkpoint)
-{
-    if (position_compare(checkpoint, &source->checkpoint) < 0) {
-        series_add(metric_series(&falls_metric), 1);
-        log_warning("the checkpoint of %s fell from %s to %s, as after a MySQL failover; writing the "
-                    "difference again",
-                    source->name, position_format(source->kind, &source->checkpoint).text,
-                    position_format(source->kind, checkpoint).text);
-    }
-    bool goes_back = source_set_checkpoint(source, checkpoint);
-    tell_wal(flush, source);
-    return goes_back;
-}
-
-/* Inside the monitor. Returns whether it sent the cursor back. */
+/* Inside the monitor. Returns whether it sent the cursor back, to go through the WAL again. */
 static bool set_checkpoints(struct flush *flush, const struct flush_plan *plan)
 {
     bool goes_back = false;
-    for (size_t i = 0; i < plan->sources->len; i++)
-        goes_back |=
-            set_checkpoint(flush, plan->sources->pdata[i], &flush_plan_checkpoints(plan)[i].position);
+    for (size_t i = 0; i < plan->sources->len; i++) {
+        struct source *source = plan->sources->pdata[i];
+        const struct position *checkpoint = &flush_plan_checkpoints(plan)[i].position;
+        if (position_compare(checkpoint, &source->checkpoint) < 0) {
+            series_add(metric_series(&falls_metric), 1);
+            log_warning("the checkpoint of %s fell from %s to %s, as after a MySQL failover; writing the "
+                        "difference again",
+                        source->name, position_format(source->kind, &source->checkpoint).text,
+                        position_format(source->kind, checkpoint).text);
+        }
+        goes_back |= source_set_checkpoint(source, checkpoint);
+        tell_wal(flush, source);
+    }
     if (goes_back)
         flush->cursor.address = 0;
     return goes_back;
@@ -406,12 +401,12 @@ static enum flush_outcome fail(struct flush *flush, struct flush_plan *plan, con
     bool has_waited =
         is_conflict && mysql_connection_error_code(flush->connection) == ERROR_LOCK_WAIT_TIMEOUT;
     roll_back(flush, plan);
-    if (has_waited)
+    if (has_waited) {
         holds_note_lock_wait(flush, plan, error->message);
-    else if (plan->writes->len > 0)
-        pace_note_failure(&flush->pace, plan->writes->len);
-    if (has_waited)
         return FLUSH_WAITED;
+    }
+    if (plan->writes->len > 0)
+        pace_note_failure(&flush->pace, plan->writes->len);
     return is_conflict ? FLUSH_CONFLICT : FLUSH_FAILED;
 }
 

@@ -3,8 +3,6 @@
 
 #include "worker/write_behind/write_state.h"
 
-struct flushers;
-
 struct flushers *flushers_start(struct write_state *shared);
 
 /* Has them flush what the WAL holds without waiting for flush_interval, and end. They also end when MySQL

@@ -4,7 +4,7 @@ static void park(struct flush *flush, const struct flush_plan *plan, enum hold_k
 {
     bool has_write = !plan->undecided && plan->writes->len > 0;
     const struct plan_entry *entry = plan->undecided ? plan->undecided
-                                     : has_write     ? flush_plan_entry_of_write(plan, 0)
+                                     : has_write     ? flush_plan_entry_of_first_write(plan)
                                                      : flush_plan_entry_at(plan, 0);
     struct source *source = entry->source;
     struct position_text checkpoint = position_format(source->kind, &source->checkpoint);

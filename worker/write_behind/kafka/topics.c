@@ -451,9 +451,4 @@ static void stop(void *reader, int64_t deadline_ms)
     free_topics(topics);
 }
 
-static bool is_configured(const struct write_behind_settings *settings)
-{
-    return settings->topics.count > 0;
-}
-
-const struct reader_kind topics_reader = {is_configured, start, is_ready, is_complete, finish_reading, stop};
+const struct reader_kind topics_reader = {start, is_ready, is_complete, finish_reading, stop};

@@ -77,8 +77,10 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         return NULL;
     struct write_behind *half = g_new(struct write_behind, 1);
     *half = (struct write_behind){.shared = shared, .flushers = flushers_start(shared)};
+    const size_t source_counts[KIND_COUNT] = {shared->settings->topics.count,
+                                              shared->settings->streams.count};
     for (size_t i = 0; i < KIND_COUNT; i++) {
-        if (!kinds[i]->is_configured(shared->settings))
+        if (source_counts[i] == 0)
             continue;
         half->readers[i] = kinds[i]->start(configuration, shared, error);
         if (!half->readers[i]) {

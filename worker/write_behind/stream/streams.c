@@ -168,9 +168,4 @@ static void stop(void *reader, int64_t deadline_ms)
     g_free(streams);
 }
 
-static bool is_configured(const struct write_behind_settings *settings)
-{
-    return settings->streams.count > 0;
-}
-
-const struct reader_kind streams_reader = {is_configured, start, is_ready, is_ready, finish_reading, stop};
+const struct reader_kind streams_reader = {start, is_ready, is_ready, finish_reading, stop};

@@ -5,8 +5,6 @@
 #include "common/error.h"
 #include "worker/write_behind/wal/format.h"
 
-struct wal;
-
 struct wal_options {
     const char *path;
     bool replay_only; /* the directory must exist, and nothing is added to it or removed from it */
