@@ -59,8 +59,7 @@ static GByteArray *build_segment(const uint8_t *data, size_t size)
 
 static void read_segment(int file, size_t size, struct source *source, struct flush_plan *plan)
 {
-    struct wal_scanner scanner;
-    wal_scanner_init(&scanner, file, size);
+    struct wal_scanner scanner = {.file = file, .size = size};
     for (enum wal_scan scan; (scan = wal_scanner_next(&scanner)) != WAL_SCAN_END;) {
         g_assert(scanner.start < scanner.offset && scanner.offset <= size);
         g_assert(scan != WAL_SCAN_TORN || scanner.offset == size);

@@ -10,17 +10,11 @@ static void free_segment(void *object)
     g_free(segment);
 }
 
-static void free_track(void *object)
-{
-    g_free(((struct wal_track *)object)->source);
-    g_free(object);
-}
-
 void wal_catalog_init(struct wal_catalog *catalog)
 {
     *catalog = (struct wal_catalog){
         .segments = g_ptr_array_new_with_free_func(free_segment),
-        .tracks = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_track),
+        .tracks = string_table_new(g_free),
     };
 }
 
@@ -126,11 +120,6 @@ struct wal_segment *wal_catalog_find(const struct wal_catalog *catalog, uint64_t
             low = middle + 1;
     }
     return low < catalog->segments->len ? segment_at(catalog, low) : NULL;
-}
-
-bool wal_segment_note_damage(struct wal_segment *segment, uint64_t offset)
-{
-    return g_hash_table_add(segment->known_damage, GSIZE_TO_POINTER(offset));
 }
 
 static bool is_covered(const struct wal_segment *segment)

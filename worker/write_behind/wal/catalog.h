@@ -7,7 +7,7 @@
 #include "worker/write_behind/wal/format.h"
 
 struct wal_track {
-    char *source;
+    char *source;         /* its key in `tracks`, which frees it */
     struct position tail; /* after its latest record */
     uint64_t tail_address;
     uint64_t settled_address; /* MySQL has all its records below this */
@@ -48,9 +48,6 @@ void wal_catalog_settle(struct wal_catalog *catalog, const char *source, uint64_
 
 /* The first segment with bytes at or after the address, or NULL. */
 struct wal_segment *wal_catalog_find(const struct wal_catalog *catalog, uint64_t address);
-
-/* Whether this is the first report of damage at that offset. */
-bool wal_segment_note_damage(struct wal_segment *segment, uint64_t offset);
 
 struct wal_retention {
     int64_t keep_ms;

@@ -8,8 +8,7 @@
 
 void wal_cursor_init(struct wal_cursor *cursor, struct wal *wal)
 {
-    *cursor = (struct wal_cursor){.wal = wal};
-    wal_scanner_init(&cursor->scanner, -1, 0);
+    *cursor = (struct wal_cursor){.wal = wal, .scanner.file = -1};
 }
 
 void wal_cursor_release(struct wal_cursor *cursor)

@@ -152,7 +152,8 @@ size_t wal_format_place_record(uint8_t *bytes, uint64_t offset)
     return WAL_RECORD_HEADER_SIZE + name_size_of(bytes) + get32(bytes + RECORD_BODY_SIZE);
 }
 
-static enum wal_header_state check_header(const uint8_t *bytes, size_t available, uint64_t offset)
+enum wal_header_state wal_format_read_header(const uint8_t *bytes, size_t available, uint64_t offset,
+                                             struct wal_record *record, char name[SOURCE_NAME_MAX + 1])
 {
     if (memcmp(bytes, RECORD_MAGIC, MIN(available, sizeof RECORD_MAGIC)) != 0)
         return WAL_HEADER_DAMAGED;
@@ -163,17 +164,8 @@ static enum wal_header_state check_header(const uint8_t *bytes, size_t available
         return WAL_HEADER_DAMAGED;
     if (available < WAL_RECORD_HEADER_SIZE + name_size)
         return WAL_HEADER_INCOMPLETE;
-    return get64(bytes + RECORD_CHECKSUM) == header_checksum(bytes, offset) ? WAL_HEADER_VALID
-                                                                            : WAL_HEADER_DAMAGED;
-}
-
-enum wal_header_state wal_format_read_header(const uint8_t *bytes, size_t available, uint64_t offset,
-                                             struct wal_record *record, char name[SOURCE_NAME_MAX + 1])
-{
-    enum wal_header_state state = check_header(bytes, available, offset);
-    if (state != WAL_HEADER_VALID)
-        return state;
-    size_t name_size = name_size_of(bytes);
+    if (get64(bytes + RECORD_CHECKSUM) != header_checksum(bytes, offset))
+        return WAL_HEADER_DAMAGED;
     memcpy(name, bytes + WAL_RECORD_HEADER_SIZE, name_size);
     name[name_size] = '\0';
     *record = (struct wal_record){

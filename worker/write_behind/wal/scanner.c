@@ -5,15 +5,10 @@
 
 enum { WINDOW_SIZE = 128 << 10, UNREADABLE_STEP = 4096 };
 
-void wal_scanner_init(struct wal_scanner *scanner, int file, uint64_t size)
-{
-    *scanner = (struct wal_scanner){.file = file, .size = size};
-}
-
 void wal_scanner_clear(struct wal_scanner *scanner)
 {
     g_free(scanner->window);
-    wal_scanner_init(scanner, -1, 0);
+    *scanner = (struct wal_scanner){.file = -1};
 }
 
 static void fill_window(struct wal_scanner *scanner, uint64_t offset, size_t capacity)

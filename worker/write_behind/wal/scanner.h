@@ -10,8 +10,9 @@ enum wal_scan {
     WAL_SCAN_END,
 };
 
+/* It starts zeroed, but for the first two. */
 struct wal_scanner {
-    int file;
+    int file;        /* borrowed */
     uint64_t size;   /* read no further; the owner may raise it as the file grows */
     uint64_t start;  /* where the last result begins */
     uint64_t offset; /* where it ends, and the next begins; the owner may set it to a record's start or 0 */
@@ -24,8 +25,6 @@ struct wal_scanner {
     uint64_t window_offset;
 };
 
-/* The scanner borrows the descriptor. */
-void wal_scanner_init(struct wal_scanner *scanner, int file, uint64_t size);
 void wal_scanner_clear(struct wal_scanner *scanner);
 
 /* The version in the segment's header, or 0 if that is damaged or incomplete. */

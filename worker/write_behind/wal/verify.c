@@ -34,8 +34,7 @@ static bool survey_file(int file, uint64_t number, bool is_newest, const struct 
     struct stat status;
     if (fstat(file, &status) != 0)
         return error_set(error, "%s", strerror(errno));
-    struct wal_scanner scanner;
-    wal_scanner_init(&scanner, file, (uint64_t)status.st_size);
+    struct wal_scanner scanner = {.file = file, .size = (uint64_t)status.st_size};
     uint32_t version = wal_scanner_version(&scanner);
     if (version <= WAL_VERSION) {
         visitor->segment(visitor->context, number, scanner.size);

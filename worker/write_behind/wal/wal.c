@@ -18,7 +18,7 @@ enum { UNWRITTEN_MAX = 4 << 20 };
 
 void wal_report_damage(struct wal *wal, struct wal_segment *segment, const struct wal_fault *fault)
 {
-    if (!wal_segment_note_damage(segment, fault->start))
+    if (!g_hash_table_add(segment->known_damage, GSIZE_TO_POINTER(fault->start)))
         return;
     wal->damage_count++;
     series_add(metric_series(&damage_metric), 1);
@@ -159,11 +159,6 @@ uint64_t wal_size_wanted(const struct wal *wal)
     return wal->options.max_size / 4 * 3;
 }
 
-static bool wal_is_crowded(const struct wal *wal)
-{
-    return wal->is_failing || wal->catalog.size > wal_size_wanted(wal);
-}
-
 static bool is_full(const struct wal *wal)
 {
     /* The backlog of a stopped source can't be flushed. The others still get a last sixteenth to work in. */
@@ -215,7 +210,8 @@ void wal_settle(struct wal *wal, const char *source, uint64_t address)
 {
     MONITOR_HOLD(&wal->monitor);
     wal_catalog_settle(&wal->catalog, source, address);
-    if (wal_is_crowded(wal))
+    bool is_crowded = wal->is_failing || wal->catalog.size > wal_size_wanted(wal);
+    if (is_crowded)
         monitor_notify(&wal->monitor);
 }
 
