@@ -4,10 +4,7 @@
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/thread.h"
-#include "worker/write_behind/apply/dead_letters.h"
-#include "worker/write_behind/apply/execute.h"
 #include "worker/write_behind/apply/ids.h"
-#include "worker/write_behind/apply/references.h"
 #include "worker/write_behind/apply/schema_wait.h"
 #include "worker/write_behind/apply/tables.h"
 

@@ -1,6 +1,5 @@
-#include "worker/write_behind/apply/blame.h"
-
 #include "worker/write_behind/apply/render.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 /* The order of the last tries: the control, or the write. It has no period, so a fault that comes and goes
  * can't keep step with it. */

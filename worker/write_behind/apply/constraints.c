@@ -1,5 +1,3 @@
-#include "worker/write_behind/apply/constraints.h"
-
 #include "worker/write_behind/apply/render.h"
 
 struct check {

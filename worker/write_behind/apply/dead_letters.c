@@ -1,4 +1,4 @@
-#include "worker/write_behind/apply/dead_letters.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 static void append_valid_text(GString *sql, const char *data, size_t size)
 {

@@ -1,9 +1,6 @@
-#include "worker/write_behind/apply/execute.h"
-
 #include "common/log.h"
-#include "worker/write_behind/apply/one_by_one.h"
 #include "worker/write_behind/apply/render.h"
-#include "worker/write_behind/apply/rows.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 enum {
     SHORTEST_RUN = 4, /* fewer writes are faster one by one */

@@ -1,7 +1,5 @@
-#include "worker/write_behind/apply/one_by_one.h"
-
-#include "worker/write_behind/apply/blame.h"
 #include "worker/write_behind/apply/render.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 enum {
     GROUP_SIZE = 32, /* what follows a refused write is sent again, so a request stays short */

@@ -1,8 +1,7 @@
-#include "worker/write_behind/apply/references.h"
-
 #include <stdatomic.h>
 
 #include "common/log.h"
+#include "worker/write_behind/apply/write_batch.h"
 
 enum {
     FEWEST_WRITES = 32, /* for fewer, asking takes longer than it saves */

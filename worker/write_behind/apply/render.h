@@ -1,6 +1,5 @@
 #pragma once
 
-#include "worker/write_behind/apply/sql_batch.h"
 #include "worker/write_behind/apply/statement_packer.h"
 
 /* The SQL of writes. Cells are by rank, so the key's come first. */

@@ -1,7 +1,4 @@
-#include "worker/write_behind/apply/rows.h"
-
 #include "common/hash_table.h"
-#include "worker/write_behind/apply/constraints.h"
 #include "worker/write_behind/apply/render.h"
 
 /* One SELECT. It gives each row's index, then its stored key if keys are inexact, then the tracked columns.

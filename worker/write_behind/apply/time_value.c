@@ -1,7 +1,6 @@
-#include "worker/write_behind/apply/time_value.h"
-
 #include "common/sql/datetime.h"
 #include "common/write/message.h"
+#include "worker/write_behind/apply/value.h"
 
 enum {
     HOUR = 3600,

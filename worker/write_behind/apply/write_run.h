@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/write_behind/apply/sql_batch.h"
 #include "worker/write_behind/apply/write.h"
 
 /* A run is a series of writes that is tried as a whole, with many rows to a statement. Its statements either
@@ -70,3 +71,15 @@ void write_run_open(struct write_run *run, struct write *writes, size_t count, s
 /* Whether INSERT ... ON DUPLICATE KEY UPDATE with these cells is likely to succeed on a row that exists, and
  * uses up no AUTO_INCREMENT value there. */
 bool cells_suit_upsert(const struct table *table, const struct cell *cells, size_t count);
+
+/* Locks the rows of each table that `reads_rows`, and notes which exist, which are one row under several
+ * keys, and their tracked values. Also finds out which new rows are sure to be let in. Runs the SQL batch,
+ * unless there is nothing to read. */
+MUST_CHECK bool rows_read(struct write_run *run, struct sql_batch *sql_batch, struct error *error);
+
+/* A statement for many rows uses up all their AUTO_INCREMENT values if one is refused. So this asks
+ * beforehand which of a table's leading inserts its foreign keys and unique indexes will let in, and sets
+ * `checked_end`. It takes no locks: another client's change may still fail the run, which then leaves a
+ * gap. */
+MUST_CHECK bool constraints_check(struct write_run *run, struct run_table *part, struct sql_batch *sql_batch,
+                                  struct error *error);
