@@ -1,6 +1,6 @@
 /* Messages that the application has written for the worker. */
 #include "client/handle.h"
-#include "common/write/partition_key.h"
+#include "common/write/message.h"
 
 enum cachewarden_status cachewarden_send_delete(struct cachewarden *cache, const char *message)
 {

@@ -36,5 +36,11 @@ const struct datum *write_message_binary_member(const struct datum *node);
 size_t write_message_key_texts(const struct write_message *message,
                                struct text texts[WRITE_MESSAGE_MOST_KEY_COLUMNS]);
 
+/* Checks a write message as far as is possible without the table, and replaces the content of `key` with its
+ * Kafka key, in the form that docs/writes.md states: "shop.stock:42". `default_database` completes a bare
+ * table name, and may be NULL. */
+MUST_CHECK bool write_message_partition_key(struct json_parser *parser, struct text message,
+                                            const char *default_database, GString *key, struct error *error);
+
 /* The start of a text, for quoting in an error: the two arguments of "%.*s". */
 #define TEXT_EXCERPT(text) (int)MIN((text).size, 80), (text).data

@@ -1,6 +1,6 @@
 /* Each line of the input is a write message. They are bound to a table with every kind of column, and merged.
  */
-#include "common/write/partition_key.h"
+#include "common/write/message.h"
 #include "worker/write_behind/apply/render.h"
 
 enum { MOST_WRITES = 64 };

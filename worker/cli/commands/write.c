@@ -1,4 +1,4 @@
-#include "common/write/partition_key.h"
+#include "common/write/message.h"
 #include "worker/cli/produce.h"
 #include "worker/config/write_behind_settings.h"
 

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "common/write/partition_key.h"
+#include "common/write/message.h"
 
 static void assert_key(const char *members, const char *default_database, const char *expected)
 {
