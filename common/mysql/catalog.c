@@ -136,21 +136,12 @@ static bool read_definition(struct mysql_connection *connection, struct mysql_ta
     return true;
 }
 
-void mysql_catalog_append_trigger_count(GString *sql, const char *database, const char *name)
-{
-    sql_append(sql,
-               "SELECT COUNT(*) FROM information_schema.TRIGGERS "
-               "WHERE EVENT_OBJECT_SCHEMA = %t AND EVENT_OBJECT_TABLE = %t",
-               database, name);
-}
-
 static bool read_triggers(struct mysql_connection *connection, struct mysql_table *table, struct arena *arena,
                           struct error *error)
 {
-    g_autoptr(GString) sql = g_string_new(NULL);
-    mysql_catalog_append_trigger_count(sql, table->database, table->name);
     struct mysql_result rows;
-    if (!mysql_connection_query(connection, &rows, arena, error, "%s", sql->str))
+    if (!mysql_connection_query(connection, &rows, arena, error, MYSQL_SQL_TRIGGER_COUNT, table->database,
+                                table->name))
         return false;
     table->triggers = mysql_result_integer(&rows, 0, 0) > 0 ? MYSQL_TRIGGERS_PRESENT : MYSQL_TRIGGERS_NONE;
     const struct mysql_server *server = mysql_connection_server(connection);

@@ -69,8 +69,10 @@ MUST_CHECK bool mysql_catalog_read_table(struct mysql_connection *connection, co
                                          const char *name, struct mysql_table *table, struct arena *arena,
                                          struct error *error);
 
-/* Appends a query for the number of the table's triggers that the account is shown. */
-void mysql_catalog_append_trigger_count(GString *sql, const char *database, const char *name);
+/* Counts the triggers that the account is shown. A format that takes the database and the table. */
+#define MYSQL_SQL_TRIGGER_COUNT \
+    "SELECT COUNT(*) FROM information_schema.TRIGGERS " \
+    "WHERE EVENT_OBJECT_SCHEMA = %t AND EVENT_OBJECT_TABLE = %t"
 
 struct mysql_table_names {
     const char **databases, **names;

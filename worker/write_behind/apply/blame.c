@@ -50,14 +50,24 @@ static bool run(struct experiment *experiment)
     return false;
 }
 
-/* After a failure of these the transaction is gone, and nothing more may be sent. */
-static bool run_or_give_up(struct experiment *experiment, const char *sql)
+/* Runs one statement, in the format of sql_append. Returns its result, or NULL. */
+static const struct mysql_result *ask(struct experiment *experiment, const char *format, ...)
 {
     struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     sql_batch_clear(sql_batch);
-    g_string_append(sql_batch->sql, sql);
+    va_list arguments;
+    va_start(arguments, format);
+    sql_append_list(sql_batch->sql, format, arguments);
+    va_end(arguments);
     sql_batch_end_statement(sql_batch);
-    experiment->is_cut_short |= !run(experiment);
+    return run(experiment) ? sql_batch_result(sql_batch, 0) : NULL;
+}
+
+/* After a failure of these the transaction is gone, and nothing more may be sent. */
+static bool run_or_give_up(struct experiment *experiment, const char *sql)
+{
+    if (!ask(experiment, "%s", sql))
+        experiment->is_cut_short = true;
     return !experiment->is_cut_short;
 }
 
@@ -137,15 +147,10 @@ static const struct cell *find_in_later_write(const struct experiment *experimen
 
 static struct text read_stored(struct experiment *experiment, const struct column *column)
 {
-    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
-    sql_batch_clear(sql_batch);
-    sql_append(sql_batch->sql, "SELECT v FROM (SELECT %s v FROM %s LIMIT 1) s WHERE LENGTH(v) <= %d",
-               column->quoted, experiment->write->table->quoted,
-               (int64_t)sql_batch_statement_budget(sql_batch));
-    sql_batch_end_statement(sql_batch);
-    return run(experiment) && sql_batch_result(sql_batch, 0)->row_count > 0
-               ? mysql_result_text(sql_batch_result(sql_batch, 0), 0, 0)
-               : (struct text){0};
+    const struct mysql_result *stored = ask(
+        experiment, "SELECT v FROM (SELECT %s v FROM %s LIMIT 1) s WHERE LENGTH(v) <= %d", column->quoted,
+        experiment->write->table->quoted, (int64_t)sql_batch_statement_budget(&experiment->batch->sql_batch));
+    return stored && stored->row_count > 0 ? mysql_result_text(stored, 0, 0) : (struct text){0};
 }
 
 /* Returns false, and leaves the cell, if there is no stand-in of that kind. */
@@ -213,14 +218,12 @@ static bool control_succeeds(struct experiment *experiment, const struct cell *o
 /* Under the id 0, a try uses up no AUTO_INCREMENT value. */
 static bool can_use_id_zero(struct experiment *experiment)
 {
-    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     const struct table *table = experiment->write->table;
     if (!experiment->is_insert || !experiment->write->takes_id)
         return false;
-    sql_batch_clear(sql_batch);
-    sql_append(sql_batch->sql, "SELECT 1 FROM %s WHERE %s=0", table->quoted, table->auto_increment->quoted);
-    sql_batch_end_statement(sql_batch);
-    return run(experiment) && sql_batch_result(sql_batch, 0)->row_count == 0;
+    const struct mysql_result *taken =
+        ask(experiment, "SELECT 1 FROM %s WHERE %s=0", table->quoted, table->auto_increment->quoted);
+    return taken && taken->row_count == 0;
 }
 
 static bool find_control(struct experiment *experiment)
@@ -254,16 +257,13 @@ static bool results_repeat(struct experiment *experiment)
 /* Made-up values would stay in a table without transactions, and the account may not see which are such. */
 static bool triggers_may_write(struct experiment *experiment)
 {
-    struct sql_batch *sql_batch = &experiment->batch->sql_batch;
     const struct table *table = experiment->write->table;
     if (table->catalog.triggers != MYSQL_TRIGGERS_PRESENT)
         return table->catalog.triggers == MYSQL_TRIGGERS_HIDDEN && table->has_triggers;
-    sql_batch_clear(sql_batch);
-    mysql_catalog_append_trigger_count(sql_batch->sql, table->catalog.database, table->catalog.name);
-    sql_append(sql_batch->sql, " AND (LOWER(ACTION_STATEMENT) REGEXP %t) IS NOT FALSE",
-               "^$|\\b(insert|update|delete|replace|call)\\b");
-    sql_batch_end_statement(sql_batch);
-    return !run(experiment) || mysql_result_integer(sql_batch_result(sql_batch, 0), 0, 0) > 0;
+    const struct mysql_result *writers =
+        ask(experiment, MYSQL_SQL_TRIGGER_COUNT " AND (LOWER(ACTION_STATEMENT) REGEXP %t) IS NOT FALSE",
+            table->catalog.database, table->catalog.name, "^$|\\b(insert|update|delete|replace|call)\\b");
+    return !writers || mysql_result_integer(writers, 0, 0) > 0;
 }
 
 static bool is_fault_of_write(struct experiment *experiment)

@@ -109,7 +109,7 @@ static bool read_definition(struct mysql_connection *connection, const char *dat
     g_autoptr(GString) sql = g_string_new(NULL);
     g_autoptr(GArray) results = g_array_new(false, false, sizeof(struct mysql_result));
     sql_append(sql, "SELECT 1 FROM %n.%n LIMIT 0;SHOW CREATE TABLE %n.%n;", database, name, database, name);
-    mysql_catalog_append_trigger_count(sql, database, name);
+    sql_append(sql, MYSQL_SQL_TRIGGER_COUNT, database, name);
     if (!mysql_connection_send(connection, sql_text(sql), results, arena, error))
         return false;
     const struct mysql_result *result = (const struct mysql_result *)(void *)results->data;
