@@ -2,10 +2,20 @@
 
 #include <glib.h>
 
+#include "common/arena.h"
+
 /* A table that owns its keys, which are strings. `free_value` is NULL for a set, or for borrowed values. */
 static inline GHashTable *string_table_new(GDestroyNotify free_value)
 {
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_value);
+}
+
+/* A table that borrows its entries, and is freed with the arena. */
+static inline GHashTable *arena_table_new(struct arena *arena, GHashFunc hash, GEqualFunc equal)
+{
+    GHashTable *table = g_hash_table_new(hash, equal);
+    arena_adopt(arena, table, (void (*)(void *))g_hash_table_unref);
+    return table;
 }
 
 /* Each declares its pointers and runs the next statement for every entry. The statement may remove that entry

@@ -1,6 +1,7 @@
 #include "worker/database/update_times.h"
 
 #include "common/clock.h"
+#include "common/hash_table.h"
 #include "common/mysql/catalog.h"
 #include "common/sql/name.h"
 
@@ -77,13 +78,6 @@ void survey_result_free(struct survey_result *result)
     g_free(result);
 }
 
-static void free_listing(struct table_listing *listing)
-{
-    g_clear_pointer(&listing->by_name, g_hash_table_destroy);
-    g_clear_pointer(&listing->gaps, g_array_unref);
-    arena_free(&listing->arena);
-}
-
 struct table_survey *table_survey_new(struct mysql_connection *connection, struct table_selection selection)
 {
     struct table_survey *survey = g_new(struct table_survey, 1);
@@ -96,7 +90,7 @@ void table_survey_free(struct table_survey *survey)
 {
     if (!survey)
         return;
-    free_listing(&survey->listing);
+    arena_free(&survey->listing.arena);
     arena_free(&survey->scratch);
     g_free(survey);
 }
@@ -188,9 +182,10 @@ static bool list_tables(struct table_survey *survey, struct error *error)
     struct mysql_result names;
     if (!read_names(survey, &names, error))
         return false;
-    struct table_listing listing = {.by_name = g_hash_table_new(g_str_hash, g_str_equal),
-                                    .gaps = g_array_new(false, false, sizeof(struct survey_gap)),
-                                    .listed_ms = clock_monotonic_ms()};
+    struct table_listing listing = {.listed_ms = clock_monotonic_ms()};
+    listing.by_name = arena_table_new(&listing.arena, g_str_hash, g_str_equal);
+    listing.gaps = g_array_new(false, false, sizeof(struct survey_gap));
+    arena_adopt(&listing.arena, listing.gaps, (void (*)(void *))g_array_unref);
     listing.tables = ARENA_NEW(&listing.arena, struct listed_table, MIN(names.row_count, SURVEY_MOST_TABLES));
     for (size_t row = 0; row < names.row_count && listing.gaps->len == 0; row++) {
         struct text database = mysql_result_text(&names, row, 0), table = mysql_result_text(&names, row, 1);
@@ -204,10 +199,10 @@ static bool list_tables(struct table_survey *survey, struct error *error)
                                         false});
     }
     if (!explain_absences(survey, &names, &listing, error)) {
-        free_listing(&listing);
+        arena_free(&listing.arena);
         return false;
     }
-    free_listing(&survey->listing);
+    arena_free(&survey->listing.arena);
     survey->listing = listing;
     return true;
 }

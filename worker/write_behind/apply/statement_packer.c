@@ -1,5 +1,7 @@
 #include "worker/write_behind/apply/statement_packer.h"
 
+#include "common/hash_table.h"
+
 struct scheduler {
     struct write_run *run;
     struct statement *first, **end;
@@ -116,10 +118,8 @@ static void sort_if_free(struct statement *statement)
 struct statement *statement_packer_pack(struct write_run *run, struct step *steps)
 {
     struct scheduler scheduler = {.run = run, .end = &scheduler.first};
-    for (struct run_table *part = run->tables; part; part = part->next) {
-        part->statements = g_hash_table_new(shape_hash, shape_equal);
-        arena_adopt(run->arena, part->statements, (void (*)(void *))g_hash_table_unref);
-    }
+    for (struct run_table *part = run->tables; part; part = part->next)
+        part->statements = arena_table_new(run->arena, shape_hash, shape_equal);
     g_autoptr(GPtrArray) finals = g_ptr_array_new();
     for (struct step *step = steps, *next; step; step = next) {
         next = step->next;

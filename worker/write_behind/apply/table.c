@@ -1,5 +1,6 @@
 #include "worker/write_behind/apply/table.h"
 
+#include "common/hash_table.h"
 #include "common/sql/type.h"
 #include "common/write/message.h"
 
@@ -43,17 +44,10 @@ static enum repertoire find_repertoire(const char *character_set)
                : REPERTOIRE_UNKNOWN;
 }
 
-static GHashTable *new_text_set(struct arena *arena)
-{
-    GHashTable *set = g_hash_table_new(text_key_hash, text_key_equal);
-    arena_adopt(arena, set, (void (*)(void *))g_hash_table_unref);
-    return set;
-}
-
 /* A label that the catalog shows escaped or garbled is left for the server to judge. */
 static GHashTable *list_members(const struct column_type *type, struct arena *arena)
 {
-    GHashTable *members = new_text_set(arena);
+    GHashTable *members = arena_table_new(arena, text_key_hash, text_key_equal);
     for (const struct text *label = type->labels; label < type->labels + type->label_count; label++) {
         if (strcspn(arena_copy(arena, *label).data, "'\\?\n\r") == label->size)
             g_hash_table_add(members, (void *)label);
@@ -156,7 +150,7 @@ static void add_columns(struct table *table, const struct mysql_index *key, stru
     const struct mysql_table *catalog = &table->catalog;
     struct string_list key_names = key ? key->columns : (struct string_list){0};
     table->columns = ARENA_NEW(arena, struct column, catalog->column_count);
-    table->columns_by_name = new_text_set(arena);
+    table->columns_by_name = arena_table_new(arena, text_key_hash, text_key_equal);
     table->has_exact_keys = true;
     for (size_t i = 0; i < catalog->column_count; i++) {
         if (!names_include(key_names, catalog->columns[i].name))

@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include "common/hash_table.h"
+
 /* Merging may keep a value of every column for each update, so wide tables get shorter runs. */
 enum { MOST_COLUMNS_IN_UPDATES = 500 * 1000 };
 
@@ -143,10 +145,8 @@ static int row_equal(const void *left_row, const void *right_row)
 
 static struct row *find_row(struct run_table *part, const struct write *write, struct arena *arena)
 {
-    if (!part->row_set) {
-        part->row_set = g_hash_table_new(row_hash, row_equal);
-        arena_adopt(arena, part->row_set, (void (*)(void *))g_hash_table_unref);
-    }
+    if (!part->row_set)
+        part->row_set = arena_table_new(arena, row_hash, row_equal);
     unsigned key_count = (unsigned)part->table->key_count;
     struct row wanted = {.key = write->cells,
                          .key_count = key_count,
