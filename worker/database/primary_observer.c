@@ -11,21 +11,17 @@ static const struct counter {
     const char *name;
     size_t offset;
 } counters[] = {
-#define COUNTER(name, field) \
-    { \
-        name, offsetof(struct primary_state, field) \
-    }
-    COUNTER("Ongoing_anonymous_transaction_count", anonymous_commits),
-    COUNTER("Binlog_cache_use", logged_transactions),
-    COUNTER("Rpl_semi_sync_master_wait_sessions", semi_sync_waiters),
-    COUNTER("Binlog_group_commits", finished_groups),
-    COUNTER("Com_xa_start", xa_started),
-    COUNTER("Com_xa_prepare", xa_prepared),
-    COUNTER("Com_xa_commit", xa_ended),
-    COUNTER("Com_xa_rollback", xa_ended),
+    {"Ongoing_anonymous_transaction_count", offsetof(struct primary_state, anonymous_commits)},
+    {"Binlog_cache_use", offsetof(struct primary_state, logged_transactions)},
+    {"Rpl_semi_sync_master_wait_sessions", offsetof(struct primary_state, semi_sync_waiters)},
+    {"Binlog_group_commits", offsetof(struct primary_state, finished_groups)},
+    {"Com_xa_start", offsetof(struct primary_state, xa_started)},
+    {"Com_xa_prepare", offsetof(struct primary_state, xa_prepared)},
+    {"Com_xa_commit", offsetof(struct primary_state, xa_ended)},
+    {"Com_xa_rollback", offsetof(struct primary_state, xa_ended)},
     /* Only on MySQL, which counts these by the group. MariaDB counts them by the transaction. */
-    COUNTER("Rpl_semi_sync_source_yes_tx", finished_groups),
-    COUNTER("Rpl_semi_sync_master_yes_tx", finished_groups),
+    {"Rpl_semi_sync_source_yes_tx", offsetof(struct primary_state, finished_groups)},
+    {"Rpl_semi_sync_master_yes_tx", offsetof(struct primary_state, finished_groups)},
 };
 
 static void append_questions(GString *sql, const struct mysql_server *server)

@@ -11,8 +11,8 @@ struct checker {
     struct arena arena;
 };
 
-/* Preparing a statement checks its privileges and runs nothing. Returns the ones that are lacking, or "". */
-static const char *find_lacking(struct checker *checker, const struct mysql_table *table, const char *wanted)
+/* Preparing a statement checks its privileges and runs nothing. */
+static bool check_grants(struct checker *checker, const struct mysql_table *table, const char *wanted)
 {
     static const struct {
         const char *privilege, *format;
@@ -33,12 +33,6 @@ static const char *find_lacking(struct checker *checker, const struct mysql_tabl
             lacking =
                 arena_format(&checker->arena, "%s%s%s", lacking, *lacking ? ", " : "", probes[i].privilege);
     }
-    return lacking;
-}
-
-static bool check_grants(struct checker *checker, const struct mysql_table *table, const char *wanted)
-{
-    const char *lacking = find_lacking(checker, table, wanted);
     if (*lacking)
         findings_fault(checker->findings, RUN_SETUP, "the MySQL account lacks %s on %s.%s", lacking,
                        table->database, table->name);

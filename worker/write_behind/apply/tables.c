@@ -90,11 +90,10 @@ static XXH64_hash_t hash_definition(const char *definition, XXH64_hash_t seed)
 {
     const char *options = strstr(definition, "\n)");
     const char *counter = options ? strstr(options, " AUTO_INCREMENT=") : NULL;
-    const char *rest = counter ? counter + 1 + strcspn(counter + 1, " \n") : "";
-    g_autofree char *kept =
-        counter ? g_strdup_printf("%.*s%s", (int)(counter - definition), definition, rest) : NULL;
-    definition = kept ? kept : definition;
-    return XXH3_64bits_withSeed(definition, strlen(definition), seed);
+    g_autoptr(GString) kept = g_string_new(definition);
+    if (counter)
+        g_string_erase(kept, counter - definition, (gssize)(1 + strcspn(counter + 1, " \n")));
+    return XXH3_64bits_withSeed(kept->str, kept->len, seed);
 }
 
 struct definition {
@@ -117,14 +116,6 @@ static bool read_definition(struct mysql_connection *connection, const char *dat
     definition->fingerprint =
         hash_definition(definition->sql, (XXH64_hash_t)mysql_result_integer(&result[2], 0, 0));
     return true;
-}
-
-static void fail(struct table_lookup *lookup, enum table_state state, enum mysql_failure failure,
-                 const struct error *error, struct arena *arena)
-{
-    lookup->state = state;
-    lookup->failure = failure;
-    lookup->problem = arena_copy(arena, text_from(error->message)).data;
 }
 
 static size_t measure(const struct kept_table *kept)
@@ -206,35 +197,33 @@ static bool may_be_invented(const struct tables *tables, const struct mysql_conn
            (failure == MYSQL_FAILURE_MISSING || !g_hash_table_contains(tables->kept, name));
 }
 
-static void look_up(struct tables *tables, struct mysql_connection *connection, const char *database,
-                    const char *name, const struct table_settings *settings, struct table_lookup *lookup)
+static bool look_up(struct tables *tables, struct mysql_connection *connection, const char *database,
+                    const char *name, const struct table_settings *settings, struct table_lookup *lookup,
+                    struct error *error)
 {
-    struct error error;
     struct definition definition = {0};
-    if (!read_definition(connection, database, name, &definition, &tables->arena, &error)) {
-        enum mysql_failure failure = mysql_connection_failure(connection);
-        if (failure == MYSQL_FAILURE_CONFLICT)
-            error_prefix(&error, "writing %s", lookup->name);
-        fail(lookup,
-             may_be_invented(tables, connection, settings, lookup->name) ? TABLE_ABSENT : TABLE_FAILED,
-             failure, &error, &tables->arena);
-        return;
+    lookup->state = TABLE_FAILED;
+    if (!read_definition(connection, database, name, &definition, &tables->arena, error)) {
+        lookup->failure = mysql_connection_failure(connection);
+        if (lookup->failure == MYSQL_FAILURE_CONFLICT)
+            error_prefix(error, "writing %s", lookup->name);
+        if (may_be_invented(tables, connection, settings, lookup->name))
+            lookup->state = TABLE_ABSENT;
+        return false;
     }
     struct kept_table *kept = g_hash_table_lookup(tables->kept, lookup->name);
     if (!kept || kept->fingerprint != definition.fingerprint ||
         clock_monotonic_ms() - kept->read_ms > LONGEST_KEEP_MS) {
-        enum mysql_failure failure;
-        kept = read_table(connection, database, name, settings, &definition, &failure, &error);
-        if (!kept) {
-            fail(lookup, TABLE_FAILED, failure, &error, &tables->arena);
-            return;
-        }
+        kept = read_table(connection, database, name, settings, &definition, &lookup->failure, error);
+        if (!kept)
+            return false;
         keep(tables, lookup->name, kept);
     }
     table_assume_references(&kept->table); /* a new foreign key doesn't show in its parent's definition */
     lookup->table = &kept->table;
     lookup->problem = kept->table.refusal;
     lookup->state = lookup->problem ? TABLE_REFUSED : TABLE_READY;
+    return true;
 }
 
 static void remember(struct tables *tables, struct text name, const struct table_lookup *lookup)
@@ -271,7 +260,9 @@ static const struct table_lookup *resolve(struct tables *tables, struct mysql_co
     const struct table_lookup *earlier = g_hash_table_lookup(tables->lookups, &full_name);
     if (earlier)
         return earlier;
-    look_up(tables, connection, database, name, settings, lookup);
+    struct error error;
+    if (!look_up(tables, connection, database, name, settings, lookup, &error))
+        lookup->problem = arena_copy(arena, text_from(error.message)).data;
     remember(tables, full_name, lookup);
     return lookup;
 }
