@@ -2,6 +2,7 @@
 
 #include <glib.h>
 #include <inttypes.h>
+#include <string.h>
 
 enum {
     SECOND_MS = 1000,

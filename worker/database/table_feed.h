@@ -4,8 +4,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/text.h"
-
 /* Decides whether a table's feed is silent, by matching the changes that MySQL admits to with the events that
  * have come. It does no I/O. Times are in ms since 1970, by MySQL's clock. */
 

@@ -85,11 +85,10 @@ static bool check_constraint(struct check *check, struct string_list names,
         render_joined_value(g_string_append(sql, i > 0 ? "," : " GROUP BY "), columns[i], i);
     sql_append(sql, link ? " WHERE t.%n IS NULL" : " HAVING COUNT(*)+COUNT(t.%n)>1 ORDER BY 1 LIMIT 1",
                others.items[0]);
-    sql_batch_end_statement(check->sql_batch);
+    size_t query = sql_batch_end_statement(check->sql_batch);
     if (!sql_batch_run(check->sql_batch, check->run->arena, check->error))
         return false;
-    const struct mysql_result *first =
-        sql_batch_result(check->sql_batch, sql_batch_count(check->sql_batch) - 1);
+    const struct mysql_result *first = sql_batch_result(check->sql_batch, query);
     if (first->row_count > 0 && mysql_result_text(first, 0, 0).data)
         check->part->checked_end = (size_t)mysql_result_integer(first, 0, 0);
     return true;

@@ -55,10 +55,10 @@ static struct write_attempt add_change(struct sql_batch *sql_batch, const struct
         render_is_stale(g_string_append(sql_batch->sql, "SELECT "), write);
         render_from_row(sql_batch->sql, write->table, write->cells);
         g_string_append(sql_batch->sql, " FOR UPDATE");
-        attempt.version_query = sql_batch_end_statement(sql_batch);
+        attempt.version_query = (ssize_t)sql_batch_end_statement(sql_batch);
     }
     render_change(sql_batch->sql, write);
-    attempt.change = sql_batch_end_statement(sql_batch);
+    attempt.change = (ssize_t)sql_batch_end_statement(sql_batch);
     return attempt;
 }
 
@@ -67,7 +67,7 @@ static struct write_attempt add_attempt(struct sql_batch *sql_batch, const struc
     struct write_attempt attempt = add_change(sql_batch, write, index);
     if (write->op == WRITE_UPSERT && write->is_complete) {
         render_insert_if_missing(sql_batch->sql, write);
-        attempt.insert = sql_batch_end_statement(sql_batch);
+        attempt.insert = (ssize_t)sql_batch_end_statement(sql_batch);
     }
     return attempt;
 }
@@ -150,7 +150,7 @@ static bool run_group(struct write_batch *batch, struct write_attempt *last)
         is_stale(sql_batch, last))
         return true;
     render_insert(sql_batch->sql, write->table, write->cells, write->cell_count);
-    last->insert = sql_batch_end_statement(sql_batch);
+    last->insert = (ssize_t)sql_batch_end_statement(sql_batch);
     return sql_batch_run(sql_batch, batch->arena, batch->error);
 }
 

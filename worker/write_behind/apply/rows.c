@@ -105,12 +105,11 @@ static bool compare_new_keys(struct run_table *part, struct sql_batch *sql_batch
         return true;
     }
     g_string_append(sql_batch->sql, ") d");
-    sql_batch_end_statement(sql_batch);
+    size_t query = sql_batch_end_statement(sql_batch);
     if (!sql_batch_run(sql_batch, arena, error))
         return false;
     part->has_distinct_new_keys =
-        mysql_result_integer(sql_batch_result(sql_batch, sql_batch_count(sql_batch) - 1), 0, 0) ==
-        (int64_t)count;
+        mysql_result_integer(sql_batch_result(sql_batch, query), 0, 0) == (int64_t)count;
     return true;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Remembers since when each column or table has been missed, so that each holds up its messages only once. A

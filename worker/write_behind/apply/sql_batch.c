@@ -29,11 +29,11 @@ void sql_batch_clear(struct sql_batch *sql_batch)
     g_array_set_size(sql_batch->results, 0);
 }
 
-ssize_t sql_batch_end_statement(struct sql_batch *sql_batch)
+size_t sql_batch_end_statement(struct sql_batch *sql_batch)
 {
     g_string_append_c(sql_batch->sql, ';');
     g_array_append_val(sql_batch->ends, sql_batch->sql->len);
-    return (ssize_t)sql_batch_count(sql_batch) - 1;
+    return sql_batch_count(sql_batch) - 1;
 }
 
 static size_t start_of(const struct sql_batch *sql_batch, size_t statement)

@@ -20,7 +20,7 @@ void sql_batch_close(struct sql_batch *sql_batch);
 void sql_batch_clear(struct sql_batch *sql_batch);
 
 /* Returns its number. */
-ssize_t sql_batch_end_statement(struct sql_batch *sql_batch);
+size_t sql_batch_end_statement(struct sql_batch *sql_batch);
 
 static inline size_t sql_batch_count(const struct sql_batch *sql_batch)
 {
