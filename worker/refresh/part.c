@@ -18,6 +18,14 @@ METRIC(dropped_metric, METRIC_COUNTER, "refresh_dropped_total",
 
 enum { IDLE_WAIT_MS = 60000, RETRY_WAIT_MS = 1000 };
 
+/* What a thread keeps of a rule until the next reload. */
+struct rule_state {
+    struct format_guard guard;
+    struct rule_query *query; /* NULL until it is needed, and after a failure */
+    int64_t due_ms;           /* on schedule: when to try the rule again */
+    bool is_owed;             /* on schedule: keeps a turn whose pass has failed */
+};
+
 /* One thread. There are two, so that a long scheduled pass holds up no reload after a change. */
 struct runner {
     struct session *session;
@@ -31,6 +39,25 @@ struct refresher {
     struct pending_keys *pending;
     struct series *dropped;
 };
+
+static void clear_state(void *state)
+{
+    rule_query_free(((struct rule_state *)state)->query);
+}
+
+/* Makes `states` have one for each of the latest rules. It may start empty. */
+static void take_rules(struct session *session, GArray *states)
+{
+    if (!session_take_offer(session) && states->len > 0)
+        return;
+    const struct refresh_settings *settings = refresh_settings_of(session->latest);
+    g_array_set_clear_func(states, clear_state);
+    g_array_set_size(states, 0);
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        struct rule_state state = {.guard = {.session = session, .rule = refresh_rule_at(settings, i)}};
+        g_array_append_val(states, state);
+    }
+}
 
 static void publish_counts(struct loader *loader)
 {
@@ -65,46 +92,21 @@ static void notice_delete(void *context, struct text key)
         series_add(refresher->dropped, 1);
 }
 
-/* What the thread keeps of a rule from one set of keys to the next. */
-struct rule_reloader {
-    struct rule_query *query; /* NULL until it is needed, and after a failure */
-    struct format_guard guard;
-};
-
-static void follower_free(void *object)
-{
-    rule_query_free(((struct rule_reloader *)object)->query);
-    g_free(object);
-}
-
-static struct rule_reloader *reloader_of(struct runner *runner, GHashTable *reloaders,
-                                         const struct refresh_rule *rule)
-{
-    struct rule_reloader *reloader = g_hash_table_lookup(reloaders, rule);
-    if (!reloader) {
-        reloader = g_new(struct rule_reloader, 1);
-        *reloader = (struct rule_reloader){.guard = {.session = runner->session, .rule = rule}};
-        g_hash_table_insert(reloaders, (void *)rule, reloader);
-    }
-    return reloader;
-}
-
 /* After a failure the keys stay deleted, which is safe. */
-static bool reload_keys(struct runner *runner, struct rule_reloader *reloader, const struct key_set *set,
+static bool reload_keys(struct runner *runner, struct rule_state *state, const struct key_set *set,
                         struct error *error)
 {
-    const struct refresh_rule *rule = reloader->guard.rule;
-    struct loader loader = make_loader(runner, reloader->query, &reloader->guard);
+    const struct refresh_rule *rule = state->guard.rule;
+    struct loader loader = make_loader(runner, state->query, &state->guard);
     /* It looks while idle too, since a delete may take the only key that shows the format. */
-    bool is_sound = (g_hash_table_size(set->keys) > 0 && !reloader->guard.is_foreign) ||
-                    format_guard_check(&reloader->guard, error);
+    bool is_sound = (g_hash_table_size(set->keys) > 0 && !state->guard.is_foreign) ||
+                    format_guard_check(&state->guard, error);
     int64_t left_out = 0;
     FOR_EACH_KEY (struct text, key, set->keys) {
         if (!text_starts_with(*key, refresh_rule_prefix(rule)))
             continue;
         if (is_sound && !loader.query) {
-            loader.query = reloader->query =
-                rule_query_open(runner->session, rule, rule->hot_condition, error);
+            loader.query = state->query = rule_query_open(runner->session, rule, rule->hot_condition, error);
             is_sound = loader.query;
         }
         left_out += !is_sound;
@@ -112,27 +114,24 @@ static bool reload_keys(struct runner *runner, struct rule_reloader *reloader, c
     }
     if (is_sound && (!loader.query || loader_flush(&loader, error)))
         return true;
-    enum load_result result = reloader->guard.is_foreign ? LOAD_FOREIGN : LOAD_FAILED;
+    enum load_result result = state->guard.is_foreign ? LOAD_FOREIGN : LOAD_FAILED;
     series_add(metric_series(&keys_metric, rule->name, load_result_names[result]), (double)left_out);
-    g_clear_pointer(&reloader->query, rule_query_free);
+    g_clear_pointer(&state->query, rule_query_free);
     return error_prefix(error, "rule %s", rule->name);
 }
 
 /* False if a server has failed. A rule that mustn't write is no reason to delay the others. */
-static bool reload_for_all_rules(struct runner *runner, GHashTable *reloaders, const struct key_set *set)
+static bool reload_for_all_rules(struct runner *runner, GArray *states, const struct key_set *set)
 {
-    const struct refresh_settings *settings = refresh_settings_of(runner->session->latest);
     struct error error, failure;
     bool is_sound = true, are_servers_sound = true;
-    for (size_t i = 0; i < settings->rules.count; i++) {
-        if (!refresh_rule_at(settings, i)->on_change)
-            continue;
-        struct rule_reloader *reloader = reloader_of(runner, reloaders, refresh_rule_at(settings, i));
-        if (reload_keys(runner, reloader, set, &error))
+    for (size_t i = 0; i < states->len; i++) {
+        struct rule_state *state = &g_array_index(states, struct rule_state, i);
+        if (!state->guard.rule->on_change || reload_keys(runner, state, set, &error))
             continue;
         failure = error;
         is_sound = false;
-        are_servers_sound &= reloader->guard.is_foreign;
+        are_servers_sound &= state->guard.is_foreign;
     }
     session_report(runner->session, is_sound ? NULL : &failure);
     return are_servers_sound;
@@ -142,13 +141,12 @@ static void *follow_changes(void *context)
 {
     struct refresher *refresher = context;
     struct runner *runner = &refresher->changes;
-    g_autoptr(GHashTable) reloaders = g_hash_table_new_full(NULL, NULL, NULL, follower_free);
+    g_autoptr(GArray) states = g_array_new(false, false, sizeof(struct rule_state));
     struct backoff backoff = {0};
     do {
         const struct key_set *set = pending_keys_take(refresher->pending);
-        if (session_take_offer(runner->session))
-            g_hash_table_remove_all(reloaders);
-        if (!rule_settings_of(runner->session->latest) || reload_for_all_rules(runner, reloaders, set))
+        take_rules(runner->session, states);
+        if (!rule_settings_of(runner->session->latest) || reload_for_all_rules(runner, states, set))
             backoff_reset(&backoff);
         else
             session_sleep(runner->session, backoff_next_ms(&backoff));
@@ -156,17 +154,12 @@ static void *follow_changes(void *context)
     return NULL;
 }
 
-static struct text turn_key(const struct refresh_rule *rule, struct arena *arena)
-{
-    return text_from(arena_format(arena, OWN_KEY_PREFIX "refresh:%s", rule->name));
-}
-
 /* The instances share a key that lives for the interval. If Redis loses it, the pass is due anyway. */
 static bool claim_turn(struct runner *runner, const struct refresh_rule *rule, bool *is_ours,
                        int64_t *wait_ms, struct error *error)
 {
     struct redis_batch redis_batch = {0};
-    struct text key = turn_key(rule, &redis_batch.arena);
+    struct text key = text_from(arena_format(&redis_batch.arena, OWN_KEY_PREFIX "refresh:%s", rule->name));
     redis_batch_add(&redis_batch, key,
                     REDIS_COMMAND(TEXT("SET"), key, TEXT("1"), TEXT("NX"), TEXT("PX"),
                                   redis_batch_number(&redis_batch, rule->every_ms)));
@@ -180,54 +173,44 @@ static bool claim_turn(struct runner *runner, const struct refresh_rule *rule, b
     return is_sound;
 }
 
-/* `due_ms` says when to try the rule again. `is_owed` keeps a turn whose pass has failed. */
-struct appointment {
-    int64_t due_ms;
-    bool is_owed;
-    struct format_guard guard;
-};
-
-static bool keep_appointment(struct runner *runner, const struct refresh_rule *rule,
-                             struct appointment *appointment, struct error *error)
+static bool keep_appointment(struct runner *runner, struct rule_state *state, struct error *error)
 {
+    const struct refresh_rule *rule = state->guard.rule;
     int64_t wait_ms = rule->every_ms, started_ms = clock_monotonic_ms();
     bool is_ours = runner->dry_run;
     bool is_sound = runner->dry_run || claim_turn(runner, rule, &is_ours, &wait_ms, error);
-    appointment->is_owed |= is_ours;
-    if (is_sound && appointment->is_owed) {
-        appointment->guard.session = runner->session;
-        appointment->guard.rule = rule;
+    state->is_owed |= is_ours;
+    if (is_sound && state->is_owed) {
         struct loader loader = make_loader(
-            runner, rule_query_open(runner->session, rule, rule->hot_condition, error), &appointment->guard);
+            runner, rule_query_open(runner->session, rule, rule->hot_condition, error), &state->guard);
         loader.overwrites = true;
         is_sound = loader.query && loader_load_all(&loader, error);
         rule_query_free(loader.query);
-        appointment->is_owed = !is_sound;
+        state->is_owed = !is_sound;
     }
-    appointment->due_ms =
+    state->due_ms =
         is_sound ? started_ms + wait_ms : clock_monotonic_ms() + MAX(RETRY_WAIT_MS, rule->every_ms / 10);
     return is_sound || error_prefix(error, "rule %s", rule->name);
 }
 
 /* Returns how long to wait. */
-static int64_t keep_appointments(struct runner *runner, struct appointment *appointments)
+static int64_t keep_appointments(struct runner *runner, GArray *states)
 {
-    const struct refresh_settings *settings = refresh_settings_of(runner->session->latest);
     int64_t next_ms = clock_monotonic_ms() + IDLE_WAIT_MS;
     bool is_any_owed = false, has_worked = false;
-    for (size_t i = 0; i < settings->rules.count; i++) {
-        const struct refresh_rule *rule = refresh_rule_at(settings, i);
+    for (size_t i = 0; i < states->len; i++) {
+        struct rule_state *state = &g_array_index(states, struct rule_state, i);
         struct error error;
-        if (rule->every_ms == SETTING_UNSET)
+        if (state->guard.rule->every_ms == SETTING_UNSET)
             continue;
-        if (appointments[i].due_ms <= clock_monotonic_ms()) {
-            if (keep_appointment(runner, rule, &appointments[i], &error))
+        if (state->due_ms <= clock_monotonic_ms()) {
+            if (keep_appointment(runner, state, &error))
                 has_worked = true;
             else
                 session_report(runner->session, &error);
         }
-        is_any_owed |= appointments[i].is_owed;
-        next_ms = MIN(next_ms, appointments[i].due_ms);
+        is_any_owed |= state->is_owed;
+        next_ms = MIN(next_ms, state->due_ms);
     }
     if (has_worked && !is_any_owed)
         session_report(runner->session, NULL);
@@ -237,15 +220,10 @@ static int64_t keep_appointments(struct runner *runner, struct appointment *appo
 static void *follow_schedule(void *context)
 {
     struct runner *runner = context;
-    struct appointment *appointments = NULL;
-    do {
-        if (session_take_offer(runner->session) || !appointments) {
-            g_free(appointments);
-            appointments =
-                g_new0(struct appointment, refresh_settings_of(runner->session->latest)->rules.count);
-        }
-    } while (session_wait(runner->session, keep_appointments(runner, appointments)));
-    g_free(appointments);
+    g_autoptr(GArray) states = g_array_new(false, false, sizeof(struct rule_state));
+    do
+        take_rules(runner->session, states);
+    while (session_wait(runner->session, keep_appointments(runner, states)));
     return NULL;
 }
 
