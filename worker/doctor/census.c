@@ -49,11 +49,6 @@ void census_free(struct census *census)
     g_free(census);
 }
 
-int64_t census_size(const struct census *census)
-{
-    return census->keys;
-}
-
 static void rank(struct ranking *ranking, struct text key, int64_t score)
 {
     ranking->over_threshold += score >= ranking->threshold;

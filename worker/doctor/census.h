@@ -20,7 +20,6 @@ struct census *census_new(int64_t big_key_bytes);
 void census_free(struct census *census);
 
 void census_add(struct census *census, const struct key_facts *facts);
-int64_t census_size(const struct census *census);
 
 /* Adds measurements and findings to a diagnosis. `node_keys` is how many keys the sample stands for. */
 void census_judge(struct census *census, double node_keys, cJSON *diagnosis);

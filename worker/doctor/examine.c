@@ -21,8 +21,17 @@ size_t doctor_list_nodes(struct session *session, struct address **nodes, struct
 }
 
 /* Only the commands' names are shown: their arguments can hold personal data. */
-static void judge_slow_log(const redisReply *log, int64_t now_seconds, cJSON *diagnosis)
+static void examine_slow_log(struct session *session, struct address node, cJSON *diagnosis)
 {
+    struct error error;
+    g_autoptr(redisReply) log = redis_client_call_node(
+        session->redis, node, REDIS_COMMAND(TEXT("SLOWLOG"), TEXT("GET"), TEXT("128")), &error);
+    if (!log) {
+        error_prepend(&error, "the slow log can't be read");
+        diagnosis_skip(diagnosis, "slow_log", error.message);
+        return;
+    }
+    int64_t now_seconds = clock_wall_ms() / 1000;
     size_t recent = 0;
     const redisReply *slowest = NULL;
     for (size_t i = 0; i < log->elements; i++) {
@@ -48,25 +57,11 @@ static void judge_slow_log(const redisReply *log, int64_t now_seconds, cJSON *di
                   (double)slowest->element[2]->integer / 1000);
 }
 
-static void examine_slow_log(struct session *session, struct address node, cJSON *diagnosis)
-{
-    struct error error;
-    redisReply *log = redis_client_call_node(
-        session->redis, node, REDIS_COMMAND(TEXT("SLOWLOG"), TEXT("GET"), TEXT("128")), &error);
-    if (log) {
-        judge_slow_log(log, clock_wall_ms() / 1000, diagnosis);
-        freeReplyObject(log);
-    } else {
-        error_prepend(&error, "the slow log can't be read");
-        diagnosis_skip(diagnosis, "slow_log", error.message);
-    }
-}
-
 struct sampling {
     struct session *session;
     struct census *census;
     struct redis_batch redis_batch;
-    int64_t wanted;
+    int64_t wanted; /* keys that the sample still lacks */
     int64_t started_ms;
     bool has_frequencies;
 };
@@ -75,7 +70,7 @@ static bool measure_keys(struct key_scan *scan, const struct text *keys, size_t 
 {
     struct sampling *sampling = scan->context;
     struct redis_batch *redis_batch = &sampling->redis_batch;
-    count = MIN(count, (size_t)(sampling->wanted - census_size(sampling->census)));
+    count = MIN(count, (size_t)sampling->wanted);
     redis_batch_reset(redis_batch);
     for (size_t i = 0; i < count; i++) {
         redis_batch_add(redis_batch, keys[i], REDIS_COMMAND(TEXT("PTTL"), keys[i]));
@@ -90,6 +85,8 @@ static bool measure_keys(struct key_scan *scan, const struct text *keys, size_t 
         if (redis_reply_verdict(redis_batch_reply(redis_batch, at)) == REDIS_FAILED)
             return redis_reply_fail(redis_batch_reply(redis_batch, at), error);
         int64_t left_ms = redis_batch_integer(redis_batch, at, NO_SUCH_KEY);
+        if (left_ms == NO_SUCH_KEY)
+            continue;
         struct key_facts facts = {
             .key = keys[i],
             .bytes = redis_batch_integer(redis_batch, at + 1, CENSUS_UNKNOWN),
@@ -97,11 +94,11 @@ static bool measure_keys(struct key_scan *scan, const struct text *keys, size_t 
                                                    : CENSUS_UNKNOWN,
             .expires_in_ms = left_ms < 0 ? CENSUS_UNKNOWN : left_ms + elapsed_ms,
         };
-        if (left_ms != NO_SUCH_KEY)
-            census_add(sampling->census, &facts);
+        census_add(sampling->census, &facts);
+        sampling->wanted--;
     }
     progress_add(sampling->session->progress, (int64_t)count);
-    scan->is_enough = census_size(sampling->census) >= sampling->wanted;
+    scan->is_enough = sampling->wanted == 0;
     return true;
 }
 

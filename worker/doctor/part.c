@@ -21,11 +21,6 @@ struct doctor_settings {
     int64_t every_ms;
 };
 
-struct watch {
-    struct session *session;
-    GHashTable *last_vitals; /* by node name */
-};
-
 static void set_ratio(struct metric *metric, const char *node, double part, double whole, bool is_known)
 {
     if (is_known && !isnan(part))
@@ -44,17 +39,9 @@ static void publish(const char *node, const struct vitals *now, const struct vit
     series_set(metric_series(&waste_metric, node), now->fragmentation_bytes);
 }
 
-static void hide_if_gone(void *node, void *vitals, void *present)
+/* Returns the next `last_vitals`, which are by node name, and frees these. */
+static GHashTable *measure_nodes(struct session *session, GHashTable *last_vitals)
 {
-    (void)vitals;
-    struct metric *const metrics[] = {&hit_metric, &memory_metric, &fragmentation_metric, &waste_metric};
-    for (size_t i = 0; i < G_N_ELEMENTS(metrics) && !g_hash_table_contains(present, node); i++)
-        series_hide(metric_series(metrics[i], node));
-}
-
-static void measure_nodes(struct watch *watch)
-{
-    struct session *session = watch->session;
     AUTO_ARENA(arena);
     struct error error;
     struct address *nodes;
@@ -64,24 +51,28 @@ static void measure_nodes(struct watch *watch)
         struct vitals vitals;
         if (!vitals_read(session->redis, session->configuration->redis, nodes[i], &vitals, &error))
             continue;
-        publish(nodes[i].name, &vitals, g_hash_table_lookup(watch->last_vitals, nodes[i].name));
+        publish(nodes[i].name, &vitals, g_hash_table_lookup(last_vitals, nodes[i].name));
         g_hash_table_insert(present, g_strdup(nodes[i].name), g_memdup2(&vitals, sizeof vitals));
     }
     if (session_sleep(session, 0))
         session_report(session, count > 0 && g_hash_table_size(present) == count ? NULL : &error);
-    g_hash_table_foreach(watch->last_vitals, hide_if_gone, present);
-    g_hash_table_destroy(watch->last_vitals);
-    watch->last_vitals = present;
+    struct metric *const metrics[] = {&hit_metric, &memory_metric, &fragmentation_metric, &waste_metric};
+    FOR_EACH_KEY (char, node, last_vitals) {
+        for (size_t i = 0; i < G_N_ELEMENTS(metrics) && !g_hash_table_contains(present, node); i++)
+            series_hide(metric_series(metrics[i], node));
+    }
+    g_hash_table_destroy(last_vitals);
+    return present;
 }
 
 static void *run(void *context)
 {
-    struct watch *watch = context;
-    const struct doctor_settings *settings =
-        configuration_part_settings(watch->session->configuration, "doctor");
+    struct session *session = context;
+    const struct doctor_settings *settings = configuration_part_settings(session->configuration, "doctor");
+    g_autoptr(GHashTable) vitals = string_table_new(g_free);
     do
-        measure_nodes(watch);
-    while (session_sleep(watch->session, settings->every_ms));
+        vitals = measure_nodes(session, vitals);
+    while (session_sleep(session, settings->every_ms));
     return NULL;
 }
 
@@ -109,24 +100,20 @@ static void check(const struct configuration *configuration, struct findings *fi
 static void *start(const struct configuration *configuration, bool dry_run, struct error *error)
 {
     (void)dry_run, (void)error;
-    struct watch *watch = g_new(struct watch, 1);
-    *watch = (struct watch){session_new("doctor", configuration), string_table_new(g_free)};
-    session_start(watch->session, run, watch);
-    return watch;
+    struct session *session = session_new("doctor", configuration);
+    session_start(session, run, session);
+    return session;
 }
 
 static void describe(void *running, cJSON *status)
 {
-    session_describe(((struct watch *)running)->session, status);
+    session_describe(running, status);
 }
 
 static void stop(void *running, int64_t deadline_ms)
 {
     (void)deadline_ms;
-    struct watch *watch = running;
-    session_free(watch->session);
-    g_hash_table_destroy(watch->last_vitals);
-    g_free(watch);
+    session_free(running);
 }
 
 static const struct setting settings[] = {
