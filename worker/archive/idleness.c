@@ -130,7 +130,7 @@ static bool ask_replica(const struct idleness *idleness, struct address replica,
             return false;
     }
     for (unsigned i = keys->len; i-- > 0;) {
-        redisReply *reply = redis_client_call_node(
+        g_autoptr(redisReply) reply = redis_client_call_node(
             redis, replica,
             REDIS_COMMAND(TEXT("OBJECT"), idleness_measure(idleness), g_array_index(keys, struct text, i)),
             error);
@@ -139,7 +139,6 @@ static bool ask_replica(const struct idleness *idleness, struct address replica,
         if (reply->type != REDIS_REPLY_INTEGER ||
             (idleness->is_counted ? reply->integer > 0 : reply->integer * 1000 < idleness->least_ms))
             g_array_remove_index_fast(keys, i);
-        freeReplyObject(reply);
     }
     return true;
 }

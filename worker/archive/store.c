@@ -22,39 +22,47 @@ struct store {
     struct protected_keys protected_keys;
     struct idleness idleness;
     struct text least_idle; /* in seconds */
-    int64_t read_ms;        /* when the batch was read */
     int64_t largest_value;
     GArray *batch; /* of struct text: cold keys */
     struct redis_batch judgements, reads, removals;
 };
 
 struct archive_entry {
-    struct text type, content;
+    struct text key, type, content;
     int64_t expires_at_ms;
 };
 
-/* False for a key that has been used, or has gone, since it was judged. */
-static bool read_entry(const struct store *store, size_t index, struct archive_entry *entry)
+/* Leaves out a key that has been used, or has gone, since it was judged. */
+static bool read_entries(struct store *store, GArray *entries, struct error *error)
 {
-    const redisReply *reply = redis_batch_reply(&store->reads, index);
-    if (!redis_reply_is_array(reply, 3))
+    redis_batch_reset(&store->reads);
+    for (size_t i = 0; i < store->batch->len; i++)
+        redis_batch_add_script(
+            &store->reads, &store->script, g_array_index(store->batch, struct text, i),
+            REDIS_COMMAND(TEXT("read"), idleness_measure(&store->idleness), store->least_idle));
+    if (!redis_batch_run(&store->reads, store->session->redis, error))
         return false;
-    *entry = (struct archive_entry){redis_reply_text(reply->element[0]), redis_reply_text(reply->element[1]),
-                                    reply->element[2]->integer};
-    return (int64_t)entry->content.size <= store->largest_value;
+    for (size_t i = 0; i < store->batch->len; i++) {
+        const redisReply *reply = redis_batch_reply(&store->reads, i);
+        if (!redis_reply_is_array(reply, 3))
+            continue;
+        struct archive_entry entry = {g_array_index(store->batch, struct text, i),
+                                      redis_reply_text(reply->element[0]),
+                                      redis_reply_text(reply->element[1]), reply->element[2]->integer};
+        if ((int64_t)entry.content.size <= store->largest_value)
+            g_array_append_val(entries, entry);
+    }
+    return true;
 }
 
-static bool commit_entries(struct store *store, struct error *error)
+static bool commit_entries(struct store *store, const struct archive_entry *entries, size_t count,
+                           struct error *error)
 {
     g_autoptr(GString) rows = g_string_new(NULL);
-    struct archive_entry entry;
-    for (size_t i = 0; i < store->batch->len; i++) {
-        if (read_entry(store, i, &entry))
-            sql_append(rows, "%s(%d,%b,%d,%b,%b,NULLIF(%d,0))", rows->len ? "," : "",
-                       (int64_t)store->session->configuration->redis->database,
-                       g_array_index(store->batch, struct text, i), (int64_t)ARCHIVE_FORMAT, entry.type,
-                       entry.content, entry.expires_at_ms);
-    }
+    for (size_t i = 0; i < count; i++)
+        sql_append(rows, "%s(%d,%b,%d,%b,%b,NULLIF(%d,0))", i ? "," : "",
+                   (int64_t)store->session->configuration->redis->database, entries[i].key,
+                   (int64_t)ARCHIVE_FORMAT, entries[i].type, entries[i].content, entries[i].expires_at_ms);
     return rows->len == 0 ||
            mysql_connection_run(
                store->session->mysql, error,
@@ -63,46 +71,36 @@ static bool commit_entries(struct store *store, struct error *error)
                rows->str);
 }
 
-static void plan_removals(struct store *store)
-{
-    struct redis_batch *removals = &store->removals;
-    struct archive_entry entry;
-    redis_batch_reset(removals);
-    struct text least_idle =
-        redis_batch_number(removals, (clock_monotonic_ms() - store->read_ms) / 1000 - IDLE_CLOCK_SLACK_S);
-    for (size_t i = 0; i < store->batch->len; i++) {
-        if (!read_entry(store, i, &entry))
-            continue;
-        g_autofree char *digest = g_compute_checksum_for_data(
-            G_CHECKSUM_SHA1, (const guchar *)entry.content.data, entry.content.size);
-        redis_batch_add_script(removals, &store->script, g_array_index(store->batch, struct text, i),
-                               REDIS_COMMAND(TEXT("remove"), idleness_measure(&store->idleness), least_idle,
-                                             arena_copy(&removals->arena, text_from(digest)),
-                                             redis_batch_number(removals, entry.expires_at_ms)));
-    }
-}
-
 /* A row goes only when Redis has said that the key changed. With no answer, the row may be the only copy. */
-static bool remove_unchanged(struct store *store, struct error *error)
+static bool remove_unchanged(struct store *store, const struct archive_entry *entries, size_t count,
+                             int64_t read_ms, struct error *error)
 {
     /* The lock holds on one node only, so in a MySQL cluster another archive may have taken a key that is
      * gone. */
     bool is_alone = !mysql_connection_server(store->session->mysql)->is_cluster_member;
-    plan_removals(store);
-    bool is_answered = redis_batch_run(&store->removals, store->session->redis, error);
+    struct redis_batch *removals = &store->removals;
+    redis_batch_reset(removals);
+    struct text least_idle =
+        redis_batch_number(removals, (clock_monotonic_ms() - read_ms) / 1000 - IDLE_CLOCK_SLACK_S);
+    for (size_t i = 0; i < count; i++) {
+        g_autofree char *digest = g_compute_checksum_for_data(
+            G_CHECKSUM_SHA1, (const guchar *)entries[i].content.data, entries[i].content.size);
+        redis_batch_add_script(removals, &store->script, entries[i].key,
+                               REDIS_COMMAND(TEXT("remove"), idleness_measure(&store->idleness), least_idle,
+                                             arena_copy(&removals->arena, text_from(digest)),
+                                             redis_batch_number(removals, entries[i].expires_at_ms)));
+    }
+    bool is_answered = redis_batch_run(removals, store->session->redis, error);
     g_autoptr(GArray) outdated = g_array_new(false, false, sizeof(struct text));
-    struct archive_entry entry;
-    for (size_t i = 0, at = 0; i < store->batch->len; i++) {
-        if (!read_entry(store, i, &entry))
-            continue;
-        const redisReply *reply = redis_batch_reply(&store->removals, at++);
+    for (size_t i = 0; i < count; i++) {
+        const redisReply *reply = redis_batch_reply(removals, i);
         if (reply && reply->type == REDIS_REPLY_INTEGER) {
             store->archiving->archived++;
-            store->archiving->bytes += (int64_t)entry.content.size;
+            store->archiving->bytes += (int64_t)entries[i].content.size;
         } else if (reply && reply->type != REDIS_REPLY_ERROR) {
             store->archiving->changed++;
             if (reply->type == REDIS_REPLY_NIL || is_alone)
-                g_array_append_vals(outdated, &g_array_index(store->batch, struct text, i), 1);
+                g_array_append_vals(outdated, &entries[i].key, 1);
         }
     }
     return archive_table_delete(store->session, outdated, error) && is_answered;
@@ -110,19 +108,15 @@ static bool remove_unchanged(struct store *store, struct error *error)
 
 static bool move_batch(struct store *store, struct address node, struct error *error)
 {
-    if (!idleness_ask_replicas(&store->idleness, node, store->batch, error))
+    g_autoptr(GArray) read = g_array_new(false, false, sizeof(struct archive_entry));
+    if (!idleness_ask_replicas(&store->idleness, node, store->batch, error) ||
+        !read_entries(store, read, error))
         return false;
-    redis_batch_reset(&store->reads);
-    for (size_t i = 0; i < store->batch->len; i++)
-        redis_batch_add_script(
-            &store->reads, &store->script, g_array_index(store->batch, struct text, i),
-            REDIS_COMMAND(TEXT("read"), idleness_measure(&store->idleness), store->least_idle));
-    bool is_read = redis_batch_run(&store->reads, store->session->redis, error);
-    store->read_ms = clock_monotonic_ms();
-    bool is_moved = is_read && idleness_check(&store->idleness, error) && commit_entries(store, error) &&
-                    remove_unchanged(store, error);
+    int64_t read_ms = clock_monotonic_ms();
+    const struct archive_entry *entries = (const struct archive_entry *)read->data;
     g_array_set_size(store->batch, 0);
-    return is_moved;
+    return idleness_check(&store->idleness, error) && commit_entries(store, entries, read->len, error) &&
+           remove_unchanged(store, entries, read->len, read_ms, error);
 }
 
 static bool judge_keys(struct store *store, const struct text *keys, size_t count, struct error *error)
@@ -192,7 +186,7 @@ bool archive_store(struct session *session, struct archiving *archiving, struct 
         store.largest_value =
             MIN(LARGEST_VALUE, (int64_t)mysql_connection_server(session->mysql)->largest_request / 3);
     }
-    struct arena arena = {0};
+    AUTO_ARENA(arena);
     store.protected_keys = protected_keys_of(session->configuration, &arena);
     store.least_idle =
         text_from(arena_format(&arena, "%" G_GINT64_FORMAT, (archiving->least_idle_ms + 999) / 1000));
@@ -201,7 +195,6 @@ bool archive_store(struct session *session, struct archiving *archiving, struct 
     struct key_scan scan = {
         .prefix = archiving->prefix, .pacer = &archiving->pacer, .visit = visit_keys, .context = &store};
     bool is_done = key_scan_run_everywhere(&scan, session, error);
-    arena_free(&arena);
     g_array_unref(store.batch);
     redis_batch_free(&store.judgements);
     redis_batch_free(&store.reads);

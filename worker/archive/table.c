@@ -2,9 +2,13 @@
 
 #include "worker/database/worker_tables.h"
 
-/* Two at once could each take the other's delete for a change, and drop the only copy. */
-static bool take_lock(struct mysql_connection *mysql, struct error *error)
+bool archive_table_open(struct session *session, bool may_create, struct error *error)
 {
+    struct mysql_connection *mysql = session->mysql;
+    if (!session_open_mysql(session, error) ||
+        (may_create && !worker_table_ensure(mysql, &archive_table, error)))
+        return false;
+    /* Two at once could each take the other's delete for a change, and drop the only copy. */
     AUTO_ARENA(arena);
     struct mysql_result result;
     return mysql_connection_query(mysql, &result, &arena, error, "SELECT GET_LOCK(%t, 0)",
@@ -12,13 +16,6 @@ static bool take_lock(struct mysql_connection *mysql, struct error *error)
                                                mysql_connection_settings(mysql)->url.path)) &&
            (mysql_result_integer(&result, 0, 0) == 1 ||
             error_set(error, "another archive or restore is running"));
-}
-
-bool archive_table_open(struct session *session, bool may_create, struct error *error)
-{
-    return session_open_mysql(session, error) &&
-           (!may_create || worker_table_ensure(session->mysql, &archive_table, error)) &&
-           take_lock(session->mysql, error);
 }
 
 bool archive_table_delete(struct session *session, const GArray *keys, struct error *error)
