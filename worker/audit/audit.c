@@ -175,11 +175,12 @@ static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t co
            (g_hash_table_size(auditor->suspects) < MOST_SUSPECTS || try_suspects(auditor, error));
 }
 
-static bool sample_nodes(struct auditor *auditor, struct arena *arena, struct error *error)
+static bool sample_nodes(struct auditor *auditor, struct error *error)
 {
     const struct audit_settings *settings = &auditor->audit->settings;
+    AUTO_ARENA(arena);
     struct address *nodes;
-    int64_t count = (int64_t)redis_client_primaries(auditor->session->redis, &nodes, arena, error);
+    int64_t count = (int64_t)redis_client_primaries(auditor->session->redis, &nodes, &arena, error);
     struct pacer pacer = {.per_second = settings->keys_per_second};
     int64_t sample_left = settings->sample > 0 ? settings->sample : INT64_MAX;
     for (int64_t i = 0; i < count && sample_left > 0; i++) {
@@ -215,14 +216,12 @@ bool audit_run(struct session *session, struct audit *audit, struct error *error
                               .sampled = sampled,
                               .suspects = suspects,
                               .stale_keys = stale_keys};
-    struct arena arena = {0};
-    bool is_done = sample_nodes(&auditor, &arena, error) && try_suspects(&auditor, error);
+    bool is_done = sample_nodes(&auditor, error) && try_suspects(&auditor, error);
     audit->uncomparable = format_tally_foreign(&auditor.formats);
     audit->is_complete = is_done;
     is_done =
         is_done && (format_tally_check(&auditor.formats, query->formats_given, error) ||
                     error_prefix(error, "can't compare %" G_GINT64_FORMAT " keys", audit->uncomparable));
-    arena_free(&arena);
     arena_free(&auditor.suspect_arena);
     redis_batch_free(&auditor.reads);
     json_parser_free(auditor.parsers[0]);

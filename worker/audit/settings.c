@@ -1,4 +1,4 @@
-#include "common/config/value.h"
+#include "common/config/reader.h"
 #include "worker/audit/audit.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/rules/rule.h"
@@ -24,24 +24,17 @@ static const struct setting settings[] = {
 
 const struct setting_section audit_section = {sizeof(struct audit_settings), settings, NULL};
 
-static struct audit_settings read_defaults(void)
-{
-    struct audit_settings defaults = {.grace_ms = SETTING_UNSET};
-    AUTO_ARENA(arena);
-    struct error error;
-    for (const struct setting *setting = settings; setting->name; setting++) {
-        if (setting->fallback &&
-            !value_parse(setting, setting->fallback, (char *)&defaults + setting->offset, &arena, &error))
-            g_error("%s", error.message);
-    }
-    return defaults;
-}
-
 struct audit_settings audit_settings_of(const struct configuration *configuration)
 {
     const struct audit_settings *configured = configuration_part_settings(configuration, "audit");
     const struct rule_settings *invalidate = rule_settings_of(configuration);
-    struct audit_settings chosen = configured ? *configured : read_defaults();
+    struct audit_settings chosen = {0};
+    AUTO_ARENA(arena);
+    struct error error;
+    if (configured)
+        chosen = *configured;
+    else if (!config_read("audit", TEXT("{}"), &audit_section, &chosen, &arena, &error))
+        g_error("%s", error.message);
     int64_t longest_ms = invalidate ? invalidate->second_delete_after_ms : 0;
     for (size_t i = 0; invalidate && i < invalidate->rules.count; i++)
         longest_ms = MAX(longest_ms, rules_at(invalidate, i)->second_delete_after_ms);
