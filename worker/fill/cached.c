@@ -60,9 +60,9 @@ bool cached_is_foreign(struct cached cached, const struct rule_query *query, siz
         return false;
     enum value_format format = cached.kind == CACHED_VALUE ? format_of(cached.value) : FORMAT_OTHER_TYPE;
     bool is_foreign = format_is_foreign(format, query->formats_given, query->entries[index].value.data);
-    if (tally && is_foreign)
+    if (is_foreign)
         tally->foreign[format]++;
-    else if (tally)
+    else
         tally->comparable++;
     return is_foreign;
 }

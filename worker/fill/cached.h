@@ -17,6 +17,6 @@ MUST_CHECK bool cached_read(struct redis_batch *reads, struct rule_query *query,
 struct cached cached_at(const struct redis_batch *reads, size_t index);
 
 /* Once the rows are read too: whether this is in a format that the query doesn't give. It is counted in
- * `tally`, which may be NULL. */
+ * `tally`. */
 bool cached_is_foreign(struct cached cached, const struct rule_query *query, size_t index,
                        struct format_tally *tally);

@@ -19,7 +19,9 @@ struct value_sample {
     struct format_tally tally;
     GHashTable *counted; /* of GBytes: a scan that wraps around meets keys twice */
     int64_t scanned, read;
+    const char *node; /* the name of the one being scanned */
     int64_t scanned_before_node, read_before_node;
+    int64_t listed;
     bool is_partial;
 };
 
@@ -56,6 +58,11 @@ static bool judge_if_full(struct value_sample *sample, struct error *error)
 static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t count, struct error *error)
 {
     struct value_sample *sample = scan->context;
+    if (g_strcmp0(sample->node, scan->node.name) != 0) {
+        sample->node = scan->node.name;
+        sample->scanned_before_node = sample->scanned;
+        sample->read_before_node = sample->read;
+    }
     sample->scanned += (int64_t)count;
     for (size_t i = 0; i < count && !scan->is_enough; i++) {
         sample->read += rule_query_add_key(sample->query, keys[i]) != NULL;
@@ -70,53 +77,30 @@ static bool visit_keys(struct key_scan *scan, const struct text *keys, size_t co
     return true;
 }
 
-/* Without a prefix every key comes back, which is how the search is counted and bounded. */
-static bool scan_nodes(struct value_sample *sample, struct text prefix, struct error *error)
-{
-    struct session *session = sample->query->session;
-    AUTO_ARENA(arena);
-    struct address *nodes;
-    size_t count = redis_client_primaries(session->redis, &nodes, &arena, error);
-    bool is_sound = count > 0;
-    for (size_t i = 0; is_sound && i < count; i++) {
-        sample->scanned_before_node = sample->scanned;
-        sample->read_before_node = sample->read;
-        struct key_scan scan = {.node = nodes[i],
-                                .prefix = prefix,
-                                .pacer = &(struct pacer){0},
-                                .starts_at_random = true,
-                                .visit = visit_keys,
-                                .context = sample};
-        is_sound = key_scan_run(&scan, session, error);
-    }
-    return is_sound;
-}
-
-struct key_listing {
-    struct value_sample *sample;
-    int64_t left;
-};
-
 static bool visit_row(void *context, const struct text *identity, struct error *error)
 {
-    struct key_listing *listing = context;
-    listing->sample->read++;
-    return rule_query_add_identity(listing->sample->query, identity, error) &&
-           judge_if_full(listing->sample, error) && --listing->left > 0;
+    struct value_sample *sample = context;
+    sample->read++;
+    return rule_query_add_identity(sample->query, identity, error) && judge_if_full(sample, error) &&
+           ++sample->listed < MOST_LISTED;
 }
 
 static bool take_sample(struct format_guard *guard, struct value_sample *sample, struct error *error)
 {
     bool is_thorough = guard->is_thorough && guard->next_sample_ms == 0;
-    bool is_scanned = guard->rule->columns.count > 0 &&
-                      scan_nodes(sample, is_thorough ? refresh_rule_prefix(guard->rule) : TEXT(""), error);
+    /* Without a prefix every key comes back, which is how the search is counted and bounded. */
+    struct key_scan scan = {.prefix = is_thorough ? refresh_rule_prefix(guard->rule) : TEXT(""),
+                            .pacer = &(struct pacer){0},
+                            .starts_at_random = true,
+                            .visit = visit_keys,
+                            .context = sample};
+    bool is_scanned = guard->rule->columns.count > 0 && key_scan_run_everywhere(&scan, guard->session, error);
     if (!judge_batch(sample, error))
         return false;
     if (is_scanned && (has_evidence(sample) || !sample->is_partial))
         return true;
     /* The rows name keys too, where Redis is too big to search or the account has no SCAN. */
-    struct key_listing listing = {sample, MOST_LISTED};
-    return (rule_query_list(sample->query, visit_row, &listing, error) || listing.left == 0) &&
+    return (rule_query_list(sample->query, visit_row, sample, error) || sample->listed == MOST_LISTED) &&
            judge_batch(sample, error);
 }
 
