@@ -9,14 +9,6 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/rules/topics.h"
 
-struct bloom_events {
-    struct text database, table, column;
-    struct topics *topics;
-    struct change_parser *parser;
-    GTimeZone *utc;
-    struct bloom_harvest harvest;
-};
-
 struct bloom_events *bloom_events_new(const struct bloom_filter *filter,
                                       const struct configuration *configuration)
 {
@@ -29,7 +21,8 @@ struct bloom_events *bloom_events_new(const struct bloom_filter *filter,
         .column = text_from(filter->column),
         .topics = topics_new(invalidate ? invalidate : &no_settings),
         .utc = g_time_zone_new_utc(),
-        .harvest = {.values = g_array_new(false, false, sizeof(struct text)), .arrivals = arrivals_new()},
+        .values = g_array_new(false, false, sizeof(struct text)),
+        .arrivals = arrivals_new(),
     };
     events->parser = change_parser_new(events->utc);
     return events;
@@ -40,15 +33,10 @@ void bloom_events_free(struct bloom_events *events)
     topics_free(events->topics);
     change_parser_free(events->parser);
     g_time_zone_unref(events->utc);
-    g_array_unref(events->harvest.values);
-    arrivals_free(events->harvest.arrivals);
-    arena_free(&events->harvest.arena);
+    g_array_unref(events->values);
+    arrivals_free(events->arrivals);
+    arena_free(&events->arena);
     g_free(events);
-}
-
-struct bloom_harvest *bloom_events_harvest(struct bloom_events *events)
-{
-    return &events->harvest;
 }
 
 /* An empty name stands for any. */
@@ -66,9 +54,8 @@ static bool is_unchanged(const struct change_event *event, const struct change_r
                     : row->previous && event->previous_is_partial;
 }
 
-static bool read_row(const struct bloom_events *events, const struct column_type *type,
-                     const struct change_event *event, const struct change_row *row,
-                     struct bloom_harvest *harvest, struct error *error)
+static bool read_row(struct bloom_events *events, const struct column_type *type,
+                     const struct change_event *event, const struct change_row *row, struct error *error)
 {
     const struct datum *node = name_find_column(row->current, events->column);
     if (!node)
@@ -82,20 +69,20 @@ static bool read_row(const struct bloom_events *events, const struct column_type
     if (value.certainty == VALUE_DOUBTFUL)
         return error_set(error, "column %.*s: %s", TEXT_FORMAT(events->column), value.doubt);
     for (size_t i = 0; i < value.count; i++) {
-        struct text copy = arena_copy(&harvest->arena, value.readings[i]);
-        g_array_append_val(harvest->values, copy);
+        struct text copy = arena_copy(&events->arena, value.readings[i]);
+        g_array_append_val(events->values, copy);
     }
     return true;
 }
 
-static bool read_rows(const struct bloom_events *events, const struct bloom_column *column,
-                      const struct change_event *event, struct bloom_harvest *harvest, struct error *error)
+static bool read_rows(struct bloom_events *events, const struct bloom_column *column,
+                      const struct change_event *event, struct error *error)
 {
     const struct column_type *sent =
         event->types ? table_types_find(&event->types->table, events->column) : NULL;
     struct column_type type = column_type_combine(NULL, sent, &column->type);
     for (size_t i = 0; i < event->row_count; i++) {
-        if (!read_row(events, &type, event, &event->rows[i], harvest, error))
+        if (!read_row(events, &type, event, &event->rows[i], error))
             return false;
     }
     return true;
@@ -109,7 +96,6 @@ static bool is_delete_message(struct bloom_events *events, struct text value)
 bool bloom_events_read(struct bloom_events *events, const struct bloom_column *column, const char *topic_name,
                        const struct log_record *record, struct error *error)
 {
-    struct bloom_harvest *harvest = &events->harvest;
     const struct topic *topic = topics_find(events->topics, text_from(topic_name));
     const struct change_message message = {
         .topic = text_from(topic_name), .key = record->key, .value = record->value, .feed = topic->feed};
@@ -118,7 +104,7 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
     /* A connector that is catching up sends old changes in new messages. */
     int64_t time_ms =
         is_read && event.facts.commit_time_ms ? event.facts.commit_time_ms : record->timestamp_ms;
-    harvest->newest_message_ms = MAX(harvest->newest_message_ms, time_ms);
+    events->newest_message_ms = MAX(events->newest_message_ms, time_ms);
     if (!is_read)
         return (topic->role == TOPIC_BOTH || topic->role == TOPIC_MESSAGES) &&
                is_delete_message(events, message.value);
@@ -133,8 +119,8 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
     if (event.is_named_by_topic && !may_concern(events, event.database, event.table))
         return error_set(error, CHANGE_LACKS_TABLE);
     if (event.row_count > 0 && may_concern(events, event.database, event.table))
-        arrivals_note(harvest->arrivals, &event, message.topic, record->timestamp_ms, clock_monotonic_ms());
+        arrivals_note(events->arrivals, &event, message.topic, record->timestamp_ms, clock_monotonic_ms());
     bool adds_values = event.operation == CHANGE_INSERT || event.operation == CHANGE_UPDATE;
     return !adds_values || !may_concern(events, event.database, event.table) ||
-           read_rows(events, column, &event, harvest, error);
+           read_rows(events, column, &event, error);
 }

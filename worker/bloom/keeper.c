@@ -32,7 +32,7 @@ enum {
     LONGEST_RESUMED_GAP_MS = 60000,
 };
 
-enum phase { PHASE_STANDBY, PHASE_IDLE, PHASE_ESTIMATING, PHASE_SCANNING, PHASE_UPLOADING };
+enum phase { PHASE_STANDBY, PHASE_IDLE, PHASE_QUERYING, PHASE_UPLOADING };
 
 /* Owned by the keeper's thread, apart from `phase`, which others may read. */
 struct keeper {
@@ -43,7 +43,6 @@ struct keeper {
     struct timer *timer;
     struct source_follower *follower;
     struct bloom_events *events;
-    struct bloom_harvest *harvest;
     struct bloom_record record;
     struct series *trusted, *added;
     _Atomic enum phase phase;
@@ -75,7 +74,7 @@ static void stop_following(struct keeper *keeper)
 {
     end_build(keeper);
     keeper->follower->stop(keeper->follower);
-    g_array_set_size(keeper->harvest->values, 0);
+    g_array_set_size(keeper->events->values, 0);
     g_clear_pointer(&keeper->column, bloom_column_free);
     g_clear_pointer(&keeper->table_watch, bloom_table_watch_free);
     keeper->feed_state = BLOOM_FEED_SOUND;
@@ -118,8 +117,8 @@ static void reset(struct keeper *keeper, const char *reason)
 static bool watch_table(struct keeper *keeper)
 {
     bool was_silent = keeper->feed_state == BLOOM_FEED_SILENT;
-    keeper->feed_state = bloom_table_watch_update(keeper->table_watch, keeper->harvest->arrivals);
-    keeper->record.feed = bloom_table_watch_record(keeper->table_watch);
+    keeper->feed_state =
+        bloom_table_watch_update(keeper->table_watch, keeper->events->arrivals, &keeper->record.feed);
     return was_silent || keeper->feed_state != BLOOM_FEED_SILENT ||
            drop_bits(keeper, "its table has changed without an event");
 }
@@ -127,7 +126,7 @@ static bool watch_table(struct keeper *keeper)
 static bool is_silent(struct keeper *keeper)
 {
     return keeper->filter->most_silence_ms != SETTING_UNSET &&
-           clock_wall_ms() - keeper->harvest->newest_message_ms > keeper->filter->most_silence_ms;
+           clock_wall_ms() - keeper->events->newest_message_ms > keeper->filter->most_silence_ms;
 }
 
 /* Trust runs from when the follower found the ends, which is the time that it has now caught up with. */
@@ -161,18 +160,19 @@ static bool save(struct keeper *keeper, bool has_arrived)
     return true;
 }
 
-static bool add_harvest(struct keeper *keeper, struct bloom_harvest *harvest, struct error *error)
+static bool add_harvest(struct keeper *keeper, struct error *error)
 {
-    struct text *values = (struct text *)harvest->values->data;
-    size_t count = harvest->values->len;
+    struct bloom_events *events = keeper->events;
+    struct text *values = (struct text *)events->values->data;
+    size_t count = events->values->len;
     bool is_added =
-        bloom_column_spell(keeper->column, keeper->session, values, &count, &harvest->arena, error) &&
+        bloom_column_spell(keeper->column, keeper->session, values, &count, &events->arena, error) &&
         bloom_record_add(&keeper->record, values, count, error);
     for (size_t i = 0; is_added && i < count && keeper->column->kind == BLOOM_INTEGER; i++)
         new_ids_see_event(&keeper->ids, bloom_id_of(values[i]));
     series_add(keeper->added, is_added ? (double)count : 0);
-    g_array_set_size(harvest->values, 0);
-    arena_reset(&harvest->arena);
+    g_array_set_size(events->values, 0);
+    arena_reset(&events->arena);
     return is_added;
 }
 
@@ -190,7 +190,7 @@ static void take_news(void *context)
         return;
     if (keeper->follower->has_gap)
         reset(keeper, keeper->follower->gap.message);
-    else if (!add_harvest(keeper, keeper->harvest, &error))
+    else if (!add_harvest(keeper, &error))
         stand_down(keeper, &error);
     else if (keeper->ends_found_ms && keeper->follower->has_reached_ends(keeper->follower))
         save(keeper, true);
@@ -291,7 +291,6 @@ static void begin_scan(struct keeper *keeper)
         stand_down(keeper, &error);
     } else {
         keeper->build->bits = bloom_bits_new(shape);
-        keeper->phase = PHASE_SCANNING;
         keeper->job = background_start(keeper->base, scan, on_scanned, keeper);
     }
 }
@@ -355,7 +354,7 @@ static void begin_survey(struct keeper *keeper)
 {
     keeper->build = bloom_build_new(keeper->filter, keeper->session->configuration);
     keeper->build_started_ms = clock_monotonic_ms();
-    keeper->phase = PHASE_ESTIMATING;
+    keeper->phase = PHASE_QUERYING;
     keeper->job = background_start(keeper->base, survey, on_surveyed, keeper);
 }
 
@@ -421,7 +420,6 @@ struct keeper *keeper_start(const struct bloom_filter *filter, const struct conf
     metric_series(&resets_metric, filter->name);
     bloom_record_init(&keeper->record, filter, keeper->session->redis);
     keeper->events = bloom_events_new(filter, configuration);
-    keeper->harvest = bloom_events_harvest(keeper->events);
     keeper->follower = kafka_follower_new(configuration, bloom_filter_topics(filter, configuration), base,
                                           &(struct follower_events){read_record, take_news, keeper}, error);
     if (!keeper->follower)
@@ -451,7 +449,7 @@ void keeper_free(struct keeper *keeper)
 
 void keeper_describe(struct keeper *keeper, cJSON *status)
 {
-    static const char *const states[] = {"standby", "keeping", "building", "building", "building"};
+    static const char *const states[] = {"standby", "keeping", "building", "building"};
     cJSON_AddStringToObject(status, "name", keeper->filter->name);
     cJSON_AddStringToObject(status, "state", states[atomic_load(&keeper->phase)]);
     cJSON_AddBoolToObject(status, "trusted", series_value(keeper->trusted) != 0);

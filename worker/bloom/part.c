@@ -46,7 +46,7 @@ static void check_filter(struct session *session, const struct bloom_filter *fil
 static void check_redis(struct session *session, struct text key, struct findings *findings)
 {
     struct error error;
-    redisReply *reply = redis_client_call(
+    g_autoptr(redisReply) reply = redis_client_call(
         session->redis, key,
         REDIS_COMMAND(TEXT("EVAL"), TEXT("return redis.call('INFO', 'replication')"), TEXT("1"), key),
         &error);
@@ -54,7 +54,6 @@ static void check_redis(struct session *session, struct text key, struct finding
         findings_fault(findings, "Give the account +eval +evalsha +info and the keys cachewarden:*.",
                        "a Bloom filter's scripts can't read Redis's replication id: %s",
                        reply ? "INFO has none" : error.message);
-    g_clear_pointer(&reply, freeReplyObject);
 }
 
 static void check(const struct configuration *configuration, struct findings *findings)

@@ -60,13 +60,15 @@ static void take_survey(struct bloom_table_watch *watch)
     survey_result_free(survey);
 }
 
-enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, struct arrivals *arrivals)
+enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, struct arrivals *arrivals,
+                                               struct feed_record *record)
 {
     int64_t timeout_ms = watch->settings.timeout_ms;
     take_survey(watch);
     if (table_poller_has_tried(watch->poller))
         arrivals_take(arrivals, take_arrival, watch);
     const struct table_change_run *change = table_feed_match(&watch->feed, timeout_ms);
+    *record = watch->feed.record;
     if (change && table_poller_now_ms(watch->poller) - change->waits_since_ms >= timeout_ms) {
         problem_raise(PROBLEM_SILENT_FEED, watch->name,
                       "%s answers maybe, because %s has changed and no event has followed in the filter's "
@@ -84,9 +86,4 @@ enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, 
     }
     problem_clear(PROBLEM_UNWATCHED_FEED, watch->name);
     return BLOOM_FEED_SOUND;
-}
-
-struct feed_record bloom_table_watch_record(const struct bloom_table_watch *watch)
-{
-    return watch->feed.record;
 }

@@ -19,8 +19,7 @@ struct bloom_table_watch *bloom_table_watch_new(const char *name, const struct b
 /* NULL is allowed. */
 void bloom_table_watch_free(struct bloom_table_watch *watch);
 
-/* Takes the arrivals, which must be of this table only, and raises or clears the filter's problems. */
-enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, struct arrivals *arrivals);
-
-/* For the next keeper. */
-struct feed_record bloom_table_watch_record(const struct bloom_table_watch *watch);
+/* Takes the arrivals, which must be of this table only, and raises or clears the filter's problems. Fills in
+ * `record` for the next keeper. */
+enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, struct arrivals *arrivals,
+                                               struct feed_record *record);
