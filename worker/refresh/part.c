@@ -7,7 +7,6 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/engine/observer.h"
 #include "worker/fill/loader.h"
-#include "worker/refresh/pending.h"
 
 METRIC(keys_metric, METRIC_COUNTER, "refresh_keys_total",
        "Keys that a refresh rule set out to load, by result: filled, present, revoked, no_row, foreign or "
@@ -16,7 +15,7 @@ METRIC(keys_metric, METRIC_COUNTER, "refresh_keys_total",
 METRIC(dropped_metric, METRIC_COUNTER, "refresh_dropped_total",
        "Deleted keys that were not reloaded because `refresh.max_pending` were waiting.", NULL);
 
-enum { IDLE_WAIT_MS = 60000, RETRY_WAIT_MS = 1000 };
+enum { IDLE_WAIT_MS = 60000, RETRY_WAIT_MS = 1000, MOST_KEY_BYTES = 64 * 1024 * 1024 };
 
 /* What a thread keeps of a rule until the next reload. */
 struct rule_state {
@@ -33,11 +32,20 @@ struct runner {
     bool dry_run;
 };
 
+struct key_set {
+    GHashTable *keys; /* of struct text */
+    struct arena arena;
+};
+
 struct refresher {
     struct runner changes, schedule;
-    const struct configuration *latest; /* the main thread's, which `pending` uses */
-    struct pending_keys *pending;
+    const struct configuration *latest; /* the main thread's */
     struct series *dropped;
+    struct key_set taken; /* the keys that `changes` is working on */
+
+    GMutex lock;                             /* guards the rest */
+    struct key_set pending;                  /* the deleted keys that wait for a reload; it is bounded */
+    const struct refresh_settings *settings; /* of `latest`: they say which keys are wanted */
 };
 
 static void clear_state(void *state)
@@ -80,16 +88,53 @@ static struct loader make_loader(struct runner *runner, struct rule_query *query
                            .counted = publish_counts};
 }
 
+static bool is_wanted(const struct refresh_settings *settings, struct text key)
+{
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        const struct refresh_rule *rule = refresh_rule_at(settings, i);
+        if (rule->on_change && text_starts_with(key, refresh_rule_prefix(rule)))
+            return true;
+    }
+    return false;
+}
+
+/* Quick, for the invalidation thread. True if the key is the first to wait. */
+static bool add_pending(struct refresher *refresher, struct text key)
+{
+    MUTEX_HOLD(&refresher->lock);
+    struct key_set *set = &refresher->pending;
+    if (!is_wanted(refresher->settings, key) || g_hash_table_contains(set->keys, &key))
+        return false;
+    unsigned count = g_hash_table_size(set->keys);
+    if (count >= refresher->settings->most_pending || set->arena.reserved > MOST_KEY_BYTES) {
+        series_add(refresher->dropped, 1);
+        return false;
+    }
+    struct text *copy = ARENA_NEW(&set->arena, struct text, 1);
+    *copy = arena_copy(&set->arena, key);
+    g_hash_table_add(set->keys, copy);
+    return count == 0;
+}
+
+/* Takes all the keys. They last until the next call. */
+static const struct key_set *take_pending(struct refresher *refresher)
+{
+    struct key_set emptied = refresher->taken;
+    g_hash_table_remove_all(emptied.keys);
+    arena_reset(&emptied.arena);
+    MUTEX_HOLD(&refresher->lock);
+    refresher->taken = refresher->pending;
+    refresher->pending = emptied;
+    return &refresher->taken;
+}
+
 /* The first delete is answered too, so that the key isn't empty until the second; that one then removes
  * whatever was loaded too early. */
 static void notice_delete(void *context, struct text key)
 {
     struct refresher *refresher = context;
-    enum pending_outcome outcome = pending_keys_add(refresher->pending, key);
-    if (outcome == PENDING_FIRST)
+    if (add_pending(refresher, key))
         session_wake(refresher->changes.session);
-    else if (outcome == PENDING_DROPPED)
-        series_add(refresher->dropped, 1);
 }
 
 /* After a failure the keys stay deleted, which is safe. */
@@ -144,7 +189,7 @@ static void *follow_changes(void *context)
     g_autoptr(GArray) states = g_array_new(false, false, sizeof(struct rule_state));
     struct backoff backoff = {0};
     do {
-        const struct key_set *set = pending_keys_take(refresher->pending);
+        const struct key_set *set = take_pending(refresher);
         take_rules(runner->session, states);
         if (!rule_settings_of(runner->session->latest) || reload_for_all_rules(runner, states, set))
             backoff_reset(&backoff);
@@ -266,10 +311,12 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         .changes = {.session = session_new("refresh on change", configuration), .dry_run = dry_run},
         .schedule = {.session = session_new("refresh on schedule", configuration), .dry_run = dry_run},
         .latest = configuration_hold(configuration),
-        .pending = pending_keys_new(),
+        .settings = refresh_settings_of(configuration),
+        .pending.keys = g_hash_table_new(text_key_hash, text_key_equal),
+        .taken.keys = g_hash_table_new(text_key_hash, text_key_equal),
         .dropped = metric_series(&dropped_metric),
     };
-    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
+    g_mutex_init(&refresher->lock);
     session_start(refresher->changes.session, follow_changes, refresher);
     session_start(refresher->schedule.session, follow_schedule, &refresher->schedule);
     observer_set(notice_delete, refresher);
@@ -279,7 +326,10 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
 static void describe(void *running, cJSON *status)
 {
     struct refresher *refresher = running;
-    cJSON_AddNumberToObject(status, "pending_keys", (double)pending_keys_count(refresher->pending));
+    g_mutex_lock(&refresher->lock);
+    unsigned count = g_hash_table_size(refresher->pending.keys);
+    g_mutex_unlock(&refresher->lock);
+    cJSON_AddNumberToObject(status, "pending_keys", count);
     session_describe(refresher->changes.session, status);
     session_describe(refresher->schedule.session, status);
 }
@@ -289,7 +339,9 @@ static void reload(void *running, const struct configuration *configuration)
     struct refresher *refresher = running;
     session_offer(refresher->changes.session, configuration);
     session_offer(refresher->schedule.session, configuration);
-    pending_keys_configure(refresher->pending, refresh_settings_of(configuration));
+    g_mutex_lock(&refresher->lock);
+    refresher->settings = refresh_settings_of(configuration);
+    g_mutex_unlock(&refresher->lock);
     configuration_release(refresher->latest);
     refresher->latest = configuration_hold(configuration);
 }
@@ -302,7 +354,11 @@ static void stop(void *running, int64_t deadline_ms)
     session_stop(refresher->schedule.session);
     session_free(refresher->changes.session);
     session_free(refresher->schedule.session);
-    pending_keys_free(refresher->pending);
+    g_hash_table_destroy(refresher->pending.keys);
+    g_hash_table_destroy(refresher->taken.keys);
+    arena_free(&refresher->pending.arena);
+    arena_free(&refresher->taken.arena);
+    g_mutex_clear(&refresher->lock);
     configuration_release(refresher->latest);
     g_free(refresher);
 }
