@@ -182,14 +182,12 @@ bool broadcast_keys(struct redis_pool *pool, const struct redis_script *script, 
     for (size_t done = 0, piece; sent && done < count; done += piece) {
         piece = MIN(count - done, KEYS_PER_ENTRY);
         struct lease_token nonce = lease_token_new();
-        struct text *words = g_new(struct text, 3 + piece);
-        words[0] = TEXT("1");
-        words[1] = STREAM;
-        words[2] = text_from(nonce.digits);
-        memcpy(words + 3, keys + done, piece * sizeof *keys);
-        struct redis_call call = {.key = STREAM, .command = {words, 3 + piece}, .script = script};
-        sent = redis_pool_apply(pool, &call, 1, error);
-        g_free(words);
+        AUTO_REDIS_BATCH(calls);
+        struct text *words = ARENA_NEW(&calls.arena, struct text, 1 + piece);
+        words[0] = text_from(nonce.digits);
+        memcpy(words + 1, keys + done, piece * sizeof *keys);
+        redis_batch_add_script(&calls, script, STREAM, (struct redis_command){words, 1 + piece});
+        sent = redis_pool_apply(pool, &calls, error);
     }
     return sent;
 }

@@ -49,30 +49,21 @@ void invalidation_free(struct invalidation *invalidation)
     arena_free(&invalidation->arena);
 }
 
-static struct redis_call make_call(struct redis_command command, struct arena *arena)
-{
-    struct text *words = ARENA_NEW(arena, struct text, command.count);
-    memcpy(words, command.words, command.count * sizeof *words);
-    return (struct redis_call){.key = words[1], .command = {words, command.count}};
-}
-
 bool invalidation_delete(const struct invalidation *invalidation, struct text spared, struct error *error)
 {
     bool is_cluster = false;
     if (invalidation->count > 0 && !redis_pool_is_cluster(invalidation->cache->pool, &is_cluster, error))
         return false;
-    AUTO_ARENA(arena);
-    struct redis_call *calls = ARENA_NEW(&arena, struct redis_call, 2 * invalidation->count);
-    size_t count = 0;
+    AUTO_REDIS_BATCH(calls);
     for (const struct text *key = invalidation->keys; key < invalidation->keys + invalidation->count; key++) {
         if (text_equal(*key, spared))
             continue;
+        struct text leases = lease_table_of(*key, is_cluster, &calls.arena);
         /* The lease first, or its fill could come between the two. */
-        calls[count++] =
-            make_call(REDIS_COMMAND(TEXT("HDEL"), lease_table_of(*key, is_cluster, &arena), *key), &arena);
-        calls[count++] = make_call(REDIS_COMMAND(TEXT("UNLINK"), *key), &arena);
+        redis_batch_add(&calls, leases, REDIS_COMMAND(TEXT("HDEL"), leases, *key));
+        redis_batch_add(&calls, *key, REDIS_COMMAND(TEXT("UNLINK"), *key));
     }
-    return redis_pool_apply(invalidation->cache->pool, calls, count, error);
+    return redis_pool_apply(invalidation->cache->pool, &calls, error);
 }
 
 bool invalidation_publish(const struct invalidation *invalidation, struct text spared, struct error *error)

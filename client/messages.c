@@ -37,18 +37,14 @@ static bool make_records(const struct client_settings *settings, const char *con
 }
 
 static bool append_to_stream(struct cachewarden *cache, const struct kafka_record *records, size_t count,
-                             struct arena *arena, struct error *error)
+                             struct error *error)
 {
     struct text stream = text_from(cache->settings.write_stream);
-    struct redis_call *calls = ARENA_NEW(arena, struct redis_call, count);
-    for (size_t i = 0; i < count; i++) {
-        const struct text words[] = {TEXT("XADD"), stream, TEXT("*"), TEXT("write"), records[i].value};
-        calls[i] =
-            (struct redis_call){.key = stream,
-                                .command = {memcpy(arena_allocate(arena, sizeof words), words, sizeof words),
-                                            G_N_ELEMENTS(words)}};
-    }
-    return redis_pool_apply(cache->pool, calls, count, error);
+    AUTO_REDIS_BATCH(calls);
+    for (size_t i = 0; i < count; i++)
+        redis_batch_add(&calls, stream,
+                        REDIS_COMMAND(TEXT("XADD"), stream, TEXT("*"), TEXT("write"), records[i].value));
+    return redis_pool_apply(cache->pool, &calls, error);
 }
 
 enum cachewarden_status cachewarden_send_writes(struct cachewarden *cache, const char *const *messages,
@@ -64,6 +60,6 @@ enum cachewarden_status cachewarden_send_writes(struct cachewarden *cache, const
     struct kafka_record *records = ARENA_NEW(&arena, struct kafka_record, count);
     bool is_sent = make_records(settings, messages, count, records, &arena, &error) &&
                    (settings->write_topic ? shared_producer_send(cache->sender, records, count, &error)
-                                          : append_to_stream(cache, records, count, &arena, &error));
+                                          : append_to_stream(cache, records, count, &error));
     return is_sent ? CACHEWARDEN_OK : handle_report(CACHEWARDEN_FAILED, &error);
 }

@@ -143,11 +143,6 @@ static bool call_through_breakers(struct redis_pool *pool, struct pooled_client 
     return is_usable(pool, node, CALLING, error) && call_node(pool, member->client, node, call, error);
 }
 
-static bool check_reply(const redisReply *reply, struct error *error)
-{
-    return reply->type != REDIS_REPLY_ERROR || redis_reply_fail(reply, error);
-}
-
 redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *script, struct text key,
                            struct redis_command command, struct error *error)
 {
@@ -158,21 +153,20 @@ redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *s
     struct pooled_client *member = borrow(pool);
     bool answered = call_through_breakers(pool, member, &call, error);
     give_back(pool, member);
-    if (answered && !check_reply(call.reply, error))
+    if (answered && call.reply->type == REDIS_REPLY_ERROR) {
+        redis_reply_fail(call.reply, error);
         redis_calls_free_replies(&call, 1);
+    }
     return call.reply;
 }
 
-bool redis_pool_apply(struct redis_pool *pool, struct redis_call *calls, size_t count, struct error *error)
+bool redis_pool_apply(struct redis_pool *pool, struct redis_batch *calls, struct error *error)
 {
-    if (count == 0)
+    if (redis_batch_size(calls) == 0)
         return true;
     struct pooled_client *member = borrow(pool);
-    bool worked = find_map(pool, member, error) && redis_client_pipeline(member->client, calls, count, error);
+    bool worked = find_map(pool, member, error) && redis_batch_run(calls, member->client, error);
     give_back(pool, member);
-    for (size_t i = 0; worked && i < count; i++)
-        worked = check_reply(calls[i].reply, error);
-    redis_calls_free_replies(calls, count);
     return worked;
 }
 

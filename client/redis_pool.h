@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/settings.h"
-#include "common/redis/client.h"
+#include "common/redis/batch.h"
 
 /* Lends blocking Redis clients to any number of threads, with a circuit breaker for each node. */
 struct redis_pool *redis_pool_new(const struct client_settings *settings);
@@ -12,9 +12,8 @@ void redis_pool_free(struct redis_pool *pool);
 redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *script, struct text key,
                            struct redis_command command, struct error *error);
 
-/* For writes, which are always attempted. True if every call worked; the replies are dropped. */
-MUST_CHECK bool redis_pool_apply(struct redis_pool *pool, struct redis_call *calls, size_t count,
-                                 struct error *error);
+/* For writes, which are always attempted. True if every call worked. */
+MUST_CHECK bool redis_pool_apply(struct redis_pool *pool, struct redis_batch *calls, struct error *error);
 
 /* Fails if the primaries can't be found. */
 MUST_CHECK bool redis_pool_is_cluster(struct redis_pool *pool, bool *is_cluster, struct error *error);

@@ -36,3 +36,6 @@ int64_t redis_batch_integer(const struct redis_batch *redis_batch, size_t index,
 /* Drops the calls and their replies. */
 void redis_batch_reset(struct redis_batch *redis_batch);
 void redis_batch_free(struct redis_batch *redis_batch);
+
+/* Declares one that is freed at the end of its block. */
+#define AUTO_REDIS_BATCH(name) __attribute__((cleanup(redis_batch_free))) struct redis_batch name = {0}
