@@ -24,15 +24,16 @@ static void list_keys(const struct cachewarden_entry *entry, GArray *keys, struc
 }
 
 bool invalidation_prepare(struct invalidation *invalidation, struct cachewarden *cache,
-                          const struct cachewarden_entry *entries, size_t count, struct error *error)
+                          const struct cachewarden_entry *entries, size_t count, struct arena *arena,
+                          struct error *error)
 {
     *invalidation = (struct invalidation){.cache = cache};
     GArray *keys = g_array_new(FALSE, FALSE, sizeof(struct text));
-    arena_adopt(&invalidation->arena, keys, (void (*)(void *))g_array_unref);
+    arena_adopt(arena, keys, (void (*)(void *))g_array_unref);
     for (size_t i = 0; i < count; i++) {
         if (!entry_check(&entries[i], ENTRY_TO_INVALIDATE, error))
             return false;
-        list_keys(&entries[i], keys, &invalidation->arena);
+        list_keys(&entries[i], keys, arena);
     }
     invalidation->keys = (struct text *)keys->data;
     invalidation->count = keys->len;
@@ -42,11 +43,6 @@ bool invalidation_prepare(struct invalidation *invalidation, struct cachewarden 
                              "a message to delete_topic can only name keys that are UTF-8 without NUL");
     }
     return true;
-}
-
-void invalidation_free(struct invalidation *invalidation)
-{
-    arena_free(&invalidation->arena);
 }
 
 bool invalidation_delete(const struct invalidation *invalidation, struct text spared, struct error *error)

@@ -7,14 +7,12 @@ struct invalidation {
     struct cachewarden *cache;
     struct text *keys;
     size_t count;
-    struct arena arena;
 };
 
-/* Checks the entries. Call invalidation_free whatever it returns. */
+/* Checks the entries. The keys are allocated from the arena. */
 MUST_CHECK bool invalidation_prepare(struct invalidation *invalidation, struct cachewarden *cache,
                                      const struct cachewarden_entry *entries, size_t count,
-                                     struct error *error);
-void invalidation_free(struct invalidation *invalidation);
+                                     struct arena *arena, struct error *error);
 
 /* Deletes the keys and their leases from Redis, except `spared`, whose data may be NULL. */
 MUST_CHECK bool invalidation_delete(const struct invalidation *invalidation, struct text spared,

@@ -44,9 +44,10 @@ static enum fill_outcome fill(const struct lease *lease, const struct cachewarde
                               int64_t ttl_ms, int64_t stale_ms, struct error *error)
 {
     char ttl[DURATION_SIZE], stale[DURATION_SIZE];
-    struct redis_command command = REDIS_COMMAND(
-        TEXT("1"), lease->key, text_from(lease->token.digits), value_text(value), spell_duration(ttl_ms, ttl),
-        value->data ? TEXT("stale") : TEXT("absent"), spell_duration(stale_ms, stale));
+    struct redis_command command =
+        REDIS_COMMAND(TEXT("1"), lease->key, text_from(lease->token.digits), {value->data, value->size},
+                      spell_duration(ttl_ms, ttl), value->data ? TEXT("stale") : TEXT("absent"),
+                      spell_duration(stale_ms, stale));
     if (!value->data)
         command.count -= 1;
     else if (stale_ms == 0)

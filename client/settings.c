@@ -2,7 +2,7 @@
 
 static bool check_topic(const char *topic, struct error *error)
 {
-    if (topic[0] == '^')
+    if (kafka_is_pattern(topic))
         return error_set(error, "messages go to one topic, not to a pattern");
     return kafka_check_topic(topic, error);
 }

@@ -1,6 +1,7 @@
 #include "client/value.h"
 
 #include <glib.h>
+#include <string.h>
 
 static void replace_bytes(struct cachewarden_value *value, GBytes *bytes)
 {

@@ -4,7 +4,6 @@
 
 #include "client/cachewarden.h"
 #include "common/error.h"
-#include "common/text.h"
 
 /* A value's bytes are shared by counting references, and never change. */
 
@@ -12,11 +11,6 @@
 void value_take(struct cachewarden_value *value, redisReply **string, enum cachewarden_source source);
 /* Another reference to the same bytes, if there are any. */
 struct cachewarden_value value_share(const struct cachewarden_value *value, enum cachewarden_source source);
-
-static inline struct text value_text(const struct cachewarden_value *value)
-{
-    return (struct text){value->data, value->size};
-}
 
 /* Calls the application. Returns OK with bytes in the value, or else ABSENT or FAILED with none. */
 enum cachewarden_status value_produce(cachewarden_loader *produce, void *context,

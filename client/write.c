@@ -16,21 +16,15 @@ static bool invalidate(const struct invalidation *invalidation, struct error *er
     return invalidation->cache->settings.delete_topic ? invalidation_send(invalidation, error) : is_published;
 }
 
-static enum cachewarden_status finish(struct invalidation *invalidation, enum cachewarden_status status,
-                                      const struct error *error)
-{
-    invalidation_free(invalidation);
-    return status == CACHEWARDEN_OK ? status : handle_report(status, error);
-}
-
 enum cachewarden_status cachewarden_invalidate(struct cachewarden *cache,
                                                const struct cachewarden_entry *entries, size_t count)
 {
     struct error error;
+    AUTO_ARENA(arena);
     struct invalidation invalidation;
-    bool is_done = invalidation_prepare(&invalidation, cache, entries, count, &error) &&
+    bool is_done = invalidation_prepare(&invalidation, cache, entries, count, &arena, &error) &&
                    invalidate(&invalidation, &error);
-    return finish(&invalidation, is_done ? CACHEWARDEN_OK : CACHEWARDEN_FAILED, &error);
+    return is_done ? CACHEWARDEN_OK : handle_report(CACHEWARDEN_FAILED, &error);
 }
 
 enum cachewarden_status cachewarden_write_aside(struct cachewarden *cache,
@@ -38,9 +32,10 @@ enum cachewarden_status cachewarden_write_aside(struct cachewarden *cache,
                                                 cachewarden_writer *write, void *context)
 {
     struct error error, ignored;
+    AUTO_ARENA(arena);
     struct invalidation invalidation;
-    if (!invalidation_prepare(&invalidation, cache, entries, count, &error))
-        return finish(&invalidation, CACHEWARDEN_FAILED, &error);
+    if (!invalidation_prepare(&invalidation, cache, entries, count, &arena, &error))
+        return handle_report(CACHEWARDEN_FAILED, &error);
     /* A cache that is down must not stop the database's writes; the steps after the write decide. */
     bool is_in_filters = filter_add(cache, entries, count, &error);
     G_GNUC_UNUSED bool was_deleted = invalidation_delete(&invalidation, no_key, &ignored);
@@ -48,11 +43,11 @@ enum cachewarden_status cachewarden_write_aside(struct cachewarden *cache,
         /* A COMMIT that seems to have failed may have worked. */
         invalidate(&invalidation, &ignored);
         error_write(&error, "the callback failed");
-        return finish(&invalidation, CACHEWARDEN_FAILED, &error);
+        return handle_report(CACHEWARDEN_FAILED, &error);
     }
     is_in_filters = is_in_filters || filter_add(cache, entries, count, &error);
     bool is_confirmed = invalidate(&invalidation, is_in_filters ? &error : &ignored) && is_in_filters;
-    return finish(&invalidation, is_confirmed ? CACHEWARDEN_OK : CACHEWARDEN_UNCONFIRMED, &error);
+    return is_confirmed ? CACHEWARDEN_OK : handle_report(CACHEWARDEN_UNCONFIRMED, &error);
 }
 
 /* Deleting first revokes any earlier lease, a reader's or a writer's. So of writes that overlap, all but the
@@ -100,8 +95,10 @@ enum cachewarden_status cachewarden_write_through(struct cachewarden *cache,
         error_write(&error, "an entry with tags cannot be written through; use cachewarden_write_aside");
         return handle_report(CACHEWARDEN_FAILED, &error);
     }
+    AUTO_ARENA(arena);
     struct invalidation invalidation;
-    if (!invalidation_prepare(&invalidation, cache, entry, 1, &error))
-        return finish(&invalidation, CACHEWARDEN_FAILED, &error);
-    return finish(&invalidation, write_and_fill(&invalidation, entry, write, context, &error), &error);
+    if (!invalidation_prepare(&invalidation, cache, entry, 1, &arena, &error))
+        return handle_report(CACHEWARDEN_FAILED, &error);
+    enum cachewarden_status status = write_and_fill(&invalidation, entry, write, context, &error);
+    return status == CACHEWARDEN_OK ? status : handle_report(status, &error);
 }

@@ -90,7 +90,7 @@ const char *produce_choose_topic(const char *chosen, struct string_list topics, 
                                  struct error *error)
 {
     for (size_t i = 0; !chosen && i < topics.count; i++)
-        chosen = topics.items[i][0] == '^' ? NULL : topics.items[i];
+        chosen = kafka_is_pattern(topics.items[i]) ? NULL : topics.items[i];
     if (!chosen)
         error_write(error, "name the topic with --topic, or list one in %s", setting);
     return chosen;
