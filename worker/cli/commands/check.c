@@ -69,8 +69,8 @@ static bool can_examine(const struct part *part, const struct configuration *con
 static void examine(const struct configuration *configuration, struct report *report,
                     struct findings *findings)
 {
-    struct connectivity servers[CONNECTIVITY_KINDS];
-    connectivity_try_servers(configuration, servers);
+    AUTO_ARENA(arena);
+    const struct connectivity *servers = connectivity_try_servers(configuration, &arena);
     report->subject = "servers";
     for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++) {
         if (servers[kind].kind)
@@ -86,7 +86,6 @@ static void examine(const struct configuration *configuration, struct report *re
         else
             findings_warn(findings, "mend the servers' faults, then check again", "not examined");
     }
-    connectivity_clear(servers);
 }
 
 static void conclude(struct report *report, const struct findings *findings)

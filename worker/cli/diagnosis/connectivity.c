@@ -2,8 +2,6 @@
 
 #include "common/mysql/connection.h"
 #include "common/redis/client.h"
-#include "common/thread.h"
-#include "worker/cli/diagnosis/connectivity_kafka.h"
 
 /* A person is waiting, so the service's longer time-outs don't apply. */
 enum { LONGEST_WAIT_MS = 6000 };
@@ -11,12 +9,9 @@ enum { LONGEST_WAIT_MS = 6000 };
 /* Without the server's name, which is shown beside it anyway. */
 static void set_cause(struct connectivity *connectivity, const char *cause)
 {
-    const char *own_name =
-        arena_format(&connectivity->arena, "%s at %s: ", connectivity->title, connectivity->address);
-    connectivity->detail =
-        arena_copy(&connectivity->arena,
-                   text_from(cause + (g_str_has_prefix(cause, own_name) ? strlen(own_name) : 0)))
-            .data;
+    g_autofree char *own_name = g_strdup_printf("%s at %s: ", connectivity->title, connectivity->address);
+    size_t skipped = g_str_has_prefix(cause, own_name) ? strlen(own_name) : 0;
+    connectivity->detail = arena_format(&connectivity->arena, "%s", cause + skipped);
 }
 
 static const char *advise_on_redis(const struct redis_settings *settings, const struct error *cause)
@@ -113,45 +108,34 @@ static void try_mysql(const struct mysql_settings *settings, struct connectivity
     mysql_connection_free(connection);
 }
 
-struct errand {
-    enum connectivity_kind kind;
-    const void *settings;
-    struct connectivity *connectivity;
-    struct thread thread;
-};
-
-static void *run_errand(void *context)
+static void *try_server(void *context)
 {
-    const struct errand *errand = context;
-    if (errand->kind == CONNECTIVITY_KAFKA)
-        connectivity_try_kafka(errand->settings, errand->connectivity);
-    else if (errand->kind == CONNECTIVITY_REDIS)
-        try_redis(errand->settings, errand->connectivity);
+    struct connectivity *server = context;
+    if (strcmp(server->kind, "kafka") == 0)
+        connectivity_try_kafka(server->configuration->kafka, server);
+    else if (strcmp(server->kind, "redis") == 0)
+        try_redis(server->configuration->redis, server);
     else
-        try_mysql(errand->settings, errand->connectivity);
+        try_mysql(server->configuration->mysql, server);
     return NULL;
 }
 
-void connectivity_try_servers(const struct configuration *configuration,
-                              struct connectivity servers[CONNECTIVITY_KINDS])
+const struct connectivity *connectivity_try_servers(const struct configuration *configuration,
+                                                    struct arena *arena)
 {
-    static const char *const kinds[] = {"kafka", "redis", "mysql"}, *const titles[] = {"Kafka", "Redis",
-                                                                                       "MySQL"};
+    static const char *const kinds[] = {"kafka", "redis", "mysql"};
+    static const char *const titles[] = {"Kafka", "Redis", "MySQL"};
     const void *settings[] = {configuration->kafka, configuration->redis, configuration->mysql};
-    struct errand errands[CONNECTIVITY_KINDS];
+    struct connectivity *servers = ARENA_NEW(arena, struct connectivity, CONNECTIVITY_KINDS);
     for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++) {
+        if (!settings[kind])
+            continue;
         servers[kind] =
-            (struct connectivity){.kind = settings[kind] ? kinds[kind] : NULL, .title = titles[kind]};
-        errands[kind] = (struct errand){kind, settings[kind], &servers[kind], {0}};
-        if (settings[kind])
-            thread_start(&errands[kind].thread, kinds[kind], run_errand, &errands[kind]);
+            (struct connectivity){.kind = kinds[kind], .title = titles[kind], .configuration = configuration};
+        arena_adopt(arena, &servers[kind].arena, (void (*)(void *))arena_free);
+        thread_start(&servers[kind].thread, kinds[kind], try_server, &servers[kind]);
     }
     for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++)
-        thread_join(&errands[kind].thread);
-}
-
-void connectivity_clear(struct connectivity servers[CONNECTIVITY_KINDS])
-{
-    for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++)
-        arena_free(&servers[kind].arena);
+        thread_join(&servers[kind].thread);
+    return servers;
 }

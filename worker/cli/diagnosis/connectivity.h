@@ -1,6 +1,7 @@
 /* Whether each configured server answers and accepts the account, for `check` and `status`. */
 #pragma once
 
+#include "common/thread.h"
 #include "worker/config/configuration.h"
 
 enum connectivity_kind { CONNECTIVITY_KAFKA, CONNECTIVITY_REDIS, CONNECTIVITY_MYSQL, CONNECTIVITY_KINDS };
@@ -13,10 +14,17 @@ struct connectivity {
     const char *detail;  /* what it is when it is up, or else the cause */
     const char *advice;  /* how to mend it, when it is down */
     const char *caution; /* may be NULL: it is up, but this could change that; `advice` goes with it */
+
+    /* Private. */
+    const struct configuration *configuration;
+    struct thread thread;
     struct arena arena;
 };
 
-/* Tries the servers side by side, so it blocks for about one time-out. Release with connectivity_clear. */
-void connectivity_try_servers(const struct configuration *configuration,
-                              struct connectivity servers[CONNECTIVITY_KINDS]);
-void connectivity_clear(struct connectivity servers[CONNECTIVITY_KINDS]);
+/* Tries the servers side by side, so it blocks for about one time-out. Returns one for each kind, which last
+ * as long as the arena. */
+const struct connectivity *connectivity_try_servers(const struct configuration *configuration,
+                                                    struct arena *arena);
+
+/* Logs in at the configured brokers, then at each address that the cluster advertises. */
+void connectivity_try_kafka(const struct kafka_settings *settings, struct connectivity *connectivity);

@@ -1,11 +1,10 @@
-#include "worker/cli/diagnosis/connectivity_kafka.h"
-
 #include <pthread.h>
 
 #include "common/clock.h"
 #include "common/kafka/login.h"
 #include "common/kafka/query.h"
 #include "common/kafka/token.h"
+#include "worker/cli/diagnosis/connectivity.h"
 
 enum { PATIENCE_MS = 6000, POLL_MS = 20 };
 
@@ -47,11 +46,9 @@ static void notice_error(rd_kafka_t *client, int failure, const char *reason, vo
 static bool await_first_answer(rd_kafka_t *client, const struct login_attempt *attempt)
 {
     for (int64_t end_ms = clock_monotonic_ms() + PATIENCE_MS;; rd_kafka_poll(client, POLL_MS)) {
-        char *cluster = rd_kafka_clusterid(client, 0);
-        if (cluster) {
-            rd_kafka_mem_free(client, cluster);
+        g_autofree char *cluster = kafka_cluster_id(client);
+        if (cluster)
             return true;
-        }
         if (attempt->is_over || clock_monotonic_ms() >= end_ms)
             return false;
     }

@@ -15,7 +15,7 @@
 
 struct status_query {
     const struct configuration *configuration;
-    struct connectivity servers[CONNECTIVITY_KINDS];
+    const struct connectivity *servers;
     struct arena arena;
     struct error error;
 };
@@ -147,7 +147,7 @@ static void ask_redis(struct status_query *inquiry, struct string_list keys, cJS
     cJSON *streams = cJSON_AddArrayToObject(part, "streams");
     for (size_t i = 0; i < keys.count; i++) {
         struct text key = text_from(keys.items[i]);
-        redisReply *length =
+        g_autoptr(redisReply) length =
             may_ask ? redis_client_call(client, key, REDIS_COMMAND(TEXT("XLEN"), key), &inquiry->error)
                     : NULL;
         if (may_ask && !length)
@@ -157,7 +157,6 @@ static void ask_redis(struct status_query *inquiry, struct string_list keys, cJS
         cJSON_AddItemToArray(streams, entry);
         cJSON_AddStringToObject(entry, "stream", keys.items[i]);
         cJSON_AddNumberToObject(entry, "length", length ? (double)length->integer : NAN);
-        freeReplyObject(length);
     }
     redis_client_free(client);
 }
@@ -203,7 +202,7 @@ static void describe_servers(const struct status_query *inquiry, cJSON *list)
 void server_status_describe(const struct configuration *configuration, cJSON *status)
 {
     struct status_query inquiry = {.configuration = configuration};
-    connectivity_try_servers(configuration, inquiry.servers);
+    inquiry.servers = connectivity_try_servers(configuration, &inquiry.arena);
     describe_servers(&inquiry, cJSON_AddArrayToObject(status, "servers"));
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
     if (invalidate && configuration->kafka) {
@@ -223,5 +222,4 @@ void server_status_describe(const struct configuration *configuration, cJSON *st
         measure_wal(write_behind, cJSON_AddObjectToObject(part, "wal"));
     }
     arena_free(&inquiry.arena);
-    connectivity_clear(inquiry.servers);
 }
