@@ -80,13 +80,6 @@ const struct write_behind_settings *write_behind_settings_of(const struct config
     return configuration_part_settings(configuration, WRITE_BEHIND_PART);
 }
 
-const struct write_behind_settings *write_behind_settings_require(const struct configuration *configuration,
-                                                                  const char *user, struct error *error)
-{
-    const struct write_behind_settings *found = write_behind_settings_of(configuration);
-    return configuration_require(found, WRITE_BEHIND_PART, user, error) ? found : NULL;
-}
-
 bool write_behind_require_database(const struct configuration *configuration, const char *user,
                                    struct error *error)
 {

@@ -32,10 +32,6 @@ extern const struct setting_section write_behind_section;
 /* NULL if the file has no such section. */
 const struct write_behind_settings *write_behind_settings_of(const struct configuration *configuration);
 
-/* For commands: the same, but fails unless there is one. */
-const struct write_behind_settings *write_behind_settings_require(const struct configuration *configuration,
-                                                                  const char *user, struct error *error);
-
 /* Fails unless the configuration names a MySQL server and the database for the worker's tables. */
 MUST_CHECK bool write_behind_require_database(const struct configuration *configuration, const char *user,
                                               struct error *error);

@@ -1,12 +1,12 @@
-#include "worker/cli/wal_inspection.h"
-
-#include <cJSON.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "common/json/output.h"
-#include "common/log.h"
+#include "worker/cli/command.h"
+#include "worker/config/write_behind_settings.h"
 #include "worker/write_behind/wal/verify.h"
+
+static gboolean as_json, shows_messages;
 
 struct source_summary {
     struct position from, to;
@@ -15,7 +15,6 @@ struct source_summary {
 
 struct inspection {
     const char *path;
-    enum wal_report report;
     uint64_t segment_count, size, record_count, message_count, damage_count;
     bool has_torn_tail;
     GTree *sources; /* struct source_summary, by name */
@@ -61,7 +60,7 @@ static void on_record(void *context, const struct wal_record *record, uint64_t e
     source->message_count += record->message_count;
     inspection->message_count += record->message_count;
     inspection->record_count++;
-    if (inspection->report == WAL_REPORT_MESSAGES)
+    if (shows_messages)
         print_messages(record);
 }
 
@@ -128,19 +127,58 @@ static int compare_names(const void *left, const void *right, void *context)
     return strverscmp(left, right);
 }
 
-bool wal_inspect(const char *path, enum wal_report report, struct error *error)
+/* Takes no lock. Fails if the WAL can't be read or is damaged; a torn tail is no failure. */
+static bool inspect(const char *path, struct error *error)
 {
     g_autoptr(GTree) sources = g_tree_new_full(compare_names, NULL, g_free, g_free);
     g_autoptr(GPtrArray) faults = g_ptr_array_new_with_free_func(g_free);
-    struct inspection inspection = {.path = path, .report = report, .sources = sources, .faults = faults};
+    struct inspection inspection = {.path = path, .sources = sources, .faults = faults};
     if (!wal_verify(path, &(struct wal_visitor){on_segment, on_record, on_fault, &inspection}, error))
         return false;
-    if (report == WAL_REPORT_TEXT)
+    bool as_text = !as_json && !shows_messages;
+    if (as_text)
         print_text(&inspection);
-    else if (report == WAL_REPORT_JSON)
+    else if (!shows_messages)
         json_print(describe(&inspection));
-    for (size_t i = 0; report != WAL_REPORT_TEXT && i < faults->len; i++)
+    for (size_t i = 0; !as_text && i < faults->len; i++)
         log_warning("%s", (const char *)faults->pdata[i]);
     return inspection.damage_count == 0 ||
            error_set(error, "the WAL is damaged in %" PRIu64 " places", inspection.damage_count);
 }
+
+static bool check_arguments(const struct invocation *invocation, struct error *error)
+{
+    if (invocation->argument_count > 0)
+        return invocation->argument_count == 1 || error_set(error, "name one WAL directory at most");
+    if (!invocation->configuration)
+        return error_set(error, "name the WAL's directory, or the configuration with -c FILE");
+    return configuration_require(write_behind_settings_of(invocation->configuration), WRITE_BEHIND_PART,
+                                 "wal inspect", error);
+}
+
+static enum exit_status run(const struct invocation *invocation)
+{
+    struct error error;
+    if (!check_arguments(invocation, &error))
+        return command_fail(EXIT_USAGE, &error);
+    const char *path = invocation->argument_count == 1
+                           ? invocation->arguments[0]
+                           : write_behind_settings_of(invocation->configuration)->wal_dir;
+    return inspect(path, &error) ? EXIT_OK : command_fail(EXIT_FAILED, &error);
+}
+
+static const GOptionEntry options[] = {
+    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the summary as JSON", NULL},
+    {"messages", 0, 0, G_OPTION_ARG_NONE, &shows_messages, "Print every message, as a JSON object a line",
+     NULL},
+    {0},
+};
+
+COMMAND(inspect_command) = {
+    .name = "wal inspect",
+    .arguments = "[DIRECTORY]",
+    .summary = "Show what a WAL holds, and verify it",
+    .options = options,
+    .configuration_optional = true,
+    .run = run,
+};

@@ -4,43 +4,9 @@
 
 #include "common/clock.h"
 #include "worker/cli/command.h"
-#include "worker/cli/wal_inspection.h"
 #include "worker/write_behind/flush/flushers.h"
 
 enum { PROGRESS_MS = 500 };
-
-static gboolean as_json;
-static gboolean shows_messages;
-
-static bool check_arguments(const struct invocation *invocation, struct error *error)
-{
-    return invocation->argument_count <= 1 || error_set(error, "name one WAL directory at most");
-}
-
-static const char *find_directory(const struct invocation *invocation, struct error *error)
-{
-    if (invocation->argument_count == 1)
-        return invocation->arguments[0];
-    if (!invocation->configuration) {
-        error_write(error, "name the WAL's directory, or the configuration with -c FILE");
-        return NULL;
-    }
-    const struct write_behind_settings *settings =
-        write_behind_settings_require(invocation->configuration, "wal inspect", error);
-    return settings ? settings->wal_dir : NULL;
-}
-
-static enum exit_status run_inspect(const struct invocation *invocation)
-{
-    struct error error;
-    const char *path = check_arguments(invocation, &error) ? find_directory(invocation, &error) : NULL;
-    if (!path)
-        return command_fail(EXIT_USAGE, &error);
-    enum wal_report report = shows_messages ? WAL_REPORT_MESSAGES
-                             : as_json      ? WAL_REPORT_JSON
-                                            : WAL_REPORT_TEXT;
-    return wal_inspect(path, report, &error) ? EXIT_OK : command_fail(EXIT_FAILED, &error);
-}
 
 static void show_progress(struct write_state *shared)
 {
@@ -92,16 +58,19 @@ static bool judge_replay(struct write_state *shared, struct error *error)
            error_set(error, "the WAL is damaged; MySQL has all of it that could be read");
 }
 
-static enum exit_status run_replay(const struct invocation *invocation)
+static enum exit_status run(const struct invocation *invocation)
 {
     struct error error;
     const struct configuration *configuration = invocation->configuration;
-    if (!check_arguments(invocation, &error) ||
-        !write_behind_settings_require(configuration, "wal replay", &error) ||
+    bool has_one_path =
+        invocation->argument_count <= 1 || error_set(&error, "name one WAL directory at most");
+    if (!has_one_path ||
+        !configuration_require(write_behind_settings_of(configuration), WRITE_BEHIND_PART, "wal replay",
+                               &error) ||
         !write_behind_require_database(configuration, "wal replay", &error))
         return command_fail(EXIT_USAGE, &error);
-    const char *path = invocation->argument_count == 1 ? invocation->arguments[0] : NULL;
-    struct write_state *shared = write_state_open(configuration, WRITE_MODE_REPLAY, path, &error);
+    struct write_state *shared =
+        write_state_open(configuration, WRITE_MODE_REPLAY, invocation->arguments[0], &error);
     if (!shared)
         return command_fail(EXIT_FAILED, &error);
     flush_everything(shared);
@@ -115,25 +84,9 @@ static enum exit_status run_replay(const struct invocation *invocation)
     return is_complete ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }
 
-static const GOptionEntry inspect_options[] = {
-    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the summary as JSON", NULL},
-    {"messages", 0, 0, G_OPTION_ARG_NONE, &shows_messages, "Print every message, as a JSON object a line",
-     NULL},
-    {0},
-};
-
-COMMAND(inspect_command) = {
-    .name = "wal inspect",
-    .arguments = "[DIRECTORY]",
-    .summary = "Show what a WAL holds, and verify it",
-    .options = inspect_options,
-    .configuration_optional = true,
-    .run = run_inspect,
-};
-
 COMMAND(replay_command) = {
     .name = "wal replay",
     .arguments = "[DIRECTORY]",
     .summary = "Flush a WAL to MySQL, with no need of Kafka or Redis",
-    .run = run_replay,
+    .run = run,
 };
