@@ -1,5 +1,29 @@
 #include "worker/config/invalidate_settings.h"
 
+#include "common/sql/name.h"
+
+static const struct setting feed_watch_settings[] = {
+    {SETTING("timeout", SETTING_DURATION, struct feed_watch_settings, timeout_ms), .fallback = "30s",
+     .least = "1s", .most = "24h",
+     .help = "How long a change may lack its event before the feed counts as silent. Heartbeats may pause "
+             "for nearly twice as long."},
+    {SETTING("ignore", SETTING_STRING_LIST, struct feed_watch_settings, ignored),
+     .help =
+         "Tables, as `database.table`, and topics of heartbeats that are not watched. `*` is a wildcard."},
+    {0},
+};
+static const struct setting_section feed_watch_section = {sizeof(struct feed_watch_settings),
+                                                          feed_watch_settings, NULL};
+
+bool feed_watch_ignores(const struct feed_watch_settings *settings, const char *name)
+{
+    for (size_t i = 0; i < settings->ignored.count; i++) {
+        if (name_matches(text_from(settings->ignored.items[i]), text_from(name)))
+            return true;
+    }
+    return false;
+}
+
 static bool parse_replicas(struct invalidate_settings *settings, struct arena *arena, struct error *error)
 {
     settings->replica_urls = ARENA_NEW(arena, struct url, settings->replicas.count);

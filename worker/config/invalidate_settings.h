@@ -1,8 +1,12 @@
 #pragma once
 
 #include "worker/config/configuration.h"
-#include "worker/config/feed_watch_settings.h"
 #include "worker/rules/settings.h"
+
+struct feed_watch_settings {
+    int64_t timeout_ms;
+    struct string_list ignored;
+};
 
 struct invalidate_settings {
     struct rule_settings rules;
@@ -35,5 +39,8 @@ const char *invalidate_dead_letter_topic(const struct configuration *configurati
 
 /* The primary's settings with one replica's address, and its account and TLS if its URL has them. */
 struct mysql_settings invalidate_replica_settings(const struct configuration *configuration, size_t index);
+
+/* `name` is "database.table", or a topic of heartbeats. */
+bool feed_watch_ignores(const struct feed_watch_settings *settings, const char *name);
 
 MUST_CHECK bool invalidate_validate(const struct configuration *configuration, struct error *error);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/mysql/connection.h"
-#include "worker/config/feed_watch_settings.h"
+#include "worker/config/invalidate_settings.h"
 #include "worker/database/table_feed.h"
 #include "worker/rules/rule.h"
 
