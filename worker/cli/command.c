@@ -71,20 +71,17 @@ static bool parse_options(const struct command *command, char **path, struct inv
 {
     const GOptionEntry shared[] = {
         {"config", 'c', 0, G_OPTION_ARG_FILENAME, path, "The configuration", "FILE"}, {0}};
-    char *program = g_strconcat("cachewarden ", command->name, NULL);
+    g_autofree char *program = g_strconcat("cachewarden ", command->name, NULL);
     g_set_prgname(program);
-    g_free(program);
-    GOptionContext *context = g_option_context_new(command->arguments);
+    g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
     g_option_context_set_summary(context, command->summary);
     g_option_context_add_main_entries(context, shared, NULL);
     if (command->options)
         g_option_context_add_main_entries(context, command->options, NULL);
-    GError *failure = NULL;
+    g_autoptr(GError) failure = NULL;
     bool valid =
         g_option_context_parse(context, &invocation->argument_count, &invocation->arguments, &failure) ||
         error_set(error, "%s; see cachewarden %s --help", failure->message, command->name);
-    g_clear_error(&failure);
-    g_option_context_free(context);
 
     /* GLib leaves the program's name, and a "--" that protects an argument starting with a dash. */
     int kept = 0;
@@ -121,12 +118,11 @@ static enum exit_status invoke(const struct command *command, int count, char **
 {
     struct invocation invocation = {.arguments = arguments, .argument_count = count};
     struct error error;
-    char *path = NULL;
+    g_autofree char *path = NULL;
     bool usable = parse_options(command, &path, &invocation, &error) &&
                   load_configuration(command, path, &invocation, &error);
     enum exit_status status = usable ? command->run(&invocation) : command_fail(EXIT_USAGE, &error);
     configuration_release(invocation.configuration);
-    g_free(path);
     return status;
 }
 

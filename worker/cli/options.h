@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cJSON.h>
-
 #include "common/config/setting.h"
 
 /* What `archive`, `audit`, `doctor` and `warm` share of their options and output. */

@@ -18,6 +18,7 @@
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "common/thread.h"
+#include "common/timer.h"
 #include "worker/service/http.h"
 
 METRIC(build_metric, METRIC_GAUGE, "build_info", "Always 1; the label gives the version.", "version");
@@ -48,7 +49,7 @@ struct service {
     bool has_been_ready;
     bool lacks_descriptors;
     struct event_base *base;
-    struct event *readiness_timer;
+    struct timer *readiness_timer;
     int64_t trimmed_ms;
     struct running_part parts[MOST_PARTS];
     size_t part_count;
@@ -135,9 +136,8 @@ static void return_free_memory(struct service *service)
 #endif
 }
 
-static void watch_readiness(evutil_socket_t unused, short events, void *context)
+static void watch_readiness(void *context)
 {
-    (void)unused, (void)events;
     struct service *service = context;
     watch_descriptors(service);
     return_free_memory(service);
@@ -146,9 +146,8 @@ static void watch_readiness(evutil_socket_t unused, short events, void *context)
         log_info("ready");
         systemd_notify("READY=1");
     }
-    struct timeval wait =
-        clock_timeval(service->has_been_ready ? READINESS_INTERVAL_MS : STARTING_INTERVAL_MS);
-    evtimer_add(service->readiness_timer, &wait);
+    timer_fire_within(service->readiness_timer,
+                      service->has_been_ready ? READINESS_INTERVAL_MS : STARTING_INTERVAL_MS);
 }
 
 static bool has_same_parts(const struct configuration *old, const struct configuration *fresh,
@@ -246,10 +245,10 @@ static void serve(struct service *service)
     metric_series(&reloads_metric, "refused");
     log_info("cachewarden %s started%s; HTTP on %s", CACHEWARDEN_VERSION,
              service->dry_run ? " as a dry run" : "", service->configuration->http.address.name);
-    service->readiness_timer = evtimer_new(service->base, watch_readiness, service);
-    watch_readiness(-1, 0, service);
+    service->readiness_timer = timer_new(service->base, watch_readiness, service);
+    watch_readiness(service);
     event_base_dispatch(service->base);
-    event_free(service->readiness_timer);
+    timer_free(service->readiness_timer);
     systemd_notify("STOPPING=1");
 }
 

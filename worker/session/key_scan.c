@@ -6,7 +6,7 @@ enum { PAGE_KEYS = 500 };
 
 static bool visit_page(struct key_scan *scan, const redisReply *page, struct error *error)
 {
-    struct text *keys = g_new(struct text, page->elements);
+    g_autofree struct text *keys = g_new(struct text, page->elements);
     g_autoptr(GHashTable) seen = g_hash_table_new(text_key_hash, text_key_equal);
     size_t count = 0;
     for (size_t i = 0; i < page->elements; i++) {
@@ -14,9 +14,7 @@ static bool visit_page(struct key_scan *scan, const redisReply *page, struct err
         if (!g_hash_table_contains(seen, &keys[count]))
             g_hash_table_add(seen, &keys[count++]);
     }
-    bool is_visited = count == 0 || scan->visit(scan, keys, count, error);
-    g_free(keys);
-    return is_visited;
+    return count == 0 || scan->visit(scan, keys, count, error);
 }
 
 static bool step(struct key_scan *scan, struct session *session, struct text pattern,

@@ -13,17 +13,11 @@ enum { MOST_LISTED_KEYS = 100 };
 static gboolean as_json, repairs, takes_all;
 static char *sample_text, *grace_text, *rate_text;
 
-struct stale_keys {
-    cJSON *keys;
-    size_t count;
-};
-
-static void list_key(void *context, struct text key)
+static void list_key(void *keys, struct text key)
 {
-    struct stale_keys *listing = context;
     AUTO_ARENA(arena);
-    if (listing->count++ < MOST_LISTED_KEYS)
-        cJSON_AddItemToArray(listing->keys, cJSON_CreateString(key_printable(key, &arena)));
+    if (cJSON_GetArraySize(keys) < MOST_LISTED_KEYS)
+        cJSON_AddItemToArray(keys, cJSON_CreateString(key_printable(key, &arena)));
 }
 
 static void print_as_json(const struct audit *audit, cJSON *keys)
@@ -62,17 +56,17 @@ static bool audit_rule(struct session *session, const struct audit_settings *set
 {
     struct error error;
     struct progress progress = {.action = "auditing", .unit = "keys", .total = settings->sample};
-    struct stale_keys listing = {.keys = cJSON_CreateArray()};
-    struct audit audit = {.settings = *settings, .rule = rule, .found_stale = list_key, .context = &listing};
+    cJSON *keys = cJSON_CreateArray();
+    struct audit audit = {.settings = *settings, .rule = rule, .found_stale = list_key, .context = keys};
     session->progress = &progress;
     bool is_done = audit_run(session, &audit, &error);
     progress_clear(&progress);
     session->progress = NULL;
     if (audit.is_complete)
-        (as_json ? print_as_json : print_as_text)(&audit, listing.keys);
+        (as_json ? print_as_json : print_as_text)(&audit, keys);
     if (!is_done)
         log_error("%s", error.message);
-    cJSON_Delete(listing.keys);
+    cJSON_Delete(keys);
     return is_done && audit.stale == audit.repaired;
 }
 

@@ -92,14 +92,13 @@ static enum exit_status run(const struct invocation *invocation)
     struct sending sending = {
         .topic = checking.topic, .prepare = prepare, .context = &checking, .may_repeat = true};
     if (!sending.topic || !configuration_require(configuration->kafka, "kafka", "delete", &error) ||
-        !gather_messages(invocation, &sending, &arena, &error)) {
+        !gather_messages(invocation, &sending, &arena, &error))
         return command_fail(EXIT_USAGE, &error);
-    }
     const struct protected_keys protected_keys = protected_keys_of(configuration, &arena);
     checking.decoder = settings ? decoder_new(&settings->rules, &protected_keys, NULL, NULL, NULL) : NULL;
     checking.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
     enum exit_status status = produce_run(configuration->kafka, &sending);
-    g_clear_pointer(&checking.decoder, decoder_free);
+    decoder_free(checking.decoder);
     g_array_free(checking.effects, TRUE);
     arena_free(&checking.arena);
     return status;

@@ -62,12 +62,12 @@ static bool examine_node(struct session *session, struct examination *examinatio
     return is_examined && !(is_strict && has_warning(diagnosis));
 }
 
-static enum exit_status examine_nodes(struct session *session, struct examination *examination,
-                                      struct arena *arena)
+static enum exit_status examine_nodes(struct session *session, struct examination *examination)
 {
+    AUTO_ARENA(arena);
     struct error error;
     struct address *addresses;
-    size_t count = doctor_list_nodes(session, &addresses, arena, &error);
+    size_t count = doctor_list_nodes(session, &addresses, &arena, &error);
     if (count == 0)
         return command_fail(EXIT_FAILED, &error);
     cJSON *report = cJSON_CreateObject();
@@ -92,10 +92,9 @@ static enum exit_status run(const struct invocation *invocation)
         !option_read("big-key", SETTING_SIZE, "1B", big_key_text, &examination.big_key_bytes, &error) ||
         !option_read("rate", SETTING_INTEGER, "0", rate_text, &examination.pacer.per_second, &error))
         return command_fail(EXIT_USAGE, &error);
-    AUTO_ARENA(arena);
     struct session *session = session_new("doctor", invocation->configuration);
     session->progress = &(struct progress){.action = "sampling", .unit = "keys"};
-    enum exit_status status = examine_nodes(session, &examination, &arena);
+    enum exit_status status = examine_nodes(session, &examination);
     session_free(session);
     return status;
 }

@@ -132,32 +132,25 @@ static bool deliver(const char *path, bool exists, const struct init_template *i
     return true;
 }
 
-static enum exit_status write_starter(const struct invocation *invocation,
-                                      const struct configuration *existing, struct arena *arena,
-                                      struct error *error)
-{
-    struct mysql_settings *mysql = ARENA_NEW(arena, struct mysql_settings, 1);
-    struct init_template init_template;
-    if (!choose_servers(existing ? existing : &(struct configuration){0}, mysql, &init_template, arena,
-                        error))
-        return EXIT_USAGE;
-    bool exists = g_file_test(invocation->path, G_FILE_TEST_EXISTS);
-    return read_tables(invocation, mysql, &init_template, arena, error) &&
-                   deliver(invocation->path, exists, &init_template, error)
-               ? EXIT_OK
-               : EXIT_FAILED;
-}
-
 static enum exit_status run(const struct invocation *invocation)
 {
     AUTO_ARENA(arena);
     struct error error;
-    bool reads_file = !mysql_url && g_file_test(invocation->path, G_FILE_TEST_EXISTS);
-    const struct configuration *existing = reads_file ? configuration_load(invocation->path, &error) : NULL;
-    enum exit_status status =
-        reads_file && !existing ? EXIT_USAGE : write_starter(invocation, existing, &arena, &error);
-    configuration_release(existing);
-    return status == EXIT_OK ? status : command_fail(status, &error);
+    bool exists = g_file_test(invocation->path, G_FILE_TEST_EXISTS);
+    const struct configuration *existing = &(struct configuration){0};
+    if (exists && !mysql_url) {
+        existing = configuration_load(invocation->path, &error);
+        if (!existing)
+            return command_fail(EXIT_USAGE, &error);
+        arena_adopt(&arena, (void *)existing, (void (*)(void *))configuration_release);
+    }
+    struct mysql_settings *mysql = ARENA_NEW(&arena, struct mysql_settings, 1);
+    struct init_template init_template;
+    if (!choose_servers(existing, mysql, &init_template, &arena, &error))
+        return command_fail(EXIT_USAGE, &error);
+    bool is_written = read_tables(invocation, mysql, &init_template, &arena, &error) &&
+                      deliver(invocation->path, exists, &init_template, &error);
+    return is_written ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }
 
 static const GOptionEntry options[] = {

@@ -4,8 +4,6 @@
 
 /* Carries out refused invalidations. A delete-cache message goes back to its topic. Nothing may be written to
  * a topic of change events, so their keys go to a deleter. */
-struct retrier;
-
 struct retrier *retrier_new(const struct configuration *configuration, bool is_dry_run);
 void retrier_free(struct retrier *retrier);
 
