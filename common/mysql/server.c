@@ -71,9 +71,8 @@ void mysql_server_append_setup(GString *sql, const struct mysql_server *server, 
     }
     sql_append(sql,
                "', time_zone = '+00:00', autocommit = 1, completion_type = 0, sql_safe_updates = 0, "
-               "sql_select_limit = 18446744073709551615, sql_quote_show_create = 1, "
-               "foreign_key_checks = 1, unique_checks = 1, "
-               "innodb_lock_wait_timeout = %d, lock_wait_timeout = %d",
+               "sql_select_limit = 18446744073709551615, sql_quote_show_create = 1, foreign_key_checks = 1, "
+               "unique_checks = 1, innodb_lock_wait_timeout = %d, lock_wait_timeout = %d",
                lock_wait_seconds, lock_wait_seconds);
     /* A Galera node applies the others' commits late, and a read must not miss them. */
     if (server->is_galera)

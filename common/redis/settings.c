@@ -119,8 +119,7 @@ static const struct setting_section tls_section = {sizeof(struct redis_tls_setti
 static const struct setting settings[] = {
     {SETTING("url", SETTING_SECRET, struct redis_settings, url_text),
      .help = "`redis://user:password@host:port/database`, or `rediss://` for TLS. A Cluster is recognised "
-             "from any one "
-             "node. With `sentinel`, the URL is optional and its host is not used."},
+             "from any one node. With `sentinel`, the URL is optional and its host is not used."},
     {SETTING("password_file", SETTING_STRING, struct redis_settings, password_file),
      .help = "A file that holds the password, in place of one in the URL."},
     {SETTING("nodes", SETTING_STRING_LIST, struct redis_settings, nodes),

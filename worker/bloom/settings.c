@@ -55,13 +55,11 @@ static const struct setting filter_settings[] = {
     {SETTING("error_rate", SETTING_NUMBER, struct bloom_filter, error_rate), .fallback = "0.01",
      .least = "0.0001", .most = "0.5",
      .help = "The share of absent values that a full filter answers with maybe. 0.01 takes about 1.8 bytes a "
-             "row in "
-             "Redis, and twice that during a rebuild."},
+             "row in Redis, and twice that during a rebuild."},
     {SETTING("capacity", SETTING_INTEGER, struct bloom_filter, capacity), .fallback = "1000",
      .most = "500000000",
      .help = "The least number of rows to make room for. A build allows for a quarter more than the table "
-             "has, and a "
-             "filter that fills up is rebuilt."},
+             "has, and a filter that fills up is rebuilt."},
     {SETTING("rebuild_every", SETTING_DURATION, struct bloom_filter, rebuild_every_ms), .fallback = "24h",
      .least = "100ms", .most = "365d",
      .help =
@@ -69,8 +67,7 @@ static const struct setting filter_settings[] = {
     {SETTING("longest_write", SETTING_DURATION, struct bloom_filter, longest_write_ms), .fallback = "10s",
      .most = "1h",
      .help = "The longest time from a writer's `add`, or its taking an id, to its commit. Each build waits "
-             "this long "
-             "before it reads the table, and so does a filter after a Redis failover."},
+             "this long before it reads the table, and so does a filter after a Redis failover."},
     {SETTING("max_lag", SETTING_DURATION, struct bloom_filter, most_lag_ms), .fallback = "5s",
      .least = "200ms", .most = "10m",
      .help =
@@ -85,8 +82,7 @@ static const struct setting filter_settings[] = {
      .help = "The filter is dropped once a change of its table in MySQL has had no event for this long."},
     {SETTING("id_headroom", SETTING_INTEGER, struct bloom_filter, id_headroom),
      .help = "How far above the newest id an integer still answers maybe. By default all do, which is "
-             "safest, but lets "
-             "reads of huge ids through."},
+             "safest, but lets reads of huge ids through."},
     {SETTING("rows_per_second", SETTING_INTEGER, struct bloom_filter, rows_per_second), .fallback = "1000000",
      .help = "The most rows that a build reads in a second. 0 is no limit."},
     {0},

@@ -45,8 +45,7 @@ static const struct setting producer_settings[] = {
     {SETTING("producer", SETTING_CHOICE, struct producer_settings, producer), .choices = producers,
      .fallback = "auto",
      .help = "Whose spelling the values have; `flink` is also SeaTunnel's. With `auto`, the envelope "
-             "decides, and "
-             "where several producers share one, each of their readings is deleted."},
+             "decides, and where several producers share one, each of their readings is deleted."},
     {SETTING("table", SETTING_STRING, struct producer_settings, table_text),
      .help =
          "The `database.table` of every row on the topic, whatever its message names. Without it, a message "

@@ -69,8 +69,7 @@ static const struct setting settings[] = {
     {FIELD("paced_sweep_deletes_per_second", SETTING_INTEGER, paced_sweep_deletes_per_second),
      .fallback = "2000",
      .help = "How many keys this instance deletes each second when it sweeps after a gap, or after DDL that "
-             "may change "
-             "values. Each can cost MySQL a read. 0 means no cap."},
+             "may change values. Each can cost MySQL a read. 0 means no cap."},
     {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
      .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 50 bytes a "
              "key in a backlog. When it is full, reading stops."},

@@ -8,8 +8,7 @@ METRIC(hidden_metric, METRIC_COUNTER, "invalidate_hidden_changes_total",
        "kind");
 METRIC(guessed_metric, METRIC_COUNTER, "invalidate_guessed_types_total",
        "Change events whose keys were made without a column's full type. `certainty` is `likely` for one "
-       "reading, "
-       "`ambiguous` if several were deleted, or `doubtful` if the right one may be missing.",
+       "reading, `ambiguous` if several were deleted, or `doubtful` if the right one may be missing.",
        "certainty");
 
 static const struct {
@@ -34,9 +33,8 @@ static const struct {
          "`mysql`, and describe the producer under `topics`"},
     [NOTICE_UNTYPED_VALUE] =
         {&guessed_metric, "likely",
-         "has no known type and is used as it comes, so its keys stay stale if it has ZEROFILL, is an "
-         "ENUM's position, or has lost zeros; give its type under the rule's `columns`, or configure "
-         "`mysql`"},
+         "has no known type and is used as it comes, so its keys stay stale if it has ZEROFILL, is an ENUM's "
+         "position, or has lost zeros; give its type under the rule's `columns`, or configure `mysql`"},
     [NOTICE_UNDECLARED_NUMBER] =
         {NULL, NULL,
          "is a number, and Debezium's schema doesn't show ZEROFILL, with which its keys stay stale; give its "

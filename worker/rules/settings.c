@@ -120,8 +120,7 @@ static const struct setting fields[] = {
     {SETTING("on_gap", SETTING_CHOICE, struct rule_settings, on_gap), .choices = gap_choices,
      .fallback = "sweep",
      .help = "What happens when change events are lost unread. `sweep` deletes the keys of every rule that "
-             "the topic may "
-             "feed. `report` leaves them, and raises a problem."},
+             "the topic may feed. `report` leaves them, and raises a problem."},
     {SETTING("time_zone", SETTING_STRING, struct rule_settings, time_zone_name), .fallback = "UTC",
      .check = time_zone_check,
      .help =

@@ -23,8 +23,7 @@ static const char *advise_on_redis(const struct redis_settings *settings, const 
         return "correct the user and password in redis.url or redis.password_file";
     if (cause->code == ERROR_TLS)
         return "set redis.tls.ca_file to the authority that signed the server's certificate, which must "
-               "carry "
-               "the host's name or redis.tls.server_name";
+               "carry the host's name or redis.tls.server_name";
     if (strstr(cause->message, "NOPERM"))
         return "give the account that command";
     if (settings->sentinel)
