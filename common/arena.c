@@ -65,11 +65,12 @@ const char *arena_format(struct arena *arena, const char *format, ...)
     return arena_copy(arena, text_from(formatted)).data;
 }
 
-void arena_adopt(struct arena *arena, void *object, void (*release)(void *))
+void *arena_adopt(struct arena *arena, void *object, void (*release)(void *))
 {
     struct arena_cleanup *cleanup = arena_allocate(arena, sizeof *cleanup);
     *cleanup = (struct arena_cleanup){arena->cleanups, release, object};
     arena->cleanups = cleanup;
+    return object;
 }
 
 static void release_all(struct arena *arena, struct arena_block *spared)

@@ -21,8 +21,10 @@ void *arena_allocate_zeroed(struct arena *arena, size_t count, size_t size) __at
 struct text arena_copy(struct arena *arena, struct text text);
 const char *arena_format(struct arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Calls `release(object)` when the arena is reset or freed, newest first. */
-void arena_adopt(struct arena *arena, void *object, void (*release)(void *));
+/* Calls `release(object)` when the arena is reset or freed, newest first. Returns the object. */
+void *arena_adopt(struct arena *arena, void *object, void (*release)(void *));
+/* The same, for a function that takes the object's own type. */
+#define ARENA_ADOPT(arena, object, release) arena_adopt(arena, object, (void (*)(void *))(release))
 
 /* Releases every allocation but keeps one block for reuse. */
 void arena_reset(struct arena *arena);

@@ -13,9 +13,7 @@ static inline GHashTable *string_table_new(GDestroyNotify free_value)
 /* A table that borrows its entries, and is freed with the arena. */
 static inline GHashTable *arena_table_new(struct arena *arena, GHashFunc hash, GEqualFunc equal)
 {
-    GHashTable *table = g_hash_table_new(hash, equal);
-    arena_adopt(arena, table, (void (*)(void *))g_hash_table_unref);
-    return table;
+    return ARENA_ADOPT(arena, g_hash_table_new(hash, equal), g_hash_table_unref);
 }
 
 /* Each declares its pointers and runs the next statement for every entry. The statement may remove that entry

@@ -1,6 +1,7 @@
 #include "common/health.h"
 
 #include "common/clock.h"
+#include "common/json/output.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/secret.h"
@@ -123,7 +124,7 @@ cJSON *health_describe(void)
     MUTEX_HOLD(&lock);
     for (GList *link = servers; link; link = link->next) {
         const struct server *server = link->data;
-        cJSON *entry = cJSON_CreateObject();
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "part", server->part);
         cJSON_AddStringToObject(entry, "kind", server->kind);
         cJSON_AddStringToObject(entry, "address", server->address);
@@ -132,7 +133,6 @@ cJSON *health_describe(void)
                                 (double)(clock_monotonic_ms() - server->since_ms) / 1000);
         if (server->last_error)
             cJSON_AddStringToObject(entry, "last_error", server->last_error);
-        cJSON_AddItemToArray(list, entry);
     }
     return list;
 }

@@ -1,6 +1,7 @@
 #include "common/problems.h"
 
 #include "common/clock.h"
+#include "common/json/output.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/secret.h"
@@ -93,13 +94,12 @@ cJSON *problems_describe(void)
     MUTEX_HOLD(&lock);
     for (GTreeNode *node = g_tree_node_first(problems); node; node = g_tree_node_next(node)) {
         const struct problem *problem = g_tree_node_value(node);
-        cJSON *entry = cJSON_CreateObject();
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "kind", problem->kind);
         cJSON_AddStringToObject(entry, "subject", problem->subject);
         cJSON_AddStringToObject(entry, "message", problem->message);
         cJSON_AddNumberToObject(entry, "age_seconds",
                                 (double)(clock_monotonic_ms() - problem->since_ms) / 1000);
-        cJSON_AddItemToArray(list, entry);
     }
     return list;
 }

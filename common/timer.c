@@ -44,6 +44,11 @@ void timer_fire_within(struct timer *timer, int64_t wait_ms)
     evtimer_add(timer->event, &wait);
 }
 
+void timer_trigger(struct timer *timer)
+{
+    event_active(timer->event, EV_TIMEOUT, 0);
+}
+
 void timer_cancel(struct timer *timer)
 {
     timer->due_ms = never;

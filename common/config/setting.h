@@ -73,3 +73,6 @@ struct setting_section {
 /* Copies of the named settings, those of inline ones included, with offsets from the start of this section's
  * struct. The array ends with {0}; free it with g_free. */
 struct setting *setting_section_flatten(const struct setting_section *section);
+
+/* A hash of a section's values, to tell whether two files say the same. The order of a list doesn't count. */
+uint64_t setting_section_fingerprint(const struct setting_section *section, const void *object);

@@ -5,12 +5,6 @@
 #include "common/config/reader.h"
 #include "common/secret.h"
 
-static const char *keep(struct arena *arena, char *string)
-{
-    arena_adopt(arena, string, g_free);
-    return string;
-}
-
 struct address address_make(const char *host, int port, struct arena *arena)
 {
     return (struct address){arena_copy(arena, text_from(host)).data, port,
@@ -22,7 +16,7 @@ static bool split_location(const char *location, int default_port, struct addres
 {
     GUri *uri = g_uri_parse(arena_format(arena, "x://%s", location), G_URI_FLAGS_NONE, NULL);
     if (uri)
-        arena_adopt(arena, uri, (void (*)(void *))g_uri_unref);
+        ARENA_ADOPT(arena, uri, g_uri_unref);
     if (!uri || !*g_uri_get_host(uri) || strpbrk(g_uri_get_host(uri), " ,"))
         return error_set(error, "expected one host and an optional port, such as 127.0.0.1:%d", default_port);
     if (g_uri_get_query(uri) || g_uri_get_fragment(uri))
@@ -47,8 +41,9 @@ static bool split_credentials(const char *start, const char *end, struct url *ur
                               struct error *error)
 {
     const char *colon = memchr(start, ':', (size_t)(end - start));
-    const char *user = keep(arena, g_uri_unescape_segment(start, colon ? colon : end, NULL));
-    const char *password = colon ? keep(arena, g_uri_unescape_segment(colon + 1, end, NULL)) : "";
+    const char *user = arena_adopt(arena, g_uri_unescape_segment(start, colon ? colon : end, NULL), g_free);
+    const char *password =
+        colon ? arena_adopt(arena, g_uri_unescape_segment(colon + 1, end, NULL), g_free) : "";
     if (!user || !password)
         return error_set(error, "write a %% in the user or password as %%25, or use password_file");
     url->user = *user ? user : NULL;

@@ -14,3 +14,10 @@ void json_add_bytes(cJSON *object, const char *name, struct text bytes);
 /* Each prints it on standard output, and deletes it. */
 void json_print(cJSON *json);
 void json_print_line(cJSON *json);
+
+static inline cJSON *json_append_object(cJSON *array)
+{
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddItemToArray(array, object);
+    return object;
+}

@@ -17,7 +17,7 @@ enum { ERROR_LOG_TRUNCATION = -139 };
 static void interrupt(struct kafka_fetcher *fetcher)
 {
     if (!atomic_exchange(&fetcher->is_interrupted, true) && fetcher->interrupted)
-        event_active(fetcher->interrupted, 0, 0);
+        timer_trigger(fetcher->interrupted);
 }
 
 static rd_kafka_resp_err_t on_request(rd_kafka_t *client, int socket, const char *broker, int32_t broker_id,
@@ -127,7 +127,7 @@ static rd_kafka_conf_t *configure(const struct kafka_settings *settings, const c
 }
 
 struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, const char *group_id,
-                                        const char *const *properties, struct event *interrupted,
+                                        const char *const *properties, struct timer *interrupted,
                                         struct error *error)
 {
     rd_kafka_conf_t *conf = configure(settings, group_id, properties);

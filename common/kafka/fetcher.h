@@ -6,18 +6,17 @@
  * metadata. So any such request, failed fetch or pause counts as an interruption. */
 #pragma once
 
-#include <event2/event.h>
-
 #include "common/kafka/settings.h"
 #include "common/kafka/unpack_limit.h"
 #include "common/log_position.h"
+#include "common/timer.h"
 
 struct kafka_fetcher {
     rd_kafka_t *client;
     rd_kafka_queue_t *queue;
 
     /* Private, and shared with the client's threads. */
-    struct event *interrupted;
+    struct timer *interrupted;
     int64_t wait_us;
     struct unpack_limit unpacking;
     atomic_bool has_fetched, is_interrupted, was_late, was_overrun;
@@ -25,9 +24,9 @@ struct kafka_fetcher {
 };
 
 /* `group_id` is never joined or committed to; librdkafka only wants a name that the account may describe.
- * `properties` (name, value, ..., NULL) may be NULL. Each interruption activates `interrupted`, if given. */
+ * `properties` (name, value, ..., NULL) may be NULL. Each interruption triggers `interrupted`, if given. */
 struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, const char *group_id,
-                                        const char *const *properties, struct event *interrupted,
+                                        const char *const *properties, struct timer *interrupted,
                                         struct error *error);
 /* It can take seconds while a broker is away. NULL is allowed. */
 void kafka_fetcher_free(struct kafka_fetcher *fetcher);

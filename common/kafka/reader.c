@@ -56,7 +56,7 @@ struct kafka_reader {
     struct background_job *retiring; /* frees the fetcher before this one */
     struct kafka_fetcher *retired;
     struct unreadable_search *unreadable;
-    struct event *interrupted;
+    struct timer *interrupted;
     struct timer *next_round, *wake, *look_up, *retry;
     struct backoff look_up_backoff;
 
@@ -445,9 +445,8 @@ static void run_round(void *context)
         timer_fire_within(reader->wake, WAKE_INTERVAL_MS);
 }
 
-static void on_interrupted(evutil_socket_t unused, short events, void *reader)
+static void on_interrupted(void *reader)
 {
-    (void)unused, (void)events;
     run_round(reader);
 }
 
@@ -462,7 +461,7 @@ struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, con
         .events = events,
         .context = context,
         .base = base,
-        .interrupted = event_new(base, -1, 0, on_interrupted, reader),
+        .interrupted = timer_new(base, on_interrupted, reader),
         .next_round = timer_new(base, run_round, reader),
         .look_up = timer_new(base, look_up_leaders, reader),
         .retry = timer_new(base, retry_failed, reader),
@@ -491,7 +490,7 @@ void kafka_reader_free(struct kafka_reader *reader)
     drop_batch(reader);
     kafka_fetcher_free(reader->fetcher);
     background_join(reader->retiring);
-    event_free(reader->interrupted);
+    timer_free(reader->interrupted);
     timer_free(reader->next_round);
     timer_free(reader->wake);
     timer_free(reader->look_up);

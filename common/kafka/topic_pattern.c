@@ -45,7 +45,7 @@ struct kafka_matcher *kafka_matcher_new(struct string_list topics, struct arena 
     for (size_t i = 0; i < topics.count; i++) {
         matcher->patterns[i] = kafka_is_pattern(topics.items[i]) ? compile(topics.items[i], NULL) : NULL;
         if (matcher->patterns[i])
-            arena_adopt(arena, matcher->patterns[i], (void (*)(void *))g_regex_unref);
+            ARENA_ADOPT(arena, matcher->patterns[i], g_regex_unref);
     }
     return matcher;
 }

@@ -265,8 +265,8 @@ bool mysql_connection_open(struct mysql_connection *connection, struct error *er
 struct mysql_connection *mysql_connection_start(const struct mysql_settings *settings, struct arena *arena,
                                                 struct error *error)
 {
-    struct mysql_connection *connection = mysql_connection_new(settings);
-    arena_adopt(arena, connection, (void (*)(void *))mysql_connection_free);
+    struct mysql_connection *connection =
+        ARENA_ADOPT(arena, mysql_connection_new(settings), mysql_connection_free);
     return mysql_connection_open(connection, error) ? connection : NULL;
 }
 

@@ -56,3 +56,12 @@ bool mysql_result_read(void *handle, GArray *results, struct arena *arena)
     mysql_free_result(rows);
     return true;
 }
+
+const char *mysql_result_variable(const struct mysql_result *variables, const char *name)
+{
+    for (size_t row = 0; row < variables->row_count; row++) {
+        if (g_ascii_strcasecmp(mysql_result_string(variables, row, 0), name) == 0)
+            return mysql_result_string(variables, row, 1);
+    }
+    return NULL;
+}

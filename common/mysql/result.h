@@ -30,6 +30,8 @@ static inline struct text mysql_result_text(const struct mysql_result *result, s
 /* "" and 0 for NULL. */
 const char *mysql_result_string(const struct mysql_result *result, size_t row, size_t column);
 int64_t mysql_result_integer(const struct mysql_result *result, size_t row, size_t column);
+/* Of a SHOW VARIABLES or SHOW STATUS. NULL if the server has none of that name. */
+const char *mysql_result_variable(const struct mysql_result *variables, const char *name);
 
 /* Reads the result that is next on a MYSQL handle and, unless `results` is NULL, appends it there. */
 bool mysql_result_read(void *handle, GArray *results, struct arena *arena);

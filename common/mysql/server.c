@@ -9,11 +9,8 @@ static const char *const date_modes[] = {"NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALL
 
 static const char *value_of(const struct mysql_result *variables, const char *name)
 {
-    for (size_t row = 0; row < variables->row_count; row++) {
-        if (strcmp(mysql_result_string(variables, row, 0), name) == 0)
-            return mysql_result_string(variables, row, 1);
-    }
-    return "";
+    const char *value = mysql_result_variable(variables, name);
+    return value ? value : "";
 }
 
 static int64_t number_of(const struct mysql_result *variables, const char *name)
@@ -49,6 +46,8 @@ struct mysql_server mysql_server_describe(const struct mysql_result *comment,
     char *part = (char *)value_of(variables, "version");
     for (int i = 0; i < 3; i++, part += *part == '.')
         server.version = server.version * 100 + strtoul(part, &part, 10);
+    server.binlog_status =
+        !server.is_mariadb && server.version >= 80200 ? "SHOW BINARY LOG STATUS" : "SHOW MASTER STATUS";
     for (size_t i = 0; i < G_N_ELEMENTS(date_modes); i++)
         server.date_modes |= strstr(value_of(variables, "sql_mode"), date_modes[i]) ? 1U << i : 0;
     return server;

@@ -14,6 +14,7 @@ struct mysql_server {
     bool is_galera;
     bool is_cluster_member; /* of Galera or Group Replication, which can have several primaries */
     bool is_behind_proxysql;
+    const char *binlog_status; /* the statement that shows where its binlog ends */
     int64_t id;
     char uuid[MYSQL_UUID_SIZE]; /* empty on MariaDB */
     unsigned host_hash;         /* of MariaDB's own name and port, since its servers may share an id */

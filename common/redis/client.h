@@ -24,6 +24,8 @@ struct redis_call {
 struct redis_client *redis_client_new(const struct redis_settings *settings);
 /* NULL is allowed. */
 void redis_client_free(struct redis_client *client);
+typedef struct redis_client redis_client_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(redis_client_t, redis_client_free)
 
 /* Sends all the calls at once. True if each got a reply, be it an error. Their order is kept on each node,
  * except that a call that is redirected, or whose script must be loaded first, runs after the rest. */

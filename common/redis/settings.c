@@ -42,8 +42,8 @@ static bool fail_to_load(const char *path, struct error *error)
 static bool prepare_tls(struct redis_settings *settings, struct arena *arena, struct error *error)
 {
     const struct redis_tls_settings *tls = &settings->tls;
-    SSL_CTX *context = settings->tls_context = SSL_CTX_new(TLS_client_method());
-    arena_adopt(arena, context, (void (*)(void *))SSL_CTX_free);
+    SSL_CTX *context =
+        ARENA_ADOPT(arena, settings->tls_context = SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     if (!tls->ca_file)

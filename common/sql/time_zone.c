@@ -24,7 +24,5 @@ bool time_zone_check(const char *name, struct error *error)
 
 GTimeZone *time_zone_load(const char *name, struct arena *arena)
 {
-    GTimeZone *zone = open_time_zone(name);
-    arena_adopt(arena, zone, (void (*)(void *))g_time_zone_unref);
-    return zone;
+    return ARENA_ADOPT(arena, open_time_zone(name), g_time_zone_unref);
 }

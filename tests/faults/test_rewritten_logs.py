@@ -220,7 +220,8 @@ def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka
     assert "checkpoint set" in wait_stopped(worker, source)
     assert tally.progress() == (0, 0)
     worker.run("checkpoint", "set", source, 10)
-    wait_until(lambda: tally.progress()[0] == 20, "the same offset to be taken in the new log")
+    tally.forget(0, range(10, 20))
+    tally.wait_exact()
 
 
 @pytest.mark.soak

@@ -100,6 +100,26 @@ def test_the_new_owner_goes_on_when_the_old_wal_is_flushed_before_any_new_entry(
     tally.wait_exact(timeout=30)
 
 
+def test_a_refused_late_write_stays_refused_when_its_neighbours_are_tried_again(takeover, mysql):
+    def write(op, number, value):
+        return json.dumps({"op": op, "table": "counters", "key": {"lane": 0, "id": number}, "set": {"n": value}})
+
+    def wait_for(value):
+        wait_until(lambda: mysql.value("SELECT MAX(n) FROM counters WHERE id = 0") == value, f"the value {value}")
+
+    takeover.add([write("upsert", 0, 1)])
+    wait_for(1)
+    inserts = [write("insert", number, 7) for number in range(1, 9)]
+    takeover.strand([], [*inserts[:4], write("upsert", 0, 2), write("insert", 0, 9), *inserts[4:]])
+    takeover.start()
+    takeover.add([write("upsert", 0, 3)])
+    wait_for(3)
+
+    takeover.first.run("wal", "replay")
+    assert mysql.value("SELECT n FROM counters WHERE id = 0") == 3
+    assert sorted(message.decode() for _, _, message in letters(mysql)) == [write("insert", 0, 9), write("upsert", 0, 2)]
+
+
 def test_a_late_write_that_could_undo_a_newer_one_is_a_dead_letter_once(takeover, mysql):
     def set_to(value):
         return json.dumps({"op": "upsert", "table": "counters", "key": {"lane": 0, "id": 0}, "set": {"n": value}})

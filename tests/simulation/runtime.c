@@ -143,42 +143,14 @@ void timer_fire_within(struct timer *timer, int64_t wait_ms)
     alarm_set(&timer->alarm, wait_ms);
 }
 
+void timer_trigger(struct timer *timer)
+{
+    timer_fire_within(timer, 0);
+}
+
 void timer_cancel(struct timer *timer)
 {
     alarm_cancel(&timer->alarm);
-}
-
-struct event {
-    struct timer *timer;
-    event_callback_fn call;
-    void *context;
-};
-
-static void on_event(void *context)
-{
-    struct event *event = context;
-    event->call(-1, 0, event->context);
-}
-
-struct event *event_new(struct event_base *base, evutil_socket_t descriptor, short events,
-                        event_callback_fn call, void *context)
-{
-    (void)descriptor, (void)events;
-    struct event *event = g_new(struct event, 1);
-    *event = (struct event){timer_new(base, on_event, event), call, context};
-    return event;
-}
-
-void event_active(struct event *event, int result, short calls)
-{
-    (void)result, (void)calls;
-    timer_fire_within(event->timer, 0);
-}
-
-void event_free(struct event *event)
-{
-    timer_free(event->timer);
-    g_free(event);
 }
 
 void thread_start(struct thread *thread, const char *name, void *(*run)(void *context), void *context)

@@ -22,7 +22,7 @@ static bool time_since_first_seen(const struct idleness *idleness, const redisRe
     struct text id = redis_info_field(info, "master_replid");
     if (!id.data)
         return error_set(error, "INFO gives no master_replid, so a failover would go unseen");
-    struct redis_batch redis_batch = {0};
+    AUTO_REDIS_BATCH(redis_batch);
     struct text key =
         text_from(arena_format(&redis_batch.arena, OWN_KEY_PREFIX "primary:%.*s", TEXT_FORMAT(id)));
     redis_batch_add(&redis_batch, key, REDIS_COMMAND(TEXT("PTTL"), key));
@@ -33,7 +33,6 @@ static bool time_since_first_seen(const struct idleness *idleness, const redisRe
     bool is_known = redis_batch_run(&redis_batch, idleness->session->redis, error);
     int64_t left_ms = redis_batch_integer(&redis_batch, 0, -1);
     *seen_ms = left_ms < 0 ? 0 : note_life_ms - left_ms;
-    redis_batch_free(&redis_batch);
     return is_known;
 }
 

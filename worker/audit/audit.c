@@ -4,7 +4,6 @@
 
 #include "common/clock.h"
 #include "common/hash_table.h"
-#include "worker/audit/same.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/engine/deleter.h"
 #include "worker/fill/cached.h"

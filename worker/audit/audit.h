@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "common/json/json.h"
 #include "worker/fill/settings.h"
 #include "worker/session/session.h"
 
@@ -41,3 +42,7 @@ static inline double audit_stale_ratio(const struct audit *audit)
            : audit->uncomparable > 0 ? NAN
                                      : 0;
 }
+
+/* True if the bytes are equal, or both are JSON with the same content: an application and MySQL space and
+ * order their JSON differently. Each value needs a parser of its own. */
+bool values_are_same(struct json_parser *const parsers[2], struct text left, struct text right);

@@ -1,4 +1,4 @@
-#include "worker/audit/same.h"
+#include "worker/audit/audit.h"
 
 #include <glib.h>
 

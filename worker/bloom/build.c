@@ -15,8 +15,6 @@ struct bloom_build *bloom_build_new(const struct bloom_filter *filter,
 
 void bloom_build_free(struct bloom_build *build)
 {
-    if (!build)
-        return;
     session_free(build->session);
     bloom_column_free(build->column);
     bloom_bits_free(build->bits);

@@ -20,7 +20,6 @@ struct bloom_build {
 
 struct bloom_build *bloom_build_new(const struct bloom_filter *filter,
                                     const struct configuration *configuration);
-/* NULL is allowed. */
 void bloom_build_free(struct bloom_build *build);
 
 void bloom_build_survey(struct bloom_build *build);

@@ -1,3 +1,4 @@
+#include "common/json/output.h"
 #include "common/kafka/check.h"
 #include "worker/bloom/column.h"
 #include "worker/bloom/keeper.h"
@@ -58,12 +59,11 @@ static void check_redis(struct session *session, struct text key, struct finding
 
 static void check(const struct configuration *configuration, struct findings *findings)
 {
-    struct session *session = session_new("bloom", configuration);
+    g_autoptr(session_t) session = session_new("bloom", configuration);
     for (size_t i = 0; i < count_filters(configuration); i++)
         check_filter(session, filter_at(configuration, i), findings);
     check_redis(session, filter_at(configuration, 0)->key, findings);
     session_check_primary(session, findings);
-    session_free(session);
 }
 
 static void stop(void *running, int64_t deadline_ms)
@@ -94,9 +94,8 @@ static void describe(void *running, cJSON *status)
     GPtrArray *keepers = running;
     cJSON *filters = cJSON_AddArrayToObject(status, "filters");
     for (size_t i = 0; i < keepers->len; i++) {
-        cJSON *filter = cJSON_CreateObject();
+        cJSON *filter = json_append_object(filters);
         keeper_describe(keepers->pdata[i], filter);
-        cJSON_AddItemToArray(filters, filter);
     }
 }
 

@@ -34,8 +34,6 @@ struct bloom_table_watch *bloom_table_watch_new(const char *name, const struct b
 
 void bloom_table_watch_free(struct bloom_table_watch *watch)
 {
-    if (!watch)
-        return;
     problem_clear(PROBLEM_SILENT_FEED, watch->name);
     problem_clear(PROBLEM_UNWATCHED_FEED, watch->name);
     table_poller_free(watch->poller);

@@ -16,7 +16,6 @@ enum bloom_feed_state {
 struct bloom_table_watch *bloom_table_watch_new(const char *name, const struct bloom_filter *filter,
                                                 const struct configuration *configuration,
                                                 struct feed_record record);
-/* NULL is allowed. */
 void bloom_table_watch_free(struct bloom_table_watch *watch);
 
 /* Takes the arrivals, which must be of this table only, and raises or clears the filter's problems. Fills in

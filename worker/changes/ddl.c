@@ -27,6 +27,13 @@ static void skip_past(struct ddl_statement *statement, const char *closing)
     statement->at = found ? found + strlen(closing) : statement->end;
 }
 
+/* Without a blank after them, two dashes are two minus signs. */
+static bool is_at_dash_comment(const struct ddl_statement *statement)
+{
+    return comes_next(statement, "--") &&
+           (statement->at + 2 == statement->end || (guchar)statement->at[2] <= ' ');
+}
+
 /* The server runs what is inside a comment that starts with ! and a version. */
 static void skip_blanks(struct ddl_statement *statement)
 {
@@ -42,7 +49,7 @@ static void skip_blanks(struct ddl_statement *statement)
         } else if (comes_next(statement, "/*")) {
             statement->at += 2;
             skip_past(statement, "*/");
-        } else if (comes_next(statement, "#") || comes_next(statement, "--")) {
+        } else if (comes_next(statement, "#") || is_at_dash_comment(statement)) {
             skip_past(statement, "\n");
         } else {
             return;

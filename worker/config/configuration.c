@@ -124,3 +124,20 @@ bool configuration_validate_service(const struct configuration *configuration, s
            error_set(error, "%s: there is nothing to do: add the section \"invalidate\" or \"write_behind\"",
                      configuration->path);
 }
+
+static const struct part *parts[MOST_PARTS + 1];
+static size_t part_count;
+
+void part_register(const struct part *part)
+{
+    g_assert(part_count < MOST_PARTS);
+    size_t at = part_count++;
+    for (; at > 0 && strcmp(parts[at - 1]->name, part->name) > 0; at--)
+        parts[at] = parts[at - 1];
+    parts[at] = part;
+}
+
+const struct part *const *parts_all(void)
+{
+    return parts;
+}

@@ -85,8 +85,7 @@ static bool list_prepared(struct primary_observer *observer, struct primary_stat
     }
     if (observer->is_xa_refused)
         return true;
-    state->prepared = g_ptr_array_new_with_free_func(g_free);
-    arena_adopt(arena, state->prepared, (void (*)(void *))g_ptr_array_unref);
+    state->prepared = ARENA_ADOPT(arena, g_ptr_array_new_with_free_func(g_free), g_ptr_array_unref);
     for (size_t row = 0; row < listing.row_count; row++)
         g_ptr_array_add(state->prepared, xid_of(&listing, row));
     return true;

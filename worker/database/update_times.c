@@ -184,8 +184,8 @@ static bool list_tables(struct table_survey *survey, struct error *error)
         return false;
     struct table_listing listing = {.listed_ms = clock_monotonic_ms()};
     listing.by_name = arena_table_new(&listing.arena, g_str_hash, g_str_equal);
-    listing.gaps = g_array_new(false, false, sizeof(struct survey_gap));
-    arena_adopt(&listing.arena, listing.gaps, (void (*)(void *))g_array_unref);
+    listing.gaps =
+        ARENA_ADOPT(&listing.arena, g_array_new(false, false, sizeof(struct survey_gap)), g_array_unref);
     listing.tables = ARENA_NEW(&listing.arena, struct listed_table, MIN(names.row_count, SURVEY_MOST_TABLES));
     for (size_t row = 0; row < names.row_count && listing.gaps->len == 0; row++) {
         struct text database = mysql_result_text(&names, row, 0), table = mysql_result_text(&names, row, 1);

@@ -1,5 +1,6 @@
 #include "worker/doctor/census.h"
 
+#include "common/json/output.h"
 #include "worker/doctor/diagnosis.h"
 #include "worker/rules/protected_keys.h"
 #include "worker/session/key_scan.h"
@@ -90,10 +91,9 @@ static const char *list_keys(struct census *census, const struct ranking *rankin
         first = i == 0 ? key : first;
         if (ranked->score < ranking->threshold)
             break;
-        cJSON *entry = cJSON_CreateObject();
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "key", key);
         cJSON_AddNumberToObject(entry, score_name, (double)ranked->score);
-        cJSON_AddItemToArray(list, entry);
     }
     return first;
 }

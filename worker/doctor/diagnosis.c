@@ -2,6 +2,8 @@
 
 #include <glib.h>
 
+#include "common/json/output.h"
+
 cJSON *diagnosis_new(const char *node)
 {
     cJSON *diagnosis = cJSON_CreateObject();
@@ -13,13 +15,12 @@ cJSON *diagnosis_new(const char *node)
 static void add_finding(cJSON *diagnosis, const char *check, const char *level, const char *message,
                         const char *advice)
 {
-    cJSON *finding = cJSON_CreateObject();
+    cJSON *finding = json_append_object(cJSON_GetObjectItem(diagnosis, "findings"));
     cJSON_AddStringToObject(finding, "check", check);
     cJSON_AddStringToObject(finding, "level", level);
     cJSON_AddStringToObject(finding, "message", message);
     if (advice)
         cJSON_AddStringToObject(finding, "advice", advice);
-    cJSON_AddItemToArray(cJSON_GetObjectItem(diagnosis, "findings"), finding);
 }
 
 void diagnosis_add(cJSON *diagnosis, const char *check, const char *advice, const char *format, ...)

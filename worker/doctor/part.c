@@ -83,7 +83,7 @@ static bool validate(const struct configuration *configuration, struct error *er
 
 static void check(const struct configuration *configuration, struct findings *findings)
 {
-    struct session *session = session_new("doctor", configuration);
+    g_autoptr(session_t) session = session_new("doctor", configuration);
     AUTO_ARENA(arena);
     struct error error;
     struct address *nodes;
@@ -94,7 +94,6 @@ static void check(const struct configuration *configuration, struct findings *fi
     else
         findings_fault(findings, "Check the redis section, and give the account +info.", "doctor: %s",
                        error.message);
-    session_free(session);
 }
 
 static void *start(const struct configuration *configuration, bool dry_run, struct error *error)

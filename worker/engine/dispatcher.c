@@ -67,7 +67,7 @@ struct dispatcher {
     size_t parked_bytes;
     uint64_t wakes;
     struct timer *next_turn;
-    struct event *types_arrived;
+    struct timer *types_arrived;
     struct series *messages;
     struct arrivals *arrivals;
 };
@@ -225,9 +225,8 @@ static void continue_parked(void *context)
         timer_fire_within(dispatcher->next_turn, has_room_for_parked(dispatcher) ? 0 : MEMORY_POLL_MS);
 }
 
-static void on_types_arrived(evutil_socket_t unused, short events, void *context)
+static void on_types_arrived(void *context)
 {
-    (void)unused, (void)events;
     struct dispatcher *dispatcher = context;
     dispatcher->wakes++;
     for (struct parked_message *parked; (parked = g_queue_pop_head(&dispatcher->waiting));)
@@ -322,7 +321,7 @@ bool dispatcher_is_of_other_table(struct dispatcher *dispatcher, const char *top
 
 static void wake(void *context)
 {
-    event_active(((struct dispatcher *)context)->types_arrived, 0, 0);
+    timer_trigger(((struct dispatcher *)context)->types_arrived);
 }
 
 static struct rulebook open_rulebook(struct dispatcher *dispatcher, const struct configuration *configuration)
@@ -373,7 +372,7 @@ struct dispatcher *dispatcher_new(struct event_base *base, const struct configur
                                       .batcher = batcher_new(options->budget, options->most_targets_per_op),
                                       .paced = batcher_new(options->budget, 1),
                                       .effects = g_array_new(FALSE, FALSE, sizeof(struct effect)),
-                                      .types_arrived = event_new(base, -1, 0, on_types_arrived, dispatcher),
+                                      .types_arrived = timer_new(base, on_types_arrived, dispatcher),
                                       .next_turn = timer_new(base, continue_parked, dispatcher),
                                       .messages = metric_series(&messages_metric)};
     dispatcher->rulebook = open_rulebook(dispatcher, configuration);
@@ -384,7 +383,7 @@ void dispatcher_free(struct dispatcher *dispatcher)
 {
     background_join(dispatcher->retiring);
     close_rulebook(&dispatcher->rulebook);
-    event_free(dispatcher->types_arrived);
+    timer_free(dispatcher->types_arrived);
     timer_free(dispatcher->next_turn);
     for (struct parked_message *parked; (parked = g_queue_pop_head(&dispatcher->unfinished));)
         discard_parked(dispatcher, parked);

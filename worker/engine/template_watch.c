@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "common/background.h"
+#include "common/json/output.h"
 #include "common/metrics.h"
 #include "common/redis/scan.h"
 #include "worker/config/invalidate_settings.h"
@@ -147,14 +148,13 @@ static void run_search(void *context)
     struct key_search *search = context;
     const char *expression = arena_copy(&search->arena, sweep_terms_of(search->sweep.field).sure).data;
     g_autoptr(GRegex) form = g_regex_new(expression, G_REGEX_RAW, 0, NULL);
-    struct redis_client *client = redis_client_new(search->configuration->redis);
+    g_autoptr(redis_client_t) client = redis_client_new(search->configuration->redis);
     struct error unused;
     struct address *nodes;
     size_t count = form ? redis_client_primaries(client, &nodes, &search->arena, &unused) : 0;
     search->result = count > 0 ? KEY_SAMPLE_HAS_NONE : KEY_SAMPLE_UNKNOWN;
     for (size_t i = 0; i < count && search->result == KEY_SAMPLE_HAS_NONE; i++)
         search->result = search_node(search, client, nodes[i], form);
-    redis_client_free(client);
 }
 
 static void clear_search(struct key_search *search)
@@ -321,14 +321,13 @@ cJSON *template_watch_describe(const struct template_watch *watch)
         const struct template_state *state = watch->states->pdata[i];
         if (!state->rule)
             continue;
-        cJSON *entry = cJSON_CreateObject();
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "rule", state->rule_name);
         cJSON_AddStringToObject(entry, "template", state->name);
         cJSON_AddNumberToObject(entry, "keys_sampled", series_value(state->sent));
         cJSON_AddNumberToObject(entry, "keys_found", series_value(state->found));
         if (state->complaint)
             cJSON_AddStringToObject(entry, "error", state->complaint);
-        cJSON_AddItemToArray(list, entry);
     }
     return list;
 }

@@ -22,7 +22,7 @@ struct rule_state {
     struct format_guard guard;
     struct rule_query *query; /* NULL until it is needed, and after a failure */
     int64_t due_ms;           /* on schedule: when to try the rule again */
-    bool is_owed;             /* on schedule: keeps a turn whose pass has failed */
+    bool is_failing, is_owed; /* on schedule; the second keeps a turn whose pass has failed */
 };
 
 /* One thread. There are two, so that a long scheduled pass holds up no reload after a change. */
@@ -203,7 +203,7 @@ static void *follow_changes(void *context)
 static bool claim_turn(struct runner *runner, const struct refresh_rule *rule, bool *is_ours,
                        int64_t *wait_ms, struct error *error)
 {
-    struct redis_batch redis_batch = {0};
+    AUTO_REDIS_BATCH(redis_batch);
     struct text key = text_from(arena_format(&redis_batch.arena, OWN_KEY_PREFIX "refresh:%s", rule->name));
     redis_batch_add(&redis_batch, key,
                     REDIS_COMMAND(TEXT("SET"), key, TEXT("1"), TEXT("NX"), TEXT("PX"),
@@ -214,7 +214,6 @@ static bool claim_turn(struct runner *runner, const struct refresh_rule *rule, b
         *is_ours = redis_batch_reply(&redis_batch, 0)->type != REDIS_REPLY_NIL;
         *wait_ms = CLAMP(redis_batch_integer(&redis_batch, 1, 0) + 1, 10, rule->every_ms + 1);
     }
-    redis_batch_free(&redis_batch);
     return is_sound;
 }
 
@@ -242,22 +241,21 @@ static bool keep_appointment(struct runner *runner, struct rule_state *state, st
 static int64_t keep_appointments(struct runner *runner, GArray *states)
 {
     int64_t next_ms = clock_monotonic_ms() + IDLE_WAIT_MS;
-    bool is_any_owed = false, has_worked = false;
+    bool is_any_failing = false;
     for (size_t i = 0; i < states->len; i++) {
         struct rule_state *state = &g_array_index(states, struct rule_state, i);
         struct error error;
         if (state->guard.rule->every_ms == SETTING_UNSET)
             continue;
         if (state->due_ms <= clock_monotonic_ms()) {
-            if (keep_appointment(runner, state, &error))
-                has_worked = true;
-            else
+            state->is_failing = !keep_appointment(runner, state, &error);
+            if (state->is_failing)
                 session_report(runner->session, &error);
         }
-        is_any_owed |= state->is_owed;
+        is_any_failing |= state->is_failing;
         next_ms = MIN(next_ms, state->due_ms);
     }
-    if (has_worked && !is_any_owed)
+    if (!is_any_failing)
         session_report(runner->session, NULL);
     return next_ms - clock_monotonic_ms();
 }
@@ -280,7 +278,7 @@ static bool validate(const struct configuration *configuration, struct error *er
 static void check(const struct configuration *configuration, struct findings *findings)
 {
     const struct refresh_settings *settings = refresh_settings_of(configuration);
-    struct session *session = session_new("refresh", configuration);
+    g_autoptr(session_t) session = session_new("refresh", configuration);
     for (size_t i = 0; i < settings->rules.count; i++) {
         const struct refresh_rule *rule = refresh_rule_at(settings, i);
         struct error error;
@@ -300,7 +298,6 @@ static void check(const struct configuration *configuration, struct findings *fi
         rule_query_free(query);
     }
     session_check_primary(session, findings);
-    session_free(session);
 }
 
 static void *start(const struct configuration *configuration, bool dry_run, struct error *error)

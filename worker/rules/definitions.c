@@ -47,8 +47,7 @@ static struct known_table *add_table(struct definitions *definitions, struct tex
     if (!definitions->tables)
         definitions->tables = string_table_new(NULL);
     known = ARENA_NEW(&definitions->arena, struct known_table, 1);
-    known->columns = string_table_new(NULL);
-    arena_adopt(&definitions->arena, known->columns, (void (*)(void *))g_hash_table_unref);
+    known->columns = ARENA_ADOPT(&definitions->arena, string_table_new(NULL), g_hash_table_unref);
     g_hash_table_insert(definitions->tables, name_table(database, name_of_original_table(table)), known);
     return known;
 }

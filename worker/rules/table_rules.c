@@ -91,8 +91,8 @@ static void start_fetching(struct plans *plans, struct table_plan *plan)
 {
     if (plan->catalog_entry)
         return;
-    plan->catalog_entry = catalog_cache_add(plans->catalog, plan->database, plan->table);
-    arena_adopt(&plans->arena, plan->catalog_entry, catalog_entry_release);
+    plan->catalog_entry = arena_adopt(
+        &plans->arena, catalog_cache_add(plans->catalog, plan->database, plan->table), catalog_entry_release);
 }
 
 enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,

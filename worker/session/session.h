@@ -33,6 +33,8 @@ struct session *session_new(const char *name, const struct configuration *config
 void session_finish(struct session *session);
 /* Finishes it first. NULL is allowed. */
 void session_free(struct session *session);
+typedef struct session session_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(session_t, session_free)
 
 /* Fails unless the configuration has both `redis` and `mysql`. */
 MUST_CHECK bool session_require_servers(const struct configuration *configuration, const char *user,

@@ -52,7 +52,7 @@ static struct item *item_at(int32_t partition, int64_t offset, bool shows_marker
 static void interrupt(struct fetcher *fetcher)
 {
     fetcher->public.is_interrupted = true;
-    event_active(fetcher->public.interrupted, 0, 0);
+    timer_trigger(fetcher->public.interrupted);
 }
 
 /* Returns whether there is more. */
@@ -101,7 +101,7 @@ void fetchers_notify(bool has_failed)
 }
 
 struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, const char *group_id,
-                                        const char *const *properties, struct event *interrupted,
+                                        const char *const *properties, struct timer *interrupted,
                                         struct error *error)
 {
     (void)settings, (void)group_id, (void)properties, (void)error;

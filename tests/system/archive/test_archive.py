@@ -247,6 +247,7 @@ def test_a_cluster_is_archived_and_restored(mysql, start, cachewarden):
         (["--prefix", "k:"], "say what is cold"),
         (["--prefix", "k:", "--idle", "7"], "--idle"),
         (["restore"], "name either"),
+        (["restore", "--prefix", ""], "name either"),
     ],
 )
 def test_bad_usage_is_refused(cachewarden, arguments, reason):

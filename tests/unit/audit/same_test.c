@@ -6,7 +6,7 @@
 #include <cmocka.h>
 #include <glib.h>
 
-#include "worker/audit/same.h"
+#include "worker/audit/audit.h"
 
 static void json_is_compared_by_content(void **state)
 {

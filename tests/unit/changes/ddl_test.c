@@ -49,6 +49,7 @@ static void statements_that_keep_them(void **state)
     assert_changes("CREATE TABLE IF NOT EXISTS a LIKE b", "+shop.a");
     assert_changes("ALTER TABLE a RENAME COLUMN x TO y, DROP `partition`, COMMENT 'it\\'s DROP PARTITION'",
                    "*shop.a");
+    assert_changes("ALTER TABLE a ADD c INT DEFAULT (1--1), DROP COLUMN x", "*shop.a");
     assert_changes("ALTER TABLE a CONVERT TO CHARACTER SET utf8mb4", "*shop.a");
     assert_changes("rename /* gh-ost */ table a to _a_20240101_del, _a_gho to a", "~shop.a >shop.a");
 }

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "worker/invalidate/feed_watch/heartbeat.h"
+#include "worker/database/table_feed.h"
 
 static const int64_t START_MS = 1800000000000;
 enum { TIMEOUT_MS = 30000, NEVER = -1 };

@@ -44,11 +44,10 @@ static enum exit_status store(const struct invocation *invocation)
     if (!read_store_options(&archiving, &error) ||
         !read_shared_options(invocation->configuration, &archiving.pacer, &error))
         return command_fail(EXIT_USAGE, &error);
-    struct session *session = session_new("archive", invocation->configuration);
+    g_autoptr(session_t) session = session_new("archive", invocation->configuration);
     session->progress = &(struct progress){.action = "archiving", .unit = "keys seen"};
     bool is_done = archive_store(session, &archiving, &error);
     progress_clear(session->progress);
-    session_free(session);
     const struct tally tallies[] = {
         {"archived", dry_run ? "keys would be archived" : "keys archived", archiving.archived},
         {"bytes", "bytes", archiving.bytes},
@@ -86,15 +85,14 @@ static enum exit_status restore(const struct invocation *invocation)
     struct error error;
     struct restoring restoring = {
         .dry_run = dry_run, .keeps_rows = keeps_rows, .takes_invalidated = is_forced};
-    bool is_named = !prefix != !invocation->argument_count ||
+    bool is_named = (prefix ? *prefix && invocation->argument_count == 0 : invocation->argument_count > 0) ||
                     error_set(&error, "name either some keys or a --prefix to restore");
     if (!is_named || !read_shared_options(invocation->configuration, &restoring.pacer, &error))
         return command_fail(EXIT_USAGE, &error);
-    struct session *session = session_new("archive", invocation->configuration);
+    g_autoptr(session_t) session = session_new("archive", invocation->configuration);
     session->progress = &(struct progress){.action = "restoring", .unit = "keys"};
     bool is_done = restore_all(session, invocation, &restoring, &error);
     progress_clear(session->progress);
-    session_free(session);
     const struct tally tallies[] = {
         {"restored", dry_run ? "keys would be restored" : "keys restored", restoring.restored},
         {"existing", "exist in Redis, and stay archived", restoring.existing},

@@ -83,13 +83,12 @@ static enum exit_status run(const struct invocation *invocation)
         !option_read("rate", SETTING_INTEGER, "0", rate_text, &settings.keys_per_second, &error))
         return command_fail(EXIT_USAGE, &error);
     const struct refresh_settings *refresh = refresh_settings_of(configuration);
-    struct session *session = session_new("audit", configuration);
+    g_autoptr(session_t) session = session_new("audit", configuration);
     bool is_clean = true;
     for (size_t i = 0; i < refresh->rules.count; i++) {
         if (refresh_rule_is_named(refresh_rule_at(refresh, i), invocation->arguments))
             is_clean &= audit_rule(session, &settings, refresh_rule_at(refresh, i));
     }
-    session_free(session);
     return is_clean ? EXIT_OK : EXIT_FAILED;
 }
 

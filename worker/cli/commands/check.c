@@ -32,13 +32,12 @@ static void print_finding(void *context, enum finding_level level, const char *m
 static void collect_finding(void *context, enum finding_level level, const char *message, const char *advice)
 {
     struct report *report = context;
-    cJSON *finding = cJSON_CreateObject();
+    cJSON *finding = json_append_object(report->findings);
     cJSON_AddStringToObject(finding, "subject", report->subject);
     cJSON_AddStringToObject(finding, "level", level_names[level]);
     cJSON_AddStringToObject(finding, "message", message);
     if (advice)
         cJSON_AddStringToObject(finding, "advice", advice);
-    cJSON_AddItemToArray(report->findings, finding);
 }
 
 static void report_server(const struct connectivity *server, struct findings *findings)

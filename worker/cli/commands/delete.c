@@ -54,8 +54,7 @@ static bool gather_messages(const struct invocation *invocation, struct sending 
     if (second_delete_after && !value_parse_duration(second_delete_after, &delay_ms, error))
         return error_prefix(error, "--second-delete-after");
     sending->messages = ARENA_NEW(arena, struct text, (size_t)invocation->argument_count + 1);
-    cJSON *message = cJSON_CreateObject();
-    arena_adopt(arena, message, (void (*)(void *))cJSON_Delete);
+    cJSON *message = ARENA_ADOPT(arena, cJSON_CreateObject(), cJSON_Delete);
     struct json_parser *parser = json_parser_new();
     for (char **argument = invocation->arguments; *argument; argument++) {
         const struct datum *parsed = json_parse(parser, text_from(*argument), error);
@@ -73,8 +72,7 @@ static bool gather_messages(const struct invocation *invocation, struct sending 
                error_set(error, "--second-delete-after goes with keys, tags or prefixes");
     if (second_delete_after)
         cJSON_AddNumberToObject(message, "second_delete_after_ms", (double)delay_ms);
-    char *printed = cJSON_PrintUnformatted(message);
-    arena_adopt(arena, printed, cJSON_free);
+    char *printed = arena_adopt(arena, cJSON_PrintUnformatted(message), cJSON_free);
     sending->messages[sending->count++] = text_from(printed);
     return true;
 }

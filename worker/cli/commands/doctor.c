@@ -92,11 +92,9 @@ static enum exit_status run(const struct invocation *invocation)
         !option_read("big-key", SETTING_SIZE, "1B", big_key_text, &examination.big_key_bytes, &error) ||
         !option_read("rate", SETTING_INTEGER, "0", rate_text, &examination.pacer.per_second, &error))
         return command_fail(EXIT_USAGE, &error);
-    struct session *session = session_new("doctor", invocation->configuration);
+    g_autoptr(session_t) session = session_new("doctor", invocation->configuration);
     session->progress = &(struct progress){.action = "sampling", .unit = "keys"};
-    enum exit_status status = examine_nodes(session, &examination);
-    session_free(session);
-    return status;
+    return examine_nodes(session, &examination);
 }
 
 static const GOptionEntry options[] = {

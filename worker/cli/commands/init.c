@@ -142,7 +142,7 @@ static enum exit_status run(const struct invocation *invocation)
         existing = configuration_load(invocation->path, &error);
         if (!existing)
             return command_fail(EXIT_USAGE, &error);
-        arena_adopt(&arena, (void *)existing, (void (*)(void *))configuration_release);
+        ARENA_ADOPT(&arena, (void *)existing, configuration_release);
     }
     struct mysql_settings *mysql = ARENA_NEW(&arena, struct mysql_settings, 1);
     struct init_template init_template;

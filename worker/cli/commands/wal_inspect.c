@@ -98,12 +98,11 @@ static int add_source(void *name, void *value, void *array)
 {
     const struct source_summary *source = value;
     enum source_kind kind = source_name_kind(name);
-    cJSON *object = cJSON_CreateObject();
+    cJSON *object = json_append_object(array);
     json_add_string(object, "source", name);
     cJSON_AddNumberToObject(object, "messages", (double)source->message_count);
     cJSON_AddStringToObject(object, "from", position_format(kind, &source->from).text);
     cJSON_AddStringToObject(object, "to", position_format(kind, &source->to).text);
-    cJSON_AddItemToArray(array, object);
     return false;
 }
 

@@ -56,7 +56,7 @@ static enum exit_status run(const struct invocation *invocation)
     struct pacer pacer = {.per_second = settings->keys_per_second};
     if (!option_read("rate", SETTING_INTEGER, "0", rate_text, &pacer.per_second, &error))
         return command_fail(EXIT_USAGE, &error);
-    struct session *session = session_new("warm", configuration);
+    g_autoptr(session_t) session = session_new("warm", configuration);
     bool is_done = true;
     for (size_t i = 0; i < settings->rules.count; i++) {
         const struct refresh_rule *rule = refresh_rule_at(settings, i);
@@ -69,7 +69,6 @@ static enum exit_status run(const struct invocation *invocation)
             is_done &= invocation->argument_count == 0;
         }
     }
-    session_free(session);
     return is_done ? EXIT_OK : EXIT_FAILED;
 }
 

@@ -56,11 +56,10 @@ static void try_redis(const struct redis_settings *settings, struct connectivity
     struct error error;
     struct redis_settings impatient = *settings;
     impatient.timeout_ms = MIN(settings->timeout_ms, LONGEST_WAIT_MS);
-    struct redis_client *client = redis_client_new(&impatient);
+    g_autoptr(redis_client_t) client = redis_client_new(&impatient);
     connectivity->address =
         settings->sentinel ? settings->sentinel->addresses[0].name : settings->url.address.name;
     connectivity->is_up = ping_primaries(client, connectivity, &error);
-    redis_client_free(client);
     if (connectivity->is_up)
         return;
     set_cause(connectivity, error.message);
@@ -131,7 +130,7 @@ const struct connectivity *connectivity_try_servers(const struct configuration *
             continue;
         servers[kind] =
             (struct connectivity){.kind = kinds[kind], .title = titles[kind], .configuration = configuration};
-        arena_adopt(arena, &servers[kind].arena, (void (*)(void *))arena_free);
+        ARENA_ADOPT(arena, &servers[kind].arena, arena_free);
         thread_start(&servers[kind].thread, kinds[kind], try_server, &servers[kind]);
     }
     for (enum connectivity_kind kind = 0; kind < CONNECTIVITY_KINDS; kind++)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <sys/stat.h>
 
+#include "common/json/output.h"
 #include "common/kafka/offsets.h"
 #include "common/kafka/topic_pattern.h"
 #include "common/redis/client.h"
@@ -73,8 +74,7 @@ static void add_lag(struct status_query *inquiry, const char *group, struct stri
         double lag =
             all[i].is_answered ? (double)MAX(all[i].end - MAX(all[i].committed, all[i].oldest), 0) : NAN;
         total += lag;
-        cJSON *entry = cJSON_CreateObject();
-        cJSON_AddItemToArray(partitions, entry);
+        cJSON *entry = json_append_object(partitions);
         cJSON_AddStringToObject(entry, "topic", all[i].topic);
         cJSON_AddNumberToObject(entry, "partition", all[i].partition);
         cJSON_AddNumberToObject(entry, "lag", lag);
@@ -116,8 +116,7 @@ static bool add_worker_tables(struct status_query *inquiry, struct mysql_connect
     cJSON *checkpoints = cJSON_AddArrayToObject(part, "checkpoints");
     for (size_t i = 0; i < count; i++) {
         const struct checkpoint *checkpoint = &rows[i].checkpoint;
-        cJSON *entry = cJSON_CreateObject();
-        cJSON_AddItemToArray(checkpoints, entry);
+        cJSON *entry = json_append_object(checkpoints);
         cJSON_AddStringToObject(entry, "source", checkpoint->source);
         cJSON_AddStringToObject(
             entry, "checkpoint",
@@ -143,7 +142,7 @@ static void ask_redis(struct status_query *inquiry, struct string_list keys, cJS
     if (keys.count == 0)
         return;
     bool may_ask = inquiry->servers[CONNECTIVITY_REDIS].is_up;
-    struct redis_client *client = redis_client_new(inquiry->configuration->redis);
+    g_autoptr(redis_client_t) client = redis_client_new(inquiry->configuration->redis);
     cJSON *streams = cJSON_AddArrayToObject(part, "streams");
     for (size_t i = 0; i < keys.count; i++) {
         struct text key = text_from(keys.items[i]);
@@ -153,12 +152,10 @@ static void ask_redis(struct status_query *inquiry, struct string_list keys, cJS
         if (may_ask && !length)
             note_failure(inquiry, part);
         may_ask = length;
-        cJSON *entry = cJSON_CreateObject();
-        cJSON_AddItemToArray(streams, entry);
+        cJSON *entry = json_append_object(streams);
         cJSON_AddStringToObject(entry, "stream", keys.items[i]);
         cJSON_AddNumberToObject(entry, "length", length ? (double)length->integer : NAN);
     }
-    redis_client_free(client);
 }
 
 static void measure_wal(const struct write_behind_settings *settings, cJSON *wal)
@@ -189,8 +186,7 @@ static void describe_servers(const struct status_query *inquiry, cJSON *list)
          server++) {
         if (!server->kind)
             continue;
-        cJSON *entry = cJSON_CreateObject();
-        cJSON_AddItemToArray(list, entry);
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "kind", server->kind);
         cJSON_AddStringToObject(entry, "address", server->address);
         cJSON_AddStringToObject(entry, "state", server->is_up ? "up" : "down");

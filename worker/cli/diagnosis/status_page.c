@@ -14,8 +14,7 @@ struct page {
 
 static const char *keep(struct page *page, char *text)
 {
-    arena_adopt(&page->arena, text, g_free);
-    return text;
+    return arena_adopt(&page->arena, text, g_free);
 }
 
 static const char *spell_seconds(struct page *page, double seconds)

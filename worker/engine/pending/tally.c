@@ -1,5 +1,6 @@
 #include "worker/engine/pending/tally.h"
 
+#include "common/json/output.h"
 #include "common/log.h"
 #include "common/metrics.h"
 
@@ -24,8 +25,7 @@ enum { MISSES_BEFORE_WARNING = 100 };
 
 struct tallies tallies_make(struct arena *arena)
 {
-    GTree *by_name = g_tree_new((GCompareFunc)strcmp);
-    arena_adopt(arena, by_name, (void (*)(void *))g_tree_destroy);
+    GTree *by_name = ARENA_ADOPT(arena, g_tree_new((GCompareFunc)strcmp), g_tree_destroy);
     return (struct tallies){by_name, arena};
 }
 
@@ -65,12 +65,11 @@ cJSON *tallies_describe(const struct tallies *tallies)
     cJSON *list = cJSON_CreateArray();
     for (GTreeNode *node = g_tree_node_first(tallies->by_name); node; node = g_tree_node_next(node)) {
         const struct rule_tally *tally = g_tree_node_value(node);
-        cJSON *entry = cJSON_CreateObject();
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "rule", tally->name);
         cJSON_AddNumberToObject(entry, "effects", series_value(tally->effects));
         cJSON_AddNumberToObject(entry, "keys_sent", series_value(tally->sent[0]));
         cJSON_AddNumberToObject(entry, "keys_found", series_value(tally->found[0]));
-        cJSON_AddItemToArray(list, entry);
     }
     return list;
 }

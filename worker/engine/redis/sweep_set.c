@@ -62,7 +62,7 @@ static GRegex *compile(struct sweep_set *set, struct text expression)
     GRegex *regex =
         g_regex_new(arena_copy(&set->arena, expression).data, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
     g_assert(regex);
-    arena_adopt(&set->arena, regex, (void (*)(void *))g_regex_unref);
+    ARENA_ADOPT(&set->arena, regex, g_regex_unref);
     set->expression_bytes += expression.size;
     return regex;
 }

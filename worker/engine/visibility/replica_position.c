@@ -1,20 +1,17 @@
 #include "worker/engine/visibility/replica_position.h"
 
-enum { FIRST_WITH_SOURCE_WORDING = 80200 };
-
 static bool append_binlog_position(struct mysql_connection *primary, GString *condition, struct arena *arena,
                                    struct error *error)
 {
-    bool is_new = mysql_connection_server(primary)->version >= FIRST_WITH_SOURCE_WORDING;
+    const struct mysql_server *server = mysql_connection_server(primary);
     struct mysql_result status;
-    if (!mysql_connection_query(primary, &status, arena, error,
-                                is_new ? "SHOW BINARY LOG STATUS" : "SHOW MASTER STATUS"))
+    if (!mysql_connection_query(primary, &status, arena, error, "%s", server->binlog_status))
         return false;
     if (status.row_count == 0)
         return error_set(error, "the primary has no binary log");
     /* A timeout of 0 would mean for ever. It gives NULL on a replica that is stopped, or was promoted. */
-    sql_append(condition, "@@server_uuid = %t OR %s(%t, %d, 0.001) >= 0",
-               mysql_connection_server(primary)->uuid, is_new ? "SOURCE_POS_WAIT" : "MASTER_POS_WAIT",
+    sql_append(condition, "@@server_uuid = %t OR %s(%t, %d, 0.001) >= 0", server->uuid,
+               server->version >= 80026 ? "SOURCE_POS_WAIT" : "MASTER_POS_WAIT",
                mysql_result_string(&status, 0, 0), mysql_result_integer(&status, 0, 1));
     return true;
 }

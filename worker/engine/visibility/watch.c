@@ -5,10 +5,10 @@
 #include "common/clock.h"
 #include "common/health.h"
 #include "common/log.h"
-#include "common/thread.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/database/primary_observer.h"
 #include "worker/engine/visibility/replica_position.h"
+#include "worker/session/session.h"
 
 enum { ROUND_MS = 50, IDLE_SAMPLE_MS = 5000, FAILED_PAUSE_MS = 500, MOST_SAMPLES = 1024 };
 enum {
@@ -26,10 +26,8 @@ struct position_sample {
 
 struct visibility_watch {
     _Atomic int64_t wanted_ms, on_primary_ms, on_replicas_ms, settled_ms, settled_on_replicas_ms;
-    atomic_bool is_stopping, is_idle;
-    GMutex lock; /* for `woken` */
-    GCond woken;
-    struct thread primary_thread, replicas_thread;
+    atomic_bool is_idle;
+    struct session *primary_session, *replicas_session;
 
     /* The primary's thread's own. */
     struct primary_observer observer;
@@ -37,7 +35,6 @@ struct visibility_watch {
     int64_t warned_server_id;
 
     /* The replicas' thread's own. */
-    struct mysql_connection *primary;
     struct mysql_settings *settings;
     struct mysql_connection **replicas;
     size_t count;
@@ -64,7 +61,7 @@ static bool report(struct visibility_watch *watch, struct mysql_connection *conn
     const char *address = mysql_connection_settings(connection)->url.address.name;
     if (is_up)
         health_report_up(part, "mysql", address);
-    else if (!watch->is_stopping)
+    else if (session_sleep(watch->primary_session, 0))
         health_report_down(part, "mysql", address, error->message);
     return is_up;
 }
@@ -85,8 +82,8 @@ static bool take_sample(struct visibility_watch *watch)
     struct error error;
     struct position_sample sample = {.time_ms = watch->on_primary_ms};
     sample.settled_ms = watch->settled_ms;
-    sample.position = position_sample(watch->primary, &error);
-    if (!report(watch, watch->primary, sample.position, &error))
+    sample.position = position_sample(watch->replicas_session->mysql, &error);
+    if (!report(watch, watch->replicas_session->mysql, sample.position, &error))
         return false;
     if (watch->samples.length >= MOST_SAMPLES)
         thin_out(&watch->samples);
@@ -129,16 +126,13 @@ static bool pass_reached_samples(struct visibility_watch *watch)
 static void *follow_replicas(void *context)
 {
     struct visibility_watch *watch = context;
-    for (int64_t resume_ms = 0; !watch->is_stopping; g_usleep((gulong)ROUND_MS * 1000)) {
+    for (int64_t pause_ms = 0; session_sleep(watch->replicas_session, pause_ms);) {
         int64_t now_ms = clock_monotonic_ms();
-        if (now_ms < resume_ms)
-            continue;
         bool needs_sample = watch->on_primary_ms > watch->newest.time_ms ||
                             watch->settled_ms > watch->newest.settled_ms ||
                             now_ms - watch->sampled_ms > IDLE_SAMPLE_MS;
         bool is_well = !needs_sample || take_sample(watch);
-        if (!pass_reached_samples(watch) || !is_well)
-            resume_ms = clock_monotonic_ms() + FAILED_PAUSE_MS;
+        pause_ms = pass_reached_samples(watch) && is_well ? ROUND_MS : FAILED_PAUSE_MS;
     }
     return NULL;
 }
@@ -217,20 +211,14 @@ static int64_t look_at_primary(struct visibility_watch *watch)
 /* Pauses, and waits until something is wanted or a long XA transaction is due a look. False on a stop. */
 static bool wait_for_work(struct visibility_watch *watch, int64_t pause_ms)
 {
-    MUTEX_HOLD(&watch->lock);
-    int64_t resume_us = g_get_monotonic_time() + pause_ms * 1000;
-    while (!watch->is_stopping && g_cond_wait_until(&watch->woken, &watch->lock, resume_us)) {
-    }
+    bool is_running = session_sleep(watch->primary_session, pause_ms);
+    bool has_long_xa = watch->settled_ms != watch->on_primary_ms || watch->observer.has_obstacle;
+    int64_t look_ms = has_long_xa ? clock_monotonic_ms() + LONG_XA_LOOK_MS : INT64_MAX / 2;
     watch->is_idle = true;
-    resume_us += (int64_t)LONG_XA_LOOK_MS * 1000;
-    while (!watch->is_stopping && watch->wanted_ms < watch->on_primary_ms) {
-        if (watch->settled_ms == watch->on_primary_ms && !watch->observer.has_obstacle)
-            g_cond_wait(&watch->woken, &watch->lock);
-        else if (!g_cond_wait_until(&watch->woken, &watch->lock, resume_us))
-            break;
-    }
+    while (is_running && watch->wanted_ms < watch->on_primary_ms && clock_monotonic_ms() < look_ms)
+        is_running = session_wait(watch->primary_session, look_ms - clock_monotonic_ms());
     watch->is_idle = false;
-    return !watch->is_stopping;
+    return is_running;
 }
 
 static void *follow_primary(void *context)
@@ -251,54 +239,41 @@ struct visibility_watch *visibility_watch_new(const struct configuration *config
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     size_t count = settings->replicas.count;
+    struct session *primary = session_new("visibility", configuration);
     struct visibility_watch *watch = g_new(struct visibility_watch, 1);
     *watch = (struct visibility_watch){
         .wanted_ms = -1,
-        .observer = {.connection = mysql_connection_new(configuration->mysql),
+        .observer = {.connection = primary->mysql,
                      .tracker = visibility_tracker_new(
                          CLAMP(settings->max_replica_wait_ms, LEAST_PATIENCE_MS, PRIMARY_PATIENCE_MS)),
                      .subject = configuration->mysql->url.address.name},
-        .primary = mysql_connection_new(configuration->mysql),
+        .primary_session = primary,
+        .replicas_session = session_new("replicas", configuration),
         .settings = g_new(struct mysql_settings, count),
         .replicas = g_new(struct mysql_connection *, count),
         .count = count};
-    g_mutex_init(&watch->lock);
-    g_cond_init(&watch->woken);
     mysql_connection_set_role(watch->observer.connection, MYSQL_ROLE_PRIMARY_PREFERRED);
     for (size_t i = 0; i < count; i++) {
         watch->settings[i] = invalidate_replica_settings(configuration, i);
         watch->replicas[i] = mysql_connection_new(&watch->settings[i]);
     }
-    thread_start(&watch->primary_thread, "visibility", follow_primary, watch);
+    session_start(primary, follow_primary, watch);
     if (count > 0)
-        thread_start(&watch->replicas_thread, "replicas", follow_replicas, watch);
+        session_start(watch->replicas_session, follow_replicas, watch);
     return watch;
-}
-
-static void wake(struct visibility_watch *watch)
-{
-    MUTEX_HOLD(&watch->lock);
-    g_cond_signal(&watch->woken);
 }
 
 void visibility_watch_free(struct visibility_watch *watch)
 {
-    watch->is_stopping = true;
-    wake(watch);
-    mysql_connection_interrupt(watch->observer.connection);
-    mysql_connection_interrupt(watch->primary);
+    session_finish(watch->primary_session);
     for (size_t i = 0; i < watch->count; i++)
         mysql_connection_interrupt(watch->replicas[i]);
-    thread_join(&watch->primary_thread);
-    thread_join(&watch->replicas_thread);
+    session_free(watch->replicas_session);
     primary_observer_clear(&watch->observer);
-    mysql_connection_free(watch->observer.connection);
-    mysql_connection_free(watch->primary);
+    session_free(watch->primary_session);
     for (size_t i = 0; i < watch->count; i++)
         mysql_connection_free(watch->replicas[i]);
     g_queue_clear_full(&watch->samples, free_sample);
-    g_cond_clear(&watch->woken);
-    g_mutex_clear(&watch->lock);
     g_free(watch->replicas);
     g_free(watch->settings);
     g_free(watch);
@@ -308,7 +283,7 @@ void visibility_watch_want(struct visibility_watch *watch, int64_t time_ms)
 {
     watch->wanted_ms = time_ms;
     if (watch->is_idle)
-        wake(watch);
+        session_wake(watch->primary_session);
 }
 
 /* Against the order of writing, so that no time is newer than the one that it follows from. */

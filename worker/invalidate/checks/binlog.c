@@ -2,18 +2,9 @@
 
 #include "common/sql/name.h"
 
-static const char *find_variable(const struct mysql_result *variables, const char *name)
-{
-    for (size_t row = 0; row < variables->row_count; row++) {
-        if (g_ascii_strcasecmp(mysql_result_string(variables, row, 0), name) == 0)
-            return mysql_result_string(variables, row, 1);
-    }
-    return NULL;
-}
-
 static bool is_set_to(const struct binlog *binlog, const char *name, const char *value)
 {
-    const char *found = find_variable(&binlog->variables, name);
+    const char *found = mysql_result_variable(&binlog->variables, name);
     return found && g_ascii_strcasecmp(found, value) == 0;
 }
 
@@ -21,12 +12,10 @@ static bool is_set_to(const struct binlog *binlog, const char *name, const char 
 static void read_filters(struct binlog *binlog, struct mysql_connection *connection, struct arena *arena)
 {
     enum { DO_DB = 2, IGNORE_DB = 3 };
-    const struct mysql_server *server = mysql_connection_server(connection);
     struct mysql_result status;
     struct error refusal;
-    binlog->knows_filters = mysql_connection_query(
-        connection, &status, arena, &refusal,
-        !server->is_mariadb && server->version >= 80200 ? "SHOW BINARY LOG STATUS" : "SHOW MASTER STATUS");
+    binlog->knows_filters = mysql_connection_query(connection, &status, arena, &refusal, "%s",
+                                                   mysql_connection_server(connection)->binlog_status);
     bool has_filters = binlog->knows_filters && status.row_count > 0 && status.column_count > IGNORE_DB;
     binlog->only_databases = has_filters ? mysql_result_string(&status, 0, DO_DB) : "";
     binlog->ignored_databases = has_filters ? mysql_result_string(&status, 0, IGNORE_DB) : "";
@@ -45,7 +34,7 @@ bool binlog_read(struct binlog *binlog, struct mysql_connection *connection, str
     const struct mysql_server *server = mysql_connection_server(connection);
     binlog->is_read_only = server->is_read_only;
     binlog->has_other_writers = server->is_read_only || server->is_cluster_member ||
-                                g_strcmp0(find_variable(&status, "Slave_running"), "ON") == 0;
+                                g_strcmp0(mysql_result_variable(&status, "Slave_running"), "ON") == 0;
     read_filters(binlog, connection, arena);
     return true;
 }
@@ -53,7 +42,7 @@ bool binlog_read(struct binlog *binlog, struct mysql_connection *connection, str
 static void require(const struct binlog *binlog, struct findings *findings, enum finding_level level,
                     const char *name, const char *wanted, const char *consequence)
 {
-    const char *value = find_variable(&binlog->variables, name);
+    const char *value = mysql_result_variable(&binlog->variables, name);
     if (!value || is_set_to(binlog, name, wanted))
         return;
     g_autofree char *advice = g_strdup_printf("set %s=%s on the server", name, *wanted ? wanted : "''");
@@ -92,8 +81,8 @@ void binlog_check(const struct binlog *binlog, const struct topic_survey *survey
                 "Debezium may not find its place after a restart");
     if (binlog->has_other_writers) /* a producer is likely to read a replica's primary instead */
         require(binlog, findings, binlog->is_read_only ? FINDING_WARNING : FINDING_FAULT,
-                find_variable(&binlog->variables, "log_replica_updates") ? "log_replica_updates"
-                                                                         : "log_slave_updates",
+                mysql_result_variable(&binlog->variables, "log_replica_updates") ? "log_replica_updates"
+                                                                                 : "log_slave_updates",
                 "ON", "its binlog lacks the changes that were made on other servers");
     if (findings_complaints(findings) == complaints)
         findings_ok(findings, "MySQL's binlog is in a form that the feed can carry");
@@ -146,7 +135,7 @@ void binlog_check_table(const struct binlog *binlog, const struct topic_survey *
         findings_fault(findings, "set binlog_row_image=FULL on the server",
                        "rule %s needs %s.%s.%s, which events can lack under binlog_row_image=%s", rule->name,
                        table->database, table->name, table->columns[i].name,
-                       find_variable(&binlog->variables, "binlog_row_image"));
+                       mysql_result_variable(&binlog->variables, "binlog_row_image"));
         return;
     }
 }

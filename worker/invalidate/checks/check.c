@@ -1,7 +1,7 @@
 #include "worker/invalidate/checks/check.h"
 
 #include "common/clock.h"
-#include "common/config/fingerprint.h"
+#include "common/config/setting.h"
 #include "common/kafka/check.h"
 #include "common/redis/client.h"
 #include "common/redis/scan.h"
@@ -11,7 +11,7 @@
 #include "worker/engine/visibility/replica_position.h"
 #include "worker/invalidate/checks/rules.h"
 #include "worker/rules/rule.h"
-#include "worker/sources/kafka/member_store.h"
+#include "worker/sources/kafka/stores.h"
 
 struct redis_trial {
     struct redis_command command;
@@ -74,7 +74,7 @@ static void check_node(struct redis_client *client, struct address node, int slo
 
 static void check_redis(const struct redis_settings *settings, bool sweeps, struct findings *findings)
 {
-    struct redis_client *client = redis_client_new(settings);
+    g_autoptr(redis_client_t) client = redis_client_new(settings);
     AUTO_ARENA(arena);
     struct error error;
     struct address *nodes;
@@ -88,7 +88,6 @@ static void check_redis(const struct redis_settings *settings, bool sweeps, stru
     /* A Redis that can't be reached is reported once for all parts. */
     for (size_t i = 0; i < count; i++)
         check_node(client, nodes[i], slots[i], sweeps, findings);
-    redis_client_free(client);
 }
 
 /* Says how exactly the worker can tell when a change can be read. */

@@ -41,7 +41,7 @@ static void add_topic(struct surveyor *surveyor, struct topics *roles, const cha
         .feed = configured->feed,
         .tables = g_array_new(FALSE, FALSE, sizeof(struct seen_table)),
     };
-    arena_adopt(surveyor->arena, topic->tables, (void (*)(void *))g_array_unref);
+    ARENA_ADOPT(surveyor->arena, topic->tables, g_array_unref);
     g_hash_table_insert(surveyor->by_name, (char *)topic->name, topic);
 }
 

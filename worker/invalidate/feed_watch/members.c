@@ -21,8 +21,7 @@ struct group_members *group_members_new(const struct kafka_settings *settings, r
     struct group_members *members = ARENA_NEW(arena, struct group_members, 1);
     members->roster = (struct roster){.settings = settings, .client = client, .group_id = group_id};
     members->store = store;
-    members->missing = g_ptr_array_new_with_free_func(g_free);
-    arena_adopt(arena, members->missing, (void (*)(void *))g_ptr_array_unref);
+    members->missing = ARENA_ADOPT(arena, g_ptr_array_new_with_free_func(g_free), g_ptr_array_unref);
     return roster_identify(client, &members->self) ? members : NULL;
 }
 

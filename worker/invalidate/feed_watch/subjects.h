@@ -2,7 +2,7 @@
 
 #include <glib.h>
 
-#include "worker/invalidate/feed_watch/heartbeat.h"
+#include "worker/database/table_feed.h"
 #include "worker/invalidate/feed_watch/store.h"
 #include "worker/invalidate/feed_watch/sweeps.h"
 

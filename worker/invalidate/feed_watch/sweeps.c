@@ -21,7 +21,7 @@ struct feed_sweeps {
     const struct engine *engine;
     int64_t redo_window_ms;
     GAsyncQueue *requested;
-    struct event *wake;
+    struct timer *wake;
     GPtrArray *running; /* and those that ended within the redo window */
     struct timer *poll;
     atomic_int count;
@@ -80,9 +80,8 @@ static void end_finished(void *context)
         timer_fire_within(sweeps->poll, POLL_MS);
 }
 
-static void start_requested(evutil_socket_t unused, short events, void *context)
+static void start_requested(void *context)
 {
-    (void)unused, (void)events;
     struct feed_sweeps *sweeps = context;
     for (struct feed_sweep *sweep; (sweep = g_async_queue_try_pop(sweeps->requested));) {
         sweep->tracker = offset_tracker_new("(feed watch)", 0, 0);
@@ -101,7 +100,7 @@ struct feed_sweeps *feed_sweeps_new(struct event_base *base, const struct engine
     *sweeps = (struct feed_sweeps){.engine = engine,
                                    .redo_window_ms = redo_window_ms,
                                    .requested = g_async_queue_new_full(drop_sweep),
-                                   .wake = event_new(base, -1, 0, start_requested, sweeps),
+                                   .wake = timer_new(base, start_requested, sweeps),
                                    .running = g_ptr_array_new_with_free_func(drop_sweep),
                                    .poll = timer_new(base, end_finished, sweeps)};
     return sweeps;
@@ -109,7 +108,7 @@ struct feed_sweeps *feed_sweeps_new(struct event_base *base, const struct engine
 
 void feed_sweeps_free(struct feed_sweeps *sweeps)
 {
-    event_free(sweeps->wake);
+    timer_free(sweeps->wake);
     timer_free(sweeps->poll);
     g_async_queue_unref(sweeps->requested);
     g_ptr_array_unref(sweeps->running);
@@ -125,7 +124,7 @@ struct feed_sweep *feed_sweep_start(struct feed_sweeps *sweeps, struct text data
     sweep->database = g_strndup(database.data, database.size);
     sweep->table = g_strndup(table.data, table.size);
     g_async_queue_push(sweeps->requested, g_atomic_rc_box_acquire(sweep));
-    event_active(sweeps->wake, 0, 0);
+    timer_trigger(sweeps->wake);
     return sweep;
 }
 

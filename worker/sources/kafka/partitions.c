@@ -6,8 +6,9 @@
 
 #include "common/backlog.h"
 #include "common/clock.h"
-#include "common/config/fingerprint.h"
+#include "common/config/setting.h"
 #include "common/health.h"
+#include "common/json/output.h"
 #include "common/kafka/group.h"
 #include "common/kafka/lag.h"
 #include "common/kafka/query.h"
@@ -17,9 +18,8 @@
 #include "worker/rules/unswept.h"
 #include "worker/sources/kafka/gap.h"
 #include "worker/sources/kafka/marker_cleanup.h"
-#include "worker/sources/kafka/member_store.h"
 #include "worker/sources/kafka/recovery.h"
-#include "worker/sources/kafka/start_store.h"
+#include "worker/sources/kafka/stores.h"
 #include "worker/sources/kafka/tokens.h"
 
 METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
@@ -470,7 +470,7 @@ void partitions_describe(const struct partitions *partitions, cJSON *status)
     cJSON *list = cJSON_AddArrayToObject(status, "partitions");
     for (unsigned i = 0; i < partitions->all->len; i++) {
         const struct change_partition *partition = partitions->all->pdata[i];
-        cJSON *entry = cJSON_CreateObject();
+        cJSON *entry = json_append_object(list);
         cJSON_AddStringToObject(entry, "topic", partition->topic);
         cJSON_AddNumberToObject(entry, "partition", partition->number);
         cJSON_AddStringToObject(entry, "state", state_of(partition));
@@ -478,7 +478,6 @@ void partitions_describe(const struct partitions *partitions, cJSON *status)
         cJSON_AddNumberToObject(entry, "oldest_pending_seconds", oldest_seconds_of(partition));
         if (partition->extent->trouble)
             cJSON_AddStringToObject(entry, "error", partition->extent->trouble);
-        cJSON_AddItemToArray(list, entry);
     }
 }
 

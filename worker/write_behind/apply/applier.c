@@ -133,6 +133,7 @@ static void bind_record(struct write_decoding *decoding, size_t index, const str
     } else if (record->is_late && may_replace_newer(write)) {
         write_refuse(write, "it never landed, because its source lost it and later writes went first; "
                             "applying it now could replace a newer value");
+        write->table = NULL; /* or a run that is undone would reopen it */
     } else {
         write->goes_alone |= record->message.size > decoding->largest_shared;
         if (message->id.size > 0)

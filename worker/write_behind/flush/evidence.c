@@ -1,4 +1,5 @@
-#include "worker/write_behind/flush/evidence.h"
+/* Finds for a plan what it needs from MySQL, from further on in the WAL, and from Kafka. */
+#include "worker/write_behind/flush/flush.h"
 
 #include "common/kafka/scan.h"
 #include "worker/write_behind/history/rows.h"

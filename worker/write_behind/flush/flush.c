@@ -6,7 +6,6 @@
 #include "common/clock.h"
 #include "common/metrics.h"
 #include "worker/database/worker_tables.h"
-#include "worker/write_behind/flush/evidence.h"
 #include "worker/write_behind/flush/holds.h"
 
 METRIC(

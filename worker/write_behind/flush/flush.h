@@ -4,6 +4,7 @@
 
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/flush/pace.h"
+#include "worker/write_behind/flush_plan.h"
 #include "worker/write_behind/wal/cursor.h"
 #include "worker/write_behind/write_state.h"
 
@@ -52,3 +53,7 @@ enum flush_outcome flush_batch(struct flush *flush, struct error *error);
 
 /* Gives back the memory that a backlog took. */
 void flush_release_buffers(struct flush *flush);
+
+/* flush_plan_make, inside the transaction that holds the plan's checkpoints. */
+MUST_CHECK bool evidence_make_plan(struct flush_plan *plan, size_t limit, const struct write_state *shared,
+                                   struct mysql_connection *connection, struct error *error);

@@ -62,7 +62,7 @@ static void check_eviction(struct stream_access *access, const char *key, struct
 static bool check_stream(const struct redis_settings *redis, const char *key, struct findings *findings)
 {
     struct stream_access access;
-    struct redis_client *client = redis_client_new(redis);
+    g_autoptr(redis_client_t) client = redis_client_new(redis);
     stream_access_init(&access, redis, client, key);
     AUTO_STREAM_PAGE(page);
     bool is_usable = stream_read(&access, &(struct position){.known = true}, false, 1, &page) &&
@@ -78,7 +78,6 @@ static bool check_stream(const struct redis_settings *redis, const char *key, st
                      : "mend the node that has it",
             "cannot use the stream %s: %s", key, access.failure.message);
     stream_access_clear(&access);
-    redis_client_free(client);
     return answered;
 }
 

@@ -36,7 +36,7 @@ static rd_kafka_topic_partition_list_t *list_partition(struct topic_walk *walk, 
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, walk->topic, walk->partition)->offset = offset;
-    arena_adopt(&walk->arena, list, (void (*)(void *))rd_kafka_topic_partition_list_destroy);
+    ARENA_ADOPT(&walk->arena, list, rd_kafka_topic_partition_list_destroy);
     return list;
 }
 

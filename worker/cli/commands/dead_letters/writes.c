@@ -109,14 +109,12 @@ static bool read_messages(struct table_walk *walk, struct letter_page *page, boo
 
 static bool note_failure(struct table_walk *walk, struct letter *letter, const char *reason)
 {
-    if (letter->is_cut || strcmp(letter->reason, reason) == 0)
+    if (letter->is_cut)
         return true;
-    char *valid = g_utf8_make_valid(reason, -1);
-    arena_adopt(&walk->arena, valid, g_free);
-    letter->reason = valid;
+    letter->reason = arena_adopt(&walk->arena, g_utf8_make_valid(reason, -1), g_free);
     return mysql_connection_run(walk->connection, walk->error,
-                                "UPDATE cachewarden_dead_letters SET reason = %t WHERE id = %s", valid,
-                                letter->id);
+                                "UPDATE cachewarden_dead_letters SET reason = %t WHERE id = %s",
+                                letter->reason, letter->id);
 }
 
 static bool retry_page(struct table_walk *walk, struct letter_page *page)
