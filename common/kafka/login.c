@@ -61,7 +61,7 @@ static bool hand_over(rd_kafka_t *client, const struct kafka_token *token, struc
     return !rd_kafka_oauthbearer_set_token(client, token->value, token->expires_ms, "cachewarden",
                                            (const char **)extensions, g_strv_length(extensions),
                                            error->message, sizeof error->message) ||
-           error_prefix(error, "the token of kafka.token_command cannot be used");
+           error_set(error, "the token of kafka.token_command cannot be used: %s", error->message);
 }
 
 static void refresh_token(rd_kafka_t *client, const char *command, void *unused)

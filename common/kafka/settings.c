@@ -71,7 +71,7 @@ static bool check_properties(const struct string_map *properties, struct error *
             secret_register(properties->values[i]);
         if (rd_kafka_conf_set(trial, properties->names[i], properties->values[i], error->message,
                               sizeof error->message) != RD_KAFKA_CONF_OK)
-            return error_prefix(error, "properties");
+            return error_set(error, "properties: %s", error->message);
     }
     return true;
 }

@@ -9,7 +9,6 @@
 #include "worker/database/primary_observer.h"
 #include "worker/engine/marker/watermark.h"
 #include "worker/engine/visibility/replica_position.h"
-#include "worker/invalidate/checks/rules.h"
 #include "worker/rules/rule.h"
 #include "worker/sources/kafka/stores.h"
 

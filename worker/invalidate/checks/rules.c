@@ -1,4 +1,4 @@
-#include "worker/invalidate/checks/rules.h"
+#include "worker/invalidate/checks/check.h"
 
 #include "common/config/value.h"
 #include "common/mysql/catalog.h"

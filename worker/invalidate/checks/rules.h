@@ -1,8 +1,0 @@
-#pragma once
-
-#include "common/findings.h"
-#include "worker/config/configuration.h"
-
-/* Reports what would make the rules miss keys: tables that no topic feeds, tables and columns that don't
- * exist, unsuitable binlog settings and cascading foreign keys. It blocks. */
-void rules_check(const struct configuration *configuration, struct findings *findings);
