@@ -1,7 +1,6 @@
 #include "common/health.h"
 
 #include "common/clock.h"
-#include "common/json/output.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/secret.h"
@@ -124,7 +123,8 @@ cJSON *health_describe(void)
     MUTEX_HOLD(&lock);
     for (GList *link = servers; link; link = link->next) {
         const struct server *server = link->data;
-        cJSON *entry = json_append_object(list);
+        cJSON *entry = cJSON_CreateObject();
+        cJSON_AddItemToArray(list, entry);
         cJSON_AddStringToObject(entry, "part", server->part);
         cJSON_AddStringToObject(entry, "kind", server->kind);
         cJSON_AddStringToObject(entry, "address", server->address);

@@ -1,7 +1,6 @@
 #include "common/problems.h"
 
 #include "common/clock.h"
-#include "common/json/output.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "common/secret.h"
@@ -94,7 +93,8 @@ cJSON *problems_describe(void)
     MUTEX_HOLD(&lock);
     for (GTreeNode *node = g_tree_node_first(problems); node; node = g_tree_node_next(node)) {
         const struct problem *problem = g_tree_node_value(node);
-        cJSON *entry = json_append_object(list);
+        cJSON *entry = cJSON_CreateObject();
+        cJSON_AddItemToArray(list, entry);
         cJSON_AddStringToObject(entry, "kind", problem->kind);
         cJSON_AddStringToObject(entry, "subject", problem->subject);
         cJSON_AddStringToObject(entry, "message", problem->message);

@@ -230,7 +230,7 @@ const char *value_expand(const char *text, struct arena *arena, struct error *er
 static size_t edit_distance(const char *word, const char *candidate)
 {
     size_t width = strlen(candidate) + 1, i = 0;
-    g_autofree size_t *rows = g_new(size_t, 3 * width);
+    size_t *rows = g_newa(size_t, 3 * width);
     for (size_t j = 0; j < width; j++)
         rows[j] = j;
     for (; word[i]; i++) {

@@ -188,10 +188,11 @@ rd_kafka_conf_t *kafka_configure(const struct kafka_settings *settings, rd_kafka
 /* rd_kafka_new aborts, or makes a client that never connects, when it can't start one of its threads. */
 static bool has_room_for_client(const rd_kafka_conf_t *conf, struct error *error)
 {
-    g_autofree char *brokers = kafka_read_property(conf, "bootstrap.servers");
+    char *brokers = kafka_read_property(conf, "bootstrap.servers");
     int threads = SPARE_THREADS + 1;
     for (const char *at = brokers; *at; at++)
         threads += *at == ',';
+    g_free(brokers);
     return (descriptors_check_spare(threads * DESCRIPTORS_PER_THREAD, error) &&
             thread_check_spare((size_t)threads, error)) ||
            error_prefix(error, "cannot open a Kafka client");

@@ -144,9 +144,9 @@ bool write_message_parse(struct json_parser *parser, struct text bytes, struct w
     const struct datum *root = json_parse(parser, text_trim(bytes), error), *members[MEMBER_COUNT] = {0};
     if (!root || !collect_members(root, members, error))
         return false;
-    if (!is_table_name(datum_string(members[MEMBER_TABLE])))
+    message->table = datum_string(members[MEMBER_TABLE]);
+    if (!is_table_name(message->table))
         return error_set(error, "\"table\" must be a name such as shop.stock, or stock");
-    message->table = members[MEMBER_TABLE]->text;
     return read_op(members[MEMBER_OP], &message->op, error) &&
            read_id(members[MEMBER_ID], &message->id, error) &&
            read_columns(members[MEMBER_KEY], WRITE_MESSAGE_MOST_KEY_COLUMNS, &message->key, error) &&

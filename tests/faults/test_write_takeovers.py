@@ -117,7 +117,10 @@ def test_a_refused_late_write_stays_refused_when_its_neighbours_are_tried_again(
 
     takeover.first.run("wal", "replay")
     assert mysql.value("SELECT n FROM counters WHERE id = 0") == 3
-    assert sorted(message.decode() for _, _, message in letters(mysql)) == [write("insert", 0, 9), write("upsert", 0, 2)]
+    assert sorted(message.decode() for _, _, message in letters(mysql)) == [
+        write("insert", 0, 9),
+        write("upsert", 0, 2),
+    ]
 
 
 def test_a_late_write_that_could_undo_a_newer_one_is_a_dead_letter_once(takeover, mysql):

@@ -12,7 +12,7 @@
 #include "worker/bloom/ids.h"
 #include "worker/bloom/record.h"
 #include "worker/bloom/table_watch.h"
-#include "worker/sources/kafka/follower.h"
+#include "worker/sources/kafka/kafka_source.h"
 
 METRIC(
     trusted_metric, METRIC_GAUGE, "bloom_trusted",

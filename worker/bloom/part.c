@@ -1,4 +1,3 @@
-#include "common/json/output.h"
 #include "common/kafka/check.h"
 #include "worker/bloom/column.h"
 #include "worker/bloom/keeper.h"
@@ -94,7 +93,8 @@ static void describe(void *running, cJSON *status)
     GPtrArray *keepers = running;
     cJSON *filters = cJSON_AddArrayToObject(status, "filters");
     for (size_t i = 0; i < keepers->len; i++) {
-        cJSON *filter = json_append_object(filters);
+        cJSON *filter = cJSON_CreateObject();
+        cJSON_AddItemToArray(filters, filter);
         keeper_describe(keepers->pdata[i], filter);
     }
 }

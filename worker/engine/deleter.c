@@ -182,7 +182,8 @@ bool deleter_delete_keys(const struct configuration *configuration, const struct
     if (count == 0)
         return true;
     struct deleter *deleter = deleter_new(configuration, options);
-    g_autofree struct effect *effects = g_new(struct effect, count);
+    AUTO_ARENA(arena);
+    struct effect *effects = ARENA_NEW(&arena, struct effect, count);
     for (size_t i = 0; i < count; i++)
         effects[i] = (struct effect){.kind = EFFECT_DELETE,
                                      .second_delete_after_ms =

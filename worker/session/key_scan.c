@@ -6,7 +6,8 @@ enum { PAGE_KEYS = 500 };
 
 static bool visit_page(struct key_scan *scan, const redisReply *page, struct error *error)
 {
-    g_autofree struct text *keys = g_new(struct text, page->elements);
+    AUTO_ARENA(arena);
+    struct text *keys = ARENA_NEW(&arena, struct text, page->elements);
     g_autoptr(GHashTable) seen = g_hash_table_new(text_key_hash, text_key_equal);
     size_t count = 0;
     for (size_t i = 0; i < page->elements; i++) {

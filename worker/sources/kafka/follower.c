@@ -1,4 +1,4 @@
-#include "worker/sources/kafka/follower.h"
+#include "worker/sources/kafka/kafka_source.h"
 
 #include "common/hash_table.h"
 #include "common/kafka/offsets.h"

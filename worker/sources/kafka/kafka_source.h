@@ -26,3 +26,8 @@ void kafka_source_close(struct kafka_source *source);
 void kafka_source_explain_overdue(const struct kafka_source *source,
                                   const struct invalidate_settings *settings, bool is_unread,
                                   struct error *cause);
+
+/* NULL on failure. */
+struct source_follower *kafka_follower_new(const struct configuration *configuration,
+                                           struct string_list topics, struct event_base *base,
+                                           const struct follower_events *events, struct error *error);

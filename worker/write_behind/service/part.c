@@ -73,7 +73,8 @@ static bool backlog_await(struct session *session, struct error *error)
     if (!settings)
         return true;
     const struct string_list *streams = &settings->streams;
-    g_autofree struct position *lasts = g_new0(struct position, streams->count);
+    AUTO_ARENA(arena);
+    struct position *lasts = ARENA_NEW(&arena, struct position, streams->count);
     bool is_sound = true;
     for (size_t i = 0; is_sound && i < streams->count; i++)
         is_sound = read_last_id(session, streams->items[i], &lasts[i], error);
