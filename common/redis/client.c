@@ -138,11 +138,12 @@ static void on_reply(void *context, redisReply *reply)
     struct redis_client *client = attempt->client;
     client->replies_due--;
     attempt->call->reply = reply;
-    if (reply)
+    if (reply) {
         redis_link_keep_reply(attempt->link);
-    else
-        error_write(&client->failure, "Redis at %s: %s", redis_link_address(attempt->link).name,
-                    redis_link_failure(attempt->link)->message);
+        return;
+    }
+    client->failure = *redis_link_failure(attempt->link);
+    error_prepend(&client->failure, "Redis at %s", redis_link_address(attempt->link).name);
 }
 
 static struct redis_command spell_out(struct call_attempt *attempt)
@@ -223,11 +224,11 @@ static bool run_attempts(struct redis_client *client, struct call_attempt *attem
             g_usleep((gulong)MIGRATION_PAUSE_MS * 1000 * (gulong)round);
     }
     client->last_used_ms = clock_monotonic_ms();
-    for (size_t i = 0; i < count; i++) {
-        if (!attempts[i].call->reply)
-            return error_set(error, "%s", client->failure.message);
-    }
-    return true;
+    while (count > 0 && attempts[count - 1].call->reply)
+        count--;
+    if (count > 0)
+        *error = client->failure;
+    return count == 0;
 }
 
 static bool run_calls(struct redis_client *client, struct redis_call *calls, size_t count,

@@ -107,8 +107,10 @@ bool source_set_checkpoint(struct source *source, const struct position *checkpo
     source->checkpoint = *checkpoint;
     source->has_checkpoint = true;
     source->history.was_undone = false;
-    if (fell)
+    if (fell) {
         source_list_again(source);
+        source->second_look = (struct second_look){0};
+    }
     if (!fell && source->unsettled_address == UINT64_MAX &&
         position_compare(checkpoint, &source->detached_through) >= 0)
         source->has_detached = false;
@@ -116,7 +118,8 @@ bool source_set_checkpoint(struct source *source, const struct position *checkpo
         return false;
     source->has_detached = source->second_look.is_due = false;
     source->unsettled_address = UINT64_MAX;
-    source->detached_address = source->covered_address = source->passed_address = 0;
+    source->detached_address = source->covered_address = source->passed_address = source->unproven_address =
+        0;
     source->branch = (struct branch){0};
     return true;
 }

@@ -8,6 +8,7 @@ import zlib
 import pytest
 
 from support import wait_until
+from support.invalidation import wait_gone
 from support.refresh import change, config, with_invalidation
 from support.upkeep import create_products
 
@@ -89,11 +90,15 @@ def test_a_deleted_key_is_not_reloaded_in_another_format(kafka, mysql, redis, st
 
     for number in (1, 2):  # after the second, no key shows the format any more
         kafka.produce(topic, change(number))
-        worker.wait_metric("refresh_keys_total", number)
+        wait_gone(redis.client, [f"product:{number}"])
+        considered = worker.metric("refresh_keys_total")
+        kafka.produce(topic, change(number))
+        worker.wait_metric("refresh_keys_total", considered + 1)
         assert not redis.client.exists(f"product:{number}")
 
     worker.wait_log("Java-serialised")
-    assert worker.metric("refresh_keys_total", result="foreign") == 2
+    assert worker.metric("refresh_keys_total", result="foreign") >= 2
+    assert worker.metric("refresh_keys_total", result="filled") == 0
     redis.client.set("product:3", '{"price": 3}')
     wait_until(lambda: kafka.produce(topic, change(1)) or redis.client.get("product:1"), "reloads", interval=0.3)
 

@@ -8,7 +8,7 @@
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "tests/unit/output.h"
-#include "worker/cli/diagnosis/status_page.h"
+#include "worker/cli/diagnosis/status.h"
 
 static void a_problem_is_logged_once_and_shown_while_it_lasts(void **state)
 {

@@ -10,8 +10,7 @@
 #include "common/loop.h"
 #include "common/secret.h"
 #include "worker/cli/command.h"
-#include "worker/cli/diagnosis/server_status.h"
-#include "worker/cli/diagnosis/status_page.h"
+#include "worker/cli/diagnosis/status.h"
 
 static gboolean as_json;
 

@@ -1,4 +1,4 @@
-#include "worker/cli/diagnosis/server_status.h"
+#include "worker/cli/diagnosis/status.h"
 
 #include <math.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "worker/cli/diagnosis/status_page.h"
+#include "worker/cli/diagnosis/status.h"
 
 #include <math.h>
 

@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "tests/unit/output.h"
-#include "worker/cli/diagnosis/status_page.h"
+#include "worker/cli/diagnosis/status.h"
 
 static void the_status_page_leads_with_trouble_and_the_worst_lag(void **state)
 {

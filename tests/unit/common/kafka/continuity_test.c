@@ -93,6 +93,20 @@ static void an_emptied_log_is_checked_again_with_one_fetch(void **state)
     assert_int_equal(fetch_once(&continuity, &log), CONTINUITY_DELIVER);
 }
 
+static void a_log_that_keeps_ending_early_is_another(void **state)
+{
+    (void)state;
+
+    struct continuity continuity = {.position = {.offset = 7, .fingerprint = 99}};
+    for (int64_t start_ms = 1; start_ms < 100000; start_ms += 50000) {
+        continuity_begin(&continuity);
+        assert_int_equal(continuity_on_end(&continuity, 6, 0, start_ms), CONTINUITY_SKIP);
+        assert_int_equal(continuity_on_end(&continuity, 6, 0, start_ms + 34999), CONTINUITY_SKIP);
+        assert_int_equal(continuity_on_end(&continuity, 6, 0, start_ms + 35000), CONTINUITY_REWRITTEN);
+        assert_int_equal(continuity_on_message(&continuity, continuity.position, 0), CONTINUITY_PASS);
+    }
+}
+
 static void a_log_that_lost_the_last_message_is_never_read_on(void **state)
 {
     (void)state;
@@ -152,6 +166,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_that_only_grows_and_ages_is_never_taken_for_another),
+        cmocka_unit_test(a_log_that_keeps_ending_early_is_another),
         cmocka_unit_test(a_log_that_lost_the_last_message_is_never_read_on),
         cmocka_unit_test(an_emptied_log_is_checked_again_with_one_fetch),
         cmocka_unit_test(a_fetch_that_jumps_to_the_oldest_offset_is_noticed),
