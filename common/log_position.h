@@ -20,6 +20,19 @@ struct log_record {
     struct text key, value;
 };
 
+enum log_stop_cause {
+    LOG_STOP_REMOVED,    /* retention has removed the offsets */
+    LOG_STOP_UNREADABLE, /* their batch is damaged or too large */
+    LOG_STOP_REWRITTEN,  /* the log was truncated, compacted or re-created before `offset` */
+};
+
+struct log_stop {
+    enum log_stop_cause cause;
+    int64_t offset;      /* the next that was to be read */
+    int64_t next_offset; /* unless REWRITTEN, the first after those that can't be had */
+    const char *reason;  /* of UNREADABLE */
+};
+
 struct log_position log_position_after(const struct log_record *record);
 
 /* Stands for a last message that retention had already removed: only another log has one at its offset. */
@@ -46,6 +59,14 @@ struct log_position_text {
 struct log_position_text log_position_format(struct log_position position);
 /* Reads the start of `text`. An offset alone is a position too. */
 bool log_position_parse(const char *text, struct log_position *position);
+
+/* The binlog counts as one partition of a topic whose name starts so, which Kafka allows to no topic. */
+#define BINLOG_TOPIC "binlog/"
+
+static inline bool log_is_binlog(struct text topic)
+{
+    return text_starts_with(topic, TEXT(BINLOG_TOPIC));
+}
 
 enum { PARTITION_NAME_SIZE = 272 };
 

@@ -97,7 +97,7 @@ static void on_end(void *context, void *cursor, int64_t next_offset)
     end_learner(context, cursor);
 }
 
-static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
 {
     (void)stop;
     end_learner(context, cursor);

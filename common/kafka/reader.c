@@ -128,7 +128,7 @@ static void set_slow(struct kafka_reader *reader, struct partition_read *reading
         kafka_fetcher_be_patient(reader->fetcher, false);
 }
 
-static void stop(struct kafka_reader *reader, struct partition_read *reading, struct kafka_stop stop)
+static void stop(struct kafka_reader *reader, struct partition_read *reading, struct log_stop stop)
 {
     void *cursor = reading->cursor;
     stop.offset = reading->continuity.position.offset;
@@ -217,9 +217,9 @@ static void on_unreadable_found(void *context, const struct unreadable_batch *ba
         restart(reader, reading);
     else
         stop(reader, reading,
-             (struct kafka_stop){.cause = KAFKA_STOP_UNREADABLE,
-                                 .next_offset = batch->next_offset,
-                                 .reason = batch->reason.message});
+             (struct log_stop){.cause = LOG_STOP_UNREADABLE,
+                               .next_offset = batch->next_offset,
+                               .reason = batch->reason.message});
 }
 
 /* Returns whether the item is to be delivered. If not, the reading may be gone. */
@@ -245,9 +245,9 @@ static bool check(struct kafka_reader *reader, struct partition_read *reading, c
     if (step == CONTINUITY_FETCH)
         unassign(reader, reading, READING_UNASSIGNED);
     else if (step == CONTINUITY_GAP)
-        stop(reader, reading, (struct kafka_stop){.cause = KAFKA_STOP_REMOVED, .next_offset = oldest});
+        stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REMOVED, .next_offset = oldest});
     else if (step == CONTINUITY_REWRITTEN)
-        stop(reader, reading, (struct kafka_stop){.cause = KAFKA_STOP_REWRITTEN});
+        stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REWRITTEN});
     else if (step != CONTINUITY_SKIP && reader->events->checked)
         reader->events->checked(reader->context, reading->cursor, continuity->position);
     return step == CONTINUITY_DELIVER && find_reading(reader, place, READING_ASSIGNED);
@@ -298,7 +298,7 @@ static size_t deliver_messages(struct kafka_reader *reader, struct partition_rea
     if (!check(reader, reading, messages[0], place))
         return 1;
     if (messages[0]->offset < reading->continuity.position.offset) { /* where there had been no message */
-        stop(reader, reading, (struct kafka_stop){.cause = KAFKA_STOP_REWRITTEN});
+        stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REWRITTEN});
         return count;
     }
     reading->has_advanced = true;

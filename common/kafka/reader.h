@@ -12,19 +12,6 @@
  * What it delivers always follows the position in the very same log. It checks that (continuity.h) at each
  * start and after each interruption (fetcher.h), and stops a partition where it isn't so. */
 
-enum kafka_stop_cause {
-    KAFKA_STOP_REMOVED,    /* retention has removed the offsets */
-    KAFKA_STOP_UNREADABLE, /* their batch is damaged or too large */
-    KAFKA_STOP_REWRITTEN,  /* the log was truncated, compacted or re-created before `offset` */
-};
-
-struct kafka_stop {
-    enum kafka_stop_cause cause;
-    int64_t offset;      /* the next that was to be read */
-    int64_t next_offset; /* unless REWRITTEN, the first after those that can't be had */
-    const char *reason;  /* of UNREADABLE */
-};
-
 /* `cursor` is what kafka_reader_start was given. */
 struct kafka_reader_events {
     /* Consecutive messages of one partition, valid during the call. Returns how many it took, at least one.
@@ -34,7 +21,7 @@ struct kafka_reader_events {
      * offsets. */
     void (*reached_end)(void *context, void *cursor, int64_t next_offset);
     /* The partition has been stopped. */
-    void (*stopped)(void *context, void *cursor, const struct kafka_stop *stop);
+    void (*stopped)(void *context, void *cursor, const struct log_stop *stop);
     /* Optional. Ends each round of the other calls: the moment to send on what has arrived. */
     void (*round_done)(void *context);
     /* Optional. A check has passed. The position now names its last message, even if it began without. */

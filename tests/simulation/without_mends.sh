@@ -39,7 +39,7 @@ without "Judging the writes that a checkpoint has passed" write_behind worker/wr
 without "Checking the message before the start of an epoch" write_behind worker/write_behind/wal_appender.c \
     '/position_set_anchor/d'
 without "Reading the marker after a lost connection" invalidation worker/engine/marker/keeper.c \
-    's/^        marker_doubt(link->data);/        ;/'
+    's/marker_doubt(link->data);/;/'
 without "Waiting until MySQL shows the change" invalidation worker/engine/second_delete.c \
     's/if (seconds->has_gate &&/if (false \&\&/'
 without "Redoing what the gate let go early" invalidation worker/engine/visibility/gate.c \

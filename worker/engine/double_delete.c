@@ -101,7 +101,7 @@ static void start_redo(struct double_delete *double_delete, struct overdue_range
     redo->job =
         source->start_redo(source->context, &(struct redo_request){.topic = tracker->topic,
                                                                    .partition = tracker->partition,
-                                                                   .from = range->oldest->first_offset,
+                                                                   .from = range->oldest->start.offset,
                                                                    .since_ms = REDO_NO_TIME,
                                                                    .until = range->until,
                                                                    .has_known_gap = range->has_gap,

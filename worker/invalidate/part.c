@@ -4,10 +4,10 @@
 #include "common/loop.h"
 #include "common/thread.h"
 #include "common/timer.h"
+#include "worker/engine/gap.h"
 #include "worker/engine/visibility/watch.h"
 #include "worker/invalidate/checks/check.h"
 #include "worker/invalidate/feed_watch/watch.h"
-#include "worker/sources/kafka/gap.h"
 #include "worker/sources/kafka/partitions.h"
 
 enum { DRAIN_POLL_MS = 10 };
@@ -17,7 +17,6 @@ struct invalidate_half {
     struct event_base *base;
     struct thread thread;
     struct engine engine;
-    struct kafka_source kafka;
     struct partitions *partitions;
     struct feed_watch *feed_watch; /* safe from any thread */
     struct timer *drain;
@@ -61,8 +60,7 @@ static void check_drained(void *context)
 {
     struct invalidate_half *invalidation = context;
     if (clock_monotonic_ms() < invalidation->deadline_ms &&
-        (dead_letters_status(invalidation->kafka.dead_letters)->pending > 0 ||
-         engine_has_work_before(&invalidation->engine, invalidation->deadline_ms)))
+        engine_has_work_before(&invalidation->engine, invalidation->deadline_ms))
         timer_fire_within(invalidation->drain, DRAIN_POLL_MS);
     else
         event_base_loopbreak(invalidation->base);
@@ -75,17 +73,17 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         return NULL;
     struct invalidate_half *invalidation = g_new(struct invalidate_half, 1);
     *invalidation = (struct invalidate_half){.base = base};
-    engine_open(&invalidation->engine, base, configuration, dry_run ? ENGINE_DRY_RUN : ENGINE_LIVE,
-                kafka_source_init(&invalidation->kafka, &invalidation->engine));
-    invalidation->partitions = partitions_new(invalidation->base, configuration, &invalidation->kafka, error);
+    engine_open(&invalidation->engine, base, configuration, dry_run ? ENGINE_DRY_RUN : ENGINE_LIVE);
+    invalidation->partitions =
+        partitions_new(invalidation->base, configuration, &invalidation->engine, error);
     if (!invalidation->partitions) {
         engine_close(&invalidation->engine);
         event_base_free(invalidation->base);
         g_free(invalidation);
         return NULL;
     }
-    invalidation->feed_watch =
-        feed_watch_start(base, configuration, invalidation->kafka.client, &invalidation->engine, dry_run);
+    invalidation->feed_watch = feed_watch_start(
+        base, configuration, partitions_client(invalidation->partitions), &invalidation->engine, dry_run);
     dispatcher_note_arrivals(invalidation->engine.dispatcher, feed_watch_arrivals(invalidation->feed_watch));
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);
@@ -109,12 +107,14 @@ static void describe_on_loop(struct invalidate_half *invalidation, void *status)
                             (double)dispatcher_parked(engine->dispatcher));
     visibility_describe(status);
     sweeper_describe(engine->sweeper, status);
-    cJSON_AddNumberToObject(status, "redos_pending", (double)redo_pending(invalidation->kafka.redo));
+    cJSON_AddNumberToObject(status, "redos_pending", (double)engine_pending_redos(engine));
     cJSON_AddNumberToObject(status, "gap_messages", gap_total());
     cJSON_AddNumberToObject(status, "dead_letters", dead_letters_total());
-    if (dead_letters_total() > 0)
-        cJSON_AddStringToObject(status, "last_dead_letter",
-                                dead_letters_status(invalidation->kafka.dead_letters)->last_reason.message);
+    for (int kind = 0; kind < SOURCE_KINDS && dead_letters_total() > 0; kind++) {
+        const struct dead_letters *letters = engine->sources[kind].letters;
+        if (letters && *letters->last_reason.message && !cJSON_HasObjectItem(status, "last_dead_letter"))
+            cJSON_AddStringToObject(status, "last_dead_letter", letters->last_reason.message);
+    }
     cJSON_AddItemToObject(status, "rules", tallies_describe(&engine->tallies));
     cJSON_AddItemToObject(status, "templates", dispatcher_describe_templates(engine->dispatcher));
 }

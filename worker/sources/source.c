@@ -21,3 +21,11 @@ bool resume_token_parse(const char *text, struct resume_token *token)
         token->proof[0] = '\0';
     return is_read && token->offset >= 0;
 }
+
+struct partition_words partition_in_words(const char *topic, int32_t partition)
+{
+    struct partition_words words = {"the binlog"};
+    if (source_kind_of(topic) == SOURCE_OF_KAFKA)
+        g_snprintf(words.text, sizeof words.text, "%s partition %d", topic, partition);
+    return words;
+}

@@ -8,6 +8,20 @@
 
 /* What passes between the engine and the source that feeds it. All of it happens on the engine's loop. */
 
+enum source_kind { SOURCE_OF_KAFKA, SOURCE_OF_BINLOG, SOURCE_KINDS };
+
+static inline enum source_kind source_kind_of(const char *topic)
+{
+    return log_is_binlog(text_from(topic)) ? SOURCE_OF_BINLOG : SOURCE_OF_KAFKA;
+}
+
+/* "shop.changes partition 3" or "the binlog", for messages. */
+struct partition_words {
+    char text[PARTITION_NAME_SIZE + 16];
+};
+
+struct partition_words partition_in_words(const char *topic, int32_t partition);
+
 /* Where one of a source's partitions can be taken up again. Others order tokens by their offsets, and store
  * the rest unread. Only the source can tell from it whether the partition is still the log that was read. */
 struct resume_token {
@@ -41,8 +55,8 @@ struct redo_request {
     const char *suspicion; /* if set, why there is a gap: a known one, or else all before the stretch */
     bool has_known_gap;    /* the stretch has a gap that was reported, and must be swept once more */
     const struct slot_set *slots; /* only keys in these; NULL for all. It is copied */
-    /* Once every delete is done, and never before redo_start returns. `offsets` is the length of the stretch.
-     */
+    /* Once every delete is done, and never before redo_start returns. `offsets` is how many messages the
+     * stretch had. */
     void (*done)(void *context, int64_t offsets);
     void *context;
 };
@@ -56,18 +70,15 @@ struct dead_letter {
     struct text value;
 };
 
+/* What the engine's pieces ask of whichever source a topic belongs to. */
 struct change_source {
     /* Delivers a stretch again, beside the live messages. */
     struct redo_job *(*start_redo)(void *context, const struct redo_request *request);
     /* After either, `done` is not called and the job may not be used. A disowned job is still carried out. */
     void (*cancel_redo)(struct redo_job *job);
     void (*disown_redo)(struct redo_job *job);
-    /* Stops delivering, or goes on. It is called often, also when nothing has changed. */
-    void (*hold)(void *context, bool is_held);
     /* Copies the letter, and holds its range until it is stored. */
     void (*keep_letter)(void *context, const struct dead_letter *letter);
-    /* The memory taken by letters about refused keys that have yet to be stored. */
-    size_t (*letter_bytes)(void *context);
     void *context;
 };
 

@@ -18,7 +18,6 @@ static char **topics;
 struct replay {
     struct event_base *base;
     struct engine engine;
-    struct kafka_source kafka;
     struct timer *poll;
     struct progress progress;
     struct stall_watch stall;
@@ -26,7 +25,7 @@ struct replay {
 
 static bool is_done(const struct replay *replay)
 {
-    return redo_pending(replay->kafka.redo) == 0;
+    return engine_pending_redos(&replay->engine) == 0;
 }
 
 static void watch(void *context)
@@ -44,7 +43,7 @@ static bool report(const struct replay *replay, struct error *error)
 {
     const struct engine *engine = &replay->engine;
     const struct double_delete_counts counts = double_delete_counts(engine->double_delete);
-    const struct dead_letter_status *letters = dead_letters_status(replay->kafka.dead_letters);
+    const struct dead_letters *letters = engine->sources[SOURCE_OF_KAFKA].letters;
     size_t unreadable = letters->repeated - counts.refusals;
     printf("Replayed %" PRId64 " messages and deleted %.0f keys.\n", replay->progress.done,
            tally_total_found());
@@ -71,17 +70,19 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
                             .stall = stall_watch_start(configuration->redis)};
     if (!replay.base)
         return false;
-    engine_open(&replay.engine, replay.base, configuration, ENGINE_REPLAY,
-                kafka_source_init(&replay.kafka, &replay.engine));
-    kafka_source_open(&replay.kafka, replay.base, configuration, client);
+    engine_open(&replay.engine, replay.base, configuration, ENGINE_REPLAY);
+    const struct engine_source *kafka =
+        engine_add_source(&replay.engine, configuration, SOURCE_OF_KAFKA,
+                          kafka_redo_reader_new(replay.base, configuration, client),
+                          kafka_dead_letters_new(replay.base, configuration));
     for (const rd_kafka_topic_partition_t *entry = partitions->elems;
          entry < partitions->elems + partitions->cnt; entry++) {
-        if (strcmp(entry->topic, dead_letters_status(replay.kafka.dead_letters)->topic) != 0)
-            redo_start(replay.kafka.redo, &(struct redo_request){.topic = entry->topic,
-                                                                 .partition = entry->partition,
-                                                                 .from = REDO_NO_OFFSET,
-                                                                 .since_ms = since_ms,
-                                                                 .until = REDO_NO_OFFSET});
+        if (strcmp(entry->topic, kafka->letters->place) != 0)
+            redo_start(kafka->redo, &(struct redo_request){.topic = entry->topic,
+                                                           .partition = entry->partition,
+                                                           .from = REDO_NO_OFFSET,
+                                                           .since_ms = since_ms,
+                                                           .until = REDO_NO_OFFSET});
     }
     replay.poll = timer_new(replay.base, watch, &replay);
     timer_fire_within(replay.poll, POLL_MS);
@@ -90,7 +91,6 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
     bool is_complete = report(&replay, error);
     timer_free(replay.poll);
     engine_close(&replay.engine);
-    kafka_source_close(&replay.kafka);
     event_base_free(replay.base);
     return is_complete;
 }

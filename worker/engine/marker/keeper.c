@@ -9,7 +9,7 @@ enum { TICK_MS = 100 };
 
 struct marker_keeper {
     struct marker_context world;
-    const char *group;
+    enum source_kind kind;
     GPtrArray *trackers;
     struct timer *tick;
 };
@@ -23,16 +23,17 @@ static struct node *node_at(const struct marker_keeper *markers, unsigned index)
 #define FOR_EACH_MARKER(marker, all) \
     struct marker *(marker); \
     for (unsigned i = 0; i < router_nodes((all)->world.router)->len; i++) \
-        for (GList *link = node_at(all, i)->markers; link && ((marker) = link->data); link = link->next)
+        for (GList *link = node_at(all, i)->markers[(all)->kind]; link && ((marker) = link->data); \
+             link = link->next)
 
 static struct marker *find_or_add_marker(struct marker_keeper *markers, struct node *node, unsigned number)
 {
-    for (GList *link = node->markers; link; link = link->next) {
+    for (GList *link = node->markers[markers->kind]; link; link = link->next) {
         if (marker_number(link->data) == number)
             return link->data;
     }
     struct marker *marker = marker_new(&markers->world, node, number);
-    node->markers = g_list_append(node->markers, marker);
+    node->markers[markers->kind] = g_list_append(node->markers[markers->kind], marker);
     for (unsigned i = 0; i < markers->trackers->len; i++)
         marker_track(marker, markers->trackers->pdata[i]);
     return marker;
@@ -49,9 +50,10 @@ static void find_shards(struct marker_keeper *markers)
         router_nodes(markers->world.router)->len == 0)
         return;
     struct node *node = node_at(markers, 0);
-    if (!node->shard_finder)
-        node->shard_finder = shard_finder_new(node, markers->world.key_prefix, on_shard_found, markers);
-    shard_finder_tick(node->shard_finder);
+    struct shard_finder **finder = &node->shard_finders[markers->kind];
+    if (!*finder)
+        *finder = shard_finder_new(node, markers->world.key_prefix, on_shard_found, markers);
+    shard_finder_tick(*finder);
 }
 
 static void tick(void *context)
@@ -63,10 +65,10 @@ static void tick(void *context)
     timer_fire_within(markers->tick, TICK_MS);
 }
 
-void marker_keeper_name(struct marker_keeper *markers, const char *kafka_cluster_id)
+void marker_keeper_name(struct marker_keeper *markers, const char *group, const char *kafka_cluster_id)
 {
     if (!markers->world.key_prefix)
-        markers->world.key_prefix = watermark_key_prefix(markers->group, kafka_cluster_id);
+        markers->world.key_prefix = watermark_key_prefix(group, kafka_cluster_id);
 }
 
 void marker_keeper_track(struct marker_keeper *markers, struct offset_tracker *tracker)
@@ -101,12 +103,14 @@ void marker_keeper_node_changed(struct marker_keeper *markers, struct node *node
 
 void marker_keeper_node_lost(struct node *node, bool is_removed)
 {
-    if (is_removed) {
-        g_clear_list(&node->markers, (GDestroyNotify)marker_retire);
-        g_clear_pointer(&node->shard_finder, shard_finder_free);
+    for (int kind = 0; is_removed && kind < SOURCE_KINDS; kind++) {
+        g_clear_list(&node->markers[kind], (GDestroyNotify)marker_retire);
+        g_clear_pointer(&node->shard_finders[kind], shard_finder_free);
     }
-    for (GList *link = node->markers; link; link = link->next)
-        marker_doubt(link->data);
+    for (int kind = 0; kind < SOURCE_KINDS; kind++) {
+        for (GList *link = node->markers[kind]; link; link = link->next)
+            marker_doubt(link->data);
+    }
 }
 
 void marker_keeper_visit(struct marker_keeper *markers, marker_visitor *visit, void *context)
@@ -124,12 +128,13 @@ bool marker_keeper_are_settled(const struct marker_keeper *markers)
 }
 
 struct marker_keeper *marker_keeper_new(struct event_base *base, const struct configuration *configuration,
-                                        struct router *router, const struct change_source *source)
+                                        struct router *router, const struct change_source *source,
+                                        enum source_kind kind)
 {
     struct marker_keeper *markers = g_new(struct marker_keeper, 1);
     *markers = (struct marker_keeper){
         .world = {router, source, invalidate_settings_of(configuration)->redo_window_ms, NULL},
-        .group = configuration->kafka->group,
+        .kind = kind,
         .trackers = g_ptr_array_new(),
         .tick = timer_new(base, tick, markers)};
     return markers;

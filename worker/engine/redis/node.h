@@ -38,8 +38,9 @@ struct node {
     struct op_queue asking_ops;
     size_t targets_in_flight;
     size_t bytes_in_flight;
-    GList *markers; /* one, or one for each server behind a proxy; these two are marker/keeper.c's */
-    struct shard_finder *shard_finder;
+    /* These two are marker/keeper.c's. A source has one marker, or one for each server behind a proxy. */
+    GList *markers[SOURCE_KINDS];
+    struct shard_finder *shard_finders[SOURCE_KINDS];
 
     int64_t names_leases_until_ms; /* these three are revocation.c's */
     unsigned unlooked_ops;

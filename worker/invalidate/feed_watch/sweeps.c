@@ -46,6 +46,12 @@ static void drop_sweep(void *element)
     feed_sweep_release(sweep);
 }
 
+static void note_sweep(const struct feed_sweeps *sweeps)
+{
+    for (int kind = 0; kind < SOURCE_KINDS; kind++)
+        marker_keeper_note_sweep(sweeps->engine->sources[kind].markers);
+}
+
 static void begin(const struct feed_sweeps *sweeps, struct feed_sweep *sweep)
 {
     sweep->lost_connections = sweeps->engine->lost_connections;
@@ -66,7 +72,7 @@ static void end_finished(void *context)
         if (!atomic_exchange(&sweep->is_done, true)) {
             sweep->done_ms = now_ms;
             sweeps->count--;
-            marker_keeper_note_sweep(sweeps->engine->markers);
+            note_sweep(sweeps);
         }
         if (now_ms - sweep->done_ms > sweeps->redo_window_ms) {
             g_ptr_array_remove_index_fast(sweeps->running, i);
@@ -87,7 +93,7 @@ static void start_requested(void *context)
         sweep->tracker = offset_tracker_new("(feed watch)", 0, 0);
         sweep->tracker->is_redo = true; /* the changes are old, so there is no commit to wait for */
         begin(sweeps, sweep);
-        marker_keeper_note_sweep(sweeps->engine->markers); /* in case it stops before it sees the end */
+        note_sweep(sweeps); /* in case it stops before it sees the end */
         g_ptr_array_add(sweeps->running, sweep);
     }
     end_finished(sweeps);

@@ -65,12 +65,12 @@ static void on_checked(void *context, void *place, struct log_position position)
     cursor->is_checked = true;
 }
 
-static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
 {
     note_gap(context, cursor,
-             stop->cause == KAFKA_STOP_REMOVED     ? "Kafka no longer has it"
-             : stop->cause == KAFKA_STOP_REWRITTEN ? "the topic was truncated or re-created"
-                                                   : stop->reason);
+             stop->cause == LOG_STOP_REMOVED     ? "Kafka no longer has it"
+             : stop->cause == LOG_STOP_REWRITTEN ? "the topic was truncated or re-created"
+                                                 : stop->reason);
 }
 
 static void on_round_done(void *context)

@@ -1,31 +1,15 @@
 #pragma once
 
-#include "common/kafka/reader.h"
 #include "worker/engine/engine.h"
-#include "worker/sources/kafka/dead_letters.h"
-#include "worker/sources/kafka/redo.h"
 
-/* Kafka as the engine's source. In the service, partitions.h adds the live reading. */
-struct kafka_source {
-    struct change_source interface;
-    struct engine *engine;
-    rd_kafka_t *client; /* for look-ups */
-    struct dead_letters *dead_letters;
-    struct redo *redo;
-    struct kafka_reader *reader; /* the live one, if any */
-    bool is_held, is_redo_first;
-};
+/* Kafka as a source. In the service, partitions.h adds the live reading. */
 
-/* In this order: init, open the engine with the interface that it returns, open, close the engine, close. */
-const struct change_source *kafka_source_init(struct kafka_source *source, struct engine *engine);
-void kafka_source_open(struct kafka_source *source, struct event_base *base,
-                       const struct configuration *configuration, rd_kafka_t *client);
-void kafka_source_close(struct kafka_source *source);
-
-/* Says why work is overdue, as far as the engine shows it. `is_unread` if it has yet to be read. */
-void kafka_source_explain_overdue(const struct kafka_source *source,
-                                  const struct invalidate_settings *settings, bool is_unread,
-                                  struct error *cause);
+/* `client` is for look-ups, and must outlive the result. */
+struct redo_reader *kafka_redo_reader_new(struct event_base *base, const struct configuration *configuration,
+                                          rd_kafka_t *client);
+/* Writes to the dead-letter topic. */
+struct dead_letters *kafka_dead_letters_new(struct event_base *base,
+                                            const struct configuration *configuration);
 
 /* NULL on failure. */
 struct source_follower *kafka_follower_new(const struct configuration *configuration,

@@ -4,8 +4,8 @@
 #include "common/hash_table.h"
 #include "common/kafka/query.h"
 #include "common/timer.h"
+#include "worker/engine/gap.h"
 #include "worker/engine/marker/watermark.h"
-#include "worker/sources/kafka/gap.h"
 
 enum { DELAY_MS = 3000, HOLDS_UNREAD = 0x100 /* beside enum topic_content */ };
 

@@ -15,8 +15,7 @@
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "common/timer.h"
-#include "worker/rules/unswept.h"
-#include "worker/sources/kafka/gap.h"
+#include "worker/engine/gap.h"
 #include "worker/sources/kafka/marker_cleanup.h"
 #include "worker/sources/kafka/recovery.h"
 #include "worker/sources/kafka/stores.h"
@@ -25,16 +24,9 @@
 METRIC(lag_metric, METRIC_GAUGE, "invalidate_lag_messages",
        "Messages in the partition whose two deletes are not both done. NaN if that can't be measured.",
        "topic", "partition");
-METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
-       "The age of the oldest such message. It includes the delay before the second delete, but no paced "
-       "sweep. NaN if a lag is.");
-METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
-       "How full `invalidate.buffer` is; at 1, reading stops.");
 METRIC(restarts_metric, METRIC_COUNTER, "invalidate_partition_restarts_total",
        "Times that a partition was read again from an earlier place, because it was cut short or its topic "
        "re-created.");
-METRIC(ticks_metric, METRIC_COUNTER, "invalidate_ticks_total",
-       "Passes of the loop that commits finished messages, about ten a second. Fewer mean a starved worker.");
 
 enum { TICK_MS = 100, SURVEY_INTERVAL_MS = 2000, SURVEY_RETRY_MS = 250, WATCH_INTERVAL_MS = 1000 };
 
@@ -54,7 +46,8 @@ struct change_partition {
 };
 
 struct partitions {
-    struct kafka_source *source;
+    struct engine_source *source;
+    const char *group_name;
     struct engine *engine;
     const struct invalidate_settings *settings; /* as at the start */
     struct arena arena;
@@ -79,15 +72,15 @@ static void close_tracker(struct partitions *partitions, struct change_partition
     kafka_reader_stop(partitions->reader, partition->topic, partition->number);
     g_clear_pointer(&partition->rules_redo, redo_cancel);
     partition->noted_spell = (struct mixed_rules){0};
-    if (partitions->engine->markers)
-        marker_keeper_forget(partitions->engine->markers, partition->tracker);
+    if (partitions->source->markers)
+        marker_keeper_forget(partitions->source->markers, partition->tracker);
     g_clear_pointer(&partition->tracker, offset_tracker_abandon);
 }
 
 static void name_markers(struct partitions *partitions)
 {
     g_autofree char *cluster_id = kafka_cluster_id(kafka_group_client(partitions->group));
-    marker_keeper_name(partitions->engine->markers, cluster_id);
+    marker_keeper_name(partitions->source->markers, partitions->group_name, cluster_id);
 }
 
 static void reach(struct change_partition *partition, struct log_position position)
@@ -114,9 +107,9 @@ static void open_tracker(struct partitions *partitions, struct change_partition 
     tracker->rewound_to = model->rewound_to;
     progress_log_note(&tracker->log, &tracker->token, clock_wall_ms());
     partition->tracker = tracker;
-    if (partitions->engine->markers) {
+    if (partitions->source->markers) {
         name_markers(partitions);
-        marker_keeper_track(partitions->engine->markers, tracker);
+        marker_keeper_track(partitions->source->markers, tracker);
     }
     if (tracker->log.owes_sweep)
         dispatcher_take_gap(partitions->engine->dispatcher, tracker, tracker->position);
@@ -212,7 +205,7 @@ static void on_checked(void *context, void *cursor, struct log_position position
     recovery_on_checked(&((struct change_partition *)cursor)->recovery);
 }
 
-static void on_stopped(void *context, void *cursor, const struct kafka_stop *stop)
+static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
 {
     struct partitions *partitions = context;
     struct change_partition *partition = cursor;
@@ -224,8 +217,8 @@ static void on_stopped(void *context, void *cursor, const struct kafka_stop *sto
                    "which were never read");
         dispatcher_take_gap(partitions->engine->dispatcher, partition->tracker, stop->next_offset);
         read_from(partitions, partition,
-                  stop->cause == KAFKA_STOP_REMOVED ? log_position_of_oldest(stop->next_offset)
-                                                    : (struct log_position){.offset = stop->next_offset});
+                  stop->cause == LOG_STOP_REMOVED ? log_position_of_oldest(stop->next_offset)
+                                                  : (struct log_position){.offset = stop->next_offset});
         return;
     }
     if (was_reading) {
@@ -246,7 +239,7 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
 {
     struct partitions *partitions = context;
     /* A pattern may cover it, and each letter would then make another. */
-    if (strcmp(topic, dead_letters_status(partitions->source->dead_letters)->topic) == 0)
+    if (strcmp(topic, partitions->source->letters->place) == 0)
         return NULL;
     char label[16];
     g_snprintf(label, sizeof label, "%d", number);
@@ -352,7 +345,6 @@ static void watch_overdue(void *context)
         if ((is_slow || is_unread) && count++ == 0)
             first = partition;
     }
-    unswept_expire(now_ms);
     timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
     if (!first) {
         problem_clear("deletes_overdue", "invalidate");
@@ -360,7 +352,8 @@ static void watch_overdue(void *context)
     }
     struct error cause;
     if (first->tracker)
-        kafka_source_explain_overdue(partitions->source, partitions->settings, are_all_unread, &cause);
+        engine_explain_overdue(partitions->engine, SOURCE_OF_KAFKA, partitions->settings, are_all_unread,
+                               &cause);
     else if (!health_find_down("invalidate", "redis", &cause))
         error_write(&cause, "start_from can't be applied yet, and the log says why");
     problem_raise("deletes_overdue", "invalidate",
@@ -446,10 +439,7 @@ static void tick(void *context)
     }
     if (are_all_placed)
         partitions->has_started = true;
-    const struct budget *budget = &partitions->engine->budget;
-    series_set(metric_series(&oldest_metric), add_up(partitions).oldest_seconds);
-    series_set(metric_series(&buffer_metric), (double)budget->used / (double)budget->limit);
-    series_add(metric_series(&ticks_metric), 1);
+    engine_note_tick(partitions->engine, SOURCE_OF_KAFKA, add_up(partitions).oldest_seconds);
     timer_fire_within(partitions->tick, TICK_MS);
 }
 
@@ -500,17 +490,27 @@ void partitions_reload(struct partitions *partitions, const struct configuration
         members_set_rules(kafka_group_members(partitions->group), fingerprint_rules(configuration));
 }
 
+static void hold(void *reader, bool is_held)
+{
+    kafka_reader_hold(reader, is_held);
+}
+
+rd_kafka_t *partitions_client(const struct partitions *partitions)
+{
+    return kafka_group_client(partitions->group);
+}
+
 struct partitions *partitions_new(struct event_base *base, const struct configuration *configuration,
-                                  struct kafka_source *source, struct error *error)
+                                  struct engine *engine, struct error *error)
 {
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, on_rebalanced};
     static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
                                                              on_checked};
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct partitions *partitions = g_new(struct partitions, 1);
-    struct engine *engine = source->engine;
     bool dry_run = engine->mode == ENGINE_DRY_RUN;
-    *partitions = (struct partitions){.source = source, .engine = engine, .settings = settings};
+    *partitions = (struct partitions){
+        .group_name = configuration->kafka->group, .engine = engine, .settings = settings};
     const struct kafka_group_options options = {"invalidate",
                                                 invalidate_group_id(configuration, &partitions->arena),
                                                 settings->topics,
@@ -540,10 +540,14 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
     partitions->watch = timer_new(base, watch_overdue, partitions);
     partitions->tick = timer_new(base, tick, partitions);
     partitions->survey = timer_new(base, survey, partitions);
-    source->reader = partitions->reader;
-    kafka_source_open(source, base, configuration, client);
+    struct engine_source *source = partitions->source = engine_add_source(
+        engine, configuration, SOURCE_OF_KAFKA, kafka_redo_reader_new(base, configuration, client),
+        kafka_dead_letters_new(base, configuration));
+    source->hold = hold;
+    source->context = partitions->reader;
+    engine_regulate(engine);
     partitions->cleanup =
-        engine->markers ? marker_cleanup_new(base, client, engine->markers, engine->dispatcher) : NULL;
+        source->markers ? marker_cleanup_new(base, client, source->markers, engine->dispatcher) : NULL;
     timer_fire_within(partitions->tick, 0);
     timer_fire_within(partitions->watch, WATCH_INTERVAL_MS);
     return partitions;
@@ -560,7 +564,6 @@ void partitions_stop(struct partitions *partitions)
 
 void partitions_free(struct partitions *partitions, int64_t deadline_ms)
 {
-    kafka_source_close(partitions->source);
     first_start_free(partitions->first_start);
     g_clear_pointer(&partitions->offsets, offset_query_free);
     kafka_group_free(partitions->group, deadline_ms);

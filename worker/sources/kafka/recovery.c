@@ -35,9 +35,9 @@ enum recovery_action recovery_on_offsets(struct recovery *recovery, const struct
 }
 
 enum recovery_action recovery_on_stop(struct recovery *recovery, const struct offset_tracker *tracker,
-                                      const struct kafka_stop *stop, struct offset_tracker *model)
+                                      const struct log_stop *stop, struct offset_tracker *model)
 {
-    if (stop->cause != KAFKA_STOP_REWRITTEN && recovery->state == RECOVERY_READING)
+    if (stop->cause != LOG_STOP_REWRITTEN && recovery->state == RECOVERY_READING)
         return RECOVERY_PASS_GAP;
     *model = (struct offset_tracker){.log = tracker->log};
     model->log.owes_sweep = true; /* nothing tells whether what was cut off had all been read */

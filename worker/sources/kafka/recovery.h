@@ -30,5 +30,5 @@ enum recovery_action {
 enum recovery_action recovery_on_offsets(struct recovery *recovery, const struct kafka_offsets *offsets,
                                          const struct log_position *start, struct offset_tracker *model);
 enum recovery_action recovery_on_stop(struct recovery *recovery, const struct offset_tracker *tracker,
-                                      const struct kafka_stop *stop, struct offset_tracker *model);
+                                      const struct log_stop *stop, struct offset_tracker *model);
 void recovery_on_checked(struct recovery *recovery);

@@ -185,14 +185,14 @@ static void stop_before(struct partition *partition, int64_t next, const char *l
                              first, next - 1, loss, advice, name_of(partition), next);
 }
 
-static void on_stop(struct partition *partition, const struct kafka_stop *stop)
+static void on_stop(struct partition *partition, const struct log_stop *stop)
 {
     if (partition->phase == PARTITION_SHORT) {
         halt(partition, PARTITION_NEEDS_FORK, RETRY_QUERY_MS);
-    } else if (stop->cause == KAFKA_STOP_REWRITTEN) {
+    } else if (stop->cause == LOG_STOP_REWRITTEN) {
         wal_appender_suspect_other_reader(&partition->appender); /* which would read the other log */
         halt(partition, PARTITION_NEEDS_FORK, partition->has_warned ? RETRY_QUERY_MS : 0);
-    } else if (stop->cause == KAFKA_STOP_REMOVED) {
+    } else if (stop->cause == LOG_STOP_REMOVED) {
         stop_before(partition, stop->next_offset, "are missing from MySQL, Kafka and this WAL",
                     "If another instance's WAL has them, flush that with `cachewarden wal replay`",
                     RETRY_GAP_MS);

@@ -67,7 +67,7 @@ struct partition_event {
     const struct log_record *records;
     size_t count;
     struct log_position position;
-    const struct kafka_stop *stop;
+    const struct log_stop *stop;
     const struct kafka_offsets *offsets;
     const struct partition_query *query;
 };

@@ -119,7 +119,7 @@ static void on_checked(void *context, void *partition, struct log_position posit
     step(context, partition, (struct partition_event){PARTITION_ON_CHECKED, .position = position});
 }
 
-static void on_stopped(void *context, void *partition, const struct kafka_stop *stop)
+static void on_stopped(void *context, void *partition, const struct log_stop *stop)
 {
     step(context, partition, (struct partition_event){PARTITION_ON_STOP, .stop = stop});
     timer_fire_within(((struct write_topics *)context)->tick, EAGER_TICK_MS);

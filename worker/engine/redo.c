@@ -1,10 +1,9 @@
-#include "worker/sources/kafka/redo.h"
+#include "worker/engine/redo.h"
 
 #include "common/hash_table.h"
 #include "common/metrics.h"
 #include "common/timer.h"
-#include "worker/sources/kafka/gap.h"
-#include "worker/sources/kafka/redo_queue.h"
+#include "worker/engine/gap.h"
 
 METRIC(redone_metric, METRIC_COUNTER, "invalidate_redone_messages_total",
        "Messages read again, because Redis forgot their deletes or a MySQL replica was late.");
@@ -12,12 +11,8 @@ METRIC(redone_metric, METRIC_COUNTER, "invalidate_redone_messages_total",
 enum { POLL_MS = 20, RETRY_MS = 500 };
 
 struct redo {
-    struct event_base *base;
-    const struct configuration *configuration;
+    struct redo_reader *reader;
     struct dispatcher *dispatcher;
-    struct offset_query *offsets;
-    struct kafka_reader *reader; /* opened for the first reading */
-    bool is_held;
     GHashTable *queues; /* by "topic:partition" */
     size_t pending;
     struct timer *poll;
@@ -29,14 +24,19 @@ static void carry_out(struct redo_queue *queue, const struct redo_action *action
     struct redo *redo = queue->redo;
     switch (action->kind) {
     case REDO_FETCH:
-        kafka_reader_start(redo->reader, queue->topic, queue->partition, action->position, queue);
+        redo->reader->start(redo->reader, queue, &action->position);
         break;
     case REDO_STOP_FETCHING:
-        kafka_reader_stop(redo->reader, queue->topic, queue->partition);
+        redo->reader->stop(redo->reader, queue);
         break;
     case REDO_REPORT_LOSS:
-        gap_report(queue->topic, queue->partition, action->position.offset, action->until, action->cause,
-                   "which had to be redone");
+        if (queue->is_binlog)
+            gap_report_in_binlog(TEXT(""), TEXT(""),
+                                 action->cause ? action->cause
+                                               : "MySQL has purged files that had to be read again");
+        else
+            gap_report(queue->topic, queue->partition, action->position.offset, action->until, action->cause,
+                       "which had to be redone");
         break;
     case REDO_REPORT_SUSPICION:
         gap_report_unmeasured(queue->topic, queue->partition, action->cause);
@@ -62,7 +62,7 @@ void redo_cancel(struct redo_job *job)
 {
     struct redo_queue *queue = job->queue;
     queue->redo->pending--;
-    offset_query_forget(queue->redo->offsets, job);
+    queue->redo->reader->forget(queue->redo->reader, job);
     redo_queue_remove(job);
     carry_out_actions(queue);
 }
@@ -72,61 +72,38 @@ void redo_disown(struct redo_job *job)
     job->request.done = NULL;
 }
 
-static void on_checked(void *context, void *queue, struct log_position position)
+void redo_on_checked(struct redo_queue *queue)
 {
-    (void)context, (void)position;
     redo_queue_on_checked(queue);
     carry_out_actions(queue);
 }
 
-static size_t on_messages(void *context, void *cursor, const struct log_record *records, size_t count)
+size_t redo_on_records(struct redo_queue *queue, const struct log_record *records, size_t count)
 {
-    struct redo_queue *queue = cursor;
     const struct dispatcher_filter filter = {redo_queue_wants, queue};
     size_t wanted = redo_queue_on_records(queue, records, count), taken = 0;
     if (wanted > 0)
-        taken =
-            dispatcher_take(((struct redo *)context)->dispatcher, queue->tracker, records, wanted, &filter);
+        taken = dispatcher_take(queue->redo->dispatcher, queue->tracker, records, wanted, &filter);
     series_add(metric_series(&redone_metric), (double)taken);
-    taken = taken < wanted ? taken : count;
-    redo_queue_on_progress(queue, records[taken - 1].offset + 1);
     carry_out_actions(queue);
-    return taken;
+    return taken < wanted ? taken : count;
 }
 
-static void on_end(void *context, void *queue, int64_t next_offset)
+void redo_on_progress(struct redo_queue *queue, int64_t next_offset)
 {
-    (void)context, (void)next_offset;
-    redo_queue_on_progress(queue, INT64_MAX);
+    redo_queue_on_progress(queue, next_offset);
     carry_out_actions(queue);
 }
 
-static void on_stopped(void *context, void *queue, const struct kafka_stop *stop)
+void redo_on_stop(struct redo_queue *queue, const struct log_stop *stop)
 {
-    (void)context;
     redo_queue_on_stop(queue, stop);
     carry_out_actions(queue);
 }
 
-static void on_round_done(void *context)
+void redo_on_round_done(struct redo *redo)
 {
-    dispatcher_flush(((struct redo *)context)->dispatcher);
-}
-
-static bool open_reader(struct redo *redo)
-{
-    static const struct kafka_reader_events events = {on_messages, on_end, on_stopped, on_round_done,
-                                                      on_checked};
-    AUTO_ARENA(arena);
-    struct error error;
-    redo->reader =
-        kafka_reader_new(redo->configuration->kafka, invalidate_group_id(redo->configuration, &arena),
-                         redo->base, &events, redo, &error);
-    if (redo->reader)
-        kafka_reader_hold(redo->reader, redo->is_held);
-    else
-        log_error("invalidate: cannot redo deletes: %s", error.message);
-    return redo->reader;
+    dispatcher_flush(redo->dispatcher);
 }
 
 static void poll_queues(void *context)
@@ -138,13 +115,14 @@ static void poll_queues(void *context)
         struct redo_queue *queue = link->data;
         for (struct redo_job *job; (job = redo_queue_find_finished(queue));) {
             const struct redo_request request = job->request;
+            int64_t count = queue->is_binlog ? job->record_count : MAX(request.until - request.from, 0);
             redo_cancel(job);
             if (request.done)
-                request.done(request.context, MAX(request.until - request.from, 0));
+                request.done(request.context, count);
         }
         if (!redo_queue_find(queue, JOB_UNCHECKED) && !redo_queue_find(queue, JOB_QUEUED))
             continue;
-        can_read = can_read && (redo->reader || open_reader(redo));
+        can_read = can_read && redo->reader->open(redo->reader);
         if (can_read)
             redo_queue_on_tick(queue);
         carry_out_actions(queue);
@@ -158,35 +136,25 @@ static void poll_queues(void *context)
 static void locate_jobs(void *context)
 {
     struct redo *redo = context;
-    if (offset_query_is_busy(redo->offsets))
-        return;
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new();
     FOR_EACH_VALUE (struct redo_queue, queue, redo->queues) {
         struct redo_job *job = redo_queue_find(queue, JOB_UNLOCATED);
-        if (!job)
-            continue;
-        unsigned since = job->request.since_ms == REDO_NO_TIME ? 0 : KAFKA_ASK_SINCE;
-        offset_query_add(redo->offsets,
-                         (struct kafka_offsets){.subject = job,
-                                                .topic = queue->topic,
-                                                .partition = queue->partition,
-                                                .questions = KAFKA_ASK_OLDEST | KAFKA_ASK_END | since,
-                                                .since_ms = since ? job->request.since_ms : 0});
+        if (job)
+            g_ptr_array_add(jobs, job);
     }
-    offset_query_start(redo->offsets);
+    if (jobs->len > 0)
+        redo->reader->locate(redo->reader, jobs);
 }
 
-static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
+void redo_on_extent(struct redo_job *job, const struct log_extent *extent)
 {
-    struct redo *redo = context;
-    bool has_failed = false;
-    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
-        has_failed |= !offsets->is_answered;
-        if (!offsets->is_answered)
-            continue;
-        redo_queue_on_offsets(offsets->subject, offsets);
-        carry_out_actions(((struct redo_job *)offsets->subject)->queue);
-        timer_fire_within(redo->poll, 0);
-    }
+    redo_queue_on_offsets(job, extent);
+    carry_out_actions(job->queue);
+    timer_fire_within(job->queue->redo->poll, 0);
+}
+
+void redo_on_look_up_ended(struct redo *redo, bool has_failed)
+{
     timer_fire_within(redo->locate, has_failed ? RETRY_MS : 0);
 }
 
@@ -200,6 +168,7 @@ struct redo_job *redo_start(struct redo *redo, const struct redo_request *reques
         *queue = (struct redo_queue){.redo = redo,
                                      .topic = g_strdup(request->topic),
                                      .partition = request->partition,
+                                     .is_binlog = source_kind_of(request->topic) == SOURCE_OF_BINLOG,
                                      .actions = g_array_new(false, false, sizeof(struct redo_action))};
         g_hash_table_insert(redo->queues, g_strdup(name), queue);
     }
@@ -221,14 +190,11 @@ static void free_queue(void *value)
     g_free(queue);
 }
 
-struct redo *redo_new(struct event_base *base, const struct configuration *configuration, rd_kafka_t *client,
-                      struct dispatcher *dispatcher)
+struct redo *redo_new(struct event_base *base, struct redo_reader *reader, struct dispatcher *dispatcher)
 {
-    struct redo *redo = g_new(struct redo, 1);
-    *redo = (struct redo){.base = base,
-                          .configuration = configuration,
+    struct redo *redo = reader->redo = g_new(struct redo, 1);
+    *redo = (struct redo){.reader = reader,
                           .dispatcher = dispatcher,
-                          .offsets = offset_query_new(base, client, on_offsets, redo),
                           .queues = string_table_new(free_queue),
                           .poll = timer_new(base, poll_queues, redo),
                           .locate = timer_new(base, locate_jobs, redo)};
@@ -238,8 +204,7 @@ struct redo *redo_new(struct event_base *base, const struct configuration *confi
 void redo_free(struct redo *redo)
 {
     g_hash_table_destroy(redo->queues);
-    offset_query_free(redo->offsets);
-    kafka_reader_free(redo->reader);
+    redo->reader->free(redo->reader);
     timer_free(redo->poll);
     timer_free(redo->locate);
     g_free(redo);
@@ -247,9 +212,8 @@ void redo_free(struct redo *redo)
 
 void redo_hold(struct redo *redo, bool held)
 {
-    redo->is_held = held;
-    if (redo->reader)
-        kafka_reader_hold(redo->reader, held);
+    redo->reader->is_held = held;
+    redo->reader->hold(redo->reader);
 }
 
 size_t redo_pending(const struct redo *redo)

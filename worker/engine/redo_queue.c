@@ -1,6 +1,4 @@
-#include "worker/sources/kafka/redo_queue.h"
-
-#include "worker/sources/kafka/tokens.h"
+#include "worker/engine/redo_queue.h"
 
 static void act(struct redo_queue *queue, struct redo_action action)
 {
@@ -14,7 +12,7 @@ static void set_state(struct redo_job *job, enum job_state state)
     job->state = state;
 }
 
-static void fetch(struct redo_queue *queue, struct log_position from)
+static void fetch(struct redo_queue *queue, struct resume_token from)
 {
     queue->is_fetching = true;
     act(queue, (struct redo_action){REDO_FETCH, .position = from});
@@ -58,6 +56,9 @@ void redo_queue_remove(struct redo_job *job)
 
 bool redo_queue_wants(void *queue, int64_t offset, int slot)
 {
+    /* A sweep can stand for rows at earlier offsets, whose columns turn out to be unknown. */
+    if (slot < 0 && ((struct redo_queue *)queue)->is_binlog)
+        return true;
     for (GList *link = ((struct redo_queue *)queue)->jobs; link; link = link->next) {
         const struct redo_job *job = link->data;
         if (job->state == JOB_READING && offset >= job->request.from && offset < job->request.until &&
@@ -81,7 +82,9 @@ static void sweep_gap(struct redo_job *job)
 static void admit(struct redo_job *job, bool is_rewritten)
 {
     struct redo_request *request = &job->request;
-    if (is_rewritten)
+    if (is_rewritten && job->queue->is_binlog)
+        request->from = request->until; /* the sweep stands in for all of it */
+    else if (is_rewritten)
         request->from = MAX(MIN(request->from, request->from_if_rewritten), job->oldest);
     const char *suspicion = is_rewritten ? "it was re-created or cut short after Redis's marker was written"
                             : request->from > 0 || request->has_known_gap ? request->suspicion
@@ -113,7 +116,7 @@ struct redo_job *redo_queue_add(struct redo_queue *queue, const struct redo_requ
     return job;
 }
 
-void redo_queue_on_offsets(struct redo_job *job, const struct kafka_offsets *offsets)
+void redo_queue_on_offsets(struct redo_job *job, const struct log_extent *offsets)
 {
     struct redo_request *request = &job->request;
     bool has_time = request->since_ms != REDO_NO_TIME;
@@ -144,7 +147,7 @@ static void begin_reading(struct redo_queue *queue)
     }
     queue->tracker = offset_tracker_new(queue->topic, queue->partition, from);
     queue->tracker->is_redo = true;
-    fetch(queue, (struct log_position){.offset = from});
+    fetch(queue, (struct resume_token){.offset = from});
 }
 
 void redo_queue_on_tick(struct redo_queue *queue)
@@ -154,7 +157,7 @@ void redo_queue_on_tick(struct redo_queue *queue)
         return;
     if (unchecked) {
         set_state(unchecked, JOB_CHECKING);
-        fetch(queue, kafka_position_of(&unchecked->request.mark));
+        fetch(queue, unchecked->request.mark);
     } else if (redo_queue_find(queue, JOB_QUEUED)) {
         begin_reading(queue);
     }
@@ -193,6 +196,9 @@ size_t redo_queue_on_records(struct redo_queue *queue, const struct log_record *
         return 0;
     while (count > 0 && records[count - 1].offset >= queue->until)
         count--;
+    for (GList *link = queue->jobs; link; link = link->next)
+        ((struct redo_job *)link->data)->record_count +=
+            ((struct redo_job *)link->data)->state == JOB_READING ? (int64_t)count : 0;
     return count;
 }
 
@@ -208,11 +214,11 @@ void redo_queue_on_progress(struct redo_queue *queue, int64_t next_offset)
     queue->tracker = NULL;
 }
 
-void redo_queue_on_stop(struct redo_queue *queue, const struct kafka_stop *stop)
+void redo_queue_on_stop(struct redo_queue *queue, const struct log_stop *stop)
 {
-    if (end_check(queue, stop->cause == KAFKA_STOP_REWRITTEN))
+    if (end_check(queue, stop->cause == LOG_STOP_REWRITTEN))
         return;
-    if (stop->cause == KAFKA_STOP_UNREADABLE) {
+    if (stop->cause == LOG_STOP_UNREADABLE) {
         if (stop->offset < queue->until) {
             act(queue,
                 (struct redo_action){
@@ -220,11 +226,11 @@ void redo_queue_on_stop(struct redo_queue *queue, const struct kafka_stop *stop)
             act(queue,
                 (struct redo_action){REDO_SWEEP, .until = stop->next_offset, .tracker = queue->tracker});
         }
-        fetch(queue, (struct log_position){.offset = stop->next_offset});
+        fetch(queue, (struct resume_token){.offset = stop->next_offset});
         return;
     }
     /* Retention has overtaken the reading, or the log is another: look again at what is there. */
-    int64_t done = stop->cause == KAFKA_STOP_REMOVED ? offset_tracker_done(queue->tracker) : 0;
+    int64_t done = stop->cause == LOG_STOP_REMOVED ? offset_tracker_done(queue->tracker) : 0;
     for (struct redo_job *job; (job = redo_queue_find(queue, JOB_READING));) {
         set_state(job, JOB_UNLOCATED);
         job->request.from = MAX(job->request.from, done);

@@ -2,9 +2,13 @@
  * each carries out the actions. Jobs that come together share one reading. */
 #pragma once
 
-#include "common/kafka/offsets.h"
-#include "common/kafka/reader.h"
 #include "worker/engine/pending/offset_tracker.h"
+
+/* How far a partition goes. */
+struct log_extent {
+    int64_t oldest, end;
+    int64_t since; /* the first offset at or after the job's since_ms, or else the end */
+};
 
 enum job_state {
     JOB_UNLOCATED,
@@ -20,6 +24,7 @@ struct redo_job {
     struct redo_request request; /* `from` and `until` are exact once it is located */
     enum job_state state;
     int64_t oldest;                 /* of the partition, once located */
+    int64_t record_count;           /* read for it */
     struct offset_tracker *reading; /* while it is finishing; the jobs of one reading share it */
     struct offset_tracker *gaps;    /* NULL unless it has had one */
 };
@@ -35,7 +40,7 @@ enum redo_action_kind {
 
 struct redo_action {
     enum redo_action_kind kind;
-    struct log_position position;
+    struct resume_token position;
     int64_t until;
     const char *cause;
     struct offset_tracker *tracker;
@@ -45,6 +50,8 @@ struct redo_queue {
     struct redo *redo;
     char *topic;
     int32_t partition;
+    /* Its offsets count bytes, so a reading can start only where one has been. Its messages share offsets. */
+    bool is_binlog;
     GArray *actions; /* of struct redo_action, for the caller to take */
     GList *jobs;
     struct offset_tracker *tracker; /* of the reading that serves the jobs in JOB_READING, or NULL */
@@ -57,18 +64,17 @@ void redo_queue_remove(struct redo_job *job);
 /* The first job in that state, or NULL. */
 struct redo_job *redo_queue_find(const struct redo_queue *queue, enum job_state state);
 
-void redo_queue_on_offsets(struct redo_job *job, const struct kafka_offsets *offsets);
+void redo_queue_on_offsets(struct redo_job *job, const struct log_extent *offsets);
 /* Begins the next check or reading, if it is time. */
 void redo_queue_on_tick(struct redo_queue *queue);
 /* A job whose deletes are all done, or NULL. */
 struct redo_job *redo_queue_find_finished(const struct redo_queue *queue);
 
-/* The reader's events. The first returns how many of the records are to be redone, and the second follows
- * once those are dispatched. */
+/* The reader's events. The first returns how many of the records are to be redone. */
 size_t redo_queue_on_records(struct redo_queue *queue, const struct log_record *records, size_t count);
 void redo_queue_on_progress(struct redo_queue *queue, int64_t next_offset);
 void redo_queue_on_checked(struct redo_queue *queue);
-void redo_queue_on_stop(struct redo_queue *queue, const struct kafka_stop *stop);
+void redo_queue_on_stop(struct redo_queue *queue, const struct log_stop *stop);
 
 /* A dispatcher_filter. */
 bool redo_queue_wants(void *queue, int64_t offset, int slot);
