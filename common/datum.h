@@ -15,6 +15,7 @@ enum datum_kind {
     DATUM_ARRAY,
     DATUM_OBJECT,
     DATUM_SKIPPED, /* an object that the reader left unread and unchecked */
+    DATUM_PACKED,  /* a value in the binlog's own form */
 };
 
 /* A node's children follow it in the array. Texts are not terminated, and may hold zero bytes. */
@@ -22,7 +23,7 @@ struct datum {
     struct text name; /* unescaped; empty outside an object */
     struct text text; /* a string's unescaped UTF-8; for every other kind, its source text */
     uint32_t span;    /* nodes in this subtree, itself included */
-    uint32_t count;   /* direct children */
+    uint32_t count;   /* direct children; for a value of a row in the binlog, its column's index */
     enum datum_kind kind;
 };
 

@@ -11,7 +11,7 @@ worker/config
 worker/session
 worker/database worker/fill
 worker/engine
-worker/sources/kafka
+worker/sources/kafka worker/sources/binlog
 worker/invalidate worker/write_behind worker/bloom worker/refresh worker/audit worker/doctor worker/archive
 worker/service
 worker/cli'

@@ -69,7 +69,11 @@ static cJSON *schema_of(const struct setting *setting)
     switch (setting->type) {
     case SETTING_SECTION:
     case SETTING_GROUP:
-        return describe_as_schema(setting->section);
+        schema = describe_as_schema(setting->section);
+        for (size_t i = 0; setting->is_switch && i < 2; i++)
+            cJSON_AddItemToArray(cJSON_GetObjectItem(schema, "type"),
+                                 cJSON_CreateString(i ? "string" : "boolean"));
+        return schema;
     case SETTING_SECTION_LIST:
         schema = of_types("array object null");
         cJSON_AddItemToObject(schema, "items", describe_as_schema(setting->section));

@@ -166,6 +166,13 @@ static bool read_setting(struct reader *reader, struct setting_path place, const
         return use_default(reader, place, setting, field);
     switch (setting->type) {
     case SETTING_SECTION:
+        if (setting->is_switch && scalar_of(place.node)) {
+            bool is_on;
+            bool is_read = read_scalar(reader, place, &(struct setting){.type = SETTING_BOOL}, &is_on);
+            if (!is_read || !is_on)
+                return is_read;
+            place.node = NULL;
+        }
         *(void **)field = arena_allocate_zeroed(reader->arena, 1, setting->section->size);
         return read_section(reader, place, setting->section, *(void **)field);
     case SETTING_STRING_LIST:

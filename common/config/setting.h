@@ -50,6 +50,7 @@ struct setting {
     const char *help;
     const char *fallback; /* the default, as a user would write it */
     bool required;
+    bool is_switch;             /* a section that may be written as `true`, for its defaults, or `false` */
     const char *least, *most;   /* limits, as a user would write them; numbers are never negative */
     const char *const *choices; /* ends with NULL; matched without regard to case */
     const struct setting_section *section;

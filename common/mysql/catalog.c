@@ -22,6 +22,7 @@ enum column_field {
     COLUMN_DEFAULTS_TO_NOW,
     COLUMN_DEFAULTS_TO_NULL,
     COLUMN_HAS_OWN_CHARACTER_SET,
+    COLUMN_POSITION,
 };
 
 static struct mysql_column read_column(const struct mysql_result *rows, size_t row)
@@ -29,6 +30,7 @@ static struct mysql_column read_column(const struct mysql_result *rows, size_t r
     const char *extra = mysql_result_string(rows, row, COLUMN_EXTRA);
     struct mysql_column column = {
         .name = mysql_result_string(rows, row, COLUMN_NAME),
+        .position = (size_t)mysql_result_integer(rows, row, COLUMN_POSITION) - 1,
         .type = mysql_result_string(rows, row, COLUMN_TYPE),
         .declared_type = mysql_result_string(rows, row, COLUMN_DECLARED_TYPE),
         .character_set = mysql_result_string(rows, row, COLUMN_CHARACTER_SET),
@@ -68,8 +70,8 @@ bool mysql_catalog_read_columns(struct mysql_connection *connection, const char 
             "LOWER(COLUMN_DEFAULT) LIKE 'current_timestamp%%', "
             "IS_NULLABLE = 'YES' AND COALESCE(COLUMN_DEFAULT, 'NULL') = 'NULL', "
             "CHARACTER_SET_NAME <> (SELECT SUBSTRING_INDEX(t.TABLE_COLLATION, '_', 1) "
-            "FROM information_schema.TABLES t WHERE t.TABLE_SCHEMA = %t AND t.TABLE_NAME = %t LIMIT 1) "
-            "FROM information_schema.COLUMNS "
+            "FROM information_schema.TABLES t WHERE t.TABLE_SCHEMA = %t AND t.TABLE_NAME = %t LIMIT 1), "
+            "ORDINAL_POSITION FROM information_schema.COLUMNS "
             "WHERE TABLE_SCHEMA = %t AND TABLE_NAME = %t ORDER BY ORDINAL_POSITION",
             database, name, database, name))
         return false;

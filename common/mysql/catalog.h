@@ -6,6 +6,7 @@
 
 struct mysql_column {
     const char *name;
+    size_t position;           /* in the table, from 0; it counts the columns that the account is not shown */
     const char *type;          /* in lower case and bare: "bigint" */
     const char *declared_type; /* "bigint unsigned", "decimal(10,2)", "enum('a','b')" */
     const char *character_set; /* "" for a column that holds no characters, as is the collation */

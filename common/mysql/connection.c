@@ -39,6 +39,10 @@ struct mysql_connection {
     enum mysql_failure failure;
     unsigned error_code;
     int time_zone_offset;
+    unsigned long largest_packet;
+#ifndef LIBMARIADB
+    MYSQL_RPL dump;
+#endif
 
     GMutex lock; /* guards the rest, which mysql_connection_interrupt uses */
     int socket;  /* our own descriptor, since the library closes its one whenever it likes; -1 while closed */
@@ -60,6 +64,7 @@ struct mysql_connection *mysql_connection_new(const struct mysql_settings *setti
     struct mysql_connection *connection = g_new0(struct mysql_connection, 1);
     connection->settings = settings;
     connection->socket = -1;
+    connection->largest_packet = LARGEST_PACKET;
     g_mutex_init(&connection->lock);
     return connection;
 }
@@ -159,13 +164,12 @@ static unsigned whole_seconds(int64_t milliseconds)
     return (unsigned)((milliseconds + 999) / 1000);
 }
 
-static void choose_options(MYSQL *handle, const struct mysql_settings *settings)
+static void choose_options(MYSQL *handle, const struct mysql_settings *settings, unsigned long largest_packet)
 {
     unsigned connect_timeout = whole_seconds(settings->connect_timeout_ms);
     unsigned timeout = whole_seconds(settings->timeout_ms);
     unsigned protocol = MYSQL_PROTOCOL_TCP; /* or "localhost" would mean a socket file, whatever the port */
     unsigned server_may_read_files = 0;
-    unsigned long largest_packet = LARGEST_PACKET;
     mysql_options(handle, MYSQL_OPT_CONNECT_TIMEOUT, &connect_timeout);
     mysql_options(handle, MYSQL_OPT_READ_TIMEOUT, &timeout);
     mysql_options(handle, MYSQL_OPT_WRITE_TIMEOUT, &timeout);
@@ -201,7 +205,7 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
     MYSQL *handle = connection->handle = mysql_init(NULL);
     if (!handle)
         return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "out of memory", error);
-    choose_options(handle, connection->settings);
+    choose_options(handle, connection->settings, connection->largest_packet);
     g_autofree char *password = config_current_password(url->password_file, url->password);
     mysql_tls_begin_login(handle, connection->settings);
     bool is_in = mysql_real_connect(handle, url->address.host, url->user, password ? password : "",
@@ -429,5 +433,70 @@ bool mysql_connection_set_time_zone(struct mysql_connection *connection, int off
         !mysql_connection_run(connection, error, "SET time_zone = %t", zone))
         return false;
     connection->time_zone_offset = offset;
+    return true;
+}
+
+void mysql_connection_limit_packets(struct mysql_connection *connection, size_t most_bytes)
+{
+    connection->largest_packet = most_bytes;
+}
+
+#ifdef LIBMARIADB
+/* Its mariadb_rpl_fetch ends at events that it doesn't know, so the packets are sent and read bare. */
+static bool send_dump(struct mysql_connection *connection, const char *file, uint32_t position,
+                      uint16_t flags, uint32_t server_id)
+{
+    g_autoptr(GString) body = g_string_new(NULL);
+    g_string_append_len(body, (const char *)&(uint32_t){GUINT32_TO_LE(position)}, sizeof position);
+    g_string_append_len(body, (const char *)&(uint16_t){GUINT16_TO_LE(flags)}, sizeof flags);
+    g_string_append_len(body, (const char *)&(uint32_t){GUINT32_TO_LE(server_id)}, sizeof server_id);
+    g_string_append(body, file);
+    MYSQL *handle = connection->handle;
+    return handle->methods->db_command(handle, COM_BINLOG_DUMP, body->str, body->len, true, NULL) == 0;
+}
+
+static bool read_packet(struct mysql_connection *connection, struct text *packet)
+{
+    packet->size = mysql_net_read_packet(connection->handle);
+    packet->data = (const char *)connection->handle->net.read_pos;
+    return packet->size != packet_error;
+}
+#else
+static bool send_dump(struct mysql_connection *connection, const char *file, uint32_t position,
+                      uint16_t flags, uint32_t server_id)
+{
+    connection->dump =
+        (MYSQL_RPL){.file_name = file, .start_position = position, .server_id = server_id, .flags = flags};
+    return mysql_binlog_open(connection->handle, &connection->dump) == 0;
+}
+
+static bool read_packet(struct mysql_connection *connection, struct text *packet)
+{
+    bool is_read = mysql_binlog_fetch(connection->handle, &connection->dump) == 0;
+    *packet = (struct text){(const char *)connection->dump.buffer, connection->dump.size};
+    return is_read;
+}
+#endif
+
+bool mysql_connection_start_dump(struct mysql_connection *connection, const char *file, uint32_t position,
+                                 uint32_t server_id, struct error *error)
+{
+    enum { SEND_ANNOTATIONS = 2 }; /* or MariaDB would leave holes between the events */
+    return send_dump(connection, file, position, connection->server.is_mariadb ? SEND_ANNOTATIONS : 0,
+                     server_id) ||
+           fail(connection, error);
+}
+
+bool mysql_connection_read_event(struct mysql_connection *connection, struct text *event, struct error *error)
+{
+    struct text packet;
+    if (!read_packet(connection, &packet)) {
+        fail(connection, error);
+        mysql_connection_close(connection);
+        return false;
+    }
+    if (packet.size == 0 || packet.data[0] != 0)
+        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server has ended the dump", error);
+    *event = (struct text){packet.data + 1, packet.size - 1};
     return true;
 }

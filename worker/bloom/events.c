@@ -116,6 +116,8 @@ bool bloom_events_read(struct bloom_events *events, const struct bloom_column *c
     if (event.operation == CHANGE_STATEMENT && may_concern(events, TEXT(""), event.table))
         return error_set(error,
                          "a change was logged as a statement, without its rows; set binlog_format=ROW");
+    if (event.operation == CHANGE_GAP && may_concern(events, event.database, event.table))
+        return error_set(error, "the binlog doesn't tell which rows changed");
     if (event.is_named_by_topic && !may_concern(events, event.database, event.table))
         return error_set(error, CHANGE_LACKS_TABLE);
     if (event.row_count > 0 && may_concern(events, event.database, event.table))

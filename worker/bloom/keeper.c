@@ -12,6 +12,7 @@
 #include "worker/bloom/ids.h"
 #include "worker/bloom/record.h"
 #include "worker/bloom/table_watch.h"
+#include "worker/sources/binlog/binlog_source.h"
 #include "worker/sources/kafka/kafka_source.h"
 
 METRIC(
@@ -211,7 +212,7 @@ static void keep_up(struct keeper *keeper)
     if (!keeper->follower->find_ends(keeper->follower, &error)) {
         session_report(keeper->session, &error);
     } else if (has_fallen_behind(keeper)) {
-        reset(keeper, "it has been behind Kafka for too long");
+        reset(keeper, "it has been behind the changes for too long");
     } else {
         keeper->ends_found_ms = keeper->record.now_ms;
         take_news(keeper);
@@ -420,8 +421,11 @@ struct keeper *keeper_start(const struct bloom_filter *filter, const struct conf
     metric_series(&resets_metric, filter->name);
     bloom_record_init(&keeper->record, filter, keeper->session->redis);
     keeper->events = bloom_events_new(filter, configuration);
-    keeper->follower = kafka_follower_new(configuration, bloom_filter_topics(filter, configuration), base,
-                                          &(struct follower_events){read_record, take_news, keeper}, error);
+    const struct string_list topics = bloom_filter_topics(filter, configuration);
+    const struct follower_events events = {read_record, take_news, keeper};
+    keeper->follower =
+        topics.count > 0 ? kafka_follower_new(configuration, topics, base, &events, error)
+                         : binlog_follower_new(configuration, filter->database, filter->table, base, &events);
     if (!keeper->follower)
         g_clear_pointer(&keeper, keeper_free);
     else if (!dry_run)

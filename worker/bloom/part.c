@@ -1,6 +1,7 @@
 #include "common/kafka/check.h"
 #include "worker/bloom/column.h"
 #include "worker/bloom/keeper.h"
+#include "worker/config/invalidate_settings.h"
 
 static size_t count_filters(const struct configuration *configuration)
 {
@@ -17,13 +18,16 @@ static const struct bloom_filter *filter_at(const struct configuration *configur
 static bool validate(const struct configuration *configuration, struct error *error)
 {
     for (size_t i = 0; i < count_filters(configuration); i++) {
-        if (bloom_filter_topics(filter_at(configuration, i), configuration).count == 0)
-            return error_set(
-                error, "the Bloom filter %s needs change events: set its topics, or invalidate.change_topics",
-                filter_at(configuration, i)->name);
+        bool has_topics = bloom_filter_topics(filter_at(configuration, i), configuration).count > 0;
+        if (!has_topics && !invalidate_reads_binlog(configuration))
+            return error_set(error,
+                             "the Bloom filter %s needs change events: set its topics, invalidate.binlog or "
+                             "invalidate.change_topics",
+                             filter_at(configuration, i)->name);
+        if (has_topics && !configuration_require(configuration->kafka, "kafka", "bloom", error))
+            return false;
     }
-    return configuration_require(configuration->kafka, "kafka", "bloom", error) &&
-           session_require_servers(configuration, "bloom", error);
+    return session_require_servers(configuration, "bloom", error);
 }
 
 static void check_filter(struct session *session, const struct bloom_filter *filter,
@@ -38,6 +42,8 @@ static void check_filter(struct session *session, const struct bloom_filter *fil
         findings_ok(findings, "Bloom filter %s: %s values of %s", filter->name,
                     bloom_kind_names[column->kind], filter->table_text);
     bloom_column_free(column);
+    if (bloom_filter_topics(filter, session->configuration).count == 0)
+        return;
     const struct kafka_settings *kafka = session->configuration->kafka;
     g_autofree char *group = g_strconcat(kafka->group, ".invalidate", NULL);
     kafka_check_topics(kafka, group, bloom_filter_topics(filter, session->configuration), findings);

@@ -45,13 +45,14 @@ static const struct setting filter_settings[] = {
     {SETTING("name", SETTING_STRING, struct bloom_filter, name), .required = true, .check = check_name,
      .help = "The filter is the Redis key `cachewarden:bloom:<name>`."},
     {SETTING("table", SETTING_STRING, struct bloom_filter, table_text), .required = true,
-     .help = "`database.table`. Its changes must reach the filter's topics."},
+     .help = "`database.table`. Its changes must reach the binlog or the filter's topics."},
     {SETTING("column", SETTING_STRING, struct bloom_filter, column), .required = true,
      .help = "An integer, text or binary column that comes first in an index."},
     {SETTING("topics", SETTING_STRING_LIST, struct bloom_filter, topics), .check = kafka_check_topic,
      .help =
          "The topics with the table's changes and DDL: names, or patterns starting with `^`. The default is "
-         "`invalidate.change_topics`; fewer cost less to read."},
+         "the binlog if invalidation reads it, and else `invalidate.change_topics`; fewer cost less to "
+         "read."},
     {SETTING("error_rate", SETTING_NUMBER, struct bloom_filter, error_rate), .fallback = "0.01",
      .least = "0.0001", .most = "0.5",
      .help = "The share of absent values that a full filter answers with maybe. 0.01 takes about 1.8 bytes a "
@@ -103,5 +104,7 @@ struct string_list bloom_filter_topics(const struct bloom_filter *filter,
                                        const struct configuration *configuration)
 {
     const struct rule_settings *invalidate = rule_settings_of(configuration);
-    return filter->topics.count == 0 && invalidate ? invalidate->change_topics : filter->topics;
+    return filter->topics.count == 0 && invalidate && !invalidate_reads_binlog(configuration)
+               ? invalidate->change_topics
+               : filter->topics;
 }

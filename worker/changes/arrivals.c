@@ -87,7 +87,8 @@ void arrivals_note(struct arrivals *arrivals, const struct change_event *event, 
     if (event->operation == CHANGE_TABLES && !event->is_snapshot)
         note_replaced_tables(arrivals, event, now_ms);
     /* DDL may come through a topic that works while that of the table's rows doesn't. */
-    if (event->row_count == 0 && !event->is_heartbeat)
+    if (event->row_count == 0 && !event->is_heartbeat &&
+        (event->operation != CHANGE_GAP || event->table.size == 0))
         return;
     bool has_database_time = event->facts.commit_time_ms > 0 && !event->is_snapshot && !event->is_heartbeat;
     int64_t time_ms = has_database_time  ? event->facts.commit_time_ms

@@ -1,3 +1,4 @@
+#include "common/log_position.h"
 #include "common/sql/name.h"
 #include "worker/changes/producers.h"
 
@@ -15,6 +16,7 @@ struct change_parser *change_parser_new(GTimeZone *application_zone)
         .application_zone = application_zone,
         .utc = g_time_zone_new_utc(),
         .table_changes = g_array_new(FALSE, FALSE, sizeof(struct table_change)),
+        .rows = g_array_new(FALSE, FALSE, sizeof(struct change_row)),
     };
     return parser;
 }
@@ -25,6 +27,8 @@ void change_parser_free(struct change_parser *parser)
     json_parser_free(parser->inner_json);
     json_parser_free(parser->column_json);
     message_types_cache_free(parser->types);
+    arena_free(&parser->layouts.arena);
+    g_array_unref(parser->rows);
     g_time_zone_unref(parser->utc);
     g_array_unref(parser->table_changes);
     arena_free(&parser->arena);
@@ -344,6 +348,8 @@ enum change_result change_parse(struct change_parser *parser, const struct chang
                    .json = parser->column_json},
     };
     struct change_reading reading = {parser, message, NULL, event, error};
+    if (log_is_binlog(message->topic))
+        return outcome(binlog_record_read(&reading));
     if (!parse_value(&reading))
         return CHANGE_UNPARSED;
     const struct datum *root = reading.root;

@@ -12,6 +12,7 @@ enum message_format {
     MESSAGE_CANAL,
     MESSAGE_MAXWELL,
     MESSAGE_DELETE_CACHE,
+    MESSAGE_BINLOG,
 };
 
 /* What a message says about itself. Whatever it doesn't say is zero. */
@@ -19,9 +20,10 @@ struct message_facts {
     enum message_format format;
     int64_t commit_time_ms; /* by the database's clock, often in whole seconds; 0 for a snapshot row */
     int64_t server_id;      /* of the server where the change was first made */
+    bool is_gap;            /* it says that changes are unknown */
 };
 
-/* One shape for the change events of Debezium, Canal, Maxwell and their look-alikes. */
+/* One shape for the change events of the binlog, Debezium, Canal, Maxwell and their look-alikes. */
 
 enum change_operation {
     CHANGE_NOTHING, /* a tombstone, heartbeat, transaction marker or the like */
@@ -30,6 +32,7 @@ enum change_operation {
     CHANGE_DELETE,
     CHANGE_TABLES,    /* DDL: see `table_changes`. A snapshot makes up a DROP and a CREATE for each table */
     CHANGE_STATEMENT, /* rows changed, but the binlog holds only the SQL; the table may be unknown */
+    CHANGE_GAP,       /* nothing tells which rows changed, and the table may be unknown too */
 };
 
 /* Rows are objects. Find a column with name_find_column, and read it with value_decode. */

@@ -8,7 +8,14 @@
 
 enum feed_format { FEED_AUTOMATIC, FEED_FLATTENED };
 /* Whose way of writing values a message follows. Flink's is also SeaTunnel's. */
-enum producer_dialect { DIALECT_UNSTATED, DIALECT_DEBEZIUM, DIALECT_CANAL, DIALECT_MAXWELL, DIALECT_FLINK };
+enum producer_dialect {
+    DIALECT_UNSTATED,
+    DIALECT_DEBEZIUM,
+    DIALECT_CANAL,
+    DIALECT_MAXWELL,
+    DIALECT_FLINK,
+    DIALECT_BINLOG
+};
 enum feed_binary {
     FEED_BINARY_AUTOMATIC,
     FEED_BINARY_BYTES,

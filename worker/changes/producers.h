@@ -4,13 +4,22 @@
 
 /* Shared by change.c and the file of each producer, and private to them. */
 
+/* The layouts of the binlog's records, each read once. Zeroed, it is empty. */
+struct known_layouts {
+    GHashTable *by_hash;
+    const struct known_layout *last;
+    uint64_t count; /* ever */
+    struct arena arena;
+};
+
 struct change_parser {
     struct json_parser *message_json;
     struct json_parser *inner_json; /* for the Kafka key, and for JSON inside a string */
     struct json_parser *column_json;
     struct message_types_cache *types;
     GTimeZone *application_zone, *utc;
-    GArray *table_changes;
+    struct known_layouts layouts;
+    GArray *table_changes, *rows;
     struct change_row only_row;
     struct arena arena;
 };
@@ -35,6 +44,9 @@ bool canal_read(const struct change_reading *reading);
 
 bool maxwell_recognise(const struct datum *root);
 bool maxwell_read(const struct change_reading *reading);
+
+/* If it fails, the event is a gap. */
+bool binlog_record_read(const struct change_reading *reading);
 
 /* Returns false. The error names an encoding that is known but can't be read, such as Avro, and the producer
  * setting that mends it; for any other, it shows the first bytes in hex. */

@@ -1,5 +1,7 @@
 #include "worker/changes/value_reading.h"
 
+#include "common/binlog/cell.h"
+
 bool reading_give(const struct reading *reading, struct text lasting_text)
 {
     struct value *value = reading->value;
@@ -192,6 +194,24 @@ static bool is_placeholder(const struct datum *node)
            text_equal(node->text, TEXT("X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="));
 }
 
+static bool decode_packed(const struct value_source *source, enum value_use use, const struct datum *node,
+                          struct value *value, struct error *error)
+{
+    const struct stored_column *column = &source->stored_columns[node->count];
+    const struct column_type *type = &source->stored_types[node->count];
+    struct datum plain;
+    if (type->kind == COLUMN_UNKNOWN)
+        return error_set(error, "its type, %s, is unknown to this release", column->declaration);
+    if (!cell_unpack(column, node->text, &plain, source->arena, error) ||
+        !value_decode(source, type, use, &plain, value, error))
+        return false;
+    return !column->may_have_wrong_labels || type->label_count == 0 ||
+           !memchr(value->readings[0].data, '?', value->readings[0].size) ||
+           error_set(
+               error,
+               "a question mark in a label may stand for another character; set binlog_row_metadata=FULL");
+}
+
 bool value_decode(const struct value_source *source, const struct column_type *type, enum value_use use,
                   const struct datum *node, struct value *value, struct error *error)
 {
@@ -219,6 +239,8 @@ bool value_decode(const struct value_source *source, const struct column_type *t
     value->doubt = NULL;
     if (node->kind == DATUM_NULL)
         return true;
+    if (node->kind == DATUM_PACKED)
+        return decode_packed(source, use, node, value, error);
     if (source->dialect == DIALECT_DEBEZIUM && is_placeholder(node))
         return error_set(error, "Debezium did not get its value; set binlog_row_image=FULL");
     if (!readers[type->kind](&(struct reading){source, type, use, node, value, error, .is_trial = false}))

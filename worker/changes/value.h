@@ -21,6 +21,9 @@ struct value_source {
     GTimeZone *application_zone;
     struct arena *arena;      /* for the texts that aren't part of the message */
     struct json_parser *json; /* for JSON columns; not the one that holds the message */
+    /* For the values of the binlog, by their columns' indexes. No other type counts for them. */
+    const struct stored_column *stored_columns;
+    const struct column_type *stored_types;
 };
 
 /* What the value is wanted for, which can settle what its type leaves open. */

@@ -60,7 +60,9 @@ static void decode(const struct reading *reading, struct text decoded[MOST_ENCOD
     struct text text = reading->node->text;
     enum feed_binary mode = source->feed->binary_handling;
     bool is_canal = source->dialect == DIALECT_CANAL;
-    if (mode == FEED_BINARY_HEX)
+    if (source->dialect == DIALECT_BINLOG)
+        decoded[0] = text;
+    else if (mode == FEED_BINARY_HEX)
         decoded[0] = from_hex(text, arena);
     else if (mode == FEED_BINARY_BASE64_URL)
         decoded[0] = from_base64_url(text, arena);

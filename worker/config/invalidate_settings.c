@@ -24,20 +24,44 @@ bool feed_watch_ignores(const struct feed_watch_settings *settings, const char *
     return false;
 }
 
+static bool parse_server(const char *text, struct url *url, struct arena *arena, struct error *error)
+{
+    return url_parse(strstr(text, "://") ? text : arena_format(arena, "mysql://%s", text), 3306, NULL, url,
+                     arena, error) &&
+           (strcmp(url->scheme, "mysql") == 0 || strcmp(url->scheme, "mysqls") == 0 ||
+            error_set(error, "write each as host:port, or as a mysql:// or mysqls:// URL"));
+}
+
 static bool parse_replicas(struct invalidate_settings *settings, struct arena *arena, struct error *error)
 {
     settings->replica_urls = ARENA_NEW(arena, struct url, settings->replicas.count);
     for (size_t i = 0; i < settings->replicas.count; i++) {
-        const char *text = settings->replicas.items[i];
-        struct url *url = &settings->replica_urls[i];
-        if (!url_parse(strstr(text, "://") ? text : arena_format(arena, "mysql://%s", text), 3306, NULL, url,
-                       arena, error))
+        if (!parse_server(settings->replicas.items[i], &settings->replica_urls[i], arena, error))
             return error_prefix(error, "replicas");
-        if (strcmp(url->scheme, "mysql") != 0 && strcmp(url->scheme, "mysqls") != 0)
-            return error_set(error, "replicas: write each as host:port, or as a mysql:// or mysqls:// URL");
     }
     return true;
 }
+
+static bool finish_binlog(void *object, struct arena *arena, struct error *error)
+{
+    struct binlog_settings *settings = object;
+    return (*settings->state_dir || error_set(error, "state_dir is empty")) &&
+           (!settings->url_text || parse_server(settings->url_text, &settings->url, arena, error) ||
+            error_prefix(error, "url"));
+}
+
+static const struct setting binlog_settings[] = {
+    {SETTING("state_dir", SETTING_STRING, struct binlog_settings, state_dir), .fallback = "./state",
+     .help = "Where each instance keeps a copy of its position, in case Redis loses the other. It is created "
+             "if need be."},
+    {SETTING("url", SETTING_SECRET, struct binlog_settings, url_text),
+     .help = "Where to read the binlog if `mysql.url` leads to a proxy that can't send it, as `host:port` or "
+             "a URL. "
+             "The account defaults to that of `mysql`."},
+    {0},
+};
+static const struct setting_section binlog_section = {sizeof(struct binlog_settings), binlog_settings,
+                                                      finish_binlog};
 
 static bool finish(void *object, struct arena *arena, struct error *error)
 {
@@ -56,10 +80,13 @@ static bool finish(void *object, struct arena *arena, struct error *error)
 
 static const struct setting settings[] = {
     {FIELD(NULL, SETTING_INLINE, rules), .section = &rule_settings_section},
+    {FIELD("binlog", SETTING_SECTION, binlog), .section = &binlog_section, .is_switch = true,
+     .help = "Reads changes straight from the binlog of `mysql`. Write `binlog: true`, or these settings."},
     {FIELD("start_from", SETTING_STRING, start_from), .fallback = "earliest",
-     .help = "Where a partition with no committed offset starts: `earliest`, `latest`, a time such as "
-             "`2026-03-01T08:00:00Z`, or an age such as `1h`. It applies once, to the partitions that exist "
-             "at the first start."},
+     .help =
+         "Where a partition or a binlog with no stored position starts: `earliest`, `latest`, a time such as "
+         "`2026-03-01T08:00:00Z`, or an age such as `1h`. It applies once, to the partitions that exist "
+         "at the first start."},
     {FIELD("max_deletes_per_second", SETTING_INTEGER, max_deletes_per_second), .fallback = "0",
      .help =
          "Caps this instance's first deletes, so that a bulk update can't empty the cache at once. Keys then "
@@ -117,9 +144,8 @@ const char *invalidate_dead_letter_topic(const struct configuration *configurati
     return arena_format(arena, "%s.dead-letters", configuration->kafka->group);
 }
 
-struct mysql_settings invalidate_replica_settings(const struct configuration *configuration, size_t index)
+static struct mysql_settings other_server(const struct configuration *configuration, const struct url *url)
 {
-    const struct url *url = &invalidate_settings_of(configuration)->replica_urls[index];
     struct mysql_settings replica = *configuration->mysql;
     replica.url.address = url->address;
     replica.url.path = ""; /* a replica that is far behind may not have the database yet */
@@ -132,12 +158,36 @@ struct mysql_settings invalidate_replica_settings(const struct configuration *co
     return replica;
 }
 
+struct mysql_settings invalidate_replica_settings(const struct configuration *configuration, size_t index)
+{
+    return other_server(configuration, &invalidate_settings_of(configuration)->replica_urls[index]);
+}
+
+struct mysql_settings invalidate_binlog_server(const struct configuration *configuration)
+{
+    const struct binlog_settings *binlog = invalidate_settings_of(configuration)->binlog;
+    return binlog->url_text ? other_server(configuration, &binlog->url) : *configuration->mysql;
+}
+
+bool invalidate_reads_binlog(const struct configuration *configuration)
+{
+    return invalidate_settings_of(configuration) && invalidate_settings_of(configuration)->binlog;
+}
+
+bool invalidate_reads_kafka(const struct configuration *configuration)
+{
+    return invalidate_settings_of(configuration) && invalidate_settings_of(configuration)->topics.count > 0;
+}
+
 bool invalidate_validate(const struct configuration *configuration, struct error *error)
 {
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
-    return configuration_require(configuration->kafka, "kafka", "invalidate", error) &&
+    return (invalidate->topics.count == 0 ||
+            configuration_require(configuration->kafka, "kafka", "invalidate", error)) &&
+           (!invalidate->binlog ||
+            configuration_require(configuration->mysql, "mysql", "invalidate.binlog", error)) &&
            configuration_require(configuration->redis, "redis", "invalidate", error) &&
            (invalidate->replicas.count == 0 ||
             configuration_require(configuration->mysql, "mysql", "invalidate.replicas", error)) &&
-           rules_validate_for_service(&invalidate->rules, error);
+           rules_validate_for_service(&invalidate->rules, invalidate->binlog, error);
 }

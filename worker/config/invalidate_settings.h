@@ -8,8 +8,16 @@ struct feed_watch_settings {
     struct string_list ignored;
 };
 
+struct binlog_settings {
+    const char *state_dir;
+    const char *url_text;
+
+    struct url url; /* from url_text, if that is set */
+};
+
 struct invalidate_settings {
     struct rule_settings rules;
+    struct binlog_settings *binlog; /* NULL unless it is read */
     const char *start_from;
     int64_t max_deletes_per_second;
     int64_t sweep_keys_per_second;
@@ -39,6 +47,13 @@ const char *invalidate_dead_letter_topic(const struct configuration *configurati
 
 /* The primary's settings with one replica's address, and its account and TLS if its URL has them. */
 struct mysql_settings invalidate_replica_settings(const struct configuration *configuration, size_t index);
+
+/* The same for the server whose binlog is read. */
+struct mysql_settings invalidate_binlog_server(const struct configuration *configuration);
+
+/* Whether the configuration has invalidation read the binlog, and whether it has it read any topic. */
+bool invalidate_reads_binlog(const struct configuration *configuration);
+bool invalidate_reads_kafka(const struct configuration *configuration);
 
 /* `name` is "database.table", or a topic of heartbeats. */
 bool feed_watch_ignores(const struct feed_watch_settings *settings, const char *name);

@@ -28,6 +28,10 @@ struct part {
     bool (*is_ready)(void *running);
     /* Adds members to the part's object in /status. */
     void (*describe)(void *running, cJSON *status);
+    /* Optional. Refuses a change that would otherwise be passed over until a restart, and leave keys stale.
+     */
+    bool (*may_reload)(const struct configuration *old, const struct configuration *fresh,
+                       struct error *error);
     /* Optional. Takes what can change while running from a valid new configuration; keep it with
      * configuration_hold. */
     void (*reload)(void *running, const struct configuration *configuration);

@@ -153,8 +153,10 @@ static enum dispatch_result process(struct dispatcher *dispatcher, struct messag
         if (dispatcher->options.router)
             add_effect(dispatcher, message, effect, changed_at_ms, filter);
     }
-    if (dispatcher->paced_range)
+    if (dispatcher->paced_range) {
+        dispatcher->paced_range->is_gap |= facts.is_gap;
         submit_paced(dispatcher);
+    }
     if (result == DECODE_FAULTY && !message->has_letter)
         make_dead_letter(dispatcher, message, error.message);
     message->has_letter |= result == DECODE_FAULTY;

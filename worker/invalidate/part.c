@@ -8,6 +8,7 @@
 #include "worker/engine/visibility/watch.h"
 #include "worker/invalidate/checks/check.h"
 #include "worker/invalidate/feed_watch/watch.h"
+#include "worker/sources/binlog/live.h"
 #include "worker/sources/kafka/partitions.h"
 
 enum { DRAIN_POLL_MS = 10 };
@@ -17,7 +18,8 @@ struct invalidate_half {
     struct event_base *base;
     struct thread thread;
     struct engine engine;
-    struct partitions *partitions;
+    struct partitions *partitions; /* NULL without topics */
+    struct binlog_live *binlog;    /* or NULL */
     struct feed_watch *feed_watch; /* safe from any thread */
     struct timer *drain;
     int64_t deadline_ms;
@@ -74,16 +76,21 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
     struct invalidate_half *invalidation = g_new(struct invalidate_half, 1);
     *invalidation = (struct invalidate_half){.base = base};
     engine_open(&invalidation->engine, base, configuration, dry_run ? ENGINE_DRY_RUN : ENGINE_LIVE);
-    invalidation->partitions =
-        partitions_new(invalidation->base, configuration, &invalidation->engine, error);
-    if (!invalidation->partitions) {
+    bool is_open =
+        (!invalidate_reads_binlog(configuration) ||
+         (invalidation->binlog = binlog_live_new(base, configuration, &invalidation->engine, error))) &&
+        (!invalidate_reads_kafka(configuration) ||
+         (invalidation->partitions = partitions_new(base, configuration, &invalidation->engine, error)));
+    if (!is_open) {
+        g_clear_pointer(&invalidation->binlog, binlog_live_free);
         engine_close(&invalidation->engine);
         event_base_free(invalidation->base);
         g_free(invalidation);
         return NULL;
     }
     invalidation->feed_watch = feed_watch_start(
-        base, configuration, partitions_client(invalidation->partitions), &invalidation->engine, dry_run);
+        base, configuration, invalidation->partitions ? partitions_client(invalidation->partitions) : NULL,
+        invalidation->binlog, &invalidation->engine, dry_run);
     dispatcher_note_arrivals(invalidation->engine.dispatcher, feed_watch_arrivals(invalidation->feed_watch));
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);
@@ -92,13 +99,21 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
 
 static bool is_ready(void *running)
 {
-    return partitions_are_ready(((struct invalidate_half *)running)->partitions);
+    const struct invalidate_half *invalidation = running;
+    return (!invalidation->partitions || partitions_are_ready(invalidation->partitions)) &&
+           (!invalidation->binlog || binlog_live_is_ready(invalidation->binlog));
 }
 
 static void describe_on_loop(struct invalidate_half *invalidation, void *status)
 {
     const struct engine *engine = &invalidation->engine;
-    partitions_describe(invalidation->partitions, status);
+    if (invalidation->partitions)
+        partitions_describe(invalidation->partitions, status);
+    if (invalidation->binlog) {
+        cJSON_DeleteItemFromObject(status, "oldest_pending_seconds");
+        cJSON_AddNumberToObject(status, "oldest_pending_seconds", engine_oldest_seconds(engine));
+        binlog_live_describe(invalidation->binlog, status);
+    }
     cJSON_AddNumberToObject(status, "messages", dispatcher_total_messages());
     feed_watch_describe(invalidation->feed_watch, status);
     cJSON_AddNumberToObject(status, "buffer_bytes", (double)engine->budget.used);
@@ -127,8 +142,20 @@ static void describe(void *running, cJSON *status)
 static void reload_on_loop(struct invalidate_half *invalidation, void *configuration)
 {
     dispatcher_reload(invalidation->engine.dispatcher, configuration);
-    partitions_reload(invalidation->partitions, configuration);
+    if (invalidation->partitions)
+        partitions_reload(invalidation->partitions, configuration);
+    if (invalidation->binlog)
+        binlog_live_reload(invalidation->binlog, configuration);
     feed_watch_reload(invalidation->feed_watch, configuration);
+}
+
+static bool may_reload(const struct configuration *old, const struct configuration *fresh,
+                       struct error *error)
+{
+    return (invalidate_reads_binlog(old) == invalidate_reads_binlog(fresh) &&
+            invalidate_reads_kafka(old) >= invalidate_reads_kafka(fresh)) ||
+           error_set(error,
+                     "adding or removing invalidate.binlog, or adding the first topic, takes a restart");
 }
 
 static void reload(void *running, const struct configuration *configuration)
@@ -155,11 +182,14 @@ static void stop(void *running, int64_t deadline_ms)
             "invalidate: the dry run read %.0f messages, which came to %.0f deletes and %.0f dead letters",
             dispatcher_total_messages(), tally_total_effects(), dead_letters_total());
     else if (invalidation->engine.budget.used > 0)
-        log_info("invalidate: the deletes that are still pending will be made by the next owner of their "
-                 "partitions");
-    partitions_stop(invalidation->partitions);
+        log_info("invalidate: the deletes that are still pending will be made by the next instance to read "
+                 "their changes");
+    if (invalidation->partitions)
+        partitions_stop(invalidation->partitions);
+    g_clear_pointer(&invalidation->binlog, binlog_live_free);
     engine_close(&invalidation->engine);
-    partitions_free(invalidation->partitions, deadline_ms);
+    if (invalidation->partitions)
+        partitions_free(invalidation->partitions, deadline_ms);
     feed_watch_free(invalidation->feed_watch);
     timer_free(invalidation->drain);
     event_base_free(invalidation->base);
@@ -175,6 +205,7 @@ PART(invalidate_part) = {
     .start = start,
     .is_ready = is_ready,
     .describe = describe,
+    .may_reload = may_reload,
     .reload = reload,
     .stop = stop,
 };

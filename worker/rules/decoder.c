@@ -152,6 +152,7 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     size_t listed = decoding->list.effects->len;
     struct rendering rendering = start_rendering(decoding, event);
     rendering.lists_guesses = catalog != CATALOG_PENDING;
+    rendering.on_gap = decoder->settings->on_gap;
     for (size_t i = 0; i < plan->rule_count; i++)
         rendering_add_rows(&rendering, &plan->rules[i]);
 
@@ -161,6 +162,8 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
         g_array_set_size(decoding->list.effects, (unsigned)listed);
         return wait_for_types(decoding, plan);
     }
+    if (rendering.lost_column.data)
+        notices_report(&decoder->notices, NOTICE_LOST_VALUE, plan, rendering.lost_column, rendering.loss);
     if (rendering.lacks_old_row)
         notices_report(&decoder->notices, NOTICE_NO_OLD_ROW, plan, TEXT(""), NULL);
     if (rendering.number_column.data)
@@ -192,15 +195,16 @@ static enum decode_result decode_statement(struct decoding *decoding, const stru
     return DECODE_FAULTY;
 }
 
-static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic)
+static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic,
+                                     struct text database, struct text table)
 {
-    const struct change_event gap = {.database = decoding->message->database,
-                                     .table = decoding->message->table};
+    const struct change_event gap = {.database = database, .table = table};
     struct rendering rendering = start_rendering(decoding, &gap);
     return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic);
 }
 
-static enum decode_result decode_change(struct decoding *decoding, const struct change_event *event)
+static enum decode_result decode_change(struct decoding *decoding, const struct topic *topic,
+                                        const struct change_event *event)
 {
     switch (event->operation) {
     case CHANGE_NOTHING:
@@ -209,6 +213,8 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
         return decode_table_changes(decoding, event);
     case CHANGE_STATEMENT:
         return decode_statement(decoding, event);
+    case CHANGE_GAP:
+        return decode_gap(decoding, topic, event->database, event->table);
     default:
         return decode_rows(decoding, event);
     }
@@ -232,7 +238,7 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     const struct topic *topic = topics_find(decoder->topics, message->topic);
     if (message->is_gap) {
         *facts = (struct message_facts){0};
-        return decode_gap(decoding, topic);
+        return decode_gap(decoding, topic, message->database, message->table);
     }
     if (topic->role == TOPIC_MESSAGES)
         return decode_delete_message(decoding, facts);
@@ -241,15 +247,18 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     struct change_message change = {topic->feed, topic->name, message->key, message->value};
     enum change_result result = change_parse(decoder->changes, &change, &event, decoding->error);
     *facts = event.facts;
+    facts->is_gap = event.operation == CHANGE_GAP;
     if (event.is_snapshot)
         facts->commit_time_ms = 0;
     if (result == CHANGE_READ) {
         if (message->arrivals)
             arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
-        enum decode_result decoded = decode_change(decoding, &event);
+        enum decode_result decoded = decode_change(decoding, topic, &event);
         note_contents(decoding, &event);
         return decoded;
     }
+    if (facts->is_gap)
+        return decode_change(decoding, topic, &event) == DECODE_WAIT ? DECODE_WAIT : DECODE_FAULTY;
     bool is_delete_message = (topic->role == TOPIC_BOTH && result != CHANGE_REFUSED) ||
                              (topic->role == TOPIC_UNLISTED && result == CHANGE_UNRECOGNISED &&
                               delete_message_recognise(decoder->changes, message->value));

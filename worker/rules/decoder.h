@@ -5,7 +5,7 @@
 #include "worker/changes/change.h"
 #include "worker/rules/keys.h"
 
-/* Turns Kafka messages into effects. For one thread, which it never blocks. */
+/* Turns Kafka's messages and the binlog's records into effects. For one thread, which it never blocks. */
 struct decoder;
 
 struct decoder_message {

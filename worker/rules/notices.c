@@ -4,7 +4,7 @@
 
 METRIC(hidden_metric, METRIC_COUNTER, "invalidate_hidden_changes_total",
        "Change events that did not tell all that changed, so that keys may be stale. `kind` is `statement`, "
-       "`no_old_row` or `truncate`.",
+       "`no_old_row`, `truncate` or `lost_value`.",
        "kind");
 METRIC(guessed_metric, METRIC_COUNTER, "invalidate_guessed_types_total",
        "Change events whose keys were made without a column's full type. `certainty` is `likely` for one "
@@ -25,6 +25,9 @@ static const struct {
                            "binlog_row_image=FULL, and don't flatten the events"},
     [NOTICE_NOT_SWEPT] = {&hidden_metric, "truncate",
                           "truncated, dropped or renamed; its keys stay, because of `on_truncate: report`"},
+    [NOTICE_LOST_VALUE] =
+        {&hidden_metric, "lost_value",
+         "can't be read from the binlog, so each such change sweeps all the keys that use it"},
     [NOTICE_DOUBTFUL_VALUE] = {&guessed_metric, "doubtful", "may give a wrong key"},
     [NOTICE_AMBIGUOUS_VALUE] =
         {&guessed_metric, "ambiguous",

@@ -9,6 +9,7 @@ enum notice {
     NOTICE_STATEMENT,
     NOTICE_NO_OLD_ROW,
     NOTICE_NOT_SWEPT,
+    NOTICE_LOST_VALUE,
     NOTICE_DOUBTFUL_VALUE,
     NOTICE_AMBIGUOUS_VALUE, /* from here on, most keys are right, so they are no warnings */
     NOTICE_UNTYPED_VALUE,

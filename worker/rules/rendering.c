@@ -2,6 +2,7 @@
 
 #include "common/key_names.h"
 #include "common/sql/datetime.h"
+#include "worker/rules/unswept.h"
 
 /* Of the readings of one target's columns. */
 enum { MOST_COMBINATIONS = 1024 };
@@ -15,6 +16,7 @@ struct row_values {
         size_t count;
     } readings[TEMPLATE_MOST_COLUMNS]; /* only of the ambiguous columns */
     uint64_t unusable, ambiguous;
+    uint64_t lost; /* those of the unusable ones that the binlog doesn't give */
 };
 
 static struct error *next_fault(const struct rendering *rendering)
@@ -66,6 +68,24 @@ static void add_zero_dates(const struct column_type *type, enum value_use use, s
     }
 }
 
+/* The binlog is the only account of a change, so a sweep has to stand in for a value that it lacks. */
+static void lose_value(struct rendering *rendering, const struct rule *rule, struct text column,
+                       bool is_logged)
+{
+    const struct change_event *event = rendering->event;
+    if (!is_logged && !table_types_find(&event->types->table, column)) {
+        error_write(next_fault(rendering),
+                    "%.*s.%.*s has no column %.*s; check its name, and that the account may select it",
+                    TEXT_FORMAT(event->database), TEXT_FORMAT(event->table), TEXT_FORMAT(column));
+        keep_fault(rendering, rule);
+    } else if (!rendering->lost_column.data) {
+        rendering->lost_column = column;
+        rendering->loss =
+            is_logged ? arena_copy(event->values.arena, text_from(next_fault(rendering)->message)).data
+                      : "the event leaves it out; set binlog_row_image=FULL";
+    }
+}
+
 static void read_column(struct rendering *rendering, const struct planned_rule *planned, size_t index,
                         struct row_values *values)
 {
@@ -76,13 +96,20 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
     struct value value;
     values->unusable |= bit;
     values->ambiguous &= ~bit;
+    values->lost &= ~bit;
+    bool is_read = node && value_decode(&rendering->values, &planned->types[index], column->use, node, &value,
+                                        next_fault(rendering));
+    if (!is_read && rendering->event->facts.format == MESSAGE_BINLOG) {
+        values->lost |= bit;
+        lose_value(rendering, planned->rule, column->name, node);
+        return;
+    }
     if (!node) {
         explain_missing_column(rendering, column->name);
         keep_fault(rendering, planned->rule);
         return;
     }
-    if (!value_decode(&rendering->values, &planned->types[index], column->use, node, &value,
-                      next_fault(rendering))) {
+    if (!is_read) {
         error_prepend(next_fault(rendering), "column %.*s", TEXT_FORMAT(column->name));
         keep_fault(rendering, planned->rule);
         rendering->wants_types |= is_open;
@@ -281,6 +308,7 @@ static uint64_t read_previous(struct rendering *rendering, const struct planned_
     uint64_t changed = 0;
     previous->unusable = current->unusable;
     previous->ambiguous = current->ambiguous;
+    previous->lost = 0;
     for (size_t i = 0; i < columns->count; i++) {
         if (!row->previous) {
             rendering->lacks_old_row |= !name_find_column(event->key_columns, columns->items[i].name);
@@ -307,50 +335,6 @@ static struct template_input input_for(const struct rendering *rendering, const 
                                    .table = event->table,
                                    .copy = TEXT("0"),
                                    .scratch = rendering->values.arena};
-}
-
-static void add_row(struct rendering *rendering, const struct planned_rule *planned,
-                    const struct change_row *row)
-{
-    const struct rule *rule = planned->rule;
-    struct row_values current;
-    struct row_values previous;
-    current.unusable = previous.unusable = current.ambiguous = previous.ambiguous = 0;
-    if (rendering->values.arena->blocks)
-        arena_reset(rendering->values.arena);
-    for (size_t i = 0; i < rule->columns.count; i++) {
-        current.nodes[i] = name_find_column(row->current, rule->columns.items[i].name);
-        current.texts[i] = (struct text){0};
-        read_column(rendering, planned, i, &current);
-    }
-    bool is_update = rendering->event->operation == CHANGE_UPDATE;
-    uint64_t changed = is_update ? read_previous(rendering, planned, row, &current, &previous) : 0;
-
-    struct template_input input = input_for(rendering, rule);
-    for (size_t i = 0; i < rule->target_count; i++) {
-        const struct rule_target *target = &rule->targets[i];
-        struct effect last = {0};
-        size_t step = rendering->step + 2 * i * steps_per_version(rule);
-        if (target->columns & changed && !(target->columns & previous.unusable) &&
-            !add_readings(rendering, rule, target, &input, &previous, &last, step))
-            keep_fault(rendering, rule);
-        if (!(target->columns & current.unusable) &&
-            !add_readings(rendering, rule, target, &input, &current, &last, step + steps_per_version(rule)))
-            keep_fault(rendering, rule);
-    }
-}
-
-void rendering_add_rows(struct rendering *rendering, const struct planned_rule *planned)
-{
-    const struct change_event *event = rendering->event;
-    struct effect_list *list = rendering->list;
-    size_t steps = 2 * planned->rule->target_count * steps_per_version(planned->rule);
-    for (size_t i = 0; i < event->row_count && !effect_list_has_ended(list); i++, rendering->step += steps) {
-        if (rendering->step + steps > list->cursor.next_step &&
-            effect_list_takes_step(list, MAX(rendering->step, list->cursor.next_step)) &&
-            !changes_only_ignored_columns(event, planned->rule, &event->rows[i]))
-            add_row(rendering, planned, &event->rows[i]);
-    }
 }
 
 static bool add_sweep(struct rendering *rendering, const struct rule *rule, struct rule_target target,
@@ -385,6 +369,77 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
         sweep_limit_to_field(&effect, field, arena);
     }
     return effect_list_add(rendering->list, &effect, error);
+}
+
+/* It takes the step of the key that can't be made. */
+static void sweep_for_lost_value(struct rendering *rendering, const struct planned_rule *planned,
+                                 const struct rule_target *target, size_t step)
+{
+    const struct rule *rule = planned->rule;
+    const struct swept_table table = {rendering->event->database, rendering->event->table, planned->types,
+                                      .is_paced = true};
+    size_t row_step = rendering->step;
+    rendering->step = step;
+    if (rendering->on_gap == ON_GAP_REPORT || rule->on_truncate == ON_TRUNCATE_REPORT) {
+        unswept_report(rule->name,
+                       "the binlog lacks a value of a key, and `on_gap` or `on_truncate` is `report`");
+    } else if (!add_sweep(rendering, rule, *target, &table)) {
+        unswept_report(rule->name, next_fault(rendering)->message);
+        keep_fault(rendering, rule);
+    }
+    rendering->step = row_step;
+}
+
+static void add_row(struct rendering *rendering, const struct planned_rule *planned,
+                    const struct change_row *row)
+{
+    const struct rule *rule = planned->rule;
+    struct row_values current;
+    struct row_values previous;
+    current.unusable = previous.unusable = current.ambiguous = previous.ambiguous = 0;
+    current.lost = previous.lost = 0;
+    if (rendering->values.arena->blocks)
+        arena_reset(rendering->values.arena);
+    for (size_t i = 0; i < rule->columns.count; i++) {
+        current.nodes[i] = name_find_column(row->current, rule->columns.items[i].name);
+        current.texts[i] = (struct text){0};
+        read_column(rendering, planned, i, &current);
+    }
+    bool is_update = rendering->event->operation == CHANGE_UPDATE;
+    uint64_t changed = is_update ? read_previous(rendering, planned, row, &current, &previous) : 0;
+
+    struct template_input input = input_for(rendering, rule);
+    for (size_t i = 0; i < rule->target_count; i++) {
+        const struct rule_target *target = &rule->targets[i];
+        struct effect last = {0};
+        size_t step = rendering->step + 2 * i * steps_per_version(rule);
+        uint64_t unswept = target->columns & ~rendering->swept_columns;
+        if (unswept & previous.lost && !(unswept & current.lost))
+            sweep_for_lost_value(rendering, planned, target, step);
+        if (target->columns & changed && !(target->columns & previous.unusable) &&
+            !add_readings(rendering, rule, target, &input, &previous, &last, step))
+            keep_fault(rendering, rule);
+        if (!(target->columns & current.unusable) &&
+            !add_readings(rendering, rule, target, &input, &current, &last, step + steps_per_version(rule)))
+            keep_fault(rendering, rule);
+        if (unswept & current.lost)
+            sweep_for_lost_value(rendering, planned, target, step + steps_per_version(rule));
+    }
+    rendering->swept_columns |= current.lost | previous.lost;
+}
+
+void rendering_add_rows(struct rendering *rendering, const struct planned_rule *planned)
+{
+    const struct change_event *event = rendering->event;
+    struct effect_list *list = rendering->list;
+    rendering->swept_columns = 0;
+    size_t steps = 2 * planned->rule->target_count * steps_per_version(planned->rule);
+    for (size_t i = 0; i < event->row_count && !effect_list_has_ended(list); i++, rendering->step += steps) {
+        if (rendering->step + steps > list->cursor.next_step &&
+            effect_list_takes_step(list, MAX(rendering->step, list->cursor.next_step)) &&
+            !changes_only_ignored_columns(event, planned->rule, &event->rows[i]))
+            add_row(rendering, planned, &event->rows[i]);
+    }
 }
 
 void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,

@@ -14,6 +14,8 @@ struct rendering {
     size_t step;                 /* the first of the next row or sweep; see effect_cursor */
     bool lists_guesses;          /* else keys are left out that more knowledge of a type could change */
     enum effect_reading reading; /* of the key being added */
+    enum gap_handling on_gap;
+    uint64_t swept_columns; /* of the rule at hand: those whose loss has been answered */
 
     /* What came of it. */
     bool is_faulty;
@@ -23,6 +25,8 @@ struct rendering {
     struct text uncertain_column;
     struct text number_column, null_column; /* one that may have ZEROFILL, and one that may be a zero date */
     const char *doubt;
+    struct text lost_column; /* one whose value the binlog doesn't give, and why */
+    const char *loss;
     struct error *first_fault;
     struct error *later_fault; /* scratch */
 };

@@ -30,13 +30,14 @@ const char *rules_cover_table(const struct rule_settings *settings, const char *
     return NULL;
 }
 
-bool rules_validate_for_service(const struct rule_settings *settings, struct error *error)
+bool rules_validate_for_service(const struct rule_settings *settings, bool reads_binlog, struct error *error)
 {
-    if (settings->change_topics.count == 0 && settings->message_topics.count == 0)
-        return error_set(error, "invalidate needs `change_topics` or `message_topics` to read");
-    if (settings->change_topics.count > 0 && settings->rules.count == 0)
+    if (!reads_binlog && settings->change_topics.count == 0 && settings->message_topics.count == 0)
         return error_set(error,
-                         "invalidate has `change_topics` but no `rules`, so no change would delete a key");
+                         "invalidate needs `binlog: true`, `change_topics` or `message_topics` to read");
+    if ((reads_binlog || settings->change_topics.count > 0) && settings->rules.count == 0)
+        return error_set(error, "invalidate has `%s` but no `rules`, so no change would delete a key",
+                         reads_binlog ? "binlog" : "change_topics");
     return true;
 }
 

@@ -36,5 +36,6 @@ const char *rules_name(const struct rule_settings *settings, int index);
  * which * is a wildcard; NULL if there is none. */
 const char *rules_cover_table(const struct rule_settings *settings, const char *database, const char *table);
 
-/* The settings that the service needs but `explain` doesn't: topics to read, and rules for the changes. */
-MUST_CHECK bool rules_validate_for_service(const struct rule_settings *settings, struct error *error);
+/* The settings that the service needs but `explain` doesn't: a source to read, and rules for the changes. */
+MUST_CHECK bool rules_validate_for_service(const struct rule_settings *settings, bool reads_binlog,
+                                           struct error *error);

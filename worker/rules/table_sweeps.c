@@ -1,5 +1,6 @@
 #include "worker/rules/table_sweeps.h"
 
+#include "common/log_position.h"
 #include "common/sql/name.h"
 #include "worker/rules/definitions.h"
 #include "worker/rules/unswept.h"
@@ -256,7 +257,8 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
                        "the topic has a gap, and nothing tells which keys its lost delete-cache "
                        "messages named");
     else if (sweeps->settings->on_gap == ON_GAP_REPORT)
-        unswept_report(topic->name.data, "the topic has a gap, and `on_gap` is `report`");
+        unswept_report(log_is_binlog(topic->name) ? "the binlog" : topic->name.data,
+                       "it has a gap, and `on_gap` is `report`");
     if (topic->role != TOPIC_MESSAGES && sweeps->settings->on_gap == ON_GAP_SWEEP)
         add_topic(sweeps, duties, topic);
     return carry_out(sweeps, rendering, duties);

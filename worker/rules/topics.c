@@ -1,6 +1,7 @@
 #include "worker/rules/topics.h"
 
 #include "common/kafka/topic_pattern.h"
+#include "common/log_position.h"
 #include "common/sql/name.h"
 #include "worker/rules/rule.h"
 
@@ -73,8 +74,10 @@ const struct topic *topics_find(struct topics *topics, struct text name)
     }
     struct topic *topic = ARENA_NEW(&topics->arena, struct topic, 1);
     topic->name = arena_copy(&topics->arena, name);
-    topic->role = name.size > 0 ? find_role(topics->settings, topic->name.data) : TOPIC_UNLISTED;
-    topic->feed = find_feed(topics->settings, topic->name.data);
+    topic->role = log_is_binlog(name) ? TOPIC_CHANGES
+                  : name.size > 0     ? find_role(topics->settings, topic->name.data)
+                                      : TOPIC_UNLISTED;
+    topic->feed = log_is_binlog(name) ? &producer_defaults : find_feed(topics->settings, topic->name.data);
     g_hash_table_add(topics->by_name, topic);
     topics->last = topic;
     return topic;

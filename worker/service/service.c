@@ -157,6 +157,9 @@ static bool has_same_parts(const struct configuration *old, const struct configu
         if (!old->part_settings[i] != !fresh->part_settings[i])
             return error_set(error, "adding or removing the section \"%s\" takes a restart",
                              parts_all()[i]->name);
+        if (old->part_settings[i] && parts_all()[i]->may_reload &&
+            !parts_all()[i]->may_reload(old, fresh, error))
+            return false;
     }
     return true;
 }

@@ -8,6 +8,7 @@
 #include "common/timer.h"
 #include "worker/cli/command.h"
 #include "worker/session/progress.h"
+#include "worker/sources/binlog/binlog_source.h"
 #include "worker/sources/kafka/kafka_source.h"
 
 enum { POLL_MS = 20 };
@@ -18,6 +19,7 @@ static char **topics;
 struct replay {
     struct event_base *base;
     struct engine engine;
+    struct redo_reader *binlog; /* or NULL */
     struct timer *poll;
     struct progress progress;
     struct stall_watch stall;
@@ -43,8 +45,14 @@ static bool report(const struct replay *replay, struct error *error)
 {
     const struct engine *engine = &replay->engine;
     const struct double_delete_counts counts = double_delete_counts(engine->double_delete);
-    const struct dead_letters *letters = engine->sources[SOURCE_OF_KAFKA].letters;
-    size_t unreadable = letters->repeated - counts.refusals;
+    size_t repeated = 0;
+    const char *last_reason = "";
+    for (int kind = 0; kind < SOURCE_KINDS; kind++) {
+        const struct dead_letters *letters = engine->sources[kind].letters;
+        repeated += letters ? letters->repeated : 0;
+        last_reason = letters && letters->repeated > 0 ? letters->last_reason.message : last_reason;
+    }
+    size_t unreadable = repeated - counts.refusals;
     printf("Replayed %" PRId64 " messages and deleted %.0f keys.\n", replay->progress.done,
            tally_total_found());
     if (unreadable > 0)
@@ -54,16 +62,28 @@ static bool report(const struct replay *replay, struct error *error)
             "%zu keys were deleted before MySQL was known to show their change; replay again once it does",
             counts.overdue_keys);
     if (!is_done(replay)) {
-        engine_explain_stall(engine, &replay->stall, error);
+        if (!replay->binlog || !binlog_redo_reader_is_failing(replay->binlog, error))
+            engine_explain_stall(engine, &replay->stall, error);
         return false;
     }
-    return counts.refusals == 0 || error_set(error, "%" PRIu64 " deletes failed; the last: %s",
-                                             counts.refusals, letters->last_reason.message);
+    return counts.refusals == 0 ||
+           error_set(error, "%" PRIu64 " deletes failed; the last: %s", counts.refusals, last_reason);
 }
 
-static bool replay_partitions(const struct configuration *configuration, rd_kafka_t *client,
-                              const rd_kafka_topic_partition_list_t *partitions, int64_t since_ms,
-                              struct error *error)
+static void start_redo(const struct engine_source *source, const char *topic, int32_t partition,
+                       int64_t since_ms)
+{
+    redo_start(source->redo, &(struct redo_request){.topic = topic,
+                                                    .partition = partition,
+                                                    .from = REDO_NO_OFFSET,
+                                                    .since_ms = since_ms,
+                                                    .until = REDO_NO_OFFSET});
+}
+
+/* The client and the partitions are NULL without topics. */
+static bool replay_sources(const struct configuration *configuration, rd_kafka_t *client,
+                           const rd_kafka_topic_partition_list_t *partitions, int64_t since_ms,
+                           struct error *error)
 {
     struct replay replay = {.base = loop_new(error),
                             .progress = {.action = "replaying", .unit = "messages"},
@@ -72,17 +92,19 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
         return false;
     engine_open(&replay.engine, replay.base, configuration, ENGINE_REPLAY);
     const struct engine_source *kafka =
-        engine_add_source(&replay.engine, configuration, SOURCE_OF_KAFKA,
-                          kafka_redo_reader_new(replay.base, configuration, client),
-                          kafka_dead_letters_new(replay.base, configuration));
-    for (const rd_kafka_topic_partition_t *entry = partitions->elems;
-         entry < partitions->elems + partitions->cnt; entry++) {
-        if (strcmp(entry->topic, kafka->letters->place) != 0)
-            redo_start(kafka->redo, &(struct redo_request){.topic = entry->topic,
-                                                           .partition = entry->partition,
-                                                           .from = REDO_NO_OFFSET,
-                                                           .since_ms = since_ms,
-                                                           .until = REDO_NO_OFFSET});
+        client ? engine_add_source(&replay.engine, configuration, SOURCE_OF_KAFKA,
+                                   kafka_redo_reader_new(replay.base, configuration, client),
+                                   kafka_dead_letters_new(replay.base, configuration))
+               : NULL;
+    for (int i = 0; kafka && i < partitions->cnt; i++) {
+        if (strcmp(partitions->elems[i].topic, kafka->letters->place) != 0)
+            start_redo(kafka, partitions->elems[i].topic, partitions->elems[i].partition, since_ms);
+    }
+    if (invalidate_reads_binlog(configuration) && !topics) {
+        replay.binlog = binlog_redo_reader_new(replay.base, configuration);
+        start_redo(engine_add_source(&replay.engine, configuration, SOURCE_OF_BINLOG, replay.binlog,
+                                     binlog_dead_letters_new(replay.base, configuration)),
+                   BINLOG_TOPIC, 0, since_ms);
     }
     replay.poll = timer_new(replay.base, watch, &replay);
     timer_fire_within(replay.poll, POLL_MS);
@@ -97,6 +119,8 @@ static bool replay_partitions(const struct configuration *configuration, rd_kafk
 
 static bool replay_topics(const struct configuration *configuration, int64_t since_ms, struct error *error)
 {
+    if (!invalidate_reads_kafka(configuration))
+        return replay_sources(configuration, NULL, NULL, since_ms, error);
     AUTO_ARENA(arena);
     g_autoptr(rd_kafka_t) client =
         kafka_query_open(configuration->kafka, invalidate_group_id(configuration, &arena), error);
@@ -106,7 +130,7 @@ static bool replay_topics(const struct configuration *configuration, int64_t sin
                                        : invalidate_settings_of(configuration)->topics;
     g_autoptr(rd_kafka_topic_partition_list_t) partitions = kafka_query_partitions(client, chosen, error);
     return partitions && (partitions->cnt > 0 || error_set(error, "none of the topics exists")) &&
-           replay_partitions(configuration, client, partitions, since_ms, error);
+           replay_sources(configuration, client, partitions, since_ms, error);
 }
 
 static bool check_topics(const struct invalidate_settings *settings, struct error *error)
@@ -137,7 +161,8 @@ static enum exit_status run(const struct invocation *invocation)
 static const GOptionEntry options[] = {
     {"since", 0, 0, G_OPTION_ARG_STRING, &since, "An age such as 10m, or a time such as 2026-03-01T08:00:00Z",
      "WHEN"},
-    {"topic", 0, 0, G_OPTION_ARG_STRING_ARRAY, &topics, "Only this topic; repeatable", "TOPIC"},
+    {"topic", 0, 0, G_OPTION_ARG_STRING_ARRAY, &topics, "Only this topic, and not the binlog; repeatable",
+     "TOPIC"},
     {0},
 };
 

@@ -13,6 +13,7 @@
 #include "worker/invalidate/feed_watch/members.h"
 #include "worker/invalidate/feed_watch/subjects.h"
 #include "worker/session/session.h"
+#include "worker/sources/binlog/live.h"
 
 METRIC(event_age_metric, METRIC_GAUGE, "invalidate_last_event_age_seconds",
        "The age of the newest row change that this instance has read. Absent until there is one.");
@@ -55,14 +56,16 @@ struct feed_watch {
     size_t named;
     int64_t newest_event_ms, newest_heartbeat_ms; /* by the wall clock */
 
-    bool is_dry_run;
+    bool is_alone;                    /* it shares nothing */
+    const struct binlog_live *binlog; /* if that is its only source */
+    int64_t reading_since_ms, judged_survey_ms;
     struct feed_store store;
     int64_t next_full_share_ms, next_reconcile_ms;
     int64_t store_failing_since_ms;
     int64_t no_reports_until_ms;
 
     rd_kafka_t *client;
-    struct group_members *members; /* NULL without `mysql`, and in a dry run */
+    struct group_members *members; /* NULL without `mysql`, and if it is alone */
     enum members_verdict members_verdict;
     bool has_overdue_change; /* that isn't reported yet */
 };
@@ -217,7 +220,7 @@ static bool share(struct feed_watch *watch)
 {
     struct error error;
     int64_t now_ms = clock_monotonic_ms();
-    if (watch->is_dry_run || exchange(watch, now_ms, &error)) {
+    if (watch->is_alone || exchange(watch, now_ms, &error)) {
         if (watch->store_failing_since_ms)
             watch->no_reports_until_ms = clock_monotonic_ms() + watch->timeout_ms / 2;
         watch->store_failing_since_ms = 0;
@@ -285,9 +288,18 @@ static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
     return true;
 }
 
+/* The instance that reads the binlog judges alone. A survey may show a change that the one before it read. */
+static bool lacks_others_events(const struct feed_watch *watch)
+{
+    enum { HANDOVER_MS = 2000 };
+    if (!watch->binlog)
+        return watch->members_verdict == MEMBERS_SOME_DONT_SHARE;
+    return watch->reading_since_ms == 0 || watch->judged_survey_ms < watch->reading_since_ms + HANDOVER_MS;
+}
+
 static bool judge_table(struct feed_watch *watch, struct subject *subject)
 {
-    if (watch->members_verdict == MEMBERS_SOME_DONT_SHARE && !subject->is_reported) {
+    if (lacks_others_events(watch) && (watch->binlog || !subject->is_reported)) {
         table_feed_settle(&subject->feed);
         table_feed_settle_truncate(&subject->feed);
     }
@@ -399,6 +411,7 @@ static size_t judge(struct feed_watch *watch)
 {
     size_t silent = 0;
     lend_events_to_cascades(watch);
+    watch->reading_since_ms = watch->binlog ? binlog_live_reading_since_ms(watch->binlog) : 0;
     FOR_EACH_VALUE (struct subject, subject, watch->subjects) {
         if (subject->kind == SUBJECT_TABLE ? judge_table(watch, subject) : judge_topic(watch, subject))
             silent++;
@@ -407,6 +420,7 @@ static size_t judge(struct feed_watch *watch)
         if (subject->kind == SUBJECT_TABLE)
             sweep_if_needed(watch, subject);
     }
+    watch->judged_survey_ms = watch->survey ? watch->survey->taken_ms : 0;
     if (silent > MOST_NAMED && watch->named == MOST_NAMED)
         problem_raise(PROBLEM_SILENT_FEED, "others", "invalidate: %zu more feeds are silent than those named",
                       silent - MOST_NAMED);
@@ -487,14 +501,15 @@ static void *run(void *context)
     }
     struct error error;
     arrivals_take(watch->arrivals, take_arrival, watch);
-    if (!watch->is_dry_run && !watch->store_failing_since_ms &&
+    if (!watch->is_alone && !watch->store_failing_since_ms &&
         !subjects_share(watch->subjects, &watch->store, false, &error))
         log_debug("invalidate: the last events were not shared: %s", error.message);
     return NULL;
 }
 
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, const struct engine *engine, bool dry_run)
+                                    rd_kafka_t *client, const struct binlog_live *binlog,
+                                    const struct engine *engine, bool dry_run)
 {
     struct feed_watch *watch = g_new(struct feed_watch, 1);
     *watch = (struct feed_watch){
@@ -505,13 +520,14 @@ struct feed_watch *feed_watch_start(struct event_base *base, const struct config
         .poller = configuration->mysql ? table_poller_new(configuration, select_tables, NULL) : NULL,
         .gaps = g_hash_table_new(g_str_hash, g_str_equal),
         .subjects = subjects_new(),
-        .is_dry_run = dry_run,
+        .is_alone = dry_run || !client,
+        .binlog = client ? NULL : binlog,
         .client = client,
     };
-    watch->store = (struct feed_store){
-        watch->session->redis,
-        text_from(arena_format(&watch->arena, OWN_KEY_PREFIX "feed:%s", configuration->kafka->group))};
-    if (watch->poller && !dry_run)
+    watch->store = (struct feed_store){watch->session->redis,
+                                       text_from(arena_format(&watch->arena, OWN_KEY_PREFIX "feed:%s",
+                                                              client ? configuration->kafka->group : ""))};
+    if (watch->poller && !watch->is_alone)
         watch->members = group_members_new(configuration->kafka, watch->client,
                                            invalidate_group_id(configuration, &watch->arena), &watch->store,
                                            &watch->arena);

@@ -10,12 +10,14 @@
  * had no event; without, each topic whose heartbeats have stopped. It has a table swept if the feed goes on
  * without the missing event. */
 struct feed_watch;
+struct binlog_live;
 
-/* The configuration must outlive it. Call it before the loop runs. A dry run reads every partition, so it
- * shares nothing through Redis. */
+/* The configuration must outlive it. Call it before the loop runs. One of `client` and `binlog` may be NULL.
+ * In a dry run, or without a client, one instance reads every change, so it shares nothing through Redis. */
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, const struct engine *engine, bool dry_run);
-/* Tells the other instances of the last events, so stop the reading first. `client` is not used
+                                    rd_kafka_t *client, const struct binlog_live *binlog,
+                                    const struct engine *engine, bool dry_run);
+/* Tells the other instances of the last events, so stop the reading first. `client` and `binlog` are not used
  * after it. */
 void feed_watch_finish(struct feed_watch *watch);
 /* Close the engine first. It may wait for an attempt to connect to MySQL. */

@@ -1,0 +1,77 @@
+#include "worker/changes/statement.h"
+
+#include "worker/changes/sql_lexer.h"
+
+static enum statement_kind classify_xa(struct sql_statement *statement, struct text *xid)
+{
+    enum statement_kind kind = SQL_IS_AT_ANY(statement, "START", "BEGIN") ? STATEMENT_XA_START
+                               : sql_is_at(statement, "END")              ? STATEMENT_XA_END
+                               : sql_is_at(statement, "COMMIT")           ? STATEMENT_XA_COMMIT
+                               : sql_is_at(statement, "ROLLBACK")         ? STATEMENT_XA_ROLLBACK
+                                                                          : STATEMENT_OTHER;
+    *xid = text_trim((struct text){statement->at, (size_t)(statement->end - statement->at)});
+    return kind;
+}
+
+/* Where its rows are logged, the server logs the statement without its query. */
+static bool creates_from_query(struct sql_statement *statement)
+{
+    if (sql_accept(statement, "OR"))
+        sql_advance(statement);
+    if (!sql_accept(statement, "TABLE"))
+        return false;
+    while (statement->kind != TOKEN_END && !SQL_IS_AT_ANY(statement, "SELECT", "TABLE"))
+        sql_advance(statement);
+    return statement->kind != TOKEN_END;
+}
+
+enum statement_kind statement_classify(struct text sql, struct text *xid)
+{
+    if (text_equal(sql, TEXT("BEGIN")))
+        return STATEMENT_BEGIN;
+    struct sql_statement statement = {0};
+    sql_begin(&statement, sql);
+    if (sql_accept(&statement, "XA"))
+        return classify_xa(&statement, xid);
+    if (sql_accept(&statement, "ANALYZE")) { /* MariaDB's runs the statement after it */
+        while (statement.kind != TOKEN_END &&
+               !SQL_IS_AT_ANY(&statement, "TABLE", "TABLES", "INSERT", "REPLACE", "UPDATE", "DELETE"))
+            sql_advance(&statement);
+    }
+    if (SQL_IS_AT_ANY(&statement, "SELECT", "DO", "CALL", "("))
+        return STATEMENT_CALL;
+    return SQL_IS_AT_ANY(&statement, "INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "WITH") ||
+                   (sql_accept(&statement, "CREATE") && creates_from_query(&statement))
+               ? STATEMENT_WRITE
+               : STATEMENT_OTHER;
+}
+
+/* The commonest reserved words before and between the targets. Any other only costs a look at the rules. */
+static bool is_at_keyword(const struct sql_statement *statement)
+{
+    return SQL_IS_AT_ANY(statement, "INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "CREATE", "TABLE",
+                         "IGNORE", "INTO", "FROM", "JOIN", "LEFT", "INNER", "ON", "USING", "AS", "AND");
+}
+
+void statement_visit_targets(struct text sql, struct text database,
+                             void (*visit)(void *context, struct text database, struct text table),
+                             void *context)
+{
+    AUTO_ARENA(arena);
+    struct sql_statement statement = {.arena = &arena};
+    sql_begin(&statement, sql);
+    bool has_one_target = SQL_IS_AT_ANY(&statement, "INSERT", "REPLACE", "CREATE");
+    for (int depth = 0; statement.kind != TOKEN_END;) {
+        if (depth == 0 && (SQL_IS_AT_ANY(&statement, "SET", "WHERE", "VALUES", "SELECT") ||
+                           (has_one_target && sql_is_at(&statement, "("))))
+            return;
+        depth += sql_is_at(&statement, "(") - sql_is_at(&statement, ")");
+        struct text first, second;
+        if (is_at_keyword(&statement) || !sql_read_name(&statement, &first))
+            sql_advance(&statement);
+        else if (sql_accept(&statement, ".") && sql_read_name(&statement, &second))
+            visit(context, first, second);
+        else
+            visit(context, database, first);
+    }
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "common/key_names.h"
+#include "worker/engine/engine.h"
+
+/* The binlog as a source. In the service, live.h adds the live reading. */
+
+struct redo_reader *binlog_redo_reader_new(struct event_base *base,
+                                           const struct configuration *configuration);
+/* Later readings are for this configuration's rules. */
+void binlog_redo_reader_reload(struct redo_reader *reader, const struct configuration *configuration);
+/* Whether its last attempt on MySQL failed, and why. */
+bool binlog_redo_reader_is_failing(const struct redo_reader *reader, struct error *cause);
+
+/* Adds to a stream in Redis, which keeps about the newest thousand. */
+#define BINLOG_DEAD_LETTERS_KEY OWN_KEY_PREFIX "dead-letters"
+struct dead_letters *binlog_dead_letters_new(struct event_base *base,
+                                             const struct configuration *configuration);
+
+/* The names must last as long as the configuration. */
+struct source_follower *binlog_follower_new(const struct configuration *configuration, const char *database,
+                                            const char *table, struct event_base *base,
+                                            const struct follower_events *events);
