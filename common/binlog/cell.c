@@ -21,7 +21,7 @@ static struct text spell_integer(uint64_t number, bool is_negative, struct arena
 
 static struct text read_integer(struct text bytes, bool is_unsigned, struct arena *arena)
 {
-    uint64_t number = little_endian(bytes), mask = UINT64_MAX >> (64 - 8 * bytes.size);
+    uint64_t number = little_endian(bytes), mask = UINT64_MAX >> (64 - 8 * bytes.size) % 64;
     bool is_negative = !is_unsigned && number > mask / 2;
     return spell_integer(is_negative ? -number & mask : number, is_negative, arena);
 }
@@ -71,7 +71,7 @@ static const char *read_decimal(const struct stored_column *column, struct text 
 static const char *read_time(const struct stored_column *column, struct text bytes, struct arena *arena)
 {
     int fraction_size = (int)(column->scale + 1) / 2;
-    uint64_t number = big_endian(bytes), zero = UINT64_C(1) << (8 * bytes.size - 1);
+    uint64_t number = big_endian(bytes), zero = UINT64_C(1) << (8 * bytes.size - 1) % 64;
     bool is_negative = column->type == STORED_TIME && number < zero;
     if (column->type != STORED_TIMESTAMP)
         number = is_negative ? zero - number : number - zero;

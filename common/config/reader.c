@@ -167,7 +167,7 @@ static bool read_setting(struct reader *reader, struct setting_path place, const
     switch (setting->type) {
     case SETTING_SECTION:
         if (setting->is_switch && scalar_of(place.node)) {
-            bool is_on;
+            bool is_on = false;
             bool is_read = read_scalar(reader, place, &(struct setting){.type = SETTING_BOOL}, &is_on);
             if (!is_read || !is_on)
                 return is_read;

@@ -61,7 +61,9 @@ static void list_types(struct known_layout *known, struct arena *arena)
 
 static const struct known_layout *find_layout(struct known_layouts *layouts, struct text text)
 {
-    struct text hash = {text.data, MIN(text.size, sizeof(uint64_t))};
+    struct text hash = {text.data, sizeof(uint64_t)};
+    if (text.size < hash.size)
+        return NULL;
     if (layouts->last && text_equal(layouts->last->hash, hash))
         return layouts->last;
     if (!layouts->by_hash || layouts->arena.reserved > LAYOUTS_MOST_BYTES) {
@@ -69,7 +71,7 @@ static const struct known_layout *find_layout(struct known_layouts *layouts, str
         layouts->by_hash = arena_table_new(&layouts->arena, text_key_hash, text_key_equal);
     }
     layouts->last = g_hash_table_lookup(layouts->by_hash, &hash);
-    if (layouts->last || text.size == 0)
+    if (layouts->last)
         return layouts->last;
     struct known_layout *known = ARENA_NEW(&layouts->arena, struct known_layout, 1);
     text = arena_copy(&layouts->arena, text);
