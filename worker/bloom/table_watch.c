@@ -8,6 +8,7 @@ struct bloom_table_watch {
     struct feed_watch_settings settings;
     struct table_poller *poller;
     struct table_feed feed;
+    bool reads_binlog;
 };
 
 static struct table_selection select_table(const struct configuration *unused, void *context)
@@ -27,6 +28,7 @@ struct bloom_table_watch *bloom_table_watch_new(const char *name, const struct b
         .rule = {.table_text = filter->table_text,
                  .pattern = {text_from(filter->database), text_from(filter->table)}},
         .settings.timeout_ms = filter->feed_timeout_ms,
+        .reads_binlog = bloom_filter_topics(filter, configuration).count == 0,
         .feed.record = record};
     watch->poller = table_poller_new(configuration, select_table, watch);
     return watch;
@@ -69,9 +71,10 @@ enum bloom_feed_state bloom_table_watch_update(struct bloom_table_watch *watch, 
     *record = watch->feed.record;
     if (change && table_poller_now_ms(watch->poller) - change->waits_since_ms >= timeout_ms) {
         problem_raise(PROBLEM_SILENT_FEED, watch->name,
-                      "%s answers maybe, because %s has changed and no event has followed in the filter's "
-                      "topics. " SILENT_FEED_ADVICE,
-                      watch->name, watch->rule.table_text);
+                      "%s answers maybe, because %s has changed and no event has followed in %s. %s",
+                      watch->name, watch->rule.table_text,
+                      watch->reads_binlog ? "the binlog" : "the filter's topics",
+                      silent_feed_advice(watch->reads_binlog));
         return BLOOM_FEED_SILENT;
     }
     problem_clear(PROBLEM_SILENT_FEED, watch->name);

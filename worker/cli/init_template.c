@@ -113,37 +113,56 @@ static bool append_rule(const struct mysql_table *table, GString *out, struct ar
 
 static void append_servers(const struct init_template *init_template, GString *out, struct arena *arena)
 {
-    g_string_append_printf(
-        out,
-        "# A first configuration. `cachewarden check` examines it, and `cachewarden reference\n"
-        "# settings` lists every setting. Passwords come from the environment, or from a\n"
-        "# `password_file` beside the URL.\n"
-        "kafka:\n"
-        "  brokers: %s\n"
-        "  # Instances with the same group share the work, so they must have the same cache and rules.\n"
-        "  # Give each other deployment, such as staging, a group of its own.\n"
-        "  group: %s\n"
-        "redis:\n"
-        "  url: %s\n"
-        "mysql:\n"
-        "  url: %s\n",
-        init_template_quote(init_template->brokers, arena),
-        init_template->group ? init_template_quote(init_template->group, arena)
-                             : arena_format(arena, "cachewarden-%08x", g_random_int()),
-        init_template_quote_url(&init_template->redis, "REDIS_PASSWORD", arena),
-        init_template_quote_url(&init_template->mysql, "MYSQL_PASSWORD", arena));
+    g_string_append(out,
+                    "# A first configuration. `cachewarden check` examines it, and `cachewarden reference\n"
+                    "# settings` lists every setting. Passwords come from the environment, or from a\n"
+                    "# `password_file` beside the URL.\n");
+    if (init_template->brokers)
+        g_string_append_printf(
+            out,
+            "kafka:\n"
+            "  brokers: %s\n"
+            "  # Instances with the same group share the work, so they must have the same cache and rules.\n"
+            "  # Give each other deployment, such as staging, a group of its own.\n"
+            "  group: %s\n",
+            init_template_quote(init_template->brokers, arena),
+            init_template->group ? init_template_quote(init_template->group, arena)
+                                 : arena_format(arena, "cachewarden-%08x", g_random_int()));
+    g_string_append_printf(out, "redis:\n  url: %s\nmysql:\n  url: %s\n",
+                           init_template_quote_url(&init_template->redis, "REDIS_PASSWORD", arena),
+                           init_template_quote_url(&init_template->mysql, "MYSQL_PASSWORD", arena));
+}
+
+static void append_source(const struct init_template *init_template, GString *out, struct arena *arena)
+{
+    if (init_template->change_topic)
+        g_string_append_printf(
+            out,
+            "  # Where Debezium, Canal or Maxwell publishes: names, or patterns that start with ^.\n"
+            "  change_topics: [%s]\n",
+            init_template_quote(init_template->change_topic, arena));
+    else
+        g_string_append(
+            out, "  # Changes come straight from MySQL's binlog. `cachewarden setup-sql` prints the grants.\n"
+                 "  binlog: true\n"
+                 "  # How far back the first start reads. Later starts go on where the last one stopped.\n"
+                 "  start_from: 15m\n");
+    if (init_template->brokers)
+        g_string_append(out, "  # Where applications ask for keys to be deleted. Create the topic first.\n"
+                             "  # message_topics: [cache.delete]\n");
 }
 
 static void append_write_behind(const struct init_template *init_template, GString *out, struct arena *arena)
 {
-    g_string_append(
+    g_string_append_printf(
         out,
         "\n# Write-behind applies applications' write messages to MySQL. Keep only the tables that they\n"
         "# may write. A table that also has a rule above needs `cache_aside: true` in that rule.\n"
         "# write_behind:\n"
-        "#   topics: [cache.write]\n"
+        "#   %s: [cache.write]\n"
         "#   wal_dir: ./wal\n"
-        "#   tables:\n");
+        "#   tables:\n",
+        init_template->brokers ? "topics" : "streams");
     for (size_t i = 0; i < init_template->table_count; i++) {
         if (init_template->tables[i].is_transactional)
             g_string_append_printf(out, "#     - table: %s\n", quote_table(&init_template->tables[i], arena));
@@ -154,19 +173,14 @@ size_t init_template_render(const struct init_template *init_template, GString *
 {
     AUTO_ARENA(arena);
     append_servers(init_template, out, &arena);
-    g_string_append_printf(
-        out,
-        "\ninvalidate:\n"
-        "  # Where Debezium, Canal or Maxwell publishes: names, or patterns that start with ^.\n"
-        "  change_topics: [%s]\n"
-        "  # Where applications ask for keys to be deleted. Create the topic first.\n"
-        "  # message_topics: [cache.delete]\n"
-        "  # Make it longer than your slowest read and refill.\n"
-        "  second_delete_after: 1s\n"
-        "  # These keys are guesses: spell each exactly as your application does, and remove the\n"
-        "  # tables that it doesn't cache. `cachewarden explain` shows the keys of an event.\n"
-        "  rules:\n",
-        init_template_quote(init_template->change_topic, &arena));
+    g_string_append(out, "\ninvalidate:\n");
+    append_source(init_template, out, &arena);
+    g_string_append(
+        out, "  # Make it longer than your slowest read and refill.\n"
+             "  second_delete_after: 1s\n"
+             "  # These keys are guesses: spell each exactly as your application does, and remove the\n"
+             "  # tables that it doesn't cache. `cachewarden explain` shows the keys of an event.\n"
+             "  rules:\n");
     size_t rules = 0;
     for (size_t i = 0; i < init_template->table_count; i++)
         rules += append_rule(&init_template->tables[i], out, &arena);

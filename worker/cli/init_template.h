@@ -4,9 +4,9 @@
 #include "common/mysql/catalog.h"
 
 struct init_template {
-    const char *brokers;
-    const char *group; /* NULL for a new one */
-    const char *change_topic;
+    const char *brokers;      /* NULL for no Kafka */
+    const char *group;        /* NULL for a new one */
+    const char *change_topic; /* NULL to read the binlog */
     struct url redis, mysql;
     const struct mysql_table *tables;
     size_t table_count;

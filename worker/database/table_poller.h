@@ -6,10 +6,16 @@
 
 #define PROBLEM_SILENT_FEED "silent_feed"
 #define PROBLEM_UNWATCHED_FEED "unwatched_feed"
-#define SILENT_FEED_ADVICE \
-    "Check that the connector is running and not behind, that it includes the table, that the table's " \
-    "topic " \
-    "is read, and that the change was not made with sql_log_bin=0 or by a cascade"
+
+/* What to look into when a table has changed and no event has followed. */
+static inline const char *silent_feed_advice(bool is_from_binlog)
+{
+    return is_from_binlog
+               ? "Check that the binlog is being read, that no binlog filter leaves the database out, and "
+                 "that the change was not made with sql_log_bin=0 or by a cascade"
+               : "Check that the connector is running and not behind, that it includes the table, that the "
+                 "table's topic is read, and that the change was not made with sql_log_bin=0 or by a cascade";
+}
 
 /* Surveys tables again and again on a thread of its own, and knows MySQL's clock. The calls never block, and
  * are for one thread. */

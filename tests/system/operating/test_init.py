@@ -82,9 +82,48 @@ def test_a_sound_set_up_with_debezium_gets_no_warning(sql, kafka, redis, start, 
     assert "Needs attention" not in worker.run("status").stdout
 
 
+def test_mysql_and_redis_alone_lead_to_an_evicted_key(sql, redis, cachewarden, start_worker, tmp_path):
+    account = sql.account()
+    sql.execute(*TABLES[:2], f"GRANT SELECT ON {sql.name}.* TO {account}")
+    cachewarden("init", "--mysql", sql.url_for(user=account), "--redis", redis.url)
+    text, passwords = (tmp_path / "cachewarden.yaml").read_text(), {"MYSQL_PASSWORD": PASSWORD}
+    assert not re.search("(?i)kafka|topic|debezium", text)
+    assert "setup-sql" in cachewarden("check", env=passwords, expect=1).stdout
+    sql.execute(*cachewarden("setup-sql", env=passwords).stdout.split(";\n")[:-1])
+
+    report = cachewarden("check", env=passwords).stdout
+
+    assert_sound(report)
+    assert not re.search("(?i)kafka|topic|debezium", report)
+    assert redis.client.keys() == [] and not (tmp_path / "state").exists()
+    config = yaml.safe_load(text)
+    assert config["invalidate"]["start_from"] == "15m"
+    config["invalidate"]["start_from"] = "5s"  # the shared server's last minutes hold much of other tests
+    start_worker(config, env=passwords)
+    fill(redis.client, ["products:7"])
+    sql.execute("INSERT INTO products (id) VALUES (7)")
+    wait_gone(redis.client, ["products:7"])
+
+
+def test_the_source_is_kafka_only_if_that_is_given(mysql, cachewarden):
+    mysql.execute(TABLES[0])
+    plain = {"mysql": {"url": mysql.url}}
+    with_kafka = plain | {"kafka": {"brokers": "127.0.0.1:9092", "group": "mine"}}
+    for config, options, has_kafka, reads_binlog in [
+        (plain, [], False, True),
+        (plain, ["--topic", "changes"], True, False),
+        (with_kafka, [], True, False),
+        (with_kafka | {"invalidate": {"binlog": True}}, [], True, True),
+    ]:
+        written = yaml.safe_load(cachewarden("init", *options, config=config).stdout)
+        assert ("kafka" in written, "binlog" in written["invalidate"]) == (has_kafka, reads_binlog)
+        assert ("change_topics" in written["invalidate"]) != reads_binlog
+
+
 def test_the_environment_and_a_choice_of_tables(mysql, cachewarden, tmp_path):
     mysql.execute(*TABLES)
     environment = {"MYSQL_URL": mysql.url.replace(f":{PASSWORD}", ""), "MYSQL_PASSWORD": PASSWORD}
+    environment["KAFKA_BROKERS"] = "127.0.0.1:9092"
 
     cachewarden("init", "-c", "other.yaml", "prod*", env=environment)
 
@@ -93,6 +132,7 @@ def test_the_environment_and_a_choice_of_tables(mysql, cachewarden, tmp_path):
     assert [rule["table"] for rule in config["invalidate"]["rules"]] == [f"{mysql.name}.products"]
     cachewarden("init", env=environment)
     assert yaml.safe_load((tmp_path / "cachewarden.yaml").read_text())["kafka"]["group"] != config["kafka"]["group"]
+    assert "binlog" not in config["invalidate"]
 
 
 def test_an_existing_file_is_never_overwritten(mysql, cachewarden, tmp_path):

@@ -4,6 +4,7 @@
 #include "common/config/reader.h"
 #include "worker/cli/command.h"
 #include "worker/cli/init_template.h"
+#include "worker/config/invalidate_settings.h"
 #include "worker/session/progress.h"
 
 static char *mysql_url, *redis_url, *brokers, *change_topic;
@@ -38,6 +39,19 @@ static bool read_mysql_url(const char *url, struct mysql_settings *mysql, struct
                     &mysql_section, mysql, arena, error);
 }
 
+/* The binlog, unless Kafka is given. A file that reads the binlog may have Kafka for other things. */
+static void choose_source(const struct configuration *existing, struct init_template *init_template)
+{
+    init_template->brokers = !brokers && existing->kafka
+                                 ? existing->kafka->brokers
+                                 : choose(brokers, "KAFKA_BROKERS", change_topic ? "127.0.0.1:9092" : NULL);
+    init_template->group = existing->kafka ? existing->kafka->group : NULL;
+    init_template->change_topic = change_topic;
+    if (!change_topic && init_template->brokers &&
+        (brokers || !existing->path || !invalidate_reads_binlog(existing)))
+        init_template->change_topic = "^(__debezium-heartbeat[.])?cdc([.].*)?$";
+}
+
 /* Options come first, then an existing file, then the environment. */
 static bool choose_servers(const struct configuration *existing, struct mysql_settings *mysql,
                            struct init_template *init_template, struct arena *arena, struct error *error)
@@ -53,15 +67,9 @@ static bool choose_servers(const struct configuration *existing, struct mysql_se
                        init_template_quote(choose(redis_url, "REDIS_URL", "redis://127.0.0.1:6379/0"), arena),
                        &redis_section, &redis, arena, error))
         return false;
-    *init_template = (struct init_template){
-        .brokers = !brokers && existing->kafka ? existing->kafka->brokers
-                                               : choose(brokers, "KAFKA_BROKERS", "127.0.0.1:9092"),
-        .group = existing->kafka ? existing->kafka->group : NULL,
-        .change_topic = change_topic ? change_topic : "^(__debezium-heartbeat[.])?cdc([.].*)?$",
-        .redis = redis.url,
-        .mysql = mysql->url,
-    };
-    return kafka_check_topic(init_template->change_topic, error) &&
+    *init_template = (struct init_template){.redis = redis.url, .mysql = mysql->url};
+    choose_source(existing, init_template);
+    return (!init_template->change_topic || kafka_check_topic(init_template->change_topic, error)) &&
            (*mysql->url.path || error_set(error, "end the MySQL URL with the database, as in /shop"));
 }
 
@@ -123,7 +131,11 @@ static bool deliver(const char *path, bool exists, const struct init_template *i
     if (!create_file(path, text, error))
         return false;
     printf("Wrote %s, with rules for %zu of %zu tables. Next:\n", path, rules, init_template->table_count);
-    puts("  - Spell its keys as your application does, and name your topics.");
+    printf("  - Spell its keys as your application does%s.\n",
+           init_template->change_topic ? ", and name your topics" : "");
+    if (!init_template->change_topic)
+        printf("  - Let the account read the binlog; this prints the grants: cachewarden setup-sql -c %s\n",
+               path);
     if (init_template->mysql.password)
         puts("  - Keep the MySQL password in $MYSQL_PASSWORD; the file doesn't hold it.");
     if (init_template->redis.password)
@@ -157,10 +169,10 @@ static const GOptionEntry options[] = {
     {"mysql", 0, 0, G_OPTION_ARG_STRING, &mysql_url,
      "The database to read; else $MYSQL_URL. The password may be in $MYSQL_PASSWORD", "URL"},
     {"redis", 0, 0, G_OPTION_ARG_STRING, &redis_url, "The cache; else $REDIS_URL, or 127.0.0.1:6379", "URL"},
-    {"kafka", 0, 0, G_OPTION_ARG_STRING, &brokers, "The brokers; else $KAFKA_BROKERS, or 127.0.0.1:9092",
-     "HOST:PORT"},
+    {"kafka", 0, 0, G_OPTION_ARG_STRING, &brokers,
+     "Take changes from these brokers, not from the binlog; else $KAFKA_BROKERS", "HOST:PORT"},
     {"topic", 0, 0, G_OPTION_ARG_STRING, &change_topic,
-     "The change topic or pattern; else those of Debezium with topic.prefix=cdc", "TOPIC"},
+     "Kafka's change topic or pattern; else those of Debezium with topic.prefix=cdc", "TOPIC"},
     {0},
 };
 

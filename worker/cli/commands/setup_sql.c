@@ -77,27 +77,48 @@ static void append_rule_grants(GString *sql, const struct rule_settings *rules, 
     }
 }
 
+static char *name_account(const struct url *url)
+{
+    GString *account = g_string_new(NULL);
+    sql_append(account, "%n@%n", url->user ? url->user : "cachewarden", account_host ? account_host : "%");
+    return g_string_free(account, FALSE);
+}
+
+/* invalidate.binlog.url may name a second account. MariaDB takes REPLICATION CLIENT for BINLOG MONITOR. */
+static void append_binlog_grants(GString *sql, const struct configuration *configuration, const char *account)
+{
+    const struct mysql_settings server = invalidate_binlog_server(configuration);
+    g_autofree char *reader = name_account(&server.url);
+    if (strcmp(reader, account) != 0)
+        append_rule_grants(sql, rule_settings_of(configuration), reader);
+    sql_append(sql,
+               "\n-- These let the worker read the binlog, which holds the changes of every table.\n"
+               "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %s;\n",
+               reader);
+}
+
 static void append_setup(GString *sql, const struct configuration *configuration)
 {
     const struct url *url = &configuration->mysql->url;
     const struct write_behind_settings *settings = write_behind_settings_of(configuration);
-    g_autoptr(GString) account = g_string_new(NULL);
-    sql_append(account, "%n@%n", url->user ? url->user : "cachewarden", account_host ? account_host : "%");
+    g_autofree char *account = name_account(url);
     sql_append(
         sql, "-- Run this as an administrator, once the account exists. It is safe to run again.\nUSE %n;\n",
         url->path);
-    append_worker_table(sql, &archive_table, url->path, account->str);
+    append_worker_table(sql, &archive_table, url->path, account);
     if (settings)
-        append_write_behind(sql, settings, url->path, account->str);
+        append_write_behind(sql, settings, url->path, account);
     if (invalidate_settings_of(configuration))
-        append_rule_grants(sql, &invalidate_settings_of(configuration)->rules, account->str);
+        append_rule_grants(sql, &invalidate_settings_of(configuration)->rules, account);
+    if (invalidate_reads_binlog(configuration))
+        append_binlog_grants(sql, configuration, account);
     /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */
     if (invalidate_settings_of(configuration) || configuration_part_settings(configuration, "bloom"))
         sql_append(sql,
                    "\n-- This shows when an XA transaction ends. It only lists them, and is needed only if "
                    "XA is used.\n"
                    "/*!80000 GRANT " PRIMARY_XA_GRANT " ON *.* TO %s */;\n",
-                   account->str);
+                   account);
 }
 
 static enum exit_status setup_sql(const struct invocation *invocation)

@@ -2,6 +2,8 @@
 
 #include "common/sql/name.h"
 
+enum { DAY_SECONDS = 24 * 60 * 60 };
+
 static bool is_set_to(const struct binlog *binlog, const char *name, const char *value)
 {
     const char *found = mysql_result_variable(&binlog->variables, name);
@@ -28,7 +30,7 @@ bool binlog_read(struct binlog *binlog, struct mysql_connection *connection, str
     if (!mysql_connection_query(
             connection, &binlog->variables, arena, error,
             "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'binlog%%' OR Variable_name LIKE "
-            "'log%%' OR Variable_name = 'innodb_native_foreign_keys'") ||
+            "'log%%' OR Variable_name IN ('innodb_native_foreign_keys', 'expire_logs_days')") ||
         !mysql_connection_query(connection, &status, arena, error, "SHOW GLOBAL STATUS LIKE 'Slave_running'"))
         return false;
     const struct mysql_server *server = mysql_connection_server(connection);
@@ -54,20 +56,14 @@ static bool may_lack_columns(const struct binlog *binlog, const struct topic_sur
 {
     return is_set_to(binlog, "binlog_row_image", "NOBLOB") ||
            (is_set_to(binlog, "binlog_row_image", "MINIMAL") &&
-            topic_survey_has_only_format(survey, MESSAGE_MAXWELL));
+            (!binlog->is_read_by_producers || topic_survey_has_only_format(survey, MESSAGE_MAXWELL)));
 }
 
-void binlog_check(const struct binlog *binlog, const struct topic_survey *survey, struct findings *findings)
+static void check_for_producers(const struct binlog *binlog, const struct topic_survey *survey,
+                                struct findings *findings)
 {
     const unsigned debezium = 1U << MESSAGE_DEBEZIUM | 1U << MESSAGE_FLATTENED;
     bool is_canal = topic_survey_has_only_format(survey, MESSAGE_CANAL);
-    size_t complaints = findings_complaints(findings);
-    require(binlog, findings, FINDING_FAULT, "log_bin", "ON", "no change is recorded");
-    require(binlog, findings, FINDING_FAULT, "binlog_format", "ROW",
-            "changes are logged as SQL, which names no rows");
-    if (!may_lack_columns(binlog, survey))
-        require(binlog, findings, FINDING_FAULT, "binlog_row_image", "FULL",
-                "events lack columns and old values");
     if (!is_canal)
         require(binlog, findings, FINDING_FAULT, "binlog_row_value_options", "",
                 "updates are logged in a form that Debezium and Maxwell drop");
@@ -79,14 +75,60 @@ void binlog_check(const struct binlog *binlog, const struct topic_survey *survey
     if (survey->formats & debezium)
         require(binlog, findings, FINDING_WARNING, "binlog_legacy_event_pos", "ON",
                 "Debezium may not find its place after a restart");
-    if (binlog->has_other_writers) /* a producer is likely to read a replica's primary instead */
-        require(binlog, findings, binlog->is_read_only ? FINDING_WARNING : FINDING_FAULT,
+}
+
+/* 0 if files are kept for ever. Where a server has both settings, the one in seconds wins. */
+static int64_t retention_seconds(const struct binlog *binlog)
+{
+    const char *seconds = mysql_result_variable(&binlog->variables, "binlog_expire_logs_seconds");
+    const char *days = mysql_result_variable(&binlog->variables, "expire_logs_days");
+    if (is_set_to(binlog, "binlog_expire_logs_auto_purge", "OFF"))
+        return 0;
+    if (seconds && strcmp(seconds, "0") != 0)
+        return g_ascii_strtoll(seconds, NULL, 10);
+    return days ? (int64_t)(g_ascii_strtod(days, NULL) * DAY_SECONDS) : 0;
+}
+
+static void check_for_worker(const struct binlog *binlog, struct findings *findings)
+{
+    int64_t retention = retention_seconds(binlog);
+    if (retention > 0 && retention < DAY_SECONDS)
+        findings_warn(findings, "set binlog_expire_logs_seconds to 86400 or more on the server",
+                      "MySQL keeps its binlog for only %" G_GINT64_FORMAT
+                      " s; after a longer stop, the worker has to sweep the keys of every rule",
+                      retention);
+    const char *metadata = mysql_result_variable(&binlog->variables, "binlog_row_metadata");
+    if (metadata && !is_set_to(binlog, "binlog_row_metadata", "FULL"))
+        findings_note(findings,
+                      "MySQL has binlog_row_metadata=%s; with FULL, rows that were logged before an ALTER "
+                      "TABLE can always be read, which spares a sweep",
+                      metadata);
+}
+
+void binlog_check(const struct binlog *binlog, const struct topic_survey *survey, struct findings *findings)
+{
+    size_t complaints = findings_complaints(findings);
+    require(binlog, findings, FINDING_FAULT, "log_bin", "ON", "no change is recorded");
+    require(binlog, findings, FINDING_FAULT, "binlog_format", "ROW",
+            "changes are logged as SQL, which names no rows");
+    if (!may_lack_columns(binlog, survey))
+        require(binlog, findings, FINDING_FAULT, "binlog_row_image", "FULL",
+                "events lack columns and old values");
+    if (binlog->is_read_by_producers)
+        check_for_producers(binlog, survey, findings);
+    if (binlog->is_read_by_worker)
+        check_for_worker(binlog, findings);
+    /* A producer is likely to read a replica's primary instead. */
+    if (binlog->has_other_writers)
+        require(binlog, findings,
+                binlog->is_read_only && !binlog->is_read_by_worker ? FINDING_WARNING : FINDING_FAULT,
                 mysql_result_variable(&binlog->variables, "log_replica_updates") ? "log_replica_updates"
                                                                                  : "log_slave_updates",
                 "ON", "its binlog lacks the changes that were made on other servers");
     if (findings_complaints(findings) == complaints)
-        findings_ok(findings, "MySQL's binlog is in a form that the feed can carry");
-    if (!binlog->knows_filters)
+        findings_ok(findings, "MySQL's binlog is in a form that %s",
+                    binlog->is_read_by_producers ? "the feed can carry" : "the worker can read");
+    if (!binlog->knows_filters && !binlog->is_read_by_worker)
         findings_note(findings,
                       "can't tell whether binlog-do-db or binlog-ignore-db keeps a database out of the "
                       "binlog; that takes the grant REPLICATION CLIENT");

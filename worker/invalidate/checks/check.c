@@ -156,7 +156,7 @@ static void check_replicas(const struct configuration *configuration, size_t cou
     }
 }
 
-void invalidate_check(const struct configuration *configuration, struct findings *findings)
+static void check_kafka(const struct configuration *configuration, struct findings *findings)
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     AUTO_ARENA(arena);
@@ -165,6 +165,15 @@ void invalidate_check(const struct configuration *configuration, struct findings
     const struct member_store store = member_store_in_redis(configuration);
     members_check(configuration->kafka, group_id, &store,
                   setting_section_fingerprint(&rule_settings_section, &settings->rules), findings);
+}
+
+void invalidate_check(const struct configuration *configuration, struct findings *findings)
+{
+    const struct invalidate_settings *settings = invalidate_settings_of(configuration);
+    if (invalidate_reads_kafka(configuration))
+        check_kafka(configuration, findings);
+    if (settings->binlog)
+        binlog_source_check(configuration, findings);
     check_redis(configuration->redis, may_sweep(&settings->rules), findings);
     rules_check(configuration, findings);
     if (configuration->mysql)

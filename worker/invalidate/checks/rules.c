@@ -11,6 +11,7 @@
 
 struct rule_check {
     struct mysql_connection *connection;
+    struct mysql_connection *binlog_connection; /* another one only with invalidate.binlog.url */
     struct findings *findings;
     struct arena arena;
     struct error error;
@@ -145,6 +146,11 @@ static void check_key_column(struct rule_check *examination, const struct rule *
                       "%s, unlike its type under `columns`", subject);
     if (type.kind == COLUMN_SPATIAL)
         findings_fault(findings, "use another column", "%s, which cannot be part of a key", subject);
+    else if (type.kind == COLUMN_JSON && examination->binlog.is_read_by_worker &&
+             !mysql_connection_server(examination->connection)->is_mariadb)
+        findings_fault(findings, "use another column, such as one that is generated from it",
+                       "%s, which cannot be read from the binlog, so every change would sweep the keys",
+                       subject);
     else if (used->use == VALUE_USE_DATE && !is_date && type.kind != COLUMN_TEXT)
         findings_fault(findings, "remove the filter", "%s, which the filter date cannot read", subject);
     else if (type.kind == COLUMN_FLOAT || type.kind == COLUMN_DOUBLE || type.kind == COLUMN_JSON)
@@ -204,6 +210,20 @@ static void check_ignored_columns(struct rule_check *examination, const struct r
     }
 }
 
+/* The binlog gives columns by their places, and a grant on some columns hides the others. */
+static void check_select(struct rule_check *examination, const struct rule *rule,
+                         const struct mysql_table *table)
+{
+    struct mysql_result nothing;
+    struct error refusal;
+    if (!mysql_connection_query(examination->binlog_connection, &nothing, &examination->arena, &refusal,
+                                "SELECT * FROM %n.%n LIMIT 0", table->database, table->name))
+        findings_fault(examination->findings,
+                       "grant the account SELECT on the whole table, as `cachewarden setup-sql` does",
+                       "rule %s: cannot see every column of %s.%s: %s", rule->name, table->database,
+                       table->name, refusal.message);
+}
+
 static bool check_table(struct rule_check *examination, const struct rule *rule, const char *database,
                         const char *name)
 {
@@ -213,6 +233,8 @@ static bool check_table(struct rule_check *examination, const struct rule *rule,
         return false;
     if (table.column_count == 0)
         return true;
+    if (examination->binlog.is_read_by_worker)
+        check_select(examination, rule, &table);
     for (size_t i = 0; i < rule->columns.count; i++)
         check_key_column(examination, rule, &table, &rule->columns.items[i]);
     check_ignored_columns(examination, rule, &table);
@@ -248,12 +270,26 @@ static bool check_tables(struct rule_check *examination, const struct rule *rule
     return true;
 }
 
-static bool check_server(const struct rule_settings *settings, const struct mysql_settings *mysql,
-                         struct mysql_table_names *tables, struct rule_check *examination)
+static bool open_connections(const struct configuration *configuration, struct rule_check *examination)
 {
-    examination->connection = mysql_connection_start(mysql, &examination->arena, &examination->error);
-    if (!examination->connection ||
-        !binlog_read(&examination->binlog, examination->connection, &examination->arena,
+    const struct binlog_settings *binlog = invalidate_settings_of(configuration)->binlog;
+    examination->connection = examination->binlog_connection =
+        mysql_connection_start(configuration->mysql, &examination->arena, &examination->error);
+    if (examination->connection && binlog && binlog->url_text) {
+        struct mysql_settings *settings = ARENA_NEW(&examination->arena, struct mysql_settings, 1);
+        *settings = invalidate_binlog_server(configuration);
+        examination->binlog_connection =
+            mysql_connection_start(settings, &examination->arena, &examination->error);
+    }
+    return examination->binlog_connection;
+}
+
+static bool check_server(const struct configuration *configuration, struct mysql_table_names *tables,
+                         struct rule_check *examination)
+{
+    const struct rule_settings *settings = rule_settings_of(configuration);
+    if (!open_connections(configuration, examination) ||
+        !binlog_read(&examination->binlog, examination->binlog_connection, &examination->arena,
                      &examination->error) ||
         !mysql_catalog_list_tables(examination->connection, "*", "*", tables, &examination->arena,
                                    &examination->error))
@@ -294,17 +330,21 @@ void rules_check(const struct configuration *configuration, struct findings *fin
     const struct rule_settings *settings = &invalidate_settings_of(configuration)->rules;
     if (settings->rules.count == 0)
         return;
-    struct rule_check examination = {.findings = findings};
+    bool reads_binlog = invalidate_reads_binlog(configuration);
+    struct rule_check examination = {
+        .findings = findings,
+        .binlog = {.is_read_by_worker = reads_binlog,
+                   .is_read_by_producers = !reads_binlog || settings->change_topics.count > 0}};
     struct arena *arena = &examination.arena;
     bool is_surveyed = settings->change_topics.count > 0 &&
                        topic_survey_take(&examination.survey, configuration->kafka,
                                          invalidate_group_id(configuration, arena),
                                          invalidate_dead_letter_topic(configuration, arena), settings, arena,
                                          &examination.error);
-    if (settings->change_topics.count == 0)
-        findings_warn(findings, "add `change_topics`",
+    if (settings->change_topics.count == 0 && !reads_binlog)
+        findings_warn(findings, "add `binlog: true` or `change_topics`",
                       "the rules are never used, because no topic of changes is read");
-    else if (!is_surveyed)
+    else if (settings->change_topics.count > 0 && !is_surveyed)
         findings_warn(findings, "mend that, then check again", "can't tell whether topics feed the rules: %s",
                       examination.error.message);
     for (size_t i = 0; i < settings->rules.count; i++) {
@@ -315,8 +355,7 @@ void rules_check(const struct configuration *configuration, struct findings *fin
             check_numbers_are_declared(rules_at(settings, i), &examination);
     }
     struct mysql_table_names tables;
-    bool has_tables =
-        configuration->mysql && check_server(settings, configuration->mysql, &tables, &examination);
+    bool has_tables = configuration->mysql && check_server(configuration, &tables, &examination);
     if (!configuration->mysql)
         findings_note(findings,
                       "without `mysql`, the rules' tables, their foreign keys and the binlog's settings "
@@ -326,7 +365,7 @@ void rules_check(const struct configuration *configuration, struct findings *fin
                        "cannot examine the rules' tables: %s", examination.error.message);
     if (has_tables)
         check_watch(invalidate_settings_of(configuration), &examination);
-    if (is_surveyed)
+    if (is_surveyed && !reads_binlog) /* the binlog feeds every rule */
         feeds_check(settings, &examination.survey, has_tables ? &tables : NULL, findings);
     arena_free(arena);
 }

@@ -280,11 +280,14 @@ static bool judge_truncate(struct feed_watch *watch, struct subject *subject)
     if (now_ms - subject->feed.record.truncate_seen_ms < watch->timeout_ms)
         return false;
     if (subject->is_reported || begin_report(watch, subject))
-        problem_raise(PROBLEM_SILENT_FEED, subject->name,
-                      "invalidate: %s was truncated and no event has followed, so its keys are stale until "
-                      "they are swept. "
-                      "Debezium reports a TRUNCATE only with skipped.operations=none, and Maxwell never does",
-                      subject->name);
+        problem_raise(
+            PROBLEM_SILENT_FEED, subject->name,
+            "invalidate: %s was truncated and no event has followed, so its keys are stale until "
+            "they are swept. %s",
+            subject->name,
+            invalidate_reads_binlog(watch->session->configuration)
+                ? silent_feed_advice(true)
+                : "Debezium reports a TRUNCATE only with skipped.operations=none, and Maxwell never does");
     return true;
 }
 
@@ -320,8 +323,9 @@ static bool judge_table(struct feed_watch *watch, struct subject *subject)
     g_autofree char *time = g_date_time_format_iso8601(datetime);
     problem_raise(PROBLEM_SILENT_FEED, subject->name,
                   "invalidate: %s changed at %s and no event has followed, so its keys may be "
-                  "stale. " SILENT_FEED_ADVICE,
-                  subject->name, time);
+                  "stale. %s",
+                  subject->name, time,
+                  silent_feed_advice(invalidate_reads_binlog(watch->session->configuration)));
     return true;
 }
 
