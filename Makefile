@@ -2,7 +2,7 @@
 VERSION := 0.1.0
 BUILD ?= build
 PACKAGES := rdkafka hiredis mysqlclient libcjson simdjson yaml-0.1 libevent libevent_openssl libevent_pthreads \
-            openssl libxxhash glib-2.0 zlib libzstd
+            openssl libxxhash glib-2.0 libdeflate libzstd
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 CXXFLAGS ?= $(CFLAGS)

@@ -1,7 +1,7 @@
 # libcachewarden and the programs that test and measure it. See docs/library.md.
 
 LIBRARY_SONAME := libcachewarden.so.0
-LIBRARY_PACKAGES := $(filter-out mysqlclient libevent_pthreads zlib libzstd,$(PACKAGES))
+LIBRARY_PACKAGES := $(filter-out mysqlclient libevent_pthreads libdeflate libzstd,$(PACKAGES))
 LIBRARY_LIBS = $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -lstdc++ -pthread
 CLIENT_OBJECTS := $(call objects_of,$(call sources_in,client))
 LIBRARY_FILES := $(BUILD)/$(LIBRARY_SONAME) $(BUILD)/libcachewarden.so $(BUILD)/libcachewarden.a

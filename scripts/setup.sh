@@ -134,7 +134,7 @@ conda_environment() {
 group_build() {
     packages gcc g++ make pkg-config librdkafka-dev libhiredis-dev default-libmysqlclient-dev libcjson-dev \
         libcmocka-dev libsimdjson-dev libyaml-dev libevent-dev libxxhash-dev libglib2.0-dev libssl-dev \
-        zlib1g-dev libzstd-dev tzdata
+        zlib1g-dev libdeflate-dev libzstd-dev tzdata
 }
 
 group_python() { cached venv "$(cksum <"$here/requirements.txt")" fill_venv "$here/requirements.txt"; }

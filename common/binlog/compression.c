@@ -1,8 +1,7 @@
 #include "common/binlog/compression.h"
 
 #include <glib.h>
-#define ZLIB_CONST
-#include <zlib.h>
+#include <libdeflate.h>
 #include <zstd.h>
 
 bool compression_inflate(struct text *text, size_t most_bytes, struct arena *arena)
@@ -14,14 +13,13 @@ bool compression_inflate(struct text *text, size_t most_bytes, struct arena *are
     *text = input.rest;
     if (!(header & IS_COMPRESSED) || input.is_short || size > most_bytes)
         return header == 0 && !input.is_short;
-    z_stream stream = {.next_in = (const Bytef *)text->data,
-                       .avail_in = (uInt)text->size,
-                       .next_out = arena_allocate(arena, size + 1),
-                       .avail_out = (uInt)size};
-    *text = (struct text){(const char *)stream.next_out, size};
-    bool is_whole = inflateInit2(&stream, header & LACKS_WRAPPER ? -MAX_WBITS : MAX_WBITS) == Z_OK &&
-                    inflate(&stream, Z_FINISH) == Z_STREAM_END && stream.avail_out == 0;
-    inflateEnd(&stream);
+    struct libdeflate_decompressor *decompressor = libdeflate_alloc_decompressor();
+    char *content = arena_allocate(arena, size + 1);
+    bool is_whole =
+        decompressor && (header & LACKS_WRAPPER ? libdeflate_deflate_decompress : libdeflate_zlib_decompress)(
+                            decompressor, text->data, text->size, content, size, NULL) == LIBDEFLATE_SUCCESS;
+    libdeflate_free_decompressor(decompressor);
+    *text = (struct text){content, size};
     return is_whole;
 }
 

@@ -1,8 +1,8 @@
 #include "common/binlog/event.h"
 
 #include <glib.h>
+#include <libdeflate.h>
 #include <xxhash.h>
-#include <zlib.h>
 
 enum { CHECKSUM_SIZE = 4, FLAG_ARTIFICIAL = 0x20, FLAG_IGNORABLE = 0x80 };
 
@@ -109,11 +109,12 @@ bool binlog_event_parse(struct text bytes, struct binlog_event *event, struct er
     return true;
 }
 
+/* zlib's CRC is slow on short events, and would take a third of the reading's time. */
 static bool take_checksum(struct binlog_event *event)
 {
     size_t size = event->whole.size - CHECKSUM_SIZE;
     if (event->body.size < CHECKSUM_SIZE ||
-        crc32_z(0, (const Bytef *)event->whole.data, size) != word_at(event->whole.data + size))
+        libdeflate_crc32(0, event->whole.data, size) != word_at(event->whole.data + size))
         return false;
     event->body.size -= CHECKSUM_SIZE;
     return true;
