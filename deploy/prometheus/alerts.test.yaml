@@ -13,6 +13,8 @@ tests:
       - {series: 'cachewarden_problem{kind="deletes_overdue"}', values: _x31 1x30}
       - {series: 'cachewarden_invalidate_buffer_ratio', values: 0.9x30 0.91x30}
       - {series: 'cachewarden_invalidate_gap_messages_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_invalidate_binlog_gaps_total', values: 0x30 1+1x30}
+      - {series: 'cachewarden_invalidate_binlog_reading', values: 1x30 0x30}
       - {series: 'cachewarden_invalidate_dead_letters_total', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_hidden_changes_total{kind="statement"}', values: 0x30 1+1x30}
       - {series: 'cachewarden_invalidate_marker_failures_total', values: 0x30 1+1x30}
@@ -54,6 +56,8 @@ tests:
           - {labels: '{alertname="CachewardenInvalidationBehind"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationBufferFull"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationGap"}', value: 1}
+          - {labels: '{alertname="CachewardenBinlogGap"}', value: 1}
+          - {labels: '{alertname="CachewardenBinlogNotRead"}', value: 1}
           - {labels: '{alertname="CachewardenInvalidationDeadLetters"}', value: 1}
           - {labels: '{alertname="CachewardenChangesHidden"}', value: 1}
           - {labels: '{alertname="CachewardenTemplateSuspect"}', value: 1}
@@ -117,6 +121,36 @@ tests:
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[3m])', eval_time: 3m, exp_samples: []}
       - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 3m45s, exp_samples: [{labels: '{}', value: 5}]}
+
+  - name: a standby, a takeover and a burst in the binlog fire nothing
+    interval: 15s
+    input_series:
+      - {series: 'up{job="cachewarden", instance="a"}', values: 1x40}
+      - {series: 'cachewarden_invalidate_binlog_reading{job="cachewarden", instance="a"}', values: 1x19 0x20}
+      - {series: 'cachewarden_invalidate_binlog_reading{job="cachewarden", instance="b"}', values: 0x20 1x19}
+      - {series: 'cachewarden_invalidate_binlog_lag_bytes{job="cachewarden", instance="b"}', values: _x21 9e9 0x18}
+      - {series: 'cachewarden_invalidate_binlog_gaps_total{job="cachewarden", instance="b"}', values: 0x40}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[10m])', eval_time: 10m, exp_samples: []}
+
+  - name: each trouble with the binlog has its alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cachewarden", instance="a"}', values: 1x5}
+      - {series: 'cachewarden_invalidate_binlog_gaps_total', values: 1x5}
+      - {series: 'cachewarden_invalidate_hidden_changes_total{kind="lost_value"}', values: 1x5}
+      - {series: 'cachewarden_problem{kind="binlog_unreadable", subject="binlog"}', values: 1x5}
+      - {series: 'cachewarden_problem{kind="position_unsaved", subject="binlog"}', values: 1x5}
+      - {series: 'cachewarden_problem{kind="deletes_overdue", subject="binlog"}', values: 1x5}
+    promql_expr_test:
+      - expr: count by (alertname, kind) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="CachewardenBinlogGap"}', value: 1}
+          - {labels: '{alertname="CachewardenChangesHidden", kind="lost_value"}', value: 1}
+          - {labels: '{alertname="CachewardenProblem", kind="binlog_unreadable"}', value: 1}
+          - {labels: '{alertname="CachewardenProblem", kind="position_unsaved"}', value: 1}
+          - {labels: '{alertname="CachewardenInvalidationBehind", kind="deletes_overdue"}', value: 1}
 
   - name: no worker at all
     promql_expr_test:

@@ -85,6 +85,22 @@ groups:
         annotations:
           summary: "Kafka dropped invalidations before {{ $labels.instance }} read them"
           runbook: docs/runbook.md#cachewardeninvalidationgap
+      - alert: CachewardenBinlogGap
+        expr: >-
+          increase(cachewarden_invalidate_binlog_gaps_total[15m]) > 0
+          or (cachewarden_invalidate_binlog_gaps_total > 0 unless cachewarden_invalidate_binlog_gaps_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "The binlog could not tell {{ $labels.instance }} which rows changed"
+          runbook: docs/runbook.md#cachewardenbinloggap
+      # An instance that stands by reports 0, so only the whole job counts.
+      - alert: CachewardenBinlogNotRead
+        expr: max by (job) (cachewarden_invalidate_binlog_reading) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No instance reads the binlog"
+          runbook: docs/runbook.md#cachewardenbinlognotread
       - alert: CachewardenInvalidationDeadLetters
         expr: >-
           increase(cachewarden_invalidate_dead_letters_total[15m]) > 0

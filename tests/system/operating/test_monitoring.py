@@ -7,25 +7,27 @@ import urllib.request
 
 import yaml
 
-from stack import free_port, wait_until
+from stack import SqlServer, free_port, wait_until
 from stack.paths import ROOT, installed
 from stack.process import Server, run
+from support.binlog import BinlogShop
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yaml"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/cachewarden.json").read_text())
 
 
 class Prometheus(Server):
-    def __init__(self, directory, target):
+    def __init__(self, directory, targets):
         super().__init__("prometheus", directory)
         self.address = f"127.0.0.1:{free_port()}"
-        job = {"job_name": "cachewarden", "scrape_interval": "500ms", "static_configs": [{"targets": [target]}]}
+        job = {"job_name": "cachewarden", "scrape_interval": "500ms", "static_configs": [{"targets": targets}]}
         (directory / "prometheus.yml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "scrape_configs": [job]}))
 
     def command(self):
         return [
             installed("bin/prometheus", "test"),
             "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",  # Debian's default is outside the working directory, and has earlier runs
             f"--web.listen-address={self.address}",
         ]
 
@@ -40,6 +42,11 @@ class Prometheus(Server):
 
 def alerts():
     return [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
+
+
+def panel_queries():
+    queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+    return {query.replace("$instance", ".*").replace("$__rate_interval", "1m") for query in queries}
 
 
 def test_each_alert_fires_when_it_should():
@@ -74,9 +81,8 @@ def test_a_worker_with_every_part_feeds_every_panel(deployment, start_worker, st
     config |= {"doctor": {"every": "1s"}, "audit": {"every": "1s"}, "refresh": {"rules": [refresh]}}
     config["bloom"] = {"filters": [{"name": "products", "table": deployment.products, "column": "id"}]}
     worker = start_worker(config)
-    prometheus = start(Prometheus, target=f"127.0.0.1:{worker.port}")
-    queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
-    empty = {query.replace("$instance", ".*").replace("$__rate_interval", "1m") for query in queries}
+    prometheus = start(Prometheus, targets=[f"127.0.0.1:{worker.port}"])
+    empty = {query for query in panel_queries() if "binlog" not in query}
 
     def every_query_has_data():
         deployment.shop.change([1])
@@ -95,3 +101,25 @@ def test_a_worker_with_every_part_feeds_every_panel(deployment, start_worker, st
         run([installed("bin/promtool", "test"), "check", "metrics"], stdin=metrics)
     assert {"audit", "bloom", "doctor", "refresh"} <= set(worker.run("status").stdout.splitlines())
     worker.run("check")
+
+
+def test_a_reader_of_the_binlog_and_its_standby_alert_only_on_trouble(redis, start_worker, start):
+    database = start(SqlServer).database("shop")  # on the shared server, other tests cause gaps
+    shop = BinlogShop(database)
+    config = shop.config(redis, rules=[{"table": "shop.products", "keys": ["product:{id}", "slug:{slug}"]}])
+    workers = [start_worker(config), start_worker(config)]
+    prometheus = start(Prometheus, targets=[f"127.0.0.1:{worker.port}" for worker in workers])
+
+    def active_alerts():
+        return {rule["alert"] for rule in alerts() if prometheus.query(rule["expr"])}
+
+    shop.expect_deletes(redis.client, [1])
+    wait_until(lambda: len(prometheus.query("cachewarden_invalidate_binlog_reading")) == 2, "both to be scraped")
+    wait_until(lambda: all(prometheus.query(query) for query in panel_queries() if "binlog" in query), "the panels")
+    assert prometheus.query("sum(cachewarden_invalidate_binlog_reading) == 1")
+    wait_until(lambda: not active_alerts(), "no alert")  # a scrape can time out on a loaded machine
+
+    database.execute("SET binlog_row_image = MINIMAL", "UPDATE products SET slug = 'new' WHERE id = 1")
+    wait_until(lambda: active_alerts() == {"CachewardenChangesHidden"}, "the alert on a lost value")
+    database.execute("SET binlog_format = STATEMENT", "UPDATE products SET price = 7 WHERE id = 1")
+    wait_until(lambda: "CachewardenBinlogGap" in active_alerts(), "the alert on a gap")
