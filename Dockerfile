@@ -22,6 +22,7 @@ RUN useradd --uid 9464 --user-group --home-dir /var/lib/cachewarden --shell /usr
     && apt-get install -y --no-install-recommends /tmp/cachewarden_*.deb ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* /tmp/cachewarden_*.deb
 USER 9464:9464
+# The default state_dir and wal_dir are below it.
 WORKDIR /var/lib/cachewarden
 VOLUME /var/lib/cachewarden
 ENV CACHEWARDEN_CONFIG=/etc/cachewarden/cachewarden.yaml

@@ -1,35 +1,57 @@
 # The shop of `make demo`, from the makers' images. For trying out only: the passwords are public,
 # so the ports listen on loopback. See docs/install.md.
+#
+#   docker compose up                                      MySQL, Redis, and a worker that reads the binlog
+#   docker compose --profile kafka up cachewarden-kafka    both halves, through Debezium and Kafka
 
 x-check: &check
   interval: 3s
   timeout: 10s
   retries: 60
 
+x-worker: &worker
+  build: .
+  restart: unless-stopped
+  stop_grace_period: 35s
+  healthcheck:
+    <<: *check
+    test: [CMD, curl, -fsS, "http://127.0.0.1:9464/readyz"]
+
+x-environment: &environment
+  REDIS_URL: redis://redis:6379/0
+  MYSQL_URL: mysql://shop:demo@mysql:3306/shop
+  HTTP_LISTEN: 0.0.0.0:9464
+
 services:
   cachewarden:
-    build: .
+    <<: *worker
+    environment: *environment
+    volumes:
+      - ./examples/demo/binlog.yaml:/etc/cachewarden/cachewarden.yaml:ro
+      - state:/var/lib/cachewarden
+    ports: ["127.0.0.1:9464:9464"]
+    depends_on:
+      redis: {condition: service_healthy}
+      mysql: {condition: service_healthy}
+
+  cachewarden-kafka:
+    <<: *worker
+    profiles: [kafka]
     environment:
+      <<: *environment
       KAFKA_BROKERS: kafka:19092
-      REDIS_URL: redis://redis:6379/0
-      MYSQL_URL: mysql://shop:demo@mysql:3306/shop
-      HTTP_LISTEN: 0.0.0.0:9464
       WAL_DIR: /var/lib/cachewarden/wal
     volumes:
       - ./examples/demo/cachewarden.yaml:/etc/cachewarden/cachewarden.yaml:ro
       - wal:/var/lib/cachewarden
-    ports: ["127.0.0.1:9464:9464"]
-    restart: unless-stopped
-    stop_grace_period: 35s
-    healthcheck:
-      <<: *check
-      test: [CMD, curl, -fsS, "http://127.0.0.1:9464/readyz"]
+    ports: ["127.0.0.1:9465:9464"]
     depends_on:
       redis: {condition: service_healthy}
       mysql: {condition: service_healthy}
       create-connector: {condition: service_completed_successfully}
 
   kafka:
+    profiles: [kafka]
     image: apache/kafka:4.1.0
     environment:
       KAFKA_NODE_ID: "1"
@@ -52,6 +74,7 @@ services:
       test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
 
   create-topics:
+    profiles: [kafka]
     image: apache/kafka:4.1.0
     command:
       - sh
@@ -80,6 +103,7 @@ services:
       MYSQL_PASSWORD: demo
     volumes:
       - ./examples/demo/schema.sql:/docker-entrypoint-initdb.d/schema.sql:ro
+      - ./examples/demo/binlog-grants.sql:/docker-entrypoint-initdb.d/binlog-grants.sql:ro
       - ./examples/demo/debezium-user.sql:/docker-entrypoint-initdb.d/debezium-user.sql:ro
       - mysql:/var/lib/mysql
     ports: ["127.0.0.1:3306:3306"]
@@ -89,6 +113,7 @@ services:
       test: [CMD, mysql, -h127.0.0.1, -ushop, -pdemo, -e, "SELECT 1"]
 
   debezium:
+    profiles: [kafka]
     image: quay.io/debezium/connect:3.7
     environment:
       BOOTSTRAP_SERVERS: kafka:19092
@@ -104,6 +129,7 @@ services:
       create-topics: {condition: service_completed_successfully}
 
   create-connector:
+    profiles: [kafka]
     image: quay.io/debezium/connect:3.7
     entrypoint: [curl, -fsS, --retry, "10", --retry-all-errors, -X, PUT, -H, "Content-Type: application/json"]
     command: [--data, "@/debezium.json", "http://debezium:8083/connectors/shop/config"]
@@ -112,6 +138,7 @@ services:
       debezium: {condition: service_healthy}
 
 volumes:
+  state: {}
   wal: {}
   kafka: {}
   mysql: {}

@@ -19,7 +19,7 @@ install: all $(BUILD)/cachewarden.1 $$(INSTALL_EXTRAS) ## Install below PREFIX (
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/man/man1" $(BUILD)/cachewarden.1
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/cachewarden/schemas" schemas/*
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/cachewarden" deploy/prometheus/alerts.yaml deploy/grafana/cachewarden.json
-	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)" $(wildcard *.md) examples/demo/cachewarden.yaml
+	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)" $(wildcard *.md) examples/demo/*.yaml
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)/docs" docs/*.md
 	$(INSTALL_DATA) deploy/systemd/sysusers.conf "$(DESTDIR)$(PREFIX)/lib/sysusers.d/cachewarden.conf"
 	sed 's|@BINDIR@|$(BINDIR)|' deploy/systemd/cachewarden.service.in | \

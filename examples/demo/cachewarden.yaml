@@ -1,4 +1,4 @@
-# The shop of `make demo` and docker-compose.yml. schema.sql has its tables.
+# The shop of `make demo` and docker-compose.yml, with Kafka and both halves. schema.sql has its tables.
 kafka:
   brokers: ${KAFKA_BROKERS}
   group: shop

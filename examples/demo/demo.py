@@ -11,6 +11,7 @@ import yaml
 
 from stack import Debezium, KafkaServer, Proxy, RedisServer, SqlServer, wait_until
 from support import Worker
+from support.binlog import wait_done
 
 HERE = Path(__file__).parent
 PAGES = [f"/product/{number}" for number in range(100)]
@@ -33,29 +34,37 @@ def check(holds: object, claim: str) -> None:
 
 
 class Shop:
-    """The servers, the worker of cachewarden.yaml, and an application that uses them."""
+    """The servers, a worker, and an application that uses them. It begins without Kafka."""
 
     def __init__(self, running: ExitStack) -> None:
-        self.kafka, self.redis, server = KafkaServer(), RedisServer(), SqlServer()
+        self.running = running
+        self.redis, server = RedisServer(), SqlServer()
         with ThreadPoolExecutor() as pool:
-            list(pool.map(running.enter_context, [self.kafka, self.redis, server]))
+            list(pool.map(running.enter_context, [self.redis, server]))
         self.database = server.database("shop")
         self.database.execute(*filter(str.strip, (HERE / "schema.sql").read_text().split(";")))
+        self.link_to_mysql = running.enter_context(Proxy(server.port))
+        name = "MariaDB" if server.flavor == "mariadb" else "MySQL"
+        say(f"{name} {server.value('SELECT VERSION()').split('-')[0]}")
+        say(f"Redis {self.redis.client.info()['redis_version']}")
+        self.worker = self.start_worker("binlog.yaml")
+
+    def start_worker(self, name: str, **sections: object) -> Worker:
+        config = yaml.safe_load((HERE / name).read_text()) | sections
+        del config["http"]  # Worker picks a free port
+        urls = {"REDIS_URL": self.redis.url, "MYSQL_URL": self.database.url_for(port=self.link_to_mysql.port)}
+        say(f"cachewarden, configured by {os.path.relpath(HERE / name)}")
+        return self.running.enter_context(closing(Worker(config, env={**urls, "WAL_DIR": "wal"}))).start()
+
+    def switch_to_kafka(self) -> None:
+        self.worker.stop()
+        say("Kafka, and Debezium to publish the binlog there")
+        self.kafka = self.running.enter_context(KafkaServer())
         for topic in ("cdc.shop.products", "cache.delete", "cache.write"):
             self.kafka.create_topic(topic, partitions=2)
         connectors = {"shop": {"topic.prefix": "cdc"}}
-        running.enter_context(Debezium(kafka=self.kafka, database=self.database, connectors=connectors))
-
-        self.link_to_mysql = running.enter_context(Proxy(server.port))
-        config = yaml.safe_load((HERE / "cachewarden.yaml").read_text())
-        del config["http"]  # Worker picks a free port
-        config["kafka"] = self.kafka.settings()
-        urls = {"REDIS_URL": self.redis.url, "MYSQL_URL": self.database.url_for(port=self.link_to_mysql.port)}
-        self.worker = running.enter_context(closing(Worker(config, env={**urls, "WAL_DIR": "wal"}))).start()
-        name = "MariaDB" if server.flavor == "mariadb" else "MySQL"
-        say(f"{name} {server.value('SELECT VERSION()').split('-')[0]}, whose binlog Debezium publishes to Kafka")
-        say(f"Redis {self.redis.client.info()['redis_version']}")
-        say(f"cachewarden, configured by {os.path.relpath(HERE / 'cachewarden.yaml')}")
+        self.running.enter_context(Debezium(kafka=self.kafka, database=self.database, connectors=connectors))
+        self.worker = self.start_worker("cachewarden.yaml", kafka=self.kafka.settings())
 
     def stored_price(self) -> str:
         return str(self.database.value("SELECT price FROM products WHERE id = 42"))
@@ -101,12 +110,12 @@ class Shop:
 
 
 def price_change(shop: Shop) -> None:
-    heading("1. A price change evicts its key")
+    heading("1. A price change evicts its key, straight from the binlog")
     check(shop.read_price() == shop.cached_price() == "4.50", "a reader has cached product:42 = 4.50")
     shop.change_price("5.00")
     say(f"ok: the key left Redis {shop.wait_for_eviction() * 1000:.0f} ms after the commit")
     check(shop.read_price() == "5.00", "the next reader gets 5.00")
-    shop.kafka.wait_committed("invalidate", "cdc.shop.products")
+    wait_done(shop.worker, shop.database)
 
 
 def slow_reader(shop: Shop) -> None:
@@ -123,8 +132,30 @@ def slow_reader(shop: Shop) -> None:
     check(shop.read_price() == "6.00", "the next reader gets 6.00")
 
 
+def change_while_down(shop: Shop) -> None:
+    heading("3. A change while the worker is dead is not missed")
+    wait_done(shop.worker, shop.database)
+    shop.read_price()
+    say(f"kill -9 {shop.worker.pid} (the worker)")
+    shop.worker.kill()
+    shop.change_price("7.00")
+    check(shop.cached_price() == "6.00", "Redis still has 6.00")
+    shop.worker.start()
+    shop.wait_for_eviction()
+    check(shop.read_price() == "7.00", "the worker went on from its stored position, and the next reader gets 7.00")
+
+
+def through_kafka(shop: Shop) -> None:
+    heading("4. The same rule, fed by Debezium and Kafka")
+    shop.switch_to_kafka()
+    check(shop.read_price() == shop.cached_price() == "7.00", "a reader has cached product:42 = 7.00")
+    shop.change_price("8.00")
+    say(f"ok: the key left Redis {shop.wait_for_eviction() * 1000:.0f} ms after the commit")
+    check(shop.read_price() == "8.00", "the next reader gets 8.00")
+
+
 def page_views(shop: Shop) -> None:
-    heading(f"3. {VIEWS:,} page views become a few statements")
+    heading(f"5. {VIEWS:,} page views become a few statements")
     before, started = shop.write_statements(), time.monotonic()
     say(f'Producing {VIEWS:,} messages of {{"op": "upsert", ..., "add": {{"views": 1}}}} for {len(PAGES)} pages')
     shop.view_pages(VIEWS)
@@ -135,7 +166,7 @@ def page_views(shop: Shop) -> None:
 
 
 def crash(shop: Shop) -> None:
-    heading("4. kill -9, WAL replay, and an exact total")
+    heading("6. kill -9, WAL replay, and an exact total")
     total = VIEWS + VIEWS_IN_OUTAGE
     say(f"The worker loses its link to MySQL, and {VIEWS_IN_OUTAGE:,} more views arrive.")
     shop.link_to_mysql.cut()
@@ -163,7 +194,7 @@ def main() -> None:
     heading("Starting real servers on loopback")
     with ExitStack() as running:
         shop = Shop(running)
-        for scene in (price_change, slow_reader, page_views, crash):
+        for scene in (price_change, slow_reader, change_while_down, through_kafka, page_views, crash):
             scene(shop)
     heading(f"Every check passed, in {time.monotonic() - started:.0f} s. The servers are stopped.")
 

@@ -1,6 +1,7 @@
 """What can be checked of the container files without a container engine."""
 
 import json
+import re
 from pathlib import Path
 
 import yaml
@@ -9,6 +10,8 @@ from stack.paths import HAS_CONDA, ROOT, installed
 from stack.process import run
 from support import debezium_event
 
+HOME = Path("/var/lib/cachewarden")
+
 
 def assert_evicts_a_product(cachewarden, config, environment):
     event = json.dumps(debezium_event("shop.products", after={"id": 42}, schema=True))
@@ -16,17 +19,34 @@ def assert_evicts_a_product(cachewarden, config, environment):
     assert [effect["key"] for effect in effects] == ["product:42"]
 
 
-def test_the_compose_file_is_valid_and_configures_the_worker(cachewarden):
+def compose_services(*options):
     compose = installed("conda/compose/bin/docker-compose", "test") if HAS_CONDA else "docker-compose"
-    run([compose, "config", "--quiet"], cwd=ROOT)
+    return set(run([compose, *options, "config", "--services"], cwd=ROOT).split())
 
+
+def test_the_compose_file_is_valid_and_configures_the_workers(cachewarden):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    assert compose_services() == {"cachewarden", "mysql", "redis"}
+    assert compose_services("--profile", "kafka") == set(services)
+
     mounts = [volume.split(":")[0] for service in services.values() for volume in service.get("volumes", [])]
     assert all((ROOT / source).is_file() for source in mounts if source.startswith("./"))
     assert all("healthcheck" in service for name, service in services.items() if not name.startswith("create-"))
-    worker = services["cachewarden"]
-    assert_evicts_a_product(cachewarden, (ROOT / worker["volumes"][0].split(":")[0]).read_text(), worker["environment"])
-    assert f"wal:{Path(worker['environment']['WAL_DIR']).parent}" in worker["volumes"]
+    alone, with_kafka = services["cachewarden"], services["cachewarden-kafka"]
+    for worker in (alone, with_kafka):
+        config = (ROOT / worker["volumes"][0].split(":")[0]).read_text()
+        assert_evicts_a_product(cachewarden, config, worker["environment"])
+    assert f"state:{HOME}" in alone["volumes"]
+    assert f"wal:{Path(with_kafka['environment']['WAL_DIR']).parent}" in with_kafka["volumes"]
+
+
+def test_the_working_directory_lasts_and_can_be_written():
+    """The default state_dir and wal_dir are below it."""
+    unit = (ROOT / "deploy/systemd/cachewarden.service.in").read_text().splitlines()
+    assert {f"WorkingDirectory={HOME}", f"StateDirectory={HOME.name}"} <= set(unit)
+    image = (ROOT / "Dockerfile").read_text().splitlines()
+    assert {f"WORKDIR {HOME}", f"VOLUME {HOME}"} <= set(image)
+    assert re.search(f"install -d .*-o cachewarden .*{HOME}$", (ROOT / "deploy/debian/postinst").read_text(), re.M)
 
 
 def test_the_stateful_set_fits_its_configuration(cachewarden):

@@ -62,7 +62,10 @@ def test_the_package_runs_both_halves(kafka, redis, mysql, tmp_path, public_dire
 
     assert run(["dpkg-deb", "--field", package, "Version"]).strip() in run_command("--version", binary=binary).stdout
     depends = run(["dpkg-deb", "--field", package, "Depends"])
-    assert all(library in depends for library in ("librdkafka1", "libhiredis", "libsimdjson", "libglib2.0"))
+    assert all(
+        library in depends
+        for library in ("librdkafka1", "libhiredis", "libsimdjson", "libglib2.0", "libzstd", "libdeflate")
+    )
     unit = configparser.ConfigParser(strict=False, interpolation=None)
     unit.read(public_directory / "usr/lib/systemd/system/cachewarden.service")
     assert unit["Service"]["ExecStart"].startswith("/usr/bin/cachewarden run ")
