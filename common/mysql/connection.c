@@ -22,6 +22,7 @@ enum {
 enum {
     ERROR_WRONG_VALUE = 1231,
     ERROR_NO_SAVEPOINT = 1305,
+    ERROR_PACKET_TOO_LARGE = 2020,
     ERROR_SSL_CONNECTION = 2026,
     ERROR_SECURE_TRANSPORT_REQUIRED = 3159,
     ERROR_PROXYSQL_FIRST = 9000,
@@ -459,6 +460,9 @@ static bool read_packet(struct mysql_connection *connection, struct text *packet
 {
     packet->size = mysql_net_read_packet(connection->handle);
     packet->data = (const char *)connection->handle->net.read_pos;
+    /* It reports a packet over the limit as a lost connection, but with another value here. */
+    if (packet->size == packet_error && connection->handle->net.error == 1)
+        connection->handle->net.last_errno = ERROR_PACKET_TOO_LARGE;
     return packet->size != packet_error;
 }
 #else
