@@ -2,14 +2,16 @@
 
 SIMULATION_SOURCES := $(call sources_in,tests/simulation)
 SIMULATIONS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(SIMULATION_SOURCES)))
+models_of_others = $(foreach name,$(filter-out $(1),$(notdir $(SIMULATIONS:_test=))),$(BUILD)/obj/tests/simulation/$(name)/%)
 
 .PHONY: test-simulation simulate simulate-without-mends run-simulations
 
 # The models come first, so that their functions take the place of the product's of the same names.
-$(BUILD)/tests/simulation/%: $(BUILD)/obj/tests/simulation/%.c.o \
+# Those in a folder that is named after a simulation are for it alone.
+$(BUILD)/tests/simulation/%_test: $(BUILD)/obj/tests/simulation/%_test.c.o \
 		$(call objects_of,$(filter-out %_test.c,$(SIMULATION_SOURCES))) $(UNIT_SUPPORT) $(WORKER_OBJECTS) $(COMMON_OBJECTS)
 	@mkdir -p $(@D)
-	$(LINK) -Wl,--allow-multiple-definition -o $@ $^ $(LIBS) $(shell pkg-config --libs cmocka)
+	$(LINK) -Wl,--allow-multiple-definition -o $@ $(filter-out $(call models_of_others,$*),$^) $(LIBS) $(shell pkg-config --libs cmocka)
 
 run-simulations: $(SIMULATIONS:%=%.run)
 
@@ -22,7 +24,7 @@ test-simulation: sanitized ## Run a thousand schedules of each simulation, under
 	$(MAKE) $(SANITIZED) run-simulations SCHEDULES=1000
 
 simulate: | $(BEFORE_BUILD) ## Run a million schedules in all; SEED=n SCHEDULES=1 traces one of each simulation
-	$(MAKE) --no-print-directory -j$(JOBS) -O run-simulations SCHEDULES=$(or $(SCHEDULES),333334)
+	$(MAKE) --no-print-directory -j$(JOBS) -O run-simulations SCHEDULES=$(or $(SCHEDULES),250000)
 
 simulate-without-mends: | $(BEFORE_BUILD) ## Take each of several safeguards out, and see that a simulation fails
 	tests/simulation/without_mends.sh

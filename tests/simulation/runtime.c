@@ -184,13 +184,25 @@ struct background_job {
     void *context;
     struct timer *finished;
     struct fiber *fiber;
+    void (*discard)(void *context); /* once it is detached */
+    bool has_returned;
 };
+
+static void discard_job(struct background_job *job)
+{
+    job->discard(job->context);
+    g_free(job);
+}
 
 static void *run_job(void *context)
 {
     struct background_job *job = context;
     job->work(job->context);
-    timer_fire_within(job->finished, pick(3));
+    job->has_returned = true;
+    if (job->discard)
+        discard_job(job);
+    else
+        timer_fire_within(job->finished, pick(3));
     return NULL;
 }
 
@@ -206,7 +218,7 @@ struct background_job *background_start(struct event_base *base, void (*work)(vo
 {
     struct background_job *job = g_new(struct background_job, 1);
     *job = (struct background_job){work, done, context, timer_new(base, finish_job, job),
-                                   fiber_start(run_job, job)};
+                                   .fiber = fiber_start(run_job, job)};
     return job;
 }
 
@@ -217,4 +229,12 @@ void background_join(struct background_job *job)
     fiber_join(job->fiber);
     timer_free(job->finished);
     g_free(job);
+}
+
+void background_detach(struct background_job *job, void (*discard)(void *context))
+{
+    timer_free(job->finished);
+    job->discard = discard;
+    if (job->has_returned)
+        discard_job(job);
 }

@@ -2,18 +2,17 @@
 
 #include <stdio.h>
 
-#include "tests/simulation/kafka/topic.h"
-
 enum { MOST_MARKERS = 8, NO_ROW = -1, NO_NODE = -1, KEYS_IN_A_SCAN = 10 };
 
 struct marker {
     const char *key; /* NULL if there is none */
-    const char *marks[PARTITIONS];
+    struct hash marks;
 };
 
 struct data {
     int versions[ROWS];
     struct marker markers[MOST_MARKERS];
+    struct hash checkpoints;
 };
 
 static struct node {
@@ -32,6 +31,36 @@ static struct slot {
 
 static bool is_clustered;
 static int last_run_id;
+
+static size_t index_of(const struct hash *hash, const char *name)
+{
+    size_t index = 0;
+    while (index < hash->count && strcmp(hash->fields[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+const char *hash_get(const struct hash *hash, const char *name)
+{
+    size_t index = index_of(hash, name);
+    return index < hash->count ? hash->fields[index].value : "";
+}
+
+void hash_set(struct hash *hash, const char *name, const char *value)
+{
+    size_t index = index_of(hash, name);
+    if (index < hash->count)
+        hash->fields[index] = hash->fields[--hash->count];
+    g_assert(hash->count < MOST_FIELDS);
+    if (*value)
+        hash->fields[hash->count++] = (struct hash_field){arena_copy(&schedule_arena, text_from(name)).data,
+                                                          arena_copy(&schedule_arena, text_from(value)).data};
+}
+
+struct hash *nodes_checkpoints(void)
+{
+    return &nodes[0].data.checkpoints;
+}
 
 static int row_in_slot_of(struct text key)
 {
@@ -94,7 +123,7 @@ static struct marker *add_marker(struct data *data, struct text key)
         return marker;
     for (marker = data->markers; marker->key && marker < data->markers + MOST_MARKERS - 1;)
         marker++;
-    *marker = (struct marker){arena_copy(&schedule_arena, key).data, {0}};
+    *marker = (struct marker){arena_copy(&schedule_arena, key).data, .marks.count = 0};
     return marker;
 }
 
@@ -318,11 +347,6 @@ static redisReply *describe_slots(const struct call *call)
     return make_text(call, REDIS_REPLY_STRING, arena_copy(call->arena, text_from(line->str)).data);
 }
 
-static size_t partition_of(struct text field)
-{
-    return (size_t)(field.data[field.size - 1] - '0');
-}
-
 /* As marker.lua. */
 static redisReply *exchange_marks(const struct call *call, const struct text *triples, size_t count)
 {
@@ -330,18 +354,17 @@ static redisReply *exchange_marks(const struct call *call, const struct text *tr
     redisReply *found = make_array(call);
     bool matches = true;
     for (const struct text *triple = triples; triple < triples + count; triple += 3) {
-        const char *mark = marker ? marker->marks[partition_of(triple[0])] : NULL;
-        add_text(call, found, mark ? mark : "");
-        matches &= text_is(triple[1], "*") || text_is(triple[1], mark ? mark : "");
+        const char *mark = marker ? hash_get(&marker->marks, triple[0].data) : "";
+        add_text(call, found, mark);
+        matches &= text_is(triple[1], "*") || text_is(triple[1], mark);
         if (triple[2].size == 0)
-            trace("reads the mark %s on node %d: %s", triple[0].data, call->index, mark ? mark : "none");
+            trace("reads the mark %s on node %d: %s", triple[0].data, call->index, *mark ? mark : "none");
     }
     for (size_t i = 0; matches && i < count; i += 3) {
         if (triples[i + 2].size == 0 || text_is(triples[i + 2], found->element[i / 3]->str))
             continue;
         trace("sets the mark %s on node %d: %s", triples[i].data, call->index, triples[i + 2].data);
-        add_marker(call->data, call->words[3])->marks[partition_of(triples[i])] =
-            arena_copy(&schedule_arena, triples[i + 2]).data;
+        hash_set(&add_marker(call->data, call->words[3])->marks, triples[i].data, triples[i + 2].data);
     }
     return found;
 }

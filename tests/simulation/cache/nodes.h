@@ -1,4 +1,4 @@
-/* A model of Redis, alone or as a Cluster, which holds one key for each row and the worker's markers. Only
+/* A model of Redis, alone or as a Cluster, which holds one key for each row and the worker's own hashes. Only
  * the rows' slots are assigned, so that each can be moved by itself. */
 #pragma once
 
@@ -6,7 +6,18 @@
 #include "common/redis/map.h"
 #include "tests/simulation/schedules.h"
 
-enum { ROWS = 24, NODES = 3, NOT_CACHED = 0 };
+enum { ROWS = 24, NODES = 3, NOT_CACHED = 0, MOST_FIELDS = 12 };
+
+struct hash {
+    struct hash_field {
+        const char *name, *value;
+    } fields[MOST_FIELDS];
+    size_t count;
+};
+
+/* A missing field is "", both ways. */
+const char *hash_get(const struct hash *hash, const char *name);
+void hash_set(struct hash *hash, const char *name, const char *value);
 
 /* Every row starts cached, at version 1. */
 void nodes_begin(bool is_cluster);
@@ -20,6 +31,9 @@ void nodes_take_snapshot(void);
 void nodes_roll_back(void);
 void nodes_evict_marker(void);
 void nodes_migrate_slot(void);
+
+/* The binlog's checkpoints, which stay on the first node. */
+struct hash *nodes_checkpoints(void);
 
 /* For the client. A node is named by its port. */
 struct redis_map *nodes_map(void);

@@ -1,6 +1,5 @@
 #include "tests/simulation/cache/rows.h"
 
-#include "tests/simulation/kafka/topic.h"
 #include "worker/engine/visibility/watch.h"
 #include "worker/invalidate/feed_watch/watch.h"
 #include "worker/rules/catalog_cache.h"
@@ -8,9 +7,11 @@
 struct change changes[MOST_CHANGES];
 int change_count;
 static const struct change *latest[ROWS];
+static void (*publish_change)(struct change *change);
 
-void rows_begin(void)
+void rows_begin(void (*publish)(struct change *change))
 {
+    publish_change = publish;
     change_count = 0;
     memset(latest, 0, sizeof latest);
 }
@@ -22,15 +23,11 @@ static void cache_old_row(void *context)
     cache_row(change->row, change->version - 1);
 }
 
-void rows_change_one(bool is_slow)
+static struct change *add_change(int row, bool is_slow)
 {
     static const struct change first = {.version = 1};
-    if (change_count == MOST_CHANGES)
-        return;
-    int row = pick(ROWS);
     const struct change *last = latest[row] ? latest[row] : &first;
-    if (last->on_primary_ms > time_now_ms) /* the row is still locked */
-        return;
+    g_assert(change_count < MOST_CHANGES);
     struct change *change = &changes[change_count];
     *change = (struct change){.row = row, .version = last->version + 1, .sent_ms = time_now_ms};
     change->on_primary_ms = time_now_ms + (is_slow && chance(50) ? pick(4000) : pick(3));
@@ -42,16 +39,23 @@ void rows_change_one(bool is_slow)
           row, change->version, change->everywhere_ms - time_now_ms);
     if (chance(60))
         call_later(change->everywhere_ms - time_now_ms + pick(SECOND_DELETE_AFTER_MS), cache_old_row, change);
-    const char *event = arena_format(
-        &schedule_arena,
-        "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}", row);
-    topic_produce(row % PARTITIONS, change_count++, text_from(event));
+    change_count++;
+    return change;
 }
 
-bool change_is_unseen(const struct change *change)
+void rows_change_one(bool is_slow)
 {
-    int version = cached_version(change->row);
-    return version != NOT_CACHED && version < change->version;
+    int row = pick(ROWS);
+    bool is_locked = latest[row] && latest[row]->on_primary_ms > time_now_ms;
+    if (!is_locked && change_count < MOST_CHANGES / 2) /* each may yet be undone */
+        publish_change(add_change(row, is_slow));
+}
+
+void rows_undo(struct change *lost, bool leaves_trace)
+{
+    trace("change %d is lost", (int)(lost - changes));
+    lost->is_beyond_reach = true;
+    add_change(lost->row, false)->is_beyond_reach = !leaves_trace;
 }
 
 /* The rest takes the place of the product's threads that ask MySQL. */

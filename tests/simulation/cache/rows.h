@@ -4,22 +4,23 @@
 
 #include "tests/simulation/cache/nodes.h"
 
-enum { SECOND_DELETE_AFTER_MS = 200, MOST_CHANGES = 200 };
+enum { SECOND_DELETE_AFTER_MS = 200, MOST_CHANGES = 400 };
 
 struct change {
     int row, version;
     int64_t sent_ms;
     int64_t on_primary_ms, everywhere_ms; /* when it can be read */
     bool is_xa;
-    bool is_beyond_reach; /* Kafka lost it in a way that leaves no trace */
+    bool is_beyond_reach; /* the source lost it in a way that leaves no trace */
 };
 
 extern struct change changes[MOST_CHANGES];
 extern int change_count;
 
-void rows_begin(void);
+/* `publish` hands each change to the source. */
+void rows_begin(void (*publish)(struct change *change));
 /* A slow change is one that can't be read for a good while after its event. */
 void rows_change_one(bool is_slow);
-
-/* Whether the cache holds something older than the change. */
-bool change_is_unseen(const struct change *change);
+/* MySQL loses a change that the application may have cached. Its row goes back, which is a change that no
+ * event tells of. */
+void rows_undo(struct change *lost, bool leaves_trace);
