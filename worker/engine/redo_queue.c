@@ -226,7 +226,11 @@ void redo_queue_on_stop(struct redo_queue *queue, const struct log_stop *stop)
             act(queue,
                 (struct redo_action){REDO_SWEEP, .until = stop->next_offset, .tracker = queue->tracker});
         }
-        fetch(queue, (struct resume_token){.offset = stop->next_offset});
+        /* The end may be unreadable too, as when its file is purged. */
+        if (stop->next_offset < queue->until)
+            fetch(queue, (struct resume_token){.offset = stop->next_offset});
+        else
+            redo_queue_on_progress(queue, stop->next_offset);
         return;
     }
     /* Retention has overtaken the reading, or the log is another: look again at what is there. */
