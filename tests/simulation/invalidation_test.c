@@ -15,7 +15,8 @@ static void publish(struct change *change)
 {
     const char *event = arena_format(
         &schedule_arena,
-        "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}", change->row);
+        "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}",
+        change->row);
     topic_produce(change->row % PARTITIONS, (int)(change - changes), text_from(event));
 }
 

@@ -23,7 +23,8 @@ struct mysql_connection {
 
 static struct mysql_server describe_primary(void)
 {
-    return (struct mysql_server){.version = 80400, .binlog_status = "SHOW BINARY LOG STATUS", .id = primary.server_id};
+    return (struct mysql_server){
+        .version = 80400, .binlog_status = "SHOW BINARY LOG STATUS", .id = primary.server_id};
 }
 
 uint64_t connection_primary_identity(void)
@@ -36,7 +37,8 @@ static bool fail_with(struct mysql_connection *connection, unsigned code, struct
 {
     connection->is_open = false;
     connection->error_code = code;
-    return error_set(error, "%s", code == ERROR_LOST ? "the connection is lost" : "the binlog has no such event");
+    return error_set(error, "%s",
+                     code == ERROR_LOST ? "the connection is lost" : "the binlog has no such event");
 }
 
 static bool is_connected(struct mysql_connection *connection, struct error *error)
@@ -118,7 +120,8 @@ bool mysql_connection_run(struct mysql_connection *connection, struct error *err
 
 static void list_files(struct mysql_result *result, int first_event, struct arena *arena)
 {
-    size_t count = (size_t)(binlog_file_of(primary_end()) - binlog_file_of(primary.events[first_event].start) + 1);
+    size_t count =
+        (size_t)(binlog_file_of(primary_end()) - binlog_file_of(primary.events[first_event].start) + 1);
     *result = (struct mysql_result){count, 2, .cells = ARENA_NEW(arena, struct text, 2 * count)};
     struct text *cell = result->cells;
     for (int i = first_event; i < primary.count; i++) {
@@ -185,7 +188,8 @@ bool mysql_connection_start_dump(struct mysql_connection *connection, const char
 static const struct logged_event *find_format(int64_t offset)
 {
     const struct logged_event *format = NULL;
-    for (const struct logged_event *event = primary.events + primary.oldest; event < primary.events + primary.count; event++) {
+    for (const struct logged_event *event = primary.events + primary.oldest;
+         event < primary.events + primary.count; event++) {
         if (binlog_file_of(event->start) != binlog_file_of(offset))
             continue;
         format = format ? format : event;
@@ -207,12 +211,14 @@ static bool send_event(struct mysql_connection *connection, struct text *bytes, 
 bool mysql_connection_read_event(struct mysql_connection *connection, struct text *event, struct error *error)
 {
     for (int64_t heartbeat_ms = time_now_ms + HEARTBEAT_MS;
-         connection->stage == SENDS_EVENTS && connection->next == primary.count && time_now_ms < heartbeat_ms &&
-         !connection->is_interrupted && connection->restarts == primary.restarts;)
+         connection->stage == SENDS_EVENTS && connection->next == primary.count &&
+         time_now_ms < heartbeat_ms && !connection->is_interrupted &&
+         connection->restarts == primary.restarts;)
         fiber_wait(&primary, heartbeat_ms - time_now_ms);
     if (!(chance(20) ? travel : is_connected)(connection, error))
         return false;
-    const struct logged_event *next = connection->next < primary.count ? &primary.events[connection->next] : NULL;
+    const struct logged_event *next =
+        connection->next < primary.count ? &primary.events[connection->next] : NULL;
     if (connection->stage == SENDS_EVENTS && next && next->start > connection->offset) {
         connection->offset = binlog_offset(binlog_file_of(connection->offset) + 1, BINLOG_FIRST_POSITION);
         connection->stage = OWES_FILE_NAME;

@@ -1,6 +1,6 @@
 #include "tests/simulation/binlog/primary.h"
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "common/binlog/event.h"
 #include "common/clock.h"
@@ -52,7 +52,7 @@ static void put_header(GString *out, enum event_type type, int64_t time_ms, size
 
 static void put_checksum(GString *out)
 {
-    put(out, crc32_z(0, (const Bytef *)out->str, out->len), CHECKSUM_SIZE);
+    put(out, libdeflate_crc32(0, out->str, out->len), CHECKSUM_SIZE);
 }
 
 static void put_place(GString *out, enum event_type type, int64_t offset)

@@ -25,7 +25,8 @@ static bool find_newest(const struct hash *hash, struct binlog_checkpoint *newes
     struct binlog_checkpoint checkpoint;
     newest->saved_ms = 0;
     for (size_t i = 0; i < hash->count; i++) {
-        if (binlog_checkpoint_parse(hash->fields[i].value, &checkpoint) && checkpoint.saved_ms > newest->saved_ms)
+        if (binlog_checkpoint_parse(hash->fields[i].value, &checkpoint) &&
+            checkpoint.saved_ms > newest->saved_ms)
             *newest = checkpoint;
     }
     return newest->saved_ms > 0;
@@ -49,7 +50,8 @@ static redisReply *make_reply(redisReply model)
 
 static redisReply *make_array(size_t count)
 {
-    return make_reply((redisReply){.type = REDIS_REPLY_ARRAY, .elements = count, .element = g_new(redisReply *, count)});
+    return make_reply(
+        (redisReply){.type = REDIS_REPLY_ARRAY, .elements = count, .element = g_new(redisReply *, count)});
 }
 
 static redisReply *make_text(const char *text)
@@ -68,14 +70,16 @@ static redisReply *claim(const struct text *arguments)
     const char *id = arguments[0].data, *instance = arguments[1].data, *text = arguments[3].data,
                *replaced = arguments[4].data;
     struct hash *hash = nodes_checkpoints();
-    g_autofree char *field = g_strconcat("lease:", id, NULL), *replaced_field = g_strconcat("lease:", replaced, NULL);
+    g_autofree char *field = g_strconcat("lease:", id, NULL),
+                    *replaced_field = g_strconcat("lease:", replaced, NULL);
     const char *lease = hash_get(hash, field), *stored = hash_get(hash, id);
     enum lease_outcome outcome = g_str_has_prefix(lease, instance) ? LEASE_IS_RENEWED
                                  : is_held(lease)                  ? LEASE_IS_ANOTHERS
                                                                    : LEASE_IS_TAKEN;
     if (outcome != LEASE_IS_ANOTHERS)
-        hash_set(hash, field, arena_format(&schedule_arena, "%s %" G_GINT64_FORMAT, instance,
-                                           clock_wall_ms() + g_ascii_strtoll(arguments[2].data, NULL, 10)));
+        hash_set(hash, field,
+                 arena_format(&schedule_arena, "%s %" G_GINT64_FORMAT, instance,
+                              clock_wall_ms() + g_ascii_strtoll(arguments[2].data, NULL, 10)));
     if (outcome == LEASE_IS_TAKEN)
         trace("takes the lease on %s", id);
     if (*text && (outcome == LEASE_IS_RENEWED || (outcome == LEASE_IS_TAKEN && !*stored))) {
@@ -112,7 +116,8 @@ static bool travel(struct error *error)
 {
     if (chance(15))
         fiber_wait(NULL, chance(5) ? pick(300) : pick(5));
-    return (can_reach(SERVER_REDIS) && node_run_id(1) != 0 && !(allowed_faults & LOST_REPLIES && chance(3))) ||
+    return (can_reach(SERVER_REDIS) && node_run_id(1) != 0 &&
+            !(allowed_faults & LOST_REPLIES && chance(3))) ||
            error_set(error, "the connection is lost");
 }
 

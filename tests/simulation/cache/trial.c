@@ -17,16 +17,17 @@ void trial_begin(const char *sections, const char *setting, bool needs_redo_wind
     bool has_short_window = !needs_redo_window && !(allowed_faults & RESHARDS) && chance(70);
     bool is_cluster = allowed_faults & RESHARDS || chance(20);
     trace("faults %#x, %s", allowed_faults, is_cluster ? "on a Cluster" : "on one node");
-    configuration = configuration_of("%s"
-                            "redis: {url: \"redis://node\"}\n"
-                            "mysql: {url: \"mysql://user@mysql/shop\"}\n"
-                            "invalidate:\n"
-                            "  %s\n"
-                            "  second_delete_after: %dms\n"
-                            "  max_replica_wait: 1s\n"
-                            "  redo_window: %s\n"
-                            "  rules: [{table: shop.rows, keys: [\"row:{id}\"], columns: {id: int}}]\n",
-                            sections, setting, SECOND_DELETE_AFTER_MS, has_short_window ? "1s" : "15m");
+    configuration =
+        configuration_of("%s"
+                         "redis: {url: \"redis://node\"}\n"
+                         "mysql: {url: \"mysql://user@mysql/shop\"}\n"
+                         "invalidate:\n"
+                         "  %s\n"
+                         "  second_delete_after: %dms\n"
+                         "  max_replica_wait: 1s\n"
+                         "  redo_window: %s\n"
+                         "  rules: [{table: shop.rows, keys: [\"row:{id}\"], columns: {id: int}}]\n",
+                         sections, setting, SECOND_DELETE_AFTER_MS, has_short_window ? "1s" : "15m");
     nodes_begin(is_cluster);
     instances_begin("invalidate", configure);
     run_for(has_short_window ? MARKING_MS : 0);
