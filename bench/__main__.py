@@ -21,6 +21,7 @@ from support.binary import BINARY
 _SHOWN = {"per_second": "{:,.0f}/s", "cpu_us": "CPU {:.2f} µs", "peak_mb": "{:.0f} MB", "batch": "batch {:.0f}"}
 _SHOWN |= {f"{server}_cpu_us": f"{server} {{:.2f}} µs" for server in ("redis", "mysql", "kafka")}
 _SHOWN |= {"p50_ms": "p50 {:.2f} ms", "p99_ms": "p99 {:.2f} ms", "p9999_ms": "p99.99 {:.2f} ms"}
+_SHOWN |= {"p50_sent_ms": "from sending: p50 {:.2f} ms", "p99_sent_ms": "p99 {:.2f} ms"}
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -52,7 +53,7 @@ def _print_figures(outcome: Outcome) -> None:
     for contender, runs in outcome.runs.items():
         medians = {figure: outcome.median(contender, figure) for figure in _SHOWN if figure in runs[0]}
         if shown := [_SHOWN[figure].format(value) for figure, value in medians.items() if value]:
-            print(f"  {contender:<19}{'  '.join(shown)}")
+            print(f"  {contender:<24}{'  '.join(shown)}")
     print(f"  took {outcome.seconds:.0f} s", flush=True)
 
 

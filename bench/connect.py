@@ -1,18 +1,15 @@
 """Debezium's JDBC sink under Kafka Connect standalone."""
 
-import http.client
-import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
-from bench.meter import WrongResult, forget_peak_memory
+from bench.meter import forget_peak_memory
 from bench.rig import Rig
 from bench.write_data import Table
-from stack import Database, free_port
-from stack.java import java, write_properties
+from stack import Database
+from stack.debezium import KafkaConnect
+from stack.java import write_properties
 from stack.paths import installed
-from stack.process import Command, Server
 from stack.sql_client import PASSWORD, USER
 
 
@@ -21,16 +18,15 @@ def jdbc_url(shop: Database) -> str:
     return f"jdbc:mysql://127.0.0.1:{shop.port}/{shop.name}?{options}&user={USER}&password={PASSWORD}"
 
 
-class Connect(Server):
+class Connect(KafkaConnect):
     """One JVM runs connector after connector, so that later ones find the code compiled."""
 
     def __init__(self, rig: Rig) -> None:
-        super().__init__("connect", rig.directory / rig.new_name("connect"))
+        super().__init__("connect", rig.directory / rig.new_name("connect"), full_speed=True)
         self._shop = rig.shop
-        self._port = free_port()
         properties = {
             "bootstrap.servers": rig.kafka.brokers,
-            "listeners": f"http://127.0.0.1:{self._port}",
+            "listeners": f"http://127.0.0.1:{self.port}",
             "plugin.path": self.directory / "plugins",
             "plugin.discovery": "service_load",
             "key.converter": "org.apache.kafka.connect.converters.ByteArrayConverter",
@@ -43,23 +39,7 @@ class Connect(Server):
         }
         (self.directory / "plugins").mkdir()
         (self.directory / "plugins/jdbc").symlink_to(installed("java/jdbc_sink", "bench"))
-        self._properties = write_properties(self.directory / "connect.properties", properties)
-
-    def command(self) -> Command:
-        main = "org.apache.kafka.connect.cli.ConnectStandalone"
-        return java("kafka", "-XX:+UseParallelGC", main, self._properties, full_speed=True)
-
-    def is_ready(self) -> bool:
-        try:
-            return self._request("GET", "/connectors")[0] == 200
-        except OSError:
-            return False
-
-    def _request(self, method: str, path: str, body: Any = None) -> tuple[int, str]:
-        with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=120)) as connection:
-            connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            return response.status, response.read().decode()
+        self._files = [write_properties(self.directory / "connect.properties", properties)]
 
     @contextmanager
     def sink(self, name: str, topic: str, table: Table, connections: int, batch: int) -> Iterator[int]:
@@ -81,13 +61,11 @@ class Connect(Server):
             "consumer.override.max.poll.records": batch,
         }
         forget_peak_memory(self.pid)
-        status, answer = self._request("PUT", f"/connectors/{name}/config", config)
-        if status != 201:
-            raise WrongResult(f"Kafka Connect refused the sink: {answer}")
+        self.request("PUT", f"/connectors/{name}/config", config)
         try:
             yield self.pid
         except BaseException as failure:
-            failure.add_note(f"the sink's status: {self._request('GET', f'/connectors/{name}/status')[1][:3000]}")
+            failure.add_note(f"the sink's status: {self.request('GET', f'/connectors/{name}/status')[:3000]}")
             raise
         finally:
-            self._request("DELETE", f"/connectors/{name}")
+            self.request("DELETE", f"/connectors/{name}")

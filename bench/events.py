@@ -32,6 +32,15 @@ _WIDE: _Columns = _PRODUCT | {
 _NOW_MS = time.time_ns() // 1_000_000
 _OLD = {"price": 1399}
 
+_DEFINITIONS = ", ".join(f"{name} {column[0]} NOT NULL" for name, column in _PRODUCT.items())
+CREATE_TABLE = f"CREATE TABLE products ({_DEFINITIONS}, PRIMARY KEY (id))"
+INSERT_ROW = f"INSERT INTO products VALUES ({', '.join(['%s'] * len(_PRODUCT))})"
+
+
+def row_values(id_: int) -> list[object]:
+    _, *others = _row(_PRODUCT).values()
+    return [id_, *(value.replace(ID, str(id_)) if isinstance(value, str) else value for value in others)]
+
 
 def _text(value: object) -> str:
     return json.dumps(value, separators=(",", ":")).replace(f'"{_NUMERIC_ID}"', ID)

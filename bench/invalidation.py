@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
@@ -32,6 +32,43 @@ def java_invalidator(rig: Rig, topic: str) -> Contender:
     return rig.java(group=rig.new_name("java"), topic=topic, port=rig.redis.port)
 
 
+def sampled_witnesses(ids: list[int]) -> list[int]:
+    return ids[:: len(ids) // _SAMPLED_WITNESSES]
+
+
+def drain(
+    cache: Cache,
+    count: int,
+    witness_ids: Sequence[int],
+    contender: Contender,
+    servers: Mapping[str, Sequence[int]],
+    feed_pids: Sequence[int] = (),
+) -> Figures:
+    """Times a contender whose backlog names the first `count` keys. `servers` and `feed_pids` are as in Span."""
+    cache.fill(count)
+    full = cache.size()
+    witnesses = Witnesses(cache, witness_ids)
+    servers = {"redis": [node.pid for node in cache.nodes], **servers}
+    with contender as pid:
+        # The span starts at the last look that found nothing deleted, so that no work precedes it.
+        span = Span(pid, servers, feed_pids)
+
+        def has_begun() -> bool:
+            nonlocal span
+            candidate = Span(pid, servers, feed_pids)
+            if cache.size() < full:
+                return True
+            span = candidate
+            witnesses.begin()
+            return False
+
+        poll(has_begun, "the first delete", pid)
+        poll(witnesses.all_deleted_twice, "the last second delete", pid)
+        figures = span.finish(count, less_seconds=DELAY_SECONDS)
+        cache.require_only_bystanders(count)
+    return figures
+
+
 class Backlog:
     """A topic that names each of `count` keys once, in random order."""
 
@@ -50,7 +87,7 @@ class Backlog:
         )
         self._topic = rig.backlog(messages, partitions)
         last_of_each_partition = [ids[at + rows - 1] for at in starts[-partitions:]]
-        self._witness_ids = last_of_each_partition + ids[:: len(ids) // _SAMPLED_WITNESSES]
+        self._witness_ids = last_of_each_partition + sampled_witnesses(ids)
 
     def ours(self) -> Figures:
         return self._drain(our_invalidator(self._rig, self._cache, self._format, self._topic))
@@ -73,28 +110,7 @@ class Backlog:
             feeding.result()
 
     def _drain(self, contender: Contender) -> Figures:
-        cache, count = self._cache, len(self._ids)
-        cache.fill(count)
-        full = cache.size()
-        witnesses = Witnesses(cache, self._witness_ids)
-        servers = {"redis": [node.pid for node in cache.nodes], "kafka": [self._rig.kafka.pid]}
-        with contender as pid:
-            # The span starts at the last look that found nothing deleted, so that no work precedes it.
-            span = Span(pid, servers)
-
-            def has_begun() -> bool:
-                nonlocal span
-                candidate = Span(pid, servers)
-                if cache.size() < full:
-                    return True
-                span = candidate
-                witnesses.begin()
-                return False
-
-            poll(has_begun, "the first delete", pid)
-            poll(witnesses.all_deleted_twice, "the last second delete", pid)
-            figures = span.finish(count, less_seconds=DELAY_SECONDS)
-            cache.require_only_bystanders(count)
+        figures = drain(self._cache, len(self._ids), self._witness_ids, contender, {"kafka": [self._rig.kafka.pid]})
         return figures | {"message_bytes": len(self._format.render(self._ids[: self._format.rows]))}
 
 

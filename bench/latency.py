@@ -1,7 +1,7 @@
-"""Produce-to-delete latency at a steady rate. latency.c makes the load and takes the times."""
+"""The time to a delete, at a steady rate. latency.c makes the load and takes the times."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from bench import events
@@ -15,7 +15,14 @@ from stack.process import run
 _WARM_UP_SECONDS = 1.5  # long enough for second deletes to be flowing too
 
 
-def _measure(rig: Rig, per_second: int, seconds: int, contender: Callable[[str], Contender]) -> Figures:
+def measure(
+    rig: Rig,
+    per_second: int,
+    seconds: int,
+    prepare: Callable[[range], tuple[Contender, list[object]]],
+    feed: Sequence[int] = (),
+) -> Figures:
+    """`prepare` changes the rows with the given ids. It returns the contender and the arguments for latency.c."""
     timed = rig.scaled(per_second * seconds, least=100)
     warm_up = min(int(per_second * _WARM_UP_SECONDS), timed)
     count = warm_up + timed
@@ -25,14 +32,13 @@ def _measure(rig: Rig, per_second: int, seconds: int, contender: Callable[[str],
     # One event in each partition shows when the contender is reading them all.
     probes = range(count + BYSTANDERS, count + BYSTANDERS + PARTITIONS)
     client.mset({key_of(id_): "probe" for id_ in probes})
-    topic = rig.backlog((id_ % PARTITIONS, None, events.DEBEZIUM.render([id_])) for id_ in probes)
+    contender, load = prepare(probes)
     client.config_set("notify-keyspace-events", "Eg")
     try:
-        with contender(topic) as pid:
+        with contender as pid:
             poll(lambda: not client.exists(*map(key_of, probes)), "the first deletes", pid)
-            span = Span(pid)
-            arguments = [rig.kafka.brokers, topic, PARTITIONS, rig.redis.port, per_second, warm_up, timed]
-            output = run([PROGRAMS / "latency", *map(str, arguments), events.DEBEZIUM_TEMPLATE])
+            span = Span(pid, feed=feed)
+            output = run([PROGRAMS / "latency", *map(str, [rig.redis.port, per_second, warm_up, timed, *load])])
             figures = span.finish(count)
     finally:
         client.config_set("notify-keyspace-events", "")
@@ -41,14 +47,22 @@ def _measure(rig: Rig, per_second: int, seconds: int, contender: Callable[[str],
     return figures | percentiles | {"count": timed}
 
 
+def _measure(rig: Rig, per_second: int, seconds: int, contender: Callable[[str], Contender]) -> Figures:
+    def prepare(probes: range) -> tuple[Contender, list[object]]:
+        topic = rig.backlog((id_ % PARTITIONS, None, events.DEBEZIUM.render([id_])) for id_ in probes)
+        return contender(topic), ["kafka", rig.kafka.brokers, topic, PARTITIONS, events.DEBEZIUM_TEMPLATE]
+
+    return measure(rig, per_second, seconds, prepare)
+
+
 def _compare(per_second: int, seconds: int, rig: Rig) -> Runs:
     ours = partial(our_invalidator, rig, plain_cache(rig.redis), events.DEBEZIUM)
     java = partial(java_invalidator, rig)
     # A backlog warms up the parsing. Polling, and the broker's small requests, need some 15,000 calls to be compiled.
     Backlog(rig, events.DEBEZIUM, rig.scaled(100_000)).java()
     _measure(rig, 20_000, 15, java)
-    measure = partial(_measure, rig, per_second, seconds)
-    return rig.interleave({OURS: partial(measure, ours), JAVA: partial(measure, java)})
+    timed = partial(_measure, rig, per_second, seconds)
+    return rig.interleave({OURS: partial(timed, ours), JAVA: partial(timed, java)})
 
 
 WORKLOADS = [

@@ -27,7 +27,7 @@ def describe() -> dict[str, str]:
         if flavor == "mariadb"
         else installed(f"conda/{'mysql9' if flavor == 'mysql' else flavor}/bin/mysqld")
     )
-    baselines = ("kafka-clients", "jackson-core", "jedis", "mysql-connector-j")
+    baselines = ("kafka-clients", "jackson-core", "jedis", "mysql-connector-j", "mysql-binlog-connector-java")
     return {
         "Processor": f"{len(os.sched_getaffinity(0))} × {models[0]}",
         "Memory": f"{memory / 2**30:.0f} GB",
@@ -39,5 +39,6 @@ def describe() -> dict[str, str]:
         "Java": ", ".join(
             [_version("java", "-version"), *(f"{jar} {_jar_version('bench', jar)}" for jar in baselines)]
         ),
+        "Debezium": _jar_version("debezium", "debezium-connector-mysql"),
         "Debezium JDBC sink": _jar_version("jdbc_sink", "debezium-connector-jdbc"),
     }

@@ -52,21 +52,26 @@ def poll(condition: Callable[[], object], what: str, pid: int | None = None) -> 
 
 
 class Span:
-    """Starts when it is made. `pid` is the contender's, if it has one; `servers` holds the servers' by name."""
+    """Starts when it is made. `pid` is the contender's, if it has one; `servers` holds the servers' by name.
 
-    def __init__(self, pid: int | None = None, servers: Mapping[str, Sequence[int]] | None = None) -> None:
-        self._pid = pid
+    The CPU time and memory of the processes in `feed` count as the contender's.
+    """
+
+    def __init__(
+        self, pid: int | None = None, servers: Mapping[str, Sequence[int]] | None = None, feed: Sequence[int] = ()
+    ) -> None:
+        self._pids = [pid, *feed] if pid else []
         self._groups = {f"{name}_cpu_us": pids for name, pids in (servers or {}).items()}
         self._cpu = self._read_cpu()
         self._start = time.monotonic()
 
     def _read_cpu(self) -> Figures:
-        own = cpu_seconds(self._pid) if self._pid else _cpu_seconds_of_ended_commands()
+        own = sum(map(cpu_seconds, self._pids)) if self._pids else _cpu_seconds_of_ended_commands()
         return {"cpu_us": own} | {name: sum(map(cpu_seconds, pids)) for name, pids in self._groups.items()}
 
     def finish(self, count: int, less_seconds: float = 0) -> Figures:
         """The rate, and the CPU time for each of `count` items."""
         seconds = max(time.monotonic() - self._start - less_seconds, POLL_SECONDS / 10)
         figures = {name: (now - self._cpu[name]) * 1e6 / count for name, now in self._read_cpu().items()}
-        memory = {"peak_mb": memory_mb(self._pid, "VmHWM")} if self._pid else {}
+        memory = {"peak_mb": sum(memory_mb(pid, "VmHWM") for pid in self._pids)} if self._pids else {}
         return {"count": count, "seconds": seconds, "per_second": count / seconds, **figures, **memory}

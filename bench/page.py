@@ -1,4 +1,4 @@
-"""Writes results into docs/performance.md, between its two markers, and draws its chart."""
+"""Writes results into docs/performance.md, between its markers, and draws its chart."""
 
 import argparse
 import math
@@ -13,6 +13,8 @@ from bench.workloads import WORKLOADS
 from stack.paths import ROOT
 
 _BEGIN, _END = "<!-- `make bench-page` writes from here -->", "<!-- to here -->"
+_BEGIN_COMMITS = "<!-- `make bench-page` writes the commit workloads from here -->"
+_COMMITS = ("commit_backlog", "commit_delay")
 _BACKLOGS = ("backlog", "schema_backlog")
 _WRITES = ("zipf", "hot", "unmerged")
 _GOAL_PER_SECOND = 10_000_000
@@ -51,8 +53,7 @@ def _contender_rows(outcomes: Iterable[Outcome], *figures: tuple[str, int], rate
             yield [*names, *rates, *(_cell(outcome, contender, *figure) for figure in figures)]
 
 
-def _targets(report: Report) -> str:
-    outcomes = _judged_as(report, *_BACKLOGS, "latency", *_WRITES, "idle", "flat_memory")
+def _targets(outcomes: Iterable[Outcome]) -> str:
     rows = (row for outcome in outcomes for row in verdict_rows(outcome.title, outcome))
     return _section("### Targets", ["Workload", "cachewarden", "Target", "Result"], rows)
 
@@ -118,17 +119,60 @@ def _on_paper(report: Report) -> str:
     return _section("### Ten million events a second, on paper", header, rows, lead)
 
 
+def _scale(report: Report) -> str:
+    return "" if report.scale == 1 else f"Every size was multiplied by {report.scale:g}."
+
+
+def _machine(report: Report) -> str:
+    return _section("### Hardware and versions", ["Part", "Used"], report.machine.items())
+
+
+def _commit_figures(report: Report) -> str:
+    costs = ("cpu_us", 2), ("peak_mb", 0), ("mysql_cpu_us", 2)
+    delays = ("p50_ms", 2), ("p99_ms", 2), ("p50_sent_ms", 2), ("p99_sent_ms", 2)
+    sections = [
+        _scale(report),
+        _targets(_judged_as(report, *_COMMITS)),
+        _section(
+            "### A backlog of single-row commits",
+            ["Load", "Contender", "Rows/s (range)", "Rows", "CPU, µs each", "Peak MB", "MySQL CPU, µs each"],
+            _contender_rows(_judged_as(report, "commit_backlog"), ("count", 0), *costs),
+        ),
+        _section(
+            "### Delay at a steady rate",
+            [
+                "Load",
+                "Contender",
+                "p50, ms",
+                "p99, ms",
+                "p50 from sending",
+                "p99 from sending",
+                "Commits/s reached",
+                "CPU, µs each",
+            ],
+            _contender_rows(_judged_as(report, "commit_delay"), *delays, ("per_second", 0), ("cpu_us", 0), rate=False),
+        ),
+        _machine(report),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
 def _figures(report: Report) -> str:
     sections = [
         "![Rates of cachewarden and its alternatives](performance.svg)",
-        "" if report.scale == 1 else f"Every size was multiplied by {report.scale:g}.",
-        _targets(report),
+        _scale(report),
+        _targets(_judged_as(report, *_BACKLOGS, "latency", *_WRITES, "idle", "flat_memory")),
         *_comparisons(report),
         _other_shapes(report),
         _on_paper(report),
-        _section("### Hardware and versions", ["Part", "Used"], report.machine.items()),
+        _machine(report),
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _write_part(page: Path, begin: str, text: str) -> None:
+    before, rest = page.read_text().split(begin)
+    page.write_text(f"{before}{begin}\n\n{text}\n\n{_END}{rest.split(_END, 1)[1]}")
 
 
 def main() -> None:
@@ -139,13 +183,16 @@ def main() -> None:
     if not (paths := arguments.results or sorted(RESULTS.glob("*.json"))):
         parser.error("there are no results yet: run make bench")
     report = merge(paths)
-    before, rest = arguments.page.read_text().split(_BEGIN)
-    arguments.page.write_text(f"{before}{_BEGIN}\n\n{_figures(report)}\n\n{_END}{rest.split(_END)[1]}")
-    panels = {
-        "Invalidation: events a second": _judged_as(report, *_BACKLOGS),
-        "Write-behind: writes a second": _judged_as(report, *_WRITES),
-    }
-    arguments.page.with_suffix(".svg").write_text(chart.draw(panels))
+    # The page has two parts. One for which there are no results stays as it is.
+    if commits := _judged_as(report, *_COMMITS):
+        _write_part(arguments.page, _BEGIN_COMMITS, _commit_figures(report))
+    if len(report.outcomes) > len(commits):
+        _write_part(arguments.page, _BEGIN, _figures(report))
+        panels = {
+            "Invalidation: events a second": _judged_as(report, *_BACKLOGS),
+            "Write-behind: writes a second": _judged_as(report, *_WRITES),
+        }
+        arguments.page.with_suffix(".svg").write_text(chart.draw(panels))
     print(f"Wrote {len(report.outcomes)} workloads to {arguments.page}.")
     if missing := [name for name in WORKLOADS if name not in report.outcomes]:
         print(f"This binary has no figures for the rest: make bench ONLY={','.join(missing)}")

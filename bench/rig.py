@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from bench.meter import PATIENCE_SECONDS, WrongResult, forget_peak_memory, poll, require
 from bench.results import LARGE, PROGRAMS, SMALL, Figures, Runs
-from stack import Database, KafkaServer, RedisServer, SqlServer, wait_until
+from stack import Database, Debezium, KafkaServer, RedisServer, SqlServer, wait_until
 from stack.paths import installed
 from stack.process import spawn
 from support.binary import BINARY, write_config
@@ -70,6 +70,13 @@ class Rig:
     @cached_property
     def shop(self) -> Database:
         return self.mysql.database("shop")
+
+    @cached_property
+    def debezium(self) -> Debezium:
+        """With no connector yet. One JVM runs them all in turn, so that later ones find the code compiled."""
+        directory = self.directory / "debezium"
+        server = Debezium(directory, kafka=self.kafka, database=self.shop, connectors={}, full_speed=True)
+        return self.cleanup.enter_context(server)
 
     def new_topic(self, partitions: int = PARTITIONS) -> str:
         return self.kafka.topic(partitions=partitions)

@@ -3,9 +3,23 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from bench.results import CONNECT, JAVA, LARGE, MYSQL_ALONE, OURS, REDIS_ALONE, REPLAY, SMALL, Outcome
+from bench.results import (
+    CONNECT,
+    DEBEZIUM_DEFAULTS,
+    DEBEZIUM_LATENCY,
+    DEBEZIUM_RATE,
+    JAVA,
+    LARGE,
+    MYSQL_ALONE,
+    OURS,
+    REDIS_ALONE,
+    REPLAY,
+    SMALL,
+    Outcome,
+)
 
 _FLAT = 1.25
+_DEBEZIUM_PATHS = (DEBEZIUM_DEFAULTS, DEBEZIUM_RATE, DEBEZIUM_LATENCY)
 
 
 @dataclass(frozen=True)
@@ -19,9 +33,9 @@ def _ratio(outcome: Outcome, other: str, figure: str = "per_second") -> float:
     return outcome.median(OURS, figure) / outcome.median(other, figure)
 
 
-def _beside(outcome: Outcome, other: str, figure: str, unit: str) -> str:
+def _beside(outcome: Outcome, other: str, figure: str, unit: str, decimals: int = 1) -> str:
     ours, theirs = outcome.median(OURS, figure), outcome.median(other, figure)
-    return f"{ours:,.1f} {unit}, {ours / theirs:.2f}× {other}"
+    return f"{ours:,.{decimals}f} {unit}, {ours / theirs:.2f}× {other}"
 
 
 def _rate(outcome: Outcome, *others: str) -> str:
@@ -59,6 +73,21 @@ def _latency(outcome: Outcome) -> Iterator[Verdict]:
     yield Verdict(
         f"p99 {_beside(outcome, JAVA, 'p99_ms', 'ms')}", "no worse than Java", _ratio(outcome, JAVA, "p99_ms") <= 1
     )
+
+
+def _commit_backlog(outcome: Outcome) -> Iterator[Verdict]:
+    best = max(_DEBEZIUM_PATHS, key=outcome.median)
+    yield Verdict(_rate(outcome, best), "5× the best Debezium", _ratio(outcome, best) >= 5)
+    yield Verdict(_rate(outcome, JAVA, MYSQL_ALONE), "2× Java", _ratio(outcome, JAVA) >= 2)
+    yield Verdict(_beside(outcome, JAVA, "peak_mb", "MB"), "under 50 MB", outcome.median(OURS, "peak_mb") < 50)
+
+
+def _commit_delay(outcome: Outcome) -> Iterator[Verdict]:
+    for percentile, share, target in (("p50", 0.5, "at most half of"), ("p99", 1, "no worse than")):
+        figure = f"{percentile}_ms"
+        theirs, best = min((outcome.median(name, figure), name) for name in _DEBEZIUM_PATHS)
+        measured = f"{percentile} {_beside(outcome, best, figure, 'ms', decimals=2)}"
+        yield Verdict(measured, f"{target} the best Debezium", outcome.median(OURS, figure) <= share * theirs)
 
 
 def _faster_sink(outcome: Outcome) -> str:
@@ -119,6 +148,8 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "backlog": _backlog,
     "schema_backlog": _schema_backlog,
     "latency": _latency,
+    "commit_backlog": _commit_backlog,
+    "commit_delay": _commit_delay,
     "zipf": _zipf,
     "hot": lambda outcome: _times_the_sink(outcome, 10),
     "unmerged": _unmerged,

@@ -5,6 +5,8 @@ import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import redis.clients.jedis.DefaultJedisClientConfig;
+import redis.clients.jedis.Jedis;
 
 /**
  * Runs one baseline after another in the same JVM, so that later runs find the code compiled.
@@ -25,8 +27,7 @@ public final class Baselines {
                 settings.put(parts[0], parts[1]);
             }
             AtomicBoolean stopping = new AtomicBoolean();
-            Thread run = new Thread(settings.containsKey("statement")
-                    ? new JdbcConsumer(settings, stopping) : new Invalidator(settings, stopping));
+            Thread run = new Thread(baseline(settings, stopping));
             run.start();
             input.readLine();
             stopping.set(true);
@@ -34,6 +35,19 @@ public final class Baselines {
             System.gc(); // so that no run pays for the garbage of the one before
             System.out.println("stopped");
         }
+    }
+
+    private static Runnable baseline(Map<String, String> settings, AtomicBoolean stopping) {
+        if (settings.containsKey("binlog")) {
+            return new BinlogReader(settings, stopping);
+        }
+        return settings.containsKey("statement")
+                ? new JdbcConsumer(settings, stopping) : new Invalidator(settings, stopping);
+    }
+
+    static Jedis redis(Map<String, String> settings) {
+        var config = DefaultJedisClientConfig.builder().autoNegotiateProtocol(false).timeoutMillis(60_000).build();
+        return new Jedis("127.0.0.1", Integer.parseInt(settings.get("port")), config);
     }
 
     static KafkaConsumer<byte[], byte[]> consumer(Map<String, String> settings, int recordsPerPoll) {

@@ -16,7 +16,6 @@ import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.TopicPartition;
-import redis.clients.jedis.DefaultJedisClientConfig;
 import redis.clients.jedis.Jedis;
 import redis.clients.jedis.Pipeline;
 
@@ -53,8 +52,7 @@ final class Invalidator implements Runnable {
 
     @Override
     public void run() {
-        var config = DefaultJedisClientConfig.builder().autoNegotiateProtocol(false).timeoutMillis(60_000).build();
-        try (Jedis redis = new Jedis("127.0.0.1", Integer.parseInt(settings.get("port")), config);
+        try (Jedis redis = Baselines.redis(settings);
                 KafkaConsumer<byte[], byte[]> consumer = Baselines.consumer(settings, RECORDS_PER_POLL)) {
             Pipeline pipeline = redis.pipelined();
             consumer.subscribe(List.of(settings.get("topic")));
