@@ -8,8 +8,7 @@ enum { ACKNOWLEDGEMENT_TIMEOUT_MS = 15000 };
 
 struct sender {
     const struct sending *sending;
-    struct kafka_producer *producer;
-    GString *key;
+    struct kafka_producer *producer; /* NULL to send nothing */
     struct progress progress;
     bool has_refused;
     bool has_failed; /* Kafka did, so reading on would only repeat the wait */
@@ -24,9 +23,11 @@ static void on_delivered(void *context, void *token, rd_kafka_resp_err_t failure
 static bool send_message(struct sender *sender, struct text message, struct error *error)
 {
     const struct sending *sending = sender->sending;
-    GString *key = g_string_truncate(sender->key, 0);
+    g_autoptr(GString) key = g_string_new(NULL);
     if (!sending->prepare(sending->context, message, key, error))
         return false;
+    if (!sender->producer)
+        return true;
     const struct kafka_record record = {
         .topic = sending->topic, .key = {key->len > 0 ? key->str : NULL, key->len}, .value = message};
     rd_kafka_resp_err_t failure = kafka_producer_send(sender->producer, &record);
@@ -62,6 +63,25 @@ static bool send_input(struct sender *sender, struct error *error)
     return true;
 }
 
+static bool send_all(struct sender *sender, struct error *error)
+{
+    const struct sending *sending = sender->sending;
+    for (size_t i = 0; i < sending->count; i++) {
+        if (!send_message(sender, sending->messages[i], error))
+            refuse(sender, "message ", i + 1, error);
+    }
+    return sending->count > 0 || send_input(sender, error);
+}
+
+enum exit_status produce_prepare_all(const struct sending *sending)
+{
+    struct error error;
+    struct sender sender = {.sending = sending};
+    return !send_all(&sender, &error) ? command_fail(EXIT_FAILED, &error)
+           : sender.has_refused       ? EXIT_FAILED
+                                      : EXIT_OK;
+}
+
 enum exit_status produce_run(const struct kafka_settings *kafka, const struct sending *sending)
 {
     struct error error;
@@ -72,17 +92,10 @@ enum exit_status produce_run(const struct kafka_settings *kafka, const struct se
     if (!sender.producer)
         return command_fail(EXIT_USAGE, &error);
     kafka_producer_look_up(sender.producer, sending->topic);
-    sender.key = g_string_new(NULL);
-    for (size_t i = 0; i < sending->count; i++) {
-        if (!send_message(&sender, sending->messages[i], &error))
-            refuse(&sender, "message ", i + 1, &error);
-    }
-    bool is_sent =
-        (sending->count > 0 || send_input(&sender, &error)) &&
-        (kafka_producer_flush(sender.producer, &error) || error_prefix(&error, "topic %s", sending->topic));
+    bool is_sent = send_all(&sender, &error) && (kafka_producer_flush(sender.producer, &error) ||
+                                                 error_prefix(&error, "topic %s", sending->topic));
     progress_clear(&sender.progress);
     kafka_producer_free(sender.producer);
-    g_string_free(sender.key, TRUE);
     return !is_sent ? command_fail(EXIT_FAILED, &error) : sender.has_refused ? EXIT_FAILED : EXIT_OK;
 }
 

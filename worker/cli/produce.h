@@ -14,6 +14,8 @@ struct sending {
     bool may_repeat; /* a message that arrives twice does no harm, so any broker will do */
 };
 
+/* Only prepares each message, for a caller that carries them out itself. */
+enum exit_status produce_prepare_all(const struct sending *sending);
 enum exit_status produce_run(const struct kafka_settings *kafka, const struct sending *sending);
 
 /* `chosen` if it isn't NULL, else the first name in the list that is no pattern. NULL with an error if there

@@ -15,8 +15,9 @@ static struct {
     gboolean json, dry_run, force, all;
 } given = {.batch_size = DEFAULT_BATCH_SIZE};
 
-struct halves {
-    bool writes, invalidations;
+/* Where letters are kept: in MySQL, in a topic of Kafka, and in a stream of Redis. */
+struct letter_stores {
+    bool writes, topic, binlog;
 };
 
 static bool read_filter(const struct invocation *invocation, struct letter_filter *filter,
@@ -28,8 +29,9 @@ static bool read_filter(const struct invocation *invocation, struct letter_filte
                                      .before_ms = INT64_MAX,
                                      .limit = given.limit};
     for (int i = 0; i < invocation->argument_count; i++) {
-        if (!g_regex_match_simple("^\\d+(:\\d+)?$", invocation->arguments[i], 0, 0))
-            return error_set(error, "\"%s\" is not the id of a dead letter, such as 17 or 0:42",
+        if (!g_regex_match_simple("^\\d+([:-]\\d+)?$", invocation->arguments[i], 0, 0))
+            return error_set(error,
+                             "\"%s\" is not the id of a dead letter, such as 17, 0:42 or 1767225600000-0",
                              invocation->arguments[i]);
         filter->ids = filter->ids ? filter->ids : g_hash_table_new(g_str_hash, g_str_equal);
         g_hash_table_add(filter->ids, invocation->arguments[i]);
@@ -64,8 +66,19 @@ static bool check_choice(const struct letter_job *job, struct error *error)
                      job->action == LETTER_DROP ? "drop" : "retry");
 }
 
-/* Leaves out a half that can't have a chosen letter, so that its servers needn't be up. */
-static bool choose_halves(const struct invocation *invocation, struct halves *halves, struct error *error)
+/* What follows an id's first number tells its store. */
+static bool may_want_ids_with(const struct invocation *invocation, char separator)
+{
+    for (char **id = invocation->arguments; *id; id++) {
+        if ((*id)[strspn(*id, "0123456789")] == separator)
+            return true;
+    }
+    return invocation->argument_count == 0;
+}
+
+/* Leaves out a store that can't have a chosen letter, so that its servers needn't be up. */
+static bool choose_stores(const struct invocation *invocation, struct letter_stores *stores,
+                          struct error *error)
 {
     const struct configuration *configuration = invocation->configuration;
     bool wants_writes =
@@ -73,21 +86,22 @@ static bool choose_halves(const struct invocation *invocation, struct halves *ha
     bool wants_invalidations = !given.half || strcmp(given.half, "invalidate") == 0;
     if (!wants_writes && !wants_invalidations)
         return error_set(error, "--half is invalidate or write-behind");
-    *halves = (struct halves){wants_writes && write_behind_settings_of(configuration),
-                              wants_invalidations && rule_settings_of(configuration)};
-    if (!halves->writes && !halves->invalidations)
+    bool reads_binlog = invalidate_reads_binlog(configuration);
+    *stores = (struct letter_stores){wants_writes && write_behind_settings_of(configuration),
+                                     wants_invalidations && rule_settings_of(configuration) &&
+                                         (!reads_binlog || invalidate_reads_kafka(configuration)),
+                                     wants_invalidations && reads_binlog};
+    if (!stores->writes && !stores->topic && !stores->binlog)
         return error_set(error, "%s has no %s section", configuration->path,
                          !given.half    ? "invalidate or write_behind"
                          : wants_writes ? "write_behind"
                                         : "invalidate");
-    int invalidation_ids = 0;
-    for (int i = 0; i < invocation->argument_count; i++)
-        invalidation_ids += strchr(invocation->arguments[i], ':') != NULL;
-    halves->writes &= invocation->argument_count == 0 || invalidation_ids < invocation->argument_count;
-    halves->invalidations &= !given.table && (invocation->argument_count == 0 || invalidation_ids > 0);
-    return (!halves->writes || write_behind_require_database(configuration, "dead-letters", error)) &&
-           (!halves->invalidations ||
-            configuration_require(configuration->kafka, "kafka", "dead-letters", error));
+    stores->writes &= may_want_ids_with(invocation, '\0');
+    stores->topic &= !given.table && may_want_ids_with(invocation, ':');
+    stores->binlog &= may_want_ids_with(invocation, '-');
+    return (!stores->writes || write_behind_require_database(configuration, "dead-letters", error)) &&
+           (!stores->binlog || configuration_require(configuration->redis, "redis", "dead-letters", error)) &&
+           (!stores->topic || configuration_require(configuration->kafka, "kafka", "dead-letters", error));
 }
 
 /* Returns whether everything that was asked for was done. */
@@ -116,14 +130,16 @@ static bool summarise(const struct letter_job *job)
     return is_complete;
 }
 
-/* Trouble with one half's servers doesn't keep the other's letters from being handled. */
-static enum exit_status process(struct letter_job *job, struct halves halves)
+/* Trouble with one store doesn't keep the others' letters from being handled. */
+static enum exit_status process(struct letter_job *job, struct letter_stores stores)
 {
     struct error error;
     enum exit_status status = EXIT_OK;
-    if (halves.writes && !write_letters_process(job, &error))
+    if (stores.writes && !write_letters_process(job, &error))
         status = command_fail(EXIT_FAILED, &error);
-    if (halves.invalidations && !invalidation_letters_process(job, &error))
+    if (stores.topic && !topic_letters_process(job, &error))
+        status = command_fail(EXIT_FAILED, &error);
+    if (stores.binlog && !binlog_letters_process(job, &error))
         status = command_fail(EXIT_FAILED, &error);
     return summarise(job) ? status : EXIT_FAILED;
 }
@@ -136,11 +152,11 @@ static enum exit_status run(const struct invocation *invocation, enum letter_act
                              .is_forced = given.force,
                              .prints_json = given.json,
                              .batch_size = (size_t)given.batch_size};
-    struct halves halves = {0};
+    struct letter_stores stores = {0};
     struct error error;
     enum exit_status status = read_filter(invocation, &job.filter, &error) && check_choice(&job, &error) &&
-                                      choose_halves(invocation, &halves, &error)
-                                  ? process(&job, halves)
+                                      choose_stores(invocation, &stores, &error)
+                                  ? process(&job, stores)
                                   : command_fail(EXIT_USAGE, &error);
     g_clear_pointer(&job.filter.ids, g_hash_table_unref);
     return status;
@@ -173,9 +189,10 @@ static const GOptionEntry options[] = {
      NULL},
     {"dry-run", 0, 0, G_OPTION_ARG_NONE, &given.dry_run, "Show what would happen, and change nothing", NULL},
     {"half", 0, 0, G_OPTION_ARG_STRING, &given.half, "Only those of invalidate, or of write-behind", "HALF"},
-    {"source", 0, 0, G_OPTION_ARG_STRING, &given.source, "Only from this topic or stream; * is a wildcard",
-     "NAME"},
-    {"table", 0, 0, G_OPTION_ARG_STRING, &given.table, "Only writes to this table; * is a wildcard", "NAME"},
+    {"source", 0, 0, G_OPTION_ARG_STRING, &given.source,
+     "Only from this topic or stream, or from binlog; * is a wildcard", "NAME"},
+    {"table", 0, 0, G_OPTION_ARG_STRING, &given.table,
+     "Only writes and binlog changes of this table; * is a wildcard", "NAME"},
     {"reason", 0, 0, G_OPTION_ARG_STRING, &given.reason, "Only those whose reason contains this", "TEXT"},
     {"since", 0, 0, G_OPTION_ARG_STRING, &given.since, "Only those refused since this time, or this long ago",
      "TIME"},

@@ -3,6 +3,7 @@
 #include "worker/cli/produce.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
+#include "worker/engine/deleter.h"
 #include "worker/rules/decoder.h"
 
 static char *topic;
@@ -19,6 +20,15 @@ struct checking {
     GArray *effects;
 };
 
+/* Where no topic takes messages, the command makes the deletes itself. */
+struct deleting {
+    struct checking *checking;
+    const struct configuration *configuration;
+    struct deleter *deleter; /* made at first use */
+    size_t requests;
+    bool has_refusal, has_failed;
+};
+
 static bool prepare(void *context, struct text message, GString *key, struct error *error)
 {
     (void)key;
@@ -31,6 +41,51 @@ static bool prepare(void *context, struct text message, GString *key, struct err
                           &(struct decoder_message){.topic = text_from(checking->topic), .value = message},
                           &checking->arena, g_array_set_size(checking->effects, 0), &facts,
                           error) == DECODE_DONE;
+}
+
+static void finish_deletes(struct deleting *deleting)
+{
+    struct error error;
+    if (deleting->deleter && !deleter_run(deleting->deleter, &error)) {
+        log_error("%s", error.message);
+        deleting->has_failed = true;
+    }
+    for (size_t i = 0; !deleting->has_failed && i < deleting->requests; i++) {
+        if (!deleter_refusal(deleting->deleter, i))
+            continue;
+        log_error("%s", deleter_refusal(deleting->deleter, i));
+        deleting->has_refusal = true;
+    }
+    deleting->requests = 0;
+    g_clear_pointer(&deleting->deleter, deleter_free);
+}
+
+static bool add_deletes(void *context, struct text message, GString *key, struct error *error)
+{
+    enum { MOST_BYTES = 32 * 1024 * 1024 };
+    struct deleting *deleting = context;
+    if (deleting->has_failed)
+        return error_set(error, "not tried, since Redis has failed");
+    if (!prepare(deleting->checking, message, key, error))
+        return false;
+    if (!deleting->deleter)
+        deleting->deleter = deleter_new(deleting->configuration, &(struct deleter_options){.name = "delete"});
+    const GArray *effects = deleting->checking->effects;
+    deleter_add(deleting->deleter, (const struct effect *)effects->data, effects->len);
+    deleting->requests++;
+    if (deleter_bytes(deleting->deleter) > MOST_BYTES)
+        finish_deletes(deleting);
+    return true;
+}
+
+static enum exit_status delete_directly(const struct configuration *configuration, struct sending sending)
+{
+    struct deleting deleting = {.checking = sending.context, .configuration = configuration};
+    sending.prepare = add_deletes;
+    sending.context = &deleting;
+    enum exit_status status = produce_prepare_all(&sending);
+    finish_deletes(&deleting);
+    return deleting.has_failed || deleting.has_refusal ? EXIT_FAILED : status;
 }
 
 static void add_member(cJSON *message, const char *name, const char *value)
@@ -83,19 +138,24 @@ static enum exit_status run(const struct invocation *invocation)
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct error error;
     AUTO_ARENA(arena);
+    bool is_direct = !topic && settings && settings->binlog && settings->rules.message_topics.count == 0;
     struct checking checking = {
-        .topic =
-            produce_choose_topic(topic, settings ? settings->rules.message_topics : (struct string_list){0},
+        .topic = is_direct ? ""
+                           : produce_choose_topic(
+                                 topic, settings ? settings->rules.message_topics : (struct string_list){0},
                                  "invalidate.message_topics", &error)};
     struct sending sending = {
         .topic = checking.topic, .prepare = prepare, .context = &checking, .may_repeat = true};
-    if (!sending.topic || !configuration_require(configuration->kafka, "kafka", "delete", &error) ||
+    if (!sending.topic ||
+        !(is_direct ? configuration_require(configuration->redis, "redis", "delete", &error)
+                    : configuration_require(configuration->kafka, "kafka", "delete", &error)) ||
         !gather_messages(invocation, &sending, &arena, &error))
         return command_fail(EXIT_USAGE, &error);
     const struct protected_keys protected_keys = protected_keys_of(configuration, &arena);
     checking.decoder = settings ? decoder_new(&settings->rules, &protected_keys, NULL, NULL, NULL) : NULL;
     checking.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
-    enum exit_status status = produce_run(configuration->kafka, &sending);
+    enum exit_status status =
+        is_direct ? delete_directly(configuration, sending) : produce_run(configuration->kafka, &sending);
     decoder_free(checking.decoder);
     g_array_free(checking.effects, TRUE);
     arena_free(&checking.arena);
@@ -117,7 +177,7 @@ static const GOptionEntry options[] = {
 COMMAND(delete_command) = {
     .name = "delete",
     .arguments = "[KEY|JSON...]",
-    .summary = "Send delete-cache messages, from the arguments or standard input",
+    .summary = "Delete keys, tags or prefixes, from the arguments or standard input",
     .options = options,
     .run = run,
 };

@@ -7,6 +7,7 @@
 #include "common/kafka/offsets.h"
 #include "common/kafka/topic_pattern.h"
 #include "common/redis/client.h"
+#include "worker/cli/commands/dead_letters/letter.h"
 #include "worker/cli/commands/dead_letters/settled.h"
 #include "worker/cli/diagnosis/connectivity.h"
 #include "worker/config/invalidate_settings.h"
@@ -100,6 +101,25 @@ static void add_dead_letters(struct status_query *inquiry, const char *topic, cJ
             note_failure(inquiry, part);
     }
     cJSON_AddNumberToObject(part, "dead_letters", letters);
+}
+
+/* Adds its dead letters to those of Kafka. */
+static void add_binlog(struct status_query *inquiry, cJSON *part)
+{
+    g_autoptr(redis_client_t) redis =
+        inquiry->servers[CONNECTIVITY_REDIS].is_up ? redis_client_new(inquiry->configuration->redis) : NULL;
+    cJSON *binlog = cJSON_AddObjectToObject(part, "binlog"),
+          *letters = cJSON_GetObjectItem(part, "dead_letters");
+    size_t count = 0;
+    bool is_counted = redis && binlog_letters_count(redis, inquiry->configuration, &count, &inquiry->error);
+    if (redis && !is_counted)
+        note_failure(inquiry, part);
+    letters = letters ? letters : cJSON_AddNumberToObject(part, "dead_letters", 0);
+    letters->valuedouble += is_counted ? (double)count : NAN;
+    cJSON_AddNullToObject(binlog, "lag_bytes");
+    if (redis && inquiry->servers[CONNECTIVITY_MYSQL].is_up &&
+        !binlog_status_describe(inquiry->configuration, redis, binlog, &inquiry->error))
+        note_failure(inquiry, binlog);
 }
 
 static bool add_worker_tables(struct status_query *inquiry, struct mysql_connection *connection, cJSON *part)
@@ -201,10 +221,14 @@ void server_status_describe(const struct configuration *configuration, cJSON *st
     inquiry.servers = connectivity_try_servers(configuration, &inquiry.arena);
     describe_servers(&inquiry, cJSON_AddArrayToObject(status, "servers"));
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
-    if (invalidate && configuration->kafka) {
+    if (invalidate && (configuration->kafka || invalidate->binlog)) {
         cJSON *part = cJSON_AddObjectToObject(status, "invalidate");
-        add_lag(&inquiry, invalidate_group_id(configuration, &inquiry.arena), invalidate->topics, part);
-        add_dead_letters(&inquiry, invalidate_dead_letter_topic(configuration, &inquiry.arena), part);
+        if (configuration->kafka && invalidate_reads_kafka(configuration)) {
+            add_lag(&inquiry, invalidate_group_id(configuration, &inquiry.arena), invalidate->topics, part);
+            add_dead_letters(&inquiry, invalidate_dead_letter_topic(configuration, &inquiry.arena), part);
+        }
+        if (invalidate->binlog)
+            add_binlog(&inquiry, part);
     }
     const struct write_behind_settings *write_behind = write_behind_settings_of(configuration);
     if (write_behind) {

@@ -146,8 +146,8 @@ static void check_key_column(struct rule_check *examination, const struct rule *
                       "%s, unlike its type under `columns`", subject);
     if (type.kind == COLUMN_SPATIAL)
         findings_fault(findings, "use another column", "%s, which cannot be part of a key", subject);
-    else if (type.kind == COLUMN_JSON && examination->binlog.is_read_by_worker &&
-             !mysql_connection_server(examination->connection)->is_mariadb)
+    else if (type.kind == COLUMN_JSON &&
+             examination->binlog.is_read_by_worker) /* MariaDB declares it as text */
         findings_fault(findings, "use another column, such as one that is generated from it",
                        "%s, which cannot be read from the binlog, so every change would sweep the keys",
                        subject);
@@ -211,30 +211,31 @@ static void check_ignored_columns(struct rule_check *examination, const struct r
 }
 
 /* The binlog gives columns by their places, and a grant on some columns hides the others. */
-static void check_select(struct rule_check *examination, const struct rule *rule,
-                         const struct mysql_table *table)
+static bool check_select(struct rule_check *examination, const struct rule *rule, const char *database,
+                         const char *name)
 {
     struct mysql_result nothing;
     struct error refusal;
-    if (!mysql_connection_query(examination->binlog_connection, &nothing, &examination->arena, &refusal,
-                                "SELECT * FROM %n.%n LIMIT 0", table->database, table->name))
-        findings_fault(examination->findings,
-                       "grant the account SELECT on the whole table, as `cachewarden setup-sql` does",
-                       "rule %s: cannot see every column of %s.%s: %s", rule->name, table->database,
-                       table->name, refusal.message);
+    if (mysql_connection_query(examination->binlog_connection, &nothing, &examination->arena, &refusal,
+                               "SELECT * FROM %n.%n LIMIT 0", database, name))
+        return true;
+    findings_fault(
+        examination->findings, "grant the account SELECT on the whole table, as `cachewarden setup-sql` does",
+        "rule %s: cannot see every column of %s.%s: %s", rule->name, database, name, refusal.message);
+    return false;
 }
 
 static bool check_table(struct rule_check *examination, const struct rule *rule, const char *database,
                         const char *name)
 {
+    if (examination->binlog.is_read_by_worker && !check_select(examination, rule, database, name))
+        return true;
     struct mysql_table table;
     if (!mysql_catalog_read_table(examination->connection, database, name, &table, &examination->arena,
                                   &examination->error))
         return false;
     if (table.column_count == 0)
         return true;
-    if (examination->binlog.is_read_by_worker)
-        check_select(examination, rule, &table);
     for (size_t i = 0; i < rule->columns.count; i++)
         check_key_column(examination, rule, &table, &rule->columns.items[i]);
     check_ignored_columns(examination, rule, &table);

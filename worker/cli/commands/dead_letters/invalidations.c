@@ -1,28 +1,20 @@
 #include <inttypes.h>
 
 #include "common/kafka/offsets.h"
-#include "worker/cli/commands/dead_letters/retrier.h"
+#include "worker/cli/commands/dead_letters/page.h"
 #include "worker/cli/commands/dead_letters/settled.h"
 #include "worker/config/invalidate_settings.h"
 
-enum { KAFKA_TIMEOUT_MS = 15 * 1000, MOST_PAGE_BYTES = 32 * 1024 * 1024 };
-
-struct paged_letter {
-    struct letter letter;
-    int64_t offset;
-    enum letter_fate fate;
-};
+enum { KAFKA_TIMEOUT_MS = 15 * 1000 };
 
 /* Reads one partition of the dead-letter topic at a time. */
 struct topic_walk {
     struct letter_job *job;
     rd_kafka_t *client;
-    struct retrier *retrier; /* for a retry */
     const char *topic;
     int32_t partition;
     GArray *settled;
-    GArray *page;       /* of struct paged_letter: letters whose fate is not yet committed */
-    struct arena arena; /* the page's */
+    struct letter_page page;
     struct error *error;
 };
 
@@ -36,7 +28,7 @@ static rd_kafka_topic_partition_list_t *list_partition(struct topic_walk *walk, 
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, walk->topic, walk->partition)->offset = offset;
-    ARENA_ADOPT(&walk->arena, list, rd_kafka_topic_partition_list_destroy);
+    ARENA_ADOPT(&walk->page.arena, list, rd_kafka_topic_partition_list_destroy);
     return list;
 }
 
@@ -55,33 +47,21 @@ static bool save_settled(struct topic_walk *walk)
                                   "ones will be listed again; retry or drop the oldest first");
 }
 
-static void on_refused(void *context, size_t index, const char *reason)
-{
-    struct topic_walk *walk = context;
-    struct paged_letter *entry = &g_array_index(walk->page, struct paged_letter, index);
-    entry->fate = FATE_FAILED;
-    entry->letter.reason = arena_copy(&walk->arena, text_from(reason)).data;
-}
-
 static bool finish_page(struct topic_walk *walk)
 {
-    if (walk->retrier && !retrier_flush(walk->retrier, on_refused, walk, walk->error))
+    if (!letter_page_flush(&walk->page, walk->error))
         return false;
     bool has_changes = false;
-    for (unsigned i = 0; i < walk->page->len; i++) {
-        const struct paged_letter *entry = &g_array_index(walk->page, struct paged_letter, i);
-        if (entry->fate != FATE_RETRIED && entry->fate != FATE_DROPPED)
+    for (unsigned i = 0; i < walk->page.letters->len; i++) {
+        const struct paged_letter *entry = &g_array_index(walk->page.letters, struct paged_letter, i);
+        if (!paged_letter_is_done(entry))
             continue;
         settled_add(walk->settled, entry->offset, entry->offset + 1);
         has_changes = true;
     }
     if (has_changes && !walk->job->is_dry_run && !save_settled(walk))
         return false;
-    for (unsigned i = 0; i < walk->page->len; i++) {
-        const struct paged_letter *entry = &g_array_index(walk->page, struct paged_letter, i);
-        letter_job_report(walk->job, &entry->letter, entry->fate);
-    }
-    g_array_set_size(walk->page, 0);
+    letter_page_report(&walk->page);
     return true;
 }
 
@@ -93,25 +73,12 @@ static const char *read_header(struct topic_walk *walk, const rd_kafka_message_t
     size_t size;
     if (rd_kafka_message_headers(record, &headers) || rd_kafka_header_get_last(headers, name, &value, &size))
         return "";
-    return arena_copy(&walk->arena, (struct text){value, size}).data;
+    return arena_copy(&walk->page.arena, (struct text){value, size}).data;
 }
 
 static struct text keep_bytes(struct topic_walk *walk, const void *data, size_t size)
 {
-    return data ? arena_copy(&walk->arena, (struct text){data, size}) : (struct text){0};
-}
-
-static enum letter_fate retry(struct topic_walk *walk, const rd_kafka_message_t *record,
-                              struct letter *letter, const char *topic)
-{
-    struct error error;
-    if (strcmp(read_header(walk, record, "cachewarden-format"), "1") != 0)
-        error_write(&error, "its cachewarden-format header is not 1; upgrade cachewarden");
-    else if (retrier_retry(walk->retrier, letter, topic, read_header(walk, record, "cachewarden-effect"),
-                           walk->page->len, &error))
-        return FATE_RETRIED;
-    letter->reason = arena_copy(&walk->arena, text_from(error.message)).data;
-    return FATE_FAILED;
+    return data ? arena_copy(&walk->page.arena, (struct text){data, size}) : (struct text){0};
 }
 
 static void take_record(struct topic_walk *walk, const rd_kafka_message_t *record)
@@ -121,8 +88,8 @@ static void take_record(struct topic_walk *walk, const rd_kafka_message_t *recor
         .offset = record->offset,
         .letter = {
             .half = "invalidate",
-            .id = arena_format(&walk->arena, "%d:%" PRId64, record->partition, record->offset),
-            .source = arena_format(&walk->arena, "kafka:%s:%s", topic,
+            .id = arena_format(&walk->page.arena, "%d:%" PRId64, record->partition, record->offset),
+            .source = arena_format(&walk->page.arena, "kafka:%s:%s", topic,
                                    read_header(walk, record, "cachewarden-partition")),
             .position = read_header(walk, record, "cachewarden-offset"),
             .table = "",
@@ -134,9 +101,8 @@ static void take_record(struct topic_walk *walk, const rd_kafka_message_t *recor
         return;
     entry.letter.key = keep_bytes(walk, record->key, record->key_len);
     entry.letter.message = keep_bytes(walk, record->payload, record->len);
-    if (walk->job->action != LETTER_LIST)
-        entry.fate = walk->retrier ? retry(walk, record, &entry.letter, topic) : FATE_DROPPED;
-    g_array_append_val(walk->page, entry);
+    letter_page_add(&walk->page, entry, read_header(walk, record, "cachewarden-format"), topic,
+                    read_header(walk, record, "cachewarden-effect"));
 }
 
 static bool read_records(struct topic_walk *walk, int64_t next, int64_t end)
@@ -155,12 +121,8 @@ static bool read_records(struct topic_walk *walk, int64_t next, int64_t end)
         rd_kafka_message_destroy(record);
         if (failure != RD_KAFKA_RESP_ERR__PARTITION_EOF && !check(walk, failure, "read"))
             return false;
-        if (walk->page->len < walk->job->batch_size &&
-            walk->arena.reserved + retrier_bytes(walk->retrier) < MOST_PAGE_BYTES)
-            continue;
-        if (!finish_page(walk))
+        if (letter_page_is_full(&walk->page) && !finish_page(walk))
             return false;
-        arena_reset(&walk->arena);
     }
     return finish_page(walk);
 }
@@ -192,7 +154,7 @@ static bool process_topic(struct topic_walk *walk)
     return all;
 }
 
-bool invalidation_letters_process(struct letter_job *job, struct error *error)
+bool topic_letters_process(struct letter_job *job, struct error *error)
 {
     AUTO_ARENA(arena);
     const char *topic = invalidate_dead_letter_topic(job->configuration, &arena);
@@ -212,15 +174,12 @@ bool invalidation_letters_process(struct letter_job *job, struct error *error)
         .client =
             kafka_open(RD_KAFKA_CONSUMER,
                        kafka_configure(job->configuration->kafka, RD_KAFKA_CONSUMER, properties), error),
-        .retrier = job->action == LETTER_RETRY ? retrier_new(job->configuration, job->is_dry_run) : NULL,
         .topic = topic,
-        .page = g_array_new(false, false, sizeof(struct paged_letter)),
+        .page = letter_page_make(job),
         .error = error,
     };
     bool succeeded = walk.client && process_topic(&walk);
-    retrier_free(walk.retrier);
-    g_array_unref(walk.page);
-    arena_free(&walk.arena);
+    letter_page_clear(&walk.page);
     g_clear_pointer(&walk.client, rd_kafka_destroy);
     return succeeded;
 }

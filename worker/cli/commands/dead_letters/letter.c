@@ -129,5 +129,8 @@ void letter_job_report(struct letter_job *job, const struct letter *letter, enum
     if (fate == FATE_RETRIED)
         return;
     print_line("    reason:  ", text_from(letter->reason));
-    print_message(letter->message);
+    if (letter->summary.data)
+        print_line("    message: ", letter->summary);
+    else
+        print_message(letter->message);
 }

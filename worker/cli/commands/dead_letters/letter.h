@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/redis/client.h"
 #include "worker/cli/command.h"
 
 /* What the `dead-letters` commands share between the two halves. */
@@ -8,12 +9,14 @@ enum letter_action { LETTER_LIST, LETTER_RETRY, LETTER_DROP };
 
 struct letter {
     const char *half; /* "write-behind" or "invalidate" */
-    const char *id;   /* 17 for a write; partition:offset of the dead-letter topic for an invalidation */
+    const char
+        *id; /* 17 for a write, partition:offset in the dead-letter topic, or an entry's id in the stream */
     const char *source, *position;
     const char *table; /* "" if unknown */
     const char *reason;
     int64_t failed_ms;
     struct text key, message; /* the key's data is NULL if it has none */
+    struct text summary;      /* if set, a person is shown this in place of the message */
     bool is_cut;
 };
 
@@ -46,6 +49,10 @@ bool letter_job_choose(struct letter_job *job, const struct letter *letter);
 /* Prints what became of a chosen letter, and counts it. */
 void letter_job_report(struct letter_job *job, const struct letter *letter, enum letter_fate fate);
 
-/* Each does the job for one half's letters, up to the last that exists when it starts. */
+/* Each does the job for the letters in one place, up to the last that exists when it starts. */
 MUST_CHECK bool write_letters_process(struct letter_job *job, struct error *error);
-MUST_CHECK bool invalidation_letters_process(struct letter_job *job, struct error *error);
+MUST_CHECK bool topic_letters_process(struct letter_job *job, struct error *error);
+/* These two leave out the letters of tables that the rules don't cover. */
+MUST_CHECK bool binlog_letters_process(struct letter_job *job, struct error *error);
+MUST_CHECK bool binlog_letters_count(struct redis_client *redis, const struct configuration *configuration,
+                                     size_t *count, struct error *error);

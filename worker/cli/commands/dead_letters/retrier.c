@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/kafka/producer.h"
+#include "common/log_position.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/engine/deleter.h"
@@ -130,12 +131,14 @@ bool retrier_retry(struct retrier *retrier, const struct letter *letter, const c
         return error_set(error, "this release cannot retry the effect \"%s\"", effect);
 
     const struct rule_settings *rules = &retrier->settings->rules;
-    if (!kafka_topics_cover(retrier->settings->topics, topic))
+    bool is_from_kafka = !log_is_binlog(text_from(topic));
+    if (is_from_kafka && !kafka_topics_cover(retrier->settings->topics, topic))
         return error_set(error, "its topic, \"%s\", is not one of invalidate's", topic);
     g_autoptr(GArray) effects = g_array_new(false, false, sizeof(struct effect));
     if (!decode(retrier, letter, topic, effects, error))
         return false;
-    if (kafka_topics_cover(rules->message_topics, topic) && !kafka_topics_cover(rules->change_topics, topic))
+    if (is_from_kafka && kafka_topics_cover(rules->message_topics, topic) &&
+        !kafka_topics_cover(rules->change_topics, topic))
         return retrier->is_dry_run || send_back(retrier, letter, topic, error);
     return carry_out(retrier, (const struct effect *)effects->data, effects->len, ticket, error);
 }

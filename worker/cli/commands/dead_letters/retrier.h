@@ -7,7 +7,7 @@
 struct retrier *retrier_new(const struct configuration *configuration, bool is_dry_run);
 void retrier_free(struct retrier *retrier);
 
-/* `effect` is the letter's cachewarden-effect header, or "". On failure, the error says why. Otherwise the
+/* `effect` is as it was stored with the letter, or "". On failure, the error says why. Otherwise the
  * letter is done at the next flush, unless that gives a refusal for `ticket`. */
 MUST_CHECK bool retrier_retry(struct retrier *retrier, const struct letter *letter, const char *topic,
                               const char *effect, size_t ticket, struct error *error);
