@@ -1,8 +1,7 @@
 #include "common/arena.h"
 
-#include <glib/gprintf.h>
-
 #include <glib.h>
+#include <glib/gprintf.h>
 
 enum { ALIGNMENT = 8, SMALLEST_BLOCK = 512, LARGEST_BLOCK = 256 * 1024 };
 

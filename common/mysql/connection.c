@@ -79,9 +79,18 @@ void mysql_connection_free(struct mysql_connection *connection)
     g_free(connection);
 }
 
+static int64_t probe_interval_ms(const struct mysql_connection *connection)
+{
+    return connection->role == MYSQL_ROLE_PRIMARY_FOR_CACHE ? SHORT_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
+}
+
 void mysql_connection_set_role(struct mysql_connection *connection, enum mysql_role role)
 {
+    bool is_new = role != connection->role;
     connection->role = role;
+    if (is_new)
+        connection->probe_ms =
+            MIN(connection->probe_ms, clock_monotonic_ms() + probe_interval_ms(connection));
 }
 
 void mysql_connection_close(struct mysql_connection *connection)
@@ -234,11 +243,6 @@ static bool identify_server(struct mysql_connection *connection, struct error *e
     if (is_known)
         connection->server = mysql_server_describe(&comment, &variables);
     return is_known;
-}
-
-static int64_t probe_interval_ms(const struct mysql_connection *connection)
-{
-    return connection->role == MYSQL_ROLE_PRIMARY_FOR_CACHE ? SHORT_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
 }
 
 static bool prepare_session(struct mysql_connection *connection, struct error *error)

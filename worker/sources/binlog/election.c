@@ -1,5 +1,7 @@
 #include "worker/sources/binlog/election.h"
 
+#include <stdatomic.h>
+
 #include "common/clock.h"
 #include "common/problems.h"
 #include "common/redis/lease.h"
@@ -22,6 +24,7 @@ struct election {
     bool is_dry_run;
     struct lease_token instance;
     struct timer *changed;
+    _Atomic int64_t yields_until_ms; /* monotonic */
 
     GMutex lock; /* guards these four */
     struct binlog_assignment assignment;
@@ -36,6 +39,7 @@ struct election {
     int64_t filed_saved_ms, next_file_ms, next_identity_ms;
     char replaced_id[sizeof((struct reader_identity *)0)->id];
     int64_t replaces_until_ms;
+    bool removes_replaced_file;
 };
 
 static void assign(struct election *election, bool reads)
@@ -81,6 +85,9 @@ static void write_file(struct election *election)
     }
     problem_clear("position_unsaved", "binlog");
     election->filed_saved_ms = election->latest.saved_ms;
+    if (election->removes_replaced_file)
+        binlog_store_remove_file(election->directory, election->replaced_id);
+    election->removes_replaced_file = false;
 }
 
 static bool send_claim(struct election *election, int64_t length_ms, struct lease_claim *claim,
@@ -107,6 +114,19 @@ static void resign(struct election *election)
     write_file(election);
 }
 
+/* A checkpoint of a server that has been left must go, or a return to that server would not be a gap. One of
+ * other rules may be another worker's, which would go on from this one's later position without it. So it
+ * goes only from Redis, and only if it was kept in this directory. */
+static void plan_removal(struct election *election, const struct reader_identity *former)
+{
+    bool is_other = *former->id && strcmp(former->id, election->reader.id) != 0;
+    election->removes_replaced_file = is_other && former->server != election->reader.server;
+    bool is_replaced = election->removes_replaced_file ||
+                       (is_other && binlog_store_has_file(election->directory, former->id));
+    g_strlcpy(election->replaced_id, is_replaced ? former->id : "", sizeof election->replaced_id);
+    election->replaces_until_ms = clock_monotonic_ms() + INHERITANCE_MS;
+}
+
 /* What this instance has itself been reading outranks any guess at the reader that it replaces. */
 static bool become(struct election *election, const struct reader_identity *reader, struct error *error)
 {
@@ -114,12 +134,10 @@ static bool become(struct election *election, const struct reader_identity *read
     if (!binlog_store_find(election->session->redis, election->directory, reader, &found, error))
         return false;
     resign(election);
-    if (election->latest.saved_ms == 0 || strcmp(found.reader.id, reader->id) == 0)
-        election->latest = found;
     election->reader = *reader;
-    g_strlcpy(election->replaced_id, is_own(election, &election->latest) ? "" : election->latest.reader.id,
-              sizeof election->replaced_id);
-    election->replaces_until_ms = clock_monotonic_ms() + INHERITANCE_MS;
+    plan_removal(election, election->latest.saved_ms > 0 ? &election->latest.reader : &found.reader);
+    if (election->latest.saved_ms == 0 || is_own(election, &found))
+        election->latest = found;
     return true;
 }
 
@@ -147,7 +165,8 @@ static bool run_round(struct election *election, struct error *error)
 {
     struct lease_claim claim;
     take_offered(election);
-    if (!identify(election, error) || !send_claim(election, BINLOG_LEASE_MS, &claim, error))
+    int64_t length_ms = clock_monotonic_ms() < election->yields_until_ms ? 0 : BINLOG_LEASE_MS;
+    if (!identify(election, error) || !send_claim(election, length_ms, &claim, error))
         return false;
     bool reads = claim.outcome != LEASE_IS_ANOTHERS;
     bool has_newer =
@@ -228,6 +247,11 @@ void election_save(struct election *election, uint64_t assignment, const struct 
     election->offered.log.has_news = has_news;
     if (has_news)
         session_wake(election->session);
+}
+
+void election_yield(struct election *election)
+{
+    election->yields_until_ms = clock_monotonic_ms() + BINLOG_LEASE_MS;
 }
 
 bool election_is_failing(struct election *election, struct error *cause)

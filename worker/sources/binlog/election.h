@@ -32,5 +32,7 @@ void election_read(struct election *election, struct binlog_assignment *assignme
  */
 void election_save(struct election *election, uint64_t assignment,
                    const struct binlog_checkpoint *checkpoint);
+/* Lets an instance that stands by take over, if one does so within the length of a lease. */
+void election_yield(struct election *election);
 /* Whether the last round failed, and why. */
 bool election_is_failing(struct election *election, struct error *cause);

@@ -28,6 +28,7 @@ enum {
     TICK_MS = 100,
     /* Another server may have logged the same transactions a little earlier, by its own clock. */
     FAILOVER_MARGIN_MS = 60000,
+    YIELD_AFTER_MS = 2000,
     SILENCE_MS = 10000, /* after this long without progress, the lag is unknown */
 };
 
@@ -55,13 +56,15 @@ struct binlog_live {
     struct backlog unread;
     int64_t failing_since_ms; /* monotonic; 0 if all is well */
     bool is_stream_failing;
+    bool has_yielded;   /* since the last progress */
+    bool has_old_rules; /* a reload has changed them, and the new ones have no assignment yet */
     struct error failure;
 };
 
 static void save(struct binlog_live *live)
 {
     struct offset_tracker *tracker = live->tracker;
-    if (!tracker)
+    if (!tracker || live->has_old_rules) /* the new rules go on from the last checkpoint */
         return;
     const struct resume_token *done = offset_tracker_done_token(tracker);
     const struct pending_range *oldest = offset_tracker_oldest_range(tracker);
@@ -89,14 +92,13 @@ static void stop_reading(struct binlog_live *live, void (*end_stream)(struct bin
     g_clear_pointer(&live->tracker, offset_tracker_abandon);
     live->unread.count = 0;
     live->reading_since_ms = 0;
-    live->is_stream_failing = false;
 }
 
 static void note_progress(struct binlog_live *live, const struct binlog_progress *progress)
 {
     if (live->is_stream_failing || live->progress_ms == 0)
         health_report_up(PART_NAME, "mysql", live->address);
-    live->is_stream_failing = false;
+    live->is_stream_failing = live->has_yielded = false;
     live->progress = *progress;
     live->progress_ms = clock_monotonic_ms();
     offset_tracker_reach(live->tracker, binlog_token_of(&progress->place));
@@ -191,6 +193,13 @@ static void on_stopped(void *context, const struct binlog_stop *stop)
                                          .is_server_time = true});
 }
 
+static void compare_rules(struct binlog_live *live)
+{
+    const struct reader_identity *assigned = &live->assignment.reader;
+    live->has_old_rules =
+        strcmp(reader_identity_of(assigned->server, rule_settings_of(live->latest)).id, assigned->id) != 0;
+}
+
 static void on_assigned(void *context)
 {
     struct binlog_live *live = context;
@@ -201,7 +210,9 @@ static void on_assigned(void *context)
     if (assignment.number == number)
         return;
     stop_reading(live, binlog_stream_drop);
+    live->is_stream_failing = false;
     live->assignment = assignment;
+    compare_rules(live);
     live->saved = assignment.start;
     if (assignment.reads) {
         start_reading(live, (struct binlog_reading){.start = live->saved.saved_ms > 0 ? BINLOG_START_AT_TOKEN
@@ -258,6 +269,12 @@ static void watch_failures(struct binlog_live *live, int64_t now_ms)
     if (!is_failing && live->failing_since_ms > 0)
         problem_clear("binlog_unreadable", "binlog");
     live->failing_since_ms = !is_failing ? 0 : live->failing_since_ms ? live->failing_since_ms : now_ms;
+    /* Only once, or instances that all fail would take turns, and none would fail for long enough to say so.
+     */
+    if (live->is_stream_failing && !live->has_yielded && now_ms - live->failing_since_ms >= YIELD_AFTER_MS) {
+        live->has_yielded = true;
+        election_yield(live->election);
+    }
     if (is_failing && now_ms - live->failing_since_ms >= problem_patience_ms())
         problem_raise("binlog_unreadable", "binlog",
                       "invalidate: the binlog can't be followed, so keys may be going stale: %s",
@@ -346,6 +363,7 @@ void binlog_live_reload(struct binlog_live *live, const struct configuration *co
 {
     configuration_release(live->latest);
     live->latest = configuration_hold(configuration);
+    compare_rules(live);
     binlog_redo_reader_reload(live->redo_reader, configuration);
     election_reload(live->election, configuration);
 }

@@ -108,6 +108,12 @@ static bool connect_and_dump(struct dump_reader *reader, struct error *error)
         !(scanner->collations = binlog_server_read_collations(server, error)) || !survey(reader, error))
         return false;
     scanner->may_lose_commits = server->may_lose_commits;
+    bool has_missed_changes = server->has_lacked_binlog && scanner->place.has_proof;
+    server->has_lacked_binlog = false;
+    if (has_missed_changes) {
+        error_write(error, "MySQL has run without its binlog");
+        return stop_for(reader, BINLOG_IS_ANOTHER);
+    }
     if (scanner->place.offset < server->files[0].start) {
         error_write(
             error,
@@ -138,7 +144,7 @@ static bool meet_refusal(struct dump_reader *reader, struct error *error)
         return false;
     }
     if (!scanner->is_checked && scanner->place.has_proof) {
-        error_prepend(error, "the binlog is not the one that was read");
+        error_prepend(error, "the binlog is not the one that was read, as after a failover or a restore");
         return stop_for(reader, BINLOG_IS_ANOTHER);
     }
     const struct binlog_server *server = reader->server;

@@ -32,6 +32,12 @@ void binlog_server_interrupt(struct binlog_server *server)
     mysql_connection_interrupt(server->dump);
 }
 
+static bool has_binlog(struct binlog_server *server, bool is_on, struct error *error)
+{
+    server->has_lacked_binlog |= !is_on;
+    return is_on || error_set(error, "MySQL has no binlog; start it with log_bin");
+}
+
 bool binlog_server_open(struct binlog_server *server, struct error *error)
 {
     if (mysql_connection_is_open(server->queries))
@@ -43,8 +49,7 @@ bool binlog_server_open(struct binlog_server *server, struct error *error)
         !mysql_connection_query(server->queries, &facts, &arena, error,
                                 "SELECT ROUND(1000 * UNIX_TIMESTAMP(NOW(3))), @@log_bin, "
                                 "@@sync_binlog = 1 AND @@innodb_flush_log_at_trx_commit IN (1, 3)") ||
-        (!mysql_result_integer(&facts, 0, 1) &&
-         !error_set(error, "MySQL has no binlog; start it with log_bin"))) {
+        !has_binlog(server, mysql_result_integer(&facts, 0, 1), error)) {
         binlog_server_close(server);
         return false;
     }

@@ -14,6 +14,7 @@ struct binlog_server {
     struct mysql_settings settings;
     struct mysql_connection *queries, *dump;
     bool follows_primary;
+    bool has_lacked_binlog; /* at some attempt to open it */
 
     /* As of the last time that it opened. */
     int64_t clock_lead_ms; /* over this machine's */

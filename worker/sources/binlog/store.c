@@ -45,6 +45,7 @@ struct checkpoint_search {
     const struct reader_identity *reader;
     struct binlog_checkpoint *best;
     int64_t best_kinship;
+    bool is_own_damaged;
 };
 
 static void consider(struct checkpoint_search *search, const char *name, const char *text, bool is_leased)
@@ -52,6 +53,7 @@ static void consider(struct checkpoint_search *search, const char *name, const c
     struct binlog_checkpoint checkpoint;
     if (!binlog_checkpoint_parse(text, &checkpoint)) {
         log_warning("invalidate: the checkpoint %s can't be read, and is passed over", name);
+        search->is_own_damaged |= g_str_has_suffix(name, search->reader->id);
         return;
     }
     int64_t kinship = strcmp(checkpoint.reader.id, search->reader->id) == 0
@@ -87,13 +89,13 @@ bool binlog_store_find(struct redis_client *redis, const char *directory,
     g_autoptr(redisReply) fields = redis_client_call(redis, key, REDIS_COMMAND(TEXT("HGETALL"), key), error);
     if (!fields)
         return error_prefix(error, "cannot read %s", key.data);
-    struct checkpoint_search search = {reader, memset(found, 0, sizeof *found), 0};
+    struct checkpoint_search search = {reader, memset(found, 0, sizeof *found), .best_kinship = 0};
     for (size_t i = 0; i + 1 < fields->elements; i += 2) {
         const char *id = fields->element[i]->str;
         if (!strchr(id, ':'))
             consider(&search, id, fields->element[i + 1]->str, is_leased(fields, id));
     }
-    /* Files of other readings are never removed, so they are only a last resort. */
+    /* Files of earlier rules are never removed, so they are only a last resort. */
     bool wants_any = found->saved_ms == 0;
     g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
     for (const char *name; listing && (name = g_dir_read_name(listing));) {
@@ -107,6 +109,7 @@ bool binlog_store_find(struct redis_client *redis, const char *directory,
             return error_set(error, "%s", failure->message);
         consider(&search, path, g_strstrip(text), is_leased(fields, id));
     }
+    found->log.owes_sweep |= search.is_own_damaged && strcmp(found->reader.id, reader->id) != 0;
     return true;
 }
 
@@ -115,6 +118,18 @@ bool binlog_store_prepare(const char *directory, struct error *error)
     return (g_mkdir_with_parents(directory, 0700) == 0 && access(directory, R_OK | W_OK | X_OK) == 0) ||
            error_set(error, "cannot use %s: %s; choose another invalidate.binlog.state_dir", directory,
                      g_strerror(errno));
+}
+
+bool binlog_store_has_file(const char *directory, const char *id)
+{
+    g_autofree char *path = path_of(directory, id);
+    return access(path, F_OK) == 0;
+}
+
+void binlog_store_remove_file(const char *directory, const char *id)
+{
+    g_autofree char *path = path_of(directory, id);
+    unlink(path);
 }
 
 bool binlog_store_write_file(const char *directory, const struct binlog_checkpoint *checkpoint,

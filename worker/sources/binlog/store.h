@@ -26,12 +26,14 @@ MUST_CHECK bool binlog_store_claim(struct redis_client *redis, struct lease_clai
                                    struct error *error);
 
 /* The reader's newest checkpoint, or else that of the reader that it most likely replaces. `found` is zeroed
- * if there is neither. */
+ * if there is neither. It owes a sweep if the reader has checkpoints and none can be read. */
 MUST_CHECK bool binlog_store_find(struct redis_client *redis, const char *directory,
                                   const struct reader_identity *reader, struct binlog_checkpoint *found,
                                   struct error *error);
 
 /* Creates the directory if need be, and sees that it can be written. */
 MUST_CHECK bool binlog_store_prepare(const char *directory, struct error *error);
+bool binlog_store_has_file(const char *directory, const char *id);
+void binlog_store_remove_file(const char *directory, const char *id);
 MUST_CHECK bool binlog_store_write_file(const char *directory, const struct binlog_checkpoint *checkpoint,
                                         struct error *error);
