@@ -7,10 +7,21 @@ from contextlib import suppress
 import pymysql
 import pytest
 
-from stack import KafkaServer, RedisCluster, RedisSentinel, RedisServer, SqlServer, quickest_flavor, replication_cut
+from stack import (
+    KafkaServer,
+    RedisCluster,
+    RedisSentinel,
+    RedisServer,
+    Sql,
+    SqlServer,
+    quickest_flavor,
+    replication_cut,
+)
 from support import wait_until
+from support.binlog import binlog_config, binlog_end
+from support.binlog_faults import binlog_status, purge
 from support.cache_aside import CacheAside
-from support.invalidation import Shop, fill, product_keys
+from support.invalidation import RULES, Shop, fill, product_keys
 from support.torture import torture_faults, torture_seconds, torture_seed
 
 ANYWHERE = ["kill", "stop", "broker", "full", "replica"]
@@ -19,6 +30,9 @@ FAULTS = {
     RedisSentinel: [*ANYWHERE, "failover"],
     RedisCluster: [*ANYWHERE, "failover", "reshard", "node_down"],
 }
+# A sweep would hide a delete that another fault has lost, so the faults that cause one have a run of their own.
+GAPS = ["promotion", "purge", "kill"]
+DURABLE = ["--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1"]  # or a crash would be a gap
 OPTIONS = {
     RedisServer: {},
     RedisSentinel: {"down_after_ms": 1000},
@@ -29,8 +43,8 @@ OPTIONS = {
 class Faults:
     """Each method breaks something, lets the load run on for a moment, and mends it."""
 
-    def __init__(self, kafka, cache, workers, chance):
-        self.kafka, self.cache, self.workers, self.chance = kafka, cache, workers, chance
+    def __init__(self, feed, cache, workers, chance):
+        self.feed, self.cache, self.workers, self.chance = feed, cache, workers, chance
 
     def pause(self, least=0.5, most=1.5):
         time.sleep(self.chance.uniform(least, most))
@@ -52,7 +66,18 @@ class Faults:
         worker.thaw()
 
     def broker(self):
-        self.kafka.restart()
+        self.feed.restart()
+
+    def promotion(self):
+        self.feed.promote(self.pause)
+
+    def purge(self):
+        for worker in self.workers:
+            worker.kill()
+        self.pause()
+        purge(self.feed.primary)
+        for worker in self.workers:
+            worker.start(wait=False)
 
     def replica(self):
         """The readers' replica is behind throughout; this only gives them time to notice."""
@@ -97,6 +122,63 @@ class Faults:
         node.thaw()
 
 
+class KafkaFeed:
+    def __init__(self, kafka, primary):
+        self.shop, self.port = Shop(kafka, partitions=4), primary.port
+        self.publish, self.config = self.shop.change, self.shop.config
+
+    def restart(self):
+        self.shop.kafka.restart()
+
+    def wait_done(self, workers):
+        self.shop.wait_done()
+
+
+class BinlogFeed:
+    """The workers and the application reach the primary through `link`."""
+
+    def __init__(self, primary, link, start):
+        self.primary, self.link, self.start, self.port = primary, link, start, link.port
+
+    def publish(self, ids):
+        pass
+
+    def config(self, cache, **options):
+        database = self.primary.database("shop")
+        return binlog_config(database, cache, RULES, database.url_for(port=self.port), **options)
+
+    def restart(self):
+        self.primary.restart()
+
+    def promote(self, pause):
+        """The replica lacks the last commits, which readers have cached."""
+        old, new = self.primary, self.start(SqlServer, flavor=self.primary.flavor, arguments=DURABLE)
+        new.stop()
+        old.stop()
+        new.copy_from(old)
+        (new.directory / "data/auto.cnf").unlink(missing_ok=True)  # MySQL's UUID
+        old.start()
+        new.start()
+        if new.flavor == "mariadb":
+            new.execute("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos")
+        new.execute("RESET REPLICA ALL")
+        new.replicate_from(old)
+        pause(1, 2)
+        new.execute("STOP REPLICA", "RESET REPLICA ALL")
+        pause(1, 2)
+        old.kill()
+        self.primary, self.link.target_port = new, new.port
+
+    def wait_done(self, workers):
+        end = binlog_end(self.primary)
+
+        def is_done():
+            states = (binlog_status(worker.wait_healthy()) for worker in workers)
+            return any((state.get("file", 0), state.get("position", 0)) >= end for state in states)
+
+        wait_until(is_done, "the binlog to be done")
+
+
 def connector(cache):
     if isinstance(cache, RedisSentinel):
         return lambda: cache.primary.connect(socket_timeout=2)
@@ -104,15 +186,20 @@ def connector(cache):
 
 
 @pytest.fixture
-def torture(request, start, start_worker):
-    def run(kind, names, seed, seconds):
+def torture(request, start, proxy, start_worker):
+    def run(kind, names, seed, seconds, reads_binlog=False):
         """Applies each fault once, in a seeded order, and then more until the time is up."""
-        kafka = start(KafkaServer) if "broker" in names else request.getfixturevalue("kafka")
-        shop, cache, chance = Shop(kafka, partitions=4), start(kind, **OPTIONS[kind]), random.Random(seed)
-        config = shop.config(cache, second_delete_after="1s")
+        primary = start(SqlServer, flavor=quickest_flavor(), arguments=DURABLE if reads_binlog else [])
+        if reads_binlog:
+            feed = BinlogFeed(primary, proxy(primary.port), start)
+        else:
+            feed = KafkaFeed(start(KafkaServer) if "broker" in names else request.getfixturevalue("kafka"), primary)
+        cache, chance = start(kind, **OPTIONS[kind]), random.Random(seed)
+        config = feed.config(cache, second_delete_after="1s")
         config["redis"]["timeout"] = "1s"
 
-        primary = source = start(SqlServer, flavor=quickest_flavor())
+        target = source = Sql(feed.port, primary.flavor)
+        request.addfinalizer(target.disconnect)
         rows = 100 * (seconds + 20 * len(names))
         database = primary.database("shop")
         database.execute("CREATE TABLE products (id INT PRIMARY KEY, price INT)")
@@ -123,13 +210,13 @@ def torture(request, start, start_worker):
             count = "SELECT COUNT(*) FROM shop.products"
             wait_until(lambda: source.value(count) == rows, "the rows", ignoring=(pymysql.MySQLError,))
             source.replicate_from(primary, delay=5)
-            config["mysql"] = {"url": database.url}
+            config["mysql"] = {"url": database.url_for(port=feed.port)}
             config["invalidate"]["replicas"] = [f"127.0.0.1:{source.port}"]
         with connector(cache)() as client:
             fill(client, product_keys(range(rows)), "1")
 
-        faults = Faults(kafka, cache, [start_worker(config) for _ in range(2)], chance)
-        with CacheAside(shop, primary, source, connector(cache), seed, rows) as application:
+        faults = Faults(feed, cache, [start_worker(config) for _ in range(2)], chance)
+        with CacheAside(feed.publish, target, source, connector(cache), seed, rows) as application:
             end = time.monotonic() + seconds
             plan = chance.sample(names, len(names))
             while plan or time.monotonic() < end:
@@ -137,12 +224,14 @@ def torture(request, start, start_worker):
                 getattr(faults, plan.pop() if plan else chance.choice(names))()
             faults.pause()
 
-        shop.wait_done()
+        feed.wait_done(faults.workers)
         with suppress(AssertionError):  # a redo holds back no commit, so it may still be running
             wait_until(lambda: not application.stale_keys(), "the cache to agree", timeout=30, interval=0.5)
         assert application.stale_keys() == []
         assert application.changed > 50
         assert application.fills > 20
+        if not {"promotion", "purge"} & set(names):
+            assert not any("gap in the binlog" in worker.log for worker in faults.workers)
 
     return run
 
@@ -167,3 +256,12 @@ def test_no_key_is_stale_after_one_of_each_fault(torture, kind, names):
 def test_torture_the_cache(torture, kind):
     names = torture_faults(FAULTS[kind])
     torture(kind, names, torture_seed(), torture_seconds(120))
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize(
+    ("kind", "names"), [*FAULTS.items(), (RedisServer, GAPS)], ids=["standalone", "sentinel", "cluster", "gaps"]
+)
+def test_torture_the_cache_from_the_binlog(torture, kind, names):
+    torture(kind, torture_faults(names), torture_seed(), torture_seconds(10), reads_binlog=True)

@@ -5,12 +5,14 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self
 
+import pymysql
 import redis
 
 from stack import Sql
-from support.invalidation import Shop, product_keys
+from support.invalidation import product_keys
 
 # Only a reader that is quicker than the delay is promised anything, and a loaded machine can stall any thread. So Redis
 # itself turns away a fill that comes too late.
@@ -19,14 +21,26 @@ local now = redis.call('TIME')
 if now[1] + now[2] / 1e6 < tonumber(ARGV[2]) then return redis.call('SET', KEYS[1], ARGV[1], 'NX') end
 """
 _SLOWEST_FILL_SECONDS = 0.7
-_OUTAGES = (redis.RedisError, redis.exceptions.RedisClusterException, OSError)
+_SQL_OUTAGES = (pymysql.OperationalError, pymysql.InterfaceError, pymysql.InternalError)
+_OUTAGES = (redis.RedisError, redis.exceptions.RedisClusterException, OSError, *_SQL_OUTAGES)
 
 
 class CacheAside:
-    """Each row changes once, so that no later change hides a lost delete. Readers keep close to the writer."""
+    """Each row changes once, so that no later change hides a lost delete. Readers keep close to the writer.
 
-    def __init__(self, shop: Shop, primary: Sql, source: Sql, connect: Callable[[], Any], seed: int, rows: int) -> None:
-        self._shop, self._primary, self._source, self._connect = shop, primary, source, connect
+    `publish` is told of the rows that have changed.
+    """
+
+    def __init__(
+        self,
+        publish: Callable[[range], None],
+        primary: Sql,
+        source: Sql,
+        connect: Callable[[], Any],
+        seed: int,
+        rows: int,
+    ) -> None:
+        self._publish, self._primary, self._source, self._connect = publish, primary, source, connect
         self._seed = seed
         self.rows = rows
         self.changed = 0
@@ -57,9 +71,10 @@ class CacheAside:
     def _write(self) -> None:
         while not self._stopping.wait(0.04) and self.changed < self.rows:
             ids = range(self.changed, min(self.changed + 4, self.rows))
-            self._primary.query("UPDATE shop.products SET price = 2 WHERE id BETWEEN %s AND %s", ids[0], ids[-1])
-            self._shop.change(ids)
-            self.changed = ids.stop
+            with suppress(*_SQL_OUTAGES):
+                self._primary.query("UPDATE shop.products SET price = 2 WHERE id BETWEEN %s AND %s", ids[0], ids[-1])
+                self._publish(ids)
+                self.changed = ids.stop
 
     def _read(self, number: int) -> None:
         chance = random.Random(self._seed * 100 + number)

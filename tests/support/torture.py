@@ -17,6 +17,8 @@ KNOWN_FAULTS = {
     "lose_wal",
     "node_down",
     "old_wal",
+    "promotion",
+    "purge",
     "read_only",
     "replica",
     "reshard",
