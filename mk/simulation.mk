@@ -13,10 +13,12 @@ $(BUILD)/tests/simulation/%_test: $(BUILD)/obj/tests/simulation/%_test.c.o \
 	@mkdir -p $(@D)
 	$(LINK) -Wl,--allow-multiple-definition -o $@ $(filter-out $(call models_of_others,$*),$^) $(LIBS) $(shell pkg-config --libs cmocka)
 
-run-simulations: $(SIMULATIONS:%=%.run)
+# write_behind_test holds two simulations and takes as long as the others together, so it starts first.
+run-simulations: $(BUILD)/tests/simulation/write_behind_test.run $(SIMULATIONS:%=%.run)
+share_of_million = $(if $(filter write_behind_test,$(1)),333333,166667)
 
 $(BUILD)/tests/simulation/%.run: $(BUILD)/tests/simulation/%
-	G_SLICE=always-malloc SEED=$(SEED) SCHEDULES=$(SCHEDULES) $<
+	G_SLICE=always-malloc SEED=$(SEED) SCHEDULES=$(or $(SCHEDULES),$(call share_of_million,$*)) $<
 
 test: test-simulation
 
@@ -24,7 +26,7 @@ test-simulation: sanitized ## Run a thousand schedules of each simulation, under
 	$(MAKE) $(SANITIZED) run-simulations SCHEDULES=1000
 
 simulate: | $(BEFORE_BUILD) ## Run a million schedules in all; SEED=n SCHEDULES=1 traces one of each simulation
-	$(MAKE) --no-print-directory -j$(JOBS) -O run-simulations SCHEDULES=$(or $(SCHEDULES),250000)
+	$(MAKE) --no-print-directory -j$(JOBS) -O run-simulations
 
 simulate-without-mends: | $(BEFORE_BUILD) ## Take each of several safeguards out, and see that a simulation fails
 	tests/simulation/without_mends.sh

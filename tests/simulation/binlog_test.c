@@ -4,27 +4,36 @@
 #include "tests/simulation/binlog/primary.h"
 #include "tests/simulation/binlog/stores.h"
 #include "tests/simulation/cache/trial.h"
+#include "tests/simulation/kafka/topic.h"
 
 enum {
     PROMOTIONS = FIRST_SOURCE_FAULT << 0,
     RESTORES = FIRST_SOURCE_FAULT << 1,
     PURGES = FIRST_SOURCE_FAULT << 2,
-    ALL_FAULTS = (FIRST_SOURCE_FAULT << 3) - 1,
+    LOSSY_CRASHES = FIRST_SOURCE_FAULT << 3,
+    ALL_FAULTS = (FIRST_SOURCE_FAULT << 4) - 1,
+    LOSSES_OF_LOG = PROMOTIONS | RESTORES | PURGES | LOSSY_CRASHES,
     LOSSES_OF_HASH = ROLLBACKS | EVICTIONS,
 };
 
 enum { FIRST_START_LIMIT_MS = 20000, LAST_THREAD_MS = 10 };
 
-static bool was_restored;
+static bool has_topic; /* which has some of the changes instead */
+static bool was_cut;
 /* An earlier reader that thaws may take the checkpoint back again. */
 static int64_t reached_end;
 
-/* After a restore, its offset may be one in the log that was lost. */
+static void publish(struct change *change)
+{
+    (has_topic && chance(50) ? rows_publish_to_topic : primary_log_change)(change);
+}
+
+/* Once the log has been cut, its offset may be one in the part that was lost. */
 static void on_stored(const struct binlog_checkpoint *checkpoint)
 {
     if (checkpoint->reader.server != connection_primary_identity() || checkpoint->log.owes_sweep)
         return;
-    if (!was_restored)
+    if (!was_cut)
         primary_visit_commits(checkpoint->done.offset, trial_check_done);
     reached_end = checkpoint->done.offset == primary_end() ? primary_end() : reached_end;
 }
@@ -59,18 +68,18 @@ static bool has_position(void)
 static void disturb(void)
 {
     int choice = pick(20);
-    if (choice < 3)
-        primary_log_other_table();
+    if (choice < 4)
+        primary_change_rows(pick(6));
     else if (choice < 6)
         primary_rotate();
-    else if (choice < 8 && allowed_faults & OUTAGES)
-        primary_restart();
+    else if (choice < 8 && allowed_faults & (OUTAGES | LOSSY_CRASHES))
+        was_cut |= !primary.is_synced, primary_restart();
     else if (choice >= 8 && choice < 10 && allowed_faults & EVICTIONS)
         stores_evict_hash();
     else if (choice >= 10 && choice < 13 && allowed_faults & PROMOTIONS)
         primary_promote_replica();
     else if (choice >= 13 && choice < 16 && allowed_faults & RESTORES)
-        was_restored = true, primary_restore(have_all_passed);
+        was_cut = true, primary_restore(have_all_passed);
     else if (choice >= 16 && allowed_faults & PURGES)
         primary_purge();
 }
@@ -92,13 +101,25 @@ static bool is_read_to_end(void)
 static void run_schedule(void)
 {
     allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
-    was_restored = false;
+    /* Their sweeps would hide what else is missed. */
+    allowed_faults &= chance(30) ? ~(unsigned)LOSSES_OF_LOG : ALL_FAULTS;
+    /* A restore could take away the trace of a crash, along with commits above the checkpoint. */
+    if (allowed_faults & RESTORES && allowed_faults & LOSSY_CRASHES)
+        allowed_faults ^= chance(50) ? RESTORES : LOSSY_CRASHES;
+    was_cut = false;
     reached_end = -1;
-    rows_begin(primary_log_change);
-    primary_begin();
+    has_topic = chance(15);
+    rows_begin(publish);
+    topic_begin(NULL);
+    primary_begin(!(allowed_faults & LOSSY_CRASHES));
     stores_begin(on_stored);
-    trial_begin("", "binlog: true", false);
-    if (allowed_faults & (PROMOTIONS | RESTORES | PURGES))
+    bool starts_at_end = !has_topic && chance(30);
+    trial_begin(has_topic ? "kafka: {brokers: kafka}\n" : "",
+                has_topic       ? "binlog: true\n  change_topics: [" TOPIC "]"
+                : starts_at_end ? "binlog: true\n  start_from: latest"
+                                : "binlog: true",
+                false);
+    if (starts_at_end || allowed_faults & LOSSES_OF_LOG)
         await_first_position();
     trial_run_faults(disturb);
     trial_end(is_read_to_end);

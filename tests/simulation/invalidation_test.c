@@ -11,15 +11,6 @@ enum {
 static bool was_committed[MOST_CHANGES];
 static bool has_reached_end[PARTITIONS]; /* a last owner that thaws may take the commit back again */
 
-static void publish(struct change *change)
-{
-    const char *event = arena_format(
-        &schedule_arena,
-        "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}",
-        change->row);
-    topic_produce(change->row % PARTITIONS, (int)(change - changes), text_from(event));
-}
-
 /* Unless Redis or Kafka goes back, a commit says that the work is done for good. */
 static void on_commit(int partition)
 {
@@ -89,7 +80,7 @@ static void run_schedule(void)
 {
     allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
     memset(was_committed, 0, sizeof was_committed);
-    rows_begin(publish);
+    rows_begin(rows_publish_to_topic);
     topic_begin(on_commit);
     trial_begin("kafka: {brokers: kafka}\n", "change_topics: [" TOPIC "]", allowed_faults & TRUNCATIONS);
     trial_run_faults(disturb);

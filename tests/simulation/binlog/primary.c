@@ -5,19 +5,28 @@
 #include "common/binlog/event.h"
 #include "common/clock.h"
 
-enum { MOST_TRANSACTIONS = 512, MOST_SERVERS = 5, AT_END = 13, CHECKSUM_SIZE = 4, RESTORE_MS = 1000 };
+enum {
+    MOST_TRANSACTIONS = 512,
+    MOST_ROWS = 8,
+    MOST_SERVERS = 5,
+    AT_END = 13,
+    CHECKSUM_SIZE = 4,
+    RESTORE_MS = 1000
+};
 
 enum transaction_kind { PLAIN, XA_PREPARE, XA_COMMIT };
 
 static struct transaction {
     enum transaction_kind kind;
-    struct change *change; /* NULL for one on another table */
+    struct change *changes[MOST_ROWS];
+    int change_count;
     int64_t time_ms;
     int first_event;
     int64_t end; /* 0 if this server's log never had it */
 } transactions[MOST_TRANSACTIONS];
 
 struct primary primary;
+static struct transaction *open_transaction; /* of several rows; or NULL */
 static int transaction_count, last_xid;
 static int64_t end_offset;
 static bool has_commit_times; /* or else whole seconds, as MariaDB */
@@ -122,17 +131,17 @@ static void log_query(const struct transaction *transaction, const char *stateme
     put(body, 0, 4);
     g_string_append(g_string_append_len(body, "shop", sizeof "shop"), statement);
     if (transaction->kind != PLAIN)
-        g_string_append_printf(body, " X'%04x',X'',1", (int)(transaction->change - changes));
+        g_string_append_printf(body, " X'%04x',X'',1", (int)(transaction->changes[0] - changes));
     log_event(EVENT_QUERY, transaction->time_ms);
 }
 
 /* Both tables have one INT. */
-static void log_row(const struct transaction *transaction)
+static void log_row(const struct transaction *transaction, const struct change *change)
 {
     enum { TYPE_INT = 3, ENDS_STATEMENT = 1 };
-    uint64_t table_id = transaction->change ? 1 : 2;
+    uint64_t table_id = change ? 1 : 2;
     put(body, table_id, 8);
-    g_string_append_len(body, transaction->change ? "\4shop\0\4rows" : "\4shop\0\4logs", 12);
+    g_string_append_len(body, change ? "\4shop\0\4rows" : "\4shop\0\4logs", 12);
     put(body, 1, 1);
     put(body, TYPE_INT, 3);
     log_event(EVENT_TABLE_MAP, transaction->time_ms);
@@ -140,7 +149,7 @@ static void log_row(const struct transaction *transaction)
     put(body, ENDS_STATEMENT, 2);
     put(body, 2, 2);
     g_string_append_len(body, "\1\1\0", 3); /* one column, which is there and not NULL */
-    put(body, transaction->change ? (uint64_t)transaction->change->row : 0, 4);
+    put(body, change ? (uint64_t)change->row : 0, 4);
     log_event(EVENT_WRITE_ROWS, transaction->time_ms);
 }
 
@@ -154,8 +163,8 @@ static void log_transaction(struct transaction *transaction)
     put(body, (uint64_t)(time_ms + primary.clock_lead_ms) * 1000, has_commit_times ? 7 : 0);
     log_event(EVENT_ANONYMOUS_GTID, time_ms);
     log_query(transaction, first_statements[transaction->kind]);
-    if (transaction->kind != XA_COMMIT)
-        log_row(transaction);
+    for (int i = 0; transaction->kind != XA_COMMIT && i < MAX(transaction->change_count, 1); i++)
+        log_row(transaction, transaction->changes[i]);
     if (transaction->kind == XA_PREPARE) {
         log_query(transaction, "XA END");
         put(body, 0, 13);
@@ -165,17 +174,18 @@ static void log_transaction(struct transaction *transaction)
         log_event(EVENT_XID, time_ms);
     }
     transaction->end = end_offset;
-    if (transaction->change)
+    for (int i = 0; i < transaction->change_count; i++)
         trace("%s of change %d ends at %d:%u", first_statements[transaction->kind],
-              (int)(transaction->change - changes), (int)binlog_file_of(end_offset),
+              (int)(transaction->changes[i] - changes), (int)binlog_file_of(end_offset),
               binlog_position_of(end_offset));
 }
 
-static void add_transaction(enum transaction_kind kind, struct change *change)
+static struct transaction *add_transaction(enum transaction_kind kind, struct change *change)
 {
     g_assert(transaction_count < MOST_TRANSACTIONS);
-    transactions[transaction_count] = (struct transaction){kind, change, .time_ms = clock_wall_ms()};
-    log_transaction(&transactions[transaction_count++]);
+    transactions[transaction_count] =
+        (struct transaction){kind, {change}, change != NULL, .time_ms = clock_wall_ms()};
+    return &transactions[transaction_count++];
 }
 
 /* From here on it is a change like any other, which replicas have yet to apply. */
@@ -186,19 +196,25 @@ static void commit_xa(void *context)
         return;
     change->is_xa = false;
     change->sent_ms = time_now_ms;
-    add_transaction(XA_COMMIT, change);
+    log_transaction(add_transaction(XA_COMMIT, change));
 }
 
 void primary_log_change(struct change *change)
 {
-    add_transaction(change->is_xa ? XA_PREPARE : PLAIN, change);
+    if (open_transaction)
+        open_transaction->changes[open_transaction->change_count++] = change;
+    else
+        log_transaction(add_transaction(change->is_xa ? XA_PREPARE : PLAIN, change));
     if (change->is_xa)
         call_later(change->on_primary_ms - time_now_ms, commit_xa, change);
 }
 
-void primary_log_other_table(void)
+void primary_change_rows(int most)
 {
-    add_transaction(PLAIN, NULL);
+    open_transaction = add_transaction(PLAIN, NULL);
+    for (int i = 0; i < MIN(most, MOST_ROWS); i++)
+        rows_change_one(false);
+    log_transaction(g_steal_pointer(&open_transaction));
 }
 
 void primary_rotate(void)
@@ -228,19 +244,13 @@ static void begin_server(int64_t time_ms)
     begin_log(pick_between(1, 3), time_ms);
 }
 
-void primary_begin(void)
+void primary_begin(bool is_synced)
 {
+    primary.is_synced = is_synced;
     body = body ? body : g_string_new(NULL);
     primary.server_id = transaction_count = last_xid = 0;
     has_commit_times = chance(50);
     begin_server(clock_wall_ms() - pick(5000));
-}
-
-void primary_restart(void)
-{
-    trace("MySQL crashes");
-    end_connections();
-    begin_file(binlog_file_of(end_offset) + 1, clock_wall_ms());
 }
 
 void primary_purge(void)
@@ -256,10 +266,34 @@ void primary_purge(void)
 static void lose_transactions_from(int first, bool leaves_trace)
 {
     while (transaction_count > first) {
-        struct change *change = transactions[--transaction_count].change;
-        if (change && !change->is_beyond_reach)
-            rows_undo(change, leaves_trace);
+        const struct transaction *lost = &transactions[--transaction_count];
+        for (int i = 0; i < lost->change_count; i++) {
+            if (!lost->changes[i]->is_beyond_reach)
+                rows_undo(lost->changes[i], leaves_trace);
+        }
     }
+}
+
+static void cut_log_before(const struct transaction *transaction)
+{
+    primary.count = transaction->first_event;
+    end_offset = primary.events[primary.count].start;
+}
+
+void primary_restart(void)
+{
+    int first = transaction_count, most_lost = primary.is_synced ? 0 : pick(4);
+    while (first > 0 && transaction_count - first < most_lost && transactions[first - 1].end > 0 &&
+           binlog_file_of(transactions[first - 1].end) == binlog_file_of(end_offset))
+        first--;
+    trace("MySQL crashes, and its binlog loses %d transactions", transaction_count - first);
+    end_connections();
+    if (first < transaction_count)
+        cut_log_before(&transactions[first]);
+    if (chance(50))
+        lose_transactions_from(first, true);
+    transaction_count = first;
+    begin_file(binlog_file_of(end_offset) + 1, clock_wall_ms());
 }
 
 void primary_promote_replica(void)
@@ -294,12 +328,10 @@ void primary_restore(bool (*has_passed)(int64_t offset))
     trace("MySQL is restored, and its binlog goes on at %d:%u", (int)binlog_file_of(offset),
           binlog_position_of(offset));
     lose_transactions_from(first, !is_physical || has_passed(offset));
-    if (is_physical) {
-        primary.count = count;
-        end_offset = offset;
-    } else {
+    if (is_physical)
+        cut_log_before(&transactions[first]);
+    else
         begin_log(binlog_file_of(offset), clock_wall_ms());
-    }
     if (is_physical && chance(30))
         begin_file(binlog_file_of(offset) + 1, clock_wall_ms());
     for (int i = pick(2 * lost + 1); i > 0; i--)
@@ -309,7 +341,7 @@ void primary_restore(bool (*has_passed)(int64_t offset))
 void primary_visit_commits(int64_t offset, void (*visit)(const struct change *change))
 {
     for (int i = 0; i < transaction_count && transactions[i].end <= offset; i++) {
-        if (transactions[i].change && transactions[i].kind != XA_PREPARE)
-            visit(transactions[i].change);
+        for (int j = 0; transactions[i].kind != XA_PREPARE && j < transactions[i].change_count; j++)
+            visit(transactions[i].changes[j]);
     }
 }

@@ -28,13 +28,15 @@ extern struct primary {
     int server_id;
     int restarts; /* each ends all connections */
     int64_t clock_lead_ms;
+    bool is_synced; /* or else a crash may take the last commits from the log, the tables or both */
     struct logged_event events[MOST_EVENTS];
     int oldest, count;
 } primary;
 
-void primary_begin(void);
+void primary_begin(bool is_synced);
 void primary_log_change(struct change *change);
-void primary_log_other_table(void);
+/* One transaction. With no rows, it is on another table. */
+void primary_change_rows(int most);
 void primary_rotate(void);
 
 void primary_restart(void);

@@ -1,5 +1,6 @@
 #include "tests/simulation/cache/rows.h"
 
+#include "tests/simulation/kafka/topic.h"
 #include "worker/engine/visibility/watch.h"
 #include "worker/invalidate/feed_watch/watch.h"
 #include "worker/rules/catalog_cache.h"
@@ -56,6 +57,15 @@ void rows_undo(struct change *lost, bool leaves_trace)
     trace("change %d is lost", (int)(lost - changes));
     lost->is_beyond_reach = true;
     add_change(lost->row, false)->is_beyond_reach = !leaves_trace;
+}
+
+void rows_publish_to_topic(struct change *change)
+{
+    const char *event = arena_format(
+        &schedule_arena,
+        "{\"database\":\"shop\",\"table\":\"rows\",\"type\":\"insert\",\"ts\":1,\"data\":{\"id\":%d}}",
+        change->row);
+    topic_produce(change->row % PARTITIONS, (int)(change - changes), text_from(event));
 }
 
 /* The rest takes the place of the product's threads that ask MySQL. */

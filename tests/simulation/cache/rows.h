@@ -19,6 +19,7 @@ extern int change_count;
 
 /* `publish` hands each change to the source. */
 void rows_begin(void (*publish)(struct change *change));
+void rows_publish_to_topic(struct change *change);
 /* A slow change is one that can't be read for a good while after its event. */
 void rows_change_one(bool is_slow);
 /* MySQL loses a change that the application may have cached. Its row goes back, which is a change that no
