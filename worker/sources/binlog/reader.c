@@ -93,7 +93,12 @@ static bool find_start(struct dump_reader *reader, struct error *error)
         *offset = start == KAFKA_START_EARLIEST ? server->files[0].start
                                                 : server->files[server->file_count - 1].end;
     int64_t time_ms = start + (reader->reading->is_server_time ? 0 : server->clock_lead_ms);
-    return reader->is_placed = start < 0 || binlog_server_find_time(server, time_ms, offset, error);
+    /* Without the event before it, a new place would fit a restored file of the same name. */
+    bool needs_anchor = start != BINLOG_START_AT_TOKEN && reader->reading->until == REDO_NO_OFFSET;
+    return reader->is_placed =
+               (start < 0 || binlog_server_find_time(server, time_ms, offset, error)) &&
+               (!needs_anchor || binlog_server_measure_event_before(
+                                     server, *offset, &reader->scanner.place.anchor_size, error));
 }
 
 static bool connect_and_dump(struct dump_reader *reader, struct error *error)

@@ -260,6 +260,27 @@ bool binlog_server_find_time(struct binlog_server *server, int64_t time_ms, int6
     return is_found;
 }
 
+bool binlog_server_measure_event_before(struct binlog_server *server, int64_t offset, uint32_t *size,
+                                        struct error *error)
+{
+    struct binlog_cursor cursor = {0};
+    struct binlog_event event;
+    int64_t end = binlog_offset(binlog_file_of(offset), BINLOG_FIRST_POSITION);
+    bool is_damaged = false, is_read = end == offset || binlog_server_start_dump(server, end, error);
+    int unlogged = 0;
+    *size = 0;
+    while (is_read && end < offset && (is_read = read_event(server, &cursor, &event, &is_damaged, error))) {
+        /* Two may come at the start. More are heartbeats, so the file has become shorter. */
+        if (event.kind == BINLOG_OF_DUMP && ++unlogged > 2)
+            break;
+        end = binlog_offset(cursor.file, cursor.position);
+        if (end == offset && event.kind != BINLOG_FORMAT)
+            *size = (uint32_t)event.whole.size;
+    }
+    mysql_connection_close(server->dump);
+    return is_read || is_damaged;
+}
+
 /* It asks for the event after it, since a row of the answer holds a statement whole. */
 bool binlog_server_skip_event(struct binlog_server *server, int64_t *offset, struct error *error)
 {

@@ -56,6 +56,10 @@ MUST_CHECK bool binlog_server_start_dump(struct binlog_server *server, int64_t o
  * offset if even the oldest file is newer. */
 MUST_CHECK bool binlog_server_find_time(struct binlog_server *server, int64_t time_ms, int64_t *offset,
                                         struct error *error);
+/* The size of the event that ends at the offset, for which it reads the file up to there. 0 if that is the
+ * file's first, or can't be reached. */
+MUST_CHECK bool binlog_server_measure_event_before(struct binlog_server *server, int64_t offset,
+                                                   uint32_t *size, struct error *error);
 /* The offset after the event that starts at this one. */
 MUST_CHECK bool binlog_server_skip_event(struct binlog_server *server, int64_t *offset, struct error *error);
 
