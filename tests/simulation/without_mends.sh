@@ -44,4 +44,15 @@ without "Waiting until MySQL shows the change" invalidation worker/engine/second
     's/if (seconds->has_gate &&/if (false \&\&/'
 without "Redoing what the gate let go early" invalidation worker/engine/visibility/gate.c \
     's/gate->keeps_overdue_ranges && i </false \&\& i </'
+binlog=worker/sources/binlog
+without "Comparing the binlog with the one that was read" binlog $binlog/scanner.c \
+    's/if (place->has_proof && !is_same)/if (false)/'
+without "Comparing the event before a place in the binlog" binlog $binlog/scanner.c \
+    's/(place->anchor_size == 0 ||/(true ||/'
+without "Sweeping after a gap in the binlog" binlog $binlog/live.c '/live->saved.log.owes_sweep = true;/d'
+without "Sweeping after a crash that may have lost commits" binlog $binlog/reader.c \
+    '/scanner->may_lose_commits = /d'
+without "Keeping the position in the state directory" binlog $binlog/store.c '/consider(&search, path,/d'
+without "Ending a redo whose end is purged" binlog worker/engine/redo_queue.c \
+    's/if (stop->next_offset < queue->until)/if (true)/'
 exit $status

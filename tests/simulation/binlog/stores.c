@@ -150,15 +150,32 @@ bool binlog_store_prepare(const char *directory, struct error *error)
     return true;
 }
 
+static const char *file_name_of(const char *id)
+{
+    return arena_format(&schedule_arena, "binlog-%s", id);
+}
+
+bool binlog_store_has_file(const char *directory, const char *id)
+{
+    (void)directory;
+    return *hash_get(this_directory(), file_name_of(id));
+}
+
+void binlog_store_remove_file(const char *directory, const char *id)
+{
+    (void)directory;
+    if (!this_process->is_dead)
+        hash_set(this_directory(), file_name_of(id), "");
+}
+
 bool binlog_store_write_file(const char *directory, const struct binlog_checkpoint *checkpoint,
                              struct error *error)
 {
     (void)directory, (void)error;
-    g_autofree char *name = g_strconcat("binlog-", checkpoint->reader.id, NULL);
     g_autoptr(GString) text = g_string_new(NULL);
     binlog_checkpoint_format(checkpoint, text);
     if (!this_process->is_dead)
-        hash_set(this_directory(), name, text->str);
+        hash_set(this_directory(), file_name_of(checkpoint->reader.id), text->str);
     return true;
 }
 
