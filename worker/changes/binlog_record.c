@@ -122,7 +122,8 @@ static bool read_rows(const struct change_reading *reading, enum binlog_event_ki
     bool is_sound = binlog_rows_open(&rows, &known->layout, kind, body);
     const struct text *names = known->types.table.names;
     g_array_set_size(parser->rows, 0);
-    while (is_sound && rows.input.rest.size > 0) {
+    /* A minimal image of a row of defaults has no columns, and so no bytes. */
+    while (is_sound && (rows.input.rest.size > 0 || (rows.counts[0] == 0 && parser->rows->len == 0))) {
         struct change_row row = {.current = take_image(&rows, 0, NULL, names, &parser->arena)};
         if (binlog_rows_image_count(&rows) == 2)
             row = (struct change_row){take_image(&rows, 1, row.current, names, &parser->arena), row.current};

@@ -40,10 +40,13 @@ enum statement_kind statement_classify(struct text sql, struct text *xid)
     }
     if (SQL_IS_AT_ANY(&statement, "SELECT", "DO", "CALL", "("))
         return STATEMENT_CALL;
-    return SQL_IS_AT_ANY(&statement, "INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "WITH") ||
-                   (sql_accept(&statement, "CREATE") && creates_from_query(&statement))
-               ? STATEMENT_WRITE
-               : STATEMENT_OTHER;
+    if (SQL_IS_AT_ANY(&statement, "INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "WITH"))
+        return STATEMENT_WRITE;
+    if (sql_accept(&statement, "CREATE"))
+        return creates_from_query(&statement) ? STATEMENT_WRITE : STATEMENT_DEFINITION;
+    if (sql_is_at(&statement, "GRANT"))
+        return STATEMENT_GRANT;
+    return SQL_IS_AT_ANY(&statement, "ALTER", "DROP", "RENAME") ? STATEMENT_DEFINITION : STATEMENT_OTHER;
 }
 
 /* The commonest reserved words before and between the targets. Any other only costs a look at the rules. */

@@ -10,6 +10,8 @@ enum statement_kind {
     STATEMENT_XA_END,
     STATEMENT_XA_COMMIT,
     STATEMENT_XA_ROLLBACK,
+    STATEMENT_DEFINITION, /* of a table, a view, a trigger or the like */
+    STATEMENT_GRANT,
     STATEMENT_WRITE, /* it changed rows, and they are not logged */
     STATEMENT_CALL,  /* the same, in tables that it doesn't name */
 };

@@ -52,11 +52,10 @@ static void give_gap(struct scanner *scanner, struct text database, struct text 
         database = text_from(note->database);
         table = text_from(note->table);
     }
-    const char *names =
-        arena_format(&scanner->scratch, "%.*s%c%.*s", TEXT_FORMAT(database), 0, TEXT_FORMAT(table));
-    size_t first_size = strlen(names) + 1;
+    g_autoptr(GString) names = g_string_new_len(database.data, (gssize)database.size);
+    g_string_append_len(g_string_append_c(names, '\0'), table.data, (gssize)table.size);
     give(scanner, RECORD_GAP, MAX(scanner->cursor.time_ms, scanner->end.time_ms),
-         (struct text){names, first_size + strlen(names + first_size) + 1}, text_from(cause), TEXT(""));
+         (struct text){names->str, names->len + 1}, text_from(cause), TEXT(""));
 }
 
 static void give_whole_gap(struct scanner *scanner, const char *cause)
@@ -176,10 +175,32 @@ static void take_xa_commit(struct scanner *scanner, struct text xid)
                        "an XA transaction committed that was prepared long before the reading began");
 }
 
+static bool has_side_effects(struct scanner *scanner, struct text database, struct text table)
+{
+    bool has_any = false;
+    if (binlog_tables_recall_side_effects(&scanner->tables, database, table, &has_any))
+        return has_any;
+    if (scanner->events.find_side_effects(
+            scanner->events.context, arena_copy(&scanner->scratch, database).data,
+            arena_copy(&scanner->scratch, table).data, &has_any, scanner->error))
+        binlog_tables_note_side_effects(&scanner->tables, database, table, has_any);
+    else
+        scanner->result = SCAN_FAILED;
+    return has_any;
+}
+
 static void take_target(void *context, struct text database, struct text table)
 {
     struct scanner *scanner = context;
-    if (database.size > 0 && scanner->events.wants(scanner->events.context, database, table))
+    enum { LONGEST_NAME = 3 * 64 };
+    if (database.size == 0 || MAX(database.size, table.size) > LONGEST_NAME ||
+        scanner->result != SCAN_GOES_ON)
+        return;
+    if (has_side_effects(scanner, database, table))
+        give_whole_gap(scanner, "a statement on a view, or on a table with triggers, was logged without its "
+                                "rows; set binlog_format=ROW");
+    else if (scanner->result == SCAN_GOES_ON &&
+             scanner->events.wants(scanner->events.context, database, table))
         give_gap(scanner, database, table, "a statement was logged without its rows; set binlog_format=ROW");
 }
 
@@ -202,6 +223,8 @@ static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
             give_gap(scanner, change->database, change->table,
                      "the table was altered before its earlier rows were read; binlog_row_metadata=FULL "
                      "spares such a sweep");
+        /* A sweep takes only the keys that fit the columns' types, which may be others from here on. */
+        binlog_tables_forget_sweeps(&scanner->tables);
     }
 }
 
@@ -246,6 +269,10 @@ static bool take_query(struct scanner *scanner, const struct binlog_event *event
         character_set_to_utf8(character_set, &query.statement, &scanner->scratch);
     if (kind == STATEMENT_WRITE && wants_changes(scanner))
         statement_visit_targets(query.statement, query.database, take_target, scanner);
+    if (kind == STATEMENT_GRANT) /* the catalog may show more now */
+        binlog_tables_forget(&scanner->tables, TEXT(""), TEXT(""));
+    if (kind == STATEMENT_GRANT || kind == STATEMENT_DEFINITION)
+        g_hash_table_remove_all(scanner->tables.side_effects);
     take_ddl(scanner, &query);
     return true;
 }

@@ -13,13 +13,16 @@ struct scanned_record {
     struct text value[3]; /* in parts */
 };
 
-/* The last two return false to end the dump. */
+/* All but the first return false to end the dump. */
 struct scanner_events {
     bool (*wants)(void *context, struct text database, struct text table);
     /* Reads a table's columns, and then brings the scanner's `end` up to date. */
     bool (*read_catalog)(void *context, const char *database, const char *table, struct mysql_table *catalog,
                          struct arena *arena, struct error *error);
     bool (*record)(void *context, const struct scanned_record *record);
+    /* Whether a write to this name can change other tables: it is a view's, or its table has triggers. */
+    bool (*find_side_effects)(void *context, const char *database, const char *table, bool *has_any,
+                              struct error *error);
     void *context;
 };
 

@@ -31,7 +31,8 @@ struct binlog_tables {
     size_t bytes;
     GPtrArray *in_statement; /* the tables that the statement at hand has mapped */
     GArray *notes;
-    int64_t notes_until; /* the greatest offset in them */
+    int64_t notes_until;      /* the greatest offset in them */
+    GHashTable *side_effects; /* by name: whether a write to it can change other tables */
 };
 
 void binlog_tables_init(struct binlog_tables *tables);
@@ -48,6 +49,12 @@ bool binlog_tables_describe(struct binlog_tables *tables, struct mapped_table *t
 /* Forgets the maps of the tables with these names, of which an empty one stands for any. */
 void binlog_tables_forget(struct binlog_tables *tables, struct text database, struct text table);
 
+void binlog_tables_note_side_effects(struct binlog_tables *tables, struct text database, struct text table,
+                                     bool has_any);
+/* False if it isn't known. */
+bool binlog_tables_recall_side_effects(const struct binlog_tables *tables, struct text database,
+                                       struct text table, bool *has_any);
+
 /* Adds a note if there is none. With too many, it gives the one for all tables. It lasts until the next call.
  */
 struct table_note *binlog_tables_note(struct binlog_tables *tables, struct text database, struct text table,
@@ -55,5 +62,6 @@ struct table_note *binlog_tables_note(struct binlog_tables *tables, struct text 
 /* What is noted of the table itself and of all tables, together. */
 struct table_note binlog_tables_recall(const struct binlog_tables *tables, struct text database,
                                        struct text table);
+void binlog_tables_forget_sweeps(struct binlog_tables *tables);
 /* Between statements. It forgets the notes once the offset has passed them all. */
 void binlog_tables_pass(struct binlog_tables *tables, int64_t offset);
