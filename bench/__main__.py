@@ -22,6 +22,7 @@ _SHOWN = {"per_second": "{:,.0f}/s", "cpu_us": "CPU {:.2f} µs", "peak_mb": "{:.
 _SHOWN |= {f"{server}_cpu_us": f"{server} {{:.2f}} µs" for server in ("redis", "mysql", "kafka")}
 _SHOWN |= {"p50_ms": "p50 {:.2f} ms", "p99_ms": "p99 {:.2f} ms", "p9999_ms": "p99.99 {:.2f} ms"}
 _SHOWN |= {"p50_sent_ms": "from sending: p50 {:.2f} ms", "p99_sent_ms": "p99 {:.2f} ms"}
+_SHOWN |= {"twice_per_second": "with second deletes {:,.0f}/s"}
 
 
 def _parse_arguments() -> argparse.Namespace:

@@ -87,6 +87,7 @@ class Witnesses:
         self._waiting = cache.by_node(map(key_of, set(ids)))
         self._first_deleted_after: dict[str, float] = {}
         self._last_look = time.monotonic()
+        self.last_first_delete = 0.0  # when it was seen
 
     def all_deleted_twice(self) -> bool:
         previous_look, self._last_look = self._last_look, time.monotonic()
@@ -99,6 +100,8 @@ class Witnesses:
                 if key in self._first_deleted_after or waited >= DELAY_SECONDS:
                     keys.remove(key)
                     node.client.delete(key)
+                if key not in self._first_deleted_after:
+                    self.last_first_delete = time.monotonic()
                 self._first_deleted_after[key] = previous_look
         return not any(self._waiting.values())
 

@@ -155,7 +155,8 @@ class _Backlog:
         os.sync()  # or the disk would still be busy with the run before
         witnesses = self._ids[-1:] + sampled_witnesses(self._ids)
         servers = {"mysql": [self._rig.mysql.pid]}
-        return drain(self._cache, len(self._ids), witnesses, path.start(self._file), servers, path.feed)
+        figures = drain(self._cache, len(self._ids), witnesses, path.start(self._file), servers, path.feed)
+        return figures | {"per_second": figures["first_per_second"], "twice_per_second": figures["per_second"]}
 
     def discard(self) -> Figures:
         """Asks for the binlog as a replica does, and drops the bytes unparsed."""

@@ -66,7 +66,7 @@ def drain(
         poll(witnesses.all_deleted_twice, "the last second delete", pid)
         figures = span.finish(count, less_seconds=DELAY_SECONDS)
         cache.require_only_bystanders(count)
-    return figures
+    return figures | {"first_per_second": count / (witnesses.last_first_delete - span.start)}
 
 
 class Backlog:

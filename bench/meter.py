@@ -63,7 +63,7 @@ class Span:
         self._pids = [pid, *feed] if pid else []
         self._groups = {f"{name}_cpu_us": pids for name, pids in (servers or {}).items()}
         self._cpu = self._read_cpu()
-        self._start = time.monotonic()
+        self.start = time.monotonic()
 
     def _read_cpu(self) -> Figures:
         own = sum(map(cpu_seconds, self._pids)) if self._pids else _cpu_seconds_of_ended_commands()
@@ -71,7 +71,7 @@ class Span:
 
     def finish(self, count: int, less_seconds: float = 0) -> Figures:
         """The rate, and the CPU time for each of `count` items."""
-        seconds = max(time.monotonic() - self._start - less_seconds, POLL_SECONDS / 10)
+        seconds = max(time.monotonic() - self.start - less_seconds, POLL_SECONDS / 10)
         figures = {name: (now - self._cpu[name]) * 1e6 / count for name, now in self._read_cpu().items()}
         memory = {"peak_mb": sum(memory_mb(pid, "VmHWM") for pid in self._pids)} if self._pids else {}
         return {"count": count, "seconds": seconds, "per_second": count / seconds, **figures, **memory}

@@ -135,8 +135,17 @@ def _commit_figures(report: Report) -> str:
         _targets(_judged_as(report, *_COMMITS)),
         _section(
             "### A backlog of single-row commits",
-            ["Load", "Contender", "Rows/s (range)", "Rows", "CPU, µs each", "Peak MB", "MySQL CPU, µs each"],
-            _contender_rows(_judged_as(report, "commit_backlog"), ("count", 0), *costs),
+            [
+                "Load",
+                "Contender",
+                "Rows/s (range)",
+                "With second deletes",
+                "Rows",
+                "CPU, µs each",
+                "Peak MB",
+                "MySQL CPU, µs each",
+            ],
+            _contender_rows(_judged_as(report, "commit_backlog"), ("twice_per_second", 0), ("count", 0), *costs),
         ),
         _section(
             "### Delay at a steady rate",
