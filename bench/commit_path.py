@@ -115,6 +115,8 @@ def _java(rig: Rig, file: str) -> Contender:
 def _through_debezium(rig: Rig, settings: Mapping[str, object], file: str) -> Iterator[int]:
     name = rig.new_name("cdc")
     topic = rig.kafka.create_topic(rig.debezium.topic("products", name))
+    for other in (rig.debezium.prefix(name), f"__debezium-heartbeat.{rig.debezium.prefix(name)}"):
+        rig.kafka.create_topic(other)  # or Debezium would wait for its creation in the middle of the run
     with our_invalidator(rig, plain_cache(rig.redis), events.DEBEZIUM, topic) as pid:
         # The worker is reading before Debezium starts, or it would find a part of the work done.
         rig.redis.client.set(key_of(-1), "probe")
