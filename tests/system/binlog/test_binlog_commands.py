@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from stack import SqlServer, free_port, wait_until
+from stack import RedisCluster, SqlServer, free_port, wait_until
 from support import debezium_event
 from support.binlog import BinlogShop, binlog_config, wait_done
 from support.invalidation import fill, present, wait_gone
@@ -67,6 +67,12 @@ def test_check_tries_each_redis_command_and_the_state_directory(products, redis,
         assert re.fullmatch("fault: cannot keep a copy of the position .*Not a directory.*state_dir", found)
     assert check(products.config(redis, binlog={"state_dir": "new/state"})) == ""
     assert not (tmp_path / "new").exists() and redis.client.keys() == []
+
+
+def test_check_passes_on_a_cluster_and_on_a_full_redis(products, redis, start, check):
+    assert check(products.config(start(RedisCluster, shards=2, replicas=0))) == ""
+    redis.client.config_set("maxmemory", 1)
+    assert check(products.config(redis)) == ""
 
 
 def test_check_faults_a_json_key_only_where_the_binlog_has_no_text(sql, redis, check):

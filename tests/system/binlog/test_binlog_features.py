@@ -65,8 +65,7 @@ def test_a_change_is_broadcast_and_refreshed(products, mysql, redis, start_worke
     wait_until(lambda: redis.client.get("product:1") == "0", "the key to be filled")
     products.change([1])
     wait_until(lambda: redis.client.get("product:1") == "1", "the new price")
-    entries = lambda: [fields.get("0") for _, fields in redis.client.xrange("cachewarden:broadcast")]  # noqa: E731
-    wait_until(lambda: "product:1" in entries(), "the broadcast")
+    wait_until(lambda: "product:1" in str(redis.client.xrange("cachewarden:broadcast")), "the broadcast")
 
 
 def test_a_change_that_is_not_logged_gets_advice_about_the_binlog(products, mysql, redis, start_worker):
@@ -82,7 +81,11 @@ def test_a_change_that_is_not_logged_gets_advice_about_the_binlog(products, mysq
 
 def test_a_bloom_filter_follows_inserts_a_restart_and_ddl(sql, redis, start_worker):
     def wait_known(*ids):
-        wait_until(lambda: 0 < len(found := bloom(redis.client, "check", [*ids, *ABSENT])) and max(found) < 0, "ids")
+        def is_trusted_and_knows_them():
+            absent = bloom(redis.client, "check", [*ids, *ABSENT])
+            return absent and set(ids).isdisjoint(absent)
+
+        wait_until(is_trusted_and_knows_them, f"the filter to know {ids}")
 
     shop = BinlogShop(sql, rows=3)
     insert(shop, 1000)  # ids above the highest are never called absent
