@@ -30,8 +30,12 @@ FAULTS = {
     RedisSentinel: [*ANYWHERE, "failover"],
     RedisCluster: [*ANYWHERE, "failover", "reshard", "node_down"],
 }
-# A sweep would hide a delete that another fault has lost, so the faults that cause one have a run of their own.
-GAPS = ["promotion", "purge", "kill"]
+BINLOG_FAULTS = {
+    "standalone": (RedisServer, FAULTS[RedisServer]),
+    "sentinel": (RedisSentinel, ["failover", "kill"]),
+    "cluster": (RedisCluster, ["failover", "reshard", "node_down", "kill"]),
+    "gaps": (RedisServer, ["promotion", "purge", "kill"]),  # apart, since a sweep would hide a lost delete
+}
 DURABLE = ["--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1"]  # or a crash would be a gap
 OPTIONS = {
     RedisServer: {},
@@ -260,8 +264,6 @@ def test_torture_the_cache(torture, kind):
 
 @pytest.mark.soak
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize(
-    ("kind", "names"), [*FAULTS.items(), (RedisServer, GAPS)], ids=["standalone", "sentinel", "cluster", "gaps"]
-)
+@pytest.mark.parametrize(("kind", "names"), BINLOG_FAULTS.values(), ids=list(BINLOG_FAULTS))
 def test_torture_the_cache_from_the_binlog(torture, kind, names):
     torture(kind, torture_faults(names), torture_seed(), torture_seconds(10), reads_binlog=True)
