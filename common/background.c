@@ -26,6 +26,8 @@ struct background_job {
     struct event *event;
 };
 
+static atomic_int detached_count;
+
 static void free_job(struct background_job *job)
 {
     if (job->discard)
@@ -45,10 +47,12 @@ static void *run_work(void *context)
 {
     struct background_job *job = context;
     job->work(job->context);
-    if (atomic_exchange(&job->is_half_over, true))
+    if (atomic_exchange(&job->is_half_over, true)) {
         free_job(job);
-    else
+        detached_count--;
+    } else {
         eventfd_write(job->finished, 1);
+    }
     return NULL;
 }
 
@@ -132,9 +136,15 @@ void background_detach(struct background_job *job, void (*discard)(void *context
     leave_loop(job);
     job->discard = discard;
     if (thread.is_started && !atomic_exchange(&job->is_half_over, true)) {
+        detached_count++;
         pthread_detach(thread.id);
         return;
     }
     thread_join(&thread);
     free_job(job);
+}
+
+bool background_has_detached(void)
+{
+    return detached_count > 0;
 }

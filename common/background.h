@@ -18,3 +18,5 @@ void background_join(struct background_job *job);
 /* Drops the job without waiting and without calling `done`. Once the call has returned, or if it hasn't
  * begun, `discard` gets the context, on either thread. */
 void background_detach(struct background_job *job, void (*discard)(void *context));
+/* Whether the call of such a job is still running. */
+bool background_has_detached(void);

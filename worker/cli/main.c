@@ -5,7 +5,9 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
+#include "common/background.h"
 #include "common/descriptors.h"
 #include "worker/cli/command.h"
 
@@ -33,7 +35,9 @@ int main(int count, char **arguments)
     if (fflush(stdout) != 0 || ferror(stdout)) {
         if (errno != EPIPE)
             log_error("cannot write the output: %s", g_strerror(errno));
-        return EXIT_FAILED;
+        status = EXIT_FAILED;
     }
+    if (background_has_detached()) /* it may be connecting, with what the libraries free at the exit */
+        _exit((int)status);
     return status;
 }
