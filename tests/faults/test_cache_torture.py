@@ -169,7 +169,7 @@ class BinlogFeed:
         new.replicate_from(old)
         pause(1, 2)
         new.execute("STOP REPLICA", "RESET REPLICA ALL")
-        pause(1, 2)
+        pause(3, 4)
         old.kill()
         self.primary, self.link.target_port = new, new.port
 
@@ -216,6 +216,8 @@ def torture(request, start, proxy, start_worker):
             source.replicate_from(primary, delay=5)
             config["mysql"] = {"url": database.url_for(port=feed.port)}
             config["invalidate"]["replicas"] = [f"127.0.0.1:{source.port}"]
+        if reads_binlog:
+            purge(primary)  # or reading the INSERT again would delete every key
         with connector(cache)() as client:
             fill(client, product_keys(range(rows)), "1")
 
