@@ -112,6 +112,8 @@ static void run_schedule(void)
     rows_begin(publish);
     topic_begin(NULL);
     primary_begin(!(allowed_faults & LOSSY_CRASHES));
+    for (int earlier = pick(8); earlier > 0; earlier--)
+        primary_change_rows(0);
     stores_begin(on_stored);
     bool starts_at_end = !has_topic && chance(30);
     trial_begin(has_topic ? "kafka: {brokers: kafka}\n" : "",

@@ -49,6 +49,8 @@ without "Comparing the binlog with the one that was read" binlog $binlog/scanner
     's/if (place->has_proof && !is_same)/if (false)/'
 without "Comparing the event before a place in the binlog" binlog $binlog/scanner.c \
     's/(place->anchor_size == 0 ||/(true ||/'
+without "Finding the event before a new place in the binlog" binlog $binlog/reader.c \
+    's/bool needs_anchor = /&false \&\& /'
 without "Sweeping after a gap in the binlog" binlog $binlog/live.c '/live->saved.log.owes_sweep = true;/d'
 without "Sweeping after a crash that may have lost commits" binlog $binlog/reader.c \
     '/scanner->may_lose_commits = /d'
