@@ -169,9 +169,9 @@ static bool run_round(struct election *election, struct error *error)
     if (!identify(election, error) || !send_claim(election, length_ms, &claim, error))
         return false;
     bool reads = claim.outcome != LEASE_IS_ANOTHERS;
-    bool has_newer =
-        claim.outcome != LEASE_IS_RENEWED && claim.stored.saved_ms > 0 &&
-        (!is_own(election, &election->latest) || claim.stored.saved_ms > election->latest.saved_ms);
+    /* Also at a renewal, since the reply to the claim that took the lease may have been lost. */
+    bool has_newer = claim.stored.saved_ms > 0 && (!is_own(election, &election->latest) ||
+                                                   claim.stored.saved_ms > election->latest.saved_ms);
     if (has_newer)
         election->latest = claim.stored;
     if (reads != election->assignment.reads || (reads && has_newer) ||
