@@ -15,6 +15,7 @@ static void set_state(struct marker_protocol *protocol, struct marker_entry *ent
     }
     protocol->redoing_count += (size_t)(state == ENTRY_REDOING) - (entry->state == ENTRY_REDOING);
     entry->state = state;
+    entry->is_taken_over &= state != ENTRY_TRUSTED;
 }
 
 static void doubt(struct marker_protocol *protocol, struct marker_entry *entry, struct clock_time now)
@@ -86,6 +87,8 @@ static void judge(struct marker_protocol *protocol, struct marker_entry *entry, 
     }
     bool is_old_copy = text && !*text && !protocol->was_empty &&
                        progress_log_was_marked_elsewhere(log, marked_data_of(protocol));
+    /* Only the earlier owner knew which slots have left a node that has no mark, with their old keys. */
+    bool knows_slots = is_found ? is_own : !entry->is_taken_over;
     protocol->redo_slots = protocol->owed_slots;
     slot_set_add_all(&protocol->redo_slots, protocol->migrating_slots);
     struct redo_request redo = {
@@ -101,7 +104,7 @@ static void judge(struct marker_protocol *protocol, struct marker_entry *entry, 
                      : is_old_copy ? "Redis holds an old copy that has no marker"
                                    : NULL,
         .has_known_gap = lacks_sweep,
-        .slots = is_found && !is_own ? NULL : &protocol->redo_slots,
+        .slots = knows_slots ? &protocol->redo_slots : NULL,
     };
     if (!is_own)
         reach_back(&redo, log, window_ms);
@@ -125,7 +128,7 @@ static void note_stored(struct marker_protocol *protocol, struct marker_entry *e
     if (!protocol->last_written || !entry->is_offer_stored)
         protocol->last_written = entry;
     g_strlcpy(entry->stored, entry->offered, sizeof entry->stored);
-    entry->is_stored_known = entry->is_offer_stored = true;
+    entry->is_stored_known = entry->is_offer_stored = entry->tracker->has_marked = true;
     struct marked_data marked = marked_data_of(protocol);
     if (entry->is_noted && marked.marker == entry->noted.marker && marked.data_set == entry->noted.data_set)
         return;
@@ -264,7 +267,9 @@ struct marker_entry *marker_protocol_track(struct marker_protocol *protocol, str
                                            struct clock_time now)
 {
     struct marker_entry *entry = g_new(struct marker_entry, 1);
-    *entry = (struct marker_entry){.tracker = tracker, .state = ENTRY_TRUSTED};
+    *entry = (struct marker_entry){.tracker = tracker,
+                                   .state = ENTRY_TRUSTED,
+                                   .is_taken_over = !tracker->has_marked && tracker->log.marked_count > 0};
     partition_name_format(entry->field, tracker->topic, tracker->partition);
     doubt(protocol, entry, now);
     g_hash_table_insert(protocol->entries, tracker, entry);

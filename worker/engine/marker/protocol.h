@@ -32,6 +32,7 @@ struct marker_entry {
     int64_t doubted_at_ms;    /* by the wall clock */
     struct marked_data noted; /* in the tracker's log, once `is_noted` */
     bool is_noted;
+    bool is_taken_over; /* from an earlier owner, and not yet trusted */
 
     struct marker *marker; /* these two are marker.c's */
     struct redo_job *job;
