@@ -123,6 +123,7 @@ static void run_schedule(void)
                 false);
     if (starts_at_end || allowed_faults & LOSSES_OF_LOG)
         await_first_position();
+    disturb(); /* while the position is still the first */
     trial_run_faults(disturb);
     trial_end(is_read_to_end);
     run_for(LAST_THREAD_MS);

@@ -67,6 +67,15 @@ static void disturb(void)
         topic_expire(pick(PARTITIONS), INT64_MAX, lose_to_retention);
 }
 
+/* A re-created partition has no commit, and needs none until it holds a message. */
+static bool has_nothing_to_commit(const struct partition_log *log)
+{
+    int64_t offset = log->oldest;
+    while (offset < log->end && log->entries[offset].number == NO_MESSAGE)
+        offset++;
+    return (log->committed < 0 ? offset : log->committed) >= log->end;
+}
+
 static bool is_read_to_end(void)
 {
     for (size_t i = 0; i < PARTITIONS; i++) {
@@ -85,7 +94,7 @@ static void run_schedule(void)
     trial_begin("kafka: {brokers: kafka}\n", "change_topics: [" TOPIC "]", allowed_faults & TRUNCATIONS);
     trial_run_faults(disturb);
     for (size_t i = 0; i < PARTITIONS; i++)
-        has_reached_end[i] = MAX(partition_logs[i].committed, 0) >= partition_logs[i].end;
+        has_reached_end[i] = has_nothing_to_commit(&partition_logs[i]);
     trial_end(is_read_to_end);
 }
 
