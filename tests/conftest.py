@@ -1,11 +1,12 @@
 """Fixtures for the system and fault tests; docs/testing.md describes them."""
 
+import functools
 import itertools
 from contextlib import ExitStack, closing
 
 import pytest
 
-from stack import Certificates, Kafka, Proxy, RedisServer, Sql, default_flavor, redis_flavors, sql_flavors
+from stack import Certificates, Kafka, Proxy, RedisServer, Sql, SqlServer, default_flavor, redis_flavors, sql_flavors
 from support import BINARY, Worker, run_command
 from support.binary import write_config
 from support.effects import as_input
@@ -99,6 +100,27 @@ def flavor(request):
 @pytest.fixture
 def sql(new_database, flavor):
     return new_database(flavor)
+
+
+@pytest.fixture(scope="module")
+def module_server(tmp_path_factory):
+    """module_server(flavor) is an SQL server that only this module's tests use."""
+    with ExitStack() as servers:
+        yield functools.cache(
+            lambda flavor: servers.enter_context(SqlServer(tmp_path_factory.mktemp(flavor), flavor=flavor))
+        )
+
+
+@pytest.fixture
+def private_sql(module_server, flavor):
+    """Like `sql`, for a test that changes global settings. They are put back afterwards."""
+    server = module_server(flavor)
+    settings = "SHOW GLOBAL VARIABLES WHERE Variable_name RLIKE '^(binlog_(row|checksum)|log_bin_|local_|max_allowed)'"
+    before = set(server.query(settings))
+    database = server.database()
+    yield database
+    database.drop()
+    server.execute(*(f"SET GLOBAL {name} = {value}" for name, value in before - set(server.query(settings))))
 
 
 @pytest.fixture

@@ -102,19 +102,10 @@ def all_types(flavor):
     return types | {"VARCHAR(13) CHARACTER SET latin2": texts("ař")}
 
 
-@pytest.fixture(params=["default", "FULL"])
-def metadata(request, sql):
-    """The setting is global. Other tests on the shared server work under either."""
-    before = sql.value("SELECT @@binlog_row_metadata")
-    if request.param == "FULL":
-        sql.execute("SET GLOBAL binlog_row_metadata = FULL")
-    yield
-    if request.param == "FULL":
-        sql.execute(f"SET GLOBAL binlog_row_metadata = {before}")
-
-
-@pytest.mark.usefixtures("metadata")
-def test_keys_equal_those_from_select(sql, flavor, redis, start_worker):
+@pytest.mark.parametrize("metadata", ["DEFAULT", "FULL"])
+def test_keys_equal_those_from_select(private_sql, flavor, metadata, redis, start_worker):
+    sql = private_sql
+    sql.execute(f"SET GLOBAL binlog_row_metadata = {metadata}")
     randomness, types = random.Random(1), all_types(flavor)
     columns = {f"c{number}": declaration for number, declaration in enumerate(types)}
     keyed = [name for name, declaration in columns.items() if types[declaration]]

@@ -1,0 +1,330 @@
+"""What each kind of event in the binlog deletes. A decoy fits a template but has no row, so only a sweep takes it."""
+
+import pytest
+
+from stack import sql_flavors
+from stack.sql_client import USER
+from stack.sql_server import quickest_flavor
+from support.binlog import binlog_config, reader_account, wait_done
+from support.invalidation import fill, present, wait_gone
+from support.kafka_logs import meanwhile
+
+IDS = {"id:1", "id:2", "id:3", "id:4", "id:999999"}
+SLUGS = {"slug:s1", "slug:s2", "slug:s3", "slug:s4", "slug:new", "slug:decoy"}
+OTHERS = {"other:1", "other:999999"}
+FIRST = {"id:1", "slug:s1"}
+RENAMED = FIRST | {"slug:new"}
+SWEPT = IDS | SLUGS
+
+CHANGE = "UPDATE t SET price = price + 1 WHERE id = 1"
+RENAME = "UPDATE t SET slug = IF(slug = 's1', 'new', 's1') WHERE id = 1"
+COLUMNS = "id INT PRIMARY KEY, price INT NOT NULL DEFAULT 0, slug VARCHAR(40), body LONGTEXT, doc JSON"
+
+
+def only(prefix):
+    return pytest.mark.parametrize("flavor", [flavor for flavor in sql_flavors() if flavor.startswith(prefix)])
+
+
+on_any_server = pytest.mark.parametrize("flavor", [quickest_flavor()])
+
+
+def prepared(xid, *statements):
+    return f"XA START {xid}", *statements, f"XA END {xid}", f"XA PREPARE {xid}"
+
+
+class Shop:
+    """The tables `t`, with three rows, and `other`. Each has a rule."""
+
+    def __init__(self, sql, redis, start_worker):
+        self.sql, self.redis, self._start_worker = sql, redis, start_worker
+
+    def start(self, *preparations, table=f"({COLUMNS})", user=None, **rule):
+        sql = self.sql
+        sql.execute(f"CREATE TABLE t {table}", "CREATE TABLE other (id INT PRIMARY KEY, n INT)", *preparations)
+        sql.execute(
+            "INSERT INTO t (id, slug) VALUES (1, 's1'), (2, 's2'), (3, 's3')", "INSERT INTO other VALUES (1, 0)"
+        )
+        rules = [
+            {"table": f"{sql.name}.t", "keys": ["id:{id}", "slug:{slug}"]} | rule,
+            {"table": f"{sql.name}.other", "keys": ["other:{id}"]},
+        ]
+        url = sql.url_for(user=user or reader_account(sql))
+        self.worker = self._start_worker(binlog_config(sql, self.redis, rules, url, second_delete_after="10ms"))
+        wait_done(self.worker, sql)
+
+    def deleted_by(self, *statements, worker="running"):
+        keys = SWEPT | OTHERS
+        fill(self.redis.client, keys)
+        with meanwhile(self.worker, worker):
+            self.sql.execute(*statements)
+        wait_done(self.worker, self.sql)
+        return keys - set(present(self.redis.client, keys))
+
+
+@pytest.fixture
+def sql(private_sql):
+    return private_sql
+
+
+@pytest.fixture
+def shop(sql, redis, start_worker):
+    return Shop(sql, redis, start_worker)
+
+
+def compress(sql):
+    if sql.flavor == "mariadb":
+        sql.execute("SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10")
+    else:
+        sql.execute("SET binlog_transaction_compression = ON")
+
+
+def last_file(sql):
+    return sql.query("SHOW BINARY LOGS")[-1][0]
+
+
+def logged_types(sql):
+    return {event[2] for event in sql.query(f"SHOW BINLOG EVENTS IN '{last_file(sql)}'")}
+
+
+def test_compressed_events(shop, sql):
+    shop.start("FLUSH BINARY LOGS")
+    compress(sql)
+    assert shop.deleted_by("BEGIN", RENAME, "UPDATE other SET n = 1", "COMMIT") == RENAMED | {"other:1"}
+    assert shop.deleted_by("INSERT INTO t SET id = 4, slug = 's4', body = REPEAT('x', 200000)") == {"id:4", "slug:s4"}
+    assert shop.deleted_by("DELETE FROM t WHERE id > 2") == {"id:3", "slug:s3", "id:4", "slug:s4"}
+    assert shop.deleted_by(*prepared("'z'", RENAME)) == set()
+    assert shop.deleted_by("XA COMMIT 'z'", worker="stopped") == RENAMED
+    assert shop.deleted_by("TRUNCATE TABLE t /* long enough to be compressed */") == SWEPT
+    assert logged_types(sql) & {"Transaction_payload", "Query_compressed"}
+
+
+@pytest.mark.parametrize("flavor", [flavor for flavor in sql_flavors() if flavor == "mysql"])
+def test_tagged_gtids(shop):
+    shop.start()
+    assert shop.deleted_by("SET gtid_next = 'AUTOMATIC:shop'", RENAME) == RENAMED
+    assert shop.deleted_by("FLUSH BINARY LOGS", RENAME, worker="stopped") == RENAMED
+
+
+@only("mysql")
+def test_gtids_switched_off_and_on(shop, sql):
+    shop.start()
+    off = [f"SET GLOBAL gtid_mode = {mode}" for mode in ("ON_PERMISSIVE", "OFF_PERMISSIVE", "OFF")]
+    on = [off[1], off[0], "SET GLOBAL gtid_mode = ON"]
+    assert shop.deleted_by(*off, RENAME) == RENAMED
+    assert "Anonymous_Gtid" in logged_types(sql)
+    assert shop.deleted_by(RENAME, worker="stopped") == RENAMED
+    # With GTIDs on, the server refuses to send a transaction that has none.
+    assert shop.deleted_by(RENAME, *on, worker="stopped") >= RENAMED
+    assert shop.deleted_by(RENAME) == RENAMED
+    sql.execute(f"PURGE BINARY LOGS TO '{last_file(sql)}'")
+
+
+def test_checksums_switched_between_files(shop):
+    shop.start()
+    off, on = (f"SET GLOBAL binlog_checksum = {kind}" for kind in ("NONE", "CRC32"))
+    assert shop.deleted_by(off, RENAME) == RENAMED
+    assert shop.deleted_by(CHANGE, on, RENAME, off, worker="stopped") == RENAMED
+    assert shop.deleted_by(on, CHANGE, worker="stopped") == FIRST
+
+
+@only("mysql")
+@pytest.mark.parametrize("image", ["FULL", "MINIMAL"])
+def test_partial_json(shop, sql, image):
+    shop.start("FLUSH BINARY LOGS", table="(early JSON, id INT PRIMARY KEY, doc JSON, slug TEXT)", keys=["id:{id}"])
+    sql.execute("UPDATE t SET doc = JSON_OBJECT('a', 1, 'b', REPEAT('x', 500)), early = doc")
+    wait_done(shop.worker, sql)
+    sql.execute(f"SET binlog_row_value_options = PARTIAL_JSON, binlog_row_image = {image}")
+    assert shop.deleted_by("UPDATE t SET doc = JSON_SET(doc, '$.a', 2) WHERE id < 3") == {"id:1", "id:2"}
+    both = "UPDATE t SET early = JSON_REMOVE(early, '$.a'), doc = '[]', id = 4 WHERE id = 3"
+    assert shop.deleted_by(both) == {"id:3", "id:4"}
+    assert "Update_rows_partial" in logged_types(sql)
+
+
+def test_a_minimal_image_sweeps_only_the_keys_whose_values_it_lacks(shop, sql):
+    shop.start(ignore_columns=["body"])
+    sql.execute("SET binlog_row_image = MINIMAL")
+    assert shop.deleted_by("INSERT INTO t SET id = 4, slug = 's4'") == {"id:4", "slug:s4"}
+    assert shop.deleted_by(RENAME) == SLUGS | {"id:1"}
+    assert shop.deleted_by(CHANGE) == SLUGS | {"id:1"}
+    assert shop.deleted_by("DELETE FROM t WHERE id = 2") == SLUGS | {"id:2"}
+    assert shop.worker.metric("invalidate_dead_letters_total") == 0
+
+
+def test_a_minimal_image_of_a_row_of_defaults(shop, sql):
+    shop.start(table="(id INT DEFAULT 4, slug VARCHAR(9) DEFAULT 's4')")
+    assert shop.deleted_by("SET binlog_row_image = MINIMAL", "INSERT INTO t VALUES ()") >= {"id:4", "slug:s4"}
+
+
+@pytest.mark.parametrize(("slug", "deleted"), [("VARCHAR(40)", RENAMED), ("TEXT", SLUGS | {"id:1"})])
+@on_any_server
+def test_an_image_without_blobs(shop, slug, deleted):
+    shop.start(table=f"(id INT PRIMARY KEY, body BLOB, slug {slug})")
+    assert shop.deleted_by("SET binlog_row_image = NOBLOB", RENAME) == deleted
+
+
+@on_any_server
+def test_a_stream_of_minimal_images_shares_its_sweeps(shop, sql, redis):
+    shop.start()
+    sql.execute("SET binlog_row_image = MINIMAL")
+    assert shop.deleted_by(*[RENAME] * 1000) == SLUGS | {"id:1"}
+    assert redis.client.info("commandstats")["cmdstat_scan"]["calls"] < 100
+
+
+def test_xa_deletes_at_the_commit(shop):
+    shop.start()
+    assert shop.deleted_by(*prepared("'a', 'b''c', 7", RENAME)) == set()
+    assert shop.deleted_by("XA COMMIT 'a', 'b''c', 7") == RENAMED
+    assert shop.deleted_by(*prepared("'a'", RENAME), "XA ROLLBACK 'a'") == set()
+    assert shop.deleted_by("XA START 'a'", RENAME, "XA END 'a'", "XA COMMIT 'a' ONE PHASE") == RENAMED
+    assert shop.deleted_by("SET binlog_format = STATEMENT", *prepared("'a'", CHANGE)) == set()
+    assert shop.deleted_by("XA COMMIT 'a'") == SWEPT
+
+
+def test_xa_with_a_restart_before_the_commit(shop, sql):
+    shop.start()
+    with sql.connect() as connection, connection.cursor() as second:
+        for statement in prepared("'second'", "DELETE FROM t WHERE id = 2"):
+            second.execute(statement)
+        assert shop.deleted_by("FLUSH BINARY LOGS", *prepared("'a'", RENAME)) == set()
+        with meanwhile(shop.worker, "stopped"):
+            sql.execute("XA COMMIT 'a'")
+        wait_gone(shop.redis.client, RENAMED)
+        assert present(shop.redis.client, ["id:2"])
+        second.execute("XA COMMIT 'second'")
+    wait_done(shop.worker, sql)
+    assert set(present(shop.redis.client, SWEPT)) == SWEPT - RENAMED - {"id:2", "slug:s2"}
+
+
+def test_statements_sweep_the_tables_that_they_change(shop, sql):
+    shop.start("CREATE TABLE unruled (id INT)")
+    sql.execute("SET binlog_format = STATEMENT")
+    assert shop.deleted_by("INSERT INTO unruled SELECT id FROM t", "DELETE FROM unruled") == set()
+    assert shop.deleted_by(f"/* a note */ UPDATE `{sql.name}`.`t` SET price = 5") == SWEPT
+    assert shop.deleted_by("REPLACE other VALUES (1, 5)") == OTHERS
+    assert shop.deleted_by('UPDATE other JOIN unruled ON "😀" = "a" SET n = 6', "DELETE FROM other") >= OTHERS
+    assert shop.deleted_by("DELETE a FROM unruled RIGHT JOIN t AS a USING (id) WHERE a.id = 3") == SWEPT
+
+
+def test_load_data_as_a_statement(shop, sql, tmp_path):
+    shop.start("SET GLOBAL local_infile = ON")
+    (tmp_path / "rows").write_text("4\ts4\n")
+    fill(shop.redis.client, SWEPT | OTHERS)
+    with sql.connect(local_infile=True, init_command="SET binlog_format = STATEMENT") as loader:
+        loader.query(f"LOAD DATA LOCAL INFILE '{tmp_path}/rows' INTO TABLE t (id, slug)")
+    wait_done(shop.worker, sql)
+    assert set(present(shop.redis.client, SWEPT | OTHERS)) == OTHERS
+
+
+@pytest.mark.parametrize(
+    ("definition", "statement"),
+    [
+        ("FUNCTION f() RETURNS INT DETERMINISTIC BEGIN {}; RETURN 1; END", "SELECT f()"),
+        ("TRIGGER g AFTER INSERT ON unruled FOR EACH ROW {}", "INSERT INTO unruled VALUES (1)"),
+        ("VIEW v AS SELECT id, price FROM t", "UPDATE v SET price = 7"),
+    ],
+    ids=["function", "trigger", "view"],
+)
+def test_statements_that_change_a_table_without_naming_it(shop, definition, statement):
+    shop.start("CREATE TABLE unruled (id INT)", user=USER)  # MySQL shows triggers only with the TRIGGER privilege
+    assert shop.deleted_by("SET binlog_format = STATEMENT", "INSERT INTO unruled VALUES (0)") == set()
+    assert shop.deleted_by("CREATE " + definition.format(CHANGE), statement) == SWEPT | OTHERS
+
+
+def test_myisam_and_savepoints(shop):
+    shop.start(table=f"({COLUMNS}) ENGINE = MyISAM")
+    assert shop.deleted_by(RENAME) == RENAMED
+    assert shop.deleted_by("BEGIN", RENAME, "ROLLBACK") == RENAMED
+    undone = ["BEGIN", "UPDATE other SET n = 1", "SAVEPOINT s", "UPDATE other SET n = 2", "ROLLBACK TO s", "COMMIT"]
+    assert shop.deleted_by(*undone) == {"other:1"}
+
+
+@on_any_server
+def test_truncate_rename_and_drop(shop):
+    shop.start("CREATE TABLE spare (slug VARCHAR(9), id INT)", "INSERT INTO spare VALUES ('s1', 1)")
+    assert shop.deleted_by("TRUNCATE t") == SWEPT
+    assert shop.deleted_by("RENAME TABLE t TO old, spare TO t") == SWEPT
+    assert shop.deleted_by(RENAME) == RENAMED
+    assert shop.deleted_by("DROP TABLE old") == set()
+    assert shop.deleted_by(RENAME, "DROP TABLE t", worker="stopped") == SWEPT
+    assert shop.deleted_by("CREATE TABLE t SELECT 's4' AS slug, 4 AS id") == {"id:4", "slug:s4"}
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_a_large_transaction_with_large_events(shop, sql, redis, is_compressed):
+    shop.start()
+    if is_compressed:
+        compress(sql)
+    rows = [(number, f"s{number}", "x" * (100_000 if number % 1000 == 0 else 9)) for number in range(10, 4000)]
+    keys = [key for number, slug, _ in rows for key in (f"id:{number}", f"slug:{slug}")]
+    sql.execute_many("INSERT INTO t (id, slug, body) VALUES (%s, %s, %s)", rows)
+    wait_done(shop.worker, sql)
+    fill(redis.client, keys)
+    assert shop.deleted_by("UPDATE t SET price = 1 WHERE id >= 10") == set()
+    assert present(redis.client, keys) == []
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_torture_an_event_too_large_to_read(shop, sql, is_compressed):
+    sql.execute("SET GLOBAL max_allowed_packet = 1073741824")
+    sql.disconnect()
+    shop.start()
+    if is_compressed:
+        compress(sql)
+    before = shop.worker.rss(peak=True)
+    large = "UPDATE t SET body = REPEAT('x', 400000000) WHERE id = 2"
+    assert shop.deleted_by("BEGIN", large, "UPDATE other SET n = 1", "COMMIT") == SWEPT | {"other:1"}
+    assert shop.worker.rss(peak=True) - before < 300_000_000
+    assert shop.deleted_by(RENAME) == RENAMED
+    assert shop.deleted_by(RENAME, worker="stopped") == RENAMED
+
+
+@pytest.mark.parametrize(
+    ("grant", "deleted"),
+    [("SELECT (id, slug) ON t", RENAMED), ("SELECT (id) ON t", SLUGS | {"id:1"}), ("SELECT ON other", SWEPT)],
+    ids=["key columns", "too few columns", "none"],
+)
+def test_narrow_grants(shop, sql, grant, deleted):
+    user = sql.account()
+    grants = [f"GRANT {what} TO '{user}'" for what in (grant, "REPLICATION SLAVE, REPLICATION CLIENT ON *.*")]
+    shop.start(*grants, table="(n INT, id INT PRIMARY KEY, title VARCHAR(40), slug VARCHAR(40))", user=user)
+    assert shop.deleted_by(RENAME) == deleted
+    assert shop.deleted_by(f"GRANT SELECT ON t TO '{user}'", RENAME) == RENAMED
+
+
+ADD_SLUG = "ALTER TABLE t ADD title VARCHAR(40), ADD slug VARCHAR(40)"
+UNSEEN_COLUMNS = {
+    "invisible": ("", "(n INT INVISIBLE, id INT PRIMARY KEY, v INT AS (id + 1) VIRTUAL, w INT AS (id + 2) STORED)"),
+    "functional index": ("mysql", "(id INT PRIMARY KEY, INDEX ((CAST(id AS CHAR(40)))))"),
+    "generated key": ("mysql", "(id INT)"),
+    "versioning": ("mariadb", "(id INT PRIMARY KEY) WITH SYSTEM VERSIONING"),
+    "long unique key": ("mariadb", "(id INT PRIMARY KEY, body TEXT, UNIQUE (body))"),
+}
+
+
+@pytest.mark.parametrize(
+    ("flavor", "table"),
+    [
+        pytest.param(flavor, table, id=f"{flavor}-{name}")
+        for name, (prefix, table) in UNSEEN_COLUMNS.items()
+        for flavor in sql_flavors()
+        if flavor.startswith(prefix)
+    ],
+)
+def test_columns_that_select_does_not_show(shop, sql, flavor, table):
+    own = "system_versioning_alter_history = KEEP" if flavor == "mariadb" else "sql_generate_invisible_primary_key = 1"
+    sql.execute(f"SET {own}")
+    shop.start(ADD_SLUG, table=table)
+    for row, metadata in [(2, "DEFAULT"), (3, "FULL")]:
+        assert shop.deleted_by(f"SET GLOBAL binlog_row_metadata = {metadata}", RENAME) == RENAMED
+        assert shop.deleted_by(f"DELETE FROM t WHERE id = {row}") == {f"id:{row}", f"slug:s{row}"}
+
+
+@pytest.mark.parametrize("kind", ["VIRTUAL", "STORED"])
+def test_a_key_from_a_generated_column(shop, kind):
+    generated = f"ALTER TABLE t ADD code VARCHAR(40) AS (CONCAT(slug, '')) {kind}"
+    shop.start(generated, table="(id INT, slug VARCHAR(40))", keys=["id:{id}", "slug:{code}"])
+    assert shop.deleted_by(RENAME) == RENAMED
+    assert shop.deleted_by("SET binlog_row_image = NOBLOB", RENAME) >= RENAMED
+    assert shop.deleted_by("SET binlog_row_image = MINIMAL", RENAME) >= RENAMED
+    assert shop.deleted_by("DELETE FROM t WHERE id = 2") >= {"id:2", "slug:s2"}
