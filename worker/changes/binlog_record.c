@@ -61,6 +61,8 @@ static void list_types(struct known_layout *known, struct arena *arena)
 
 static const struct known_layout *find_layout(struct known_layouts *layouts, struct text text)
 {
+    if (!text.data || text.size == 0)
+        return NULL;
     struct text hash = {text.data, sizeof(uint64_t)};
     if (text.size < hash.size)
         return NULL;
@@ -161,8 +163,8 @@ bool binlog_record_read(const struct change_reading *reading)
         event->table = gap.table;
         return true;
     }
-    if (kind == RECORD_DDL && reading->message->key.data) {
-        event->database = reading->message->key;
+    if (kind == RECORD_DDL) {
+        event->database = reading->message->key.size > 0 ? reading->message->key : TEXT("");
         return change_set_ddl(reading, input.rest, false);
     }
     const char *found = kind != 0 ? memchr(row_kinds, kind, sizeof row_kinds) : NULL;

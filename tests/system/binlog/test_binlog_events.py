@@ -239,7 +239,7 @@ def test_myisam_and_savepoints(shop):
 
 
 @on_any_server
-def test_truncate_rename_and_drop(shop):
+def test_truncate_rename_and_drop(shop, sql):
     shop.start("CREATE TABLE spare (slug VARCHAR(9), id INT)", "INSERT INTO spare VALUES ('s1', 1)")
     assert shop.deleted_by("TRUNCATE t") == SWEPT
     assert shop.deleted_by("RENAME TABLE t TO old, spare TO t") == SWEPT
@@ -247,6 +247,10 @@ def test_truncate_rename_and_drop(shop):
     assert shop.deleted_by("DROP TABLE old") == set()
     assert shop.deleted_by(RENAME, "DROP TABLE t", worker="stopped") == SWEPT
     assert shop.deleted_by("CREATE TABLE t SELECT 's4' AS slug, 4 AS id") == {"id:4", "slug:s4"}
+    with sql.connect(database=None) as without_database:
+        without_database.query(f"TRUNCATE {sql.name}.t")
+    wait_done(shop.worker, sql)
+    assert set(present(shop.redis.client, SWEPT | OTHERS)) == OTHERS
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])
