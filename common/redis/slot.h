@@ -26,4 +26,12 @@ static inline bool slot_set_has(const struct slot_set *set, int slot)
     return set->words[slot / 64] >> slot % 64 & 1;
 }
 
+static inline bool slot_sets_overlap(const struct slot_set *left, const struct slot_set *right)
+{
+    uint64_t shared = 0;
+    for (int i = 0; i < REDIS_SLOTS / 64; i++)
+        shared |= left->words[i] & right->words[i];
+    return shared != 0;
+}
+
 void slot_set_add_all(struct slot_set *set, const struct slot_set *more);

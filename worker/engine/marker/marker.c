@@ -297,9 +297,26 @@ unsigned marker_number(const struct marker *marker)
     return marker->protocol.number;
 }
 
+/* A node that is new, as after a failover, reads its own mark. One that is known doesn't look again. */
+static bool has_known_heir(const struct marker *marker)
+{
+    const GPtrArray *nodes = router_nodes(marker->world->router);
+    for (unsigned i = 0; i < nodes->len; i++) {
+        const struct node *node = nodes->pdata[i];
+        for (int kind = 0; kind < SOURCE_KINDS; kind++) {
+            if (node->markers[kind] && slot_sets_overlap(&node->slots, &marker->protocol.owed_slots))
+                return true;
+        }
+    }
+    return false;
+}
+
 void marker_retire(struct marker *marker)
 {
     g_assert(!marker->is_asking);
+    if (has_known_heir(marker))
+        marker_protocol_on_drained(&marker->protocol);
+    carry_out_actions(marker);
     FOR_EACH_VALUE (struct marker_entry, entry, marker->protocol.entries)
         drop_job(entry, marker->world->source->disown_redo);
     marker_protocol_clear(&marker->protocol);

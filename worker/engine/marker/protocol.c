@@ -113,6 +113,14 @@ static void judge(struct marker_protocol *protocol, struct marker_entry *entry, 
     set_state(protocol, entry, ENTRY_REDOING, &redo);
 }
 
+void marker_protocol_on_drained(struct marker_protocol *protocol)
+{
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries) {
+        if (entry->state == ENTRY_DOUBTED || entry->state == ENTRY_UNMARKED)
+            judge(protocol, entry, NULL);
+    }
+}
+
 int64_t marker_protocol_on_redone(struct marker_protocol *protocol, struct marker_entry *entry,
                                   int64_t offsets)
 {

@@ -86,6 +86,8 @@ void marker_protocol_forget(struct marker_protocol *protocol, struct marker_entr
 void marker_protocol_on_doubt(struct marker_protocol *protocol, struct clock_time now);
 /* It serves other slots, over an unbroken connection. */
 void marker_protocol_on_reshard(struct marker_protocol *protocol, uint64_t shard);
+/* It has left the Cluster, and a node that is already marked has some of its slots. */
+void marker_protocol_on_drained(struct marker_protocol *protocol);
 /* Only while the node is up and no request is under way. */
 enum marker_request marker_protocol_on_tick(struct marker_protocol *protocol, struct clock_time now);
 
