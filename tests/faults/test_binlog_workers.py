@@ -286,3 +286,17 @@ def test_torture_each_source_goes_on_while_the_server_of_the_other_is_down(shop,
     fill(shop.client, ["page:2"])
     topics.send({"key": "page:2"})
     wait_gone(shop.client, ["page:2"])
+
+
+def test_a_reported_change_without_an_event_is_swept_after_a_restart(shop, start_worker):
+    def change_unlogged():
+        shop.database.execute("SET sql_log_bin = 0", "UPDATE products SET price = price + 1", "SET sql_log_bin = 1")
+        return "no event has followed" in worker.log
+
+    worker = start_worker(shop.settings(feed_watch={"timeout": "2s"}))
+    keys = product_keys(shop.cache())
+    wait_until(change_unlogged, "the report", interval=0.2)
+    worker.stop()
+    assert present(shop.client, keys) == keys
+    worker.start()
+    wait_gone(shop.client, keys)

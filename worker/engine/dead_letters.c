@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/binlog/event.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/metrics.h"
@@ -42,9 +43,13 @@ static void report(struct dead_letters *letters, const struct dead_letter *lette
     if (clock_monotonic_ms() < letters->quiet_until_ms)
         return;
     letters->quiet_until_ms = clock_monotonic_ms() + LOG_INTERVAL_MS;
-    log_warning("invalidate: dead letter from %s offset %" PRId64 ": %s",
-                partition_in_words(letter->range->tracker->topic, letter->range->tracker->partition).text,
-                letter->offset, letter->reason);
+    const struct offset_tracker *tracker = letter->range->tracker;
+    if (source_kind_of(tracker->topic) == SOURCE_OF_BINLOG)
+        log_warning("invalidate: dead letter from the binlog at %" PRId64 ":%" PRIu32 ": %s",
+                    binlog_file_of(letter->offset), binlog_position_of(letter->offset), letter->reason);
+    else
+        log_warning("invalidate: dead letter from %s partition %d offset %" PRId64 ": %s", tracker->topic,
+                    tracker->partition, letter->offset, letter->reason);
 }
 
 void dead_letters_keep(struct dead_letters *letters, const struct dead_letter *letter)

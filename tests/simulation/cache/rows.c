@@ -117,7 +117,7 @@ struct catalog_cache *catalog_cache_new(const struct mysql_settings *mysql, void
 }
 
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, const struct binlog_live *binlog,
+                                    rd_kafka_t *client, struct binlog_live *binlog,
                                     const struct engine *engine, bool dry_run)
 {
     (void)base, (void)configuration, (void)client, (void)binlog, (void)engine, (void)dry_run;

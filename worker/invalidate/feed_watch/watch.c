@@ -56,8 +56,8 @@ struct feed_watch {
     size_t named;
     int64_t newest_event_ms, newest_heartbeat_ms; /* by the wall clock */
 
-    bool is_alone;                    /* it shares nothing */
-    const struct binlog_live *binlog; /* if that is its only source */
+    bool is_alone;              /* it shares nothing */
+    struct binlog_live *binlog; /* if that is its only source */
     int64_t reading_since_ms, judged_survey_ms;
     struct feed_store store;
     int64_t next_full_share_ms, next_reconcile_ms;
@@ -414,6 +414,7 @@ static bool judge_topic(struct feed_watch *watch, struct subject *subject)
 static size_t judge(struct feed_watch *watch)
 {
     size_t silent = 0;
+    bool is_sweeping = false;
     lend_events_to_cascades(watch);
     watch->reading_since_ms = watch->binlog ? binlog_live_reading_since_ms(watch->binlog) : 0;
     FOR_EACH_VALUE (struct subject, subject, watch->subjects) {
@@ -423,7 +424,10 @@ static size_t judge(struct feed_watch *watch)
             end_report(watch, subject);
         if (subject->kind == SUBJECT_TABLE)
             sweep_if_needed(watch, subject);
+        is_sweeping |= subject->sweep != NULL;
     }
+    if (watch->binlog)
+        binlog_live_note_missing_changes(watch->binlog, silent > 0 || is_sweeping);
     watch->judged_survey_ms = watch->survey ? watch->survey->taken_ms : 0;
     if (silent > MOST_NAMED && watch->named == MOST_NAMED)
         problem_raise(PROBLEM_SILENT_FEED, "others", "invalidate: %zu more feeds are silent than those named",
@@ -512,7 +516,7 @@ static void *run(void *context)
 }
 
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, const struct binlog_live *binlog,
+                                    rd_kafka_t *client, struct binlog_live *binlog,
                                     const struct engine *engine, bool dry_run)
 {
     struct feed_watch *watch = g_new(struct feed_watch, 1);

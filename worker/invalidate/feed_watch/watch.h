@@ -15,7 +15,7 @@ struct binlog_live;
 /* The configuration must outlive it. Call it before the loop runs. One of `client` and `binlog` may be NULL.
  * In a dry run, or without a client, one instance reads every change, so it shares nothing through Redis. */
 struct feed_watch *feed_watch_start(struct event_base *base, const struct configuration *configuration,
-                                    rd_kafka_t *client, const struct binlog_live *binlog,
+                                    rd_kafka_t *client, struct binlog_live *binlog,
                                     const struct engine *engine, bool dry_run);
 /* Tells the other instances of the last events, so stop the reading first. `client` and `binlog` are not used
  * after it. */

@@ -45,6 +45,7 @@ struct binlog_live {
     struct timer *tick;
     atomic_bool is_ready;
     _Atomic int64_t reading_since_ms;
+    atomic_bool misses_changes;
 
     struct binlog_stream *stream;   /* NULL while it stands by */
     struct offset_tracker *tracker; /* NULL until the stream has started */
@@ -69,8 +70,11 @@ static void save(struct binlog_live *live)
     const struct resume_token *done = offset_tracker_done_token(tracker);
     const struct pending_range *oldest = offset_tracker_oldest_range(tracker);
     progress_log_note(&tracker->log, done, clock_wall_ms());
-    progress_log_note_owed_sweep(&tracker->log,
-                                 oldest && oldest->is_gap && oldest->start.offset <= live->gap_offset);
+    /* In a backlog, a change that seems to be missing may be yet to come. */
+    bool is_missing =
+        live->misses_changes && (tracker->log.owes_sweep || live->progress.read_offset >= live->progress.end);
+    progress_log_note_owed_sweep(
+        &tracker->log, is_missing || (oldest && oldest->is_gap && oldest->start.offset <= live->gap_offset));
     if (done->offset == live->saved.done.offset && strcmp(done->proof, live->saved.done.proof) == 0 &&
         !tracker->log.has_news)
         return;
@@ -376,6 +380,11 @@ bool binlog_live_is_ready(const struct binlog_live *live)
 int64_t binlog_live_reading_since_ms(const struct binlog_live *live)
 {
     return live->reading_since_ms;
+}
+
+void binlog_live_note_missing_changes(struct binlog_live *live, bool misses_changes)
+{
+    live->misses_changes = misses_changes;
 }
 
 void binlog_live_describe(const struct binlog_live *live, cJSON *status)

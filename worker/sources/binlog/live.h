@@ -13,8 +13,11 @@ void binlog_live_free(struct binlog_live *live);
 
 void binlog_live_reload(struct binlog_live *live, const struct configuration *configuration);
 
-/* These two are safe from any thread. The second is monotonic, and 0 unless this instance reads. */
+/* These three are safe from any thread. The second is monotonic, and 0 unless this instance reads. */
 bool binlog_live_is_ready(const struct binlog_live *live);
 int64_t binlog_live_reading_since_ms(const struct binlog_live *live);
+/* While changes lack their events and are not swept, the checkpoint tells the next reader to sweep. */
+void binlog_live_note_missing_changes(struct binlog_live *live, bool misses_changes);
+
 /* Adds the object `binlog`. */
 void binlog_live_describe(const struct binlog_live *live, cJSON *status);
