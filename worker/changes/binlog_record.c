@@ -61,10 +61,8 @@ static void list_types(struct known_layout *known, struct arena *arena)
 
 static const struct known_layout *find_layout(struct known_layouts *layouts, struct text text)
 {
-    if (!text.data || text.size == 0)
-        return NULL;
     struct text hash = {text.data, sizeof(uint64_t)};
-    if (text.size < hash.size)
+    if (!text.data || text.size < hash.size)
         return NULL;
     if (layouts->last && text_equal(layouts->last->hash, hash))
         return layouts->last;

@@ -11,19 +11,18 @@ from support.kafka_logs import meanwhile
 
 LABELS = ["red", "green", "blue", "grey", "pink", "teal"]
 VALUES = {"a": range(30), "b": range(100, 130), "e": LABELS}
-MARK = "/* the backlog stops here */"
 
 
 class StoppingProxy(Proxy):
-    """While `is_stopping`, a connection gets nothing from the mark on."""
+    """If there is a `mark`, a connection gets nothing from those bytes on."""
 
-    is_stopping = False
+    mark = ""
 
     def _carry_replies(self, link):
         with contextlib.suppress(OSError):
             has_stopped = False
             while chunk := self._receive(link.server):
-                before, mark, _ = chunk.partition(MARK.encode()) if self.is_stopping else (chunk, b"", b"")
+                before, mark, _ = chunk.partition(self.mark.encode()) if self.mark else (chunk, b"", b"")
                 if not has_stopped:
                     link.client.sendall(before)
                 has_stopped |= bool(mark)
@@ -71,7 +70,7 @@ class Table:
         added = f"ADD {name} INT {self.random.choice(['FIRST', 'AFTER id', 'AFTER a', ''])}"
         return f"DROP {old}, {added}" if old else added
 
-    def alter(self, kind, mark=""):
+    def alter(self, kind, mark):
         self.sql.execute(f"ALTER TABLE t {mark} {self.alteration(kind)}")
 
     def truth(self):
@@ -107,19 +106,19 @@ def play(request, private_sql, redis, start_worker):
         wait_done(worker, sql)
         for number, (state, kinds) in enumerate(rounds):
             redis.client.mset(table.truth())
-            link.is_stopping = state == "restarted"
-            with meanwhile(worker, "stopped" if link.is_stopping else state):
+            link.mark = f"/* round {number} */" if state == "restarted" else ""
+            with meanwhile(worker, "stopped" if link.mark else state):
                 sql.execute("FLUSH TABLES t")  # which gives it a new id, so its columns are looked up again
                 for kind in kinds:
                     for _ in range(randomness.randint(2, 6)):
                         table.change()
                     last_alter = binlog_end(sql)
-                    table.alter(kind, MARK if kind is kinds[-1] else "")
+                    table.alter(kind, link.mark if kind == kinds[-1] else "")
                 table.change()
-            if link.is_stopping:
+            if link.mark:
                 wait_until(lambda end=last_alter: position_of(worker) >= end, "the rows before the ALTER to be done")
                 with meanwhile(worker, "stopped"):
-                    link.is_stopping = False
+                    link.mark = ""
             wait_done(worker, sql)
             assert table.stale_keys() == [], (number, state, kinds)
 

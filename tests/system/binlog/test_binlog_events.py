@@ -195,6 +195,7 @@ def test_xa_with_a_restart_before_the_commit(shop, sql):
     assert set(present(shop.redis.client, SWEPT)) == SWEPT - RENAMED - {"id:2", "slug:s2"}
 
 
+@on_any_server
 def test_statements_sweep_the_tables_that_they_change(shop, sql):
     shop.start("CREATE TABLE unruled (id INT)")
     sql.execute("SET binlog_format = STATEMENT")
