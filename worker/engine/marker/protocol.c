@@ -14,6 +14,7 @@ static void set_state(struct marker_protocol *protocol, struct marker_entry *ent
         g_array_append_val(protocol->actions, action);
     }
     protocol->redoing_count += (size_t)(state == ENTRY_REDOING) - (entry->state == ENTRY_REDOING);
+    entry->tracker->untrusted_marks += (state != ENTRY_TRUSTED) - (entry->state != ENTRY_TRUSTED);
     entry->state = state;
     entry->is_taken_over &= state != ENTRY_TRUSTED;
 }
@@ -251,6 +252,14 @@ void marker_protocol_on_data_set(struct marker_protocol *protocol, uint32_t data
     protocol->was_empty = is_empty;
 }
 
+/* A slot may have come from a node that has gone back in time. A mark with the new shard's name would vouch
+ * for its keys before that node's redo has deleted them. */
+static bool awaits_other_nodes(const struct marker_protocol *protocol, const struct marker_entry *entry)
+{
+    return entry->state == ENTRY_TRUSTED && entry->is_noted && entry->last_offer.shard != protocol->shard &&
+           entry->tracker->untrusted_marks > 0;
+}
+
 enum marker_request marker_protocol_on_tick(struct marker_protocol *protocol, struct clock_time now)
 {
     bool may_write = now.monotonic_ms >= protocol->pause_until_ms, are_all_trusted = true;
@@ -261,8 +270,8 @@ enum marker_request marker_protocol_on_tick(struct marker_protocol *protocol, st
         if (entry->state == ENTRY_UNMARKED)
             return MARKER_ASKS_FORMER_KEY;
         are_all_trusted &= entry->state == ENTRY_TRUSTED;
-        if (entry->state == ENTRY_DOUBTED ||
-            (may_write && (has_news(entry) || entry == protocol->last_written)))
+        if (entry->state == ENTRY_DOUBTED || (may_write && !awaits_other_nodes(protocol, entry) &&
+                                              (has_news(entry) || entry == protocol->last_written)))
             ask_for(protocol, entry);
     }
     if (are_all_trusted)
@@ -292,6 +301,7 @@ void marker_protocol_forget(struct marker_protocol *protocol, struct marker_entr
     if (protocol->last_written == entry)
         protocol->last_written = NULL;
     protocol->redoing_count -= entry->state == ENTRY_REDOING;
+    entry->tracker->untrusted_marks -= entry->state != ENTRY_TRUSTED;
     g_hash_table_remove(protocol->entries, entry->tracker);
 }
 
@@ -305,6 +315,8 @@ void marker_protocol_init(struct marker_protocol *protocol)
 
 void marker_protocol_clear(struct marker_protocol *protocol)
 {
+    FOR_EACH_VALUE (struct marker_entry, entry, protocol->entries)
+        entry->tracker->untrusted_marks -= entry->state != ENTRY_TRUSTED;
     g_array_unref(protocol->actions);
     g_ptr_array_unref(protocol->asked);
     g_hash_table_destroy(protocol->entries);

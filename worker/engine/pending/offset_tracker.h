@@ -15,7 +15,8 @@ struct offset_tracker {
     int64_t origin;            /* nothing below it was ever meant to be read */
     struct resume_token token; /* the latest from the source; at `position` between runs of messages */
     struct progress_log log;
-    bool has_marked;    /* some marker has stored a mark from this tracker */
+    bool has_marked; /* some marker has stored a mark from this tracker */
+    int untrusted_marks;
     int64_t rewound_to; /* where it went back to when the log was cut short, or 0 */
     bool is_redo;       /* its messages were read once before */
     bool is_abandoned;  /* its owner is gone; it lasts until its last range is released */
