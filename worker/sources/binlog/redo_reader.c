@@ -114,8 +114,13 @@ static size_t on_records(void *context, const struct log_record *records, size_t
 
 static void on_round_done(void *context, const struct binlog_progress *progress)
 {
-    struct binlog_redo_reader *reader = ((struct stretch *)context)->reader;
+    const struct stretch *stretch = context;
+    struct binlog_redo_reader *reader = stretch->reader;
     reader->is_failing &= !progress;
+    if (progress && !stretch->is_check && progress->end < stretch->queue->until)
+        redo_on_stop(stretch->queue,
+                     &(struct log_stop){LOG_STOP_UNREADABLE, stretch->from, stretch->queue->until,
+                                        "it has become shorter, as after a failover or a restore"});
     redo_on_round_done(reader->interface.redo);
 }
 
