@@ -46,7 +46,7 @@ void timer_fire_within(struct timer *timer, int64_t wait_ms)
 
 void timer_trigger(struct timer *timer)
 {
-    event_active(timer->event, EV_TIMEOUT, 0);
+    event_active(timer->event, EV_READ, 0); /* as a time-out, the loop's next evtimer_add would cancel it */
 }
 
 void timer_cancel(struct timer *timer)

@@ -194,13 +194,17 @@ def test_a_missing_grant_is_a_problem_until_it_is_given(shop, server, start_work
 
 
 @pytest.mark.soak
-def test_torture_a_server_that_ran_without_its_binlog(shop, server, start_worker):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_torture_a_server_that_ran_without_its_binlog(restarts, shop, server, start_worker):
     worker = start_worker(shop.settings())
     shop.expect_exact(worker)
     server.stop()
     server.arguments.append("--skip-log-bin")
     try:
         server.start()
+        if restarts:
+            worker.stop()
+            worker.start(wait=False).wait_healthy()
         wait_problem(worker, "binlog_unreadable", cause="log_bin")
         keys = shop.make_stale()
     finally:

@@ -35,7 +35,8 @@ static void watch(void *context)
     struct replay *replay = context;
     int64_t read = (int64_t)redo_total_messages() - replay->progress.done;
     progress_add(&replay->progress, read);
-    if (is_done(replay) || engine_is_stalled(&replay->engine, &replay->stall, read > 0))
+    bool has_input = (replay->binlog && binlog_redo_reader_take_progress(replay->binlog)) || read > 0;
+    if (is_done(replay) || engine_is_stalled(&replay->engine, &replay->stall, has_input))
         event_base_loopbreak(replay->base);
     else
         timer_fire_within(replay->poll, POLL_MS);

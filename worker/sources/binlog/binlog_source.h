@@ -9,6 +9,8 @@ struct redo_reader *binlog_redo_reader_new(struct event_base *base,
                                            const struct configuration *configuration);
 /* Later readings are for this configuration's rules. */
 void binlog_redo_reader_reload(struct redo_reader *reader, const struct configuration *configuration);
+/* Whether it has got further since the last call, be it only past changes of other tables. */
+bool binlog_redo_reader_take_progress(struct redo_reader *reader);
 /* Whether its last attempt on MySQL failed, and why. */
 bool binlog_redo_reader_is_failing(const struct redo_reader *reader, struct error *cause);
 

@@ -40,15 +40,23 @@ struct election {
     char replaced_id[sizeof((struct reader_identity *)0)->id];
     int64_t replaces_until_ms;
     bool removes_replaced_file;
+    const char *gap;     /* for the next assignment to read, unless another instance reads on first */
+    int64_t gap_seen_ms; /* by the wall clock */
 };
 
 static void assign(struct election *election, bool reads)
 {
     MUTEX_HOLD(&election->lock);
     election->assignment = (struct binlog_assignment){election->assignment.number + 1, reads,
-                                                      election->reader, election->latest};
+                                                      election->reader, election->latest, election->latest.saved_ms > 0 ? election->gap : NULL};
     election->offered.saved_ms = 0;
     timer_trigger(election->changed);
+}
+
+static void note_gap(struct election *election, const char *cause)
+{
+    election->gap = cause;
+    election->gap_seen_ms = clock_wall_ms();
 }
 
 static bool is_own(const struct election *election, const struct binlog_checkpoint *checkpoint)
@@ -135,6 +143,8 @@ static bool become(struct election *election, const struct reader_identity *read
         return false;
     resign(election);
     election->reader = *reader;
+    if (election->latest.saved_ms > 0 && election->latest.reader.server != reader->server && is_own(election, &found))
+        note_gap(election, "MySQL has failed over to a server that was read before");
     plan_removal(election, election->latest.saved_ms > 0 ? &election->latest.reader : &found.reader);
     if (election->latest.saved_ms == 0 || is_own(election, &found))
         election->latest = found;
@@ -151,7 +161,11 @@ static bool identify(struct election *election, struct error *error)
     /* A connection that is closed because the primary has moved is no outage. */
     if (mysql_connection_is_open(server->queries) && !mysql_connection_run(server->queries, error, "DO 0"))
         binlog_server_close(server);
-    if (!binlog_server_open(server, error))
+    bool is_open = binlog_server_open(server, error);
+    if (server->has_lacked_binlog)
+        note_gap(election, "MySQL has run without its binlog");
+    server->has_lacked_binlog = false;
+    if (!is_open)
         return false;
     const struct reader_identity reader =
         reader_identity_of(binlog_server_identity(server), rule_settings_of(election->session->latest));
@@ -177,6 +191,8 @@ static bool run_round(struct election *election, struct error *error)
     if (reads != election->assignment.reads || (reads && has_newer) ||
         strcmp(election->reader.id, election->assignment.reader.id) != 0)
         assign(election, reads);
+    if (reads || claim.stored.saved_ms > election->gap_seen_ms + BINLOG_LEASE_MS)
+        election->gap = NULL;
     return true;
 }
 

@@ -15,6 +15,7 @@ struct binlog_assignment {
     bool reads;
     struct reader_identity reader;
     struct binlog_checkpoint start; /* it may be another reader's, or none */
+    const char *gap;                /* why changes are missed although that place may be sound; or NULL */
 };
 
 /* `changed` comes on the loop, for a new assignment. A dry run always reads, and stores nothing. NULL on

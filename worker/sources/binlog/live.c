@@ -57,7 +57,7 @@ struct binlog_live {
     struct backlog unread;
     int64_t failing_since_ms; /* monotonic; 0 if all is well */
     bool is_stream_failing;
-    bool has_yielded;   /* since the last progress */
+    int64_t next_yield_ms; /* monotonic */
     bool has_old_rules; /* a reload has changed them, and the new ones have no assignment yet */
     struct error failure;
 };
@@ -102,7 +102,8 @@ static void note_progress(struct binlog_live *live, const struct binlog_progress
 {
     if (live->is_stream_failing || live->progress_ms == 0)
         health_report_up(PART_NAME, "mysql", live->address);
-    live->is_stream_failing = live->has_yielded = false;
+    live->is_stream_failing = false;
+    live->next_yield_ms = 0;
     live->progress = *progress;
     live->progress_ms = clock_monotonic_ms();
     offset_tracker_reach(live->tracker, binlog_token_of(&progress->place));
@@ -219,6 +220,9 @@ static void on_assigned(void *context)
     compare_rules(live);
     live->saved = assignment.start;
     if (assignment.reads) {
+        if (assignment.gap)
+            gap_report_in_binlog(TEXT(""), TEXT(""), assignment.gap);
+        live->saved.log.owes_sweep |= assignment.gap != NULL;
         start_reading(live, (struct binlog_reading){.start = live->saved.saved_ms > 0 ? BINLOG_START_AT_TOKEN
                                                                                       : live->settings->start,
                                                     .from = live->saved.done});
@@ -273,10 +277,10 @@ static void watch_failures(struct binlog_live *live, int64_t now_ms)
     if (!is_failing && live->failing_since_ms > 0)
         problem_clear("binlog_unreadable", "binlog");
     live->failing_since_ms = !is_failing ? 0 : live->failing_since_ms ? live->failing_since_ms : now_ms;
-    /* Only once, or instances that all fail would take turns, and none would fail for long enough to say so.
+    /* Seldom, or instances that all fail would take turns, and none would fail for long enough to say so.
      */
-    if (live->is_stream_failing && !live->has_yielded && now_ms - live->failing_since_ms >= YIELD_AFTER_MS) {
-        live->has_yielded = true;
+    if (live->is_stream_failing && now_ms >= live->next_yield_ms && now_ms - live->failing_since_ms >= YIELD_AFTER_MS) {
+        live->next_yield_ms = now_ms + 4 * problem_patience_ms() + 4 * YIELD_AFTER_MS;
         election_yield(live->election);
     }
     if (is_failing && now_ms - live->failing_since_ms >= problem_patience_ms())
@@ -312,7 +316,8 @@ static void tick(void *context)
                                                          : now_ms;
     watch_failures(live, now_ms);
     watch_overdue(live, now_ms);
-    series_set(metric_series(&reading_metric), live->tracker && !live->is_stream_failing);
+    if (live->engine->mode != ENGINE_DRY_RUN) /* it would hide that no other instance reads */
+        series_set(metric_series(&reading_metric), live->tracker && !live->is_stream_failing);
     if (is_standing_by(live))
         metric_forget(&unread_metric);
     else

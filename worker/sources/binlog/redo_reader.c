@@ -30,6 +30,7 @@ struct binlog_redo_reader {
     struct extent_query *query;
     struct background_job *job;
     GList *stretches;
+    bool has_moved; /* since it was last asked */
     bool is_failing;
     struct error failure;
 };
@@ -117,6 +118,7 @@ static void on_round_done(void *context, const struct binlog_progress *progress)
     const struct stretch *stretch = context;
     struct binlog_redo_reader *reader = stretch->reader;
     reader->is_failing &= !progress;
+    reader->has_moved |= progress != NULL;
     if (progress && !stretch->is_check && progress->end < stretch->queue->until)
         redo_on_stop(stretch->queue,
                      &(struct log_stop){LOG_STOP_UNREADABLE, stretch->from, stretch->queue->until,
@@ -215,4 +217,12 @@ bool binlog_redo_reader_is_failing(const struct redo_reader *interface, struct e
     if (is_failing)
         *cause = reader->failure;
     return is_failing;
+}
+
+bool binlog_redo_reader_take_progress(struct redo_reader *interface)
+{
+    struct binlog_redo_reader *reader = binlog_of(interface);
+    bool has_moved = reader->has_moved || (reader->query && !reader->is_failing);
+    reader->has_moved = false;
+    return has_moved;
 }
