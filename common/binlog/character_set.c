@@ -8,7 +8,6 @@ static const struct character_set {
     const char *differences;
     bool lacks_ascii;
 } sets[] = {
-    {"latin1", .iconv_name = "CP1252"},
     {"armscii8", "ARMSCII-8", .differences = "[\u055A\u0587\u058A]"},
     {"ascii", .iconv_name = "ASCII"},
     {"big5", "BIG5",
@@ -68,10 +67,30 @@ static bool has_difference(const struct character_set *set, struct text text)
     return differences && g_regex_match_full(differences, text.data, (gssize)text.size, 0, 0, NULL, NULL);
 }
 
+/* It is CP1252, except that the five bytes which that lacks stand for themselves. */
+static struct text from_latin1(struct text text, struct arena *arena)
+{
+    static const gunichar2 upper[] =
+        u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
+        u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E\u0178";
+    char *out = arena_allocate(arena, 3 * text.size);
+    size_t size = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        size +=
+            (size_t)g_unichar_to_utf8(byte >= 0x80 && byte < 0xA0 ? upper[byte - 0x80] : byte, out + size);
+    }
+    return (struct text){out, size};
+}
+
 bool character_set_to_utf8(const char *name, struct text *text, struct arena *arena)
 {
     if (g_str_has_prefix(name, "utf8") || strcmp(name, "binary") == 0)
         return true;
+    if (strcmp(name, "latin1") == 0) {
+        *text = is_ascii(*text) ? *text : from_latin1(*text, arena);
+        return true;
+    }
     const struct character_set *set = sets;
     while (set < sets + G_N_ELEMENTS(sets) && strcmp(set->name, name) != 0)
         set++;

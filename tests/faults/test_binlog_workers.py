@@ -7,7 +7,7 @@ import pytest
 from stack import KafkaServer, RedisCluster, RedisSentinel, SqlServer, quickest_flavor, replication_cut
 from support import wait_until
 from support.binlog import binlog_end, wait_done
-from support.binlog_faults import DECOY, DecoyShop, binlog_status, lose_state_dir, wait_state
+from support.binlog_faults import DECOY, DecoyShop, binlog_status, lose_state_dir, purge, wait_state
 from support.feed_watch import let_seconds_turn, wait_watching
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
 from support.problems import wait_no_problem, wait_problem
@@ -300,3 +300,15 @@ def test_a_reported_change_without_an_event_is_swept_after_a_restart(shop, start
     assert present(shop.client, keys) == keys
     worker.start()
     wait_gone(shop.client, keys)
+
+
+def test_a_gap_is_swept_with_the_types_that_it_may_have_brought(shop, server, proxy, start_worker):
+    link = proxy(server.port)
+    worker = start_worker(shop.settings(url=shop.database.url_for(port=link.port)))
+    shop.expect_exact(worker)
+    link.cut()
+    shop.database.execute("ALTER TABLE products MODIFY id CHAR(36)", "INSERT INTO products VALUES ('abc', 1, '')")
+    fill(shop.client, ["product:abc"])
+    purge(server)
+    link.restore()
+    wait_gone(shop.client, ["product:abc", DECOY])

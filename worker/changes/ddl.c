@@ -80,6 +80,12 @@ static bool read_rename(struct sql_statement *statement)
     return true;
 }
 
+static bool note_database(struct sql_statement *statement)
+{
+    struct table_change everything = {.table = TEXT("")};
+    return sql_read_name(statement, &everything.database) && note(statement, everything, TABLE_REPLACED);
+}
+
 static bool read_drop(struct sql_statement *statement)
 {
     if (sql_accept(statement, "TEMPORARY"))
@@ -88,10 +94,7 @@ static bool read_drop(struct sql_statement *statement)
     if (!is_database && !sql_accept(statement, "TABLE") && !sql_accept(statement, "TABLES"))
         return false;
     skip_if_exists(statement);
-    struct table_change everything = {.table = TEXT("")};
-    if (is_database)
-        return sql_read_name(statement, &everything.database) && note(statement, everything, TABLE_REPLACED);
-    return note_table_list(statement, TABLE_REPLACED);
+    return is_database ? note_database(statement) : note_table_list(statement, TABLE_REPLACED);
 }
 
 /* A collation's name starts with that of its character set. */
@@ -175,6 +178,8 @@ static bool read_added_items(struct sql_statement *statement, struct table_chang
 static bool read_create(struct sql_statement *statement)
 {
     bool replaces = sql_accept(statement, "OR") && sql_accept(statement, "REPLACE");
+    if (replaces && (sql_accept(statement, "DATABASE") || sql_accept(statement, "SCHEMA")))
+        return note_database(statement);
     if (!sql_accept(statement, "TABLE"))
         return false;
     bool is_conditional = sql_is_at(statement, "IF");

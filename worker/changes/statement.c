@@ -56,6 +56,14 @@ static bool is_at_keyword(const struct sql_statement *statement)
                          "IGNORE", "INTO", "FROM", "JOIN", "LEFT", "INNER", "ON", "USING", "AS", "AND");
 }
 
+static bool is_at_number(const struct sql_statement *statement)
+{
+    size_t digits = 0;
+    while (digits < statement->token.size && g_ascii_isdigit(statement->token.data[digits]))
+        digits++;
+    return digits == statement->token.size;
+}
+
 void statement_visit_targets(struct text sql, struct text database,
                              void (*visit)(void *context, struct text database, struct text table),
                              void *context)
@@ -68,9 +76,15 @@ void statement_visit_targets(struct text sql, struct text database,
         if (depth == 0 && (SQL_IS_AT_ANY(&statement, "SET", "WHERE", "VALUES", "SELECT") ||
                            (has_one_target && sql_is_at(&statement, "("))))
             return;
+        struct sql_statement next = statement;
+        sql_advance(&next);
+        if (sql_is_at(&statement, "(") && sql_is_at(&next, "SELECT")) { /* a subquery only reads */
+            sql_skip_term(&statement);
+            continue;
+        }
         depth += sql_is_at(&statement, "(") - sql_is_at(&statement, ")");
         struct text first, second;
-        if (is_at_keyword(&statement) || !sql_read_name(&statement, &first))
+        if (is_at_keyword(&statement) || is_at_number(&statement) || !sql_read_name(&statement, &first))
             sql_advance(&statement);
         else if (sql_accept(&statement, ".") && sql_read_name(&statement, &second))
             visit(context, first, second);

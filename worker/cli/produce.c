@@ -51,6 +51,8 @@ static bool send_input(struct sender *sender, struct error *error)
     struct json_reader *reader = json_reader_open(NULL, JSON_SPLIT_VALUES, error);
     if (!reader)
         return false;
+    if (sender->sending->idle)
+        json_reader_on_idle(reader, sender->sending->idle, sender->sending->context);
     struct json_message message = {0};
     enum json_read read;
     while (!sender->has_failed && (read = json_reader_next(reader, &message, error)) != JSON_READ_END) {

@@ -10,6 +10,7 @@ struct sending {
     size_t count;
     /* Refuses a bad message, or sets the record's key; it is left out if `key` stays empty. */
     bool (*prepare)(void *context, struct text message, GString *key, struct error *error);
+    void (*idle)(void *context); /* optional: before a read of standard input that may wait */
     void *context;
     bool may_repeat; /* a message that arrives twice does no harm, so any broker will do */
 };

@@ -303,6 +303,11 @@ static void take_gap(struct dispatcher *dispatcher, struct offset_tracker *track
 void dispatcher_take_gap(struct dispatcher *dispatcher, struct offset_tracker *tracker, int64_t next_offset)
 {
     take_gap(dispatcher, tracker, next_offset, TEXT(""), TEXT(""));
+    /* A sweep takes only keys that fit the columns' types, and DDL in the gap may have changed those. */
+    if (source_kind_of(tracker->topic) == SOURCE_OF_BINLOG) {
+        decoder_forget_types(dispatcher->rulebook.decoder);
+        take_gap(dispatcher, tracker, next_offset, TEXT(""), TEXT(""));
+    }
 }
 
 void dispatcher_sweep_table(struct dispatcher *dispatcher, struct offset_tracker *tracker,

@@ -153,7 +153,8 @@ static bool may_reload(const struct configuration *old, const struct configurati
                        struct error *error)
 {
     if (invalidate_reads_binlog(old) && invalidate_reads_binlog(fresh) &&
-        strcmp(invalidate_binlog_server(old).url.address.name, invalidate_binlog_server(fresh).url.address.name) != 0)
+        strcmp(invalidate_binlog_server(old).url.address.name,
+               invalidate_binlog_server(fresh).url.address.name) != 0)
         return error_set(error, "reading the binlog at another address takes a restart");
     return (invalidate_reads_binlog(old) == invalidate_reads_binlog(fresh) &&
             invalidate_reads_kafka(old) >= invalidate_reads_kafka(fresh)) ||

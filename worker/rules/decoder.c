@@ -65,6 +65,11 @@ void decoder_distrust_columns(struct decoder *decoder)
     table_sweeps_distrust_columns(decoder->sweeps);
 }
 
+void decoder_forget_types(struct decoder *decoder)
+{
+    plans_forget_all_types(decoder->plans);
+}
+
 bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents)
 {
     return topics_is_of_other_table(decoder->topics, topic, contents);

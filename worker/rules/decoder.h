@@ -41,6 +41,8 @@ void decoder_free(struct decoder *decoder);
 
 /* For when DDL may have gone unseen: an ALTER is no longer compared with the columns known so far. */
 void decoder_distrust_columns(struct decoder *decoder);
+/* The next gap is then swept with the types that MySQL has now, and not with those of the last rows. */
+void decoder_forget_types(struct decoder *decoder);
 /* See topics_is_of_other_table. */
 bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents);
 

@@ -147,6 +147,12 @@ void plans_refresh(struct plans *plans)
     }
 }
 
+void plans_forget_all_types(struct plans *plans)
+{
+    FOR_EACH_KEY (struct table_plan, plan, plans->by_table)
+        plans_forget_types(plans, plan);
+}
+
 struct plans *plans_new(const struct rule_settings *settings, struct catalog_cache *catalog)
 {
     struct plans *plans = g_new(struct plans, 1);

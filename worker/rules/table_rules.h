@@ -50,3 +50,5 @@ void plans_forget_types(struct plans *plans, struct table_plan *plan);
 const struct table_types *plan_catalog_types(struct table_plan *plan, int64_t now_ms);
 /* For when DDL may have gone unseen. */
 void plans_refresh(struct plans *plans);
+/* The same, where the next sweep must wait for the types of today. */
+void plans_forget_all_types(struct plans *plans);

@@ -21,15 +21,16 @@ def insert(shop, *ids):
     shop.database.execute(*(f"INSERT INTO products (id, price) VALUES ({number}, 0)" for number in ids))
 
 
-def test_replay_deletes_what_changed_since_a_time(products, mysql, redis, cachewarden):
+def test_replay_deletes_what_changed_since_a_time(private_sql, redis, cachewarden):
+    mysql, products = private_sql, BinlogShop(private_sql, rows=0)
     insert(products, 1, 2)
     inserted = mysql.value("SELECT UNIX_TIMESTAMP()")
     wait_until(lambda: mysql.value("SELECT UNIX_TIMESTAMP()") > inserted + 1, "a later second")
     since = mysql.value("SELECT UTC_TIMESTAMP()").isoformat() + "Z"
     products.change([2])
-    fill(redis.client, ["product:2", "product:3"])
+    fill(redis.client, ["product:1", "product:2"])
     cachewarden("replay", "--since", since, config=products.config(redis))
-    assert present(redis.client, ["product:2", "product:3"]) == ["product:3"]
+    assert present(redis.client, ["product:1", "product:2"]) == ["product:1"]
 
 
 def test_a_dry_run_counts_and_changes_nothing(products, redis, start_worker):
@@ -79,7 +80,9 @@ def test_a_change_that_is_not_logged_gets_advice_about_the_binlog(products, mysq
     assert "sql_log_bin=0" in advice and not re.search("connector|topic", advice)
 
 
-def test_a_bloom_filter_follows_inserts_a_restart_and_ddl(sql, redis, start_worker):
+def test_a_bloom_filter_follows_inserts_a_restart_and_ddl(private_sql, redis, start_worker):
+    sql = private_sql
+
     def wait_known(*ids):
         def is_trusted_and_knows_them():
             absent = bloom(redis.client, "check", [*ids, *ABSENT])

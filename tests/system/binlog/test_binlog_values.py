@@ -11,7 +11,7 @@ from support.kafka_logs import meanwhile
 CHARACTERS = {
     "utf8mb4": "aZ 09é中😀'\\",
     "utf8mb3": "aZé中",
-    "latin1": "aZé€ÿ",
+    "latin1": "aZéÿ\x81\x8d\x8f\x90\x9d" + bytes(range(0x80, 0xA0)).decode("cp1252", "ignore"),
     "gbk": "aZ中文",
     "sjis": "aZ日本ｱ",
     "euckr": "a한글똠",

@@ -1,3 +1,6 @@
+#include <poll.h>
+#include <unistd.h>
+
 #include "common/config/value.h"
 #include "common/json/json.h"
 #include "worker/cli/produce.h"
@@ -60,6 +63,13 @@ static void finish_deletes(struct deleting *deleting)
     g_clear_pointer(&deleting->deleter, deleter_free);
 }
 
+/* A batch takes the delay of the second delete, so it isn't ended while more input is ready. */
+static void finish_if_idle(void *deleting)
+{
+    if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) == 0)
+        finish_deletes(deleting);
+}
+
 static bool add_deletes(void *context, struct text message, GString *key, struct error *error)
 {
     enum { MOST_BYTES = 32 * 1024 * 1024 };
@@ -82,6 +92,7 @@ static enum exit_status delete_directly(const struct configuration *configuratio
 {
     struct deleting deleting = {.checking = sending.context, .configuration = configuration};
     sending.prepare = add_deletes;
+    sending.idle = finish_if_idle;
     sending.context = &deleting;
     enum exit_status status = produce_prepare_all(&sending);
     finish_deletes(&deleting);

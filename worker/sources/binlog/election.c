@@ -47,8 +47,9 @@ struct election {
 static void assign(struct election *election, bool reads)
 {
     MUTEX_HOLD(&election->lock);
-    election->assignment = (struct binlog_assignment){election->assignment.number + 1, reads,
-                                                      election->reader, election->latest, election->latest.saved_ms > 0 ? election->gap : NULL};
+    election->assignment =
+        (struct binlog_assignment){election->assignment.number + 1, reads, election->reader, election->latest,
+                                   election->latest.saved_ms > 0 ? election->gap : NULL};
     election->offered.saved_ms = 0;
     timer_trigger(election->changed);
 }
@@ -143,7 +144,8 @@ static bool become(struct election *election, const struct reader_identity *read
         return false;
     resign(election);
     election->reader = *reader;
-    if (election->latest.saved_ms > 0 && election->latest.reader.server != reader->server && is_own(election, &found))
+    if (election->latest.saved_ms > 0 && election->latest.reader.server != reader->server &&
+        is_own(election, &found))
         note_gap(election, "MySQL has failed over to a server that was read before");
     plan_removal(election, election->latest.saved_ms > 0 ? &election->latest.reader : &found.reader);
     if (election->latest.saved_ms == 0 || is_own(election, &found))

@@ -58,7 +58,7 @@ struct binlog_live {
     int64_t failing_since_ms; /* monotonic; 0 if all is well */
     bool is_stream_failing;
     int64_t next_yield_ms; /* monotonic */
-    bool has_old_rules; /* a reload has changed them, and the new ones have no assignment yet */
+    bool has_old_rules;    /* a reload has changed them, and the new ones have no assignment yet */
     struct error failure;
 };
 
@@ -279,7 +279,8 @@ static void watch_failures(struct binlog_live *live, int64_t now_ms)
     live->failing_since_ms = !is_failing ? 0 : live->failing_since_ms ? live->failing_since_ms : now_ms;
     /* Seldom, or instances that all fail would take turns, and none would fail for long enough to say so.
      */
-    if (live->is_stream_failing && now_ms >= live->next_yield_ms && now_ms - live->failing_since_ms >= YIELD_AFTER_MS) {
+    if (live->is_stream_failing && now_ms >= live->next_yield_ms &&
+        now_ms - live->failing_since_ms >= YIELD_AFTER_MS) {
         live->next_yield_ms = now_ms + 4 * problem_patience_ms() + 4 * YIELD_AFTER_MS;
         election_yield(live->election);
     }

@@ -216,8 +216,8 @@ static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
             !scanner->events.wants(scanner->events.context, change->database, change->table))
             continue;
         binlog_tables_forget(&scanner->tables, change->database, change->table);
-        /* A table that is replaced is swept anyway. */
-        if (change->kind != TABLE_REPLACED &&
+        /* A table that is replaced is swept anyway, as is one that was dropped before it is created. */
+        if (change->kind != TABLE_REPLACED && change->kind != TABLE_CREATED &&
             scanner_offset(scanner) <=
                 binlog_tables_recall(&scanner->tables, change->database, change->table).read_until)
             give_gap(scanner, change->database, change->table,
