@@ -74,3 +74,11 @@ void run_schedules(void (*run_one)(void))
     if (failures > 0)
         fail_msg("%u of %u schedules broke a promise", failures, count);
 }
+
+void run_rare_schedule(void (*run_one)(void), uint32_t seed)
+{
+    is_tracing = false;
+    run_seed(run_one, seed);
+    if (broken_promise)
+        fail_msg("%s", broken_promise);
+}

@@ -267,10 +267,19 @@ static void every_write_of_a_stream_lands_once(void **state)
     simulate(true);
 }
 
+static void a_write_that_only_a_wal_has_after_two_truncations_is_kept(void **state)
+{
+    (void)state;
+    is_stream = false;
+    run_rare_schedule(run_schedule, 42780);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_write_of_a_topic_lands_once),
-                                       cmocka_unit_test(every_write_of_a_stream_lands_once)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_write_of_a_topic_lands_once),
+        cmocka_unit_test(every_write_of_a_stream_lands_once),
+        cmocka_unit_test(a_write_that_only_a_wal_has_after_two_truncations_is_kept)};
     cmocka_set_test_filter(g_getenv("ONLY"));
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

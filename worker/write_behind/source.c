@@ -101,9 +101,19 @@ static bool reaches_detached_records(const struct source *source)
            position_compare(&source->checkpoint, &source->checkpoint_when_detached) != 0;
 }
 
+static void ask_for_second_look(struct source *source, uint64_t address)
+{
+    struct second_look *look = &source->second_look;
+    if (source->covered_address > MAX(source->unproven_address, look->until))
+        *look = (struct second_look){look->is_due ? look->from : source->unproven_address, address, true};
+}
+
 bool source_set_checkpoint(struct source *source, const struct position *checkpoint)
 {
     bool fell = position_compare(checkpoint, &source->checkpoint) < 0 || source->history.was_undone;
+    /* Another instance has found a loss, which what was only taken to have landed may be part of. */
+    if (source->has_checkpoint && checkpoint->epoch > source->checkpoint.epoch)
+        ask_for_second_look(source, source->covered_address);
     source->checkpoint = *checkpoint;
     source->has_checkpoint = true;
     source->history.was_undone = false;
@@ -145,14 +155,6 @@ static void note_detached(struct source *source, const struct wal_record *record
     source->has_detached = true;
 }
 
-static void note_parting(struct source *source, uint64_t address)
-{
-    struct second_look *look = &source->second_look;
-    source->detached_address = address;
-    if (source->covered_address > MAX(source->unproven_address, look->until))
-        *look = (struct second_look){look->is_due ? look->from : source->unproven_address, address, true};
-}
-
 void source_pass_record(struct source *source, const struct wal_record *record, enum follow_verdict verdict,
                         const struct branch *branch, uint64_t address)
 {
@@ -167,8 +169,10 @@ void source_pass_record(struct source *source, const struct wal_record *record, 
     }
     if (verdict == FOLLOW_COVERED)
         source->covered_address = address;
-    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE)
-        note_parting(source, address);
+    if (verdict == FOLLOW_DETACHED || verdict == FOLLOW_ASIDE) {
+        source->detached_address = address;
+        ask_for_second_look(source, address);
+    }
     if (verdict == FOLLOW_DETACHED)
         note_detached(source, record, address);
 }

@@ -279,20 +279,25 @@ static enum fate judge_by_descent(const struct inquiry *inquiry, const struct po
 /* Only the next reader lists the place where two logs part, and the last one may have flushed past it first.
  * So a message between two moves has landed only if its WAL doesn't part from the checkpoint before the
  * second. Had the checkpoint gone on from a place that names no message, it would have listed the next, so
- * there the WAL must reach the second move. */
+ * there the WAL must reach the second move. So it must where that move is a new epoch that takes this place
+ * again. */
 static enum fate judge_between_moves(const struct inquiry *inquiry, const struct branch *branch,
                                      const struct position *place)
 {
     const struct position *end = inquiry->checkpoint;
     const GArray *moves = inquiry->history->moves;
-    for (size_t i = moves->len; i-- > 0 && position_compare(place, &span_at(moves, i)->from) <= 0;)
-        end = &span_at(moves, i)->from;
+    bool needs_proof = branch->is_renewed;
+    for (size_t i = moves->len; i-- > 0 && position_compare(place, &span_at(moves, i)->from) <= 0;) {
+        const struct span *move = span_at(moves, i);
+        end = &move->from;
+        needs_proof = branch->is_renewed || (inquiry->kind == SOURCE_KAFKA && move->kind == SPAN_NEW_EPOCH &&
+                                             place->major > move->to.major);
+    }
     const struct span here = {.from = *end, .to = *end};
     if (place->epoch == end->epoch && place->major > position_last_major(end)) /* those offsets held none */
         return FATE_DOUBTED;
-    enum wal_lead lead =
-        inquiry->look_ahead(inquiry->context, &here, inquiry->is_second_look || branch->is_renewed);
-    return lead == LEAD_REACHES || (lead == LEAD_ENDS && !branch->is_renewed) ? FATE_APPLIED : FATE_DOUBTED;
+    enum wal_lead lead = inquiry->look_ahead(inquiry->context, &here, inquiry->is_second_look || needs_proof);
+    return lead == LEAD_REACHES || (lead == LEAD_ENDS && !needs_proof) ? FATE_APPLIED : FATE_DOUBTED;
 }
 
 /* For a message that is in no list, and that nothing ties to the checkpoint's path. */
