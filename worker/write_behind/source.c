@@ -112,8 +112,11 @@ bool source_set_checkpoint(struct source *source, const struct position *checkpo
 {
     bool fell = position_compare(checkpoint, &source->checkpoint) < 0 || source->history.was_undone;
     /* Another instance has found a loss, which what was only taken to have landed may be part of. */
-    if (source->has_checkpoint && checkpoint->epoch > source->checkpoint.epoch)
+    if (source->has_checkpoint && checkpoint->epoch > source->checkpoint.epoch) {
+        if (!source->second_look.is_due)
+            source->second_look = (struct second_look){0};
         ask_for_second_look(source, source->covered_address);
+    }
     source->checkpoint = *checkpoint;
     source->has_checkpoint = true;
     source->history.was_undone = false;
@@ -158,6 +161,9 @@ static void note_detached(struct source *source, const struct wal_record *record
 void source_pass_record(struct source *source, const struct wal_record *record, enum follow_verdict verdict,
                         const struct branch *branch, uint64_t address)
 {
+    if (verdict == FOLLOW_NEXT &&
+        record->after.epoch > record->before.epoch) /* this one has found the loss */
+        ask_for_second_look(source, source->covered_address);
     if (verdict == FOLLOW_NEXT || !position_agrees(&source->branch.tail, &record->before))
         source->unproven_address =
             verdict == FOLLOW_NEXT ? address : address - wal_format_record_size(record);

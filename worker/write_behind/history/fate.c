@@ -290,8 +290,8 @@ static enum fate judge_between_moves(const struct inquiry *inquiry, const struct
     for (size_t i = moves->len; i-- > 0 && position_compare(place, &span_at(moves, i)->from) <= 0;) {
         const struct span *move = span_at(moves, i);
         end = &move->from;
-        needs_proof = branch->is_renewed || (inquiry->kind == SOURCE_KAFKA && move->kind == SPAN_NEW_EPOCH &&
-                                             place->major > move->to.major);
+        needs_proof |=
+            inquiry->kind == SOURCE_KAFKA && move->kind == SPAN_NEW_EPOCH && place->major > move->to.major;
     }
     const struct span here = {.from = *end, .to = *end};
     if (place->epoch == end->epoch && place->major > position_last_major(end)) /* those offsets held none */
