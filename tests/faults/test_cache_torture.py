@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pymysql
 import pytest
+from redis import ConnectionError as RedisConnectionError
 
 from stack import (
     KafkaServer,
@@ -109,9 +110,15 @@ class Faults:
             self.pause(2, 3)
             new = self.cache.fail_over(old) if is_cluster else self.cache.fail_over()
         old.start()
-        old.wait_replicated(new)
         if is_cluster:
+            old.wait_replicated(new)
             self.cache.wait_settled()
+            return
+        wait_until(  # on a busy machine, the Sentinel may fail back first
+            lambda: any(node.client.info("replication").get("master_link_status") == "up" for node in (old, new)),
+            "either node to follow the other",
+            ignoring=(RedisConnectionError,),
+        )
 
     def reshard(self):
         target = self.any_primary()
