@@ -1,13 +1,13 @@
 #include "common/mysql/connection.h"
 
 #include <fcntl.h>
-#include <mysql.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/config/reader.h"
 #include "common/log.h"
+#include "common/mysql/handle.h"
 #include "common/mysql/tls.h"
 #include "common/thread.h"
 
@@ -22,7 +22,6 @@ enum {
 enum {
     ERROR_WRONG_VALUE = 1231,
     ERROR_NO_SAVEPOINT = 1305,
-    ERROR_PACKET_TOO_LARGE = 2020,
     ERROR_SSL_CONNECTION = 2026,
     ERROR_SECURE_TRANSPORT_REQUIRED = 3159,
     ERROR_PROXYSQL_FIRST = 9000,
@@ -41,9 +40,6 @@ struct mysql_connection {
     unsigned error_code;
     int time_zone_offset;
     unsigned long largest_packet;
-#ifndef LIBMARIADB
-    MYSQL_RPL dump;
-#endif
 
     GMutex lock; /* guards the rest, which mysql_connection_interrupt uses */
     int socket;  /* our own descriptor, since the library closes its one whenever it likes; -1 while closed */
@@ -110,8 +106,8 @@ void mysql_connection_interrupt(struct mysql_connection *connection)
         shutdown(connection->socket, SHUT_RDWR);
 }
 
-static bool fail_closed(struct mysql_connection *connection, enum mysql_failure failure, const char *reason,
-                        struct error *error)
+bool mysql_connection_fail_closed(struct mysql_connection *connection, enum mysql_failure failure,
+                                  const char *reason, struct error *error)
 {
     connection->failure = failure;
     connection->error_code = 0;
@@ -121,11 +117,12 @@ static bool fail_closed(struct mysql_connection *connection, enum mysql_failure 
 
 static bool fail_read_only(struct mysql_connection *connection, struct error *error)
 {
-    return fail_closed(connection, MYSQL_FAILURE_READ_ONLY,
-                       "the server is read-only, and mysql.url must lead to the primary", error);
+    return mysql_connection_fail_closed(connection, MYSQL_FAILURE_READ_ONLY,
+                                        "the server is read-only, and mysql.url must lead to the primary",
+                                        error);
 }
 
-static bool fail(struct mysql_connection *connection, struct error *error)
+bool mysql_connection_fail(struct mysql_connection *connection, struct error *error)
 {
     unsigned code = connection->error_code = mysql_errno(connection->handle);
     connection->failure = mysql_failure_classify(code, mysql_sqlstate(connection->handle));
@@ -155,7 +152,7 @@ static bool exchange(struct mysql_connection *connection, struct text sql, GArra
     int status = mysql_real_query(handle, sql.data, sql.size) == 0 ? 0 : 1;
     while (status == 0)
         status = mysql_result_read(handle, results, arena) ? mysql_next_result(handle) : 1;
-    return status < 0 || fail(connection, error);
+    return status < 0 || mysql_connection_fail(connection, error);
 }
 
 /* Keeps the last statement's result. */
@@ -211,10 +208,10 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
     const struct url *url = &connection->settings->url;
     connection->server.is_behind_proxysql = false;
     if (!watch_socket(connection))
-        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
+        return mysql_connection_fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
     MYSQL *handle = connection->handle = mysql_init(NULL);
     if (!handle)
-        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "out of memory", error);
+        return mysql_connection_fail_closed(connection, MYSQL_FAILURE_CONNECTION, "out of memory", error);
     choose_options(handle, connection->settings, connection->largest_packet);
     g_autofree char *password = config_current_password(url->password_file, url->password);
     mysql_tls_begin_login(handle, connection->settings);
@@ -223,15 +220,16 @@ static bool log_in(struct mysql_connection *connection, struct error *error)
                                     CLIENT_MULTI_STATEMENTS | CLIENT_FOUND_ROWS);
     mysql_tls_end_login();
     if (!is_in)
-        return fail(connection, error);
+        return mysql_connection_fail(connection, error);
     if (mysql_settings_tls_mode(connection->settings) >= MYSQL_TLS_REQUIRED &&
         !mysql_get_ssl_cipher(handle)) {
-        fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server does not offer TLS", error);
+        mysql_connection_fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server does not offer TLS",
+                                     error);
         error->code = ERROR_TLS;
         return false;
     }
     return watch_socket(connection) ||
-           fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
+           mysql_connection_fail_closed(connection, MYSQL_FAILURE_CONNECTION, "interrupted", error);
 }
 
 static bool identify_server(struct mysql_connection *connection, struct error *error)
@@ -277,6 +275,11 @@ struct mysql_connection *mysql_connection_start(const struct mysql_settings *set
     struct mysql_connection *connection =
         ARENA_ADOPT(arena, mysql_connection_new(settings), mysql_connection_free);
     return mysql_connection_open(connection, error) ? connection : NULL;
+}
+
+MYSQL *mysql_connection_handle(const struct mysql_connection *connection)
+{
+    return connection->handle;
 }
 
 bool mysql_connection_is_open(const struct mysql_connection *connection)
@@ -343,16 +346,16 @@ static bool set_autocommit(struct mysql_connection *connection, bool is_on, stru
     struct mysql_result setting;
     return ask(connection, MYSQL_SQL_UNROUTED "SELECT @@autocommit", &setting, &arena, error) &&
            (mysql_result_integer(&setting, 0, 0) == is_on ||
-            fail_closed(connection, MYSQL_FAILURE_CONNECTION,
-                        "ProxySQL changed the session's autocommit setting", error));
+            mysql_connection_fail_closed(connection, MYSQL_FAILURE_CONNECTION,
+                                         "ProxySQL changed the session's autocommit setting", error));
 }
 
 /* Before a request that is not part of an open transaction. */
 static bool make_ready(struct mysql_connection *connection, bool begins, struct error *error)
 {
     if (connection->role != MYSQL_ROLE_ANY && has_primary_moved(connection))
-        return fail_closed(connection, MYSQL_FAILURE_READ_ONLY, "its address now leads to another primary",
-                           error);
+        return mysql_connection_fail_closed(connection, MYSQL_FAILURE_READ_ONLY,
+                                            "its address now leads to another primary", error);
     /* Beginning a transaction would commit one that was left open. */
     return (!connection->is_in_transaction ||
             exchange(connection, TEXT(MYSQL_SQL_ROLLBACK), NULL, NULL, error)) &&
@@ -376,7 +379,8 @@ bool mysql_connection_send(struct mysql_connection *connection, struct text sql,
                            struct arena *arena, struct error *error)
 {
     if (!connection->handle)
-        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the connection to MySQL is closed", error);
+        return mysql_connection_fail_closed(connection, MYSQL_FAILURE_CONNECTION,
+                                            "the connection to MySQL is closed", error);
     bool needs_primary =
         connection->role >= MYSQL_ROLE_PRIMARY ||
         (connection->role == MYSQL_ROLE_PRIMARY_PREFERRED && !connection->server.is_read_only);
@@ -444,67 +448,4 @@ bool mysql_connection_set_time_zone(struct mysql_connection *connection, int off
 void mysql_connection_limit_packets(struct mysql_connection *connection, size_t most_bytes)
 {
     connection->largest_packet = most_bytes;
-}
-
-#ifdef LIBMARIADB
-/* Its mariadb_rpl_fetch ends at events that it doesn't know, so the packets are sent and read bare. */
-static bool send_dump(struct mysql_connection *connection, const char *file, uint32_t position,
-                      uint16_t flags, uint32_t server_id)
-{
-    g_autoptr(GString) body = g_string_new(NULL);
-    g_string_append_len(body, (const char *)&(uint32_t){GUINT32_TO_LE(position)}, sizeof position);
-    g_string_append_len(body, (const char *)&(uint16_t){GUINT16_TO_LE(flags)}, sizeof flags);
-    g_string_append_len(body, (const char *)&(uint32_t){GUINT32_TO_LE(server_id)}, sizeof server_id);
-    g_string_append(body, file);
-    MYSQL *handle = connection->handle;
-    return handle->methods->db_command(handle, COM_BINLOG_DUMP, body->str, body->len, true, NULL) == 0;
-}
-
-static bool read_packet(struct mysql_connection *connection, struct text *packet)
-{
-    packet->size = mysql_net_read_packet(connection->handle);
-    packet->data = (const char *)connection->handle->net.read_pos;
-    /* It reports a packet over the limit as a lost connection, but with another value here. */
-    if (packet->size == packet_error && connection->handle->net.error == 1)
-        connection->handle->net.last_errno = ERROR_PACKET_TOO_LARGE;
-    return packet->size != packet_error;
-}
-#else
-static bool send_dump(struct mysql_connection *connection, const char *file, uint32_t position,
-                      uint16_t flags, uint32_t server_id)
-{
-    connection->dump =
-        (MYSQL_RPL){.file_name = file, .start_position = position, .server_id = server_id, .flags = flags};
-    return mysql_binlog_open(connection->handle, &connection->dump) == 0;
-}
-
-static bool read_packet(struct mysql_connection *connection, struct text *packet)
-{
-    bool is_read = mysql_binlog_fetch(connection->handle, &connection->dump) == 0;
-    *packet = (struct text){(const char *)connection->dump.buffer, connection->dump.size};
-    return is_read;
-}
-#endif
-
-bool mysql_connection_start_dump(struct mysql_connection *connection, const char *file, uint32_t position,
-                                 uint32_t server_id, struct error *error)
-{
-    enum { SEND_ANNOTATIONS = 2 }; /* or MariaDB would leave holes between the events */
-    return send_dump(connection, file, position, connection->server.is_mariadb ? SEND_ANNOTATIONS : 0,
-                     server_id) ||
-           fail(connection, error);
-}
-
-bool mysql_connection_read_event(struct mysql_connection *connection, struct text *event, struct error *error)
-{
-    struct text packet;
-    if (!read_packet(connection, &packet)) {
-        fail(connection, error);
-        mysql_connection_close(connection);
-        return false;
-    }
-    if (packet.size == 0 || packet.data[0] != 0)
-        return fail_closed(connection, MYSQL_FAILURE_CONNECTION, "the server has ended the dump", error);
-    *event = (struct text){packet.data + 1, packet.size - 1};
-    return true;
 }

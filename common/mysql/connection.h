@@ -72,10 +72,3 @@ MUST_CHECK bool mysql_connection_send(struct mysql_connection *connection, struc
 
 /* Makes it fail on any packet that is larger. Call it while it is closed. */
 void mysql_connection_limit_packets(struct mysql_connection *connection, size_t most_bytes);
-
-/* Asks for the binlog from that place on, as a replica with this id. It then takes no more statements. */
-MUST_CHECK bool mysql_connection_start_dump(struct mysql_connection *connection, const char *file,
-                                            uint32_t position, uint32_t server_id, struct error *error);
-/* Waits for the next event, which lasts until the next call. A failure closes the connection. */
-MUST_CHECK bool mysql_connection_read_event(struct mysql_connection *connection, struct text *event,
-                                            struct error *error);

@@ -2,6 +2,7 @@
 #include "tests/simulation/binlog/connection.h"
 
 #include "common/mysql/catalog.h"
+#include "common/mysql/dump.h"
 #include "tests/simulation/binlog/primary.h"
 #include "tests/simulation/cache/trial.h"
 #include "worker/sources/binlog/server.h"
@@ -171,8 +172,8 @@ bool mysql_catalog_read_columns(struct mysql_connection *connection, const char 
     return travel(connection, error);
 }
 
-bool mysql_connection_start_dump(struct mysql_connection *connection, const char *file, uint32_t position,
-                                 uint32_t server_id, struct error *error)
+bool mysql_dump_start(struct mysql_connection *connection, const char *file, uint32_t position,
+                      uint32_t server_id, struct error *error)
 {
     (void)server_id;
     if (!travel(connection, error))
@@ -209,7 +210,7 @@ static bool send_event(struct mysql_connection *connection, struct text *bytes, 
     return is_at_event || fail_with(connection, ERROR_CANNOT_SEND, error);
 }
 
-bool mysql_connection_read_event(struct mysql_connection *connection, struct text *event, struct error *error)
+bool mysql_dump_read_event(struct mysql_connection *connection, struct text *event, struct error *error)
 {
     for (int64_t heartbeat_ms = time_now_ms + HEARTBEAT_MS;
          connection->stage == SENDS_EVENTS && connection->next == primary.count &&

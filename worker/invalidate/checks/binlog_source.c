@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "common/mysql/dump.h"
 #include "common/redis/batch.h"
 #include "worker/sources/binlog/binlog_source.h"
 #include "worker/sources/binlog/server.h"
@@ -13,7 +14,7 @@ static bool try_dump(struct binlog_server *server, struct error *error)
 {
     struct text event;
     return binlog_server_start_dump(server, server->files[server->file_count - 1].start, error) &&
-           mysql_connection_read_event(server->dump, &event, error);
+           mysql_dump_read_event(server->dump, &event, error);
 }
 
 static void check_dump(const struct configuration *configuration, struct findings *findings)

@@ -2,6 +2,7 @@
 
 #include "common/backoff.h"
 #include "common/clock.h"
+#include "common/mysql/dump.h"
 #include "common/sql/name.h"
 #include "worker/rules/rule.h"
 
@@ -201,7 +202,7 @@ static bool read_dump(struct dump_reader *reader, struct error *error)
 {
     struct scanner *scanner = &reader->scanner;
     int64_t reported_offset = -1;
-    for (struct text bytes; mysql_connection_read_event(reader->server->dump, &bytes, error);) {
+    for (struct text bytes; mysql_dump_read_event(reader->server->dump, &bytes, error);) {
         enum scan_result result = scanner_take(scanner, bytes, error);
         bool has_moved = scanner->place.offset != reported_offset;
         /* The clock is dear beside a small event, so it is read only between transactions and when idle. */
@@ -221,9 +222,9 @@ static bool read_dump(struct dump_reader *reader, struct error *error)
             return result == SCAN_NEEDS_HISTORY ? look_back(reader, error)
                                                 : result == SCAN_DAMAGED && meet_refusal(reader, error);
     }
-    if (binlog_server_met_large_event(reader->server))
+    if (mysql_dump_met_large_event(reader->server->dump))
         return skip_large_event(reader, error);
-    return binlog_server_cannot_send(reader->server) && meet_refusal(reader, error);
+    return mysql_dump_cannot_be_sent(reader->server->dump) && meet_refusal(reader, error);
 }
 
 void binlog_reader_run(struct binlog_server *server, const struct binlog_reading *reading,

@@ -3,10 +3,10 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "common/mysql/dump.h"
 
 /* Heartbeats come every second, so this much silence means a lost server. */
 enum { LONGEST_TIMEOUT_MS = 5000 };
-enum { ERROR_PACKET_TOO_LARGE = 1153, ERROR_CANNOT_SEND = 1236, ERROR_CLIENT_PACKET_TOO_LARGE = 2020 };
 
 void binlog_server_init(struct binlog_server *server, const struct configuration *configuration,
                         bool follows_primary)
@@ -186,18 +186,18 @@ bool binlog_server_start_dump(struct binlog_server *server, int64_t offset, stru
                "@slave_uuid = %t, @replica_uuid = %t, @mariadb_slave_capability = 4, "
                "SESSION net_write_timeout = 600",
                uuid, uuid) &&
-           mysql_connection_start_dump(server->dump, file->name, binlog_position_of(offset),
-                                       g_random_int() | UINT32_C(1) << 31, error);
+           mysql_dump_start(server->dump, file->name, binlog_position_of(offset),
+                            g_random_int() | UINT32_C(1) << 31, error);
 }
 
 static bool read_event(struct binlog_server *server, struct binlog_cursor *cursor, struct binlog_event *event,
                        bool *is_damaged, struct error *error)
 {
     struct text bytes;
-    bool is_sent = mysql_connection_read_event(server->dump, &bytes, error);
+    bool is_sent = mysql_dump_read_event(server->dump, &bytes, error);
     bool is_read = is_sent && binlog_cursor_read(cursor, bytes, event, error);
-    *is_damaged =
-        !is_read && (is_sent || binlog_server_cannot_send(server) || binlog_server_met_large_event(server));
+    *is_damaged = !is_read && (is_sent || mysql_dump_cannot_be_sent(server->dump) ||
+                               mysql_dump_met_large_event(server->dump));
     return is_read;
 }
 
@@ -296,15 +296,4 @@ bool binlog_server_skip_event(struct binlog_server *server, int64_t *offset, str
     *offset = file->end;
     return (next.row_count == 0 || read_offset(&next, 0, offset, error)) &&
            (*offset > start || error_set(error, "the server doesn't say where an event ends"));
-}
-
-bool binlog_server_met_large_event(const struct binlog_server *server)
-{
-    unsigned code = mysql_connection_error_code(server->dump);
-    return code == ERROR_PACKET_TOO_LARGE || code == ERROR_CLIENT_PACKET_TOO_LARGE;
-}
-
-bool binlog_server_cannot_send(const struct binlog_server *server)
-{
-    return mysql_connection_error_code(server->dump) == ERROR_CANNOT_SEND;
 }

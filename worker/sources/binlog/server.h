@@ -62,7 +62,3 @@ MUST_CHECK bool binlog_server_measure_event_before(struct binlog_server *server,
                                                    uint32_t *size, struct error *error);
 /* The offset after the event that starts at this one. */
 MUST_CHECK bool binlog_server_skip_event(struct binlog_server *server, int64_t *offset, struct error *error);
-
-/* After a failure of `dump`. */
-bool binlog_server_met_large_event(const struct binlog_server *server);
-bool binlog_server_cannot_send(const struct binlog_server *server);
