@@ -12,11 +12,18 @@ static bool add_column(struct template_columns *columns, struct template_part *p
         [FILTER_HEX] = VALUE_USE_BYTES,     [FILTER_UUID] = VALUE_USE_UUID,
         [FILTER_MD5] = VALUE_USE_TEXT,      [FILTER_DATE] = VALUE_USE_DATE,
     };
-    struct template_column column = {part->text,
-                                     part->filter_count > 0 ? uses[part->filters[0].kind] : VALUE_USE_TEXT};
+    for (part->column = 0; part->column < columns->found_count; part->column++) {
+        if (name_equal(columns->found[part->column], part->text)) {
+            part->kind = PART_FOUND;
+            return true;
+        }
+    }
+    struct template_column column = {part->text, VALUE_USE_TEXT, columns->zone};
+    if (part->filter_count > 0)
+        column = (struct template_column){part->text, uses[part->filters[0].kind], NULL};
     for (part->column = 0; part->column < columns->count; part->column++) {
         const struct template_column *known = &columns->items[part->column];
-        if (known->use == column.use && name_equal(known->name, column.name))
+        if (known->use == column.use && known->zone == column.zone && name_equal(known->name, column.name))
             return true;
     }
     if (columns->count == TEMPLATE_MOST_COLUMNS)
@@ -111,6 +118,7 @@ static bool read_parts(struct template_columns *columns, struct key_template *te
         if (part->kind == PART_COLUMN)
             template->columns |= UINT64_C(1) << part->column;
         template->uses_copy |= part->kind == PART_COPY;
+        template->uses_lookup |= part->kind == PART_FOUND;
     }
     size_t size = template->part_count * sizeof *parts;
     template->parts = memcpy(arena_allocate(arena, size), parts, size);
@@ -142,6 +150,9 @@ bool template_render_part(const struct template_part *part, const struct templat
         return true;
     case PART_COLUMN:
         *text = input->values[part->column];
+        break;
+    case PART_FOUND:
+        *text = input->found[part->column];
         break;
     case PART_DATABASE:
         *text = input->database;

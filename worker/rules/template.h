@@ -15,20 +15,25 @@ enum {
 struct template_column {
     struct text name;
     enum value_use use;
+    GTimeZone *zone; /* in which a TIMESTAMP is written; NULL for the application's */
 };
 
 /* The columns that a group of templates uses, so that each is read once for all of them. Start from zero. */
 struct template_columns {
     struct template_column *items;
     size_t count;
+    GTimeZone *zone; /* for the columns being added, unless they have a filter */
+    /* The columns of a lookup's rows, which hide those of the changed row that have the same names. */
+    const struct text *found;
+    size_t found_count;
 };
 
-enum template_part_kind { PART_LITERAL, PART_COLUMN, PART_DATABASE, PART_TABLE, PART_COPY };
+enum template_part_kind { PART_LITERAL, PART_COLUMN, PART_FOUND, PART_DATABASE, PART_TABLE, PART_COPY };
 
 struct template_part {
     enum template_part_kind kind;
     struct text text; /* the literal, or the placeholder's name */
-    size_t column;    /* its index among the template_columns */
+    size_t column;    /* its index among the template_columns' items, or among the found ones */
     const struct filter *filters;
     size_t filter_count;
 };
@@ -38,7 +43,7 @@ struct key_template {
     const struct template_part *parts;
     size_t part_count;
     uint64_t columns; /* a bit for each one used */
-    bool uses_copy;
+    bool uses_copy, uses_lookup;
 };
 
 /* Adds the columns that it uses to `columns`. Everything is allocated from the arena. */
@@ -50,6 +55,7 @@ bool template_check(const char *source, struct error *error);
 
 struct template_input {
     const struct text *values; /* for each of the template_columns, as MySQL prints it; no `data` for NULL */
+    const struct text *found;  /* the same for a row of the lookup */
     const char *null_as;       /* or NULL */
     struct text database, table;
     struct text copy;

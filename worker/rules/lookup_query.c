@@ -1,0 +1,184 @@
+#include "worker/rules/lookup_query.h"
+
+#include "common/sql/name.h"
+#include "common/sql/time_zone.h"
+#include "worker/changes/sql_lexer.h"
+
+/* The SQL with a question mark for each placeholder. */
+struct outline {
+    struct text sql;
+    const char *marks[TEMPLATE_MOST_PARTS]; /* by part; NULL for a literal */
+    size_t part_count;
+};
+
+static struct outline make_outline(const struct key_template *template, struct arena *arena)
+{
+    struct outline outline = {.part_count = template->part_count};
+    char *start = arena_allocate(arena, strlen(template->source));
+    char *out = start;
+    for (size_t i = 0; i < template->part_count; i++) {
+        const struct template_part *part = &template->parts[i];
+        if (part->kind == PART_LITERAL) {
+            out = mempcpy(out, part->text.data, part->text.size);
+        } else {
+            outline.marks[i] = out + 1;
+            out = mempcpy(out, " ? ", 3);
+        }
+    }
+    outline.sql = (struct text){start, (size_t)(out - start)};
+    return outline;
+}
+
+/* -1 unless the token is a placeholder. */
+static int part_at(const struct outline *outline, const struct sql_statement *statement)
+{
+    for (size_t i = 0; i < outline->part_count; i++) {
+        if (outline->marks[i] == statement->token.data)
+            return (int)i;
+    }
+    return -1;
+}
+
+/* Within quotes or a comment, a value's own quotes would end them, and the value would be read as SQL. */
+static bool check_tokens(const struct outline *outline, struct arena *arena, struct error *error)
+{
+    if (memmem(outline->sql.data, outline->sql.size, "/*!", 3) ||
+        memmem(outline->sql.data, outline->sql.size, "/*M!", 4))
+        return error_set(error, "it can't have a comment that MySQL may run, such as /*! ... */");
+    size_t unseen = 0;
+    for (size_t i = 0; i < outline->part_count; i++)
+        unseen += outline->marks[i] != NULL;
+    int depth = 0;
+    struct sql_statement statement = {.arena = arena};
+    for (sql_begin(&statement, outline->sql); statement.kind != TOKEN_END && depth >= 0;
+         sql_advance(&statement)) {
+        depth += sql_is_at(&statement, "(") - sql_is_at(&statement, ")");
+        if (part_at(outline, &statement) >= 0)
+            unseen--;
+        else if (sql_is_at(&statement, "?"))
+            return error_set(error, "write the row's column in braces, such as {id}, in place of the ?");
+        else if (sql_is_at(&statement, ";"))
+            return error_set(error, "it must be one statement");
+        else if (SQL_IS_AT_ANY(&statement, "INTO", "UPDATE", "LOCK"))
+            return error_set(error, "it may only read, so it can't have %.*s", TEXT_FORMAT(statement.token));
+    }
+    if (unseen > 0)
+        return error_set(error, "a placeholder stands in quotes or in a comment; write it bare, as in "
+                                "`name = {name}`, or use CONCAT to join it to text");
+    return depth == 0 || error_set(error, "its brackets don't match");
+}
+
+static bool is_name(const struct sql_statement *statement)
+{
+    return statement->kind == TOKEN_WORD || statement->kind == TOKEN_QUOTED_NAME;
+}
+
+static bool is_at_end_of_column(const struct sql_statement *statement)
+{
+    return statement->kind == TOKEN_END || SQL_IS_AT_ANY(statement, ",", "FROM", "WHERE", "UNION");
+}
+
+/* Passes one entry of the select list. Its name is its last word, unless that ends a computation. */
+static bool read_column(struct sql_statement *statement, struct template_columns *columns, struct text *names,
+                        bool *has_calls, struct error *error)
+{
+    struct sql_statement last = {0}, before = {0};
+    for (; !is_at_end_of_column(statement); sql_skip_term(statement)) {
+        *has_calls |= sql_is_at(statement, "(");
+        before = last;
+        last = *statement;
+    }
+    bool is_alias =
+        before.kind != TOKEN_OTHER || SQL_IS_AT_ANY(&before, ".", "(", "?") || before.token.data[0] == '\'';
+    struct text name;
+    if (sql_is_at(&last, "*"))
+        return error_set(error, "name the columns that the templates use, in place of the *");
+    if (!is_alias || !sql_read_name(&last, &name))
+        return error_set(error, "give column %zu a name, with AS", columns->found_count + 1);
+    for (size_t i = 0; i < columns->found_count; i++) {
+        if (name_equal(names[i], name))
+            return error_set(error, "two columns are named %.*s; rename one with AS", TEXT_FORMAT(name));
+    }
+    if (columns->found_count == TEMPLATE_MOST_COLUMNS)
+        return error_set(error, "it can select at most %d columns", TEMPLATE_MOST_COLUMNS);
+    names[columns->found_count++] = name;
+    return true;
+}
+
+/* Passes `column = placeholder` if that is the whole of a condition, and returns the part. */
+static int read_equality(struct sql_statement *statement, const struct outline *outline)
+{
+    do {
+        if (!is_name(statement))
+            return LOOKUP_UNBATCHED;
+        sql_advance(statement);
+    } while (sql_accept(statement, "."));
+    const char *sign = statement->token.data;
+    if (!sql_accept(statement, "="))
+        return LOOKUP_UNBATCHED;
+    int part = part_at(outline, statement);
+    if (part < 0 || text_trim((struct text){sign, (size_t)(statement->token.data - sign)}).size > 1)
+        return LOOKUP_UNBATCHED;
+    sql_advance(statement);
+    return statement->kind == TOKEN_END || SQL_IS_AT_ANY(statement, "AND", "ORDER") ? part : LOOKUP_UNBATCHED;
+}
+
+/* The rows for a list of values must be the rows for each value, put together. That holds for a condition
+ * that every row has to meet, unless something then counts, groups or ranks the rows. Of several such
+ * conditions, the last usually has the most values. */
+static int find_batched_part(struct sql_statement *statement, const struct outline *outline)
+{
+    int part = LOOKUP_UNBATCHED;
+    for (bool is_in_where = false; statement->kind != TOKEN_END;) {
+        if (SQL_IS_AT_ANY(statement, "OR", "XOR", "|", "BETWEEN", "CASE", ":", "GROUP", "HAVING", "WINDOW",
+                          "QUALIFY", "LIMIT", "OFFSET", "FETCH", "ROWNUM", "UNION", "EXCEPT", "INTERSECT"))
+            return LOOKUP_UNBATCHED;
+        is_in_where |= sql_is_at(statement, "WHERE");
+        bool starts_condition = is_in_where && SQL_IS_AT_ANY(statement, "WHERE", "AND");
+        sql_skip_term(statement);
+        struct sql_statement condition = *statement;
+        int found = starts_condition ? read_equality(&condition, outline) : LOOKUP_UNBATCHED;
+        part = MAX(part, found);
+    }
+    return part;
+}
+
+static bool read_select(const struct outline *outline, struct template_columns *columns,
+                        struct lookup_query *query, struct arena *arena, struct error *error)
+{
+    struct sql_statement statement = {.arena = arena};
+    sql_begin(&statement, outline->sql);
+    if (sql_is_at(&statement, "WITH")) {
+        while (statement.kind != TOKEN_END && !sql_is_at(&statement, "SELECT"))
+            sql_skip_term(&statement);
+    }
+    if (!sql_accept(&statement, "SELECT"))
+        return error_set(error, "it must start with SELECT or WITH");
+    while (SQL_IS_AT_ANY(&statement, "ALL", "DISTINCT", "DISTINCTROW", "STRAIGHT_JOIN"))
+        sql_advance(&statement);
+    struct text *names = ARENA_NEW(arena, struct text, TEMPLATE_MOST_COLUMNS);
+    columns->found = names;
+    bool has_calls = false; /* any function may be an aggregate */
+    do {
+        if (!read_column(&statement, columns, names, &has_calls, error))
+            return false;
+    } while (sql_accept(&statement, ","));
+    query->batched_part = has_calls ? LOOKUP_UNBATCHED : find_batched_part(&statement, outline);
+    return true;
+}
+
+bool lookup_query_compile(const char *source, struct template_columns *columns, struct lookup_query *query,
+                          struct arena *arena, struct error *error)
+{
+    struct text trimmed = text_trim(text_from(source));
+    trimmed.size -= trimmed.size > 0 && trimmed.data[trimmed.size - 1] == ';';
+    columns->zone = time_zone_load("UTC", arena); /* that of the worker's sessions */
+    bool is_valid = template_compile(arena_copy(arena, trimmed).data, columns, &query->sql, arena, error);
+    columns->zone = NULL;
+    if (!is_valid)
+        return false;
+    if (query->sql.uses_copy)
+        return error_set(error, "{@copy} belongs in a key");
+    const struct outline outline = make_outline(&query->sql, arena);
+    return check_tokens(&outline, arena, error) && read_select(&outline, columns, query, arena, error);
+}

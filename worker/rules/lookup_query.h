@@ -1,0 +1,18 @@
+#pragma once
+
+#include "worker/rules/template.h"
+
+/* A rule's `lookup`, compiled. Only as much of the SELECT is understood as it takes to name its columns, to
+ * keep values out of its text, and to ask for many values at once. */
+
+enum { LOOKUP_UNBATCHED = -1 };
+
+struct lookup_query {
+    struct key_template sql;
+    /* The part for which `column = value` can become `column IN (values)`, or LOOKUP_UNBATCHED. */
+    int batched_part;
+};
+
+/* Adds its placeholders to `columns`, and gives that the names of its own columns for the templates. */
+MUST_CHECK bool lookup_query_compile(const char *source, struct template_columns *columns,
+                                     struct lookup_query *query, struct arena *arena, struct error *error);
