@@ -18,7 +18,7 @@ from bench.rig import Rig, Workload
 from stack import Debezium
 from stack.sql_client import PASSWORD, USER
 
-_ROWS = 300_000
+_ROWS = 1_200_000  # so many that second deletes run beside the first
 _STRIDE = 1_000_003  # a prime, so that its multiples visit every row once, out of order
 _ROWS_PER_CALL = 20_000
 _WARM_UP_SECONDS = 8
@@ -101,7 +101,7 @@ class _Path:
 
 @contextmanager
 def _ours(rig: Rig, _oldest_file: str) -> Iterator[int]:
-    invalidate = {"binlog": True, "rules": [events.RULE]}
+    invalidate = {"binlog": True, "start_from": "earliest", "rules": [events.RULE]}
     with rig.worker({"redis": {"url": rig.redis.url}, "mysql": {"url": rig.shop.url}, "invalidate": invalidate}) as one:
         yield one.pid
 

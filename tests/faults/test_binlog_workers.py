@@ -64,6 +64,29 @@ def test_either_copy_of_the_position_is_enough(shop, start_worker, lost):
     shop.expect_exact(worker.start(), keys)
 
 
+@pytest.mark.parametrize("neighbour", [False, True], ids=["alone", "beside_another_worker"])
+def test_a_position_that_is_lost_altogether_is_made_up_for_by_a_sweep(shop, server, start_worker, neighbour):
+    config = shop.settings()
+    del config["invalidate"]["start_from"]
+    worker = start_worker(config)
+    wait_gone(shop.client, [DECOY])
+    wait_done(worker, server)
+    worker.stop()
+    fill(shop.client, [DECOY])
+    shop.expect_exact(worker.start())
+    worker.stop()
+    lose_state_dir(worker)
+    shop.client.delete(*shop.client.keys("cachewarden:*"))
+    keys = shop.make_stale()
+    purge(server)
+    if neighbour:
+        start_worker(shop.settings(rules=[shop.rules[0] | {"keys": ["slug:{slug}"]}]))
+        wait_until(lambda: shop.client.hlen(CHECKPOINTS) == 2, "its lease and checkpoint")
+    worker.start()
+    wait_gone(shop.client, keys)
+    assert binlog_status(worker)["gaps"] == 0  # or each first start would raise the alert
+
+
 def test_a_position_that_cannot_be_read_is_made_up_for_by_a_sweep(shop, start_worker):
     worker = start_worker(shop.settings())
     shop.expect_exact(worker)

@@ -84,7 +84,7 @@ static void disturb(void)
         primary_purge();
 }
 
-/* With no position at all, a start is the first, and owes nothing for what the binlog no longer has. */
+/* With start_from, a start with no position owes nothing for what the binlog no longer has. */
 static void await_first_position(void)
 {
     if (allowed_faults & LOSSES_OF_HASH)
@@ -115,13 +115,14 @@ static void run_schedule(void)
     for (int earlier = pick(8); earlier > 0; earlier--)
         primary_change_rows(0);
     stores_begin(on_stored);
-    bool starts_at_end = !has_topic && chance(30);
+    bool starts_at_end = !has_topic && chance(30), sweeps_first = !has_topic && !starts_at_end && chance(20);
     trial_begin(has_topic ? "kafka: {brokers: kafka}\n" : "",
-                has_topic       ? "binlog: true\n  change_topics: [" TOPIC "]"
+                has_topic       ? "binlog: true\n  start_from: earliest\n  change_topics: [" TOPIC "]"
                 : starts_at_end ? "binlog: true\n  start_from: latest"
-                                : "binlog: true",
+                : sweeps_first  ? "binlog: true"
+                                : "binlog: true\n  start_from: earliest",
                 false);
-    if (starts_at_end || allowed_faults & LOSSES_OF_LOG)
+    if (starts_at_end || (!sweeps_first && allowed_faults & LOSSES_OF_LOG))
         await_first_position();
     disturb(); /* while the position is still the first */
     trial_run_faults(disturb);

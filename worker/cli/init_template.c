@@ -145,8 +145,10 @@ static void append_source(const struct init_template *init_template, GString *ou
         g_string_append(
             out, "  # Changes come straight from MySQL's binlog. `cachewarden setup-sql` prints the grants.\n"
                  "  binlog: true\n"
-                 "  # How far back the first start reads. Later starts go on where the last one stopped.\n"
-                 "  start_from: 15m\n");
+                 "  # A start with no stored position, such as the first, slowly deletes all the keys of the "
+                 "rules.\n"
+                 "  # This spares them, but leaves stale keys if the position is ever lost.\n"
+                 "  # start_from: latest\n");
     if (init_template->brokers)
         g_string_append(out, "  # Where applications ask for keys to be deleted. Create the topic first.\n"
                              "  # message_topics: [cache.delete]\n");

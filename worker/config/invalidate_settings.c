@@ -72,7 +72,8 @@ static bool finish(void *object, struct arena *arena, struct error *error)
         for (size_t i = 0; i < lists[list].count; i++)
             settings->topics.items[settings->topics.count++] = lists[list].items[i];
     }
-    return kafka_parse_start(settings->start_from, &settings->start, error) &&
+    settings->start = KAFKA_START_EARLIEST;
+    return (!settings->start_from || kafka_parse_start(settings->start_from, &settings->start, error)) &&
            parse_replicas(settings, arena, error);
 }
 
@@ -82,11 +83,12 @@ static const struct setting settings[] = {
     {FIELD(NULL, SETTING_INLINE, rules), .section = &rule_settings_section},
     {FIELD("binlog", SETTING_SECTION, binlog), .section = &binlog_section, .is_switch = true,
      .help = "Reads changes straight from the binlog of `mysql`. Write `binlog: true`, or these settings."},
-    {FIELD("start_from", SETTING_STRING, start_from), .fallback = "earliest",
+    {FIELD("start_from", SETTING_STRING, start_from),
      .help =
          "Where a partition or a binlog with no stored position starts: `earliest`, `latest`, a time such as "
          "`2026-03-01T08:00:00Z`, or an age such as `1h`. It applies once, to the partitions that exist "
-         "at the first start."},
+         "at the first start. Without it, a partition starts at `earliest`, and the binlog starts at its end "
+         "with a sweep of the rules' keys."},
     {FIELD("max_deletes_per_second", SETTING_INTEGER, max_deletes_per_second), .fallback = "0",
      .help =
          "Caps this instance's first deletes, so that a bulk update can't empty the cache at once. Keys then "

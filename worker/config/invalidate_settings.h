@@ -18,7 +18,7 @@ struct binlog_settings {
 struct invalidate_settings {
     struct rule_settings rules;
     struct binlog_settings *binlog; /* NULL unless it is read */
-    const char *start_from;
+    const char *start_from;         /* NULL if it is left out */
     int64_t max_deletes_per_second;
     int64_t sweep_keys_per_second;
     int64_t paced_sweep_deletes_per_second;

@@ -143,6 +143,30 @@ def test_dead_letters_are_listed_retried_and_dropped_by_their_own_rules(
     assert redis.client.xlen(LETTERS) == 0
 
 
+def test_workers_on_one_table_leave_each_others_dead_letters_alone(products, redis, start_worker, cachewarden):
+    def config(key):
+        return products.config(redis, rules=[products.rules[0] | {"keys": [key]}])
+
+    def results(*arguments, key):
+        return cachewarden("dead-letters", *arguments, "--json", config=config(key)).json_lines()
+
+    start_worker(config("slug:{slug}"))
+    worker = start_worker(config("product:{id}"))
+    worker.reload(config("product:{number}"))
+    worker.wait_log("reloaded")
+    products.change([1])
+    wait_until(lambda: results("list", key="product:{number}"), "a dead letter")
+    wait_done(worker, products.database)
+    worker.stop()
+    fill(redis.client, ["product:1"])
+
+    for command in ("retry", "drop"):
+        assert results(command, "--all", key="slug:{slug}") == []
+    assert "--any-rules" in cachewarden("dead-letters", "list", config=config("product:{id}")).stderr
+    assert {each["result"] for each in results("retry", "--all", "--any-rules", key="product:{id}")} == {"retried"}
+    assert not redis.client.exists("product:1") and redis.client.xlen(LETTERS) == 0
+
+
 def test_letters_of_ddl_and_odd_entries(products, mysql, redis, cachewarden):
     def add_ddl(statement, **fields):
         letter = {"format": "1", "key": mysql.name, "value": b"q" + bytes(12) + statement.encode()}

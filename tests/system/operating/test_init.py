@@ -9,6 +9,7 @@ import yaml
 from stack import Debezium, free_port
 from stack.sql_client import PASSWORD
 from support import debezium_event
+from support.binlog import wait_done
 from support.invalidation import fill, wait_gone
 
 TABLES = [
@@ -97,9 +98,11 @@ def test_mysql_and_redis_alone_lead_to_an_evicted_key(sql, redis, cachewarden, s
     assert not re.search("(?i)kafka|topic|debezium", report)
     assert redis.client.keys() == [] and not (tmp_path / "state").exists()
     config = yaml.safe_load(text)
-    assert config["invalidate"]["start_from"] == "15m"
-    config["invalidate"]["start_from"] = "5s"  # the shared server's last minutes hold much of other tests
-    start_worker(config, env=passwords)
+    fill(redis.client, ["products:6", "other:6"])
+    worker = start_worker(config, env=passwords)
+    wait_gone(redis.client, ["products:6"])
+    wait_done(worker, sql)
+    assert redis.client.exists("other:6")
     fill(redis.client, ["products:7"])
     sql.execute("INSERT INTO products (id) VALUES (7)")
     wait_gone(redis.client, ["products:7"])

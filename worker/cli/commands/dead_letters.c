@@ -12,7 +12,7 @@ static struct {
     char *half, *source, *table, *reason, *since, *before;
     gint64 limit;
     int batch_size;
-    gboolean json, dry_run, force, all;
+    gboolean json, dry_run, force, all, any_rules;
 } given = {.batch_size = DEFAULT_BATCH_SIZE};
 
 /* Where letters are kept: in MySQL, in a topic of Kafka, and in a stream of Redis. */
@@ -150,6 +150,7 @@ static enum exit_status run(const struct invocation *invocation, enum letter_act
                              .action = action,
                              .is_dry_run = given.dry_run,
                              .is_forced = given.force,
+                             .takes_any_rules = given.any_rules,
                              .prints_json = given.json,
                              .batch_size = (size_t)given.batch_size};
     struct letter_stores stores = {0};
@@ -194,6 +195,8 @@ static const GOptionEntry options[] = {
     {"table", 0, 0, G_OPTION_ARG_STRING, &given.table,
      "Only writes and binlog changes of this table; * is a wildcard", "NAME"},
     {"reason", 0, 0, G_OPTION_ARG_STRING, &given.reason, "Only those whose reason contains this", "TEXT"},
+    {"any-rules", 0, 0, G_OPTION_ARG_NONE, &given.any_rules,
+     "Also the binlog's letters that other rules made, on a Redis that different workers share", NULL},
     {"since", 0, 0, G_OPTION_ARG_STRING, &given.since, "Only those refused since this time, or this long ago",
      "TIME"},
     {"before", 0, 0, G_OPTION_ARG_STRING, &given.before,

@@ -16,7 +16,8 @@ static bool add_position(const struct configuration *configuration, struct binlo
     if (!binlog_store_find(redis, settings->binlog->state_dir, &reader, &stored, error))
         return false;
     if (stored.saved_ms == 0)
-        return error_set(error, "no position is stored yet, so the next start goes by start_from");
+        return error_set(error, "no position is stored yet, so the next start %s",
+                         settings->start_from ? "goes by start_from" : "sweeps the rules' keys");
     int64_t done = stored.done.offset;
     cJSON_AddNumberToObject(binlog, "file", (double)binlog_file_of(done));
     cJSON_AddNumberToObject(binlog, "position", binlog_position_of(done));

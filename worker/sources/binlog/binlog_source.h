@@ -18,6 +18,9 @@ bool binlog_redo_reader_is_failing(const struct redo_reader *reader, struct erro
 #define BINLOG_DEAD_LETTERS_KEY OWN_KEY_PREFIX "dead-letters"
 struct dead_letters *binlog_dead_letters_new(struct event_base *base,
                                              const struct configuration *configuration);
+/* A letter names the rules under which it was made, since workers with other rules may share the stream. */
+void binlog_dead_letters_reload(struct dead_letters *queue, const struct configuration *configuration);
+uint32_t binlog_dead_letters_owner(const struct configuration *configuration);
 
 /* The names must last as long as the configuration. */
 struct source_follower *binlog_follower_new(const struct configuration *configuration, const char *database,

@@ -24,6 +24,14 @@ struct reader_identity reader_identity_of(uint64_t server, const struct rule_set
     return identity;
 }
 
+uint32_t reader_identity_hash_rules(const struct reader_identity *identity)
+{
+    uint32_t sum = 0;
+    for (size_t i = 0; i < identity->rule_count; i++)
+        sum += identity->rules[i].whole;
+    return sum;
+}
+
 /* The version, the id, the server, the rules, two times, the offset, and then what a commit in Kafka holds.
  */
 void binlog_checkpoint_format(const struct binlog_checkpoint *checkpoint, GString *out)

@@ -28,6 +28,9 @@ struct binlog_checkpoint {
 
 struct reader_identity reader_identity_of(uint64_t server, const struct rule_settings *rules);
 
+/* The same for the same rules on any server. */
+uint32_t reader_identity_hash_rules(const struct reader_identity *identity);
+
 void binlog_checkpoint_format(const struct binlog_checkpoint *checkpoint, GString *out);
 /* False for anything but a checkpoint of a known version. */
 bool binlog_checkpoint_parse(const char *text, struct binlog_checkpoint *checkpoint);

@@ -4,6 +4,7 @@
 #include "common/binlog/event.h"
 #include "common/redis/batch.h"
 #include "worker/sources/binlog/binlog_source.h"
+#include "worker/sources/binlog/checkpoint.h"
 
 /* The stream takes the cache's memory, so it is kept small. `replay` can read a letter's rows again. */
 enum { MOST_BYTES_PER_LETTER = 32 * 1024, MOST_LETTERS_PER_ROUND = 100 };
@@ -17,6 +18,7 @@ struct letter_stream {
     struct event_base *base;
     struct redis_script script;
     struct background_job *job;
+    uint32_t owner;
     GQueue sending;
     /* The job's own while it runs. */
     struct redis_client *redis;
@@ -32,8 +34,10 @@ static void add_letter(struct letter_stream *letters, const struct dead_letter *
     const char *position = arena_format(arena, "%" PRId64 ":%" PRIu32, binlog_file_of(letter->offset),
                                         binlog_position_of(letter->offset));
     redis_batch_add_script(&letters->batch, &letters->script, TEXT(BINLOG_DEAD_LETTERS_KEY),
-                           REDIS_COMMAND(TEXT("format"), TEXT("1"), TEXT("position"), text_from(position),
-                                         TEXT("reason"), text_from(letter->reason), TEXT("effect"),
+                           REDIS_COMMAND(TEXT("format"), TEXT("1"), TEXT("rules"),
+                                         redis_batch_number(&letters->batch, letters->owner),
+                                         TEXT("position"), text_from(position), TEXT("reason"),
+                                         text_from(letter->reason), TEXT("effect"),
                                          text_from(letter->effect ? letter->effect : ""), TEXT("truncated"),
                                          is_cut ? TEXT("1") : TEXT(""), TEXT("key"),
                                          (struct text){letter->key.data ? letter->key.data : "",
@@ -97,7 +101,19 @@ struct dead_letters *binlog_dead_letters_new(struct event_base *base,
     *letters = (struct letter_stream){
         {BINLOG_DEAD_LETTERS_KEY, timer_new(base, send_unsent, letters), .free = free_store},
         base,
+        .owner = binlog_dead_letters_owner(configuration),
         .redis = redis_client_new(configuration->redis)};
     redis_script_init(&letters->script, add_source);
     return &letters->queue;
+}
+
+void binlog_dead_letters_reload(struct dead_letters *queue, const struct configuration *configuration)
+{
+    ((struct letter_stream *)queue)->owner = binlog_dead_letters_owner(configuration);
+}
+
+uint32_t binlog_dead_letters_owner(const struct configuration *configuration)
+{
+    const struct reader_identity reader = reader_identity_of(0, rule_settings_of(configuration));
+    return reader_identity_hash_rules(&reader);
 }

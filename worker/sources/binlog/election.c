@@ -35,7 +35,8 @@ struct election {
     /* The thread's own. Times are monotonic. */
     struct reader_identity reader;
     struct binlog_checkpoint
-        latest; /* the newest that it knows of for that reader, or the one that it replaces */
+        latest;    /* the newest that it knows of for that reader, or the one that it replaces */
+    bool is_guess; /* as in an assignment */
     int64_t filed_saved_ms, next_file_ms, next_identity_ms;
     char replaced_id[sizeof((struct reader_identity *)0)->id];
     int64_t replaces_until_ms;
@@ -47,9 +48,12 @@ struct election {
 static void assign(struct election *election, bool reads)
 {
     MUTEX_HOLD(&election->lock);
-    election->assignment =
-        (struct binlog_assignment){election->assignment.number + 1, reads, election->reader, election->latest,
-                                   election->latest.saved_ms > 0 ? election->gap : NULL};
+    election->assignment = (struct binlog_assignment){election->assignment.number + 1,
+                                                      reads,
+                                                      election->reader,
+                                                      election->latest,
+                                                      election->is_guess,
+                                                      election->latest.saved_ms > 0 ? election->gap : NULL};
     election->offered.saved_ms = 0;
     timer_trigger(election->changed);
 }
@@ -74,6 +78,7 @@ static void take_offered(struct election *election)
     election->offered.saved_ms = MAX(clock_wall_ms(), election->latest.saved_ms + 1);
     election->next_file_ms *= !election->offered.log.has_news;
     election->latest = election->offered;
+    election->is_guess = false;
     election->offered.saved_ms = 0;
 }
 
@@ -148,6 +153,8 @@ static bool become(struct election *election, const struct reader_identity *read
         is_own(election, &found))
         note_gap(election, "MySQL has failed over to a server that was read before");
     plan_removal(election, election->latest.saved_ms > 0 ? &election->latest.reader : &found.reader);
+    if (election->latest.saved_ms == 0)
+        election->is_guess = !binlog_store_has_file(election->directory, found.reader.id);
     if (election->latest.saved_ms == 0 || is_own(election, &found))
         election->latest = found;
     return true;
@@ -190,6 +197,7 @@ static bool run_round(struct election *election, struct error *error)
                                                    claim.stored.saved_ms > election->latest.saved_ms);
     if (has_newer)
         election->latest = claim.stored;
+    election->is_guess &= !is_own(election, &election->latest);
     if (reads != election->assignment.reads || (reads && has_newer) ||
         strcmp(election->reader.id, election->assignment.reader.id) != 0)
         assign(election, reads);

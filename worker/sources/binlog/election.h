@@ -15,6 +15,7 @@ struct binlog_assignment {
     bool reads;
     struct reader_identity reader;
     struct binlog_checkpoint start; /* it may be another reader's, or none */
+    bool is_guess;                  /* `start` is none, or nothing shows that it is not another worker's */
     const char *gap;                /* why changes are missed although that place may be sound; or NULL */
 };
 

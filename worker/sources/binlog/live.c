@@ -205,6 +205,25 @@ static void compare_rules(struct binlog_live *live)
         strcmp(reader_identity_of(assigned->server, rule_settings_of(live->latest)).id, assigned->id) != 0;
 }
 
+/* A first start looks the same as one that has lost its position, so by default both are swept. */
+static void start_assignment(struct binlog_live *live)
+{
+    const struct binlog_assignment *assignment = &live->assignment;
+    const char *start_from = live->settings->start_from;
+    bool sweeps_first = assignment->is_guess && !start_from;
+    if (assignment->gap)
+        gap_report_in_binlog(TEXT(""), TEXT(""), assignment->gap);
+    else if (sweeps_first)
+        log_info("invalidate: no position in the binlog is stored for these rules, so their keys are swept");
+    else if (live->saved.saved_ms == 0)
+        log_info("invalidate: no position in the binlog is stored, so start_from applies: %s", start_from);
+    live->saved.log.owes_sweep |= assignment->gap || sweeps_first;
+    int64_t first_start = start_from ? live->settings->start : KAFKA_START_LATEST;
+    start_reading(
+        live, (struct binlog_reading){.start = live->saved.saved_ms > 0 ? BINLOG_START_AT_TOKEN : first_start,
+                                      .from = live->saved.done});
+}
+
 static void on_assigned(void *context)
 {
     struct binlog_live *live = context;
@@ -220,12 +239,7 @@ static void on_assigned(void *context)
     compare_rules(live);
     live->saved = assignment.start;
     if (assignment.reads) {
-        if (assignment.gap)
-            gap_report_in_binlog(TEXT(""), TEXT(""), assignment.gap);
-        live->saved.log.owes_sweep |= assignment.gap != NULL;
-        start_reading(live, (struct binlog_reading){.start = live->saved.saved_ms > 0 ? BINLOG_START_AT_TOKEN
-                                                                                      : live->settings->start,
-                                                    .from = live->saved.done});
+        start_assignment(live);
         return;
     }
     if (!was_standing_by)
@@ -375,6 +389,7 @@ void binlog_live_reload(struct binlog_live *live, const struct configuration *co
     live->latest = configuration_hold(configuration);
     compare_rules(live);
     binlog_redo_reader_reload(live->redo_reader, configuration);
+    binlog_dead_letters_reload(live->source->letters, configuration);
     election_reload(live->election, configuration);
 }
 

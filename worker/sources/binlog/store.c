@@ -81,14 +81,22 @@ static char *path_of(const char *directory, const char *id)
     return g_strconcat(directory, "/" FILE_PREFIX, id, NULL);
 }
 
+static redisReply *read_hash(struct redis_client *redis, struct error *error)
+{
+    const struct text key = TEXT(BINLOG_CHECKPOINTS_KEY);
+    redisReply *fields = redis_client_call(redis, key, REDIS_COMMAND(TEXT("HGETALL"), key), error);
+    if (!fields)
+        error_prepend(error, "cannot read %s", key.data);
+    return fields;
+}
+
 bool binlog_store_find(struct redis_client *redis, const char *directory,
                        const struct reader_identity *reader, struct binlog_checkpoint *found,
                        struct error *error)
 {
-    const struct text key = TEXT(BINLOG_CHECKPOINTS_KEY);
-    g_autoptr(redisReply) fields = redis_client_call(redis, key, REDIS_COMMAND(TEXT("HGETALL"), key), error);
+    g_autoptr(redisReply) fields = read_hash(redis, error);
     if (!fields)
-        return error_prefix(error, "cannot read %s", key.data);
+        return false;
     struct checkpoint_search search = {reader, memset(found, 0, sizeof *found), .best_kinship = 0};
     for (size_t i = 0; i + 1 < fields->elements; i += 2) {
         const char *id = fields->element[i]->str;
@@ -111,6 +119,19 @@ bool binlog_store_find(struct redis_client *redis, const char *directory,
     }
     found->log.owes_sweep |= search.is_own_damaged && strcmp(found->reader.id, reader->id) != 0;
     return true;
+}
+
+bool binlog_store_is_shared(struct redis_client *redis, bool *is_shared, struct error *error)
+{
+    g_autoptr(redisReply) fields = read_hash(redis, error);
+    g_autoptr(GHashTable) rule_sets = g_hash_table_new(NULL, NULL);
+    struct binlog_checkpoint checkpoint;
+    for (size_t i = 1; fields && i < fields->elements; i += 2) {
+        if (binlog_checkpoint_parse(fields->element[i]->str, &checkpoint))
+            g_hash_table_add(rule_sets, GUINT_TO_POINTER(reader_identity_hash_rules(&checkpoint.reader)));
+    }
+    *is_shared = g_hash_table_size(rule_sets) > 1;
+    return fields;
 }
 
 bool binlog_store_prepare(const char *directory, struct error *error)

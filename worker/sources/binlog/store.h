@@ -31,6 +31,9 @@ MUST_CHECK bool binlog_store_find(struct redis_client *redis, const char *direct
                                   const struct reader_identity *reader, struct binlog_checkpoint *found,
                                   struct error *error);
 
+/* Whether Redis has the checkpoints of several sets of rules, and so is shared by different workers. */
+MUST_CHECK bool binlog_store_is_shared(struct redis_client *redis, bool *is_shared, struct error *error);
+
 /* Creates the directory if need be, and sees that it can be written. */
 MUST_CHECK bool binlog_store_prepare(const char *directory, struct error *error);
 bool binlog_store_has_file(const char *directory, const char *id);

@@ -8,12 +8,13 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/rules/rule.h"
 #include "worker/sources/binlog/binlog_source.h"
+#include "worker/sources/binlog/store.h"
 
 /* One entry of the stream. Its texts are those of Redis's reply, or in the arena. */
 struct stream_letter {
     struct letter letter;
     const char *format, *effect;
-    bool is_ours; /* workers with other rules may share the stream */
+    bool is_covered; /* by the rules; workers with others may share the stream */
 };
 
 static struct text read_field(const redisReply *fields, const char *name)
@@ -44,10 +45,10 @@ static void read_ddl(struct stream_letter *entry, const struct rule_settings *ru
     const size_t head_size = sizeof(struct binlog_record_head);
     letter->summary = (struct text){letter->message.data + head_size, letter->message.size - head_size};
     g_autoptr(GArray) changes = g_array_new(false, false, sizeof(struct table_change));
-    entry->is_ours = !ddl_find_changes(letter->summary, letter->key, changes, arena) || changes->len == 0;
+    entry->is_covered = !ddl_find_changes(letter->summary, letter->key, changes, arena) || changes->len == 0;
     for (unsigned i = 0; i < changes->len; i++) {
         const struct table_change *change = &g_array_index(changes, struct table_change, i);
-        entry->is_ours |= rules_cover(rules, change->database, change->table);
+        entry->is_covered |= rules_cover(rules, change->database, change->table);
     }
 }
 
@@ -75,10 +76,10 @@ static void read_record(struct stream_letter *entry, const struct rule_settings 
     }
     if (table.size > 0)
         letter->table = arena_format(arena, "%.*s.%.*s", TEXT_FORMAT(database), TEXT_FORMAT(table));
-    entry->is_ours = rules_cover(rules, database, table);
+    entry->is_covered = rules_cover(rules, database, table);
 }
 
-/* A refused delete names only its key, and is the same delete whoever retries it. */
+/* A refused delete names only its key, so any rules cover it. */
 static struct stream_letter read_entry(const redisReply *reply, const struct rule_settings *rules,
                                        struct arena *arena)
 {
@@ -95,17 +96,27 @@ static struct stream_letter read_entry(const redisReply *reply, const struct rul
                                              .is_cut = read_field(fields, "truncated").size > 0},
                                   .format = read_field(fields, "format").data,
                                   .effect = read_field(fields, "effect").data,
-                                  .is_ours = true};
+                                  .is_covered = true};
     if (strcmp(entry.format, "1") == 0 && !*entry.effect &&
         entry.letter.message.size >= sizeof(struct binlog_record_head))
         read_record(&entry, rules, arena);
     return entry;
 }
 
+/* Edited rules look the same as another worker's. They are taken for edited only if Redis knows of no second
+ * worker, since a retry with the wrong rules removes the letter and leaves its keys. */
+static bool may_be_anothers(const redisReply *reply, uint32_t owner, bool is_shared)
+{
+    struct text rules = read_field(reply->element[1], "rules");
+    return is_shared && rules.size > 0 && g_ascii_strtoull(rules.data, NULL, 10) != owner;
+}
+
 /* The service keeps the stream short enough to be read at once. */
-static redisReply *read_stream(struct redis_client *redis, struct error *error)
+static redisReply *read_stream(struct redis_client *redis, bool *is_shared, struct error *error)
 {
     const struct text key = TEXT(BINLOG_DEAD_LETTERS_KEY);
+    if (!binlog_store_is_shared(redis, is_shared, error))
+        return NULL;
     redisReply *entries =
         redis_client_call(redis, key, REDIS_COMMAND(TEXT("XRANGE"), key, TEXT("-"), TEXT("+")), error);
     if (!entries)
@@ -140,17 +151,22 @@ static bool finish_page(struct letter_page *page, struct redis_client *redis, st
 bool binlog_letters_process(struct letter_job *job, struct error *error)
 {
     g_autoptr(redis_client_t) redis = redis_client_new(job->configuration->redis);
-    g_autoptr(redisReply) entries = read_stream(redis, error);
+    bool is_shared = false;
+    g_autoptr(redisReply) entries = read_stream(redis, &is_shared, error);
     if (!entries)
         return false;
     struct letter_page page = letter_page_make(job);
-    size_t others = 0;
+    uint32_t owner = binlog_dead_letters_owner(job->configuration);
+    size_t others = 0, doubtful = 0;
     bool succeeded = true;
     for (size_t i = 0; succeeded && i < entries->elements; i++) {
         struct stream_letter entry =
             read_entry(entries->element[i], rule_settings_of(job->configuration), &page.arena);
-        others += !entry.is_ours;
-        if (entry.is_ours && letter_job_choose(job, &entry.letter))
+        others += !entry.is_covered;
+        bool is_doubtful = entry.is_covered && !job->takes_any_rules &&
+                           may_be_anothers(entries->element[i], owner, is_shared);
+        doubtful += is_doubtful;
+        if (entry.is_covered && !is_doubtful && letter_job_choose(job, &entry.letter))
             letter_page_add(&page, (struct paged_letter){.letter = entry.letter}, entry.format, BINLOG_TOPIC,
                             entry.effect);
         succeeded = !letter_page_is_full(&page) || finish_page(&page, redis, error);
@@ -159,6 +175,11 @@ bool binlog_letters_process(struct letter_job *job, struct error *error)
     letter_page_clear(&page);
     if (others > 0)
         log_info("%zu dead letter(s) of tables that these rules don't cover are left alone", others);
+    if (doubtful > 0)
+        log_warning(
+            "%zu dead letter(s) that other rules made are left alone, since different workers share this "
+            "Redis; if those were this worker's earlier rules, add --any-rules",
+            doubtful);
     return succeeded;
 }
 
@@ -166,9 +187,12 @@ bool binlog_letters_count(struct redis_client *redis, const struct configuration
                           size_t *count, struct error *error)
 {
     AUTO_ARENA(arena);
-    g_autoptr(redisReply) entries = read_stream(redis, error);
+    bool is_shared = false;
+    g_autoptr(redisReply) entries = read_stream(redis, &is_shared, error);
+    uint32_t owner = binlog_dead_letters_owner(configuration);
     *count = 0;
     for (size_t i = 0; entries && i < entries->elements; i++)
-        *count += read_entry(entries->element[i], rule_settings_of(configuration), &arena).is_ours;
+        *count += read_entry(entries->element[i], rule_settings_of(configuration), &arena).is_covered &&
+                  !may_be_anothers(entries->element[i], owner, is_shared);
     return entries;
 }

@@ -35,7 +35,7 @@ struct letter_job {
     const struct configuration *configuration;
     enum letter_action action;
     struct letter_filter filter;
-    bool is_dry_run, is_forced, prints_json;
+    bool is_dry_run, is_forced, takes_any_rules, prints_json;
     size_t batch_size;
 
     int64_t chosen;
@@ -52,7 +52,7 @@ void letter_job_report(struct letter_job *job, const struct letter *letter, enum
 /* Each does the job for the letters in one place, up to the last that exists when it starts. */
 MUST_CHECK bool write_letters_process(struct letter_job *job, struct error *error);
 MUST_CHECK bool topic_letters_process(struct letter_job *job, struct error *error);
-/* These two leave out the letters of tables that the rules don't cover. */
+/* These two leave out the letters that may be another worker's. */
 MUST_CHECK bool binlog_letters_process(struct letter_job *job, struct error *error);
 MUST_CHECK bool binlog_letters_count(struct redis_client *redis, const struct configuration *configuration,
                                      size_t *count, struct error *error);
