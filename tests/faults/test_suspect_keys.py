@@ -84,6 +84,27 @@ def test_the_gaps_of_many_partitions_share_a_sweep_of_keys_fields_and_tags(kafka
     assert any("clear" in str(entry) for _, entry in client.xrange("cachewarden:broadcast", f"({announced}"))
 
 
+@pytest.mark.parametrize("types_from", ["mysql", "values"])
+def test_a_key_column_that_becomes_text_within_a_gap_is_swept_in_both_forms(
+    kafka, redis, mysql, start_worker, types_from
+):
+    shop, table = Shop(kafka), f"{mysql.name}.products"
+    mysql.execute("CREATE TABLE products (id INT PRIMARY KEY)")
+    config = shop.config(redis, rules=[{"table": table, "keys": ["product:{id}"]}])
+    worker = start_worker(config | ({"mysql": {"url": mysql.url_for()}} if types_from == "mysql" else {}))
+    kafka.produce(shop.changes, debezium_event(table, after={"id": 1}))
+    shop.wait_done()
+    stale = ["product:7", "product:tea7"]
+    with meanwhile(worker, "frozen"):
+        mysql.execute("ALTER TABLE products MODIFY id VARCHAR(20)")
+        fill(redis.client, [*stale, "product:7:views"])
+        for _ in range(2):  # a fetch that was under way brings the first
+            kafka.produce(shop.changes, debezium_event("shop.logs", after={"id": 1}))
+            kafka.delete_records(shop.changes)
+    wait_gone(redis.client, stale, timeout=20)
+    assert present(redis.client, ["product:7:views"])
+
+
 def test_a_topic_named_after_a_table_spares_the_other_rules(kafka, redis, start_worker):
     shop = Shop(kafka)
     shop.changes = kafka.topic("shop.products")

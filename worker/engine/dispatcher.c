@@ -279,6 +279,15 @@ size_t dispatcher_take(struct dispatcher *dispatcher, struct offset_tracker *tra
     return taken;
 }
 
+/* Returns whether the gap concerns any rule's keys. */
+static bool sweep_gap(struct dispatcher *dispatcher, struct message message)
+{
+    enum dispatch_result outcome = process(dispatcher, &message, NULL);
+    if (outcome != MESSAGE_DONE)
+        park(dispatcher, &message, outcome);
+    return outcome != MESSAGE_DONE || dispatcher->effects->len > 0;
+}
+
 static void take_gap(struct dispatcher *dispatcher, struct offset_tracker *tracker, int64_t next_offset,
                      struct text database, struct text table)
 {
@@ -293,9 +302,11 @@ static void take_gap(struct dispatcher *dispatcher, struct offset_tracker *track
     message.range = offset_tracker_open_range(tracker, MAX(next_offset, tracker->position), clock_wall_ms());
     message.range->is_gap = true;
     dispatcher_distrust_columns(dispatcher);
-    enum dispatch_result outcome = process(dispatcher, &message, NULL);
-    if (outcome != MESSAGE_DONE)
-        park(dispatcher, &message, outcome);
+    /* A sweep takes only keys that fit the columns' types, and DDL in the gap may have changed those. */
+    if (sweep_gap(dispatcher, message)) {
+        decoder_forget_types(dispatcher->rulebook.decoder);
+        sweep_gap(dispatcher, message);
+    }
     pending_range_release(message.range);
     dispatcher_flush(dispatcher);
 }
@@ -303,11 +314,6 @@ static void take_gap(struct dispatcher *dispatcher, struct offset_tracker *track
 void dispatcher_take_gap(struct dispatcher *dispatcher, struct offset_tracker *tracker, int64_t next_offset)
 {
     take_gap(dispatcher, tracker, next_offset, TEXT(""), TEXT(""));
-    /* A sweep takes only keys that fit the columns' types, and DDL in the gap may have changed those. */
-    if (source_kind_of(tracker->topic) == SOURCE_OF_BINLOG) {
-        decoder_forget_types(dispatcher->rulebook.decoder);
-        take_gap(dispatcher, tracker, next_offset, TEXT(""), TEXT(""));
-    }
 }
 
 void dispatcher_sweep_table(struct dispatcher *dispatcher, struct offset_tracker *tracker,

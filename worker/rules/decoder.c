@@ -67,7 +67,7 @@ void decoder_distrust_columns(struct decoder *decoder)
 
 void decoder_forget_types(struct decoder *decoder)
 {
-    plans_forget_all_types(decoder->plans);
+    table_sweeps_forget_types(decoder->sweeps);
 }
 
 bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents)

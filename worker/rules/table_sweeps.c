@@ -283,6 +283,13 @@ void table_sweeps_distrust_columns(struct table_sweeps *sweeps)
     plans_refresh(sweeps->plans);
 }
 
+void table_sweeps_forget_types(struct table_sweeps *sweeps)
+{
+    plans_forget_all_types(sweeps->plans);
+    for (size_t i = 0; i < sweeps->settings->rules.count; i++) /* a number may have become text */
+        sweeps->seen[i] = (struct seen_values){.texts = sweeps->seen[i].texts};
+}
+
 struct table_sweeps *table_sweeps_new(const struct rule_settings *settings, struct plans *plans,
                                       const struct notices *notices)
 {

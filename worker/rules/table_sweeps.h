@@ -19,6 +19,8 @@ void table_sweeps_learn(struct table_sweeps *sweeps, struct table_plan *plan,
                         const struct change_event *event);
 /* For when DDL may have gone unseen, as to another instance. */
 void table_sweeps_distrust_columns(struct table_sweeps *sweeps);
+/* See decoder_forget_types. */
+void table_sweeps_forget_types(struct table_sweeps *sweeps);
 
 /* These add to the rendering of such an event. */
 enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering);
