@@ -1,7 +1,6 @@
 #include "common/arena.h"
 
 #include <glib.h>
-#include <glib/gprintf.h>
 
 enum { ALIGNMENT = 8, SMALLEST_BLOCK = 512, LARGEST_BLOCK = 256 * 1024 };
 
@@ -61,10 +60,9 @@ const char *arena_format(struct arena *arena, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autofree char *formatted = NULL;
-    int size = g_vasprintf(&formatted, format, arguments); /* which counts past a NUL from %c */
+    g_autofree char *formatted = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    return arena_copy(arena, (struct text){formatted, (size_t)size}).data;
+    return arena_copy(arena, text_from(formatted)).data;
 }
 
 void *arena_adopt(struct arena *arena, void *object, void (*release)(void *))

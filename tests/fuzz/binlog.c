@@ -1,9 +1,7 @@
 /* The input is a binlog file without checksums. Its events go through the scanner, and their records through
  * the decoder. */
-#include "common/config/reader.h"
-#include "common/log.h"
 #include "common/log_position.h"
-#include "worker/rules/decoder.h"
+#include "tests/fuzz/start_decoder.h"
 #include "worker/sources/binlog/scanner.h"
 
 static const char configuration[] =
@@ -15,17 +13,6 @@ static const char configuration[] =
     "  - table: d.typed\n"
     "    keys: ['a:{a}', 'b:{b}', 'c:{c}', 'd:{d}', 'e:{e}', 'f:{f}', 'g:{g}',\n"
     "           'h:{h}', 'i:{i}', 'j:{j}', 'k:{k}', 'l:{l}', 'm:{m}', 'n:{n}']\n";
-
-static struct decoder *start_decoder(void)
-{
-    static struct rule_settings settings;
-    static struct arena arena;
-    struct error error;
-    log_configure(LOG_LEVEL_NONE, LOG_FORMAT_PLAIN);
-    if (!config_read("fuzz", text_from(configuration), &rule_settings_section, &settings, &arena, &error))
-        g_error("%s", error.message);
-    return decoder_new(&settings, NULL, NULL, NULL, NULL);
-}
 
 static bool wants(void *context, struct text database, struct text table)
 {
@@ -82,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct decoder *decoder;
     if (!decoder)
-        decoder = start_decoder();
+        decoder = start_decoder(configuration);
     struct scanner scanner;
     scanner_init(&scanner, &(struct scanner_events){wants, read_catalog, decode, find_side_effects, decoder},
                  (struct binlog_place){0}, INT64_MAX);

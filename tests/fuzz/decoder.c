@@ -1,9 +1,6 @@
 /* The input is a letter that picks the topic, then the Kafka value, then optionally a tab and the Kafka key.
  */
-#include "worker/rules/decoder.h"
-
-#include "common/config/reader.h"
-#include "common/log.h"
+#include "tests/fuzz/start_decoder.h"
 #include "worker/rules/keys.h"
 
 static const char configuration[] =
@@ -31,17 +28,6 @@ static const char configuration[] =
     "              g: binary(4), h: \"enum('x','y')\", i: \"set('x','y')\", j: json, k: double, l: bit(9), "
     "m: year}\n";
 
-static struct decoder *start_decoder(void)
-{
-    static struct rule_settings settings;
-    static struct arena arena;
-    struct error error;
-    log_configure(LOG_LEVEL_NONE, LOG_FORMAT_PLAIN);
-    if (!config_read("fuzz", text_from(configuration), &rule_settings_section, &settings, &arena, &error))
-        g_error("%s", error.message);
-    return decoder_new(&settings, NULL, NULL, NULL, NULL);
-}
-
 static void check_effect(const struct effect *effect)
 {
     struct error error;
@@ -56,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct decoder *decoder;
     if (!decoder)
-        decoder = start_decoder();
+        decoder = start_decoder(configuration);
     if (size == 0)
         return 0;
     const char *bytes = (const char *)data;

@@ -1,8 +1,5 @@
 #include "worker/engine/dead_letters.h"
 
-#include <inttypes.h>
-
-#include "common/binlog/event.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/metrics.h"
@@ -44,12 +41,8 @@ static void report(struct dead_letters *letters, const struct dead_letter *lette
         return;
     letters->quiet_until_ms = clock_monotonic_ms() + LOG_INTERVAL_MS;
     const struct offset_tracker *tracker = letter->range->tracker;
-    if (source_kind_of(tracker->topic) == SOURCE_OF_BINLOG)
-        log_warning("invalidate: dead letter from the binlog at %" PRId64 ":%" PRIu32 ": %s",
-                    binlog_file_of(letter->offset), binlog_position_of(letter->offset), letter->reason);
-    else
-        log_warning("invalidate: dead letter from %s partition %d offset %" PRId64 ": %s", tracker->topic,
-                    tracker->partition, letter->offset, letter->reason);
+    log_warning("invalidate: dead letter from %s: %s",
+                place_in_words(tracker->topic, tracker->partition, letter->offset).text, letter->reason);
 }
 
 void dead_letters_keep(struct dead_letters *letters, const struct dead_letter *letter)

@@ -99,9 +99,9 @@ static struct redo_job *start_redo(void *engine, const struct redo_request *requ
 /* A sweep that the feed watch asks for belongs to no source, and any store will do for it. */
 static void keep_letter(void *context, const struct dead_letter *letter)
 {
-    const struct engine_source *sources = ((struct engine *)context)->sources;
-    struct dead_letters *own = sources[source_kind_of(letter->range->tracker->topic)].letters;
-    dead_letters_keep(own ? own : sources[SOURCE_OF_BINLOG].letters, letter);
+    const struct engine *engine = context;
+    struct dead_letters *own = engine->sources[source_kind_of(letter->range->tracker->topic)].letters;
+    dead_letters_keep(own ? own : engine->last_source->letters, letter);
 }
 
 static void open_common(struct engine *engine, struct event_base *base,
@@ -165,7 +165,7 @@ struct engine_source *engine_add_source(struct engine *engine, const struct conf
                                         enum source_kind kind, struct redo_reader *reader,
                                         struct dead_letters *letters)
 {
-    struct engine_source *source = &engine->sources[kind];
+    struct engine_source *source = engine->last_source = &engine->sources[kind];
     *source = (struct engine_source){.redo = redo_new(engine->base, reader, engine->dispatcher),
                                      .letters = letters};
     letters->budget = &engine->budget;
@@ -236,7 +236,7 @@ void engine_note_tick(struct engine *engine, enum source_kind kind, double oldes
     engine->sources[kind].oldest_seconds = oldest_seconds;
     series_set(metric_series(&oldest_metric), engine_oldest_seconds(engine));
     series_set(metric_series(&buffer_metric), (double)engine->budget.used / (double)engine->budget.limit);
-    if (kind == SOURCE_OF_KAFKA || !engine->sources[SOURCE_OF_KAFKA].redo)
+    if (&engine->sources[kind] == engine->last_source)
         series_add(metric_series(&ticks_metric), 1);
     unswept_expire(clock_monotonic_ms());
 }
@@ -250,18 +250,15 @@ static const char *name_cause(const struct engine *engine, enum source_kind kind
     if (engine->sweeper && sweeper_trouble(engine->sweeper))
         return sweeper_trouble(engine->sweeper);
     if (engine->sources[kind].letters->is_failing)
-        return kind == SOURCE_OF_KAFKA ? "Kafka doesn't take the dead letters"
-                                       : "Redis doesn't take the dead letters";
+        return source_traits[kind].why_letters_wait;
     if (budget_is_full(&engine->budget))
         return "invalidate.buffer is full; raise it, or shorten second_delete_after";
     if (settings->max_deletes_per_second > 0 && (engine->is_held || !is_unread))
         return "max_deletes_per_second may be holding them back";
     if (engine->is_held)
         return "Redis takes them more slowly than they come";
-    if (is_unread && kind == SOURCE_OF_BINLOG)
-        return "MySQL writes its binlog faster than it can be read";
     if (is_unread)
-        return "Kafka delivers them more slowly than they come; look at its brokers, or add instances";
+        return source_traits[kind].why_unread;
     if (engine->sweeper && sweeper_pending(engine->sweeper) > 0)
         return "a sweep is under way, at sweep_keys_per_second";
     return "the second deletes wait for Redis, or until MySQL and its replicas show the change";

@@ -31,7 +31,7 @@ struct engine {
     struct tallies tallies;
     struct protected_keys protected_keys;
     size_t most_targets_per_op;
-    struct engine_source sources[SOURCE_KINDS];
+    struct engine_source sources[SOURCE_KINDS], *last_source; /* the last one added */
     struct change_source any_source;
     struct dispatcher *dispatcher; /* a deleter has none */
     /* A dry run has none of these. */

@@ -31,7 +31,7 @@ void gap_report(const char *topic, int32_t partition, int64_t first, int64_t nex
 void gap_report_unmeasured(const char *topic, int32_t partition, const char *cause)
 {
     log_warning("invalidate: changes in %s may have been missed, because %s",
-                partition_in_words(topic, partition).text, cause);
+                place_in_words(topic, partition, -1).text, cause);
 }
 
 double gap_total(void)

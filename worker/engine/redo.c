@@ -30,7 +30,7 @@ static void carry_out(struct redo_queue *queue, const struct redo_action *action
         redo->reader->stop(redo->reader, queue);
         break;
     case REDO_REPORT_LOSS:
-        if (queue->is_binlog)
+        if (queue->source->has_byte_offsets) /* so the lost messages can't be counted */
             gap_report_in_binlog(TEXT(""), TEXT(""),
                                  action->cause ? action->cause
                                                : "MySQL has purged files that had to be read again");
@@ -115,7 +115,8 @@ static void poll_queues(void *context)
         struct redo_queue *queue = link->data;
         for (struct redo_job *job; (job = redo_queue_find_finished(queue));) {
             const struct redo_request request = job->request;
-            int64_t count = queue->is_binlog ? job->record_count : MAX(request.until - request.from, 0);
+            int64_t count =
+                queue->source->has_byte_offsets ? job->record_count : MAX(request.until - request.from, 0);
             redo_cancel(job);
             if (request.done)
                 request.done(request.context, count);
@@ -168,7 +169,7 @@ struct redo_job *redo_start(struct redo *redo, const struct redo_request *reques
         *queue = (struct redo_queue){.redo = redo,
                                      .topic = g_strdup(request->topic),
                                      .partition = request->partition,
-                                     .is_binlog = source_kind_of(request->topic) == SOURCE_OF_BINLOG,
+                                     .source = &source_traits[source_kind_of(request->topic)],
                                      .actions = g_array_new(false, false, sizeof(struct redo_action))};
         g_hash_table_insert(redo->queues, g_strdup(name), queue);
     }

@@ -57,12 +57,12 @@ void redo_queue_remove(struct redo_job *job)
 bool redo_queue_wants(void *queue, int64_t offset, int slot)
 {
     /* A sweep can stand for rows at earlier offsets, whose columns turn out to be unknown. */
-    if (slot < 0 && ((struct redo_queue *)queue)->is_binlog)
+    if (slot < 0)
         return true;
     for (GList *link = ((struct redo_queue *)queue)->jobs; link; link = link->next) {
         const struct redo_job *job = link->data;
         if (job->state == JOB_READING && offset >= job->request.from && offset < job->request.until &&
-            (slot < 0 || !job->request.slots || slot_set_has(job->request.slots, slot)))
+            (!job->request.slots || slot_set_has(job->request.slots, slot)))
             return true;
     }
     return false;
@@ -82,7 +82,7 @@ static void sweep_gap(struct redo_job *job)
 static void admit(struct redo_job *job, bool is_rewritten)
 {
     struct redo_request *request = &job->request;
-    if (is_rewritten && job->queue->is_binlog)
+    if (is_rewritten && job->queue->source->has_byte_offsets)
         request->from = request->until; /* the sweep stands in for all of it */
     else if (is_rewritten)
         request->from = MAX(MIN(request->from, request->from_if_rewritten), job->oldest);

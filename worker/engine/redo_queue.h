@@ -50,8 +50,7 @@ struct redo_queue {
     struct redo *redo;
     char *topic;
     int32_t partition;
-    /* Its offsets count bytes, so a reading can start only where one has been. Its messages share offsets. */
-    bool is_binlog;
+    const struct source_traits *source;
     GArray *actions; /* of struct redo_action, for the caller to take */
     GList *jobs;
     struct offset_tracker *tracker; /* of the reading that serves the jobs in JOB_READING, or NULL */

@@ -3,7 +3,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/binlog/event.h"
+
 #define NO_PROOF ".0.0"
+
+const struct source_traits source_traits[SOURCE_KINDS] = {
+    [SOURCE_OF_KAFKA] =
+        {false, "Kafka doesn't take the dead letters",
+         "Kafka delivers them more slowly than they come; look at its brokers, or add instances"},
+    [SOURCE_OF_BINLOG] = {true, "Redis doesn't take the dead letters",
+                          "MySQL writes its binlog faster than it can be read"},
+};
 
 struct resume_text resume_token_format(const struct resume_token *token)
 {
@@ -22,10 +32,16 @@ bool resume_token_parse(const char *text, struct resume_token *token)
     return is_read && token->offset >= 0;
 }
 
-struct partition_words partition_in_words(const char *topic, int32_t partition)
+struct place_words place_in_words(const char *topic, int32_t partition, int64_t offset)
 {
-    struct partition_words words = {"the binlog"};
-    if (source_kind_of(topic) == SOURCE_OF_KAFKA)
-        g_snprintf(words.text, sizeof words.text, "%s partition %d", topic, partition);
+    struct place_words words;
+    if (source_kind_of(topic) == SOURCE_OF_BINLOG)
+        g_snprintf(words.text, sizeof words.text,
+                   offset < 0 ? "the binlog" : "the binlog at %" PRId64 ":%" PRIu32, binlog_file_of(offset),
+                   binlog_position_of(offset));
+    else
+        g_snprintf(words.text, sizeof words.text,
+                   offset < 0 ? "%s partition %d" : "%s partition %d offset %" PRId64, topic, partition,
+                   offset);
     return words;
 }

@@ -15,12 +15,21 @@ static inline enum source_kind source_kind_of(const char *topic)
     return log_is_binlog(text_from(topic)) ? SOURCE_OF_BINLOG : SOURCE_OF_KAFKA;
 }
 
-/* "shop.changes partition 3" or "the binlog", for messages. */
-struct partition_words {
-    char text[PARTITION_NAME_SIZE + 16];
+/* All that the engine knows of how the sources differ. */
+struct source_traits {
+    bool has_byte_offsets; /* so a reading can start only where one has been, and messages share offsets */
+    const char *why_letters_wait, *why_unread; /* causes of overdue work */
 };
 
-struct partition_words partition_in_words(const char *topic, int32_t partition);
+extern const struct source_traits source_traits[SOURCE_KINDS];
+
+/* "shop.changes partition 3 offset 7" or "the binlog at 2:157", for messages. A negative offset is left out.
+ */
+struct place_words {
+    char text[PARTITION_NAME_SIZE + 48];
+};
+
+struct place_words place_in_words(const char *topic, int32_t partition, int64_t offset);
 
 /* Where one of a source's partitions can be taken up again. Others order tokens by their offsets, and store
  * the rest unread. Only the source can tell from it whether the partition is still the log that was read. */
