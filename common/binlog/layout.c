@@ -255,11 +255,16 @@ bool layout_parse_map(struct binlog_layout *layout, struct text map, bool is_mar
            (!layout->is_self_described || read_full_metadata(layout, fields, is_mariadb, collations, arena));
 }
 
-static bool can_be(const struct stored_column *column, const struct mysql_column *listed)
+static bool is_stored_as(size_t type, const struct mysql_column *listed)
 {
     g_autofree char *spaced = g_strconcat(" ", listed->type, " ", NULL);
+    return strstr(types[type].names, spaced);
+}
+
+static bool can_be(const struct stored_column *column, const struct mysql_column *listed)
+{
     bool has_scale = column->type == STORED_DECIMAL || strstr(listed->type, "time");
-    return strstr(types[column->type].names, spaced) && (!has_scale || (int)column->scale == listed->scale);
+    return is_stored_as(column->type, listed) && (!has_scale || (int)column->scale == listed->scale);
 }
 
 /* No metadata shows ZEROFILL, a FLOAT's decimals, or which of MariaDB's own types a BINARY is. */
@@ -296,6 +301,56 @@ bool layout_complete(struct binlog_layout *layout, const struct mysql_table *cat
 static void append_string(GString *out, const char *string)
 {
     g_string_append_len(out, string, (gssize)strlen(string) + 1);
+}
+
+static bool lines_up(const struct binlog_layout *layout, size_t position, const struct mysql_column *listed)
+{
+    return position < layout->count && can_be(&layout->columns[position], listed);
+}
+
+static void append_former_type(GString *out, const char *name, size_t type)
+{
+    const char *names = types[type].names + 1;
+    append_string(out, name);
+    g_string_append_c(g_string_append_len(out, names, (gssize)strcspn(names, " ")), '\0');
+}
+
+static void list_lost_types(const struct binlog_layout *layout, const struct mysql_table *catalog,
+                            GString *out)
+{
+    size_t counts[G_N_ELEMENTS(types)] = {0};
+    for (size_t i = 0; i < layout->count; i++)
+        counts[layout->columns[i].type]++;
+    for (size_t type = 0; catalog->column_count > 0 && type < G_N_ELEMENTS(types); type++) {
+        for (size_t i = 0; counts[type] > 0 && i < catalog->column_count; i++)
+            counts[type] -= is_stored_as(type, &catalog->columns[i]);
+        if (counts[type] > 0)
+            append_former_type(out, "", type);
+    }
+}
+
+void layout_list_former_types(const struct binlog_layout *layout, const struct mysql_table *catalog,
+                              GString *out)
+{
+    list_lost_types(layout, catalog, out);
+    const struct mysql_column *listed = catalog->columns;
+    size_t first = 0, end = catalog->column_count;
+    size_t listed_count = end > 0 ? listed[end - 1].position + 1 : 0;
+    while (first < end && lines_up(layout, listed[first].position, &listed[first]))
+        first++;
+    while (first < end &&
+           lines_up(layout, listed[end - 1].position + layout->count - listed_count, &listed[end - 1]))
+        end--;
+    if (first == end)
+        return;
+    bool was_there[G_N_ELEMENTS(types)] = {0};
+    size_t last = listed[end - 1].position + MAX(layout->count, listed_count) - listed_count;
+    for (size_t i = listed[first].position; i <= last && i < layout->count; i++)
+        was_there[layout->columns[i].type] = true;
+    for (size_t type = 0; type < G_N_ELEMENTS(types); type++) {
+        for (size_t i = first; was_there[type] && i < end; i++)
+            append_former_type(out, listed[i].name, type);
+    }
 }
 
 void layout_format(const struct binlog_layout *layout, GString *out)

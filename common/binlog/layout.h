@@ -70,6 +70,12 @@ bool layout_parse_map(struct binlog_layout *layout, struct text map, bool is_mar
  * columns of one type may have changed places. */
 bool layout_complete(struct binlog_layout *layout, const struct mysql_table *catalog);
 
+/* For a layout that the catalog doesn't fit: appends pairs of a name and a type, each ending in a NUL. A
+ * column that doesn't line up is paired with each type in that part of the row. An empty name goes with a
+ * type that fewer columns have now. */
+void layout_list_former_types(const struct binlog_layout *layout, const struct mysql_table *catalog,
+                              GString *out);
+
 /* A form that stands alone. It starts with eight bytes of a hash of the rest. Dead letters store it. */
 void layout_format(const struct binlog_layout *layout, GString *out);
 /* The result points into `text`. */

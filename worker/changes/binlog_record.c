@@ -40,6 +40,7 @@ bool binlog_record_read_gap(struct text key, struct text value, struct binlog_ga
     struct input names = {.rest = key};
     gap->database = input_string(&names);
     gap->table = input_string(&names);
+    gap->former_types = names.rest;
     gap->cause = (struct text){value.data + head_size, value.size - head_size};
     return true;
 }
@@ -159,6 +160,7 @@ bool binlog_record_read(const struct change_reading *reading)
     if (binlog_record_read_gap(reading->message->key, reading->message->value, &gap)) {
         event->database = gap.database;
         event->table = gap.table;
+        event->former_types = gap.former_types;
         return true;
     }
     if (kind == RECORD_DDL) {

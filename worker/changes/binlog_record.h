@@ -11,7 +11,8 @@ enum binlog_record_kind {
     RECORD_PARTIAL_UPDATE = 'p',
     RECORD_DELETE = 'd',
     RECORD_DDL = 'q', /* the key is the default database, and the body the statement in UTF-8 */
-    RECORD_GAP = 'g', /* the key is a database and a table, each ending in a NUL; the body is the cause */
+    RECORD_GAP = 'g', /* the key is a database and a table, each ending in a NUL, and any former types; the
+                         body is the cause */
 };
 
 struct binlog_record_head {
@@ -26,6 +27,7 @@ enum binlog_record_kind binlog_record_kind_of_rows(enum binlog_event_kind kind);
 /* Which rows changed can't be told. The names are empty if it may be any table's. */
 struct binlog_gap {
     struct text database, table, cause;
+    struct text former_types; /* as from layout_list_former_types */
 };
 
 /* False for a record of any other kind. */

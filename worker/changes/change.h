@@ -58,6 +58,7 @@ struct change_event {
 
     const struct table_change *table_changes;
     size_t table_change_count;
+    struct text former_types; /* of a gap in the binlog: as from layout_list_former_types */
 };
 
 #define CHANGE_LACKS_TABLE "the change event does not name its database and table; set `table` under `topics`"

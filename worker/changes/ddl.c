@@ -41,6 +41,13 @@ static bool note_next_table(struct sql_statement *statement, enum table_change_k
     return read_table(statement, &table) && note(statement, table, kind);
 }
 
+static bool note_rows_replaced(struct sql_statement *statement, struct table_change table)
+{
+    note(statement, table, TABLE_REPLACED);
+    g_array_index(statement->changes, struct table_change, statement->changes->len - 1).keeps_columns = true;
+    return true;
+}
+
 static bool note_table_list(struct sql_statement *statement, enum table_change_kind kind)
 {
     do {
@@ -110,6 +117,23 @@ static void read_character_set(struct sql_statement *statement, struct column_de
     sql_advance(statement);
 }
 
+static void note_displaced(struct sql_statement *statement, struct table_change *table, struct text name)
+{
+    struct column_change *column = ARENA_NEW(statement->arena, struct column_change, 1);
+    *column = (struct column_change){name, .next = table->displaced};
+    table->displaced = column;
+}
+
+/* Looks at the name after DROP or RENAME. */
+static void peek_at_displaced(struct sql_statement statement, struct table_change *table)
+{
+    struct text name;
+    sql_accept(&statement, "COLUMN");
+    skip_if_exists(&statement);
+    if (sql_read_name(&statement, &name))
+        note_displaced(&statement, table, name);
+}
+
 /* Reads from a column's name to the end of its definition. */
 static void read_column(struct sql_statement *statement, struct table_change *table, bool is_added)
 {
@@ -128,6 +152,8 @@ static void read_column(struct sql_statement *statement, struct table_change *ta
         definition->is_auto_increment |= SQL_IS_AT_ANY(statement, "AUTO_INCREMENT", "SERIAL");
         definition->is_required |= SQL_IS_AT_ANY(statement, "PRIMARY", "KEY", "AUTO_INCREMENT");
         table->adds_unique_key |= SQL_IS_AT_ANY(statement, "PRIMARY", "KEY", "UNIQUE");
+        if (!is_added && SQL_IS_AT_ANY(statement, "FIRST", "AFTER"))
+            note_displaced(statement, table, column->name);
         if (sql_accept(statement, "NOT"))
             definition->is_required |= sql_is_at(statement, "NULL");
         else if (sql_accept(statement, "SET") || sql_accept(statement, "CHARSET") ||
@@ -215,8 +241,10 @@ static void read_column_clause(struct sql_statement *statement, struct table_cha
     if (is_change)
         sql_read_name(statement, &old_name);
     read_column(statement, table, false);
-    if (table->columns == before || (is_change && !text_equal(old_name, table->columns->name)))
+    if (table->columns == before || (is_change && !text_equal(old_name, table->columns->name))) {
         table->kind = TABLE_REWRITTEN;
+        note_displaced(statement, table, old_name);
+    }
 }
 
 /* Reads what is at hand if it moves rows or drops values, and otherwise passes over at least one token. */
@@ -227,6 +255,8 @@ static void read_alter_words(struct sql_statement *statement, struct table_chang
         read_column_clause(statement, table);
     } else if (sql_accept(statement, "RENAME")) {
         rewrites = sql_is_at(statement, "COLUMN");
+        if (rewrites)
+            peek_at_displaced(*statement, table);
         if (!SQL_IS_AT_ANY(statement, "COLUMN", "INDEX", "KEY")) {
             if (!sql_accept(statement, "TO"))
                 sql_accept(statement, "AS");
@@ -238,12 +268,14 @@ static void read_alter_words(struct sql_statement *statement, struct table_chang
         bool keeps_rows = SQL_IS_AT_ANY(statement, "DISCARD", "IMPORT", "REPAIR");
         sql_advance(statement);
         if (sql_is_at(statement, "PARTITION") && !keeps_rows)
-            note(statement, *table, TABLE_REPLACED);
+            note_rows_replaced(statement, *table);
         rewrites = is_drop ? !is_at_other_than_column(statement) && !sql_is_at(statement, "DEFAULT")
                            : SQL_IS_AT_ANY(statement, "TO", "TABLESPACE") ||
                                  (keeps_rows && sql_is_at(statement, "PARTITION"));
+        if (is_drop && rewrites)
+            peek_at_displaced(*statement, table);
     } else if (sql_accept(statement, "TABLE")) { /* the other side of an exchange or conversion */
-        note(statement, *table, TABLE_REPLACED);
+        note_rows_replaced(statement, *table);
         note_next_table(statement, TABLE_REPLACED);
     } else if (sql_accept(statement, "ENGINE")) {
         sql_accept(statement, "=");
@@ -294,7 +326,8 @@ bool ddl_find_changes(struct text sql, struct text database, GArray *changes, st
         return read_repair(&statement);
     if (sql_accept(&statement, "TRUNCATE")) {
         sql_accept(&statement, "TABLE");
-        return note_next_table(&statement, TABLE_REPLACED);
+        struct table_change table;
+        return read_table(&statement, &table) && note_rows_replaced(&statement, table);
     }
     if (sql_accept(&statement, "DROP"))
         return read_drop(&statement);

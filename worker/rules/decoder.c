@@ -201,10 +201,9 @@ static enum decode_result decode_statement(struct decoding *decoding, const stru
 }
 
 static enum decode_result decode_gap(struct decoding *decoding, const struct topic *topic,
-                                     struct text database, struct text table)
+                                     const struct change_event *gap)
 {
-    const struct change_event gap = {.database = database, .table = table};
-    struct rendering rendering = start_rendering(decoding, &gap);
+    struct rendering rendering = start_rendering(decoding, gap);
     return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic);
 }
 
@@ -219,7 +218,7 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
     case CHANGE_STATEMENT:
         return decode_statement(decoding, event);
     case CHANGE_GAP:
-        return decode_gap(decoding, topic, event->database, event->table);
+        return decode_gap(decoding, topic, event);
     default:
         return decode_rows(decoding, event);
     }
@@ -243,7 +242,8 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     const struct topic *topic = topics_find(decoder->topics, message->topic);
     if (message->is_gap) {
         *facts = (struct message_facts){0};
-        return decode_gap(decoding, topic, message->database, message->table);
+        return decode_gap(decoding, topic,
+                          &(struct change_event){.database = message->database, .table = message->table});
     }
     if (topic->role == TOPIC_MESSAGES)
         return decode_delete_message(decoding, facts);

@@ -8,6 +8,7 @@ enum breadth {
     BREADTH_DIGITS,  /* those would fit as text or as a number */
     BREADTH_SEGMENT, /* no separator: `product:42:views` is probably not a key of `product:{id}` */
     BREADTH_ANYTHING,
+    BREADTH_ANY_TYPE, /* the same, also for a column that may have held text before it was retyped */
 };
 
 #define UUID_SHAPE "[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
@@ -227,7 +228,7 @@ static const char *shape_of(const struct key_template *template, size_t index, c
     const char *shape = shape_of_filters(part, arena);
     if (shape || (shape = shape_of_type(type)))
         return shape;
-    if (breadth == BREADTH_ANYTHING)
+    if (breadth >= BREADTH_ANYTHING)
         return ".*";
     if (breadth == BREADTH_DIGITS && type->kind == COLUMN_UNKNOWN)
         return "[0-9]+";
@@ -236,6 +237,28 @@ static const char *shape_of(const struct key_template *template, size_t index, c
     if (may_be_number && seen->numbers >> part->column & 1) /* dates and times are sent as numbers too */
         return NUMBER_SHAPE "|" DATE_SHAPE "(?: " TIME_SHAPE ")?|" TIME_SHAPE;
     return shape_of_segment(template, index, type, may_be_number && is_named_as_id(part->text), arena);
+}
+
+static const char *shape_with_former_types(const struct rule *rule, const struct key_template *template,
+                                           size_t index, const struct swept_table *table,
+                                           enum breadth breadth, struct arena *arena)
+{
+    const struct template_part *part = &template->parts[index];
+    const char *shape = shape_of(template, index, type_of(part, rule, table), &table->seen, breadth, arena);
+    if (part->kind != PART_COLUMN || !(table->retyped >> part->column & 1))
+        return shape;
+    uint32_t kinds = table->former_kinds[part->column];
+    if (breadth == BREADTH_ANY_TYPE ||
+        kinds & 1U << COLUMN_TEXT) /* the binlog doesn't tell text from bytes */
+        kinds |= 1U << COLUMN_BINARY;
+    for (unsigned kind = 0; kinds >> kind; kind++) {
+        if (!(kinds >> kind & 1))
+            continue;
+        const char *former =
+            shape_of(template, index, &(struct column_type){.kind = kind}, &table->seen, breadth, arena);
+        shape = strcmp(shape, former) == 0 ? shape : arena_format(arena, "%s|%s", shape, former);
+    }
+    return shape;
 }
 
 static bool append_placeholder(struct patterns *patterns, const struct rule *rule, const char *shape,
@@ -281,10 +304,9 @@ static bool append_template(struct patterns *patterns, const struct rule *rule,
             if (!template_render_part(part, &input, &literal, error) ||
                 !append_literal(patterns, literal, error))
                 return false;
-        } else if (!append_placeholder(patterns, rule,
-                                       shape_of(template, i, type_of(part, rule, table), &table->seen,
-                                                breadth, patterns->arena),
-                                       error)) {
+        } else if (!append_placeholder(
+                       patterns, rule,
+                       shape_with_former_types(rule, template, i, table, breadth, patterns->arena), error)) {
             return false;
         }
     }
@@ -318,16 +340,16 @@ bool sweep_describe_target(const struct rule *rule, const struct rule_target *ta
                          "some, or set `on_truncate: report`",
                          target->key.source);
     /* A tag holds no data, so deleting another's costs only misses. */
-    bool takes_all = rule->on_truncate == ON_TRUNCATE_SWEEP_ALL || target->kind == TARGET_TAG;
-    enum breadth breadth = table->awaits_types ? BREADTH_DIGITS
-                           : takes_all         ? BREADTH_ANYTHING
-                                               : BREADTH_SEGMENT;
+    enum breadth breadth = table->awaits_types                          ? BREADTH_DIGITS
+                           : target->kind == TARGET_TAG                 ? BREADTH_ANY_TYPE
+                           : rule->on_truncate == ON_TRUNCATE_SWEEP_ALL ? BREADTH_ANYTHING
+                                                                        : BREADTH_SEGMENT;
     effect->is_paced = table->is_paced;
     struct effect possible = *effect;
     if (!describe_target(rule, target, table, breadth, effect, arena, error) ||
-        !describe_target(rule, target, table, BREADTH_ANYTHING, &possible, arena, error))
+        !describe_target(rule, target, table, BREADTH_ANY_TYPE, &possible, arena, error))
         return false;
-    if (breadth == BREADTH_SEGMENT && !text_equal(possible.field, effect->field))
+    if (breadth != BREADTH_DIGITS && !text_equal(possible.field, effect->field))
         effect->field = text_from(arena_format(arena, "%s\n%s", effect->field.data, possible.field.data));
     return true;
 }
@@ -351,7 +373,7 @@ bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_tem
 {
     struct patterns patterns = start_patterns(rule->field_encoding, true, arena);
     bool is_valid = append_template(&patterns, rule, field, table,
-                                    table->awaits_types ? BREADTH_DIGITS : BREADTH_ANYTHING, error);
+                                    table->awaits_types ? BREADTH_DIGITS : BREADTH_ANY_TYPE, error);
     struct effect fitting;
     finish_patterns(&patterns, &fitting);
     append_third_term(effect, "", fitting.field, arena);

@@ -27,6 +27,8 @@ struct swept_table {
     bool awaits_types;               /* so it takes only what would fit whatever they turn out to be */
     bool is_paced;                   /* the rows are still being read */
     struct seen_values seen;
+    uint64_t retyped; /* a bit for each column whose keys may be from another type than in `types` */
+    const uint32_t *former_kinds; /* of those, as in struct planned_rule */
 };
 
 /* Whether it can give more than one text for those tables. */

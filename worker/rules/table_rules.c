@@ -1,5 +1,6 @@
 #include "worker/rules/table_rules.h"
 
+#include "common/binlog/input.h"
 #include "common/hash_table.h"
 #include "common/sql/name.h"
 
@@ -38,7 +39,8 @@ static struct table_plan *make_plan(struct plans *plans, struct text database, s
         const struct rule *rule = rules_at(plans->settings, i);
         if (!rule_matches_table(rule, database, table))
             continue;
-        struct planned_rule planned = {rule, ARENA_NEW(arena, struct column_type, rule->columns.count), 0};
+        struct planned_rule planned = {rule, ARENA_NEW(arena, struct column_type, rule->columns.count), 0,
+                                       ARENA_NEW(arena, uint32_t, rule->columns.count)};
         g_array_append_val(matches, planned);
     }
     struct table_plan *plan = ARENA_NEW(arena, struct table_plan, 1);
@@ -113,6 +115,27 @@ enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,
         combine_types(plan, types, view.types);
     plan->catalog_version = view.version;
     return view.state;
+}
+
+void plan_note_former_types(struct table_plan *plan, const struct change_event *gap)
+{
+    AUTO_ARENA(arena);
+    for (struct input input = {.rest = gap->former_types}; input.rest.size > 0 && !input.is_short;) {
+        struct text name = input_string(&input);
+        struct column_type type;
+        struct error unread;
+        if (!column_type_parse(input_string(&input), &type, &arena, &unread))
+            type.kind = COLUMN_TEXT;
+        plan->lost_kinds |= (uint32_t)(name.size == 0) << type.kind;
+        for (const struct planned_rule *planned = plan->rules; planned < plan->rules + plan->rule_count;
+             planned++) {
+            for (size_t i = 0; i < planned->rule->columns.count; i++) {
+                if (name_equal(planned->rule->columns.items[i].name, name))
+                    planned->former_kinds[i] |= 1U << type.kind;
+            }
+        }
+        plan->former_until_ms = gap->facts.commit_time_ms;
+    }
 }
 
 void plan_explain_wait(const struct table_plan *plan, struct error *error)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/changes/message_types.h"
+#include "worker/changes/change.h"
 #include "worker/changes/table_types.h"
 #include "worker/rules/catalog_cache.h"
 #include "worker/rules/rule.h"
@@ -12,6 +12,7 @@ struct planned_rule {
     const struct rule *rule;
     struct column_type *types; /* for each of the rule's columns */
     uint64_t open_columns;     /* those whose type neither the rule nor the message settles */
+    uint32_t *former_kinds;    /* for each column, a bit for each column_kind that unread rows may have had */
 };
 
 struct table_plan {
@@ -20,6 +21,8 @@ struct table_plan {
     size_t rule_count;
     unsigned notices_logged; /* a bit for each enum notice */
     uint64_t learned_serial; /* of the message types that were last passed to definitions_learn */
+    uint32_t lost_kinds;     /* former kinds that belong to no column in particular */
+    int64_t former_until_ms; /* the DDL that ended the former kinds was logged by then */
 
     /* Private: what the types were worked out from. */
     bool has_types, needs_catalog;
@@ -40,6 +43,9 @@ struct table_plan *plans_find(struct plans *plans, struct text database, struct 
 /* Brings the plan's types up to date for a message with these, which may be NULL. */
 enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,
                                    const struct message_types *types, int64_t now_ms);
+
+/* Takes the `former_types` of a gap. */
+void plan_note_former_types(struct table_plan *plan, const struct change_event *gap);
 
 void plan_explain_wait(const struct table_plan *plan, struct error *error);
 

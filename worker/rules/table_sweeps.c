@@ -18,6 +18,7 @@ struct duty {
     const struct rule *rule;
     struct text database, table;
     bool is_paced;
+    const struct table_change *change; /* the DDL that it is for, if any */
 };
 
 static GArray *new_duties(void)
@@ -31,16 +32,17 @@ static void add_duty(GArray *duties, struct duty duty)
 }
 
 static void add_table(struct table_sweeps *sweeps, GArray *duties, struct text database, struct text table,
-                      bool is_paced)
+                      const struct table_change *change)
 {
+    bool is_paced = !change || change->kind != TABLE_REPLACED;
     const struct table_plan *plan = plans_find(sweeps->plans, database, table);
     for (size_t i = 0; table.size > 0 && i < plan->rule_count; i++)
-        add_duty(duties, (struct duty){plan->rules[i].rule, database, table, is_paced});
+        add_duty(duties, (struct duty){plan->rules[i].rule, database, table, is_paced, change});
     for (size_t i = 0; table.size == 0 && i < sweeps->settings->rules.count; i++) {
         const struct rule *rule = rules_at(sweeps->settings, i);
         if (name_matches(rule->pattern.database, database) &&
             !rule_excludes(rule, database, rule->pattern.table))
-            add_duty(duties, (struct duty){rule, database, table, is_paced});
+            add_duty(duties, (struct duty){rule, database, table, is_paced, change});
     }
 }
 
@@ -51,8 +53,8 @@ static struct text only_name(struct text pattern)
 
 static void add_whole_rule(GArray *duties, const struct rule *rule)
 {
-    add_duty(duties,
-             (struct duty){rule, only_name(rule->pattern.database), only_name(rule->pattern.table), true});
+    add_duty(duties, (struct duty){rule, only_name(rule->pattern.database), only_name(rule->pattern.table),
+                                   .is_paced = true});
 }
 
 static struct table_plan *plan_of(struct table_sweeps *sweeps, const struct duty *duty)
@@ -62,13 +64,19 @@ static struct table_plan *plan_of(struct table_sweeps *sweeps, const struct duty
                : NULL;
 }
 
-static const struct column_type *types_of(const struct table_plan *plan, const struct rule *rule)
+static const struct planned_rule *find_planned(const struct table_plan *plan, const struct rule *rule)
 {
     for (size_t i = 0; plan && i < plan->rule_count; i++) {
         if (plan->rules[i].rule == rule)
-            return plan->rules[i].types;
+            return &plan->rules[i];
     }
     return NULL;
+}
+
+static const struct column_type *types_of(const struct table_plan *plan, const struct rule *rule)
+{
+    const struct planned_rule *planned = find_planned(plan, rule);
+    return planned ? planned->types : NULL;
 }
 
 static bool lacks_types(const struct table_plan *plan, const struct rule *rule)
@@ -112,12 +120,50 @@ static void add_paced_sweeps(struct rendering *rendering, const struct rule *rul
         unswept_report(rule->name, fault.message);
 }
 
+static bool has_column(const struct column_change *column, struct text name)
+{
+    while (column && !name_equal(column->name, name))
+        column = column->next;
+    return column;
+}
+
+/* In a backlog, the types at hand are from after the DDL, and the keys from before it. The DDL tells which
+ * columns may have had other types, and rows that no longer fit tell which types. */
+static void find_retyped(struct table_plan *plan, const struct rendering *rendering, const struct duty *duty,
+                         struct swept_table *table)
+{
+    enum { CLOCK_MARGIN_MS = 2000 };
+    const struct message_facts *facts = &rendering->event->facts;
+    const struct table_change *change = duty->change;
+    const struct planned_rule *planned = find_planned(plan, duty->rule);
+    if (!planned || !change || facts->format != MESSAGE_BINLOG)
+        return;
+    const struct table_types *catalog = plan_catalog_types(plan, rendering->now_ms);
+    bool has_former = facts->commit_time_ms <= plan->former_until_ms + CLOCK_MARGIN_MS;
+    if (!has_former && catalog && catalog->read_at_ms + CLOCK_MARGIN_MS < facts->commit_time_ms)
+        return;
+    bool is_other_table =
+        change->kind == TABLE_MIGRATED || (change->kind == TABLE_REPLACED && !change->keeps_columns);
+    uint32_t *kinds = ARENA_NEW(rendering->values.arena, uint32_t, duty->rule->columns.count);
+    for (size_t i = 0; i < duty->rule->columns.count; i++) {
+        struct text name = duty->rule->columns.items[i].name;
+        bool is_displaced = has_column(change->displaced, name);
+        if (is_other_table || is_displaced || has_column(change->columns, name))
+            table->retyped |= UINT64_C(1) << i;
+        if (has_former)
+            kinds[i] = planned->former_kinds[i] | (is_displaced ? plan->lost_kinds : 0);
+    }
+    table->former_kinds = kinds;
+}
+
 static void add_sweeps(struct table_sweeps *sweeps, struct rendering *rendering, const struct duty *duty,
                        bool awaits_types)
 {
     const struct rule *rule = duty->rule;
-    const struct swept_table table = {duty->database, duty->table,    types_of(plan_of(sweeps, duty), rule),
-                                      awaits_types,   duty->is_paced, sweeps->seen[rule->index]};
+    struct table_plan *plan = plan_of(sweeps, duty);
+    struct swept_table table = {duty->database, duty->table,    types_of(plan, rule),
+                                awaits_types,   duty->is_paced, .seen = sweeps->seen[rule->index]};
+    find_retyped(plan, rendering, duty, &table);
     if (rule->on_truncate != ON_TRUNCATE_REPORT)
         (duty->is_paced ? add_paced_sweeps : rendering_add_sweeps)(rendering, rule, &table);
     else if (duty->is_paced)
@@ -171,7 +217,7 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
             definitions_suspect(&sweeps->definitions, change,
                                 plan_catalog_types(plan_of_change(sweeps, change), rendering->now_ms),
                                 changed_at_ms))
-            add_table(sweeps, duties, change->database, change->table, change->kind != TABLE_REPLACED);
+            add_table(sweeps, duties, change->database, change->table, change);
     }
     enum decode_result result = carry_out(sweeps, rendering, duties);
     bool comes_again = result == DECODE_WAIT || rendering->list->cursor.is_unfinished;
@@ -185,7 +231,7 @@ enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, s
     const struct change_event *event = rendering->event;
     g_autoptr(GArray) duties = new_duties();
     if (event->table.size > 0)
-        add_table(sweeps, duties, event->database, event->table, true);
+        add_table(sweeps, duties, event->database, event->table, NULL);
     for (size_t i = 0; event->table.size == 0 && i < sweeps->settings->rules.count; i++)
         add_whole_rule(duties, rules_at(sweeps->settings, i));
     return carry_out(sweeps, rendering, duties);
@@ -216,7 +262,7 @@ static bool starts_with_name(const struct rule *rule)
 static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct topic *topic)
 {
     if (topic->feed->table_text) {
-        add_table(sweeps, duties, topic->feed->database, topic->feed->table, true);
+        add_table(sweeps, duties, topic->feed->database, topic->feed->table, NULL);
         return;
     }
     struct text prefix = topic->name;
@@ -229,13 +275,14 @@ static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct 
         /* A template that starts with the table's name can be swept only for a table that is known. */
         if (name_has_wildcard(text_from(rule->table_text)) && database.size > 0 &&
             rule_matches_table(rule, database, table) && starts_with_name(rule))
-            add_duty(duties, (struct duty){rule, database, table, true});
+            add_duty(duties, (struct duty){rule, database, table, .is_paced = true});
     }
 }
 
 static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
+    plan_note_former_types(plans_find(sweeps->plans, event->database, event->table), event);
     if (sweeps->settings->on_gap == ON_GAP_SWEEP)
         return table_sweeps_add_for_statement(sweeps, rendering);
     g_autofree char *name =

@@ -254,6 +254,49 @@ def test_truncate_rename_and_drop(shop, sql):
     assert set(present(shop.redis.client, SWEPT | OTHERS)) == OTHERS
 
 
+TO_NUMBER = "ALTER TABLE t MODIFY slug INT"
+
+
+@pytest.mark.parametrize(
+    ("old_type", "value", "retyping"),
+    [
+        ("VARCHAR(40)", "abc", [TO_NUMBER]),
+        ("VARCHAR(40)", "abc", ["ALTER TABLE t ADD note TEXT FIRST", TO_NUMBER + " FIRST"]),
+        ("ENUM('abc')", "abc", ["ALTER TABLE t DROP slug", "ALTER TABLE t ADD slug INT"]),
+        ("TEXT, n INT", "abc", ["ALTER TABLE t ADD new INT", "ALTER TABLE t DROP slug, RENAME COLUMN new TO slug"]),
+        ("DATETIME", "2020-01-02 03:04:05", ["DROP TABLE t", "CREATE TABLE t (id INT, slug DATE)"]),
+        ("DECIMAL(5,2)", "1.50", [TO_NUMBER]),
+    ],
+    ids=["text", "moved", "enum", "renamed", "time", "decimal"],
+)
+@on_any_server
+def test_a_column_retyped_in_a_backlog_loses_the_keys_of_its_former_type(
+    sql, redis, start_worker, old_type, value, retyping
+):
+    sql.execute(f"CREATE TABLE t (id INT, slug {old_type})", f"INSERT INTO t (id, slug) VALUES (1, '{value}')")
+    rules = [{"table": f"{sql.name}.t", "keys": ["id:{id}", "slug:{slug}"]}]
+    worker = start_worker(binlog_config(sql, redis, rules, second_delete_after="10ms"))
+    wait_done(worker, sql)
+    others = ["id:count", "slug:7:views"]
+    fill(redis.client, [f"slug:{value}", *others])
+    with meanwhile(worker, "stopped"):
+        sql.execute("SET binlog_format = STATEMENT", "UPDATE t SET id = 2")  # an earlier gap must not hide the types
+        sql.execute("SET binlog_format = ROW", "DELETE FROM t", *retyping)
+    wait_done(worker, sql)
+    assert sorted(present(redis.client, [f"slug:{value}", *others])) == others
+
+
+@on_any_server
+def test_keys_of_a_former_type_that_no_row_shows_are_reported(shop, redis):
+    shop.start()
+    fill(redis.client, ["id:count"])
+    assert shop.deleted_by(CHANGE, "ALTER TABLE t DROP body", "TRUNCATE t", worker="stopped") == SWEPT
+    assert shop.worker.metric("invalidate_sweep_left_keys_total") == 0
+    assert shop.deleted_by(TO_NUMBER, worker="stopped") == IDS
+    assert shop.worker.metric("invalidate_sweep_left_keys_total") >= len(SLUGS)
+    assert present(redis.client, ["id:count"])
+
+
 @pytest.mark.parametrize("is_compressed", [False, True])
 def test_a_large_transaction_with_large_events(shop, sql, redis, is_compressed):
     shop.start()

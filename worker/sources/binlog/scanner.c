@@ -40,12 +40,15 @@ static void give(struct scanner *scanner, enum binlog_record_kind kind, int64_t 
         scanner->result = SCAN_FAILED;
 }
 
-/* A sweep covers all that was logged before it began, so a backlog needs only one. */
-static void give_gap(struct scanner *scanner, struct text database, struct text table, const char *cause)
+/* A sweep covers all that was logged before it began, so a backlog needs only one, unless there are types to
+ * tell of. */
+static void give_gap_with_types(struct scanner *scanner, struct text database, struct text table,
+                                struct text former_types, const char *cause)
 {
     if (!scanner->xa.open) {
         if (!scanner->is_checked ||
-            scanner_offset(scanner) <= binlog_tables_recall(&scanner->tables, database, table).swept_until)
+            (former_types.size == 0 &&
+             scanner_offset(scanner) <= binlog_tables_recall(&scanner->tables, database, table).swept_until))
             return;
         struct table_note *note = binlog_tables_note(&scanner->tables, database, table, scanner->end.offset);
         note->swept_until = scanner->end.offset;
@@ -54,8 +57,14 @@ static void give_gap(struct scanner *scanner, struct text database, struct text 
     }
     g_autoptr(GString) names = g_string_new_len(database.data, (gssize)database.size);
     g_string_append_len(g_string_append_c(names, '\0'), table.data, (gssize)table.size);
-    give(scanner, RECORD_GAP, MAX(scanner->cursor.time_ms, scanner->end.time_ms),
-         (struct text){names->str, names->len + 1}, text_from(cause), TEXT(""));
+    g_string_append_len(g_string_append_c(names, '\0'), former_types.data, (gssize)former_types.size);
+    give(scanner, RECORD_GAP, MAX(scanner->cursor.time_ms, scanner->end.time_ms), sql_text(names),
+         text_from(cause), TEXT(""));
+}
+
+static void give_gap(struct scanner *scanner, struct text database, struct text table, const char *cause)
+{
+    give_gap_with_types(scanner, database, table, TEXT(""), cause);
 }
 
 static void give_whole_gap(struct scanner *scanner, const char *cause)
@@ -72,7 +81,7 @@ static void set_horizon(struct scanner *scanner, struct text database, struct te
 }
 
 /* One that didn't fit is tried again only past its horizon, before which its sweep covers it. */
-static bool know_columns(struct scanner *scanner, struct mapped_table *table)
+static bool know_columns(struct scanner *scanner, struct mapped_table *table, struct text *former_types)
 {
     if (table->layout_text.size > 0 || scanner_offset(scanner) <= table->horizon)
         return table->layout_text.size > 0;
@@ -84,9 +93,12 @@ static bool know_columns(struct scanner *scanner, struct mapped_table *table)
         return false;
     }
     table->horizon = scanner->end.offset;
+    g_autoptr(GString) former = g_string_new(NULL);
     if (!binlog_tables_describe(&scanner->tables, table, &catalog, scanner->cursor.is_mariadb,
-                                scanner->collations))
+                                scanner->collations, former)) {
+        *former_types = arena_copy(&scanner->scratch, sql_text(former));
         return false;
+    }
     if (!table->layout.is_self_described)
         set_horizon(scanner, table->database, table->table);
     return true;
@@ -126,15 +138,15 @@ static void take_rows(struct scanner *scanner, const struct binlog_event *event)
     bool ends_statement;
     uint64_t id = binlog_take_table_id(event, &input, &ends_statement);
     struct mapped_table *table = binlog_tables_find(&scanner->tables, id);
+    struct text former_types = TEXT("");
     if (!table && (id & NO_TABLE) != NO_TABLE)
         give_whole_gap(scanner, "an event has rows of a table that wasn't named");
-    else if (table && table->is_wanted && know_columns(scanner, table))
+    else if (table && table->is_wanted && know_columns(scanner, table, &former_types))
         give_rows(scanner, table, event, input.rest);
     else if (table && table->is_wanted && scanner->result == SCAN_GOES_ON)
-        give_gap(scanner, table->database, table->table,
-                 "rows don't fit the columns that MySQL lists now: the table was altered since, or the "
-                 "account may not "
-                 "select from it");
+        give_gap_with_types(scanner, table->database, table->table, former_types,
+                            "rows don't fit the columns that MySQL lists now: the table was altered since, "
+                            "or the account may not select from it");
     if (ends_statement)
         binlog_tables_pass(&scanner->tables, scanner_offset(scanner));
 }

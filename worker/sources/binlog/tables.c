@@ -62,13 +62,17 @@ struct mapped_table *binlog_tables_map(struct binlog_tables *tables, uint64_t id
 }
 
 bool binlog_tables_describe(struct binlog_tables *tables, struct mapped_table *table,
-                            const struct mysql_table *catalog, bool is_mariadb, collation_names *collations)
+                            const struct mysql_table *catalog, bool is_mariadb, collation_names *collations,
+                            GString *former_types)
 {
     AUTO_ARENA(scratch);
     struct binlog_layout layout;
-    if (!layout_parse_map(&layout, table->map, is_mariadb, collations, &scratch) ||
-        !layout_complete(&layout, catalog))
+    if (!layout_parse_map(&layout, table->map, is_mariadb, collations, &scratch))
         return false;
+    if (!layout_complete(&layout, catalog)) {
+        layout_list_former_types(&layout, catalog, former_types);
+        return false;
+    }
     g_autoptr(GString) text = g_string_new(NULL);
     layout_format(&layout, text);
     table->layout_text = arena_copy(&table->arena, (struct text){text->str, text->len});

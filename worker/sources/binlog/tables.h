@@ -43,9 +43,10 @@ struct mapped_table *binlog_tables_map(struct binlog_tables *tables, uint64_t id
                                        bool *is_new);
 /* NULL if there is none. */
 struct mapped_table *binlog_tables_find(struct binlog_tables *tables, uint64_t id);
-/* False if the catalog doesn't fit its map. */
+/* False if the catalog doesn't fit its map. `former_types` is then as from layout_list_former_types. */
 bool binlog_tables_describe(struct binlog_tables *tables, struct mapped_table *table,
-                            const struct mysql_table *catalog, bool is_mariadb, collation_names *collations);
+                            const struct mysql_table *catalog, bool is_mariadb, collation_names *collations,
+                            GString *former_types);
 /* Forgets the maps of the tables with these names, of which an empty one stands for any. */
 void binlog_tables_forget(struct binlog_tables *tables, struct text database, struct text table);
 
