@@ -36,10 +36,10 @@ static void list_invalidated(const struct rule_settings *settings, GPtrArray *pa
                     target->key.parts[part].kind == PART_LITERAL ? target->key.parts[part].text : TEXT("*");
                 g_string_append_len(pattern, text.data, (gssize)text.size);
             }
+            if (rule->copies > 1 || target->kind == TARGET_PREFIX)
+                g_string_append_c(pattern, '*');
             if (target->kind != TARGET_TAG)
-                g_ptr_array_add(patterns,
-                                g_pattern_spec_new(rule->copies > 1 ? g_string_append_c(pattern, '*')->str
-                                                                    : pattern->str));
+                g_ptr_array_add(patterns, g_pattern_spec_new(pattern->str));
         }
     }
 }

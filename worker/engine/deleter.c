@@ -114,7 +114,8 @@ static void submit_batch(struct run *run)
         const struct delete_op model =
             delete_op_model_of(effect, router_slot_of(run->engine.router, effect->key), run->tally);
         struct error error;
-        if (protected_keys_check(&run->engine.protected_keys, effect->key, &error))
+        if (effect->kind == EFFECT_PREFIX ||
+            protected_keys_check(&run->engine.protected_keys, effect->key, &error))
             batcher_add(run->batcher, &model,
                         (struct op_target){effect->key, run->range, (int64_t)run->next_request});
         else

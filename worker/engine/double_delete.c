@@ -50,7 +50,7 @@ struct overdue_redo {
 
 static void dispatch(struct double_delete *double_delete, struct delete_op *op)
 {
-    if (op->kind == OP_SWEEP)
+    if (delete_op_is_sweep(op))
         sweeper_submit(double_delete->options.sweeper, op);
     else
         router_submit(double_delete->options.router, op);
@@ -176,7 +176,7 @@ static void announce(struct double_delete *double_delete, const struct delete_op
     struct delete_op *op = delete_op_copy(deleted);
     op->kind = OP_ANNOUNCE;
     op->slot = -1;
-    op->count = deleted->kind == OP_SWEEP ? 0 : deleted->count;
+    op->count = delete_op_is_sweep(deleted) ? 0 : deleted->count;
     dispatch(double_delete, op);
     timer_fire_within(double_delete->next_due, 0);
 }
@@ -185,7 +185,9 @@ static void record(struct double_delete *double_delete, const struct delete_op *
 {
     if (op->kind == OP_ANNOUNCE || !op->tally)
         return;
-    if (op->kind != OP_SWEEP) {
+    if (op->kind == OP_PREFIX)
+        tally_count_prefix(op);
+    if (!delete_op_is_sweep(op)) {
         tally_count_deletes(op, found);
         observer_notify(op);
     }

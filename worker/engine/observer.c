@@ -15,7 +15,7 @@ void observer_set(void (*notice)(void *context, struct text key), void *context)
 
 void observer_notify(const struct delete_op *op)
 {
-    if (op->kind == OP_SWEEP || !op->tally || op->may_be_invisible)
+    if (delete_op_is_sweep(op) || !op->tally || op->may_be_invisible)
         return;
     MUTEX_HOLD(&lock);
     for (size_t i = 0; observer && i < op->count; i++)

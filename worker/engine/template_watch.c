@@ -253,6 +253,8 @@ static const char *name_of(const struct rule_target *target, struct arena *arena
 {
     if (target->kind == TARGET_HASH_FIELD)
         return arena_format(arena, "%s, field %s", target->key.source, target->field.source);
+    if (target->kind == TARGET_PREFIX)
+        return arena_format(arena, "%s*", target->key.source);
     return target->kind == TARGET_TAG ? arena_format(arena, TAG_KEY_PREFIX "%s", target->key.source)
                                       : target->key.source;
 }

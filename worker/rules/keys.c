@@ -58,9 +58,11 @@ bool effect_list_takes_step(struct effect_list *list, size_t step)
 
 bool effect_list_add(struct effect_list *list, const struct effect *effect, struct error *error)
 {
-    if (!protected_keys_check(list->protected_keys, effect->key, error))
+    bool is_prefix = effect->kind == EFFECT_PREFIX; /* it passes over the write streams that it covers */
+    if (!protected_keys_check(is_prefix ? NULL : list->protected_keys, effect->key, error))
         return false;
-    if (effect->kind == EFFECT_SWEEP && ++list->cursor.sweeps > MESSAGE_MOST_SWEEPS) {
+    bool is_sweep = effect->kind == EFFECT_SWEEP || (is_prefix && effect->rule == EFFECT_NO_RULE);
+    if (is_sweep && ++list->cursor.sweeps > MESSAGE_MOST_SWEEPS) {
         list->is_full = true;
         return error_set(error, "the message asks for more than the limit of %d sweeps", MESSAGE_MOST_SWEEPS);
     }

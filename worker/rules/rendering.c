@@ -2,6 +2,7 @@
 
 #include "common/key_names.h"
 #include "common/sql/datetime.h"
+#include "worker/rules/prefix.h"
 #include "worker/rules/unswept.h"
 
 /* Of the readings of one target's columns. */
@@ -143,8 +144,11 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
 static bool add_key(struct rendering *rendering, const struct rule *rule, struct effect effect, bool is_tag)
 {
     struct error *error = next_fault(rendering);
-    return (is_tag || key_encode(rule->key_encoding, &effect.key, rendering->list->arena, error)) &&
-           effect_list_add(rendering->list, &effect, error);
+    struct arena *arena = rendering->list->arena;
+    bool is_encoded = effect.kind == EFFECT_PREFIX
+                          ? prefix_encode(rule->key_encoding, &effect.key, arena, error)
+                          : is_tag || key_encode(rule->key_encoding, &effect.key, arena, error);
+    return is_encoded && effect_list_add(rendering->list, &effect, error);
 }
 
 static bool add_copies(struct rendering *rendering, const struct rule *rule, const struct rule_target *target,
@@ -152,6 +156,8 @@ static bool add_copies(struct rendering *rendering, const struct rule *rule, con
 {
     struct arena *arena = rendering->list->arena;
     struct text original = effect.key;
+    if (effect.kind == EFFECT_PREFIX && !target->key.uses_copy) /* it covers them */
+        return true;
     for (int copy = target->key.uses_copy; copy < rule->copies; copy++) {
         if (!effect_list_takes_step(rendering->list, step + (size_t)copy))
             continue;
@@ -188,7 +194,7 @@ static bool add_target(struct rendering *rendering, const struct rule *rule, con
     struct arena *arena = rendering->list->arena;
     struct error *error = next_fault(rendering);
     bool is_tag = target->kind == TARGET_TAG;
-    struct effect effect = {.kind = EFFECT_DELETE,
+    struct effect effect = {.kind = target->kind == TARGET_PREFIX ? EFFECT_PREFIX : EFFECT_DELETE,
                             .rule = rule->index,
                             .target = target->index,
                             .reading = rendering->reading,
@@ -358,6 +364,14 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
     struct effect effect = {.rule = rule->index, .second_delete_after_ms = rule->second_delete_after_ms};
     if (!sweep_describe_target(rule, &target, table, &effect, arena, error))
         return false;
+    if (target.kind == TARGET_PREFIX) { /* anything may follow */
+        g_autoptr(GString) terms = g_string_new(effect.field.data);
+        g_string_replace(terms, "\\z", "", 0);
+        effect.field = arena_copy(arena, text_from(terms->str));
+        char *pattern = arena_allocate(arena, effect.key.size + 1);
+        *(char *)mempcpy(pattern, effect.key.data, effect.key.size) = '*';
+        effect.key = (struct text){pattern, effect.key.size + 1};
+    }
     if (has_many_fields) {
         if (!sweep_limit_to_fitting_fields(rule, &target.field, table, &effect, arena, error))
             return false;

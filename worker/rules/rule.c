@@ -52,6 +52,20 @@ static bool check_key(const char *source, struct error *error)
     return protected_keys_check(NULL, text_from(source), error) && template_check(source, error);
 }
 
+static bool check_prefix(const char *source, struct error *error)
+{
+    AUTO_ARENA(arena);
+    struct key_template template;
+    if (!protected_keys_check(NULL, text_from(source), error) ||
+        !template_compile(source, &(struct template_columns){0}, &template, &arena, error))
+        return false;
+    if (template.parts[0].kind != PART_LITERAL)
+        return error_set(error, "\"%.200s\": a prefix needs literal text before its first placeholder",
+                         source);
+    return !g_str_has_suffix(source, "*") ||
+           error_set(error, "a prefix is literal text; leave out the * of \"%.200s\"", source);
+}
+
 static bool add_target(struct rule *rule, enum target_kind kind, const char *key, const char *field,
                        struct arena *arena, struct error *error)
 {
@@ -69,9 +83,10 @@ static bool add_target(struct rule *rule, enum target_kind kind, const char *key
 
 static bool compile_targets(struct rule *rule, struct arena *arena, struct error *error)
 {
-    size_t count = rule->keys.count + rule->tags.count + rule->hash_fields.count;
+    size_t count = rule->keys.count + rule->prefixes.count + rule->tags.count + rule->hash_fields.count;
     if (count == 0)
-        return error_set(error, "the rule deletes nothing; give it `keys`, `tags` or `hash_fields`");
+        return error_set(error,
+                         "the rule deletes nothing; give it `keys`, `prefixes`, `tags` or `hash_fields`");
     rule->targets = ARENA_NEW(arena, struct rule_target, count);
     bool is_valid = true;
     for (size_t i = 0; is_valid && i < rule->keys.count; i++)
@@ -81,6 +96,8 @@ static bool compile_targets(struct rule *rule, struct arena *arena, struct error
     const struct hash_field *fields = rule->hash_fields.items;
     for (size_t i = 0; is_valid && i < rule->hash_fields.count; i++)
         is_valid = add_target(rule, TARGET_HASH_FIELD, fields[i].key, fields[i].field, arena, error);
+    for (size_t i = 0; is_valid && i < rule->prefixes.count; i++)
+        is_valid = add_target(rule, TARGET_PREFIX, rule->prefixes.items[i], NULL, arena, error);
     return is_valid;
 }
 
@@ -148,6 +165,10 @@ static const struct setting rule_fields[] = {
     {SETTING("keys", SETTING_STRING_LIST, struct rule, keys), .check = check_key,
      .help = "Templates of the keys to delete, such as `product:{id}`. An update renders the old row and the "
              "new."},
+    {SETTING("prefixes", SETTING_STRING_LIST, struct rule, prefixes), .check = check_prefix,
+     .help =
+         "Templates of prefixes, such as `list:{category_id}:`. Every key that starts with one is deleted. "
+         "Each needs literal text before its first placeholder."},
     {SETTING("tags", SETTING_STRING_LIST, struct rule, tags), .check = template_check,
      .help = "Templates of the tags to invalidate. A tag is the key `cachewarden:tag:<tag>`."},
     {SETTING("hash_fields", SETTING_SECTION_LIST, struct rule, hash_fields), .section = &hash_field_section,

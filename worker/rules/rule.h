@@ -7,7 +7,7 @@
 /* One entry of `rules`, as written and as compiled. */
 
 enum truncate_handling { ON_TRUNCATE_SWEEP, ON_TRUNCATE_REPORT, ON_TRUNCATE_SWEEP_ALL };
-enum target_kind { TARGET_KEY, TARGET_TAG, TARGET_HASH_FIELD };
+enum target_kind { TARGET_KEY, TARGET_TAG, TARGET_HASH_FIELD, TARGET_PREFIX };
 
 /* One thing to delete for each row. */
 struct rule_target {
@@ -27,7 +27,7 @@ struct rule {
     const char *name;
     const char *table_text;
     struct string_list excluded_text;
-    struct string_list keys, tags;
+    struct string_list keys, prefixes, tags;
     struct section_list hash_fields;
     struct string_map column_types;
     struct string_list ignored_columns;

@@ -8,6 +8,7 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/rules/decoder.h"
+#include "worker/rules/prefix.h"
 
 static char *topic;
 static gboolean is_keyed;
@@ -75,7 +76,16 @@ static void print_effect(struct explanation *explanation, const struct effect *e
         [EFFECT_DELETE_FIELD] = "{\"action\":\"delete_field\"",
         [EFFECT_SWEEP] = "{\"action\":\"sweep\"",
     };
+    const struct effect *prefix = effect->kind == EFFECT_PREFIX ? effect : NULL;
+    struct effect sweep = *effect;
+    if (prefix) {
+        sweep.kind = EFFECT_SWEEP;
+        sweep.key = prefix_pattern(key_name_of(prefix->key), &explanation->arena);
+        effect = &sweep;
+    }
     GString *output = g_string_append(explanation->output, openings[effect->kind]);
+    if (prefix && prefix->rule != EFFECT_NO_RULE)
+        append_member(output, "prefix", key_name_of(prefix->key).text);
     append_member(output, effect->kind == EFFECT_SWEEP ? "pattern" : "key", effect->key);
     struct text field =
         effect->kind == EFFECT_SWEEP ? sweep_terms_of(effect->field).hash_field : effect->field;

@@ -2,11 +2,13 @@
 
 struct delete_op delete_op_model_of(const struct effect *effect, int slot, struct rule_tally *tally)
 {
-    static const enum op_kind kinds[] = {
-        [EFFECT_DELETE] = OP_DELETE, [EFFECT_DELETE_FIELD] = OP_DELETE_FIELD, [EFFECT_SWEEP] = OP_SWEEP};
+    static const enum op_kind kinds[] = {[EFFECT_DELETE] = OP_DELETE,
+                                         [EFFECT_DELETE_FIELD] = OP_DELETE_FIELD,
+                                         [EFFECT_SWEEP] = OP_SWEEP,
+                                         [EFFECT_PREFIX] = OP_PREFIX};
     return (struct delete_op){
         .kind = kinds[effect->kind],
-        .slot = effect->kind == EFFECT_SWEEP ? -1 : slot,
+        .slot = effect->kind == EFFECT_SWEEP || effect->kind == EFFECT_PREFIX ? -1 : slot,
         .is_requested = effect->rule == EFFECT_NO_RULE,
         .delay_ms = effect->second_delete_after_ms,
         .tally = tally,

@@ -11,6 +11,7 @@ enum op_kind {
     OP_DELETE,       /* UNLINK the targets, which share a slot */
     OP_DELETE_FIELD, /* HDEL `detail` from the one target */
     OP_SWEEP,        /* the one target is a SCAN pattern; `detail` holds its sweep_terms */
+    OP_PREFIX,       /* the one target is a prefix, as in EFFECT_PREFIX */
     OP_ANNOUNCE,     /* list the targets in the broadcast stream; with none, tell its readers to clear */
 };
 
@@ -54,6 +55,12 @@ struct delete_op {
     int64_t waiting_since_ms;
     struct node *node; /* while it is in flight */
 };
+
+/* The sweeper finds the keys of these. */
+static inline bool delete_op_is_sweep(const struct delete_op *op)
+{
+    return op->kind == OP_SWEEP || op->kind == OP_PREFIX;
+}
 
 /* The pending work, and the memory that it takes. */
 struct budget {

@@ -109,6 +109,13 @@ void tally_count_deletes(const struct delete_op *op, int64_t found)
     }
 }
 
+void tally_count_prefix(const struct delete_op *op)
+{
+    const struct rule_tally *tally = op->tally;
+    if (tally->counted && tally->further)
+        tally->counted(tally->context, &(struct deletes){op->targets[0].key, 1, 0, op->stage == OP_SECOND});
+}
+
 void tally_count_left_key(struct rule_tally *tally)
 {
     series_add(tally->left, 1);

@@ -46,6 +46,8 @@ struct rule_tally *tally_new_part(const struct rule_tally *rule,
 void tally_count_effect(struct rule_tally *tally);
 /* Counts an op that Redis acknowledged, and warns once if the keys are never there. */
 void tally_count_deletes(const struct delete_op *op, int64_t found);
+/* Counts a prefix that is done as one delete of its template. The keys that it found have been counted. */
+void tally_count_prefix(const struct delete_op *op);
 /* Counts a key that a sweep left, because it may not be the rule's. */
 void tally_count_left_key(struct rule_tally *tally);
 

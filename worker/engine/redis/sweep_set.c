@@ -1,32 +1,38 @@
 #include "worker/engine/redis/sweep_set.h"
 
-#include "common/redis/scan.h"
+#include "worker/rules/prefix.h"
 
 /* A compiled expression takes many times the memory of a waiting sweep. */
-enum { MOST_SHAPES = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
+enum { MOST_SHAPES = 100 * 1000, MOST_EXPRESSIONS = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
 
 /* One distinct sweep. */
 struct shape {
     struct sweep_share share;
-    struct text prefix; /* the pattern's literal start, unescaped */
-    GRegex *sure, *possible;
-    struct shape *next; /* with the same prefix */
+    struct key_name prefix;  /* of a pattern, its literal start, unescaped */
+    GRegex *sure, *possible; /* a prefix needs neither */
+    struct shape *next;      /* with the same prefix */
+};
+
+struct shape_table {
+    GHashTable *shapes; /* by the text of the prefix */
+    GArray *lengths;    /* the distinct sizes of those */
 };
 
 struct sweep_set {
     struct arena arena;
     struct op_queue ops;
-    GHashTable *shapes; /* by prefix */
-    GArray *lengths;    /* the distinct sizes of the prefixes */
+    struct shape_table tables[2]; /* by is_java */
     size_t shape_count;
-    size_t expression_bytes;
-    struct text common_prefix;
+    size_t expression_count, expression_bytes;
+    struct key_name common_prefix;
     struct text pattern;
 };
 
 static struct shape read_shape(const struct delete_op *op, struct arena *arena)
 {
     struct text pattern = op->targets[0].key;
+    if (op->kind == OP_PREFIX)
+        return (struct shape){.share.sweep = op, .prefix = key_name_of(pattern)};
     char *prefix = arena_allocate(arena, pattern.size);
     size_t size = 0, at = 0;
     while (at < pattern.size && pattern.data[at] != '*' && pattern.data[at] != '?' &&
@@ -34,25 +40,29 @@ static struct shape read_shape(const struct delete_op *op, struct arena *arena)
         at += pattern.data[at] == '\\' && at + 1 < pattern.size;
         prefix[size++] = pattern.data[at++];
     }
-    return (struct shape){.share.sweep = op, .prefix = {prefix, size}};
+    return (struct shape){.share.sweep = op, .prefix.text = {prefix, size}};
 }
 
 bool sweep_is_same(const struct delete_op *left, const struct delete_op *right)
 {
-    return text_equal(left->targets[0].key, right->targets[0].key) && text_equal(left->detail, right->detail);
+    return left->kind == right->kind && text_equal(left->targets[0].key, right->targets[0].key) &&
+           text_equal(left->detail, right->detail);
 }
 
-static void note_prefix(struct sweep_set *set, struct text prefix)
+static void note_prefix(struct sweep_set *set, struct key_name prefix)
 {
     if (set->shape_count++ == 0)
         set->common_prefix = prefix;
-    while (!text_starts_with(prefix, set->common_prefix))
-        set->common_prefix.size--;
-    for (unsigned i = 0; i < set->lengths->len; i++) {
-        if (g_array_index(set->lengths, size_t, i) == prefix.size)
+    if (set->common_prefix.is_java != prefix.is_java)
+        set->common_prefix = (struct key_name){false, TEXT("")};
+    while (!text_starts_with(prefix.text, set->common_prefix.text))
+        set->common_prefix.text.size--;
+    GArray *lengths = set->tables[prefix.is_java].lengths;
+    for (unsigned i = 0; i < lengths->len; i++) {
+        if (g_array_index(lengths, size_t, i) == prefix.text.size)
             return;
     }
-    g_array_append_val(set->lengths, prefix.size);
+    g_array_append_val(lengths, prefix.text.size);
 }
 
 static GRegex *compile(struct sweep_set *set, struct text expression)
@@ -69,42 +79,46 @@ static GRegex *compile(struct sweep_set *set, struct text expression)
 
 static void add_shape(struct sweep_set *set, struct shape model)
 {
-    model.next = g_hash_table_lookup(set->shapes, &model.prefix);
+    GHashTable *shapes = set->tables[model.prefix.is_java].shapes;
+    model.next = g_hash_table_lookup(shapes, &model.prefix.text);
     for (const struct shape *known = model.next; known; known = known->next) {
         if (sweep_is_same(known->share.sweep, model.share.sweep))
             return;
     }
     struct sweep_terms terms = sweep_terms_of(model.share.sweep->detail);
     model.sure = compile(set, terms.sure);
+    set->expression_count += model.sure != NULL;
     model.possible = compile(set, terms.possible);
     model.share.fields = compile(set, terms.fields);
     model.share.hash_field = terms.hash_field;
     struct shape *shape = arena_allocate(&set->arena, sizeof *shape);
     *shape = model;
-    g_hash_table_replace(set->shapes, &shape->prefix, shape);
+    g_hash_table_replace(shapes, &shape->prefix.text, shape);
     note_prefix(set, shape->prefix);
 }
 
 struct sweep_set *sweep_set_take(struct op_queue *waiting)
 {
-    struct sweep_set *set = g_new(struct sweep_set, 1);
-    *set = (struct sweep_set){.shapes = g_hash_table_new(text_key_hash, text_key_equal),
-                              .lengths = g_array_new(FALSE, FALSE, sizeof(size_t))};
-    while (waiting->head && set->shape_count < MOST_SHAPES && set->expression_bytes < MOST_EXPRESSION_BYTES) {
+    struct sweep_set *set = g_new0(struct sweep_set, 1);
+    for (size_t i = 0; i < G_N_ELEMENTS(set->tables); i++)
+        set->tables[i] = (struct shape_table){
+            ARENA_ADOPT(&set->arena, g_hash_table_new(text_key_hash, text_key_equal), g_hash_table_destroy),
+            ARENA_ADOPT(&set->arena, g_array_new(FALSE, FALSE, sizeof(size_t)), g_array_unref)};
+    while (waiting->head && set->shape_count < MOST_SHAPES && set->expression_count < MOST_EXPRESSIONS &&
+           set->expression_bytes < MOST_EXPRESSION_BYTES) {
         struct delete_op *op = op_queue_pop(waiting);
         op_queue_push(&set->ops, op);
         add_shape(set, read_shape(op, &set->arena));
     }
-    set->pattern = set->shape_count == 1 ? set->ops.head->targets[0].key
-                                         : redis_scan_pattern(set->common_prefix, &set->arena);
+    set->pattern = set->shape_count == 1 && set->ops.head->kind == OP_SWEEP
+                       ? set->ops.head->targets[0].key
+                       : prefix_pattern(set->common_prefix, &set->arena);
     return set;
 }
 
 void sweep_set_free(struct sweep_set *set, struct op_queue *into)
 {
     op_queue_move(into, &set->ops);
-    g_hash_table_destroy(set->shapes);
-    g_array_free(set->lengths, TRUE);
     arena_free(&set->arena);
     g_free(set);
 }
@@ -135,13 +149,19 @@ sweep_set_match(const struct sweep_set *set, struct text key,
 {
     const struct delete_op *possible = NULL;
     bool is_taken = false;
-    for (unsigned i = 0; i < set->lengths->len; i++) {
-        struct text prefix = {key.data, g_array_index(set->lengths, size_t, i)};
+    const struct key_name name = key_name_of(key);
+    size_t plain_count = set->tables[false].lengths->len;
+    for (size_t i = 0; i < plain_count + (name.is_java ? set->tables[true].lengths->len : 0); i++) {
+        bool is_java = i >= plain_count;
+        const struct shape_table *table = &set->tables[is_java];
+        struct text whole = is_java ? name.text : key;
+        struct text prefix = {whole.data,
+                              g_array_index(table->lengths, size_t, is_java ? i - plain_count : i)};
         const struct shape *shape =
-            prefix.size <= key.size ? g_hash_table_lookup(set->shapes, &prefix) : NULL;
+            prefix.size <= whole.size ? g_hash_table_lookup(table->shapes, &prefix) : NULL;
         for (; shape; shape = shape->next) {
             bool gave_up = false;
-            if (matches(shape->sure, key, &gave_up)) {
+            if (shape->sure ? matches(shape->sure, key, &gave_up) : prefix_covers(shape->prefix, name)) {
                 take(context, &shape->share, key);
                 is_taken = true;
                 if (!shape->share.fields && !shape->share.hash_field.data)
