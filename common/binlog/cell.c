@@ -158,6 +158,9 @@ bool cell_unpack(const struct stored_column *column, struct text bytes, struct d
                  struct arena *arena, struct error *error)
 {
     *value = (struct datum){.text = bytes, .span = 1, .kind = DATUM_NUMBER};
+    if (column->has_unknown_form)
+        return error_set(error, "the binlog doesn't tell how SELECT shows it, and MySQL lists no such "
+                                "column: the table was altered since, or the account may not select from it");
     switch (column->type) {
     case STORED_TINY:
     case STORED_SHORT:

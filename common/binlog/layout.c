@@ -268,21 +268,32 @@ static bool can_be(const struct stored_column *column, const struct mysql_column
 }
 
 /* No metadata shows ZEROFILL, a FLOAT's decimals, or which of MariaDB's own types a BINARY is. */
-static void refine(struct stored_column *column, const struct mysql_column *listed)
+static bool may_hide_form(const struct stored_column *column, bool is_mariadb)
 {
-    bool is_special = column->type == STORED_STRING && strcmp(column->character_set, "binary") == 0 &&
-                      !*listed->character_set && strcmp(listed->type, "binary") != 0;
-    if (is_special || (types[column->type].is_number && listed->is_unsigned == column->is_unsigned))
-        column->declaration = listed->declared_type;
+    if (column->type == STORED_STRING)
+        return is_mariadb && strcmp(column->character_set, "binary") == 0 &&
+               (column->length == 4 || column->length == 16);
+    return column->type == STORED_FLOAT || column->type == STORED_DOUBLE ||
+           (column->is_unsigned && column->type != STORED_YEAR);
 }
 
-bool layout_complete(struct binlog_layout *layout, const struct mysql_table *catalog)
+static void refine(struct stored_column *column, const struct mysql_column *listed, bool is_mariadb)
 {
-    for (size_t i = 0; layout->is_self_described && i < layout->count; i++) {
-        const struct mysql_column *listed = mysql_table_find_column(catalog, layout->columns[i].name);
-        if (listed && can_be(&layout->columns[i], listed))
-            refine(&layout->columns[i], listed);
+    if (!may_hide_form(column, is_mariadb))
+        return;
+    if (listed && can_be(column, listed) && !*listed->character_set &&
+        listed->is_unsigned == column->is_unsigned) {
+        if (strcmp(listed->type, "binary") != 0)
+            column->declaration = listed->declared_type;
+    } else { /* an ALTER that changes the form is swept, but one that widens a ZEROFILL need not be */
+        column->has_unknown_form = !listed || strstr(listed->declared_type, " zerofill");
     }
+}
+
+bool layout_complete(struct binlog_layout *layout, const struct mysql_table *catalog, bool is_mariadb)
+{
+    for (size_t i = 0; layout->is_self_described && i < layout->count; i++)
+        refine(&layout->columns[i], mysql_table_find_column(catalog, layout->columns[i].name), is_mariadb);
     /* The catalog leaves out hidden columns, and those on which the account has no grant. */
     for (size_t i = 0; !layout->is_self_described && i < catalog->column_count; i++) {
         const struct mysql_column *listed = &catalog->columns[i];
@@ -360,9 +371,10 @@ void layout_format(const struct binlog_layout *layout, GString *out)
     append_string(out, layout->table);
     for (const struct stored_column *column = layout->columns; column < layout->columns + layout->count;
          column++) {
-        const unsigned char numbers[] = {column->type,        column->length & UINT8_MAX,
-                                         column->length >> 8, column->scale,
-                                         column->is_unsigned, column->may_have_wrong_labels};
+        const unsigned char numbers[] = {
+            column->type,        column->length & UINT8_MAX,
+            column->length >> 8, column->scale,
+            column->is_unsigned, column->may_have_wrong_labels | column->has_unknown_form << 1};
         g_string_append_len(out, (const char *)numbers, sizeof numbers);
         append_string(out, column->name);
         append_string(out, column->declaration);
@@ -387,7 +399,9 @@ bool layout_parse(struct binlog_layout *layout, struct text text, struct arena *
         column->length = (unsigned)input_number(&input, 2);
         column->scale = (unsigned)input_number(&input, 1);
         column->is_unsigned = input_number(&input, 1);
-        column->may_have_wrong_labels = input_number(&input, 1);
+        uint64_t doubts = input_number(&input, 1);
+        column->may_have_wrong_labels = doubts & 1;
+        column->has_unknown_form = doubts & 2;
         column->name = input_string(&input).data;
         column->declaration = input_string(&input).data;
         column->character_set = input_string(&input).data;

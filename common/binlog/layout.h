@@ -48,6 +48,7 @@ struct stored_column {
     const char *name, *declaration, *character_set;
     bool is_unsigned;
     bool may_have_wrong_labels; /* the catalog shows a character that it can't hold as a question mark */
+    bool has_unknown_form;      /* only the catalog could tell how SELECT shows it, and didn't */
 };
 
 struct binlog_layout {
@@ -68,7 +69,7 @@ bool layout_parse_map(struct binlog_layout *layout, struct text map, bool is_mar
 
 /* Adds what the catalog says of the columns. False if they can't be the layout's. True proves nothing: two
  * columns of one type may have changed places. */
-bool layout_complete(struct binlog_layout *layout, const struct mysql_table *catalog);
+bool layout_complete(struct binlog_layout *layout, const struct mysql_table *catalog, bool is_mariadb);
 
 /* For a layout that the catalog doesn't fit: appends pairs of a name and a type, each ending in a NUL. A
  * column that doesn't line up is paired with each type in that part of the row. An empty name goes with a

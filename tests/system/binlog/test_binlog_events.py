@@ -340,6 +340,40 @@ def test_narrow_grants(shop, sql, grant, deleted):
     assert shop.deleted_by(f"GRANT SELECT ON t TO '{user}'", RENAME) == RENAMED
 
 
+FORMS = {
+    "INT(6) ZEROFILL": "42",
+    "DECIMAL(6,2) ZEROFILL": "4.2",
+    "DOUBLE(8,3)": "1.5",
+    "UUID": "'123e4567-e89b-12d3-a456-426614174000'",
+    "INET4": "'10.1.2.3'",
+    "INET6": "'2001:db8::1'",
+}
+
+
+def test_full_metadata_without_a_grant_guesses_no_form(sql, flavor, redis, start_worker):
+    forms = list(FORMS)[: None if flavor == "mariadb" else 3]
+    user, names = sql.account(), [f"c{number}" for number in range(len(forms))]
+    sql.execute(
+        "SET GLOBAL binlog_row_metadata = FULL",
+        f"CREATE TABLE t (id INT, {', '.join(map(' '.join, zip(names, forms, strict=True)))})",
+        f"INSERT INTO t VALUES (1, {', '.join(FORMS[form] for form in forms)})",
+        f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'",
+        f"GRANT SELECT (id) ON t TO '{user}'",
+    )
+    templates = ["id:{id}", *(f"{name}:{{{name}}}" for name in names)]
+    rules = [{"table": f"{sql.name}.t", "keys": templates}]
+    worker = start_worker(binlog_config(sql, redis, rules, sql.url_for(user=user), second_delete_after="10ms"))
+    keys = [sql.value(f"SELECT CONCAT('{name}:', {name}) FROM t") for name in ["id", *names]]
+    fill(redis.client, [*keys, "id:2"])
+    sql.execute("DELETE FROM t")
+    wait_done(worker, sql)
+    # An address with colons may be another's key, so the sweep reports it.
+    reported = [key for key in keys if "::" in key]
+    assert present(redis.client, [*keys, "id:2"]) == [*reported, "id:2"]
+    assert bool(worker.metric("invalidate_sweep_left_keys_total")) == bool(reported)
+    assert worker.metric("invalidate_hidden_changes_total", kind="lost_value") > 0
+
+
 ADD_SLUG = "ALTER TABLE t ADD title VARCHAR(40), ADD slug VARCHAR(40)"
 UNSEEN_COLUMNS = {
     "invisible": ("", "(n INT INVISIBLE, id INT PRIMARY KEY, v INT AS (id + 1) VIRTUAL, w INT AS (id + 2) STORED)"),

@@ -69,7 +69,7 @@ bool binlog_tables_describe(struct binlog_tables *tables, struct mapped_table *t
     struct binlog_layout layout;
     if (!layout_parse_map(&layout, table->map, is_mariadb, collations, &scratch))
         return false;
-    if (!layout_complete(&layout, catalog)) {
+    if (!layout_complete(&layout, catalog, is_mariadb)) {
         layout_list_former_types(&layout, catalog, former_types);
         return false;
     }
