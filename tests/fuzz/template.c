@@ -37,7 +37,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct rule rule = {.copies = 1, .on_truncate = ON_TRUNCATE_SWEEP_ALL};
     struct rule_target target = {.kind = TARGET_KEY};
-    struct template_input input = {values, NULL, TEXT("shop"), TEXT("things"), TEXT("0"), &arena};
+    struct template_input input = {values, .database = TEXT("shop"), .table = TEXT("things"),
+                                   .copy = TEXT("0"), .scratch = &arena};
     struct text key;
     if (template_compile(source, &rule.columns, &target.key, &arena, &error) &&
         template_render(&target.key, &input, TEXT(""), &arena, &key, &error))

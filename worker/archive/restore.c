@@ -5,6 +5,7 @@
 #include "worker/archive/table.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
+#include "worker/rules/java_number.h"
 #include "worker/rules/keys.h"
 #include "worker/rules/protected_keys.h"
 #include "worker/rules/rule.h"
@@ -23,6 +24,17 @@ struct restore {
     struct arena arena;
 };
 
+static void append_part(GString *pattern, const struct rule *rule, const struct template_part *part)
+{
+    const struct filter *form = template_part_form(part);
+    if (part->kind == PART_LITERAL)
+        g_string_append_len(pattern, part->text.data, (gssize)part->text.size);
+    else if (form && form->java_number && !rule->null_as)
+        g_string_append_printf(pattern, "*java.lang.%s*", form->java_number->class_name);
+    else
+        g_string_append_c(pattern, '*');
+}
+
 /* A pattern may match more keys than its template can give, which errs on the safe side. */
 static void list_invalidated(const struct rule_settings *settings, GPtrArray *patterns)
 {
@@ -31,11 +43,8 @@ static void list_invalidated(const struct rule_settings *settings, GPtrArray *pa
         for (const struct rule_target *target = rule->targets; target < rule->targets + rule->target_count;
              target++) {
             g_autoptr(GString) pattern = g_string_new(NULL);
-            for (size_t part = 0; part < target->key.part_count; part++) {
-                struct text text =
-                    target->key.parts[part].kind == PART_LITERAL ? target->key.parts[part].text : TEXT("*");
-                g_string_append_len(pattern, text.data, (gssize)text.size);
-            }
+            for (size_t part = 0; part < target->key.part_count; part++)
+                append_part(pattern, rule, &target->key.parts[part]);
             if (rule->copies > 1 || target->kind == TARGET_PREFIX)
                 g_string_append_c(pattern, '*');
             if (target->kind != TARGET_TAG)

@@ -31,9 +31,17 @@ enum value_use {
     VALUE_USE_TEXT,
     VALUE_USE_DATE, /* a date or time, without its fraction of a second */
     VALUE_USE_UUID,
-    VALUE_USE_BYTES,   /* for the filter hex */
-    VALUE_USE_LETTERS, /* for a change of case, which only text needs */
+    VALUE_USE_BYTES,    /* for the filter hex */
+    VALUE_USE_LETTERS,  /* for a change of case, which only text needs */
+    VALUE_USE_FRACTION, /* a date or time with its fraction, in any number of digits */
+    VALUE_USE_INSTANT,  /* the same, with a TIMESTAMP in UTC */
+    VALUE_USE_INTEGER,
 };
+
+static inline bool value_use_is_date(enum value_use use)
+{
+    return use == VALUE_USE_DATE || use == VALUE_USE_FRACTION || use == VALUE_USE_INSTANT;
+}
 
 enum value_certainty {
     VALUE_CERTAIN,

@@ -82,6 +82,8 @@ static bool find_fraction_digits(const struct reading *reading, const struct dat
     *range = (struct digit_range){digits, digits};
     if (reading->use == VALUE_USE_DATE)
         *range = (struct digit_range){0, 0};
+    else if (digits == SCALE_UNSTATED && value_use_is_date(reading->use))
+        range->least = range->most = significant_fraction_digits(datetime);
     else if (digits == SCALE_UNSTATED)
         *range = unstated_fraction_digits(reading, datetime, is_number);
     else if (significant_fraction_digits(datetime) > digits)
@@ -161,7 +163,8 @@ static int offset_at(GTimeZone *zone, GTimeType kind_of_time, int64_t seconds)
 static bool give_instant(const struct reading *reading, struct datetime datetime, int offset, bool is_number)
 {
     int64_t instant = datetime_seconds(&datetime) - offset;
-    instant += offset_at(reading->source->application_zone, G_TIME_TYPE_UNIVERSAL, instant);
+    if (reading->use != VALUE_USE_INSTANT)
+        instant += offset_at(reading->source->application_zone, G_TIME_TYPE_UNIVERSAL, instant);
     return datetime_set_seconds(&datetime, instant) ? give_moment(reading, &datetime, is_number)
                                                     : reading_refuse(reading, "a TIMESTAMP");
 }
@@ -170,7 +173,7 @@ static bool give_instant(const struct reading *reading, struct datetime datetime
 static bool give_local_instants(const struct reading *reading, const struct datetime *datetime,
                                 GTimeZone *zone)
 {
-    if (zone == reading->source->application_zone)
+    if (zone == reading->source->application_zone && reading->use != VALUE_USE_INSTANT)
         return give_moment(reading, datetime, false);
     int standard = offset_at(zone, G_TIME_TYPE_STANDARD, datetime_seconds(datetime));
     int daylight = offset_at(zone, G_TIME_TYPE_DAYLIGHT, datetime_seconds(datetime));
@@ -196,7 +199,8 @@ static bool give_timestamp(const struct reading *reading, const struct datetime 
     }
     reading_mark_doubtful(reading, "it is a TIMESTAMP, and the producer's zone is taken to be the "
                                    "application's or UTC; state it as `time_zone` under `topics`");
-    return give_moment(reading, datetime, false) && give_instant(reading, *datetime, 0, false);
+    bool is_read = give_local_instants(reading, datetime, source->application_zone);
+    return give_instant(reading, *datetime, 0, false) || is_read;
 }
 
 /* Huawei DRS writes a TIMESTAMP as the binlog has it, such as "1624614713.201". */
@@ -284,7 +288,7 @@ void reading_add_likely_times(const struct reading *reading)
     int64_t number;
     if (!json_integer(reading->node, &number))
         return;
-    bool is_date = reading->use == VALUE_USE_DATE;
+    bool is_date = value_use_is_date(reading->use);
     if (number <= LAST_DAY)
         reading_try_kind(reading, reading_as_date, COLUMN_DATE);
     /* An INT with no round value, as nearly every id is, can be none of the following. */

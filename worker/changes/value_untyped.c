@@ -38,7 +38,7 @@ static bool read_date_text(const struct reading *reading)
         reading_try_kind(reading, reading_as_date_and_time, COLUMN_TIMESTAMP);
     reading_try_kind(reading, reading_as_date_and_time, COLUMN_DATETIME);
     /* The filter reads the text just as the DATETIME's reader has. */
-    return (reading->use == VALUE_USE_DATE && reading->value->count > 0) || reading_give(reading, text);
+    return (value_use_is_date(reading->use) && reading->value->count > 0) || reading_give(reading, text);
 }
 
 static bool starts_like_date(struct text text)
@@ -86,10 +86,11 @@ static bool read_string(const struct reading *reading)
     /* Canal spells everything as a string, and an ENUM's position can't be told from a number. */
     if (source->dialect == DIALECT_CANAL)
         reading_mark_likely(reading);
-    if (reading->use == VALUE_USE_DATE || reading->use == VALUE_USE_UUID)
+    if (value_use_is_date(reading->use) || reading->use == VALUE_USE_UUID)
         return true;
-    reading_try_binary(reading);
-    if (text.size == 0 || reading->use != VALUE_USE_TEXT)
+    if (reading->use != VALUE_USE_INTEGER)
+        reading_try_binary(reading);
+    if (text.size == 0 || (reading->use != VALUE_USE_TEXT && reading->use != VALUE_USE_INTEGER))
         return true;
     if (source->dialect == DIALECT_CANAL)
         try_fraction_in_string(reading);
@@ -112,12 +113,12 @@ static bool read_number(const struct reading *reading)
     reading_mark_likely(reading);
     if (!text_is_integer(text))
         return read_fraction(reading);
-    if (reading->use != VALUE_USE_DATE && !reading_as_integer(reading))
+    if (!value_use_is_date(reading->use) && !reading_as_integer(reading))
         return false;
     if (reading->use == VALUE_USE_TEXT && (text_equal(text, TEXT("0")) || text_equal(text, TEXT("1900"))))
         reading_try_kind(reading, reading_as_year, COLUMN_YEAR);
     if ((source->dialect == DIALECT_DEBEZIUM || source->feed->time_precision != FEED_TIME_ADAPTIVE) &&
-        (reading->use == VALUE_USE_TEXT || reading->use == VALUE_USE_DATE))
+        (reading->use == VALUE_USE_TEXT || value_use_is_date(reading->use)))
         reading_add_likely_times(reading);
     return reading->value->count > 0 ||
            error_set(reading->error, "the value is a number that is no date; " STATE_THE_TYPE);

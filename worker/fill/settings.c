@@ -11,15 +11,19 @@ static bool check_part(const struct template_part *part, const struct template_p
 {
     if (part->kind == PART_LITERAL)
         return true;
+    if (part->kind == PART_GROUP)
+        return error_set(error,
+                         "quoted text can't be undone to find the row; compute it as a column of the query");
     if (part->kind != PART_COLUMN)
         return error_set(error, "it can hold only columns of the query");
     if (!previous || previous->kind != PART_LITERAL)
         return error_set(error, "literal text must come before each column, as in product:{id}");
     for (size_t i = 0; i < part->filter_count; i++) {
-        if (part->filters[i].kind == FILTER_MD5 || part->filters[i].kind == FILTER_DATE)
+        const struct filter *filter = &part->filters[i];
+        if (!filter_changes_case(filter) && filter->kind != FILTER_HEX && filter->kind != FILTER_UUID)
             return error_set(
-                error,
-                "the filters md5 and date can't be undone to find the row; compute that column in the query");
+                error, "the filter %s can't be undone to find the row; compute that column in the query",
+                filter->name);
     }
     return true;
 }

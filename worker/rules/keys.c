@@ -1,5 +1,7 @@
 #include "worker/rules/keys.h"
 
+#include "worker/rules/java_number.h"
+
 static char *put_surrogate(char *out, gunichar surrogate)
 {
     return out + g_unichar_to_utf8(surrogate, out);
@@ -29,7 +31,7 @@ bool key_encode_java_characters(struct text *text, struct arena *arena, struct e
 
 bool key_encode(enum key_encoding encoding, struct text *key, struct arena *arena, struct error *error)
 {
-    if (encoding == KEY_ENCODING_PLAIN)
+    if (encoding == KEY_ENCODING_PLAIN || java_number_is_serialized(*key))
         return true;
     if (!key_encode_java_characters(key, arena, error))
         return false;

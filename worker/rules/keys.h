@@ -20,7 +20,8 @@ enum {
 /* Java's form of UTF-8 text, with no header: NUL takes two bytes, and a character above U+FFFF six. */
 MUST_CHECK bool key_encode_java_characters(struct text *text, struct arena *arena, struct error *error);
 
-/* Replaces `key` with its encoded form, which is in the arena unless it is the same. */
+/* Replaces `key` with its encoded form, which is in the arena unless it is the same. A serialized Java number
+ * stays as it is. */
 MUST_CHECK bool key_encode(enum key_encoding encoding, struct text *key, struct arena *arena,
                            struct error *error);
 

@@ -59,9 +59,9 @@ static void add_zero_dates(const struct column_type *type, enum value_use use, s
     if (type->kind != COLUMN_DATE && type->kind != COLUMN_DATETIME && type->kind != COLUMN_TIMESTAMP)
         return;
     value->readings[value->count++] = (struct text){0};
-    int scale = type->kind == COLUMN_DATE || use == VALUE_USE_DATE ? 0
-                : type->is_declared                                ? CLAMP(type->scale, 0, MOST_DIGITS)
-                                                                   : SCALE_UNSTATED;
+    int scale = type->kind == COLUMN_DATE || value_use_is_date(use) ? 0
+                : type->is_declared                                 ? CLAMP(type->scale, 0, MOST_DIGITS)
+                                                                    : SCALE_UNSTATED;
     for (int digits = 0; digits <= MOST_DIGITS; digits++) {
         size_t size = type->kind == COLUMN_DATE ? DATE_SIZE : (size_t)(SECONDS_SIZE + (digits > 0) + digits);
         if (scale == SCALE_UNSTATED || digits == scale)
@@ -343,11 +343,17 @@ static struct template_input input_for(const struct rendering *rendering, const 
                                    .scratch = rendering->values.arena};
 }
 
+static bool may_be_any_field(const struct key_template *field)
+{
+    const struct filter *form = template_part_form(&field->parts[0]);
+    return field->part_count == 1 && !template_is_java_number(field) && !(form && form->entries);
+}
+
 static bool add_sweep(struct rendering *rendering, const struct rule *rule, struct rule_target target,
                       const struct swept_table *table)
 {
     bool has_many_fields = sweep_template_varies(&target.field, table);
-    if (has_many_fields && target.field.part_count == 1) { /* any field may be the rule's */
+    if (has_many_fields && may_be_any_field(&target.field)) {
         target.field = (struct key_template){0};
         has_many_fields = false;
     }

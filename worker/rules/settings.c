@@ -69,6 +69,31 @@ static bool name_rules(struct rule_settings *settings, struct arena *arena, stru
     return true;
 }
 
+static bool check_java_number(const struct key_template *template, enum key_encoding encoding,
+                              bool has_suffix, struct error *error)
+{
+    if (encoding == KEY_ENCODING_PLAIN || !template_has_java_number(template) ||
+        (template->part_count == 1 && !has_suffix))
+        return true;
+    return error_set(
+        error,
+        "\"%.200s\": a serialized Java number can't be part of a Java string; let it stand alone, "
+        "without `copies`, or set the encoding to `plain`",
+        template->source);
+}
+
+static bool check_encodings(const struct rule *rule, struct error *error)
+{
+    for (const struct rule_target *target = rule->targets; target < rule->targets + rule->target_count;
+         target++) {
+        if (target->kind != TARGET_TAG &&
+            (!check_java_number(&target->key, rule->key_encoding, rule->copies > 1, error) ||
+             !check_java_number(&target->field, rule->field_encoding, false, error)))
+            return false;
+    }
+    return true;
+}
+
 static bool finish_settings(void *object, struct arena *arena, struct error *error)
 {
     struct rule_settings *settings = object;
@@ -82,6 +107,8 @@ static bool finish_settings(void *object, struct arena *arena, struct error *err
             rule->key_encoding = settings->key_encoding;
         if ((int)rule->field_encoding == SETTING_UNSET)
             rule->field_encoding = rule->key_encoding;
+        if (!check_encodings(rule, error))
+            return false;
     }
     return name_rules(settings, arena, error);
 }
@@ -112,7 +139,8 @@ static const struct setting fields[] = {
      .choices = key_encoding_names, .fallback = "plain",
      .help =
          "`java` is for Spring's default `RedisTemplate`, which stores keys as serialized Java strings. It "
-         "applies to rules and to delete-cache messages, but never to tags."},
+         "applies to rules and to delete-cache messages, but never to tags. For a `Long` or `Integer`, use "
+         "the filter `java_long` or `java_int`."},
     {SETTING("snapshots", SETTING_CHOICE, struct rule_settings, snapshots), .choices = snapshot_choices,
      .fallback = "delete",
      .help =

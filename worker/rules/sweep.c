@@ -2,6 +2,7 @@
 
 #include "common/sql/name.h"
 #include "worker/changes/names.h"
+#include "worker/rules/java_number.h"
 
 /* What a placeholder matches when it may hold any text. */
 enum breadth {
@@ -20,6 +21,7 @@ struct patterns {
     GString *glob, *expression;
     enum key_encoding encoding;
     struct arena *arena;
+    enum key_encoding null_encoding; /* of a null_as that takes the place of a whole Java number */
 };
 
 static void append_to_expression(GString *expression, struct text literal)
@@ -64,7 +66,8 @@ static void append_wildcard(struct patterns *patterns, const char *expression)
 
 static struct patterns start_patterns(enum key_encoding encoding, bool is_for_tags, struct arena *arena)
 {
-    struct patterns patterns = {g_string_new(""), g_string_new("(?s)\\A"), encoding, arena};
+    struct patterns patterns = {g_string_new(""), g_string_new("(?s)\\A"), encoding, arena,
+                                KEY_ENCODING_PLAIN};
     if (!is_for_tags) /* or a sweep of "c" would take every tag */
         g_string_append(patterns.expression, "(?!" TAG_KEY_PREFIX ")");
     if (encoding == KEY_ENCODING_JAVA) {
@@ -72,6 +75,19 @@ static struct patterns start_patterns(enum key_encoding encoding, bool is_for_ta
         g_string_append(patterns.glob, "??");
         g_string_append(patterns.expression, "..");
     }
+    return patterns;
+}
+
+/* A Java number that stands alone is not wrapped in a Java string. */
+static struct patterns start_template(const struct rule *rule, const struct key_template *template,
+                                      enum key_encoding encoding, bool is_for_tags, struct arena *arena)
+{
+    if (!template_is_java_number(template))
+        return start_patterns(encoding, is_for_tags, arena);
+    struct patterns patterns = start_patterns(KEY_ENCODING_PLAIN, is_for_tags, arena);
+    patterns.null_encoding = encoding;
+    if (!is_for_tags && (!rule->null_as || encoding == KEY_ENCODING_JAVA))
+        g_string_append(patterns.glob, "\xAC\xED");
     return patterns;
 }
 
@@ -100,38 +116,75 @@ bool sweep_describe_prefix(struct text prefix, enum key_encoding encoding, struc
     return is_valid;
 }
 
-static const char *shape_of_date(struct text format, struct arena *arena)
+static void append_date_format(GString *shape, struct text format)
+{
+    for (size_t i = 0; i < format.size; i++) {
+        int digits = 0;
+        int letter = format.data[i] == '%' ? filter_read_date_field(format, &i, &digits) : '%';
+        if (letter == '%')
+            append_to_expression(shape, (struct text){format.data + i, 1});
+        else if (letter == 'f')
+            g_string_append_printf(shape, "[0-9]{%d}", digits);
+        else
+            g_string_append(shape, letter == 'F' ? DATE_SHAPE : letter == 'T' ? TIME_SHAPE : "[0-9]{1,4}");
+    }
+}
+
+static const char *shape_of_date(const struct filter *date, struct arena *arena)
 {
     g_autoptr(GString) shape = g_string_new("(?i:");
-    for (size_t i = 0; i < format.size; i++) {
-        if (format.data[i] != '%' || format.data[++i] == '%')
-            append_to_expression(shape, (struct text){format.data + i, 1});
-        else
-            g_string_append(shape, format.data[i] == 'F'   ? DATE_SHAPE
-                                   : format.data[i] == 'T' ? TIME_SHAPE
-                                                           : "[0-9]{1,4}");
-    }
+    append_date_format(shape, date->date_format);
+    if (date->date_style)
+        g_string_append_printf(shape, "(?::[0-9]{2}(?:\\.[0-9]+)?)?%s", date->date_style->suffix);
     return arena_format(arena, "%s)", shape->str);
 }
 
-/* These two return NULL unless they settle the placeholder's form. */
-static const char *shape_of_filters(const struct template_part *part, struct arena *arena)
+/* Each of its results, in the case that the filters after it give. One that can't be encoded is in no key. */
+static const char *shape_of_map(const struct template_part *part, const struct filter *map,
+                                const struct patterns *patterns)
 {
-    for (size_t i = part->filter_count; i > 0; i--) {
-        switch (part->filters[i - 1].kind) {
-        case FILTER_HEX:
-            return "[0-9A-Fa-f]*";
-        case FILTER_MD5:
-            return "[0-9A-Fa-f]{32}";
-        case FILTER_UUID:
-            return UUID_SHAPE;
-        case FILTER_DATE:
-            return shape_of_date(part->filters[i - 1].date_format, arena);
-        default:
-            break;
-        }
+    g_autoptr(GString) shape = g_string_new(NULL);
+    size_t count = 0;
+    for (size_t i = 0; i < map->entry_count; i++) {
+        struct text result = map->entries[i].result;
+        struct error unused;
+        bool is_valid = true;
+        for (const struct filter *next = map + 1; next < part->filters + part->filter_count; next++)
+            is_valid &= filter_apply(next, &result, patterns->arena, &unused);
+        if (is_valid && encode(patterns, &result, &unused))
+            append_to_expression(g_string_append(shape, count++ > 0 ? "|" : ""), result);
     }
-    return part->kind == PART_COPY ? "[0-9]+" : NULL;
+    return count > 0 ? arena_copy(patterns->arena, text_from(shape->str)).data : "(?!)";
+}
+
+static const char *shape_of_java_number(const struct java_number *type, struct arena *arena)
+{
+    g_autoptr(GString) header = g_string_new(NULL);
+    append_to_expression(header, type->header);
+    return arena_format(arena, "%s.{%zu}", header->str, type->size);
+}
+
+/* These two return NULL unless they settle the placeholder's form. */
+static const char *shape_of_filters(const struct template_part *part, const struct patterns *patterns)
+{
+    const struct filter *form = template_part_form(part);
+    if (!form)
+        return part->kind == PART_COPY ? "[0-9]+" : NULL;
+    switch (form->kind) {
+    case FILTER_HASH:
+        return arena_format(patterns->arena, "[0-9A-Fa-f]{%zd}", 2 * g_checksum_type_get_length(form->hash));
+    case FILTER_UUID:
+        return UUID_SHAPE;
+    case FILTER_DATE:
+        return shape_of_date(form, patterns->arena);
+    case FILTER_BOOL:
+    case FILTER_MAP:
+        return shape_of_map(part, form, patterns);
+    case FILTER_JAVA_NUMBER:
+        return shape_of_java_number(form->java_number, patterns->arena);
+    default:
+        return "[0-9A-Fa-f]*";
+    }
 }
 
 static const char *shape_of_type(const struct column_type *type)
@@ -225,8 +278,8 @@ static const char *shape_of(const struct key_template *template, size_t index, c
                             const struct seen_values *seen, enum breadth breadth, struct arena *arena)
 {
     const struct template_part *part = &template->parts[index];
-    const char *shape = shape_of_filters(part, arena);
-    if (shape || (shape = shape_of_type(type)))
+    const char *shape = shape_of_type(type);
+    if (shape)
         return shape;
     if (breadth >= BREADTH_ANYTHING)
         return ".*";
@@ -261,14 +314,15 @@ static const char *shape_with_former_types(const struct rule *rule, const struct
     return shape;
 }
 
-static bool append_placeholder(struct patterns *patterns, const struct rule *rule, const char *shape,
+static bool append_placeholder(struct patterns *patterns, const char *null_text, const char *shape,
                                struct error *error)
 {
     g_string_append(patterns->expression, "(?:");
     append_wildcard(patterns, shape);
-    if (rule->null_as) {
-        struct text null_as = text_from(rule->null_as);
-        if (!encode(patterns, &null_as, error))
+    if (null_text) {
+        struct text null_as = text_from(null_text);
+        if (!encode(patterns, &null_as, error) ||
+            !key_encode(patterns->null_encoding, &null_as, patterns->arena, error))
             return false;
         append_to_expression(g_string_append_c(patterns->expression, '|'), null_as);
     }
@@ -278,6 +332,8 @@ static bool append_placeholder(struct patterns *patterns, const struct rule *rul
 
 static bool is_fixed(const struct template_part *part, const struct swept_table *table)
 {
+    if (part->kind == PART_GROUP)
+        return !part->group->uses_copy && !sweep_template_varies(part->group, table);
     return part->kind == PART_LITERAL || (part->kind == PART_DATABASE && table->database.size > 0) ||
            (part->kind == PART_TABLE && table->table.size > 0);
 }
@@ -285,7 +341,9 @@ static bool is_fixed(const struct template_part *part, const struct swept_table 
 bool sweep_template_varies(const struct key_template *template, const struct swept_table *table)
 {
     for (size_t i = 0; i < template->part_count; i++) {
-        if (!is_fixed(&template->parts[i], table) && template->parts[i].kind != PART_COPY)
+        const struct template_part *part = &template->parts[i];
+        if (part->kind == PART_GROUP ? sweep_template_varies(part->group, table)
+                                     : !is_fixed(part, table) && part->kind != PART_COPY)
             return true;
     }
     return false;
@@ -304,11 +362,14 @@ static bool append_template(struct patterns *patterns, const struct rule *rule,
             if (!template_render_part(part, &input, &literal, error) ||
                 !append_literal(patterns, literal, error))
                 return false;
-        } else if (!append_placeholder(
-                       patterns, rule,
-                       shape_with_former_types(rule, template, i, table, breadth, patterns->arena), error)) {
-            return false;
+            continue;
         }
+        const char *shape = shape_of_filters(part, patterns);
+        if (!shape)
+            shape = shape_with_former_types(rule, template, i, table, breadth, patterns->arena);
+        /* In a group, the text of a NULL is filtered with the rest. */
+        if (!append_placeholder(patterns, part->kind == PART_GROUP ? NULL : rule->null_as, shape, error))
+            return false;
     }
     return true;
 }
@@ -319,8 +380,8 @@ static bool describe_target(const struct rule *rule, const struct rule_target *t
 {
     bool is_tag = target->kind == TARGET_TAG;
     bool is_for_tags = is_tag || g_str_has_prefix(target->key.source, TAG_KEY_PREFIX);
-    struct patterns patterns =
-        start_patterns(is_tag ? KEY_ENCODING_PLAIN : rule->key_encoding, is_for_tags, arena);
+    struct patterns patterns = start_template(
+        rule, &target->key, is_tag ? KEY_ENCODING_PLAIN : rule->key_encoding, is_for_tags, arena);
     if (is_tag)
         append_bytes(&patterns, TEXT(TAG_KEY_PREFIX));
     bool is_valid = append_template(&patterns, rule, &target->key, table, breadth, error);
@@ -334,7 +395,13 @@ bool sweep_describe_target(const struct rule *rule, const struct rule_target *ta
                            const struct swept_table *table, struct effect *effect, struct arena *arena,
                            struct error *error)
 {
-    if (!is_fixed(&target->key.parts[0], table))
+    bool is_number = template_is_java_number(&target->key);
+    if (is_number && rule->on_truncate != ON_TRUNCATE_SWEEP_ALL)
+        return error_set(error,
+                         "\"%s\" cannot be swept, because any key that is such a number would fit; set "
+                         "`on_truncate: sweep_all` if all of those are the rule's, or else `report`",
+                         target->key.source);
+    if (!is_number && !is_fixed(&target->key.parts[0], table))
         return error_set(error,
                          "\"%s\" cannot be swept, because it starts with no literal text; start it with "
                          "some, or set `on_truncate: report`",
@@ -371,7 +438,7 @@ bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_tem
                                    const struct swept_table *table, struct effect *effect,
                                    struct arena *arena, struct error *error)
 {
-    struct patterns patterns = start_patterns(rule->field_encoding, true, arena);
+    struct patterns patterns = start_template(rule, field, rule->field_encoding, true, arena);
     bool is_valid = append_template(&patterns, rule, field, table,
                                     table->awaits_types ? BREADTH_DIGITS : BREADTH_ANY_TYPE, error);
     struct effect fitting;

@@ -3,7 +3,7 @@
 #include "worker/changes/value.h"
 #include "worker/rules/filter.h"
 
-/* Key templates, such as "cart:{{{user_id}}}:{day|date:%Y%m%d}". */
+/* Key templates, such as "cart:{{{user_id}}}:{day|date:%Y%m%d}" or "page:{'{id}:{language}'|md5}". */
 
 enum {
     TEMPLATE_MOST_COLUMNS = 64, /* so that a set of them is a bit mask */
@@ -28,7 +28,15 @@ struct template_columns {
     size_t found_count;
 };
 
-enum template_part_kind { PART_LITERAL, PART_COLUMN, PART_FOUND, PART_DATABASE, PART_TABLE, PART_COPY };
+enum template_part_kind {
+    PART_LITERAL,
+    PART_COLUMN,
+    PART_FOUND,
+    PART_DATABASE,
+    PART_TABLE,
+    PART_COPY,
+    PART_GROUP, /* a template in quotes, whose text is filtered as a whole */
+};
 
 struct template_part {
     enum template_part_kind kind;
@@ -36,6 +44,7 @@ struct template_part {
     size_t column;    /* its index among the template_columns' items, or among the found ones */
     const struct filter *filters;
     size_t filter_count;
+    const struct key_template *group;
 };
 
 struct key_template {
@@ -52,6 +61,17 @@ MUST_CHECK bool template_compile(const char *source, struct template_columns *co
 
 /* A settings check: compiles it and keeps nothing. */
 bool template_check(const char *source, struct error *error);
+
+/* The last filter that does more than change the case, or NULL. It settles the form of the part's text. */
+const struct filter *template_part_form(const struct template_part *part);
+
+/* Whether one of its parts gives a serialized Java number. */
+bool template_has_java_number(const struct key_template *template);
+
+static inline bool template_is_java_number(const struct key_template *template)
+{
+    return template->part_count == 1 && template_has_java_number(template);
+}
 
 struct template_input {
     const struct text *values; /* for each of the template_columns, as MySQL prints it; no `data` for NULL */

@@ -7,6 +7,7 @@
 #include "worker/database/update_times.h"
 #include "worker/invalidate/checks/binlog.h"
 #include "worker/invalidate/checks/feeds.h"
+#include "worker/invalidate/checks/filters.h"
 #include "worker/rules/sweep.h"
 
 struct rule_check {
@@ -27,7 +28,11 @@ static void check_sweeps(const struct rule *rule, struct rule_check *examination
         const struct rule_target *target = &rule->targets[i];
         if (target->key.columns &&
             !sweep_describe_target(rule, target, &table, &effect, &examination->arena, &examination->error))
-            findings_warn(examination->findings, "start it with some, or set `on_truncate: report`",
+            findings_warn(examination->findings,
+                          template_is_java_number(&target->key)
+                              ? "set `on_truncate: sweep_all` if every key that is such a number is the "
+                                "rule's, or else `report`"
+                              : "start it with some, or set `on_truncate: report`",
                           "rule %s: \"%s\" starts with no literal text, so a TRUNCATE cannot sweep its keys",
                           rule->name, target->key.source);
     }
@@ -151,11 +156,14 @@ static void check_key_column(struct rule_check *examination, const struct rule *
         findings_fault(findings, "use another column, such as one that is generated from it",
                        "%s, which cannot be read from the binlog, so every change would sweep the keys",
                        subject);
-    else if (used->use == VALUE_USE_DATE && !is_date && type.kind != COLUMN_TEXT)
+    else if (value_use_is_date(used->use) && !is_date && type.kind != COLUMN_TEXT)
         findings_fault(findings, "remove the filter", "%s, which the filter date cannot read", subject);
+    else if (used->use == VALUE_USE_INTEGER && (is_date || type.kind == COLUMN_TIME || type.scale > 0))
+        findings_fault(findings, "remove the filter", "%s, but its filter needs a whole number", subject);
     else if (type.kind == COLUMN_FLOAT || type.kind == COLUMN_DOUBLE || type.kind == COLUMN_JSON)
         findings_warn(findings, "use another column", "%s, which applications print in different ways",
                       subject);
+    filters_check_values(rule, (size_t)(used - rule->columns.items), &type, subject, findings);
 }
 
 /* Some frameworks give every foreign key ON UPDATE CASCADE, but nobody updates a generated id. */
