@@ -37,7 +37,8 @@ struct mysql_foreign_key {
     const char *name;
     struct string_list columns, parent_columns;
     const char *parent_database, *parent_table;
-    bool acts_on_delete, acts_on_update; /* CASCADE, SET NULL or SET DEFAULT */
+    bool acts_on_delete, acts_on_update;   /* CASCADE, SET NULL or SET DEFAULT */
+    bool nulls_on_delete, nulls_on_update; /* of those, SET NULL */
 };
 
 enum mysql_triggers {
@@ -64,6 +65,11 @@ struct mysql_table {
 MUST_CHECK bool mysql_catalog_read_columns(struct mysql_connection *connection, const char *database,
                                            const char *name, struct mysql_table *table, struct arena *arena,
                                            struct error *error);
+
+/* Adds the indexes and the foreign keys, for which the account needs a grant on the whole table. */
+MUST_CHECK bool mysql_catalog_read_keys(struct mysql_connection *connection, const char *database,
+                                        const char *name, struct mysql_table *table, struct arena *arena,
+                                        struct error *error);
 
 /* Fills in everything, and gives MariaDB's JSON columns the type "json"; `column_count` is 0 as above. */
 MUST_CHECK bool mysql_catalog_read_table(struct mysql_connection *connection, const char *database,

@@ -29,13 +29,6 @@ static struct string_list split_names(const char *list, struct arena *arena)
     return names;
 }
 
-static bool acts(const char *actions, const char *event)
-{
-    const char *action = strstr(actions, event);
-    return action && (g_str_has_prefix(action + strlen(event), "CASCADE") ||
-                      g_str_has_prefix(action + strlen(event), "SET"));
-}
-
 static void add_foreign_key(const GMatchInfo *match, struct mysql_table *table, struct arena *arena)
 {
     g_autofree char *columns = g_match_info_fetch(match, 2);
@@ -48,8 +41,10 @@ static void add_foreign_key(const GMatchInfo *match, struct mysql_table *table, 
         .parent_columns = split_names(parent_columns, arena),
         .parent_database = *database ? database : table->database,
         .parent_table = fetch_name(match, 4, arena),
-        .acts_on_delete = acts(actions, "ON DELETE "),
-        .acts_on_update = acts(actions, "ON UPDATE "),
+        .acts_on_delete = strstr(actions, "ON DELETE CASCADE") || strstr(actions, "ON DELETE SET"),
+        .acts_on_update = strstr(actions, "ON UPDATE CASCADE") || strstr(actions, "ON UPDATE SET"),
+        .nulls_on_delete = strstr(actions, "ON DELETE SET NULL"),
+        .nulls_on_update = strstr(actions, "ON UPDATE SET NULL"),
     };
 }
 

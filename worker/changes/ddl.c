@@ -272,6 +272,7 @@ static void read_alter_words(struct sql_statement *statement, struct table_chang
         rewrites = is_drop ? !is_at_other_than_column(statement) && !sql_is_at(statement, "DEFAULT")
                            : SQL_IS_AT_ANY(statement, "TO", "TABLESPACE") ||
                                  (keeps_rows && sql_is_at(statement, "PARTITION"));
+        table->drops_constraint |= is_drop && SQL_IS_AT_ANY(statement, "FOREIGN", "CONSTRAINT");
         if (is_drop && rewrites)
             peek_at_displaced(*statement, table);
     } else if (sql_accept(statement, "TABLE")) { /* the other side of an exchange or conversion */

@@ -30,6 +30,7 @@ struct table_change {
     const struct column_change *displaced; /* the names of those that are dropped, renamed or moved */
     bool keeps_columns; /* it is replaced, but only its rows are: by TRUNCATE, or a change of partitions */
     bool adds_unique_key;
+    bool drops_constraint;   /* which may be a foreign key */
     bool sets_character_set; /* the table's default, which a MODIFY that names none gives its column */
 };
 

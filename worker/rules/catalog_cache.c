@@ -18,6 +18,7 @@ enum {
 
 struct answer {
     struct table_types types;
+    const struct foreign_keys *keys;
     unsigned request; /* the newest one made before it was fetched */
     int64_t fetched_at_ms;
     struct arena arena;
@@ -25,6 +26,7 @@ struct answer {
 
 struct catalog_entry {
     char *database, *table;
+    const struct rule_settings *rules; /* of the entry for the foreign keys */
 
     /* Shared. */
     _Atomic(struct answer *) delivered;
@@ -86,13 +88,18 @@ static void add_column(struct answer *answer, const struct mysql_column *column)
     definition->is_auto_increment = column->is_auto_increment;
 }
 
-static bool read_columns(struct catalog_cache *cache, const struct catalog_entry *entry,
-                         struct answer *answer, struct error *error)
+static bool read_answer(struct catalog_cache *cache, const struct catalog_entry *entry, struct answer *answer,
+                        struct error *error)
 {
     AUTO_ARENA(scratch);
     struct mysql_table table;
-    if (!mysql_connection_open(cache->connection, error) ||
-        !mysql_catalog_read_columns(cache->connection, entry->database, entry->table, &table, &scratch,
+    if (!mysql_connection_open(cache->connection, error))
+        return false;
+    if (entry->rules) {
+        answer->keys = foreign_keys_read(cache->connection, entry->rules, &answer->arena, error);
+        return answer->keys;
+    }
+    if (!mysql_catalog_read_columns(cache->connection, entry->database, entry->table, &table, &scratch,
                                     error))
         return false;
     table_types_reserve(&answer->types, table.column_count, &answer->arena);
@@ -118,9 +125,9 @@ static bool fetch(struct catalog_cache *cache, struct catalog_entry *entry, stru
     /* A connection that has been idle, or whose primary was replaced, gets closed, which is no outage. */
     bool was_open = mysql_connection_is_open(cache->connection);
     bool is_read = !can_be_mysql_name(entry->database) || !can_be_mysql_name(entry->table) ||
-                   read_columns(cache, entry, answer, error) ||
+                   read_answer(cache, entry, answer, error) ||
                    (was_open && clock_monotonic_ms() - answer->fetched_at_ms < LONGEST_SILENCE_MS / 2 &&
-                    read_columns(cache, entry, answer, error));
+                    read_answer(cache, entry, answer, error));
     answer_free(is_read ? atomic_exchange(&entry->delivered, answer) : answer);
     return is_read;
 }
@@ -215,13 +222,26 @@ static unsigned request(struct catalog_cache *cache, struct catalog_entry *entry
     return number;
 }
 
-struct catalog_entry *catalog_cache_add(struct catalog_cache *cache, struct text database, struct text table)
+static struct catalog_entry *add_entry(struct catalog_cache *cache, struct text database, struct text table,
+                                       const struct rule_settings *rules)
 {
     struct catalog_entry *entry = g_atomic_rc_box_new0(struct catalog_entry);
     entry->database = g_strndup(database.data, database.size);
     entry->table = g_strndup(table.data, table.size);
+    entry->rules = rules;
     catalog_cache_forget(cache, entry);
     return entry;
+}
+
+struct catalog_entry *catalog_cache_add(struct catalog_cache *cache, struct text database, struct text table)
+{
+    return add_entry(cache, database, table, NULL);
+}
+
+struct catalog_entry *catalog_cache_add_foreign_keys(struct catalog_cache *cache,
+                                                     const struct rule_settings *rules)
+{
+    return add_entry(cache, TEXT(""), TEXT(""), rules);
 }
 
 static void replace_answer(struct catalog_entry *entry, struct answer *answer)
@@ -260,13 +280,16 @@ struct catalog_view catalog_cache_view(struct catalog_cache *cache, struct catal
 {
     take_delivery(entry, now_ms);
     int64_t age_ms = is_answered(entry) ? now_ms - entry->answer->fetched_at_ms : 0;
+    const struct foreign_keys *keys = entry->answer ? entry->answer->keys : NULL;
+    if (keys)
+        age_ms = age_ms * REFRESH_AFTER_MS / keys->lifetime_ms;
     if (age_ms > DISTRUST_AFTER_MS)
         entry->awaited_request = request(cache, entry);
     else if (age_ms > REFRESH_AFTER_MS && entry->answer->request == atomic_load(&entry->newest_request))
         request(cache, entry);
 
-    struct catalog_view view = {CATALOG_SETTLED, entry->answer ? &entry->answer->types : NULL,
-                                entry->version};
+    struct catalog_view view = {CATALOG_SETTLED, entry->answer ? &entry->answer->types : NULL, entry->version,
+                                keys};
     entry->has_waiter = !is_answered(entry);
     if (entry->has_waiter && !atomic_load(&cache->is_away))
         view.state = CATALOG_PENDING;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "common/mysql/settings.h"
-#include "worker/changes/table_types.h"
+#include "worker/rules/foreign_keys.h"
 
-/* Column types from MySQL, fetched on a thread of the cache's own. The functions are for one other thread,
- * which they never block, and take monotonic times. */
+/* Column types and foreign keys from MySQL, fetched on a thread of the cache's own. The functions are for one
+ * other thread, which they never block, and take monotonic times. */
 
 struct catalog_cache;
-struct catalog_entry; /* one table */
+struct catalog_entry; /* one table, or the foreign keys */
 
 enum catalog_state {
     CATALOG_SETTLED,
@@ -19,6 +19,7 @@ struct catalog_view {
     enum catalog_state state;
     const struct table_types *types; /* NULL if unknown; without columns if there is no such table */
     unsigned version;                /* changes whenever `types` does */
+    const struct foreign_keys *keys; /* of their entry; NULL if unknown */
 };
 
 /* Calls `wake` from its thread after answers have come, and when MySQL is found to be away. */
@@ -28,6 +29,9 @@ void catalog_cache_free(struct catalog_cache *cache);
 
 /* Starts fetching. Release the entry with catalog_entry_release. */
 struct catalog_entry *catalog_cache_add(struct catalog_cache *cache, struct text database, struct text table);
+/* The same, for the foreign keys that lead to these rules' tables. The rules must outlive the cache. */
+struct catalog_entry *catalog_cache_add_foreign_keys(struct catalog_cache *cache,
+                                                     const struct rule_settings *rules);
 void catalog_entry_release(void *entry);
 
 /* What is known now; the types last until the next call for this entry. Old types are fetched again. */

@@ -106,9 +106,8 @@ static enum catalog_state find_types(struct table_sweeps *sweeps, const struct r
     return state;
 }
 
-/* A paced sweep that can't be made is no fault of a message, so it makes no dead letter. */
-static void add_paced_sweeps(struct rendering *rendering, const struct rule *rule,
-                             const struct swept_table *table)
+void table_sweeps_add_paced(struct rendering *rendering, const struct rule *rule,
+                            const struct swept_table *table)
 {
     struct error fault;
     struct rendering own = *rendering;
@@ -165,7 +164,7 @@ static void add_sweeps(struct table_sweeps *sweeps, struct rendering *rendering,
                                 awaits_types,   duty->is_paced, .seen = sweeps->seen[rule->index]};
     find_retyped(plan, rendering, duty, &table);
     if (rule->on_truncate != ON_TRUNCATE_REPORT)
-        (duty->is_paced ? add_paced_sweeps : rendering_add_sweeps)(rendering, rule, &table);
+        (duty->is_paced ? table_sweeps_add_paced : rendering_add_sweeps)(rendering, rule, &table);
     else if (duty->is_paced)
         unswept_report(rule->name,
                        "changes were missed or values rewritten, and the rule has `on_truncate: report`");

@@ -22,6 +22,10 @@ void table_sweeps_distrust_columns(struct table_sweeps *sweeps);
 /* See decoder_forget_types. */
 void table_sweeps_forget_types(struct table_sweeps *sweeps);
 
+/* A paced sweep that can't be made is no fault of a message, so it makes no dead letter. */
+void table_sweeps_add_paced(struct rendering *rendering, const struct rule *rule,
+                            const struct swept_table *table);
+
 /* These add to the rendering of such an event. */
 enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering);
 enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering);

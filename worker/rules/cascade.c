@@ -1,0 +1,136 @@
+#include "worker/rules/cascade.h"
+
+static const struct datum *old_value(const struct change_event *event, const struct change_row *row,
+                                     struct text column)
+{
+    const struct datum *old = name_find_column(row->previous, column);
+    bool is_as_now =
+        event->operation == CHANGE_DELETE ||
+        (row->previous ? event->previous_is_partial : !!name_find_column(event->key_columns, column));
+    return old || !is_as_now ? old : name_find_column(row->current, column);
+}
+
+const struct datum *cascade_value(const struct cascaded_column *column, const struct change_event *event,
+                                  const struct change_row *row, bool is_new)
+{
+    static const struct datum null = {.span = 1, .kind = DATUM_NULL};
+    if (is_new && column->is_nulled)
+        return &null;
+    if (!row || !column->origin || (is_new && column->is_changed && event->operation != CHANGE_UPDATE))
+        return NULL;
+    return is_new && column->is_changed ? name_find_column(row->current, text_from(column->origin))
+                                        : old_value(event, row, text_from(column->origin));
+}
+
+static bool may_have_changed(const struct change_event *event, const struct change_row *row,
+                             struct text column)
+{
+    if (!row)
+        return true;
+    const struct datum *old = old_value(event, row, column), *new = name_find_column(row->current, column);
+    if (!old || !new) /* a minimal image has every column that was assigned */
+        return new || event->facts.format != MESSAGE_BINLOG;
+    return old->kind != new->kind || !text_equal(old->text, new->text);
+}
+
+const struct cascaded_column *cascade_find_column(const struct cascade *cascade, struct text name)
+{
+    for (size_t i = 0; i < cascade->link->key->columns.count; i++) {
+        if (name_equal(text_from(cascade->columns[i].name), name))
+            return &cascade->columns[i];
+    }
+    return NULL;
+}
+
+static bool may_be_spelt_otherwise(const struct table_link *link, size_t index)
+{
+    const struct mysql_column *child =
+        mysql_table_find_column(&link->child->table, link->key->columns.items[index]);
+    const struct mysql_column *parent =
+        mysql_table_find_column(&link->parent->table, link->key->parent_columns.items[index]);
+    if (!child || *child->collation)
+        return !child || !g_str_has_suffix(child->collation, "_bin");
+    bool has_zeros =
+        strstr(child->declared_type, "zerofill") || (parent && strstr(parent->declared_type, "zerofill"));
+    if (g_str_has_suffix(child->type, "int") && !has_zeros)
+        return false;
+    return parent ? strcmp(parent->declared_type, child->declared_type) != 0 : has_zeros;
+}
+
+static bool is_listed(const GArray *cascades, const struct cascade *cascade)
+{
+    for (unsigned i = 0; i < cascades->len; i++) {
+        const struct cascade *other = &g_array_index(cascades, struct cascade, i);
+        bool is_same = other->link == cascade->link && other->is_delete == cascade->is_delete;
+        for (size_t j = 0; is_same && j < cascade->link->key->columns.count; j++) {
+            const struct cascaded_column *left = &other->columns[j], *right = &cascade->columns[j];
+            is_same = g_strcmp0(left->origin, right->origin) == 0 && left->is_changed == right->is_changed &&
+                      left->is_nulled == right->is_nulled && left->is_inexact == right->is_inexact;
+        }
+        if (is_same)
+            return true;
+    }
+    return false;
+}
+
+struct walk {
+    const struct change_event *event;
+    const struct change_row *row;
+    GArray *cascades;
+    struct arena *arena;
+};
+
+/* `above` is what happens to the link's parent, or NULL if that is the event's table. */
+static void take_link(const struct walk *walk, const struct table_link *link, const struct cascade *above,
+                      bool is_delete)
+{
+    const struct mysql_foreign_key *key = link->key;
+    if (!(is_delete ? key->acts_on_delete : key->acts_on_update))
+        return;
+    bool nulls = is_delete ? key->nulls_on_delete : key->nulls_on_update, acts = is_delete;
+    struct cascade cascade = {link, is_delete && !nulls,
+                              ARENA_NEW(walk->arena, struct cascaded_column, key->columns.count)};
+    for (size_t i = 0; i < key->columns.count; i++) {
+        struct cascaded_column *column = &cascade.columns[i];
+        struct text name = text_from(key->parent_columns.items[i]);
+        const struct cascaded_column *referenced = above ? cascade_find_column(above, name) : NULL;
+        if (referenced)
+            *column = *referenced;
+        else if (!above)
+            *column = (struct cascaded_column){.origin = name.data,
+                                               .is_changed = !is_delete &&
+                                                             may_have_changed(walk->event, walk->row, name)};
+        acts |= column->is_changed;
+        column->name = key->columns.items[i];
+        column->is_changed |= nulls;
+        column->is_nulled |= nulls;
+        column->is_inexact |= may_be_spelt_otherwise(link, i);
+    }
+    if (acts && !is_listed(walk->cascades, &cascade))
+        g_array_append_val(walk->cascades, cascade);
+}
+
+void cascade_follow(const struct foreign_keys *keys, const struct table_link *links,
+                    const struct change_event *event, const struct change_row *row, GArray *cascades,
+                    struct arena *arena)
+{
+    const struct walk walk = {event, row, cascades, arena};
+    unsigned next = cascades->len;
+    for (const struct table_link *link = links; link; link = link->sibling) {
+        if (!row || event->operation == CHANGE_DELETE)
+            take_link(&walk, link, NULL, true);
+        /* The binlog's reader passes no update of a hidden table. */
+        if (row ? event->operation == CHANGE_UPDATE
+                : !link->parent->is_hidden || event->facts.format != MESSAGE_BINLOG)
+            take_link(&walk, link, NULL, false);
+    }
+    /* A cycle ends once it brings nothing new. */
+    for (; next < cascades->len; next++) {
+        const struct cascade above = g_array_index(cascades, struct cascade, next);
+        const struct mysql_table *table = &above.link->child->table;
+        for (const struct table_link *link =
+                 foreign_keys_from(keys, text_from(table->database), text_from(table->name));
+             link; link = link->sibling)
+            take_link(&walk, link, &above, above.is_delete);
+    }
+}

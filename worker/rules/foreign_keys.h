@@ -1,0 +1,45 @@
+#pragma once
+
+#include "common/mysql/catalog.h"
+#include "worker/rules/rule.h"
+
+/* The foreign keys whose cascades reach the rules' tables, through any number of levels, and are missing from
+ * the binlog. */
+
+struct linked_table {
+    struct mysql_table table; /* only the names, if it is hidden */
+    struct table_types types;
+    bool is_hidden; /* the account may not see it, nor so its own foreign keys */
+};
+
+struct table_link {
+    const struct linked_table *parent, *child;
+    const struct mysql_foreign_key *key;
+    const struct table_link *sibling; /* the next from the same parent */
+};
+
+struct foreign_keys {
+    bool are_logged;     /* the server logs its cascades, so none is listed */
+    GPtrArray *links;    /* of struct table_link */
+    unsigned digest;     /* of the links */
+    int64_t read_at_ms;  /* by the server's clock, when the reading ended */
+    int64_t lifetime_ms; /* after which to read them again; longer if that is costly */
+
+    /* Private. */
+    GHashTable *by_parent;
+};
+
+/* It blocks. The result is in the arena; NULL on failure. Rules with `allow_cascades` are left out. */
+const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection,
+                                             const struct rule_settings *rules, struct arena *arena,
+                                             struct error *error);
+
+/* The first link to a child of this table, or NULL. */
+const struct table_link *foreign_keys_from(const struct foreign_keys *keys, struct text database,
+                                           struct text table);
+
+/* Whether DDL on this table, or with an empty name on this database, can change them. `keys` may be NULL. */
+bool foreign_keys_depend_on(const struct foreign_keys *keys, const struct rule_settings *rules,
+                            struct text database, struct text table);
+
+bool foreign_keys_concern_rule(const struct rule *rule, const struct mysql_table *table);
