@@ -9,8 +9,9 @@ static void check_sweep_finds(const struct rule *rule, const struct rule_target 
     struct error error;
     struct effect effect;
     struct swept_table table = {.database = TEXT("shop"), .table = TEXT("things")};
-    /* Many wildcards can make the expression give up on a long key. */
-    if (target->key.part_count > 8 || text_starts_with(key, TEXT(OWN_KEY_PREFIX)) ||
+    /* Many wildcards can make the expression give up on a long key. A configuration is UTF-8. */
+    if (target->key.part_count > 8 || !g_utf8_validate(target->key.source, -1, NULL) ||
+        text_starts_with(key, TEXT(OWN_KEY_PREFIX)) ||
         !sweep_describe_target(rule, target, &table, &effect, arena, &error))
         return;
     GRegex *expression = g_regex_new(effect.field.data, G_REGEX_RAW, 0, NULL);

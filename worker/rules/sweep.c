@@ -116,45 +116,55 @@ bool sweep_describe_prefix(struct text prefix, enum key_encoding encoding, struc
     return is_valid;
 }
 
-static void append_date_format(GString *shape, struct text format)
+/* Appends text that comes from `filter`, in the case that the later filters give it. */
+static void append_filtered(GString *shape, struct text text, const struct template_part *part,
+                            const struct filter *filter, const struct patterns *patterns)
 {
+    struct error unused;
+    bool is_valid = true;
+    while (++filter < part->filters + part->filter_count)
+        is_valid &= filter_apply(filter, &text, patterns->arena, &unused);
+    if (is_valid && encode(patterns, &text, &unused))
+        append_to_expression(shape, text);
+    else
+        g_string_append(shape, "(?!)"); /* no key can hold it */
+}
+
+static const char *shape_of_date(const struct template_part *part, const struct filter *date,
+                                 const struct patterns *patterns)
+{
+    struct text format = date->date_format;
+    g_autoptr(GString) shape = g_string_new("(?i:");
     for (size_t i = 0; i < format.size; i++) {
-        int digits = 0;
-        int letter = format.data[i] == '%' ? filter_read_date_field(format, &i, &digits) : '%';
-        if (letter == '%')
-            append_to_expression(shape, (struct text){format.data + i, 1});
-        else if (letter == 'f')
+        const char *field = memchr(format.data + i, '%', format.size - i);
+        size_t size = field ? (size_t)(field - format.data) - i : format.size - i;
+        append_filtered(shape, (struct text){format.data + i, size}, part, date, patterns);
+        if (!field)
+            break;
+        i += size;
+        int digits;
+        char letter = filter_read_date_field(format, &i, &digits);
+        if (letter == 'f')
             g_string_append_printf(shape, "[0-9]{%d}", digits);
         else
-            g_string_append(shape, letter == 'F' ? DATE_SHAPE : letter == 'T' ? TIME_SHAPE : "[0-9]{1,4}");
+            g_string_append(shape, letter == 'F'   ? DATE_SHAPE
+                                   : letter == 'T' ? TIME_SHAPE
+                                   : letter == '%' ? "%"
+                                                   : "[0-9]{1,4}");
     }
-}
-
-static const char *shape_of_date(const struct filter *date, struct arena *arena)
-{
-    g_autoptr(GString) shape = g_string_new("(?i:");
-    append_date_format(shape, date->date_format);
     if (date->date_style)
         g_string_append_printf(shape, "(?::[0-9]{2}(?:\\.[0-9]+)?)?%s", date->date_style->suffix);
-    return arena_format(arena, "%s)", shape->str);
+    return arena_format(patterns->arena, "%s)", shape->str);
 }
 
-/* Each of its results, in the case that the filters after it give. One that can't be encoded is in no key. */
 static const char *shape_of_map(const struct template_part *part, const struct filter *map,
                                 const struct patterns *patterns)
 {
     g_autoptr(GString) shape = g_string_new(NULL);
-    size_t count = 0;
-    for (size_t i = 0; i < map->entry_count; i++) {
-        struct text result = map->entries[i].result;
-        struct error unused;
-        bool is_valid = true;
-        for (const struct filter *next = map + 1; next < part->filters + part->filter_count; next++)
-            is_valid &= filter_apply(next, &result, patterns->arena, &unused);
-        if (is_valid && encode(patterns, &result, &unused))
-            append_to_expression(g_string_append(shape, count++ > 0 ? "|" : ""), result);
-    }
-    return count > 0 ? arena_copy(patterns->arena, text_from(shape->str)).data : "(?!)";
+    for (size_t i = 0; i < map->entry_count; i++)
+        append_filtered(g_string_append(shape, i > 0 ? "|" : ""), map->entries[i].result, part, map,
+                        patterns);
+    return arena_copy(patterns->arena, text_from(shape->str)).data;
 }
 
 static const char *shape_of_java_number(const struct java_number *type, struct arena *arena)
@@ -176,7 +186,7 @@ static const char *shape_of_filters(const struct template_part *part, const stru
     case FILTER_UUID:
         return UUID_SHAPE;
     case FILTER_DATE:
-        return shape_of_date(form, patterns->arena);
+        return shape_of_date(part, form, patterns);
     case FILTER_BOOL:
     case FILTER_MAP:
         return shape_of_map(part, form, patterns);
