@@ -21,8 +21,8 @@ static const struct {
     bool is_compressed;
 } types[256] = {
     [2] = {.kind = BINLOG_QUERY},
-    [3] = {.kind = BINLOG_FILE_END}, /* STOP */
-    [TYPE_ROTATE] = {.kind = BINLOG_FILE_END},
+    [3] = {.kind = BINLOG_STOP},
+    [TYPE_ROTATE] = {.kind = BINLOG_ROTATE},
     [5] = {.kind = BINLOG_DETAIL},  /* INTVAR */
     [9] = {.kind = BINLOG_DETAIL},  /* APPEND_BLOCK */
     [11] = {.kind = BINLOG_DETAIL}, /* DELETE_FILE */
@@ -89,6 +89,11 @@ uint32_t binlog_event_size(const char *header)
     return word_at(header + AT_SIZE);
 }
 
+int64_t binlog_event_time_ms(const struct binlog_event *event)
+{
+    return (int64_t)word_at(event->whole.data) * 1000;
+}
+
 bool binlog_event_parse(struct text bytes, struct binlog_event *event, struct error *error)
 {
     enum { AT_GTID_FLAGS = 12, GTID_PREPARES_XA = 64 };
@@ -131,7 +136,7 @@ static bool read_format(struct binlog_cursor *cursor, struct binlog_event *event
     cursor->is_mariadb = memmem(body.data, VERSION_END, "MariaDB", strlen("MariaDB"));
     cursor->has_checksums = body.data[body.size - TRAILER_SIZE] != 0;
     cursor->file_id = XXH32(event->whole.data, AT_SIZE, 0);
-    cursor->time_ms = (int64_t)word_at(event->whole.data) * 1000;
+    cursor->time_ms = binlog_event_time_ms(event);
     cursor->has_format = true;
     cursor->has_commit_time = false;
     if (cursor->position == BINLOG_FIRST_POSITION)
@@ -164,7 +169,7 @@ static void read_time(struct binlog_cursor *cursor, const struct binlog_event *e
         cursor->time_ms = (int64_t)(microseconds / 1000);
     }
     if (!cursor->has_commit_time)
-        cursor->time_ms = (int64_t)word_at(event->whole.data) * 1000;
+        cursor->time_ms = binlog_event_time_ms(event);
 }
 
 bool binlog_cursor_read(struct binlog_cursor *cursor, struct text bytes, struct binlog_event *event,

@@ -34,10 +34,11 @@ enum binlog_event_kind {
     BINLOG_UNKNOWN,
     BINLOG_OF_DUMP, /* a heartbeat, or else sent for the reader's sake; it is not at this place in the log */
     BINLOG_FORMAT,  /* the first of a file */
-    BINLOG_FILE_END,
-    BINLOG_LIST,   /* stands between transactions, and changes nothing */
-    BINLOG_DETAIL, /* is part of a transaction, and changes nothing */
-    BINLOG_GTID,   /* begins a transaction */
+    BINLOG_ROTATE,  /* the last of a file */
+    BINLOG_STOP,    /* the same, when the server shuts down cleanly */
+    BINLOG_LIST,    /* stands between transactions, and changes nothing */
+    BINLOG_DETAIL,  /* is part of a transaction, and changes nothing */
+    BINLOG_GTID,    /* begins a transaction */
     BINLOG_QUERY,
     BINLOG_TABLE_MAP,
     BINLOG_INSERT,
@@ -76,6 +77,8 @@ MUST_CHECK bool binlog_cursor_read(struct binlog_cursor *cursor, struct text byt
 MUST_CHECK bool binlog_event_parse(struct text bytes, struct binlog_event *event, struct error *error);
 /* From the first BINLOG_HEADER_SIZE bytes. */
 uint32_t binlog_event_size(const char *header);
+/* In whole seconds. */
+int64_t binlog_event_time_ms(const struct binlog_event *event);
 
 struct binlog_query {
     struct text database, statement;

@@ -1,11 +1,14 @@
 """The server whose binlog is read restarts, crashes, loses its files, is replaced or refuses."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from stack import Database, SqlServer, quickest_flavor, sql_flavors
 from support import wait_until
 from support.binlog import binlog_end, wait_done
 from support.binlog_faults import DECOY, DecoyShop, binlog_status, purge, wait_replicated, wait_state
+from support.feed_watch import let_seconds_turn
 from support.invalidation import fill, present, product_keys, wait_gone
 from support.problems import wait_no_problem, wait_problem
 from support.slow_commits import stalled_commit
@@ -45,24 +48,32 @@ def test_a_restart_and_a_cut_link_lose_nothing(shop, server, proxy, start_worker
 
 
 @pytest.mark.soak
-def test_torture_a_crash_with_synced_commits_is_no_gap(shop, server, start_worker):
-    worker = start_worker(shop.settings())
-    shop.expect_exact(worker)
-    worker.stop()
-    server.execute(DURABLE)
-    keys = shop.make_stale()
-    server.restart().execute(DURABLE)
-    try:
-        shop.expect_exact(worker.start(), keys)
-    finally:
-        server.execute("SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 2")
+def test_torture_a_standby_has_watched_the_restart_too(shop, server, start_worker):
+    reader, standby = start_worker(shop.settings()), start_worker(shop.settings())
+    shop.expect_exact(reader)
+    server.stop()
+    reader.kill()
+    server.start()
+    shop.expect_exact(standby)
 
 
-def test_a_crash_without_synced_commits_is_a_gap(shop, server, start_worker):
+def test_a_crash_is_a_gap(shop, server, start_worker):
     worker = start_worker(shop.settings())
     shop.expect_exact(worker)
     server.restart()
     shop.expect_gap(worker, "MySQL crashed")
+
+
+def test_a_restore_that_loses_only_unread_commits(shop, server, start_worker):
+    worker = start_worker(shop.settings())
+    shop.expect_exact(worker)
+    worker.stop()
+    server.execute(DURABLE)
+    snapshot = server.snapshot()
+    keys = shop.make_stale()
+    server.restore(snapshot)
+    server.execute(DURABLE)  # with these, a mere crash would have lost nothing
+    shop.expect_gap(worker.start(), "restored", keys)
 
 
 def test_a_purge_is_a_gap_only_if_it_takes_unread_changes(shop, server, start_worker):
@@ -100,7 +111,6 @@ def test_torture_a_restored_server_that_commits_past_the_old_position(shop, serv
     worker.stop()
     reached = binlog_end(server)
     server.restore(snapshot)
-    server.execute(DURABLE)  # or the crash would be a gap of its own
     keys = shop.make_stale(20)
     assert binlog_end(server) > reached
     shop.expect_gap(worker.start(), "restore", keys)
@@ -193,24 +203,53 @@ def test_a_missing_grant_is_a_problem_until_it_is_given(shop, server, start_work
     wait_no_problem(worker)
 
 
+@contextmanager
+def without_binlog(server):
+    server.stop()
+    server.arguments.append("--skip-log-bin")
+    try:
+        server.start()
+        yield
+    finally:
+        server.stop()
+        server.arguments.pop()
+        server.start()
+
+
+def test_a_server_that_ran_without_its_binlog_while_no_worker_ran(shop, server, start_worker):
+    worker = start_worker(shop.settings())
+    shop.expect_exact(worker)
+    worker.stop()
+    with without_binlog(server):
+        keys = shop.make_stale()
+        let_seconds_turn(shop.database, 1)
+    shop.expect_gap(worker.start(), "without its binlog", keys)
+
+
+@pytest.mark.soak
+def test_torture_a_server_that_ran_without_its_binlog_out_of_reach(shop, server, proxy, start_worker):
+    link = proxy(server.port)
+    worker = start_worker(shop.settings(url=shop.database.url_for(port=link.port)))
+    shop.expect_exact(worker)
+    link.cut()
+    with without_binlog(server):
+        keys = shop.make_stale()
+        server.execute("DO SLEEP(21)", "DO SLEEP(21)", "DO SLEEP(21)")  # longer than a plain restart
+    link.restore()
+    shop.expect_gap(worker, "over a minute", keys)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("restarts", [False, True])
 def test_torture_a_server_that_ran_without_its_binlog(restarts, shop, server, start_worker):
     worker = start_worker(shop.settings())
     shop.expect_exact(worker)
-    server.stop()
-    server.arguments.append("--skip-log-bin")
-    try:
-        server.start()
+    with without_binlog(server):
         if restarts:
             worker.stop()
             worker.start(wait=False).wait_healthy()
         wait_problem(worker, "binlog_unreadable", cause="log_bin")
         keys = shop.make_stale()
-    finally:
-        server.stop()
-        server.arguments.pop()
-        server.start()
     shop.expect_gap(worker, "without its binlog", keys)
 
 

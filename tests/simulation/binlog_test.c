@@ -73,7 +73,7 @@ static void disturb(void)
     else if (choice < 6)
         primary_rotate();
     else if (choice < 8 && allowed_faults & (OUTAGES | LOSSY_CRASHES))
-        was_cut |= !primary.is_synced, primary_restart();
+        was_cut |= !primary.stops_cleanly, primary_restart();
     else if (choice >= 8 && choice < 10 && allowed_faults & EVICTIONS)
         stores_evict_hash();
     else if (choice >= 10 && choice < 13 && allowed_faults & PROMOTIONS)

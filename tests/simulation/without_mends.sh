@@ -52,8 +52,8 @@ without "Comparing the event before a place in the binlog" binlog $binlog/scanne
 without "Finding the event before a new place in the binlog" binlog $binlog/reader.c \
     's/bool needs_anchor = /&false \&\& /'
 without "Sweeping after a gap in the binlog" binlog $binlog/live.c '/live->saved.log.owes_sweep = true;/d'
-without "Sweeping after a crash that may have lost commits" binlog $binlog/reader.c \
-    '/scanner->may_lose_commits = /d'
+without "Sweeping after a crash that may have lost commits" binlog $binlog/restart.c \
+    's/ending.kind == FILE_BREAKS_OFF/&) return NULL; if (false/'
 without "Keeping the position in the state directory" binlog $binlog/store.c '/consider(&search, path,/d'
 without "Ending a redo whose end is purged" binlog worker/engine/redo_queue.c \
     's/if (stop->next_offset < queue->until)/if (true)/'

@@ -136,10 +136,9 @@ static void list_files(struct mysql_result *result, int first_event, struct aren
 
 static void describe_settings(struct mysql_result *result, struct arena *arena)
 {
-    *result = (struct mysql_result){1, 3, .cells = ARENA_NEW(arena, struct text, 3)};
+    *result = (struct mysql_result){1, 2, .cells = ARENA_NEW(arena, struct text, 2)};
     result->cells[0] = text_from(arena_format(arena, "%" G_GINT64_FORMAT, primary_time_ms()));
     result->cells[1] = TEXT("1");
-    result->cells[2] = text_from(primary.is_synced ? "1" : "0");
 }
 
 bool mysql_connection_query(struct mysql_connection *connection, struct mysql_result *result,

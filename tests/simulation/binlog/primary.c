@@ -244,9 +244,9 @@ static void begin_server(int64_t time_ms)
     begin_log(pick_between(1, 3), time_ms);
 }
 
-void primary_begin(bool is_synced)
+void primary_begin(bool stops_cleanly)
 {
-    primary.is_synced = is_synced;
+    primary.stops_cleanly = stops_cleanly;
     body = body ? body : g_string_new(NULL);
     primary.server_id = transaction_count = last_xid = 0;
     has_commit_times = chance(50);
@@ -282,17 +282,19 @@ static void cut_log_before(const struct transaction *transaction)
 
 void primary_restart(void)
 {
-    int first = transaction_count, most_lost = primary.is_synced ? 0 : pick(4);
+    int first = transaction_count, most_lost = primary.stops_cleanly ? 0 : pick(4);
     while (first > 0 && transaction_count - first < most_lost && transactions[first - 1].end > 0 &&
            binlog_file_of(transactions[first - 1].end) == binlog_file_of(end_offset))
         first--;
-    trace("MySQL crashes, and its binlog loses %d transactions", transaction_count - first);
+    trace("MySQL restarts, and its binlog loses %d transactions", transaction_count - first);
     end_connections();
     if (first < transaction_count)
         cut_log_before(&transactions[first]);
     if (chance(50))
         lose_transactions_from(first, true);
     transaction_count = first;
+    if (primary.stops_cleanly)
+        log_event(EVENT_STOP, clock_wall_ms());
     begin_file(binlog_file_of(end_offset) + 1, clock_wall_ms());
 }
 
@@ -327,12 +329,13 @@ void primary_restore(bool (*has_passed)(int64_t offset))
     int64_t offset = is_physical ? primary.events[count].start : primary.events[primary.oldest].start;
     trace("MySQL is restored, and its binlog goes on at %d:%u", (int)binlog_file_of(offset),
           binlog_position_of(offset));
-    lose_transactions_from(first, !is_physical || has_passed(offset));
+    bool begins_file = is_physical && chance(50);
+    lose_transactions_from(first, !is_physical || begins_file || has_passed(offset));
     if (is_physical)
         cut_log_before(&transactions[first]);
     else
         begin_log(binlog_file_of(offset), clock_wall_ms());
-    if (is_physical && chance(30))
+    if (begins_file)
         begin_file(binlog_file_of(offset) + 1, clock_wall_ms());
     for (int i = pick(2 * lost + 1); i > 0; i--)
         rows_change_one(false);

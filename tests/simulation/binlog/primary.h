@@ -7,6 +7,7 @@ enum { MOST_EVENTS = 4096 };
 
 enum event_type {
     EVENT_QUERY = 2,
+    EVENT_STOP = 3,
     EVENT_ROTATE = 4,
     EVENT_FORMAT = 15,
     EVENT_XID = 16,
@@ -28,12 +29,13 @@ extern struct primary {
     int server_id;
     int restarts; /* each ends all connections */
     int64_t clock_lead_ms;
-    bool is_synced; /* or else a crash may take the last commits from the log, the tables or both */
+    bool stops_cleanly; /* or else it crashes, which may take the last commits from the log, the tables or
+                           both */
     struct logged_event events[MOST_EVENTS];
     int oldest, count;
 } primary;
 
-void primary_begin(bool is_synced);
+void primary_begin(bool stops_cleanly);
 void primary_log_change(struct change *change);
 /* One transaction. With no rows, it is on another table. */
 void primary_change_rows(int most);
@@ -44,7 +46,7 @@ void primary_purge(void);
 /* A replica takes over, whose log has other files and positions, and may lack the last commits. */
 void primary_promote_replica(void);
 /* It goes back to a backup, and then writes other things at the same places. `has_passed` says whether
- * readers are sure to know that there was more after an offset. */
+ * readers are sure to know that there was more after an offset, which matters if no new file begins there. */
 void primary_restore(bool (*has_passed)(int64_t offset));
 
 int64_t primary_end(void);

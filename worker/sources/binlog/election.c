@@ -53,7 +53,8 @@ static void assign(struct election *election, bool reads)
                                                       election->reader,
                                                       election->latest,
                                                       election->is_guess,
-                                                      election->latest.saved_ms > 0 ? election->gap : NULL};
+                                                      election->latest.saved_ms > 0 ? election->gap : NULL,
+                                                      election->server.watch};
     election->offered.saved_ms = 0;
     timer_trigger(election->changed);
 }
@@ -176,6 +177,7 @@ static bool identify(struct election *election, struct error *error)
     server->has_lacked_binlog = false;
     if (!is_open)
         return false;
+    server_watch_note_answer(&server->watch, clock_wall_ms());
     const struct reader_identity reader =
         reader_identity_of(binlog_server_identity(server), rule_settings_of(election->session->latest));
     if (strcmp(reader.id, election->reader.id) != 0 && !become(election, &reader, error))
@@ -198,7 +200,7 @@ static bool run_round(struct election *election, struct error *error)
     if (has_newer)
         election->latest = claim.stored;
     election->is_guess &= !is_own(election, &election->latest);
-    if (reads != election->assignment.reads || (reads && has_newer) ||
+    if (reads != election->assignment.reads || (reads && (has_newer || election->gap)) ||
         strcmp(election->reader.id, election->assignment.reader.id) != 0)
         assign(election, reads);
     if (reads || claim.stored.saved_ms > election->gap_seen_ms + BINLOG_LEASE_MS)

@@ -9,6 +9,7 @@
 
 #include "worker/config/configuration.h"
 #include "worker/sources/binlog/checkpoint.h"
+#include "worker/sources/binlog/restart.h"
 
 struct binlog_assignment {
     uint64_t number; /* rises with each; 0 before the first */
@@ -17,6 +18,7 @@ struct binlog_assignment {
     struct binlog_checkpoint start; /* it may be another reader's, or none */
     bool is_guess;                  /* `start` is none, or nothing shows that it is not another worker's */
     const char *gap;                /* why changes are missed although that place may be sound; or NULL */
+    struct server_watch watch;      /* an instance that stands by watches too */
 };
 
 /* `changed` comes on the loop, for a new assignment. A dry run always reads, and stores nothing. NULL on

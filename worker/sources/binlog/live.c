@@ -172,6 +172,7 @@ static void start_reading(struct binlog_live *live, struct binlog_reading readin
 {
     reading.configuration = live->latest;
     reading.until = REDO_NO_OFFSET;
+    reading.watch = live->assignment.watch;
     reading.server = live->assignment.reader.server;
     live->has_origin = reading.start != BINLOG_START_AT_TOKEN || !*reading.from.proof;
     live->stream = binlog_stream_new(

@@ -8,6 +8,7 @@
 
 enum {
     SURVEY_INTERVAL_MS = 1000,
+    BACKLOG_REPORT_BYTES = 16 * 1024,
     XA_HISTORY_MS = 15 * 60 * 1000,
     /* An error of the server's may pass, as when a file is purged while it is opened. */
     MOST_REFUSALS = 2,
@@ -123,13 +124,8 @@ static bool connect_and_dump(struct dump_reader *reader, struct error *error)
         !binlog_server_list_files(server, error) || (!reader->is_placed && !find_start(reader, error)) ||
         !(scanner->collations = binlog_server_read_collations(server, error)) || !survey(reader, error))
         return false;
-    scanner->may_lose_commits = server->may_lose_commits;
-    bool has_missed_changes = server->has_lacked_binlog && scanner->place.has_proof;
-    server->has_lacked_binlog = false;
-    if (has_missed_changes) {
-        error_write(error, "MySQL has run without its binlog");
-        return stop_for(reader, BINLOG_IS_ANOTHER);
-    }
+    if (reader->reading->until == REDO_NO_OFFSET)
+        scanner->watched_since_ms = server->watch.since_ms + server->clock_lead_ms;
     if (scanner->place.offset < server->files[0].start) {
         error_write(
             error,
@@ -204,10 +200,13 @@ static bool read_dump(struct dump_reader *reader, struct error *error)
     int64_t reported_offset = -1;
     for (struct text bytes; mysql_dump_read_event(reader->server->dump, &bytes, error);) {
         enum scan_result result = scanner_take(scanner, bytes, error);
-        bool has_moved = scanner->place.offset != reported_offset;
-        /* The clock is dear beside a small event, so it is read only between transactions and when idle. */
-        bool is_due = (has_moved || scanner_offset(scanner) >= scanner->end.offset) &&
-                      clock_monotonic_ms() >= reader->survey_ms;
+        /* A report and the clock are dear beside a small transaction, so a backlog has few of them. */
+        int64_t offset = scanner_offset(scanner);
+        bool is_at_end = offset >= scanner->end.offset;
+        bool has_moved =
+            scanner->place.offset != reported_offset &&
+            (is_at_end || reported_offset < 0 || offset - reported_offset >= BACKLOG_REPORT_BYTES);
+        bool is_due = (has_moved || is_at_end) && clock_monotonic_ms() >= reader->survey_ms;
         if (result == SCAN_GOES_ON && is_due && !survey(reader, error))
             return false;
         if (scanner->is_checked && (has_moved || is_due || result == SCAN_HAS_ENDED)) {
@@ -231,6 +230,7 @@ void binlog_reader_run(struct binlog_server *server, const struct binlog_reading
                        const struct binlog_reader_events *events, struct binlog_stop *stop)
 {
     struct dump_reader reader = {server, reading, events, stop, .refused_offset = -1};
+    server->watch = reading->watch;
     scanner_init(&reader.scanner,
                  &(struct scanner_events){wants, read_catalog, pass_record, find_side_effects, &reader},
                  reading->start == BINLOG_START_AT_TOKEN ? binlog_place_of(&reading->from)

@@ -14,6 +14,7 @@ struct binlog_reading {
     struct resume_token from;
     int64_t until;   /* or REDO_NO_OFFSET */
     uint64_t server; /* the identity of the only one to read, or 0 for the primary, whichever that is */
+    struct server_watch watch;    /* up to now, if the caller has kept one */
     const char *database, *table; /* the only one to read, or NULL for those of the rules */
 };
 
@@ -41,7 +42,8 @@ struct binlog_progress {
 /* They come on the reader's thread. The first and the last return false to stop it. */
 struct binlog_reader_events {
     bool (*record)(void *context, const struct scanned_record *record);
-    /* At the start, once that is checked; after each transaction; and about once a second. */
+    /* At the start, once that is checked; after each transaction, or every few in a backlog; and about once a
+     * second. */
     void (*progress)(void *context, const struct binlog_progress *progress);
     /* It will try again after that long. */
     bool (*failure)(void *context, const struct error *error, int64_t wait_ms);

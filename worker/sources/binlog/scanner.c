@@ -326,10 +326,11 @@ static void take_payload(struct scanner *scanner, const struct binlog_event *eve
 /* A server that restarts gives its tables' ids out anew. */
 static void take_file_start(struct scanner *scanner)
 {
-    if (!scanner->has_file_ended && scanner->may_lose_commits)
-        give_whole_gap(scanner, "MySQL crashed, and may have lost commits, since sync_binlog or "
-                                "innodb_flush_log_at_trx_commit is not 1");
-    scanner->has_file_ended = false;
+    const char *doubt =
+        restart_find_doubt(scanner->ending, scanner->cursor.time_ms, scanner->watched_since_ms);
+    if (doubt)
+        give_whole_gap(scanner, doubt);
+    scanner->ending = (struct file_ending){0};
     binlog_tables_forget(&scanner->tables, TEXT(""), TEXT(""));
 }
 
@@ -343,8 +344,10 @@ static bool interpret(struct scanner *scanner, const struct binlog_event *event)
     case BINLOG_FORMAT:
         take_file_start(scanner);
         return true;
-    case BINLOG_FILE_END:
-        scanner->has_file_ended = true;
+    case BINLOG_ROTATE:
+    case BINLOG_STOP:
+        scanner->ending = (struct file_ending){event->kind == BINLOG_STOP ? FILE_IS_STOPPED : FILE_IS_ROTATED,
+                                               binlog_event_time_ms(event)};
         return false;
     case BINLOG_LIST:
         return true;
@@ -426,7 +429,7 @@ static void check_place(struct scanner *scanner, const struct binlog_event *even
         move_place(scanner, event);
     scanner->place_time_ms = scanner->cursor.time_ms;
     scanner->is_checked = true;
-    scanner->has_file_ended = false;
+    scanner->ending = (struct file_ending){0};
     scanner->history_from = -1;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/sources/binlog/place.h"
+#include "worker/sources/binlog/restart.h"
 #include "worker/sources/binlog/tables.h"
 #include "worker/sources/binlog/xa.h"
 
@@ -41,7 +42,7 @@ struct scanner {
     /* The caller sets these three before each dump, and keeps the first up to date. */
     struct binlog_end end;
     collation_names *collations;
-    bool may_lose_commits; /* when the server crashes, because it doesn't sync both of its logs */
+    int64_t watched_since_ms; /* as in restart.h */
 
     struct binlog_place place; /* all before it has been given */
     int64_t place_time_ms;
@@ -53,7 +54,8 @@ struct scanner {
     struct xa_store xa;
     int64_t horizon;      /* the furthest of any table */
     int64_t history_from; /* where the dump starts while it is looking back; else -1 */
-    bool has_begun, has_looked_back, has_file_ended, is_in_payload, resumes_in_transaction;
+    bool has_begun, has_looked_back, is_in_payload, resumes_in_transaction;
+    struct file_ending ending; /* of the file that is being read */
     uint32_t server_id;
     struct arena scratch;
     enum scan_result result;

@@ -35,6 +35,8 @@ void binlog_server_interrupt(struct binlog_server *server)
 static bool has_binlog(struct binlog_server *server, bool is_on, struct error *error)
 {
     server->has_lacked_binlog |= !is_on;
+    if (!is_on)
+        server->watch = (struct server_watch){0};
     return is_on || error_set(error, "MySQL has no binlog; start it with log_bin");
 }
 
@@ -47,14 +49,12 @@ bool binlog_server_open(struct binlog_server *server, struct error *error)
     mysql_connection_set_role(server->queries, MYSQL_ROLE_ANY);
     if (!mysql_connection_open(server->queries, error) ||
         !mysql_connection_query(server->queries, &facts, &arena, error,
-                                "SELECT ROUND(1000 * UNIX_TIMESTAMP(NOW(3))), @@log_bin, "
-                                "@@sync_binlog = 1 AND @@innodb_flush_log_at_trx_commit IN (1, 3)") ||
+                                "SELECT ROUND(1000 * UNIX_TIMESTAMP(NOW(3))), @@log_bin") ||
         !has_binlog(server, mysql_result_integer(&facts, 0, 1), error)) {
         binlog_server_close(server);
         return false;
     }
     server->clock_lead_ms = mysql_result_integer(&facts, 0, 0) - clock_wall_ms();
-    server->may_lose_commits = !mysql_result_integer(&facts, 0, 2);
     if (server->follows_primary)
         mysql_connection_set_role(server->queries, mysql_connection_server(server->queries)->is_read_only
                                                        ? MYSQL_ROLE_PRIMARY_PREFERRED
@@ -100,6 +100,7 @@ bool binlog_server_find_end(struct binlog_server *server, struct binlog_end *end
         !read_offset(&status, 0, &offset, error))
         return false;
     *end = (struct binlog_end){offset, time_ms};
+    server_watch_note_answer(&server->watch, clock_wall_ms());
     return true;
 }
 

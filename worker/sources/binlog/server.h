@@ -4,6 +4,7 @@
 #include "common/binlog/layout.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/sources/binlog/place.h"
+#include "worker/sources/binlog/restart.h"
 
 struct binlog_file {
     const char *name;
@@ -14,11 +15,11 @@ struct binlog_server {
     struct mysql_settings settings;
     struct mysql_connection *queries, *dump;
     bool follows_primary;
-    bool has_lacked_binlog; /* at some attempt to open it */
+    bool has_lacked_binlog;    /* at some attempt to open it */
+    struct server_watch watch; /* binlog_server_find_end keeps it up */
 
     /* As of the last time that it opened. */
     int64_t clock_lead_ms; /* over this machine's */
-    bool may_lose_commits;
     /* As of binlog_server_list_files; at least one, the oldest first. */
     struct binlog_file *files;
     size_t file_count;
