@@ -1,5 +1,16 @@
 #include "common/binlog/rows.h"
 
+/* The server may set the spare bits of the last byte. */
+static size_t count_bits(struct text bitmap, size_t bits)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < bitmap.size; i++, bits -= 8) {
+        unsigned mask = (1U << MIN(bits, 8)) - 1, set = (unsigned char)bitmap.data[i] & mask;
+        count += set == mask ? MIN(bits, 8) : (size_t)__builtin_popcount(set);
+    }
+    return count;
+}
+
 bool binlog_rows_open(struct binlog_rows *rows, const struct binlog_layout *layout,
                       enum binlog_event_kind kind, struct text text)
 {
@@ -8,8 +19,7 @@ bool binlog_rows_open(struct binlog_rows *rows, const struct binlog_layout *layo
         return false;
     for (int image = 0; image < binlog_rows_image_count(rows); image++) {
         rows->logged[image] = input_bitmap(&rows->input, layout->count);
-        for (size_t i = 0; i < layout->count; i++)
-            rows->counts[image] += bitmap_has(rows->logged[image], i);
+        rows->counts[image] = count_bits(rows->logged[image], layout->count);
     }
     /* Rows with no columns would take no bytes, and never end. */
     return !rows->input.is_short && (rows->counts[0] + rows->counts[1] > 0 || rows->input.rest.size == 0);
@@ -26,6 +36,14 @@ static void pass_json_options(struct binlog_rows *rows)
         input_bitmap(&rows->input, json_count);
 }
 
+/* Most prefixes have one byte, which needs no loop. */
+static uint64_t take_size(struct input *input, const struct stored_column *column)
+{
+    return column->prefix_size == 0   ? column->size
+           : column->prefix_size == 1 ? input_number(input, 1)
+                                      : input_number(input, column->prefix_size);
+}
+
 void binlog_rows_take_image(struct binlog_rows *rows, int image, struct datum *values)
 {
     if (image == 1 && rows->kind == BINLOG_PARTIAL_UPDATE)
@@ -33,14 +51,13 @@ void binlog_rows_take_image(struct binlog_rows *rows, int image, struct datum *v
     struct input input = rows->input;
     const struct text nulls = input_bitmap(&input, rows->counts[image]), logged = rows->logged[image];
     const struct stored_column *column = rows->layout->columns;
-    for (size_t i = 0, taken = 0; taken < rows->counts[image]; i++, column++) {
-        if (!bitmap_has(logged, i))
+    const size_t count = rows->counts[image];
+    const bool is_full = count == rows->layout->count;
+    for (size_t i = 0, taken = 0; taken < count; i++, column++) {
+        if (!is_full && !bitmap_has(logged, i))
             continue;
         bool is_null = bitmap_has(nulls, taken);
-        struct text bytes =
-            input_take(&input, is_null               ? 0
-                               : column->prefix_size ? input_number(&input, column->prefix_size)
-                                                     : column->size);
+        struct text bytes = input_take(&input, is_null ? 0 : take_size(&input, column));
         if (values)
             values[taken] = (struct datum){
                 .text = bytes, .span = 1, .count = (uint32_t)i, .kind = is_null ? DATUM_NULL : DATUM_PACKED};

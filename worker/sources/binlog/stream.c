@@ -9,6 +9,8 @@ enum {
     MOST_BATCH_BYTES = 1024 * 1024,
     BACKLOG_BATCH_BYTES = 256 * 1024, /* in a backlog, less isn't worth waking the loop for */
     POLL_MS = 50,
+    PREFETCH_DISTANCE = 1024,
+    CACHE_LINE = 64,
 };
 
 struct record_batch {
@@ -66,11 +68,15 @@ static bool add_record(void *context, const struct scanned_record *scanned)
     const struct text *parts = scanned->value;
     size_t size = parts[0].size + parts[1].size + parts[2].size;
     char *value = arena_allocate(&batch->arena, size);
+    /* The loop has just read this memory, and giving up the lock waits until the writes have won it back. */
+    for (size_t at = 0; at < MIN(size, PREFETCH_DISTANCE); at += CACHE_LINE)
+        __builtin_prefetch(value + PREFETCH_DISTANCE + at, 1);
     memcpy(mempcpy(mempcpy(value, parts[0].data, parts[0].size), parts[1].data, parts[1].size), parts[2].data,
            parts[2].size);
     const struct log_record record = {
         scanned->offset, scanned->time_ms - stream->server.clock_lead_ms, batch->last_key, {value, size}};
     g_array_append_val(batch->records, record);
+    __builtin_prefetch(batch->records->data + batch->records->len * sizeof record + PREFETCH_DISTANCE, 1);
     batch->bytes += sizeof record + size;
     return stream->wake;
 }
