@@ -35,9 +35,8 @@ BINLOG_FAULTS = {
     "standalone": (RedisServer, FAULTS[RedisServer]),
     "sentinel": (RedisSentinel, ["failover", "kill"]),
     "cluster": (RedisCluster, ["failover", "reshard", "node_down", "kill"]),
-    "gaps": (RedisServer, ["promotion", "purge", "kill"]),  # apart, since a sweep would hide a lost delete
+    "gaps": (RedisServer, ["promotion", "purge", "crash", "kill"]),  # apart, since a sweep would hide a lost delete
 }
-DURABLE = ["--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1"]  # or a crash would be a gap
 OPTIONS = {
     RedisServer: {},
     RedisSentinel: {"down_after_ms": 1000},
@@ -72,6 +71,9 @@ class Faults:
 
     def broker(self):
         self.feed.restart()
+
+    def crash(self):
+        self.feed.primary.restart()
 
     def promotion(self):
         self.feed.promote(self.pause)
@@ -159,11 +161,12 @@ class BinlogFeed:
         return binlog_config(database, cache, RULES, database.url_for(port=self.port), **options)
 
     def restart(self):
-        self.primary.restart()
+        self.primary.stop()  # a crash would be a gap
+        self.primary.start()
 
     def promote(self, pause):
         """The replica lacks the last commits, which readers have cached."""
-        old, new = self.primary, self.start(SqlServer, flavor=self.primary.flavor, arguments=DURABLE)
+        old, new = self.primary, self.start(SqlServer, flavor=self.primary.flavor)
         new.stop()
         old.stop()
         new.copy_from(old)
@@ -200,7 +203,7 @@ def connector(cache):
 def torture(request, start, proxy, start_worker):
     def run(kind, names, seed, seconds, reads_binlog=False):
         """Applies each fault once, in a seeded order, and then more until the time is up."""
-        primary = start(SqlServer, flavor=quickest_flavor(), arguments=DURABLE if reads_binlog else [])
+        primary = start(SqlServer, flavor=quickest_flavor())
         if reads_binlog:
             feed = BinlogFeed(primary, proxy(primary.port), start)
         else:
