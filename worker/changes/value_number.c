@@ -158,7 +158,8 @@ static bool read_negative_integer(const struct reading *reading)
     int64_t number;
     bool fits = json_integer(&(struct datum){.kind = DATUM_NUMBER, .text = reading->node->text}, &number);
     if (type->is_unsigned) {
-        if (!fits || (type->bits < 64 && number < -(INT64_C(1) << (type->bits - 1))))
+        if (!fits || reading->source->dialect == DIALECT_BINLOG || /* whose cells are read with their sign */
+            (type->bits < 64 && number < -(INT64_C(1) << (type->bits - 1))))
             return reading_refuse(reading, "an unsigned number");
         return give_unsigned(reading, (uint64_t)number & UINT64_MAX >> (64 - type->bits), type->padded_to);
     }

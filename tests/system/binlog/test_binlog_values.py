@@ -114,6 +114,10 @@ def test_keys_equal_those_from_select(private_sql, flavor, metadata, redis, star
     rules = [{"table": f"{sql.name}.t", "keys": [f"{name}:{{{name}}}"]} for name in keyed]
     worker = start_worker(binlog_config(sql, redis, rules, sql.url_for(user=reader_account(sql)), time_zone="+05:30"))
 
+    # What the greatest unsigned value would be if it were read as signed.
+    misread = [f"{name}:-1" for name in keyed if columns[name].endswith("UNSIGNED")]
+    redis.raw.mset(dict.fromkeys(misread, "another's"))
+
     def assignments():
         values = {name: types[columns[name]](randomness) if randomness.random() < 0.9 else "NULL" for name in keyed}
         others = "c0 = POINT(1, 2), c1 = '{\"a\": 1}'"
@@ -148,5 +152,6 @@ def test_keys_equal_those_from_select(private_sql, flavor, metadata, redis, star
         [f"UPDATE t SET {assignments()} WHERE id = {number}" for number in range(60)] + ["UPDATE t SET id = id + 100"]
     )
     expect_exact_deletes(["DELETE FROM t"])
+    assert redis.raw.exists(*misread) == len(misread)
     for name in ("binlog_gaps", "hidden_changes", "guessed_types", "dead_letters"):
         assert worker.metric(f"invalidate_{name}_total") == 0, name
