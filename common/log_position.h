@@ -18,6 +18,8 @@ struct log_record {
     int64_t offset;
     int64_t timestamp_ms; /* 0 or less if unknown */
     struct text key, value;
+    bool moves_key; /* Debezium sends an update of a primary key as a delete and an insert; this is the delete
+                     */
 };
 
 enum log_stop_cause {

@@ -84,10 +84,15 @@ static inline bool kafka_fetcher_needs_waking(void)
 
 static inline struct log_record kafka_record_of(const rd_kafka_message_t *message)
 {
+    rd_kafka_headers_t *headers;
+    bool moves_key =
+        !rd_kafka_message_headers(message, &headers) &&
+        !rd_kafka_header_get_last(headers, "__debezium.newkey", &(const void *){NULL}, &(size_t){0});
     return (struct log_record){message->offset,
                                rd_kafka_message_timestamp(message, NULL),
                                {message->key, message->key_len},
-                               {message->payload, message->len}};
+                               {message->payload, message->len},
+                               moves_key};
 }
 
 static inline struct log_position kafka_message_position(const rd_kafka_message_t *message)

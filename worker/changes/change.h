@@ -45,6 +45,7 @@ struct change_event {
     struct message_facts facts;
     enum change_operation operation;
     bool is_snapshot;
+    bool moves_key; /* it is a delete that stands for an update of the primary key; the decoder sets this */
     bool is_heartbeat; /* sent at intervals, to show that the producer is running */
     struct text database, table;
     bool is_named_by_topic; /* the message names no table, so those may be wrong */

@@ -35,7 +35,7 @@ struct message {
     int64_t offset;
     struct decoder_message content;
     struct pass pass;
-    bool has_letter;
+    bool has_letter, waits_for_others;
 };
 
 struct parked_message {
@@ -133,6 +133,7 @@ static enum dispatch_result process(struct dispatcher *dispatcher, struct messag
 {
     if (!message->pass.cursor.is_unfinished)
         message->pass.wakes = dispatcher->wakes;
+    message->content.waits_for_others = &message->waits_for_others;
     message->content.cursor = &message->pass.cursor;
     message->content.contents = &message->range->tracker->log.contents;
     struct message_facts facts;
@@ -266,7 +267,8 @@ size_t dispatcher_take(struct dispatcher *dispatcher, struct offset_tracker *tra
         message.content.timestamp_ms = MAX(record->timestamp_ms, 0);
         message.content.key = record->key;
         message.content.value = record->value;
-        message.has_letter = false;
+        message.content.moves_key = record->moves_key;
+        message.has_letter = message.waits_for_others = false;
         tracker->position = message.range->next_offset = record->offset + 1;
         enum dispatch_result outcome =
             has_room(dispatcher) ? process(dispatcher, &message, filter) : MESSAGE_UNFINISHED;

@@ -25,7 +25,7 @@ const struct datum *cascade_value(const struct cascaded_column *column, const st
 static bool may_have_changed(const struct change_event *event, const struct change_row *row,
                              struct text column)
 {
-    if (!row)
+    if (!row || event->moves_key)
         return true;
     const struct datum *old = old_value(event, row, column), *new = name_find_column(row->current, column);
     if (!old || !new) /* a minimal image has every column that was assigned */
@@ -117,11 +117,12 @@ void cascade_follow(const struct foreign_keys *keys, const struct table_link *li
     const struct walk walk = {event, row, cascades, arena};
     unsigned next = cascades->len;
     for (const struct table_link *link = links; link; link = link->sibling) {
-        if (!row || event->operation == CHANGE_DELETE)
+        if (event->operation != CHANGE_UPDATE)
             take_link(&walk, link, NULL, true);
         /* The binlog's reader passes no update of a hidden table. */
-        if (row ? event->operation == CHANGE_UPDATE
-                : !link->parent->is_hidden || event->facts.format != MESSAGE_BINLOG)
+        bool is_unread = link->parent->is_hidden && event->facts.format == MESSAGE_BINLOG;
+        if (event->operation == CHANGE_UPDATE ||
+            (!is_unread && (event->operation != CHANGE_DELETE || event->moves_key)))
             take_link(&walk, link, NULL, false);
     }
     /* A cycle ends once it brings nothing new. */

@@ -22,7 +22,8 @@ struct cascade {
 };
 
 /* Appends a struct cascade for each way in which the row's change can reach a table. `links` is the first
- * from the event's table. With no row, any rows may have been deleted or updated. */
+ * from the event's table. With no row, any rows may have been deleted or updated, as far as the event's
+ * operation allows. */
 void cascade_follow(const struct foreign_keys *keys, const struct table_link *links,
                     const struct change_event *event, const struct change_row *row, GArray *cascades,
                     struct arena *arena);

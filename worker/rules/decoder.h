@@ -19,6 +19,8 @@ struct decoder_message {
      * that piece. Offer the message again while the cursor is unfinished. */
     struct effect_cursor *cursor;
     struct arrivals *arrivals; /* if set, a change event is noted there */
+    bool moves_key;            /* as in struct log_record */
+    bool *waits_for_others;    /* optional: false at first, and kept with the message while it waits */
     int64_t timestamp_ms;      /* Kafka's, or 0 */
 };
 

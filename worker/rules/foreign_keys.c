@@ -39,8 +39,9 @@ static int equal_names(const void *left_key, const void *right_key)
 const struct table_link *foreign_keys_from(const struct foreign_keys *keys, struct text database,
                                            struct text table)
 {
-    return keys->links->len > 0 ? g_hash_table_lookup(keys->by_parent, &(struct table_name){database, table})
-                                : NULL;
+    return keys->parents->len > 0
+               ? g_hash_table_lookup(keys->by_parent, &(struct table_name){database, table})
+               : NULL;
 }
 
 static bool has_rule(const struct rule_settings *rules, struct text database, struct text table)
@@ -96,10 +97,16 @@ static void add_link(struct key_reading *reading, const struct linked_table *chi
     struct table_name *name = ARENA_NEW(reading->arena, struct table_name, 1);
     *name = (struct table_name){text_from(key->parent_database), text_from(key->parent_table)};
     struct table_link *link = ARENA_NEW(reading->arena, struct table_link, 1);
-    *link = (struct table_link){find_table(reading, key->parent_database, key->parent_table), child, key,
-                                g_hash_table_lookup(reading->keys->by_parent, name)};
-    g_hash_table_insert(reading->keys->by_parent, name, link);
-    g_ptr_array_add(reading->keys->links, link);
+    *link =
+        (struct table_link){find_table(reading, key->parent_database, key->parent_table), child, .key = key};
+    struct table_link *first = g_hash_table_lookup(reading->keys->by_parent, name);
+    if (first) {
+        link->sibling = first->sibling;
+        first->sibling = link;
+    } else {
+        g_hash_table_insert(reading->keys->by_parent, name, link);
+        g_ptr_array_add(reading->keys->parents, link);
+    }
     reading->keys->digest +=
         g_str_hash(arena_format(reading->arena, "%s.%s %s %s %d%d%d%d", child->table.database,
                                 child->table.name, key->name, key->parent_table, key->acts_on_delete,
@@ -203,7 +210,7 @@ const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection
                                              struct error *error)
 {
     struct foreign_keys *keys = ARENA_NEW(arena, struct foreign_keys, 1);
-    keys->links = ARENA_ADOPT(arena, g_ptr_array_new(), g_ptr_array_unref);
+    keys->parents = ARENA_ADOPT(arena, g_ptr_array_new(), g_ptr_array_unref);
     keys->by_parent = arena_table_new(arena, hash_name, equal_names);
     struct key_reading reading = {connection, keys, arena_table_new(arena, g_str_hash, g_str_equal),
                                   .arena = arena, .error = error};

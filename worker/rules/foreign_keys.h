@@ -20,7 +20,7 @@ struct table_link {
 
 struct foreign_keys {
     bool are_logged;     /* the server logs its cascades, so none is listed */
-    GPtrArray *links;    /* of struct table_link */
+    GPtrArray *parents;  /* of struct table_link: the first from each table */
     unsigned digest;     /* of the links */
     int64_t read_at_ms;  /* by the server's clock, when the reading ended */
     int64_t lifetime_ms; /* after which to read them again; longer if that is costly */

@@ -1,6 +1,7 @@
 #include "worker/rules/sparing.h"
 
 #include "common/sql/bytes.h"
+#include "worker/rules/java_number.h"
 
 /* A gap is a NUL, which SQL doesn't have; one of these; and the group's number. */
 enum gap_kind { GAP_TEXT = 't', GAP_BYTES = 'b', GAP_SIZE = 3 };
@@ -43,6 +44,11 @@ static bool append_match(GString *sql, const struct linked_table *table, const s
     if (part->filter_count == 2 && (!is_hex || part->filters[1].kind != FILTER_UPPER))
         return false;
     sql_append(sql, " AND %n = ", name);
+    if (has_filter(part, FILTER_JAVA_NUMBER)) {
+        append_gap(sql, "CAST(CONV(HEX(RIGHT(", GAP_BYTES, group, "");
+        sql_append(sql, ", %d)), 16, -10) AS SIGNED)", (int64_t)part->filters[0].java_number->size);
+        return type->kind == COLUMN_INTEGER;
+    }
     if (type->kind == COLUMN_BINARY) {
         append_gap(sql, is_hex ? "UNHEX(REPLACE(" : "", is_hex ? GAP_TEXT : GAP_BYTES, group,
                    is_hex ? ", '-', ''))" : "");
@@ -95,8 +101,10 @@ bool sparing_is_possible(const struct cascade *cascade, const struct rule_target
          index++)
         is_conclusive |= index->is_unique && !index->is_partial && uses_all(target, index->columns);
     g_autoptr(GString) unused = g_string_new(NULL);
-    return is_conclusive && target->kind != TARGET_PREFIX &&
-           append_matches(unused, cascade->link->child, target);
+    /* Nothing shows where a value ends that comes last in a prefix. */
+    bool is_open =
+        target->kind == TARGET_PREFIX && part_at(target, count_parts(target) - 1)->kind != PART_LITERAL;
+    return is_conclusive && !is_open && append_matches(unused, cascade->link->child, target);
 }
 
 struct text sparing_describe(const struct cascade *cascade, const struct rule_target *target,

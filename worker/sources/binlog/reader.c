@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "common/mysql/dump.h"
 #include "common/sql/name.h"
-#include "worker/rules/rule.h"
+#include "worker/sources/binlog/parents.h"
 
 enum {
     SURVEY_INTERVAL_MS = 1000,
@@ -20,6 +20,7 @@ struct dump_reader {
     const struct binlog_reader_events *events;
     struct binlog_stop *stop;
     struct scanner scanner;
+    struct binlog_parents parents;
     bool is_placed, has_stopped;
     int64_t survey_ms, unread_bytes;
     int64_t refused_offset;
@@ -39,6 +40,18 @@ static bool wants(void *context, struct text database, struct text table)
             return true;
     }
     return false;
+}
+
+static bool is_parent(void *context, struct text database, struct text table, bool is_delete)
+{
+    return binlog_parents_has(&((struct dump_reader *)context)->parents, database, table, is_delete);
+}
+
+static bool take_ddl(void *context, struct text database, struct text table, struct error *error)
+{
+    struct dump_reader *reader = context;
+    return binlog_parents_take_ddl(&reader->parents, reader->server, scanner_offset(&reader->scanner),
+                                   database, table, error);
 }
 
 static bool read_catalog(void *context, const char *database, const char *table, struct mysql_table *catalog,
@@ -94,7 +107,12 @@ static bool survey(struct dump_reader *reader, struct error *error)
         return false;
     reader->unread_bytes = binlog_server_bytes_between(reader->server, offset, scanner->end.offset);
     reader->survey_ms = clock_monotonic_ms() + SURVEY_INTERVAL_MS;
-    return true;
+    bool has_changed = false;
+    return (reader->parents.keys && !scanner->is_checked) ||
+           (binlog_parents_refresh(&reader->parents, reader->server, &has_changed, error) &&
+            (!has_changed ||
+             scanner_give_gap(scanner,
+                              "foreign keys or grants have changed, so cascades may have been missed")));
 }
 
 static bool find_start(struct dump_reader *reader, struct error *error)
@@ -232,10 +250,12 @@ void binlog_reader_run(struct binlog_server *server, const struct binlog_reading
     struct dump_reader reader = {server, reading, events, stop, .refused_offset = -1};
     server->watch = reading->watch;
     scanner_init(&reader.scanner,
-                 &(struct scanner_events){wants, read_catalog, pass_record, find_side_effects, &reader},
+                 &(struct scanner_events){wants, read_catalog, pass_record, find_side_effects, &reader,
+                                          is_parent, take_ddl},
                  reading->start == BINLOG_START_AT_TOKEN ? binlog_place_of(&reading->from)
                                                          : (struct binlog_place){0},
                  reading->until);
+    reader.parents.rules = reading->table ? NULL : rule_settings_of(reading->configuration);
     while (!reader.has_stopped) {
         if ((connect_and_dump(&reader, &stop->reason) && read_dump(&reader, &stop->reason)) ||
             reader.has_stopped)
@@ -247,4 +267,5 @@ void binlog_reader_run(struct binlog_server *server, const struct binlog_reading
     binlog_server_close(server);
     g_clear_pointer(&reader.scanner.collations, g_hash_table_unref);
     scanner_clear(&reader.scanner);
+    binlog_parents_clear(&reader.parents);
 }

@@ -73,6 +73,27 @@ static void give_whole_gap(struct scanner *scanner, const char *cause)
         give_gap(scanner, TEXT(""), TEXT(""), cause);
 }
 
+bool scanner_give_gap(struct scanner *scanner, const char *cause)
+{
+    give_whole_gap(scanner, cause);
+    return scanner->result == SCAN_GOES_ON;
+}
+
+/* Whether rows of this kind can cascade to a table that is wanted. */
+static bool cascades(const struct scanner *scanner, struct text database, struct text table,
+                     enum binlog_event_kind kind)
+{
+    return kind != BINLOG_INSERT && scanner->events.is_parent &&
+           scanner->events.is_parent(scanner->events.context, database, table, kind == BINLOG_DELETE);
+}
+
+static bool concerns(const struct scanner *scanner, struct text database, struct text table)
+{
+    return scanner->events.wants(scanner->events.context, database, table) ||
+           cascades(scanner, database, table, BINLOG_DELETE) ||
+           cascades(scanner, database, table, BINLOG_UPDATE);
+}
+
 static void set_horizon(struct scanner *scanner, struct text database, struct text table)
 {
     binlog_tables_note(&scanner->tables, database, table, scanner->end.offset)->read_until =
@@ -139,11 +160,13 @@ static void take_rows(struct scanner *scanner, const struct binlog_event *event)
     uint64_t id = binlog_take_table_id(event, &input, &ends_statement);
     struct mapped_table *table = binlog_tables_find(&scanner->tables, id);
     struct text former_types = TEXT("");
+    bool is_wanted =
+        table && (table->is_wanted || cascades(scanner, table->database, table->table, event->kind));
     if (!table && (id & NO_TABLE) != NO_TABLE)
         give_whole_gap(scanner, "an event has rows of a table that wasn't named");
-    else if (table && table->is_wanted && know_columns(scanner, table, &former_types))
+    else if (is_wanted && know_columns(scanner, table, &former_types))
         give_rows(scanner, table, event, input.rest);
-    else if (table && table->is_wanted && scanner->result == SCAN_GOES_ON)
+    else if (is_wanted && scanner->result == SCAN_GOES_ON)
         give_gap_with_types(scanner, table->database, table->table, former_types,
                             "rows don't fit the columns that MySQL lists now: the table was altered since, "
                             "or the account may not select from it");
@@ -211,8 +234,7 @@ static void take_target(void *context, struct text database, struct text table)
     if (has_side_effects(scanner, database, table))
         give_whole_gap(scanner, "a statement on a view, or on a table with triggers, was logged without its "
                                 "rows; set binlog_format=ROW");
-    else if (scanner->result == SCAN_GOES_ON &&
-             scanner->events.wants(scanner->events.context, database, table))
+    else if (scanner->result == SCAN_GOES_ON && concerns(scanner, database, table))
         give_gap(scanner, database, table, "a statement was logged without its rows; set binlog_format=ROW");
 }
 
@@ -224,8 +246,12 @@ static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
         give(scanner, RECORD_DDL, scanner->cursor.time_ms, query->database, query->statement, TEXT(""));
     for (unsigned i = 0; i < changes->len; i++) {
         const struct table_change *change = &g_array_index(changes, struct table_change, i);
-        if (change->table.size > 0 &&
-            !scanner->events.wants(scanner->events.context, change->database, change->table))
+        bool was_wanted = change->table.size == 0 || concerns(scanner, change->database, change->table);
+        if (scanner->events.take_ddl && scanner->result == SCAN_GOES_ON &&
+            !scanner->events.take_ddl(scanner->events.context, change->database, change->table,
+                                      scanner->error))
+            scanner->result = SCAN_FAILED;
+        if (!was_wanted)
             continue;
         binlog_tables_forget(&scanner->tables, change->database, change->table);
         /* A table that is replaced is swept anyway, as is one that was dropped before it is created. */
@@ -297,7 +323,7 @@ static void lose_event(struct scanner *scanner)
         give_whole_gap(scanner, cause);
     for (unsigned i = 0; i < tables->len; i++) {
         const struct mapped_table *table = tables->pdata[i];
-        if (table->is_wanted)
+        if (concerns(scanner, table->database, table->table))
             give_gap(scanner, table->database, table->table, cause);
     }
 }

@@ -25,6 +25,9 @@ struct scanner_events {
     bool (*find_side_effects)(void *context, const char *database, const char *table, bool *has_any,
                               struct error *error);
     void *context;
+    /* Optional, for the tables from which foreign keys cascade: see parents.h. */
+    bool (*is_parent)(void *context, struct text database, struct text table, bool is_delete);
+    bool (*take_ddl)(void *context, struct text database, struct text table, struct error *error);
 };
 
 enum scan_result {
@@ -70,6 +73,8 @@ void scanner_clear(struct scanner *scanner);
 int64_t scanner_begin_dump(struct scanner *scanner);
 /* `error` says why for the last two results. */
 enum scan_result scanner_take(struct scanner *scanner, struct text bytes, struct error *error);
+/* Between transactions: gives a gap in every table. False if the reading is to end. */
+bool scanner_give_gap(struct scanner *scanner, const char *cause);
 /* Where the dump has got to. */
 int64_t scanner_offset(const struct scanner *scanner);
 

@@ -73,8 +73,8 @@ static bool add_record(void *context, const struct scanned_record *scanned)
         __builtin_prefetch(value + PREFETCH_DISTANCE + at, 1);
     memcpy(mempcpy(mempcpy(value, parts[0].data, parts[0].size), parts[1].data, parts[1].size), parts[2].data,
            parts[2].size);
-    const struct log_record record = {
-        scanned->offset, scanned->time_ms - stream->server.clock_lead_ms, batch->last_key, {value, size}};
+    const struct log_record record = {scanned->offset, scanned->time_ms - stream->server.clock_lead_ms,
+                                      batch->last_key, .value = {value, size}};
     g_array_append_val(batch->records, record);
     __builtin_prefetch(batch->records->data + batch->records->len * sizeof record + PREFETCH_DISTANCE, 1);
     batch->bytes += sizeof record + size;

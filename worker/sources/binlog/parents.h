@@ -1,0 +1,30 @@
+/* The tables without a rule whose rows a reading must pass on, because foreign keys cascade from them. */
+#pragma once
+
+#include "worker/rules/foreign_keys.h"
+#include "worker/sources/binlog/server.h"
+
+/* Start with `rules` and zeros. */
+struct binlog_parents {
+    const struct rule_settings *rules; /* NULL if no parent is wanted */
+    const struct foreign_keys *keys;   /* NULL until they have been read */
+
+    /* Private. */
+    struct arena arena;
+    int64_t read_until; /* they show all DDL up to this offset */
+    int64_t due_ms;
+};
+
+void binlog_parents_clear(struct binlog_parents *parents);
+
+/* Whether its deletes can cascade, or else its updates. */
+bool binlog_parents_has(const struct binlog_parents *parents, struct text database, struct text table,
+                        bool is_delete);
+
+/* These two block. The first reads them at first and then now and again, for DDL that wasn't logged and for
+ * new grants. `has_changed` says that rows may have been passed over. */
+MUST_CHECK bool binlog_parents_refresh(struct binlog_parents *parents, struct binlog_server *server,
+                                       bool *has_changed, struct error *error);
+MUST_CHECK bool binlog_parents_take_ddl(struct binlog_parents *parents, struct binlog_server *server,
+                                        int64_t offset, struct text database, struct text table,
+                                        struct error *error);
