@@ -71,7 +71,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!decoder)
         decoder = start_decoder(configuration);
     struct scanner scanner;
-    scanner_init(&scanner, &(struct scanner_events){wants, read_catalog, decode, find_side_effects, decoder},
+    scanner_init(&scanner,
+                 &(struct scanner_events){wants, read_catalog, decode, find_side_effects, .context = decoder},
                  (struct binlog_place){0}, INT64_MAX);
     g_autoptr(GHashTable) collations = scanner.collations = g_hash_table_new(NULL, NULL);
     const char *character_sets[] = {

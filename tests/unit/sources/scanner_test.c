@@ -106,9 +106,10 @@ static void send_commit(struct dump *dump)
 static void begin(struct dump *dump, struct binlog_place from, int64_t end)
 {
     *dump = (struct dump){.records = g_string_new("")};
-    scanner_init(&dump->scanner,
-                 &(struct scanner_events){wants, read_catalog, keep_record, find_side_effects, dump}, from,
-                 INT64_MAX);
+    scanner_init(
+        &dump->scanner,
+        &(struct scanner_events){wants, read_catalog, keep_record, find_side_effects, .context = dump}, from,
+        INT64_MAX);
     dump->scanner.collations = g_hash_table_new(NULL, NULL);
     dump->scanner.end.offset = end;
     int64_t start = scanner_begin_dump(&dump->scanner);
