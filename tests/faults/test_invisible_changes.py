@@ -9,8 +9,9 @@ import pytest
 from stack import Debezium, SqlServer, default_flavor, quickest_flavor, sql_flavors
 from stack.sql_proxy import SqlProxy
 from support import debezium_event, refresh, wait_until
+from support.binlog import binlog_config, wait_done
 from support.cache_aside import CacheAside
-from support.invalidation import Shop, fill, product_keys, wait_gone
+from support.invalidation import RULES, Shop, fill, product_keys, wait_gone
 from support.slow_commits import prepared_xa, set_semi_sync, stalled_commit
 from support.torture import torture_seconds, torture_seed
 from support.upkeep import bloom, create_products
@@ -112,6 +113,39 @@ def test_an_abandoned_xa_transaction_is_named_and_holds_up_no_other_key(site, st
     site.assert_fresh(1)
     site.assert_fresh(3)
     assert problems(worker) == []
+
+
+def test_an_open_xa_transaction_holds_up_no_refresh_and_its_own_key_is_mended_at_its_end(site, redis, start_worker):
+    worker = start_worker(refresh.config(site.database, redis) | site.config())
+    with prepared_xa(site.database, raise_price(1)):
+        site.database.execute(raise_price(2))
+        site.shop.change([1, 2])
+        wait_until(lambda: redis.client.mget("product:1", "product:2") == ["1", "3"], "the refreshes")
+        assert (problems(worker), site.shop.lag()) == ([], 2)
+    site.assert_fresh(1)
+
+
+@pytest.mark.parametrize(("server", "has_topics"), [(quickest_flavor(), True), *((f, False) for f in sql_flavors())])
+def test_the_binlog_waits_for_no_prepared_xa_transaction_but_for_its_commit(
+    kafka, redis, start, start_worker, server, has_topics
+):
+    site = Site(kafka, redis, start(SqlServer, flavor=server))
+    config = binlog_config(site.database, redis, RULES)
+    worker = start_worker(config | site.shop.config(redis, **config["invalidate"]) if has_topics else config)
+    wait_done(worker, site.database)
+
+    with site.database.connect() as connection, connection.cursor() as cursor:
+        for step in ("XA START 'a'", raise_price(1), "XA END 'a'", "XA PREPARE 'a'"):
+            cursor.execute(step)
+        site.database.execute(raise_price(2))
+        wait_done(worker, site.database, timeout=20)
+
+        before = deletes(worker, "second")
+        with stalled_commit(site.database, "XA COMMIT 'a'", cursor.execute):
+            wait_until(lambda: deletes(worker, "second") > before, "the second delete")
+            assert site.read(1) == "1"
+    wait_done(worker, site.database)
+    assert site.read(1) == "2"
 
 
 def test_a_key_with_no_delay_is_deleted_after_the_commit_even_across_a_restart(site, start_worker):

@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from stack import Database, Sql, wait_until
@@ -22,9 +22,9 @@ def set_semi_sync(server: Sql, timeout_ms: int | None) -> None:
 
 
 @contextmanager
-def stalled_commit(database: Database, statement: str) -> Iterator[None]:
+def stalled_commit(database: Database, statement: str, run: Callable[[str], object] | None = None) -> Iterator[None]:
     set_semi_sync(database, 600_000)
-    writer = threading.Thread(target=database.execute, args=(statement,))
+    writer = threading.Thread(target=run or database.execute, args=(statement,))
     writer.start()
     try:
         waiters = "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_wait_sessions'"

@@ -90,7 +90,8 @@ static bool add_page(struct bloom_build *build, GString *condition, int64_t most
 static bool wait_until_visible(struct bloom_build *build)
 {
     struct primary_observer observer = {.connection = build->session->mysql,
-                                        .tracker = visibility_tracker_new(PRIMARY_PATIENCE_MS),
+                                        .tracker =
+                                            visibility_tracker_new(PRIMARY_PATIENCE_MS, PRIMARY_PATIENCE_MS),
                                         .subject = build->filter->name};
     visibility_tracker_add(observer.tracker, clock_monotonic_ms());
     bool is_sound;

@@ -77,7 +77,8 @@ static bool list_prepared(struct primary_observer *observer, struct primary_stat
                           struct error *error)
 {
     struct mysql_result listing = {0};
-    if (!observer->is_xa_refused || observer->has_obstacle || state->xa_started > 0) {
+    if (!observer->ignores_xa &&
+        (!observer->is_xa_refused || observer->has_obstacle || state->xa_started > 0)) {
         observer->is_xa_refused =
             !mysql_connection_query(observer->connection, &listing, arena, error, "XA RECOVER");
         if (!mysql_connection_is_open(observer->connection))

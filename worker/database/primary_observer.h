@@ -8,6 +8,7 @@ struct primary_observer {
     struct mysql_connection *connection;
     struct visibility_tracker *tracker;
     const char *subject; /* of the problem that a lasting obstacle raises */
+    bool ignores_xa;     /* the rows of an XA transaction come only with its commit */
 
     /* As of the last look. */
     bool has_obstacle;

@@ -41,7 +41,7 @@ struct mark {
 
 struct visibility_tracker {
     GArray *waiting; /* oldest first */
-    int64_t patience_ms, visible_ms, settled_ms;
+    int64_t patience_ms, long_xa_ms, visible_ms, settled_ms;
     GHashTable *gtids, *xids; /* when each that the last look found was first seen */
     int64_t least_open_xa;    /* below 0 once more have ended than started, as after a failed XA COMMIT */
     bool has_inherited_xa;    /* some were open when the server restarted */
@@ -51,11 +51,12 @@ struct visibility_tracker {
     bool lists_xa;
 };
 
-struct visibility_tracker *visibility_tracker_new(int64_t patience_ms)
+struct visibility_tracker *visibility_tracker_new(int64_t patience_ms, int64_t long_xa_ms)
 {
     struct visibility_tracker *tracker = g_new(struct visibility_tracker, 1);
     *tracker = (struct visibility_tracker){.waiting = g_array_new(false, false, sizeof(struct mark)),
                                            .patience_ms = patience_ms,
+                                           .long_xa_ms = long_xa_ms,
                                            .gtids = string_table_new(g_free),
                                            .xids = string_table_new(g_free)};
     return tracker;
@@ -217,7 +218,7 @@ void visibility_tracker_advance(struct visibility_tracker *tracker, const struct
     bool counts_waiters = !state->hides_commits && state->is_mariadb && state->is_semi_sync;
     bool counts_xa = !state->hides_commits && !state->prepared && uses_xa(tracker, state);
     update_xids(tracker, state, now_ms);
-    int64_t long_ms = now_ms - tracker->patience_ms;
+    int64_t long_ms = now_ms - tracker->long_xa_ms;
     struct queue long_xa = queue_of_sightings(tracker->xids, INT64_MIN, long_ms);
     if (!state->prepared && state->xa_prepared <= state->xa_ended)
         long_xa.done = MAX(long_xa.done, long_ms - MARKS_UNLISTED_XA_WAIT_MS);
@@ -256,15 +257,16 @@ int64_t visibility_tracker_settled_ms(const struct visibility_tracker *tracker)
 struct obstacle visibility_tracker_obstacle(const struct visibility_tracker *tracker, int64_t now_ms)
 {
     const int64_t *unlisted_ms = g_hash_table_lookup(tracker->xids, "");
-    if (unlisted_ms && now_ms - *unlisted_ms >= tracker->patience_ms + MARKS_UNLISTED_XA_WAIT_MS)
+    if (unlisted_ms && now_ms - *unlisted_ms >= tracker->long_xa_ms + MARKS_UNLISTED_XA_WAIT_MS)
         return (struct obstacle){OBSTACLE_UNLISTED_XA, NULL};
     if (tracker->waiting->len == 0)
         return (struct obstacle){OBSTACLE_NONE, NULL};
     const struct mark *oldest = mark_at(tracker, 0);
-    if (oldest->step == STEP_LONG_XA)
-        return (struct obstacle){tracker->lists_xa ? OBSTACLE_XA : OBSTACLE_UNLISTED_XA,
-                                 first_seen_after(tracker->xids, INT64_MIN).name};
-    bool is_stalled = oldest->step != STEP_XA && oldest->step != STEP_NEXT_LOOK &&
-                      tracker->evidence != EVIDENCE_NONE && now_ms - oldest->since_ms >= tracker->patience_ms;
+    const struct sighting xa = first_seen_after(tracker->xids, INT64_MIN);
+    if (oldest->step == STEP_LONG_XA && xa.seen_ms <= now_ms - tracker->patience_ms)
+        return (struct obstacle){tracker->lists_xa ? OBSTACLE_XA : OBSTACLE_UNLISTED_XA, xa.name};
+    bool is_stalled = oldest->step != STEP_XA && oldest->step != STEP_LONG_XA &&
+                      oldest->step != STEP_NEXT_LOOK && tracker->evidence != EVIDENCE_NONE &&
+                      now_ms - oldest->since_ms >= tracker->patience_ms;
     return (struct obstacle){is_stalled ? OBSTACLE_COMMIT : OBSTACLE_NONE, NULL};
 }

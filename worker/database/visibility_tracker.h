@@ -32,8 +32,8 @@ enum {
     MARKS_UNLISTED_XA_WAIT_MS = 600000,
 };
 
-/* An XA transaction is long once it has been prepared for `patience_ms`. */
-struct visibility_tracker *visibility_tracker_new(int64_t patience_ms);
+/* An XA transaction is long once it has been prepared for `long_xa_ms`, which is at most `patience_ms`. */
+struct visibility_tracker *visibility_tracker_new(int64_t patience_ms, int64_t long_xa_ms);
 void visibility_tracker_free(struct visibility_tracker *tracker);
 
 /* `time_ms` is from before the next look. */

@@ -18,6 +18,7 @@ static inline enum source_kind source_kind_of(const char *topic)
 /* All that the engine knows of how the sources differ. */
 struct source_traits {
     bool has_byte_offsets; /* so a reading can start only where one has been, and messages share offsets */
+    bool delivers_prepared_xa;                 /* the rows of an XA transaction may come before its commit */
     const char *why_letters_wait, *why_unread; /* causes of overdue work */
 };
 

@@ -17,7 +17,7 @@ static int64_t now_ms;
 static int set_up(void **state)
 {
     (void)state;
-    marks = visibility_tracker_new(PATIENCE_MS);
+    marks = visibility_tracker_new(PATIENCE_MS, PATIENCE_MS);
     prepared = g_ptr_array_new();
     primary = (struct primary_state){.server = 1, .prepared = prepared};
     now_ms = 1000;
@@ -149,6 +149,22 @@ static void a_long_xa_transaction_is_left_out_and_named(void **state)
     assert_int_equal(visibility_tracker_settled_ms(marks), last_ms);
 }
 
+static void a_long_xa_transaction_is_left_out_well_before_it_is_named(void **state)
+{
+    (void)state;
+    visibility_tracker_free(marks);
+    marks = visibility_tracker_new(PATIENCE_MS, 1000);
+    prepare("slow");
+    int64_t time_ms = mark();
+    assert_false(is_visible_after(600, time_ms));
+    assert_true(is_visible_after(600, time_ms));
+    look_for(PATIENCE_MS - 2000);
+    assert_int_equal(visibility_tracker_obstacle(marks, now_ms).kind, OBSTACLE_NONE);
+    look_for(2000);
+    assert_string_equal(visibility_tracker_obstacle(marks, now_ms).xid, "slow");
+    assert_int_equal(visibility_tracker_settled_ms(marks), 0);
+}
+
 static void unlisted_xa_waits_for_the_counts_and_then_for_the_commit(void **state)
 {
     (void)state;
@@ -227,6 +243,7 @@ int main(void)
         TEST(one_look_between_two_stalled_groups_is_not_believed),
         TEST(an_xa_transaction_that_is_listed_late_holds_the_mark),
         TEST(a_long_xa_transaction_is_left_out_and_named),
+        TEST(a_long_xa_transaction_is_left_out_well_before_it_is_named),
         TEST(unlisted_xa_waits_for_the_counts_and_then_for_the_commit),
         TEST(counts_that_never_balance_hold_nothing_for_ever),
         TEST(unlisted_xa_that_is_surely_prepared_is_waited_for_to_its_end),

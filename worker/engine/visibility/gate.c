@@ -63,20 +63,28 @@ static void note_overdue(struct overdue_group *group, struct pending_range *rang
     overdue->has_gap |= has_gap;
 }
 
+static bool may_hold_prepared_xa(const struct pending_range *range)
+{
+    return source_traits[source_kind_of(range->tracker->topic)].delivers_prepared_xa;
+}
+
 static void note_overdue_op(struct gate *gate, GQueue *groups, const struct delete_op *op)
 {
     gate->overdue_keys += op->count;
     for (size_t i = 0; gate->keeps_overdue_ranges && i < op->batch->range_count; i++) {
         struct pending_range *range = op->batch->ranges[i];
-        note_overdue(group_for(groups, op->waiting_since_ms), range, range->next_offset, range->is_gap);
+        if (groups != &gate->xa_groups || may_hold_prepared_xa(range))
+            note_overdue(group_for(groups, op->waiting_since_ms), range, range->next_offset, range->is_gap);
     }
 }
 
 static void keep_for_xa(struct gate *gate, const struct overdue_group *redone)
 {
-    struct overdue_group *group = group_for(&gate->xa_groups, redone->newest_ms);
-    FOR_EACH_VALUE (struct overdue_range, overdue, redone->overdues)
-        note_overdue(group, overdue->oldest, overdue->until, overdue->has_gap);
+    FOR_EACH_VALUE (struct overdue_range, overdue, redone->overdues) {
+        if (may_hold_prepared_xa(overdue->oldest))
+            note_overdue(group_for(&gate->xa_groups, redone->newest_ms), overdue->oldest, overdue->until,
+                         overdue->has_gap);
+    }
 }
 
 static struct overdue_group *pop_group_before(GQueue *groups, int64_t time_ms)
@@ -150,7 +158,9 @@ static void pass_replicas(struct gate *gate, const struct visibility *visibility
 void gate_step(struct gate *gate, const struct visibility *visibility, int64_t now_ms,
                struct gate_actions *actions)
 {
-    pass_primary(gate, visibility->on_primary_ms, now_ms, actions);
+    /* A command makes no delete at the end of a long XA transaction, so it goes on waiting. */
+    bool awaits_xa = !gate->keeps_overdue_ranges && visibility->settled_ms < visibility->everywhere_ms;
+    pass_primary(gate, awaits_xa ? visibility->settled_ms : visibility->on_primary_ms, now_ms, actions);
     pass_replicas(gate, visibility, now_ms, actions);
     redo_visible_groups(gate, visibility, now_ms, actions);
 }

@@ -15,6 +15,7 @@ enum {
     LEAST_PATIENCE_MS = 1000,
     REFUSED_PAUSE_MS = 5000,
     READ_ONLY_RECONNECT_MS = 2000,
+    LONG_XA_MS = LEAST_PATIENCE_MS, /* waiting for a shorter one costs less than a redo */
     LONG_XA_LOOK_MS = 1000,
     OTHER_ORIGIN_SHOWN_MS = 60 * 60 * 1000
 };
@@ -239,19 +240,20 @@ struct visibility_watch *visibility_watch_new(const struct configuration *config
 {
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     size_t count = settings->replicas.count;
+    int64_t patience_ms = CLAMP(settings->max_replica_wait_ms, LEAST_PATIENCE_MS, PRIMARY_PATIENCE_MS);
     struct session *primary = session_new("visibility", configuration);
     struct visibility_watch *watch = g_new(struct visibility_watch, 1);
-    *watch = (struct visibility_watch){
-        .wanted_ms = -1,
-        .observer = {.connection = primary->mysql,
-                     .tracker = visibility_tracker_new(
-                         CLAMP(settings->max_replica_wait_ms, LEAST_PATIENCE_MS, PRIMARY_PATIENCE_MS)),
-                     .subject = configuration->mysql->url.address.name},
-        .primary_session = primary,
-        .replicas_session = session_new("replicas", configuration),
-        .settings = g_new(struct mysql_settings, count),
-        .replicas = g_new(struct mysql_connection *, count),
-        .count = count};
+    *watch =
+        (struct visibility_watch){.wanted_ms = -1,
+                                  .observer = {.connection = primary->mysql,
+                                               .tracker = visibility_tracker_new(patience_ms, LONG_XA_MS),
+                                               .ignores_xa = !invalidate_reads_kafka(configuration),
+                                               .subject = configuration->mysql->url.address.name},
+                                  .primary_session = primary,
+                                  .replicas_session = session_new("replicas", configuration),
+                                  .settings = g_new(struct mysql_settings, count),
+                                  .replicas = g_new(struct mysql_connection *, count),
+                                  .count = count};
     mysql_connection_set_role(watch->observer.connection, MYSQL_ROLE_PRIMARY_PREFERRED);
     for (size_t i = 0; i < count; i++) {
         watch->settings[i] = invalidate_replica_settings(configuration, i);

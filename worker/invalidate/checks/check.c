@@ -90,12 +90,15 @@ static void check_redis(const struct redis_settings *settings, bool sweeps, stru
 }
 
 /* Says how exactly the worker can tell when a change can be read. */
-static void check_primary(const struct mysql_settings *settings, struct findings *findings)
+static void check_primary(const struct configuration *configuration, struct findings *findings)
 {
     AUTO_ARENA(arena);
     struct error error;
     struct primary_state state;
-    struct primary_observer observer = {.connection = mysql_connection_start(settings, &arena, &error)};
+    struct primary_observer observer = {.connection =
+                                            mysql_connection_start(configuration->mysql, &arena, &error),
+                                        .ignores_xa = !invalidate_reads_kafka(configuration) &&
+                                                      !configuration_part_settings(configuration, "bloom")};
     /* A MySQL that can't be reached is reported once for all parts. */
     if (!observer.connection)
         return;
@@ -177,7 +180,7 @@ void invalidate_check(const struct configuration *configuration, struct findings
     check_redis(configuration->redis, may_sweep(&settings->rules), findings);
     rules_check(configuration, findings);
     if (configuration->mysql)
-        check_primary(configuration->mysql, findings);
+        check_primary(configuration, findings);
     if (settings->replicas.count > 0)
         check_replicas(configuration, settings->replicas.count, findings);
 }
