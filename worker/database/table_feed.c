@@ -27,6 +27,11 @@ void feed_record_merge(struct feed_record *record, const struct feed_record *oth
         record->arrived_ms = other->arrived_ms;
         record->last_ms = other->last_ms;
     }
+    if (other->looked_ms > record->looked_ms) {
+        record->looked_ms = other->looked_ms;
+        record->had_rows = other->had_rows;
+        record->next_id = other->next_id;
+    }
 }
 
 struct feed_record_text feed_record_format(const struct feed_record *record)
@@ -34,7 +39,8 @@ struct feed_record_text feed_record_format(const struct feed_record *record)
     const int64_t times[] = {record->newest_ms,        record->last_ms,    record->arrived_ms,
                              record->settled_ms,       record->swept_ms,   record->missed_ms,
                              record->delivered_ms,     record->claimed_ms, record->truncated_after_ms,
-                             record->truncate_seen_ms, record->owed_ms};
+                             record->truncate_seen_ms, record->owed_ms,    record->looked_ms,
+                             record->had_rows,         record->next_id};
     struct feed_record_text out = {"1"};
     for (size_t i = 0, size = 1; i < G_N_ELEMENTS(times); i++)
         size += (size_t)g_snprintf(out.text + size, sizeof out.text - size, " %" PRId64, times[i]);
@@ -43,14 +49,15 @@ struct feed_record_text feed_record_format(const struct feed_record *record)
 
 struct feed_record feed_record_parse(const char *text)
 {
-    int64_t numbers[11] = {0};
+    int64_t numbers[14] = {0};
     char *rest = g_str_has_prefix(text, "1 ") ? (char *)text + 2 : NULL;
     for (size_t i = 0; rest && i < G_N_ELEMENTS(numbers); i++) {
         int64_t number = g_ascii_strtoll(rest, &rest, 10);
         numbers[i] = CLAMP(number, 0, INT64_MAX / 4);
     }
-    return (struct feed_record){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5],
-                                numbers[6], numbers[7], numbers[8], numbers[9], numbers[10]};
+    return (struct feed_record){numbers[0],  numbers[1],  numbers[2],  numbers[3], numbers[4],
+                                numbers[5],  numbers[6],  numbers[7],  numbers[8], numbers[9],
+                                numbers[10], numbers[11], numbers[12], numbers[13]};
 }
 
 static int64_t second_of(int64_t time_ms)
@@ -116,6 +123,27 @@ bool table_feed_awaits_sweep(const struct table_feed *feed)
 void table_feed_settle_truncate(struct table_feed *feed)
 {
     feed->record.owed_ms = MAX(feed->record.owed_ms, feed->record.truncated_after_ms - CLOCK_ERROR_MS);
+}
+
+/* A restart of MySQL or a DELETE can look the same, so it isn't named. A sweep since the look, as for the
+ * TRUNCATE's own event, pays what is owed. */
+void table_feed_compare_contents(struct table_feed *feed)
+{
+    struct feed_record *record = &feed->record;
+    const struct table_sample *sample = &feed->sample;
+    if (sample->created_ms == 0 || sample->sampled_ms <= record->looked_ms)
+        return;
+    bool is_emptied =
+        record->had_rows && sample->rows == 0 && (sample->updated_ms == 0 || sample->is_dated_by_begin);
+    if (!feed->has_compared_contents && (is_emptied || sample->next_id < record->next_id))
+        record->owed_ms = MAX(record->owed_ms, record->looked_ms);
+    feed->has_compared_contents = true;
+    if (record->looked_ms <= record->swept_ms || record->had_rows != (sample->rows > 0) ||
+        record->next_id != sample->next_id) {
+        record->looked_ms = sample->sampled_ms;
+        record->had_rows = sample->rows > 0;
+        record->next_id = sample->next_id;
+    }
 }
 
 void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms)

@@ -19,10 +19,11 @@ struct feed_record {
     int64_t claimed_ms;   /* when an instance last said that it would sweep the table, or was doing so */
     int64_t truncated_after_ms, truncate_seen_ms; /* the looks around its last TRUNCATE; or 0 */
     int64_t owed_ms;                              /* a sweep must begin after this, whatever events come */
+    int64_t looked_ms, had_rows, next_id;         /* a look that still holds, and what it found; or 0 */
 };
 
 struct feed_record_text {
-    char text[224];
+    char text[320];
 };
 
 void feed_record_merge(struct feed_record *record, const struct feed_record *other);
@@ -63,6 +64,7 @@ struct table_feed {
     size_t change_count;
     int64_t claim_ms, claim_began_ms; /* this instance's last word in `claimed_ms`, and its first */
     int64_t spent_arrival_ms;         /* the last event belongs to a known change, if it came at this time */
+    bool has_compared_contents;
 };
 
 void table_feed_observe(struct table_feed *feed, const struct table_sample *sample, int64_t timeout_ms);
@@ -76,6 +78,10 @@ const struct table_change_run *table_feed_match(struct table_feed *feed, int64_t
 bool table_feed_awaits_sweep(const struct table_feed *feed);
 /* Stops waiting for that event, and makes a gap of it. */
 void table_feed_settle_truncate(struct table_feed *feed);
+
+/* Makes a gap of a TRUNCATE that no instance ran to see, and keeps in the record what shows the next. Merge
+ * the other instances' record first. */
+void table_feed_compare_contents(struct table_feed *feed);
 
 /* Takes events that this instance has read. `oldest_ms` is the least time in them. */
 void table_feed_take_events(struct table_feed *feed, const struct feed_record *events, int64_t oldest_ms,

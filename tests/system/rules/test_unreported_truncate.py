@@ -6,6 +6,7 @@ from stack import Debezium, wait_until
 from support import debezium_event
 from support.feed_watch import let_seconds_turn, subjects, wait_subjects, wait_watching
 from support.invalidation import Shop, fill, present, product_keys, wait_gone
+from support.kafka_logs import meanwhile
 
 
 def create(sql, *tables):
@@ -39,6 +40,22 @@ def test_a_truncate_without_an_event_is_named_and_swept(kafka, sql, redis, start
         wait_subjects(worker)
         assert f"{name('reported')} was truncated" not in worker.log
         assert f"{name('deleted')} was truncated" not in worker.log
+
+
+def test_a_truncate_while_no_instance_runs_is_swept(kafka, sql, redis, start_worker):
+    create(sql, "emptied", "refilled", "quiet")
+    shop, name = Shop(kafka), f"{sql.name}.{{}}".format
+    rules = [{"table": name("*"), "keys": ["row:{@table}:{id}"]}]
+    worker = start_worker(shop.config(redis, rules=rules, feed_watch={"timeout": "3s"}) | {"mysql": {"url": sql.url}})
+    wait_watching(worker, 3)
+    fill(redis.client, ["row:emptied:5", "row:refilled:5", "row:quiet:5"])
+
+    with meanwhile(worker, "stopped"):
+        sql.execute("TRUNCATE emptied", "TRUNCATE refilled", "INSERT INTO refilled VALUES (1)")
+        kafka.produce(shop.changes, debezium_event(name("refilled"), after={"id": 1}))
+
+    wait_gone(redis.client, ["row:emptied:5", "row:refilled:5"], timeout=30)
+    assert redis.client.exists("row:quiet:5")
 
 
 def watch_one_table(kafka, sql, redis, **settings):

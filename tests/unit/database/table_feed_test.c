@@ -325,6 +325,34 @@ static void only_a_sweep_ends_a_confirmed_gap(void **state)
     assert_false(table_feed_has_gap(&other));
 }
 
+/* Returns whether the new instance finds a gap. */
+static bool start_again(struct scene *scene, int64_t rows, int64_t next_id)
+{
+    scene->feed =
+        (struct table_feed){.record = feed_record_parse(feed_record_format(&scene->feed.record).text)};
+    scene->table.rows = rows;
+    scene->table.next_id = next_id;
+    pass_until(scene, scene->now + 1);
+    table_feed_compare_contents(&scene->feed);
+    return table_feed_has_gap(&scene->feed);
+}
+
+static void a_truncate_between_two_runs_is_a_gap_until_a_later_sweep(void **state)
+{
+    (void)state;
+    struct scene scene = begin();
+    assert_false(start_again(&scene, 5, 6));
+    assert_false(start_again(&scene, 0, 9)); /* a DELETE, which is dated */
+    assert_true(start_again(&scene, 1, 2));
+    scene.feed.record.swept_ms = at(scene.now);
+    assert_false(start_again(&scene, 1, 2));
+    scene.table.updated_ms = 0;
+    assert_true(start_again(&scene, 0, 2));
+    assert_true(start_again(&scene, 0, 2));
+    scene.feed.record.swept_ms = at(scene.now);
+    assert_false(start_again(&scene, 0, 2));
+}
+
 static void one_instance_sweeps_until_its_claim_lapses(void **state)
 {
     (void)state;
@@ -375,6 +403,7 @@ int main(void)
         cmocka_unit_test(the_record_carries_the_verdict_over_a_restart),
         cmocka_unit_test(only_events_from_its_time_make_up_for_a_missed_change),
         cmocka_unit_test(only_a_sweep_ends_a_confirmed_gap),
+        cmocka_unit_test(a_truncate_between_two_runs_is_a_gap_until_a_later_sweep),
         cmocka_unit_test(one_instance_sweeps_until_its_claim_lapses),
         cmocka_unit_test(heartbeats_may_pause_as_long_as_an_idle_debezium_s_do),
     };

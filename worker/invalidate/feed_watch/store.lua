@@ -1,7 +1,7 @@
 -- Merges records into the hash KEYS[1], as feed_record_merge does, and returns what it then holds for each.
 -- ARGV holds pairs: field, record. An empty record removes the field.
 
-local LAST, ARRIVED = 2, 3
+local LAST, ARRIVED, LOOKED = 2, 3, 12
 
 local function parse(text)
   local times = {}
@@ -23,7 +23,7 @@ for i = 1, #ARGV, 2 do
     local old, new = parse(stored), parse(ARGV[i + 1])
     text = '1'
     for at = 1, #new do
-      local by = at == LAST and ARRIVED or at
+      local by = at == LAST and ARRIVED or math.min(at, LOOKED)
       text = text .. ' ' .. (old[by] and tonumber(old[by]) >= tonumber(new[by]) and old or new)[at]
     end
     if text ~= stored then

@@ -302,6 +302,8 @@ static bool lacks_others_events(const struct feed_watch *watch)
 
 static bool judge_table(struct feed_watch *watch, struct subject *subject)
 {
+    if (!watch->is_alone)
+        table_feed_compare_contents(&subject->feed);
     if (lacks_others_events(watch) && (watch->binlog || !subject->is_reported)) {
         table_feed_settle(&subject->feed);
         table_feed_settle_truncate(&subject->feed);
