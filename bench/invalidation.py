@@ -143,7 +143,7 @@ def _sweep(rig: Rig, count: int) -> Figures:
     cache.add(half)
     cache.add(half, "search")
     topic = rig.new_topic(1)
-    with our_invalidator(rig, cache, events.DELETE_CACHE, topic, allowed_prefixes=["search:"]) as pid:
+    with our_invalidator(rig, cache, events.DELETE_CACHE, topic, allowed_prefixes=["search:"], prefix_index=0) as pid:
         cache.add(1, "ready")
         rig.kafka.produce(topic, "ready:0")
         poll(lambda: not rig.redis.client.exists("ready:0"), "the first delete", pid)

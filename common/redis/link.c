@@ -22,6 +22,7 @@ struct redis_link {
     struct address address;
     enum redis_role role;
     void (*closed)(void *context, const char *reason);
+    redis_handler *on_message;
     void *context;
 
     struct dialer *dialer;
@@ -147,6 +148,9 @@ static void dispatch(struct redis_link *link, redisReply *reply)
     struct expectation next;
     if (link->greetings_left > 0) {
         take_greeting(link, reply);
+    } else if (link->on_message && redis_reply_is_array(reply, 3) &&
+               text_is(redis_reply_text(reply->element[0]), "message")) {
+        link->on_message(link->context, reply->element[2]);
     } else if (evbuffer_remove(link->expectations, &next, sizeof next) <= 0) {
         redis_link_drop(link, reply->type == REDIS_REPLY_ERROR ? reply->str
                                                                : "it sent a reply that nothing asked for");
@@ -171,6 +175,11 @@ static void dispatch_replies(struct redis_link *link)
         if (!link->is_reply_kept)
             freeReplyObject(reply);
     }
+}
+
+void redis_link_take_messages(struct redis_link *link, redis_handler *handler)
+{
+    link->on_message = handler;
 }
 
 void redis_link_keep_reply(struct redis_link *link)

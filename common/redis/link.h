@@ -36,6 +36,9 @@ void redis_link_free(struct redis_link *link);
 void redis_link_send(struct redis_link *link, struct redis_command command, redis_handler *handler,
                      void *context);
 
+/* For a link that subscribes: `handler` gets the payload of each message, with the link's context. */
+void redis_link_take_messages(struct redis_link *link, redis_handler *handler);
+
 /* Called by a handler, it makes the reply the handler's own, for freeReplyObject. */
 void redis_link_keep_reply(struct redis_link *link);
 

@@ -117,3 +117,23 @@ void redis_map_slots_of(const struct redis_map *map, size_t primary, struct slot
             slot_set_add(slots, slot);
     }
 }
+
+/* After the link's state come words such as "5", "7-9", "[5->-node]" and "[6-<-node]". */
+struct own_slots redis_own_slots_read(const redisReply *nodes)
+{
+    struct own_slots slots = {0};
+    const char *line = strstr(redis_reply_text(nodes).data, " myself,");
+    const char *at = line ? strstr(line, " connected") : NULL;
+    for (at = at ? at + strlen(" connected") : ""; *at == ' '; at += strcspn(at, " \r\n")) {
+        bool is_moving = *++at == '[';
+        char *end;
+        guint64 first = g_ascii_strtoull(at + is_moving, &end, 10);
+        guint64 last = !is_moving && *end == '-' ? g_ascii_strtoull(end + 1, NULL, 10) : first;
+        struct slot_set *set = !is_moving                    ? &slots.owned
+                               : g_str_has_prefix(end, "->") ? &slots.migrating
+                                                             : &slots.importing;
+        for (guint64 slot = first; end > at + is_moving && slot <= MIN(last, REDIS_SLOTS - 1); slot++)
+            slot_set_add(set, (int)slot);
+    }
+    return slots;
+}

@@ -24,3 +24,10 @@ void redis_map_free(struct redis_map *map);
 
 bool redis_map_equal(const struct redis_map *left, const struct redis_map *right);
 void redis_map_slots_of(const struct redis_map *map, size_t primary, struct slot_set *slots);
+
+/* What a node says of itself in CLUSTER NODES. */
+struct own_slots {
+    struct slot_set owned, migrating, importing;
+};
+
+struct own_slots redis_own_slots_read(const redisReply *nodes);

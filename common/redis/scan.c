@@ -45,3 +45,13 @@ const redisReply *redis_scan_read(const redisReply *reply, char cursor[REDIS_CUR
     }
     return NULL;
 }
+
+int64_t redis_scan_next_count(int64_t count, const redisReply *keys, int64_t most_keys)
+{
+    enum { MOST_COUNT = 1000, MOST_BYTES = 256 * 1024 };
+    size_t bytes = 0;
+    for (size_t i = 0; i < keys->elements; i++)
+        bytes += keys->element[i]->len;
+    bool is_large = bytes > MOST_BYTES || (int64_t)keys->elements > most_keys;
+    return is_large ? MAX(count / 2, 1) : MIN(count * 2, MOST_COUNT);
+}

@@ -98,7 +98,9 @@ def test_letters_about_refused_keys_wait_for_room(shop, kafka, redis, start_work
 
 
 def test_a_sweep_of_long_keys_takes_small_steps(shop, redis, start_worker):
-    worker = start_worker(shop.config(redis, allowed_prefixes=["search:"], second_delete_after=0), env=FRUGAL)
+    worker = start_worker(
+        shop.config(redis, allowed_prefixes=["search:"], prefix_index=0, second_delete_after=0), env=FRUGAL
+    )
     fill(redis.client, (f"search:{number:060000}" for number in range(1000)))
     idle = worker.rss()
 

@@ -262,7 +262,7 @@ def test_status_and_check_say_what_the_worker_cannot_see(kafka, redis, start, st
 
 
 def test_a_sweep_is_made_again_once_its_change_can_be_read(site, start_worker):
-    worker = start_worker(site.config(allowed_prefixes=["product:"]))
+    worker = start_worker(site.config(allowed_prefixes=["product:"], prefix_index=0))
     with stalled_commit(site.database, raise_price(1)):
         site.shop.send({"prefixes": ["product:"]})
         worker.wait_metric("invalidate_sweep_passes_total", 2, result="complete")

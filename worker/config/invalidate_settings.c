@@ -99,6 +99,10 @@ static const struct setting settings[] = {
      .fallback = "2000",
      .help = "How many keys this instance deletes each second when it sweeps after a gap, or after DDL that "
              "may change values. Each can cost MySQL a read. 0 means no cap."},
+    {FIELD("prefix_index", SETTING_SIZE, prefix_index_bytes), .fallback = "64MB",
+     .help = "Memory for the names of the keys under the rules' `prefixes` and `allowed_prefixes`, at about "
+             "130 bytes "
+             "a key and its length. A prefix whose keys don't fit is swept. 0 turns the index off."},
     {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
      .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 50 bytes a "
              "key in a backlog. When it is full, reading stops."},

@@ -22,6 +22,7 @@ struct invalidate_settings {
     int64_t max_deletes_per_second;
     int64_t sweep_keys_per_second;
     int64_t paced_sweep_deletes_per_second;
+    int64_t prefix_index_bytes;
     int64_t buffer_bytes;
     int64_t redo_window_ms;
     struct string_list replicas;

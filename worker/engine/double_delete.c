@@ -238,6 +238,8 @@ void double_delete_refused(struct double_delete *double_delete, struct delete_op
     }
     const struct op_target *target = &op->targets[0];
     bool is_field = op->kind == OP_DELETE_FIELD;
+    if (op->is_swept)
+        sweeper_keep_key(double_delete->options.sweeper, target->key);
     struct error error;
     error_write(&error, "Redis refused to delete \"%.*s\": %s", (int)MIN(target->key.size, 200),
                 target->key.data, reason);

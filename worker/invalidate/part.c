@@ -92,6 +92,8 @@ static void *start(const struct configuration *configuration, bool dry_run, stru
         base, configuration, invalidation->partitions ? partitions_client(invalidation->partitions) : NULL,
         invalidation->binlog, &invalidation->engine, dry_run);
     dispatcher_note_arrivals(invalidation->engine.dispatcher, feed_watch_arrivals(invalidation->feed_watch));
+    if (!dry_run)
+        sweeper_index_prefixes(invalidation->engine.sweeper, configuration);
     invalidation->drain = timer_new(invalidation->base, check_drained, invalidation);
     thread_start(&invalidation->thread, "invalidate", run_loop, invalidation);
     return invalidation;
@@ -146,6 +148,8 @@ static void reload_on_loop(struct invalidate_half *invalidation, void *configura
         partitions_reload(invalidation->partitions, configuration);
     if (invalidation->binlog)
         binlog_live_reload(invalidation->binlog, configuration);
+    if (invalidation->engine.sweeper)
+        sweeper_index_prefixes(invalidation->engine.sweeper, configuration);
     feed_watch_reload(invalidation->feed_watch, configuration);
 }
 

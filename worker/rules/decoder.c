@@ -1,6 +1,7 @@
 #include "worker/rules/decoder.h"
 
 #include "worker/changes/delete_message.h"
+#include "worker/rules/prefix.h"
 #include "worker/rules/table_sweeps.h"
 
 /* Each piece parses the message again, so a large message has large pieces. */
@@ -75,9 +76,11 @@ bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsig
     return topics_is_of_other_table(decoder->topics, topic, contents);
 }
 
-static bool check_prefix_is_allowed(const struct rule_settings *settings, struct text prefix,
-                                    struct error *error)
+static bool check_prefix(const struct rule_settings *settings, struct text prefix, struct error *error)
 {
+    enum { LONGEST_PREFIX = 4096 };
+    if (prefix.size > LONGEST_PREFIX)
+        return error_set(error, "a prefix has %zu bytes; the limit is %d", prefix.size, LONGEST_PREFIX);
     for (size_t i = 0; i < settings->allowed_prefixes.count; i++) {
         if (text_starts_with(prefix, text_from(settings->allowed_prefixes.items[i])))
             return true;
@@ -98,10 +101,14 @@ static bool add_named_item(void *context, enum delete_item item, struct text nam
                                 delay_ms >= 0 ? delay_ms : settings->second_delete_after_ms};
     if (!effect_list_takes_step(&decoding->list, decoding->items++))
         return true;
-    if (item == DELETE_ITEM_PREFIX)
-        return check_prefix_is_allowed(settings, name, error) &&
-               sweep_describe_prefix(name, settings->key_encoding, &effect, arena, error) &&
+    if (item == DELETE_ITEM_PREFIX) {
+        if (!check_prefix(settings, name, error))
+            return false;
+        effect.kind = EFFECT_PREFIX;
+        effect.key = arena_copy(arena, name);
+        return prefix_encode(settings->key_encoding, &effect.key, arena, error) &&
                effect_list_add(&decoding->list, &effect, error);
+    }
     if (name.size > LONGEST_KEY)
         return error_set(error, "a key has %zu bytes; the limit is %d", name.size, LONGEST_KEY);
     struct text prefix = item == DELETE_ITEM_TAG ? TEXT(TAG_KEY_PREFIX) : TEXT("");

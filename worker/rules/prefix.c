@@ -26,14 +26,23 @@ bool key_name_starts_with(struct key_name name, struct key_name start)
     return name.is_java == start.is_java && text_starts_with(name.text, start.text);
 }
 
-static bool is_of_tags(struct key_name name)
+struct key_name key_name_shared_start(struct key_name left, struct key_name right)
+{
+    if (left.is_java != right.is_java)
+        return (struct key_name){false, TEXT("")};
+    while (!text_starts_with(right.text, left.text))
+        left.text.size--;
+    return left;
+}
+
+bool key_name_is_tag(struct key_name name)
 {
     return !name.is_java && text_starts_with(name.text, TEXT(TAG_KEY_PREFIX));
 }
 
 bool prefix_covers(struct key_name prefix, struct key_name key)
 {
-    return key_name_starts_with(key, prefix) && is_of_tags(key) == is_of_tags(prefix);
+    return key_name_starts_with(key, prefix) && key_name_is_tag(key) == key_name_is_tag(prefix);
 }
 
 struct text prefix_pattern(struct key_name prefix, struct arena *arena)
@@ -51,5 +60,5 @@ struct text prefix_pattern(struct key_name prefix, struct arena *arena)
 
 bool prefix_encode(enum key_encoding encoding, struct text *prefix, struct arena *arena, struct error *error)
 {
-    return is_of_tags((struct key_name){false, *prefix}) || key_encode(encoding, prefix, arena, error);
+    return key_name_is_tag((struct key_name){false, *prefix}) || key_encode(encoding, prefix, arena, error);
 }

@@ -15,6 +15,9 @@ struct key_name key_name_of(struct text encoded);
 /* Orders names so that those with one prefix are together, and follow it. */
 int key_name_compare(struct key_name left, struct key_name right);
 bool key_name_starts_with(struct key_name name, struct key_name start);
+/* The longest prefix of every key that has either. */
+struct key_name key_name_shared_start(struct key_name left, struct key_name right);
+bool key_name_is_tag(struct key_name name);
 
 /* Tags are covered only by a prefix of tags, or "c" would take them all. */
 bool prefix_covers(struct key_name prefix, struct key_name key);

@@ -370,14 +370,6 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
     struct effect effect = {.rule = rule->index, .second_delete_after_ms = rule->second_delete_after_ms};
     if (!sweep_describe_target(rule, &target, table, &effect, arena, error))
         return false;
-    if (target.kind == TARGET_PREFIX) { /* anything may follow */
-        g_autoptr(GString) terms = g_string_new(effect.field.data);
-        g_string_replace(terms, "\\z", "", 0);
-        effect.field = arena_copy(arena, text_from(terms->str));
-        char *pattern = arena_allocate(arena, effect.key.size + 1);
-        *(char *)mempcpy(pattern, effect.key.data, effect.key.size) = '*';
-        effect.key = (struct text){pattern, effect.key.size + 1};
-    }
     if (has_many_fields) {
         if (!sweep_limit_to_fitting_fields(rule, &target.field, table, &effect, arena, error))
             return false;

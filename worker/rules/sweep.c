@@ -3,6 +3,7 @@
 #include "common/sql/name.h"
 #include "worker/changes/names.h"
 #include "worker/rules/java_number.h"
+#include "worker/rules/prefix.h"
 
 /* What a placeholder matches when it may hold any text. */
 enum breadth {
@@ -101,19 +102,14 @@ static void finish_patterns(struct patterns *patterns, struct effect *effect)
     g_string_free(patterns->expression, TRUE);
 }
 
-bool sweep_describe_prefix(struct text prefix, enum key_encoding encoding, struct effect *effect,
-                           struct arena *arena, struct error *error)
+void sweep_describe_prefix(struct effect *effect, struct arena *arena)
 {
-    enum { LONGEST_PREFIX = 4096 };
-    if (prefix.size > LONGEST_PREFIX)
-        return error_set(error, "a prefix has %zu bytes; the limit is %d", prefix.size, LONGEST_PREFIX);
-    bool is_for_tags = text_starts_with(prefix, TEXT(TAG_KEY_PREFIX));
-    struct patterns patterns =
-        start_patterns(is_for_tags ? KEY_ENCODING_PLAIN : encoding, is_for_tags, arena);
-    bool is_valid = append_literal(&patterns, prefix, error);
+    const struct key_name prefix = key_name_of(effect->key);
+    struct patterns patterns = start_patterns(prefix.is_java ? KEY_ENCODING_JAVA : KEY_ENCODING_PLAIN,
+                                              key_name_is_tag(prefix), arena);
+    append_bytes(&patterns, prefix.text);
     append_wildcard(&patterns, ".*");
     finish_patterns(&patterns, effect);
-    return is_valid;
 }
 
 /* Appends text that comes from `filter`, in the case that the later filters give it. */
@@ -388,14 +384,17 @@ static bool describe_target(const struct rule *rule, const struct rule_target *t
                             const struct swept_table *table, enum breadth breadth, struct effect *effect,
                             struct arena *arena, struct error *error)
 {
-    bool is_tag = target->kind == TARGET_TAG;
+    bool is_tag = target->kind == TARGET_TAG, is_prefix = target->kind == TARGET_PREFIX;
     bool is_for_tags = is_tag || g_str_has_prefix(target->key.source, TAG_KEY_PREFIX);
     struct patterns patterns = start_template(
-        rule, &target->key, is_tag ? KEY_ENCODING_PLAIN : rule->key_encoding, is_for_tags, arena);
+        rule, &target->key, is_tag || (is_prefix && is_for_tags) ? KEY_ENCODING_PLAIN : rule->key_encoding,
+        is_for_tags, arena);
     if (is_tag)
         append_bytes(&patterns, TEXT(TAG_KEY_PREFIX));
     bool is_valid = append_template(&patterns, rule, &target->key, table, breadth, error);
-    if (!is_tag && rule->copies > 1 && !target->key.uses_copy)
+    if (is_prefix)
+        append_wildcard(&patterns, ".*");
+    else if (!is_tag && rule->copies > 1 && !target->key.uses_copy)
         append_wildcard(&patterns, "(?:#[0-9]+)?");
     finish_patterns(&patterns, effect);
     return is_valid;

@@ -5,9 +5,8 @@
 
 /* Sweeps find keys with a SCAN pattern, which can only be coarse, so each also has a regular expression. */
 
-/* Fills in the `key` and `field` of a sweep of every key that starts with `prefix`. */
-MUST_CHECK bool sweep_describe_prefix(struct text prefix, enum key_encoding encoding, struct effect *effect,
-                                      struct arena *arena, struct error *error);
+/* Turns an EFFECT_PREFIX into the sweep that deletes the same keys. */
+void sweep_describe_prefix(struct effect *effect, struct arena *arena);
 
 /* What a rule's events have shown of its columns, with a bit for each. It stands in for unknown types. */
 struct seen_values {

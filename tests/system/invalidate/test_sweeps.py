@@ -16,7 +16,7 @@ def truncate(table):
 
 def test_sweeps_take_what_fits_and_treat_wildcards_as_characters(shop, kafka, redis, start_worker):
     rules = [{"table": "shop.products", "keys": ["product:{id}"], "columns": {"id": "int"}}]
-    start_worker(shop.config(redis, rules=rules, allowed_prefixes=["search:"]))
+    start_worker(shop.config(redis, rules=rules, allowed_prefixes=["search:"], prefix_index=0))
     doomed = ["search:a*1", "search:[x]?", "search:\\1", "product:1", "product:22"]
     spared = ["search:ab", "search:x1", "searching", "product:1:views", "other"]
     fill(redis.client, doomed + spared)
@@ -170,7 +170,7 @@ def test_with_mysql_away_a_sweep_takes_what_is_sure_and_waits_for_types(shop, ka
 
 
 def test_a_thousand_prefixes_share_a_pass(shop, redis, start_worker):
-    worker = start_worker(shop.config(redis, allowed_prefixes=["user:"], second_delete_after=0))
+    worker = start_worker(shop.config(redis, allowed_prefixes=["user:"], prefix_index=0, second_delete_after=0))
     keys = [f"user:{number}:page" for number in range(2000)]
     fill(redis.client, keys)
     shop.send({"prefixes": [f"user:{number}:" for number in range(1000)]})
@@ -181,7 +181,9 @@ def test_a_thousand_prefixes_share_a_pass(shop, redis, start_worker):
 
 def test_other_deletes_go_on_during_a_sweep(shop, redis, start_worker):
     worker = start_worker(
-        shop.config(redis, allowed_prefixes=["search:"], sweep_keys_per_second=100, second_delete_after=0)
+        shop.config(
+            redis, allowed_prefixes=["search:"], prefix_index=0, sweep_keys_per_second=100, second_delete_after=0
+        )
     )
     redis.client.execute_command("DEBUG", "POPULATE", 100_000, "search")
     shop.send({"prefixes": ["search:"]})
@@ -218,7 +220,9 @@ def test_nothing_deletes_a_marker_or_a_write_stream(shop, redis, mysql, start_wo
 
 def test_a_key_that_migrates_past_the_scan_is_still_swept(shop, start, start_worker):
     cluster = start(RedisCluster, shards=2)
-    config = shop.config(cluster, allowed_prefixes=["search:"], sweep_keys_per_second=100, second_delete_after=0)
+    config = shop.config(
+        cluster, allowed_prefixes=["search:"], prefix_index=0, sweep_keys_per_second=100, second_delete_after=0
+    )
     start_worker(config)
     keys = [f"search:{{a}}:{number}" for number in range(300)]
     source = cluster.owner(keys[0])

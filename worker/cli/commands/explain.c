@@ -9,6 +9,7 @@
 #include "worker/config/write_behind_settings.h"
 #include "worker/rules/decoder.h"
 #include "worker/rules/prefix.h"
+#include "worker/rules/sweep.h"
 
 static char *topic;
 static gboolean is_keyed;
@@ -79,8 +80,7 @@ static void print_effect(struct explanation *explanation, const struct effect *e
     const struct effect *prefix = effect->kind == EFFECT_PREFIX ? effect : NULL;
     struct effect sweep = *effect;
     if (prefix) {
-        sweep.kind = EFFECT_SWEEP;
-        sweep.key = prefix_pattern(key_name_of(prefix->key), &explanation->arena);
+        sweep_describe_prefix(&sweep, &explanation->arena);
         effect = &sweep;
     }
     GString *output = g_string_append(explanation->output, openings[effect->kind]);

@@ -36,7 +36,8 @@ static int equal_groups(const void *left_key, const void *right_key)
 {
     const struct delete_op *left = left_key, *right = right_key;
     return left->slot == right->slot && left->tally == right->tally && left->kind == right->kind &&
-           left->delay_ms == right->delay_ms && text_equal(left->detail, right->detail);
+           left->stage == right->stage && left->delay_ms == right->delay_ms &&
+           text_equal(left->detail, right->detail);
 }
 
 static unsigned hash_entry(const void *key)

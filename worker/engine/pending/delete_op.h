@@ -44,6 +44,7 @@ struct delete_op {
     int slot;              /* -1 until it is needed */
     bool is_asking;        /* it follows an ASK */
     bool is_swept;         /* a sweep found its keys, and sees to the second pass itself */
+    bool has_no_lease;     /* that sweep has removed the lease tables */
     bool is_requested;     /* by a delete-cache message */
     bool may_be_invisible; /* it went to the gate, which has not seen the primary show its change */
     int64_t delay_ms;

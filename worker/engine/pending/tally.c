@@ -96,8 +96,9 @@ void tally_count_deletes(const struct delete_op *op, int64_t found)
     struct rule_tally *tally = op->tally;
     series_add(tally->sent[op->stage == OP_SECOND], (double)op->count);
     if (tally->counted)
-        tally->counted(tally->context, &(struct deletes){op->targets[0].key, tally->further ? op->count : 0,
-                                                         found, op->stage == OP_SECOND});
+        tally->counted(tally->context,
+                       &(struct deletes){op->targets[0].key, tally->further && !op->is_swept ? op->count : 0,
+                                         found, op->stage == OP_SECOND});
     if (found > 0) {
         series_add(tally->found[op->stage == OP_SECOND], (double)found);
         tally->is_trusted = true;

@@ -44,7 +44,7 @@ void revocation_send_delete(struct node *node, struct delete_op *op, bool is_clu
 {
     if (op->step == DELETE_MISSED_LEASES)
         op->step = DELETE_BOTH;
-    if (op->is_swept || op->step == DELETE_KEYS) {
+    if (op->has_no_lease || op->step == DELETE_KEYS) {
         node_send(node, op, with_keys(op, REDIS_COMMAND(TEXT("UNLINK")), arena));
         return;
     }
@@ -70,7 +70,7 @@ void revocation_send_delete(struct node *node, struct delete_op *op, bool is_clu
 
 bool revocation_needs_step(struct delete_op *op, const redisReply *reply, bool is_cluster)
 {
-    if (op->kind != OP_DELETE || op->is_swept)
+    if (op->kind != OP_DELETE || op->has_no_lease)
         return false;
     enum redis_verdict verdict = redis_reply_verdict(reply);
     if (op->step == DELETE_KEYS) {

@@ -3,14 +3,14 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/pacer.h"
+#include "common/redis/map.h"
 #include "common/redis/scan.h"
 #include "worker/engine/pending/batcher.h"
 #include "worker/engine/pending/tally.h"
 #include "worker/engine/redis/revocation.h"
 #include "worker/engine/redis/sweep_set.h"
 
-/* SCAN counts keys, not bytes, so steps start small and grow while the replies stay small. */
-enum { FIRST_STEP_KEYS = 32, MOST_STEP_KEYS = 1000, STEP_BYTES = 256 * 1024, SHOWN_KEY_BYTES = 200 };
+enum { SHOWN_KEY_BYTES = 200 };
 
 /* In a Cluster, a key can move to a node that was already scanned. So each node is asked for its slots and
  * migrations before its scan, and again once every scan is over. */
@@ -33,7 +33,7 @@ struct scan {
     char cursor[REDIS_CURSOR_SIZE];
     GQueue hashes; /* of struct found_hash; they come before the next step */
     int64_t step_keys;
-    char *slots_before;
+    struct own_slots *slots_before;
     struct pacer pacer;
 };
 
@@ -71,30 +71,22 @@ static void give_up(struct scan *scan)
     scan->scanner->report.is_incomplete = true;
 }
 
-/* From this node's own line of CLUSTER NODES, what follows its link state: its slots, and any
- * "[slot->-node]". */
-static char *own_slots(const redisReply *reply)
-{
-    const char *line = strstr(redis_reply_text(reply).data, " myself,");
-    const char *slots = line ? strstr(line, " connected") : NULL;
-    return g_strndup(slots ? slots : "", slots ? strcspn(slots, "\n") : 0);
-}
-
 static void on_slots(void *context, redisReply *reply)
 {
     struct scan *scan = context;
     resume(scan);
     if (!reply || !scan->node)
         return;
-    char *slots = own_slots(reply);
+    const struct own_slots slots = redis_own_slots_read(reply);
     if (scan->step == SCAN_BEFORE) {
-        scan->slots_before = slots;
+        scan->slots_before = g_memdup2(&slots, sizeof slots);
         scan->step = SCAN_KEYS;
         return;
     }
-    scan->scanner->report.is_incomplete |= strchr(slots, '[') || strcmp(slots, scan->slots_before) != 0;
+    scan->scanner->report.is_incomplete |=
+        memcmp(&slots, scan->slots_before, sizeof slots) != 0 ||
+        memcmp(&slots, &(struct own_slots){.owned = slots.owned}, sizeof slots) != 0;
     scan->step = SCAN_DONE;
-    g_free(slots);
 }
 
 /* The second pass meets the same keys again. */
@@ -126,6 +118,7 @@ static void add_delete(struct scanner *scanner, const struct delete_op *sweep, s
     const struct delete_op model = {.kind = hash_field.data ? OP_DELETE_FIELD : OP_DELETE,
                                     .slot = router_slot_of(scanner->options.router, key),
                                     .is_swept = true,
+                                    .has_no_lease = true,
                                     .tally = sweep->tally,
                                     .detail = hash_field};
     batcher_add(scanner->batcher, &model,
@@ -192,16 +185,6 @@ static void note_trouble(struct scanner *scanner, const struct node *node, const
     log_error("invalidate: %s", scanner->report.trouble);
 }
 
-static void adapt_step(struct scan *scan, const redisReply *keys)
-{
-    size_t bytes = 0;
-    for (size_t i = 0; i < keys->elements; i++)
-        bytes += keys->element[i]->len;
-    bool is_large =
-        bytes > STEP_BYTES || (int64_t)keys->elements > pacer_piece(&scan->scanner->deletes, INT64_MAX);
-    scan->step_keys = is_large ? MAX(scan->step_keys / 2, 1) : MIN(scan->step_keys * 2, MOST_STEP_KEYS);
-}
-
 static void on_keys(void *context, redisReply *reply)
 {
     struct scan *scan = context;
@@ -216,7 +199,8 @@ static void on_keys(void *context, redisReply *reply)
         return;
     }
     scan->scanner->report.steps++;
-    adapt_step(scan, keys);
+    scan->step_keys =
+        redis_scan_next_count(scan->step_keys, keys, pacer_piece(&scan->scanner->deletes, INT64_MAX));
     if (strcmp(scan->cursor, "0") == 0)
         scan->step = scan->slots_before ? SCAN_SCANNED : SCAN_DONE;
     delete_found(scan, keys);
@@ -303,7 +287,7 @@ void scanner_begin(struct scanner *scanner, struct op_queue *waiting)
                               .node = nodes->pdata[i],
                               .step = router_is_cluster(scanner->options.router) ? SCAN_BEFORE : SCAN_KEYS,
                               .cursor = "0",
-                              .step_keys = pacer_piece(&scanner->deletes, FIRST_STEP_KEYS),
+                              .step_keys = pacer_piece(&scanner->deletes, REDIS_SCAN_FIRST_COUNT),
                               .pacer = {.per_second = scanner->options.keys_per_second}};
         if (scan->node->state != NODE_UP)
             give_up(scan);

@@ -51,12 +51,7 @@ bool sweep_is_same(const struct delete_op *left, const struct delete_op *right)
 
 static void note_prefix(struct sweep_set *set, struct key_name prefix)
 {
-    if (set->shape_count++ == 0)
-        set->common_prefix = prefix;
-    if (set->common_prefix.is_java != prefix.is_java)
-        set->common_prefix = (struct key_name){false, TEXT("")};
-    while (!text_starts_with(prefix.text, set->common_prefix.text))
-        set->common_prefix.text.size--;
+    set->common_prefix = set->shape_count++ == 0 ? prefix : key_name_shared_start(set->common_prefix, prefix);
     GArray *lengths = set->tables[prefix.is_java].lengths;
     for (unsigned i = 0; i < lengths->len; i++) {
         if (g_array_index(lengths, size_t, i) == prefix.text.size)

@@ -5,6 +5,7 @@
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "worker/engine/pending/tally.h"
+#include "worker/engine/redis/prefix_deleter.h"
 #include "worker/engine/redis/scanner.h"
 #include "worker/engine/redis/sweep_set.h"
 #include "worker/rules/unswept.h"
@@ -23,6 +24,7 @@ enum {
 /* Sweeps that take turns on one scanner. */
 struct sweep_queue {
     struct sweeper_options options;
+    struct prefix_deleter *prefixes; /* NULL in the paced queue */
     struct scanner *scanner;
     const struct scanner_report *report;
     struct timer *next_step;
@@ -97,6 +99,7 @@ static void end_pass(struct sweep_queue *queue)
         queue->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
     for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
         queue->pending--;
+        prefix_deleter_count_swept(sweep);
         queue->options.acknowledged(queue->options.context, sweep, 0);
     }
     timer_fire_within(queue->next_step, 0);
@@ -111,10 +114,14 @@ static void admit_repeats(struct sweep_queue *queue)
     bool is_time = clock_monotonic_ms() >= queue->repeat_at_ms;
     for (unsigned i = 0; i < nodes->len; i++)
         is_time &= ((const struct node *)nodes->pdata[i])->state == NODE_UP;
-    if (is_time)
-        op_queue_move(&queue->waiting, &queue->to_repeat);
-    else
+    if (!is_time)
         timer_fire_within(queue->next_step, REPEAT_MS / 10);
+    for (struct delete_op *sweep; is_time && (sweep = op_queue_pop(&queue->to_repeat));) {
+        if (queue->prefixes && prefix_deleter_submit(queue->prefixes, sweep))
+            queue->pending--;
+        else
+            op_queue_push(&queue->waiting, sweep);
+    }
 }
 
 static void advance(void *context)
@@ -133,6 +140,14 @@ static void advance(void *context)
     }
     if (scanner_advance(queue->scanner))
         end_pass(queue);
+}
+
+static void enqueue(void *context, struct delete_op *sweep)
+{
+    struct sweep_queue *queue = context;
+    queue->pending++;
+    op_queue_push(&queue->waiting, sweep);
+    timer_fire_within(queue->next_step, 0);
 }
 
 static void open_queue(struct sweep_queue *queue, struct event_base *base,
@@ -171,12 +186,14 @@ struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_option
     open_queue(&sweeper->prompt, base, options, 0);
     open_queue(&sweeper->paced, base, options, options->paced_deletes_per_second);
     sweeper->paced.first_passes = g_hash_table_new(hash_sweep, equal_sweeps);
+    sweeper->prompt.prefixes = prefix_deleter_new(base, options, enqueue, &sweeper->prompt);
     return sweeper;
 }
 
 void sweeper_free(struct sweeper *sweeper)
 {
     g_hash_table_destroy(sweeper->paced.first_passes);
+    prefix_deleter_free(sweeper->prompt.prefixes);
     close_queue(&sweeper->prompt);
     close_queue(&sweeper->paced);
     g_free(sweeper);
@@ -207,13 +224,23 @@ void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
         if (g_hash_table_size(queue->first_passes) == 1)
             queue->begin_at_ms = clock_monotonic_ms() + GATHER_MS;
     }
-    queue->pending++;
-    op_queue_push(&queue->waiting, sweep);
-    timer_fire_within(queue->next_step, 0);
+    if (!queue->prefixes || !prefix_deleter_submit(queue->prefixes, sweep))
+        enqueue(queue, sweep);
+}
+
+void sweeper_index_prefixes(struct sweeper *sweeper, const struct configuration *configuration)
+{
+    prefix_deleter_configure(sweeper->prompt.prefixes, configuration);
+}
+
+void sweeper_keep_key(struct sweeper *sweeper, struct text key)
+{
+    prefix_deleter_keep_key(sweeper->prompt.prefixes, key);
 }
 
 void sweeper_lose_node(struct sweeper *sweeper, const struct node *node)
 {
+    prefix_deleter_lose_node(sweeper->prompt.prefixes);
     scanner_lose_node(sweeper->prompt.scanner, node);
     scanner_lose_node(sweeper->paced.scanner, node);
 }
@@ -225,7 +252,7 @@ const char *sweeper_trouble(const struct sweeper *sweeper)
 
 size_t sweeper_pending(const struct sweeper *sweeper)
 {
-    return sweeper->prompt.pending;
+    return sweeper->prompt.pending + prefix_deleter_pending(sweeper->prompt.prefixes);
 }
 
 size_t sweeper_paced_pending(const struct sweeper *sweeper)
@@ -248,7 +275,7 @@ static void describe_paced(const struct sweep_queue *queue, cJSON *status)
 void sweeper_describe(const struct sweeper *sweeper, cJSON *status)
 {
     cJSON_AddNumberToObject(status, "sweeps_pending",
-                            sweeper ? (double)(sweeper->prompt.pending + sweeper->paced.pending) : 0);
+                            sweeper ? (double)(sweeper_pending(sweeper) + sweeper->paced.pending) : 0);
     cJSON_AddNumberToObject(status, "keys_left_by_sweeps", tally_total_left_keys());
     if (!sweeper)
         return;
@@ -256,6 +283,7 @@ void sweeper_describe(const struct sweeper *sweeper, cJSON *status)
                                                              : sweeper->paced.report->last_left_key;
     if (left)
         cJSON_AddStringToObject(status, "last_key_left", left);
+    prefix_deleter_describe(sweeper->prompt.prefixes, status);
     if (sweeper->paced.pending > 0)
         describe_paced(&sweeper->paced, status);
     if (sweeper_trouble(sweeper))

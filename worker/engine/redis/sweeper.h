@@ -6,7 +6,7 @@
 #include "worker/rules/protected_keys.h"
 
 /* Carries out sweeps with SCAN, a step at a time between the ordinary deletes. Those with a paced range have
- * passes of their own, which delete at a limited rate. */
+ * passes of their own, which delete at a limited rate. A prefix needs no pass while an index serves it. */
 
 struct sweeper_options {
     struct router *router;
@@ -23,6 +23,11 @@ struct sweeper_options {
 struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_options *options);
 /* After the router. Finishes the sweeps that it holds. */
 void sweeper_free(struct sweeper *sweeper);
+
+/* Only the service calls this, at its start and after each reload: a command is over before an index pays. */
+void sweeper_index_prefixes(struct sweeper *sweeper, const struct configuration *configuration);
+/* Redis has refused to delete a key that it found. */
+void sweeper_keep_key(struct sweeper *sweeper, struct text key);
 
 void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep);
 /* The node's connection has ended or the node is gone, so a cursor on it means nothing. */
