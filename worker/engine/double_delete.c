@@ -217,10 +217,9 @@ void double_delete_acknowledged(struct double_delete *double_delete, struct dele
 /* A delete works on a full Redis, and tells the stream's readers that they have missed something. */
 static void reset_broadcast(struct double_delete *double_delete, struct delete_op *op)
 {
-    struct op_target *stream = ARENA_NEW(&op->batch->arena, struct op_target, 1);
-    *stream = (struct op_target){TEXT(BROADCAST_STREAM), op->targets[0].range, op->targets[0].offset};
+    const struct op_target stream = {TEXT(BROADCAST_STREAM), op->target.range, op->target.offset};
     *op = (struct delete_op){
-        .batch = op->batch, .kind = OP_DELETE, .slot = -1, .stage = OP_SECOND, .targets = stream, .count = 1};
+        .batch = op->batch, .kind = OP_DELETE, .slot = -1, .stage = OP_SECOND, .target = stream, .count = 1};
     series_add(metric_series(&resets_metric), 1);
     dispatch(double_delete, op);
 }
@@ -236,7 +235,7 @@ void double_delete_refused(struct double_delete *double_delete, struct delete_op
         delete_op_finish(op);
         return;
     }
-    const struct op_target *target = &op->targets[0];
+    const struct op_target *target = &op->target;
     bool is_field = op->kind == OP_DELETE_FIELD;
     if (op->is_swept)
         sweeper_keep_key(double_delete->options.sweeper, target->key);

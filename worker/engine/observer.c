@@ -18,6 +18,10 @@ void observer_notify(const struct delete_op *op)
     if (delete_op_is_sweep(op) || !op->tally || op->may_be_invisible)
         return;
     MUTEX_HOLD(&lock);
-    for (size_t i = 0; observer && i < op->count; i++)
-        observer(observer_context, op->targets[i].key);
+    if (!observer)
+        return;
+    struct text keys[OP_MOST_TARGETS];
+    delete_op_list_keys(op, keys);
+    for (size_t i = 0; i < op->count; i++)
+        observer(observer_context, keys[i]);
 }

@@ -1,16 +1,19 @@
 #include "worker/engine/pending/batcher.h"
 
+#include "worker/engine/pending/packed_target.h"
+
 /* The targets that may share an op. */
 struct group {
     struct delete_op model; /* first, so that a model can be looked up */
-    struct batched_key *entries;
+    struct batched_key *first, *last;
     struct group *next;
 };
 
 struct batched_key {
-    struct op_target target;
+    struct packed_target packed;
+    int64_t offset;
     struct group *group;
-    struct batched_key *next;
+    struct batched_key *next; /* in its group */
 };
 
 struct batcher {
@@ -43,17 +46,18 @@ static int equal_groups(const void *left_key, const void *right_key)
 static unsigned hash_entry(const void *key)
 {
     const struct batched_key *entry = key;
-    return text_key_hash(&entry->target.key) + g_direct_hash(entry->group);
+    return text_key_hash(&entry->packed.key) + g_direct_hash(entry->group);
 }
 
 static int equal_entries(const void *left_key, const void *right_key)
 {
     const struct batched_key *left = left_key, *right = right_key;
-    return left->group == right->group && text_equal(left->target.key, right->target.key);
+    return left->group == right->group && text_equal(left->packed.key, right->packed.key);
 }
 
 struct batcher *batcher_new(struct budget *budget, size_t most_targets_per_op)
 {
+    g_assert(most_targets_per_op <= OP_MOST_TARGETS);
     struct batcher *batcher = g_new(struct batcher, 1);
     *batcher = (struct batcher){.budget = budget,
                                 .most_targets = most_targets_per_op,
@@ -80,7 +84,7 @@ static struct group *group_for(struct batcher *batcher, const struct delete_op *
     struct group *group = g_hash_table_lookup(batcher->groups, model);
     if (!group) {
         group = arena_allocate(&batcher->scratch, sizeof *group);
-        *group = (struct group){*model, NULL, batcher->newest_group};
+        *group = (struct group){*model, .next = batcher->newest_group};
         group->model.count = 0;
         batcher->newest_group = group;
         batcher->text_bytes += model->detail.size;
@@ -101,12 +105,15 @@ void batcher_add(struct batcher *batcher, const struct delete_op *model, struct 
         (group->model.changed_at_ms == 0 || model->changed_at_ms < group->model.changed_at_ms))
         group->model.changed_at_ms = model->changed_at_ms;
     struct batched_key *entry = arena_allocate(&batcher->scratch, sizeof *entry);
-    *entry = (struct batched_key){target, group, group->entries};
+    uint64_t step = group->last ? (uint64_t)target.offset - (uint64_t)group->last->offset : 0;
+    *entry =
+        (struct batched_key){{target.key, target.range ? ranges->len : 0, step}, target.offset, group, NULL};
     if (!g_hash_table_add(batcher->entries, entry))
         return;
-    group->entries = entry;
+    *(group->last ? &group->last->next : &group->first) = entry;
+    group->last = entry;
     group->model.count++;
-    batcher->text_bytes += target.key.size;
+    batcher->text_bytes += packed_target_size(entry->packed);
 }
 
 size_t batcher_count(const struct batcher *batcher)
@@ -122,7 +129,6 @@ static size_t targets_per_op(const struct batcher *batcher, const struct group *
 /* The unused ends of a batch's arrays. */
 struct space {
     struct delete_op *ops;
-    struct op_target *targets;
     char *text;
 };
 
@@ -137,22 +143,22 @@ static struct text keep_text(struct space *space, struct text text)
 static void pack_group(const struct batcher *batcher, const struct group *group, struct op_batch *batch,
                        struct space *space, struct op_queue *into)
 {
-    size_t count = group->model.count;
-    struct op_target *targets = space->targets;
-    space->targets += count;
-    size_t at = count;
-    for (const struct batched_key *entry = group->entries; entry; entry = entry->next) {
-        targets[--at] = entry->target;
-        targets[at].key = keep_text(space, entry->target.key);
-    }
     struct text detail = keep_text(space, group->model.detail);
-    for (size_t first = 0, step = targets_per_op(batcher, group); first < count; first += step) {
+    for (const struct batched_key *entry = group->first; entry;) {
         struct delete_op *op = space->ops++;
         *op = group->model;
         op->batch = batch;
         op->detail = detail;
-        op->targets = targets + first;
-        op->count = MIN(step, count - first);
+        op->count = op->key_bytes = 0;
+        for (; entry && op->count < targets_per_op(batcher, group); entry = entry->next) {
+            const struct packed_target *packed = &entry->packed;
+            space->text = packed_target_write(*packed, space->text);
+            if (op->count++ == 0)
+                op->target = (struct op_target){{space->text - packed->key.size, packed->key.size},
+                                                op_batch_range_of(batch, packed->range_number),
+                                                entry->offset};
+            op->key_bytes += packed->key.size;
+        }
         op_queue_push(into, op);
     }
 }
@@ -162,14 +168,12 @@ static struct space make_room(const struct batcher *batcher, struct op_batch *ba
 {
     for (const struct group *group = batcher->newest_group; group; group = group->next)
         batch->open_ops += (group->model.count - 1) / targets_per_op(batcher, group) + 1;
-    size_t targets = batcher_count(batcher);
     batch->range_count = batcher->ranges->len;
     struct space space;
-    space.ops = arena_allocate(
-        &batch->arena, batch->open_ops * sizeof(struct delete_op) + targets * sizeof(struct op_target) +
-                           batch->range_count * sizeof(struct pending_range *) + batcher->text_bytes);
-    space.targets = (struct op_target *)(space.ops + batch->open_ops);
-    batch->ranges = (struct pending_range **)(space.targets + targets);
+    space.ops = arena_allocate(&batch->arena, batch->open_ops * sizeof(struct delete_op) +
+                                                  batch->range_count * sizeof(struct pending_range *) +
+                                                  batcher->text_bytes);
+    batch->ranges = (struct pending_range **)(space.ops + batch->open_ops);
     space.text = (char *)(batch->ranges + batch->range_count);
     return space;
 }

@@ -1,5 +1,7 @@
 #include "worker/engine/pending/delete_op.h"
 
+#include "worker/engine/pending/packed_target.h"
+
 struct delete_op delete_op_model_of(const struct effect *effect, int slot, struct rule_tally *tally)
 {
     static const enum op_kind kinds[] = {[EFFECT_DELETE] = OP_DELETE,
@@ -73,6 +75,13 @@ void op_batch_add_range(struct op_batch *batch, struct pending_range *range)
     op_batch_charge(batch);
 }
 
+void delete_op_list_keys(const struct delete_op *op, struct text *keys)
+{
+    struct text key = op->target.key;
+    for (size_t i = 0; i < op->count; i++)
+        keys[i] = key = i == 0 ? key : packed_target_read_after(key).key;
+}
+
 struct delete_op *delete_op_copy(const struct delete_op *op)
 {
     struct delete_op *copy = arena_allocate(&op->batch->arena, sizeof *copy);
@@ -85,14 +94,20 @@ struct delete_op *delete_op_copy(const struct delete_op *op)
 
 void delete_op_split(struct delete_op *op, struct op_queue *into)
 {
+    struct op_target target = op->target;
     for (size_t i = 1; i < op->count; i++) {
+        const struct packed_target next = packed_target_read_after(target.key);
+        target = (struct op_target){next.key, op_batch_range_of(op->batch, next.range_number),
+                                    (int64_t)((uint64_t)target.offset + next.offset_step)};
         struct delete_op *single = delete_op_copy(op);
-        single->targets += i;
+        single->target = target;
+        single->key_bytes = target.key.size;
         single->count = 1;
         single->slot = -1;
         op_queue_push(into, single);
     }
     op->count = 1;
+    op->key_bytes = op->target.key.size;
     op_queue_push(into, op);
 }
 

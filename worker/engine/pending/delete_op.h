@@ -50,8 +50,8 @@ struct delete_op {
     int64_t delay_ms;
     struct rule_tally *tally;
     struct text detail;
-    struct op_target *targets;
-    size_t count;
+    struct op_target target; /* the first; the others follow its key, as in packed_target.h */
+    size_t count, key_bytes;
     int64_t changed_at_ms; /* by the wall clock, the oldest change behind it; 0 if unknown */
     int64_t waiting_since_ms;
     struct node *node; /* while it is in flight */
@@ -98,6 +98,12 @@ struct op_batch {
     void *context;
 };
 
+/* By its number in a packed target. */
+static inline struct pending_range *op_batch_range_of(const struct op_batch *batch, uint64_t number)
+{
+    return number > 0 ? batch->ranges[number - 1] : NULL;
+}
+
 struct op_queue {
     struct delete_op *head;
     struct delete_op *tail;
@@ -115,6 +121,8 @@ void op_queue_move(struct op_queue *queue, struct op_queue *from);
 /* Finishes every op in it. */
 void op_queue_finish(struct op_queue *queue);
 
+/* Writes `count` keys, which is at most OP_MOST_TARGETS. */
+void delete_op_list_keys(const struct delete_op *op, struct text *keys);
 /* Opens another op in the same batch, as a copy of this one. */
 struct delete_op *delete_op_copy(const struct delete_op *op);
 /* Replaces the op with one for each of its targets. */

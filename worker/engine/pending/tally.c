@@ -97,7 +97,7 @@ void tally_count_deletes(const struct delete_op *op, int64_t found)
     series_add(tally->sent[op->stage == OP_SECOND], (double)op->count);
     if (tally->counted)
         tally->counted(tally->context,
-                       &(struct deletes){op->targets[0].key, tally->further && !op->is_swept ? op->count : 0,
+                       &(struct deletes){op->target.key, tally->further && !op->is_swept ? op->count : 0,
                                          found, op->stage == OP_SECOND});
     if (found > 0) {
         series_add(tally->found[op->stage == OP_SECOND], (double)found);
@@ -105,7 +105,7 @@ void tally_count_deletes(const struct delete_op *op, int64_t found)
     } else if (!tally->is_trusted && series_value(tally->sent[0]) >= MISSES_BEFORE_WARNING) {
         log_warning("invalidate: rule %s has never found a key in %.0f deletes, such as \"%.*s\"; compare "
                     "that with the keys that the application uses",
-                    tally->name, series_value(tally->sent[0]), TEXT_FORMAT(op->targets[0].key));
+                    tally->name, series_value(tally->sent[0]), TEXT_FORMAT(op->target.key));
         tally->is_trusted = true;
     }
 }
@@ -114,7 +114,7 @@ void tally_count_prefix(const struct delete_op *op)
 {
     const struct rule_tally *tally = op->tally;
     if (tally->counted && tally->further)
-        tally->counted(tally->context, &(struct deletes){op->targets[0].key, 1, 0, op->stage == OP_SECOND});
+        tally->counted(tally->context, &(struct deletes){op->target.key, 1, 0, op->stage == OP_SECOND});
 }
 
 void tally_count_left_key(struct rule_tally *tally)

@@ -100,10 +100,7 @@ bool node_has_room(const struct node *node)
 
 static size_t bytes_of(const struct delete_op *op)
 {
-    size_t bytes = op->detail.size;
-    for (size_t i = 0; i < op->count; i++)
-        bytes += op->targets[i].key.size;
-    return bytes;
+    return op->detail.size + op->key_bytes;
 }
 
 static void on_reply(void *context, redisReply *reply)

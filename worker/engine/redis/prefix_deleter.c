@@ -53,7 +53,7 @@ static void hand_to_sweeper(struct prefix_deleter *deleter, struct op_queue *ops
 
 static bool serves(const struct prefix_deleter *deleter, const struct delete_op *op)
 {
-    return deleter->index && key_index_serves(deleter->index, key_name_of(op->targets[0].key));
+    return deleter->index && key_index_serves(deleter->index, key_name_of(op->target.key));
 }
 
 static void await_sync(struct prefix_deleter *deleter, struct delete_op *op)
@@ -95,7 +95,7 @@ static void on_deleted(void *context)
  * key back. */
 static bool take_keys(struct prefix_deleter *deleter, struct delete_op *op, GArray *keys)
 {
-    const struct op_target *prefix = &op->targets[0];
+    const struct op_target *prefix = &op->target;
     unsigned first = keys->len;
     bool has_more =
         key_index_take(deleter->index, prefix->key, op->detail.size > 0 ? op->detail : (struct text){0},

@@ -35,8 +35,7 @@ static struct redis_command with_keys(const struct delete_op *op, struct redis_c
 {
     struct text *words = arena_allocate(arena, (start.count + op->count) * sizeof *words);
     memcpy(words, start.words, start.count * sizeof *words);
-    for (size_t i = 0; i < op->count; i++)
-        words[start.count + i] = op->targets[i].key;
+    delete_op_list_keys(op, words + start.count);
     return (struct redis_command){words, start.count + op->count};
 }
 
@@ -48,7 +47,7 @@ void revocation_send_delete(struct node *node, struct delete_op *op, bool is_clu
         node_send(node, op, with_keys(op, REDIS_COMMAND(TEXT("UNLINK")), arena));
         return;
     }
-    struct text table = lease_table_of(op->targets[0].key, is_cluster, arena);
+    struct text table = lease_table_of(op->target.key, is_cluster, arena);
     struct redis_command remove_table = REDIS_COMMAND(TEXT("UNLINK"), table);
     if (op->step == DELETE_LEASES) {
         node_send(node, op, remove_table);

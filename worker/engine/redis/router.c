@@ -50,7 +50,7 @@ struct node *router_owner_of(const struct router *router, int slot)
 
 static struct text routing_key(const struct delete_op *op)
 {
-    return op->kind == OP_ANNOUNCE ? TEXT(BROADCAST_STREAM) : op->targets[0].key;
+    return op->kind == OP_ANNOUNCE ? TEXT(BROADCAST_STREAM) : op->target.key;
 }
 
 static void route_later(struct router *router, struct delete_op *op)
@@ -121,9 +121,11 @@ static struct redis_command spell_announcement(const struct delete_op *op, int64
     struct text *words = arena_allocate(arena, sizeof start + 2 * op->count * sizeof *words);
     memcpy(words, start, sizeof start);
     size_t count = G_N_ELEMENTS(start) - (op->count > 0 ? 2 : 0);
+    struct text keys[OP_MOST_TARGETS];
+    delete_op_list_keys(op, keys);
     for (size_t i = 0; i < op->count; i++) {
         words[count++] = text_from(arena_format(arena, "%zu", i));
-        words[count++] = op->targets[i].key;
+        words[count++] = keys[i];
     }
     return (struct redis_command){words, count};
 }
@@ -144,7 +146,7 @@ void router_flush(struct router *router)
         else if (op && op->kind == OP_ANNOUNCE)
             node_send(node, op, spell_announcement(op, router->broadcast_length, &router->scratch));
         else if (op)
-            node_send(node, op, REDIS_COMMAND(TEXT("HDEL"), op->targets[0].key, op->detail));
+            node_send(node, op, REDIS_COMMAND(TEXT("HDEL"), op->target.key, op->detail));
     }
     arena_reset(&router->scratch);
     router->events->capacity_changed(router->context);

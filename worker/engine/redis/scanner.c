@@ -121,8 +121,7 @@ static void add_delete(struct scanner *scanner, const struct delete_op *sweep, s
                                     .has_no_lease = true,
                                     .tally = sweep->tally,
                                     .detail = hash_field};
-    batcher_add(scanner->batcher, &model,
-                (struct op_target){key, sweep->targets[0].range, sweep->targets[0].offset});
+    batcher_add(scanner->batcher, &model, (struct op_target){key, sweep->target.range, sweep->target.offset});
 }
 
 static void take_key(void *context, const struct sweep_share *share, struct text key)

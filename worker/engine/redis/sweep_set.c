@@ -30,7 +30,7 @@ struct sweep_set {
 
 static struct shape read_shape(const struct delete_op *op, struct arena *arena)
 {
-    struct text pattern = op->targets[0].key;
+    struct text pattern = op->target.key;
     if (op->kind == OP_PREFIX)
         return (struct shape){.share.sweep = op, .prefix = key_name_of(pattern)};
     char *prefix = arena_allocate(arena, pattern.size);
@@ -45,7 +45,7 @@ static struct shape read_shape(const struct delete_op *op, struct arena *arena)
 
 bool sweep_is_same(const struct delete_op *left, const struct delete_op *right)
 {
-    return left->kind == right->kind && text_equal(left->targets[0].key, right->targets[0].key) &&
+    return left->kind == right->kind && text_equal(left->target.key, right->target.key) &&
            text_equal(left->detail, right->detail);
 }
 
@@ -106,7 +106,7 @@ struct sweep_set *sweep_set_take(struct op_queue *waiting)
         add_shape(set, read_shape(op, &set->arena));
     }
     set->pattern = set->shape_count == 1 && set->ops.head->kind == OP_SWEEP
-                       ? set->ops.head->targets[0].key
+                       ? set->ops.head->target.key
                        : prefix_pattern(set->common_prefix, &set->arena);
     return set;
 }

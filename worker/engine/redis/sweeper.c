@@ -170,13 +170,13 @@ static void close_queue(struct sweep_queue *queue)
 static unsigned hash_sweep(const void *key)
 {
     const struct delete_op *sweep = key;
-    return text_key_hash(&sweep->targets[0].key);
+    return text_key_hash(&sweep->target.key);
 }
 
 static int equal_sweeps(const void *left_key, const void *right_key)
 {
     const struct delete_op *left = left_key, *right = right_key;
-    return left->targets[0].range->tracker->is_redo == right->targets[0].range->tracker->is_redo &&
+    return left->target.range->tracker->is_redo == right->target.range->tracker->is_redo &&
            left->delay_ms == right->delay_ms && sweep_is_same(left, right);
 }
 
@@ -208,14 +208,14 @@ static bool join_equal_sweep(struct sweep_queue *queue, struct delete_op *sweep)
         g_hash_table_add(queue->first_passes, sweep);
         return false;
     }
-    op_batch_add_range(earlier->batch, sweep->targets[0].range);
+    op_batch_add_range(earlier->batch, sweep->target.range);
     delete_op_finish(sweep);
     return true;
 }
 
 void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
 {
-    const struct pending_range *range = sweep->targets[0].range;
+    const struct pending_range *range = sweep->target.range;
     bool needs_pacing = range && range->is_paced;
     struct sweep_queue *queue = needs_pacing ? &sweeper->paced : &sweeper->prompt;
     if (needs_pacing && sweep->stage == OP_FIRST) {

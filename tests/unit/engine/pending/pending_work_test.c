@@ -53,8 +53,10 @@ static void assert_ops(struct op_queue ops, const char *expected)
 {
     GString *found = g_string_new(NULL);
     for (const struct delete_op *op = ops.head; op; op = op->next) {
+        struct text keys[OP_MOST_TARGETS];
+        delete_op_list_keys(op, keys);
         for (size_t i = 0; i < op->count; i++)
-            g_string_append_len(found, op->targets[i].key.data, (gssize)op->targets[i].key.size);
+            g_string_append_len(found, keys[i].data, (gssize)keys[i].size);
         g_string_append(found, op->next ? " " : "");
     }
     assert_string_equal(found->str, expected);
@@ -88,6 +90,36 @@ static void a_dropped_duplicate_keeps_its_message_open(void **state)
     op_queue_finish(&ops);
     assert_int_equal(offset_tracker_done(other), 8);
     offset_tracker_abandon(other);
+}
+
+static void split_ops_have_the_targets_that_were_added(void **state)
+{
+    enum { COUNT = 3000 };
+    static struct op_target added[COUNT];
+    struct bench *bench = *state;
+    AUTO_ARENA(arena);
+    for (int i = 0; i < COUNT; i++) {
+        struct pending_range *range =
+            offset_tracker_open_range(bench->tracker, bench->tracker->position + 1, 0);
+        added[i] = (struct op_target){text_from(arena_format(&arena, "%-*d", i % 300, i)),
+                                      i % 7 ? range : NULL, (int64_t)g_random_int() << i % 32};
+        batcher_add(bench->batcher, &(struct delete_op){0}, added[i]);
+        batcher_add(bench->batcher, &(struct delete_op){0}, added[i / 2]);
+        pending_range_release(range);
+    }
+    struct op_queue ops = seal(bench), singles = {0};
+    for (struct delete_op *op; (op = op_queue_pop(&ops));)
+        delete_op_split(op, &singles);
+    assert_int_equal(singles.targets, COUNT);
+    for (const struct delete_op *op = singles.head; op; op = op->next) {
+        const char *key = arena_copy(&arena, op->target.key).data;
+        struct op_target *expected = &added[g_ascii_strtoll(key, NULL, 10)];
+        assert_true(text_equal(op->target.key, expected->key) && op->key_bytes == expected->key.size);
+        assert_ptr_equal(op->target.range, expected->range);
+        assert_int_equal(op->target.offset, expected->offset);
+        expected->key.size = 0; /* each comes once */
+    }
+    op_queue_finish(&singles);
 }
 
 static void a_split_op_is_done_only_when_every_part_is(void **state)
@@ -152,6 +184,7 @@ int main(void)
         CASE(keys_share_an_op_only_within_a_slot_and_a_delay),
         CASE(a_dropped_duplicate_keeps_its_message_open),
         CASE(a_split_op_is_done_only_when_every_part_is),
+        CASE(split_ops_have_the_targets_that_were_added),
         CASE(the_done_offset_is_the_first_unfinished_one_in_any_op_of_finishing),
         CASE(delayed_ops_come_due_by_their_own_time_and_never_early),
     };
