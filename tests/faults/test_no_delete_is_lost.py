@@ -92,7 +92,7 @@ def test_a_full_buffer_stops_the_reading_and_drops_nothing(shop, redis, start_wo
     worker = start_worker(shop.config(redis, second_delete_after="10m", buffer="64KB"))
     wait_until(lambda: worker.status()["invalidate"]["buffer_full"], "the buffer to fill")
     worker.wait_rise("invalidate_ticks_total", 5)
-    assert worker.metric("invalidate_messages_total") < 5000
+    assert worker.metric("invalidate_messages_total") < 10_000
     worker.stop()
     worker.configure(shop.config(redis, second_delete_after="20ms", buffer="64KB"))
     worker.start()

@@ -81,6 +81,7 @@ def test_check_faults_a_json_key_only_where_the_binlog_has_no_text(sql, redis, c
     assert found == "" if sql.flavor == "mariadb" else re.match("fault: .*notes.body is json", found)
 
 
+@pytest.mark.mariadb
 def test_check_judges_the_server_s_settings(redis, start, check):
     server = start(SqlServer, flavor="mariadb", arguments=["--binlog-ignore-db=hidden", "--log-slave-updates=0"])
     shop = BinlogShop(server.database(), rows=1)

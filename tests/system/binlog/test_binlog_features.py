@@ -43,6 +43,7 @@ def test_a_dry_run_counts_and_changes_nothing(products, redis, start_worker):
     assert not (worker.directory / "state").exists()
 
 
+@pytest.mark.mariadb
 def test_the_second_delete_waits_for_a_replica(redis, start, start_worker):
     primary, replica = (start(SqlServer, flavor="mariadb") for _ in range(2))
     replica.replicate_from(primary)
