@@ -183,21 +183,6 @@ bool mysql_catalog_read_table(struct mysql_connection *connection, const char *d
                                read_triggers(connection, table, arena, error));
 }
 
-bool mysql_catalog_find_side_effects(struct mysql_connection *connection, const char *database,
-                                     const char *name, bool *has_any, struct error *error)
-{
-    AUTO_ARENA(arena);
-    struct mysql_result rows;
-    if (!mysql_connection_query(connection, &rows, &arena, error,
-                                "SELECT COUNT(*) + (" MYSQL_SQL_TRIGGER_COUNT
-                                ") FROM information_schema.TABLES "
-                                "WHERE TABLE_SCHEMA = %t AND TABLE_NAME = %t AND TABLE_TYPE = 'VIEW'",
-                                database, name, database, name))
-        return false;
-    *has_any = mysql_result_integer(&rows, 0, 0) > 0;
-    return true;
-}
-
 /* A pattern for LIKE ... ESCAPE '!'. */
 static const char *like_pattern(const char *pattern, struct arena *arena)
 {

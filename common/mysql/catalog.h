@@ -81,10 +81,6 @@ MUST_CHECK bool mysql_catalog_read_table(struct mysql_connection *connection, co
     "SELECT COUNT(*) FROM information_schema.TRIGGERS " \
     "WHERE EVENT_OBJECT_SCHEMA = %t AND EVENT_OBJECT_TABLE = %t"
 
-/* Whether the name is that of a view, or of a table with triggers, as far as the account is shown. */
-MUST_CHECK bool mysql_catalog_find_side_effects(struct mysql_connection *connection, const char *database,
-                                                const char *name, bool *has_any, struct error *error);
-
 struct mysql_table_names {
     const char **databases, **names;
     size_t count;

@@ -30,14 +30,6 @@ static bool read_catalog(void *context, const char *database, const char *table,
     return true;
 }
 
-static bool find_side_effects(void *context, const char *database, const char *table, bool *has_any,
-                              struct error *error)
-{
-    (void)context, (void)database, (void)error;
-    *has_any = table[0] == 'v';
-    return true;
-}
-
 static bool decode(void *decoder, const struct scanned_record *record)
 {
     g_autoptr(GByteArray) value = g_byte_array_new();
@@ -71,9 +63,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!decoder)
         decoder = start_decoder(configuration);
     struct scanner scanner;
-    scanner_init(&scanner,
-                 &(struct scanner_events){wants, read_catalog, decode, find_side_effects, .context = decoder},
+    scanner_init(&scanner, &(struct scanner_events){wants, read_catalog, decode, .context = decoder},
                  (struct binlog_place){0}, INT64_MAX);
+    scanner.plain_tables = (struct string_list){(const char *[]){"*.t"}, 1};
     g_autoptr(GHashTable) collations = scanner.collations = g_hash_table_new(NULL, NULL);
     const char *character_sets[] = {
         [8] = "latin1", [28] = "gbk", [45] = "utf8mb4", [54] = "utf16", [63] = "binary", [255] = "utf8mb4"};

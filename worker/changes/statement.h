@@ -10,7 +10,6 @@ enum statement_kind {
     STATEMENT_XA_END,
     STATEMENT_XA_COMMIT,
     STATEMENT_XA_ROLLBACK,
-    STATEMENT_DEFINITION, /* of a table, a view, a trigger or the like */
     STATEMENT_GRANT,
     STATEMENT_WRITE, /* it changed rows, and they are not logged */
     STATEMENT_CALL,  /* the same, in tables that it doesn't name */
@@ -19,7 +18,11 @@ enum statement_kind {
 /* For the XA statements, `xid` is the transaction's id as the server writes it. */
 enum statement_kind statement_classify(struct text sql, struct text *xid);
 
-/* Visits each name in a write that may be that of a table that it changes. `database` is its default. */
-void statement_visit_targets(struct text sql, struct text database,
+/* Visits each name in a write that may be that of a table that it changes. `database` is its default. False
+ * if it finds none. */
+bool statement_visit_targets(struct text sql, struct text database,
                              void (*visit)(void *context, struct text database, struct text table),
                              void *context);
+
+/* False only if all that a write calls are common functions of the server's own. */
+bool statement_may_call_function(struct text sql);

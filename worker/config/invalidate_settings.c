@@ -44,13 +44,26 @@ static bool parse_replicas(struct invalidate_settings *settings, struct arena *a
 
 static bool finish_binlog(void *object, struct arena *arena, struct error *error)
 {
+    static const char *of_tools[] = {"mysql.*", "*.heartbeat", "percona.checksums"};
     struct binlog_settings *settings = object;
+    if (!settings->plain_tables.items)
+        settings->plain_tables = (struct string_list){of_tools, G_N_ELEMENTS(of_tools)};
     return (*settings->state_dir || error_set(error, "state_dir is empty")) &&
            (!settings->url_text || parse_server(settings->url_text, &settings->url, arena, error) ||
             error_prefix(error, "url"));
 }
 
+static bool check_table(const char *name, struct error *error)
+{
+    struct text database, table;
+    return feed_split_table(name, &database, &table, error);
+}
+
 static const struct setting binlog_settings[] = {
+    {SETTING("plain_tables", SETTING_STRING_LIST, struct binlog_settings, plain_tables), .check = check_table,
+     .help = "Tables with no triggers or cascades, as `database.table` with `*` allowed. A statement that is "
+             "logged without its rows sweeps every rule, unless it writes only to these. By default "
+             "`mysql.*`, `*.heartbeat` and `percona.checksums`."},
     {SETTING("state_dir", SETTING_STRING, struct binlog_settings, state_dir), .fallback = "./state",
      .help = "Where each instance keeps a copy of its position, in case Redis loses the other. It is created "
              "if need be."},

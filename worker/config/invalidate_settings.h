@@ -11,6 +11,7 @@ struct feed_watch_settings {
 struct binlog_settings {
     const char *state_dir;
     const char *url_text;
+    struct string_list plain_tables;
 
     struct url url; /* from url_text, if that is set */
 };

@@ -3,7 +3,6 @@
 import pytest
 
 from stack import sql_flavors
-from stack.sql_client import USER
 from stack.sql_server import quickest_flavor
 from support.binlog import binlog_config, reader_account, wait_done
 from support.invalidation import fill, present, wait_gone
@@ -38,7 +37,7 @@ class Shop:
     def __init__(self, sql, redis, start_worker):
         self.sql, self.redis, self._start_worker = sql, redis, start_worker
 
-    def start(self, *preparations, table=f"({COLUMNS})", user=None, **rule):
+    def start(self, *preparations, table=f"({COLUMNS})", user=None, plain_tables=None, **rule):
         sql = self.sql
         sql.execute(f"CREATE TABLE t {table}", "CREATE TABLE other (id INT PRIMARY KEY, n INT)", *preparations)
         sql.execute(
@@ -49,7 +48,9 @@ class Shop:
             {"table": f"{sql.name}.other", "keys": ["other:{id}"]},
         ]
         url = sql.url_for(user=user or reader_account(sql))
-        self.worker = self._start_worker(binlog_config(sql, self.redis, rules, url, second_delete_after="10ms"))
+        binlog = True if plain_tables is None else {"plain_tables": plain_tables}
+        config = binlog_config(sql, self.redis, rules, url, binlog=binlog, second_delete_after="10ms")
+        self.worker = self._start_worker(config)
         wait_done(self.worker, sql)
 
     def deleted_by(self, *statements, worker="running"):
@@ -177,7 +178,7 @@ def test_xa_deletes_at_the_commit(shop):
     assert shop.deleted_by(*prepared("'a'", RENAME), "XA ROLLBACK 'a'") == set()
     assert shop.deleted_by("XA START 'a'", RENAME, "XA END 'a'", "XA COMMIT 'a' ONE PHASE") == RENAMED
     assert shop.deleted_by("SET binlog_format = STATEMENT", *prepared("'a'", CHANGE)) == set()
-    assert shop.deleted_by("XA COMMIT 'a'") == SWEPT
+    assert shop.deleted_by("XA COMMIT 'a'") == SWEPT | OTHERS
 
 
 def test_xa_with_a_restart_before_the_commit(shop, sql):
@@ -196,8 +197,8 @@ def test_xa_with_a_restart_before_the_commit(shop, sql):
 
 
 @on_any_server
-def test_statements_sweep_the_tables_that_they_change(shop, sql):
-    shop.start("CREATE TABLE unruled (id INT)")
+def test_statements_on_plain_tables_sweep_only_those(shop, sql):
+    shop.start("CREATE TABLE unruled (id INT)", plain_tables=[f"{sql.name}.*"])
     sql.execute("SET binlog_format = STATEMENT")
     assert shop.deleted_by("INSERT INTO unruled SELECT id FROM t", "DELETE FROM unruled") == set()
     assert shop.deleted_by(f"/* a note */ UPDATE `{sql.name}`.`t` SET price = 5") == SWEPT
@@ -213,22 +214,66 @@ def test_load_data_as_a_statement(shop, sql, tmp_path):
     with sql.connect(local_infile=True, init_command="SET binlog_format = STATEMENT") as loader:
         loader.query(f"LOAD DATA LOCAL INFILE '{tmp_path}/rows' INTO TABLE t (id, slug)")
     wait_done(shop.worker, sql)
-    assert set(present(shop.redis.client, SWEPT | OTHERS)) == OTHERS
+    assert present(shop.redis.client, SWEPT | OTHERS) == []
 
 
-@pytest.mark.parametrize(
-    ("definition", "statement"),
-    [
-        ("FUNCTION f() RETURNS INT DETERMINISTIC BEGIN {}; RETURN 1; END", "SELECT f()"),
-        ("TRIGGER g AFTER INSERT ON unruled FOR EACH ROW {}", "INSERT INTO unruled VALUES (1)"),
-        ("VIEW v AS SELECT id, price FROM t", "UPDATE v SET price = 7"),
-    ],
-    ids=["function", "trigger", "view"],
-)
-def test_statements_that_change_a_table_without_naming_it(shop, definition, statement):
-    shop.start("CREATE TABLE unruled (id INT)", user=USER)  # MySQL shows triggers only with the TRIGGER privilege
-    assert shop.deleted_by("SET binlog_format = STATEMENT", "INSERT INTO unruled VALUES (0)") == set()
-    assert shop.deleted_by("CREATE " + definition.format(CHANGE), statement) == SWEPT | OTHERS
+def test_statements_that_change_a_table_without_naming_it(shop, sql):
+    shop.start(
+        "CREATE TABLE heartbeat (id INT)",
+        "CREATE TABLE unruled (id INT)",
+        "CREATE TABLE parent (id INT PRIMARY KEY) SELECT 1 AS id",
+        "ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE",
+        f"CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN {CHANGE}; RETURN 1; END",
+        f"CREATE TRIGGER hidden AFTER INSERT ON unruled FOR EACH ROW {CHANGE}",
+        "CREATE VIEW v AS SELECT id, price FROM t",
+    )
+    sql.execute("SET binlog_format = STATEMENT")
+    for statement in [
+        "SELECT f()",
+        "INSERT INTO heartbeat VALUES (f())",
+        *(["CREATE TEMPORARY TABLE scratch SELECT f() AS n"] if sql.flavor == "mariadb" else []),
+        "INSERT INTO unruled VALUES (1)",
+        "DELETE FROM parent",
+    ]:
+        assert shop.deleted_by(statement) == SWEPT | OTHERS, statement
+    assert shop.deleted_by("UPDATE v SET price = 7", "DROP VIEW v", worker="stopped") == SWEPT | OTHERS
+
+
+CHECKSUM = """REPLACE INTO `{}`.`heartbeat` (id, ts) SELECT COUNT(*) AS cnt, COALESCE(LOWER(CONV(BIT_XOR(CAST(CRC32(
+CONCAT_WS('#', `id`, CONVERT(`slug` USING utf8mb4), CONCAT(ISNULL(`slug`)))) AS UNSIGNED)), 10, 16)), 0) AS crc
+FROM `t` FORCE INDEX(`PRIMARY`) WHERE ((`id` >= '1')) AND ((`id` <= '9')) /*checksum chunk*/"""
+
+
+@pytest.mark.parametrize(("plain_tables", "deleted"), [(None, set()), ([], SWEPT | OTHERS)], ids=["default", "none"])
+@on_any_server
+def test_heartbeats_and_checksums_are_no_gap(shop, sql, plain_tables, deleted):
+    shop.start("CREATE TABLE heartbeat (id INT PRIMARY KEY, ts TEXT)", plain_tables=plain_tables)
+    statements = [
+        "SET binlog_format = STATEMENT",
+        "CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT)",
+        "INSERT INTO mysql.rds_heartbeat2(id, value) values (1,17) ON DUPLICATE KEY UPDATE value = 17",
+        "DROP TABLE mysql.rds_heartbeat2",
+        "REPLACE INTO heartbeat (id, ts) VALUES (1, NOW())",
+        "UPDATE heartbeat SET ts = '2027-01-01T00:00:00' WHERE id = '1'",
+        CHECKSUM.format(sql.name),
+    ]
+    assert shop.deleted_by(*statements) == deleted
+
+
+@on_any_server
+def test_a_statement_sweeps_keys_that_start_with_its_tables_name(sql, redis, start_worker):
+    sql.execute("CREATE TABLE t_1 SELECT 1 AS id")
+    start_worker(binlog_config(sql, redis, [{"table": f"{sql.name}.t_*", "keys": ["{@table}:{id}"]}]))
+    fill(redis.client, ["t_1:1"])
+    sql.execute("SET binlog_format = STATEMENT", "DELETE FROM t_1")
+    wait_gone(redis.client, ["t_1:1"])
+
+
+@on_any_server
+def test_a_stream_of_statements_shares_its_sweeps(shop, redis):
+    shop.start()
+    assert shop.deleted_by("SET binlog_format = STATEMENT", *[CHANGE] * 1000) == SWEPT | OTHERS
+    assert redis.client.info("commandstats")["cmdstat_scan"]["calls"] < 100
 
 
 def test_myisam_and_savepoints(shop):

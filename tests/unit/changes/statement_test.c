@@ -26,9 +26,12 @@ static void statements_are_classified(void **state)
         {"SET STATEMENT max_statement_time = 1 FOR DELETE FROM t", STATEMENT_WRITE},
         {"ANALYZE FORMAT=JSON DELETE FROM t", STATEMENT_WRITE},
         {"CREATE OR REPLACE TABLE t AS SELECT 1", STATEMENT_WRITE},
-        {"CREATE TABLE t (`select` INT COMMENT 'SELECT')", STATEMENT_DEFINITION},
-        {"CREATE DEFINER=`a`@`%` VIEW v AS SELECT 1", STATEMENT_DEFINITION},
-        {"DROP TRIGGER g", STATEMENT_DEFINITION},
+        {"CREATE TABLE t (`select` INT COMMENT 'SELECT')", STATEMENT_OTHER},
+        {"CREATE DEFINER=`a`@`%` VIEW v AS SELECT 1", STATEMENT_OTHER},
+        {"CREATE TEMPORARY TABLE t SELECT f()", STATEMENT_WRITE},
+        {"CREATE TABLE t AS VALUES ROW(f())", STATEMENT_WRITE},
+        {"CREATE TABLE t (a INT) PARTITION BY LIST (a) (PARTITION p VALUES IN (1))", STATEMENT_OTHER},
+        {"DROP TRIGGER g", STATEMENT_OTHER},
         {"GRANT SELECT ON t TO u", STATEMENT_GRANT},
         {"SELECT `shop`.`f`()", STATEMENT_CALL},
     };
@@ -62,11 +65,35 @@ static void tables_that_are_only_read_are_no_targets(void **state)
     assert_targets("UPDATE (a, e.b) SET x = (SELECT x FROM c)", "d.a e.b");
 }
 
+static void only_the_servers_own_functions_are_harmless(void **state)
+{
+    (void)state;
+    static const char *const harmless[] = {
+        "INSERT INTO mysql.rds_heartbeat2(id, value) values (1,1) ON DUPLICATE KEY UPDATE value = 1",
+        "UPDATE t SET a = NOW(6), b = 'f()' WHERE c IN (1) /* f() */"};
+    static const char *const calls[] = {"INSERT t VALUES (f())",
+                                        "INSERT t SET a = f ()",
+                                        "INSERT t (a) SELECT `f`/**/()",
+                                        "INSERT t (SELECT f())",
+                                        "INSERT t VALUE (f())",
+                                        "UPDATE t SET a = d.now()",
+                                        "DELETE FROM t WHERE `now`()",
+                                        "UPDATE t SET a = /*!50000 f*/()",
+                                        "UPDATE t SET a = '\\', b = f(), c = ''"};
+    for (size_t i = 0; i < G_N_ELEMENTS(harmless); i++)
+        assert_false(statement_may_call_function(text_from(harmless[i])));
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++) {
+        if (!statement_may_call_function(text_from(calls[i])))
+            fail_msg("%s", calls[i]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(statements_are_classified),
         cmocka_unit_test(tables_that_are_only_read_are_no_targets),
+        cmocka_unit_test(only_the_servers_own_functions_are_harmless),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -41,14 +41,6 @@ static bool keep_record(void *context, const struct scanned_record *record)
     return true;
 }
 
-static bool find_side_effects(void *context, const char *database, const char *table, bool *has_any,
-                              struct error *error)
-{
-    (void)context, (void)database, (void)table, (void)error;
-    *has_any = false;
-    return true;
-}
-
 static void append_number(GString *out, uint64_t number, size_t size)
 {
     for (size_t i = 0; i < size; i++)
@@ -106,10 +98,8 @@ static void send_commit(struct dump *dump)
 static void begin(struct dump *dump, struct binlog_place from, int64_t end)
 {
     *dump = (struct dump){.records = g_string_new("")};
-    scanner_init(
-        &dump->scanner,
-        &(struct scanner_events){wants, read_catalog, keep_record, find_side_effects, .context = dump}, from,
-        INT64_MAX);
+    scanner_init(&dump->scanner, &(struct scanner_events){wants, read_catalog, keep_record, .context = dump},
+                 from, INT64_MAX);
     dump->scanner.collations = g_hash_table_new(NULL, NULL);
     dump->scanner.end.offset = end;
     int64_t start = scanner_begin_dump(&dump->scanner);

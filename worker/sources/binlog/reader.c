@@ -62,16 +62,6 @@ static bool read_catalog(void *context, const char *database, const char *table,
            binlog_server_find_end(reader->server, &reader->scanner.end, error);
 }
 
-/* A question that the server refuses, as for a name that it can't compare, would be refused again. */
-static bool find_side_effects(void *context, const char *database, const char *table, bool *has_any,
-                              struct error *error)
-{
-    struct mysql_connection *queries = ((struct dump_reader *)context)->server->queries;
-    *has_any = true;
-    return mysql_catalog_find_side_effects(queries, database, table, has_any, error) ||
-           mysql_connection_is_open(queries);
-}
-
 /* Returns false, as for any other end of a dump. */
 static bool stop_for(struct dump_reader *reader, enum binlog_stop_cause cause)
 {
@@ -250,11 +240,11 @@ void binlog_reader_run(struct binlog_server *server, const struct binlog_reading
     struct dump_reader reader = {server, reading, events, stop, .refused_offset = -1};
     server->watch = reading->watch;
     scanner_init(&reader.scanner,
-                 &(struct scanner_events){wants, read_catalog, pass_record, find_side_effects, &reader,
-                                          is_parent, take_ddl},
+                 &(struct scanner_events){wants, read_catalog, pass_record, &reader, is_parent, take_ddl},
                  reading->start == BINLOG_START_AT_TOKEN ? binlog_place_of(&reading->from)
                                                          : (struct binlog_place){0},
                  reading->until);
+    reader.scanner.plain_tables = invalidate_settings_of(reading->configuration)->binlog->plain_tables;
     reader.parents.rules = reading->table ? NULL : rule_settings_of(reading->configuration);
     while (!reader.has_stopped) {
         if ((connect_and_dump(&reader, &stop->reason) && read_dump(&reader, &stop->reason)) ||

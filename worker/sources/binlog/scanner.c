@@ -5,6 +5,7 @@
 #include "common/binlog/character_set.h"
 #include "common/binlog/compression.h"
 #include "common/binlog/rows.h"
+#include "common/sql/name.h"
 #include "worker/changes/binlog_record.h"
 #include "worker/changes/ddl.h"
 #include "worker/changes/statement.h"
@@ -210,32 +211,43 @@ static void take_xa_commit(struct scanner *scanner, struct text xid)
                        "an XA transaction committed that was prepared long before the reading began");
 }
 
-static bool has_side_effects(struct scanner *scanner, struct text database, struct text table)
+static bool is_plain(const struct scanner *scanner, struct text database, struct text table)
 {
-    bool has_any = false;
-    if (binlog_tables_recall_side_effects(&scanner->tables, database, table, &has_any))
-        return has_any;
-    if (scanner->events.find_side_effects(
-            scanner->events.context, arena_copy(&scanner->scratch, database).data,
-            arena_copy(&scanner->scratch, table).data, &has_any, scanner->error))
-        binlog_tables_note_side_effects(&scanner->tables, database, table, has_any);
-    else
-        scanner->result = SCAN_FAILED;
-    return has_any;
+    for (size_t i = 0; i < scanner->plain_tables.count; i++) {
+        struct text databases = text_from(scanner->plain_tables.items[i]);
+        struct text tables = name_take_last_part(&databases);
+        if (name_matches(databases, database) && name_matches(tables, table))
+            return true;
+    }
+    return false;
 }
 
+/* The catalog can't show that a statement stayed in its table: the account isn't shown every trigger, view
+ * and foreign key, and one may have been dropped since. */
 static void take_target(void *context, struct text database, struct text table)
 {
     struct scanner *scanner = context;
     enum { LONGEST_NAME = 3 * 64 };
-    if (database.size == 0 || MAX(database.size, table.size) > LONGEST_NAME ||
-        scanner->result != SCAN_GOES_ON)
-        return;
-    if (has_side_effects(scanner, database, table))
-        give_whole_gap(scanner, "a statement on a view, or on a table with triggers, was logged without its "
-                                "rows; set binlog_format=ROW");
-    else if (scanner->result == SCAN_GOES_ON && concerns(scanner, database, table))
+    bool is_name = database.size > 0 && MAX(database.size, table.size) <= LONGEST_NAME;
+    /* First by name, without which a template that starts with the table's can't be swept. */
+    if (is_name && concerns(scanner, database, table))
         give_gap(scanner, database, table, "a statement was logged without its rows; set binlog_format=ROW");
+    if (!is_name || !is_plain(scanner, database, table))
+        give_whole_gap(
+            scanner,
+            arena_format(&scanner->scratch,
+                         "a statement on %.*s.%.*s was logged without its rows, and may have changed other "
+                         "tables; set binlog_format=ROW, or see invalidate.binlog.plain_tables",
+                         TEXT_FORMAT(database), (int)MIN(table.size, LONGEST_NAME), table.data));
+}
+
+static void take_write(struct scanner *scanner, const struct binlog_query *query)
+{
+    if (!statement_visit_targets(query->statement, query->database, take_target, scanner) ||
+        statement_may_call_function(query->statement))
+        give_whole_gap(
+            scanner,
+            "a statement that may call a stored function was logged without its rows; set binlog_format=ROW");
 }
 
 static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
@@ -306,11 +318,9 @@ static bool take_query(struct scanner *scanner, const struct binlog_event *event
     if (character_set)
         character_set_to_utf8(character_set, &query.statement, &scanner->scratch);
     if (kind == STATEMENT_WRITE && wants_changes(scanner))
-        statement_visit_targets(query.statement, query.database, take_target, scanner);
+        take_write(scanner, &query);
     if (kind == STATEMENT_GRANT) /* the catalog may show more now */
         binlog_tables_forget(&scanner->tables, TEXT(""), TEXT(""));
-    if (kind == STATEMENT_GRANT || kind == STATEMENT_DEFINITION)
-        g_hash_table_remove_all(scanner->tables.side_effects);
     take_ddl(scanner, &query);
     return true;
 }

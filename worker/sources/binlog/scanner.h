@@ -21,9 +21,6 @@ struct scanner_events {
     bool (*read_catalog)(void *context, const char *database, const char *table, struct mysql_table *catalog,
                          struct arena *arena, struct error *error);
     bool (*record)(void *context, const struct scanned_record *record);
-    /* Whether a write to this name can change other tables: it is a view's, or its table has triggers. */
-    bool (*find_side_effects)(void *context, const char *database, const char *table, bool *has_any,
-                              struct error *error);
     void *context;
     /* Optional, for the tables from which foreign keys cascade: see parents.h. */
     bool (*is_parent)(void *context, struct text database, struct text table, bool is_delete);
@@ -41,6 +38,8 @@ enum scan_result {
 
 struct scanner {
     struct scanner_events events;
+    /* Patterns of `database.table`, for the tables where a statement changes no other. */
+    struct string_list plain_tables;
     int64_t until; /* records from this offset on are not wanted */
     /* The caller sets these three before each dump, and keeps the first up to date. */
     struct binlog_end end;

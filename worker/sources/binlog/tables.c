@@ -23,8 +23,7 @@ void binlog_tables_init(struct binlog_tables *tables)
     *tables =
         (struct binlog_tables){.by_id = g_hash_table_new_full(g_int64_hash, g_int64_equal, free_table, NULL),
                                .in_statement = g_ptr_array_new(),
-                               .notes = g_array_new(false, false, sizeof(struct table_note)),
-                               .side_effects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+                               .notes = g_array_new(false, false, sizeof(struct table_note))};
     g_array_set_clear_func(tables->notes, clear_note);
 }
 
@@ -33,7 +32,6 @@ void binlog_tables_clear(struct binlog_tables *tables)
     g_hash_table_destroy(tables->by_id);
     g_ptr_array_unref(tables->in_statement);
     g_array_unref(tables->notes);
-    g_hash_table_destroy(tables->side_effects);
 }
 
 struct mapped_table *binlog_tables_find(struct binlog_tables *tables, uint64_t id)
@@ -98,27 +96,6 @@ void binlog_tables_forget(struct binlog_tables *tables, struct text database, st
     g_ptr_array_set_size(tables->in_statement, 0);
     if (g_hash_table_size(tables->by_id) == 0)
         tables->bytes = 0;
-}
-
-static char *join_names(struct text database, struct text table)
-{
-    return g_strdup_printf("%zu %.*s%.*s", database.size, TEXT_FORMAT(database), TEXT_FORMAT(table));
-}
-
-void binlog_tables_note_side_effects(struct binlog_tables *tables, struct text database, struct text table,
-                                     bool has_any)
-{
-    if (g_hash_table_size(tables->side_effects) >= MOST_NOTES)
-        g_hash_table_remove_all(tables->side_effects);
-    g_hash_table_insert(tables->side_effects, join_names(database, table), GINT_TO_POINTER(has_any));
-}
-
-bool binlog_tables_recall_side_effects(const struct binlog_tables *tables, struct text database,
-                                       struct text table, bool *has_any)
-{
-    g_autofree char *name = join_names(database, table);
-    *has_any = g_hash_table_lookup(tables->side_effects, name);
-    return g_hash_table_contains(tables->side_effects, name);
 }
 
 struct table_note *binlog_tables_note(struct binlog_tables *tables, struct text database, struct text table,

@@ -31,8 +31,7 @@ struct binlog_tables {
     size_t bytes;
     GPtrArray *in_statement; /* the tables that the statement at hand has mapped */
     GArray *notes;
-    int64_t notes_until;      /* the greatest offset in them */
-    GHashTable *side_effects; /* by name: whether a write to it can change other tables */
+    int64_t notes_until; /* the greatest offset in them */
 };
 
 void binlog_tables_init(struct binlog_tables *tables);
@@ -49,12 +48,6 @@ bool binlog_tables_describe(struct binlog_tables *tables, struct mapped_table *t
                             GString *former_types);
 /* Forgets the maps of the tables with these names, of which an empty one stands for any. */
 void binlog_tables_forget(struct binlog_tables *tables, struct text database, struct text table);
-
-void binlog_tables_note_side_effects(struct binlog_tables *tables, struct text database, struct text table,
-                                     bool has_any);
-/* False if it isn't known. */
-bool binlog_tables_recall_side_effects(const struct binlog_tables *tables, struct text database,
-                                       struct text table, bool *has_any);
 
 /* Adds a note if there is none. With too many, it gives the one for all tables. It lasts until the next call.
  */
