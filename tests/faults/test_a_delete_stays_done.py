@@ -1,10 +1,11 @@
 """Redis goes back in time, moves its slots, fills up or loses a node."""
 
 import itertools
+from contextlib import nullcontext
 
 import pytest
 
-from stack import RedisCluster, RedisSentinel, replication_cut
+from stack import RedisCluster, RedisSentinel, redis_flavors, replication_cut
 from stack.kafka_filter import SlowOffsets
 from stack.ports import free_port
 from support import debezium_event, wait_until
@@ -213,6 +214,48 @@ def test_a_rollback_to_before_the_marker_moved_is_redone_whole(shop, start, star
 
     wait_until(lambda: not set(late) & set(node.client.keys("product:*")), "the deletes to be redone", 20)
     assert set(node.client.keys("product:*")) == set(early)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("server", redis_flavors())
+@pytest.mark.parametrize("rollback", ["restart", "failover"])
+@pytest.mark.parametrize("slot", ["stays", "leaves and returns"])
+def test_torture_a_marker_that_was_away_does_not_hide_a_rollback(shop, start, start_worker, server, rollback, slot):
+    cluster = start(RedisCluster, shards=2, replicas=int(rollback == "failover"), flavor=server)
+    worker = start_worker(shop.config(cluster, redo_window="1s"))
+    other, node = cluster.owner(0), cluster.owner(16383)
+    invalidate_early_keys_and_refill(shop, cluster.client, cluster.primaries)
+    early, late = ([key for key in product_keys(ids) if cluster.owner(key) is node] for ids in (EARLY, LATE))
+    node.client.save()
+    for replica in cluster.replicas_of(node):
+        replica.wait_replicated(node)
+
+    with replication_cut(node) if rollback == "failover" else nullcontext():
+        invalidate_late_keys(shop, cluster.client)
+        for _ in range(5):  # until those deletes are older than the window
+            shop.send({"key": "other", "second_delete_after_ms": 700})
+            shop.wait_done()
+        shop.wait_marked(*cluster.primaries)
+        worker.stop()
+        if slot != "stays":
+            cluster.move_slot(16383, other)
+            cluster.wait_settled()
+        if rollback == "failover":
+            node = cluster.fail_over(node)
+        else:
+            node.restart()
+    wait_until(lambda: node.client.cluster("info")["cluster_state"] == "ok", "the node to serve")
+    cluster.move_slot(16383, node)
+    cluster.wait_settled()
+    assert set(node.client.keys("product:*")) == set(early + late)
+    assert (marks(node)[f"{shop.changes}:0"] == shop.kafka.end_offsets(shop.changes)[0]) == (slot != "stays")
+
+    worker.start()
+
+    wait_until(lambda: not set(late) & set(node.client.keys("product:*")), "the stale keys to go", 20)
+    if slot == "stays":  # so nothing was swept
+        shop.wait_marked(node)
+        assert set(node.client.keys("product:*")) == set(early)
 
 
 def test_one_dead_node_holds_back_commits_but_not_the_deletes_for_the_others(shop, start, start_worker):

@@ -41,7 +41,7 @@ def anchor(client: Any) -> None:
 def marks(node: Any) -> dict[str, int]:
     """The offsets in a node's markers, by "topic:partition"."""
     fields = [node.client.hgetall(key) for key in node.client.keys("cachewarden:marker:*")]
-    return {field: int(mark.split()[1]) for marker in fields for field, mark in marker.items()}
+    return {field: int(mark.split()[1]) for marker in fields for field, mark in marker.items() if ":" in field}
 
 
 class Shop:

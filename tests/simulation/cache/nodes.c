@@ -7,17 +7,21 @@ enum { MOST_MARKERS = 8, NO_ROW = -1, NO_NODE = -1, KEYS_IN_A_SCAN = 10 };
 struct marker {
     const char *key; /* NULL if there is none */
     struct hash marks;
+    struct home {
+        int run_id, offset, epoch;
+    } home; /* its field "node", or zeros */
 };
 
 struct data {
     int versions[ROWS];
     struct marker markers[MOST_MARKERS];
     struct hash checkpoints;
+    int run_id, offset; /* of a snapshot, and of what was loaded from one if the node knows them */
 };
 
 static struct node {
     struct data data, snapshot;
-    int run_id;
+    int run_id, epoch;
     int64_t down_until_ms;
 } nodes[NODES];
 
@@ -26,11 +30,10 @@ static struct slot {
     char key[16];
     int number;
     int owner, target;
-    int left_run_ids[NODES]; /* of each node when the slot last left it */
 } slots[ROWS];
 
 static bool is_clustered;
-static int last_run_id;
+static int last_run_id, last_epoch, replication_offset;
 
 static size_t index_of(const struct hash *hash, const char *name)
 {
@@ -74,18 +77,17 @@ void nodes_begin(bool is_cluster)
 {
     is_clustered = is_cluster;
     memset(nodes, 0, sizeof nodes);
-    last_run_id = 0;
+    last_run_id = last_epoch = replication_offset = 0;
     for (int row = 0; row < ROWS; row++) {
         struct slot *slot = &slots[row];
         g_snprintf(slot->key, sizeof slot->key, "row:%d", row);
         slot->number = redis_slot_of(text_from(slot->key));
         slot->owner = is_cluster ? pick(2) : 0;
         slot->target = NO_NODE;
-        memset(slot->left_run_ids, 0, sizeof slot->left_run_ids);
         nodes[slot->owner].data.versions[row] = 1;
     }
     for (struct node *node = nodes; node < nodes + NODES; node++)
-        *node = (struct node){node->data, node->data, ++last_run_id, 0};
+        *node = (struct node){node->data, node->data, ++last_run_id, ++last_epoch, 0};
 }
 
 static int *version_of(int row)
@@ -137,18 +139,29 @@ void nodes_take_snapshot(void)
     int index = pick_node();
     trace("node %d takes a snapshot", index);
     nodes[index].snapshot = nodes[index].data;
+    nodes[index].snapshot.run_id = nodes[index].run_id;
+    nodes[index].snapshot.offset = replication_offset++;
 }
 
-/* It keeps its slots, and forgets its migrations. */
-void nodes_roll_back(void)
+/* By a restart or a failover. It keeps its slots, and forgets its migrations. */
+static void roll_back(int index)
 {
-    int index = pick_node(), down_ms = chance(50) ? 0 : pick(1500);
+    int down_ms = chance(50) ? 0 : pick(1500);
     struct node *node = &nodes[index];
     trace("node %d goes back to its snapshot, and is down for %d ms", index, down_ms);
-    *node = (struct node){node->snapshot, node->snapshot, ++last_run_id, time_now_ms + down_ms};
+    *node = (struct node){node->snapshot, node->snapshot, ++last_run_id, node->epoch, time_now_ms + down_ms};
+    if (is_clustered && chance(50))
+        node->epoch = ++last_epoch;
+    else
+        node->data.run_id = 0;
     for (struct slot *slot = slots; slot < slots + ROWS; slot++)
         slot->target = slot->owner == index || slot->target == index ? NO_NODE : slot->target;
     links_notice_restarts();
+}
+
+void nodes_roll_back(void)
+{
+    roll_back(pick_node());
 }
 
 void nodes_evict_marker(void)
@@ -182,28 +195,52 @@ static void end_migration(void *context)
         return;
     move_keys(slot);
     trace("%s now belongs to node %d", slot->key, slot->target);
-    slot->left_run_ids[slot->owner] = nodes[slot->owner].run_id;
+    if (nodes[slot->target].epoch != last_epoch)
+        nodes[slot->target].epoch = ++last_epoch;
     slot->owner = slot->target;
     slot->target = NO_NODE;
 }
 
-/* Half the time it is a node's highest slot, which holds its marker. */
-void nodes_migrate_slot(void)
+/* A node's highest slot holds its marker. */
+static struct slot *pick_slot(bool takes_highest)
 {
     struct slot *slot = &slots[pick(ROWS)];
-    bool takes_highest = chance(50);
     for (struct slot *other = slots; takes_highest && other < slots + ROWS; other++)
         slot = other->owner == slot->owner && other->number > slot->number ? other : slot;
-    int target = (slot->owner + pick_between(1, NODES - 1)) % NODES;
-    /* A marker that is carried back to a node that has gone back in time meanwhile can't be told from its
-     * own. */
-    bool hides_rollback =
-        slot->left_run_ids[target] != 0 && slot->left_run_ids[target] != nodes[target].run_id;
-    if (!is_clustered || slot->target != NO_NODE || hides_rollback)
-        return;
+    return is_clustered && slot->target == NO_NODE ? slot : NULL;
+}
+
+static int pick_other_node(int index)
+{
+    return (index + pick_between(1, NODES - 1)) % NODES;
+}
+
+static void begin_migration(struct slot *slot, int target)
+{
     slot->target = target;
     nodes[slot->target].data.versions[slot - slots] = NOT_CACHED;
     trace("%s begins to migrate from node %d to node %d", slot->key, slot->owner, slot->target);
+}
+
+void nodes_lend_slot_around_rollback(void)
+{
+    struct slot *slot = pick_slot(true);
+    if (!slot)
+        return;
+    int owner = slot->owner;
+    begin_migration(slot, pick_other_node(owner));
+    end_migration(slot);
+    roll_back(owner);
+    begin_migration(slot, owner);
+    end_migration(slot);
+}
+
+void nodes_migrate_slot(void)
+{
+    struct slot *slot = pick_slot(chance(50));
+    if (!slot)
+        return;
+    begin_migration(slot, pick_other_node(slot->owner));
     int duration_ms = pick(600);
     call_later(pick(duration_ms + 1), move_keys, slot);
     call_later(duration_ms, end_migration, slot);
@@ -369,6 +406,32 @@ static redisReply *exchange_marks(const struct call *call, const struct text *tr
     return found;
 }
 
+/* As arrival_check.lua. */
+static void check_arrival(const struct call *call, const struct text *triples, size_t count)
+{
+    const struct node *node = &nodes[call->index];
+    const struct marker *found = find_marker(call->data, call->words[3]);
+    struct home home = found ? found->home : (struct home){0};
+    bool is_other_data = home.run_id != 0 && home.run_id != node->run_id;
+    bool may_write = false, may_be_resharded = false;
+    for (const struct text *triple = triples; triple < triples + count; triple += 3) {
+        may_write |= triple[2].size > 0 && !text_equal(triple[2], triple[1]);
+        may_be_resharded |= triple[2].size > 0 && text_is(triple[1], "*");
+    }
+    if (!may_write && !is_other_data)
+        return;
+    struct marker *marker = add_marker(call->data, call->words[3]);
+    bool has_followed = home.run_id == call->data->run_id && home.offset <= call->data->offset;
+    bool has_arrived = is_other_data && !has_followed && home.epoch != node->epoch;
+    for (size_t i = 0; has_arrived && i < marker->marks.count; i++) {
+        char *mark = (char *)arena_copy(&schedule_arena, text_from(marker->marks.fields[i].value)).data;
+        memset(strchr(mark + 2, ' ') + 1, '0', 16);
+        marker->marks.fields[i].value = mark;
+    }
+    marker->home = (struct home){node->run_id, replication_offset,
+                                 home.run_id != node->run_id || may_be_resharded ? node->epoch : home.epoch};
+}
+
 /* The scripts are told apart by what they ask of INFO. */
 static redisReply *run_script(const struct call *call)
 {
@@ -378,7 +441,9 @@ static redisReply *run_script(const struct call *call)
     bool checks_server = strstr(script, "run_id");
     if (checks_server && !text_is(call->words[call->count - 1], id))
         return make_text(call, REDIS_REPLY_STRING, arena_copy(call->arena, text_from(id)).data);
-    if (checks_server || !strstr(script, "master_replid"))
+    if (strstr(script, "master_replid2"))
+        check_arrival(call, call->words + 4, call->count - 4);
+    if (!strstr(script, "cluster_enabled"))
         return exchange_marks(call, call->words + 4, call->count - 4 - checks_server);
     static const struct data empty;
     redisReply *data_set = make_array(call);

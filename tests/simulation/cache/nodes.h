@@ -31,6 +31,8 @@ void nodes_take_snapshot(void);
 void nodes_roll_back(void);
 void nodes_evict_marker(void);
 void nodes_migrate_slot(void);
+/* The slot with a node's marker leaves, the node goes back and the slot returns, before any worker looks. */
+void nodes_lend_slot_around_rollback(void);
 
 /* The binlog's checkpoints, which stay on the first node. */
 struct hash *nodes_checkpoints(void);

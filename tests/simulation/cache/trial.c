@@ -13,8 +13,8 @@ static const struct configuration *configure(int instance)
 
 void trial_begin(const char *sections, const char *setting, bool needs_redo_window)
 {
-    /* Once there are markers, no other fault of Redis may need redo_window. */
-    bool has_short_window = !needs_redo_window && !(allowed_faults & RESHARDS) && chance(70);
+    /* Once there are markers, no fault of Redis may need redo_window. */
+    bool has_short_window = !needs_redo_window && chance(70);
     bool is_cluster = allowed_faults & RESHARDS || chance(20);
     trace("faults %#x, %s", allowed_faults, is_cluster ? "on a Cluster" : "on one node");
     configuration =
@@ -50,6 +50,8 @@ static void take_step(void (*disturb_source)(void))
         nodes_roll_back();
     else if (choice >= 91 && choice < 94 && allowed_faults & EVICTIONS)
         nodes_evict_marker();
+    else if (choice == 99 && allowed_faults & RESHARDS && allowed_faults & ROLLBACKS)
+        nodes_lend_slot_around_rollback();
     else if (choice >= 94 && allowed_faults & RESHARDS)
         nodes_migrate_slot();
 }

@@ -10,6 +10,7 @@
 #include "worker/engine/marker/protocol.h"
 #include "worker/engine/marker/shard_finder.h"
 
+EMBED_TEXT(arrival_check_script, "worker/engine/marker/arrival_check.lua");
 EMBED_TEXT(data_set_script, "worker/engine/marker/data_set.lua");
 
 METRIC(redos_metric, METRIC_COUNTER, "invalidate_redos_total",
@@ -98,7 +99,9 @@ static void exchange_marks(struct marker *marker, const char *key, const char *s
                            redis_handler *answered)
 {
     const GPtrArray *asked = marker->protocol.asked;
-    g_autofree char *script = g_strconcat(server_id ? shard_check_script() : "", watermark_script(), NULL);
+    bool may_have_migrated = marker->protocol.is_cluster && key == marker->key;
+    const char *check = server_id ? shard_check_script() : may_have_migrated ? arrival_check_script : "";
+    g_autofree char *script = g_strconcat(check, watermark_script(), NULL);
     g_autoptr(GArray) words = g_array_new(false, false, sizeof(struct text));
     g_array_append_vals(words, (struct text[]){TEXT("EVAL"), text_from(script), TEXT("1"), text_from(key)},
                         4);

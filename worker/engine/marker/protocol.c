@@ -62,6 +62,22 @@ static void reach_back(struct redo_request *redo, const struct progress_log *log
     redo->from = MIN(redo->from, offset);
 }
 
+/* Why a node that has no mark of this shard may have stale keys from before redo_window, or NULL. */
+static const char *suspect_old_keys(const struct marker_protocol *protocol, const struct marker_entry *entry,
+                                    bool is_unmarked)
+{
+    const struct progress_log *log = &entry->tracker->log;
+    const struct marked_data present = marked_data_of(protocol);
+    if (protocol->is_cluster && entry->is_taken_over && !progress_log_has_marker(log, present.marker))
+        return "slots have moved while no worker read it, perhaps from a node that had gone back in time";
+    bool is_other_data =
+        progress_log_was_marked_elsewhere(log, present) ||
+        (entry->is_noted && (!protocol->knows_data_set || entry->noted.data_set != present.data_set));
+    return is_unmarked && is_other_data && !protocol->was_empty
+               ? "Redis holds an old copy that has no marker of its own"
+               : NULL;
+}
+
 /* Decides what a node whose mark reads `text` may lack. With NULL, the mark can't be read. */
 static void judge(struct marker_protocol *protocol, struct marker_entry *entry, const char *text)
 {
@@ -86,8 +102,6 @@ static void judge(struct marker_protocol *protocol, struct marker_entry *entry, 
         set_state(protocol, entry, ENTRY_TRUSTED, NULL);
         return;
     }
-    bool is_old_copy = text && !*text && !protocol->was_empty &&
-                       progress_log_was_marked_elsewhere(log, marked_data_of(protocol));
     /* Only the earlier owner knew which slots have left a node that has no mark, with their old keys. */
     bool knows_slots = is_found ? is_own : !entry->is_taken_over;
     protocol->redo_slots = protocol->owed_slots;
@@ -101,9 +115,9 @@ static void judge(struct marker_protocol *protocol, struct marker_entry *entry, 
         .mark = is_other ? mark.token : (struct resume_token){0},
         .from_if_rewritten = tracker->rewound_to,
         .until = entry->doubted_until,
-        .suspicion = lacks_sweep   ? "Redis may have gone back to before a sweep"
-                     : is_old_copy ? "Redis holds an old copy that has no marker"
-                                   : NULL,
+        .suspicion = lacks_sweep ? "Redis may have gone back to before a sweep"
+                     : is_own    ? NULL
+                                 : suspect_old_keys(protocol, entry, !is_found || mark.shard == 0),
         .has_known_gap = lacks_sweep,
         .slots = knows_slots ? &protocol->redo_slots : NULL,
     };

@@ -5,7 +5,7 @@
 /* One field of a marker: "this copy of this shard has had both deletes of every message below `token`". */
 struct watermark {
     struct resume_token token;
-    uint64_t shard;
+    uint64_t shard;    /* 0 once it may have migrated: see arrival_check.lua */
     int64_t newest_ms; /* in a mark of release 0.1: any newer message is unread, at whatever offset. Else 0 */
     bool is_of_first_release;
     /* As in the partition's progress_log, which goes when its topic does. */

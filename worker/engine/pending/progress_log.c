@@ -130,13 +130,24 @@ void progress_log_note_marked(struct progress_log *log, struct marked_data marke
     log->has_news = true;
 }
 
-bool progress_log_was_marked_elsewhere(const struct progress_log *log, struct marked_data present)
+static const struct marked_data *find_marked(const struct progress_log *log, uint16_t marker)
 {
     for (size_t i = 0; i < log->marked_count; i++) {
-        if (log->marked[i].marker == present.marker)
-            return present.data_set == 0 || log->marked[i].data_set != present.data_set;
+        if (log->marked[i].marker == marker)
+            return &log->marked[i];
     }
-    return false;
+    return NULL;
+}
+
+bool progress_log_has_marker(const struct progress_log *log, uint16_t marker)
+{
+    return find_marked(log, marker);
+}
+
+bool progress_log_was_marked_elsewhere(const struct progress_log *log, struct marked_data present)
+{
+    const struct marked_data *marked = find_marked(log, present.marker);
+    return marked && (present.data_set == 0 || marked->data_set != present.data_set);
 }
 
 void progress_log_format(const struct progress_log *log, const struct resume_token *done, int64_t wall_ms,

@@ -60,6 +60,7 @@ int64_t progress_log_find_old_rules(const struct progress_log *log, int64_t repa
 
 /* Replaces what is noted of that marker, and of the one that it was before a reshard. */
 void progress_log_note_marked(struct progress_log *log, struct marked_data marked, uint16_t former_marker);
+bool progress_log_has_marker(const struct progress_log *log, uint16_t marker);
 /* Whether that marker was written, and not to data that is known to be the same. */
 bool progress_log_was_marked_elsewhere(const struct progress_log *log, struct marked_data present);
 

@@ -114,7 +114,7 @@ static void on_fields(void *context, redisReply *reply)
             g_autofree char *topic = g_strndup(field.data, strcspn(field.data, ":"));
             if (g_hash_table_contains(listing->topics, topic))
                 marker_cleanup_note_topic(listing->cleanup, topic, false);
-            else
+            else if (strchr(field.data, ':')) /* or it is no mark */
                 read_leftover(listing, field, round == 0 ? on_contents : on_leftover);
         }
     }
