@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AclBinding, AclBindingFilter
 
 from stack import Kafka, KafkaServer
+from stack.ports import free_port
 from support import debezium_event, wait_until
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
 from support.kafka_logs import change_byte, cut_log, meanwhile, recreate
@@ -207,10 +208,13 @@ def test_an_operators_checkpoint_is_not_carried_into_another_log(kafka, mysql, n
     tally.wait_exact()
 
 
-def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka, mysql, new_worker):
+@pytest.mark.parametrize("before_it", ["kept", "removed"])
+def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka, mysql, new_worker, before_it):
     tally, topic = Tally(mysql), kafka.topic()
     source = f"kafka:{topic}:0"
     tally.produce(kafka, topic, 10, lost=True)
+    if before_it == "removed":
+        kafka.delete_records(topic, partition=0)
     worker = new_worker(tally.config(kafka, topics=[topic]))
     worker.run("checkpoint", "set", source, 10)
     recreate(kafka, topic)
@@ -222,6 +226,17 @@ def test_an_operators_checkpoint_is_checked_although_no_worker_saw_its_log(kafka
     worker.run("checkpoint", "set", source, 10)
     tally.forget(0, range(10, 20))
     tally.wait_exact()
+
+
+def test_an_operators_checkpoint_needs_kafkas_answer(kafka, mysql, new_worker):
+    config = Tally(mysql).config(kafka, topics=["writes"])
+    worker = new_worker(config | {"kafka": config["kafka"] | {"brokers": f"127.0.0.1:{free_port()}"}})
+
+    assert "--unchecked" in worker.run("checkpoint", "set", "kafka:writes:0", 10, expect=1).stderr
+    assert worker.run("checkpoint", "list", "--json").json_lines() == []
+
+    worker.run("checkpoint", "set", "kafka:writes:0", 10, "--unchecked")
+    assert [row["position"] for row in worker.run("checkpoint", "list", "--json").json_lines()] == ["10"]
 
 
 @pytest.mark.soak

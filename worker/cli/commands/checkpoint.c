@@ -12,6 +12,7 @@ enum { MOST_EMPTY_OFFSETS = 4 };
 
 static gboolean as_json;
 static gboolean is_forced;
+static gboolean is_unchecked;
 
 static void print_json(const struct checkpoint_row *row, const char *position)
 {
@@ -76,24 +77,36 @@ static bool parse_checkpoint(const struct invocation *invocation, struct checkpo
                                           : "a stream id; give that of the last entry to leave out, or 0-0");
 }
 
+static bool starts_at_or_after(struct kafka_scan *scan, const char *topic, int32_t partition, int64_t offset)
+{
+    struct kafka_scan_item oldest;
+    kafka_scan_start(scan, topic, partition, RD_KAFKA_OFFSET_BEGINNING);
+    kafka_scan_next(scan, &oldest);
+    return (oldest.kind == KAFKA_FETCHED_MESSAGE || oldest.kind == KAFKA_FETCHED_END) &&
+           oldest.offset >= offset;
+}
+
 /* So that the worker can tell if the partition is replaced before it reads on. */
-static void anchor_in_partition(const struct kafka_settings *kafka, struct checkpoint *wanted)
+static bool anchor_in_partition(const struct kafka_settings *kafka, struct checkpoint *wanted,
+                                struct error *error)
 {
     static const atomic_bool is_cancelled;
     int32_t partition = 0;
-    struct error error;
     struct log_position last = {.offset = (int64_t)wanted->position.major};
     g_autofree char *topic = source_name_topic(wanted->source, &partition);
     g_autofree char *group = g_strconcat(kafka->group, WRITE_BEHIND_GROUP_SUFFIX, NULL);
-    struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, &error);
+    struct kafka_scan *scan = kafka_scan_new(kafka, group, KAFKA_SCAN_COMMITTED, &is_cancelled, error);
     bool is_answered = scan;
     for (; is_answered && last.fingerprint == 0 && last.trailing < MIN(last.offset, MOST_EMPTY_OFFSETS);
          last.trailing++)
-        is_answered = kafka_scan_last_message(scan, topic, partition, &last, &error);
-    if (!is_answered)
-        log_warning("the worker will have to take this offset on trust: %s", error.message);
+        is_answered = kafka_scan_last_message(scan, topic, partition, &last, error);
+    if (is_answered && last.fingerprint == 0 && starts_at_or_after(scan, topic, partition, last.offset))
+        last.fingerprint = FINGERPRINT_OF_REMOVED;
     position_set_anchor(&wanted->position, last.fingerprint);
     kafka_scan_free(scan);
+    return is_answered ||
+           error_prefix(
+               error, "Kafka must show which log this offset is in; add --unchecked to set it all the same");
 }
 
 static bool store(struct mysql_connection *connection, struct checkpoint *wanted, struct error *error)
@@ -130,10 +143,11 @@ static enum exit_status run_set(const struct invocation *invocation)
     struct mysql_connection *connection =
         mysql_connection_start(invocation->configuration->mysql, &arena, &error);
     history_init(&history);
-    if (connection && invocation->configuration->kafka && source_name_kind(wanted.source) == SOURCE_KAFKA &&
-        wanted.position.major > 0)
-        anchor_in_partition(invocation->configuration->kafka, &wanted);
-    bool stored = connection && store(connection, &wanted, &error);
+    const struct kafka_settings *kafka = invocation->configuration->kafka;
+    bool needs_anchor = kafka && !is_unchecked && source_name_kind(wanted.source) == SOURCE_KAFKA &&
+                        wanted.position.major > 0;
+    bool stored = connection && (!needs_anchor || anchor_in_partition(kafka, &wanted, &error)) &&
+                  store(connection, &wanted, &error);
     history_clear(&history);
     return stored ? EXIT_OK : command_fail(EXIT_FAILED, &error);
 }
@@ -152,6 +166,8 @@ COMMAND(list_command) = {
 
 static const GOptionEntry set_options[] = {
     {"force", 0, 0, G_OPTION_ARG_NONE, &is_forced, "Allow going back, which applies writes again", NULL},
+    {"unchecked", 0, 0, G_OPTION_ARG_NONE, &is_unchecked,
+     "Don't ask Kafka; the worker then can't tell if the partition is replaced before it reads on", NULL},
     {0},
 };
 
