@@ -7,7 +7,7 @@ import time
 import pytest
 
 from stack import Kafka, KafkaServer, SqlServer, quickest_flavor
-from support import wait_until
+from support import wait_rise, wait_until
 from support.kafka_logs import cut_log, recreate
 from support.writes import Tally, sources, wait_in_wal, wait_stopped
 
@@ -51,6 +51,36 @@ class Takeover:
 @pytest.fixture
 def takeover(redis, mysql, proxy, start_worker):
     return Takeover(redis, mysql, proxy(mysql.port), start_worker)
+
+
+@pytest.mark.parametrize("by", ["replay", "run"])
+def test_a_new_entry_below_the_checkpoint_is_a_dead_letter(takeover, mysql, by):
+    tally, first = takeover.tally, takeover.first
+    wait_rise(lambda: takeover.redis.calls("xlen"), 7, "rounds")  # until it lists no more, as the only reader
+    for number in (10, 20, 30):
+        takeover.add(tally.make(1), [number])
+        tally.wait_exact()
+        older = takeover.redis.raw.dump(STREAM)
+    takeover.add(tally.make(1), [100])
+    tally.wait_exact()
+    first.stop()
+    takeover.redis.raw.restore(STREAM, 0, older, replace=True)
+    [new] = tally.make(1, lost=True)
+    takeover.add([new], [50])  # as on a promoted replica whose clock is behind
+    takeover.link.cut()
+    second = takeover.start(takeover.link.port)
+    wait_in_wal(second, 4)
+
+    if by == "replay":
+        second.kill()
+        takeover.link.restore()
+        second.run("wal", "replay")
+    else:
+        takeover.link.restore()
+
+    [(_, reason, message)] = wait_until(lambda: [row for row in letters(mysql) if row[0] == "50-0"], "its dead letter")
+    assert message.decode() == new and "may or may not" in reason
+    tally.assert_exact(dead_letters=len(letters(mysql)))  # nothing shows where the two streams part
 
 
 @pytest.mark.parametrize(

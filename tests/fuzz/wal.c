@@ -76,9 +76,9 @@ static bool fetch_no_lists(void *context, struct source *source, uint64_t low, u
 }
 
 static enum wal_lead look_in_record(void *context, const struct plan_entry *entry, const struct span *span,
-                                    bool past_record)
+                                    enum look_depth depth)
 {
-    (void)context, (void)past_record;
+    (void)context, (void)depth;
     return fate_find_message(&entry->record, &span->to);
 }
 

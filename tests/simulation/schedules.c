@@ -55,9 +55,10 @@ static uint32_t number_from(const char *variable, uint32_t fallback)
     return text && *text ? (uint32_t)g_ascii_strtoull(text, NULL, 10) : fallback;
 }
 
-void run_schedules(void (*run_one)(void))
+void run_schedules_in_part(void (*run_one)(void), uint32_t divisor)
 {
     uint32_t first = number_from("SEED", 1), count = number_from("SCHEDULES", DEFAULT_SCHEDULES);
+    count = (count + divisor - 1) / divisor;
     unsigned failures = 0;
     signal(SIGABRT, name_seed);
     for (uint32_t seed = first; seed < first + count; seed++) {
@@ -73,6 +74,11 @@ void run_schedules(void (*run_one)(void))
     }
     if (failures > 0)
         fail_msg("%u of %u schedules broke a promise", failures, count);
+}
+
+void run_schedules(void (*run_one)(void))
+{
+    run_schedules_in_part(run_one, 1);
 }
 
 void run_rare_schedule(void (*run_one)(void), uint32_t seed)

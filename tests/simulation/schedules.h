@@ -20,5 +20,7 @@ void report_broken_promise(const char *format, ...) __attribute__((format(printf
 /* Runs SCHEDULES of them, from the seed SEED on; both are environment variables. One that fails is run again,
  * to print its trace. A single schedule is always traced. */
 void run_schedules(void (*run_one)(void));
+/* Runs fewer, of a kind that has less variety. */
+void run_schedules_in_part(void (*run_one)(void), uint32_t divisor);
 /* Runs one that only a long run would meet. */
 void run_rare_schedule(void (*run_one)(void), uint32_t seed);

@@ -38,6 +38,10 @@ without "Judging the writes that a checkpoint has passed" write_behind worker/wr
     's/^        fate = judge_unlisted_message(inquiry, branch, after);/fate = position_compare(after, inquiry->checkpoint) > 0 ? FATE_OPEN : FATE_APPLIED;/'
 without "Checking the message before the start of an epoch" write_behind worker/write_behind/wal_appender.c \
     '/position_set_anchor/d'
+without "Doubting what was read below the checkpoint" write_behind worker/write_behind/history/fate.c \
+    's/bool needs_source = /&false \&\& /'
+without "Noticing a marker that has migrated" invalidation worker/engine/marker/marker.c \
+    's/bool may_have_migrated = /&false \&\& /'
 without "Reading the marker after a lost connection" invalidation worker/engine/marker/keeper.c \
     's/marker_doubt(link->data);/;/'
 without "Waiting until MySQL shows the change" invalidation worker/engine/second_delete.c \

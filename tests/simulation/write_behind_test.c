@@ -15,7 +15,7 @@ enum {
     ALL_FAULTS = (FIRST_OWN_FAULT << 4) - 1,
 };
 
-enum { STEPS = 60, CALMING_MS = 12000, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS = 3 };
+enum { STEPS = 60, SETTLING_MS = 4000, CALMING_MS = 12000, RECOVERY_LIMIT_MS = 120000, REPLAY_ROUNDS = 3 };
 
 static bool is_stream;
 static int64_t calm_ms;
@@ -151,6 +151,18 @@ static bool is_at_rest(void)
     return find_awaited_message() == NO_MESSAGE;
 }
 
+/* What exit status 0 says, whether or not the source has stopped. */
+static void check_flushed(int instance, const bool has_failed[SOURCES])
+{
+    for (int number = 0; number < message_count; number++) {
+        bool may_be_dropped = allowed_faults & EXPIRY && is_stopped[sources[number]];
+        if (disk_had_message(instance, number) && !has_failed[sources[number]] && !may_be_dropped &&
+            !stored_source_has(&stored_sources[sources[number]], number))
+            report_broken_promise("message %d was in a replayed WAL, and is neither a row nor a dead letter",
+                                  number);
+    }
+}
+
 /* As `wal replay` does, for each WAL. One may close another's gap. */
 static void *replay_wals(void *unused)
 {
@@ -165,10 +177,13 @@ static void *replay_wals(void *unused)
         struct flushers *flushers = flushers_start(state);
         flushers_drain(flushers, time_now_ms + RECOVERY_LIMIT_MS);
         flushers_stop(flushers);
+        bool has_failed[SOURCES] = {false};
         for (size_t i = 0; i < state->sources->len; i++) {
             const struct source *source = state->sources->pdata[i];
+            has_failed[source_index(source->name)] = !source_is_flushed(source);
             has_replay_failed[source_index(source->name)] |= !source_is_flushed(source);
         }
+        check_flushed(round % INSTANCES, has_failed);
         write_state_close(state);
     }
     has_replay_ended = true;
@@ -180,40 +195,68 @@ static bool is_replay_over(void)
     return has_replay_ended;
 }
 
+/* A replay can't ask Redis, or Kafka for what has expired, whether a contested record is of the checkpoint's
+ * log. */
+static void check_letters(bool is_replayed)
+{
+    for (int number = 0; number < message_count; number++) {
+        const struct outcome *outcome = &stored_sources[sources[number]].outcomes[number];
+        bool may_be_doubted =
+            is_replayed && (is_stream || allowed_faults & EXPIRY) && disks_had_contested(number);
+        if (((outcome->letters > 0 && !may_be_doubted) || outcome->is_late) && !has_lost[sources[number]])
+            report_broken_promise("message %d is late or a dead letter, although its source lost nothing",
+                                  number);
+        totals.letters += is_replayed ? outcome->letters : 0;
+    }
+}
+
 static void check_wals(void)
 {
+    check_letters(false);
     has_replay_ended = false;
     this_process = ARENA_NEW(&schedule_arena, struct process, 1);
     take_server_down(SERVER_MYSQL, 0);
     fiber_start(replay_wals, NULL);
     g_assert_true(run_until(is_replay_over, INT32_MAX));
-    for (int number = 0; number < message_count; number++) {
-        const struct stored_source *stored = &stored_sources[sources[number]];
-        if (disks_had_message(number) && !stored_source_has(stored, number) && !is_stopped[sources[number]] &&
-            !has_replay_failed[sources[number]])
-            report_broken_promise("message %d was in a WAL, and is neither a row nor a dead letter", number);
-        const struct outcome *outcome = &stored->outcomes[number];
-        if ((outcome->letters > 0 || outcome->is_late) && !has_lost[sources[number]])
-            report_broken_promise("message %d is late or a dead letter, although its source lost nothing",
-                                  number);
-        totals.letters += outcome->letters;
-    }
+    check_letters(true);
     totals.messages += message_count;
 }
 
-static void run_schedule(void)
+static void begin_schedule(void)
 {
-    allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
-    allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
     trace("faults %#x", allowed_faults);
     message_count = 0;
     memset(has_lost, 0, sizeof has_lost);
+    memset(is_stopped, 0, sizeof is_stopped);
     database_begin();
     database_lose_replies(allowed_faults & LOST_REPLIES);
     disks_begin(allowed_faults & EXPIRY);
     redis_stream_begin();
     topic_begin(NULL);
     instances_begin("write_behind", configure);
+}
+
+static void end_schedule(void)
+{
+    instances_stop_all();
+    check_wals();
+    bool has_any_stopped = false;
+    for (size_t i = 0; i < SOURCES; i++) {
+        has_any_stopped |= is_stopped[i] || has_replay_failed[i];
+        if ((is_stopped[i] || has_replay_failed[i]) && !has_lost[i])
+            report_broken_promise("source %zu stopped, although it lost nothing", i);
+    }
+    totals.schedules++;
+    totals.stops += has_any_stopped;
+    disks_end();
+    database_end();
+}
+
+static void run_schedule(void)
+{
+    allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
+    allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
+    begin_schedule();
     for (int step = 0; step < STEPS; step++) {
         take_step();
         run_for(chance(50) ? 0 : chance(90) ? pick(100) : pick(1500));
@@ -228,18 +271,36 @@ static void run_schedule(void)
         report_broken_promise("message %d is skipped in silence", find_awaited_message());
     for (size_t i = 0; i < SOURCES; i++)
         is_stopped[i] = has_stopped(i);
+    end_schedule();
+}
+
+static void produce_for(int duration_ms)
+{
+    for (int64_t until_ms = time_now_ms + duration_ms; time_now_ms < until_ms; run_for(pick(300)))
+        produce_some();
+}
+
+/* The first reader has long stopped listing what it applies. The next starts while MySQL is away, so it may
+ * read new messages at places that the checkpoint has passed. Random faults seldom come to this. */
+static void run_takeover_without_mysql(void)
+{
+    allowed_faults = 0;
+    is_stream = chance(50);
+    begin_schedule();
+    produce_for(SETTLING_MS);
+    redis_stream_take_snapshot();
+    const struct partition_log committed = partition_logs[0];
+    produce_for(pick(600));
     instances_stop_all();
-    check_wals();
-    bool has_any_stopped = false;
-    for (size_t i = 0; i < SOURCES; i++) {
-        has_any_stopped |= is_stopped[i] || has_replay_failed[i];
-        if ((is_stopped[i] || has_replay_failed[i]) && !has_lost[i])
-            report_broken_promise("source %zu stopped, although it lost nothing", i);
-    }
-    totals.schedules++;
-    totals.stops += has_any_stopped;
-    disks_end();
-    database_end();
+    partition_logs[0].committed = committed.committed; /* as if the reader had died before its commit */
+    partition_logs[0].metadata = committed.metadata;
+    if (chance(80))
+        lose_tail();
+    produce_for(pick(200));
+    take_server_down(SERVER_MYSQL, pick(SETTLING_MS));
+    instances_keep_running(1);
+    run_for(pick(2 * SETTLING_MS));
+    end_schedule();
 }
 
 /* A worker that stopped, or doubted every write, would keep the promise too. */
@@ -274,11 +335,18 @@ static void a_write_that_only_a_wal_has_after_two_truncations_is_kept(void **sta
     run_rare_schedule(run_schedule, 42780);
 }
 
+static void a_new_write_below_the_checkpoint_is_not_taken_to_have_landed(void **state)
+{
+    (void)state;
+    run_schedules_in_part(run_takeover_without_mysql, 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_write_of_a_topic_lands_once),
         cmocka_unit_test(every_write_of_a_stream_lands_once),
+        cmocka_unit_test(a_new_write_below_the_checkpoint_is_not_taken_to_have_landed),
         cmocka_unit_test(a_write_that_only_a_wal_has_after_two_truncations_is_kept)};
     cmocka_set_test_filter(g_getenv("ONLY"));
     return cmocka_run_group_tests(tests, NULL, NULL);

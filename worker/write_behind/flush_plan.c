@@ -70,10 +70,10 @@ struct plan_step {
     bool has_failed;
 };
 
-static enum wal_lead look_ahead(void *context, const struct span *span, bool past_record)
+static enum wal_lead look_ahead(void *context, const struct span *span, enum look_depth depth)
 {
     const struct plan_step *step = context;
-    return step->evidence->look_ahead(step->evidence->context, step->entry, span, past_record);
+    return step->evidence->look_ahead(step->evidence->context, step->entry, span, depth);
 }
 
 /* One fetch serves the entries that carry on from this one in its epoch. Others may lie far away. */
@@ -317,6 +317,7 @@ bool flush_plan_make(struct flush_plan *plan, size_t limit, const struct plan_ev
                                         .history = step.history,
                                         .checkpoint = step.checkpoint,
                                         .predates_history = entry->record.predates_history,
+                                        .is_contested = entry->record.is_contested,
                                         .is_final = evidence->is_final,
                                         .is_second_look = source_takes_second_look(entry->source, entry->end),
                                         .look_ahead = look_ahead,

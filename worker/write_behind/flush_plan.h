@@ -21,7 +21,7 @@ struct plan_evidence {
     /* Adds to the source's history the lists between two major numbers. */
     bool (*fetch_lists)(void *context, struct source *source, uint64_t low, uint64_t high);
     enum wal_lead (*look_ahead)(void *context, const struct plan_entry *entry, const struct span *span,
-                                bool past_record);
+                                enum look_depth depth);
     void *context;
     bool is_final;   /* no source will be read again */
     bool is_dry_run; /* no history is kept of what earlier flushes took */

@@ -108,15 +108,22 @@ static void ask_for_second_look(struct source *source, uint64_t address)
         *look = (struct second_look){look->is_due ? look->from : source->unproven_address, address, true};
 }
 
+/* A loss has been found, which what was only taken to have landed may be part of, whatever an earlier look
+ * saw. */
+static void note_new_epoch(struct source *source)
+{
+    if (!source->second_look.is_due)
+        source->second_look = (struct second_look){0};
+    ask_for_second_look(source, source->covered_address);
+}
+
 bool source_set_checkpoint(struct source *source, const struct position *checkpoint)
 {
     bool fell = position_compare(checkpoint, &source->checkpoint) < 0 || source->history.was_undone;
-    /* Another instance has found a loss, which what was only taken to have landed may be part of. */
-    if (source->has_checkpoint && checkpoint->epoch > source->checkpoint.epoch) {
-        if (!source->second_look.is_due)
-            source->second_look = (struct second_look){0};
+    if (source->has_checkpoint && checkpoint->epoch > source->checkpoint.epoch)
+        note_new_epoch(source);
+    else if (source->stop_reason) /* the source may not be the log that the checkpoint is in */
         ask_for_second_look(source, source->covered_address);
-    }
     source->checkpoint = *checkpoint;
     source->has_checkpoint = true;
     source->history.was_undone = false;
@@ -161,8 +168,9 @@ static void note_detached(struct source *source, const struct wal_record *record
 void source_pass_record(struct source *source, const struct wal_record *record, enum follow_verdict verdict,
                         const struct branch *branch, uint64_t address)
 {
-    if (verdict == FOLLOW_NEXT &&
-        record->after.epoch > record->before.epoch) /* this one has found the loss */
+    if (verdict == FOLLOW_NEXT && record->after.epoch > record->before.epoch)
+        note_new_epoch(source);
+    else if (record->message_count == 0 && record->is_contested)
         ask_for_second_look(source, source->covered_address);
     if (verdict == FOLLOW_NEXT || !position_agrees(&source->branch.tail, &record->before))
         source->unproven_address =
@@ -192,7 +200,7 @@ bool source_pass_if_landed(struct source *source, const struct wal_record *recor
 {
     struct branch branch = fate_enter(&source->branch, record);
     bool is_suspect = branch.fate == FATE_LATE || branch.fate == FATE_DOUBTED || branch.is_renewed ||
-                      branch.is_apart || branch.epoch != record->before.epoch;
+                      branch.is_apart || record->is_contested || branch.epoch != record->before.epoch;
     const struct position *after = &record->after, *checkpoint = &source->checkpoint;
     bool ends_in_other_message =
         record->message_count > 0 && after->epoch == checkpoint->epoch && checkpoint->fingerprint != 0 &&

@@ -36,7 +36,7 @@ struct listing {
 struct lookahead {
     uint64_t target; /* a fingerprint */
     uint64_t from_address, until_address;
-    bool is_past_record;
+    enum look_depth depth;
     enum wal_lead lead;
 };
 

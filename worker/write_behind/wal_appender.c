@@ -75,6 +75,8 @@ static void append(struct wal_appender *appender, struct wal_record *record)
     record->source = source->name;
     record->before = appender->head;
     MONITOR_HOLD(&appender->shared->monitor);
+    record->is_contested =
+        record->message_count > 0 ? source->listing.until_address == UINT64_MAX : appender->has_lost_head;
     source_note_record(source, record, wal_append(appender->shared->wal, record),
                        (uint64_t)appender->shared->settings->wal_max_size);
     /* The flusher, which knows better, may be stuck in a call to MySQL. */

@@ -8,6 +8,7 @@ struct wal_appender {
     struct write_state *shared;
     struct source *source;
     struct position head; /* after the last message, as of the last wal_appender_submit */
+    bool has_lost_head;   /* the source was found to lack the message before it */
 
     GByteArray *body; /* of the record being gathered, or NULL */
     uint32_t message_count;

@@ -15,6 +15,7 @@ static struct disk {
     GPtrArray *records;
     unsigned expired; /* the count of those that are gone */
     struct wal *user;
+    bool was_written[MOST_MESSAGES];
 } disks[INSTANCES];
 
 struct wal {
@@ -26,13 +27,13 @@ struct wal {
     struct alarm sync;
 };
 
-static bool was_written[MOST_MESSAGES];
+static bool was_contested[MOST_MESSAGES];
 static bool do_records_expire;
 
 void disks_begin(bool expires)
 {
     do_records_expire = expires;
-    memset(was_written, 0, sizeof was_written);
+    memset(was_contested, 0, sizeof was_contested);
     for (size_t i = 0; i < INSTANCES; i++)
         disks[i] = (struct disk){.records = g_ptr_array_new()};
 }
@@ -43,9 +44,14 @@ void disks_end(void)
         g_ptr_array_unref(disks[i].records);
 }
 
-bool disks_had_message(int number)
+bool disk_had_message(int instance, int number)
 {
-    return was_written[number];
+    return disks[instance].was_written[number];
+}
+
+bool disks_had_contested(int number)
+{
+    return was_contested[number];
 }
 
 struct write_state *disk_user(int instance)
@@ -62,8 +68,11 @@ static void write_waiting(struct wal *wal)
         g_ptr_array_add(wal->disk->records, kept);
         wal->written = kept->end;
         struct source_message message;
-        for (size_t offset = 0; wal_format_next_message(&kept->record, &offset, &message);)
-            was_written[write_record_number(&(struct write_record){.message.data = message.bytes})] = true;
+        for (size_t offset = 0; wal_format_next_message(&kept->record, &offset, &message);) {
+            int number = write_record_number(&(struct write_record){.message.data = message.bytes});
+            wal->disk->was_written[number] = true;
+            was_contested[number] |= kept->record.is_contested;
+        }
     }
 }
 

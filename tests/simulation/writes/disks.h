@@ -8,8 +8,10 @@
 void disks_begin(bool expires);
 void disks_end(void);
 
-/* Whether any WAL has ever had the message on disk. */
-bool disks_had_message(int number);
+/* Whether the instance's WAL has ever had the message on disk. */
+bool disk_had_message(int instance, int number);
+/* Whether any has had it in a contested record. */
+bool disks_had_contested(int number);
 
 /* Of the instance that has this WAL open, or NULL. */
 struct write_state *disk_user(int instance);

@@ -196,8 +196,9 @@ static bool fetch_lists(void *context, struct source *source, uint64_t low, uint
 }
 
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
-                                bool past_record)
+                                enum look_depth depth)
 {
+    bool past_record = depth != LOOK_IN_RECORD;
     const struct world *world = context;
     const struct instance *instance = world->instances;
     while (instance->source != entry->source)

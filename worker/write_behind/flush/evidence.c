@@ -33,8 +33,11 @@ static struct position follow_wal(struct wal *wal, const struct plan_entry *entr
     for (const struct wal_record *record; found->lead == LEAD_ENDS && (record = wal_cursor_next(&cursor));) {
         if (strcmp(record->source, entry->source->name) != 0)
             continue;
-        if (!fate_carries_on(record, &tail, span))
+        if (!fate_carries_on(record, &tail, span)) {
+            if (found->depth == LOOK_AT_SOURCE && fate_skips_to_checkpoint(record, &tail))
+                found->lead = LEAD_REACHES;
             break;
+        }
         if (record->before.major <= span->to.major && position_last_major(&span->to) <= record->after.major &&
             wal_cursor_load_body(&cursor))
             found->lead = fate_find_message(record, &span->to);
@@ -64,29 +67,30 @@ static bool follow_partition(const struct evidence_search *search, const char *s
     kafka_scan_free(scan);
     *lead = has_from && has_to ? LEAD_REACHES : LEAD_ENDS;
     return is_answered ||
-           error_prefix(search->error, "only Kafka can show whether release 0.1.0 applied the next writes");
+           error_prefix(search->error,
+                        "only Kafka can show whether another instance applied the next writes");
 }
 
 static enum wal_lead look_ahead(void *context, const struct plan_entry *entry, const struct span *span,
-                                bool past_record)
+                                enum look_depth depth)
 {
     const struct evidence_search *search = context;
     struct lookahead *last = entry->source->lookaheads;
     if (span->to.fingerprint == 0 || search->plan->undecided) /* an operator's checkpoint names no message */
         return LEAD_ENDS;
     for (const struct lookahead *known = last; known < last + 2; known++) {
-        if (known->target == span->to.fingerprint && known->is_past_record == past_record &&
+        if (known->target == span->to.fingerprint && known->depth == depth &&
             known->from_address <= entry->start && entry->end <= known->until_address)
             return known->lead;
     }
     last[1] = *last;
-    *last = (struct lookahead){span->to.fingerprint, entry->start, entry->end, past_record,
+    *last = (struct lookahead){span->to.fingerprint, entry->start, entry->end, depth,
                                fate_find_message(&entry->record, &span->to)};
-    if (!past_record)
+    if (depth == LOOK_IN_RECORD)
         return last->lead;
     const struct position tail = follow_wal(search->shared->wal, entry, span, last);
-    if (last->lead != LEAD_ENDS || span->kind != SPAN_UNRECORDED || entry->source->kind != SOURCE_KAFKA ||
-        !search->shared->kafka)
+    if (last->lead != LEAD_ENDS || (span->kind != SPAN_UNRECORDED && depth != LOOK_AT_SOURCE) ||
+        entry->source->kind != SOURCE_KAFKA || !search->shared->kafka)
         return last->lead;
     /* A replay is the last word, and has to work without Kafka. */
     if (!follow_partition(search, entry->source->name, &tail, &span->to, &last->lead) &&

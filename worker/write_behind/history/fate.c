@@ -257,7 +257,8 @@ static enum fate judge_unlisted(const struct inquiry *inquiry, const struct span
 {
     bool is_trusted = move->kind == SPAN_UNRECORDED && place->epoch == move->to.epoch &&
                       (inquiry->predates_history || !move->from.known);
-    enum wal_lead lead = inquiry->look_ahead(inquiry->context, move, !is_trusted);
+    enum wal_lead lead =
+        inquiry->look_ahead(inquiry->context, move, is_trusted ? LOOK_IN_RECORD : LOOK_IN_WAL);
     return lead == LEAD_REACHES || (lead == LEAD_ENDS && is_trusted) ? FATE_APPLIED : FATE_DOUBTED;
 }
 
@@ -273,20 +274,23 @@ static enum fate judge_by_descent(const struct inquiry *inquiry, const struct po
             target = &move->from;
     }
     const struct span here = {.from = *target, .to = *target};
-    return inquiry->look_ahead(inquiry->context, &here, true) == LEAD_REACHES ? FATE_APPLIED : FATE_DOUBTED;
+    return inquiry->look_ahead(inquiry->context, &here, LOOK_IN_WAL) == LEAD_REACHES ? FATE_APPLIED
+                                                                                     : FATE_DOUBTED;
 }
 
 /* Only the next reader lists the place where two logs part, and the last one may have flushed past it first.
  * So a message between two moves has landed only if its WAL doesn't part from the checkpoint before the
  * second. Had the checkpoint gone on from a place that names no message, it would have listed the next, so
  * there the WAL must reach the second move. So it must where that move is a new epoch that takes this place
- * again. */
-static enum fate judge_between_moves(const struct inquiry *inquiry, const struct branch *branch,
-                                     const struct position *place)
+ * again.
+ *
+ * A contested message would be listed if its own instance had applied it. It may be of a new log, at a place
+ * that another instance passed in the old one. A running worker learns that from the source. */
+static enum fate judge_between_moves(const struct inquiry *inquiry, const struct position *place,
+                                     bool needs_proof)
 {
     const struct position *end = inquiry->checkpoint;
     const GArray *moves = inquiry->history->moves;
-    bool needs_proof = branch->is_renewed;
     for (size_t i = moves->len; i-- > 0 && position_compare(place, &span_at(moves, i)->from) <= 0;) {
         const struct span *move = span_at(moves, i);
         end = &move->from;
@@ -296,8 +300,13 @@ static enum fate judge_between_moves(const struct inquiry *inquiry, const struct
     const struct span here = {.from = *end, .to = *end};
     if (place->epoch == end->epoch && place->major > position_last_major(end)) /* those offsets held none */
         return FATE_DOUBTED;
-    enum wal_lead lead = inquiry->look_ahead(inquiry->context, &here, inquiry->is_second_look || needs_proof);
-    return lead == LEAD_REACHES || (lead == LEAD_ENDS && !needs_proof) ? FATE_APPLIED : FATE_DOUBTED;
+    bool needs_source = inquiry->is_contested && (inquiry->is_final || inquiry->is_second_look);
+    enum look_depth depth = needs_source && !needs_proof             ? LOOK_AT_SOURCE
+                            : needs_proof || inquiry->is_second_look ? LOOK_IN_WAL
+                                                                     : LOOK_IN_RECORD;
+    enum wal_lead lead = inquiry->look_ahead(inquiry->context, &here, depth);
+    bool is_trusted = lead == LEAD_ENDS && !needs_proof && !needs_source;
+    return lead == LEAD_REACHES || is_trusted ? FATE_APPLIED : FATE_DOUBTED;
 }
 
 /* For a message that is in no list, and that nothing ties to the checkpoint's path. */
@@ -324,7 +333,8 @@ static enum fate judge_by_place(const struct inquiry *inquiry, const struct bran
         return inquiry->is_final && position_compare(&branch->tail, checkpoint) < 0 ? FATE_DOUBTED
                                                                                     : FATE_OPEN;
     if (!move)
-        return is_forgotten ? judge_by_descent(inquiry, place) : judge_between_moves(inquiry, branch, place);
+        return is_forgotten ? judge_by_descent(inquiry, place)
+                            : judge_between_moves(inquiry, place, branch->is_renewed);
     if (move->kind == SPAN_SKIPPED)
         return FATE_SKIPPED;
     if (move->kind == SPAN_APPLIED || move->kind == SPAN_UNRECORDED)
@@ -357,6 +367,15 @@ static enum fate confirm_late(const struct inquiry *inquiry, const struct branch
     return may_have_landed ? FATE_DOUBTED : FATE_LATE;
 }
 
+/* The doubt may be another WAL's, which had less to show than this one. */
+static enum fate judge_after_doubt(const struct inquiry *inquiry, const struct branch *branch,
+                                   const struct position *place)
+{
+    bool is_plain = !branch->is_apart && branch->epoch == inquiry->checkpoint->epoch &&
+                    position_compare(place, inquiry->checkpoint) <= 0 && !find_move(inquiry, place, false);
+    return is_plain ? judge_between_moves(inquiry, place, true) : FATE_DOUBTED;
+}
+
 static enum fate judge_unlisted_message(const struct inquiry *inquiry, const struct branch *branch,
                                         const struct position *after)
 {
@@ -366,7 +385,7 @@ static enum fate judge_unlisted_message(const struct inquiry *inquiry, const str
     if (previous == FATE_OPEN && !branch->is_renewed)
         previous = branch->fate;
     if (previous == FATE_DOUBTED)
-        return FATE_DOUBTED;
+        return judge_after_doubt(inquiry, branch, &place);
     if (previous == FATE_LATE || has_known_sequel(inquiry, branch) || leaves_skip(inquiry, branch, &place))
         return confirm_late(inquiry, branch, place);
     bool is_in_later_epoch = place.epoch < branch->epoch;
@@ -416,6 +435,13 @@ bool fate_carries_on(const struct wal_record *record, const struct position *tai
 {
     return position_agrees(&record->before, tail) &&
            (record->after.epoch == tail->epoch || !span->from.known);
+}
+
+bool fate_skips_to_checkpoint(const struct wal_record *record, const struct position *tail)
+{
+    bool has_found_it = record->message_count > 0 || !record->is_contested;
+    return has_found_it && record->before.fingerprint != 0 && record->after.epoch == record->before.epoch &&
+           position_compare_numbers(&record->before, tail) > 0;
 }
 
 enum wal_lead fate_find_message(const struct wal_record *record, const struct position *place)

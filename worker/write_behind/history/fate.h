@@ -9,6 +9,13 @@
 /* Whether the WAL, read on without a break from the record in hand, comes to a certain message. */
 enum wal_lead { LEAD_ENDS, LEAD_REACHES, LEAD_CONTRADICTS };
 
+/* Where to look for that message. */
+enum look_depth {
+    LOOK_IN_RECORD,
+    LOOK_IN_WAL,    /* also in the records that carry on from the one in hand */
+    LOOK_AT_SOURCE, /* and where they end, it is enough that their source had a later checkpoint's message */
+};
+
 /* How far a WAL's records of one source have been followed. */
 struct branch {
     struct position tail;
@@ -27,12 +34,13 @@ struct inquiry {
     const struct history *history;
     const struct position *checkpoint;
     bool predates_history; /* the record in hand does */
+    bool is_contested;     /* it is */
     bool is_final;         /* the source will not be read again, so there is nothing to wait for */
     bool is_second_look;   /* a later record has turned out to part from the checkpoint's path */
     GPtrArray *lists;      /* those near the record in hand */
-    /* Looks for the span's last message in the record in hand, and if asked, in those that carry on from it.
-     * Where they end inside an unrecorded span of a partition, the partition itself carries on from them. */
-    enum wal_lead (*look_ahead)(void *context, const struct span *span, bool past_record);
+    /* Looks for the span's last message. Where the records end inside an unrecorded span of a partition, the
+     * partition itself carries on from them. */
+    enum wal_lead (*look_ahead)(void *context, const struct span *span, enum look_depth depth);
     void *context;
 };
 
@@ -65,6 +73,10 @@ bool fate_is_repeat(const struct inquiry *inquiry, const struct position *after)
 
 /* Whether a search for the span's last message goes on into this record, after one that ended at `tail`. */
 bool fate_carries_on(const struct wal_record *record, const struct position *tail, const struct span *span);
+
+/* Whether this record, which doesn't carry on from `tail`, shows that the reader went on to a later
+ * checkpoint, and found that one's message in the source. */
+bool fate_skips_to_checkpoint(const struct wal_record *record, const struct position *tail);
 
 /* Whether the record has the message before `place`, or another one in its stead. */
 enum wal_lead fate_find_message(const struct wal_record *record, const struct position *place);

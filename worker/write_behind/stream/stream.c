@@ -226,7 +226,9 @@ static int64_t read_on(struct stream *stream, int64_t now_ms)
     size_t asked = stream->page_entries + repeated;
     if (!stream_read(&stream->access, &appender->head, repeated, asked, &stream->page))
         return STEP_FAILED;
-    if (repeated && (page->count == 0 || !wal_appender_is_last_message(appender, &page->entries[0])))
+    appender->has_lost_head =
+        repeated && (page->count == 0 || !wal_appender_is_last_message(appender, &page->entries[0]));
+    if (appender->has_lost_head)
         return recover(stream, now_ms);
 
     wal_appender_report_reading(appender);

@@ -30,7 +30,7 @@ enum {
 };
 
 /* In the first word of the position after a record, which release 0.1.0 only compares with zero. */
-enum { WRITER_KEEPS_HISTORY = 2 };
+enum { WRITER_KEEPS_HISTORY = 2, CONTESTED = 4 };
 
 enum { MESSAGE_MAJOR = 0, MESSAGE_MINOR = 8, MESSAGE_TIMESTAMP = 16, MESSAGE_LENGTH = 24 };
 
@@ -125,7 +125,8 @@ void wal_format_add_record(GByteArray *out, const struct wal_record *record)
     put_position(header + RECORD_BEFORE, &record->before);
     put_position(header + RECORD_AFTER, &record->after);
     if (record->after.known)
-        header[RECORD_AFTER + POSITION_KNOWN] |= WRITER_KEEPS_HISTORY;
+        header[RECORD_AFTER + POSITION_KNOWN] |=
+            WRITER_KEEPS_HISTORY | (record->is_contested ? CONTESTED : 0);
     g_byte_array_append(out, header, sizeof header);
     g_byte_array_append(out, (const uint8_t *)record->source, name_size);
     g_byte_array_append(out, record->body, record->body_size);
@@ -170,6 +171,7 @@ enum wal_header_state wal_format_read_header(const uint8_t *bytes, size_t availa
     name[name_size] = '\0';
     *record = (struct wal_record){
         .source = name,
+        .is_contested = bytes[RECORD_AFTER + POSITION_KNOWN] & CONTESTED,
         .predates_history = !(bytes[RECORD_AFTER + POSITION_KNOWN] & WRITER_KEEPS_HISTORY),
         .before = get_position(bytes + RECORD_BEFORE),
         .after = get_position(bytes + RECORD_AFTER),

@@ -25,6 +25,9 @@ struct wal_record {
     uint32_t body_size;
     uint64_t body_checksum;
     const uint8_t *body;
+    /* It was read soon after a start or an outage, so another reader may have been further on. With no
+     * messages: the source lacked the one before it. */
+    bool is_contested;
     bool predates_history; /* when read: it was written by a release that keeps none */
 };
 

@@ -6,11 +6,11 @@
 
 #include "worker/write_behind/history/fate.h"
 
-static enum wal_lead find_nothing(void *context, const struct span *span, bool past_record)
+static enum wal_lead find_nothing(void *context, const struct span *span, enum look_depth depth)
 {
     (void)context;
     (void)span;
-    (void)past_record;
+    (void)depth;
     return LEAD_ENDS;
 }
 
