@@ -213,7 +213,10 @@ def test_a_rollback_to_before_the_marker_moved_is_redone_whole(shop, start, star
     node.restart()
 
     wait_until(lambda: not set(late) & set(node.client.keys("product:*")), "the deletes to be redone", 20)
-    assert set(node.client.keys("product:*")) == set(early)
+    if reshard == "loses":
+        assert set(node.client.keys("product:*")) == set(early)
+    else:  # the marker may have come with the slot, so the node is swept
+        wait_until(lambda: not node.client.keys("product:*"), "the sweep")
 
 
 @pytest.mark.soak

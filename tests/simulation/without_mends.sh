@@ -41,7 +41,7 @@ without "Checking the message before the start of an epoch" write_behind worker/
 without "Doubting what was read below the checkpoint" write_behind worker/write_behind/history/fate.c \
     's/bool needs_source = /&false \&\& /'
 without "Noticing a marker that has migrated" invalidation worker/engine/marker/marker.c \
-    's/bool may_have_migrated = /&false \&\& /'
+    's/? arrival_check_script/? ""/'
 without "Reading the marker after a lost connection" invalidation worker/engine/marker/keeper.c \
     's/marker_doubt(link->data);/;/'
 without "Waiting until MySQL shows the change" invalidation worker/engine/second_delete.c \

@@ -99,8 +99,7 @@ static void exchange_marks(struct marker *marker, const char *key, const char *s
                            redis_handler *answered)
 {
     const GPtrArray *asked = marker->protocol.asked;
-    bool may_have_migrated = marker->protocol.is_cluster && key == marker->key;
-    const char *check = server_id ? shard_check_script() : may_have_migrated ? arrival_check_script : "";
+    const char *check = server_id ? shard_check_script() : marker->protocol.is_cluster ? arrival_check_script : "";
     g_autofree char *script = g_strconcat(check, watermark_script(), NULL);
     g_autoptr(GArray) words = g_array_new(false, false, sizeof(struct text));
     g_array_append_vals(words, (struct text[]){TEXT("EVAL"), text_from(script), TEXT("1"), text_from(key)},
