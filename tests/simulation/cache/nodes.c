@@ -450,6 +450,7 @@ static redisReply *run_script(const struct call *call)
     add_text(call, data_set, arena_copy(call->arena, text_from(id)).data);
     data_set->element[data_set->elements++] =
         make_integer(call, memcmp(call->data->versions, empty.versions, sizeof empty.versions) == 0);
+    data_set->element[data_set->elements++] = make_integer(call, call->data->run_id != 0);
     return data_set;
 }
 

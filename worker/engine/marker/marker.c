@@ -99,7 +99,9 @@ static void exchange_marks(struct marker *marker, const char *key, const char *s
                            redis_handler *answered)
 {
     const GPtrArray *asked = marker->protocol.asked;
-    const char *check = server_id ? shard_check_script() : marker->protocol.is_cluster ? arrival_check_script : "";
+    const char *check = server_id                     ? shard_check_script()
+                        : marker->protocol.is_cluster ? arrival_check_script
+                                                      : "";
     g_autofree char *script = g_strconcat(check, watermark_script(), NULL);
     g_autoptr(GArray) words = g_array_new(false, false, sizeof(struct text));
     g_array_append_vals(words, (struct text[]){TEXT("EVAL"), text_from(script), TEXT("1"), text_from(key)},
@@ -210,7 +212,8 @@ static void on_data_set(void *context, redisReply *reply)
     struct marker *marker = context;
     if (!end_request(marker, reply))
         return;
-    bool is_known = redis_reply_is_array(reply, 2);
+    bool is_known = redis_reply_is_array(reply, 3);
+    marker->protocol.was_promoted = is_known && reply->element[2]->integer == 1;
     struct text name = is_known ? redis_reply_text(reply->element[0]) : TEXT("");
     marker_protocol_on_data_set(&marker->protocol, name.size > 0 ? XXH32(name.data, name.size, 0) : 0,
                                 is_known && reply->element[1]->integer == 1);

@@ -16,7 +16,11 @@ static void set_state(struct marker_protocol *protocol, struct marker_entry *ent
     protocol->redoing_count += (size_t)(state == ENTRY_REDOING) - (entry->state == ENTRY_REDOING);
     entry->tracker->untrusted_marks += (state != ENTRY_TRUSTED) - (entry->state != ENTRY_TRUSTED);
     entry->state = state;
-    entry->is_taken_over &= state != ENTRY_TRUSTED;
+    if (state != ENTRY_TRUSTED)
+        return;
+    entry->is_taken_over = false;
+    entry->was_trusted = true;
+    entry->trusted_data_set = protocol->data_set;
 }
 
 static void doubt(struct marker_protocol *protocol, struct marker_entry *entry, struct clock_time now)
@@ -68,11 +72,14 @@ static const char *suspect_old_keys(const struct marker_protocol *protocol, cons
 {
     const struct progress_log *log = &entry->tracker->log;
     const struct marked_data present = marked_data_of(protocol);
-    if (protocol->is_cluster && entry->is_taken_over && !progress_log_has_marker(log, present.marker))
+    bool is_new_shard =
+        protocol->is_cluster && log->marked_count > 0 && !progress_log_has_marker(log, present.marker);
+    if (is_new_shard && entry->is_taken_over)
         return "slots have moved while no worker read it, perhaps from a node that had gone back in time";
     bool is_other_data =
         progress_log_was_marked_elsewhere(log, present) ||
-        (entry->is_noted && (!protocol->knows_data_set || entry->noted.data_set != present.data_set));
+        (entry->was_trusted ? !protocol->knows_data_set || entry->trusted_data_set != present.data_set
+                            : is_new_shard && protocol->was_promoted);
     return is_unmarked && is_other_data && !protocol->was_empty
                ? "Redis holds an old copy that has no marker of its own"
                : NULL;

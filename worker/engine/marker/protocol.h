@@ -32,7 +32,9 @@ struct marker_entry {
     int64_t doubted_at_ms;    /* by the wall clock */
     struct marked_data noted; /* in the tracker's log, once `is_noted` */
     bool is_noted;
-    bool is_taken_over; /* from an earlier owner, and not yet trusted */
+    bool was_trusted;
+    uint32_t trusted_data_set; /* the node's, when it last became so */
+    bool is_taken_over;        /* from an earlier owner, and not yet trusted */
 
     struct marker *marker; /* these two are marker.c's */
     struct redo_job *job;
@@ -66,6 +68,7 @@ struct marker_protocol {
     struct marker_entry *last_written; /* checked on every tick: if it has survived, so has all before it */
     uint32_t data_set;                 /* see struct marked_data */
     bool knows_data_set, was_empty;
+    bool was_promoted;          /* from a replica; set with the data set */
     struct slot_set owed_slots; /* all that it has served since its marks were last all trusted */
     struct slot_set redo_slots;
     int64_t redone;
