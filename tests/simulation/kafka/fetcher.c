@@ -206,6 +206,12 @@ int64_t rd_kafka_message_timestamp(const rd_kafka_message_t *rkmessage, rd_kafka
     return ((const struct item *)rkmessage)->timestamp_ms;
 }
 
+rd_kafka_resp_err_t rd_kafka_message_headers(const rd_kafka_message_t *rkmessage, rd_kafka_headers_t **hdrsp)
+{
+    (void)rkmessage, (void)hdrsp;
+    return RD_KAFKA_RESP_ERR__NOENT;
+}
+
 int32_t rd_kafka_message_broker_id(const rd_kafka_message_t *rkmessage)
 {
     (void)rkmessage;
