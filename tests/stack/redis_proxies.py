@@ -43,7 +43,7 @@ class Twemproxy(Server):
 
 _CALL = re.compile(r"redis\.p?call\b(.{0,80})", re.DOTALL)
 _LITERAL_CALL = re.compile(
-    r"""\(\s*(?: '(?:TIME|INFO)'
+    r"""\(\s*(?: '(?:TIME|INFO|CLUSTER)'
                | (?: '(?:OBJECT|MEMORY)',\s*'\w+' | '\w+' ) ,\s*KEYS\[\d+\] )""",
     re.VERBOSE,
 )
