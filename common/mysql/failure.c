@@ -36,6 +36,13 @@ bool mysql_failure_is_of_argument(unsigned code, bool is_mariadb)
            (code >= 3903 && code <= 3908);   /* functional and multi-valued indexes */
 }
 
+bool mysql_failure_is_of_literal(unsigned code)
+{
+    return code == 1267 || code == 1270 || code == 1271 || /* mixed collations */
+           code == 1525 ||                                 /* a wrong date */
+           code == 3854 || code == 3988;                   /* text that can't be converted */
+}
+
 /* Numbers, because each library's headers lack the other server's names. */
 enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate)
 {

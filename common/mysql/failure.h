@@ -21,6 +21,9 @@ bool mysql_failure_is_of_server(unsigned code);
 /* Whether a function or an index refused a value. That may be a row's, or a constant of the table's own. */
 bool mysql_failure_is_of_argument(unsigned code, bool is_mariadb);
 
+/* Whether a column can't be compared with a literal, such as an emoji for latin1, or the 99th of a month. */
+bool mysql_failure_is_of_literal(unsigned code);
+
 /* Whether trying again can help, with nothing changed by anyone. */
 static inline bool mysql_failure_is_passing(enum mysql_failure failure)
 {

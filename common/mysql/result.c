@@ -26,12 +26,33 @@ static enum mysql_value_kind kind_of(const MYSQL_FIELD *field)
     return field->charsetnr == BINARY_CHARACTER_SET ? MYSQL_VALUE_BYTES : MYSQL_VALUE_TEXT;
 }
 
+static enum column_kind type_of(const MYSQL_FIELD *field)
+{
+    switch (field->type) {
+    case MYSQL_TYPE_TINY:
+    case MYSQL_TYPE_SHORT:
+    case MYSQL_TYPE_INT24:
+    case MYSQL_TYPE_LONG:
+    case MYSQL_TYPE_LONGLONG:
+        return COLUMN_INTEGER;
+    case MYSQL_TYPE_BIT:
+        return COLUMN_BIT;
+    case MYSQL_TYPE_TIMESTAMP:
+        return COLUMN_TIMESTAMP;
+    default:
+        return COLUMN_UNKNOWN;
+    }
+}
+
 static struct mysql_result copy_rows(MYSQL_RES *rows, struct arena *arena)
 {
     struct mysql_result result = {.row_count = mysql_num_rows(rows), .column_count = mysql_num_fields(rows)};
     result.kinds = ARENA_NEW(arena, enum mysql_value_kind, result.column_count);
-    for (unsigned i = 0; i < result.column_count; i++)
+    result.types = ARENA_NEW(arena, enum column_kind, result.column_count);
+    for (unsigned i = 0; i < result.column_count; i++) {
         result.kinds[i] = kind_of(mysql_fetch_field_direct(rows, i));
+        result.types[i] = type_of(mysql_fetch_field_direct(rows, i));
+    }
     struct text *cell = result.cells = ARENA_NEW(arena, struct text, result.row_count * result.column_count);
     for (MYSQL_ROW row; (row = mysql_fetch_row(rows));) {
         const unsigned long *sizes = mysql_fetch_lengths(rows);

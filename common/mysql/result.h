@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "common/arena.h"
+#include "common/sql/type.h"
 
 enum mysql_value_kind {
     MYSQL_VALUE_NUMBER,
@@ -17,6 +18,7 @@ enum mysql_value_kind {
 struct mysql_result {
     size_t row_count, column_count;
     enum mysql_value_kind *kinds; /* of each column */
+    enum column_kind *types;      /* the same for INTEGER, BIT and TIMESTAMP; the others are unknown */
 
     struct text *cells; /* row after row; each ends with a NUL, and `data` is NULL for NULL */
     uint64_t affected;  /* for an UPDATE, the rows that matched, changed or not */

@@ -1,6 +1,7 @@
 #include "worker/config/invalidate_settings.h"
 
 #include "common/sql/name.h"
+#include "worker/rules/rule.h"
 
 static const struct setting feed_watch_settings[] = {
     {SETTING("timeout", SETTING_DURATION, struct feed_watch_settings, timeout_ms), .fallback = "30s",
@@ -116,6 +117,10 @@ static const struct setting settings[] = {
      .help = "Memory for the names of the keys under the rules' `prefixes` and `allowed_prefixes`, at about "
              "130 bytes "
              "a key and its length. A prefix whose keys don't fit is swept. 0 turns the index off."},
+    {FIELD("lookup_rows_per_second", SETTING_INTEGER, lookup_rows_per_second), .fallback = "50000",
+     .help =
+         "How many rows each rule's lookup reads a second when one value has so many that they are read in "
+         "pages. 0 means no cap."},
     {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
      .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 50 bytes a "
              "key in a backlog. When it is full, reading stops."},
@@ -198,6 +203,16 @@ bool invalidate_reads_kafka(const struct configuration *configuration)
     return invalidate_settings_of(configuration) && invalidate_settings_of(configuration)->topics.count > 0;
 }
 
+bool invalidate_validate_lookups(const struct configuration *configuration, struct error *error)
+{
+    const struct rule_settings *rules = rule_settings_of(configuration);
+    for (size_t i = 0; i < rules->rules.count; i++) {
+        if (rules_at(rules, i)->lookup_text)
+            return configuration_require(configuration->mysql, "mysql", "a rule's `lookup`", error);
+    }
+    return true;
+}
+
 bool invalidate_validate(const struct configuration *configuration, struct error *error)
 {
     const struct invalidate_settings *invalidate = invalidate_settings_of(configuration);
@@ -208,5 +223,6 @@ bool invalidate_validate(const struct configuration *configuration, struct error
            configuration_require(configuration->redis, "redis", "invalidate", error) &&
            (invalidate->replicas.count == 0 ||
             configuration_require(configuration->mysql, "mysql", "invalidate.replicas", error)) &&
+           invalidate_validate_lookups(configuration, error) &&
            rules_validate_for_service(&invalidate->rules, invalidate->binlog, error);
 }

@@ -24,6 +24,7 @@ struct invalidate_settings {
     int64_t sweep_keys_per_second;
     int64_t paced_sweep_deletes_per_second;
     int64_t prefix_index_bytes;
+    int64_t lookup_rows_per_second;
     int64_t buffer_bytes;
     int64_t redo_window_ms;
     struct string_list replicas;
@@ -60,4 +61,6 @@ bool invalidate_reads_kafka(const struct configuration *configuration);
 /* `name` is "database.table", or a topic of heartbeats. */
 bool feed_watch_ignores(const struct feed_watch_settings *settings, const char *name);
 
+/* Fails if a rule has a lookup and there is no MySQL to ask. The next one includes this. */
+MUST_CHECK bool invalidate_validate_lookups(const struct configuration *configuration, struct error *error);
 MUST_CHECK bool invalidate_validate(const struct configuration *configuration, struct error *error);

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/metrics.h"
 #include "common/timer.h"
+#include "worker/engine/lookups/runner.h"
 #include "worker/engine/pending/batcher.h"
 #include "worker/engine/template_watch.h"
 #include "worker/engine/visibility/watch.h"
@@ -57,7 +58,9 @@ struct dispatcher {
     struct template_watch *templates;
     struct background_job *retiring;
     struct batcher *batcher;
-    struct batcher *paced; /* for one message at a time */
+    struct batcher *lookups;
+    struct op_queue sealed; /* lookups that go out at the next flush */
+    struct batcher *paced;  /* for one message at a time */
     struct pending_range *paced_range;
     struct arena keys;
     GArray *effects;
@@ -72,11 +75,21 @@ struct dispatcher {
     struct arrivals *arrivals;
 };
 
+/* They have small batches of their own, so that one that is stuck keeps little in memory. */
+static void seal_lookups(struct dispatcher *dispatcher)
+{
+    struct op_batch *batch = batcher_seal(dispatcher->lookups, &dispatcher->sealed);
+    if (batch)
+        lookup_runner_bind(batch, dispatcher->rulebook.configuration);
+}
+
 void dispatcher_flush(struct dispatcher *dispatcher)
 {
+    seal_lookups(dispatcher);
     struct op_queue ops = {0};
     if (batcher_seal(dispatcher->batcher, &ops))
         template_watch_end_batch(dispatcher->templates);
+    op_queue_move(&ops, &dispatcher->sealed);
     dispatcher->options.submit(dispatcher->options.context, &ops);
     arena_reset(&dispatcher->keys);
 }
@@ -91,6 +104,13 @@ static void add_effect(struct dispatcher *dispatcher, const struct message *mess
     model.changed_at_ms = changed_at_ms;
     if (filter && !filter->wants(filter->context, message->offset, model.slot))
         return;
+    if (effect->kind == EFFECT_LOOKUP) {
+        batcher_add(dispatcher->lookups, &model,
+                    (struct op_target){effect->key, message->range, message->offset});
+        if (batcher_count(dispatcher->lookups) == OP_MOST_TARGETS)
+            seal_lookups(dispatcher);
+        return;
+    }
     if (effect->is_paced && !dispatcher->paced_range)
         dispatcher->paced_range = pending_range_copy_as_paced(message->range);
     batcher_add(effect->is_paced ? dispatcher->paced : dispatcher->batcher, &model,
@@ -162,7 +182,7 @@ static enum dispatch_result process(struct dispatcher *dispatcher, struct messag
         make_dead_letter(dispatcher, message, error.message);
     message->has_letter |= result == DECODE_FAULTY;
     message->pass.lacks_types |= result == DECODE_WAIT;
-    if (batcher_count(dispatcher->batcher) >= MOST_TARGETS_PER_BATCH ||
+    if (batcher_count(dispatcher->batcher) + dispatcher->sealed.targets >= MOST_TARGETS_PER_BATCH ||
         dispatcher->keys.reserved >= MOST_KEY_BYTES_PER_BATCH)
         dispatcher_flush(dispatcher);
     return end_piece(dispatcher, message);
@@ -367,6 +387,7 @@ static void note_retired(void *context)
 /* The old decoder is closed off the loop, since it may be waiting for MySQL. */
 void dispatcher_reload(struct dispatcher *dispatcher, const struct configuration *configuration)
 {
+    dispatcher_flush(dispatcher);
     background_join(dispatcher->retiring);
     dispatcher->retired = dispatcher->rulebook;
     dispatcher->retiring = background_start(dispatcher->base, close_retired, note_retired, dispatcher);
@@ -385,6 +406,7 @@ struct dispatcher *dispatcher_new(struct event_base *base, const struct configur
                                       .options = *options,
                                       .templates = template_watch_new(base, options->tallies),
                                       .batcher = batcher_new(options->budget, options->most_targets_per_op),
+                                      .lookups = batcher_new(options->budget, OP_MOST_TARGETS),
                                       .paced = batcher_new(options->budget, 1),
                                       .effects = g_array_new(FALSE, FALSE, sizeof(struct effect)),
                                       .types_arrived = timer_new(base, on_types_arrived, dispatcher),
@@ -405,6 +427,7 @@ void dispatcher_free(struct dispatcher *dispatcher)
     for (struct parked_message *parked; (parked = g_queue_pop_head(&dispatcher->waiting));)
         discard_parked(dispatcher, parked);
     batcher_free(dispatcher->batcher);
+    batcher_free(dispatcher->lookups);
     batcher_free(dispatcher->paced);
     template_watch_free(dispatcher->templates);
     arena_free(&dispatcher->keys);

@@ -48,9 +48,19 @@ struct overdue_redo {
     GList link;
 };
 
+/* One that the gate let go unseen will be redone. */
+static bool comes_again(const struct second_deletes *seconds, const struct delete_op *op)
+{
+    return second_deletes_next_stage(seconds, op) != OP_DONE ||
+           (op->may_be_invisible && seconds->gate.keeps_overdue_ranges);
+}
+
 static void dispatch(struct double_delete *double_delete, struct delete_op *op)
 {
-    if (delete_op_is_sweep(op))
+    op->is_early = op->kind == OP_LOOKUP && comes_again(&double_delete->seconds, op);
+    if (op->kind == OP_LOOKUP)
+        lookup_runner_submit(double_delete->options.lookups, op);
+    else if (delete_op_is_sweep(op))
         sweeper_submit(double_delete->options.sweeper, op);
     else
         router_submit(double_delete->options.router, op);
@@ -183,7 +193,7 @@ static void announce(struct double_delete *double_delete, const struct delete_op
 
 static void record(struct double_delete *double_delete, const struct delete_op *op, int64_t found)
 {
-    if (op->kind == OP_ANNOUNCE || !op->tally)
+    if (op->kind == OP_ANNOUNCE || op->kind == OP_LOOKUP || !op->tally)
         return;
     if (op->kind == OP_PREFIX)
         tally_count_prefix(op);
@@ -251,6 +261,21 @@ void double_delete_refused(struct double_delete *double_delete, struct delete_op
     delete_op_finish(op);
 }
 
+bool double_delete_defer(struct double_delete *double_delete, struct delete_op *op)
+{
+    if (!double_delete->seconds.gate.keeps_overdue_ranges || op->stage != OP_SECOND)
+        return false;
+    gate_defer(&double_delete->seconds.gate, op);
+    delete_op_finish(op);
+    return true;
+}
+
+void double_delete_resume(struct double_delete *double_delete)
+{
+    gate_resume(&double_delete->seconds.gate);
+    timer_fire_within(double_delete->gate_poll, 0);
+}
+
 struct double_delete *double_delete_new(struct event_base *base, const struct configuration *configuration,
                                         const struct double_delete_options *options)
 {
@@ -293,7 +318,8 @@ bool double_delete_has_work_before(const struct double_delete *double_delete, in
 {
     return double_delete->options.budget->open_ops >
                double_delete->seconds.counts[OP_DELAYED] +
-                   sweeper_paced_pending(double_delete->options.sweeper) ||
+                   sweeper_paced_pending(double_delete->options.sweeper) +
+                   lookup_runner_paged(double_delete->options.lookups) ||
            double_delete->seconds.next_due_ms <= deadline_ms;
 }
 

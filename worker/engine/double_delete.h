@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/engine/lookups/runner.h"
 #include "worker/engine/pending/delete_op.h"
 #include "worker/engine/redis/sweeper.h"
 #include "worker/sources/source.h"
@@ -10,6 +11,7 @@ struct double_delete_options {
     const struct budget *budget;
     struct router *router;
     struct sweeper *sweeper;
+    struct lookup_runner *lookups; /* NULL without MySQL */
     const struct change_source *source;
     bool waits_for_mysql;
     int64_t longest_wait_ms; /* for that */
@@ -30,7 +32,11 @@ void double_delete_submit(struct double_delete *double_delete, struct op_queue *
 void double_delete_acknowledged(struct double_delete *double_delete, struct delete_op *op, int64_t found);
 void double_delete_refused(struct double_delete *double_delete, struct delete_op *op, const char *reason);
 
-/* Whether any op is with Redis or the gate, or falls due by this monotonic time. A paced sweep isn't worth
+/* See lookup_runner_options. */
+bool double_delete_defer(struct double_delete *double_delete, struct delete_op *op);
+void double_delete_resume(struct double_delete *double_delete);
+
+/* Whether any op is with Redis or the gate, or falls due by this monotonic time. Paced work isn't worth
  * waiting for. */
 bool double_delete_has_work_before(const struct double_delete *double_delete, int64_t deadline_ms);
 bool double_delete_is_only_delaying(const struct double_delete *double_delete);

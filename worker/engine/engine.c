@@ -65,6 +65,16 @@ static void on_refused(void *context, struct delete_op *op, const char *reason)
     double_delete_refused(((struct engine *)context)->double_delete, op, reason);
 }
 
+static bool defer(void *context, struct delete_op *op)
+{
+    return double_delete_defer(((struct engine *)context)->double_delete, op);
+}
+
+static void resume(void *context)
+{
+    double_delete_resume(((struct engine *)context)->double_delete);
+}
+
 static void on_node_changed(void *context, struct node *node)
 {
     FOR_EACH_SOURCE (source, (struct engine *)context) {
@@ -133,6 +143,13 @@ static void open_double_delete(struct engine *engine, struct event_base *base,
                                const struct invalidate_settings *settings,
                                struct double_delete_options options)
 {
+    if (configuration->mysql && invalidate_settings_of(configuration))
+        engine->lookups = lookup_runner_new(
+            base, configuration,
+            &(struct lookup_runner_options){engine->router, &engine->budget, &engine->protected_keys,
+                                            engine->most_targets_per_op, on_ops, on_acknowledged, defer,
+                                            resume, engine});
+    options.lookups = engine->lookups;
     options.budget = &engine->budget;
     options.router = engine->router;
     options.sweeper = engine->sweeper;
@@ -196,6 +213,7 @@ void engine_close(struct engine *engine)
         g_clear_pointer(&engine->sources[kind].markers, marker_keeper_free);
     g_clear_pointer(&engine->double_delete, double_delete_free);
     g_clear_pointer(&engine->sweeper, sweeper_free);
+    g_clear_pointer(&engine->lookups, lookup_runner_free);
     g_clear_pointer(&engine->dispatcher, dispatcher_free);
     FOR_EACH_SOURCE (source, engine) {
         redo_free(source->redo);
@@ -247,6 +265,8 @@ static const char *name_cause(const struct engine *engine, enum source_kind kind
 {
     if (dispatcher_parked(engine->dispatcher) > 0)
         return "messages wait for MySQL; `cachewarden check` shows what keeps it from answering";
+    if (lookup_runner_is_stuck(engine->lookups))
+        return "a rule's lookup fails, or MySQL doesn't answer it";
     if (engine->sweeper && sweeper_trouble(engine->sweeper))
         return sweeper_trouble(engine->sweeper);
     if (engine->sources[kind].letters->is_failing)

@@ -37,6 +37,7 @@ struct engine {
     /* A dry run has none of these. */
     struct router *router;
     struct sweeper *sweeper;
+    struct lookup_runner *lookups; /* only with `mysql` */
     struct double_delete *double_delete;
 
     uint64_t lost_connections; /* to Redis */

@@ -15,7 +15,7 @@ void observer_set(void (*notice)(void *context, struct text key), void *context)
 
 void observer_notify(const struct delete_op *op)
 {
-    if (delete_op_is_sweep(op) || !op->tally || op->may_be_invisible)
+    if (delete_op_is_sweep(op) || op->kind == OP_LOOKUP || !op->tally || op->may_be_invisible)
         return;
     MUTEX_HOLD(&lock);
     if (!observer)

@@ -27,7 +27,7 @@ enum op_stage second_deletes_next_stage(const struct second_deletes *seconds, co
     if (op->stage == OP_SECOND || op->kind == OP_ANNOUNCE)
         return OP_DONE;
     const struct pending_range *range = op->target.range;
-    if (seconds->has_gate && !op->is_swept && !(op->is_requested && op->delay_ms == 0) &&
+    if (seconds->has_gate && !op->is_swept && !op->is_looked_up && !(op->is_requested && op->delay_ms == 0) &&
         (seconds->is_replay || (range && !range->tracker->is_redo)))
         return OP_GATED;
     return op->delay_ms == 0 ? OP_DONE : OP_DELAYED;

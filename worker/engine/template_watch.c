@@ -301,7 +301,7 @@ void template_watch_load(struct template_watch *watch, const struct configuratio
 struct rule_tally *template_watch_tally(const struct template_watch *watch, const struct effect *effect)
 {
     const struct watched_rule *rule = &watch->rules[effect->rule + 1];
-    if (!rule->templates || effect->kind == EFFECT_SWEEP)
+    if (!rule->templates || effect->kind == EFFECT_SWEEP || effect->kind == EFFECT_LOOKUP)
         return rule->tally;
     const struct template_state *state = rule->templates[effect->target];
     struct rule_tally *tally =

@@ -166,22 +166,6 @@ static bool place_row(struct rule_query *query, const struct text *row, struct e
     return true;
 }
 
-/* A key can hold anything that a user typed, such as an emoji for a latin1 column, or the 99th of a month. */
-static bool has_refused_a_value(const struct rule_query *query)
-{
-    enum {
-        MIXED_COLLATIONS = 1267,
-        THREE_MIXED_COLLATIONS = 1270,
-        MANY_MIXED_COLLATIONS = 1271,
-        WRONG_VALUE = 1525,
-        UNCONVERTIBLE = 3854,
-        UNCONVERTIBLE_PARAMETER = 3988
-    };
-    unsigned code = mysql_connection_error_code(query->session->mysql);
-    return code == MIXED_COLLATIONS || code == THREE_MIXED_COLLATIONS || code == MANY_MIXED_COLLATIONS ||
-           code == WRONG_VALUE || code == UNCONVERTIBLE || code == UNCONVERTIBLE_PARAMETER;
-}
-
 static bool read_range(struct rule_query *query, size_t first, size_t end, struct error *error)
 {
     g_autoptr(GString) sql = start_select(query, true);
@@ -190,8 +174,10 @@ static bool read_range(struct rule_query *query, size_t first, size_t end, struc
         return true;
     if (!mysql_connection_query(query->session->mysql, &rows, &query->arena, error, "%s", sql->str)) {
         size_t middle = (first + end) / 2;
-        return has_refused_a_value(query) && (end - first == 1 || (read_range(query, first, middle, error) &&
-                                                                   read_range(query, middle, end, error)));
+        /* A key can hold anything that a user typed. */
+        return mysql_failure_is_of_literal(mysql_connection_error_code(query->session->mysql)) &&
+               (end - first == 1 ||
+                (read_range(query, first, middle, error) && read_range(query, middle, end, error)));
     }
     size_t bytes = 1;
     for (size_t row = 0; row < rows.row_count; row++) {

@@ -124,6 +124,7 @@ static void describe_on_loop(struct invalidate_half *invalidation, void *status)
                             (double)dispatcher_parked(engine->dispatcher));
     visibility_describe(status);
     sweeper_describe(engine->sweeper, status);
+    lookup_runner_describe(engine->lookups, status);
     cJSON_AddNumberToObject(status, "redos_pending", (double)engine_pending_redos(engine));
     cJSON_AddNumberToObject(status, "gap_messages", gap_total());
     cJSON_AddNumberToObject(status, "dead_letters", dead_letters_total());
@@ -144,6 +145,7 @@ static void describe(void *running, cJSON *status)
 static void reload_on_loop(struct invalidate_half *invalidation, void *configuration)
 {
     dispatcher_reload(invalidation->engine.dispatcher, configuration);
+    lookup_runner_reload(invalidation->engine.lookups, configuration);
     if (invalidation->partitions)
         partitions_reload(invalidation->partitions, configuration);
     if (invalidation->binlog)

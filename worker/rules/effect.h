@@ -11,6 +11,7 @@ enum effect_kind {
     EFFECT_DELETE_FIELD, /* `field` of the hash `key` */
     EFFECT_SWEEP,        /* every key that matches the SCAN pattern in `key` */
     EFFECT_PREFIX,       /* every key that starts with `key`; see prefix.h */
+    EFFECT_LOOKUP,       /* the effects of the rows that a SELECT finds; see lookup.h */
 };
 
 /* A row whose values have several readings gives a key for each, and only one of them is the row's. */

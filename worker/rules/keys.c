@@ -61,7 +61,8 @@ bool effect_list_takes_step(struct effect_list *list, size_t step)
 bool effect_list_add(struct effect_list *list, const struct effect *effect, struct error *error)
 {
     bool is_prefix = effect->kind == EFFECT_PREFIX; /* it passes over the write streams that it covers */
-    if (!protected_keys_check(is_prefix ? NULL : list->protected_keys, effect->key, error))
+    if (effect->kind != EFFECT_LOOKUP &&
+        !protected_keys_check(is_prefix ? NULL : list->protected_keys, effect->key, error))
         return false;
     bool is_sweep = effect->kind == EFFECT_SWEEP || (is_prefix && effect->rule == EFFECT_NO_RULE);
     if (is_sweep && ++list->cursor.sweeps > MESSAGE_MOST_SWEEPS) {

@@ -2,6 +2,7 @@
 
 #include "common/key_names.h"
 #include "common/sql/datetime.h"
+#include "worker/rules/lookup.h"
 #include "worker/rules/prefix.h"
 #include "worker/rules/unswept.h"
 
@@ -98,7 +99,10 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
     values->unusable |= bit;
     values->ambiguous &= ~bit;
     values->lost &= ~bit;
-    bool is_read = node && value_decode(&rendering->values, &planned->types[index], column->use, node, &value,
+    struct value_source source = rendering->values;
+    if (column->zone)
+        source.application_zone = column->zone;
+    bool is_read = node && value_decode(&source, &planned->types[index], column->use, node, &value,
                                         next_fault(rendering));
     if (!is_read && rendering->event->facts.format == MESSAGE_BINLOG) {
         values->lost |= bit;
@@ -184,6 +188,16 @@ static size_t steps_per_version(const struct rule *rule)
     return MOST_COMBINATIONS * steps_per_target(rule);
 }
 
+static bool add_lookup(struct rendering *rendering, const struct rule *rule,
+                       const struct template_input *input, size_t step)
+{
+    struct effect effect = {.rule = rule->index};
+    struct error *error = next_fault(rendering);
+    return !effect_list_takes_step(rendering->list, step) ||
+           (lookup_describe(rule, input, rendering->types, &effect, rendering->list->arena, error) &&
+            (!effect.key.data || effect_list_add(rendering->list, &effect, error)));
+}
+
 /* `last` is the effect of the row's other version or the last reading, which a filter may have made the same.
  */
 static bool add_target(struct rendering *rendering, const struct rule *rule, const struct rule_target *target,
@@ -191,6 +205,8 @@ static bool add_target(struct rendering *rendering, const struct rule *rule, con
 {
     if (effect_list_has_ended(rendering->list))
         return true;
+    if (target == &rule->lookup_target)
+        return add_lookup(rendering, rule, input, step);
     struct arena *arena = rendering->list->arena;
     struct error *error = next_fault(rendering);
     bool is_tag = target->kind == TARGET_TAG;
@@ -383,23 +399,46 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
     return effect_list_add(rendering->list, &effect, error);
 }
 
-/* It takes the step of the key that can't be made. */
-static void sweep_for_lost_value(struct rendering *rendering, const struct planned_rule *planned,
-                                 const struct rule_target *target, size_t step)
+static void sweep_in_place_of_key(struct rendering *rendering, const struct rule *rule,
+                                  const struct rule_target *target, const struct column_type *types)
 {
-    const struct rule *rule = planned->rule;
-    const struct swept_table table = {rendering->event->database, rendering->event->table, planned->types,
+    const struct swept_table table = {rendering->event->database, rendering->event->table, types,
                                       .is_paced = true};
-    size_t row_step = rendering->step;
-    rendering->step = step;
     if (rendering->on_gap == ON_GAP_REPORT || rule->on_truncate == ON_TRUNCATE_REPORT) {
         unswept_report(rule->name,
-                       "the binlog lacks a value of a key, and `on_gap` or `on_truncate` is `report`");
+                       "a value of a key is not to be had, and `on_gap` or `on_truncate` is `report`");
     } else if (!add_sweep(rendering, rule, *target, &table)) {
         unswept_report(rule->name, next_fault(rendering)->message);
         keep_fault(rendering, rule);
     }
+}
+
+void rendering_sweep_for_lookup(struct rendering *rendering, const struct rule *rule,
+                                const struct column_type *types)
+{
+    for (size_t i = 0; i < rule->target_count; i++, rendering->step += steps_per_target(rule)) {
+        if (rule_target_uses_lookup(&rule->targets[i]))
+            sweep_in_place_of_key(rendering, rule, &rule->targets[i], types);
+    }
+}
+
+/* It takes the step of the key that can't be made. */
+static void sweep_for_lost_value(struct rendering *rendering, const struct planned_rule *planned,
+                                 const struct rule_target *target, size_t step)
+{
+    size_t row_step = rendering->step;
+    rendering->step = step;
+    if (target == &planned->rule->lookup_target)
+        rendering_sweep_for_lookup(rendering, planned->rule, planned->types);
+    else
+        sweep_in_place_of_key(rendering, planned->rule, target, planned->types);
     rendering->step = row_step;
+}
+
+/* The lookup comes after the others. */
+static size_t count_targets(const struct rule *rule)
+{
+    return rule->target_count + (rule->lookup_text != NULL);
 }
 
 static void add_row(struct rendering *rendering, const struct planned_rule *planned,
@@ -421,8 +460,10 @@ static void add_row(struct rendering *rendering, const struct planned_rule *plan
     uint64_t changed = is_update ? read_previous(rendering, planned, row, &current, &previous) : 0;
 
     struct template_input input = input_for(rendering, rule);
-    for (size_t i = 0; i < rule->target_count; i++) {
-        const struct rule_target *target = &rule->targets[i];
+    for (size_t i = 0; i < count_targets(rule); i++) {
+        const struct rule_target *target = i < rule->target_count ? &rule->targets[i] : &rule->lookup_target;
+        if (rule_target_uses_lookup(target))
+            continue;
         struct effect last = {0};
         size_t step = rendering->step + 2 * i * steps_per_version(rule);
         uint64_t unswept = target->columns & ~rendering->swept_columns;
@@ -445,7 +486,8 @@ void rendering_add_rows(struct rendering *rendering, const struct planned_rule *
     const struct change_event *event = rendering->event;
     struct effect_list *list = rendering->list;
     rendering->swept_columns = 0;
-    size_t steps = 2 * planned->rule->target_count * steps_per_version(planned->rule);
+    rendering->types = planned->types;
+    size_t steps = 2 * count_targets(planned->rule) * steps_per_version(planned->rule);
     for (size_t i = 0; i < event->row_count && !effect_list_has_ended(list); i++, rendering->step += steps) {
         if (rendering->step + steps > list->cursor.next_step &&
             effect_list_takes_step(list, MAX(rendering->step, list->cursor.next_step)) &&
@@ -460,6 +502,20 @@ void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,
     for (size_t i = 0; i < rule->target_count; i++, rendering->step += steps_per_target(rule)) {
         if (rendering->step + steps_per_target(rule) > rendering->list->cursor.next_step &&
             !add_sweep(rendering, rule, rule->targets[i], table))
+            keep_fault(rendering, rule);
+    }
+}
+
+void rendering_add_found_row(struct rendering *rendering, const struct rule *rule, const struct text *values,
+                             const struct text *found)
+{
+    struct template_input input = input_for(rendering, rule);
+    input.values = values;
+    input.found = found;
+    for (const struct rule_target *target = rule->targets; target < rule->targets + rule->target_count;
+         target++) {
+        if (rule_target_uses_lookup(target) &&
+            !add_target(rendering, rule, target, &input, &(struct effect){0}, 0))
             keep_fault(rendering, rule);
     }
 }

@@ -15,7 +15,8 @@ struct rendering {
     bool lists_guesses;          /* else keys are left out that more knowledge of a type could change */
     enum effect_reading reading; /* of the key being added */
     enum gap_handling on_gap;
-    uint64_t swept_columns; /* of the rule at hand: those whose loss has been answered */
+    const struct column_type *types; /* of the rule at hand */
+    uint64_t swept_columns;          /* of the rule at hand: those whose loss has been answered */
 
     /* What came of it. */
     bool is_faulty;
@@ -36,3 +37,10 @@ void rendering_add_rows(struct rendering *rendering, const struct planned_rule *
 /* For a table whose rows are gone. */
 void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,
                           const struct swept_table *table);
+
+/* For a row that the rule's lookup has found. `values` are the changed row's. */
+void rendering_add_found_row(struct rendering *rendering, const struct rule *rule, const struct text *values,
+                             const struct text *found);
+/* For a lookup that can't be made. `types` may be NULL. */
+void rendering_sweep_for_lookup(struct rendering *rendering, const struct rule *rule,
+                                const struct column_type *types);

@@ -101,6 +101,30 @@ static bool compile_targets(struct rule *rule, struct arena *arena, struct error
     return is_valid;
 }
 
+/* Before the targets, since it decides which of their columns are its own. */
+static bool compile_lookup(struct rule *rule, struct arena *arena, struct error *error)
+{
+    return !rule->lookup_text ||
+           lookup_query_compile(rule->lookup_text, &rule->columns, &rule->lookup, arena, error) ||
+           error_prefix(error, "`lookup`");
+}
+
+static bool link_lookup(struct rule *rule, struct error *error)
+{
+    bool is_used = false;
+    for (size_t i = 0; i < rule->target_count; i++) {
+        if (rule_target_uses_lookup(&rule->targets[i])) {
+            is_used = true;
+            rule->columns_beside_found |= rule->targets[i].columns;
+        }
+    }
+    rule->lookup_target = (struct rule_target){
+        .key = rule->lookup.sql, .columns = rule->lookup.sql.columns | rule->columns_beside_found};
+    return is_used || !rule->lookup_text ||
+           error_set(error, "no template uses a column of the `lookup`, such as {%.*s}",
+                     TEXT_FORMAT(rule->columns.found[0]));
+}
+
 static bool read_column_types(struct rule *rule, struct arena *arena, struct error *error)
 {
     table_types_reserve(&rule->configured_types, rule->column_types.count, arena);
@@ -131,12 +155,14 @@ static bool read_patterns(struct rule *rule, struct arena *arena, struct error *
 static bool finish_rule(void *object, struct arena *arena, struct error *error)
 {
     struct rule *rule = object;
-    if (!read_patterns(rule, arena, error) || !compile_targets(rule, arena, error) ||
+    if (!read_patterns(rule, arena, error) || !compile_lookup(rule, arena, error) ||
+        !compile_targets(rule, arena, error) || !link_lookup(rule, error) ||
         !read_column_types(rule, arena, error))
         return false;
     for (size_t i = 0; i < rule->columns.count; i++) {
         if (rule_ignores_column(rule, rule->columns.items[i].name))
-            return error_set(error, "%.*s is part of a key, so it cannot be among `ignore_columns`",
+            return error_set(error,
+                             "%.*s is part of a key or a lookup, so it cannot be among `ignore_columns`",
                              TEXT_FORMAT(rule->columns.items[i].name));
     }
     return true;
@@ -173,6 +199,10 @@ static const struct setting rule_fields[] = {
      .help = "Templates of the tags to invalidate. A tag is the key `cachewarden:tag:<tag>`."},
     {SETTING("hash_fields", SETTING_SECTION_LIST, struct rule, hash_fields), .section = &hash_field_section,
      .help = "Single fields to delete from hashes."},
+    {SETTING("lookup", SETTING_STRING, struct rule, lookup_text),
+     .help =
+         "A SELECT whose placeholders take the changed row's values, such as `SELECT product_id FROM skus "
+         "WHERE id = {sku_id}`. Each row that it finds adds its columns to the templates."},
     {SETTING("columns", SETTING_STRING_MAP, struct rule, column_types),
      .help =
          "Column types as in `CREATE TABLE`, such as `{day: date, id: bigint unsigned}`. They outrank the "

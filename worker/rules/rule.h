@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/changes/table_types.h"
+#include "worker/rules/lookup_query.h"
 #include "worker/rules/settings.h"
 #include "worker/rules/template.h"
 
@@ -27,6 +28,7 @@ struct rule {
     const char *name;
     const char *table_text;
     struct string_list excluded_text;
+    const char *lookup_text;
     struct string_list keys, prefixes, tags;
     struct section_list hash_fields;
     struct string_map column_types;
@@ -46,6 +48,9 @@ struct rule {
     size_t target_count;
     struct template_columns columns;
     struct table_types configured_types;
+    struct lookup_query lookup;
+    struct rule_target lookup_target; /* stands for the targets that use the lookup, until it has been made */
+    uint64_t columns_beside_found;    /* those of the changed row that they use */
 };
 
 extern const struct setting_section rule_section;
@@ -53,6 +58,11 @@ extern const struct setting_section rule_section;
 static inline const struct rule *rules_at(const struct rule_settings *settings, size_t index)
 {
     return (const struct rule *)settings->rules.items + index;
+}
+
+static inline bool rule_target_uses_lookup(const struct rule_target *target)
+{
+    return target->key.uses_lookup || target->field.uses_lookup;
 }
 
 bool rule_matches_table(const struct rule *rule, struct text database, struct text table);

@@ -251,10 +251,11 @@ static const struct column_type *type_of(const struct template_part *part, const
                                          const struct swept_table *table)
 {
     static const struct column_type unknown = {.kind = COLUMN_UNKNOWN};
-    if (part->kind != PART_COLUMN)
+    if (part->kind != PART_COLUMN && part->kind != PART_FOUND)
         return &unknown;
-    const struct column_type *type =
-        table->types ? &table->types[part->column] : table_types_find(&rule->configured_types, part->text);
+    const struct column_type *type = table->types && part->kind == PART_COLUMN
+                                         ? &table->types[part->column]
+                                         : table_types_find(&rule->configured_types, part->text);
     return type ? type : &unknown;
 }
 
@@ -295,6 +296,7 @@ static const char *shape_of(const struct key_template *template, size_t index, c
         type->kind == COLUMN_UNKNOWN && part->kind == PART_COLUMN && !(seen->texts >> part->column & 1);
     if (may_be_number && seen->numbers >> part->column & 1) /* dates and times are sent as numbers too */
         return NUMBER_SHAPE "|" DATE_SHAPE "(?: " TIME_SHAPE ")?|" TIME_SHAPE;
+    may_be_number |= type->kind == COLUMN_UNKNOWN && part->kind == PART_FOUND;
     return shape_of_segment(template, index, type, may_be_number && is_named_as_id(part->text), arena);
 }
 

@@ -8,6 +8,7 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/rules/decoder.h"
+#include "worker/rules/lookup.h"
 #include "worker/rules/prefix.h"
 #include "worker/rules/sweep.h"
 
@@ -69,9 +70,24 @@ static void append_expressions(GString *output, struct sweep_terms terms)
         append_member(output, "matching_fields", terms.fields);
 }
 
+static void print_lookup(struct explanation *explanation, const struct effect *effect)
+{
+    struct lookup_terms terms;
+    lookup_read_terms(effect->field, explanation->settings, &terms);
+    g_autoptr(GString) sql = g_string_new(NULL);
+    lookup_append_select(sql, &terms, &effect->key, 1);
+    append_member(g_string_append(explanation->output, "{\"action\":\"lookup\""), "sql",
+                  (struct text){sql->str, sql->len});
+    g_string_append(explanation->output, "}\n");
+}
+
 static void print_effect(struct explanation *explanation, const struct effect *effect, size_t line)
 {
     enum { FLUSH_BYTES = 64 * 1024 };
+    if (effect->kind == EFFECT_LOOKUP) {
+        print_lookup(explanation, effect);
+        return;
+    }
     static const char *const openings[] = {
         [EFFECT_DELETE] = "{\"action\":\"delete\"",
         [EFFECT_DELETE_FIELD] = "{\"action\":\"delete_field\"",

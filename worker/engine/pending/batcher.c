@@ -123,7 +123,7 @@ size_t batcher_count(const struct batcher *batcher)
 
 static size_t targets_per_op(const struct batcher *batcher, const struct group *group)
 {
-    return group->model.kind == OP_DELETE ? batcher->most_targets : 1;
+    return group->model.kind == OP_DELETE || group->model.kind == OP_LOOKUP ? batcher->most_targets : 1;
 }
 
 /* The unused ends of a batch's arrays. */

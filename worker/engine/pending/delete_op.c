@@ -7,10 +7,11 @@ struct delete_op delete_op_model_of(const struct effect *effect, int slot, struc
     static const enum op_kind kinds[] = {[EFFECT_DELETE] = OP_DELETE,
                                          [EFFECT_DELETE_FIELD] = OP_DELETE_FIELD,
                                          [EFFECT_SWEEP] = OP_SWEEP,
-                                         [EFFECT_PREFIX] = OP_PREFIX};
+                                         [EFFECT_PREFIX] = OP_PREFIX,
+                                         [EFFECT_LOOKUP] = OP_LOOKUP};
     return (struct delete_op){
         .kind = kinds[effect->kind],
-        .slot = effect->kind == EFFECT_SWEEP || effect->kind == EFFECT_PREFIX ? -1 : slot,
+        .slot = effect->kind == EFFECT_DELETE || effect->kind == EFFECT_DELETE_FIELD ? slot : -1,
         .is_requested = effect->rule == EFFECT_NO_RULE,
         .delay_ms = effect->second_delete_after_ms,
         .tally = tally,
@@ -92,22 +93,27 @@ struct delete_op *delete_op_copy(const struct delete_op *op)
     return copy;
 }
 
+struct delete_op *delete_op_take_first(struct delete_op *op, size_t count)
+{
+    struct delete_op *first = delete_op_copy(op);
+    first->count = count;
+    op->count -= count;
+    for (size_t i = 0; i < count; i++) {
+        const struct packed_target next = packed_target_read_after(op->target.key);
+        op->key_bytes -= op->target.key.size;
+        op->target = (struct op_target){next.key, op_batch_range_of(op->batch, next.range_number),
+                                        (int64_t)((uint64_t)op->target.offset + next.offset_step)};
+    }
+    first->key_bytes -= op->key_bytes;
+    return first;
+}
+
 void delete_op_split(struct delete_op *op, struct op_queue *into)
 {
-    struct op_target target = op->target;
-    for (size_t i = 1; i < op->count; i++) {
-        const struct packed_target next = packed_target_read_after(target.key);
-        target = (struct op_target){next.key, op_batch_range_of(op->batch, next.range_number),
-                                    (int64_t)((uint64_t)target.offset + next.offset_step)};
-        struct delete_op *single = delete_op_copy(op);
-        single->target = target;
-        single->key_bytes = target.key.size;
-        single->count = 1;
-        single->slot = -1;
-        op_queue_push(into, single);
+    while (op->count > 1) {
+        op_queue_push(into, delete_op_take_first(op, 1));
+        op->slot = -1;
     }
-    op->count = 1;
-    op->key_bytes = op->target.key.size;
     op_queue_push(into, op);
 }
 

@@ -12,6 +12,7 @@ enum op_kind {
     OP_DELETE_FIELD, /* HDEL `detail` from the one target */
     OP_SWEEP,        /* the one target is a SCAN pattern; `detail` holds its sweep_terms */
     OP_PREFIX,       /* the one target is a prefix, as in EFFECT_PREFIX */
+    OP_LOOKUP,       /* the targets are values to look up; `detail` holds the lookup_terms */
     OP_ANNOUNCE,     /* list the targets in the broadcast stream; with none, tell its readers to clear */
 };
 
@@ -45,6 +46,8 @@ struct delete_op {
     bool is_asking;        /* it follows an ASK */
     bool is_swept;         /* a sweep found its keys, and sees to the second pass itself */
     bool has_no_lease;     /* that sweep has removed the lease tables */
+    bool is_looked_up;     /* a lookup found its keys, and has been to the gate for them */
+    bool is_early;         /* of a lookup: it will be made again, so this time it may be left out */
     bool is_requested;     /* by a delete-cache message */
     bool may_be_invisible; /* it went to the gate, which has not seen the primary show its change */
     int64_t delay_ms;
@@ -125,6 +128,8 @@ void op_queue_finish(struct op_queue *queue);
 void delete_op_list_keys(const struct delete_op *op, struct text *keys);
 /* Opens another op in the same batch, as a copy of this one. */
 struct delete_op *delete_op_copy(const struct delete_op *op);
+/* Moves that many of its targets, which must not be all, to a new op. */
+struct delete_op *delete_op_take_first(struct delete_op *op, size_t count);
 /* Replaces the op with one for each of its targets. */
 void delete_op_split(struct delete_op *op, struct op_queue *into);
 /* The last of a batch to finish frees the batch and releases its ranges. */

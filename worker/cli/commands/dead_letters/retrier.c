@@ -95,6 +95,8 @@ static bool carry_out(struct retrier *retrier, const struct effect *effects, siz
 {
     if (!configuration_require(retrier->configuration->redis, "redis", "dead-letters retry", error))
         return false;
+    if (!invalidate_validate_lookups(retrier->configuration, error))
+        return false;
     if (retrier->is_dry_run)
         return true;
     if (!retrier->deleter)
