@@ -6,7 +6,7 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/rules/java_number.h"
-#include "worker/rules/keys.h"
+#include "worker/rules/prefix.h"
 #include "worker/rules/protected_keys.h"
 #include "worker/rules/rule.h"
 #include "worker/session/key_scan.h"
@@ -55,9 +55,7 @@ static void list_invalidated(const struct rule_settings *settings, GPtrArray *pa
 
 static bool is_invalidated(const struct restore *restore, struct text key)
 {
-    size_t header = JAVA_STRING_HEADER.size + 2;
-    if (key.size >= header && text_starts_with(key, JAVA_STRING_HEADER))
-        key = (struct text){key.data + header, key.size - header};
+    key = key_name_of(key).text;
     g_autofree char *name = g_utf8_make_valid(key.data, (gssize)key.size);
     for (size_t i = 0; i < restore->invalidated->len; i++) {
         if (g_pattern_spec_match_string(restore->invalidated->pdata[i], name))

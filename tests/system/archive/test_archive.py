@@ -116,8 +116,9 @@ def test_a_broken_connection_loses_no_key(mysql, redis, proxy, cachewarden, lost
 
 
 def test_restore_overwrites_nothing_and_revives_nothing_stale(mysql, redis, cachewarden):
-    settings = config(mysql, redis) | {"invalidate": {"rules": [{"table": "a.b", "keys": ["k:product:{id}"]}]}}
-    redis.client.mset({"k:newer": "old", "k:expired": "old", "k:product:1": "old"})
+    rule = {"table": "a.b", "keys": ["k:product:{id}"], "prefixes": ["k:list:{id}:"]}
+    settings = config(mysql, redis) | {"invalidate": {"rules": [rule]}}
+    redis.client.mset({"k:newer": "old", "k:expired": "old", "k:product:1": "old", "k:list:1:first": "old"})
     redis.client.hset("k:hash", "a", "old")
     age(redis.raw, *redis.raw.keys())
     cachewarden(*ARCHIVE, "k:", config=settings)
@@ -125,12 +126,12 @@ def test_restore_overwrites_nothing_and_revives_nothing_stale(mysql, redis, cach
     redis.client.mset({"k:newer": "new", "k:hash": "new"})
 
     report = cachewarden(*RESTORE, "--prefix", "k:", config=settings).json()
-    assert report == {"restored": 0, "existing": 2, "expired": 1, "invalidated": 1}
+    assert report == {"restored": 0, "existing": 2, "expired": 1, "invalidated": 2}
     assert redis.client.mget("k:newer", "k:hash", "k:expired", "k:product:1") == ["new", "new", None, None]
 
     cachewarden(*RESTORE, "--force", "--keep", "k:product:1", config=settings)
     assert redis.client.get("k:product:1") == "old"
-    assert archived(mysql) == {b"k:newer", b"k:hash", b"k:product:1"}
+    assert archived(mysql) == {b"k:newer", b"k:hash", b"k:product:1", b"k:list:1:first"}
     mysql.execute("UPDATE cachewarden_archive SET format_version = 2")
     assert "a later release" in cachewarden(*RESTORE, "k:newer", config=settings, expect=1).stderr
 

@@ -228,9 +228,9 @@ static void readmit_when_due(struct index_feed *feed)
         AUTO_ARENA(arena);
         feed->overflow = g_strdup_printf("the keys under \"%s\" don't fit in `prefix_index`",
                                          key_printable(root->name.text, &arena));
-        if (feed->readmit.wait_ms == 0)
-            log_warning("invalidate: some prefixes are swept, because %s", feed->overflow);
         put_off(&feed->readmit, FIRST_READMIT_MS, LONGEST_READMIT_MS);
+        if (feed->readmit.wait_ms == FIRST_READMIT_MS)
+            log_warning("invalidate: some prefixes are swept, because %s", feed->overflow);
     } else if (root && clock_monotonic_ms() >= feed->readmit.at_ms) {
         key_index_readmit(feed->index);
         g_clear_pointer(&feed->overflow, g_free);
@@ -246,13 +246,14 @@ static void advance_scan(struct index_feed *feed)
         return;
     if (feed->is_scanning && !is_pointless) {
         key_index_end_scan(feed->index);
-        g_clear_pointer(&feed->trouble, g_free);
         log_info("invalidate: the index of prefixes is built, with %zu keys",
                  key_index_summary(feed->index).keys);
     }
     feed->is_scanning = key_index_find_root(feed->index, ROOT_UNSCANNED);
-    if (!feed->is_scanning)
+    if (!feed->is_scanning) {
+        g_clear_pointer(&feed->trouble, g_free);
         return;
+    }
     struct key_name prefix = key_index_begin_scan(feed->index);
     for (unsigned i = 0; i < feed->nodes->len; i++)
         tracked_node_begin_scan(feed->nodes->pdata[i], prefix, feed->options.keys_per_second);
@@ -329,5 +330,7 @@ void index_feed_lose_node(struct index_feed *feed)
 
 const char *index_feed_trouble(const struct index_feed *feed)
 {
+    if (!feed->trouble && feed->uncovered_syncs >= MOST_UNCOVERED_SYNCS)
+        return "a slot is on a node that isn't known yet, or is migrating to one";
     return feed->trouble ? feed->trouble : feed->overflow;
 }
