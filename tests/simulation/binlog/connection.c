@@ -141,6 +141,14 @@ static void describe_settings(struct mysql_result *result, struct arena *arena)
     result->cells[1] = TEXT("1");
 }
 
+static void describe_variable(struct mysql_result *result, const char *name, const char *value,
+                              struct arena *arena)
+{
+    *result = (struct mysql_result){1, 2, .cells = ARENA_NEW(arena, struct text, 2)};
+    result->cells[0] = text_from(name);
+    result->cells[1] = text_from(value);
+}
+
 bool mysql_connection_query(struct mysql_connection *connection, struct mysql_result *result,
                             struct arena *arena, struct error *error, const char *format, ...)
 {
@@ -157,6 +165,8 @@ bool mysql_connection_query(struct mysql_connection *connection, struct mysql_re
         list_files(result, primary.oldest, arena);
     else if (strstr(statement, "@@log_bin"))
         describe_settings(result, arena);
+    else if (strstr(statement, "innodb_native_foreign_keys")) /* so that cascades need no looking for */
+        describe_variable(result, "innodb_native_foreign_keys", "OFF", arena);
     else if (!strstr(statement, "CHARACTER_SET_NAME"))
         g_error("this statement has no model: %s", statement);
     return travel(connection, error);
