@@ -131,11 +131,11 @@ static void open_common(struct engine *engine, struct event_base *base,
     if (mode == ENGINE_DRY_RUN)
         return;
     engine->router = router_new(base, part, configuration->redis, settings, &events, engine);
-    engine->sweeper =
-        sweeper_new(base, &(struct sweeper_options){engine->router, &engine->budget, &engine->protected_keys,
-                                                    settings->sweep_keys_per_second,
-                                                    settings->paced_sweep_deletes_per_second,
-                                                    engine->most_targets_per_op, on_acknowledged, engine});
+    engine->sweeper = sweeper_new(
+        base, &(struct sweeper_options){
+                  engine->router, &engine->budget, &engine->protected_keys, settings->sweep_keys_per_second,
+                  settings->paced_sweep_deletes_per_second, engine->most_targets_per_op, on_acknowledged,
+                  engine, configuration->mysql ? row_checker_new(base, configuration) : NULL});
 }
 
 static void open_double_delete(struct engine *engine, struct event_base *base,

@@ -61,7 +61,8 @@ static bool is_listed(const GArray *cascades, const struct cascade *cascade)
 {
     for (unsigned i = 0; i < cascades->len; i++) {
         const struct cascade *other = &g_array_index(cascades, struct cascade, i);
-        bool is_same = other->link == cascade->link && other->is_delete == cascade->is_delete;
+        bool is_same = other->link == cascade->link && other->is_delete == cascade->is_delete &&
+                       other->is_parent_gone == cascade->is_parent_gone;
         for (size_t j = 0; is_same && j < cascade->link->key->columns.count; j++) {
             const struct cascaded_column *left = &other->columns[j], *right = &cascade->columns[j];
             is_same = g_strcmp0(left->origin, right->origin) == 0 && left->is_changed == right->is_changed &&
@@ -88,7 +89,7 @@ static void take_link(const struct walk *walk, const struct table_link *link, co
     if (!(is_delete ? key->acts_on_delete : key->acts_on_update))
         return;
     bool nulls = is_delete ? key->nulls_on_delete : key->nulls_on_update, acts = is_delete;
-    struct cascade cascade = {link, is_delete && !nulls,
+    struct cascade cascade = {link, is_delete && !nulls, is_delete,
                               ARENA_NEW(walk->arena, struct cascaded_column, key->columns.count)};
     for (size_t i = 0; i < key->columns.count; i++) {
         struct cascaded_column *column = &cascade.columns[i];
@@ -104,8 +105,9 @@ static void take_link(const struct walk *walk, const struct table_link *link, co
         column->name = key->columns.items[i];
         column->is_changed |= nulls;
         column->is_nulled |= nulls;
-        column->is_inexact |= may_be_spelt_otherwise(link, i);
     }
+    for (size_t i = 0; acts && i < key->columns.count; i++)
+        cascade.columns[i].is_inexact |= may_be_spelt_otherwise(link, i);
     if (acts && !is_listed(walk->cascades, &cascade))
         g_array_append_val(walk->cascades, cascade);
 }

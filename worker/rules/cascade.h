@@ -18,6 +18,7 @@ struct cascaded_column {
 struct cascade {
     const struct table_link *link;
     bool is_delete;
+    bool is_parent_gone;
     struct cascaded_column *columns; /* one for each of the key's */
 };
 

@@ -1,8 +1,8 @@
 #include "worker/rules/decoder.h"
 
 #include "worker/changes/delete_message.h"
+#include "worker/rules/cascade_tracker.h"
 #include "worker/rules/prefix.h"
-#include "worker/rules/table_sweeps.h"
 
 /* Each piece parses the message again, so a large message has large pieces. */
 enum {
@@ -20,6 +20,7 @@ struct decoder {
     struct plans *plans;
     struct notices notices;
     struct table_sweeps *sweeps;
+    struct cascade_tracker *cascades; /* NULL without MySQL */
     struct error later_fault;
     struct arena row_scratch;
 };
@@ -45,6 +46,8 @@ struct decoder *decoder_new(const struct rule_settings *settings, const struct p
     decoder->plans = plans_new(settings, decoder->catalog);
     notices_start(&decoder->notices);
     decoder->sweeps = table_sweeps_new(settings, decoder->plans, &decoder->notices);
+    if (decoder->catalog)
+        decoder->cascades = cascade_tracker_new(settings, decoder->catalog, decoder->sweeps);
     return decoder;
 }
 
@@ -53,6 +56,7 @@ void decoder_free(struct decoder *decoder)
     if (!decoder)
         return;
     catalog_cache_free(decoder->catalog);
+    cascade_tracker_free(decoder->cascades);
     table_sweeps_free(decoder->sweeps);
     plans_free(decoder->plans);
     change_parser_free(decoder->changes);
@@ -73,7 +77,9 @@ void decoder_forget_types(struct decoder *decoder)
 
 bool decoder_is_of_other_table(struct decoder *decoder, struct text topic, unsigned contents)
 {
-    return topics_is_of_other_table(decoder->topics, topic, contents);
+    return topics_is_of_other_table(decoder->topics, topic, contents) &&
+           !(decoder->cascades &&
+             cascade_tracker_wants_topic(decoder->cascades, topics_find(decoder->topics, topic)));
 }
 
 static bool check_prefix(const struct rule_settings *settings, struct text prefix, struct error *error)
@@ -214,8 +220,8 @@ static enum decode_result decode_gap(struct decoding *decoding, const struct top
     return table_sweeps_add_for_gap(decoding->decoder->sweeps, &rendering, topic);
 }
 
-static enum decode_result decode_change(struct decoding *decoding, const struct topic *topic,
-                                        const struct change_event *event)
+static enum decode_result decode_logged_change(struct decoding *decoding, const struct topic *topic,
+                                               const struct change_event *event)
 {
     switch (event->operation) {
     case CHANGE_NOTHING:
@@ -229,6 +235,19 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
     default:
         return decode_rows(decoding, event);
     }
+}
+
+static enum decode_result decode_change(struct decoding *decoding, const struct topic *topic,
+                                        const struct change_event *event)
+{
+    struct cascade_tracker *cascades = decoding->decoder->cascades;
+    if (!cascades || event->operation == CHANGE_NOTHING || event->operation == CHANGE_INSERT)
+        return decode_logged_change(decoding, topic, event);
+    if (cascade_tracker_holds_back(cascades, event, decoding->message->now_ms, decoding->error))
+        return DECODE_WAIT;
+    enum decode_result result = decode_logged_change(decoding, topic, event);
+    struct rendering rendering = start_rendering(decoding, event);
+    return cascade_tracker_take(cascades, &rendering, decoding->message, topic, result);
 }
 
 static void note_contents(const struct decoding *decoding, const struct change_event *event)
@@ -249,8 +268,10 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     const struct topic *topic = topics_find(decoder->topics, message->topic);
     if (message->is_gap) {
         *facts = (struct message_facts){0};
-        return decode_gap(decoding, topic,
-                          &(struct change_event){.database = message->database, .table = message->table});
+        return decode_change(decoding, topic,
+                             &(struct change_event){.operation = CHANGE_GAP,
+                                                    .database = message->database,
+                                                    .table = message->table});
     }
     if (topic->role == TOPIC_MESSAGES)
         return decode_delete_message(decoding, facts);
@@ -258,6 +279,7 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     struct change_event event;
     struct change_message change = {topic->feed, topic->name, message->key, message->value};
     enum change_result result = change_parse(decoder->changes, &change, &event, decoding->error);
+    event.moves_key = message->moves_key && event.operation == CHANGE_DELETE;
     *facts = event.facts;
     facts->is_gap = event.operation == CHANGE_GAP;
     if (event.is_snapshot)

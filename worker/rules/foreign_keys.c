@@ -4,7 +4,7 @@
 #include "common/hash_table.h"
 #include "common/sql/name.h"
 
-enum { TABLES_PER_QUERY = 200, LEAST_LIFETIME_MS = 30000, LIFETIME_PER_COST = 100 };
+enum { TABLES_PER_QUERY = 50, LEAST_LIFETIME_MS = 30000, LIFETIME_PER_COST = 100 };
 
 struct table_name {
     struct text database, table;
@@ -64,6 +64,18 @@ static bool has_rule_in(const struct rule_settings *rules, struct text database)
     for (size_t i = 0; i < rules->rules.count; i++) {
         if (name_matches(rules_at(rules, i)->pattern.database, database))
             return true;
+    }
+    return false;
+}
+
+bool foreign_keys_lead_to(const struct foreign_keys *keys, struct text database, struct text table)
+{
+    for (unsigned i = 0; i < keys->parents->len; i++) {
+        for (const struct table_link *link = keys->parents->pdata[i]; link; link = link->sibling) {
+            if (name_equal(text_from(link->child->table.name), table) &&
+                name_equal(text_from(link->child->table.database), database))
+                return true;
+        }
     }
     return false;
 }
@@ -218,5 +230,11 @@ const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection
     bool is_read = read_links(&reading, rules);
     keys->lifetime_ms = MAX(LEAST_LIFETIME_MS, LIFETIME_PER_COST * (clock_monotonic_ms() - began_ms));
     g_queue_clear(&reading.unread);
-    return is_read ? keys : NULL;
+    if (!is_read && mysql_failure_is_passing(mysql_connection_failure(connection)))
+        return NULL;
+    if (!is_read) {
+        keys->refusal = arena_copy(arena, text_from(error->message)).data;
+        keys->digest++;
+    }
+    return keys;
 }

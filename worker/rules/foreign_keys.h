@@ -24,6 +24,7 @@ struct foreign_keys {
     unsigned digest;     /* of the links */
     int64_t read_at_ms;  /* by the server's clock, when the reading ended */
     int64_t lifetime_ms; /* after which to read them again; longer if that is costly */
+    const char *refusal; /* if the server would not list them all, as some proxies won't; else NULL */
 
     /* Private. */
     GHashTable *by_parent;
@@ -37,6 +38,8 @@ const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection
 /* The first link to a child of this table, or NULL. */
 const struct table_link *foreign_keys_from(const struct foreign_keys *keys, struct text database,
                                            struct text table);
+
+bool foreign_keys_lead_to(const struct foreign_keys *keys, struct text database, struct text table);
 
 /* Whether DDL on this table, or with an empty name on this database, can change them. `keys` may be NULL. */
 bool foreign_keys_depend_on(const struct foreign_keys *keys, const struct rule_settings *rules,

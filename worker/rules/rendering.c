@@ -369,7 +369,7 @@ static bool add_sweep(struct rendering *rendering, const struct rule *rule, stru
                       const struct swept_table *table)
 {
     bool has_many_fields = sweep_template_varies(&target.field, table);
-    if (has_many_fields && may_be_any_field(&target.field)) {
+    if (has_many_fields && may_be_any_field(&target.field) && table->sparing.size == 0) {
         target.field = (struct key_template){0};
         has_many_fields = false;
     }

@@ -323,9 +323,9 @@ static const char *shape_with_former_types(const struct rule *rule, const struct
 }
 
 static bool append_placeholder(struct patterns *patterns, const char *null_text, const char *shape,
-                               struct error *error)
+                               bool captures, struct error *error)
 {
-    g_string_append(patterns->expression, "(?:");
+    g_string_append(patterns->expression, captures ? "(" : "(?:");
     append_wildcard(patterns, shape);
     if (null_text) {
         struct text null_as = text_from(null_text);
@@ -376,7 +376,8 @@ static bool append_template(struct patterns *patterns, const struct rule *rule,
         if (!shape)
             shape = shape_with_former_types(rule, template, i, table, breadth, patterns->arena);
         /* In a group, the text of a NULL is filtered with the rest. */
-        if (!append_placeholder(patterns, part->kind == PART_GROUP ? NULL : rule->null_as, shape, error))
+        if (!append_placeholder(patterns, part->kind == PART_GROUP ? NULL : rule->null_as, shape,
+                                table->sparing.size > 0, error))
             return false;
     }
     return true;
@@ -427,22 +428,23 @@ bool sweep_describe_target(const struct rule *rule, const struct rule_target *ta
     if (!describe_target(rule, target, table, breadth, effect, arena, error) ||
         !describe_target(rule, target, table, BREADTH_ANY_TYPE, &possible, arena, error))
         return false;
-    if (breadth != BREADTH_DIGITS && !text_equal(possible.field, effect->field))
-        effect->field = text_from(arena_format(arena, "%s\n%s", effect->field.data, possible.field.data));
+    bool has_doubts = breadth != BREADTH_DIGITS && !text_equal(possible.field, effect->field);
+    effect->field = text_from(arena_format(arena, "%s\n%s\n%.*s", effect->field.data,
+                                           has_doubts ? possible.field.data : "", (int)table->sparing.size,
+                                           table->sparing.size > 0 ? table->sparing.data : ""));
     return true;
 }
 
-static void append_third_term(struct effect *effect, const char *start, struct text rest, struct arena *arena)
+static void append_term(struct effect *effect, const char *start, struct text rest, struct arena *arena)
 {
     g_autoptr(GString) terms = g_string_new(effect->field.data);
-    g_string_append(terms, sweep_terms_of(effect->field).possible.data ? "\n" : "\n\n");
     g_string_append_len(g_string_append(terms, start), rest.data, (gssize)rest.size);
     effect->field = arena_copy(arena, (struct text){terms->str, terms->len});
 }
 
 void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena)
 {
-    append_third_term(effect, "\n", field, arena);
+    append_term(effect, "\n\n", field, arena);
 }
 
 bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_template *field,
@@ -454,6 +456,6 @@ bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_tem
                                     table->awaits_types ? BREADTH_DIGITS : BREADTH_ANY_TYPE, error);
     struct effect fitting;
     finish_patterns(&patterns, &fitting);
-    append_third_term(effect, "", fitting.field, arena);
+    append_term(effect, "\n", fitting.field, arena);
     return is_valid;
 }

@@ -28,6 +28,7 @@ struct swept_table {
     struct seen_values seen;
     uint64_t retyped; /* a bit for each column whose keys may be from another type than in `types` */
     const uint32_t *former_kinds; /* of those, as in struct planned_rule */
+    struct text sparing;          /* from sparing_describe, or empty */
 };
 
 /* Whether it can give more than one text for those tables. */

@@ -132,17 +132,24 @@ def test_a_table_whose_feed_cannot_be_watched(check, kafka, mysql):
 
 
 @pytest.mark.mariadb
-def test_a_cascade_is_a_warning_until_the_rule_allows_it(check, kafka, new_database):
+def test_a_cascade_is_told_with_its_cost_and_needs_the_parent_s_topic(check, kafka, new_database):
     database = new_database("mariadb")  # MySQL logs cascades from 9.6
     database.execute(
-        "CREATE TABLE parents (id INT PRIMARY KEY AUTO_INCREMENT)",
-        "CREATE TABLE t (id INT, FOREIGN KEY (id) REFERENCES parents (id) ON DELETE CASCADE)",
-        "CREATE TABLE idle (id INT, FOREIGN KEY (id) REFERENCES parents (id) ON UPDATE CASCADE)",
+        "CREATE TABLE parents (id INT PRIMARY KEY)",
+        "CREATE TABLE generated (id INT PRIMARY KEY AUTO_INCREMENT)",
+        "CREATE TABLE t (id INT PRIMARY KEY, p INT, n INT, FOREIGN KEY (p) REFERENCES parents (id) ON DELETE CASCADE,"
+        " FOREIGN KEY (n) REFERENCES generated (id) ON UPDATE CASCADE)",
     )
-    topics = [kafka.topic()]
+    topics = [kafka.topic(f"{database.name}.{table}") for table in ("t", "parents")]
+    costs = {"k:{p}": "just the keys", "k:{p}:{n}": "for its values", "k:{id}": "asks MySQL", "k:{n}": "every key"}
+    rules = [{"table": f"{database.name}.t", "keys": [key], "name": f"r{n}"} for n, key in enumerate(costs)]
 
-    assert_told(check(topics, rules_for(database, "t", "idle"), database), r"^warning: rule \w+\.t: .*cascades")
-    assert_told(check(topics, rules_for(database, "t", allow_cascades=True), database))
+    assert_told(
+        check(topics, rules, database), *(f"^note: rule r{n}: .*{cost}" for n, cost in enumerate(costs.values()))
+    )
+    assert_told(check(topics[:1], rules, database), rf"^warning: .*cascades from \w+\.parents.* add {topics[1]}")
+    assert_told(check(topics, rules_for(database, "t", on_truncate="report"), database), "^warning: .*can't be swept")
+    assert_told(check(topics[:1], rules_for(database, "t", allow_cascades=True), database))
 
 
 def test_binlog_settings_are_judged_by_the_producer_and_the_rules(check, kafka, start, flavor):

@@ -149,9 +149,9 @@ def test_binlog_settings_cascades_and_certificates(kafka, start, certificates, t
     assert_found(
         findings(trusting(stranger.ca)), "^Redis.*certificate.*-> .*ca_file", "^MySQL.*certificate.*-> .*ca_file"
     )
-    warns = any("cascades from" in warning for warning in findings(trusting(certificates.ca), "warning"))
+    is_told = any("cascades from" in note for note in findings(trusting(certificates.ca), "note"))
     logs_cascades = ("innodb_native_foreign_keys", "OFF") in server.query("SHOW VARIABLES")
-    assert warns != logs_cascades
+    assert is_told != logs_cascades
     server.execute("SET GLOBAL binlog_format = 'MIXED', GLOBAL binlog_row_image = 'MINIMAL'")
     assert_found(findings(trusting(certificates.ca)), "-> set binlog_format=ROW", "-> set binlog_row_image=FULL")
 

@@ -61,7 +61,7 @@ static bool sweep_reports(size_t index, const char *key)
 {
     struct text possible = sweep_terms_of(effect_at(index)->field).possible;
     return !sweep_takes(index, key) && possible.size > 0 &&
-           g_regex_match_simple(possible.data, key, G_REGEX_RAW, 0);
+           g_regex_match_simple(arena_copy(&arena, possible).data, key, G_REGEX_RAW, 0);
 }
 
 static void facts_come_from_each_format(void **state)

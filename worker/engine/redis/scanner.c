@@ -28,8 +28,9 @@ struct scan {
     struct scanner *scanner;
     struct node *node; /* NULL once it is lost */
     enum scan_step step;
-    bool is_waiting;        /* for a reply, or for the keys that it found to be deleted */
-    struct op_batch *found; /* while those keys are being deleted */
+    bool is_waiting;         /* for a reply, or for the keys that it found to be deleted */
+    struct op_batch *found;  /* while those keys are being deleted */
+    struct row_check *check; /* of those that may be spared, before any is deleted */
     char cursor[REDIS_CURSOR_SIZE];
     GQueue hashes; /* of struct found_hash; they come before the next step */
     int64_t step_keys;
@@ -124,11 +125,30 @@ static void add_delete(struct scanner *scanner, const struct delete_op *sweep, s
     batcher_add(scanner->batcher, &model, (struct op_target){key, sweep->target.range, sweep->target.offset});
 }
 
+static void delete_share(void *scanner, const struct sweep_share *share, struct text key,
+                         struct text hash_field)
+{
+    add_delete(scanner, share->sweep, key, hash_field);
+}
+
+static void take_share(struct scan *scan, const struct sweep_share *share, struct text key,
+                       struct text hash_field)
+{
+    struct row_checker *rows = scan->scanner->options.rows;
+    if (share->sparing.size == 0 || !rows) {
+        delete_share(scan->scanner, share, key, hash_field);
+        return;
+    }
+    if (!scan->check)
+        scan->check = row_check_new(rows);
+    row_check_add(scan->check, share, key, hash_field);
+}
+
 static void take_key(void *context, const struct sweep_share *share, struct text key)
 {
     struct scan *scan = context;
     if (!share->fields) {
-        add_delete(scan->scanner, share->sweep, key, share->hash_field);
+        take_share(scan, share, key, share->hash_field);
         return;
     }
     struct found_hash *hash = g_malloc(sizeof *hash + key.size);
@@ -218,7 +238,7 @@ static void on_fields(void *context, redisReply *reply)
     const redisReply *pairs = redis_scan_read(reply, hash->cursor, &error);
     for (size_t i = 0; pairs && i < pairs->elements; i += 2) {
         if (sweep_share_has_field(hash->share, redis_reply_text(pairs->element[i])))
-            add_delete(scanner, hash->share->sweep, key, redis_reply_text(pairs->element[i]));
+            take_share(scan, hash->share, key, redis_reply_text(pairs->element[i]));
     }
     enum redis_verdict verdict = redis_reply_verdict(reply);
     if (pairs) {
@@ -234,6 +254,17 @@ static void on_fields(void *context, redisReply *reply)
     bool is_searched = !pairs || strcmp(hash->cursor, "0") == 0;
     g_autofree void *searched = is_searched ? g_queue_pop_head(&scan->hashes) : NULL;
     submit_deletes(scan);
+}
+
+static void on_checked(void *context)
+{
+    struct scan *scan = context;
+    resume(scan);
+    if (scan->node) {
+        row_check_visit_stale(scan->check, delete_share, scan->scanner);
+        submit_deletes(scan);
+    }
+    g_clear_pointer(&scan->check, row_check_free);
 }
 
 static void take_step(struct scan *scan)
@@ -298,11 +329,12 @@ void scanner_begin(struct scanner *scanner, struct op_queue *waiting)
 
 static void drop_pass(struct scanner *scanner, struct op_queue *sweeps)
 {
-    sweep_set_free(g_steal_pointer(&scanner->set), sweeps);
     for (size_t i = 0; i < scanner->scan_count; i++) {
         g_queue_clear_full(&scanner->scans[i].hashes, g_free);
         g_free(scanner->scans[i].slots_before);
+        g_clear_pointer(&scanner->scans[i].check, row_check_free);
     }
+    sweep_set_free(g_steal_pointer(&scanner->set), sweeps);
     g_clear_pointer(&scanner->scans, g_free);
     scanner->scan_count = 0;
     scanner->report.is_under_way = false;
@@ -319,7 +351,8 @@ void scanner_end(struct scanner *scanner, bool is_repeated, struct op_queue *swe
 static bool have_all_reached(const struct scanner *scanner, enum scan_step step)
 {
     for (size_t i = 0; i < scanner->scan_count; i++) {
-        if (scanner->scans[i].step < step || scanner->scans[i].is_waiting || scanner->scans[i].hashes.head)
+        if (scanner->scans[i].step < step || scanner->scans[i].is_waiting || scanner->scans[i].hashes.head ||
+            scanner->scans[i].check)
             return false;
     }
     return true;
@@ -331,6 +364,10 @@ bool scanner_advance(struct scanner *scanner)
     for (struct scan *scan = scanner->scans; scan < scanner->scans + scanner->scan_count; scan++) {
         if (scan->step == SCAN_SCANNED && are_all_scanned)
             scan->step = SCAN_AFTER;
+        if (!scan->is_waiting && scan->check) {
+            scan->is_waiting = true;
+            row_check_start(scan->check, on_checked, scan);
+        }
         if (!scan->is_waiting &&
             (scan->hashes.head || (scan->step != SCAN_SCANNED && scan->step != SCAN_DONE)))
             take_step(scan);

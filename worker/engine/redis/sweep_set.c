@@ -86,6 +86,8 @@ static void add_shape(struct sweep_set *set, struct shape model)
     model.possible = compile(set, terms.possible);
     model.share.fields = compile(set, terms.fields);
     model.share.hash_field = terms.hash_field;
+    model.share.sparing = terms.sparing;
+    model.share.keys = model.sure;
     struct shape *shape = arena_allocate(&set->arena, sizeof *shape);
     *shape = model;
     g_hash_table_replace(shapes, &shape->prefix.text, shape);
@@ -159,7 +161,7 @@ sweep_set_match(const struct sweep_set *set, struct text key,
             if (shape->sure ? matches(shape->sure, key, &gave_up) : prefix_covers(shape->prefix, name)) {
                 take(context, &shape->share, key);
                 is_taken = true;
-                if (!shape->share.fields && !shape->share.hash_field.data)
+                if (!shape->share.fields && !shape->share.hash_field.data && shape->share.sparing.size == 0)
                     return NULL;
             } else if (matches(shape->possible, key, &gave_up) || gave_up) {
                 possible = shape->share.sweep;

@@ -21,6 +21,8 @@ struct sweep_share {
     const struct delete_op *sweep;
     const GRegex *fields;
     struct text hash_field;
+    struct text sparing;
+    const GRegex *keys; /* whose groups that needs */
 };
 
 /* Calls `take` for the sweeps that this key, which matched that pattern, surely belongs to. A share lasts as

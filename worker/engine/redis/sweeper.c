@@ -193,9 +193,11 @@ struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_option
 void sweeper_free(struct sweeper *sweeper)
 {
     g_hash_table_destroy(sweeper->paced.first_passes);
+    row_checker_stop(sweeper->paced.options.rows);
     prefix_deleter_free(sweeper->prompt.prefixes);
     close_queue(&sweeper->prompt);
     close_queue(&sweeper->paced);
+    row_checker_free(sweeper->paced.options.rows);
     g_free(sweeper);
 }
 
@@ -247,6 +249,8 @@ void sweeper_lose_node(struct sweeper *sweeper, const struct node *node)
 
 const char *sweeper_trouble(const struct sweeper *sweeper)
 {
+    if (row_checker_is_waiting(sweeper->paced.options.rows))
+        return "a sweep waits to ask MySQL which rows a cascade has left";
     return sweeper->prompt.report->trouble ? sweeper->prompt.report->trouble : sweeper->paced.report->trouble;
 }
 

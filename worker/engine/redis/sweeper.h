@@ -3,6 +3,7 @@
 #include <cJSON.h>
 
 #include "worker/engine/redis/router.h"
+#include "worker/engine/redis/row_check.h"
 #include "worker/rules/protected_keys.h"
 
 /* Carries out sweeps with SCAN, a step at a time between the ordinary deletes. Those with a paced range have
@@ -18,6 +19,7 @@ struct sweeper_options {
     /* Hands back a sweep once one whole pass over every node, begun after it arrived, has been deleted. */
     void (*acknowledged)(void *context, struct delete_op *sweep, int64_t found);
     void *context;
+    struct row_checker *rows; /* NULL without MySQL, when nothing is spared. The sweeper frees it */
 };
 
 struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_options *options);

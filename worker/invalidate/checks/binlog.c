@@ -30,7 +30,7 @@ bool binlog_read(struct binlog *binlog, struct mysql_connection *connection, str
     if (!mysql_connection_query(
             connection, &binlog->variables, arena, error,
             "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'binlog%%' OR Variable_name LIKE "
-            "'log%%' OR Variable_name IN ('innodb_native_foreign_keys', 'expire_logs_days')") ||
+            "'log%%' OR Variable_name = 'expire_logs_days'") ||
         !mysql_connection_query(connection, &status, arena, error, "SHOW GLOBAL STATUS LIKE 'Slave_running'"))
         return false;
     const struct mysql_server *server = mysql_connection_server(connection);
@@ -180,9 +180,4 @@ void binlog_check_table(const struct binlog *binlog, const struct topic_survey *
                        mysql_result_variable(&binlog->variables, "binlog_row_image"));
         return;
     }
-}
-
-bool binlog_has_cascades(const struct binlog *binlog)
-{
-    return is_set_to(binlog, "innodb_native_foreign_keys", "OFF");
 }

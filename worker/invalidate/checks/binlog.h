@@ -22,5 +22,3 @@ MUST_CHECK bool binlog_read(struct binlog *binlog, struct mysql_connection *conn
 void binlog_check(const struct binlog *binlog, const struct topic_survey *survey, struct findings *findings);
 void binlog_check_table(const struct binlog *binlog, const struct topic_survey *survey,
                         const struct rule *rule, const struct mysql_table *table, struct findings *findings);
-
-bool binlog_has_cascades(const struct binlog *binlog);

@@ -1,7 +1,7 @@
 #include "worker/invalidate/checks/feeds.h"
 
 #include "common/sql/name.h"
-#include "worker/rules/rule.h"
+#include "worker/invalidate/checks/cascades.h"
 #include "worker/rules/topics.h"
 
 /* From the best to the worst. */
@@ -230,6 +230,22 @@ static void check_rule(struct feed_check *inquiry, const struct rule *rule)
         report(inquiry, rule, worst, alike);
 }
 
+static void check_parent(struct feed_check *inquiry, const struct table_link *link)
+{
+    struct judgement judgement = judge(inquiry, link->key->parent_database, link->key->parent_table);
+    if (judgement.verdict < UNSEEN || cascades_are_idle(link))
+        return;
+    const char *advice =
+        arena_format(&inquiry->arena, "have the producer include the table, and add %s to `change_topics`",
+                     judgement.topic ? judgement.topic : "its topic");
+    bool is_unsure = judgement.verdict == UNSEEN;
+    findings_add(inquiry->findings, is_unsure ? FINDING_NOTE : FINDING_WARNING, is_unsure ? NULL : advice,
+                 "the foreign key %s of %s.%s cascades from %s, and %s", link->key->name,
+                 link->child->table.database, link->child->table.name, judgement.table,
+                 is_unsure ? "the latest messages don't tell whether a topic carries that table"
+                           : "no topic in `change_topics` is seen to carry that table, so keys stay");
+}
+
 static void check_schema_changes(const struct feed_check *inquiry)
 {
     for (size_t i = 0; i < inquiry->survey->count; i++) {
@@ -246,7 +262,8 @@ static void check_schema_changes(const struct feed_check *inquiry)
 }
 
 void feeds_check(const struct rule_settings *settings, const struct topic_survey *survey,
-                 const struct mysql_table_names *tables, struct findings *findings)
+                 const struct mysql_table_names *tables, const struct foreign_keys *keys,
+                 struct findings *findings)
 {
     struct feed_check inquiry = {.survey = survey,
                                  .settings = settings,
@@ -260,6 +277,8 @@ void feeds_check(const struct rule_settings *settings, const struct topic_survey
     }
     for (size_t i = 0; i < settings->rules.count; i++)
         check_rule(&inquiry, rules_at(settings, i));
+    for (unsigned i = 0; keys && i < keys->parents->len; i++)
+        check_parent(&inquiry, keys->parents->pdata[i]);
     check_schema_changes(&inquiry);
     g_ptr_array_unref(inquiry.prefixes);
     arena_free(&inquiry.arena);

@@ -6,6 +6,7 @@
 #include "worker/config/invalidate_settings.h"
 #include "worker/database/update_times.h"
 #include "worker/invalidate/checks/binlog.h"
+#include "worker/invalidate/checks/cascades.h"
 #include "worker/invalidate/checks/feeds.h"
 #include "worker/invalidate/checks/filters.h"
 #include "worker/rules/sweep.h"
@@ -18,6 +19,7 @@ struct rule_check {
     struct error error;
     struct topic_survey survey;
     struct binlog binlog;
+    const struct foreign_keys *keys;
 };
 
 static void check_sweeps(const struct rule *rule, struct rule_check *examination)
@@ -166,40 +168,6 @@ static void check_key_column(struct rule_check *examination, const struct rule *
     filters_check_values(rule, (size_t)(used - rule->columns.items), &type, subject, findings);
 }
 
-/* Some frameworks give every foreign key ON UPDATE CASCADE, but nobody updates a generated id. */
-static bool refers_to_generated_id(struct rule_check *examination, const struct mysql_foreign_key *key)
-{
-    struct mysql_table parent;
-    if (key->parent_columns.count != 1 ||
-        !mysql_catalog_read_columns(examination->connection, key->parent_database, key->parent_table, &parent,
-                                    &examination->arena, &examination->error))
-        return false;
-    const struct mysql_column *column = mysql_table_find_column(&parent, key->parent_columns.items[0]);
-    return column && column->is_auto_increment;
-}
-
-static void check_cascades(struct rule_check *examination, const struct rule *rule,
-                           const struct mysql_table *table)
-{
-    if (rule->allows_cascades || binlog_has_cascades(&examination->binlog))
-        return;
-    for (size_t i = 0; i < table->foreign_key_count; i++) {
-        const struct mysql_foreign_key *key = &table->foreign_keys[i];
-        if (!key->acts_on_delete && !key->acts_on_update)
-            continue;
-        bool is_idle = !key->acts_on_delete && refers_to_generated_id(examination, key);
-        findings_add(examination->findings, is_idle ? FINDING_NOTE : FINDING_WARNING,
-                     is_idle
-                         ? NULL
-                         : "change the child rows in the application first, or put their entries under a tag "
-                           "that a rule on the parent table invalidates; then set `allow_cascades: true`",
-                     "rule %s: the foreign key %s cascades from %s.%s to %s.%s%s, and the binlog omits "
-                     "the rows that a cascade changes, so their keys stay",
-                     rule->name, key->name, key->parent_database, key->parent_table, table->database,
-                     table->name, is_idle ? " if an id is ever updated" : "");
-    }
-}
-
 static void check_ignored_columns(struct rule_check *examination, const struct rule *rule,
                                   const struct mysql_table *table)
 {
@@ -248,7 +216,6 @@ static bool check_table(struct rule_check *examination, const struct rule *rule,
         check_key_column(examination, rule, &table, &rule->columns.items[i]);
     check_ignored_columns(examination, rule, &table);
     binlog_check_table(&examination->binlog, &examination->survey, rule, &table, examination->findings);
-    check_cascades(examination, rule, &table);
     return true;
 }
 
@@ -309,7 +276,11 @@ static bool check_server(const struct configuration *configuration, struct mysql
         if (!check_tables(examination, rules_at(settings, i), tables))
             return false;
     }
-    return true;
+    examination->keys =
+        foreign_keys_read(examination->binlog_connection, settings, &examination->arena, &examination->error);
+    if (examination->keys)
+        cascades_check(settings, examination->keys, examination->findings);
+    return examination->keys;
 }
 
 /* The service would raise a problem for each of these. */
@@ -375,6 +346,6 @@ void rules_check(const struct configuration *configuration, struct findings *fin
     if (has_tables)
         check_watch(invalidate_settings_of(configuration), &examination);
     if (is_surveyed && !reads_binlog) /* the binlog feeds every rule */
-        feeds_check(settings, &examination.survey, has_tables ? &tables : NULL, findings);
+        feeds_check(settings, &examination.survey, has_tables ? &tables : NULL, examination.keys, findings);
     arena_free(arena);
 }

@@ -1,0 +1,191 @@
+"""Cascades that the binlog omits. MariaDB's does, whatever the version."""
+
+import uuid
+
+import pytest
+
+from stack import RedisCluster, wait_until
+from support.binlog import binlog_config, reader_account, wait_done
+from support.cascades import SCHEMA, Entries
+from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
+from support.invalidation import fill, present
+
+pytestmark = pytest.mark.mariadb
+PASSES = "invalidate_sweep_passes_total"
+
+
+@pytest.fixture
+def database(new_database):
+    database = new_database("mariadb")
+    database.execute(*SCHEMA)
+    return database
+
+
+@pytest.fixture
+def follow(database, redis, start_worker):
+    def start(*entries, user=None, port=None, **settings):
+        url = database.url_for(user=user or reader_account(database), port=port)
+        worker = start_worker(binlog_config(database, redis, [each.rule for each in entries], url, **settings))
+        wait_done(worker, database)
+        return worker
+
+    return start
+
+
+def assert_evicts_just_the_stale(worker, client, entries, *statements):
+    database = entries[0].database
+    for each in entries:
+        each.fill(client)
+    database.execute(*statements)
+    wait_done(worker, database)
+    for each in entries:
+        assert each.cached(client) == each.fresh(), statements
+
+
+def test_each_action_evicts_just_the_rows_that_it_reached(database, redis, follow):
+    reviews = Entries(database, "reviews", "review:{id}", "reviews {id}", "by:{author}:{id}")
+    worker = follow(reviews)
+    fill(redis.client, ["review:count", "other:1"])
+    for statement in [
+        "DELETE FROM brands WHERE id = 1",
+        "DELETE FROM users WHERE id = 2",
+        "UPDATE users SET id = id + 100 WHERE id IN (3, 4)",
+    ]:
+        if "UPDATE" in statement:  # rows whose author is NULL already go with each SET NULL
+            database.execute("DELETE FROM reviews WHERE author IS NULL")
+        assert_evicts_just_the_stale(worker, redis.client, [reviews], statement)
+    assert len(present(redis.client, ["review:count", "other:1"])) == 2
+    assert not worker.status()["problems"]
+
+
+def test_keys_that_the_parent_names_need_no_sweep(database, redis, follow):
+    lists = Entries(database, "products", "brand:{brand}:products", "counts {brand}", tags=["brand:{brand}"])
+    allowed = Entries(database, "reviews", "review:{id}", allow_cascades=True)
+    worker = follow(lists, allowed)
+    allowed.fill(redis.client)
+    tags = ["cachewarden:tag:brand:1", "cachewarden:tag:brand:3"]
+    fill(redis.client, [*tags, "brand:9:products"])
+    assert_evicts_just_the_stale(
+        worker,
+        redis.client,
+        [lists],
+        "DELETE FROM brands WHERE id = 1",
+        "UPDATE brands SET id = 9 WHERE id = 2",
+        "UPDATE brands SET name = 'renamed'",
+    )
+    assert present(redis.client, [*tags, "brand:9:products"]) == tags[1:]
+    assert allowed.cached(redis.client) == set(allowed.filled)
+    assert worker.metric(PASSES) == 0
+
+
+def test_cycles_spellings_and_keys_added_later(database, redis, follow):
+    database.execute(
+        "CREATE TABLE folders (id INT PRIMARY KEY, parent INT)",
+        "INSERT INTO folders SELECT seq, NULLIF(seq DIV 2, 0) FROM seq_1_to_31",
+        "CREATE TABLE countries (code VARCHAR(4) PRIMARY KEY)",
+        "INSERT INTO countries VALUES ('de'), ('o''k')",
+    )
+    folders = Entries(database, "folders", "folder:{id}", "children:{parent}")
+    cities = Entries(database, "cities", "cities:{country}", "city:{name}")
+    cities.rule["table"] = f"{database.name}.cit*"
+    worker = follow(folders, cities)
+    database.execute(
+        "ALTER TABLE folders ADD FOREIGN KEY (parent) REFERENCES folders (id) ON DELETE CASCADE",
+        "CREATE TABLE cities (name VARCHAR(20) CHARACTER SET latin1 PRIMARY KEY, country VARCHAR(4),"
+        " FOREIGN KEY (country) REFERENCES countries (code) ON DELETE CASCADE)",
+        r"INSERT INTO cities VALUES ('Köln', 'DE'), ('Ulm', 'de'), ('Bonn', 'dé'), ('Né\\''e', 'O''K')",
+    )
+    wait_done(worker, database)
+    statements = "DELETE FROM folders WHERE id = 2", "DELETE FROM countries WHERE code = 'de'"
+    assert_evicts_just_the_stale(worker, redis.client, [folders, cities], *statements)
+
+
+def test_keys_that_lead_back_to_no_row(database, redis, follow):
+    database.execute(
+        "CREATE TABLE photos (id BINARY(16) PRIMARY KEY, product INT, size CHAR(1),"
+        " FOREIGN KEY (product) REFERENCES products (id) ON DELETE CASCADE)",
+        "INSERT INTO photos SELECT UNHEX(MD5(seq)), seq, 's' FROM seq_1_to_2",
+    )
+    photos = Entries(database, "photos", "size:{size}", "of:{product}:{size|md5}", "photo:{id|uuid}")
+    gone, kept = (
+        [f"of:{product}:{digest}", f"photo:{uuid.UUID(bytes=photo)}"]
+        for photo, product, digest in database.query("SELECT id, product, MD5(size) FROM photos ORDER BY product")
+    )
+    worker = follow(photos)
+    fill(redis.client, ["size:s", *gone, *kept])
+    database.execute("DELETE FROM products WHERE id = 1")
+    wait_done(worker, database)
+    assert present(redis.client, ["size:s", *gone, *kept]) == kept
+
+
+def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow):
+    reviews = Entries(database, "reviews", "review:{id}")
+    worker = follow(reviews)
+    worker.stop()
+    reviews.fill(redis.client)
+    database.execute("DELETE FROM brands WHERE id = 1", "ALTER TABLE products DROP FOREIGN KEY products_ibfk_1")
+    wait_done(worker.start(), database)
+    assert reviews.cached(redis.client) <= reviews.fresh()
+
+
+def test_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, proxy):
+    reviews = Entries(database, "reviews", "review:{id}")
+    link = proxy(database.port)
+    worker = follow(reviews, port=link.port)
+    reviews.fill(redis.client)
+    link.cut_before(b"AS spared", then_refuse=True)
+    database.execute("DELETE FROM products WHERE id = 1")
+    worker.wait_log("a sweep waits to ask MySQL")
+    assert reviews.cached(redis.client) == set(reviews.filled)
+    worker.kill()
+    link.restore()
+    wait_done(worker.start(), database)
+    assert reviews.cached(redis.client) == reviews.fresh()
+
+
+def test_a_parent_that_the_account_may_not_see(database, redis, follow):
+    user = database.account()
+    database.execute(
+        f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'", f"GRANT SELECT ON reviews TO '{user}'"
+    )
+    reviews = Entries(database, "reviews", "review:{id}")
+    worker = follow(reviews, user=user)
+    assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 1")
+    report = worker.run("check", expect=None)
+    assert f"SELECT ON `{database.name}`.`products`" in report.stdout + report.stderr
+
+
+@pytest.mark.soak
+def test_torture_a_cascade_is_no_silent_feed(database, redis, follow):
+    database.execute("CREATE TABLE canary (id INT, n INT)")
+    let_seconds_turn(database)
+    worker = follow(
+        Entries(database, "reviews", "review:{id}"),
+        Entries(database, "canary", "canary:{id}"),
+        feed_watch={"timeout": "3s"},
+    )
+    wait_watching(worker, 2)
+    let_seconds_turn(database)
+    database.execute("DELETE FROM brands WHERE id = 1")
+    let_seconds_turn(database)
+    database.execute("SET sql_log_bin = 0", "INSERT INTO canary VALUES (1, 1)", "SET sql_log_bin = 1")
+    wait_subjects(worker, f"{database.name}.canary", timeout=30)
+
+
+@pytest.mark.soak
+def test_torture_many_parents_on_a_cluster(database, start, start_worker):
+    database.execute(
+        "INSERT INTO products SELECT seq, 2 + seq % 4 FROM seq_100_to_5099",
+        "INSERT INTO reviews SELECT seq, 100 + seq % 5000, 1 + seq % 7 FROM seq_1_to_20000",
+    )
+    cluster = start(RedisCluster)
+    reviews = Entries(database, "reviews", "review:{id}", "of:{product}:{id}", "list:{product}")
+    worker = start_worker(binlog_config(database, cluster, [reviews.rule], paced_sweep_deletes_per_second=20000))
+    wait_done(worker, database)
+    reviews.fill(cluster.client)
+    database.execute(
+        "DELETE FROM products WHERE id % 2 = 0", *(f"DELETE FROM products WHERE id = {n}" for n in range(999))
+    )
+    wait_done(worker, database, timeout=300)
+    assert reviews.cached(cluster.client) == reviews.fresh()
+    wait_until(lambda: not worker.status()["problems"], "no problem")

@@ -1,0 +1,193 @@
+#include "worker/engine/redis/row_check.h"
+
+#include <stdatomic.h>
+
+#include "common/background.h"
+#include "common/backoff.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/thread.h"
+#include "worker/rules/sparing.h"
+
+enum { KEYS_PER_QUERY = 100, QUERY_BYTES = 256 * 1024 };
+
+struct row_checker {
+    struct event_base *base;
+    const struct configuration *configuration;
+    struct mysql_connection *connection;
+    GMutex turn;
+    atomic_bool is_stopping, is_waiting;
+    bool has_logged_refusal;
+};
+
+struct found_key {
+    const struct sweep_share *share;
+    struct text key, field;
+    bool is_spared;
+};
+
+struct row_check {
+    struct row_checker *checker;
+    GArray *found;
+    struct arena arena;
+    struct background_job *job;
+    void (*done)(void *context);
+    void *context;
+};
+
+struct row_checker *row_checker_new(struct event_base *base, const struct configuration *configuration)
+{
+    struct row_checker *checker = g_new(struct row_checker, 1);
+    *checker = (struct row_checker){base, configuration_hold(configuration),
+                                    .connection = mysql_connection_new(configuration->mysql)};
+    mysql_connection_set_role(checker->connection, MYSQL_ROLE_PRIMARY_PREFERRED);
+    g_mutex_init(&checker->turn);
+    return checker;
+}
+
+void row_checker_stop(struct row_checker *checker)
+{
+    if (!checker)
+        return;
+    checker->is_stopping = true;
+    mysql_connection_interrupt(checker->connection);
+}
+
+void row_checker_free(struct row_checker *checker)
+{
+    if (!checker)
+        return;
+    mysql_connection_free(checker->connection);
+    configuration_release(checker->configuration);
+    g_mutex_clear(&checker->turn);
+    g_free(checker);
+}
+
+bool row_checker_is_waiting(const struct row_checker *checker)
+{
+    return checker && checker->is_waiting;
+}
+
+struct row_check *row_check_new(struct row_checker *checker)
+{
+    struct row_check *check = g_new(struct row_check, 1);
+    *check = (struct row_check){checker, .found = g_array_new(false, false, sizeof(struct found_key))};
+    return check;
+}
+
+void row_check_free(struct row_check *check)
+{
+    background_join(check->job);
+    g_array_unref(check->found);
+    arena_free(&check->arena);
+    g_free(check);
+}
+
+void row_check_add(struct row_check *check, const struct sweep_share *share, struct text key,
+                   struct text field)
+{
+    struct found_key found = {share, arena_copy(&check->arena, key),
+                              .field = field.data ? arena_copy(&check->arena, field) : field};
+    g_array_append_val(check->found, found);
+}
+
+static void capture(const GRegex *regex, struct text text, GArray *groups)
+{
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!regex || !g_regex_match_full(regex, text.data, (gssize)text.size, 0, 0, &match, NULL))
+        return;
+    for (int i = 1, start, end; g_match_info_fetch_pos(match, i, &start, &end) && start >= 0; i++) {
+        struct text group = {text.data + start, (size_t)(end - start)};
+        g_array_append_val(groups, group);
+    }
+}
+
+static void append_question(GString *sql, const struct found_key *found)
+{
+    g_autoptr(GArray) groups = g_array_new(false, false, sizeof(struct text));
+    capture(found->share->keys, found->key, groups);
+    capture(found->share->fields, found->field, groups);
+    g_string_append(sql, sql->len > 0 ? ", " : "SELECT ");
+    sparing_append_question(sql, found->share->sparing, (const struct text *)groups->data, groups->len);
+    g_string_append(sql, " AS spared");
+}
+
+static void pause_unless_stopping(const struct row_checker *checker, int64_t wait_ms)
+{
+    enum { STEP_MS = 50 };
+    for (; wait_ms > 0 && !checker->is_stopping; wait_ms -= STEP_MS)
+        g_usleep((gulong)MIN(wait_ms, STEP_MS) * 1000);
+}
+
+/* False if MySQL refuses the question itself, as for a table that is gone. Nothing is spared then. */
+static bool ask(struct row_checker *checker, const char *sql, struct mysql_result *answer,
+                struct arena *arena)
+{
+    struct error error;
+    for (struct backoff backoff = {0}; !checker->is_stopping;
+         pause_unless_stopping(checker, backoff_next_ms(&backoff))) {
+        bool was_open = mysql_connection_is_open(checker->connection);
+        bool is_open = mysql_connection_open(checker->connection, &error);
+        bool is_answered =
+            is_open && mysql_connection_query(checker->connection, answer, arena, &error, "%s", sql);
+        if (is_answered ||
+            (is_open && !mysql_failure_is_passing(mysql_connection_failure(checker->connection)))) {
+            if (!is_answered && !checker->has_logged_refusal)
+                log_warning("invalidate: a sweep can't spare the keys of rows that are still there: %s",
+                            error.message);
+            checker->has_logged_refusal |= !is_answered;
+            checker->is_waiting = false;
+            return is_answered;
+        }
+        if (!was_open && !checker->is_stopping && !atomic_exchange(&checker->is_waiting, true))
+            log_warning("invalidate: a sweep waits to ask MySQL which rows are still there: %s",
+                        error.message);
+    }
+    return false;
+}
+
+static void ask_about_all(void *context)
+{
+    struct row_check *check = context;
+    struct found_key *found = (struct found_key *)check->found->data;
+    MUTEX_HOLD(&check->checker->turn);
+    for (size_t first = 0, end = 0; first < check->found->len; first = end) {
+        AUTO_ARENA(arena);
+        g_autoptr(GString) sql = g_string_new(NULL);
+        while (end < check->found->len && end - first < KEYS_PER_QUERY && sql->len < QUERY_BYTES)
+            append_question(sql, &found[end++]);
+        struct mysql_result answer;
+        int64_t asked_ms = clock_monotonic_ms();
+        bool is_answered = ask(check->checker, sql->str, &answer, &arena) && answer.row_count == 1;
+        for (size_t i = first; is_answered && i < end; i++)
+            found[i].is_spared = mysql_result_integer(&answer, 0, i - first);
+        /* However many keys there are, MySQL works for at most half of the time. */
+        pause_unless_stopping(check->checker, MIN(clock_monotonic_ms() - asked_ms, 1000));
+    }
+}
+
+static void on_answered(void *context)
+{
+    struct row_check *check = context;
+    check->job = NULL;
+    check->done(check->context);
+}
+
+void row_check_start(struct row_check *check, void (*done)(void *context), void *context)
+{
+    check->done = done;
+    check->context = context;
+    check->job = background_start(check->checker->base, ask_about_all, on_answered, check);
+}
+
+void row_check_visit_stale(const struct row_check *check,
+                           void (*visit)(void *context, const struct sweep_share *share, struct text key,
+                                         struct text field),
+                           void *context)
+{
+    for (unsigned i = 0; i < check->found->len; i++) {
+        const struct found_key *found = &g_array_index(check->found, struct found_key, i);
+        if (!found->is_spared)
+            visit(context, found->share, found->key, found->field);
+    }
+}
