@@ -36,14 +36,6 @@ static void pass_json_options(struct binlog_rows *rows)
         input_bitmap(&rows->input, json_count);
 }
 
-/* Most prefixes have one byte, which needs no loop. */
-static uint64_t take_size(struct input *input, const struct stored_column *column)
-{
-    return column->prefix_size == 0   ? column->size
-           : column->prefix_size == 1 ? input_number(input, 1)
-                                      : input_number(input, column->prefix_size);
-}
-
 void binlog_rows_take_image(struct binlog_rows *rows, int image, struct datum *values)
 {
     if (image == 1 && rows->kind == BINLOG_PARTIAL_UPDATE)
@@ -51,13 +43,14 @@ void binlog_rows_take_image(struct binlog_rows *rows, int image, struct datum *v
     struct input input = rows->input;
     const struct text nulls = input_bitmap(&input, rows->counts[image]), logged = rows->logged[image];
     const struct stored_column *column = rows->layout->columns;
-    const size_t count = rows->counts[image];
-    const bool is_full = count == rows->layout->count;
-    for (size_t i = 0, taken = 0; taken < count; i++, column++) {
-        if (!is_full && !bitmap_has(logged, i))
+    for (size_t i = 0, taken = 0; taken < rows->counts[image]; i++, column++) {
+        if (!bitmap_has(logged, i))
             continue;
         bool is_null = bitmap_has(nulls, taken);
-        struct text bytes = input_take(&input, is_null ? 0 : take_size(&input, column));
+        struct text bytes =
+            input_take(&input, is_null               ? 0
+                               : column->prefix_size ? input_number(&input, column->prefix_size)
+                                                     : column->size);
         if (values)
             values[taken] = (struct datum){
                 .text = bytes, .span = 1, .count = (uint32_t)i, .kind = is_null ? DATUM_NULL : DATUM_PACKED};

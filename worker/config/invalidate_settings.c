@@ -122,7 +122,8 @@ static const struct setting settings[] = {
          "How many rows each rule's lookup reads a second when one value has so many that they are read in "
          "pages. 0 means no cap."},
     {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
-     .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 50 bytes a "
+     .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 20 bytes a "
+             "short "
              "key in a backlog. When it is full, reading stops."},
     {FIELD("redo_window", SETTING_DURATION, redo_window_ms), .fallback = "15m",
      .help = "How far back deletes are redone on a Redis node that has lost its marker."},
