@@ -193,14 +193,15 @@ bool lookup_add_rows(const struct lookup_terms *terms, const struct mysql_result
     const struct change_event event = {.database = terms->database, .table = terms->table};
     struct error later_fault;
     struct rendering rendering = start_rendering(&event, list, &scratch, error, &later_fault);
-    struct text found[TEMPLATE_MOST_COLUMNS];
+    struct found_value found[TEMPLATE_MOST_COLUMNS];
     for (size_t row = 0; row < rows->row_count; row++) {
         for (size_t i = 0; i < terms->rule->columns.found_count; i++) {
-            found[i] = mysql_result_text(rows, row, i);
-            if (found[i].data && rows->types[i] == COLUMN_TIMESTAMP)
-                found[i] = timestamp_in_zone(found[i], application_zone, &scratch);
-            else if (found[i].data && rows->types[i] == COLUMN_BIT)
-                found[i] = bits_as_number(found[i], &scratch);
+            struct text text = mysql_result_text(rows, row, i);
+            if (text.data && rows->types[i] == COLUMN_BIT)
+                text = bits_as_number(text, &scratch);
+            found[i] = (struct found_value){text, text};
+            if (text.data && rows->types[i] == COLUMN_TIMESTAMP)
+                found[i].text = timestamp_in_zone(text, application_zone, &scratch);
         }
         rendering_add_found_row(&rendering, terms->rule, terms->values, found);
         if (scratch.blocks)

@@ -507,7 +507,7 @@ void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,
 }
 
 void rendering_add_found_row(struct rendering *rendering, const struct rule *rule, const struct text *values,
-                             const struct text *found)
+                             const struct found_value *found)
 {
     struct template_input input = input_for(rendering, rule);
     input.values = values;

@@ -40,7 +40,7 @@ void rendering_add_sweeps(struct rendering *rendering, const struct rule *rule,
 
 /* For a row that the rule's lookup has found. `values` are the changed row's. */
 void rendering_add_found_row(struct rendering *rendering, const struct rule *rule, const struct text *values,
-                             const struct text *found);
+                             const struct found_value *found);
 /* For a lookup that can't be made. `types` may be NULL. */
 void rendering_sweep_for_lookup(struct rendering *rendering, const struct rule *rule,
                                 const struct column_type *types);

@@ -239,7 +239,9 @@ bool template_render_part(const struct template_part *part, const struct templat
         *text = input->values[part->column];
         break;
     case PART_FOUND:
-        *text = input->found[part->column];
+        *text = part->filter_count > 0 && part->filters[0].use == VALUE_USE_INSTANT
+                    ? input->found[part->column].in_utc
+                    : input->found[part->column].text;
         break;
     case PART_DATABASE:
         *text = input->database;

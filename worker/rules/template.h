@@ -73,10 +73,15 @@ static inline bool template_is_java_number(const struct key_template *template)
     return template->part_count == 1 && template_has_java_number(template);
 }
 
+/* A value in a row of the lookup. Only for a TIMESTAMP do the two differ. */
+struct found_value {
+    struct text text, in_utc;
+};
+
 struct template_input {
     const struct text *values; /* for each of the template_columns, as MySQL prints it; no `data` for NULL */
-    const struct text *found;  /* the same for a row of the lookup */
-    const char *null_as;       /* or NULL */
+    const struct found_value *found; /* the same for a row of the lookup */
+    const char *null_as;             /* or NULL */
     struct text database, table;
     struct text copy;
     struct arena *scratch; /* for the filters' results */

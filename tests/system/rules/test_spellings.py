@@ -237,6 +237,29 @@ def test_rows_and_a_truncate_from_the_binlog(sql, redis, start_worker, java):
     wait_until(lambda: worker.metric("invalidate_dead_letters_total") == 1, "the value that the map lacks")
 
 
+def test_the_columns_of_a_lookup(mysql, redis, start_worker, java):
+    at = MOMENTS[3]
+    mysql.execute(
+        "SET time_zone = '+08:00'",
+        "CREATE TABLE brands (name VARCHAR(9))",
+        "CREATE TABLE items (id BIGINT, brand VARCHAR(9), active BIT(1), at TIMESTAMP(6) NULL)",
+        f"INSERT INTO items VALUES (42, 'tea', 1, '{at}'), (10, 'tea', 0, NULL), (1, 'mate', 0, NULL)",
+    )
+    rule = {"table": f"{mysql.name}.brands", "lookup": "SELECT id, active, at FROM items WHERE brand = {name}"}
+    rule |= {"keys": [FRAGMENT, "n:{id|java_long}", "i:{active|bool}:{at|date:Instant}"], "null_as": "None"}
+    worker = start_worker(binlog_config(mysql, redis, [rule], time_zone="+08:00"))
+    keys = [fragment_key(42, "tea", True, at), fragment_key(10, "tea", False, None), b"n:" + java("Long", 42)]
+    keys += [b"i:true:" + java("Instant", at.replace(tzinfo=SHANGHAI)), b"i:false:None"]
+    others = [fragment_key(1, "mate", False, None), b"i:true:" + java("Instant", at.replace(tzinfo=UTC))]
+
+    for statement, left in [("INSERT INTO brands VALUES ('tea')", others), ("TRUNCATE brands", [])]:
+        redis.raw.mset(dict.fromkeys([*keys, *others, b"i:true:count"], "stale"))
+        mysql.execute(statement)
+        wait_done(worker, mysql)
+        assert [key for key in keys + others if redis.raw.exists(key)] == left
+        assert redis.raw.exists("i:true:count")
+
+
 def test_check_names_what_a_filter_would_refuse(cachewarden, sql, redis):
     sql.execute("CREATE TABLE items (id BIGINT, size ENUM('s','m'), sold BIT(1), price DECIMAL(6,2), at DATETIME(3))")
 
