@@ -14,7 +14,8 @@ static void check_sweep_finds(const struct rule *rule, const struct rule_target 
         text_starts_with(key, TEXT(OWN_KEY_PREFIX)) ||
         !sweep_describe_target(rule, target, &table, &effect, arena, &error))
         return;
-    GRegex *expression = g_regex_new(effect.field.data, G_REGEX_RAW, 0, NULL);
+    GRegex *expression =
+        g_regex_new(arena_copy(arena, sweep_terms_of(effect.field).sure).data, G_REGEX_RAW, 0, NULL);
     g_assert_true(expression && g_regex_match_full(expression, key.data, (gssize)key.size, 0, 0, NULL, NULL));
     g_regex_unref(expression);
 }
