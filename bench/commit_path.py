@@ -15,11 +15,11 @@ from bench.invalidation import Contender, drain, our_invalidator, sampled_witnes
 from bench.meter import PATIENCE_SECONDS, Span, WrongResult, forget_peak_memory, poll
 from bench.results import DEBEZIUM_DEFAULTS, DEBEZIUM_LATENCY, DEBEZIUM_RATE, JAVA, MYSQL_ALONE, OURS, Figures, Runs
 from bench.rig import Rig, Workload
-from stack import Debezium
+from stack import Database, Debezium
 from stack.sql_client import PASSWORD, USER
 
 _ROWS = 1_200_000  # so many that second deletes run beside the first
-_STRIDE = 1_000_003  # a prime, so that its multiples visit every row once, out of order
+STRIDE = 1_000_003  # a prime, so that its multiples visit every row once, out of order
 _ROWS_PER_CALL = 20_000
 _WARM_UP_SECONDS = 8
 _FIRST_EVENT = 4  # its offset in a binlog file
@@ -44,6 +44,19 @@ _DEBEZIUM_SETTINGS: Mapping[str, Mapping[str, object]] = {
 }
 
 
+def new_binlog(shop: Database) -> str:
+    """Leaves the server with one empty file, and returns its name."""
+    shop.execute("FLUSH BINARY LOGS")
+    name: str = shop.query("SHOW BINARY LOGS")[-1][0]
+
+    def is_alone() -> bool:  # a file stays until the server notices that its last reader has gone
+        shop.execute("FLUSH ENGINE LOGS", f"PURGE BINARY LOGS TO '{name}'")
+        return len(shop.query("SHOW BINARY LOGS")) == 1
+
+    poll(is_alone, "the purge of the old binlog")
+    return name
+
+
 class _Products:
     """The table shop.products, and the binlog of its changes."""
 
@@ -55,23 +68,11 @@ class _Products:
             events.CREATE_TABLE,
             f"""CREATE PROCEDURE change_products(n BIGINT, stop BIGINT)
                 WHILE n < stop DO
-                    UPDATE products SET price = price + 1 WHERE id = n * {_STRIDE} % {self.rows};
+                    UPDATE products SET price = price + 1 WHERE id = n * {STRIDE} % {self.rows};
                     SET n = n + 1;
                 END WHILE""",
         )
         self._shop.execute_many(events.INSERT_ROW, map(events.row_values, range(self.rows)))
-
-    def new_binlog(self) -> str:
-        """Leaves the server with one empty file, and returns its name."""
-        self._shop.execute("FLUSH BINARY LOGS")
-        name: str = self._shop.query("SHOW BINARY LOGS")[-1][0]
-
-        def is_alone() -> bool:  # a file stays until the server notices that its last reader has gone
-            self._shop.execute("FLUSH ENGINE LOGS", f"PURGE BINARY LOGS TO '{name}'")
-            return len(self._shop.query("SHOW BINARY LOGS")) == 1
-
-        poll(is_alone, "the purge of the old binlog")
-        return name
 
     def change(self, id_: int) -> None:
         self._shop.execute(f"UPDATE products SET price = price + 1 WHERE id = {id_}")
@@ -85,7 +86,7 @@ class _Products:
                 self._shop.execute(f"CALL change_products({start}, {min(start + _ROWS_PER_CALL, self.rows)})")
         finally:
             self._shop.execute(syncing.format(1))
-        return [n * _STRIDE % self.rows for n in range(self.rows)]
+        return [n * STRIDE % self.rows for n in range(self.rows)]
 
 
 _products = cache(_Products)
@@ -143,7 +144,7 @@ class _Backlog:
         self._rig = rig
         self._cache = plain_cache(rig.redis)
         products = _products(rig)
-        self._file = products.new_binlog()
+        self._file = new_binlog(rig.shop)
         self._ids = products.change_all()
 
     def warm_up(self, path: _Path) -> None:
@@ -193,7 +194,7 @@ def _steady(rig: Rig, per_second: int, seconds: int, path: _Path) -> Figures:
     products = _products(rig)
 
     def prepare(probes: range) -> tuple[Contender, list[object]]:
-        file = products.new_binlog()
+        file = new_binlog(rig.shop)
         for id_ in probes:
             products.change(id_)
         os.sync()

@@ -90,6 +90,10 @@ def _commit_delay(outcome: Outcome) -> Iterator[Verdict]:
         yield Verdict(measured, f"{target} the best Debezium", outcome.median(OURS, figure) <= share * theirs)
 
 
+def _lookups(outcome: Outcome) -> Iterator[Verdict]:
+    yield Verdict(_rate(outcome, MYSQL_ALONE), "0.5× MySQL alone", _ratio(outcome, MYSQL_ALONE) >= 0.5)
+
+
 def _faster_sink(outcome: Outcome) -> str:
     return max((name for name in (JAVA, CONNECT) if name in outcome.runs), key=outcome.median)
 
@@ -150,6 +154,7 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "latency": _latency,
     "commit_backlog": _commit_backlog,
     "commit_delay": _commit_delay,
+    "lookups": _lookups,
     "zipf": _zipf,
     "hot": lambda outcome: _times_the_sink(outcome, 10),
     "unmerged": _unmerged,
