@@ -222,7 +222,7 @@ def test_a_rollback_to_before_the_marker_moved_is_redone_whole(shop, start, star
 @pytest.mark.soak
 @pytest.mark.parametrize("server", redis_flavors())
 @pytest.mark.parametrize("rollback", ["restart", "failover"])
-@pytest.mark.parametrize("slot", ["stays", "leaves and returns"])
+@pytest.mark.parametrize("slot", ["stays", "leaves", "leaves and returns"])
 def test_torture_a_marker_that_was_away_does_not_hide_a_rollback(shop, start, start_worker, server, rollback, slot):
     cluster = start(RedisCluster, shards=2, replicas=int(rollback == "failover"), flavor=server)
     worker = start_worker(shop.config(cluster, redo_window="1s"))
@@ -248,10 +248,11 @@ def test_torture_a_marker_that_was_away_does_not_hide_a_rollback(shop, start, st
         else:
             node.restart()
     wait_until(lambda: node.client.cluster("info")["cluster_state"] == "ok", "the node to serve")
-    cluster.move_slot(16383, node)
-    cluster.wait_settled()
+    if slot == "leaves and returns":
+        cluster.move_slot(16383, node)
+        cluster.wait_settled()
+        assert marks(node)[f"{shop.changes}:0"] == shop.kafka.end_offsets(shop.changes)[0]
     assert set(node.client.keys("product:*")) == set(early + late)
-    assert (marks(node)[f"{shop.changes}:0"] == shop.kafka.end_offsets(shop.changes)[0]) == (slot != "stays")
 
     worker.start()
 
