@@ -194,11 +194,12 @@ def check_leases(shop, redis, indexed):
     wait_until(lambda: index_of(worker)["keys"] == 2, "the leases to be read")
     fill(redis.client, [page(3, number) for number in range(30)])
     wait_until(lambda: sum(node.calls("exists") for node in nodes) > 0, "their keys to be found missing")
-    assert [call("get", key) for key in keys[2:]] == [["load"]] * 3
-
     assert change(shop, worker, 1)
+    assert [call("fill", key, "old") for key in keys[:2]] == [0, 0]
 
-    assert [call("fill", key, "old") for key in keys] == [0, 0, 0, 1, 1]
+    assert [call("get", key) for key in keys[2:]] == [["load"]] * 3
+    assert change(shop, worker, 1)
+    assert [call("fill", key, "old") for key in keys[2:]] == [0, 1, 1]
 
 
 def test_a_reload_changes_the_roots(shop, redis, start_worker):

@@ -128,10 +128,12 @@ static void check_doubtful_keys(struct index_feed *feed)
         struct text key = key_index_begin_check(feed->index, &feed->tracking.arena);
         if (!key.data)
             return;
-        unsigned owner = 0; /* another node answers with a redirection, which leaves the key in */
-        g_ptr_array_find((GPtrArray *)router_nodes(router),
-                         router_owner_of(router, router_slot_of(router, key)), &owner);
-        tracked_node_check_key(feed->nodes->pdata[MIN(owner, feed->nodes->len - 1)], key);
+        const struct node *owner = router_owner_of(router, router_slot_of(router, key));
+        unsigned at =
+            feed->nodes->len - 1; /* another node answers with a redirection, which leaves the key in */
+        while (at > 0 && !tracked_node_is_of(feed->nodes->pdata[at], owner))
+            at--;
+        tracked_node_check_key(feed->nodes->pdata[at], key);
     }
 }
 
@@ -171,7 +173,7 @@ static void end_sync(struct index_feed *feed)
     if (!is_complete)
         router_refresh_topology(feed->options.router);
     /* The nodes answer at different moments, so a slot that changes hands can seem to have no owner. */
-    if (!is_complete && feed->uncovered_syncs < MOST_UNCOVERED_SYNCS)
+    if (!is_complete && index_feed_covers_slots(feed))
         feed->wants_sync = true;
     else
         feed->events->sync_ended(feed->context, is_complete);
@@ -328,9 +330,14 @@ void index_feed_lose_node(struct index_feed *feed)
     break_feed(feed, false, "a connection to Redis has ended");
 }
 
+bool index_feed_covers_slots(const struct index_feed *feed)
+{
+    return feed->uncovered_syncs < MOST_UNCOVERED_SYNCS;
+}
+
 const char *index_feed_trouble(const struct index_feed *feed)
 {
-    if (!feed->trouble && feed->uncovered_syncs >= MOST_UNCOVERED_SYNCS)
+    if (!feed->trouble && !index_feed_covers_slots(feed))
         return "a slot is on a node that isn't known yet, or is migrating to one";
     return feed->trouble ? feed->trouble : feed->overflow;
 }

@@ -26,5 +26,7 @@ void index_feed_free(struct index_feed *feed);
 void index_feed_want_sync(struct index_feed *feed);
 /* As sweeper_lose_node, for any node. */
 void index_feed_lose_node(struct index_feed *feed);
+/* False while syncs are incomplete because a Cluster has keys on a node that isn't tracked. */
+bool index_feed_covers_slots(const struct index_feed *feed);
 /* Why some root isn't served; NULL if all are, or if they only wait for a scan. */
 const char *index_feed_trouble(const struct index_feed *feed);

@@ -53,7 +53,8 @@ static void hand_to_sweeper(struct prefix_deleter *deleter, struct op_queue *ops
 
 static bool serves(const struct prefix_deleter *deleter, const struct delete_op *op)
 {
-    return deleter->index && key_index_serves(deleter->index, key_name_of(op->target.key));
+    return deleter->index && index_feed_covers_slots(deleter->feed) &&
+           key_index_serves(deleter->index, key_name_of(op->target.key));
 }
 
 static void await_sync(struct prefix_deleter *deleter, struct delete_op *op)

@@ -114,10 +114,19 @@ static void admit_repeats(struct sweep_queue *queue)
     bool is_time = clock_monotonic_ms() >= queue->repeat_at_ms;
     for (unsigned i = 0; i < nodes->len; i++)
         is_time &= ((const struct node *)nodes->pdata[i])->state == NODE_UP;
-    if (!is_time)
+    if (is_time)
+        op_queue_move(&queue->waiting, &queue->to_repeat);
+    else
         timer_fire_within(queue->next_step, REPEAT_MS / 10);
-    for (struct delete_op *sweep; is_time && (sweep = op_queue_pop(&queue->to_repeat));) {
-        if (queue->prefixes && prefix_deleter_submit(queue->prefixes, sweep))
+}
+
+/* The index may have become ready during the last pass. */
+static void offer_to_index(struct sweep_queue *queue)
+{
+    struct op_queue sweeps = {0};
+    op_queue_move(&sweeps, &queue->waiting);
+    for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
+        if (prefix_deleter_submit(queue->prefixes, sweep))
             queue->pending--;
         else
             op_queue_push(&queue->waiting, sweep);
@@ -129,6 +138,8 @@ static void advance(void *context)
     struct sweep_queue *queue = context;
     if (!queue->report->is_under_way) {
         admit_repeats(queue);
+        if (queue->prefixes)
+            offer_to_index(queue);
         if (!queue->waiting.head)
             return;
         int64_t wait_ms = queue->begin_at_ms - clock_monotonic_ms();

@@ -11,6 +11,7 @@
 
 struct tracked_node {
     struct tracking *tracking;
+    const struct node *node;
     struct redis_link *notices, *questions;
     bool awaits_probe;
 
@@ -161,6 +162,7 @@ struct tracked_node *tracked_node_new(struct event_base *base, const struct redi
     struct tracked_node *tracked = g_new(struct tracked_node, 1);
     *tracked = (struct tracked_node){
         .tracking = tracking,
+        .node = node,
         .notices = redis_link_new(base, settings, address, REDIS_DATA, on_closed, tracked),
         .questions = redis_link_new(base, settings, address, REDIS_DATA, on_closed, tracked)};
     redis_link_take_messages(tracked->notices, on_notice);
@@ -174,6 +176,11 @@ void tracked_node_free(struct tracked_node *node)
     redis_link_free(node->questions);
     arena_free(&node->scan_arena);
     g_free(node);
+}
+
+bool tracked_node_is_of(const struct tracked_node *tracked, const struct node *node)
+{
+    return tracked->node == node;
 }
 
 static void on_probed(void *context, redisReply *reply)

@@ -31,6 +31,7 @@ struct tracking {
 struct tracked_node *tracked_node_new(struct event_base *base, const struct redis_settings *settings,
                                       const struct node *node, struct tracking *tracking);
 void tracked_node_free(struct tracked_node *node);
+bool tracked_node_is_of(const struct tracked_node *tracked, const struct node *node);
 
 /* Changes a key of its own, whose notice must have come by the end of the next flush. */
 void tracked_node_probe(struct tracked_node *node);
