@@ -128,7 +128,7 @@ static void a_split_op_is_done_only_when_every_part_is(void **state)
     add_message(bench, (struct delete_op){0}, "abc");
     struct op_queue ops = seal(bench), singles = {0};
     delete_op_split(op_queue_pop(&ops), &singles);
-    assert_ops(singles, "b c a");
+    assert_ops(singles, "a b c");
     delete_op_finish(op_queue_pop(&singles));
     delete_op_finish(op_queue_pop(&singles));
     assert_int_equal(offset_tracker_done(bench->tracker), 100);
