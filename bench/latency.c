@@ -3,7 +3,8 @@
  * Event n must delete product:n, which a keyspace notification reports. Events keep to a fixed schedule.
  * With kafka, it is TEMPLATE with n for each @ID@. It counts from when it was due, so a stall of the sender
  * can't hide a slow one. With mysql, it is a commit of row n of shop.products. It counts from the return of
- * the COMMIT, and also from its sending. */
+ * the COMMIT, and also from its sending. With lists, it is as with kafka, but PAGES keys product:n:page:p are
+ * set just before the event, and the last of them to be deleted counts. */
 #include <glib.h>
 #include <hiredis.h>
 #include <librdkafka/rdkafka.h>
@@ -15,9 +16,11 @@
 #include <sys/prctl.h>
 
 static const char usage[] = "usage: latency REDIS_PORT PER_SECOND WARM_UP_EVENTS TIMED_EVENTS "
-                            "{kafka BROKERS TOPIC PARTITIONS TEMPLATE | mysql PORT USER PASSWORD}";
+                            "{kafka BROKERS TOPIC PARTITIONS TEMPLATE | lists BROKERS TOPIC PARTITIONS "
+                            "TEMPLATE PAGES | mysql PORT USER PASSWORD}";
 enum { REDIS_PORT = 1, PER_SECOND, WARM_UP, TIMED, SOURCE };
 enum { BROKERS = SOURCE + 1, TOPIC, PARTITIONS, TEMPLATE, KAFKA_ARGUMENTS };
+enum { PAGES = KAFKA_ARGUMENTS, LIST_ARGUMENTS };
 enum { SQL_PORT = SOURCE + 1, SQL_USER, SQL_PASSWORD, SQL_ARGUMENTS };
 enum { TICKS_PER_SECOND = 1000, PATIENCE_SECONDS = 60, SESSIONS = 16 };
 static const char key_prefix[] = "product:";
@@ -25,6 +28,8 @@ static const char key_prefix[] = "product:";
 static struct {
     rd_kafka_topic_t *topic;
     char **template_parts;
+    redisContext *reader; /* which caches the pages */
+    int64_t pages;
     int64_t partitions, per_second, warm_up, timed, events, start_us;
     int64_t *sent_us, *committed_us, *deleted_us; /* by event */
 } load;
@@ -66,6 +71,18 @@ static void sleep_until_due(int64_t event)
         g_usleep((gulong)early_us);
 }
 
+static void cache_pages(int64_t event)
+{
+    for (int page = 0; page < load.pages; page++)
+        redisAppendCommand(load.reader, "SET %s%lld:page:%d stale", key_prefix, (long long)event, page);
+    for (int page = 0; page < load.pages; page++) {
+        void *reply = NULL;
+        if (redisGetReply(load.reader, &reply) != REDIS_OK)
+            die("cannot set a page");
+        freeReplyObject(reply);
+    }
+}
+
 static void *send_events(void *unused)
 {
     prctl(PR_SET_TIMERSLACK, 1L);
@@ -75,6 +92,7 @@ static void *send_events(void *unused)
         char *message = g_strjoinv(id, load.template_parts);
         load.sent_us[event] = due_us(event);
         sleep_until_due(event);
+        cache_pages(event);
         /* A tick's events share a partition, as with Java's sticky partitioner, and so share requests. */
         if (rd_kafka_produce(load.topic, (int32_t)(tick_of(event) % load.partitions), RD_KAFKA_MSG_F_FREE,
                              message, strlen(message), NULL, 0, NULL) != 0)
@@ -144,12 +162,11 @@ static MYSQL *open_session(char **argv)
     return mysql;
 }
 
-static redisContext *subscribe_to_deletes(int port)
+static redisContext *connect_to_redis(int port)
 {
     redisContext *redis = redisConnect("127.0.0.1", port);
     if (!redis || redis->err || redisSetTimeout(redis, (struct timeval){.tv_sec = PATIENCE_SECONDS}))
         die("cannot connect to Redis");
-    freeReplyObject(redisCommand(redis, "SUBSCRIBE __keyevent@0__:del"));
     return redis;
 }
 
@@ -159,7 +176,9 @@ static int64_t next_deleted(redisContext *redis)
     redisReply *reply = NULL;
     if (redisGetReply(redis, (void **)&reply) != REDIS_OK || reply->elements != 3)
         die("some keys were never deleted");
-    const char *key = reply->element[2]->str;
+    char *key = reply->element[2]->str, *page = strstr(key, ":page:");
+    if (page)
+        *page = '\0';
     gint64 event = -1;
     if (g_str_has_prefix(key, key_prefix))
         g_ascii_string_to_signed(key + strlen(key_prefix), 10, 0, load.events - 1, &event, NULL);
@@ -169,7 +188,7 @@ static int64_t next_deleted(redisContext *redis)
 
 static void await_deletes(redisContext *redis)
 {
-    for (int64_t left = load.events; left > 0;) {
+    for (int64_t left = load.events * MAX(load.pages, 1); left > 0;) {
         int64_t event = next_deleted(redis);
         if (event < 0)
             continue;
@@ -253,7 +272,11 @@ static void time_commits(char **argv, redisContext *redis)
 
 int main(int argc, char **argv)
 {
-    bool is_kafka = argc == KAFKA_ARGUMENTS && g_str_equal(argv[SOURCE], "kafka");
+    if (argc == LIST_ARGUMENTS && g_str_equal(argv[SOURCE], "lists")) {
+        load.pages = number(argv[PAGES]);
+        load.reader = connect_to_redis((int)number(argv[REDIS_PORT]));
+    }
+    bool is_kafka = load.reader || (argc == KAFKA_ARGUMENTS && g_str_equal(argv[SOURCE], "kafka"));
     if (!is_kafka && !(argc == SQL_ARGUMENTS && g_str_equal(argv[SOURCE], "mysql")))
         die(usage);
     load.warm_up = number(argv[WARM_UP]);
@@ -263,12 +286,14 @@ int main(int argc, char **argv)
     load.sent_us = g_new0(int64_t, load.events);
     load.committed_us = g_new0(int64_t, load.events);
     load.deleted_us = g_new0(int64_t, load.events);
-    redisContext *redis = subscribe_to_deletes((int)number(argv[REDIS_PORT]));
+    redisContext *redis = connect_to_redis((int)number(argv[REDIS_PORT]));
+    freeReplyObject(redisCommand(redis, "SUBSCRIBE __keyevent@0__:del"));
     if (is_kafka)
         time_messages(argv, redis);
     else
         time_commits(argv, redis);
     redisFree(redis);
+    redisFree(load.reader);
     g_free(load.sent_us);
     g_free(load.committed_us);
     g_free(load.deleted_us);

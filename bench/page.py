@@ -170,7 +170,7 @@ def _figures(report: Report) -> str:
     sections = [
         "![Rates of cachewarden and its alternatives](performance.svg)",
         _scale(report),
-        _targets(_judged_as(report, *_BACKLOGS, "latency", *_WRITES, "idle", "flat_memory")),
+        _targets(_judged_as(report, *_BACKLOGS, "latency", "lists", *_WRITES, "idle", "flat_memory")),
         *_comparisons(report),
         _other_shapes(report),
         _on_paper(report),

@@ -94,6 +94,18 @@ def _lookups(outcome: Outcome) -> Iterator[Verdict]:
     yield Verdict(_rate(outcome, MYSQL_ALONE), "0.5× MySQL alone", _ratio(outcome, MYSQL_ALONE) >= 0.5)
 
 
+def _lists(outcome: Outcome) -> Iterator[Verdict]:
+    def by_size(figure: str, unit: str) -> str:
+        return ", ".join(
+            f"{outcome.median(size, figure):.1f} {unit} among {outcome.median(size, 'other_keys'):,.0f} keys"
+            for size in (SMALL, LARGE)
+        )
+
+    yield Verdict(f"p99 {by_size('p99_ms', 'ms')}", "within 50 ms", outcome.median(LARGE, "p99_ms") <= 50)
+    met = outcome.median(LARGE, "redis_cpu_us") <= 2 * outcome.median(SMALL, "redis_cpu_us")
+    yield Verdict(f"Redis CPU {by_size('redis_cpu_us', 'µs')}", "within 2× at 100× the keys", met)
+
+
 def _faster_sink(outcome: Outcome) -> str:
     return max((name for name in (JAVA, CONNECT) if name in outcome.runs), key=outcome.median)
 
@@ -155,6 +167,7 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "commit_backlog": _commit_backlog,
     "commit_delay": _commit_delay,
     "lookups": _lookups,
+    "lists": _lists,
     "zipf": _zipf,
     "hot": lambda outcome: _times_the_sink(outcome, 10),
     "unmerged": _unmerged,

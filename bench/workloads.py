@@ -1,6 +1,6 @@
 """Every workload, in the order of running."""
 
-from bench import commands, commit_path, invalidation, latency, lookups, read_path, resources, writes
+from bench import commands, commit_path, invalidation, latency, lists, lookups, read_path, resources, writes
 
 WORKLOADS = {
     workload.name: workload
@@ -15,6 +15,7 @@ WORKLOADS = {
         *read_path.WORKLOADS,
         *commit_path.WORKLOADS,
         *lookups.WORKLOADS,
+        *lists.WORKLOADS,
     ]
 }
 QUICK = ["debezium", "latency-20000", "zipf", "hot", "idle"]

@@ -136,10 +136,12 @@ def test_without_the_rights_it_sweeps_until_they_are_granted(shop, redis, indexe
     fill(redis.client, [page(1, 0), page(2, 0)])
     worker = indexed({"url": url}, "sweeping")
     assert "NOPERM" in index_of(worker)["reason"]
+    assert "+client|tracking" in worker.run("check", expect=None).stdout
     assert not change(shop, worker, 1) and not redis.client.exists(page(1, 0))
 
     redis.client.execute_command("ACL", "SETUSER", "warden", *INDEX_RIGHTS.split())
     wait_index(worker)
+    assert "allows the index of prefixes" in worker.run("check", expect=None).stdout
     fill(redis.client, [page(1, 0)])
     assert change(shop, worker, 1) and not redis.client.exists(page(1, 0))
 

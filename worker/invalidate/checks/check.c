@@ -18,13 +18,22 @@ struct redis_trial {
     const char *advice;
 };
 
+static bool has_rule_with_prefixes(const struct rule_settings *settings)
+{
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        if (rules_at(settings, i)->prefixes.count > 0)
+            return true;
+    }
+    return false;
+}
+
 static bool may_sweep(const struct rule_settings *settings)
 {
     for (size_t i = 0; i < settings->rules.count; i++) {
         if (rules_at(settings, i)->on_truncate != ON_TRUNCATE_REPORT)
             return true;
     }
-    return settings->allowed_prefixes.count > 0;
+    return settings->allowed_prefixes.count > 0 || has_rule_with_prefixes(settings);
 }
 
 static bool check_scan(struct redis_client *client, struct address node, struct findings *findings)
@@ -38,7 +47,7 @@ static bool check_scan(struct redis_client *client, struct address node, struct 
         findings_add(
             findings, reply ? FINDING_FAULT : FINDING_WARNING,
             "Give the account +scan, and point redis.url at Redis if this is a proxy; or do without sweeps: "
-            "set `on_truncate: report` on every rule, and allow no prefixes",
+            "set `on_truncate: report` on every rule, and use no prefixes",
             "Redis at %s %s, so a sweep would never finish: %s", node.name,
             reply ? "cannot be scanned" : "refuses SCAN", error.message);
     return is_usable;
@@ -71,7 +80,42 @@ static void check_node(struct redis_client *client, struct address node, int slo
                     sweeps ? ", sweeps" : "");
 }
 
-static void check_redis(const struct redis_settings *settings, bool sweeps, struct findings *findings)
+/* On a connection of its own, since the last command leaves it good for nothing else. */
+static void check_tracking(const struct redis_settings *settings, struct address node, int slot,
+                           struct findings *findings)
+{
+    g_autoptr(redis_client_t) client = redis_client_new(settings);
+    char key[32];
+    g_snprintf(key, sizeof key, "cachewarden:probe:{%s}", redis_tag_for_slot(slot));
+    const struct redis_command trials[] = {
+        REDIS_COMMAND(TEXT("CLIENT"), TEXT("ID")),
+        REDIS_COMMAND(TEXT("CLIENT"), TEXT("TRACKING"), TEXT("OFF")),
+        REDIS_COMMAND(TEXT("INFO"), TEXT("commandstats")),
+        REDIS_COMMAND(TEXT("EXISTS"), text_from(key)),
+        REDIS_COMMAND(TEXT("HSCAN"), text_from(key), TEXT("0")),
+        REDIS_COMMAND(TEXT("PING")),
+        REDIS_COMMAND(TEXT("SUBSCRIBE"), TEXT("__redis__:invalidate")),
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(trials); i++) {
+        struct error error;
+        g_autoptr(redisReply) reply = redis_client_call_node(client, node, trials[i], &error);
+        if (!reply) {
+            findings_warn(
+                findings,
+                "Give the account +client|id +client|tracking +subscribe +ping +exists +hscan +info "
+                "&__redis__:invalidate, and point redis.url at Redis if this is a proxy; or set "
+                "`prefix_index: 0`",
+                "Redis at %s refuses what the index of prefixes needs, so every change of a list costs a "
+                "scan: %s",
+                node.name, error.message);
+            return;
+        }
+    }
+    findings_ok(findings, "Redis at %s allows the index of prefixes", node.name);
+}
+
+static void check_redis(const struct redis_settings *settings, const struct invalidate_settings *invalidate,
+                        struct findings *findings)
 {
     g_autoptr(redis_client_t) client = redis_client_new(settings);
     AUTO_ARENA(arena);
@@ -85,8 +129,11 @@ static void check_redis(const struct redis_settings *settings, bool sweeps, stru
             slots[map->owners[slot]] = slot;
     }
     /* A Redis that can't be reached is reported once for all parts. */
-    for (size_t i = 0; i < count; i++)
-        check_node(client, nodes[i], slots[i], sweeps, findings);
+    for (size_t i = 0; i < count; i++) {
+        check_node(client, nodes[i], slots[i], may_sweep(&invalidate->rules), findings);
+        if (invalidate->prefix_index_bytes > 0 && has_rule_with_prefixes(&invalidate->rules))
+            check_tracking(settings, nodes[i], slots[i], findings);
+    }
 }
 
 /* Says how exactly the worker can tell when a change can be read. */
@@ -177,7 +224,7 @@ void invalidate_check(const struct configuration *configuration, struct findings
         check_kafka(configuration, findings);
     if (settings->binlog)
         binlog_source_check(configuration, findings);
-    check_redis(configuration->redis, may_sweep(&settings->rules), findings);
+    check_redis(configuration->redis, settings, findings);
     rules_check(configuration, findings);
     if (configuration->mysql)
         check_primary(configuration, findings);
