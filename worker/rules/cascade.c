@@ -1,5 +1,7 @@
 #include "worker/rules/cascade.h"
 
+#include "worker/changes/sql_lexer.h"
+
 static const struct datum *old_value(const struct change_event *event, const struct change_row *row,
                                      struct text column)
 {
@@ -40,6 +42,66 @@ const struct cascaded_column *cascade_find_column(const struct cascade *cascade,
             return &cascade->columns[i];
     }
     return NULL;
+}
+
+static bool is_unique(const struct mysql_table *table, const char *column)
+{
+    for (const struct mysql_index *index = table->indexes; index < table->indexes + table->index_count;
+         index++) {
+        if (index->is_unique && index->columns.count == 1 &&
+            g_ascii_strcasecmp(index->columns.items[0], column) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Passes `name` or `qualifier.name`. */
+static bool read_qualified(struct sql_statement *statement, struct text *qualifier, struct text *name)
+{
+    *qualifier = TEXT("");
+    if (!sql_read_name(statement, name))
+        return false;
+    if (!sql_accept(statement, "."))
+        return true;
+    *qualifier = *name;
+    return sql_read_name(statement, name);
+}
+
+/* Knows `SELECT ... FROM parent ... WHERE referenced = {column}`. A lookup that can be batched has no row
+ * that fails that condition. */
+bool cascade_empties_lookup(const struct cascade *cascade, const struct rule *rule)
+{
+    const struct mysql_foreign_key *key = cascade->link->key;
+    const struct template_part *parts = rule->lookup.sql.parts;
+    if (!cascade->is_parent_gone || !cascade->link->parent->has_rule || key->columns.count != 1 ||
+        !is_unique(&cascade->link->parent->table, key->parent_columns.items[0]) ||
+        rule->lookup.batched_part != 1 || parts[1].filter_count > 0 ||
+        !cascade_find_column(cascade, parts[1].text))
+        return false;
+    AUTO_ARENA(arena);
+    struct sql_statement statement = {.arena = &arena};
+    struct text database, table, alias, qualifier, column;
+    sql_begin(&statement, parts[0].text);
+    if (!sql_accept(&statement, "SELECT"))
+        return false;
+    while (statement.kind != TOKEN_END && !sql_accept(&statement, "FROM"))
+        sql_skip_term(&statement);
+    if (!read_qualified(&statement, &database, &table) || !name_equal(table, text_from(key->parent_table)) ||
+        (database.size > 0 && !name_equal(database, text_from(key->parent_database))))
+        return false;
+    sql_accept(&statement, "AS");
+    if (sql_is_at(&statement, "WHERE") || !sql_read_name(&statement, &alias))
+        alias = table;
+    struct sql_statement condition = statement;
+    while (statement.kind != TOKEN_END) {
+        bool starts_condition = SQL_IS_AT_ANY(&statement, "WHERE", "AND");
+        sql_skip_term(&statement);
+        if (starts_condition)
+            condition = statement;
+    }
+    return read_qualified(&condition, &qualifier, &column) &&
+           name_equal(column, text_from(key->parent_columns.items[0])) &&
+           (qualifier.size == 0 || name_equal(qualifier, alias) || name_equal(qualifier, table));
 }
 
 static bool may_be_spelt_otherwise(const struct table_link *link, size_t index)

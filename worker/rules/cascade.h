@@ -32,6 +32,10 @@ void cascade_follow(const struct foreign_keys *keys, const struct table_link *li
 /* NULL unless the column is one of the key's. */
 const struct cascaded_column *cascade_find_column(const struct cascade *cascade, struct text name);
 
+/* Whether the rule's lookup only reads on from the parent's row, which is gone. It would find nothing then,
+ * and the parent's own rule has the keys. */
+bool cascade_empties_lookup(const struct cascade *cascade, const struct rule *rule);
+
 /* The value that the column had, or has now. NULL if the row doesn't tell. */
 const struct datum *cascade_value(const struct cascaded_column *column, const struct change_event *event,
                                   const struct change_row *row, bool is_new);

@@ -27,10 +27,20 @@ bool cascade_concerns_rule(const struct cascade *cascade, const struct rule *rul
     return matters && foreign_keys_concern_rule(rule, &cascade->link->child->table);
 }
 
-static bool needs_only(const struct rule *rule, const struct rule_target *target, uint64_t columns)
+/* Whether values for these columns give all of the target's keys. MySQL compares a lookup's inputs as it did
+ * the foreign key, so their spelling doesn't matter. */
+static bool needs_only(const struct rule *rule, const struct rule_target *target, uint64_t given,
+                       uint64_t exact)
 {
-    (void)rule;
-    return !(target->columns & ~columns) && !target->key.uses_lookup && !target->field.uses_lookup;
+    return !(target->columns & ~exact) &&
+           !(rule_target_uses_lookup(target) && rule->lookup_target.columns & ~given);
+}
+
+static bool needs_sweep(const struct cascade *cascade, const struct rule *rule,
+                        const struct rule_target *target, uint64_t given, uint64_t exact)
+{
+    return !needs_only(rule, target, given, exact) &&
+           !(rule_target_uses_lookup(target) && cascade_empties_lookup(cascade, rule));
 }
 
 static bool names_parent(const struct cascade *cascade, const struct rule *rule, uint64_t columns)
@@ -46,11 +56,9 @@ static bool names_parent(const struct cascade *cascade, const struct rule *rule,
     return true;
 }
 
-static enum cascade_cost choose(const struct cascade *cascade, const struct rule *rule,
-                                const struct rule_target *target, uint64_t exact)
+static enum cascade_cost choose_sweep(const struct cascade *cascade, const struct rule *rule,
+                                      const struct rule_target *target, uint64_t exact)
 {
-    if (needs_only(rule, target, exact))
-        return CASCADE_EXACT;
     if (!names_parent(cascade, rule, exact & target->columns) && sparing_is_possible(cascade, target))
         return CASCADE_SPARING;
     return exact & target->columns ? CASCADE_NARROWED : CASCADE_WHOLE;
@@ -59,12 +67,14 @@ static enum cascade_cost choose(const struct cascade *cascade, const struct rule
 enum cascade_cost cascade_cost_of(const struct cascade *cascade, const struct rule *rule,
                                   const struct rule_target *target)
 {
-    uint64_t exact = 0;
+    uint64_t given = 0, exact = 0;
     for (size_t i = 0; i < rule->columns.count; i++) {
         const struct cascaded_column *column = cascade_find_column(cascade, rule->columns.items[i].name);
+        given |= (uint64_t)(column && column->origin) << i;
         exact |= (uint64_t)(column && column->origin && !column->is_inexact) << i;
     }
-    return choose(cascade, rule, target, exact);
+    return needs_sweep(cascade, rule, target, given, exact) ? choose_sweep(cascade, rule, target, exact)
+                                                            : CASCADE_EXACT;
 }
 
 static struct column_type type_of(const struct cascade_rendering *work, const struct rule *rule,
@@ -139,6 +149,11 @@ static struct rule narrow_rule(const struct rule *rule, struct rule_target *targ
     narrowed.targets = targets;
     narrowed.target_count = count;
     narrowed.ignored_columns.count = 0;
+    narrowed.lookup_text = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (rule_target_uses_lookup(&targets[i]))
+            narrowed.lookup_text = rule->lookup_text;
+    }
     return narrowed;
 }
 
@@ -148,7 +163,7 @@ static void add_named_keys(struct cascade_rendering *work, const struct child_ro
     struct rule_target *targets = ARENA_NEW(work->arena, struct rule_target, rule->target_count);
     size_t count = 0;
     for (size_t i = 0; i < rule->target_count; i++) {
-        if (needs_only(rule, &rule->targets[i], child->given))
+        if (needs_only(rule, &rule->targets[i], child->given, child->given))
             targets[count++] = rule->targets[i];
     }
     if (count == 0)
@@ -254,10 +269,10 @@ static void sweep_target(struct cascade_rendering *work, const struct child_row 
     const struct cascade *cascade = work->cascade;
     const struct rule *rule = work->planned.rule;
     bool uses_values = work->sweeps_with_values < MOST_SWEEPS_WITH_VALUES;
-    if (needs_only(rule, &target, child->exact))
+    if (!needs_sweep(cascade, rule, &target, child->given, child->exact))
         return;
     uint64_t known = uses_values ? child->read & target.columns : 0;
-    enum cascade_cost cost = choose(cascade, rule, &target, known);
+    enum cascade_cost cost = choose_sweep(cascade, rule, &target, known);
     struct text sparing = TEXT("");
     bool has_values = cost == CASCADE_NARROWED;
     if (cost == CASCADE_SPARING) {

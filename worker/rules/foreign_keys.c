@@ -207,6 +207,7 @@ static bool read_links(struct key_reading *reading, const struct rule_settings *
             return false;
     }
     for (struct linked_table *table; (table = g_queue_pop_head(&reading->unread));) {
+        table->has_rule = has_rule(rules, text_from(table->table.database), text_from(table->table.name));
         if (!follow_keys(reading, table))
             return false;
     }

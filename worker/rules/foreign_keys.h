@@ -9,6 +9,7 @@
 struct linked_table {
     struct mysql_table table; /* only the names, if it is hidden */
     struct table_types types;
+    bool has_rule;
     bool is_hidden; /* the account may not see it, nor so its own foreign keys */
 };
 

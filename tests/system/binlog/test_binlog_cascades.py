@@ -1,6 +1,8 @@
 """Cascades that the binlog omits. MariaDB's does, whatever the version."""
 
+import random
 import uuid
+from types import SimpleNamespace
 
 import pytest
 
@@ -118,6 +120,26 @@ def test_keys_that_lead_back_to_no_row(database, redis, follow):
     assert present(redis.client, ["size:s", *gone, *kept]) == kept
 
 
+def test_lookups_and_prefixes(database, redis, follow):
+    database.execute("CREATE TABLE promotions (product INT, place INT)", "INSERT INTO promotions VALUES (1, 1), (2, 2)")
+    name = database.name
+    rules = [
+        {"table": f"{name}.products", "keys": ["maker:{brand}"]},
+        {"lookup": f"SELECT p.brand FROM {name}.products p WHERE p.id = {{product}}", "keys": ["maker:{brand}"]},
+        {"lookup": "SELECT place FROM promotions WHERE product = {product}", "keys": ["place:{place}"]},
+        {"prefixes": ["list:{product}:"]},
+    ]
+    worker = follow(*(SimpleNamespace(rule={"table": f"{name}.reviews"} | rule) for rule in rules))
+    keys = ["maker:2", "maker:3", "maker:4", "place:1", "place:2", "list:1:a", "list:2:a", "list:3:a", "list:3:b"]
+    fill(redis.client, keys)
+    database.execute("DELETE FROM products WHERE id = 1")
+    wait_done(worker, database)
+    assert present(redis.client, keys) == ["maker:3", "maker:4", "place:2", "list:2:a", "list:3:a", "list:3:b"]
+    database.execute("DELETE FROM brands WHERE id = 3")  # with product 2, which the event doesn't name
+    wait_done(worker, database)
+    assert present(redis.client, keys) == ["maker:4", "list:3:a", "list:3:b"]
+
+
 def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow):
     reviews = Entries(database, "reviews", "review:{id}")
     worker = follow(reviews)
@@ -170,6 +192,56 @@ def test_torture_a_cascade_is_no_silent_feed(database, redis, follow):
     let_seconds_turn(database)
     database.execute("SET sql_log_bin = 0", "INSERT INTO canary VALUES (1, 1)", "SET sql_log_bin = 1")
     wait_subjects(worker, f"{database.name}.canary", timeout=30)
+
+
+@pytest.mark.soak
+def test_torture_a_foreign_key_that_was_not_logged(database, redis, follow):
+    database.execute("CREATE TABLE notes (id INT PRIMARY KEY, author INT)", "INSERT INTO notes VALUES (1, 1), (2, 2)")
+    notes = Entries(database, "notes", "note:{id}")
+    worker = follow(notes, feed_watch={"ignore": ["*.*"]})
+    database.execute(
+        "SET sql_log_bin = 0",
+        "ALTER TABLE notes ADD FOREIGN KEY (author) REFERENCES users (id) ON DELETE CASCADE",
+        "SET sql_log_bin = 1",
+    )
+    notes.fill(redis.client)
+    database.execute("DELETE FROM users WHERE id = 1")
+    wait_until(lambda: notes.cached(redis.client) <= notes.fresh(), "the foreign keys to be read again", 120)
+    database.execute("INSERT INTO notes VALUES (3, 3)")
+    wait_done(worker, database)
+    assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 2")
+
+
+@pytest.mark.soak
+def test_torture_random_changes_of_parents(database, redis, follow):
+    database.execute(
+        "CREATE TABLE shelves (shop INT, code VARCHAR(9) COLLATE utf8mb4_bin, keeper INT, PRIMARY KEY (shop, code),"
+        " FOREIGN KEY (shop) REFERENCES brands (id) ON DELETE CASCADE ON UPDATE CASCADE,"
+        " FOREIGN KEY (keeper) REFERENCES users (id) ON DELETE SET NULL ON UPDATE SET NULL)",
+        "CREATE TABLE boxes (id INT PRIMARY KEY, shop INT, shelf VARCHAR(9) COLLATE utf8mb4_bin,"
+        " FOREIGN KEY (shop, shelf) REFERENCES shelves (shop, code) ON DELETE SET NULL ON UPDATE CASCADE)",
+        "INSERT INTO shelves SELECT 1 + seq % 5, CONCAT('s', seq DIV 5), 1 + seq % 7 FROM seq_0_to_49",
+        "INSERT INTO boxes SELECT seq, 1 + seq % 5, CONCAT('s', seq % 9) FROM seq_1_to_200",
+    )
+    entries = [
+        Entries(database, "reviews", "review:{id}", "pair:{product}:{author}", "of:{author} {id}"),
+        Entries(database, "shelves", "shelf:{shop}:{code}", "keeps:{keeper}"),
+        Entries(database, "boxes", "box:{id}", "on:{shop}:{shelf}", "boxes:{shop} {shelf}"),
+    ]
+    worker = follow(*entries)
+    choices = random.Random()
+    for step in range(25):
+        table, column = choices.choice([("brands", "id"), ("products", "id"), ("users", "id"), ("shelves", "code")])
+        value = "CONCAT(code, 'x')" if column == "code" else f"id + {1000 * 2 ** (step % 16)}"
+        action = f"DELETE FROM {table}" if step % 3 == 0 else f"UPDATE IGNORE {table} SET {column} = {value}"
+        statement = f"{action} ORDER BY RAND() LIMIT 1"
+        for each in entries:
+            each.fill(redis.client)
+        database.execute(f"SET binlog_row_image = {choices.choice(['FULL', 'MINIMAL'])}", statement)
+        wait_done(worker, database)
+        for each in entries:
+            now = each.select()
+            assert all(now.get(name) == each.filled[name] for name in each.cached(redis.client)), statement
 
 
 @pytest.mark.soak
