@@ -57,7 +57,7 @@ without "Finding the event before a new place in the binlog" binlog $binlog/read
     's/bool needs_anchor = /&false \&\& /'
 without "Sweeping after a gap in the binlog" binlog $binlog/live.c '/live->saved.log.owes_sweep = true;/d'
 without "Sweeping after a crash that may have lost commits" binlog $binlog/restart.c \
-    's/ending.kind == FILE_BREAKS_OFF/&) return NULL; if (false/'
+    's/return "MySQL crashed.*/return NULL;/'
 without "Keeping the position in the state directory" binlog $binlog/store.c '/consider(&search, path,/d'
 without "Ending a redo whose end is purged" binlog worker/engine/redo_queue.c \
     's/if (stop->next_offset < queue->until)/if (true)/'

@@ -22,6 +22,7 @@ KNOWN_FAULTS = {
     "read_only",
     "replica",
     "reshard",
+    "restart",
     "snapshot",
     "stop",
 }
