@@ -232,7 +232,8 @@ static const struct setting rule_fields[] = {
     {SETTING("allow_cascades", SETTING_BOOL, struct rule, allows_cascades), .fallback = "false",
      .help =
          "States that no key goes stale when a foreign key cascades to the table, as when the application "
-         "changes these rows first or a tag covers them. `check` then doesn't warn of it."},
+         "changes these rows first or a tag covers them. The worker then [follows no "
+         "cascade](rules.md#cascades) for this rule."},
     {0},
 };
 

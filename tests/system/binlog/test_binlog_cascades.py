@@ -1,12 +1,14 @@
 """Cascades that the binlog omits. MariaDB's does, whatever the version."""
 
+import json
 import random
 import uuid
 from types import SimpleNamespace
 
 import pytest
 
-from stack import RedisCluster, wait_until
+from stack import RedisCluster, SqlServer, wait_until
+from support import maxwell_event
 from support.binlog import binlog_config, reader_account, wait_done
 from support.cascades import SCHEMA, Entries
 from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
@@ -242,6 +244,40 @@ def test_torture_random_changes_of_parents(database, redis, follow):
         for each in entries:
             now = each.select()
             assert all(now.get(name) == each.filled[name] for name in each.cached(redis.client)), statement
+
+
+@pytest.mark.soak
+def test_torture_mysql_with_native_foreign_keys(start, redis, start_worker):
+    """As before 9.6. With Java's keys and fields too."""
+    database = start(SqlServer, arguments=["--loose-innodb-native-foreign-keys=ON"]).database()
+    database.execute(*(statement for statement in SCHEMA if statement.startswith("CREATE")))
+    database.execute(
+        "INSERT INTO brands VALUES (1, ''), (2, '')",
+        "INSERT INTO products VALUES (1, 1), (2, 2)",
+        "INSERT INTO users VALUES (1), (2)",
+        "INSERT INTO reviews VALUES (1, 1, 1), (2, 2, 2), (-3, 2, 1)",
+    )
+    rule = {"table": f"{database.name}.reviews", "keys": ["r:{id}"], "copies": 2, "key_encoding": "java"}
+    rule["hash_fields"] = [{"key": "reviews", "field": "{id|java_long}"}]
+    worker = start_worker(binlog_config(database, redis, [rule]))
+    wait_done(worker, database)
+
+    def entries_of(number):
+        event = json.dumps(maxwell_event(rule["table"], {"id": number}))
+        lines = worker.run("explain", stdin=event).stdout.splitlines()
+        return [
+            [bytes.fromhex(effect[name]) for name in ("key_hex", "field_hex") if name in effect]
+            for effect in map(json.loads, lines)
+        ]
+
+    entries = {number: entries_of(number) for number in (1, 2, -3)}
+    for entry in (entry for each in entries.values() for entry in each):
+        (redis.client.hset if entry[1:] else redis.client.set)(*entry, "cached")
+    database.execute("DELETE FROM brands WHERE id = 1", "UPDATE users SET id = 9 WHERE id = 2")
+    wait_done(worker, database)
+    for number, each in entries.items():
+        left = {bool((redis.client.hexists if entry[1:] else redis.client.exists)(*entry)) for entry in each}
+        assert left == {number == -3}, number
 
 
 @pytest.mark.soak
