@@ -1,28 +1,17 @@
 """Writers and cache-aside readers under a seeded mix of faults; at the end, the cache is compared with the database."""
 
 import random
-import time
 from contextlib import suppress
 
 import pymysql
 import pytest
-from redis import ConnectionError as RedisConnectionError
 
-from stack import (
-    KafkaServer,
-    RedisCluster,
-    RedisSentinel,
-    RedisServer,
-    Sql,
-    SqlServer,
-    quickest_flavor,
-    replication_cut,
-)
+from stack import KafkaServer, RedisCluster, RedisSentinel, RedisServer, Sql, SqlServer, quickest_flavor
 from support import wait_until
-from support.binlog import binlog_config, binlog_end
-from support.binlog_faults import binlog_status, purge
+from support.binlog_faults import purge
 from support.cache_aside import CacheAside
-from support.invalidation import RULES, Shop, fill, product_keys
+from support.cache_faults import OPTIONS, BinlogFeed, Faults, KafkaFeed, connector
+from support.invalidation import fill, product_keys
 from support.torture import torture_faults, torture_seconds, torture_seed
 
 ANYWHERE = ["kill", "stop", "broker", "full", "replica"]
@@ -37,170 +26,6 @@ BINLOG_FAULTS = {
     "cluster": (RedisCluster, ["failover", "reshard", "node_down", "kill"]),
     "gaps": (RedisServer, ["promotion", "purge", "restart", "kill"]),  # apart, since a sweep would hide a lost delete
 }
-OPTIONS = {
-    RedisServer: {},
-    RedisSentinel: {"down_after_ms": 1000},
-    RedisCluster: {"replicas": 1, "node_timeout_ms": 15_000},
-}
-
-
-class Faults:
-    """Each method breaks something, lets the load run on for a moment, and mends it."""
-
-    def __init__(self, feed, cache, workers, chance):
-        self.feed, self.cache, self.workers, self.chance = feed, cache, workers, chance
-
-    def pause(self, least=0.5, most=1.5):
-        time.sleep(self.chance.uniform(least, most))
-
-    def any_primary(self):
-        if isinstance(self.cache, RedisCluster):
-            return self.chance.choice(self.cache.primaries)
-        return self.cache.primary if isinstance(self.cache, RedisSentinel) else self.cache
-
-    def kill(self):
-        worker = self.chance.choice(self.workers)
-        worker.kill()
-        worker.start(wait=False)
-
-    def stop(self):
-        worker = self.chance.choice(self.workers)
-        worker.freeze()
-        self.pause(3.5, 4.5)  # past its session
-        worker.thaw()
-
-    def broker(self):
-        self.feed.restart()
-
-    def restart(self):
-        if self.chance.random() < 0.5:
-            self.feed.primary.stop()
-        self.feed.primary.restart()
-
-    def promotion(self):
-        self.feed.promote(self.pause)
-
-    def purge(self):
-        for worker in self.workers:
-            worker.kill()
-        self.pause()
-        purge(self.feed.primary)
-        for worker in self.workers:
-            worker.start(wait=False)
-
-    def replica(self):
-        """The readers' replica is behind throughout; this only gives them time to notice."""
-        self.pause(3, 4)
-
-    def full(self):
-        node = self.any_primary()
-        node.client.config_set("maxmemory", 1)
-        self.pause()
-        node.client.config_set("maxmemory", 0)
-
-    def snapshot(self):
-        self.cache.client.save()
-        self.pause(2, 3)
-        self.cache.restart()
-
-    def failover(self):
-        old = self.any_primary()
-        is_cluster = isinstance(self.cache, RedisCluster)
-        [replica] = (
-            self.cache.replicas_of(old) if is_cluster else (node for node in self.cache.nodes if node is not old)
-        )
-        replica.wait_replicated(old)
-        with replication_cut(old):
-            self.pause(2, 3)
-            new = self.cache.fail_over(old) if is_cluster else self.cache.fail_over()
-        old.start()
-        if is_cluster:
-            old.wait_replicated(new)
-            self.cache.wait_settled()
-            return
-        wait_until(  # on a busy machine, the Sentinel may fail back first
-            lambda: any(node.client.info("replication").get("master_link_status") == "up" for node in (old, new)),
-            "either node to follow the other",
-            ignoring=(RedisConnectionError,),
-        )
-
-    def reshard(self):
-        target = self.any_primary()
-        for slot in [16383, *self.chance.sample(range(16384), 60)]:
-            self.cache.move_slot(slot, target)
-        self.cache.wait_settled()
-
-    def node_down(self):
-        node = self.any_primary()
-        node.freeze()
-        self.pause(2, 3)
-        node.thaw()
-
-
-class KafkaFeed:
-    def __init__(self, kafka, primary):
-        self.shop, self.port = Shop(kafka, partitions=4), primary.port
-        self.publish, self.config = self.shop.change, self.shop.config
-
-    def restart(self):
-        self.shop.kafka.restart()
-
-    def wait_done(self, workers):
-        self.shop.wait_done()
-
-
-class BinlogFeed:
-    """The workers and the application reach the primary through `link`."""
-
-    def __init__(self, primary, link, start):
-        self.primary, self.link, self.start, self.port = primary, link, start, link.port
-
-    def publish(self, ids):
-        pass
-
-    def config(self, cache, **options):
-        database = self.primary.database("shop")
-        return binlog_config(database, cache, RULES, database.url_for(port=self.port), **options)
-
-    def restart(self):
-        """Only the link goes: a real restart is a gap for a worker that is killed soon after."""
-        self.link.cut()
-        time.sleep(1)
-        self.link.restore()
-
-    def promote(self, pause):
-        """The replica lacks the last commits, which readers have cached."""
-        old, new = self.primary, self.start(SqlServer, flavor=self.primary.flavor)
-        new.stop()
-        old.stop()
-        new.copy_from(old)
-        (new.directory / "data/auto.cnf").unlink(missing_ok=True)  # MySQL's UUID
-        old.start()
-        new.start()
-        if new.flavor == "mariadb":
-            new.execute("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos")
-        new.execute("RESET REPLICA ALL")
-        new.replicate_from(old)
-        pause(1, 2)
-        new.execute("STOP REPLICA", "RESET REPLICA ALL")
-        pause(3, 4)
-        old.kill()
-        self.primary, self.link.target_port = new, new.port
-
-    def wait_done(self, workers):
-        end = binlog_end(self.primary)
-
-        def is_done():
-            states = (binlog_status(worker.wait_healthy()) for worker in workers)
-            return any((state.get("file", 0), state.get("position", 0)) >= end for state in states)
-
-        wait_until(is_done, "the binlog to be done")
-
-
-def connector(cache):
-    if isinstance(cache, RedisSentinel):
-        return lambda: cache.primary.connect(socket_timeout=2)
-    return lambda: cache.connect(socket_timeout=2)
 
 
 @pytest.fixture
@@ -237,12 +62,7 @@ def torture(request, start, proxy, start_worker):
 
         faults = Faults(feed, cache, [start_worker(config) for _ in range(2)], chance)
         with CacheAside(feed.publish, target, source, connector(cache), seed, rows) as application:
-            end = time.monotonic() + seconds
-            plan = chance.sample(names, len(names))
-            while plan or time.monotonic() < end:
-                faults.pause(1, 2)
-                getattr(faults, plan.pop() if plan else chance.choice(names))()
-            faults.pause()
+            faults.apply(names, seconds)
 
         feed.wait_done(faults.workers)
         with suppress(AssertionError):  # a redo holds back no commit, so it may still be running

@@ -1,6 +1,5 @@
 """An application that updates prices in MySQL and reads them through a cache, carrying on through every fault."""
 
-import itertools
 import random
 import threading
 import time
@@ -70,38 +69,48 @@ class CacheAside:
 
     def _write(self) -> None:
         while not self._stopping.wait(0.04) and self.changed < self.rows:
-            ids = range(self.changed, min(self.changed + 4, self.rows))
             with suppress(*_SQL_OUTAGES):
-                self._primary.query("UPDATE shop.products SET price = 2 WHERE id BETWEEN %s AND %s", ids[0], ids[-1])
-                self._publish(ids)
-                self.changed = ids.stop
+                self._change_next()
+
+    def _change_next(self) -> None:
+        ids = range(self.changed, min(self.changed + 4, self.rows))
+        self._primary.query("UPDATE shop.products SET price = 2 WHERE id BETWEEN %s AND %s", ids[0], ids[-1])
+        self._publish(ids)
+        self.changed = ids.stop
+
+    def _choose_entry(self, chance: random.Random) -> tuple[str, Callable[[], object]]:
+        """A key, and the query for its value."""
+        offset = chance.randint(-300, -100) if chance.random() < 0.3 else chance.randint(-20, 12)
+        row = min(max(self.changed + offset, 0), self.rows - 1)
+        return f"product:{row}", lambda: self._source.value("SELECT price FROM shop.products WHERE id = %s", row)
 
     def _read(self, number: int) -> None:
         chance = random.Random(self._seed * 100 + number)
         client = None
         while not self._stopping.wait(0.01):
-            offset = chance.randint(-300, -100) if chance.random() < 0.3 else chance.randint(-20, 12)
-            row = min(max(self.changed + offset, 0), self.rows - 1)
+            key, select = self._choose_entry(chance)
             try:
                 client = client or self._connect()
+                if client.get(key) is not None and chance.random() < 0.5:  # or else, as if it had expired
+                    continue
                 began = time.time()
-                price = self._source.value("SELECT price FROM shop.products WHERE id = %s", row)
+                value = select()
                 time.sleep(chance.random() * 0.15)
-                self.fills += bool(
-                    client.eval(_FILL_IN_TIME, 1, f"product:{row}", price, began + _SLOWEST_FILL_SECONDS)
-                )
+                self.fills += bool(client.eval(_FILL_IN_TIME, 1, key, value, began + _SLOWEST_FILL_SECONDS))
             except _OUTAGES:
                 client = None
                 self._stopping.wait(0.2)
 
-    def stale_keys(self) -> list[str]:
+    def select_all(self) -> dict[str, str]:
+        """The right value of every key."""
         prices = dict(self._primary.query("SELECT id, price FROM shop.products"))
+        return dict(zip(product_keys(prices), map(str, prices.values()), strict=True))
+
+    def stale_keys(self) -> list[str]:
+        entries = self.select_all()
         with self._connect() as client:
             pipeline = client.pipeline(transaction=False)
-            for key in product_keys(prices):
+            for key in entries:
                 pipeline.get(key)
             cached = pipeline.execute()
-        is_stale = (
-            value is not None and int(value) != price for value, price in zip(cached, prices.values(), strict=True)
-        )
-        return list(itertools.compress(product_keys(prices), is_stale))
+        return [key for key, value in zip(entries, cached, strict=True) if value not in (None, entries[key].encode())]

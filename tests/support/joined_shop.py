@@ -1,6 +1,7 @@
 """A shop whose product pages join four tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from stack import Database
@@ -9,6 +10,13 @@ from support.binlog import binlog_config
 
 def page_keys(ids: Iterable[int]) -> list[str]:
     return [f"detail::{number}" for number in ids]
+
+
+@contextmanager
+def locked(database: Database, table: str) -> Iterator[None]:
+    with database.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(f"LOCK TABLES {table} WRITE")
+        yield
 
 
 class JoinedShop:

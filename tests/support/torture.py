@@ -7,6 +7,7 @@ from collections.abc import Sequence
 KNOWN_FAULTS = {
     "broker",
     "cut_commit",
+    "cut_mysql",
     "damage_wal",
     "deadlock",
     "failover",
@@ -14,17 +15,21 @@ KNOWN_FAULTS = {
     "full",
     "join_or_leave",
     "kill",
+    "lock",
     "lose_wal",
     "node_down",
     "old_wal",
     "promotion",
     "purge",
     "read_only",
+    "reload",
     "replica",
     "reshard",
     "restart",
     "snapshot",
+    "stall",
     "stop",
+    "tracking",
 }
 
 

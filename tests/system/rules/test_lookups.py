@@ -1,14 +1,12 @@
 """A rule's `lookup` finds the keys that the changed row doesn't name."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from stack import redis_settings, wait_until
 from support.binlog import binlog_config, reader_account, wait_done
 from support.events import debezium_event
 from support.invalidation import fill, present, wait_gone
-from support.joined_shop import JoinedShop, page_keys
+from support.joined_shop import JoinedShop, locked, page_keys
 from support.problems import wait_no_problem, wait_problem
 from support.slow_commits import stalled_commit
 
@@ -18,13 +16,6 @@ PAGES = page_keys(range(20))
 @pytest.fixture
 def joined(mysql):
     return JoinedShop(mysql)
-
-
-@contextmanager
-def locked(database, table):
-    with database.connect() as connection, connection.cursor() as cursor:
-        cursor.execute(f"LOCK TABLES {table} WRITE")
-        yield
 
 
 def gone(redis, keys):
