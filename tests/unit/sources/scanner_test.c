@@ -194,6 +194,7 @@ static void a_backlog_is_swept_once_between_two_alters(void **state)
     (void)state;
     struct dump dump;
     begin(&dump, (struct binlog_place){0}, 10000);
+    dump.scanner.plain_tables = (struct string_list){(const char *[]){"d.t"}, 1};
     SEND_QUERY(&dump, "DELETE FROM t");
     SEND_QUERY(&dump, "DELETE FROM t");
     SEND_QUERY(&dump, "ALTER TABLE t MODIFY id TEXT");
