@@ -93,12 +93,19 @@ static const char *quote_table(const struct mysql_table *table, struct arena *ar
     return init_template_quote(arena_format(arena, "%s.%s", table->database, table->name), arena);
 }
 
+/* NULL if the table gets no rule. */
+static const char *make_key(const struct mysql_table *table, struct arena *arena)
+{
+    const struct mysql_index *identity = find_identity(table);
+    return identity && is_plain_name(table->database) && is_plain_name(table->name)
+               ? make_template(table, table->name, identity->columns, arena)
+               : NULL;
+}
+
 static bool append_rule(const struct mysql_table *table, GString *out, struct arena *arena)
 {
     const struct mysql_index *identity = find_identity(table);
-    const char *key = identity && is_plain_name(table->database) && is_plain_name(table->name)
-                          ? make_template(table, table->name, identity->columns, arena)
-                          : NULL;
+    const char *key = make_key(table, arena);
     if (!key) {
         g_string_append_printf(out, "    # %s has no rule: %s.\n", quote_table(table, arena),
                                identity ? "its names have characters that mean something in a rule"
@@ -109,6 +116,141 @@ static bool append_rule(const struct mysql_table *table, GString *out, struct ar
                            key);
     append_suggestions(table, identity, out, arena);
     return true;
+}
+
+/* A foreign key, seen from one of its ends. */
+struct link {
+    const struct mysql_table *near, *far;
+    struct string_list near_columns, far_columns;
+    const struct mysql_foreign_key *key;
+    bool leads_to_child;
+};
+
+/* The suggestions for the entries of one table. */
+struct joins {
+    GHashTable *links; /* for each table, a GArray of those that start there */
+    GHashTable *names; /* of the rules so far */
+    const struct mysql_table *entry;
+    GString *out;
+    struct arena *arena;
+};
+
+static bool are_plain_names(struct string_list names)
+{
+    for (size_t i = 0; i < names.count; i++) {
+        if (!is_plain_name(names.items[i]))
+            return false;
+    }
+    return true;
+}
+
+/* Only between tables that have rules, since a lookup needs one on each table that it reads. */
+static GHashTable *list_links(const struct init_template *init_template, struct arena *arena)
+{
+    GHashTable *links = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    const struct mysql_table *end = init_template->tables + init_template->table_count;
+    for (const struct mysql_table *table = init_template->tables; table < end; table++) {
+        g_hash_table_insert(links, (void *)table, g_array_new(FALSE, FALSE, sizeof(struct link)));
+        if (make_key(table, arena))
+            g_hash_table_insert(by_name, (void *)table->name, (void *)table);
+    }
+    for (const struct mysql_table *child = init_template->tables; child < end; child++) {
+        for (size_t i = 0; g_hash_table_contains(by_name, child->name) && i < child->foreign_key_count; i++) {
+            const struct mysql_foreign_key *key = &child->foreign_keys[i];
+            const struct mysql_table *parent = g_hash_table_lookup(by_name, key->parent_table);
+            if (!parent || strcmp(parent->database, key->parent_database) != 0 ||
+                !are_plain_names(key->columns) || !are_plain_names(key->parent_columns))
+                continue;
+            g_array_append_vals(g_hash_table_lookup(links, child),
+                                &(struct link){child, parent, key->columns, key->parent_columns, key, false},
+                                1);
+            g_array_append_vals(g_hash_table_lookup(links, parent),
+                                &(struct link){parent, child, key->parent_columns, key->columns, key, true},
+                                1);
+        }
+    }
+    return links;
+}
+
+/* `columns` are those of `holder` that have the entry's identity. */
+static void append_join(struct joins *joins, const struct mysql_table *changed, const char *lookup,
+                        const struct mysql_table *holder, struct string_list columns)
+{
+    struct arena *arena = joins->arena;
+    const char *stem = arena_format(arena, "%s-with-%s", joins->entry->name, changed->name), *name = stem;
+    for (int number = 2; !g_hash_table_add(joins->names, (void *)name); number++)
+        name = arena_format(arena, "%s-%d", stem, number);
+    g_string_append_printf(joins->out, "    # - name: %s\n    #   table: %s\n",
+                           init_template_quote(name, arena), quote_table(changed, arena));
+    if (lookup)
+        g_string_append_printf(joins->out, "    #   lookup: %s\n", init_template_quote(lookup, arena));
+    g_string_append_printf(joins->out, "    #   keys: [%s]\n",
+                           make_template(holder, joins->entry->name, columns, arena));
+}
+
+/* For a change at the far end, it selects these columns of the near one. */
+static void append_lookup(struct joins *joins, const struct link *link, struct string_list columns)
+{
+    g_autoptr(GString) sql = g_string_new(NULL);
+    for (size_t i = 0; i < columns.count; i++)
+        sql_append(sql, i > 0 ? ", %n" : "SELECT %n", columns.items[i]);
+    sql_append(sql, " FROM %n", link->near->name);
+    for (size_t i = 0; i < link->near_columns.count; i++)
+        sql_append(sql, " %s %n = {%s}", i > 0 ? "AND" : "WHERE", link->near_columns.items[i],
+                   link->far_columns.items[i]);
+    append_join(joins, link->far, sql->str, link->near, columns);
+}
+
+/* The far columns that equal these near ones; none unless the link has them all. */
+static struct string_list follow_columns(const struct link *link, struct string_list near,
+                                         struct arena *arena)
+{
+    struct string_list far = {ARENA_NEW(arena, const char *, near.count), 0};
+    for (size_t i = 0; i < near.count; i++) {
+        for (size_t j = 0; far.count == i && j < link->near_columns.count; j++) {
+            if (g_ascii_strcasecmp(near.items[i], link->near_columns.items[j]) == 0)
+                far.items[far.count++] = link->far_columns.items[j];
+        }
+    }
+    return far.count == near.count ? far : (struct string_list){0};
+}
+
+/* An entry may show its row's parents, children and grandchildren, and the other side of a table of pairs. */
+static void append_joins_of_entry(struct joins *joins)
+{
+    const GArray *links = g_hash_table_lookup(joins->links, joins->entry);
+    for (unsigned i = 0; i < links->len; i++) {
+        const struct link *link = &g_array_index(links, struct link, i);
+        const struct string_list identity = find_identity(joins->entry)->columns;
+        const struct string_list held = follow_columns(link, identity, joins->arena);
+        if (held.count == 0) {
+            append_lookup(joins, link, identity);
+            continue;
+        }
+        append_join(joins, link->far, NULL, link->far, held);
+        const GArray *onward = g_hash_table_lookup(joins->links, link->far);
+        for (unsigned j = 0; link->leads_to_child && j < onward->len; j++) {
+            const struct link *next = &g_array_index(onward, struct link, j);
+            if (next->key != link->key && (next->leads_to_child || link->far->foreign_key_count == 2))
+                append_lookup(joins, next, held);
+        }
+    }
+}
+
+static void append_joins(const struct init_template *init_template, GString *out, struct arena *arena)
+{
+    g_autoptr(GHashTable) links = list_links(init_template, arena);
+    g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+    for (const struct mysql_table *table = init_template->tables;
+         table < init_template->tables + init_template->table_count; table++) {
+        if (((GArray *)g_hash_table_lookup(links, table))->len == 0)
+            continue;
+        g_string_append_printf(
+            out, "\n    # If %s shows rows of other tables, take up the rule for each of them.\n",
+            make_key(table, arena));
+        append_joins_of_entry(&(struct joins){links, names, table, out, arena});
+    }
 }
 
 static void append_servers(const struct init_template *init_template, GString *out, struct arena *arena)
@@ -186,6 +328,7 @@ size_t init_template_render(const struct init_template *init_template, GString *
     size_t rules = 0;
     for (size_t i = 0; i < init_template->table_count; i++)
         rules += append_rule(&init_template->tables[i], out, &arena);
+    append_joins(init_template, out, &arena);
     append_write_behind(init_template, out, &arena);
     return rules;
 }

@@ -4,56 +4,50 @@
 #include "common/sql/time_zone.h"
 #include "worker/changes/sql_lexer.h"
 
-/* The SQL with a question mark for each placeholder. */
-struct outline {
-    struct text sql;
-    const char *marks[TEMPLATE_MOST_PARTS]; /* by part; NULL for a literal */
-    size_t part_count;
-};
-
-static struct outline make_outline(const struct key_template *template, struct arena *arena)
+static void make_outline(struct lookup_query *query, struct arena *arena)
 {
-    struct outline outline = {.part_count = template->part_count};
-    char *start = arena_allocate(arena, strlen(template->source));
+    char *start = arena_allocate(arena, strlen(query->sql.source));
     char *out = start;
-    for (size_t i = 0; i < template->part_count; i++) {
-        const struct template_part *part = &template->parts[i];
-        if (part->kind == PART_LITERAL) {
-            out = mempcpy(out, part->text.data, part->text.size);
-        } else {
-            outline.marks[i] = out + 1;
-            out = mempcpy(out, " ? ", 3);
-        }
+    for (size_t i = 0; i < query->sql.part_count; i++) {
+        const struct template_part *part = &query->sql.parts[i];
+        bool is_literal = part->kind == PART_LITERAL;
+        query->marks[i] = is_literal ? NULL : out + 1;
+        out = is_literal ? mempcpy(out, part->text.data, part->text.size) : mempcpy(out, " ? ", 3);
     }
-    outline.sql = (struct text){start, (size_t)(out - start)};
-    return outline;
+    query->outline = (struct text){start, (size_t)(out - start)};
+}
+
+const struct template_part *lookup_query_part_at(const struct lookup_query *query, const char *mark)
+{
+    for (size_t i = 0; mark && i < query->sql.part_count; i++) {
+        if (query->marks[i] == mark)
+            return &query->sql.parts[i];
+    }
+    return NULL;
 }
 
 /* -1 unless the token is a placeholder. */
-static int part_at(const struct outline *outline, const struct sql_statement *statement)
+static int part_at(const struct lookup_query *query, const struct sql_statement *statement)
 {
-    for (size_t i = 0; i < outline->part_count; i++) {
-        if (outline->marks[i] == statement->token.data)
-            return (int)i;
-    }
-    return -1;
+    const struct template_part *part = lookup_query_part_at(query, statement->token.data);
+    return part ? (int)(part - query->sql.parts) : -1;
 }
 
 /* Within quotes or a comment, a value's own quotes would end them, and the value would be read as SQL. */
-static bool check_tokens(const struct outline *outline, struct arena *arena, struct error *error)
+static bool check_tokens(const struct lookup_query *query, struct arena *arena, struct error *error)
 {
-    if (memmem(outline->sql.data, outline->sql.size, "/*!", 3) ||
-        memmem(outline->sql.data, outline->sql.size, "/*M!", 4))
+    if (memmem(query->outline.data, query->outline.size, "/*!", 3) ||
+        memmem(query->outline.data, query->outline.size, "/*M!", 4))
         return error_set(error, "it can't have a comment that MySQL may run, such as /*! ... */");
     size_t unseen = 0;
-    for (size_t i = 0; i < outline->part_count; i++)
-        unseen += outline->marks[i] != NULL;
+    for (size_t i = 0; i < query->sql.part_count; i++)
+        unseen += query->marks[i] != NULL;
     int depth = 0;
     struct sql_statement statement = {.arena = arena};
-    for (sql_begin(&statement, outline->sql); statement.kind != TOKEN_END && depth >= 0;
+    for (sql_begin(&statement, query->outline); statement.kind != TOKEN_END && depth >= 0;
          sql_advance(&statement)) {
         depth += sql_is_at(&statement, "(") - sql_is_at(&statement, ")");
-        if (part_at(outline, &statement) >= 0)
+        if (part_at(query, &statement) >= 0)
             unseen--;
         else if (sql_is_at(&statement, "?"))
             return error_set(error, "write the row's column in braces, such as {id}, in place of the ?");
@@ -106,7 +100,7 @@ static bool read_column(struct sql_statement *statement, struct template_columns
 }
 
 /* Passes `column = placeholder` if that is the whole of a condition, and returns the part. */
-static int read_equality(struct sql_statement *statement, const struct outline *outline)
+static int read_equality(struct sql_statement *statement, const struct lookup_query *query)
 {
     do {
         if (!is_name(statement))
@@ -116,7 +110,7 @@ static int read_equality(struct sql_statement *statement, const struct outline *
     const char *sign = statement->token.data;
     if (!sql_accept(statement, "="))
         return LOOKUP_UNBATCHED;
-    int part = part_at(outline, statement);
+    int part = part_at(query, statement);
     if (part < 0 || text_trim((struct text){sign, (size_t)(statement->token.data - sign)}).size > 1)
         return LOOKUP_UNBATCHED;
     sql_advance(statement);
@@ -126,7 +120,7 @@ static int read_equality(struct sql_statement *statement, const struct outline *
 /* The rows for a list of values must be the rows for each value, put together. That holds for a condition
  * that every row has to meet, unless something then counts, groups or ranks the rows. Of several such
  * conditions, the last usually has the most values. */
-static int find_batched_part(struct sql_statement *statement, const struct outline *outline)
+static int find_batched_part(struct sql_statement *statement, const struct lookup_query *query)
 {
     int part = LOOKUP_UNBATCHED;
     for (bool is_in_where = false; statement->kind != TOKEN_END;) {
@@ -137,17 +131,17 @@ static int find_batched_part(struct sql_statement *statement, const struct outli
         bool starts_condition = is_in_where && SQL_IS_AT_ANY(statement, "WHERE", "AND");
         sql_skip_term(statement);
         struct sql_statement condition = *statement;
-        int found = starts_condition ? read_equality(&condition, outline) : LOOKUP_UNBATCHED;
+        int found = starts_condition ? read_equality(&condition, query) : LOOKUP_UNBATCHED;
         part = MAX(part, found);
     }
     return part;
 }
 
-static bool read_select(const struct outline *outline, struct template_columns *columns,
-                        struct lookup_query *query, struct arena *arena, struct error *error)
+static bool read_select(struct template_columns *columns, struct lookup_query *query, struct arena *arena,
+                        struct error *error)
 {
     struct sql_statement statement = {.arena = arena};
-    sql_begin(&statement, outline->sql);
+    sql_begin(&statement, query->outline);
     if (sql_is_at(&statement, "WITH")) {
         while (statement.kind != TOKEN_END && !sql_is_at(&statement, "SELECT"))
             sql_skip_term(&statement);
@@ -163,7 +157,7 @@ static bool read_select(const struct outline *outline, struct template_columns *
         if (!read_column(&statement, columns, names, &has_calls, error))
             return false;
     } while (sql_accept(&statement, ","));
-    query->batched_part = has_calls ? LOOKUP_UNBATCHED : find_batched_part(&statement, outline);
+    query->batched_part = has_calls ? LOOKUP_UNBATCHED : find_batched_part(&statement, query);
     return true;
 }
 
@@ -179,6 +173,6 @@ bool lookup_query_compile(const char *source, struct template_columns *columns, 
         return false;
     if (query->sql.uses_copy)
         return error_set(error, "{@copy} belongs in a key");
-    const struct outline outline = make_outline(&query->sql, arena);
-    return check_tokens(&outline, arena, error) && read_select(&outline, columns, query, arena, error);
+    make_outline(query, arena);
+    return check_tokens(query, arena, error) && read_select(columns, query, arena, error);
 }

@@ -1,10 +1,13 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "common/json/reader.h"
 #include "common/sql/bytes.h"
+#include "worker/changes/sql_lexer.h"
 #include "worker/changes/value.h"
 #include "worker/cli/command.h"
+#include "worker/cli/preview.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/rules/decoder.h"
@@ -15,6 +18,7 @@
 static char *topic;
 static gboolean is_keyed;
 static gboolean is_verbose;
+static gboolean is_run;
 
 struct explanation {
     const struct rule_settings *settings;
@@ -23,6 +27,8 @@ struct explanation {
     struct arena arena;
     GArray *effects;
     GString *output;
+    struct preview preview;
+    size_t line; /* of the input */
     size_t ambiguous_count;
     int write_errno;
 };
@@ -70,24 +76,53 @@ static void append_expressions(GString *output, struct sweep_terms terms)
         append_member(output, "matching_fields", terms.fields);
 }
 
-static void print_lookup(struct explanation *explanation, const struct effect *effect)
-{
-    struct lookup_terms terms;
-    lookup_read_terms(effect->field, explanation->settings, &terms);
-    g_autoptr(GString) sql = g_string_new(NULL);
-    lookup_append_select(sql, &terms, &effect->key, 1);
-    append_member(g_string_append(explanation->output, "{\"action\":\"lookup\""), "sql",
-                  (struct text){sql->str, sql->len});
-    g_string_append(explanation->output, "}\n");
-}
-
-static void print_effect(struct explanation *explanation, const struct effect *effect, size_t line)
+static void end_line(struct explanation *explanation, const struct effect *effect)
 {
     enum { FLUSH_BYTES = 64 * 1024 };
-    if (effect->kind == EFFECT_LOOKUP) {
-        print_lookup(explanation, effect);
-        return;
+    GString *output = explanation->output;
+    if (effect->reading != READING_ONLY) {
+        g_string_append(output, ",\"ambiguous\":true");
+        explanation->ambiguous_count++;
     }
+    if (is_verbose) {
+        append_member(output, "rule", text_from(rules_name(explanation->settings, effect->rule)));
+        g_string_append_printf(output, ",\"second_delete_after_ms\":%" G_GINT64_FORMAT ",\"line\":%zu",
+                               effect->second_delete_after_ms, explanation->line);
+    }
+    g_string_append(output, "}\n");
+    if (output->len > FLUSH_BYTES)
+        flush_output(explanation);
+}
+
+/* On one line, without comments. */
+static void append_tidy_sql(GString *tidy, struct text sql)
+{
+    struct sql_statement statement = {0};
+    const char *end = NULL; /* of the last token */
+    for (sql_begin(&statement, sql); statement.kind != TOKEN_END; sql_advance(&statement)) {
+        if (end && end < statement.token.data && end[-1] != '(' && !SQL_IS_AT_ANY(&statement, ")", ","))
+            g_string_append_c(tidy, ' ');
+        g_string_append_len(tidy, statement.token.data, (gssize)statement.token.size);
+        end = statement.at;
+    }
+}
+
+static void print_lookup(struct explanation *explanation, struct effect effect)
+{
+    struct lookup_terms terms;
+    lookup_read_terms(effect.field, explanation->settings, &terms);
+    g_autoptr(GString) sql = g_string_new(NULL), tidy = g_string_new(NULL);
+    lookup_append_select(sql, &terms, &effect.key, 1);
+    append_tidy_sql(tidy, sql_text(sql));
+    append_member(g_string_append(explanation->output, "{\"action\":\"lookup\""), "sql", sql_text(tidy));
+    if (is_verbose)
+        append_member(explanation->output, "database", terms.database);
+    effect.second_delete_after_ms = terms.rule->second_delete_after_ms;
+    end_line(explanation, &effect);
+}
+
+static void print_effect(struct explanation *explanation, const struct effect *effect, const char *found_by)
+{
     static const char *const openings[] = {
         [EFFECT_DELETE] = "{\"action\":\"delete\"",
         [EFFECT_DELETE_FIELD] = "{\"action\":\"delete_field\"",
@@ -107,22 +142,45 @@ static void print_effect(struct explanation *explanation, const struct effect *e
         effect->kind == EFFECT_SWEEP ? sweep_terms_of(effect->field).hash_field : effect->field;
     if (effect->kind != EFFECT_DELETE && field.data)
         append_member(output, "field", field);
-    if (effect->reading != READING_ONLY) {
-        g_string_append(output, ",\"ambiguous\":true");
-        explanation->ambiguous_count++;
-    }
     if (effect->is_paced)
         g_string_append(output, ",\"paced\":true");
-    if (is_verbose) {
-        if (effect->kind == EFFECT_SWEEP)
-            append_expressions(output, sweep_terms_of(effect->field));
-        append_member(output, "rule", text_from(rules_name(explanation->settings, effect->rule)));
-        g_string_append_printf(output, ",\"second_delete_after_ms\":%" G_GINT64_FORMAT ",\"line\":%zu",
-                               effect->second_delete_after_ms, line);
+    if (found_by)
+        append_member(output, "found_by", text_from(found_by));
+    if (is_verbose && effect->kind == EFFECT_SWEEP)
+        append_expressions(output, sweep_terms_of(effect->field));
+    end_line(explanation, effect);
+}
+
+/* Returns whether more lines are wanted. */
+static bool show_effect(void *context, const struct effect *effect, const char *found_by)
+{
+    struct explanation *explanation = context;
+    if (effect->kind == EFFECT_LOOKUP)
+        print_lookup(explanation, *effect);
+    else
+        print_effect(explanation, effect, found_by);
+    return !explanation->write_errno;
+}
+
+static void ignore_wake(void *context)
+{
+    (void)context;
+}
+
+/* Only with --run does a message wait, for the types of its columns. */
+static bool decode(struct explanation *explanation, struct decoder_message *message, struct error *error)
+{
+    enum { PATIENCE_MS = 30000, POLL_US = 5000 };
+    struct message_facts facts;
+    for (int64_t deadline_ms = 0;; g_usleep(POLL_US)) {
+        arena_reset(&explanation->arena);
+        message->now_ms = is_run ? clock_monotonic_ms() : 0;
+        enum decode_result result = decoder_decode(explanation->decoder, message, &explanation->arena,
+                                                   g_array_set_size(explanation->effects, 0), &facts, error);
+        deadline_ms = deadline_ms ? deadline_ms : message->now_ms + PATIENCE_MS;
+        if (result != DECODE_WAIT || message->now_ms > deadline_ms)
+            return result == DECODE_DONE;
     }
-    g_string_append(output, "}\n");
-    if (output->len > FLUSH_BYTES)
-        flush_output(explanation);
 }
 
 static bool explain_message(struct explanation *explanation, const struct json_message *input,
@@ -136,14 +194,15 @@ static bool explain_message(struct explanation *explanation, const struct json_m
         message.value =
             (struct text){message.key.data + message.key.size, input->text.size - message.key.size};
     }
-    struct message_facts facts;
-    GArray *effects = g_array_set_size(explanation->effects, 0);
-    arena_reset(&explanation->arena);
-    enum decode_result result =
-        decoder_decode(explanation->decoder, &message, &explanation->arena, effects, &facts, error);
-    for (size_t i = 0; i < effects->len; i++)
-        print_effect(explanation, &g_array_index(effects, struct effect, i), input->line);
-    return result == DECODE_DONE;
+    explanation->line = input->line;
+    bool is_sound = decode(explanation, &message, error);
+    for (size_t i = 0; i < explanation->effects->len; i++) {
+        const struct effect *effect = &g_array_index(explanation->effects, struct effect, i);
+        show_effect(explanation, effect, NULL);
+        if (is_run)
+            is_sound &= preview_run(&explanation->preview, effect, is_sound ? error : &(struct error){0});
+    }
+    return is_sound;
 }
 
 static enum exit_status explain_all(struct explanation *explanation)
@@ -183,14 +242,21 @@ static enum exit_status run(const struct invocation *invocation)
         error_write(&error, "explain reads one file; to read several, join them with cat");
         return command_fail(EXIT_USAGE, &error);
     }
+    AUTO_ARENA(arena);
+    const struct protected_keys protected_keys = protected_keys_of(invocation->configuration, &arena);
+    explanation.preview = (struct preview){.configuration = invocation->configuration,
+                                           .protected_keys = &protected_keys,
+                                           .show = show_effect,
+                                           .context = &explanation};
+    if (is_run && !preview_open(&explanation.preview, &arena, &error))
+        return command_fail(EXIT_FAILED, &error);
     explanation.reader =
         json_reader_open(invocation->arguments[0], is_keyed ? JSON_SPLIT_LINES : JSON_SPLIT_VALUES, &error);
     if (!explanation.reader)
         return command_fail(EXIT_FAILED, &error);
     log_configure(is_verbose ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN);
-    AUTO_ARENA(arena);
-    const struct protected_keys protected_keys = protected_keys_of(invocation->configuration, &arena);
-    explanation.decoder = decoder_new(explanation.settings, &protected_keys, NULL, NULL, NULL);
+    explanation.decoder = decoder_new(explanation.settings, &protected_keys,
+                                      is_run ? invocation->configuration->mysql : NULL, ignore_wake, NULL);
     explanation.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
     explanation.output = g_string_new("");
 
@@ -209,11 +275,13 @@ static const GOptionEntry options[] = {
      "T"},
     {"keyed", 0, 0, G_OPTION_ARG_NONE, &is_keyed, "Each line is a Kafka key, a tab and a value", NULL},
     {"verbose", 'v', 0, G_OPTION_ARG_NONE, &is_verbose, "Add each effect's rule, delay and input line", NULL},
+    {"run", 0, 0, G_OPTION_ARG_NONE, &is_run,
+     "Ask MySQL and Redis for the keys of lookups and prefixes. Nothing is deleted", NULL},
     {0},
 };
 
 COMMAND(explain_command) = {.name = "explain",
                             .arguments = "[FILE]",
-                            .summary = "Print what messages would delete, without any server",
+                            .summary = "Print what messages would delete; only --run needs servers",
                             .options = options,
                             .run = run};

@@ -6,6 +6,7 @@
 #include "worker/database/primary_observer.h"
 #include "worker/database/worker_tables.h"
 #include "worker/rules/rule.h"
+#include "worker/rules/select_names.h"
 
 static char *account_host;
 
@@ -57,6 +58,38 @@ static void append_write_behind(GString *sql, const struct write_behind_settings
 }
 
 /* A grant on a database is only suggested: MySQL would apply it in place of another that the account has. */
+static void append_select_grant(GString *sql, const char *database, const char *table, const char *account)
+{
+    g_autofree char *name = g_strdup_printf("%s.%s", database, table), *pattern = log_on_one_line(name);
+    g_autoptr(GString) line = g_string_new(NULL);
+    if (strchr(pattern, '*'))
+        g_string_printf(line, "-- Also grant SELECT on the tables %s, unless the account has that.\n",
+                        pattern);
+    else
+        sql_append(line, "GRANT SELECT ON %n.%n TO %s;\n", database, table, account);
+    if (!strstr(sql->str, line->str))
+        g_string_append(sql, line->str);
+}
+
+static void append_lookup_grants(GString *sql, const struct rule_settings *rules, const char *account)
+{
+    AUTO_ARENA(arena);
+    struct select_names names = select_names_new(&arena);
+    for (size_t i = 0; i < rules->rules.count; i++) {
+        const struct rule *rule = rules_at(rules, i);
+        if (rule->lookup_text)
+            select_names_add(&names, rule->lookup.outline, arena_copy(&arena, rule->pattern.database).data,
+                             &arena);
+    }
+    size_t start = sql->len;
+    for (unsigned i = 0; i < names.tables->len; i++) {
+        const struct named_table *table = &g_array_index(names.tables, struct named_table, i);
+        append_select_grant(sql, table->database, table->name, account);
+    }
+    if (sql->len > start)
+        g_string_insert(sql, (gssize)start, "\n-- The rules' lookups read these too.\n");
+}
+
 static void append_rule_grants(GString *sql, const struct rule_settings *rules, const char *account)
 {
     if (rules->rules.count > 0)
@@ -68,12 +101,7 @@ static void append_rule_grants(GString *sql, const struct rule_settings *rules, 
         const struct rule *rule = rules_at(rules, i);
         g_autofree char *database = g_strndup(rule->pattern.database.data, rule->pattern.database.size);
         g_autofree char *table = g_strndup(rule->pattern.table.data, rule->pattern.table.size);
-        g_autofree char *pattern = log_on_one_line(rule->table_text);
-        if (strchr(pattern, '*'))
-            g_string_append_printf(
-                sql, "-- Also grant SELECT on the tables %s, unless the account has that.\n", pattern);
-        else
-            sql_append(sql, "GRANT SELECT ON %n.%n TO %s;\n", database, table, account);
+        append_select_grant(sql, database, table, account);
     }
 }
 
@@ -108,8 +136,10 @@ static void append_setup(GString *sql, const struct configuration *configuration
     append_worker_table(sql, &archive_table, url->path, account);
     if (settings)
         append_write_behind(sql, settings, url->path, account);
-    if (invalidate_settings_of(configuration))
-        append_rule_grants(sql, &invalidate_settings_of(configuration)->rules, account);
+    if (invalidate_settings_of(configuration)) {
+        append_rule_grants(sql, rule_settings_of(configuration), account);
+        append_lookup_grants(sql, rule_settings_of(configuration), account);
+    }
     if (invalidate_reads_binlog(configuration))
         append_binlog_grants(sql, configuration, account);
     /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */

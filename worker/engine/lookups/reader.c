@@ -56,6 +56,8 @@ static void append_statement(GString *sql, struct lookup_reader *reader,
         reader->database = g_strndup(database.data, database.size);
         sql_append(sql, "USE %n; ", reader->database);
     }
+    if (statement->wants_plan)
+        g_string_append(sql, "EXPLAIN FORMAT=TRADITIONAL ");
     for (size_t i = 0; i < statement->terms.rule->columns.found_count; i++)
         append_column(g_string_append(sql, i > 0 ? ", " : "SELECT "), statement, i);
     if (cursor)

@@ -11,6 +11,7 @@ struct lookup_statement {
     const struct text *values;
     size_t count;
     size_t most_rows;
+    bool wants_plan; /* EXPLAIN's table in place of the rows */
 
     struct mysql_result rows; /* one more than the most, if there are more */
 };

@@ -27,7 +27,8 @@ void filters_check_values(const struct rule *rule, size_t column, const struct c
         values[column] = is_flag ? flags[i] : type->labels[i];
         for (size_t target = 0; target < rule->target_count; target++) {
             struct error error;
-            if (renders_column(&rule->targets[target].key, column, &input, &error) &&
+            if (renders_column(&rule->lookup.sql, column, &input, &error) &&
+                renders_column(&rule->targets[target].key, column, &input, &error) &&
                 renders_column(&rule->targets[target].field, column, &input, &error))
                 continue;
             findings_warn(findings, "change the filter",

@@ -2,6 +2,7 @@
 
 #include "common/config/value.h"
 #include "common/mysql/catalog.h"
+#include "common/sql/name.h"
 #include "worker/changes/table_types.h"
 #include "worker/config/invalidate_settings.h"
 #include "worker/database/update_times.h"
@@ -9,6 +10,7 @@
 #include "worker/invalidate/checks/cascades.h"
 #include "worker/invalidate/checks/feeds.h"
 #include "worker/invalidate/checks/filters.h"
+#include "worker/invalidate/checks/lookups.h"
 #include "worker/rules/sweep.h"
 
 struct rule_check {
@@ -19,6 +21,7 @@ struct rule_check {
     struct error error;
     struct topic_survey survey;
     struct binlog binlog;
+    struct lookup_check lookups;
     const struct foreign_keys *keys;
 };
 
@@ -28,7 +31,7 @@ static void check_sweeps(const struct rule *rule, struct rule_check *examination
     for (size_t i = 0; rule->on_truncate != ON_TRUNCATE_REPORT && i < rule->target_count; i++) {
         struct effect effect;
         const struct rule_target *target = &rule->targets[i];
-        if (target->key.columns &&
+        if ((target->key.columns || target->key.uses_lookup) &&
             !sweep_describe_target(rule, target, &table, &effect, &examination->arena, &examination->error))
             findings_warn(examination->findings,
                           template_is_java_number(&target->key)
@@ -134,12 +137,24 @@ static bool is_same_type(const struct column_type *configured, const struct colu
            (configured->scale == SCALE_UNSTATED || configured->scale == MAX(real->scale, 0));
 }
 
+/* A column is listed once for each way in which the templates and the lookup read it. */
+static bool is_listed_earlier(const struct rule *rule, const struct template_column *used, bool with_same_use)
+{
+    for (const struct template_column *other = rule->columns.items; other < used; other++) {
+        if (name_equal(other->name, used->name) && (!with_same_use || other->use == used->use))
+            return true;
+    }
+    return false;
+}
+
 static void check_key_column(struct rule_check *examination, const struct rule *rule,
                              const struct mysql_table *table, const struct template_column *used)
 {
     struct findings *findings = examination->findings;
     const char *name = arena_copy(&examination->arena, used->name).data;
-    const struct mysql_column *column = require_column(examination, rule, table, name);
+    bool is_first = !is_listed_earlier(rule, used, false), is_new_use = !is_listed_earlier(rule, used, true);
+    const struct mysql_column *column =
+        is_first ? require_column(examination, rule, table, name) : mysql_table_find_column(table, name);
     struct column_type type;
     if (!column ||
         !column_type_parse(text_from(column->declared_type), &type, &examination->arena, &examination->error))
@@ -148,21 +163,23 @@ static void check_key_column(struct rule_check *examination, const struct rule *
     bool is_date = type.kind == COLUMN_DATE || type.kind == COLUMN_DATETIME || type.kind == COLUMN_TIMESTAMP;
     const char *subject = arena_format(&examination->arena, "rule %s: %s.%s.%s is %s", rule->name,
                                        table->database, table->name, name, column->declared_type);
-    if (configured && !is_same_type(configured, &type))
+    if (is_first && configured && !is_same_type(configured, &type))
         findings_warn(findings, "correct `columns`, or leave the column out of it",
                       "%s, unlike its type under `columns`", subject);
-    if (type.kind == COLUMN_SPATIAL)
+    if (is_first && type.kind == COLUMN_SPATIAL)
         findings_fault(findings, "use another column", "%s, which cannot be part of a key", subject);
-    else if (type.kind == COLUMN_JSON &&
+    else if (is_first && type.kind == COLUMN_JSON &&
              examination->binlog.is_read_by_worker) /* MariaDB declares it as text */
         findings_fault(findings, "use another column, such as one that is generated from it",
                        "%s, which cannot be read from the binlog, so every change would sweep the keys",
                        subject);
-    else if (value_use_is_date(used->use) && !is_date && type.kind != COLUMN_TEXT)
+    else if (is_new_use && value_use_is_date(used->use) && !is_date && type.kind != COLUMN_TEXT)
         findings_fault(findings, "remove the filter", "%s, which the filter date cannot read", subject);
-    else if (used->use == VALUE_USE_INTEGER && (is_date || type.kind == COLUMN_TIME || type.scale > 0))
+    else if (is_new_use && used->use == VALUE_USE_INTEGER &&
+             (is_date || type.kind == COLUMN_TIME || type.scale > 0))
         findings_fault(findings, "remove the filter", "%s, but its filter needs a whole number", subject);
-    else if (type.kind == COLUMN_FLOAT || type.kind == COLUMN_DOUBLE || type.kind == COLUMN_JSON)
+    else if (is_first &&
+             (type.kind == COLUMN_FLOAT || type.kind == COLUMN_DOUBLE || type.kind == COLUMN_JSON))
         findings_warn(findings, "use another column", "%s, which applications print in different ways",
                       subject);
     filters_check_values(rule, (size_t)(used - rule->columns.items), &type, subject, findings);
@@ -216,7 +233,7 @@ static bool check_table(struct rule_check *examination, const struct rule *rule,
         check_key_column(examination, rule, &table, &rule->columns.items[i]);
     check_ignored_columns(examination, rule, &table);
     binlog_check_table(&examination->binlog, &examination->survey, rule, &table, examination->findings);
-    return true;
+    return lookups_check_table(&examination->lookups, rule, &table, &examination->error);
 }
 
 static bool check_tables(struct rule_check *examination, const struct rule *rule,
@@ -271,6 +288,14 @@ static bool check_server(const struct configuration *configuration, struct mysql
                                    &examination->error))
         return false;
     binlog_check(&examination->binlog, &examination->survey, examination->findings);
+    examination->lookups = (struct lookup_check){
+        settings, examination->connection,
+        ARENA_ADOPT(&examination->arena, lookup_reader_new(configuration->mysql), lookup_reader_free),
+        examination->findings};
+    lookups_check_server(&examination->lookups,
+                         !examination->binlog.is_read_by_producers &&
+                             mysql_server_is_same(mysql_connection_server(examination->connection),
+                                                  mysql_connection_server(examination->binlog_connection)));
     for (size_t i = 0; i < settings->rules.count; i++) {
         check_origin(rules_at(settings, i), examination);
         if (!check_tables(examination, rules_at(settings, i), tables))
@@ -329,6 +354,7 @@ void rules_check(const struct configuration *configuration, struct findings *fin
                       examination.error.message);
     for (size_t i = 0; i < settings->rules.count; i++) {
         check_sweeps(rules_at(settings, i), &examination);
+        lookups_check_rule(rules_at(settings, i), findings);
         if (!configuration->mysql && examination.survey.has_untyped_rows)
             check_types_are_given(rules_at(settings, i), findings);
         else if (!configuration->mysql)
