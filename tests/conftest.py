@@ -182,3 +182,19 @@ def shop(kafka):
 @pytest.fixture
 def deployment(kafka, redis, mysql):
     return Deployment(kafka, redis, mysql)
+
+
+@pytest.fixture
+def invalidator(kafka, redis, start_worker):
+    """invalidator(**settings) starts a worker, and returns its topics for change events and for messages."""
+
+    def start(rule=None, **settings):
+        events, messages = kafka.topic(), kafka.topic()
+        rules = [{"table": "shop.products", "keys": ["product:{id}"]} | (rule or {})]
+        topics = {"change_topics": [events], "message_topics": [messages], "second_delete_after": "100ms"}
+        start_worker(
+            {"kafka": kafka.settings(), "redis": {"url": redis.url}, "invalidate": topics | {"rules": rules} | settings}
+        )
+        return events, messages
+
+    return start

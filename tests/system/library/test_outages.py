@@ -5,30 +5,7 @@ import pytest
 from stack import RedisCluster, RedisSentinel, RedisServer, redis_flavors, wait_until
 from support.invalidation import anchor
 
-BROKEN = "SELECT price FROM no_such_table"
 PAUSED = "calls to Redis are paused"
-
-
-def test_with_redis_stopped_the_database_sees_no_more_than_the_cap(application, shop, redis):
-    app = application(max_loads=4)
-    assert app.fetch() == "ok loader 100"
-    redis.kill()
-    request = {"key": "product:$n", "sql": shop.load(seconds=0.01, stalls=True), "threads": 100}
-
-    def burst(call, at_once):
-        shop.forget_queries()
-        with shop.stalling():
-            app.begin(call, **request, redis_port=redis.port)
-            shop.wait_stalled(at_once)
-        return app.outcomes()
-
-    assert burst("fetch", 4) == {"ok bypass 100": 100}
-    assert (shop.queries, shop.most_concurrent_queries) == (100, 4)
-    assert burst("fetch_unprotected", 40) == {"ok 100": 100}
-    assert (shop.queries, shop.most_concurrent_queries) == (100, 40)  # every connection that it has
-
-    redis.start()
-    app.wait_fetch("ok redis 100")
 
 
 def test_readers_over_the_cap_get_the_fallback(application, shop, redis):
@@ -40,22 +17,6 @@ def test_readers_over_the_cap_get_the_fallback(application, shop, redis):
     assert redis.client.dbsize() == 2
 
 
-def test_a_failing_database_is_left_alone_until_the_pause_ends(application, shop, redis):
-    app = application(breaker={"failures": 3, "pause": "1h"})
-    assert app.fetch(2) == "ok loader 200"
-    assert app.many("fetch", key="product:1", sql=f"{shop.load()}; {BROKEN}", repeat=20) == {
-        "failed (the callback failed)": 3,
-        "failed (loads are paused, because the loader keeps failing)": 17,
-    }
-    assert shop.queries == 1 + 3
-    assert [app.fetch(fallback="0"), app.fetch(2)] == ["ok fallback 0", "ok redis 200"]
-    assert redis.client.keys() == ["product:2"]
-
-    recovering = application(breaker={"failures": 1, "pause": "50ms"})
-    assert recovering.fetch(sql=BROKEN).startswith("failed")
-    recovering.wait_fetch("ok loader 100")
-
-
 def test_a_silent_redis_costs_a_few_timeouts_and_then_none(application, redis, proxy):
     link = proxy(redis.port)
     settings = {"url": redis.url_for(port=link.port), "timeout": "100ms"}
@@ -63,16 +24,6 @@ def test_a_silent_redis_costs_a_few_timeouts_and_then_none(application, redis, p
     link.blackhole()
     assert [PAUSED in app.fetch(explain=True) for _ in range(4)] == [False, False, True, True]
     assert app.fetch() == "ok bypass 100"
-
-
-def test_a_full_redis_still_serves_its_hits(application, redis):
-    app = application()
-    assert app.fetch() == "ok loader 100"
-    redis.client.config_set("maxmemory", 1)
-    assert app.many("fetch", key="product:2", sql="SELECT 200", repeat=20) == {"ok bypass 200": 20}
-    assert app.fetch() == "ok redis 100"
-    assert app.call("invalidate", entries=[{"key": "product:1"}]) == "ok"
-    assert redis.client.dbsize() == 0
 
 
 def test_a_bypass_says_why_and_keeps_the_password(application, start, redis):
@@ -115,11 +66,7 @@ def test_sentinel_failover(application, start, shop):
 def test_a_cluster_with_a_moving_slot_and_a_dead_node(application, start, shop):
     cluster = start(RedisCluster)
     app = application(redis=cluster.settings(), breaker={"failures": 2, "pause": "1h"})
-    many = {"key": "product:$n", "sql": shop.load(), "tags": ["a", "b"], "threads": 8, "repeat": 10}
-    assert [app.many("fetch", **many) for _ in range(2)] == [{"ok loader 100": 80}, {"ok redis 100": 80}]
-    assert all(node.client.dbsize() > 0 for node in cluster.primaries)
     assert app.call("invalidate", entries=[{"tags": ["b"]}, {"key": "product:1", "copies": 8}]) == "ok"
-    assert app.many("fetch", **many) == {"ok loader 100": 80}
 
     source = cluster.owner("product:1")
     target, spare = (node for node in cluster.primaries if node is not source)

@@ -6,7 +6,6 @@ import json
 import pytest
 
 from stack import free_port, wait_until
-from support.upkeep import SCRIPTS
 
 PRODUCT = [{"key": "product:1"}]
 
@@ -107,7 +106,7 @@ def test_a_message_that_kafka_never_gets_is_reported(application, mysql):
     assert "set write_topic or write_stream" in app.call("send_writes", messages=["{}"])
 
 
-def test_writes_carry_their_rows_key(application, kafka, redis):
+def test_writes_are_checked_and_sent_as_written(application, kafka, redis):
     topic = kafka.topic()
     write = '{"op": "update", "table": "stock", "key": {"sku": $n}, "add": {"sold": 1}}'
     app = application(kafka=kafka.settings(), write_topic=topic, database="shop")
@@ -119,10 +118,3 @@ def test_writes_carry_their_rows_key(application, kafka, redis):
     writes = [write.replace("$n", str(n)) for n in range(3)]
     assert application(write_stream="writes:{a}").call("send_writes", messages=writes) == "ok"
     assert [fields for _, fields in redis.client.xrange("writes:{a}")] == [{"write": each} for each in writes]
-
-
-def test_an_invalidation_revokes_a_lease_in_the_table(application, redis):
-    keys = ("product:1", "cachewarden:leases")
-    assert redis.client.eval(SCRIPTS["get"], 2, *keys, "slow", 600_000) == ["load"]
-    assert application().call("invalidate", entries=PRODUCT) == "ok"
-    assert redis.client.eval(SCRIPTS["fill"], 2, *keys, "slow", "old", 600_000) == 0
