@@ -1,5 +1,6 @@
-/* Times cachewarden_fetch hits beside plain hiredis GETs of the same keys, and prints one line of JSON.
- * usage: fetch PORT [THREADS [READS_PER_THREAD [VALUE_BYTES]]], for a Redis of its own on 127.0.0.1. */
+/* Times the library's hits beside plain hiredis GETs or MGETs of the same keys, and prints one line of JSON.
+ * usage: fetch PORT [THREADS [READS_PER_THREAD [VALUE_BYTES [KEYS_PER_READ]]]], for a Redis of its own on
+ * 127.0.0.1. */
 #include <cJSON.h>
 #include <glib.h>
 #include <hiredis.h>
@@ -16,10 +17,11 @@ enum method { PLAIN_GET, FETCH, FETCH_LOCAL, METHODS };
 static const char *const method_names[] = {"get", "fetch", "fetch_local"};
 
 static struct {
-    int port, threads, reads_per_round;
+    int port, threads, reads_per_round, keys_per_read;
     size_t value_size;
     char *value;
     char keys[KEYS][32];
+    struct cachewarden_entry entries[KEYS];
     struct cachewarden *caches[METHODS];
 } bench;
 
@@ -50,30 +52,57 @@ static enum cachewarden_status load(void *context, struct cachewarden_value *val
     return CACHEWARDEN_OK;
 }
 
-static enum cachewarden_source fetch(enum method method, int key)
+static enum cachewarden_status load_many(void *context, const size_t *wanted, size_t count,
+                                         struct cachewarden_value *values)
 {
-    struct cachewarden_entry entry = {.key = bench.keys[key]};
-    struct cachewarden_value value;
-    enum cachewarden_status status = cachewarden_fetch(bench.caches[method], &entry, load, NULL, &value);
-    enum cachewarden_source source = value.source;
-    if (status != CACHEWARDEN_OK || source == CACHEWARDEN_FROM_BYPASS)
-        die(cachewarden_error());
-    if (value.size != bench.value_size)
-        die("a fetch gave the wrong value");
-    cachewarden_value_free(&value);
-    return source;
+    (void)wanted;
+    for (size_t i = 0; i < count; i++)
+        load(context, &values[i]);
+    return CACHEWARDEN_OK;
 }
 
-static bool hits(const struct reader *reader, int key)
+static bool fetch_hits(enum method method, int first)
 {
-    if (reader->method != PLAIN_GET)
-        return fetch(reader->method, key) ==
-               (reader->method == FETCH ? CACHEWARDEN_FROM_REDIS : CACHEWARDEN_FROM_LOCAL);
-    redisReply *reply =
-        redisCommandArgv(reader->connection, 2, (const char *[]){"GET", bench.keys[key]}, NULL);
-    bool is_hit = reply && reply->type == REDIS_REPLY_STRING && reply->len == bench.value_size;
+    struct cachewarden *cache = bench.caches[method];
+    struct cachewarden_value values[KEYS];
+    size_t count = (size_t)bench.keys_per_read;
+    enum cachewarden_status status =
+        count == 1 ? cachewarden_fetch(cache, &bench.entries[first], load, NULL, values)
+                   : cachewarden_fetch_many(cache, &bench.entries[first], count, load_many, NULL, values);
+    bool are_hits = true;
+    for (size_t i = 0; i < count; i++) {
+        if (status != CACHEWARDEN_OK || values[i].source == CACHEWARDEN_FROM_BYPASS)
+            die(cachewarden_error());
+        if (values[i].size != bench.value_size)
+            die("a fetch gave the wrong value");
+        are_hits &= values[i].source == (method == FETCH ? CACHEWARDEN_FROM_REDIS : CACHEWARDEN_FROM_LOCAL);
+        cachewarden_value_free(&values[i]);
+    }
+    return are_hits;
+}
+
+static bool plain_hits(redisContext *connection, int first)
+{
+    int count = bench.keys_per_read;
+    const char *words[1 + KEYS];
+    words[0] = count == 1 ? "GET" : "MGET";
+    for (int i = 0; i < count; i++)
+        words[1 + i] = bench.keys[first + i];
+    redisReply *reply = redisCommandArgv(connection, 1 + count, words, NULL);
+    bool are_hits = reply && (count == 1 || reply->elements == (size_t)count);
+    for (int i = 0; are_hits && i < count; i++) {
+        const redisReply *value = count == 1 ? reply : reply->element[i];
+        are_hits = value->type == REDIS_REPLY_STRING && value->len == bench.value_size;
+    }
     freeReplyObject(reply);
-    return is_hit;
+    return are_hits;
+}
+
+static bool hits(const struct reader *reader, int read)
+{
+    int first = read % (KEYS / bench.keys_per_read) * bench.keys_per_read;
+    return reader->method == PLAIN_GET ? plain_hits(reader->connection, first)
+                                       : fetch_hits(reader->method, first);
 }
 
 static void *read_one_round(void *context)
@@ -81,7 +110,7 @@ static void *read_one_round(void *context)
     struct reader *reader = context;
     int64_t before_ns = now_ns();
     for (int i = 0; i < bench.reads_per_round; i++) {
-        if (!hits(reader, i % KEYS))
+        if (!hits(reader, i))
             die("a read that should have hit missed");
         int64_t after_ns = now_ns();
         reader->latencies_ns[i] = after_ns - before_ns;
@@ -112,8 +141,8 @@ static void open_and_warm(enum method method, const char *more_settings)
     if (!bench.caches[method])
         die(cachewarden_error());
     int64_t deadline_us = g_get_monotonic_time() + READY_WITHIN_US;
-    for (int key = 0; key < KEYS; key++) {
-        while (!hits(&(struct reader){.method = method}, key)) {
+    for (int read = 0; read < KEYS / bench.keys_per_read; read++) {
+        while (!hits(&(struct reader){.method = method}, read)) {
             if (g_get_monotonic_time() > deadline_us)
                 die("the keys could not be cached");
         }
@@ -164,7 +193,7 @@ static int argument(int argc, char **argv, int index, int fallback, int least, i
     gint64 number = fallback;
     if ((index < argc && !g_ascii_string_to_signed(argv[index], 10, least, most, &number, NULL)) ||
         number < least)
-        die("usage: fetch PORT [THREADS [READS_PER_THREAD [VALUE_BYTES]]]");
+        die("usage: fetch PORT [THREADS [READS_PER_THREAD [VALUE_BYTES [KEYS_PER_READ]]]]");
     return (int)number;
 }
 
@@ -174,9 +203,12 @@ int main(int argc, char **argv)
     bench.threads = argument(argc, argv, 2, 1, 1, 256);
     bench.reads_per_round = argument(argc, argv, 3, 50000, ROUNDS, 10000000) / ROUNDS;
     bench.value_size = (size_t)argument(argc, argv, 4, 200, 0, 1024 * 1024);
+    bench.keys_per_read = argument(argc, argv, 5, 1, 1, KEYS);
     bench.value = g_strnfill(bench.value_size, 'v');
-    for (int key = 0; key < KEYS; key++)
+    for (int key = 0; key < KEYS; key++) {
         g_snprintf(bench.keys[key], sizeof bench.keys[key], "bench:%zu:%d", bench.value_size, key);
+        bench.entries[key].key = bench.keys[key];
+    }
     struct reader *readers = g_new0(struct reader, bench.threads);
     for (int i = 0; i < bench.threads; i++) {
         readers[i].connection = redisConnect("127.0.0.1", bench.port);

@@ -14,17 +14,24 @@ from bench.writes import items
 from stack.paths import ROOT
 from stack.process import run
 
-FETCH_METHODS = {"get": "Plain `GET`", "fetch": "`fetch`, hit in Redis", "fetch_local": "`fetch`, local hit"}
+_ONE_KEY = {"get": "Plain `GET`", "fetch": "`fetch`, hit in Redis", "fetch_local": "`fetch`, local hit"}
+_MANY_KEYS = {
+    "mget": "Plain `MGET`",
+    "fetch_many": "`fetch_many`, hits in Redis",
+    "fetch_many_local": "`fetch_many`, local hits",
+}
+FETCH_METHODS = _ONE_KEY | _MANY_KEYS
 _TTL_SECONDS = 3600
 _FILTER_KEY = "cachewarden:bloom:items"
 _HASHES, _BITS_PER_VALUE = 7, 10  # for 1% of false positives
 
 
-def _fetch(rig: Rig) -> Runs:
+def _fetch(rig: Rig, keys: int = 1) -> Runs:
     rig.redis.client.flushall()
-    command = [str(word) for word in (PROGRAMS / "fetch", rig.redis.port, 1, rig.scaled(20_000))]
+    names, reads = (_ONE_KEY, 20_000) if keys == 1 else (_MANY_KEYS, 5_000)
+    command = [str(word) for word in (PROGRAMS / "fetch", rig.redis.port, 1, rig.scaled(reads), 200, keys)]
     rounds = [json.loads(run(command).splitlines()[-1]) for _ in range(rig.rounds)]
-    return {method: [figures[method] for figures in rounds] for method in FETCH_METHODS}
+    return {name: [figures[method] for figures in rounds] for name, method in zip(names, _ONE_KEY, strict=True)}
 
 
 def _servers(rig: Rig) -> dict[str, object]:
@@ -102,6 +109,7 @@ def _bloom(rig: Rig) -> Runs:
 
 WORKLOADS = [
     Workload("fetch", "Cache hit, one thread", "fetch", _fetch),
+    Workload("fetch_many", "100 cache hits at once, one thread", "fetch", partial(_fetch, keys=100)),
     Workload("warm", "`warm --rate 0` (keys)", "fill", _warm),
     Workload("bloom", "Bloom filter build (rows)", "fill", _bloom),
 ]

@@ -152,12 +152,10 @@ def _growth(outcome: Outcome) -> Iterator[Verdict]:
 
 
 def _fetch(outcome: Outcome) -> Iterator[Verdict]:
-    for method in ("fetch", "fetch_local"):
-        yield Verdict(
-            f"{method} {outcome.median(method):,.0f}/s, {outcome.median(method) / outcome.median('get'):.2f}× GET",
-            "",
-            None,
-        )
+    plain, *ours = outcome.runs
+    for method in ours:
+        rate = outcome.median(method)
+        yield Verdict(f"{method} {rate:,.0f}/s, {rate / outcome.median(plain):.2f}× {plain.upper()}", "", None)
 
 
 _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {

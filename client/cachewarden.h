@@ -89,6 +89,21 @@ enum cachewarden_status cachewarden_fetch(struct cachewarden *cache, const struc
                                           cachewarden_loader *load, void *context,
                                           struct cachewarden_value *value);
 
+/* Queries the database for the entries at the positions in `wanted`, and calls cachewarden_value_set on
+ * values[i] for the row of wanted[i]. A value that it leaves unset is a missing row. Returns OK or FAILED. */
+typedef enum cachewarden_status cachewarden_many_loader(void *context, const size_t *wanted, size_t count,
+                                                        struct cachewarden_value *values);
+
+/* Like cachewarden_fetch for each entry, but all the hits take one round trip to each node, and the misses
+ * one call of `load`. It calls `load` again only for entries that another caller was loading and didn't
+ * store. Returns OK, or FAILED if some entry has no answer, which shows in its value as
+ * CACHEWARDEN_FROM_NOWHERE. Any other value without data is a missing row. Always initialises `count` values,
+ * for cachewarden_value_free. */
+enum cachewarden_status cachewarden_fetch_many(struct cachewarden *cache,
+                                               const struct cachewarden_entry *entries, size_t count,
+                                               cachewarden_many_loader *load, void *context,
+                                               struct cachewarden_value *values);
+
 /* Writing */
 
 /* Changes the database and commits. Returns OK or FAILED. */

@@ -23,11 +23,25 @@ struct text entry_tag_key(const char *tag, struct arena *arena)
     return text_from(arena_format(arena, TAG_KEY_PREFIX "%s", tag));
 }
 
-int64_t entry_ttl_ms(const struct cachewarden_entry *entry, enum cachewarden_status status,
+unsigned entry_hash(const void *entry)
+{
+    struct text key = entry_key(entry);
+    return text_key_hash(&key);
+}
+
+int entry_equal(const void *one, const void *other)
+{
+    const struct cachewarden_entry *first = one, *second = other;
+    if (!text_equal(entry_key(first), entry_key(second)) || entry_has_tags(first) != entry_has_tags(second))
+        return false;
+    return !entry_has_tags(first) || g_strv_equal(first->tags, second->tags);
+}
+
+int64_t entry_ttl_ms(const struct cachewarden_entry *entry, const struct cachewarden_value *value,
                      const struct client_settings *settings)
 {
     int64_t ttl_ms = entry->ttl_ms ? entry->ttl_ms : settings->ttl_ms;
-    if (status != CACHEWARDEN_ABSENT)
+    if (value->data)
         return ttl_ms;
     return ttl_ms == CACHEWARDEN_FOREVER ? settings->absent_ttl_ms : MIN(ttl_ms, settings->absent_ttl_ms);
 }

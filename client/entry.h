@@ -10,8 +10,12 @@ struct text entry_key(const struct cachewarden_entry *entry);
 bool entry_has_tags(const struct cachewarden_entry *entry);
 struct text entry_tag_key(const char *tag, struct arena *arena);
 
-/* How long a value, or with ABSENT a missing row, is cached: milliseconds, CACHEWARDEN_FOREVER or 0. */
-int64_t entry_ttl_ms(const struct cachewarden_entry *entry, enum cachewarden_status status,
+/* For a GHashTable in which entries with the same key and tags are one. */
+unsigned entry_hash(const void *entry);
+int entry_equal(const void *one, const void *other);
+
+/* How long a value, or without bytes a missing row, is cached: milliseconds, CACHEWARDEN_FOREVER or 0. */
+int64_t entry_ttl_ms(const struct cachewarden_entry *entry, const struct cachewarden_value *value,
                      const struct client_settings *settings);
 
 enum entry_use { ENTRY_TO_CACHE, ENTRY_TO_INVALIDATE };

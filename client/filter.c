@@ -2,23 +2,44 @@
 
 #include "common/key_names.h"
 
+enum { MOST_ITEMS_PER_CALL = 1000 }; /* as bloom.lua allows */
+
 static struct text key_of(const struct cachewarden_entry *entry, struct arena *arena)
 {
     return text_from(arena_format(arena, BLOOM_KEY_PREFIX "%s", entry->filter));
 }
 
-bool filter_denies(struct cachewarden *cache, const struct cachewarden_entry *entry)
+/* How many of the questions, from the first on, one call can ask. */
+static size_t count_alike(const struct filter_question *questions, size_t count)
 {
-    if (!entry->filter)
-        return false;
-    AUTO_ARENA(arena);
-    struct error ignored; /* a filter that can't be asked answers "maybe" */
-    struct text key = key_of(entry, &arena);
-    g_autoptr(redisReply) reply =
-        redis_pool_try(cache->pool, &cache->bloom_script, key,
-                       REDIS_COMMAND(TEXT("1"), key, TEXT("check"), text_from(entry->item)), &ignored);
-    return reply && redis_reply_is_array(reply, 1) && reply->element[0]->type == REDIS_REPLY_INTEGER &&
-           reply->element[0]->integer == 0;
+    size_t alike = 1;
+    while (alike < MIN(count, MOST_ITEMS_PER_CALL) &&
+           g_str_equal(questions[alike].entry->filter, questions[0].entry->filter))
+        alike++;
+    return alike;
+}
+
+void filter_ask(struct cachewarden *cache, struct filter_question *questions, size_t count)
+{
+    AUTO_REDIS_BATCH(calls);
+    for (size_t first = 0, alike; first < count; first += alike) {
+        alike = count_alike(questions + first, count - first);
+        struct text *words = ARENA_NEW(&calls.arena, struct text, 1 + alike);
+        words[0] = TEXT("check");
+        for (size_t i = 0; i < alike; i++)
+            words[1 + i] = text_from(questions[first + i].entry->item);
+        redis_batch_add_script(&calls, &cache->bloom_script, key_of(questions[first].entry, &calls.arena),
+                               (struct redis_command){words, 1 + alike});
+    }
+    struct error ignored;
+    redis_pool_try(cache->pool, &calls, &ignored);
+    for (size_t first = 0, call = 0, alike; first < count; first += alike) {
+        alike = count_alike(questions + first, count - first);
+        const redisReply *reply = redis_batch_reply(&calls, call++);
+        for (size_t i = 0; reply && redis_reply_is_array(reply, alike) && i < alike; i++)
+            questions[first + i].is_denied =
+                reply->element[i]->type == REDIS_REPLY_INTEGER && reply->element[i]->integer == 0;
+    }
 }
 
 bool filter_add(struct cachewarden *cache, const struct cachewarden_entry *entries, size_t count,

@@ -2,9 +2,16 @@
 
 #include "client/handle.h"
 
-/* The worker's Bloom filters. Both accept an entry that names none. */
+/* The worker's Bloom filters. */
 
-/* True only if the row certainly doesn't exist. */
-bool filter_denies(struct cachewarden *cache, const struct cachewarden_entry *entry);
+struct filter_question {
+    const struct cachewarden_entry *entry; /* has a filter */
+    void *context;
+    bool is_denied; /* the answer: there is no such row */
+};
+
+/* A filter that can't be asked denies nothing. */
+void filter_ask(struct cachewarden *cache, struct filter_question *questions, size_t count);
+/* Passes over entries that name no filter. */
 MUST_CHECK bool filter_add(struct cachewarden *cache, const struct cachewarden_entry *entries, size_t count,
                            struct error *error);

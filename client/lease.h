@@ -3,23 +3,23 @@
 #include "client/handle.h"
 #include "common/redis/lease.h"
 
-/* One caller's dealings with one Redis key, through the lease scripts. */
-struct lease {
+/* One caller's calls of the lease scripts, for redis_pool_try. Its token serves for any number of keys. */
+struct lease_holder {
     struct cachewarden *cache;
-    struct text key;
     struct lease_token token;
 };
 
-struct lease lease_make(struct cachewarden *cache, struct text key);
+struct lease_holder lease_holder_new(struct cachewarden *cache);
 
-/* Runs get.lua. The value, or the old value, is set if the reply has one. */
-enum lease_state lease_get(const struct lease *lease, struct cachewarden_value *value, struct error *error);
+void lease_add_get(struct redis_batch *calls, const struct lease_holder *holder, struct text key);
+/* Reads get.lua's reply, which may be NULL. The value, or the old value, is set if the reply has one. */
+enum lease_state lease_take_reply(const redisReply *reply, struct cachewarden_value *value,
+                                  struct error *error);
 
-enum fill_outcome { FILL_STORED, FILL_NOT_STORED, FILL_FAILED };
+/* A value without bytes is a missing row. */
+void lease_add_fill(struct redis_batch *calls, const struct lease_holder *holder, struct text key,
+                    const struct cachewarden_entry *entry, const struct cachewarden_value *value);
 
-/* Ends a lease: stores what a callback gave, with its `status`, or else gives the lease up. */
-enum fill_outcome lease_settle(const struct lease *lease, const struct cachewarden_entry *entry,
-                               enum cachewarden_status status, const struct cachewarden_value *value,
-                               struct error *error);
-/* Gives a lease up, as far as Redis allows; otherwise it runs out. */
-void lease_give_back(const struct lease *lease);
+void lease_add_release(struct redis_batch *calls, const struct lease_holder *holder, struct text key);
+/* Gives the leases up, as far as Redis allows; otherwise they run out. */
+void lease_send_releases(struct redis_batch *calls, struct redis_pool *pool);

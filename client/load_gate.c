@@ -1,9 +1,9 @@
 #include "client/load_gate.h"
 
+#include <glib.h>
 #include <inttypes.h>
 
 #include "client/breaker.h"
-#include "client/value.h"
 #include "common/clock.h"
 #include "common/thread.h"
 
@@ -48,19 +48,19 @@ static void leave(struct load_gate *gate, bool worked)
         g_cond_signal(&gate->changed);
 }
 
-enum cachewarden_status load_gate_run(struct load_gate *gate, int64_t wait_ms, cachewarden_loader *load,
-                                      void *context, struct cachewarden_value *value, struct error *error)
+bool load_gate_run(struct load_gate *gate, int64_t wait_ms, bool (*load)(void *context), void *context,
+                   struct error *error)
 {
     const struct load_gate *outer = entered;
     if (outer == gate)
-        return value_produce(load, context, value, error);
+        return load(context);
     if (!enter(gate, wait_ms, error))
-        return CACHEWARDEN_FAILED;
+        return false;
     entered = gate;
-    enum cachewarden_status status = value_produce(load, context, value, error);
+    bool worked = load(context);
     entered = outer;
-    leave(gate, status != CACHEWARDEN_FAILED);
-    return status;
+    leave(gate, worked);
+    return worked;
 }
 
 struct load_gate *load_gate_new(const struct client_settings *settings)

@@ -23,6 +23,7 @@ struct redis_pool {
     struct pooled_client *members;
     _Atomic uint64_t doubts;
     atomic_bool has_failures; /* spares healthy calls the breakers' lock */
+    atomic_bool has_lone_primary;
 
     GMutex lock;
     GCond has_idle;
@@ -71,6 +72,8 @@ static const struct redis_map *find_map(struct redis_pool *pool, struct pooled_c
                                         struct error *error)
 {
     const struct redis_map *map = redis_client_map(member->client, error);
+    if (map && pool->has_lone_primary == map->is_cluster)
+        pool->has_lone_primary = !map->is_cluster;
     bool is_first = map && !member->has_map;
     member->has_map |= is_first;
     if (!is_first || !map->is_cluster)
@@ -118,46 +121,89 @@ static void record(struct redis_pool *pool, const char *node, bool worked)
     pool->has_failures = g_hash_table_size(pool->breakers) > 0;
 }
 
-static bool call_node(struct redis_pool *pool, struct redis_client *client, const char *node,
-                      struct redis_call *call, struct error *error)
+/* An error about one key, or a full memory, is no reason to give up the node's other keys. */
+static bool shows_health(const struct redis_call *call)
 {
-    bool answered = redis_client_pipeline(client, call, 1, error);
-    /* An error about one key, or a full memory, is no reason to give up the node's other keys. */
-    record(pool, node, answered && redis_reply_verdict(call->reply) != REDIS_UNAVAILABLE);
-    return answered;
+    return call->reply && redis_reply_verdict(call->reply) != REDIS_UNAVAILABLE;
 }
 
-static bool call_through_breakers(struct redis_pool *pool, struct pooled_client *member,
-                                  struct redis_call *call, struct error *error)
+static void call_lone_primary(struct redis_pool *pool, struct redis_client *client, struct redis_call *calls,
+                              size_t count, struct error *error)
+{
+    bool answered = redis_client_pipeline(client, calls, count, error);
+    record(pool, whole_deployment, answered && shows_health(&calls[count - 1]));
+}
+
+/* Leaves out the calls to nodes whose breakers are open. */
+static void call_cluster(struct redis_pool *pool, struct redis_client *client, const struct redis_map *map,
+                         struct redis_call *calls, size_t count, struct error *error)
+{
+    struct node {
+        const char *name; /* copied, because the calls can replace the map; NULL if it has no call */
+        bool is_usable, has_failed;
+    };
+    AUTO_ARENA(arena);
+    size_t node_count = map->primary_count, sent_count = 0;
+    struct node *nodes = ARENA_NEW(&arena, struct node, node_count);
+    struct node **owners = ARENA_NEW(&arena, struct node *, count);
+    struct redis_call *sent = ARENA_NEW(&arena, struct redis_call, count);
+    for (size_t i = 0; i < count; i++) {
+        int owner = MAX(map->owners[redis_slot_of(calls[i].key)], 0);
+        struct node *node = owners[i] = &nodes[owner];
+        if (!node->name) {
+            node->name = arena_copy(&arena, text_from(map->primaries[owner].name)).data;
+            node->is_usable = is_usable(pool, node->name, CALLING, error);
+        }
+        if (node->is_usable)
+            sent[sent_count++] = calls[i];
+    }
+    if (sent_count == 0)
+        return;
+    G_GNUC_UNUSED bool answered = redis_client_pipeline(client, sent, sent_count, error);
+    for (size_t i = 0; i < count; i++) {
+        calls[i].reply = owners[i]->is_usable ? sent++->reply : NULL;
+        owners[i]->has_failed |= !shows_health(&calls[i]);
+    }
+    for (size_t i = 0; i < node_count; i++) {
+        if (nodes[i].is_usable)
+            record(pool, nodes[i].name, !nodes[i].has_failed);
+    }
+}
+
+static void call_through_breakers(struct redis_pool *pool, struct pooled_client *member,
+                                  struct redis_call *calls, size_t count, struct error *error)
 {
     if (!is_usable(pool, whole_deployment, CALLING, error))
-        return false;
+        return;
     const struct redis_map *map = find_map(pool, member, error);
-    if (map && !map->is_cluster)
-        return call_node(pool, member->client, whole_deployment, call, error);
+    if (map && !map->is_cluster) {
+        call_lone_primary(pool, member->client, calls, count, error);
+        return;
+    }
     record(pool, whole_deployment, map != NULL);
-    if (!map)
-        return false;
-    char node[300]; /* copied, because the call can replace the map */
-    g_strlcpy(node, map->primaries[MAX(map->owners[redis_slot_of(call->key)], 0)].name, sizeof node);
-    return is_usable(pool, node, CALLING, error) && call_node(pool, member->client, node, call, error);
+    if (map)
+        call_cluster(pool, member->client, map, calls, count, error);
 }
 
-redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *script, struct text key,
-                           struct redis_command command, struct error *error)
+void redis_pool_try(struct redis_pool *pool, struct redis_batch *calls, struct error *error)
 {
+    size_t count = redis_batch_size(calls);
     /* Asked before borrowing too, because every client may be stuck on the failing server. */
-    if (!is_usable(pool, whole_deployment, LOOKING, error))
-        return NULL;
-    struct redis_call call = {.key = key, .command = command, .script = script};
+    if (count == 0 || !is_usable(pool, whole_deployment, LOOKING, error))
+        return;
     struct pooled_client *member = borrow(pool);
-    bool answered = call_through_breakers(pool, member, &call, error);
+    call_through_breakers(pool, member, (struct redis_call *)calls->calls->data, count, error);
     give_back(pool, member);
-    if (answered && call.reply->type == REDIS_REPLY_ERROR) {
-        redis_reply_fail(call.reply, error);
-        redis_calls_free_replies(&call, 1);
+    for (size_t i = 0; i < count; i++) {
+        const redisReply *reply = redis_batch_reply(calls, i);
+        if (reply && reply->type == REDIS_REPLY_ERROR)
+            redis_reply_fail(reply, error);
     }
-    return call.reply;
+}
+
+bool redis_pool_has_lone_primary(const struct redis_pool *pool)
+{
+    return pool->has_lone_primary;
 }
 
 bool redis_pool_apply(struct redis_pool *pool, struct redis_batch *calls, struct error *error)

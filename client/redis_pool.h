@@ -7,10 +7,11 @@
 struct redis_pool *redis_pool_new(const struct client_settings *settings);
 void redis_pool_free(struct redis_pool *pool);
 
-/* One call, for reads, which can do without Redis: it fails at once while the node's breaker is open. Returns
- * a reply for freeReplyObject, or NULL on any failure. `script` may be NULL. */
-redisReply *redis_pool_try(struct redis_pool *pool, const struct redis_script *script, struct text key,
-                           struct redis_command command, struct error *error);
+/* For reads, which can do without Redis. A call that fails is left with an error reply or none, and `error`
+ * says why. That happens at once while its node's breaker is open. */
+void redis_pool_try(struct redis_pool *pool, struct redis_batch *calls, struct error *error);
+/* True if Redis was no Cluster when it was last reached. It does no I/O. */
+bool redis_pool_has_lone_primary(const struct redis_pool *pool);
 
 /* For writes, which are always attempted. True if every call worked. */
 MUST_CHECK bool redis_pool_apply(struct redis_pool *pool, struct redis_batch *calls, struct error *error);

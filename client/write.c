@@ -164,14 +164,25 @@ enum cachewarden_status cachewarden_write_aside(struct cachewarden *cache,
 
 /* Deleting first revokes any earlier lease, a reader's or a writer's. So of writes that overlap, all but the
  * last to begin are refused their fill, and each of those deletes the key once it has committed. */
-static bool seize(const struct invalidation *invalidation, const struct lease *lease)
+static bool seize(const struct invalidation *invalidation, const struct lease_holder *holder, struct text key)
 {
     struct error ignored;
-    struct cachewarden_value unwanted = {0};
-    bool is_held = invalidation_delete(invalidation, no_key, &ignored) &&
-                   lease_get(lease, &unwanted, &ignored) == LEASE_LOAD;
-    cachewarden_value_free(&unwanted);
-    return is_held;
+    if (!invalidation_delete(invalidation, no_key, &ignored))
+        return false;
+    AUTO_REDIS_BATCH(calls);
+    lease_add_get(&calls, holder, key);
+    redis_pool_try(holder->cache->pool, &calls, &ignored);
+    return lease_state_of(redis_batch_reply(&calls, 0)) == LEASE_LOAD;
+}
+
+static bool fill(const struct lease_holder *holder, struct text key, const struct cachewarden_entry *entry,
+                 const struct cachewarden_value *value)
+{
+    struct error ignored;
+    AUTO_REDIS_BATCH(calls);
+    lease_add_fill(&calls, holder, key, entry, value);
+    redis_pool_try(holder->cache->pool, &calls, &ignored);
+    return lease_was_filled(redis_batch_reply(&calls, 0));
 }
 
 static enum cachewarden_status write_and_fill(const struct invalidation *invalidation,
@@ -182,8 +193,9 @@ static enum cachewarden_status write_and_fill(const struct invalidation *invalid
     struct error ignored;
     bool is_in_filter = filter_add(cache, entry, 1, error);
     /* With copies, the last is filled and readers load the others. */
-    struct lease lease = lease_make(cache, invalidation->keys[invalidation->count - 1]);
-    bool is_held = seize(invalidation, &lease);
+    struct text key = invalidation->keys[invalidation->count - 1];
+    struct lease_holder holder = lease_holder_new(cache);
+    bool is_held = seize(invalidation, &holder, key);
     struct cachewarden_value value = {0};
     enum cachewarden_status status = value_produce(write, context, &value, error);
     if (status == CACHEWARDEN_FAILED) {
@@ -191,9 +203,9 @@ static enum cachewarden_status write_and_fill(const struct invalidation *invalid
         return status;
     }
     is_in_filter = is_in_filter || filter_add(cache, entry, 1, error);
-    bool is_stored = is_held && lease_settle(&lease, entry, status, &value, &ignored) == FILL_STORED;
+    bool is_stored = is_held && fill(&holder, key, entry, &value);
     cachewarden_value_free(&value);
-    bool is_current = (is_stored && invalidation_publish(invalidation, lease.key, &ignored)) ||
+    bool is_current = (is_stored && invalidation_publish(invalidation, key, &ignored)) ||
                       invalidate(invalidation, is_in_filter ? error : &ignored);
     return is_current && is_in_filter ? CACHEWARDEN_OK : CACHEWARDEN_UNCONFIRMED;
 }

@@ -6,6 +6,9 @@
 
 #include "tests/library_driver/database.h"
 
+static const char *const sources[] = {"nowhere", "local",  "redis",  "stale",
+                                      "loader",  "bypass", "filter", "fallback"};
+
 struct call {
     struct cachewarden *cache;
     const cJSON *request;
@@ -13,17 +16,22 @@ struct call {
     GPtrArray *allocations;
 };
 
+static const char *replace(struct call *call, const char *original, const char *name, const char *meaning)
+{
+    GString *text = g_string_new(original);
+    g_string_replace(text, name, meaning, 0);
+    char *replaced = g_string_free(text, FALSE);
+    g_ptr_array_add(call->allocations, replaced);
+    return replaced;
+}
+
 static const char *expand(struct call *call, const cJSON *string)
 {
     if (!cJSON_IsString(string))
         return NULL;
     char number[16];
     g_snprintf(number, sizeof number, "%d", call->number);
-    GString *text = g_string_new(string->valuestring);
-    g_string_replace(text, "$n", number, 0);
-    char *expanded = g_string_free(text, FALSE);
-    g_ptr_array_add(call->allocations, expanded);
-    return expanded;
+    return replace(call, string->valuestring, "$n", number);
 }
 
 static const char *text_of(struct call *call, const cJSON *object, const char *name)
@@ -79,13 +87,20 @@ static struct cachewarden_entry *entries_of(struct call *call, size_t *count)
     return entries;
 }
 
+static void read_value(void *value, char **columns, const unsigned long *sizes)
+{
+    cachewarden_value_set(value, columns[0], sizes[0]);
+}
+
 /* Runs "sql", or else fetches the entry "inner". */
 static enum cachewarden_status load(void *context, struct cachewarden_value *value)
 {
     struct call inner = *(struct call *)context;
     const char *sql = text_of(&inner, inner.request, "sql");
-    if (sql)
-        return database_run(sql, value);
+    if (sql) {
+        enum cachewarden_status status = database_run(sql, read_value, value);
+        return status == CACHEWARDEN_OK && !value->data ? CACHEWARDEN_ABSENT : status;
+    }
     inner.request = cJSON_GetObjectItem(inner.request, "inner");
     struct cachewarden_entry entry = entry_of(&inner, inner.request);
     return cachewarden_fetch(inner.cache, &entry, load, &inner, value);
@@ -115,6 +130,78 @@ static enum cachewarden_status fetch_unprotected(struct call *call, const char *
     return status;
 }
 
+struct many {
+    struct call *call;
+    const char **ids;
+    GHashTable *wanted; /* the values that the loader is to set, by id */
+};
+
+static void read_row(void *context, char **columns, const unsigned long *sizes)
+{
+    const struct many *many = context;
+    cachewarden_value_set(g_hash_table_lookup(many->wanted, columns[0]), columns[1], sizes[1]);
+}
+
+static enum cachewarden_status load_many(void *context, const size_t *wanted, size_t count,
+                                         struct cachewarden_value *values)
+{
+    struct many *many = context;
+    g_autoptr(GString) list = g_string_new(NULL);
+    g_autoptr(GHashTable) by_id = many->wanted = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < count; i++) {
+        g_string_append_printf(list, "%s%s", i ? "," : "", many->ids[wanted[i]]);
+        g_hash_table_insert(by_id, (char *)many->ids[wanted[i]], &values[i]);
+    }
+    const char *sql = text_of(many->call, many->call->request, "sql");
+    return database_run(replace(many->call, sql, "$ids", list->str), read_row, many);
+}
+
+static const char **tags_for(struct call *call, const char *const *models, const char *id)
+{
+    const char **tags = g_new0(const char *, g_strv_length((char **)models) + 1);
+    g_ptr_array_add(call->allocations, tags);
+    for (size_t i = 0; models[i]; i++)
+        tags[i] = replace(call, models[i], "$id", id);
+    return tags;
+}
+
+/* Joins the answers into one value. With "sources", each is preceded by its source. */
+static enum cachewarden_status fetch_many(struct call *call, struct cachewarden_entry model,
+                                          struct cachewarden_value *joined)
+{
+    const cJSON *list = cJSON_GetObjectItem(call->request, "ids"), *id;
+    size_t count = 0, room = (size_t)cJSON_GetArraySize(list) + 1;
+    struct many many = {.call = call, .ids = g_new(const char *, room)};
+    struct cachewarden_entry *entries = g_new(struct cachewarden_entry, room);
+    struct cachewarden_value *values = g_new(struct cachewarden_value, room);
+    cJSON_ArrayForEach (id, list) {
+        char *digits = g_strdup_printf("%d", id->valueint);
+        g_ptr_array_add(call->allocations, digits);
+        entries[count] = model;
+        entries[count].key = replace(call, model.key, "$id", digits);
+        entries[count].tags = tags_for(call, model.tags, digits);
+        entries[count].item = model.filter ? digits : NULL;
+        many.ids[count++] = digits;
+    }
+    enum cachewarden_status status =
+        cachewarden_fetch_many(call->cache, entries, count, load_many, &many, values);
+    bool names_sources = cJSON_HasObjectItem(call->request, "sources");
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (size_t i = 0; i < count; i++) {
+        g_string_append(text, i ? "," : "");
+        if (names_sources)
+            g_string_append_printf(text, "%s:", sources[values[i].source]);
+        g_string_append(text, values[i].data ? values[i].data : "-");
+        cachewarden_value_free(&values[i]);
+    }
+    if (status == CACHEWARDEN_OK || names_sources)
+        cachewarden_value_set(joined, text->str, text->len);
+    g_free(values);
+    g_free(entries);
+    g_free(many.ids);
+    return status;
+}
+
 static enum cachewarden_status dispatch(struct call *call, struct cachewarden_value *value)
 {
     const char *name = text_of(call, call->request, "call");
@@ -124,6 +211,8 @@ static enum cachewarden_status dispatch(struct call *call, struct cachewarden_va
     const char **messages = texts_of(call, call->request, "messages");
     if (g_str_equal(name, "fetch"))
         return cachewarden_fetch(call->cache, &entry, load, call, value);
+    if (g_str_equal(name, "fetch_many"))
+        return fetch_many(call, entry, value);
     if (g_str_equal(name, "fetch_unprotected"))
         return fetch_unprotected(call, entry.key, value);
     if (g_str_equal(name, "write_through"))
@@ -143,13 +232,12 @@ static enum cachewarden_status dispatch(struct call *call, struct cachewarden_va
 char *call_make(struct cachewarden *cache, const cJSON *request, int number)
 {
     static const char *const statuses[] = {"ok", "absent", "failed", "unconfirmed"};
-    static const char *const sources[] = {"",        " local",  " redis",  " stale",
-                                          " loader", " bypass", " filter", " fallback"};
     struct call call = {cache, request, number, g_ptr_array_new_with_free_func(g_free)};
     struct cachewarden_value value = {0};
     enum cachewarden_status status = dispatch(&call, &value);
     GString *outcome = g_string_new(statuses[status]);
-    g_string_append(outcome, sources[value.source]);
+    if (value.source != CACHEWARDEN_FROM_NOWHERE)
+        g_string_append_printf(outcome, " %s", sources[value.source]);
     if (value.data)
         g_string_append_printf(outcome, " %s", value.data);
     if (status >= CACHEWARDEN_FAILED || cJSON_HasObjectItem(request, "explain"))

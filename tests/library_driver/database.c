@@ -46,32 +46,29 @@ static MYSQL *connect_to_server(void)
     return mysql;
 }
 
-static enum cachewarden_status run(MYSQL *mysql, const char *sql, struct cachewarden_value *value)
+static enum cachewarden_status run(MYSQL *mysql, const char *sql, database_reader *read, void *context)
 {
-    enum cachewarden_status status = CACHEWARDEN_ABSENT;
     int step = mysql_query(mysql, sql) ? 1 : 0; /* -1 after the last result, above 0 after an error */
     for (; step == 0; step = mysql_next_result(mysql)) {
         MYSQL_RES *result = mysql_store_result(mysql);
         if (!result)
             continue;
-        MYSQL_ROW row = mysql_fetch_row(result);
-        status = row ? CACHEWARDEN_OK : CACHEWARDEN_ABSENT;
-        if (row)
-            cachewarden_value_set(value, row[0], mysql_fetch_lengths(result)[0]);
+        for (MYSQL_ROW row; (row = mysql_fetch_row(result));)
+            read(context, row, mysql_fetch_lengths(result));
         mysql_free_result(result);
     }
     if (step < 0)
-        return status;
+        return CACHEWARDEN_OK;
     fprintf(stderr, "MySQL: %s\n", mysql_error(mysql));
     return CACHEWARDEN_FAILED;
 }
 
-enum cachewarden_status database_run(const char *sql, struct cachewarden_value *value)
+enum cachewarden_status database_run(const char *sql, database_reader *read, void *context)
 {
     struct connection *connection = g_async_queue_pop(database.idle);
     if (!connection->mysql)
         connection->mysql = connect_to_server();
-    enum cachewarden_status status = run(connection->mysql, sql, value);
+    enum cachewarden_status status = run(connection->mysql, sql, read, context);
     g_async_queue_push_front(database.idle, connection);
     return status;
 }

@@ -6,5 +6,7 @@
 void database_open(int port, const char *user, const char *password, const char *name);
 void database_close(void);
 
-/* Runs statements. The first cell of the last result is the value; no row there means ABSENT. */
-enum cachewarden_status database_run(const char *sql, struct cachewarden_value *value);
+typedef void database_reader(void *context, char **columns, const unsigned long *sizes);
+
+/* Runs one or more statements, and passes on each row of their results. Returns OK or FAILED. */
+enum cachewarden_status database_run(const char *sql, database_reader *read, void *context);

@@ -8,6 +8,7 @@ from stack import wait_until
 from support import debezium_event
 from support.invalidation import anchor
 from support.library import empty_filter
+from support.upkeep import SCRIPTS
 
 BROKEN = "SELECT price FROM no_such_table"
 
@@ -58,6 +59,58 @@ def test_writes_add_their_rows_to_the_bloom_filter(application, redis, stale_ms)
     assert app.call("write_through", **row(4), sql="INSERT INTO products VALUES (4, 400); SELECT 400") == "ok"
     redis.client.unlink("product:4")
     assert [app.fetch(n, **row(n)) for n in (1, 3, 4)] == ["ok loader 100", "ok loader 300", "ok loader 400"]
+
+
+def test_each_of_many_answers_has_its_own_source(application, redis):
+    app = application(breaker={"failures": 0})
+    entry = {"sources": True, "stale_ms": 600_000}
+    assert app.fetch_many(1, **entry, ttl_ms=1) == "ok loader:100"
+    assert app.fetch_many(2, 9, **entry) == "ok loader:200,loader:-"
+    failed = "failed stale:100,redis:200,redis:-,nowhere:-,nowhere:- (the callback failed)"
+    wait_until(lambda: app.fetch_many(1, 2, 9, 3, 3, **entry, sql=BROKEN) == failed, "the value to age")
+    assert app.fetch_many(1, 3, 3, **entry, sql=BROKEN, fallback="0") == "ok stale:100,fallback:0,fallback:0"
+
+    redis.client.hset("product:4", "mine", "kept")
+    outcome = app.fetch_many(4, 2, 1, **entry, explain=True)
+    assert outcome.startswith("ok bypass:-,redis:200,loader:100") and "WRONGTYPE" in outcome
+    assert "(entry 1: keys that start with" in app.fetch_many(1, key="cachewarden:$id")
+
+
+def test_many_keys_with_copies_and_a_tag_each(application, shop, redis):
+    app = application()
+    reads = {"key": "product:$id", "ids": [1, 2], "sql": shop.load_many(), "copies": 3, "repeat": 100}
+    assert app.many("fetch_many", **reads) == {"ok 100,200": 100}
+    assert sorted(redis.client.keys()) == [f"product:{product}#{copy}" for product in (1, 2) for copy in range(3)]
+
+    lists = {"key": "list", "tags": ["all", "category:$id"], "sources": True}  # they differ in a tag alone
+    assert app.fetch_many(1, 2, **lists) == "ok loader:100,loader:200"
+    assert app.call("invalidate", entries=[{"tags": ["category:2"]}]) == "ok"
+    assert app.fetch_many(1, 2, **lists) == "ok redis:100,loader:200"
+
+
+def test_more_keys_than_one_command_takes(application, shop, redis):
+    products = range(2500, 0, -1)
+    shop.database.query("REPLACE INTO products VALUES " + ",".join(f"({n}, {n})" for n in products if n % 2))
+    empty_filter(redis.client)
+    app = application()
+    assert app.call("write_aside", entries=[{"key": "k", "filter": "products", "item": "1"}], sql="DO 0") == "ok"
+    request = {"sql": "SELECT id, price FROM products WHERE id IN ($ids) AND id % 2"}
+    assert app.fetch_many(*products, **request, filter="products") == "ok " + "-," * 2499 + "1"
+    expected = "ok " + ",".join(str(n) if n % 2 else "-" for n in products)
+    assert [app.fetch_many(*products, **request), app.fetch_many(*products, sql=BROKEN)] == [expected] * 2
+
+
+def test_a_waiter_for_many_loads_what_a_holder_gave_up_or_kept_too_long(application, shop, redis):
+    app = application(lease="1s")
+    assert redis.client.eval(SCRIPTS["get"], 1, "product:1", "slow", 600_000) == ["load"]
+    assert redis.client.eval(SCRIPTS["get"], 1, "product:2", "slow", 600_000) == ["load"]
+    with shop.stalling():
+        app.begin("fetch_many", key="product:$id", ids=[1, 2, 9], sql=shop.load_many(stalls=True))
+        shop.wait_stalled()
+        assert redis.client.eval(SCRIPTS["release"], 1, "product:2", "slow") == 1
+    assert app.outcomes() == {"ok 100,200,-": 1}
+    assert shop.asked[0] == [9] and sorted(sum(shop.asked[1:], [])) == [1, 2]
+    assert redis.client.hget("product:1", "lease") == "slow"
 
 
 def test_a_loader_may_fetch_with_the_cap_reached(application, shop):

@@ -75,11 +75,15 @@ def test_a_cluster_with_a_moving_slot_and_a_dead_node(application, start, shop):
     assert app.fetch() == "ok redis 100"
 
     lost = next(f"k{n}" for n in range(100) if cluster.owner(f"k{n}") is spare)
+    owners = {product: cluster.owner(f"product:{product}") for product in range(10, 40)}
     spare.kill()
     for _ in range(4):
         outcome = app.fetch(key=lost, explain=True)
         assert app.fetch() == "ok redis 100"
     assert outcome.startswith("ok bypass 100") and PAUSED in outcome
+    for alive in ("loader", "redis"):
+        answers = ("bypass:-" if owner is spare else f"{alive}:-" for owner in owners.values())
+        assert app.fetch_many(*owners, sources=True) == "ok " + ",".join(answers)
 
     # One connection learns the nodes; the others are first needed once the configured node is gone.
     late = application(redis={"url": source.url})

@@ -28,6 +28,7 @@ def test_only_the_api_is_exported(prefix, file, table):
     symbols = run(["nm", table, "--defined-only", prefix / "lib" / file])
     assert set(re.findall(r"^\w+ [^A] (\w+)", symbols, re.MULTILINE)) == declared - {
         "cachewarden_loader",
+        "cachewarden_many_loader",
         "cachewarden_writer",
     }
 
@@ -84,7 +85,8 @@ def test_the_manual_lists_each_setting_with_its_default():
         assert re.search(row, manual, re.MULTILINE), name
 
 
-def test_the_benchmark_reports_each_method(redis):
-    report = json.loads(run_command(redis.port, 2, 100, binary=BINARY.parent / "bench/fetch").stdout)
-    assert report["reads"] == redis.calls("get") == 200
+@pytest.mark.parametrize(("keys", "plain_gets"), [(1, 200), (100, 0)])
+def test_the_benchmark_reports_each_method(redis, keys, plain_gets):
+    report = json.loads(run_command(redis.port, 2, 100, 200, keys, binary=BINARY.parent / "bench/fetch").stdout)
+    assert (report["reads"], redis.calls("get")) == (200, plain_gets)
     assert all(report[method]["per_second"] > 0 for method in ("get", "fetch", "fetch_local"))
