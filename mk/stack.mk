@@ -12,7 +12,7 @@ ifneq ($(filter test test-% simulate% torture bench package lint lint-c,$(MAKECM
 BEFORE_BUILD += setup-build
 endif
 
-.PHONY: setup stack-up stack-down test-system conda-build test-conda test-samples torture lint-scripts demo
+.PHONY: setup stack-up stack-down test-system conda-build test-conda test-samples test-recipes torture lint-scripts demo
 
 setup: setup-test setup-lint ## Install all that the tests and the linters need
 
@@ -46,6 +46,9 @@ test-samples: setup-python sanitized ## Decode the change events in SAMPLES=dire
 	@test -n "$(SAMPLES)$(INPUTS)" || { echo "usage: make test-samples SAMPLES=directory INPUTS=directory" >&2; exit 2; }
 	CACHEWARDEN_BINARY=$(TEST_BINARY) CACHEWARDEN_SAMPLES="$(abspath $(SAMPLES))" CACHEWARDEN_INPUTS="$(abspath $(INPUTS))" \
 		$(PYTEST) -m samples $(if $(SAMPLES),tests/samples/test_samples.py) $(if $(INPUTS),tests/samples/test_inputs.py) $(T)
+
+test-recipes: setup-recipes sanitized ## Run docs/recipes.md against the real frameworks
+	CACHEWARDEN_BINARY=$(TEST_BINARY) $(PYTEST) -m soak tests/system/recipes $(T)
 
 torture: setup-test test-programs ## Run long workloads under faults; takes SEED, FAULTS and DURATION
 	$(foreach name,SEED FAULTS DURATION,$(if $($(name)),TORTURE_$(name)="$($(name))")) \

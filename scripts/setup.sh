@@ -19,6 +19,7 @@ usage: scripts/setup.sh GROUP...
   package     the tools that build a .deb
   lint        clang-format, clang-tidy, shellcheck, ruff and mypy
   bench       build, python, servers, and the benchmark's Java baselines
+  recipes     the frameworks of docs/recipes.md (needs Go 1.25)
   fuzz        clang and libFuzzer
   mysql8      MySQL 8.0 (needs conda)
   librdkafka  the current librdkafka that the image carries (needs conda)
@@ -97,7 +98,7 @@ fill_release() {
 
 fill_jars() {
     command -v mvn >/dev/null || packages maven
-    quietly mvn -B -q -f "$2" -DincludeScope=runtime -DoutputDirectory="$1" \
+    quietly mvn -B -q -f "$2" -DincludeScope=runtime -DoutputDirectory="$1" "${@:3}" \
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
 }
 
@@ -115,6 +116,17 @@ fill_go() {
     command -v go >/dev/null || packages golang-go
     (cd "$2" && quietly go build -buildvcs=false -gcflags='all=-N -l -dwarf=false' -o "$1/" .)
 }
+
+# fill_go_zero DIRECTORY SOURCES GOCTL_VERSION GO_ZERO_VERSION
+fill_go_zero() (
+    cp -r "$2" "$1"
+    cd "$1"
+    quietly go mod init recipe
+    quietly go mod edit -require "github.com/zeromicro/go-zero/tools/goctl@$3" -require "github.com/zeromicro/go-zero@$4"
+    quietly go run -mod=mod github.com/zeromicro/go-zero/tools/goctl \
+        model mysql ddl --src products.sql --dir model --database shop --cache --home "$1/templates"
+    quietly go build -mod=mod -buildvcs=false .
+)
 
 # Unpacked and not installed, because installing would start a service.
 fill_unpacked_package() {
@@ -185,6 +197,18 @@ group_bench() {
     group_servers
     jars bench
     jars jdbc_sink
+}
+
+group_recipes() {
+    group_python
+    group_servers
+    packages php-cli php-redis php-laravel-framework ruby ruby-actionpack ruby-activerecord ruby-redis ruby-sqlite3
+    local boot go_zero=("$here/../tests/system/recipes/go_zero" v1.10.2 v1.11.0)
+    for boot in 3.5.16 4.2.0; do
+        cached "java/spring_boot_${boot%%.*}" "$boot $(cksum <"$here/java/spring_boot.xml")" \
+            fill_jars "$here/java/spring_boot.xml" "-Dboot=$boot"
+    done
+    cached go-zero "${go_zero[*]:1} $(cat "${go_zero[0]}"/* | cksum)" fill_go_zero "${go_zero[@]}"
 }
 
 group_fuzz() { packages clang libclang-rt-dev; }
