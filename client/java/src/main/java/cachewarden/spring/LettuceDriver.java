@@ -1,0 +1,107 @@
+package cachewarden.spring;
+
+import io.lettuce.core.RedisCommandExecutionException;
+import io.lettuce.core.RedisFuture;
+import io.lettuce.core.ScriptOutputType;
+import io.lettuce.core.cluster.api.async.RedisClusterAsyncCommands;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import org.springframework.dao.QueryTimeoutException;
+import org.springframework.data.redis.RedisSystemException;
+import org.springframework.data.redis.connection.RedisConnection;
+import org.springframework.data.redis.connection.lettuce.LettuceConnection;
+
+/** Sends on the application's shared connection, and only then waits for the replies. */
+record LettuceDriver(Duration timeout) implements Driver {
+    @Override
+    public List<byte[]> read(RedisConnection connection, byte[][] keys) {
+        var reply = commands(connection).mget(keys);
+        try {
+            var pairs = await(reply, deadline());
+            List<byte[]> values = new ArrayList<>(keys.length);
+            pairs.forEach(pair -> values.add(pair.getValueOrElse(null)));
+            return values;
+        } finally {
+            abandon(reply);
+        }
+    }
+
+    @Override
+    public List<Object> run(RedisConnection connection, List<Script.Call> calls) {
+        var commands = commands(connection);
+        List<RedisFuture<Object>> sent = new ArrayList<>();
+        try {
+            for (Script.Call call : calls) {
+                sent.add(commands.evalsha(call.script().sha, output(call), call.keys(), call.arguments()));
+            }
+            List<Object> replies = replies(sent);
+            for (int i = 0; i < calls.size(); i++) {
+                Script.Call call = calls.get(i);
+                if (Driver.isScriptMissing(replies.get(i))) {
+                    sent.set(i, commands.eval(call.script().source, output(call), call.keys(), call.arguments()));
+                }
+            }
+            return replies(sent);
+        } finally {
+            sent.forEach(LettuceDriver::abandon);
+        }
+    }
+
+    @Override
+    public boolean isRefusal(Throwable cause) {
+        return cause instanceof RedisCommandExecutionException;
+    }
+
+    private List<Object> replies(List<RedisFuture<Object>> sent) {
+        long deadline = deadline();
+        List<Object> replies = new ArrayList<>(sent.size());
+        for (RedisFuture<Object> reply : sent) {
+            try {
+                replies.add(await(reply, deadline));
+            } catch (RedisSystemException e) {
+                if (!isRefusal(e.getCause())) {
+                    throw e;
+                }
+                replies.add(e);
+            }
+        }
+        return replies;
+    }
+
+    private long deadline() {
+        return System.nanoTime() + timeout.toNanos();
+    }
+
+    private <T> T await(Future<T> reply, long deadline) {
+        try {
+            return reply.get(deadline - System.nanoTime(), TimeUnit.NANOSECONDS);
+        } catch (ExecutionException e) {
+            throw new RedisSystemException("Redis failed", e.getCause());
+        } catch (TimeoutException e) {
+            throw new QueryTimeoutException("Redis gave no reply within " + timeout.toMillis() + " ms", e);
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+            throw new RedisSystemException("interrupted while waiting for Redis", e);
+        }
+    }
+
+    /** Or Lettuce would send the command once it has reconnected, and take a lease that no one uses. */
+    private static void abandon(Future<?> reply) {
+        if (!reply.isDone()) {
+            reply.cancel(false);
+        }
+    }
+
+    private static RedisClusterAsyncCommands<byte[], byte[]> commands(RedisConnection connection) {
+        return ((LettuceConnection) connection).getNativeConnection();
+    }
+
+    private static ScriptOutputType output(Script.Call call) {
+        return ScriptOutputType.valueOf(call.script().returns.name());
+    }
+}

@@ -1,0 +1,139 @@
+package cachewarden.spring;
+
+import io.github.resilience4j.circuitbreaker.CircuitBreaker;
+import java.nio.charset.StandardCharsets;
+import java.util.Collections;
+import java.util.List;
+import java.util.UUID;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Function;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
+import org.springframework.core.NestedExceptionUtils;
+import org.springframework.data.redis.connection.ClusterSlotHashUtil;
+import org.springframework.data.redis.connection.RedisClusterConnection;
+import org.springframework.data.redis.connection.RedisConnection;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+
+/** One of the application's connection factories, behind a circuit breaker. */
+final class Redis {
+    private static final Log LOG = LogFactory.getLog(Redis.class);
+    private static final String LEASES = "cachewarden:leases";
+    private static final long WARNING_PAUSE_MS = 60_000;
+
+    private final RedisConnectionFactory factory;
+    private final Driver driver;
+    private final CircuitBreaker breaker;
+    private final AtomicLong warnedAt = new AtomicLong();
+    private volatile Boolean isCluster;
+
+    Redis(RedisConnectionFactory factory, CachewardenProperties properties) {
+        this.factory = factory;
+        driver = factory instanceof LettuceConnectionFactory ? new LettuceDriver(properties.redis().timeout())
+                : factory instanceof JedisConnectionFactory ? new JedisDriver() : new Driver() { };
+        breaker = LoadGate.breaker("redis", properties.breaker(), failure -> !Thread.currentThread().isInterrupted()
+                && !driver.isRefusal(NestedExceptionUtils.getMostSpecificCause(failure)));
+    }
+
+    /** For writes, which must be tried whatever the breaker says, and whose failure the caller must see. */
+    <T> T call(Function<RedisConnection, T> action) {
+        try (RedisConnection connection = factory.getConnection()) {
+            return action.apply(connection);
+        }
+    }
+
+    void require(Script.Call call) {
+        if (call(connection -> driver.runOne(connection, call)) instanceof RuntimeException refusal) {
+            throw refusal;
+        }
+    }
+
+    /** For the read path, which goes on without Redis: null if it failed. */
+    <T> T attempt(Function<RedisConnection, T> action) {
+        if (!breaker.tryAcquirePermission()) {
+            return null;
+        }
+        try {
+            T result = call(action);
+            breaker.onSuccess(0, breaker.getTimestampUnit());
+            return result;
+        } catch (RuntimeException e) {
+            breaker.onError(0, breaker.getTimestampUnit(), e);
+            warn(e);
+            return null;
+        }
+    }
+
+    List<byte[]> tryRead(byte[][] keys) {
+        return attempt(connection -> driver.read(connection, keys));
+    }
+
+    /** Has a reply for each request. That of a failed call is null or an exception. */
+    <T> List<Object> tryRun(List<T> requests, Function<T, Script.Call> script) {
+        if (requests.isEmpty()) {
+            return List.of();
+        }
+        List<Object> replies = attempt(connection -> {
+            isCluster = connection instanceof RedisClusterConnection;
+            return driver.run(connection, requests.stream().map(script).toList());
+        });
+        if (replies == null) {
+            return Collections.nCopies(requests.size(), null);
+        }
+        replies.stream().filter(Throwable.class::isInstance).findAny().ifPresent(reply -> warn((Throwable) reply));
+        return replies;
+    }
+
+    byte[] leaseTable(byte[] key) {
+        return isCluster() ? ClusterTables.BY_SLOT[ClusterSlotHashUtil.calculateSlot(key)] : bytes(LEASES);
+    }
+
+    byte[][] leaseTables() {
+        return isCluster() ? ClusterTables.BY_SLOT.clone() : new byte[][] {bytes(LEASES)};
+    }
+
+    private boolean isCluster() {
+        if (isCluster == null) {
+            isCluster = call(RedisClusterConnection.class::isInstance);
+        }
+        return isCluster;
+    }
+
+    private void warn(Throwable failure) {
+        long now = System.currentTimeMillis();
+        long last = warnedAt.get();
+        if (now - last > WARNING_PAUSE_MS && warnedAt.compareAndSet(last, now)) {
+            LOG.warn("Reads are going past Redis to their loaders: "
+                    + NestedExceptionUtils.getMostSpecificCause(failure));
+        }
+    }
+
+    static String newToken() {
+        return UUID.randomUUID().toString().replace("-", "");
+    }
+
+    static byte[] bytes(Object word) {
+        return word instanceof byte[] bytes ? bytes : word.toString().getBytes(StandardCharsets.UTF_8);
+    }
+
+    static String text(Object bytes) {
+        return new String((byte[]) bytes, StandardCharsets.UTF_8);
+    }
+
+    /** Each slot's table is named after the smallest number that has that slot. */
+    private static final class ClusterTables {
+        static final byte[][] BY_SLOT = new byte[ClusterSlotHashUtil.SLOT_COUNT][];
+
+        static {
+            for (int number = 0, named = 0; named < BY_SLOT.length; number++) {
+                int slot = ClusterSlotHashUtil.calculateSlot(bytes(number));
+                if (BY_SLOT[slot] == null) {
+                    BY_SLOT[slot] = bytes(LEASES + ":{" + number + "}");
+                    named++;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+package cachewarden.spring;
+
+import java.math.BigDecimal;
+import java.time.LocalDateTime;
+import java.time.format.DateTimeFormatter;
+import java.time.temporal.TemporalAccessor;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.HexFormat;
+import java.util.LinkedHashMap;
+import java.util.Locale;
+import java.util.Map;
+import java.util.UUID;
+import java.util.regex.Pattern;
+import org.springframework.util.Assert;
+
+/**
+ * A write message, as docs/writes.md defines it: {@code Write.upsert("shop.stock").key("sku", 42).add("sold", 1)}.
+ * Values are null, text, numbers, booleans, bytes, enums, UUIDs, or java.time values.
+ */
+public final class Write {
+    private static final Pattern ASCII_CAPITALS = Pattern.compile("[A-Z]+");
+    private static final DateTimeFormatter DATETIME = DateTimeFormatter.ofPattern("uuuu-MM-dd HH:mm:ss.SSSSSS");
+
+    private final String op;
+    private final String table;
+    private final Map<String, Map<String, Object>> members = new LinkedHashMap<>();
+    private String id;
+
+    private Write(String op, String table) {
+        Assert.hasText(table, "a write needs a table");
+        this.op = op;
+        this.table = table;
+    }
+
+    public static Write upsert(String table) {
+        return new Write("upsert", table);
+    }
+
+    public static Write update(String table) {
+        return new Write("update", table);
+    }
+
+    public static Write insert(String table) {
+        return new Write("insert", table);
+    }
+
+    public static Write delete(String table) {
+        return new Write("delete", table);
+    }
+
+    /** Names one column of the row's key. */
+    public Write key(String column, Object value) {
+        Assert.notNull(value, () -> "the key column " + column + " cannot be null");
+        return with("key", column, value);
+    }
+
+    public Write set(String column, Object value) {
+        return with("set", column, value);
+    }
+
+    public Write add(String column, Number step) {
+        Assert.notNull(step, () -> "the step of " + column + " cannot be null");
+        return with("add", column, step);
+    }
+
+    /** Makes sending the write again harmless. */
+    public Write id(String name) {
+        id = name;
+        return this;
+    }
+
+    private Write with(String member, String column, Object value) {
+        members.computeIfAbsent(member, unused -> new LinkedHashMap<>()).put(column, jsonValue(column, value));
+        return this;
+    }
+
+    Map<String, Object> message() {
+        Assert.isTrue(op.equals("insert") || members.containsKey("key"), () -> op + " of " + table + " needs a key");
+        Map<String, Object> message = new LinkedHashMap<>(members);
+        message.put("op", op);
+        message.put("table", table);
+        if (id != null) {
+            message.put("id", id);
+        }
+        return message;
+    }
+
+    /** Every write to one row must have this Kafka key, or the writes can change places. */
+    String kafkaKey(String database) {
+        Assert.isTrue(table.contains(".") || database != null,
+                "write the table as database.table, or set cachewarden.database");
+        var text = new StringBuilder(table.contains(".") ? table : database + "." + table);
+        members.getOrDefault("key", Map.of()).entrySet().stream()
+                .sorted(Comparator.comparing(column -> Redis.bytes(lower(column.getKey())), Arrays::compareUnsigned))
+                .forEach(column -> text.append(':').append(keyText(column.getValue())));
+        return lower(text.toString());
+    }
+
+    private static Object jsonValue(String column, Object value) {
+        if (value instanceof byte[] bytes) {
+            return Map.of("hex", HexFormat.of().formatHex(bytes));
+        }
+        if (value instanceof Double || value instanceof Float) {
+            Assert.isTrue(Double.isFinite(((Number) value).doubleValue()), () -> column + " is not a finite number");
+        }
+        if (value instanceof BigDecimal decimal) {
+            return decimal.toPlainString();
+        }
+        if (value instanceof LocalDateTime time) {
+            return DATETIME.format(time).replace(".000000", "");
+        }
+        if (value instanceof Enum<?> constant) {
+            return constant.name();
+        }
+        if (value instanceof CharSequence || value instanceof UUID || value instanceof TemporalAccessor) {
+            return value.toString();
+        }
+        Assert.isTrue(value == null || value instanceof Number || value instanceof Boolean,
+                () -> column + " has a value of " + value.getClass() + ": convert it to text");
+        return value;
+    }
+
+    private static String keyText(Object value) {
+        if (value instanceof Boolean flag) {
+            return flag ? "1" : "0";
+        }
+        return (value instanceof Map<?, ?> bytes ? bytes.get("hex") : value).toString().replaceFirst(" +\\z", "");
+    }
+
+    private static String lower(String text) {
+        return ASCII_CAPITALS.matcher(text).replaceAll(capitals -> capitals.group().toLowerCase(Locale.ROOT));
+    }
+}
