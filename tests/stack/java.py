@@ -1,7 +1,7 @@
 """Command lines and property files for the Java servers."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stack.paths import ROOT, installed
@@ -12,7 +12,9 @@ _LIGHT += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 _FULL_SPEED = ["-Xms1g", "-Xmx1g"]
 
 
-def java(jars: str, *arguments: str | Path, full_speed: bool = False) -> list[str | Path]:
+def java(
+    jars: str, *arguments: str | Path, full_speed: bool = False, more_classes: Sequence[Path] = ()
+) -> list[str | Path]:
     """Runs Java with the libraries of scripts/java/<jars>.xml."""
     return [
         "java",
@@ -23,7 +25,7 @@ def java(jars: str, *arguments: str | Path, full_speed: bool = False) -> list[st
         "-Djava.net.preferIPv4Stack=true",
         "-Dorg.slf4j.simpleLogger.showDateTime=true",
         "-cp",
-        installed(f"java/{jars}") / "*",
+        ":".join(map(str, [*more_classes, installed(f"java/{jars}") / "*"])),
         *arguments,
     ]
 

@@ -1,0 +1,178 @@
+package shop;
+
+import java.io.Serializable;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import org.springframework.boot.SpringApplication;
+import org.springframework.boot.autoconfigure.SpringBootApplication;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.annotation.CacheEvict;
+import org.springframework.cache.annotation.CachePut;
+import org.springframework.cache.annotation.Cacheable;
+import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.context.annotation.Bean;
+import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.http.HttpStatus;
+import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.stereotype.Service;
+import org.springframework.transaction.annotation.Transactional;
+import org.springframework.web.bind.annotation.ExceptionHandler;
+import org.springframework.web.bind.annotation.RequestMapping;
+import org.springframework.web.bind.annotation.ResponseStatus;
+import org.springframework.web.bind.annotation.RestController;
+
+/** An ordinary Spring Boot service, which knows nothing of cachewarden. It reads support/library.py's PriceTable. */
+@SpringBootApplication
+@EnableCaching
+public class Shop {
+    public record Price(int cents) implements Serializable { }
+
+    public static void main(String[] arguments) {
+        SpringApplication.run(Shop.class, arguments);
+    }
+
+    @Bean
+    @ConditionalOnProperty("shop.own-manager")
+    RedisCacheManager cacheManager(RedisConnectionFactory factory) {
+        return RedisCacheManager.builder(factory).transactionAware().enableStatistics().build();
+    }
+
+    @Service
+    public static class Queries {
+        private final JdbcTemplate sql;
+
+        Queries(JdbcTemplate sql) {
+            this.sql = sql;
+        }
+
+        public Price price(int id, boolean stalls) {
+            return sql.queryForList("CALL price_of(" + id + ", 0, " + stalls + ")", Integer.class).stream()
+                    .map(Price::new).findAny().orElse(null);
+        }
+
+        public void update(int id, int cents) {
+            sql.update("REPLACE INTO products VALUES (?, ?)", id, cents);
+        }
+    }
+
+    @RestController
+    public static class Prices {
+        private final Queries queries;
+        private final CacheManager caches;
+
+        Prices(Queries queries, CacheManager caches) {
+            this.queries = queries;
+            this.caches = caches;
+        }
+
+        @RequestMapping("/plain")
+        @Cacheable(cacheNames = "price", key = "#id")
+        public Price plain(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/sync")
+        @Cacheable(cacheNames = "price", key = "#id", sync = true)
+        public Price sync(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/future")
+        @Cacheable(cacheNames = "price", key = "#id")
+        public CompletableFuture<Price> future(int id) {
+            return CompletableFuture.completedFuture(new Price(id));
+        }
+
+        @RequestMapping("/sync-future")
+        @Cacheable(cacheNames = "price", key = "#id", sync = true)
+        public CompletableFuture<Price> syncFuture(int id, boolean stalls) {
+            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls));
+        }
+
+        @RequestMapping("/vetoed")
+        @Cacheable(cacheNames = "price", key = "#id", unless = "true")
+        public Price vetoed(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/throwing")
+        @Cacheable(cacheNames = "price", key = "#id")
+        public Price throwing(int id) {
+            throw new IllegalArgumentException("no such product");
+        }
+
+        @RequestMapping("/aging")
+        @Cacheable(cacheNames = "agingPrice", key = "#id")
+        public Optional<Price> aging(int id) {
+            return Optional.ofNullable(queries.price(id, false));
+        }
+
+        @RequestMapping("/put")
+        @CachePut(cacheNames = "price", key = "#id")
+        public Price put(int id, int cents) {
+            queries.update(id, cents);
+            return new Price(cents);
+        }
+
+        @RequestMapping("/evict")
+        @CacheEvict(cacheNames = "price", key = "#id")
+        public void evict(int id) {
+        }
+
+        @RequestMapping("/clear")
+        @CacheEvict(cacheNames = "price", allEntries = true)
+        public void clear() {
+        }
+
+        @RequestMapping("/by-hand")
+        public void byHand(int id, int cents) {
+            if (caches.getCache("price").get(id) == null && cents > 0) {
+                caches.getCache("price").put(id, new Price(cents));
+            }
+        }
+
+        @ExceptionHandler
+        @ResponseStatus(HttpStatus.INTERNAL_SERVER_ERROR)
+        public String failed(RuntimeException failure) {
+            return failure.toString();
+        }
+    }
+
+    @RestController
+    public static class Orders {
+        private final Queries queries;
+        private final Prices prices;
+
+        Orders(Queries queries, Prices prices) {
+            this.queries = queries;
+            this.prices = prices;
+        }
+
+        @RequestMapping("/nested")
+        @Cacheable(cacheNames = "price", key = "#id")
+        public Price nested(int id) {
+            return prices.plain(id, false);
+        }
+
+        /** Its snapshot is older than its lease. */
+        @RequestMapping("/late")
+        @Transactional
+        public Price late(int id) {
+            queries.price(id, true);
+            return prices.plain(id, false);
+        }
+
+        @RequestMapping("/reprice")
+        @Transactional
+        public Price reprice(int id, int cents, boolean commits) {
+            queries.update(id, cents);
+            Price price = prices.plain(id, false);
+            if (!commits) {
+                throw new IllegalStateException("rolled back");
+            }
+            return price;
+        }
+    }
+}

@@ -1,0 +1,258 @@
+"""The Spring Boot starter in a real service, whose code is the same with and without it.
+
+A service is slow to start, so each test takes one through many cases.
+"""
+
+import itertools
+import random
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from stack import wait_rise, wait_until
+from support.binlog import binlog_config, wait_done
+from support.library import PriceTable
+from support.spring import Shop
+
+LEASES = "cachewarden:leases"
+RULES = {"keys": ["price::{id}"]}
+# A reader that waited for a lease in vain would outlast its request.
+PATIENT = {"cachewarden.lease": "1h", "cachewarden.load-wait": "1h"}
+
+
+@pytest.fixture
+def table(mysql):
+    return PriceTable(mysql)
+
+
+@pytest.fixture
+def worker(start_worker, table, mysql, redis):
+    rules = [{"table": f"{mysql.name}.products"} | RULES]
+    return start_worker(binlog_config(mysql, redis, rules, broadcast=True))
+
+
+@pytest.fixture
+def new_shop(start, table, mysql, redis):
+    return lambda boot, properties, **options: start(
+        Shop, database=mysql, redis_url=redis.url, boot=boot, properties=properties, **options
+    )
+
+
+@contextmanager
+def stalled(shop, table, path):
+    """A request whose query has read the row, and ends with the block."""
+    with ThreadPoolExecutor(1) as thread, table.stalling():
+        request = thread.submit(shop.get, path)
+        table.wait_stalled()
+        yield request
+
+
+class Cases:
+    """Each case starts with product 1 at 100, and nothing cached."""
+
+    def __init__(self, shop, table, redis, worker):
+        self.shop, self.table, self.redis, self.worker = shop, table, redis, worker
+
+    def run(self, case, *arguments):
+        self.set_price(100)
+        self.table.forget_queries()
+        self.redis.client.unlink("price::1")
+        case(self, *arguments)
+        wait_until(lambda: not self.redis.client.exists(LEASES), "every lease to be given back", timeout=10)
+
+    def set_price(self, price):
+        """Returns after the worker's second delete."""
+        self.table.set_price(price)
+        wait_done(self.worker, self.table.database)
+
+    def is_cached(self):
+        return bool(self.redis.client.exists("price::1"))
+
+    def five_hundred_readers_cause_one_query(self, method):
+        assert self.shop.get(f"{method}?id=1") == 100
+        self.redis.client.pexpire("price::1", 1)
+        wait_until(lambda: not self.is_cached(), "the entry to expire")
+
+        def misses():  # each get.lua that misses runs an MGET of its own, and a TIME
+            calls = self.redis.client.info("commandstats")
+            return calls["cmdstat_mget"]["calls"] - calls["cmdstat_time"]["calls"]
+
+        before = misses()
+        with ThreadPoolExecutor(500) as threads, self.table.stalling():
+            answers = [threads.submit(self.shop.get, f"{method}?id=1&stalls=true") for _ in range(500)]
+            wait_until(lambda: misses() - before >= 500, "every reader to miss", timeout=120)
+        assert Counter(answer.result() for answer in answers) == {100: 500}
+        assert self.table.queries == 2
+
+    def a_reader_that_stalls_past_the_second_delete_caches_nothing(self, method):
+        with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
+            self.set_price(150)
+        assert (slow.result(), self.is_cached()) == (100, False)
+        assert [self.shop.get(f"{method}?id=1"), self.is_cached()] == [150, True]
+
+    def an_old_transaction_caches_nothing(self):
+        with stalled(self.shop, self.table, "late?id=1") as slow:
+            self.set_price(150)
+        assert (slow.result(), self.is_cached()) == (100, False)
+
+    def an_eviction_revokes_a_lease(self, eviction):
+        with stalled(self.shop, self.table, "plain?id=1&stalls=true") as slow:
+            assert self.shop.get(eviction) is None
+        assert (slow.result(), self.is_cached()) == (100, False)
+        assert [self.shop.get("plain?id=1"), self.shop.get(eviction), self.is_cached()] == [100, None, False]
+
+    def a_put_revokes_a_lease(self):
+        with stalled(self.shop, self.table, "plain?id=1&stalls=true") as slow:
+            assert self.shop.get("by-hand?id=1&cents=175") is None
+            assert not self.redis.client.exists(LEASES)
+        assert [slow.result(), self.shop.get("plain?id=1")] == [100, 175]
+        assert [self.shop.get("put?id=1&cents=180"), self.shop.get("plain?id=1")] == [180, 180]
+
+    def a_miss_with_no_put_keeps_no_one_waiting(self):
+        # More often than would open the breaker, if such exceptions counted.
+        assert all("no such product" in self.shop.get("throwing?id=1") for _ in range(10))
+        assert [self.shop.get("by-hand?id=1&cents=0"), self.shop.get("vetoed?id=1")] == [None, 100]
+        assert not self.redis.client.exists(LEASES, "price::1")
+        with ThreadPoolExecutor(5) as threads, self.table.stalling():
+            answers = threads.map(self.shop.get, ["vetoed?id=1&stalls=true"] * 5)
+            self.table.wait_stalled(5)  # readers of what is never cached don't queue for its lease
+        assert list(answers) == [100] * 5
+        assert [self.shop.get("nested?id=1"), self.is_cached()] == [100, True]
+
+    def absence_is_springs_own_null(self):
+        assert [self.shop.get("plain?id=9"), self.shop.get("sync?id=9"), self.table.queries] == [None, None, 1]
+        assert b"NullValue" in self.redis.raw.get("price::9")
+        assert 0 < self.redis.client.pttl("price::9") <= 33_000
+
+    def an_old_value_stands_in_for_a_failing_database(self):
+        assert self.shop.get("aging?id=1") == 100
+        self.table.database.execute("RENAME TABLE queries TO lost")
+        wait_until(lambda: self.redis.client.pttl("agingPrice::1") < 3_600_000, "the value to age")
+        assert [self.shop.get("aging?id=1"), self.shop.get("aging?id=2")[:6]] == [100, "failed"]
+        assert self.shop.metric("cachewarden.reads", cache="agingPrice", source="stale") == 1
+        self.table.database.execute("RENAME TABLE lost TO queries")
+
+    def a_future_is_cached(self):
+        assert self.shop.get("future?id=1") == 1
+        wait_until(self.is_cached, "the put")
+        assert self.shop.get("plain?id=1") == 1
+
+    def a_rollback_caches_nothing(self):
+        assert self.shop.get("reprice?id=1&cents=5").startswith("failed")
+        assert not self.is_cached()
+        assert self.shop.get("reprice?id=1&cents=100&commits=true") == 100  # no change, and so no delete
+        assert self.is_cached()
+
+
+def check_annotations(new_shop, table, redis, worker, boot, client, own_manager, herds):
+    properties = PATIENT | {
+        "spring.data.redis.client-type": client,
+        "shop.own-manager": str(own_manager).lower(),
+        "cachewarden.max-transaction-age": "100ms",  # the second delete's delay
+        "cachewarden.caches.agingPrice.ttl": "1ms",
+        "cachewarden.caches.agingPrice.stale": "1h",
+    }
+    cases = Cases(new_shop(boot, properties), table, redis, worker)
+    for method in herds:
+        cases.run(Cases.five_hundred_readers_cause_one_query, method)
+    for method in ["plain", "sync", *(["sync-future"] if client == "lettuce" else [])]:
+        cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
+    for eviction in ["evict?id=1", "clear"]:
+        cases.run(Cases.an_eviction_revokes_a_lease, eviction)
+    cases.run(Cases.an_old_transaction_caches_nothing)
+    cases.run(Cases.a_put_revokes_a_lease)
+    cases.run(Cases.a_miss_with_no_put_keeps_no_one_waiting)
+    cases.run(Cases.absence_is_springs_own_null)
+    cases.run(Cases.an_old_value_stands_in_for_a_failing_database)
+    if client == "lettuce":  # Spring has no asynchronous reads on Jedis
+        cases.run(Cases.a_future_is_cached)
+
+
+def test_annotations_run_on_leases(new_shop, table, redis, worker):
+    check_annotations(new_shop, table, redis, worker, 4, "lettuce", own_manager=False, herds=[])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("boot", "client", "own_manager"),
+    [(3, "lettuce", False), (3, "jedis", True), (4, "lettuce", True), (4, "jedis", False)],
+)
+def test_torture_annotations(new_shop, table, redis, worker, boot, client, own_manager):
+    check_annotations(new_shop, table, redis, worker, boot, client, own_manager, herds=["plain", "sync"])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("boot", [3, 4])
+def test_torture_transactions_local_cache_and_outage(new_shop, table, redis, worker, boot):
+    properties = PATIENT | {
+        "shop.own-manager": "true",
+        "cachewarden.max-transaction-age": "1h",
+        "cachewarden.max-loads": 4,
+        "cachewarden.redis.timeout": "1s",
+        "cachewarden.caches.price.local-cache.size": "1MB",
+        "cachewarden.caches.price.local-cache.ttl": "1h",
+    }
+    shop, other = new_shop(boot, properties), new_shop(boot, properties)
+    Cases(shop, table, redis, worker).run(Cases.a_rollback_caches_nothing)
+
+    def wait_local(price):
+        def is_local():
+            before = redis.calls("mget")
+            return shop.get("plain?id=1") == price and redis.calls("mget") == before
+
+        wait_until(is_local, f"a local hit of {price}")
+
+    wait_local(100)
+    table.set_price(150)
+    wait_local(150)
+    wait_done(worker, table.database)
+    worker.freeze()  # from here on, only the other instance can have told it
+    redis.client.persist("cachewarden:broadcast")
+    assert other.get("put?id=1&cents=175") == 175
+    wait_local(175)
+    table.set_price(200)
+    assert other.get("clear") is None
+    wait_local(200)
+
+    redis.kill()
+    table.forget_queries()
+    with ThreadPoolExecutor(100) as threads, table.stalling():
+        answers = threads.map(shop.get, ["plain?id=2&stalls=true", "sync?id=2&stalls=true"] * 50)
+        table.wait_stalled(4)
+    assert Counter(answers) == {200: 100}
+    assert (table.queries, table.most_concurrent_queries) == (100, 4)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("boot", [3, 4])
+def test_torture_half_the_instances_migrated(new_shop, table, redis, worker, boot):
+    old, new = new_shop(boot, {}, with_starter=False), new_shop(boot, {})
+    wait_done(worker, table.database)
+    for product, price, writer, reader in [(1, 100, old, new), (2, 200, new, old), (8, None, old, new), (9, None, new, old)]:
+        assert writer.get(f"plain?id={product}") == price
+        wait_until(lambda: redis.client.exists(f"price::{product}"), "the put")  # noqa: B023
+        assert reader.get(f"sync?id={product}") == price
+    assert table.queries == 4
+
+    is_over = threading.Event()
+
+    def ask(shop, seed):
+        choose, answers = random.Random(seed).choice, Counter()
+        while not is_over.is_set():
+            answer = shop.get(f"{choose(['plain', 'sync'] * 5 + ['vetoed', 'evict'])}?id={choose([1, 2, 3, 9])}")
+            answers[answer if isinstance(answer, str) else "ok"] += 1
+        return answers
+
+    with ThreadPoolExecutor(8) as threads:
+        readers = [threads.submit(ask, shop, seed) for seed, shop in enumerate([old, new] * 4)]
+        try:
+            for price, product in zip(range(1000, 1100), itertools.cycle([1, 2, 3])):
+                table.set_price(price, product)
+                wait_rise(lambda: redis.calls("get"), 10, "the stock instance's reads")
+        finally:
+            is_over.set()
+    assert [list(reader.result()) for reader in readers] == [["ok"]] * 8
+    assert new.metric("cachewarden.reads", source="loader") > 10
