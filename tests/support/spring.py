@@ -51,6 +51,7 @@ class Shop(Server):
         boot: int,
         properties: dict[str, object],
         with_starter: bool = True,
+        jar: Path | None = None,
     ) -> None:
         super().__init__("shop", directory)
         self.port = free_port()
@@ -69,11 +70,11 @@ class Shop(Server):
             "spring.data.redis.repositories.enabled": "false",
             "management.endpoints.web.exposure.include": "metrics",
         }
-        self._arguments = ["shop.Shop", *(f"--{name}={value}" for name, value in (standard | properties).items())]
-        self._boot, self._with_starter = boot, with_starter
+        program: Command = ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter)
+        self._command: Command = [*program, *(f"--{name}={value}" for name, value in (standard | properties).items())]
 
     def command(self) -> Command:
-        return spring(self._boot, *self._arguments, with_starter=self._with_starter)
+        return self._command
 
     def is_ready(self) -> bool:
         return is_listening(self.port)

@@ -27,6 +27,7 @@ import org.springframework.boot.json.JsonParserFactory;
 import org.springframework.boot.json.JsonWriter;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.core.env.MapPropertySource;
+import org.springframework.dao.DataAccessException;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
@@ -126,6 +127,11 @@ public final class Driver {
         context.register(CachewardenAutoConfiguration.class);
         context.refresh();
         warden = context.getBean(Cachewarden.class);
+        try (var connection = context.getBean(RedisConnectionFactory.class).getConnection()) {
+            connection.ping(); // so that no case's first read pays for loading the driver's classes
+        } catch (DataAccessException e) {
+            System.err.println("Redis is down: " + e);
+        }
 
         Json mysql = request.at("mysql");
         database.setJdbcUrl("jdbc:mysql://127.0.0.1:" + mysql.text("port") + "/" + mysql.text("database")

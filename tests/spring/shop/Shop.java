@@ -52,6 +52,11 @@ public class Shop {
                     .map(Price::new).findAny().orElse(null);
         }
 
+        /** Unlike the procedure, this reads the transaction's snapshot. */
+        public Price select(int id) {
+            return new Price(sql.queryForObject("SELECT price FROM products WHERE id = ?", Integer.class, id));
+        }
+
         public void update(int id, int cents) {
             sql.update("REPLACE INTO products VALUES (?, ?)", id, cents);
         }
@@ -71,6 +76,11 @@ public class Shop {
         @Cacheable(cacheNames = "price", key = "#id")
         public Price plain(int id, boolean stalls) {
             return queries.price(id, stalls);
+        }
+
+        @Cacheable(cacheNames = "price", key = "#id")
+        public Price selected(int id) {
+            return queries.select(id);
         }
 
         @RequestMapping("/sync")
@@ -160,8 +170,9 @@ public class Shop {
         @RequestMapping("/late")
         @Transactional
         public Price late(int id) {
-            queries.price(id, true);
-            return prices.plain(id, false);
+            queries.select(id);
+            queries.price(9, true);
+            return prices.selected(id);
         }
 
         @RequestMapping("/reprice")

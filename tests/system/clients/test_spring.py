@@ -4,15 +4,21 @@ A service is slow to start, so each test takes one through many cases.
 """
 
 import itertools
+import os
 import random
+import re
+import shutil
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from stack import wait_rise, wait_until
+from stack.paths import ROOT
+from stack.process import run
 from support.binlog import binlog_config, wait_done
 from support.library import PriceTable
 from support.spring import Shop
@@ -20,7 +26,7 @@ from support.spring import Shop
 LEASES = "cachewarden:leases"
 RULES = {"keys": ["price::{id}"]}
 # A reader that waited for a lease in vain would outlast its request.
-PATIENT = {"cachewarden.lease": "1h", "cachewarden.load-wait": "1h"}
+PATIENT = {"cachewarden.lease": "1h", "cachewarden.load-wait": "1h", "cachewarden.redis.timeout": "60s"}
 
 
 @pytest.fixture
@@ -191,7 +197,7 @@ def test_torture_transactions_local_cache_and_outage(new_shop, table, redis, wor
         "shop.own-manager": "true",
         "cachewarden.max-transaction-age": "1h",
         "cachewarden.max-loads": 4,
-        "cachewarden.redis.timeout": "1s",
+        "cachewarden.redis.timeout": "5s",
         "cachewarden.caches.price.local-cache.size": "1MB",
         "cachewarden.caches.price.local-cache.ttl": "1h",
     }
@@ -227,6 +233,15 @@ def test_torture_transactions_local_cache_and_outage(new_shop, table, redis, wor
 
 
 @pytest.mark.soak
+def test_torture_a_redis_that_is_silent_from_the_start(new_shop, redis):
+    redis.freeze()
+    shop = new_shop(4, {"spring.data.redis.timeout": "1h", "cachewarden.redis.timeout": "200ms"})
+    assert [shop.get("plain?id=1") for _ in range(10)] == [100] * 10
+    redis.thaw()
+    wait_until(lambda: shop.get("plain?id=1") == 100 and redis.client.exists("price::1"), "caching to begin")
+
+
+@pytest.mark.soak
 @pytest.mark.parametrize("boot", [3, 4])
 def test_torture_half_the_instances_migrated(new_shop, table, redis, worker, boot):
     old, new = new_shop(boot, {}, with_starter=False), new_shop(boot, {})
@@ -256,3 +271,36 @@ def test_torture_half_the_instances_migrated(new_shop, table, redis, worker, boo
             is_over.set()
     assert [list(reader.result()) for reader in readers] == [["ok"]] * 8
     assert new.metric("cachewarden.reads", source="loader") > 10
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("boot", [3, 4])
+def test_torture_installing_by_the_readme(tmp_path, start, table, mysql, redis, boot):
+    """Installs the committed starter into ~/.m2, from a git URL and from its jar, and builds a service on each."""
+    readme = (ROOT / "client/java/README.md").read_text()
+    from_git, from_jar = re.findall(r"(?ms)^```sh\n(.*?)^```", readme)
+    [dependency] = re.findall(r"(?ms)^```xml\n(.*?)^```", readme)
+    service = tmp_path / "service"
+    shutil.copytree(ROOT / "tests/spring/shop", service / "src/main/java/shop")
+    pom = (ROOT / f"scripts/java/spring{boot}.xml").read_text().replace("<packaging>pom</packaging>", "")
+    pom = re.sub(r"(?s)<dependency>\s*<groupId>(com.github|io.github|redis|org.springframework.kafka).*?</dependency>", "", pom)
+    (service / "pom.xml").write_text(pom.replace("</dependencies>", dependency + "</dependencies>"))
+
+    def check_service():
+        run(["mvn", "-B", "-q", "package", "spring-boot:repackage"], cwd=service)
+        jar = service / f"target/spring{boot}-1.jar"
+        shop = start(Shop, database=mysql, redis_url=redis.url, boot=boot, properties=PATIENT, jar=jar)
+        with stalled(shop, table, "plain?id=1&stalls=true") as request:
+            assert redis.client.hkeys(LEASES) == ["price::1"]
+        assert [request.result(), redis.client.unlink("price::1")] == [100, 1]
+        shop.kill()
+        shutil.rmtree(service / "target")
+        shutil.rmtree(Path.home() / ".m2/repository/cachewarden/cachewarden-spring-boot-starter")
+
+    run(["sh", "-ec", from_git], cwd=tmp_path, env=os.environ | {"URL": f"file://{ROOT}"})
+    check_service()
+    (tmp_path / "elsewhere").mkdir()
+    shutil.copy(next(tmp_path.glob("cachewarden/client/java/target/*.jar")), tmp_path / "elsewhere")
+    shutil.rmtree(tmp_path / "cachewarden")
+    run(["sh", "-ec", from_jar], cwd=tmp_path / "elsewhere")
+    check_service()

@@ -24,8 +24,8 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
 
     @Override
     public Object postProcessAfterInitialization(Object bean, String name) {
-        if (bean instanceof RedisCacheManager) {
-            return proxy(bean);
+        if (bean instanceof RedisCacheManager manager) {
+            return proxy(manager);
         }
         if (bean instanceof BeanFactoryCacheOperationSourceAdvisor advisor
                 && advisor.getAdvice() instanceof CacheInterceptor interceptor) {
@@ -38,11 +38,14 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
     }
 
     /** A subclass where there can be one, so that the manager can still be injected by its own type. */
-    private Object proxy(Object manager) {
+    private Object proxy(RedisCacheManager manager) {
         ProxyFactory proxy = new ProxyFactory(manager);
         proxy.setProxyTargetClass(!Modifier.isFinal(manager.getClass().getModifiers()));
         proxy.addAdvice((MethodInterceptor) invocation -> {
             Object result = invocation.proceed();
+            if (invocation.getMethod().getName().equals("resetCaches")) {
+                manager.getCacheNames().forEach(name -> caches.get().onLeases(manager.getCache(name)).invalidate());
+            }
             return result instanceof Cache cache ? caches.get().onLeases(cache) : result;
         });
         return proxy.getProxy(manager.getClass().getClassLoader());

@@ -10,6 +10,10 @@ import org.springframework.data.redis.connection.RedisConnection;
  * connection, and with Jedis there are none in a Cluster. These defaults are for other drivers, and take turns.
  */
 interface Driver {
+    /** Throws unless a connection can be had soon. */
+    default void awaitConnection() {
+    }
+
     default List<byte[]> read(RedisConnection connection, byte[][] keys) {
         return connection.stringCommands().mGet(keys);
     }

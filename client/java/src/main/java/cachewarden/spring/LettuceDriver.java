@@ -7,17 +7,50 @@ import io.lettuce.core.cluster.api.async.RedisClusterAsyncCommands;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import org.springframework.core.task.SimpleAsyncTaskExecutor;
 import org.springframework.dao.QueryTimeoutException;
 import org.springframework.data.redis.RedisSystemException;
 import org.springframework.data.redis.connection.RedisConnection;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnection;
 
 /** Sends on the application's shared connection, and only then waits for the replies. */
-record LettuceDriver(Duration timeout) implements Driver {
+final class LettuceDriver implements Driver {
+    private static final Executor CONNECTOR = new SimpleAsyncTaskExecutor("cachewarden-connect-");
+
+    private final RedisConnectionFactory factory;
+    private final Duration timeout;
+    private volatile CompletableFuture<Void> firstConnection;
+
+    LettuceDriver(RedisConnectionFactory factory, Duration timeout) {
+        this.factory = factory;
+        this.timeout = timeout;
+    }
+
+    /** Spring connects at first use, under a lock, and a silent Redis would hold each reader in turn for a minute. */
+    @Override
+    public void awaitConnection() {
+        CompletableFuture<Void> attempt = firstConnection;
+        await(attempt == null || attempt.isCompletedExceptionally() ? connect() : attempt, deadline());
+    }
+
+    private synchronized CompletableFuture<Void> connect() {
+        if (firstConnection == null || firstConnection.isCompletedExceptionally()) {
+            firstConnection = CompletableFuture.runAsync(() -> {
+                try (RedisConnection connection = factory.getConnection()) {
+                    commands(connection);
+                }
+            }, CONNECTOR);
+        }
+        return firstConnection;
+    }
+
     @Override
     public List<byte[]> read(RedisConnection connection, byte[][] keys) {
         var reply = commands(connection).mget(keys);

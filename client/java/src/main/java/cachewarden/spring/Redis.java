@@ -31,7 +31,7 @@ final class Redis {
 
     Redis(RedisConnectionFactory factory, CachewardenProperties properties) {
         this.factory = factory;
-        driver = factory instanceof LettuceConnectionFactory ? new LettuceDriver(properties.redis().timeout())
+        driver = factory instanceof LettuceConnectionFactory ? new LettuceDriver(factory, properties.redis().timeout())
                 : factory instanceof JedisConnectionFactory ? new JedisDriver() : new Driver() { };
         breaker = LoadGate.breaker("redis", properties.breaker(), failure -> !Thread.currentThread().isInterrupted()
                 && !driver.isRefusal(NestedExceptionUtils.getMostSpecificCause(failure)));
@@ -56,6 +56,7 @@ final class Redis {
             return null;
         }
         try {
+            driver.awaitConnection();
             T result = call(action);
             breaker.onSuccess(0, breaker.getTimestampUnit());
             return result;
