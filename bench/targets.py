@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from bench import spring
 from bench.results import (
     CONNECT,
     DEBEZIUM_DEFAULTS,
@@ -158,6 +159,18 @@ def _fetch(outcome: Outcome) -> Iterator[Verdict]:
         yield Verdict(f"{method} {rate:,.0f}/s, {rate / outcome.median(plain):.2f}× {plain.upper()}", "", None)
 
 
+def _spring(outcome: Outcome) -> Iterator[Verdict]:
+    def beside(ours: str, other: str, least: float | None = None) -> Verdict:
+        ratio = outcome.median(ours) / outcome.median(other)
+        measured = f"{ours} {outcome.median(ours):,.0f}/s, {ratio:.2f}× {other}"
+        return Verdict(measured, f"{least}× stock", ratio >= least) if least else Verdict(measured, "", None)
+
+    yield beside(spring.IN_REDIS, spring.STOCK, 0.9)
+    yield beside(spring.LOCAL, spring.STOCK, 20)
+    yield beside(spring.FETCH_LOCAL, spring.REDISSON)
+    yield beside(spring.FETCH_ALL, spring.STOCK)
+
+
 _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "backlog": _backlog,
     "schema_backlog": _schema_backlog,
@@ -173,6 +186,7 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "flat_memory": _flat_memory,
     "growth": _growth,
     "fetch": _fetch,
+    "spring": _spring,
     "fill": lambda outcome: iter([Verdict(_rate(outcome, REDIS_ALONE), "", None)]),
 }
 

@@ -1,6 +1,6 @@
 """Every workload, in the order of running."""
 
-from bench import commands, commit_path, invalidation, latency, lists, lookups, read_path, resources, writes
+from bench import commands, commit_path, invalidation, latency, lists, lookups, read_path, resources, spring, writes
 
 WORKLOADS = {
     workload.name: workload
@@ -13,6 +13,7 @@ WORKLOADS = {
         *writes.ALONE,
         *commands.WORKLOADS,
         *read_path.WORKLOADS,
+        *spring.WORKLOADS,
         *commit_path.WORKLOADS,
         *lookups.WORKLOADS,
         *lists.WORKLOADS,

@@ -70,7 +70,9 @@ class Shop(Server):
             "spring.data.redis.repositories.enabled": "false",
             "management.endpoints.web.exposure.include": "metrics",
         }
-        program: Command = ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter)
+        program: Command = (
+            ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter)
+        )
         self._command: Command = [*program, *(f"--{name}={value}" for name, value in (standard | properties).items())]
 
     def command(self) -> Command:

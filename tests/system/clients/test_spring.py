@@ -246,7 +246,12 @@ def test_torture_a_redis_that_is_silent_from_the_start(new_shop, redis):
 def test_torture_half_the_instances_migrated(new_shop, table, redis, worker, boot):
     old, new = new_shop(boot, {}, with_starter=False), new_shop(boot, {})
     wait_done(worker, table.database)
-    for product, price, writer, reader in [(1, 100, old, new), (2, 200, new, old), (8, None, old, new), (9, None, new, old)]:
+    for product, price, writer, reader in [
+        (1, 100, old, new),
+        (2, 200, new, old),
+        (8, None, old, new),
+        (9, None, new, old),
+    ]:
         assert writer.get(f"plain?id={product}") == price
         wait_until(lambda: redis.client.exists(f"price::{product}"), "the put")  # noqa: B023
         assert reader.get(f"sync?id={product}") == price
@@ -283,7 +288,9 @@ def test_torture_installing_by_the_readme(tmp_path, start, table, mysql, redis, 
     service = tmp_path / "service"
     shutil.copytree(ROOT / "tests/spring/shop", service / "src/main/java/shop")
     pom = (ROOT / f"scripts/java/spring{boot}.xml").read_text().replace("<packaging>pom</packaging>", "")
-    pom = re.sub(r"(?s)<dependency>\s*<groupId>(com.github|io.github|redis|org.springframework.kafka).*?</dependency>", "", pom)
+    pom = re.sub(
+        r"(?s)<dependency>\s*<groupId>(com.github|io.github|redis|org.springframework.kafka).*?</dependency>", "", pom
+    )
     (service / "pom.xml").write_text(pom.replace("</dependencies>", dependency + "</dependencies>"))
 
     def check_service():
