@@ -89,7 +89,7 @@ def test_a_change_deletes_what_the_real_framework_cached(mysql, redis, start_wor
     command = application(tmp_path, mysql)
 
     def keys():
-        return {key for key in redis.raw.keys() if not key.startswith(b"cachewarden:")}
+        return {key for key in redis.raw.scan_iter() if not key.startswith(b"cachewarden:")}
 
     run([*command, redis.url, *map(str, ROW.values())])
     written = keys()
