@@ -25,6 +25,7 @@ libcachewarden's driver, tests/library_driver, takes its settings as arguments a
 """
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -32,14 +33,25 @@ from pathlib import Path
 from typing import Any
 
 from stack import Database
+from stack.paths import ROOT
 from stack.process import Command
 from stack.sql_client import PASSWORD, USER
 from support.library import PATIENT, Application, Driver
 
 LIBRARY = "c"
 
+
+def python_program(name: str, *arguments: str) -> Command:
+    """A program in this directory that imports the Python package from its source."""
+    path = f"PYTHONPATH={ROOT / 'client/python/src'}"
+    return ["env", path, sys.executable, "-P", Path(__file__).with_name(name), *arguments]
+
+
 # For each package, a function that builds its driver if need be and returns the command.
-PACKAGES: dict[str, Callable[[], Command]] = {}
+PACKAGES: dict[str, Callable[[], Command]] = {
+    "python": lambda: python_program("python_driver.py", "blocking"),
+    "asyncio": lambda: python_program("python_driver.py", "asyncio"),
+}
 
 UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "KB": 1 << 10, "MB": 1 << 20}
 

@@ -1,0 +1,202 @@
+"""The operations of a Django cache, on serialized keys and values. A TTL is in seconds, and 0 deletes."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis import RedisError
+
+from cachewarden import _writes
+from cachewarden._claims import Claim, Claims, Site
+from cachewarden._entry import to_text
+from cachewarden._local import Item
+from cachewarden._redis import Call, Redis, broadcasts, command, raise_any
+from cachewarden._settings import FOREVER, Source, milliseconds
+
+
+def _set(key: bytes, data: bytes, ttl: float, *options: str) -> Call:
+    return command("SET", key, data, *options, *(() if ttl == FOREVER else ("PX", milliseconds(ttl))))
+
+
+class Store:
+    def __init__(self, site: Site, primary: Redis, replicas: Sequence[Redis]) -> None:
+        self._site = site
+        self._primary = primary
+        self._replicas = replicas
+        self.claims = Claims(site, primary)
+
+    def report(self, key: bytes, source: Source) -> None:
+        if on_read := self._site.settings.on_read:
+            on_read(to_text(key), source)
+
+    async def get(self, keys: Sequence[bytes], *, may_wait: bool, will_load: bool = False) -> dict[bytes, bytes]:
+        """Returns the hits, and claims the rest."""
+        if earlier := self.claims.of(keys):
+            for claim in earlier:
+                await self._store_deferred(claim)
+            await self.claims.give_up([claim for claim in earlier if claim.is_open], learn=True)
+        if self._site.owed:
+            await self.claims.pay_owed()
+        replies = await self._read(keys)
+        found = {key: data for key, data in replies.items() if isinstance(data, bytes)}
+        if len(found) == len(keys):
+            return found
+        if missed := [key for key in keys if replies[key] is None]:
+            found |= await self.claims.take(missed, will_load, may_wait)
+        unguarded = [claim.key for claim in self.claims.of(missed) if not claim.guard]
+        if failed := unguarded + [key for key in keys if isinstance(replies[key], Exception)]:
+            await self.claims.bypass(failed, will_load, may_wait)
+        for key in keys:
+            if not isinstance(replies[key], bytes):
+                self.report(key, "redis" if key in found else "bypass" if key in failed else "loader")
+        return found
+
+    async def _read(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
+        local = self._site.local
+        known: dict[bytes, Any] = {key: local.find(key) if local else None for key in keys}
+        remote = [key for key in keys if not isinstance(known[key], bytes)]
+        if local and any(isinstance(known[key], Item) for key in remote):
+            # From the primary: a replica may still have a value whose delete was broadcast.
+            asked = time.monotonic()
+            replies = await self._primary.run([command(name, key) for key in remote for name in ("MGET", "PTTL")])
+            values = [reply[0] if isinstance(reply, list) else reply for reply in replies[::2]]
+            for key, data, left_ms in zip(remote, values, replies[1::2], strict=True):
+                if isinstance(data, bytes) and isinstance(left_ms, int) and known[key]:
+                    local.keep(
+                        known[key], data, FOREVER if left_ms == -1 else asked + left_ms / 1000 - time.monotonic()
+                    )
+        elif self._replicas:
+            # What a replica lacks, or fails to give, is asked of the primary with the claim.
+            values = await random.choice(self._replicas).read(remote)
+            values = [None if isinstance(data, Exception) else data for data in values]
+        else:
+            values = await self._primary.read(remote)
+        answers = known | dict(zip(remote, values, strict=True))
+        if self._site.settings.on_read:
+            for key in keys:
+                if isinstance(answers[key], bytes):
+                    self.report(key, "local" if isinstance(known[key], bytes) else "redis")
+        return answers
+
+    async def get_or_set(
+        self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float, *, may_wait: bool
+    ) -> bytes | None:
+        """The cached value, or None if the loaded one is the answer."""
+        found = await self.get([key], may_wait=may_wait, will_load=True)
+        if found:
+            return found[key]
+        claims = self.claims.of([key])
+        try:
+            data = await load()
+        except GeneratorExit:
+            raise
+        except BaseException:
+            await self.claims.give_up(claims)
+            raise
+        if await self.claims.fill(dict.fromkeys(claims, data), ttl, jitter=True):
+            return None
+        (present,) = await self._primary.read([key])  # Django gives the value that won
+        return present if isinstance(present, bytes) else None
+
+    async def _write(self, keys: Sequence[bytes], calls: Sequence[Call]) -> list[Any]:
+        """Runs calls that change these keys, and tells the local caches."""
+        try:
+            replies = await self._primary.run([*calls, *broadcasts(keys)], insist=True)
+        finally:
+            if self._site.local:
+                self._site.local.drop(keys)
+        raise_any(replies[: len(calls)])
+        return replies
+
+    async def set(self, values: Mapping[bytes, bytes], ttl: float) -> None:
+        if not ttl:
+            await self.delete(list(values))
+            return
+        if self._site.owed:
+            await self.claims.pay_owed()  # or it would delete what is stored now
+        if claimed := {claim.key: claim for claim in self.claims.of(values)}:
+            stored = await self.claims.fill({claim: values[key] for key, claim in claimed.items()}, ttl)
+            if refused := claimed.keys() - {claim.key for claim in stored}:
+                await self.claims.remove_others({key: values[key] for key in refused})
+        if plain := [key for key in values if key not in claimed]:
+            calls = [call for key in plain for call in (self._primary.revoke(key), _set(key, values[key], ttl))]
+            await self._write(plain, calls)
+
+    async def add(self, key: bytes, data: bytes, ttl: float) -> bool:
+        if claims := self.claims.of([key]):
+            if ttl and claims[0].guard:
+                return bool(await self.claims.fill({claims[0]: data}, ttl))
+            await self.claims.give_up(claims)
+            if ttl:
+                return False
+        if not ttl:
+            return not await self.exists(key)
+        return bool((await self._write([key], [_set(key, data, ttl, "NX")]))[0])
+
+    async def set_page_headers(self, key: bytes, data: bytes, ttl: float) -> None:
+        """`cache_page` looks up a URL's headers, and only then its page. It stores both, in that order.
+
+        So after a miss of the headers, nothing guards the page, and readers that found the headers would miss it. The
+        headers therefore wait for their page.
+        """
+        if claims := self.claims.of([key]):
+            claims[0].deferred = (data, ttl)
+        else:
+            await self._set_or_skip(key, data, ttl)
+
+    async def set_page(self, key: bytes, data: bytes, ttl: float) -> None:
+        headers = next((claim for claim in reversed(self.claims.all()) if claim.deferred), None)
+        if headers is None:
+            await self._set_or_skip(key, data, ttl)
+            return
+        page, _ = await self.claims.attempt([key], {})
+        if await self.claims.is_guarded(headers):
+            await self.claims.fill(dict.fromkeys(page, data), ttl)
+        else:
+            await self.claims.give_up(page)
+        await self._store_deferred(headers)
+
+    async def _store_deferred(self, claim: Claim) -> None:
+        if claim.deferred:
+            data, ttl = claim.deferred
+            await self.claims.fill({claim: data}, ttl)
+
+    async def _set_or_skip(self, key: bytes, data: bytes, ttl: float) -> None:
+        """A page is never a deliberate write."""
+        if claims := self.claims.of([key]):
+            await self.claims.fill({claims[0]: data}, ttl)
+        else:
+            with suppress(RedisError):
+                await self.set({key: data}, ttl)
+
+    async def delete(self, keys: Sequence[bytes]) -> bool:
+        await self.claims.give_up(self.claims.of(keys))
+        return await _writes.invalidate(self._site, self._primary, keys) > 0
+
+    async def exists(self, key: bytes) -> bool:
+        replies = await random.choice(self._replicas or [self._primary]).run([command("EXISTS", key)], insist=True)
+        raise_any(replies)
+        return bool(replies[0])
+
+    async def touch(self, key: bytes, ttl: float) -> bool:
+        call = command("PERSIST", key) if ttl == FOREVER else command("EXPIRE", key, int(ttl))
+        return bool((await self._write([key], [call]))[0])
+
+    async def incr(self, key: bytes, delta: int) -> int:
+        replies = await self._primary.run([command("EXISTS", key)], insist=True)
+        raise_any(replies)
+        if not replies[0]:
+            raise ValueError(f"Key '{to_text(key)}' not found.")
+        await self.claims.give_up(self.claims.of([key]))
+        return int((await self._write([key], [command("INCRBY", key, delta)]))[0])
+
+    async def clear(self) -> bool:
+        """It removes the leases and the broadcast too, which makes all local caches start again."""
+        await self.claims.give_up(self.claims.all())
+        try:
+            return bool(await self._primary.runtime.call(self._primary.client.flushdb))
+        finally:
+            if self._site.local:
+                self._site.local.clear()

@@ -1,0 +1,226 @@
+"""A Django cache backend on leases. It shares its keys, values and OPTIONS with Django's own RedisCache."""
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import Any
+
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.core.cache.backends.redis import RedisCache
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import request_finished
+
+from cachewarden._claims import Site, current_task, held
+from cachewarden._redis import Redis
+from cachewarden._runtime import AsyncioOverThreads, Blocking, Runtime, finish
+from cachewarden._settings import FOREVER, HOUR, Breaker, LocalCache, Settings, check_range
+from cachewarden._store import Store
+
+_NAMES = {"get_wait", "set_within", "lease", "max_loads", "load_wait", "breaker", "local_cache", "on_read"}
+_NAMES |= {"kafka", "delete_topic", "send_timeout"}
+_PAGE_HEADERS, _PAGE = "views.decorators.cache.cache_header.", "views.decorators.cache.cache_page."
+
+
+def _new_site(given: Mapping[str, Any]) -> Site:
+    try:
+        settings = dict(given)
+        if unknown := settings.keys() - _NAMES:
+            raise ValueError(f"unknown setting {min(unknown)!r}; there are {', '.join(sorted(_NAMES))}")
+        get_wait, set_within = settings.pop("get_wait", 0.8), settings.pop("set_within", 300)
+        check_range("get_wait", get_wait, 0, HOUR)
+        check_range("set_within", set_within, 0.001, HOUR)
+        for name, group in (("breaker", Breaker), ("local_cache", LocalCache)):
+            if isinstance(settings.get(name), Mapping):
+                settings[name] = group(**settings[name])
+        return Site(Settings(**settings), get_wait, set_within)
+    except (TypeError, ValueError, ImportError) as error:
+        raise ImproperlyConfigured(f"CACHEWARDEN in CACHES: {error}") from error
+
+
+class _Shared:
+    """Django makes a backend for each thread or task. All those of one cache share this."""
+
+    def __init__(self, new_client: Callable[[list[str]], Any], servers: list[str], given: Mapping[str, Any]) -> None:
+        self.site = site = _new_site(given)
+        clients = [new_client([server]).get_client(write=True) for server in servers]
+
+        def connect(client: Any, runtime: Runtime, number: int = 0) -> Redis:
+            name = f"Redis replica {number}" if number else "Redis"
+            return Redis(client, runtime, site.circuits, site.settings.lease, name)
+
+        def store(runtime: Runtime) -> Store:
+            primary, *replicas = (connect(client, runtime, number) for number, client in enumerate(clients))
+            return Store(site, primary, replicas)
+
+        self.blocking, self.asyncio = store(Blocking()), store(AsyncioOverThreads())
+        self.follower = connect(new_client(servers).get_client(write=True), Blocking())
+        self.encode: Callable[[Any], bytes] = clients[0].get_encoder().encode
+        self.serializer = new_client(servers)._serializer
+
+
+_shared: dict[str, _Shared] = {}
+
+
+def _end_request(**_: Any) -> None:
+    """Under ASGI, Django closes none of the backends that a request has made."""
+    for shared in list(_shared.values()):
+        finish(shared.blocking.claims.end_request())
+
+
+request_finished.connect(_end_request)
+
+
+class Cache(RedisCache):
+    """Its own settings go under CACHEWARDEN, beside OPTIONS. RedisCache ignores them, so BACKEND alone rolls back."""
+
+    def __init__(self, server: Any, params: dict[str, Any]) -> None:
+        super().__init__(server, params)
+        stock: Any = self
+        given = params.get("CACHEWARDEN", {})
+        identity = repr((stock._servers, stock._options, given))
+        shared = _shared.get(identity) or _shared.setdefault(
+            identity, _Shared(lambda servers: stock._class(servers, **stock._options), list(stock._servers), given)
+        )
+        self._site, self._follower = shared.site, shared.follower
+        self._blocking, self._asyncio = shared.blocking, shared.asyncio
+        self._encode, self._serializer = shared.encode, shared.serializer
+
+    def _key(self, key: Any, version: int | None) -> bytes:
+        if (local := self._site.local) and not local.is_followed:
+            local.follow_in_thread(self._follower)
+        return self._encode(self.make_and_validate_key(key, version=version))
+
+    def _data(self, value: Any) -> bytes:
+        return self._encode(self._serializer.dumps(value))
+
+    def _ttl(self, timeout: Any) -> float:
+        seconds = self.get_backend_timeout(timeout)
+        return FOREVER if seconds is None else seconds
+
+    def _may_wait(self, store: Store) -> bool:
+        """A blocking call on an event loop must not wait: the reader that it waits for may need that loop."""
+        return store is self._asyncio or current_task() is None
+
+    async def _get(self, store: Store, key: bytes, default: Any) -> Any:
+        found = await store.get([key], may_wait=self._may_wait(store))
+        return self._serializer.loads(found[key]) if found else default
+
+    def _get_locally(self, key: bytes) -> bytes | None:
+        """The short way to a local hit."""
+        local, claims = self._site.local, held.get()
+        if local and not (claims and (self._site, key) in claims) and isinstance(data := local.find(key), bytes):
+            self._blocking.report(key, "local")
+            return data
+        return None
+
+    def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        if (data := self._get_locally(key := self._key(key, version))) is not None:
+            return self._serializer.loads(data)
+        return finish(self._get(self._blocking, key, default))
+
+    async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        return await self._get(self._asyncio, self._key(key, version), default)
+
+    async def _get_many(self, store: Store, keys: Iterable[Any], version: int | None) -> dict[Any, Any]:
+        names = {self._key(key, version): key for key in keys}
+        found = await store.get(list(names), may_wait=self._may_wait(store))
+        return {name: self._serializer.loads(found[key]) for key, name in names.items() if key in found}
+
+    def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
+        return finish(self._get_many(self._blocking, keys, version))
+
+    async def aget_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
+        return await self._get_many(self._asyncio, keys, version)
+
+    async def _get_or_set(self, store: Store, key: bytes, default: Any, timeout: Any) -> Any:
+        async def load() -> bytes:
+            nonlocal default
+            if callable(default):
+                default = default()
+                if store is self._asyncio and isinstance(default, Coroutine):
+                    default = await default
+            return self._data(default)
+
+        data = await store.get_or_set(key, load, self._ttl(timeout), may_wait=self._may_wait(store))
+        return default if data is None else self._serializer.loads(data)
+
+    def get_or_set(self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> Any:
+        if (data := self._get_locally(key := self._key(key, version))) is not None:
+            return self._serializer.loads(data)
+        return finish(self._get_or_set(self._blocking, key, default, timeout))
+
+    async def aget_or_set(
+        self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> Any:
+        return await self._get_or_set(self._asyncio, self._key(key, version), default, timeout)
+
+    async def _set(self, store: Store, name: Any, value: Any, timeout: Any, version: int | None) -> None:
+        key, data, ttl = self._key(name, version), self._data(value), self._ttl(timeout)
+        if ttl and str(name).startswith(_PAGE_HEADERS):
+            await store.set_page_headers(key, data, ttl)
+        elif ttl and str(name).startswith(_PAGE):
+            await store.set_page(key, data, ttl)
+        else:
+            await store.set({key: data}, ttl)
+
+    def set(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> None:
+        finish(self._set(self._blocking, key, value, timeout, version))
+
+    async def aset(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> None:
+        await self._set(self._asyncio, key, value, timeout, version)
+
+    async def _set_many(self, store: Store, data: Mapping[Any, Any], timeout: Any, version: int | None) -> list[Any]:
+        await store.set({self._key(key, version): self._data(value) for key, value in data.items()}, self._ttl(timeout))
+        return []
+
+    def set_many(self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> list[Any]:
+        return finish(self._set_many(self._blocking, data, timeout, version))
+
+    async def aset_many(
+        self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> list[Any]:
+        return await self._set_many(self._asyncio, data, timeout, version)
+
+    def add(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        return finish(self._blocking.add(self._key(key, version), self._data(value), self._ttl(timeout)))
+
+    async def aadd(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        return await self._asyncio.add(self._key(key, version), self._data(value), self._ttl(timeout))
+
+    def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        return finish(self._blocking.touch(self._key(key, version), self._ttl(timeout)))
+
+    async def atouch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        return await self._asyncio.touch(self._key(key, version), self._ttl(timeout))
+
+    def delete(self, key: Any, version: int | None = None) -> bool:
+        return finish(self._blocking.delete([self._key(key, version)]))
+
+    async def adelete(self, key: Any, version: int | None = None) -> bool:
+        return await self._asyncio.delete([self._key(key, version)])
+
+    def delete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        finish(self._blocking.delete([self._key(key, version) for key in keys or ()]))
+
+    async def adelete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        await self._asyncio.delete([self._key(key, version) for key in keys or ()])
+
+    def has_key(self, key: Any, version: int | None = None) -> bool:
+        return finish(self._blocking.exists(self._key(key, version)))
+
+    async def ahas_key(self, key: Any, version: int | None = None) -> bool:
+        return await self._asyncio.exists(self._key(key, version))
+
+    def incr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        return finish(self._blocking.incr(self._key(key, version), delta))
+
+    async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        return await self._asyncio.incr(self._key(key, version), delta)
+
+    def clear(self) -> bool:  # type: ignore[override]
+        return finish(self._blocking.clear())
+
+    def close(self, **kwargs: Any) -> None:
+        """Ends this context's misses. Celery, for one, calls it after each task."""
+        finish(self._blocking.claims.end_request())
+
+    async def aclose(self, **kwargs: Any) -> None:
+        await self._asyncio.claims.end_request()

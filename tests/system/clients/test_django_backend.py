@@ -1,0 +1,345 @@
+"""The Django backend, call by call. Django's own RedisCache is the oracle for all that leases don't change."""
+
+import asyncio
+import contextvars
+import json
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from asgiref.sync import async_to_sync, sync_to_async
+from django.core.cache.backends.redis import RedisCache
+from django.core.exceptions import ImproperlyConfigured
+
+from cachewarden import Overloaded
+from cachewarden.django import Cache
+from stack import RedisServer, wait_rise, wait_until
+from support.invalidation import anchor
+
+KEY = ":1:k"
+LEASES = "cachewarden:leases"
+NEVER = 3600
+
+
+@pytest.fixture
+def new_cache(redis, request):
+    """new_cache(**settings) is a backend that shares nothing with the others but Redis, like another process's."""
+    names = iter(range(100))
+
+    def create(location=None, params=None, **settings):
+        params = params or {}
+        options = params.get("OPTIONS", {}) | {"client_name": f"{id(request)}-{next(names)}"}
+        cache = Cache(location or redis.url, params | {"OPTIONS": options, "CACHEWARDEN": settings})
+        request.addfinalizer(lambda: cache._site.local and cache._site.local.close())
+        return cache
+
+    return create
+
+
+def elsewhere(function, *arguments):
+    """Calls it as an unrelated request would."""
+    return contextvars.Context().run(function, *arguments)
+
+
+def invalidate(redis, key=KEY):
+    redis.client.hdel(LEASES, key)
+    redis.client.unlink(key)
+
+
+class Json:
+    dumps, loads = staticmethod(json.dumps), staticmethod(json.loads)
+
+
+def random_call(choose, values):
+    key, value, keys = choose.choice("abcd"), choose.choice(values), choose.sample("abcd", choose.randrange(4))
+    timeout = choose.choice([{}, {"timeout": None}, {"timeout": 0}, {"timeout": -1}, {"timeout": 5000.7}])
+    version = choose.choice([{}, {}, {}, {"version": 2}])
+    calls = [("set", key, value), ("add", key, value), ("get_or_set", key, value), ("touch", key)]
+    calls = [(*call, timeout | version) for call in [*calls, ("set_many", dict.fromkeys(keys, value))]]
+    calls += [(name, key, version) for name in ("get", "get", "delete", "has_key", "incr", "decr", "incr_version")]
+    calls += [("get_many", keys or ["a"], version), ("delete_many", keys, version), ("get", key, "default", {})]
+    return choose.choice(calls * 8 + [("clear", {})])
+
+
+@pytest.mark.parametrize(
+    "style, params",
+    [("", {}), ("a", {"KEY_PREFIX": "shop", "TIMEOUT": 900, "OPTIONS": {"serializer": Json, "db": 0}})],
+    ids=["blocking", "async with options"],
+)
+def test_it_answers_and_stores_as_the_stock_backend_does(new_cache, start, redis, style, params):
+    other = start(RedisServer)
+    ours, stock = new_cache(params=params), RedisCache(other.url, params)
+    values = [0, 7, -(2**70), True, None, "", "12", "é", 1.5, {"a": [1]}] + ([] if params else [b"\0", Decimal(1)])
+    choose = random.Random(1)
+
+    def outcome(method, arguments, options):
+        try:
+            return repr(method(*arguments, **options))
+        except Exception as error:
+            return type(error)
+
+    def stored(server):
+        keys = [key for key in server.raw.keys() if key != LEASES.encode()]
+        return {key: (server.raw.get(key), min(server.raw.ttl(key), 1000) // 1000) for key in keys}
+
+    for step in range(600):
+        name, *arguments, options = call = random_call(choose, values)
+        method = async_to_sync(getattr(ours, f"a{name}")) if style else getattr(ours, name)
+        assert outcome(method, arguments, options) == outcome(getattr(stock, name), arguments, options), (step, call)
+        assert stored(redis) == stored(other), (step, call)
+
+
+def test_only_get_or_set_lengthens_a_timeout(new_cache, redis):
+    cache = new_cache()
+    for number in range(20):
+        cache.get_many([f"set{number}", f"add{number}"])
+        cache.set(f"set{number}", 1, 1000)
+        assert cache.add(f"add{number}", 1, 1000)
+        cache.get_or_set(f"load{number}", 1, 1000)
+    ttls = {key: redis.client.ttl(key) for key in redis.client.keys()}
+    assert len(ttls) == 60
+    assert all(700 < ttl <= (1100 if "load" in key else 1000) for key, ttl in ttls.items())
+    assert max(ttls.values()) > 1000
+
+
+@pytest.mark.parametrize("store", ["set", "add"])
+def test_a_revoked_lease_stores_nothing_and_is_used_once(new_cache, redis, store):
+    cache = new_cache()
+    assert cache.get("k") is None
+    invalidate(redis)
+    assert not getattr(cache, store)("k", "stale")
+    assert not redis.client.exists(KEY)
+    getattr(cache, store)("k", "deliberate")
+    assert cache.get("k") == "deliberate"
+
+
+def test_a_refused_set_leaves_no_other_value_and_spares_the_next_reader(new_cache, redis):
+    cache, other = new_cache(), new_cache()
+    for theirs, left in [("older", None), ("mine", "mine")]:
+        redis.client.flushall()
+        cache.get("k")
+        RedisCache(redis.url, {}).set("k", theirs)
+        cache.set("k", "mine")
+        assert RedisCache(redis.url, {}).get("k") == left
+
+    redis.client.flushall()
+    cache.get("k")
+    invalidate(redis)
+    other.get("k")
+    cache.set("k", "stale")
+    other.set("k", "current")
+    assert cache.get("k") == "current"
+
+
+def test_a_later_or_unrelated_set_is_a_plain_one(new_cache, redis):
+    cache = new_cache()
+
+    def in_a_thread():
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(cache.set, "k", 1).result()
+
+    def in_the_next_request():
+        cache.close()
+        cache.set("k", 1)
+
+    def after_its_own_delete():
+        cache.delete("k")
+        cache.set("k", 1)
+
+    def after_another_get():
+        cache.get("k")
+        cache.set("k", 1)
+
+    def after_a_hit():
+        redis.client.set(KEY, 0)
+        cache.set("k", cache.get("k") + 1)
+
+    for write in (in_a_thread, in_the_next_request, after_its_own_delete, after_another_get, after_a_hit):
+        redis.client.flushall()
+        assert cache.get("k") is None
+        invalidate(redis)
+        write()
+        assert redis.client.get(KEY) == "1", write.__name__
+
+    brief = new_cache(set_within=0.001)
+    brief.get("late")
+    wait_rise(lambda: redis.client.time()[1] + 10**6 * redis.client.time()[0], 10_000, "microseconds")
+    brief.set("late", 1)
+    assert redis.client.get(":1:late") == "1"
+
+
+def test_a_lease_follows_its_task_and_no_other(new_cache, redis):
+    cache = new_cache()
+
+    async def run():
+        assert await cache.aget("k") is None
+        invalidate(redis)
+        await asyncio.create_task(cache.aset("k", 1))
+        assert redis.client.get(KEY) == "1"
+        invalidate(redis)
+        await sync_to_async(cache.set)("k", "stale")
+        assert not redis.client.exists(KEY)
+
+        assert await sync_to_async(cache.get)("k") is None
+        invalidate(redis)
+        await cache.aset("k", "stale")
+        assert not redis.client.exists(KEY)
+
+    asyncio.run(run())
+
+
+def test_a_blocking_get_on_an_event_loop_never_waits(new_cache):
+    holder, cache = new_cache(get_wait=NEVER), new_cache(get_wait=NEVER)
+    elsewhere(holder.get, "k")
+
+    async def view():
+        assert cache.get("k") is None
+        cache.set("k", 1)
+
+    asyncio.run(view())
+    assert holder.get("k") == 1
+
+
+def test_a_forked_child_has_its_own_leases_and_local_cache(new_cache, redis):
+    anchor(redis.client)
+    sources = []
+    cache = new_cache(local_cache={"size": 1 << 20, "max_lag": NEVER}, on_read=lambda _, source: sources.append(source))
+    cache.set("local", 1)
+    wait_until(lambda: cache.get("local") and sources[-1] == "local", "a local hit")
+    cache.get("k")
+    invalidate(redis)
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            cache.set("k", 1)
+            wait_until(lambda: cache.get("local") and sources[-1] == "local", "a local hit")
+            redis.client.set("ready", 1)
+            wait_until(lambda: cache.get("local") == 2, "the broadcast", timeout=30)
+            status = 0
+        finally:
+            os._exit(status)
+    wait_until(lambda: redis.client.get("ready"), "the child")
+    cache.set("local", 2)
+    assert (os.waitpid(child, 0)[1], redis.client.get(KEY)) == (0, "1")
+
+
+def test_a_get_that_no_set_follows_holds_others_for_get_wait_at_most(new_cache, redis):
+    elsewhere(new_cache(get_wait=0.05, set_within=NEVER).get, "k")
+    assert new_cache(lease=NEVER).get_or_set("k", 1) == 1
+    assert redis.client.get(KEY) == "1"
+
+
+def test_readers_learn_not_to_wait_for_a_key_that_is_never_set(new_cache, redis):
+    cache = new_cache(get_wait=NEVER, set_within=NEVER)
+    cache.get("k")
+    cache.close()
+    assert [elsewhere(cache.get, "k") for _ in range(3)] == [None] * 3
+
+    cache.get("k")  # they are still guarded
+    invalidate(redis)
+    cache.set("k", "stale")
+    assert not redis.client.exists(KEY)
+
+
+def test_a_load_that_outlasts_every_wait_is_cached_by_whoever_ends_first(new_cache, redis):
+    slow, later = new_cache(get_wait=0.01, lease=0.01), new_cache(get_wait=0.01, lease=0.01)
+    for first, second in [(slow, later), (later, slow)]:
+        redis.client.flushall()
+        assert [slow.get("k"), later.get("k")] == [None, None]
+        first.set("k", 1)
+        assert redis.client.get(KEY) == "1"
+        second.set("k", 1)
+        assert redis.client.keys(":1:*") == [KEY]
+
+
+def test_a_waiter_takes_over_from_a_failing_get_or_set(new_cache, redis):
+    cache, may_fail, loads = new_cache(lease=NEVER, set_within=NEVER), threading.Event(), []
+
+    def fail():
+        may_fail.wait()
+        raise LookupError
+
+    with ThreadPoolExecutor(11) as threads:
+        failing = threads.submit(cache.get_or_set, "k", fail)
+        wait_until(lambda: redis.client.hlen(LEASES) == 2, "the first reader's leases")
+        waiters = [threads.submit(cache.get_or_set, "k", lambda: loads.append(1) or 5) for _ in range(10)]
+        wait_rise(lambda: redis.calls("time"), 10, "polls")
+        may_fail.set()
+    assert isinstance(failing.exception(), LookupError)
+    assert ([waiter.result() for waiter in waiters], loads) == ([5] * 10, [1])
+
+
+def test_a_set_that_redis_missed_leaves_no_older_value(new_cache, redis, proxy):
+    link = proxy(redis.port)
+    cache = new_cache(redis.url_for(port=link.port), breaker={"failures": 0})
+    cache.set("k", "older")
+    link.cut()
+    assert cache.get("k") is None
+    cache.set("k", "newer")
+    with pytest.raises(Exception, match="Connection|Error"):
+        cache.set("unread", 1)
+    link.restore()
+    assert cache.get("k") is None
+
+
+def test_with_redis_down_a_get_counts_against_the_cap_until_its_set_or_the_lease(new_cache, redis):
+    cache, forgetful = (
+        new_cache(max_loads=1, load_wait=0, lease=NEVER),
+        new_cache(max_loads=1, lease=0.05, load_wait=60),
+    )
+    redis.kill()
+    assert [cache.get("a"), cache.get("b")] == [None, None]
+    cache.set("a", 1)
+    with pytest.raises(Overloaded):
+        elsewhere(cache.get, "c")
+    cache.set("b", 1)
+    assert elsewhere(cache.get, "c") is None
+    assert [elsewhere(forgetful.get, "c") for _ in range(3)] == [None] * 3
+
+
+def test_hits_come_from_replicas_and_leases_from_the_primary(new_cache, start, redis):
+    replica = start(RedisServer)  # that never catches up
+    replica.client.set(":1:there", 1)
+    cache = new_cache(f"{redis.url},{replica.url}")
+    assert [cache.get("there"), cache.get_or_set("k", 2), cache.get("k")] == [1, 2, 2]
+    assert (redis.client.keys(), replica.client.keys()) == ([KEY], [":1:there"])
+    replica.kill()
+    assert cache.get("k") == 2
+
+
+def test_every_kind_of_write_reaches_the_local_caches(new_cache, redis):
+    sources, local = [], {"size": 1 << 20, "ttl": NEVER, "max_lag": NEVER}
+    reader, writer = new_cache(local_cache=local, on_read=lambda _, source: sources.append(source)), new_cache()
+    anchor(redis.client)
+
+    def read():
+        value = reader.get("k")
+        reader.close()
+        return value
+
+    writes = {
+        "set": (lambda: writer.set("k", 2), 2),
+        "set_many": (lambda: writer.set_many({"k": 2}), 2),
+        "incr": (lambda: writer.incr("k"), 2),
+        "delete": (lambda: writer.delete("k"), None),
+        "touch": (lambda: writer.touch("k", 0), None),
+        "expiry": (lambda: writer.touch("k", 1), None),
+        "clear": (writer.clear, None),
+    }
+    for name, (write, expected) in writes.items():
+        writer.set("k", 1, None)
+        wait_until(lambda: read() == 1 and sources[-1] == "local", "a local hit")
+        write()
+        wait_until(lambda: read() == expected, f"the news of {name}")  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [({"ttl": 1}, "unknown setting 'ttl'"), ({"lease": "5s"}, "lease must be a number"), ({"local_cache": {}}, "size")],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(ImproperlyConfigured, match=message):
+        Cache("redis://127.0.0.1:1", {"CACHEWARDEN": settings})
