@@ -79,7 +79,7 @@ def _comparisons(report: Report) -> Iterator[str]:
     yield _section(
         "### The read path",
         ["Job", "Contender", "Per second (range)", "p50, µs", "p99, µs"],
-        _contender_rows(_judged_as(report, "fetch", "spring", "fill"), ("p50_us", 1), ("p99_us", 1)),
+        _contender_rows(_judged_as(report, "fetch", "spring", "python", "fill"), ("p50_us", 1), ("p99_us", 1)),
     )
 
 

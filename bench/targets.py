@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from bench import spring
+from bench import python_client, spring
 from bench.results import (
     CONNECT,
     DEBEZIUM_DEFAULTS,
@@ -159,16 +159,25 @@ def _fetch(outcome: Outcome) -> Iterator[Verdict]:
         yield Verdict(f"{method} {rate:,.0f}/s, {rate / outcome.median(plain):.2f}× {plain.upper()}", "", None)
 
 
-def _spring(outcome: Outcome) -> Iterator[Verdict]:
-    def beside(ours: str, other: str, least: float | None = None) -> Verdict:
-        ratio = outcome.median(ours) / outcome.median(other)
-        measured = f"{ours} {outcome.median(ours):,.0f}/s, {ratio:.2f}× {other}"
-        return Verdict(measured, f"{least}× stock", ratio >= least) if least else Verdict(measured, "", None)
+def _hit_rate(outcome: Outcome, ours: str, other: str, least: float | None = None) -> Verdict:
+    ratio = outcome.median(ours) / outcome.median(other)
+    measured = f"{ours} {outcome.median(ours):,.0f}/s, {ratio:.2f}× {other}"
+    return Verdict(measured, f"{least}× stock", ratio >= least) if least else Verdict(measured, "", None)
 
-    yield beside(spring.IN_REDIS, spring.STOCK, 0.9)
-    yield beside(spring.LOCAL, spring.STOCK, 20)
-    yield beside(spring.FETCH_LOCAL, spring.REDISSON)
-    yield beside(spring.FETCH_ALL, spring.STOCK)
+
+def _spring(outcome: Outcome) -> Iterator[Verdict]:
+    yield _hit_rate(outcome, spring.IN_REDIS, spring.STOCK, 0.9)
+    yield _hit_rate(outcome, spring.LOCAL, spring.STOCK, 20)
+    yield _hit_rate(outcome, spring.FETCH_LOCAL, spring.REDISSON)
+    yield _hit_rate(outcome, spring.FETCH_ALL, spring.STOCK)
+
+
+def _python(outcome: Outcome) -> Iterator[Verdict]:
+    names = python_client.CONTENDERS
+    yield _hit_rate(outcome, names["redis"], names["stock"], 0.9)
+    yield _hit_rate(outcome, names["local"], names["stock"], 20)
+    yield _hit_rate(outcome, names["fetch"], names["client"])
+    yield _hit_rate(outcome, names["many"], names["client"])
 
 
 _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
@@ -187,6 +196,7 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "growth": _growth,
     "fetch": _fetch,
     "spring": _spring,
+    "python": _python,
     "fill": lambda outcome: iter([Verdict(_rate(outcome, REDIS_ALONE), "", None)]),
 }
 

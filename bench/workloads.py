@@ -1,6 +1,18 @@
 """Every workload, in the order of running."""
 
-from bench import commands, commit_path, invalidation, latency, lists, lookups, read_path, resources, spring, writes
+from bench import (
+    commands,
+    commit_path,
+    invalidation,
+    latency,
+    lists,
+    lookups,
+    python_client,
+    read_path,
+    resources,
+    spring,
+    writes,
+)
 
 WORKLOADS = {
     workload.name: workload
@@ -14,6 +26,7 @@ WORKLOADS = {
         *commands.WORKLOADS,
         *read_path.WORKLOADS,
         *spring.WORKLOADS,
+        *python_client.WORKLOADS,
         *commit_path.WORKLOADS,
         *lookups.WORKLOADS,
         *lists.WORKLOADS,

@@ -82,7 +82,7 @@ def test_it_answers_and_stores_as_the_stock_backend_does(new_cache, start, redis
             return type(error)
 
     def stored(server):
-        keys = [key for key in server.raw.keys() if key != LEASES.encode()]
+        keys = [key for key in server.raw.keys("*") if key != LEASES.encode()]
         return {key: (server.raw.get(key), min(server.raw.ttl(key), 1000) // 1000) for key in keys}
 
     for step in range(600):
@@ -99,7 +99,7 @@ def test_only_get_or_set_lengthens_a_timeout(new_cache, redis):
         cache.set(f"set{number}", 1, 1000)
         assert cache.add(f"add{number}", 1, 1000)
         cache.get_or_set(f"load{number}", 1, 1000)
-    ttls = {key: redis.client.ttl(key) for key in redis.client.keys()}
+    ttls = {key: redis.client.ttl(key) for key in redis.client.keys("*")}
     assert len(ttls) == 60
     assert all(700 < ttl <= (1100 if "load" in key else 1000) for key, ttl in ttls.items())
     assert max(ttls.values()) > 1000

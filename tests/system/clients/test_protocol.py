@@ -30,7 +30,11 @@ def drivers(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(params=[LIBRARY, *PACKAGES])
+# Python's two styles share their logic, so `make torture` is enough for the second.
+ASYNCIO = pytest.param("asyncio", marks=pytest.mark.soak, id="test_torture_asyncio")
+
+
+@pytest.fixture(params=[LIBRARY, *(ASYNCIO if name == "asyncio" else name for name in PACKAGES)])
 def client(request):
     return request.param
 
