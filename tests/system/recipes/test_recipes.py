@@ -96,8 +96,7 @@ def test_a_change_deletes_what_the_real_framework_cached(mysql, redis, start_wor
     for shown in shown_keys(recipe):
         assert any(is_shown_as(key, shown) for key in written), (shown, written)
     run([*command, redis.url, *map(str, NEIGHBOUR.values())])
-    # Django's list of a page's Vary headers holds nothing of the row.
-    others = (keys() - written) | {key for key in written if b".cache_header." in key}
+    others = keys() - written
     assert others
 
     rules = [rule | {"table": f"{mysql.name}.products"} for rule in yaml.safe_load(rules_text(recipe))]
