@@ -17,7 +17,7 @@ usage: scripts/setup.sh GROUP...
   servers     Kafka, Debezium, MariaDB and Redis; with conda, MySQL 9 and Valkey
   test        the three above, and the tools that single tests use
   package     the tools that build a .deb
-  lint        clang-format, clang-tidy, shellcheck, ruff and mypy
+  lint        clang-format, clang-tidy, shellcheck, ruff, mypy, and Maven for Checkstyle
   bench       build, python, servers, and the benchmark's Java baselines
   recipes     the frameworks of docs/recipes.md (needs Go 1.25)
   fuzz        clang and libFuzzer
@@ -143,6 +143,8 @@ conda_environment() {
     cached "conda/$1" "${*:2}" fill_conda "${@:2}"
 }
 
+need_jdk() { javac --release 17 -version >/dev/null 2>&1 || packages default-jdk-headless; }
+
 group_build() {
     packages gcc g++ make pkg-config librdkafka-dev libhiredis-dev default-libmysqlclient-dev libcjson-dev \
         libcmocka-dev libsimdjson-dev libyaml-dev libevent-dev libxxhash-dev libglib2.0-dev libssl-dev \
@@ -154,7 +156,7 @@ group_python() { cached venv "$(cksum <"$here/requirements.txt")" fill_venv "$he
 group_servers() {
     # redis-tools holds the server's binary under another name, and the -core packages have no service.
     packages mariadb-server-core mariadb-client-core galera-4 redis-tools openssl
-    javac --release 17 -version >/dev/null 2>&1 || packages default-jdk-headless
+    need_jdk
     mkdir -p "$cache/bin"
     [ -e "$cache/bin/redis-server" ] || ln -sf /usr/bin/redis-check-rdb "$cache/bin/redis-server"
     jars kafka
@@ -177,7 +179,8 @@ group_test() {
     cached go-producer "$(cat "$here"/../examples/producers/go/* | cksum)" fill_go "$here/../examples/producers/go"
     jars maxwell
     jars canal
-    jars read_through
+    jars spring3
+    jars spring4
     cached nutcracker nutcracker fill_unpacked_package nutcracker
     cached prometheus prometheus fill_unpacked_package prometheus
     [ -e "$cache/bin/promtool" ] || ln -sf "$cache"/prometheus/usr/bin/{prometheus,promtool} "$cache/bin/"
@@ -188,6 +191,8 @@ group_package() { packages dpkg-dev; }
 
 group_lint() {
     packages clang-format clang-tidy shellcheck
+    need_jdk
+    command -v mvn >/dev/null || packages maven
     group_python
 }
 
@@ -197,6 +202,9 @@ group_bench() {
     group_servers
     jars bench
     jars jdbc_sink
+    jars spring3
+    jars spring4
+    jars redisson
 }
 
 group_recipes() {

@@ -37,6 +37,7 @@ from stack.paths import ROOT
 from stack.process import Command
 from stack.sql_client import PASSWORD, USER
 from support.library import PATIENT, Application, Driver
+from support.spring import spring
 
 LIBRARY = "c"
 
@@ -51,6 +52,10 @@ def python_program(name: str, *arguments: str) -> Command:
 PACKAGES: dict[str, Callable[[], Command]] = {
     "python": lambda: python_program("python_driver.py", "blocking"),
     "asyncio": lambda: python_program("python_driver.py", "asyncio"),
+    "spring": lambda: spring(4, "driver.Driver", "lettuce"),
+    "spring_jedis": lambda: spring(4, "driver.Driver", "jedis"),
+    "spring3": lambda: spring(3, "driver.Driver", "lettuce"),
+    "spring3_jedis": lambda: spring(3, "driver.Driver", "jedis"),
 }
 
 UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "KB": 1 << 10, "MB": 1 << 20}

@@ -30,11 +30,14 @@ def drivers(tmp_path_factory):
         yield running
 
 
-# Python's two styles share their logic, so `make torture` is enough for the second.
-ASYNCIO = pytest.param("asyncio", marks=pytest.mark.soak, id="test_torture_asyncio")
+# A package's variants share their logic, so `make torture` is enough for all but one.
+USUAL = ["python", "spring"]
+VARIANTS = [
+    pytest.param(name, marks=pytest.mark.soak, id=f"test_torture_{name}") for name in PACKAGES if name not in USUAL
+]
 
 
-@pytest.fixture(params=[LIBRARY, *(ASYNCIO if name == "asyncio" else name for name in PACKAGES)])
+@pytest.fixture(params=[LIBRARY, *USUAL, *VARIANTS])
 def client(request):
     return request.param
 

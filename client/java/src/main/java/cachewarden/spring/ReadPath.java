@@ -306,7 +306,9 @@ final class ReadPath {
     }
 
     private Script.Call getCall(Read read) {
-        read.token = Redis.newToken();
+        if (read.token == null) {
+            read.token = Redis.newToken();
+        }
         byte[] table = redis.leaseTable(read.redisKey);
         long leaseMs = policy.shared().lease().toMillis();
         return policy.staleMs() == 0 ? Script.GET.with(read.redisKey, table, read.token, leaseMs)
