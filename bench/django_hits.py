@@ -19,10 +19,16 @@ import cachewarden
 
 ROW = {"id": 42, "name": "Green tea", "price": "4.50", "stock": 17}
 IDS = range(100)
+BLOCK = 200
 
 
 def no_load(*_: object) -> Any:
     raise AssertionError("a miss")
+
+
+def figures(spans: list[float]) -> dict[str, float]:
+    percentiles = {f"p{rank}_us": spans[len(spans) * rank // 100] * 1e6 for rank in (50, 99)}
+    return {"per_second": len(spans) / sum(spans)} | percentiles
 
 
 def main(url: str, calls: int) -> None:
@@ -43,27 +49,26 @@ def main(url: str, calls: int) -> None:
     while count("xrange") < polls + 2:  # the local cache is on
         caches["local"].get("product:42")
 
-    def measure(read: Callable[[], object], expected: object, times: int, commands: int) -> dict[str, float]:
-        assert read() == read() == expected
-        before, spans = count("get") + count("mget"), []
-        for _ in range(times):
-            began = time.perf_counter()
-            read()
-            spans.append(time.perf_counter() - began)
-        assert count("get") + count("mget") - before == times * commands, "reads of Redis"
-        spans.sort()
-        percentiles = {"p50_us": spans[times // 2] * 1e6, "p99_us": spans[times * 99 // 100] * 1e6}
-        return {"per_second": times / sum(spans)} | percentiles
-
-    figures = {
-        "stock": measure(partial(caches["default"].get, "product:42"), ROW, calls, 1),
-        "redis": measure(partial(caches["redis"].get, "product:42"), ROW, calls, 1),
-        "local": measure(partial(caches["local"].get, "product:42"), ROW, calls * 10, 0),
-        "client": measure(lambda: pickle.loads(client.get(keys[42])), ROW, calls, 1),  # type: ignore[arg-type]
-        "fetch": measure(partial(cache.fetch, keys[42], no_load), ROW, calls, 1),
-        "many": measure(partial(cache.fetch_many, keys, no_load), dict.fromkeys(IDS, ROW), calls // 10, 1),
+    # Each contender, its answer, its calls in a block, and its reads of Redis for each call.
+    contenders: dict[str, tuple[Callable[[], object], object, int, int]] = {
+        "stock": (partial(caches["default"].get, "product:42"), ROW, BLOCK, 1),
+        "redis": (partial(caches["redis"].get, "product:42"), ROW, BLOCK, 1),
+        "local": (partial(caches["local"].get, "product:42"), ROW, BLOCK * 10, 0),
+        "client": (lambda: pickle.loads(client.get(keys[42])), ROW, BLOCK, 1),  # type: ignore[arg-type]
+        "fetch": (partial(cache.fetch, keys[42], no_load), ROW, BLOCK, 1),
+        "many": (partial(cache.fetch_many, keys, no_load), dict.fromkeys(IDS, ROW), BLOCK // 10, 1),
     }
-    print(json.dumps(figures))
+    spans: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(calls // BLOCK):  # short turns, so that a change in the machine's speed falls on all alike
+        for name, (read, expected, times, commands) in contenders.items():
+            assert read() == expected
+            before = count("get") + count("mget")
+            for _ in range(times):
+                began = time.perf_counter()
+                read()
+                spans[name].append(time.perf_counter() - began)
+            assert count("get") + count("mget") - before == times * commands, "reads of Redis"
+    print(json.dumps({name: figures(sorted(times)) for name, times in spans.items()}))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,10 @@ def invalidate(redis, key=KEY):
 
 
 class Json:
-    dumps, loads = staticmethod(json.dumps), staticmethod(json.loads)
+    dumps = staticmethod(json.dumps)
+
+    def loads(self, text):
+        return json.loads(text.removeprefix(" "))  # which fails on bytes
 
 
 def random_call(choose, values):
@@ -66,7 +69,10 @@ def random_call(choose, values):
 
 @pytest.mark.parametrize(
     "style, params",
-    [("", {}), ("a", {"KEY_PREFIX": "shop", "TIMEOUT": 900, "OPTIONS": {"serializer": Json, "db": 0}})],
+    [
+        ("", {}),
+        ("a", {"KEY_PREFIX": "shop", "TIMEOUT": 900, "OPTIONS": {"serializer": Json, "decode_responses": True}}),
+    ],
     ids=["blocking", "async with options"],
 )
 def test_it_answers_and_stores_as_the_stock_backend_does(new_cache, start, redis, style, params):
@@ -114,6 +120,16 @@ def test_a_revoked_lease_stores_nothing_and_is_used_once(new_cache, redis, store
     assert not redis.client.exists(KEY)
     getattr(cache, store)("k", "deliberate")
     assert cache.get("k") == "deliberate"
+
+
+def test_each_miss_of_a_large_get_many_is_guarded(new_cache, redis):
+    cache, keys = new_cache(), [f"k{number}" for number in range(1200)]
+    assert cache.get_many(keys) == {}
+    invalidate(redis, ":1:k1")
+    for key in keys[:3]:
+        cache.set(key, 1)
+    cache.close()
+    assert sorted(redis.client.keys()) == [":1:k0", ":1:k2"]
 
 
 def test_a_refused_set_leaves_no_other_value_and_spares_the_next_reader(new_cache, redis):
@@ -329,6 +345,17 @@ def test_every_kind_of_write_reaches_the_local_caches(new_cache, redis):
         "expiry": (lambda: writer.touch("k", 1), None),
         "clear": (writer.clear, None),
     }
+    quick = new_cache(local_cache=local)  # without on_read, it takes a shorter way
+    writer.set("k", [1])
+
+    def is_local():
+        before = redis.calls("mget")
+        return quick.get("k") == [1] and redis.calls("mget") == before
+
+    wait_until(is_local, "a local hit")
+    quick.set("k", 3)
+    assert quick.get_or_set("k", 4) == 3
+
     for name, (write, expected) in writes.items():
         writer.set("k", 1, None)
         wait_until(lambda: read() == 1 and sources[-1] == "local", "a local hit")

@@ -54,7 +54,7 @@ def change(invalidator, shop, kafka):
 def check_one_query(sites, shop, redis, view, readers):
     redis.client.flushall()
     shop.forget_queries()
-    plain_reads = lambda: redis.calls("mget") - redis.calls("time")  # noqa: E731
+    plain_reads = lambda: redis.calls("get") + redis.calls("mget") - redis.calls("time")  # noqa: E731
     before = plain_reads()
     with shop.stalling():
         requests = [sites[number % len(sites)].begin(view, sql=shop.load(stalls=True)) for number in range(readers)]

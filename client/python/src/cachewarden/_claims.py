@@ -28,12 +28,14 @@ from cachewarden._entry import to_text
 from cachewarden._errors import log
 from cachewarden._limits import Slot
 from cachewarden._redis import LEASES, Call, Redis, broadcasts, command, new_token
-from cachewarden._runtime import LONGEST_POLL, pauses
+from cachewarden._runtime import LONGEST_POLL, Blocking, pauses
 from cachewarden._settings import FOREVER, Settings, milliseconds
 from cachewarden._state import State
 
 _MOST_CLAIMS = 1000  # in one context, beyond those of its latest call
 _MOST_KEYS = 10_000
+_CHANGED = b"changed"  # in place of a lease to wait for: the key changed while it was being claimed
+_MOST_CHANGES = 3
 
 
 def current_task() -> object:
@@ -48,7 +50,7 @@ class Claim:
     key: bytes
     guard: bytes | None = None  # None if Redis gave none
     turn: bytes | None = None  # the token, while it has the turn
-    owns_guard_until: float = 0  # while it has the turn, no one shares a guard that it made
+    owns_guard_until: float = 0  # a guard that it made is seldom shared while its turn lasts
     slot: Slot | None = None
     deferred: tuple[bytes, float] | None = None  # a value and TTL to store later
     is_open: bool = True
@@ -62,7 +64,7 @@ class Claim:
 
 
 # Never changed in place: a task starts with its parent's.
-held: ContextVar[Mapping[tuple["Site", bytes], Claim] | None] = ContextVar("cachewarden.claims", default=None)
+held: ContextVar[dict[tuple["Site", bytes], Claim] | None] = ContextVar("cachewarden.claims", default=None)
 # Under ASGI, Django ends a request outside the context in which its view ran. Both are within one context of asgiref's.
 _by_request: WeakKeyDictionary[object, list[tuple["Site", Claim]]] = WeakKeyDictionary()
 
@@ -112,8 +114,13 @@ class Claims:
         # A thread that runs a task's blocking code has no task, and each call of async_to_sync has a new one.
         return claim.task is None or claim.task.done() or current_task() in (None, claim.task)
 
+    def _may_wait(self) -> bool:
+        """A blocking call on an event loop must not wait: the reader that it waits for may need that loop."""
+        return not isinstance(self._redis.runtime, Blocking) or current_task() is None
+
     def of(self, keys: Iterable[bytes]) -> list[Claim]:
-        claims = held.get() or {}
+        if not (claims := held.get()):
+            return []
         return [claim for key in keys if (claim := claims.get((self._site, key))) and self._is_mine(claim)]
 
     def all(self) -> list[Claim]:
@@ -121,8 +128,8 @@ class Claims:
 
     def _hold(self, claims: Sequence[Claim]) -> None:
         kept = [pair for pair in (held.get() or {}).items() if pair[1].is_open][-_MOST_CLAIMS:]
-        held.set(dict([*kept, *(((self._site, claim.key), claim) for claim in claims)]) or None)
-        if claims and (request := SyncToAsync.thread_sensitive_context.get(None)):
+        held.set(dict([*kept, *(((self._site, claim.key), claim) for claim in claims)]))
+        if request := SyncToAsync.thread_sensitive_context.get(None):
             earlier = [pair for pair in _by_request.get(request, ()) if pair[1].is_open][-_MOST_CLAIMS:]
             _by_request[request] = [*earlier, *((self._site, claim) for claim in claims)]
 
@@ -133,11 +140,12 @@ class Claims:
         left = [claim for claim in left if claim.is_open and (claim.task is None or claim.task.done())]
         await self.give_up(list({*self.all(), *left}), learn=True)
 
-    async def take(self, keys: Sequence[bytes], will_load: bool, may_wait: bool) -> dict[bytes, bytes]:
+    async def take(self, keys: Sequence[bytes], will_load: bool) -> dict[bytes, bytes]:
         """Claims keys that missed. Returns the values of those that another reader filled meanwhile."""
         found: dict[bytes, bytes] = {}
         began, waits = time.monotonic(), pauses()
         first_seen = polled = None
+        changes = 0
         try:
             while True:
                 missing = [key for key in keys if key not in found]
@@ -146,7 +154,12 @@ class Claims:
                     self._site.polls.pop(polled).set_result(None)
                     polled = None
                 # One that has a turn must fill its own keys, or two readers could wait for each other's.
-                if seen is None or not may_wait or any(claim.turn for claim in claims):
+                if seen is None or any(claim.turn for claim in claims):
+                    break
+                changes = changes + 1 if seen == _CHANGED else 0
+                if 0 < changes <= _MOST_CHANGES:
+                    continue
+                if changes or not self._may_wait():
                     break
                 # It sees out the turn that it found, whose holder knows best how long the load takes.
                 first_seen = first_seen or seen
@@ -168,7 +181,8 @@ class Claims:
         finally:
             if polled is not None:
                 self._site.polls.pop(polled).set_result(None)
-        self._hold(claims)
+        if claims:
+            self._hold(claims)
         return found
 
     async def attempt(
@@ -189,7 +203,7 @@ class Claims:
             else:
                 claims.append(Claim(key, _holder(lease[0])))
                 if reply[0] == b"wait" and not lease[0]:  # it has just been filled, or the lease is in the key
-                    seen = token.encode()
+                    seen = _CHANGED
 
         turns = [(claim, length) for claim in claims if claim.guard and (length := site.patience(claim.key, will_load))]
         calls = [
@@ -204,22 +218,22 @@ class Claims:
                 continue
             if _holder(leases[0]) != claim.guard:  # filled or revoked between the two steps
                 outdated.append(redis.release(claim.turn_key, token))
-                seen = token.encode()
+                seen = _CHANGED
             elif reply[0] == b"load":
                 claim.turn = token.encode()
                 claim.owns_guard_until = claim.began + length if claim.guard == claim.turn else 0
             else:
-                seen = seen or leases[1] or token.encode()
+                seen = seen or leases[1] or _CHANGED
         await redis.run(outdated)
         return claims, seen
 
-    async def bypass(self, keys: Sequence[bytes], will_load: bool, may_wait: bool) -> None:
+    async def bypass(self, keys: Sequence[bytes], will_load: bool) -> None:
         """Claims keys that Redis can't be asked for. Their loads count against the cap, once for each reader."""
         settings = self._site.settings
         claims = [Claim(key) for key in keys]
         slot = next((claim.slot for claim in self.all() if claim.slot and self._site.gate.has(claim.slot)), None)
         if slot is None:
-            wait, stay = settings.load_wait if may_wait else 0, FOREVER if will_load else settings.lease
+            wait, stay = settings.load_wait if self._may_wait() else 0, FOREVER if will_load else settings.lease
             slot = await self._site.gate.enter(self._redis.runtime, wait, stay)
         for claim in claims:
             claim.slot = slot
@@ -233,7 +247,8 @@ class Claims:
         """Returns the calls that give up their turns."""
         for claim in claims:
             claim.is_open = False
-        self._hold([])
+        if not any(claim.is_open for claim in reversed((held.get() or {}).values())):
+            held.set(None)
         if slots := {claim.slot for claim in claims if claim.slot}:
             for slot in slots - {claim.slot for claim in self.all()}:
                 self._site.gate.leave(slot)

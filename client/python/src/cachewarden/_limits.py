@@ -27,6 +27,7 @@ class Circuit:
 
     def __init__(self, settings: Breaker) -> None:
         self._is_on = settings.failures > 0
+        self.is_healthy = True  # no call has failed since the last that worked
         self._breaker = pybreaker.CircuitBreaker(settings.failures, settings.pause, throw_new_error_on_trip=False)
 
     def admit(self) -> bool:
@@ -38,7 +39,8 @@ class Circuit:
     def record(self, worked: bool) -> None:
         if not worked and self._is_on:
             self._count_failure()
-        elif worked and self._breaker.fail_counter:
+        elif worked and not self.is_healthy:
+            self.is_healthy = True
             self._breaker.close()
 
     def _count_failure(self) -> bool:
@@ -48,6 +50,8 @@ class Circuit:
                 self._breaker.call(_fail)
         except pybreaker.CircuitBreakerError:
             return False
+        finally:
+            self.is_healthy = False
         return True
 
 

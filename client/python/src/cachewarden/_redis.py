@@ -22,6 +22,7 @@ from cachewarden._settings import milliseconds
 BROADCAST = b"cachewarden:broadcast"
 LEASES = b"cachewarden:leases"
 _KEYS_PER_BROADCAST = 1000
+_FAILURES = (redis.RedisError, RedisClusterException, OSError)
 
 Word = bytes | str | int
 
@@ -113,6 +114,14 @@ class Redis:
             return [None if isinstance(reply, redis.ResponseError) else reply for reply in replies]
         if not keys:
             return []
+        if len(keys) == 1 and self._circuits[self._name].is_healthy:  # the short way to a hit
+            try:
+                return [await self.runtime.call(partial(self.client.execute_command, "GET", keys[0]))]
+            except (redis.ResponseError, MaxConnectionsError):
+                pass
+            except _FAILURES as error:
+                self._note_failure(self._name, error)
+                return [error]
         (values,) = await self._run_on(self._name, [command("MGET", *keys)])
         return [values] * len(keys) if isinstance(values, Exception) else list(values)
 
@@ -146,13 +155,18 @@ class Redis:
                 again = [Call(calls[at].key, ("EVAL", calls[at].source or b"", *calls[at].words[2:])) for at in unknown]
                 for at, reply in zip(unknown, await self._send(again), strict=True):
                     replies[at] = reply
-        except (redis.RedisError, RedisClusterException, OSError) as error:
+        except _FAILURES as error:
             replies = [error] * len(calls)
-        failure = next((reply for reply in replies if isinstance(reply, Exception)), None)
-        if failure:
-            log.warning("a call to %s failed: %s", node, failure)
-        circuit.record(failure is None or isinstance(failure, redis.ResponseError | MaxConnectionsError))
+        for reply in replies:
+            if isinstance(reply, Exception):
+                self._note_failure(node, reply)
+                return replies
+        circuit.record(True)
         return replies
+
+    def _note_failure(self, node: str, error: Exception) -> None:
+        log.warning("a call to %s failed: %s", node, error)
+        self._circuits[node].record(worked=isinstance(error, redis.ResponseError | MaxConnectionsError))
 
     async def _send(self, calls: Sequence[Call]) -> list[Any]:
         """Waits for a connection where redis-py's pool would refuse, since a burst of readers is no outage."""

@@ -38,7 +38,7 @@ class Blocking:
         futures.wait([future], seconds)
 
     async def call(self, function: Callable[[], T | Awaitable[T]]) -> T:
-        return cast(T, function())
+        return function()  # type: ignore[return-value]
 
     async def block(self, function: Callable[[], T]) -> T:
         return function()

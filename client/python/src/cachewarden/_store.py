@@ -11,7 +11,7 @@ from redis import RedisError
 from cachewarden import _writes
 from cachewarden._claims import Claim, Claims, Site
 from cachewarden._entry import to_text
-from cachewarden._local import Item
+from cachewarden._local import Local
 from cachewarden._redis import Call, Redis, broadcasts, command, raise_any
 from cachewarden._settings import FOREVER, Source, milliseconds
 
@@ -27,11 +27,11 @@ class Store:
         self._replicas = replicas
         self.claims = Claims(site, primary)
 
-    def report(self, key: bytes, source: Source) -> None:
+    def _report(self, key: bytes, source: Source) -> None:
         if on_read := self._site.settings.on_read:
             on_read(to_text(key), source)
 
-    async def get(self, keys: Sequence[bytes], *, may_wait: bool, will_load: bool = False) -> dict[bytes, bytes]:
+    async def get(self, keys: Sequence[bytes], *, will_load: bool = False) -> dict[bytes, bytes]:
         """Returns the hits, and claims the rest."""
         if earlier := self.claims.of(keys):
             for claim in earlier:
@@ -39,52 +39,56 @@ class Store:
             await self.claims.give_up([claim for claim in earlier if claim.is_open], learn=True)
         if self._site.owed:
             await self.claims.pay_owed()
-        replies = await self._read(keys)
-        found = {key: data for key, data in replies.items() if isinstance(data, bytes)}
-        if len(found) == len(keys):
-            return found
-        if missed := [key for key in keys if replies[key] is None]:
-            found |= await self.claims.take(missed, will_load, may_wait)
-        unguarded = [claim.key for claim in self.claims.of(missed) if not claim.guard]
-        if failed := unguarded + [key for key in keys if isinstance(replies[key], Exception)]:
-            await self.claims.bypass(failed, will_load, may_wait)
-        for key in keys:
-            if not isinstance(replies[key], bytes):
-                self.report(key, "redis" if key in found else "bypass" if key in failed else "loader")
+        local = self._site.local
+        replies = await (self._read_through(local, keys) if local else self._read(keys))
+        found: dict[bytes, bytes] = {}
+        missed: list[bytes] = []
+        failed: list[bytes] = []
+        for key, reply in zip(keys, replies, strict=True):
+            if isinstance(reply, bytes):
+                found[key] = reply
+                if not local:
+                    self._report(key, "redis")
+            else:
+                (missed if reply is None else failed).append(key)
+        if missed:
+            found |= await self.claims.take(missed, will_load)
+            failed += [claim.key for claim in self.claims.of(missed) if not claim.guard]
+        if failed:
+            await self.claims.bypass(failed, will_load)
+        if self._site.settings.on_read:
+            for key in {*missed, *failed}:
+                self._report(key, "redis" if key in found else "bypass" if key in failed else "loader")
         return found
 
-    async def _read(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
-        local = self._site.local
-        known: dict[bytes, Any] = {key: local.find(key) if local else None for key in keys}
-        remote = [key for key in keys if not isinstance(known[key], bytes)]
-        if local and any(isinstance(known[key], Item) for key in remote):
-            # From the primary: a replica may still have a value whose delete was broadcast.
-            asked = time.monotonic()
-            replies = await self._primary.run([command(name, key) for key in remote for name in ("MGET", "PTTL")])
-            values = [reply[0] if isinstance(reply, list) else reply for reply in replies[::2]]
-            for key, data, left_ms in zip(remote, values, replies[1::2], strict=True):
-                if isinstance(data, bytes) and isinstance(left_ms, int) and known[key]:
-                    local.keep(
-                        known[key], data, FOREVER if left_ms == -1 else asked + left_ms / 1000 - time.monotonic()
-                    )
-        elif self._replicas:
-            # What a replica lacks, or fails to give, is asked of the primary with the claim.
-            values = await random.choice(self._replicas).read(remote)
-            values = [None if isinstance(data, Exception) else data for data in values]
-        else:
-            values = await self._primary.read(remote)
-        answers = known | dict(zip(remote, values, strict=True))
-        if self._site.settings.on_read:
-            for key in keys:
-                if isinstance(answers[key], bytes):
-                    self.report(key, "local" if isinstance(known[key], bytes) else "redis")
-        return answers
+    async def _read(self, keys: Sequence[bytes]) -> list[Any]:
+        if not self._replicas:
+            return await self._primary.read(keys)
+        # What a replica lacks, or fails to give, is asked of the primary with the claim.
+        return [
+            None if isinstance(data, Exception) else data for data in await random.choice(self._replicas).read(keys)
+        ]
 
-    async def get_or_set(
-        self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float, *, may_wait: bool
-    ) -> bytes | None:
+    async def _read_through(self, local: Local, keys: Sequence[bytes]) -> list[Any]:
+        """Reads the primary, because a replica may still have a value whose delete was broadcast."""
+        known: dict[bytes, Any] = {key: local.find(key) for key in keys}
+        remote = [key for key in keys if not isinstance(known[key], bytes)]
+        asked = time.monotonic()
+        replies = await self._primary.run([command(name, key) for key in remote for name in ("MGET", "PTTL")])
+        for key in known.keys() - remote:
+            self._report(key, "local")
+        for key, reply, left_ms in zip(remote, replies[::2], replies[1::2], strict=True):
+            placeholder, known[key] = known[key], reply[0] if isinstance(reply, list) else reply
+            if isinstance(known[key], bytes):
+                self._report(key, "redis")
+                if placeholder and isinstance(left_ms, int):
+                    ttl = FOREVER if left_ms == -1 else asked + left_ms / 1000 - time.monotonic()
+                    local.keep(placeholder, known[key], ttl)
+        return list(known.values())
+
+    async def get_or_set(self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float) -> bytes | None:
         """The cached value, or None if the loaded one is the answer."""
-        found = await self.get([key], may_wait=may_wait, will_load=True)
+        found = await self.get([key], will_load=True)
         if found:
             return found[key]
         claims = self.claims.of([key])

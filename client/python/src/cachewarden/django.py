@@ -1,14 +1,15 @@
 """A Django cache backend on leases. It shares its keys, values and OPTIONS with Django's own RedisCache."""
 
+import pickle
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
-from django.core.cache.backends.redis import RedisCache
+from django.core.cache.backends.redis import RedisCache, RedisSerializer
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import request_finished
 
-from cachewarden._claims import Site, current_task, held
+from cachewarden._claims import Site, held
 from cachewarden._redis import Redis
 from cachewarden._runtime import AsyncioOverThreads, Blocking, Runtime, finish
 from cachewarden._settings import FOREVER, HOUR, Breaker, LocalCache, Settings, check_range
@@ -17,6 +18,11 @@ from cachewarden._store import Store
 _NAMES = {"get_wait", "set_within", "lease", "max_loads", "load_wait", "breaker", "local_cache", "on_read"}
 _NAMES |= {"kafka", "delete_topic", "send_timeout"}
 _PAGE_HEADERS, _PAGE = "views.decorators.cache.cache_header.", "views.decorators.cache.cache_page."
+
+
+def _loads(data: bytes, stock: RedisSerializer = RedisSerializer()) -> Any:  # noqa: B008
+    """Django tries each value as an integer first, and that exception takes longer than the rest of a local hit."""
+    return pickle.loads(data) if data[:1] == pickle.PROTO else stock.loads(data)
 
 
 def _new_site(given: Mapping[str, Any]) -> Site:
@@ -38,9 +44,13 @@ def _new_site(given: Mapping[str, Any]) -> Site:
 class _Shared:
     """Django makes a backend for each thread or task. All those of one cache share this."""
 
-    def __init__(self, new_client: Callable[[list[str]], Any], servers: list[str], given: Mapping[str, Any]) -> None:
+    def __init__(self, kind: Any, servers: list[str], options: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         self.site = site = _new_site(given)
-        clients = [new_client([server]).get_client(write=True) for server in servers]
+
+        def new_client(server: str) -> Any:
+            return kind([server], **{**options, "decode_responses": False}).get_client(write=True)
+
+        clients = [new_client(server) for server in servers]
 
         def connect(client: Any, runtime: Runtime, number: int = 0) -> Redis:
             name = f"Redis replica {number}" if number else "Redis"
@@ -51,9 +61,13 @@ class _Shared:
             return Store(site, primary, replicas)
 
         self.blocking, self.asyncio = store(Blocking()), store(AsyncioOverThreads())
-        self.follower = connect(new_client(servers).get_client(write=True), Blocking())
+        self.follower = connect(new_client(servers[0]), Blocking())
         self.encode: Callable[[Any], bytes] = clients[0].get_encoder().encode
-        self.serializer = new_client(servers)._serializer
+        serializer = kind(servers, **options)._serializer
+        self.dumps = serializer.dumps
+        self.loads: Callable[[bytes], Any] = _loads if type(serializer) is RedisSerializer else serializer.loads
+        if options.get("decode_responses"):
+            self.loads = lambda data: serializer.loads(clients[0].get_encoder().decode(data, force=True))
 
 
 _shared: dict[str, _Shared] = {}
@@ -77,11 +91,11 @@ class Cache(RedisCache):
         given = params.get("CACHEWARDEN", {})
         identity = repr((stock._servers, stock._options, given))
         shared = _shared.get(identity) or _shared.setdefault(
-            identity, _Shared(lambda servers: stock._class(servers, **stock._options), list(stock._servers), given)
+            identity, _Shared(stock._class, list(stock._servers), stock._options, given)
         )
         self._site, self._follower = shared.site, shared.follower
         self._blocking, self._asyncio = shared.blocking, shared.asyncio
-        self._encode, self._serializer = shared.encode, shared.serializer
+        self._encode, self._dumps, self._loads = shared.encode, shared.dumps, shared.loads
 
     def _key(self, key: Any, version: int | None) -> bytes:
         if (local := self._site.local) and not local.is_followed:
@@ -89,40 +103,41 @@ class Cache(RedisCache):
         return self._encode(self.make_and_validate_key(key, version=version))
 
     def _data(self, value: Any) -> bytes:
-        return self._encode(self._serializer.dumps(value))
+        return self._encode(self._dumps(value))
 
     def _ttl(self, timeout: Any) -> float:
         seconds = self.get_backend_timeout(timeout)
         return FOREVER if seconds is None else seconds
 
-    def _may_wait(self, store: Store) -> bool:
-        """A blocking call on an event loop must not wait: the reader that it waits for may need that loop."""
-        return store is self._asyncio or current_task() is None
-
     async def _get(self, store: Store, key: bytes, default: Any) -> Any:
-        found = await store.get([key], may_wait=self._may_wait(store))
-        return self._serializer.loads(found[key]) if found else default
+        found = await store.get([key])
+        return self._loads(found[key]) if found else default
 
-    def _get_locally(self, key: bytes) -> bytes | None:
-        """The short way to a local hit."""
-        local, claims = self._site.local, held.get()
-        if local and not (claims and (self._site, key) in claims) and isinstance(data := local.find(key), bytes):
-            self._blocking.report(key, "local")
-            return data
-        return None
+    def _get_locally(self, name: Any, version: int | None) -> bytes | None:
+        """The short way to a local hit. The key was validated when it was first read."""
+        site = self._site
+        if site.local is None or site.settings.on_read:
+            return None
+        key, claims = self._encode(self.make_key(name, version)), held.get()
+        if claims and (claim := claims.get((site, key))) and claim.is_open:
+            return None
+        found = site.local.find(key)
+        return found if type(found) is bytes else None
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
-        if (data := self._get_locally(key := self._key(key, version))) is not None:
-            return self._serializer.loads(data)
-        return finish(self._get(self._blocking, key, default))
+        if (data := self._get_locally(key, version)) is not None:
+            return self._loads(data)
+        return finish(self._get(self._blocking, self._key(key, version), default))
 
     async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        if (data := self._get_locally(key, version)) is not None:
+            return self._loads(data)
         return await self._get(self._asyncio, self._key(key, version), default)
 
     async def _get_many(self, store: Store, keys: Iterable[Any], version: int | None) -> dict[Any, Any]:
         names = {self._key(key, version): key for key in keys}
-        found = await store.get(list(names), may_wait=self._may_wait(store))
-        return {name: self._serializer.loads(found[key]) for key, name in names.items() if key in found}
+        found = await store.get(list(names))
+        return {name: self._loads(found[key]) for key, name in names.items() if key in found}
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
         return finish(self._get_many(self._blocking, keys, version))
@@ -139,13 +154,13 @@ class Cache(RedisCache):
                     default = await default
             return self._data(default)
 
-        data = await store.get_or_set(key, load, self._ttl(timeout), may_wait=self._may_wait(store))
-        return default if data is None else self._serializer.loads(data)
+        data = await store.get_or_set(key, load, self._ttl(timeout))
+        return default if data is None else self._loads(data)
 
     def get_or_set(self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> Any:
-        if (data := self._get_locally(key := self._key(key, version))) is not None:
-            return self._serializer.loads(data)
-        return finish(self._get_or_set(self._blocking, key, default, timeout))
+        if (data := self._get_locally(key, version)) is not None:
+            return self._loads(data)
+        return finish(self._get_or_set(self._blocking, self._key(key, version), default, timeout))
 
     async def aget_or_set(
         self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
