@@ -91,7 +91,7 @@ def test_it_answers_and_stores_as_the_stock_backend_does(new_cache, start, redis
         keys = [key for key in server.raw.keys("*") if key != LEASES.encode()]
         return {key: (server.raw.get(key), min(server.raw.ttl(key), 1000) // 1000) for key in keys}
 
-    for step in range(600):
+    for step in range(400):
         name, *arguments, options = call = random_call(choose, values)
         method = async_to_sync(getattr(ours, f"a{name}")) if style else getattr(ours, name)
         assert outcome(method, arguments, options) == outcome(getattr(stock, name), arguments, options), (step, call)

@@ -274,10 +274,11 @@ class Claims:
         for claim in guarded:
             self._site.learn(claim.key, now - claim.began)
         fills = [redis.fill(claim.key, guard, values[claim], ttl) for claim, guard in guarded.items()]
-        replies = await redis.run(fills + self._close(list(values)))
-        stored = [claim for claim, reply in zip(guarded, replies, strict=False) if reply == 1]
-        if not jitter and ttl != FOREVER:
-            await redis.run([command("PEXPIRE", claim.key, milliseconds(ttl)) for claim in stored])
+        replies = await redis.run(fills)
+        stored = [claim for claim, reply in zip(guarded, replies, strict=True) if reply == 1]
+        exact = [] if jitter or ttl == FOREVER else [command("PEXPIRE", one.key, milliseconds(ttl)) for one in stored]
+        # Not in the fills' pipeline: a script that Redis doesn't know yet runs after the rest.
+        await redis.run(exact + self._close(list(values)))
         if self._site.local:
             self._site.local.drop(claim.key for claim in stored)
         return stored

@@ -73,6 +73,15 @@ def raise_any(replies: Iterable[object]) -> None:
             raise reply
 
 
+def _is_pool_full(error: Exception) -> bool:
+    # The asyncio pool of redis-py 7 has no class for it.
+    return isinstance(error, MaxConnectionsError) or str(error) == "Too many connections"
+
+
+def _is_outage(error: Exception) -> bool:
+    return not isinstance(error, redis.ResponseError) and not _is_pool_full(error)
+
+
 class Redis:
     """A call's reply is its exception if it failed, so that one key or node fails alone."""
 
@@ -117,11 +126,10 @@ class Redis:
         if len(keys) == 1 and self._circuits[self._name].is_healthy:  # the short way to a hit
             try:
                 return [await self.runtime.call(partial(self.client.execute_command, "GET", keys[0]))]
-            except (redis.ResponseError, MaxConnectionsError):
-                pass
             except _FAILURES as error:
-                self._note_failure(self._name, error)
-                return [error]
+                if _is_outage(error):
+                    self._note_failure(self._name, error)
+                    return [error]
         (values,) = await self._run_on(self._name, [command("MGET", *keys)])
         return [values] * len(keys) if isinstance(values, Exception) else list(values)
 
@@ -166,7 +174,7 @@ class Redis:
 
     def _note_failure(self, node: str, error: Exception) -> None:
         log.warning("a call to %s failed: %s", node, error)
-        self._circuits[node].record(worked=isinstance(error, redis.ResponseError | MaxConnectionsError))
+        self._circuits[node].record(worked=not _is_outage(error))
 
     async def _send(self, calls: Sequence[Call]) -> list[Any]:
         """Waits for a connection where redis-py's pool would refuse, since a burst of readers is no outage."""
@@ -181,7 +189,7 @@ class Redis:
                 return list(await self.runtime.call(partial(pipeline.execute, raise_on_error=False)))
             except redis.ResponseError as error:
                 return [error] * len(calls)
-            except MaxConnectionsError:
-                if time.monotonic() > started + self._pool_wait:
+            except redis.ConnectionError as error:
+                if not _is_pool_full(error) or time.monotonic() > started + self._pool_wait:
                     raise
                 await self.runtime.sleep(next(waits))
