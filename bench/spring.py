@@ -9,10 +9,10 @@ from stack.process import run
 from support.spring import classes
 
 STOCK = "Stock `@Cacheable`"
-IN_REDIS = "`@Cacheable`, hit in Redis"
+IN_REDIS = "`@Cacheable`, Redis hit"
 LOCAL = "`@Cacheable`, local hit"
 FETCH_LOCAL = "`fetch`, local hit"
-REDISSON = "Redisson's `RLocalCachedMap`"
+REDISSON = "Redisson, local hit"
 FETCH_ALL = "`fetchAll` of 100 keys"
 _NAMES = {
     "stock": STOCK,

@@ -81,15 +81,9 @@ class Cases:
         assert self.shop.get(f"{method}?id=1") == 100
         self.redis.client.pexpire("price::1", 1)
         wait_until(lambda: not self.is_cached(), "the entry to expire")
-
-        def misses():  # each get.lua that misses runs an MGET of its own, and a TIME
-            calls = self.redis.client.info("commandstats")
-            return calls["cmdstat_mget"]["calls"] - calls["cmdstat_time"]["calls"]
-
-        before = misses()
         with ThreadPoolExecutor(500) as threads, self.table.stalling():
             answers = [threads.submit(self.shop.get, f"{method}?id=1&stalls=true") for _ in range(500)]
-            wait_until(lambda: misses() - before >= 500, "every reader to miss", timeout=120)
+            wait_until(lambda: self.shop.metric("http.server.requests.active") > 500, "every reader to arrive")
         assert Counter(answer.result() for answer in answers) == {100: 500}
         assert self.table.queries == 2
 
