@@ -40,9 +40,10 @@ static bool needs_mget(const struct read *read)
 
 static void take_value(struct cachewarden *cache, struct read *read, const redisReply *reply, size_t position)
 {
-    if (!reply || !redis_reply_is_array(reply, position + 1)) {
+    if (!reply || reply->type == REDIS_REPLY_ERROR) {
         read->step = READ_BYPASSED;
-    } else if (reply->element[position]->type != REDIS_REPLY_STRING) {
+    } else if (!redis_reply_is_array(reply, position + 1) ||
+               reply->element[position]->type != REDIS_REPLY_STRING) {
         read->step = READ_MISSED;
     } else {
         value_take(read->value, &reply->element[position], CACHEWARDEN_FROM_REDIS);
@@ -100,6 +101,8 @@ static void create_tags(const struct reads *tags)
         if (reply && reply->type == REDIS_REPLY_STRING) {
             cachewarden_value_set(tag->value, reply->str, reply->len);
             read_keep(cache, tag);
+        } else if (reply && reply->type != REDIS_REPLY_ERROR) {
+            error_write(tags->error, "Redis gave an unknown reply to tag.lua");
         }
     }
 }
