@@ -75,7 +75,7 @@ def test_torture_five_hundred_readers_in_every_way(site, shop, redis):
         check_one_query(sites, shop, redis, view, 500)
 
 
-def test_a_reader_that_stalls_past_the_second_delete_caches_nothing(site, change, shop):
+def test_a_reader_that_stalls_past_the_second_delete_caches_nothing(site, change, shop, redis):
     ours = site()
     readers = dict(enumerate([(site(STOCK), "get_then_set"), *((ours, view) for view in VIEWS)], 10))
     for product in readers:
@@ -85,6 +85,7 @@ def test_a_reader_that_stalls_past_the_second_delete_caches_nothing(site, change
         shop.wait_stalled(len(readers))
         change(150, readers)
     assert {answer(request) for request in slow} == {"100"}
+    assert redis.client.keys(":1:[ptv]*") == [":1:product:10"]
     # Django's own backend shows that the stall is a real one.
     assert [server.get(view, id_) for id_, (server, view) in readers.items()] == ["100"] + ["150"] * len(VIEWS)
 

@@ -233,7 +233,10 @@ class Claims:
         claims = [Claim(key) for key in keys]
         slot = next((claim.slot for claim in self.all() if claim.slot and self._site.gate.has(claim.slot)), None)
         if slot is None:
-            wait, stay = settings.load_wait if self._may_wait() else 0, FOREVER if will_load else settings.lease
+            wait, stay = (
+                settings.load_wait if self._may_wait() else 0,
+                max(settings.lease, self._site.set_within if will_load else 0),
+            )
             slot = await self._site.gate.enter(self._redis.runtime, wait, stay)
         for claim in claims:
             claim.slot = slot
