@@ -94,7 +94,7 @@ enum cachewarden_status cachewarden_fetch(struct cachewarden *cache, const struc
 typedef enum cachewarden_status cachewarden_many_loader(void *context, const size_t *wanted, size_t count,
                                                         struct cachewarden_value *values);
 
-/* Like cachewarden_fetch for each entry, but all the hits take one round trip to each node, and the misses
+/* Like cachewarden_fetch for each entry, but the entries share their round trips to each node, and the misses
  * one call of `load`. It calls `load` again only for entries that another caller was loading and didn't
  * store. Returns OK, or FAILED if some entry has no answer, which shows in its value as
  * CACHEWARDEN_FROM_NOWHERE. Any other value without data is a missing row. Always initialises `count` values,

@@ -28,6 +28,10 @@ struct load {
     size_t count;
 };
 
+/* How many loaders of several entries the thread is in. A fetch from there must not wait for a lease, which
+ * may be the loader's own, or that of another such loader that waits for this one. */
+static _Thread_local int open_many_loads;
+
 static bool needs_lease(const struct read *read)
 {
     return read->step == READ_BEGUN || read->step == READ_MISSED;
@@ -115,12 +119,14 @@ static bool call_loader(void *context)
     if (fetch->load_one)
         return value_produce(fetch->load_one, fetch->context, load->values, fetch->reads.error) !=
                CACHEWARDEN_FAILED;
+    open_many_loads++;
     enum cachewarden_status status =
         fetch->load_many(fetch->context, load->wanted, load->count, load->values);
-    for (size_t i = 0; status != CACHEWARDEN_OK && i < load->count; i++)
+    open_many_loads--;
+    bool is_loaded = status == CACHEWARDEN_OK || status == CACHEWARDEN_ABSENT;
+    for (size_t i = 0; !is_loaded && i < load->count; i++)
         cachewarden_value_free(&load->values[i]);
-    return status == CACHEWARDEN_OK || status == CACHEWARDEN_ABSENT ||
-           error_set(fetch->reads.error, "the callback failed");
+    return is_loaded || error_set(fetch->reads.error, "the callback failed");
 }
 
 /* Gives the reads what was loaded, and stores it under their leases. A read whose fill fails keeps its lease.
@@ -194,7 +200,7 @@ static void read_under_leases(struct fetch *fetch)
     ask_filters(fetch, READ_MISSED);
     int64_t deadline_ms = clock_monotonic_ms() + cache->settings.lease_ms + 2 * LONGEST_POLL_US / 1000;
     for (int pause_us = FIRST_POLL_US;; pause_us = MIN(2 * pause_us, LONGEST_POLL_US)) {
-        ask_leases(fetch, clock_monotonic_ms() > deadline_ms);
+        ask_leases(fetch, open_many_loads > 0 || clock_monotonic_ms() > deadline_ms);
         ask_filters(fetch, READ_LEASED);
         load_missing(fetch);
         if (!any_needs_lease(&fetch->reads))

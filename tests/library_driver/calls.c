@@ -152,8 +152,17 @@ static enum cachewarden_status load_many(void *context, const size_t *wanted, si
         g_string_append_printf(list, "%s%s", i ? "," : "", many->ids[wanted[i]]);
         g_hash_table_insert(by_id, (char *)many->ids[wanted[i]], &values[i]);
     }
+    struct call inner = *many->call;
+    if ((inner.request = cJSON_GetObjectItem(inner.request, "inner"))) {
+        struct cachewarden_entry entry = entry_of(&inner, inner.request);
+        struct cachewarden_value unwanted;
+        cachewarden_fetch(inner.cache, &entry, load, &inner, &unwanted);
+        cachewarden_value_free(&unwanted);
+    }
     const char *sql = text_of(many->call, many->call->request, "sql");
-    return database_run(replace(many->call, sql, "$ids", list->str), read_row, many);
+    enum cachewarden_status status =
+        database_run(replace(many->call, sql, "$ids", list->str), read_row, many);
+    return status == CACHEWARDEN_OK && !values[count - 1].data ? CACHEWARDEN_ABSENT : status;
 }
 
 static const char **tags_for(struct call *call, const char *const *models, const char *id)

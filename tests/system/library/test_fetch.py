@@ -76,6 +76,12 @@ def test_each_of_many_answers_has_its_own_source(application, redis):
     assert "(entry 1: keys that start with" in app.fetch_many(1, key="cachewarden:$id")
 
 
+def test_a_loader_of_many_can_fetch_one_of_its_own_entries(application, shop, redis):
+    app = application(lease="1h")
+    assert app.fetch_many(1, 2, inner={"key": "product:2", "sql": shop.load(2)}) == "ok 100,200"
+    assert redis.client.mget("product:1", "product:2") == ["100", "200"]
+
+
 def test_many_keys_with_copies_and_a_tag_each(application, shop, redis):
     app = application()
     reads = {"key": "product:$id", "ids": [1, 2], "sql": shop.load_many(), "copies": 3, "repeat": 100}

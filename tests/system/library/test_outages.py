@@ -8,6 +8,15 @@ from support.invalidation import anchor
 PAUSED = "calls to Redis are paused"
 
 
+def test_while_loads_are_paused_the_reason_is_given_and_the_fallback_serves(application, shop):
+    app = application(breaker={"failures": 3, "pause": "1h"})
+    assert app.many("fetch", key="product:1", sql="SELECT no_such_column", repeat=5) == {
+        "failed (the callback failed)": 3,
+        "failed (loads are paused, because the loader keeps failing)": 2,
+    }
+    assert (app.fetch(fallback="0"), shop.queries) == ("ok fallback 0", 0)
+
+
 def test_readers_over_the_cap_get_the_fallback(application, shop, redis):
     app = application(max_loads=2, load_wait=0)
     with shop.stalling():
