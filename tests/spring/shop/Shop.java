@@ -1,8 +1,11 @@
 package shop;
 
+import io.micrometer.core.instrument.MeterRegistry;
+import jakarta.servlet.Filter;
 import java.io.Serializable;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
@@ -37,6 +40,19 @@ public class Shop {
     @ConditionalOnProperty("shop.own-manager")
     RedisCacheManager cacheManager(RedisConnectionFactory factory) {
         return RedisCacheManager.builder(factory).transactionAware().enableStatistics().build();
+    }
+
+    @Bean
+    Filter requestCounter(MeterRegistry meters) {
+        AtomicInteger active = meters.gauge("shop.requests", new AtomicInteger());
+        return (request, response, chain) -> {
+            active.incrementAndGet();
+            try {
+                chain.doFilter(request, response);
+            } finally {
+                active.decrementAndGet();
+            }
+        };
     }
 
     @Service

@@ -83,7 +83,7 @@ class Cases:
         wait_until(lambda: not self.is_cached(), "the entry to expire")
         with ThreadPoolExecutor(500) as threads, self.table.stalling():
             answers = [threads.submit(self.shop.get, f"{method}?id=1&stalls=true") for _ in range(500)]
-            wait_until(lambda: self.shop.metric("http.server.requests.active") > 500, "every reader to arrive")
+            wait_until(lambda: self.shop.metric("shop.requests") > 500, "every reader to arrive")
         assert Counter(answer.result() for answer in answers) == {100: 500}
         assert self.table.queries == 2
 
