@@ -4,6 +4,7 @@ A service is slow to start, so each test takes one through many cases.
 """
 
 import itertools
+import json
 import os
 import random
 import re
@@ -20,6 +21,7 @@ from stack import wait_rise, wait_until
 from stack.paths import ROOT
 from stack.process import run
 from support.binlog import binlog_config, wait_done
+from support.clients import Drivers
 from support.library import PriceTable
 from support.spring import Shop
 
@@ -224,6 +226,17 @@ def test_torture_transactions_local_cache_and_outage(new_shop, table, redis, wor
         table.wait_stalled(4)
     assert Counter(answers) == {200: 100}
     assert (table.queries, table.most_concurrent_queries) == (100, 4)
+
+
+@pytest.mark.soak
+def test_torture_writes_to_a_stream(tmp_path_factory, mysql, redis):
+    write = {"op": "upsert", "table": "stock", "key": {"sku": 42}, "set": {"name": 'é"/'}, "add": {"sold": 1}}
+    keyless = {"op": "update", "table": "stock", "set": {"name": "Tea"}}
+    settings = {"redis": {"url": redis.url}, "write_stream": "writes"}
+    with Drivers(tmp_path_factory.mktemp) as drivers, drivers.open("spring", mysql, settings, cluster=False) as app:
+        assert "needs a key" in app.call("send_writes", messages=[json.dumps(write), json.dumps(keyless)])
+        assert app.call("send_writes", messages=[json.dumps(write)]) == "ok"
+    assert [json.loads(fields["write"]) for _, fields in redis.client.xrange("writes")] == [write]
 
 
 @pytest.mark.soak

@@ -1,8 +1,10 @@
 package cachewarden.spring;
 
 import java.math.BigDecimal;
+import java.time.Instant;
 import java.time.LocalDateTime;
 import java.time.format.DateTimeFormatter;
+import java.time.temporal.ChronoField;
 import java.time.temporal.TemporalAccessor;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -109,6 +111,9 @@ public final class Write {
         }
         if (value instanceof LocalDateTime time) {
             return DATETIME.format(time).replace(".000000", "");
+        }
+        if (value instanceof TemporalAccessor time && time.isSupported(ChronoField.INSTANT_SECONDS)) {
+            return Instant.from(time).toString(); // OffsetDateTime's own text can lack the seconds
         }
         if (value instanceof Enum<?> constant) {
             return constant.name();
