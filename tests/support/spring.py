@@ -73,7 +73,8 @@ class Shop(Server):
         program: Command = (
             ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter)
         )
-        self._command: Command = [*program, *(f"--{name}={value}" for name, value in (standard | properties).items())]
+        options = [f"--{name}={value}" for name, value in (standard | properties).items() if value is not None]
+        self._command: Command = [*program, *options]
 
     def command(self) -> Command:
         return self._command

@@ -9,10 +9,13 @@ import io.lettuce.core.resource.ClientResources;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.math.BigDecimal;
 import java.net.URI;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.time.Duration;
+import java.time.LocalDateTime;
+import java.time.ZoneId;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -196,6 +199,7 @@ public final class Driver {
                 case "fetch" -> fetch(request);
                 case "fetch_many" -> fetchMany(request);
                 case "invalidate" -> invalidate(request);
+                case "send_samples" -> sendSamples();
                 default -> send(request);
             };
         } catch (RuntimeException e) {
@@ -266,6 +270,18 @@ public final class Driver {
             writes.add(write);
         }
         warden.send(writes.toArray(Write[]::new));
+        return "ok";
+    }
+
+    /** What JSON requests can't express: Java's own types, and the calls that only this client has. */
+    private String sendSamples() {
+        var time = LocalDateTime.of(2027, 1, 31, 18, 30);
+        warden.send(Write.upsert("samples").key("id", new byte[] {0, -1}).set("plain", time)
+                .set("fine", time.withNano(250_000_000)).set("zoned", time.atZone(ZoneId.of("Europe/Paris")))
+                .set("day", time.toLocalDate()).set("clock", time.toLocalTime()).set("weekday", time.getDayOfWeek())
+                .set("exact", new BigDecimal("12345678901234567890.01")).add("total", new BigDecimal("1E+3")));
+        warden.sendDelete("one", "two");
+        warden.addToFilter("products", 43);
         return "ok";
     }
 

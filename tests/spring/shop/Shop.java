@@ -3,9 +3,12 @@ package shop;
 import io.micrometer.core.instrument.MeterRegistry;
 import jakarta.servlet.Filter;
 import java.io.Serializable;
+import java.time.Duration;
+import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.springframework.beans.factory.annotation.Value;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
@@ -15,6 +18,7 @@ import org.springframework.cache.annotation.CachePut;
 import org.springframework.cache.annotation.Cacheable;
 import org.springframework.cache.annotation.EnableCaching;
 import org.springframework.context.annotation.Bean;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.http.HttpStatus;
@@ -25,6 +29,8 @@ import org.springframework.web.bind.annotation.ExceptionHandler;
 import org.springframework.web.bind.annotation.RequestMapping;
 import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.bind.annotation.RestController;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 /** An ordinary Spring Boot service, which knows nothing of cachewarden. It reads support/library.py's PriceTable. */
 @SpringBootApplication
@@ -40,6 +46,12 @@ public class Shop {
     @ConditionalOnProperty("shop.own-manager")
     RedisCacheManager cacheManager(RedisConnectionFactory factory) {
         return RedisCacheManager.builder(factory).transactionAware().enableStatistics().build();
+    }
+
+    @Bean
+    @ConditionalOnProperty("shop.time-to-idle")
+    RedisCacheConfiguration timeToIdle(@Value("${shop.time-to-idle}") Duration idle) {
+        return RedisCacheConfiguration.defaultCacheConfig().entryTtl(idle).enableTimeToIdle();
     }
 
     @Bean
@@ -107,8 +119,31 @@ public class Shop {
 
         @RequestMapping("/future")
         @Cacheable(cacheNames = "price", key = "#id")
-        public CompletableFuture<Price> future(int id) {
-            return CompletableFuture.completedFuture(new Price(id));
+        public CompletableFuture<Price> future(int id, boolean stalls) {
+            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls));
+        }
+
+        @RequestMapping("/mono")
+        @Cacheable(cacheNames = "price", key = "#id", unless = "#id == 2")
+        public Mono<Price> mono(int id, boolean stalls) {
+            return Mono.fromFuture(() -> future(id, stalls));
+        }
+
+        @RequestMapping("/sync-mono")
+        @Cacheable(cacheNames = "price", key = "#id", sync = true)
+        public Mono<Price> syncMono(int id, boolean stalls) {
+            return mono(id, stalls);
+        }
+
+        @Cacheable(cacheNames = "prices", key = "#id")
+        public Flux<Price> flux(int id) {
+            return mono(id, false).repeat(1);
+        }
+
+        @RequestMapping("/failing-future")
+        @Cacheable(cacheNames = "price", key = "#id")
+        public CompletableFuture<Price> failingFuture(int id) {
+            return CompletableFuture.failedFuture(new IllegalArgumentException("no such product"));
         }
 
         @RequestMapping("/sync-future")
@@ -140,6 +175,18 @@ public class Shop {
         public Price put(int id, int cents) {
             queries.update(id, cents);
             return new Price(cents);
+        }
+
+        @RequestMapping("/refresh")
+        @CachePut(cacheNames = "price", key = "#id")
+        public Price refresh(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/refresh-by-result")
+        @CachePut(cacheNames = "price", key = "#result.cents() / 100")
+        public Price refreshByResult(int id, boolean stalls) {
+            return queries.price(id, stalls);
         }
 
         @RequestMapping("/evict")
@@ -180,6 +227,13 @@ public class Shop {
         @Cacheable(cacheNames = "price", key = "#id")
         public Price nested(int id) {
             return prices.plain(id, false);
+        }
+
+        @RequestMapping("/flux")
+        public Mono<Price> total(int id) {
+            prices.mono(id, false); // never subscribed to
+            Mono<List<Price>> all = prices.flux(id).collectList();
+            return all.map(list -> new Price(list.stream().mapToInt(Price::cents).sum()));
         }
 
         /** Its snapshot is older than its lease. */

@@ -10,6 +10,7 @@ import random
 import re
 import shutil
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,12 +18,12 @@ from pathlib import Path
 
 import pytest
 
-from stack import wait_rise, wait_until
+from stack import RedisSentinel, wait_rise, wait_until
 from stack.paths import ROOT
 from stack.process import run
 from support.binlog import binlog_config, wait_done
 from support.clients import Drivers
-from support.library import PriceTable
+from support.library import PriceTable, empty_filter
 from support.spring import Shop
 
 LEASES = "cachewarden:leases"
@@ -93,7 +94,9 @@ class Cases:
         with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
             self.set_price(150)
         assert (slow.result(), self.is_cached()) == (100, False)
-        assert [self.shop.get(f"{method}?id=1"), self.is_cached()] == [150, True]
+        assert self.shop.get(f"{method}?id=1") == 150
+        wait_until(self.is_cached, "the put")
+        assert [self.shop.get(f"{method}?id=1"), self.table.queries] == [150, 2]
 
     def an_old_transaction_caches_nothing(self):
         with stalled(self.shop, self.table, "late?id=1") as slow:
@@ -137,10 +140,23 @@ class Cases:
         assert self.shop.metric("cachewarden.reads", cache="agingPrice", source="stale") == 1
         self.table.database.execute("RENAME TABLE lost TO queries")
 
-    def a_future_is_cached(self):
-        assert self.shop.get("future?id=1") == 1
-        wait_until(self.is_cached, "the put")
-        assert self.shop.get("plain?id=1") == 1
+    def a_slow_put_is_stored_only_if_nothing_came_between(self):
+        self.redis.client.set("price::1", "older")
+        with stalled(self.shop, self.table, "refresh?id=1&stalls=true") as slow:
+            time.sleep(0.1)  # past max-transaction-age
+        assert [slow.result(), self.shop.get("plain?id=1"), self.table.queries] == [100, 100, 1]
+        for method in ["refresh", "refresh-by-result"]:
+            with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
+                self.set_price(150)
+            assert (slow.result(), self.is_cached()) == (100, False)
+            self.set_price(100)
+        wait_until(lambda: self.shop.get("refresh-by-result?id=1") == 100 and self.is_cached(), "a quick put")
+
+    def asynchronous_misses_give_back_their_leases(self):
+        assert "no such product" in self.shop.get("failing-future?id=1")
+        assert [self.shop.get("mono?id=2"), self.shop.get("mono?id=2"), self.table.queries] == [200, 200, 2]
+        assert [self.shop.get("flux?id=1"), self.shop.get("flux?id=1"), self.table.queries] == [200, 200, 4]
+        assert not self.redis.client.exists("price::1", "price::2")
 
     def a_rollback_caches_nothing(self):
         assert self.shop.get("reprice?id=1&cents=5").startswith("failed")
@@ -160,17 +176,18 @@ def check_annotations(new_shop, table, redis, worker, boot, client, own_manager,
     cases = Cases(new_shop(boot, properties), table, redis, worker)
     for method in herds:
         cases.run(Cases.five_hundred_readers_cause_one_query, method)
-    for method in ["plain", "sync", *(["sync-future"] if client == "lettuce" else [])]:
+    for method in ["plain", "sync", *(["future", "sync-future", "mono", "sync-mono"] if client == "lettuce" else [])]:
         cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
     for eviction in ["evict?id=1", "clear"]:
         cases.run(Cases.an_eviction_revokes_a_lease, eviction)
     cases.run(Cases.an_old_transaction_caches_nothing)
     cases.run(Cases.a_put_revokes_a_lease)
+    cases.run(Cases.a_slow_put_is_stored_only_if_nothing_came_between)
     cases.run(Cases.a_miss_with_no_put_keeps_no_one_waiting)
     cases.run(Cases.absence_is_springs_own_null)
     cases.run(Cases.an_old_value_stands_in_for_a_failing_database)
     if client == "lettuce":  # Spring has no asynchronous reads on Jedis
-        cases.run(Cases.a_future_is_cached)
+        cases.run(Cases.asynchronous_misses_give_back_their_leases)
 
 
 def test_annotations_run_on_leases(new_shop, table, redis, worker):
@@ -237,6 +254,64 @@ def test_torture_writes_to_a_stream(tmp_path_factory, mysql, redis):
         assert "needs a key" in app.call("send_writes", messages=[json.dumps(write), json.dumps(keyless)])
         assert app.call("send_writes", messages=[json.dumps(write)]) == "ok"
     assert [json.loads(fields["write"]) for _, fields in redis.client.xrange("writes")] == [write]
+
+
+@pytest.mark.soak
+def test_torture_javas_values_deletes_and_filters(tmp_path_factory, start_worker, mysql, redis, kafka):
+    mysql.execute(
+        "CREATE TABLE samples (id VARBINARY(2) PRIMARY KEY, plain DATETIME, fine DATETIME(2), zoned DATETIME, day DATE,"
+        " clock TIME, weekday TEXT, exact DECIMAL(22, 2), total DECIMAL(6, 2) NOT NULL DEFAULT 0)"
+    )
+    writes = {"streams": ["writes"], "tables": [{"table": "samples"}], "flush_interval": "5ms"}
+    start_worker({"mysql": {"url": mysql.url}, "redis": {"url": redis.url}, "write_behind": writes})
+    empty_filter(redis.client)
+    deletes = kafka.topic()
+    settings = {"redis": {"url": redis.url}, "kafka": {"brokers": kafka.brokers}}
+    settings |= {"write_stream": "writes", "delete_topic": deletes}
+    with Drivers(tmp_path_factory.mktemp) as drivers, drivers.open("spring", mysql, settings, cluster=False) as app:
+        assert app.call("send_samples") == "ok"
+        answers = [app.call("fetch", key="p:$id", item=item, filter="products", sql="SELECT 1") for item in (43, 44)]
+        assert answers == ["ok loader 1", "absent cache"]
+    assert [json.loads(record.value()) for record in kafka.consume(deletes, 1)] == [{"keys": ["one", "two"]}]
+    row = "SELECT CONCAT_WS('|', HEX(id), plain, fine, zoned, day, clock, weekday, exact, total) FROM samples"
+    wait_until(lambda: mysql.query(row), "the write")
+    assert mysql.value(row) == (
+        "00FF|2027-01-31 18:30:00|2027-01-31 18:30:00.25|2027-01-31 17:30:00|2027-01-31|18:30:00|SUNDAY|"
+        "12345678901234567890.01|1000.00"
+    )
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("client", ["lettuce", "jedis"])
+def test_torture_a_sentinel_failover(start, new_shop, table, client):
+    sentinel = start(RedisSentinel)
+    properties = {
+        "spring.data.redis.client-type": client,
+        "spring.data.redis.url": None,
+        "spring.data.redis.sentinel.master": sentinel.MASTER,
+        "spring.data.redis.sentinel.nodes": sentinel.sentinels[0].address,
+    }
+    shop = new_shop(4, properties)
+
+    def is_cached_on(node, product):
+        assert shop.get(f"plain?id={product}") == 100 * product
+        return node.client.exists(f"price::{product}")
+
+    wait_until(lambda: is_cached_on(sentinel.primary, 1), "caching to begin")
+    promoted = sentinel.fail_over()
+    wait_until(lambda: is_cached_on(promoted, 2), "caching on the new primary")
+
+
+@pytest.mark.soak
+def test_torture_a_method_slower_than_the_lease_and_time_to_idle(new_shop, table, redis):
+    shop = new_shop(4, {"cachewarden.lease": "100ms", "shop.time-to-idle": "1h"})
+    for seconds, is_cached in [(3, 0), (0.2, 1)]:
+        with stalled(shop, table, "plain?id=1&stalls=true") as slow:
+            time.sleep(seconds)
+        assert (slow.result(), redis.client.exists("price::1")) == (100, is_cached)
+    redis.client.expire("price::1", 600)
+    assert [shop.get("plain?id=1"), table.queries] == [100, 2]
+    assert redis.client.ttl("price::1") > 3000
 
 
 @pytest.mark.soak

@@ -2,14 +2,20 @@ package cachewarden.spring;
 
 import java.lang.reflect.AccessibleObject;
 import java.lang.reflect.Method;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import org.aopalliance.intercept.MethodInvocation;
-import org.springframework.aop.framework.AopProxyUtils;
 import org.springframework.cache.interceptor.CacheInterceptor;
-import org.springframework.cache.interceptor.CachePutOperation;
+import org.springframework.core.KotlinDetector;
+import org.springframework.core.ReactiveAdapter;
+import org.springframework.core.ReactiveAdapterRegistry;
+import reactor.core.publisher.Flux;
 
 /**
  * One call of a method with cache annotations. For a plain {@code @Cacheable}, Spring calls get, the method and put,
@@ -23,8 +29,16 @@ final class CachedCall implements MethodInvocation {
     private final CacheInterceptor interceptor;
     private final MethodInvocation invocation;
     private final List<Miss> misses = new ArrayList<>();
+    private final Set<ByteBuffer> filled = new HashSet<>();
+    private final CompletableFuture<Void> awaited = new CompletableFuture<>();
+    private volatile long snapshotTime;
+    private boolean isOver;
 
-    record Miss(ReadPath path, Read read) { }
+    record Miss(ReadPath path, WritePath writes, Read read) {
+        void finish() {
+            writes.offEventLoop(() -> path.finish(List.of(read)));
+        }
+    }
 
     private CachedCall(CacheInterceptor interceptor, MethodInvocation invocation) {
         this.interceptor = interceptor;
@@ -35,11 +49,16 @@ final class CachedCall implements MethodInvocation {
         CachedCall outer = CURRENT.get();
         CachedCall call = new CachedCall(interceptor, invocation);
         CURRENT.set(call);
+        boolean endsLater = false;
         try {
-            return interceptor.invoke(call);
+            Object result = interceptor.invoke(call);
+            endsLater = result != null && call.isAsync();
+            return endsLater ? call.endWith(result) : result;
         } finally {
             CURRENT.set(outer);
-            call.misses.forEach(miss -> miss.path.finish(List.of(miss.read)));
+            if (!endsLater) {
+                call.end();
+            }
         }
     }
 
@@ -47,25 +66,77 @@ final class CachedCall implements MethodInvocation {
         return CURRENT.get();
     }
 
-    void add(ReadPath path, Read read) {
-        misses.add(new Miss(path, read));
+    boolean isAsync() {
+        return returnsFuture() || KotlinDetector.isSuspendingFunction(getMethod())
+                || ReactiveAdapterRegistry.getSharedInstance().getAdapter(getMethod().getReturnType()) != null;
     }
 
-    /** The read that missed this key, or null. The caller must finish it. */
-    Read take(ReadPath path, byte[] redisKey) {
-        for (int i = 0; i < misses.size(); i++) {
-            if (misses.get(i).path == path && Arrays.equals(misses.get(i).read.redisKey, redisKey)) {
-                return misses.remove(i).read;
+    private boolean returnsFuture() {
+        return CompletableFuture.class.isAssignableFrom(getMethod().getReturnType());
+    }
+
+    private Object endWith(Object result) {
+        if (result instanceof CompletableFuture<?> future) {
+            future.whenComplete((value, failure) -> end());
+            awaited.complete(null);
+            return future;
+        }
+        ReactiveAdapter adapter = ReactiveAdapterRegistry.getSharedInstance().getAdapter(result.getClass());
+        if (adapter == null) {
+            end();
+            return result;
+        }
+        return Reactive.around(adapter, result, () -> awaited.complete(null), this::end);
+    }
+
+    private void end() {
+        List<Miss> left;
+        synchronized (this) {
+            isOver = true;
+            left = List.copyOf(misses);
+            misses.clear();
+        }
+        left.forEach(Miss::finish);
+    }
+
+    /** Completes once the result is wanted. A Mono that no one subscribes to must take no lease. */
+    CompletableFuture<Void> awaited() {
+        return awaited;
+    }
+
+    void add(Miss miss) {
+        synchronized (this) {
+            if (!isOver) {
+                misses.add(miss);
+                return;
             }
         }
-        return null;
+        miss.finish();
     }
 
-    /** Whether the method has a {@code @CachePut} too, and so may be a write. */
+    /** The one read that awaits this key's put, or none. The caller must finish it. */
+    synchronized List<Read> take(ReadPath path, byte[] redisKey) {
+        for (int i = 0; i < misses.size(); i++) {
+            if (misses.get(i).path == path && Arrays.equals(misses.get(i).read.redisKey, redisKey)) {
+                return List.of(misses.remove(i).read);
+            }
+        }
+        return List.of();
+    }
+
+    /** The keys stored so far. With both {@code @Cacheable} and {@code @CachePut}, Spring puts a key twice. */
+    Set<ByteBuffer> filled() {
+        return filled;
+    }
+
+    /** When the method or its transaction began. */
+    long snapshotTime() {
+        return snapshotTime;
+    }
+
+    /** Whether the method has a {@code @CachePut}, and so may be a write. */
     boolean writes() {
-        return interceptor.getCacheOperationSource()
-                .getCacheOperations(getMethod(), AopProxyUtils.ultimateTargetClass(getThis()))
-                .stream().anyMatch(CachePutOperation.class::isInstance);
+        return !Puts.of(interceptor, this).isEmpty();
     }
 
     @Override
@@ -73,7 +144,13 @@ final class CachedCall implements MethodInvocation {
         CachedCall before = CURRENT.get();
         CURRENT.set(null);
         try {
-            return misses.isEmpty() ? invocation.proceed() : load(misses.get(0));
+            // An asynchronous method returns before its load, so the cap on loads has nothing to hold.
+            Miss first = isAsync() || misses.isEmpty() ? null : misses.get(0);
+            if ((returnsFuture() || !isAsync()) && !WritePath.isOnEventLoop()) {
+                Puts.lease(interceptor, this);
+            }
+            snapshotTime = TransactionAge.snapshotTime();
+            return first == null ? invocation.proceed() : load(first);
         } finally {
             CURRENT.set(before);
         }
@@ -111,5 +188,13 @@ final class CachedCall implements MethodInvocation {
     @Override
     public AccessibleObject getStaticPart() {
         return invocation.getStaticPart();
+    }
+
+    /** A class of its own, because an application on Jedis may lack Reactor. */
+    private static final class Reactive {
+        static Object around(ReactiveAdapter adapter, Object result, Runnable first, Runnable last) {
+            return adapter.fromPublisher(
+                    Flux.from(adapter.toPublisher(result)).doFirst(first).doFinally(signal -> last.run()));
+        }
     }
 }

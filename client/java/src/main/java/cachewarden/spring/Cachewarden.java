@@ -3,9 +3,7 @@ package cachewarden.spring;
 import java.util.List;
 import java.util.Map;
 import org.springframework.beans.factory.ObjectProvider;
-import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
-import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.Assert;
 
@@ -26,11 +24,8 @@ public final class Cachewarden {
 
     /** The cache that {@code @Cacheable(name)} uses. */
     public <K, V> TypedCache<K, V> cache(String name) {
-        Cache cache = manager.getObject().getCache(name);
-        if (cache instanceof TransactionAwareCacheDecorator decorator) {
-            cache = decorator.getTargetCache();
-        }
-        if (cache instanceof LeasedCache leased) {
+        LeasedCache leased = LeasedCache.within(manager.getObject().getCache(name));
+        if (leased != null) {
             return new TypedCache<>(leased, List.of());
         }
         throw new IllegalStateException("the cache manager has no Redis cache on leases named " + name);

@@ -46,7 +46,7 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
             if (invocation.getMethod().getName().equals("resetCaches")) {
                 manager.getCacheNames().forEach(name -> caches.get().onLeases(manager.getCache(name)).invalidate());
             }
-            return result instanceof Cache cache ? caches.get().onLeases(cache) : result;
+            return result instanceof Cache cache ? LeasedCache.forCurrentCall(caches.get().onLeases(cache)) : result;
         });
         return proxy.getProxy(manager.getClass().getClassLoader());
     }

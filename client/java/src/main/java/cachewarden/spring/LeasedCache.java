@@ -5,6 +5,7 @@ import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
@@ -25,6 +26,8 @@ final class LeasedCache extends RedisCache {
     private final ReadPath path;
     private final WritePath writes;
     private final CacheStatisticsCollector statistics;
+    /** In the copy made for an asynchronous call: that call, whose put comes on another thread. */
+    private volatile CachedCall owner;
 
     LeasedCache(StockCache stock, Policy policy, ReadPath path, WritePath writes) {
         super(stock.cache().getName(), stock.cache().getNativeCache(), stock.cache().getCacheConfiguration());
@@ -35,6 +38,31 @@ final class LeasedCache extends RedisCache {
         statistics = stock.statistics();
     }
 
+    /** The leased cache that this one is or decorates, or null. */
+    static LeasedCache within(Cache cache) {
+        Cache target = cache instanceof TransactionAwareCacheDecorator decorator ? decorator.getTargetCache() : cache;
+        return target instanceof LeasedCache leased ? leased : null;
+    }
+
+    static Cache forCurrentCall(Cache cache) {
+        CachedCall call = CachedCall.current();
+        LeasedCache shared = call != null && call.isAsync() ? within(cache) : null;
+        if (shared == null) {
+            return cache;
+        }
+        LeasedCache copy = new LeasedCache(shared.stock, shared.policy, shared.path, shared.writes);
+        copy.owner = call;
+        return shared == cache ? copy : copy.transactionAware();
+    }
+
+    private CachedCall call() {
+        CachedCall current = CachedCall.current();
+        if (current != null && owner != null && owner != current) {
+            owner = null; // the application has kept this copy for other calls
+        }
+        return current != null ? current : owner;
+    }
+
     Read newRead(Object key) {
         return new Read(key, stock.key(key));
     }
@@ -43,11 +71,13 @@ final class LeasedCache extends RedisCache {
         path.fetch(reads, tags, loader);
     }
 
-    /** Outside an annotated call, nothing says whether a put will follow, so a miss takes no lease. */
     @Override
     public ValueWrapper get(Object key) {
-        CachedCall call = CachedCall.current();
-        Read read = newRead(key);
+        return find(newRead(key), call());
+    }
+
+    /** Outside an annotated call, nothing says whether a put will follow, so a miss takes no lease. */
+    private ValueWrapper find(Read read, CachedCall call) {
         try {
             if (call == null) {
                 path.peek(read);
@@ -57,7 +87,7 @@ final class LeasedCache extends RedisCache {
             }
         } finally {
             if (call != null && read.needsLoad()) {
-                call.add(path, read);
+                call.add(new CachedCall.Miss(path, writes, read));
             } else {
                 path.finish(List.of(read));
             }
@@ -86,65 +116,102 @@ final class LeasedCache extends RedisCache {
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
-        return stock.cache().retrieve(key);
+        CachedCall call = call();
+        if (call == null) {
+            return stock.cache().retrieve(key);
+        }
+        Read read = newRead(key);
+        return retrieveHit(key).thenCompose(found -> found != null ? CompletableFuture.completedFuture(found)
+                : call.awaited().thenApplyAsync(unused -> find(read, call), ASYNC_MISSES));
+    }
+
+    /** Hits need no thread of their own, unless get.lua must judge their logical expiry. */
+    private CompletableFuture<ValueWrapper> retrieveHit(Object key) {
+        return policy.staleMs() > 0 ? CompletableFuture.completedFuture(null) : stock.cache().retrieve(key)
+                .orTimeout(policy.shared().redis().timeout().toMillis(), TimeUnit.MILLISECONDS)
+                .exceptionally(failure -> null);
     }
 
     @Override
     @SuppressWarnings("unchecked")
     public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
-        return retrieve(key).exceptionally(failure -> null).thenCompose(found -> {
+        Read read = newRead(key);
+        return retrieveHit(key).thenCompose(found -> {
             if (found != null) {
                 return CompletableFuture.completedFuture((T) found.get());
             }
-            Read read = newRead(key);
             return CompletableFuture.runAsync(
                     () -> fetch(List.of(read), List.of(), mine -> read.value = loader.get().join()), ASYNC_MISSES)
                     .thenApply(done -> (T) read.value);
         });
     }
 
-    @Override
-    public void put(Object key, Object value) {
-        if (!fillMiss(key, value, false)) {
-            replace(key, value);
+    void beginPut(Object key, CachedCall call) {
+        Read read = newRead(key);
+        path.beginPut(read);
+        if (read.holdsLease()) {
+            call.add(new CachedCall.Miss(path, writes, read));
         }
     }
 
-    /** False if the put is not the one that follows a miss of the current call. */
-    private boolean fillMiss(Object key, Object value, boolean waitsForCommit) {
-        CachedCall call = CachedCall.current();
-        Read read = call == null ? null : call.take(path, stock.key(key));
-        if (read == null) {
-            return false;
+    @Override
+    public void put(Object key, Object value) {
+        CachedCall call = call();
+        if (call == null) {
+            replace(key, value);
+        } else {
+            put(call, key, value, false);
         }
-        List<Read> reads = List.of(read);
-        boolean mayBeWrite = call.writes();
-        read.value = value;
-        Runnable fill = () -> {
-            if (!path.fill(reads) && mayBeWrite && read.source != Read.Source.BYPASS) {
-                evict(key);
-            }
-        };
-        if (waitsForCommit) {
-            TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
-                @Override
-                public void afterCommit() {
-                    fill.run();
-                }
+    }
 
-                @Override
-                public void afterCompletion(int status) {
-                    path.finish(reads);
+    private void put(CachedCall call, Object key, Object value, boolean waitsForCommit) {
+        List<Read> taken = call.take(path, stock.key(key));
+        taken.forEach(read -> read.value = value);
+        Runnable store = () -> store(call, key, value, taken);
+        if (!waitsForCommit) {
+            writes.offEventLoop(() -> {
+                try {
+                    store.run();
+                } finally {
+                    path.finish(taken);
                 }
             });
-            return true;
+            return;
         }
-        try {
-            fill.run();
-        } finally {
-            path.finish(reads);
+        TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+            @Override
+            public void afterCommit() {
+                store.run();
+            }
+
+            @Override
+            public void afterCompletion(int status) {
+                path.finish(taken);
+            }
+        });
+    }
+
+    /**
+     * A write's own change can revoke its lease, and a key made from the result has none. Such a value is stored only
+     * while the second delete of any rival change is still to come.
+     */
+    private void store(CachedCall call, Object key, Object value, List<Read> taken) {
+        boolean isFilled = !taken.isEmpty() && path.fill(taken);
+        if (!taken.isEmpty() && !call.writes()) {
+            return;
         }
-        return true;
+        if (isFilled) {
+            call.filled().add(taken.get(0).id());
+            writes.announce(taken.get(0).redisKey);
+        } else if (!call.filled().contains(newRead(key).id())) {
+            if (policy.isRecent(call.snapshotTime())) {
+                replace(key, value);
+            }
+            // Asked again, because the write itself can be held up.
+            if (!policy.isRecent(call.snapshotTime())) {
+                evict(key);
+            }
+        }
     }
 
     private void replace(Object key, Object value) {
@@ -200,12 +267,14 @@ final class LeasedCache extends RedisCache {
         return new TransactionAwareCacheDecorator(this) {
             @Override
             public void put(Object key, Object value) {
-                // A read-only transaction has no uncommitted rows, so its readers need not wait for its end.
-                boolean waits = TransactionSynchronizationManager.isSynchronizationActive()
-                        && !TransactionSynchronizationManager.isCurrentTransactionReadOnly();
-                if (!fillMiss(key, value, waits)) {
+                CachedCall call = call();
+                if (call == null) {
                     super.put(key, value);
+                    return;
                 }
+                // A read-only transaction has no uncommitted rows, so its readers need not wait for its end.
+                LeasedCache.this.put(call, key, value, TransactionSynchronizationManager.isSynchronizationActive()
+                        && !TransactionSynchronizationManager.isCurrentTransactionReadOnly());
             }
         };
     }

@@ -22,6 +22,11 @@ record Policy(RedisCacheConfiguration configuration, CachewardenProperties.Cache
         return value != null || configuration.getAllowCacheNullValues() && !absentTtl().isZero();
     }
 
+    /** Whether every change since that System.nanoTime still has its second delete to come. */
+    boolean isRecent(long time) {
+        return System.nanoTime() - time <= shared.maxTransactionAge().toNanos();
+    }
+
     /** Logical expiry is read from the TTL that is left, which time-to-idle keeps renewing. */
     long staleMs() {
         return own.stale() == null || configuration.isTimeToIdleEnabled() ? 0 : own.stale().toMillis();

@@ -11,6 +11,8 @@ final class Read {
     final Object key;
     byte[] redisKey;
     boolean isTagged;
+    /** It reads nothing, and only holds a lease for a {@code @CachePut}. */
+    boolean isPut;
     LocalCache.Item placeholder;
 
     /** Null while another caller is loading. After LOADER and BYPASS, this caller must load. */
@@ -20,6 +22,7 @@ final class Read {
     byte[] old;
 
     String token;
+    long leasedAt;
     /** While it holds the lease: the keys that its thread has leased. */
     Set<ByteBuffer> heldAmong;
 

@@ -31,6 +31,7 @@ final class ReadPath {
     static final String FILTER_PREFIX = "cachewarden:bloom:";
     private static final long FIRST_POLL_NS = TimeUnit.MILLISECONDS.toNanos(2);
     private static final long LONGEST_POLL_NS = TimeUnit.MILLISECONDS.toNanos(100);
+    private static final long LONGEST_LEASE_MS = TimeUnit.MINUTES.toMillis(5);
     /** A thread must not wait for its own lease, as when one cached method calls another with the same key. */
     private static final ThreadLocal<Set<ByteBuffer>> HELD = ThreadLocal.withInitial(ConcurrentHashMap::newKeySet);
 
@@ -45,6 +46,9 @@ final class ReadPath {
     private final Counter refusedFills;
     /** How many loads of a key in a row gave nothing to cache. Waiting for such loads would only queue its readers. */
     private final Map<ByteBuffer, Integer> uncached;
+    /** The lease in ms of each key whose last load was slow. With the usual one, it might never be cached. */
+    private final Map<ByteBuffer, Long> longLeases = Caffeine.newBuilder().maximumSize(1000)
+            .<ByteBuffer, Long>build().asMap();
 
     ReadPath(StockCache stock, Policy policy, Redis redis, LocalCache local, LoadGate gate, MeterRegistry meters) {
         this.stock = stock;
@@ -70,6 +74,12 @@ final class ReadPath {
             findRemotely(all);
             awaitTurns(all, mine -> { });
         }
+    }
+
+    /** Takes the key's lease if it is free, whatever the key holds. */
+    void beginPut(Read read) {
+        read.isPut = true;
+        askForLeases(List.of(read), false);
     }
 
     /** Answers all the reads. The loader sets the value of each read that it is given. */
@@ -143,6 +153,7 @@ final class ReadPath {
                 continue;
             }
             dropLease(read);
+            fitLease(read);
             if (values.get(read) == null) {
                 uncached.merge(read.id(), 1, Integer::sum);
             } else if (reply == 1) {
@@ -150,12 +161,18 @@ final class ReadPath {
                 uncached.remove(read.id());
                 statistics.incPuts(name);
                 keepLocally(read, values.get(read).length);
-            } else {
+            } else if (!read.isPut) {
                 refusedFills.increment();
             }
         }
         release(held);
         return filled == loaded.size();
+    }
+
+    private void fitLease(Read read) {
+        long fittingMs = Math.min(2 * TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - read.leasedAt),
+                LONGEST_LEASE_MS);
+        longLeases.compute(read.id(), (id, old) -> fittingMs > policy.shared().lease().toMillis() ? fittingMs : null);
     }
 
     private Script.Call fillCall(Read read, byte[] value) {
@@ -174,6 +191,10 @@ final class ReadPath {
     void finish(List<Read> all) {
         boolean holdsAny = false;
         for (Read read : all) {
+            holdsAny |= read.holdsLease();
+            if (read.isPut) {
+                continue;
+            }
             Source source = read.isOpen() ? Source.FAILED : read.source;
             reads.get(source).increment();
             statistics.incGets(name);
@@ -183,7 +204,6 @@ final class ReadPath {
                 statistics.incHits(name);
             }
             if (read.holdsLease()) {
-                holdsAny = true;
                 uncached.merge(read.id(), 1, Integer::sum);
             }
         }
@@ -285,6 +305,7 @@ final class ReadPath {
         // First note every lease, so that all are released even if a value can't be deserialized.
         for (int i = 0; i < open.size(); i++) {
             if (replies.get(i) instanceof List<?> reply && Redis.text(reply.get(0)).equals("load")) {
+                open.get(i).leasedAt = System.nanoTime();
                 open.get(i).heldAmong = HELD.get();
                 HELD.get().add(open.get(i).id());
             }
@@ -297,10 +318,10 @@ final class ReadPath {
             }
         }
         if (policy.staleMs() > 0) {
-            askFilter(where(open, read -> read.holdsLease() && read.old == null));
+            askFilter(where(open, read -> read.holdsLease() && read.old == null && !read.isPut));
         }
         // Such a transaction's snapshot can be older than deletes that came before the lease.
-        if (TransactionAge.exceeds(policy.shared().maxTransactionAge())) {
+        if (!policy.isRecent(TransactionAge.snapshotTime())) {
             release(open);
         }
     }
@@ -310,7 +331,10 @@ final class ReadPath {
             read.token = Redis.newToken();
         }
         byte[] table = redis.leaseTable(read.redisKey);
-        long leaseMs = policy.shared().lease().toMillis();
+        long leaseMs = longLeases.getOrDefault(read.id(), policy.shared().lease().toMillis());
+        if (read.isPut) {
+            return Script.GET.with(read.redisKey, table, read.token, leaseMs, "refresh");
+        }
         return policy.staleMs() == 0 ? Script.GET.with(read.redisKey, table, read.token, leaseMs)
                 : Script.GET.with(read.redisKey, table, read.token, leaseMs, "stale", policy.staleMs());
     }

@@ -79,7 +79,11 @@ record StockCache(RedisCache cache) {
     }
 
     private static Method method(String name, Class<?> parameter) {
-        Method method = ReflectionUtils.findMethod(RedisCache.class, name, parameter);
+        return method(RedisCache.class, name, parameter);
+    }
+
+    static Method method(Class<?> type, String name, Class<?>... parameters) {
+        Method method = ReflectionUtils.findMethod(type, name, parameters);
         ReflectionUtils.makeAccessible(method);
         return method;
     }

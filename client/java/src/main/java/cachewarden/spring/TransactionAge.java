@@ -1,6 +1,5 @@
 package cachewarden.spring;
 
-import java.time.Duration;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -18,9 +17,15 @@ final class TransactionAge implements TransactionExecutionListener {
         }
     }
 
-    static boolean exceeds(Duration age) {
-        return TransactionSynchronizationManager.isSynchronizationActive()
-                && TransactionSynchronizationManager.getSynchronizations().stream()
-                        .anyMatch(one -> one instanceof Began began && System.nanoTime() - began.at > age.toNanos());
+    /** How far back what this thread reads can date: its transaction's start, or else now, by System.nanoTime. */
+    static long snapshotTime() {
+        if (TransactionSynchronizationManager.isSynchronizationActive()) {
+            for (TransactionSynchronization one : TransactionSynchronizationManager.getSynchronizations()) {
+                if (one instanceof Began began) {
+                    return began.at;
+                }
+            }
+        }
+        return System.nanoTime();
     }
 }

@@ -23,20 +23,24 @@ record WritePath(Redis redis, Broadcast broadcast, Sender sender, Executor backg
                 : connection.stringCommands().pSetEx(key, ttl.toMillis(), value)));
     }
 
+    /** For a value that a fill has replaced. */
+    void announce(byte[] key) {
+        change(key, false, connection -> true);
+    }
+
     /** True if the key is known to have existed. */
     boolean delete(byte[] key) {
         return run(() -> change(key, true, connection -> connection.keyCommands().unlink(key) > 0));
     }
 
     void clear(Runnable deleteKeys) {
-        run(() -> {
+        offEventLoop(() -> {
             redis.call(connection -> connection.keyCommands().unlink(redis.leaseTables()));
             try {
                 deleteKeys.run();
             } finally {
                 broadcast.announceClear();
             }
-            return true;
         });
     }
 
@@ -68,9 +72,16 @@ record WritePath(Redis redis, Broadcast broadcast, Sender sender, Executor backg
         return result;
     }
 
+    void offEventLoop(Runnable step) {
+        run(() -> {
+            step.run();
+            return true;
+        });
+    }
+
     /** For asynchronous methods, Spring can call the cache on the very thread that must read Redis's reply. */
     private boolean run(BooleanSupplier change) {
-        if (!isEventLoop(Thread.currentThread().getClass())) {
+        if (!isOnEventLoop()) {
             return change.getAsBoolean();
         }
         CompletableFuture.runAsync(change::getAsBoolean, background).exceptionally(failure -> {
@@ -78,6 +89,10 @@ record WritePath(Redis redis, Broadcast broadcast, Sender sender, Executor backg
             return null;
         });
         return false;
+    }
+
+    static boolean isOnEventLoop() {
+        return isEventLoop(Thread.currentThread().getClass());
     }
 
     private static boolean isEventLoop(Class<?> thread) {
