@@ -181,6 +181,7 @@ group_test() {
     jars canal
     jars spring3
     jars spring4
+    jars aspectj
     cached nutcracker nutcracker fill_unpacked_package nutcracker
     cached prometheus prometheus fill_unpacked_package prometheus
     [ -e "$cache/bin/promtool" ] || ln -sf "$cache"/prometheus/usr/bin/{prometheus,promtool} "$cache/bin/"

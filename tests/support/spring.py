@@ -34,9 +34,14 @@ def classes() -> Path:
     return template("spring-" + hashlib.sha1(b"".join(map(Path.read_bytes, inputs))).hexdigest()[:12], build)
 
 
-def spring(boot: int, *arguments: str, with_starter: bool = True) -> Command:
+def spring(boot: int, *arguments: str, with_starter: bool = True, is_woven: bool = False) -> Command:
     built = classes()
     more = [built / "programs", *([built / "starter"] if with_starter else [])]
+    if is_woven:
+        weaver, aspects = sorted(installed("java/aspectj", "test").glob("*.jar"))
+        more.append(aspects)
+        weaving = f"-Dorg.aspectj.weaver.loadtime.configuration=file:{ROOT}/tests/spring/aop.xml"
+        arguments = (f"-javaagent:{weaver}", weaving, "-Dspring.profiles.active=woven", *arguments)
     return java(f"spring{boot}", "-Xmx256m", "-Xss512k", *arguments, more_classes=more)
 
 
@@ -51,6 +56,7 @@ class Shop(Server):
         boot: int,
         properties: dict[str, object],
         with_starter: bool = True,
+        is_woven: bool = False,
         jar: Path | None = None,
     ) -> None:
         super().__init__("shop", directory)
@@ -71,7 +77,7 @@ class Shop(Server):
             "management.endpoints.web.exposure.include": "metrics",
         }
         program: Command = (
-            ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter)
+            ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter, is_woven=is_woven)
         )
         options = [f"--{name}={value}" for name, value in (standard | properties).items() if value is not None]
         self._command: Command = [*program, *options]

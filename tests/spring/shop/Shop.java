@@ -17,7 +17,10 @@ import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.CachePut;
 import org.springframework.cache.annotation.Cacheable;
 import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.context.annotation.AdviceMode;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.Profile;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -34,7 +37,6 @@ import reactor.core.publisher.Mono;
 
 /** An ordinary Spring Boot service, which knows nothing of cachewarden. It reads support/library.py's PriceTable. */
 @SpringBootApplication
-@EnableCaching
 public class Shop {
     public record Price(int cents) implements Serializable { }
 
@@ -66,6 +68,16 @@ public class Shop {
             }
         };
     }
+
+    @Configuration
+    @Profile("!woven")
+    @EnableCaching
+    static class Proxied { }
+
+    @Configuration
+    @Profile("woven")
+    @EnableCaching(mode = AdviceMode.ASPECTJ)
+    static class Woven { }
 
     @Service
     public static class Queries {

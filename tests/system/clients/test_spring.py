@@ -140,11 +140,13 @@ class Cases:
         assert self.shop.metric("cachewarden.reads", cache="agingPrice", source="stale") == 1
         self.table.database.execute("RENAME TABLE lost TO queries")
 
-    def a_slow_put_is_stored_only_if_nothing_came_between(self):
+    def a_slow_put_is_stored(self):
         self.redis.client.set("price::1", "older")
         with stalled(self.shop, self.table, "refresh?id=1&stalls=true") as slow:
             time.sleep(0.1)  # past max-transaction-age
         assert [slow.result(), self.shop.get("plain?id=1"), self.table.queries] == [100, 100, 1]
+
+    def a_stalled_put_stores_nothing_stale(self):
         for method in ["refresh", "refresh-by-result"]:
             with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
                 self.set_price(150)
@@ -182,7 +184,8 @@ def check_annotations(new_shop, table, redis, worker, boot, client, own_manager,
         cases.run(Cases.an_eviction_revokes_a_lease, eviction)
     cases.run(Cases.an_old_transaction_caches_nothing)
     cases.run(Cases.a_put_revokes_a_lease)
-    cases.run(Cases.a_slow_put_is_stored_only_if_nothing_came_between)
+    cases.run(Cases.a_slow_put_is_stored)
+    cases.run(Cases.a_stalled_put_stores_nothing_stale)
     cases.run(Cases.a_miss_with_no_put_keeps_no_one_waiting)
     cases.run(Cases.absence_is_springs_own_null)
     cases.run(Cases.an_old_value_stands_in_for_a_failing_database)
@@ -201,6 +204,18 @@ def test_annotations_run_on_leases(new_shop, table, redis, worker):
 )
 def test_torture_annotations(new_shop, table, redis, worker, boot, client, own_manager):
     check_annotations(new_shop, table, redis, worker, boot, client, own_manager, herds=["plain", "sync"])
+
+
+@pytest.mark.soak
+def test_torture_aspectj_mode(new_shop, table, redis, worker):
+    shop = new_shop(4, PATIENT | {"cachewarden.max-transaction-age": "100ms"}, is_woven=True)
+    cases = Cases(shop, table, redis, worker)
+    for method in ["plain", "sync", "future"]:
+        cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
+    cases.run(Cases.an_eviction_revokes_a_lease, "evict?id=1")
+    cases.run(Cases.a_stalled_put_stores_nothing_stale)
+    assert "no such product" in shop.get("throwing?id=2")
+    assert shop.get("plain?id=2") == 200  # with no wait for the lease that is left
 
 
 @pytest.mark.soak

@@ -2,13 +2,8 @@ package cachewarden.spring;
 
 import java.lang.reflect.AccessibleObject;
 import java.lang.reflect.Method;
-import java.nio.ByteBuffer;
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.cache.interceptor.CacheInterceptor;
@@ -17,28 +12,13 @@ import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
 import reactor.core.publisher.Flux;
 
-/**
- * One call of a method with cache annotations. For a plain {@code @Cacheable}, Spring calls get, the method and put,
- * and tells the cache nothing if the method throws or {@code unless} vetoes. So the call owns the leases: only its own
- * put can use them, and its end releases the rest.
- */
-final class CachedCall implements MethodInvocation {
+/** A call through one of Spring's proxies. */
+final class CachedCall extends Call implements MethodInvocation {
     /** Set while Spring's interceptor runs, but not the method: a put in its body is no part of the call. */
     private static final ThreadLocal<CachedCall> CURRENT = new ThreadLocal<>();
 
     private final CacheInterceptor interceptor;
     private final MethodInvocation invocation;
-    private final List<Miss> misses = new ArrayList<>();
-    private final Set<ByteBuffer> filled = new HashSet<>();
-    private final CompletableFuture<Void> awaited = new CompletableFuture<>();
-    private volatile long snapshotTime;
-    private boolean isOver;
-
-    record Miss(ReadPath path, WritePath writes, Read read) {
-        void finish() {
-            writes.offEventLoop(() -> path.finish(List.of(read)));
-        }
-    }
 
     private CachedCall(CacheInterceptor interceptor, MethodInvocation invocation) {
         this.interceptor = interceptor;
@@ -89,52 +69,12 @@ final class CachedCall implements MethodInvocation {
         return Reactive.around(adapter, result, () -> awaited.complete(null), this::end);
     }
 
-    private void end() {
-        List<Miss> left;
-        synchronized (this) {
-            isOver = true;
-            left = List.copyOf(misses);
-            misses.clear();
-        }
-        left.forEach(Miss::finish);
+    @Override
+    boolean hasEnd() {
+        return true;
     }
 
-    /** Completes once the result is wanted. A Mono that no one subscribes to must take no lease. */
-    CompletableFuture<Void> awaited() {
-        return awaited;
-    }
-
-    void add(Miss miss) {
-        synchronized (this) {
-            if (!isOver) {
-                misses.add(miss);
-                return;
-            }
-        }
-        miss.finish();
-    }
-
-    /** The one read that awaits this key's put, or none. The caller must finish it. */
-    synchronized List<Read> take(ReadPath path, byte[] redisKey) {
-        for (int i = 0; i < misses.size(); i++) {
-            if (misses.get(i).path == path && Arrays.equals(misses.get(i).read.redisKey, redisKey)) {
-                return List.of(misses.remove(i).read);
-            }
-        }
-        return List.of();
-    }
-
-    /** The keys stored so far. With both {@code @Cacheable} and {@code @CachePut}, Spring puts a key twice. */
-    Set<ByteBuffer> filled() {
-        return filled;
-    }
-
-    /** When the method or its transaction began. */
-    long snapshotTime() {
-        return snapshotTime;
-    }
-
-    /** Whether the method has a {@code @CachePut}, and so may be a write. */
+    @Override
     boolean writes() {
         return !Puts.of(interceptor, this).isEmpty();
     }
@@ -144,28 +84,30 @@ final class CachedCall implements MethodInvocation {
         CachedCall before = CURRENT.get();
         CURRENT.set(null);
         try {
+            List<Miss> misses = misses();
             // An asynchronous method returns before its load, so the cap on loads has nothing to hold.
-            Miss first = isAsync() || misses.isEmpty() ? null : misses.get(0);
+            boolean isLoad = !misses.isEmpty() && !isAsync();
             if ((returnsFuture() || !isAsync()) && !WritePath.isOnEventLoop()) {
                 Puts.lease(interceptor, this);
             }
             snapshotTime = TransactionAge.snapshotTime();
-            return first == null ? invocation.proceed() : load(first);
+            return isLoad ? load(misses) : invocation.proceed();
         } finally {
             CURRENT.set(before);
         }
     }
 
-    private Object load(Miss first) throws Throwable {
-        List<Read> reads = List.of(first.read);
+    private Object load(List<Miss> misses) throws Throwable {
+        Miss first = misses.get(0);
+        List<Read> reads = List.of(first.read());
         try {
-            return first.path.run(reads, invocation::proceed);
+            return first.path().run(reads, invocation::proceed);
         } catch (Throwable failure) {
-            if (misses.size() == 1 && !writes() && first.path.standIn(reads, failure)) {
-                Object old = first.read.value;
+            if (misses.size() == 1 && !writes() && first.path().standIn(reads, failure)) {
+                Object old = first.read().value;
                 return getMethod().getReturnType() == Optional.class ? Optional.ofNullable(old) : old;
             }
-            misses.forEach(miss -> miss.path.fail(List.of(miss.read), failure));
+            misses.forEach(miss -> miss.path().fail(List.of(miss.read()), failure));
             throw failure;
         }
     }

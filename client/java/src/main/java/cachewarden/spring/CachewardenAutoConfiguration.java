@@ -9,6 +9,8 @@ import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.boot.context.properties.EnableConfigurationProperties;
 import org.springframework.cache.CacheManager;
+import org.springframework.cache.interceptor.CacheAspectSupport;
+import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.context.annotation.Bean;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -37,6 +39,12 @@ public class CachewardenAutoConfiguration {
     @Bean
     SmartInitializingSingleton cachewardenMetrics(Caches caches, ObjectProvider<MeterRegistry> registry) {
         return () -> registry.ifUnique(caches::reportTo);
+    }
+
+    @Bean
+    SmartInitializingSingleton cachewardenWeaving(ObjectProvider<CacheAspectSupport> aspects) {
+        return () -> aspects.stream().filter(aspect -> !(aspect instanceof CacheInterceptor))
+                .forEach(WovenCall::attachTo);
     }
 
     @Bean

@@ -46,7 +46,12 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
             if (invocation.getMethod().getName().equals("resetCaches")) {
                 manager.getCacheNames().forEach(name -> caches.get().onLeases(manager.getCache(name)).invalidate());
             }
-            return result instanceof Cache cache ? LeasedCache.forCurrentCall(caches.get().onLeases(cache)) : result;
+            if (!(result instanceof Cache cache)) {
+                return result;
+            }
+            Cache leased = caches.get().onLeases(cache);
+            CachedCall call = CachedCall.current();
+            return call != null && call.isAsync() ? LeasedCache.ownedBy(call, leased) : leased;
         });
         return proxy.getProxy(manager.getClass().getClassLoader());
     }

@@ -26,8 +26,8 @@ final class LeasedCache extends RedisCache {
     private final ReadPath path;
     private final WritePath writes;
     private final CacheStatisticsCollector statistics;
-    /** In the copy made for an asynchronous call: that call, whose put comes on another thread. */
-    private volatile CachedCall owner;
+    /** In a copy made for one call, which no thread-local can follow: an asynchronous or a woven one. */
+    private volatile Call owner;
 
     LeasedCache(StockCache stock, Policy policy, ReadPath path, WritePath writes) {
         super(stock.cache().getName(), stock.cache().getNativeCache(), stock.cache().getCacheConfiguration());
@@ -35,7 +35,7 @@ final class LeasedCache extends RedisCache {
         this.policy = policy;
         this.path = path;
         this.writes = writes;
-        statistics = stock.statistics();
+        statistics = path.statistics();
     }
 
     /** The leased cache that this one is or decorates, or null. */
@@ -44,9 +44,8 @@ final class LeasedCache extends RedisCache {
         return target instanceof LeasedCache leased ? leased : null;
     }
 
-    static Cache forCurrentCall(Cache cache) {
-        CachedCall call = CachedCall.current();
-        LeasedCache shared = call != null && call.isAsync() ? within(cache) : null;
+    static Cache ownedBy(Call call, Cache cache) {
+        LeasedCache shared = within(cache);
         if (shared == null) {
             return cache;
         }
@@ -55,8 +54,8 @@ final class LeasedCache extends RedisCache {
         return shared == cache ? copy : copy.transactionAware();
     }
 
-    private CachedCall call() {
-        CachedCall current = CachedCall.current();
+    private Call call() {
+        Call current = CachedCall.current();
         if (current != null && owner != null && owner != current) {
             owner = null; // the application has kept this copy for other calls
         }
@@ -77,17 +76,18 @@ final class LeasedCache extends RedisCache {
     }
 
     /** Outside an annotated call, nothing says whether a put will follow, so a miss takes no lease. */
-    private ValueWrapper find(Read read, CachedCall call) {
+    private ValueWrapper find(Read read, Call call) {
         try {
             if (call == null) {
                 path.peek(read);
                 read.source = read.isOpen() ? Read.Source.LOADER : read.source;
             } else {
+                read.mayBeAbandoned = !call.hasEnd();
                 path.begin(read);
             }
         } finally {
             if (call != null && read.needsLoad()) {
-                call.add(new CachedCall.Miss(path, writes, read));
+                call.add(new Call.Miss(path, writes, read));
             } else {
                 path.finish(List.of(read));
             }
@@ -116,13 +116,13 @@ final class LeasedCache extends RedisCache {
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
-        CachedCall call = call();
+        Call call = call();
         if (call == null) {
             return stock.cache().retrieve(key);
         }
         Read read = newRead(key);
         return retrieveHit(key).thenCompose(found -> found != null ? CompletableFuture.completedFuture(found)
-                : call.awaited().thenApplyAsync(unused -> find(read, call), ASYNC_MISSES));
+                : call.awaited.thenApplyAsync(unused -> find(read, call), ASYNC_MISSES));
     }
 
     /** Hits need no thread of their own, unless get.lua must judge their logical expiry. */
@@ -146,17 +146,17 @@ final class LeasedCache extends RedisCache {
         });
     }
 
-    void beginPut(Object key, CachedCall call) {
+    void beginPut(Object key, Call call) {
         Read read = newRead(key);
         path.beginPut(read);
         if (read.holdsLease()) {
-            call.add(new CachedCall.Miss(path, writes, read));
+            call.add(new Call.Miss(path, writes, read));
         }
     }
 
     @Override
     public void put(Object key, Object value) {
-        CachedCall call = call();
+        Call call = call();
         if (call == null) {
             replace(key, value);
         } else {
@@ -164,7 +164,7 @@ final class LeasedCache extends RedisCache {
         }
     }
 
-    private void put(CachedCall call, Object key, Object value, boolean waitsForCommit) {
+    private void put(Call call, Object key, Object value, boolean waitsForCommit) {
         List<Read> taken = call.take(path, stock.key(key));
         taken.forEach(read -> read.value = value);
         Runnable store = () -> store(call, key, value, taken);
@@ -195,20 +195,20 @@ final class LeasedCache extends RedisCache {
      * A write's own change can revoke its lease, and a key made from the result has none. Such a value is stored only
      * while the second delete of any rival change is still to come.
      */
-    private void store(CachedCall call, Object key, Object value, List<Read> taken) {
+    private void store(Call call, Object key, Object value, List<Read> taken) {
         boolean isFilled = !taken.isEmpty() && path.fill(taken);
         if (!taken.isEmpty() && !call.writes()) {
             return;
         }
         if (isFilled) {
-            call.filled().add(taken.get(0).id());
+            call.filled.add(taken.get(0).id());
             writes.announce(taken.get(0).redisKey);
-        } else if (!call.filled().contains(newRead(key).id())) {
-            if (policy.isRecent(call.snapshotTime())) {
+        } else if (!call.filled.contains(newRead(key).id())) {
+            if (policy.isRecent(call.snapshotTime)) {
                 replace(key, value);
             }
             // Asked again, because the write itself can be held up.
-            if (!policy.isRecent(call.snapshotTime())) {
+            if (!policy.isRecent(call.snapshotTime)) {
                 evict(key);
             }
         }
@@ -267,7 +267,7 @@ final class LeasedCache extends RedisCache {
         return new TransactionAwareCacheDecorator(this) {
             @Override
             public void put(Object key, Object value) {
-                CachedCall call = call();
+                Call call = call();
                 if (call == null) {
                     super.put(key, value);
                     return;

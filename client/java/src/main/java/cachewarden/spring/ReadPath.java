@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.EnumMap;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -65,6 +66,10 @@ final class ReadPath {
         refusedFills = meters.counter("cachewarden.fills.refused", "cache", name);
         uncached = Caffeine.newBuilder().maximumSize(1000).expireAfterWrite(policy.shared().lease())
                 .<ByteBuffer, Integer>build().asMap();
+    }
+
+    CacheStatisticsCollector statistics() {
+        return statistics;
     }
 
     /** Answers the read, or leaves it for the caller to load. Either way, {@link #finish} must follow. */
@@ -306,8 +311,8 @@ final class ReadPath {
         for (int i = 0; i < open.size(); i++) {
             if (replies.get(i) instanceof List<?> reply && Redis.text(reply.get(0)).equals("load")) {
                 open.get(i).leasedAt = System.nanoTime();
-                open.get(i).heldAmong = HELD.get();
-                HELD.get().add(open.get(i).id());
+                open.get(i).heldAmong = open.get(i).mayBeAbandoned ? new HashSet<>() : HELD.get();
+                open.get(i).heldAmong.add(open.get(i).id());
             }
         }
         for (int i = 0; i < open.size(); i++) {
@@ -349,7 +354,8 @@ final class ReadPath {
                 read.old = value;
             }
             default -> {
-                if (!mayWait || HELD.get().contains(read.id()) || uncached.getOrDefault(read.id(), 0) > 1) {
+                if (!mayWait || read.mayBeAbandoned || HELD.get().contains(read.id())
+                        || uncached.getOrDefault(read.id(), 0) > 1) {
                     read.source = Source.LOADER;
                 }
             }
