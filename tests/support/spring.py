@@ -77,7 +77,9 @@ class Shop(Server):
             "management.endpoints.web.exposure.include": "metrics",
         }
         program: Command = (
-            ["java", "-Xmx256m", "-jar", jar] if jar else spring(boot, "shop.Shop", with_starter=with_starter, is_woven=is_woven)
+            ["java", "-Xmx256m", "-jar", jar]
+            if jar
+            else spring(boot, "shop.Shop", with_starter=with_starter, is_woven=is_woven)
         )
         options = [f"--{name}={value}" for name, value in (standard | properties).items() if value is not None]
         self._command: Command = [*program, *options]

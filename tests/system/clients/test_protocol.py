@@ -32,12 +32,21 @@ def drivers(tmp_path_factory):
 
 # A package's variants share their logic, so `make torture` is enough for all but one.
 USUAL = ["python", "spring"]
-VARIANTS = [
-    pytest.param(name, marks=pytest.mark.soak, id=f"test_torture_{name}") for name in PACKAGES if name not in USUAL
-]
 
 
-@pytest.fixture(params=[LIBRARY, *USUAL, *VARIANTS])
+def clients(usual):
+    others = [name for name in PACKAGES if name not in usual]
+    return [
+        LIBRARY,
+        *usual,
+        *(pytest.param(name, marks=pytest.mark.soak, id=f"test_torture_{name}") for name in others),
+    ]
+
+
+slow_in_java = pytest.mark.parametrize("client", clients(["python"]))
+
+
+@pytest.fixture(params=clients(USUAL))
 def client(request):
     return request.param
 
@@ -246,6 +255,7 @@ def unread_bytes(server):
 
 
 @pytest.mark.parametrize("topology", ["one server", "cluster"])
+@slow_in_java
 def test_a_hundred_hits_take_one_round_trip_to_each_node(application, start, redis, topology):
     cluster = start(RedisCluster, node_timeout_ms=60_000) if topology == "cluster" else None
     app = application(cluster, redis={"url": (cluster or redis).url, "timeout": "60s"})
@@ -330,6 +340,7 @@ def wait_local(app, redis, outcome, product=1, **entry):
     wait_until(lambda: answer_and_place(app, redis, product, **entry) == (outcome, "local"), f'a local "{outcome}"')
 
 
+@slow_in_java
 def test_the_workers_deletes_reach_local_caches(application, invalidator, shop, redis, kafka):
     _, messages = invalidator(broadcast=True, allowed_prefixes=["product:"])
     app = application(local_cache=LOCAL)
@@ -459,6 +470,7 @@ def cut_off(application, shop, redis, proxy):
 
 
 @pytest.mark.parametrize("fault", ["blackhole", "cut"])
+@slow_in_java
 def test_a_cache_that_was_cut_off_serves_nothing_stale(cut_off, fault):
     cut_off(fault, seconds=1.2)
 
@@ -471,6 +483,7 @@ def test_torture_a_cache_cut_off_for_thirty_seconds(cut_off):
 # Failing servers, and a Cluster
 
 
+@slow_in_java
 def test_with_redis_stopped_the_database_sees_no_more_than_the_cap(application, shop, redis):
     app = application(max_loads=4)
     assert app.fetch() == "ok loader 100"
@@ -523,6 +536,7 @@ def test_a_full_redis_still_serves_its_hits(application, shop, redis):
     assert redis.client.dbsize() == 0
 
 
+@slow_in_java
 def test_a_cluster(application, start, shop):
     cluster = start(RedisCluster)
     app, other = application(cluster), application(cluster)
@@ -551,6 +565,7 @@ def test_a_cluster(application, start, shop):
 # Messages to the worker
 
 
+@slow_in_java
 def test_writes_carry_their_rows_key_and_deletes_name_their_keys(application, kafka):
     writes, deletes, control = kafka.topic(partitions=7), kafka.topic(), kafka.topic(partitions=7)
     app = application(kafka={"brokers": kafka.brokers}, write_topic=writes, delete_topic=deletes, database="shop")
