@@ -2,22 +2,29 @@
 
 import asyncio
 import contextvars
+import functools
+import gc
+import itertools
 import json
 import os
 import random
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.core.cache.backends.redis import RedisCache
 from django.core.exceptions import ImproperlyConfigured
+from django.db import OperationalError
 
+import cachewarden
 from cachewarden import Overloaded
 from cachewarden.django import Cache
 from stack import RedisServer, wait_rise, wait_until
 from support.invalidation import anchor
+from support.library import empty_filter
 
 KEY = ":1:k"
 LEASES = "cachewarden:leases"
@@ -61,6 +68,7 @@ def random_call(choose, values):
     timeout = choose.choice([{}, {"timeout": None}, {"timeout": 0}, {"timeout": -1}, {"timeout": 5000.7}])
     version = choose.choice([{}, {}, {}, {"version": 2}])
     calls = [("set", key, value), ("add", key, value), ("get_or_set", key, value), ("touch", key)]
+    calls.append(("get_or_set", key, lambda: value))
     calls = [(*call, timeout | version) for call in [*calls, ("set_many", dict.fromkeys(keys, value))]]
     calls += [(name, key, version) for name in ("get", "get", "delete", "has_key", "incr", "decr", "incr_version")]
     calls += [("get_many", keys or ["a"], version), ("delete_many", keys, version), ("get", key, "default", {})]
@@ -104,7 +112,7 @@ def test_only_get_or_set_lengthens_a_timeout(new_cache, redis):
         cache.get_many([f"set{number}", f"add{number}"])
         cache.set(f"set{number}", 1, 1000)
         assert cache.add(f"add{number}", 1, 1000)
-        cache.get_or_set(f"load{number}", 1, 1000)
+        cache.get_or_set(f"load{number}", int, 1000)
     ttls = {key: redis.client.ttl(key) for key in redis.client.keys("*")}
     assert len(ttls) == 60
     assert all(700 < ttl <= (1100 if "load" in key else 1000) for key, ttl in ttls.items())
@@ -180,31 +188,185 @@ def test_a_later_or_unrelated_set_is_a_plain_one(new_cache, redis):
         write()
         assert redis.client.get(KEY) == "1", write.__name__
 
-    brief = new_cache(set_within=0.001)
-    brief.get("late")
-    wait_rise(lambda: redis.client.time()[1] + 10**6 * redis.client.time()[0], 10_000, "microseconds")
-    brief.set("late", 1)
-    assert redis.client.get(":1:late") == "1"
+
+def test_a_set_after_its_guard_has_run_out_is_refused_and_the_next_guard_is_longer(new_cache, redis, caplog):
+    cache, clock = new_cache(set_within=0.001), lambda: redis.client.time()[0]
+    cache.get("secret")
+    wait_rise(clock, 2, "seconds")
+    cache.set("secret", "stale")
+    assert not redis.client.exists(":1:secret")
+    assert "set_within" in caplog.text
+    assert "secret" not in caplog.text
+    cache.get("secret")
+    lease_end = int(redis.client.hget(LEASES, ":1:secret").split()[1])
+    assert lease_end > 1000 * clock() + 1
 
 
-def test_a_lease_follows_its_task_and_no_other(new_cache, redis):
+def test_a_miss_is_guarded_after_many_more(new_cache, redis):
+    cache = new_cache()
+    cache.get("k")
+    cache.get_many([f"k{number}" for number in range(1100)])
+    cache.get("last")
+    invalidate(redis)
+    cache.set("k", "stale")
+    assert not redis.client.exists(KEY)
+
+
+def test_a_miss_guards_the_set_of_a_parent_child_or_sibling_task(new_cache, redis):
+    cache = new_cache()
+
+    async def here(method, *arguments):
+        await getattr(cache, f"a{method}")(*arguments)
+
+    async def in_a_task(*call):
+        await asyncio.gather(here(*call))
+
+    async def in_a_thread(method, *arguments):
+        await sync_to_async(getattr(cache, method))(*arguments)
+
+    async def run(get, store):
+        await get("get", "k")
+        invalidate(redis)
+        await store("set", "k", "stale")
+        assert not redis.client.exists(KEY), (get, store)
+        await store("set", "k", 1)
+        assert redis.client.getdel(KEY) == "1"
+
+    ways = (here, in_a_task, in_a_thread)
+    for get, store in itertools.product(ways, ways):
+        if (get, store) != (in_a_task, in_a_thread):  # that needs a request, as a thread has no event loop
+            elsewhere(asyncio.run, run(get, store))
+
+    async def in_a_request():
+        async with ThreadSensitiveContext():
+            await run(in_a_task, in_a_thread)
+
+    elsewhere(asyncio.run, in_a_request())
+
+
+def test_the_miss_of_an_unrelated_running_task_guards_only_its_own_set(new_cache, redis):
     cache = new_cache()
 
     async def run():
-        assert await cache.aget("k") is None
+        missed, written = asyncio.Event(), asyncio.Event()
+
+        async def read():
+            await cache.aget("k")
+            missed.set()
+            await written.wait()
+            await cache.aset("k", 2)
+
+        reader = asyncio.create_task(read())
+        await missed.wait()
         invalidate(redis)
-        await asyncio.create_task(cache.aset("k", 1))
+        await cache.aset("k", 1)
         assert redis.client.get(KEY) == "1"
-        invalidate(redis)
-        await sync_to_async(cache.set)("k", "stale")
+        written.set()
+        await reader
         assert not redis.client.exists(KEY)
 
-        assert await sync_to_async(cache.get)("k") is None
-        invalidate(redis)
-        await cache.aset("k", "stale")
-        assert not redis.client.exists(KEY)
+    elsewhere(asyncio.run, run())
 
-    asyncio.run(run())
+
+def test_open_misses_keep_no_event_loop_alive(new_cache):
+    cache = new_cache()
+
+    async def run():
+        await asyncio.gather(cache.aget("k"))
+        return weakref.ref(asyncio.get_running_loop())
+
+    loop = elsewhere(asyncio.run, run())
+    gc.collect()
+    assert loop() is None
+
+
+def test_the_last_of_several_writers_wins_until_an_invalidation(new_cache, redis):
+    first, second, adder, stalled = writers = [new_cache(get_wait=0) for _ in range(4)]
+    assert [writer.get("k") for writer in writers] == [None] * 4
+    first.set("k", 1)
+    second.set("k", 2, 60)
+    assert not adder.add("k", 3)
+    assert (redis.client.get(KEY), 0 < redis.client.ttl(KEY) <= 60) == ("2", True)
+    invalidate(redis)
+    stalled.set("k", 4)
+    assert not redis.client.exists(KEY)
+
+    assert [first.get("k"), second.get("k")] == [None, None]
+    first.set("k", 5)
+    redis.client.delete(KEY)  # as RedisCache does
+    assert first.get("k") is None
+    first.set("k", 6)
+    assert redis.client.get(KEY) == "6"
+
+
+def test_a_reader_that_gives_up_costs_no_other_its_set(new_cache, redis):
+    reader, writer = new_cache(get_wait=NEVER), new_cache(get_wait=0)
+    assert [reader.get("k"), writer.get("k")] == [None, None]
+    reader.close()
+    writer.set("k", 1, None)
+    assert redis.client.get(KEY) == "1"
+
+
+def test_plain_keys_and_constant_defaults_take_no_lease(new_cache, redis):
+    cache = new_cache(prefixes={"code:": {"plain": True}})
+    for name in ("code:1", "throttle_user_1", "django.contrib.sessions.cacheabc"):
+        assert (cache.get(name), cache.get_many([name])) == (None, {})
+        assert not redis.client.exists(LEASES)
+        cache.set(name, 1)
+        assert cache.get_many([name]) == {name: 1}
+    scripts = redis.calls("time")
+    assert (cache.get_or_set("count", 0, 60), cache.incr("count"), redis.calls("time")) == (0, 1, scripts)
+
+    for name in ("k", "django.contrib.sessions.cached_dbabc"):
+        loaded = cache.get(name, "stale")
+        invalidate(redis, f":1:{name}")
+        assert cache.get_or_set(name, loaded) == "stale"
+        assert not redis.client.exists(f":1:{name}")
+
+    redis.kill()
+    cache.set("throttle_user_1", cache.get("throttle_user_1", 0) + 1)
+    assert cache.get_or_set("count", 0) == 0
+
+
+def test_logical_expiry_serves_the_old_value_during_a_load_and_when_it_fails(new_cache, redis):
+    cache = new_cache(prefixes={"k": {"stale": 5000}}, lease=NEVER)
+    assert [cache.get_or_set("k", lambda: 1, 1000), cache.get_or_set("k", lambda: 2, 1000)] == [1, 1]
+    assert redis.client.ttl(KEY) > 5000
+    redis.client.expire(KEY, 4000)
+    assert cache.get_or_set("k", lambda: 1 / 0, 1000) == 1
+    assert cache.get_or_set("k", lambda: elsewhere(cache.get_or_set, "k", lambda: 9) + 1, 1000) == 2
+    assert (redis.client.get(KEY), redis.client.ttl(KEY) > 5000) == ("2", True)
+    redis.client.expire(KEY, 4000)
+    assert cache.get_or_set("k", lambda: invalidate(redis) or 3, 1000) == 3
+    assert redis.client.keys() == []
+
+
+def test_a_filter_and_the_breaker_keep_loads_from_the_database(new_cache, redis):
+    prefixes = {"product:": {"filter": "products"}, "k": {}}
+    cache = new_cache(prefixes=prefixes, breaker={"failures": 2, "pause": NEVER})
+    empty_filter(redis.client)
+    cachewarden.Cache(redis.raw).filter_add("products", 7)
+    assert [cache.get_or_set(f"product:{id_}", lambda: 1) for id_ in (7, 8)] == [1, None]
+
+    def fail(error):
+        raise error
+
+    for error in [LookupError] * 3 + [OperationalError] * 2:
+        with pytest.raises(error):
+            cache.get_or_set("k", functools.partial(fail, error))
+    with pytest.raises(Overloaded):
+        cache.get_or_set("k", int)
+    assert [cache.get_or_set("product:7", int), cache.get_or_set("other", int)] == [1, 0]
+
+
+def test_a_lock_taken_after_an_outage_stays(new_cache, redis, proxy):
+    link = proxy(redis.port)
+    cache = new_cache(redis.url_for(port=link.port), breaker={"failures": 0})
+    link.cut()
+    cache.set("k", cache.get("k", 1))
+    link.restore()
+    assert cache.add("k", 2)
+    assert cache.get("k") == 2
 
 
 def test_a_blocking_get_on_an_event_loop_never_waits(new_cache):
@@ -244,7 +406,7 @@ def test_a_forked_child_has_its_own_leases_and_local_cache(new_cache, redis):
 
 def test_a_get_that_no_set_follows_holds_others_for_get_wait_at_most(new_cache, redis):
     elsewhere(new_cache(get_wait=0.05, set_within=NEVER).get, "k")
-    assert new_cache(lease=NEVER).get_or_set("k", 1) == 1
+    assert new_cache(lease=NEVER).get_or_set("k", lambda: 1) == 1
     assert redis.client.get(KEY) == "1"
 
 
@@ -268,7 +430,7 @@ def test_a_load_that_outlasts_every_wait_is_cached_by_whoever_ends_first(new_cac
         first.set("k", 1)
         assert redis.client.get(KEY) == "1"
         second.set("k", 1)
-        assert redis.client.keys(":1:*") == [KEY]
+        assert redis.client.get(KEY) == "1"
 
 
 def test_a_waiter_takes_over_from_a_failing_get_or_set(new_cache, redis):
@@ -320,7 +482,7 @@ def test_hits_come_from_replicas_and_leases_from_the_primary(new_cache, start, r
     replica = start(RedisServer)  # that never catches up
     replica.client.set(":1:there", 1)
     cache = new_cache(f"{redis.url},{replica.url}")
-    assert [cache.get("there"), cache.get_or_set("k", 2), cache.get("k")] == [1, 2, 2]
+    assert [cache.get("there"), cache.get_or_set("k", lambda: 2), cache.get("k")] == [1, 2, 2]
     assert (redis.client.keys(), replica.client.keys()) == ([KEY], [":1:there"])
     replica.kill()
     assert cache.get("k") == 2

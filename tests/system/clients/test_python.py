@@ -80,6 +80,13 @@ def test_a_loader_may_fetch_within_its_own_turn_and_a_bad_value_frees_the_lease(
     assert sorted(redis.client.keys()) == ["inner", "outer"]
 
 
+def test_a_loader_of_many_does_not_wait_for_its_own_lease(redis):
+    cache, before = Cache(redis.raw), redis.calls("time")
+    loaded = cache.fetch_many({1: "a", 2: "b"}, lambda _: {1: cache.fetch("b", lambda: 2) - 1, 2: 2})
+    assert (loaded, redis.client.mget("a", "b")) == ({1: 1, 2: 2}, ["1", "2"])
+    assert redis.calls("time") - before == 5  # three of get.lua, and two fills
+
+
 def test_a_cancelled_task_gives_up_its_lease_and_its_turn(redis):
     async def scenario():
         async with redis_asyncio.Redis.from_url(redis.url) as client:

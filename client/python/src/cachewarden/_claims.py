@@ -7,6 +7,8 @@ takes two, from the same scripts:
   token. That is safe, because each of them saw it in place before it began to load.
 - The turn is a short lease on a name made from the guard. Other readers wait for it.
 
+A reader that goes on under another's guard leaves a mark beside it, so that the others don't end that guard.
+
 What a reader holds is its claim. It lives in the reader's context, until its `set` or the end of its request.
 """
 
@@ -14,59 +16,100 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from asgiref.sync import SyncToAsync
 from cachetools import LRUCache
 
-from cachewarden._entry import to_text
 from cachewarden._errors import log
 from cachewarden._limits import Slot
 from cachewarden._redis import LEASES, Call, Redis, broadcasts, command, new_token
 from cachewarden._runtime import LONGEST_POLL, Blocking, pauses
-from cachewarden._settings import FOREVER, Settings, milliseconds
+from cachewarden._settings import FOREVER, HOUR, Settings, milliseconds
 from cachewarden._state import State
 
-_MOST_CLAIMS = 1000  # in one context, beyond those of its latest call
+_MOST_CLAIMS = 100_000  # of one reader, beyond those of its latest call
 _MOST_KEYS = 10_000
 _CHANGED = b"changed"  # in place of a lease to wait for: the key changed while it was being claimed
 _MOST_CHANGES = 3
 
 
-def current_task() -> object:
+def current_task() -> Any:
     try:
         return asyncio.current_task()
     except RuntimeError:
         return None
 
 
-@dataclass(eq=False)
+Owner = ref[asyncio.Task[Any]] | None  # weak, or a claim would keep its event loop, and so itself, alive
+
+
+def _owner() -> Owner:
+    return ref(task) if (task := current_task()) else None
+
+
+def _has_ended(owner: Owner) -> bool:
+    task = owner() if owner else None
+    return task is None or task.done()
+
+
+@dataclass(eq=False, slots=True)
 class Claim:
     key: bytes
     guard: bytes | None = None  # None if Redis gave none
     turn: bytes | None = None  # the token, while it has the turn
-    owns_guard_until: float = 0  # a guard that it made is seldom shared while its turn lasts
+    made_guard: bool = False
     slot: Slot | None = None
     deferred: tuple[bytes, float] | None = None  # a value and TTL to store later
     is_open: bool = True
     began: float = field(default_factory=time.monotonic)
     process: int = field(default_factory=os.getpid)
-    task: Any = field(default_factory=current_task)
+    task: Owner = field(default_factory=_owner)
+    kept_in: tuple["Misses", ...] = ()
 
     @property
     def turn_key(self) -> bytes:
         return b"cachewarden:turn:%b:%b" % (self.guard or b"", self.key)
 
+    @property
+    def mark_key(self) -> bytes:
+        return b"cachewarden:shared:%b:%b" % (self.guard or b"", self.key)
 
-# Never changed in place: a task starts with its parent's.
-held: ContextVar[dict[tuple["Site", bytes], Claim] | None] = ContextVar("cachewarden.claims", default=None)
-# Under ASGI, Django ends a request outside the context in which its view ran. Both are within one context of asgiref's.
-_by_request: WeakKeyDictionary[object, list[tuple["Site", Claim]]] = WeakKeyDictionary()
+
+class Misses(OrderedDict[tuple["Site", bytes], Claim]):
+    """The open claims of a thread or task, oldest first. A task also sees those of the one that started it."""
+
+    task: Owner = None
+    parent: "Misses | None" = None
+
+
+held: ContextVar[Misses | None] = ContextVar("cachewarden.claims", default=None)
+# The claims of each ASGI request, or else event loop. A task's context is out of reach of its parent, and of Django
+# when it ends the request.
+_by_scope: WeakKeyDictionary[object, Misses] = WeakKeyDictionary()
+
+
+def _scope() -> object:
+    task = current_task()
+    return SyncToAsync.thread_sensitive_context.get(None) or (task and task.get_loop())
+
+
+def _is_own(owner: Owner) -> bool:
+    """A thread that runs a task's blocking code has no task, and each call of async_to_sync has a new one."""
+    return _has_ended(owner) or _owner() in (None, owner)
+
+
+def _lineage() -> Iterator[Misses]:
+    misses = held.get()
+    while misses is not None:
+        yield misses
+        misses = misses.parent
 
 
 class Site(State):
@@ -89,12 +132,16 @@ class Site(State):
         with self._lock:
             self._load_times[key] = load_time
 
+    def guard_time(self, key: bytes) -> float:
+        with self._lock:
+            return max(self.set_within, min(2 * (self._load_times.get(key) or 0), HOUR))
+
     def patience(self, key: bytes, will_load: bool) -> float:
-        """How long the key's turn should last. 0 is no turn."""
+        """How long the key's turn should last. 0 is no turn. One longer than the guard could replace its table."""
         with self._lock:
             load_time = self._load_times.get(key, 0)
         if will_load:
-            return max(self.settings.lease, min(2 * (load_time or 0), self.set_within))
+            return min(max(self.settings.lease, 2 * (load_time or 0)), self.set_within)
         return 0 if load_time is None or not self.get_wait else min(self.get_wait + 2 * load_time, self.set_within)
 
 
@@ -108,37 +155,59 @@ class Claims:
         self._site = site
         self._redis = redis
 
-    def _is_mine(self, claim: Claim) -> bool:
-        if not claim.is_open or claim.process != os.getpid() or time.monotonic() > claim.began + self._site.set_within:
-            return False
-        # A thread that runs a task's blocking code has no task, and each call of async_to_sync has a new one.
-        return claim.task is None or claim.task.done() or current_task() in (None, claim.task)
-
     def _may_wait(self) -> bool:
         """A blocking call on an event loop must not wait: the reader that it waits for may need that loop."""
         return not isinstance(self._redis.runtime, Blocking) or current_task() is None
 
     def of(self, keys: Iterable[bytes]) -> list[Claim]:
-        if not (claims := held.get()):
-            return []
-        return [claim for key in keys if (claim := claims.get((self._site, key))) and self._is_mine(claim)]
+        """For each key, this reader's claim, or its parent's, or that of a task that has ended, as in `gather`."""
+        places = [misses for misses in _lineage() if misses]
+        ended = _by_scope.get(scope) if _by_scope and (scope := _scope()) else None
+        claims = []
+        for key in keys if places or ended else ():
+            name = (self._site, key)
+            claim = next(filter(None, (misses.get(name) for misses in places)), None)
+            if not claim and ended and (claim := ended.get(name)):
+                # It may be an unrelated task's, so it counts only while its guard could last.
+                is_recent = time.monotonic() < claim.began + self._site.set_within
+                claim = claim if is_recent and _has_ended(claim.task) else None
+            if claim and claim.process == os.getpid():
+                claims.append(claim)
+        return claims
 
-    def all(self) -> list[Claim]:
-        return self.of(key for site, key in held.get() or {} if site is self._site)
+    def own(self, keys: Iterable[bytes]) -> list[Claim]:
+        """Leaves out those of a running parent, which may still `set`."""
+        return [claim for claim in self.of(keys) if _is_own(claim.task)]
 
-    def _hold(self, claims: Sequence[Claim]) -> None:
-        kept = [pair for pair in (held.get() or {}).items() if pair[1].is_open][-_MOST_CLAIMS:]
-        held.set(dict([*kept, *(((self._site, claim.key), claim) for claim in claims)]))
-        if request := SyncToAsync.thread_sensitive_context.get(None):
-            earlier = [pair for pair in _by_request.get(request, ()) if pair[1].is_open][-_MOST_CLAIMS:]
-            _by_request[request] = [*earlier, *((self._site, claim) for claim in claims)]
+    def all(self) -> Iterator[Claim]:
+        """This reader's own, newest first."""
+        for misses in _lineage():
+            for (site, _), claim in reversed(list(misses.items())):
+                if site is self._site and claim.process == os.getpid() and _is_own(claim.task):
+                    yield claim
+
+    def hold(self, claims: Sequence[Claim]) -> None:
+        mine = held.get()
+        if mine is None or not _is_own(mine.task):
+            parent, mine = mine, Misses()
+            mine.parent = parent
+            held.set(mine)
+        mine.task = _owner() or mine.task
+        places = (mine, _by_scope.setdefault(scope, Misses())) if (scope := _scope()) else (mine,)
+        for misses in places:
+            while len(misses) > _MOST_CLAIMS:
+                misses.popitem(last=False)
+            for claim in claims:
+                claim.kept_in = places
+                misses[self._site, claim.key] = claim
+                misses.move_to_end((self._site, claim.key))
 
     async def end_request(self) -> None:
         """No `set` will now follow the request's misses, but for those of a task that outlives it."""
         request = SyncToAsync.thread_sensitive_context.get(None)
-        left = [claim for site, claim in (request and _by_request.get(request)) or () if site is self._site]
-        left = [claim for claim in left if claim.is_open and (claim.task is None or claim.task.done())]
-        await self.give_up(list({*self.all(), *left}), learn=True)
+        left = list(_by_scope.get(request, Misses()).items()) if request else []
+        ended = [claim for (site, _), claim in left if site is self._site and _has_ended(claim.task)]
+        await self.give_up(list({*self.all(), *ended}), learn=True)
 
     async def take(self, keys: Sequence[bytes], will_load: bool) -> dict[bytes, bytes]:
         """Claims keys that missed. Returns the values of those that another reader filled meanwhile."""
@@ -182,7 +251,10 @@ class Claims:
             if polled is not None:
                 self._site.polls.pop(polled).set_result(None)
         if claims:
-            self._hold(claims)
+            self.hold(claims)
+            # A mark counts for as long as it is in the table. A long lease could replace the table.
+            shared = [claim for claim in claims if claim.guard and not claim.made_guard]
+            await self._redis.run([self._redis.get(one.mark_key, "shared", 0) for one in shared])
         return found
 
     async def attempt(
@@ -190,16 +262,20 @@ class Claims:
     ) -> tuple[list[Claim], bytes | None]:
         """Adds hits to `found`. Returns claims on the rest, and the lease to wait for, if there is one."""
         redis, site, token = self._redis, self._site, new_token()
-        calls = [call for key in keys for call in (redis.get(key, token, site.set_within), _lease_of(key))]
+        calls = [call for key in keys for call in (redis.get(key, token, site.guard_time(key)), _lease_of(key))]
         replies = await redis.run(calls)
-        claims, seen = [], None
+        claims, outdated, seen = [], [], None
         for key, reply, lease in zip(keys, replies[::2], replies[1::2], strict=True):
             if isinstance(reply, Exception) or isinstance(lease, Exception):
                 claims.append(Claim(key))
             elif len(reply) > 1:
                 found[key] = reply[1]
             elif reply[0] == b"load":
-                claims.append(Claim(key, token.encode()))
+                claims.append(Claim(key, token.encode(), made_guard=True))
+            elif b" provisional " in (lease[0] or b""):  # its value has just come, or has gone unannounced
+                claims.append(Claim(key))
+                outdated.append(redis.revoke(key))
+                seen = _CHANGED
             else:
                 claims.append(Claim(key, _holder(lease[0])))
                 if reply[0] == b"wait" and not lease[0]:  # it has just been filled, or the lease is in the key
@@ -212,8 +288,7 @@ class Claims:
             for call in (redis.get(claim.turn_key, token, length), _lease_of(claim.key, claim.turn_key))
         ]
         replies = await redis.run(calls)
-        outdated = []
-        for (claim, length), reply, leases in zip(turns, replies[::2], replies[1::2], strict=True):
+        for (claim, _), reply, leases in zip(turns, replies[::2], replies[1::2], strict=True):
             if isinstance(reply, Exception) or isinstance(leases, Exception):
                 continue
             if _holder(leases[0]) != claim.guard:  # filled or revoked between the two steps
@@ -221,7 +296,6 @@ class Claims:
                 seen = _CHANGED
             elif reply[0] == b"load":
                 claim.turn = token.encode()
-                claim.owns_guard_until = claim.began + length if claim.guard == claim.turn else 0
             else:
                 seen = seen or leases[1] or _CHANGED
         await redis.run(outdated)
@@ -240,7 +314,7 @@ class Claims:
             slot = await self._site.gate.enter(self._redis.runtime, wait, stay)
         for claim in claims:
             claim.slot = slot
-        self._hold(claims)
+        self.hold(claims)
 
     async def is_guarded(self, claim: Claim) -> bool:
         (lease,) = await self._redis.run([_lease_of(claim.key)])
@@ -250,51 +324,81 @@ class Claims:
         """Returns the calls that give up their turns."""
         for claim in claims:
             claim.is_open = False
-        if not any(claim.is_open for claim in reversed((held.get() or {}).values())):
-            held.set(None)
+            for misses in claim.kept_in:
+                if misses.get((self._site, claim.key)) is claim:
+                    misses.pop((self._site, claim.key), None)
         if slots := {claim.slot for claim in claims if claim.slot}:
             for slot in slots - {claim.slot for claim in self.all()}:
                 self._site.gate.leave(slot)
         return [self._redis.release(claim.turn_key, claim.turn) for claim in claims if claim.turn]
 
+    async def shared(self, claims: Iterable[Claim]) -> set[Claim]:
+        """Those whose guard another reader may hold too."""
+        made = [claim for claim in claims if claim.made_guard]
+        marks = await self._redis.run([_lease_of(claim.mark_key) for claim in made])
+        alone = {claim for claim, mark in zip(made, marks, strict=True) if mark == [None]}
+        return {claim for claim in claims if claim.guard and claim not in alone}
+
     async def give_up(self, claims: Sequence[Claim], *, learn: bool = False) -> None:
         if not claims:
             return
-        now = time.monotonic()
         for claim in claims if learn else ():
             if claim.guard:
                 self._site.learn(claim.key, None)
-        guards = [self._redis.release(one.key, one.guard) for one in claims if one.guard and now < one.owns_guard_until]
-        await self._redis.run(guards + self._close(claims))
+        turns, shared = self._close(claims), await self.shared(claims)
+        guards = [self._redis.release(one.key, one.guard) for one in claims if one.guard and one not in shared]
+        await self._redis.run(guards + turns)
 
-    async def fill(self, values: Mapping[Claim, bytes], ttl: float, *, jitter: bool = False) -> list[Claim]:
+    async def fill(
+        self, values: Mapping[Claim, bytes], ttl: float, *, jitter: bool = False, stale: float = 0, is_set: bool = False
+    ) -> list[Claim]:
         """Stores what the guards allow, and returns those claims.
 
-        Without `jitter` the TTL is exact, since the value may be a token or a lock.
+        Without `jitter` the TTL is exact, since the value may be a token or a lock. A `set` under a shared guard is
+        provisional, which keeps the guard for as long as the value, so that the last of several writers wins. That is
+        only for a short TTL: the lease table would last as long.
         """
-        redis, now = self._redis, time.monotonic()
+        redis, site, now = self._redis, self._site, time.monotonic()
         guarded = {claim: claim.guard for claim in values if claim.guard}
         for claim in guarded:
-            self._site.learn(claim.key, now - claim.began)
-        fills = [redis.fill(claim.key, guard, values[claim], ttl) for claim, guard in guarded.items()]
+            if now > claim.began + site.guard_time(claim.key):
+                log.warning("a set came %.0f s after its miss, too late to store: see set_within", now - claim.began)
+            site.learn(claim.key, now - claim.began)
+        shared = await self.shared(guarded) if is_set and ttl <= site.set_within else set()
+        fills = [
+            redis.fill(claim.key, guard, values[claim], ttl, stale, is_provisional=claim in shared)
+            for claim, guard in guarded.items()
+        ]
         replies = await redis.run(fills)
         stored = [claim for claim, reply in zip(guarded, replies, strict=True) if reply == 1]
-        exact = [] if jitter or ttl == FOREVER else [command("PEXPIRE", one.key, milliseconds(ttl)) for one in stored]
+        jittered = [] if jitter or ttl == FOREVER else [claim for claim in stored if claim not in shared]
+        exact = [command("PEXPIRE", claim.key, milliseconds(ttl)) for claim in jittered]
+        # A value under a shared guard may have replaced another.
+        told = broadcasts([claim.key for claim in stored if claim in shared or not claim.made_guard])
         # Not in the fills' pipeline: a script that Redis doesn't know yet runs after the rest.
-        await redis.run(exact + self._close(list(values)))
-        if self._site.local:
-            self._site.local.drop(claim.key for claim in stored)
+        await redis.run(exact + told + self._close(list(values)))
+        if site.local:
+            site.local.drop(claim.key for claim in stored)
         return stored
+
+    async def fill_missing(self, claims: Sequence[Claim], data: bytes, ttl: float, **options: Any) -> bool:
+        """For `add`: a guard that is shared can outlast another reader's `set`."""
+        keys = [claim.key for claim in await self.shared(claims)]
+        if any(isinstance(present, bytes) for present in await self._redis.read(keys)):
+            await self.give_up(claims)
+            return False
+        return bool(await self.fill(dict.fromkeys(claims, data), ttl, **options))
 
     async def remove_others(self, values: Mapping[bytes, bytes]) -> None:
         """A refused `set` may have been a deliberate write, so its key must not keep an older value."""
         keys = list(values)
-        log.info("%s was not stored: Redis failed, or it was filled or invalidated since its get", to_text(keys[0]))
+        # No key is logged: a session's is a secret.
+        log.info("a set was not stored: Redis failed, or its key was filled or invalidated since its get")
         present = await self._redis.read(keys)
         others = [key for key, data in zip(keys, present, strict=True) if data not in (None, values[key])]
         is_down = any(isinstance(data, Exception) for data in present)
         if is_down and len(self._site.owed) >= _MOST_KEYS and not self._site.owed.issuperset(others):
-            log.error("%s may keep an older value: too many sets have missed Redis", to_text(others[0]))
+            log.error("%d keys may keep an older value: too many sets have missed Redis", len(others))
         else:
             self._site.owed.update(others)
         await self.pay_owed()

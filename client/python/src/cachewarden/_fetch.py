@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from cachewarden._entry import Entry, copy_key, filter_key, tag_keys, to_bytes, to_text
-from cachewarden._errors import Overloaded, log
+from cachewarden._errors import log
 from cachewarden._limits import Gate, Slot
 from cachewarden._local import Item
 from cachewarden._redis import Call, Redis, new_token, script
@@ -23,6 +23,8 @@ Loader = Callable[[list[Any]], Mapping[Any, Any] | Awaitable[Mapping[Any, Any]]]
 
 # A loader that fetches other entries goes on in its own turn, or full gates would wait for each other.
 _entered: ContextVar[Mapping[Gate, list[Slot]]] = ContextVar("cachewarden.entered")
+# It must not wait for a lease that its own caller holds, either.
+_loading: ContextVar[frozenset[tuple[State, bytes]]] = ContextVar("cachewarden.loading", default=frozenset())
 
 
 class Read:
@@ -163,7 +165,9 @@ class Fetch:
             try:
                 replies = await self._redis.run([self._redis.get(read.key, token, lease, read.stale) for read in asked])
                 for read, reply in zip(asked, replies, strict=True):
-                    if isinstance(reply, Exception):
+                    if isinstance(reply, Exception) or (
+                        reply[0] == b"wait" and (self._state, read.key) in _loading.get()
+                    ):
                         self._unleased.append(read)
                     elif reply[0] == b"load":
                         read.old = reply[1] if len(reply) > 1 else None
@@ -190,7 +194,12 @@ class Fetch:
         bypassed, self._unleased = self._unleased, []
         wanted = [read for read in leased if not read.source] + tired + bypassed
         if wanted:
-            await self._load_or_fall_back(wanted)
+            outer = _loading.get()
+            _loading.set(outer | {(self._state, read.key) for read in leased})
+            try:
+                await self._load_or_fall_back(wanted)
+            finally:
+                _loading.set(outer)
         loaded = {read: to_bytes(self._serializer.dumps(read.value)) for read in leased if read.source == "loader"}
         replies = await self._redis.run([self._settle(read, loaded.get(read), token) for read in leased])
         for read, reply in zip(leased, replies, strict=True):
@@ -234,15 +243,8 @@ class Fetch:
         held = [await gate.enter(runtime, wait)]
         outer = _entered.set({**entered, gate: held})
         try:
-            if not circuit.admit():
-                raise Overloaded("loads are paused, because the loader keeps failing")
-            try:
-                values: Mapping[Any, Any] = await runtime.call(partial(self._loader, ids))
-            except Exception:
-                circuit.record(False)
-                raise
-            circuit.record(True)
-            return values
+            with circuit.loading():
+                return await runtime.call(partial(self._loader, ids))
         finally:
             gate.leave(held.pop())  # emptied, for tasks that the loader started and that outlive it
             _entered.reset(outer)

@@ -2,8 +2,9 @@
 
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pybreaker
 
@@ -42,6 +43,17 @@ class Circuit:
         elif worked and not self.is_healthy:
             self.is_healthy = True
             self._breaker.close()
+
+    @contextmanager
+    def loading(self, failures: type[Exception] | tuple[type[Exception], ...] = Exception) -> Iterator[None]:
+        if not self.admit():
+            raise Overloaded("loads are paused, because the loader keeps failing")
+        try:
+            yield
+        except Exception as error:
+            self.record(worked=not isinstance(error, failures))
+            raise
+        self.record(worked=True)
 
     def _count_failure(self) -> bool:
         """False during a pause."""

@@ -104,9 +104,12 @@ class Redis:
         mode = ("stale", milliseconds(stale)) if stale else ()
         return script("get", [key, self.lease_table(key)], token, milliseconds(lease), *mode)
 
-    def fill(self, key: bytes, token: Word, data: bytes, ttl: float, stale: float = 0) -> Call:
+    def fill(
+        self, key: bytes, token: Word, data: bytes, ttl: float, stale: float = 0, *, is_provisional: bool = False
+    ) -> Call:
         """A `ttl` of 0 only removes the old value."""
         option = ("absent",) if not ttl else ("stale", milliseconds(stale)) if stale else ()
+        option = ("provisional",) if is_provisional else option
         return script("fill", [key, self.lease_table(key)], token, data, milliseconds(ttl), *option)
 
     def release(self, key: bytes, token: Word) -> Call:

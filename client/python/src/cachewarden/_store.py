@@ -3,17 +3,34 @@
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any
 
+from django.db import InterfaceError, OperationalError
 from redis import RedisError
 
 from cachewarden import _writes
 from cachewarden._claims import Claim, Claims, Site
-from cachewarden._entry import to_text
+from cachewarden._entry import filter_key, to_text
+from cachewarden._errors import log
 from cachewarden._local import Local
-from cachewarden._redis import Call, Redis, broadcasts, command, raise_any
-from cachewarden._settings import FOREVER, Source, milliseconds
+from cachewarden._redis import Call, Redis, broadcasts, command, new_token, raise_any, script
+from cachewarden._settings import FOREVER, TEN_YEARS, Source, check_range, milliseconds
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """How to treat the keys that start alike."""
+
+    plain: bool = False
+    stale: float = 0
+    filter: str | None = None
+
+    def __post_init__(self) -> None:
+        check_range("stale", self.stale, 0, TEN_YEARS)
+        if self.plain and (self.stale or self.filter):
+            raise ValueError("a plain prefix takes neither stale nor filter")
 
 
 def _set(key: bytes, data: bytes, ttl: float, *options: str) -> Call:
@@ -33,7 +50,7 @@ class Store:
 
     async def get(self, keys: Sequence[bytes], *, will_load: bool = False) -> dict[bytes, bytes]:
         """Returns the hits, and claims the rest."""
-        if earlier := self.claims.of(keys):
+        if earlier := self.claims.own(keys):
             for claim in earlier:
                 await self._store_deferred(claim)
             await self.claims.give_up([claim for claim in earlier if claim.is_open], learn=True)
@@ -86,32 +103,82 @@ class Store:
                     local.keep(placeholder, known[key], ttl)
         return list(known.values())
 
-    async def get_or_set(self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float) -> bytes | None:
+    async def get_plainly(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Takes no lease, so that a `set` after it is never refused. With Redis down, that `set` raises nothing."""
+        await self.claims.give_up(self.claims.own(keys))
+        replies = dict(zip(keys, await self._read_primary(keys), strict=True))
+        if failed := [Claim(key) for key, data in replies.items() if isinstance(data, Exception)]:
+            self.claims.hold(failed)
+        return {key: data for key, data in replies.items() if isinstance(data, bytes)}
+
+    async def _read_primary(self, keys: Sequence[bytes]) -> list[Any]:
+        await self.claims.pay_owed()
+        return await self._primary.read(keys)
+
+    async def get_or_add(self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float) -> bytes | None:
+        """As RedisCache's `get_or_set`. A new lease couldn't guard a value that is older than it."""
+        (present,) = await self._read_primary([key])
+        if isinstance(present, bytes):
+            await self.claims.give_up(self.claims.own([key]))
+            return present
+        data = await load()
+        with suppress(RedisError):
+            if await self.add(key, data, ttl):
+                return None
+        (present,) = await self._primary.read([key])
+        return present if isinstance(present, bytes) else None
+
+    async def is_absent(self, key: bytes, name: str, item: str) -> bool:
+        """Asks a Bloom filter. A cached value has the last word."""
+        replies = await self._primary.run([script("bloom", [filter_key(name)], "check", item), command("EXISTS", key)])
+        if is_absent := replies == [[0], 0]:
+            self._report(key, "filter")
+        return is_absent
+
+    async def get_or_set(
+        self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float, prefix: Prefix | None
+    ) -> bytes | None:
         """The cached value, or None if the loaded one is the answer."""
-        found = await self.get([key], will_load=True)
-        if found:
-            return found[key]
-        claims = self.claims.of([key])
+        stale = prefix.stale if prefix and 0 < ttl < FOREVER else 0
+        old = (await self.get([key], will_load=True)).get(key)
+        if old is None:
+            claims = self.claims.of([key])
+        elif not stale or not (claims := await self._claim_outdated(key, stale)):
+            return old
         try:
-            data = await load()
+            # Views raise all kinds of exceptions, such as Http404, so only the database's count.
+            with self._site.loader_circuit.loading((OperationalError, InterfaceError)) if prefix else nullcontext():
+                data = await load()
         except GeneratorExit:
             raise
-        except BaseException:
+        except BaseException as error:
             await self.claims.give_up(claims)
-            raise
-        if await self.claims.fill(dict.fromkeys(claims, data), ttl, jitter=True):
+            if old is None or not isinstance(error, Exception):
+                raise
+            log.warning("a load failed with %s, and the old value stands in", type(error).__name__)
+            return old
+        if await self.claims.fill_missing(claims, data, ttl, jitter=True, stale=stale):
             return None
         (present,) = await self._primary.read([key])  # Django gives the value that won
-        return present if isinstance(present, bytes) else None
+        return present if isinstance(present, bytes) and present != old else None
+
+    async def _claim_outdated(self, key: bytes, stale: float) -> list[Claim]:
+        token = new_token()
+        (reply,) = await self._primary.run([self._primary.get(key, token, self._site.patience(key, True), stale)])
+        return [Claim(key, token.encode(), made_guard=True)] if isinstance(reply, list) and reply[0] == b"load" else []
 
     async def _write(self, keys: Sequence[bytes], calls: Sequence[Call]) -> list[Any]:
         """Runs calls that change these keys, and tells the local caches."""
+        # A delete that is owed comes first, or it would later remove what is written now.
+        owed = [key for key in keys if key in self._site.owed]
         try:
-            replies = await self._primary.run([*calls, *broadcasts(keys)], insist=True)
+            deletes = [command("UNLINK", key) for key in owed]
+            replies = (await self._primary.run([*deletes, *calls, *broadcasts(keys)], insist=True))[len(owed) :]
         finally:
             if self._site.local:
                 self._site.local.drop(keys)
         raise_any(replies[: len(calls)])
+        self._site.owed.difference_update(owed)
         return replies
 
     async def set(self, values: Mapping[bytes, bytes], ttl: float) -> None:
@@ -121,7 +188,7 @@ class Store:
         if self._site.owed:
             await self.claims.pay_owed()  # or it would delete what is stored now
         if claimed := {claim.key: claim for claim in self.claims.of(values)}:
-            stored = await self.claims.fill({claim: values[key] for key, claim in claimed.items()}, ttl)
+            stored = await self.claims.fill({claim: values[key] for key, claim in claimed.items()}, ttl, is_set=True)
             if refused := claimed.keys() - {claim.key for claim in stored}:
                 await self.claims.remove_others({key: values[key] for key in refused})
         if plain := [key for key in values if key not in claimed]:
@@ -131,7 +198,7 @@ class Store:
     async def add(self, key: bytes, data: bytes, ttl: float) -> bool:
         if claims := self.claims.of([key]):
             if ttl and claims[0].guard:
-                return bool(await self.claims.fill({claims[0]: data}, ttl))
+                return bool(await self.claims.fill_missing(claims, data, ttl))
             await self.claims.give_up(claims)
             if ttl:
                 return False
@@ -151,7 +218,7 @@ class Store:
             await self._set_or_skip(key, data, ttl)
 
     async def set_page(self, key: bytes, data: bytes, ttl: float) -> None:
-        headers = next((claim for claim in reversed(self.claims.all()) if claim.deferred), None)
+        headers = next((claim for claim in self.claims.all() if claim.deferred), None)
         if headers is None:
             await self._set_or_skip(key, data, ttl)
             return
@@ -176,7 +243,7 @@ class Store:
                 await self.set({key: data}, ttl)
 
     async def delete(self, keys: Sequence[bytes]) -> bool:
-        await self.claims.give_up(self.claims.of(keys))
+        await self.claims.give_up(self.claims.own(keys))
         return await _writes.invalidate(self._site, self._primary, keys) > 0
 
     async def exists(self, key: bytes) -> bool:
@@ -189,16 +256,17 @@ class Store:
         return bool((await self._write([key], [call]))[0])
 
     async def incr(self, key: bytes, delta: int) -> int:
+        await self.claims.pay_owed()
         replies = await self._primary.run([command("EXISTS", key)], insist=True)
         raise_any(replies)
         if not replies[0]:
             raise ValueError(f"Key '{to_text(key)}' not found.")
-        await self.claims.give_up(self.claims.of([key]))
+        await self.claims.give_up(self.claims.own([key]))
         return int((await self._write([key], [command("INCRBY", key, delta)]))[0])
 
     async def clear(self) -> bool:
         """It removes the leases and the broadcast too, which makes all local caches start again."""
-        await self.claims.give_up(self.claims.all())
+        await self.claims.give_up(list(self.claims.all()))
         try:
             return bool(await self._primary.runtime.call(self._primary.client.flushdb))
         finally:

@@ -13,10 +13,16 @@ from cachewarden._claims import Site, held
 from cachewarden._redis import Redis
 from cachewarden._runtime import AsyncioOverThreads, Blocking, Runtime, finish
 from cachewarden._settings import FOREVER, HOUR, Breaker, LocalCache, Settings, check_range
-from cachewarden._store import Store
+from cachewarden._store import Prefix, Store
 
 _NAMES = {"get_wait", "set_within", "lease", "max_loads", "load_wait", "breaker", "local_cache", "on_read"}
-_NAMES |= {"kafka", "delete_topic", "send_timeout"}
+_NAMES |= {"kafka", "delete_topic", "send_timeout", "prefixes"}
+# Sessions that live only in the cache, and Django REST framework's throttles, are no copy of anything.
+_PREFIXES = {
+    "django.contrib.sessions.cache": {"plain": True},
+    "django.contrib.sessions.cached_db": {},
+    "throttle_": {"plain": True},
+}
 _PAGE_HEADERS, _PAGE = "views.decorators.cache.cache_header.", "views.decorators.cache.cache_page."
 
 
@@ -25,7 +31,7 @@ def _loads(data: bytes, stock: RedisSerializer = RedisSerializer()) -> Any:  # n
     return pickle.loads(data) if data[:1] == pickle.PROTO else stock.loads(data)
 
 
-def _new_site(given: Mapping[str, Any]) -> Site:
+def _read_settings(given: Mapping[str, Any]) -> tuple[Site, dict[str, Prefix]]:
     try:
         settings = dict(given)
         if unknown := settings.keys() - _NAMES:
@@ -36,7 +42,9 @@ def _new_site(given: Mapping[str, Any]) -> Site:
         for name, group in (("breaker", Breaker), ("local_cache", LocalCache)):
             if isinstance(settings.get(name), Mapping):
                 settings[name] = group(**settings[name])
-        return Site(Settings(**settings), get_wait, set_within)
+        options: dict[str, Any] = _PREFIXES | settings.pop("prefixes", {})
+        prefixes = {start: Prefix(**options[start]) for start in sorted(options, key=len, reverse=True)}
+        return Site(Settings(**settings), get_wait, set_within), prefixes
     except (TypeError, ValueError, ImportError) as error:
         raise ImproperlyConfigured(f"CACHEWARDEN in CACHES: {error}") from error
 
@@ -45,7 +53,8 @@ class _Shared:
     """Django makes a backend for each thread or task. All those of one cache share this."""
 
     def __init__(self, kind: Any, servers: list[str], options: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        self.site = site = _new_site(given)
+        site, self.prefixes = _read_settings(given)
+        self.site = site
 
         def new_client(server: str) -> Any:
             return kind([server], **{**options, "decode_responses": False}).get_client(write=True)
@@ -94,6 +103,7 @@ class Cache(RedisCache):
             identity, _Shared(stock._class, list(stock._servers), stock._options, given)
         )
         self._site, self._follower = shared.site, shared.follower
+        self._prefixes, self._starts = shared.prefixes, tuple(shared.prefixes)
         self._blocking, self._asyncio = shared.blocking, shared.asyncio
         self._encode, self._dumps, self._loads = shared.encode, shared.dumps, shared.loads
 
@@ -109,8 +119,20 @@ class Cache(RedisCache):
         seconds = self.get_backend_timeout(timeout)
         return FOREVER if seconds is None else seconds
 
-    async def _get(self, store: Store, key: bytes, default: Any) -> Any:
-        found = await store.get([key])
+    def _prefix(self, name: Any) -> tuple[Prefix | None, str]:
+        """The longest prefix that the name has, and the rest of the name."""
+        if not (name := str(name)).startswith(self._starts):
+            return None, name
+        start = next(filter(name.startswith, self._starts))
+        return self._prefixes[start], name.removeprefix(start)
+
+    def _is_plain(self, name: Any) -> bool:
+        prefix, _ = self._prefix(name)
+        return prefix is not None and prefix.plain
+
+    async def _get(self, store: Store, name: Any, default: Any, version: int | None) -> Any:
+        key = self._key(name, version)
+        found = await (store.get_plainly if self._is_plain(name) else store.get)([key])
         return self._loads(found[key]) if found else default
 
     def _get_locally(self, name: Any, version: int | None) -> bytes | None:
@@ -119,7 +141,7 @@ class Cache(RedisCache):
         if site.local is None or site.settings.on_read:
             return None
         key, claims = self._encode(self.make_key(name, version)), held.get()
-        if claims and (claim := claims.get((site, key))) and claim.is_open:
+        if claims and (site, key) in claims:
             return None
         found = site.local.find(key)
         return found if type(found) is bytes else None
@@ -127,16 +149,19 @@ class Cache(RedisCache):
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         if (data := self._get_locally(key, version)) is not None:
             return self._loads(data)
-        return finish(self._get(self._blocking, self._key(key, version), default))
+        return finish(self._get(self._blocking, key, default, version))
 
     async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         if (data := self._get_locally(key, version)) is not None:
             return self._loads(data)
-        return await self._get(self._asyncio, self._key(key, version), default)
+        return await self._get(self._asyncio, key, default, version)
 
     async def _get_many(self, store: Store, keys: Iterable[Any], version: int | None) -> dict[Any, Any]:
         names = {self._key(key, version): key for key in keys}
-        found = await store.get(list(names))
+        plain = {key for key, name in names.items() if self._is_plain(name)}
+        found = await store.get([key for key in names if key not in plain])
+        if plain:
+            found |= await store.get_plainly(list(plain))
         return {name: self._loads(found[key]) for key, name in names.items() if key in found}
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
@@ -145,7 +170,7 @@ class Cache(RedisCache):
     async def aget_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
         return await self._get_many(self._asyncio, keys, version)
 
-    async def _get_or_set(self, store: Store, key: bytes, default: Any, timeout: Any) -> Any:
+    async def _get_or_set(self, store: Store, name: Any, default: Any, timeout: Any, version: int | None) -> Any:
         async def load() -> bytes:
             nonlocal default
             if callable(default):
@@ -154,18 +179,24 @@ class Cache(RedisCache):
                     default = await default
             return self._data(default)
 
-        data = await store.get_or_set(key, load, self._ttl(timeout))
+        key, ttl, (prefix, item) = self._key(name, version), self._ttl(timeout), self._prefix(name)
+        if not callable(default) or (prefix and prefix.plain):
+            data = await store.get_or_add(key, load, ttl)
+        elif prefix and prefix.filter and await store.is_absent(key, prefix.filter, item):
+            return None
+        else:
+            data = await store.get_or_set(key, load, ttl, prefix)
         return default if data is None else self._loads(data)
 
     def get_or_set(self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> Any:
         if (data := self._get_locally(key, version)) is not None:
             return self._loads(data)
-        return finish(self._get_or_set(self._blocking, self._key(key, version), default, timeout))
+        return finish(self._get_or_set(self._blocking, key, default, timeout, version))
 
     async def aget_or_set(
         self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> Any:
-        return await self._get_or_set(self._asyncio, self._key(key, version), default, timeout)
+        return await self._get_or_set(self._asyncio, key, default, timeout, version)
 
     async def _set(self, store: Store, name: Any, value: Any, timeout: Any, version: int | None) -> None:
         key, data, ttl = self._key(name, version), self._data(value), self._ttl(timeout)
