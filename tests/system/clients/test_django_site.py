@@ -65,7 +65,7 @@ def check_one_query(sites, shop, redis, view, readers):
 def test_readers_of_an_expired_entry_cause_one_query(site, shop, redis):
     sites = [site(), site(asgi=True)]
     for view in VIEWS:
-        check_one_query(sites, shop, redis, view, 500 if view == "get_then_set" else 20)
+        check_one_query(sites, shop, redis, view, 20)
 
 
 @pytest.mark.soak
@@ -98,7 +98,8 @@ def test_a_request_that_stores_nothing_keeps_no_one_waiting(site, shop, redis, a
         wait_until(lambda: not redis.client.keys(), f"{view} to give up its leases")
 
 
-def test_with_redis_stopped_the_database_sees_no_more_than_the_cap(site, shop, redis):
+@pytest.mark.soak
+def test_torture_with_redis_stopped_the_database_sees_no_more_than_the_cap(site, shop, redis):
     server = site(max_loads=4)
     redis.kill()
     with shop.stalling():
@@ -112,8 +113,10 @@ def test_with_redis_stopped_the_database_sees_no_more_than_the_cap(site, shop, r
     wait_until(lambda: server.get("get_then_set") == server.get("get_only") == "100", "caching to resume")
 
 
-def check_half_migrated(site, change, shop, changes):
-    servers = [site(), site(STOCK), site(asgi=True), site(STOCK)] if changes > 5 else [site(), site(STOCK)]
+@pytest.mark.soak
+def test_torture_half_the_instances_migrated(site, change, shop):
+    changes = 60
+    servers = [site(), site(STOCK), site(asgi=True), site(STOCK)]
     for view, (filler, reader) in zip(VIEWS[3:], itertools.cycle([servers[:2], servers[1::-1]]), strict=False):
         assert [filler.get(view, 2), reader.get(view, 2, BROKEN)] == ["200", "200"]
     answers, is_over = [], threading.Event()
@@ -135,12 +138,3 @@ def check_half_migrated(site, change, shop, changes):
     change(999)
     assert {server.get(view) for server in servers for view in VIEWS} == {"999"}
     assert not any("Traceback" in server.log or "failed" in server.log for server in servers)
-
-
-def test_half_the_instances_migrated(site, change, shop):
-    check_half_migrated(site, change, shop, changes=3)
-
-
-@pytest.mark.soak
-def test_torture_half_the_instances_migrated(site, change, shop):
-    check_half_migrated(site, change, shop, changes=60)

@@ -166,7 +166,8 @@ def test_torture_a_sentinel_failover_and_a_dead_shard(start):
             assert cache.fetch_many(keys, lambda ids: dict.fromkeys(ids, "new")) == expected
 
 
-def test_writes_to_a_stream_and_sends_that_fail(redis, kafka, proxy):
+@pytest.mark.soak
+def test_torture_writes_to_a_stream_and_sends_that_fail(redis, kafka, proxy):
     cache = Cache(redis.raw, Settings(write_stream="writes"))
     row = {"op": "insert", "table": "t", "set": {"a": Decimal("1E+3"), "b": b"\xff", "c": date(2027, 1, 31)}}
     with pytest.raises(ValueError, match='message 2: "key"'):
