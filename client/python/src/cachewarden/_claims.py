@@ -105,6 +105,12 @@ def _is_own(owner: Owner) -> bool:
     return _has_ended(owner) or _owner() in (None, owner)
 
 
+def may_hold_claims() -> bool:
+    """Spares most hits the search."""
+    mine = held.get()
+    return bool(mine or _by_scope or (mine is not None and mine.parent is not None))
+
+
 def _lineage() -> Iterator[Misses]:
     misses = held.get()
     while misses is not None:

@@ -11,7 +11,7 @@ from django.db import InterfaceError, OperationalError
 from redis import RedisError
 
 from cachewarden import _writes
-from cachewarden._claims import Claim, Claims, Site
+from cachewarden._claims import Claim, Claims, Site, may_hold_claims
 from cachewarden._entry import filter_key, to_text
 from cachewarden._errors import log
 from cachewarden._local import Local
@@ -50,7 +50,7 @@ class Store:
 
     async def get(self, keys: Sequence[bytes], *, will_load: bool = False) -> dict[bytes, bytes]:
         """Returns the hits, and claims the rest."""
-        if earlier := self.claims.own(keys):
+        if may_hold_claims() and (earlier := self.claims.own(keys)):
             for claim in earlier:
                 await self._store_deferred(claim)
             await self.claims.give_up([claim for claim in earlier if claim.is_open], learn=True)

@@ -127,7 +127,7 @@ class Cache(RedisCache):
         return self._prefixes[start], name.removeprefix(start)
 
     def _is_plain(self, name: Any) -> bool:
-        prefix, _ = self._prefix(name)
+        prefix = self._prefix(name)[0] if str(name).startswith(self._starts) else None
         return prefix is not None and prefix.plain
 
     async def _get(self, store: Store, name: Any, default: Any, version: int | None) -> Any:
