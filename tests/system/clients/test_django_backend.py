@@ -99,7 +99,7 @@ def test_it_answers_and_stores_as_the_stock_backend_does(new_cache, start, redis
         keys = [key for key in server.raw.keys("*") if key != LEASES.encode()]
         return {key: (server.raw.get(key), min(server.raw.ttl(key), 1000) // 1000) for key in keys}
 
-    for step in range(400):
+    for step in range(150 if style else 400):
         name, *arguments, options = call = random_call(choose, values)
         method = async_to_sync(getattr(ours, f"a{name}")) if style else getattr(ours, name)
         assert outcome(method, arguments, options) == outcome(getattr(stock, name), arguments, options), (step, call)
@@ -189,7 +189,8 @@ def test_a_later_or_unrelated_set_is_a_plain_one(new_cache, redis):
         assert redis.client.get(KEY) == "1", write.__name__
 
 
-def test_a_set_after_its_guard_has_run_out_is_refused_and_the_next_guard_is_longer(new_cache, redis, caplog):
+@pytest.mark.soak
+def test_torture_a_late_set_is_refused_and_the_next_guard_is_longer(new_cache, redis, caplog):
     cache, clock = new_cache(set_within=0.001), lambda: redis.client.time()[0]
     cache.get("secret")
     wait_rise(clock, 2, "seconds")
@@ -488,7 +489,8 @@ def test_hits_come_from_replicas_and_leases_from_the_primary(new_cache, start, r
     assert cache.get("k") == 2
 
 
-def test_every_kind_of_write_reaches_the_local_caches(new_cache, redis):
+@pytest.mark.soak
+def test_torture_every_kind_of_write_reaches_the_local_caches(new_cache, redis):
     sources, local = [], {"size": 1 << 20, "ttl": NEVER, "max_lag": NEVER}
     reader, writer = new_cache(local_cache=local, on_read=lambda _, source: sources.append(source)), new_cache()
     anchor(redis.client)

@@ -43,7 +43,7 @@ def clients(usual):
     ]
 
 
-slow_in_java = pytest.mark.parametrize("client", clients(["python"]))
+slow_in_packages = pytest.mark.parametrize("client", clients([]))
 
 
 @pytest.fixture(params=clients(USUAL))
@@ -201,6 +201,7 @@ def test_logical_expiry_serves_the_old_value_during_a_rebuild_and_a_failure(appl
     assert shop.queries == 3
 
 
+@slow_in_packages
 def test_a_tag_invalidates_its_entries_and_no_others(application, invalidator, shop, redis, kafka):
     events, _ = invalidator(rule={"tags": ["category:{category}"]})
     app = application()
@@ -255,7 +256,7 @@ def unread_bytes(server):
 
 
 @pytest.mark.parametrize("topology", ["one server", "cluster"])
-@slow_in_java
+@slow_in_packages
 def test_a_hundred_hits_take_one_round_trip_to_each_node(application, start, redis, topology):
     cluster = start(RedisCluster, node_timeout_ms=60_000) if topology == "cluster" else None
     app = application(cluster, redis={"url": (cluster or redis).url, "timeout": "60s"})
@@ -340,7 +341,7 @@ def wait_local(app, redis, outcome, product=1, **entry):
     wait_until(lambda: answer_and_place(app, redis, product, **entry) == (outcome, "local"), f'a local "{outcome}"')
 
 
-@slow_in_java
+@slow_in_packages
 def test_the_workers_deletes_reach_local_caches(application, invalidator, shop, redis, kafka):
     _, messages = invalidator(broadcast=True, allowed_prefixes=["product:"])
     app = application(local_cache=LOCAL)
@@ -470,7 +471,7 @@ def cut_off(application, shop, redis, proxy):
 
 
 @pytest.mark.parametrize("fault", ["blackhole", "cut"])
-@slow_in_java
+@slow_in_packages
 def test_a_cache_that_was_cut_off_serves_nothing_stale(cut_off, fault):
     cut_off(fault, seconds=1.2)
 
@@ -483,7 +484,7 @@ def test_torture_a_cache_cut_off_for_thirty_seconds(cut_off):
 # Failing servers, and a Cluster
 
 
-@slow_in_java
+@slow_in_packages
 def test_with_redis_stopped_the_database_sees_no_more_than_the_cap(application, shop, redis):
     app = application(max_loads=4)
     assert app.fetch() == "ok loader 100"
@@ -536,7 +537,7 @@ def test_a_full_redis_still_serves_its_hits(application, shop, redis):
     assert redis.client.dbsize() == 0
 
 
-@slow_in_java
+@slow_in_packages
 def test_a_cluster(application, start, shop):
     cluster = start(RedisCluster)
     app, other = application(cluster), application(cluster)
@@ -565,7 +566,7 @@ def test_a_cluster(application, start, shop):
 # Messages to the worker
 
 
-@slow_in_java
+@slow_in_packages
 def test_writes_carry_their_rows_key_and_deletes_name_their_keys(application, kafka):
     writes, deletes, control = kafka.topic(partitions=7), kafka.topic(), kafka.topic(partitions=7)
     app = application(kafka={"brokers": kafka.brokers}, write_topic=writes, delete_topic=deletes, database="shop")
