@@ -44,6 +44,7 @@ def clients(usual):
 
 
 slow_in_packages = pytest.mark.parametrize("client", clients([]))
+slow_in_python = pytest.mark.parametrize("client", clients(["spring"]))
 
 
 @pytest.fixture(params=clients(USUAL))
@@ -99,6 +100,7 @@ def test_absent_rows_are_remembered_briefly(application, shop, redis):
     assert app.fetch(9) == "ok loader 900"
 
 
+@slow_in_python
 def test_five_hundred_readers_of_an_expired_key_cause_one_query(application, shop, redis):
     apps = [application(), application()]
     with shop.stalling():
@@ -119,6 +121,7 @@ def test_where_the_lease_is_kept(application, client, shop, redis):
     assert app.outcomes() == {"ok loader 100": 1}
 
 
+@slow_in_python
 def test_a_reader_that_stalls_past_the_second_delete_caches_nothing(application, invalidator, shop, redis, kafka):
     events, _ = invalidator()
     slow = application()
@@ -395,6 +398,7 @@ def test_the_local_cache_is_off_without_a_broadcast(application, redis):
 
 
 @pytest.mark.parametrize("gap", ["trimmed", "deleted", "same id"])
+@slow_in_python
 def test_a_gap_on_an_unbroken_connection_clears_the_cache(application, shop, redis, gap):
     anchor(redis.client)
     app = application(local_cache=LOCAL)
@@ -502,6 +506,7 @@ def test_with_redis_stopped_the_database_sees_no_more_than_the_cap(application, 
     app.wait_fetch("ok cache 100")
 
 
+@slow_in_python
 def test_a_silent_redis_costs_a_few_timeouts_and_then_none(application, shop, redis, proxy):
     link = proxy(redis.port)
     settings = {"url": redis.url_for(port=link.port), "timeout": "200ms"}
