@@ -218,6 +218,12 @@ public class Shop {
             }
         }
 
+        @RequestMapping("/if-absent")
+        public Object ifAbsent(int id, int cents) {
+            var found = caches.getCache("price").putIfAbsent(id, new Price(cents));
+            return found == null ? null : found.get();
+        }
+
         @ExceptionHandler
         @ResponseStatus(HttpStatus.INTERNAL_SERVER_ERROR)
         public String failed(RuntimeException failure) {
@@ -239,6 +245,12 @@ public class Shop {
         @Cacheable(cacheNames = "price", key = "#id")
         public Price nested(int id) {
             return prices.plain(id, false);
+        }
+
+        @RequestMapping("/nested-future")
+        @Cacheable(cacheNames = "price", key = "#id", sync = true)
+        public CompletableFuture<Price> nestedFuture(int id) {
+            return prices.syncFuture(id, false);
         }
 
         @RequestMapping("/flux")

@@ -318,6 +318,14 @@ def test_torture_a_sentinel_failover(start, new_shop, table, client):
 
 
 @pytest.mark.soak
+def test_torture_a_nested_future_and_put_if_absent(new_shop, redis):
+    shop = new_shop(4, PATIENT | {"cachewarden.max-loads": 1, "cachewarden.caches.price.ttl": "10m"})
+    assert [shop.get("if-absent?id=2&cents=5"), shop.get("if-absent?id=2&cents=6")] == [None, 5]
+    assert 0 < redis.client.ttl("price::2") <= 600
+    assert [shop.get("nested-future?id=1"), redis.client.exists("price::1")] == [100, 1]
+
+
+@pytest.mark.soak
 def test_torture_a_method_slower_than_the_lease_and_time_to_idle(new_shop, table, redis):
     shop = new_shop(4, {"cachewarden.lease": "100ms", "shop.time-to-idle": "1h"})
     for seconds, is_cached in [(3, 0), (0.2, 1)]:

@@ -5,13 +5,13 @@ import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
-import org.springframework.core.task.SimpleAsyncTaskExecutor;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -19,8 +19,6 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 
 /** Stands in for one of the application's caches. It is a RedisCache, so that casts and Boot's metrics still work. */
 final class LeasedCache extends RedisCache {
-    private static final SimpleAsyncTaskExecutor ASYNC_MISSES = new SimpleAsyncTaskExecutor("cachewarden-load-");
-
     private final StockCache stock;
     private final Policy policy;
     private final ReadPath path;
@@ -121,8 +119,9 @@ final class LeasedCache extends RedisCache {
             return stock.cache().retrieve(key);
         }
         Read read = newRead(key);
+        Executor thread = ReadPath.onBehalfOfThisThread();
         return retrieveHit(key).thenCompose(found -> found != null ? CompletableFuture.completedFuture(found)
-                : call.awaited.thenApplyAsync(unused -> find(read, call), ASYNC_MISSES));
+                : call.awaited.thenApplyAsync(unused -> find(read, call), thread));
     }
 
     /** Hits need no thread of their own, unless get.lua must judge their logical expiry. */
@@ -136,12 +135,13 @@ final class LeasedCache extends RedisCache {
     @SuppressWarnings("unchecked")
     public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
         Read read = newRead(key);
+        Executor thread = ReadPath.onBehalfOfThisThread();
         return retrieveHit(key).thenCompose(found -> {
             if (found != null) {
                 return CompletableFuture.completedFuture((T) found.get());
             }
             return CompletableFuture.runAsync(
-                    () -> fetch(List.of(read), List.of(), mine -> read.value = loader.get().join()), ASYNC_MISSES)
+                    () -> fetch(List.of(read), List.of(), mine -> read.value = loader.get().join()), thread)
                     .thenApply(done -> (T) read.value);
         });
     }
@@ -232,7 +232,12 @@ final class LeasedCache extends RedisCache {
     /** A value that appears makes Redis refuse the fill of any lease, and no local cache has a missing key. */
     @Override
     public ValueWrapper putIfAbsent(Object key, Object value) {
-        return stock.cache().putIfAbsent(key, value);
+        if (!policy.keeps(value)) {
+            return stock.cache().get(key);
+        }
+        byte[] found = getNativeCache().putIfAbsent(getName(), stock.key(key), stock.serialize(toStoreValue(value)),
+                lifetime(key, value));
+        return found == null ? null : toValueWrapper(stock.deserialize(found));
     }
 
     @Override

@@ -17,7 +17,7 @@ import org.springframework.dao.TransientDataAccessException;
 /** The cap on loads, which caches can share, and one cache's circuit breaker. */
 record LoadGate(Semaphore turns, Duration loadWait, CircuitBreaker breaker, Timer timer) {
     /** A loader that reads other entries goes on in its own turn, or full gates would wait for each other. */
-    private static final ThreadLocal<Boolean> IS_LOADING = ThreadLocal.withInitial(() -> false);
+    static final ThreadLocal<Boolean> IS_LOADING = ThreadLocal.withInitial(() -> false);
 
     interface Loader<T, E extends Throwable> {
         T load() throws E;

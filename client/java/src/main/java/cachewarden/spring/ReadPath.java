@@ -17,12 +17,14 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Predicate;
 import org.springframework.cache.support.NullValue;
+import org.springframework.core.task.SimpleAsyncTaskExecutor;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.core.types.Expiration;
 
@@ -33,6 +35,7 @@ final class ReadPath {
     private static final long FIRST_POLL_NS = TimeUnit.MILLISECONDS.toNanos(2);
     private static final long LONGEST_POLL_NS = TimeUnit.MILLISECONDS.toNanos(100);
     private static final long LONGEST_LEASE_MS = TimeUnit.MINUTES.toMillis(5);
+    private static final Executor NEW_THREADS = new SimpleAsyncTaskExecutor("cachewarden-load-");
     /** A thread must not wait for its own lease, as when one cached method calls another with the same key. */
     private static final ThreadLocal<Set<ByteBuffer>> HELD = ThreadLocal.withInitial(ConcurrentHashMap::newKeySet);
 
@@ -66,6 +69,17 @@ final class ReadPath {
         refusedFills = meters.counter("cachewarden.fills.refused", "cache", name);
         uncached = Caffeine.newBuilder().maximumSize(1000).expireAfterWrite(policy.shared().lease())
                 .<ByteBuffer, Integer>build().asMap();
+    }
+
+    /** Runs each task on a new thread that waits for none of this thread's leases, nor for a second turn to load. */
+    static Executor onBehalfOfThisThread() {
+        Set<ByteBuffer> held = Set.copyOf(HELD.get());
+        boolean isLoading = LoadGate.IS_LOADING.get();
+        return task -> NEW_THREADS.execute(() -> {
+            HELD.get().addAll(held);
+            LoadGate.IS_LOADING.set(isLoading);
+            task.run();
+        });
     }
 
     CacheStatisticsCollector statistics() {
