@@ -276,3 +276,31 @@ def test_a_dry_run_counts_lookups_without_making_them(mysql, redis, start_worker
     assert re.search(r"\n  lookups pending +0", worker.run("status").stdout)
     worker.stop()
     assert redis.client.keys() == ["detail::1"]
+
+
+def test_explain_run_takes_ddl_and_unknown_tables(sql, redis, cachewarden):
+    joined = JoinedShop(sql)
+    ddl = {"database": sql.name, "table": "brands", "type": "TRUNCATE", "isDdl": True, "sql": "TRUNCATE brands"}
+    alter = ddl | {"type": "ALTER", "sql": "ALTER TABLE brands ADD note TEXT"}
+    changes = [json.dumps(ddl), json.dumps(alter), event(sql, "other", id=1), event(sql, "sku_prices", sku_id=1003)]
+
+    lines = cachewarden("explain", "--run", config=joined.config(redis), stdin="\n".join(changes)).json_lines()
+
+    assert (lines[0]["action"], lines[-1]["key"]) == ("sweep", "detail::3")
+
+
+def test_check_takes_filters_keywords_and_a_grant_on_columns(sql, redis, cachewarden):
+    joined, account = JoinedShop(sql, products=2), sql.account()
+    sql.execute(
+        "ALTER TABLE brands ADD kind ENUM('a', 'b'), ADD flag BIT(1), ADD at TIMESTAMP NULL, ADD code BINARY(2)",
+        f"GRANT SELECT ON {sql.name}.brands TO {account}",
+        f"GRANT SELECT (id, brand_id, title) ON {sql.name}.products TO {account}",
+    )
+    conditions = ["title <> {kind|upper}", "id <> {flag}", "NOW() > {at}", "title <> {code|hex}", "title <> {@table}"]
+    lookup = f"SELECT id FROM products WHERE {' AND '.join(conditions)} AND brand_id = {{id}}"
+    rule = joined.rule("brands", lookup, keys=["k:{id}"])
+    config = joined.config(redis, rules=[rule], url=sql.url_for(user=account))
+
+    report = cachewarden("check", config=config, expect=None).stdout
+
+    assert re.findall("rule brands: (.{30})", report) == [f"its lookup reads {sql.name}.products"[:30]], report
