@@ -2,6 +2,7 @@
 
 #include <glib.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "common/error.h"
 
@@ -24,6 +25,14 @@ void thread_start(struct thread *thread, const char *name, void *(*run)(void *co
 
 /* Waits for the thread to return. Does nothing unless it was started. */
 void thread_join(struct thread *thread);
+
+/* Sleeps, but not for long after the flag has been set. */
+static inline void thread_pause(const atomic_bool *is_stopping, int64_t wait_ms)
+{
+    enum { STEP_MS = 50 };
+    for (; wait_ms > 0 && !*is_stopping; wait_ms -= STEP_MS)
+        g_usleep((gulong)MIN(wait_ms, STEP_MS) * 1000);
+}
 
 /* Whether `count` more threads could be started now. For use before calls into libraries that abort when they
  * get none. */

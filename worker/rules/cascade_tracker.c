@@ -142,7 +142,7 @@ bool cascade_tracker_holds_back(struct cascade_tracker *tracker, const struct ch
         if (!may_unlink(event, &event->table_changes[i]))
             continue;
         struct catalog_view view = view_keys(tracker, now_ms);
-        return !view.keys && view.state == CATALOG_PENDING && wait_for_keys(error);
+        return !view.keys && view.state == CATALOG_PENDING && wait_for_keys(error) == DECODE_WAIT;
     }
     return false;
 }

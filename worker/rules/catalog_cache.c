@@ -138,13 +138,6 @@ static void enqueue(struct catalog_cache *cache, struct catalog_entry *entry)
         g_async_queue_push(cache->requests, g_atomic_rc_box_acquire(entry));
 }
 
-static void pause_unless_stopping(struct catalog_cache *cache, int64_t wait_ms)
-{
-    enum { STEP_MS = 50 };
-    for (; wait_ms > 0 && !atomic_load(&cache->is_stopping); wait_ms -= STEP_MS)
-        g_usleep((gulong)MIN(wait_ms, STEP_MS) * 1000);
-}
-
 /* Each wake has every waiting message decoded again, so a run of answers, as for many shards, shares one. */
 static void wake_if_due(struct catalog_cache *cache)
 {
@@ -174,7 +167,7 @@ static void serve(struct catalog_cache *cache, struct catalog_entry *entry, stru
         cache->wake(cache->context);
     }
     enqueue(cache, entry);
-    pause_unless_stopping(cache, backoff_next_ms(backoff));
+    thread_pause(&cache->is_stopping, backoff_next_ms(backoff));
 }
 
 static void *run(void *argument)

@@ -167,7 +167,7 @@ def test_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, 
     assert reviews.cached(redis.client) == reviews.fresh()
 
 
-def test_a_parent_that_the_account_may_not_see(database, redis, follow):
+def test_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, follow):
     user = database.account()
     database.execute(
         f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'", f"GRANT SELECT ON reviews TO '{user}'"
@@ -177,6 +177,12 @@ def test_a_parent_that_the_account_may_not_see(database, redis, follow):
     assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 1")
     report = worker.run("check", expect=None)
     assert f"SELECT ON `{database.name}`.`products`" in report.stdout + report.stderr
+
+    worker.stop()
+    database.execute(*worker.run("setup-sql").stdout.split(";\n")[:-1])
+    wait_done(worker.start(), database)
+    statements = "DELETE FROM brands WHERE id = 3", "UPDATE users SET id = 99 WHERE id = 1"
+    assert_evicts_just_the_stale(worker, redis.client, [reviews], *statements)
 
 
 @pytest.mark.soak

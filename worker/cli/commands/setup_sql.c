@@ -105,6 +105,20 @@ static void append_rule_grants(GString *sql, const struct rule_settings *rules, 
     }
 }
 
+/* Which tables the foreign keys lead from can't be known before they may be seen. */
+static void append_parent_grant(GString *sql, const struct rule_settings *rules, const char *account)
+{
+    bool follows_cascades = false;
+    for (size_t i = 0; i < rules->rules.count; i++)
+        follows_cascades |= !rules_at(rules, i)->allows_cascades;
+    if (follows_cascades)
+        sql_append(sql,
+                   "\n-- This shows how tables are defined, and none of their rows, so that cascades can be "
+                   "followed.\n"
+                   "GRANT REFERENCES ON *.* TO %s;\n",
+                   account);
+}
+
 static char *name_account(const struct url *url)
 {
     GString *account = g_string_new(NULL);
@@ -117,8 +131,10 @@ static void append_binlog_grants(GString *sql, const struct configuration *confi
 {
     const struct mysql_settings server = invalidate_binlog_server(configuration);
     g_autofree char *reader = name_account(&server.url);
-    if (strcmp(reader, account) != 0)
+    if (strcmp(reader, account) != 0) {
         append_rule_grants(sql, rule_settings_of(configuration), reader);
+        append_parent_grant(sql, rule_settings_of(configuration), reader);
+    }
     sql_append(sql,
                "\n-- These let the worker read the binlog, which holds the changes of every table.\n"
                "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %s;\n",
@@ -142,6 +158,8 @@ static void append_setup(GString *sql, const struct configuration *configuration
     }
     if (invalidate_reads_binlog(configuration))
         append_binlog_grants(sql, configuration, account);
+    if (invalidate_settings_of(configuration))
+        append_parent_grant(sql, rule_settings_of(configuration), account);
     /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */
     if (invalidate_settings_of(configuration) || configuration_part_settings(configuration, "bloom"))
         sql_append(sql,

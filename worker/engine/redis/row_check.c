@@ -112,20 +112,13 @@ static void append_question(GString *sql, const struct found_key *found)
     g_string_append(sql, " AS spared");
 }
 
-static void pause_unless_stopping(const struct row_checker *checker, int64_t wait_ms)
-{
-    enum { STEP_MS = 50 };
-    for (; wait_ms > 0 && !checker->is_stopping; wait_ms -= STEP_MS)
-        g_usleep((gulong)MIN(wait_ms, STEP_MS) * 1000);
-}
-
 /* False if MySQL refuses the question itself, as for a table that is gone. Nothing is spared then. */
 static bool ask(struct row_checker *checker, const char *sql, struct mysql_result *answer,
                 struct arena *arena)
 {
     struct error error;
     for (struct backoff backoff = {0}; !checker->is_stopping;
-         pause_unless_stopping(checker, backoff_next_ms(&backoff))) {
+         thread_pause(&checker->is_stopping, backoff_next_ms(&backoff))) {
         bool was_open = mysql_connection_is_open(checker->connection);
         bool is_open = mysql_connection_open(checker->connection, &error);
         bool is_answered =
@@ -162,7 +155,7 @@ static void ask_about_all(void *context)
         for (size_t i = first; is_answered && i < end; i++)
             found[i].is_spared = mysql_result_integer(&answer, 0, i - first);
         /* However many keys there are, MySQL works for at most half of the time. */
-        pause_unless_stopping(check->checker, MIN(clock_monotonic_ms() - asked_ms, 1000));
+        thread_pause(&check->checker->is_stopping, MIN(clock_monotonic_ms() - asked_ms, 1000));
     }
 }
 

@@ -101,8 +101,9 @@ void cascades_check(const struct rule_settings *settings, const struct foreign_k
         if (!link->parent->is_hidden)
             continue;
         g_autoptr(GString) advice = g_string_new(NULL);
-        sql_append(advice, "grant the account SELECT ON %n.%n, then check again", link->key->parent_database,
-                   link->key->parent_table);
+        sql_append(advice,
+                   "grant the account REFERENCES ON *.*, as `cachewarden setup-sql` does, or SELECT ON %n.%n",
+                   link->key->parent_database, link->key->parent_table);
         findings_warn(findings, advice->str,
                       "the foreign key %s cascades from %s.%s, which the account may not see, so keys of "
                       "%s.%s can stay",
