@@ -51,6 +51,7 @@ def _measure(rig: Rig, other_keys: int) -> Figures:
 
 def _compare(rig: Rig) -> Runs:
     sizes = {SMALL: rig.scaled(50_000), LARGE: rig.scaled(5_000_000)}
+    _measure(rig, sizes[SMALL])  # warms up the broker
     return rig.interleave({name: partial(_measure, rig, size) for name, size in sizes.items()})
 
 

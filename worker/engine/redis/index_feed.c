@@ -129,8 +129,8 @@ static void check_doubtful_keys(struct index_feed *feed)
         if (!key.data)
             return;
         const struct node *owner = router_owner_of(router, router_slot_of(router, key));
-        unsigned at =
-            feed->nodes->len - 1; /* another node answers with a redirection, which leaves the key in */
+        /* Any other node answers with a redirection, which leaves the key in. */
+        unsigned at = feed->nodes->len - 1;
         while (at > 0 && !tracked_node_is_of(feed->nodes->pdata[at], owner))
             at--;
         tracked_node_check_key(feed->nodes->pdata[at], key);
@@ -148,8 +148,7 @@ static void begin_sync(struct index_feed *feed)
         check_doubtful_keys(feed);
 }
 
-/* A key that moves is announced by its new node, so a reshard is harmless among the nodes that are tracked.
- */
+/* A key that moves is announced by its new node, so a reshard is harmless among the tracked nodes. */
 static bool are_slots_covered(const struct index_feed *feed)
 {
     const GPtrArray *nodes = router_nodes(feed->options.router);
