@@ -238,9 +238,10 @@ def torture(request, start, proxy, start_worker):
         assert site.stale_keys() == []
         assert len(first.items() - site.select_all().items()) > 20
         assert site.fills > 5
-        # Without their rows, a cascade can't tell which lists it has changed.
         untouched = site.select_all(groups[::UNTOUCHED_EVERY])
-        unrelated = KEYS_OF_NO_RULE + [key for key in untouched if not (has_cascades and key.startswith("list"))]
+        if has_cascades:  # their passes can spare only the keys that name a row
+            untouched = [key for key, value in untouched.items() if key.startswith("detail") and value != "[]"]
+        unrelated = [*KEYS_OF_NO_RULE, *untouched]
         with connector(cache)() as client:
             assert set(unrelated) - set(present(client, unrelated)) == set()
 

@@ -124,11 +124,11 @@ class Faults:
 
 class KafkaFeed:
     def __init__(self, kafka: Any, primary: SqlServer) -> None:
-        self.shop, self.port = Shop(kafka, partitions=4), primary.port
+        self.kafka, self.shop, self.port = kafka, Shop(kafka, partitions=4), primary.port
         self.publish, self.config = self.shop.change, self.shop.config
 
     def restart(self) -> None:
-        self.shop.kafka.restart()
+        self.kafka.restart()
 
     def wait_done(self, workers: list[Worker]) -> None:
         self.shop.wait_done()

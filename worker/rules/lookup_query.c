@@ -120,7 +120,8 @@ static int read_equality(struct sql_statement *statement, const struct lookup_qu
 /* The rows for a list of values must be the rows for each value, put together. That holds for a condition
  * that every row has to meet, unless something then counts, groups or ranks the rows. Of several such
  * conditions, the last usually has the most values. */
-static int find_batched_part(struct sql_statement *statement, const struct lookup_query *query)
+static int find_batched_part(struct sql_statement *statement, const struct lookup_query *query,
+                             struct text *column)
 {
     int part = LOOKUP_UNBATCHED;
     for (bool is_in_where = false; statement->kind != TOKEN_END;) {
@@ -132,9 +133,30 @@ static int find_batched_part(struct sql_statement *statement, const struct looku
         sql_skip_term(statement);
         struct sql_statement condition = *statement;
         int found = starts_condition ? read_equality(&condition, query) : LOOKUP_UNBATCHED;
-        part = MAX(part, found);
+        if (found > part) {
+            part = found;
+            *column =
+                (struct text){statement->token.data, (size_t)(query->marks[part] - statement->token.data)};
+            column->size = (size_t)((const char *)memrchr(column->data, '=', column->size) - column->data);
+        }
     }
     return part;
+}
+
+/* A collation may take "sale" and "SALE" for equal, so DISTINCT must not join the rows of different values.
+ * `keyword` is the outline's last word before the select list. */
+static void select_batched_column(struct lookup_query *query, struct text keyword, struct text column,
+                                  struct arena *arena)
+{
+    struct template_part *parts = ARENA_NEW(arena, struct template_part, query->sql.part_count);
+    struct template_part *part = memcpy(parts, query->sql.parts, query->sql.part_count * sizeof *parts);
+    size_t at = (size_t)(keyword.data + keyword.size - query->outline.data);
+    for (; part->kind != PART_LITERAL || at > part->text.size; part++)
+        at -= part->kind == PART_LITERAL ? part->text.size : strlen(" ? ");
+    part->text =
+        text_from(arena_format(arena, "%.*s %.*s AS cachewarden_value,%.*s", (int)at, part->text.data,
+                               TEXT_FORMAT(column), (int)(part->text.size - at), part->text.data + at));
+    query->sql.parts = parts;
 }
 
 static bool read_select(struct template_columns *columns, struct lookup_query *query, struct arena *arena,
@@ -148,8 +170,13 @@ static bool read_select(struct template_columns *columns, struct lookup_query *q
     }
     if (!sql_accept(&statement, "SELECT"))
         return error_set(error, "it must start with SELECT or WITH");
-    while (SQL_IS_AT_ANY(&statement, "ALL", "DISTINCT", "DISTINCTROW", "STRAIGHT_JOIN"))
-        sql_advance(&statement);
+    struct text keyword = {0}, column = {0};
+    bool is_distinct = false;
+    for (; SQL_IS_AT_ANY(&statement, "ALL", "DISTINCT", "DISTINCTROW", "STRAIGHT_JOIN");
+         sql_advance(&statement)) {
+        is_distinct |= SQL_IS_AT_ANY(&statement, "DISTINCT", "DISTINCTROW");
+        keyword = statement.token;
+    }
     struct text *names = ARENA_NEW(arena, struct text, TEMPLATE_MOST_COLUMNS);
     columns->found = names;
     bool has_calls = false; /* any function may be an aggregate */
@@ -157,7 +184,9 @@ static bool read_select(struct template_columns *columns, struct lookup_query *q
         if (!read_column(&statement, columns, names, &has_calls, error))
             return false;
     } while (sql_accept(&statement, ","));
-    query->batched_part = has_calls ? LOOKUP_UNBATCHED : find_batched_part(&statement, query);
+    query->batched_part = has_calls ? LOOKUP_UNBATCHED : find_batched_part(&statement, query, &column);
+    if (is_distinct && query->batched_part != LOOKUP_UNBATCHED)
+        select_batched_column(query, keyword, column, arena);
     return true;
 }
 

@@ -53,14 +53,14 @@ struct lookup_runner {
     GQueue queues;                      /* the one whose turn was longest ago comes first */
     GQueue idle_readers;
     size_t trips;
-    size_t found_bytes; /* of the keys that were found, until their second delete */
+    size_t found_bytes, paged_bytes; /* of the keys that were found, until their second delete */
     bool has_deferred;
     struct batcher *batcher;
     struct timer *next_step;
 };
 
 struct found_keys {
-    struct lookup_runner *runner;
+    size_t *total;
     size_t bytes;
 };
 
@@ -84,7 +84,7 @@ static const struct configuration *configuration_of(const struct lookup_runner *
 static void forget_found_keys(void *context)
 {
     struct found_keys *keys = context;
-    keys->runner->found_bytes -= keys->bytes;
+    *keys->total -= keys->bytes;
     g_free(keys);
 }
 
@@ -103,9 +103,10 @@ static void add_ranges(struct op_batch *batch, const struct delete_op *lookup, b
     }
 }
 
-static void submit_keys(struct lookup_runner *runner, const struct delete_op *lookup,
+static void submit_keys(struct lookup_queue *queue, const struct delete_op *lookup,
                         const struct effect *effects, size_t count)
 {
+    struct lookup_runner *runner = queue->runner;
     struct op_target target = lookup->target;
     target.range = hold_range(target.range, effects->is_paced);
     for (const struct effect *effect = effects; effect < effects + count; effect++) {
@@ -126,8 +127,10 @@ static void submit_keys(struct lookup_runner *runner, const struct delete_op *lo
     pending_range_release(target.range);
     add_ranges(batch, lookup, effects->is_paced);
     batch->finished = forget_found_keys;
-    batch->context = g_memdup2(&(struct found_keys){runner, batch->charged}, sizeof(struct found_keys));
-    runner->found_bytes += batch->charged;
+    const struct found_keys keys = {queue->paged ? &runner->found_bytes : &runner->paged_bytes,
+                                    batch->charged};
+    batch->context = g_memdup2(&keys, sizeof keys);
+    *keys.total += keys.bytes;
     runner->options.submit(runner->options.context, &ops);
 }
 
@@ -177,8 +180,7 @@ static void take_item(struct lookup_queue *queue, const struct lookup_item *item
     struct delete_op *lookup = item->op;
     bool is_done = item->outcome == LOOKUP_ANSWERED || lookup->is_early;
     if (item->effect_count > 0 && (is_done || !queue->paged)) {
-        submit_keys(queue->runner, lookup,
-                    &g_array_index(queue->trip.effects, struct effect, item->first_effect),
+        submit_keys(queue, lookup, &g_array_index(queue->trip.effects, struct effect, item->first_effect),
                     item->effect_count);
         lookup->changed_at_ms = 0;
     }
@@ -305,6 +307,14 @@ static bool is_stuck(const struct lookup_queue *queue, int64_t now_ms)
     return queue->unanswered_since_ms > 0 && now_ms - queue->unanswered_since_ms >= STUCK_MS;
 }
 
+/* Pages have a share of their own, since they would take any room before the other lookups could. */
+static bool has_room(const struct lookup_queue *queue)
+{
+    const struct lookup_runner *runner = queue->runner;
+    size_t limit = runner->options.budget->limit;
+    return queue->paged ? runner->found_bytes <= limit / 2 : runner->paged_bytes <= limit / 4;
+}
+
 /* A locked table must not fill the memory that other rules need. The first stays, to find the end of it. */
 static void shed(struct lookup_queue *queue)
 {
@@ -343,7 +353,7 @@ static void advance(void *context)
         int64_t wait_ms = MAX(queue->next_at_ms - now_ms, pacer_wait_ms(&queue->pacer, now_ms));
         timer_fire_within(runner->next_step, wait_ms > 0 ? MIN(wait_ms, POLL_MS) : POLL_MS);
         if (queue->job || !queue->waiting.head || wait_ms > 0 || runner->trips == MOST_CONNECTIONS ||
-            runner->found_bytes > runner->options.budget->limit / 2)
+            !has_room(queue))
             continue;
         start_trip(queue, now_ms);
         g_queue_unlink(&runner->queues, link);

@@ -14,7 +14,7 @@ struct lookup_sizing {
 struct lookup_round {
     size_t values;
     size_t rows, bytes; /* of the answer, with the keys that it gave */
-    bool is_too_large;  /* a statement had more rows than its share, or MySQL refused some value */
+    bool is_too_large;  /* a statement had more rows than its share, or failed, perhaps by taking too long */
 };
 
 struct lookup_sizing lookup_sizing_start(void);

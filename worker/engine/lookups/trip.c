@@ -63,6 +63,39 @@ static bool is_value_impossible(struct lookup_trip *trip, struct lookup_statemen
            lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored);
 }
 
+static void sweep(struct lookup_trip *trip, struct lookup_item *item,
+                  const struct lookup_statement *statement)
+{
+    item->outcome = LOOKUP_ANSWERED;
+    trip->has_swept = true;
+    list_effects(trip, item, statement, true);
+}
+
+static bool is_database_gone(struct lookup_trip *trip, struct text name)
+{
+    enum { UNKNOWN_DATABASE = 1049 };
+    struct mysql_connection *connection = lookup_reader_connection(trip->reader);
+    struct error ignored;
+    return mysql_connection_is_open(connection) &&
+           !mysql_connection_run(connection, &ignored, "USE %n", arena_copy(&trip->arena, name).data) &&
+           mysql_connection_error_code(connection) == UNKNOWN_DATABASE;
+}
+
+/* A shard that has been dropped since its change must not hold up the others. False if there is none. */
+static bool sweep_dropped_databases(struct lookup_trip *trip, const struct lookup_statement *statements)
+{
+    bool has_any = false;
+    for (unsigned i = 0; i < trip->items->len; i++) {
+        struct lookup_item *item = item_at(trip, i);
+        bool is_gone = is_database_gone(trip, statements[i].terms.database);
+        item->outcome = is_gone ? LOOKUP_ANSWERED : LOOKUP_REFUSED;
+        has_any |= is_gone;
+        if (is_gone && !item->op->is_early)
+            sweep(trip, item, &statements[i]);
+    }
+    return has_any;
+}
+
 /* Waiting helps no value that MySQL refuses, and no SQL that a reload has replaced, so those are swept. */
 static void take_failure(struct lookup_trip *trip, const struct lookup_statement *statements)
 {
@@ -70,8 +103,10 @@ static void take_failure(struct lookup_trip *trip, const struct lookup_statement
     bool is_refused = failure == MYSQL_FAILURE_ROW;
     if (is_refused && trip->round.values == 1 && is_value_impossible(trip, *statements))
         return;
+    if (failure == MYSQL_FAILURE_MISSING && sweep_dropped_databases(trip, statements))
+        return;
     trip->may_pass = mysql_failure_is_passing(failure);
-    trip->round.is_too_large = is_refused;
+    trip->round.is_too_large = true;
     for (unsigned i = 0; i < trip->items->len; i++) {
         struct lookup_item *item = item_at(trip, i);
         if (item->op->is_early ||
@@ -80,8 +115,7 @@ static void take_failure(struct lookup_trip *trip, const struct lookup_statement
             trip->has_failed |= !is_refused;
             continue;
         }
-        trip->has_swept = true;
-        list_effects(trip, item, &statements[i], true);
+        sweep(trip, item, &statements[i]);
     }
 }
 
