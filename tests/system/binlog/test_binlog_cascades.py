@@ -195,7 +195,7 @@ def test_torture_a_cascade_is_no_silent_feed(database, redis, follow):
         feed_watch={"timeout": "3s"},
     )
     wait_watching(worker, 2)
-    let_seconds_turn(database)
+    let_seconds_turn(database, 5)  # earlier changes may have been another reader's
     database.execute("DELETE FROM brands WHERE id = 1")
     let_seconds_turn(database)
     database.execute("SET sql_log_bin = 0", "INSERT INTO canary VALUES (1, 1)", "SET sql_log_bin = 1")
