@@ -18,6 +18,7 @@ struct cascade_tracker {
     unsigned version, digest; /* of the foreign keys that were last seen */
     bool expects_change;      /* they are being read for the first time, or after DDL */
     bool owes_sweep;          /* they have changed with no DDL to show when */
+    GHashTable *seen_tables;  /* the hashes of their names */
     GHashTable *held_logs; /* while MySQL is away: the partitions in which a message waits for the others */
 };
 
@@ -30,6 +31,7 @@ struct cascade_tracker *cascade_tracker_new(const struct rule_settings *rules, s
                                         catalog_cache_add_foreign_keys(catalog, rules),
                                         sweeps,
                                         .expects_change = true,
+                                        .seen_tables = g_hash_table_new(NULL, NULL),
                                         .held_logs = g_hash_table_new(NULL, NULL)};
     return tracker;
 }
@@ -39,6 +41,7 @@ void cascade_tracker_free(struct cascade_tracker *tracker)
     if (!tracker)
         return;
     catalog_entry_release(tracker->entry);
+    g_hash_table_destroy(tracker->seen_tables);
     g_hash_table_destroy(tracker->held_logs);
     g_free(tracker);
 }
@@ -201,6 +204,20 @@ static bool must_wait_for_others(struct cascade_tracker *tracker, const struct d
     return *message->waits_for_others |= g_hash_table_add(tracker->held_logs, message->contents);
 }
 
+/* A feed need not carry DDL, so the first change of a table may be all that shows it to be new. */
+static bool rechecks_for_new_table(struct cascade_tracker *tracker, const struct foreign_keys *keys,
+                                   const struct change_event *event, int64_t now_ms)
+{
+    enum { MOST_TABLES = 100 * 1000 };
+    if (event->row_count == 0 || event->facts.format == MESSAGE_BINLOG ||
+        keys->lifetime_ms > FOREIGN_KEYS_LEAST_LIFETIME_MS)
+        return false;
+    void *name = GUINT_TO_POINTER(text_key_hash(&event->database) * 31 + text_key_hash(&event->table));
+    return g_hash_table_size(tracker->seen_tables) < MOST_TABLES &&
+           g_hash_table_add(tracker->seen_tables, name) &&
+           catalog_cache_recheck(tracker->catalog, tracker->entry, now_ms);
+}
+
 enum decode_result cascade_tracker_take(struct cascade_tracker *tracker, struct rendering *rendering,
                                         const struct decoder_message *message, const struct topic *topic,
                                         enum decode_result result)
@@ -217,7 +234,9 @@ enum decode_result cascade_tracker_take(struct cascade_tracker *tracker, struct 
     struct catalog_view view = view_keys(tracker, message->now_ms);
     if (view.keys && view.keys->are_logged)
         return result;
-    if (view.state == CATALOG_PENDING || (!view.keys && must_wait_for_others(tracker, message)))
+    if (view.state == CATALOG_PENDING ||
+        (view.keys ? rechecks_for_new_table(tracker, view.keys, event, message->now_ms)
+                   : must_wait_for_others(tracker, message)))
         return wait_for_keys(rendering->first_fault);
     if (!view.keys)
         return result;

@@ -4,7 +4,7 @@
 #include "common/hash_table.h"
 #include "common/sql/name.h"
 
-enum { TABLES_PER_QUERY = 50, LEAST_LIFETIME_MS = 30000, LIFETIME_PER_COST = 100 };
+enum { TABLES_PER_QUERY = 50, LIFETIME_PER_COST = 100 };
 
 struct table_name {
     struct text database, table;
@@ -229,7 +229,8 @@ const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection
                                   .arena = arena, .error = error};
     int64_t began_ms = clock_monotonic_ms();
     bool is_read = read_links(&reading, rules);
-    keys->lifetime_ms = MAX(LEAST_LIFETIME_MS, LIFETIME_PER_COST * (clock_monotonic_ms() - began_ms));
+    keys->lifetime_ms =
+        MAX(FOREIGN_KEYS_LEAST_LIFETIME_MS, LIFETIME_PER_COST * (clock_monotonic_ms() - began_ms));
     g_queue_clear(&reading.unread);
     if (!is_read && mysql_failure_is_passing(mysql_connection_failure(connection)))
         return NULL;

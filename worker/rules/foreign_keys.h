@@ -6,6 +6,8 @@
 /* The foreign keys whose cascades reach the rules' tables, through any number of levels, and are missing from
  * the binlog. */
 
+enum { FOREIGN_KEYS_LEAST_LIFETIME_MS = 30000 };
+
 struct linked_table {
     struct mysql_table table; /* only the names, if it is hidden */
     struct table_types types;

@@ -36,6 +36,19 @@ def test_each_producer_s_parents(database, shop, redis, start_worker):
     assert reviews.cached(redis.client) == reviews.fresh()
 
 
+def test_a_parent_that_is_newer_than_the_worker_and_came_without_ddl(new_database, shop, redis, start_worker):
+    database = new_database("mariadb")
+    reviews = Entries(database, "reviews", "review:{id}")
+    start_worker(shop.config(redis, rules=[reviews.rule]) | {"mysql": {"url": database.url}})
+    shop.wait_next_commit()
+    database.execute(*SCHEMA)
+    reviews.fill(redis.client)
+    database.execute("DELETE FROM brands WHERE id = 1")
+    shop.kafka.produce(shop.changes, debezium_event(f"{database.name}.brands", {"id": 1, "name": "b"}))
+    shop.wait_done()
+    assert reviews.cached(redis.client) <= reviews.fresh()
+
+
 def test_debezium_s_delete_that_stands_for_a_new_primary_key(database, shop, redis, start_worker):
     reviews = Entries(database, "reviews", "review:{id}")
     start_worker(shop.config(redis, rules=[reviews.rule]) | {"mysql": {"url": database.url}})
