@@ -10,6 +10,7 @@ from support.binlog_faults import purge
 from support.events import debezium_event
 from support.invalidation import fill, present, wait_gone
 from support.joined_shop import JoinedShop, page_keys
+from support.prefixes import page, served, wait_index
 
 
 def paged(worker):
@@ -37,7 +38,22 @@ def test_sigterm_between_pages_leaves_the_change_for_the_next_run(request, mysql
     wait_gone(redis.client, pages)
 
 
-def test_values_that_together_outlast_the_timeout_are_asked_for_in_parts(mysql, redis, start_worker):
+def test_the_index_serves_the_prefixes_that_pages_find(mysql, redis, start_worker):
+    joined = JoinedShop(mysql, products=11_000, brands=1)
+    mysql.execute("UPDATE products SET category_id = id DIV 100")
+    lookup = "SELECT category_id FROM products WHERE brand_id = {id}"
+    rule = joined.rule("brands", lookup, prefixes=["list::[{category_id}, "])
+    worker = start_worker(joined.config(redis, rules=[rule]))
+    wait_index(worker)
+    fill(redis.client, lists := [page(category, 0) for category in range(111)])
+    mysql.execute("UPDATE brands SET name = 'new'")
+    wait_done(worker, mysql)
+    assert present(redis.client, lists) == [page(110, 0)]
+    assert served(worker)[1] == 0
+
+
+@pytest.mark.soak
+def test_torture_values_that_together_outlast_the_timeout_are_asked_for_in_parts(mysql, redis, start_worker):
     joined, pages = JoinedShop(mysql, products=30), page_keys(range(30))
     lookup = "SELECT product_id FROM skus WHERE id = {sku_id} AND SLEEP(0.08 + 0 * id) = 0"
     config = joined.config(redis, rules=[joined.rule("sku_prices", lookup, keys=["detail::{product_id}"])])
@@ -63,7 +79,8 @@ def test_a_shard_that_was_dropped_holds_up_no_other(shop, mysql, redis, start_wo
     assert "keys go stale" not in worker.log
 
 
-def test_pages_that_await_their_second_delete_hold_up_no_other_lookup(mysql, redis, start_worker):
+@pytest.mark.soak
+def test_torture_pages_that_await_their_second_delete_hold_up_no_other_lookup(mysql, redis, start_worker):
     joined = JoinedShop(mysql, products=60_000, brands=1)
     joined.rules[3]["second_delete_after"] = "10m"
     worker = start_worker(joined.config(redis, buffer="1MB", lookup_rows_per_second=0) | {"shutdown_timeout": "1s"})

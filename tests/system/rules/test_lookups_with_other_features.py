@@ -86,7 +86,8 @@ def test_a_minimal_row_is_looked_up_by_its_key_and_swept_for_what_it_lacks(mysql
     assert present(redis.client, [*PAGES, "brand:1", "brand:1:logo"]) == [*but(PAGES, "detail::3"), "brand:1:logo"]
 
 
-def test_they_go_again_once_a_replica_has_caught_up(start, redis, start_worker):
+@pytest.mark.soak
+def test_torture_they_go_again_once_a_replica_has_caught_up(start, redis, start_worker):
     primary, replica = (start(SqlServer, flavor=quickest_flavor()) for _ in range(2))
     joined = JoinedShop(primary.database("shop"))
     replica.replicate_from(primary)

@@ -229,7 +229,8 @@ static bool join_equal_sweep(struct sweep_queue *queue, struct delete_op *sweep)
 void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
 {
     const struct pending_range *range = sweep->target.range;
-    bool needs_pacing = range && range->is_paced;
+    /* A lookup that is read in pages sets the pace of its prefixes itself, and the index can serve them. */
+    bool needs_pacing = range && range->is_paced && !(sweep->is_looked_up && sweep->kind == OP_PREFIX);
     struct sweep_queue *queue = needs_pacing ? &sweeper->paced : &sweeper->prompt;
     if (needs_pacing && sweep->stage == OP_FIRST) {
         if (join_equal_sweep(queue, sweep))
