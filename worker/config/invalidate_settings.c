@@ -204,14 +204,20 @@ bool invalidate_reads_kafka(const struct configuration *configuration)
     return invalidate_settings_of(configuration) && invalidate_settings_of(configuration)->topics.count > 0;
 }
 
-bool invalidate_validate_lookups(const struct configuration *configuration, struct error *error)
+bool invalidate_has_lookups(const struct configuration *configuration)
 {
     const struct rule_settings *rules = rule_settings_of(configuration);
     for (size_t i = 0; i < rules->rules.count; i++) {
         if (rules_at(rules, i)->lookup_text)
-            return configuration_require(configuration->mysql, "mysql", "a rule's `lookup`", error);
+            return true;
     }
-    return true;
+    return false;
+}
+
+bool invalidate_validate_lookups(const struct configuration *configuration, struct error *error)
+{
+    return !invalidate_has_lookups(configuration) ||
+           configuration_require(configuration->mysql, "mysql", "a rule's `lookup`", error);
 }
 
 bool invalidate_validate(const struct configuration *configuration, struct error *error)

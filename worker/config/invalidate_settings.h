@@ -57,6 +57,7 @@ struct mysql_settings invalidate_binlog_server(const struct configuration *confi
 /* Whether the configuration has invalidation read the binlog, and whether it has it read any topic. */
 bool invalidate_reads_binlog(const struct configuration *configuration);
 bool invalidate_reads_kafka(const struct configuration *configuration);
+bool invalidate_has_lookups(const struct configuration *configuration);
 
 /* `name` is "database.table", or a topic of heartbeats. */
 bool feed_watch_ignores(const struct feed_watch_settings *settings, const char *name);

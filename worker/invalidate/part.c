@@ -158,6 +158,8 @@ static void reload_on_loop(struct invalidate_half *invalidation, void *configura
 static bool may_reload(const struct configuration *old, const struct configuration *fresh,
                        struct error *error)
 {
+    if (!old->mysql && invalidate_has_lookups(fresh))
+        return error_set(error, "adding the section \"mysql\" for a `lookup` takes a restart");
     if (invalidate_reads_binlog(old) && invalidate_reads_binlog(fresh) &&
         strcmp(invalidate_binlog_server(old).url.address.name,
                invalidate_binlog_server(fresh).url.address.name) != 0)

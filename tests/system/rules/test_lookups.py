@@ -328,3 +328,9 @@ def test_a_lookup_needs_mysql(shop, redis, cachewarden):
     rule = {"table": "shop.brands", "lookup": "SELECT id FROM t", "keys": ["detail::{id}"]}
     config = shop.config(redis_settings(redis), rules=[rule])
     assert 'needs the section "mysql"' in cachewarden("run", config=config, expect=2).stderr
+
+
+def test_a_reload_cannot_bring_the_first_lookup_together_with_mysql(shop, joined, redis, start_worker):
+    worker = start_worker(shop.config(redis))
+    worker.reload(kafka_config(shop, joined, redis, joined.database.url))
+    worker.wait_log("reload refused.*takes a restart")
