@@ -167,6 +167,23 @@ def test_a_cluster_failover_redoes_the_deletes_of_that_shard_alone(shop, start, 
         assert present(client, product_keys(EARLY) + elsewhere) == product_keys(EARLY) + elsewhere
 
 
+def test_a_plain_restart_of_a_cluster_node_deletes_nothing(shop, start, start_worker):
+    cluster = start(RedisCluster, shards=2, replicas=0)
+    worker = start_worker(shop.config(cluster))
+    invalidate_early_keys_and_refill(shop, cluster.client, cluster.primaries)
+    node = cluster.nodes[0]
+    assert node.client.execute_command("CLUSTER INFO")["cluster_my_epoch"] in (0, "0")
+    node.client.save()
+    node.restart()
+    cluster.wait_settled()
+    shop.change(LATE)
+    shop.wait_done()
+    shop.wait_marked(*cluster.primaries)
+    wait_until(lambda: not any(worker.status()["invalidate"][f"{work}_pending"] for work in ("redos", "sweeps")))
+    with cluster.connect() as client:
+        assert present(client, product_keys(EARLY)) == product_keys(EARLY)
+
+
 def test_a_reshard_with_keys_on_both_sides_of_an_open_slot(shop, start, start_worker):
     cluster = start(RedisCluster, shards=2)
     start_worker(shop.config(cluster))

@@ -85,7 +85,7 @@ def test_the_gaps_of_many_partitions_share_a_sweep_of_keys_fields_and_tags(kafka
 
 
 @pytest.mark.parametrize("types_from", ["mysql", "values"])
-def test_a_key_column_that_becomes_text_within_a_gap_is_swept_in_both_forms(
+def test_a_key_column_that_becomes_text_within_a_gap_is_swept_or_reported(
     kafka, redis, mysql, start_worker, types_from
 ):
     shop, table = Shop(kafka), f"{mysql.name}.products"
@@ -101,8 +101,26 @@ def test_a_key_column_that_becomes_text_within_a_gap_is_swept_in_both_forms(
         for _ in range(2):  # a fetch that was under way brings the first
             kafka.produce(shop.changes, debezium_event("shop.logs", after={"id": 1}))
             kafka.delete_records(shop.changes)
-    wait_gone(redis.client, stale, timeout=20)
+    if types_from == "mysql":
+        wait_gone(redis.client, stale, timeout=20)
+    else:  # it could as well be the application's
+        worker.wait_metric("invalidate_sweep_left_keys_total", 1)
+        shop.wait_done()
+        assert present(redis.client, stale) == ["product:tea7"]
     assert present(redis.client, ["product:7:views"])
+
+
+def test_a_key_column_that_was_text_before_a_backlogs_alter_is_reported(kafka, redis, mysql, start_worker):
+    shop, table = Shop(kafka), f"{mysql.name}.products"
+    mysql.execute("CREATE TABLE products (id INT PRIMARY KEY)")
+    alter = {"type": "table-alter", "database": mysql.name, "table": "products", "ts": time.time_ns() // 10**6}
+    kafka.produce(shop.changes, alter | {"sql": "ALTER TABLE products MODIFY id INT"})
+    fill(redis.client, ["product:7", "product:tea7"])
+    config = shop.config(redis, rules=[{"table": table, "keys": ["product:{id}"]}])
+    worker = start_worker(config | {"mysql": {"url": mysql.url}})
+    shop.wait_done()
+    assert not redis.client.exists("product:7")
+    assert worker.status()["invalidate"]["last_key_left"] == "product:tea7"
 
 
 def test_a_topic_named_after_a_table_spares_the_other_rules(kafka, redis, start_worker):

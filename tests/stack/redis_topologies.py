@@ -166,7 +166,7 @@ class RedisCluster(_Topology):
     def _join(self) -> RedisServer:
         bus_port = free_port()
         node = self._launch(RedisServer, [*self._config, f"cluster-port {bus_port}"])
-        _cluster(node, "SET-CONFIG-EPOCH", len(self.nodes) + 1)
+        _cluster(node, "SET-CONFIG-EPOCH", len(self.nodes))  # a cluster that is joined by hand has a 0
         for other in self.nodes:
             _cluster(other, "MEET", "127.0.0.1", node.port, bus_port)
         self._ids[node] = _cluster(node, "MYID")

@@ -227,8 +227,11 @@ bool change_set_ddl(const struct change_reading *reading, struct text sql, bool 
     if (!ddl_find_changes(sql, event->database, changes, &reading->parser->arena) && replaces) {
         if (!complete_table_name(reading))
             return false;
-        struct table_change own = {
-            .kind = TABLE_REPLACED, .database = event->database, .table = event->table};
+        /* Only a TRUNCATE comes without its statement. */
+        struct table_change own = {.kind = TABLE_REPLACED,
+                                   .database = event->database,
+                                   .table = event->table,
+                                   .keeps_columns = sql.size == 0};
         g_array_append_val(changes, own);
     }
     rename_own_table(reading, changes);

@@ -308,7 +308,7 @@ static const char *shape_with_former_types(const struct rule *rule, const struct
     const char *shape = shape_of(template, index, type_of(part, rule, table), &table->seen, breadth, arena);
     if (part->kind != PART_COLUMN || !(table->retyped >> part->column & 1))
         return shape;
-    uint32_t kinds = table->former_kinds[part->column];
+    uint32_t kinds = table->former_kinds ? table->former_kinds[part->column] : 0;
     if (breadth == BREADTH_ANY_TYPE ||
         kinds & 1U << COLUMN_TEXT) /* the binlog doesn't tell text from bytes */
         kinds |= 1U << COLUMN_BINARY;
@@ -452,8 +452,10 @@ bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_tem
                                    struct arena *arena, struct error *error)
 {
     struct patterns patterns = start_template(rule, field, rule->field_encoding, true, arena);
-    bool is_valid = append_template(&patterns, rule, field, table,
-                                    table->awaits_types ? BREADTH_DIGITS : BREADTH_ANY_TYPE, error);
+    enum breadth breadth = table->awaits_types   ? BREADTH_DIGITS
+                           : table->former_kinds ? BREADTH_ANY_TYPE
+                                                 : BREADTH_ANYTHING;
+    bool is_valid = append_template(&patterns, rule, field, table, breadth, error);
     struct effect fitting;
     finish_patterns(&patterns, &fitting);
     append_term(effect, "\n", fitting.field, arena);

@@ -27,7 +27,7 @@ struct swept_table {
     bool is_paced;                   /* the rows are still being read */
     struct seen_values seen;
     uint64_t retyped; /* a bit for each column whose keys may be from another type than in `types` */
-    const uint32_t *former_kinds; /* of those, as in struct planned_rule */
+    const uint32_t *former_kinds; /* of those, as in struct planned_rule; NULL if no DDL was seen */
     struct text sparing;          /* from sparing_describe, or empty */
 };
 

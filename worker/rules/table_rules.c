@@ -53,6 +53,11 @@ static struct table_plan *make_plan(struct plans *plans, struct text database, s
     return plan;
 }
 
+bool plans_have_catalog(const struct plans *plans)
+{
+    return plans->catalog;
+}
+
 struct table_plan *plans_find(struct plans *plans, struct text database, struct text table)
 {
     if (plans->last && is_plan_of(plans->last, database, table))

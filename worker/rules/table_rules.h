@@ -37,6 +37,8 @@ struct plans;
 struct plans *plans_new(const struct rule_settings *settings, struct catalog_cache *catalog);
 void plans_free(struct plans *plans);
 
+bool plans_have_catalog(const struct plans *plans);
+
 /* The plan lasts until the next call. */
 struct table_plan *plans_find(struct plans *plans, struct text database, struct text table);
 

@@ -19,6 +19,7 @@ struct duty {
     struct text database, table;
     bool is_paced;
     const struct table_change *change; /* the DDL that it is for, if any */
+    bool may_hide_ddl;                 /* and no catalog tells the types since */
 };
 
 static GArray *new_duties(void)
@@ -37,12 +38,12 @@ static void add_table(struct table_sweeps *sweeps, GArray *duties, struct text d
     bool is_paced = !change || change->kind != TABLE_REPLACED;
     const struct table_plan *plan = plans_find(sweeps->plans, database, table);
     for (size_t i = 0; table.size > 0 && i < plan->rule_count; i++)
-        add_duty(duties, (struct duty){plan->rules[i].rule, database, table, is_paced, change});
+        add_duty(duties, (struct duty){plan->rules[i].rule, database, table, is_paced, .change = change});
     for (size_t i = 0; table.size == 0 && i < sweeps->settings->rules.count; i++) {
         const struct rule *rule = rules_at(sweeps->settings, i);
         if (name_matches(rule->pattern.database, database) &&
             !rule_excludes(rule, database, rule->pattern.table))
-            add_duty(duties, (struct duty){rule, database, table, is_paced, change});
+            add_duty(duties, (struct duty){rule, database, table, is_paced, .change = change});
     }
 }
 
@@ -135,7 +136,7 @@ static void find_retyped(struct table_plan *plan, const struct rendering *render
     const struct message_facts *facts = &rendering->event->facts;
     const struct table_change *change = duty->change;
     const struct planned_rule *planned = find_planned(plan, duty->rule);
-    if (!planned || !change || facts->format != MESSAGE_BINLOG)
+    if (!planned || !change)
         return;
     const struct table_types *catalog = plan_catalog_types(plan, rendering->now_ms);
     bool has_former = facts->commit_time_ms <= plan->former_until_ms + CLOCK_MARGIN_MS;
@@ -162,7 +163,11 @@ static void add_sweeps(struct table_sweeps *sweeps, struct rendering *rendering,
     struct table_plan *plan = plan_of(sweeps, duty);
     struct swept_table table = {duty->database, duty->table,    types_of(plan, rule),
                                 awaits_types,   duty->is_paced, .seen = sweeps->seen[rule->index]};
-    find_retyped(plan, rendering, duty, &table);
+    for (size_t i = 0; duty->may_hide_ddl && i < rule->columns.count; i++)
+        table.retyped |= (uint64_t)!table_types_find(&rule->configured_types, rule->columns.items[i].name)
+                         << i;
+    if (plans_have_catalog(sweeps->plans))
+        find_retyped(plan, rendering, duty, &table);
     if (rule->on_truncate != ON_TRUNCATE_REPORT)
         (duty->is_paced ? table_sweeps_add_paced : rendering_add_sweeps)(rendering, rule, &table);
     else if (duty->is_paced)
@@ -307,6 +312,8 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
                        "it has a gap, and `on_gap` is `report`");
     if (topic->role != TOPIC_MESSAGES && sweeps->settings->on_gap == ON_GAP_SWEEP)
         add_topic(sweeps, duties, topic);
+    for (unsigned i = 0; i < duties->len; i++)
+        g_array_index(duties, struct duty, i).may_hide_ddl = !plans_have_catalog(sweeps->plans);
     return carry_out(sweeps, rendering, duties);
 }
 
@@ -331,6 +338,8 @@ void table_sweeps_distrust_columns(struct table_sweeps *sweeps)
 
 void table_sweeps_forget_types(struct table_sweeps *sweeps)
 {
+    if (!plans_have_catalog(sweeps->plans)) /* without types, a sweep would take the application's keys */
+        return;
     plans_forget_all_types(sweeps->plans);
     for (size_t i = 0; i < sweeps->settings->rules.count; i++) /* a number may have become text */
         sweeps->seen[i] = (struct seen_values){.texts = sweeps->seen[i].texts};

@@ -23,7 +23,7 @@ end
 
 local function check_arrival(info)
   local id, offset = find(info, 'master_replid:(%x+)'), find(info, 'master_repl_offset:(%d+)')
-  local home_id, home_offset, home_epoch = find(redis.call('HGET', KEYS[1], 'node'), '^(%x+) (%d+) (%d+)$')
+  local home_id, home_offset, home_epoch = find(redis.call('HGET', KEYS[1], 'node'), '^(%x+) (%d+) (%S+)$')
   local is_other_data = home_id and home_id ~= id
   local may_write, may_be_resharded = false, false
   for i = 1, #ARGV, 3 do
@@ -35,12 +35,12 @@ local function check_arrival(info)
   end
   local epoch = home_epoch
   if not home_id or is_other_data or may_be_resharded then
-    epoch = find(redis.pcall('CLUSTER', 'NODES'), ' myself%S* %S+ %d+ %d+ (%d+) ') or '0'
+    epoch = find(redis.pcall('CLUSTER', 'NODES'), ' myself%S* %S+ %d+ %d+ (%d+) ') or '-'
   end
   -- A promoted replica knows how far it had followed. A node that takes a slot raises its epoch.
   local has_followed = is_other_data and home_id == find(info, 'master_replid2:(%x+)') and
     tonumber(home_offset) < tonumber(find(info, 'second_repl_offset:(%d+)') or 0)
-  if is_other_data and not has_followed and (epoch ~= home_epoch or epoch == '0') then
+  if is_other_data and not has_followed and (epoch ~= home_epoch or epoch == '-') then
     disown_marks()
   end
   redis.call('HSET', KEYS[1], 'node', id .. ' ' .. offset .. ' ' .. epoch)
