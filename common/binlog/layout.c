@@ -314,54 +314,24 @@ static void append_string(GString *out, const char *string)
     g_string_append_len(out, string, (gssize)strlen(string) + 1);
 }
 
-static bool lines_up(const struct binlog_layout *layout, size_t position, const struct mysql_column *listed)
-{
-    return position < layout->count && can_be(&layout->columns[position], listed);
-}
-
-static void append_former_type(GString *out, const char *name, size_t type)
-{
-    const char *names = types[type].names + 1;
-    append_string(out, name);
-    g_string_append_c(g_string_append_len(out, names, (gssize)strcspn(names, " ")), '\0');
-}
-
-static void list_lost_types(const struct binlog_layout *layout, const struct mysql_table *catalog,
-                            GString *out)
-{
-    size_t counts[G_N_ELEMENTS(types)] = {0};
-    for (size_t i = 0; i < layout->count; i++)
-        counts[layout->columns[i].type]++;
-    for (size_t type = 0; catalog->column_count > 0 && type < G_N_ELEMENTS(types); type++) {
-        for (size_t i = 0; counts[type] > 0 && i < catalog->column_count; i++)
-            counts[type] -= is_stored_as(type, &catalog->columns[i]);
-        if (counts[type] > 0)
-            append_former_type(out, "", type);
-    }
-}
-
 void layout_list_former_types(const struct binlog_layout *layout, const struct mysql_table *catalog,
                               GString *out)
 {
-    list_lost_types(layout, catalog, out);
-    const struct mysql_column *listed = catalog->columns;
-    size_t first = 0, end = catalog->column_count;
-    size_t listed_count = end > 0 ? listed[end - 1].position + 1 : 0;
-    while (first < end && lines_up(layout, listed[first].position, &listed[first]))
-        first++;
-    while (first < end &&
-           lines_up(layout, listed[end - 1].position + layout->count - listed_count, &listed[end - 1]))
-        end--;
-    if (first == end)
+    const struct mysql_column *retyped = NULL, *end = catalog->columns + catalog->column_count;
+    if (catalog->column_count == 0 || end[-1].position + 1 != layout->count)
         return;
-    bool was_there[G_N_ELEMENTS(types)] = {0};
-    size_t last = listed[end - 1].position + MAX(layout->count, listed_count) - listed_count;
-    for (size_t i = listed[first].position; i <= last && i < layout->count; i++)
-        was_there[layout->columns[i].type] = true;
-    for (size_t type = 0; type < G_N_ELEMENTS(types); type++) {
-        for (size_t i = first; was_there[type] && i < end; i++)
-            append_former_type(out, listed[i].name, type);
+    for (const struct mysql_column *listed = catalog->columns; listed < end; listed++) {
+        if (listed->position < layout->count && can_be(&layout->columns[listed->position], listed))
+            continue;
+        if (retyped || listed->position >= layout->count)
+            return;
+        retyped = listed;
     }
+    if (!retyped)
+        return;
+    const char *names = types[layout->columns[retyped->position].type].names + 1;
+    append_string(out, retyped->name);
+    g_string_append_c(g_string_append_len(out, names, (gssize)strcspn(names, " ")), '\0');
 }
 
 void layout_format(const struct binlog_layout *layout, GString *out)

@@ -71,9 +71,8 @@ bool layout_parse_map(struct binlog_layout *layout, struct text map, bool is_mar
  * columns of one type may have changed places. */
 bool layout_complete(struct binlog_layout *layout, const struct mysql_table *catalog, bool is_mariadb);
 
-/* For a layout that the catalog doesn't fit: appends pairs of a name and a type, each ending in a NUL. A
- * column that doesn't line up is paired with each type in that part of the row. An empty name goes with a
- * type that fewer columns have now. */
+/* If the layout and the catalog differ only in the type of one column: appends its name and its type in the
+ * layout, each ending in a NUL. With any other difference, a type may be another column's. */
 void layout_list_former_types(const struct binlog_layout *layout, const struct mysql_table *catalog,
                               GString *out);
 

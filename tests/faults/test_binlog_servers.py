@@ -203,6 +203,20 @@ def test_a_missing_grant_is_a_problem_until_it_is_given(shop, server, start_work
     wait_no_problem(worker)
 
 
+def test_a_restart_before_the_first_start_is_no_gap(shop, server, start_worker):
+    shop.database.execute("CREATE TABLE memo (id INT) ENGINE = MEMORY", "INSERT INTO memo VALUES (1)")
+    purge(server)
+    keys = shop.make_stale()
+    server.stop()
+    server.start()
+    let_seconds_turn(shop.database, 2)
+    worker = start_worker(shop.settings(start_from="earliest"))
+    shop.database.query("SELECT * FROM memo")  # the server logs that it is empty now
+    newest = server.query("SHOW BINARY LOGS")[-1][0]
+    assert any("`memo`" in event[5] for event in server.query(f"SHOW BINLOG EVENTS IN '{newest}'"))
+    shop.expect_exact(worker, keys)
+
+
 @contextmanager
 def without_binlog(server):
     server.stop()

@@ -87,6 +87,15 @@ def test_a_position_that_is_lost_altogether_is_made_up_for_by_a_sweep(shop, serv
     assert binlog_status(worker)["gaps"] == 0  # or each first start would raise the alert
 
 
+def test_without_sweeps_a_start_with_no_position_reads_the_whole_binlog(shop, start_worker):
+    keys = shop.make_stale()
+    config = shop.settings(on_gap="report")
+    del config["invalidate"]["start_from"]
+    worker = start_worker(config)
+    shop.expect_exact(worker, keys)
+    wait_no_problem(worker)
+
+
 def test_a_position_that_cannot_be_read_is_made_up_for_by_a_sweep(shop, start_worker):
     worker = start_worker(shop.settings())
     shop.expect_exact(worker)

@@ -18,8 +18,8 @@ enum statement_kind {
 /* For the XA statements, `xid` is the transaction's id as the server writes it. */
 enum statement_kind statement_classify(struct text sql, struct text *xid);
 
-/* Visits each name in a write that may be that of a table that it changes. `database` is its default. False
- * if it finds none. */
+/* Visits each table that a write names and may change. `database` is its default. False if it may have
+ * missed one. */
 bool statement_visit_targets(struct text sql, struct text database,
                              void (*visit)(void *context, struct text database, struct text table),
                              void *context);

@@ -207,6 +207,51 @@ def test_statements_on_plain_tables_sweep_only_those(shop, sql):
     assert shop.deleted_by("DELETE a FROM unruled RIGHT JOIN t AS a USING (id) WHERE a.id = 3") == SWEPT
 
 
+def test_aliases_and_keywords_are_not_taken_for_tables(shop, sql, tmp_path):
+    tables = [f"CREATE TABLE daily_{name} (id INT PRIMARY KEY, n INT)" for name in "xy"]
+    shop.start(*tables, "SET GLOBAL local_infile = ON", plain_tables=[f"{sql.name}.daily_*"])
+    (tmp_path / "rows").write_text("4\t4\n")
+    with sql.connect(local_infile=True, init_command="SET binlog_format = STATEMENT") as loader:
+        loader.query(f"LOAD DATA LOCAL INFILE '{tmp_path}/rows' INTO TABLE daily_x (id, n)")
+    statements = [
+        "SET binlog_format = STATEMENT",
+        "INSERT HIGH_PRIORITY INTO daily_y VALUE (4, 4)",
+        f"UPDATE {sql.name}.daily_x t SET t.n = 1",
+        "UPDATE daily_x AS x LEFT OUTER JOIN daily_y y ON x.id = y.id SET x.n = 2, y.n = 2",
+        "DELETE FROM y USING daily_y y JOIN daily_x USING (id)",
+        "DELETE QUICK FROM daily_x ORDER BY id, n LIMIT 100",
+    ]
+    assert shop.deleted_by(*statements) == set()
+    assert shop.worker.metric("invalidate_binlog_gaps_total") == 0
+    assert shop.deleted_by("UPDATE daily_x x RIGHT JOIN t ON x.n = 1 SET price = 9") == SWEPT | OTHERS
+
+
+@pytest.mark.parametrize("binlog_format", ["ROW", "STATEMENT"])
+def test_administration_sweeps_nothing(shop, sql, binlog_format):
+    shop.start()
+    user = f"admin_{binlog_format}"
+    statements = [
+        f"SET binlog_format = {binlog_format}",
+        *(f"{verb} TABLE t, other" for verb in ("ANALYZE", "OPTIMIZE", "FLUSH")),
+        "ANALYZE TABLE t " + ("PERSISTENT FOR ALL" if sql.flavor == "mariadb" else "UPDATE HISTOGRAM ON price"),
+        "FLUSH PRIVILEGES",
+        f"CREATE USER {user}",
+        f"GRANT SELECT, INSERT, UPDATE (price) ON t TO {user}",
+        f"REVOKE INSERT ON t FROM {user}",
+        f"ALTER USER {user} ACCOUNT LOCK",
+        f"DROP USER {user}",
+        "CREATE TEMPORARY TABLE t (id TEXT)",
+        "DROP TABLE t",
+        "CREATE TEMPORARY TABLE scratch LIKE t",
+        "DROP TEMPORARY TABLE scratch",
+        "CREATE VIEW v AS SELECT id FROM t",
+        "CREATE PROCEDURE p() DELETE FROM t",
+        "SET binlog_format = ROW",
+        *("BEGIN", CHANGE, "SAVEPOINT s", CHANGE, "RELEASE SAVEPOINT s", "COMMIT"),
+    ]
+    assert shop.deleted_by(*statements) == FIRST
+
+
 def test_load_data_as_a_statement(shop, sql, tmp_path):
     shop.start("SET GLOBAL local_infile = ON")
     (tmp_path / "rows").write_text("4\ts4\n")
@@ -262,11 +307,14 @@ def test_heartbeats_and_checksums_are_no_gap(shop, sql, plain_tables, deleted):
 
 @on_any_server
 def test_a_statement_sweeps_keys_that_start_with_its_tables_name(sql, redis, start_worker):
-    sql.execute("CREATE TABLE t_1 SELECT 1 AS id")
-    start_worker(binlog_config(sql, redis, [{"table": f"{sql.name}.t_*", "keys": ["{@table}:{id}"]}]))
-    fill(redis.client, ["t_1:1"])
-    sql.execute("SET binlog_format = STATEMENT", "DELETE FROM t_1")
-    wait_gone(redis.client, ["t_1:1"])
+    sql.execute("CREATE TABLE t_1 SELECT 1 AS id", "CREATE TABLE t_2 SELECT 1 AS id")
+    worker = start_worker(binlog_config(sql, redis, [{"table": f"{sql.name}.t_*", "keys": ["{@table}:{id}"]}]))
+    wait_done(worker, sql)
+    fill(redis.client, ["t_1:1", "t_2:1"])
+    with meanwhile(worker, "stopped"):
+        sql.execute("SET binlog_format = STATEMENT", "DELETE FROM t_1", "DELETE FROM t_2")
+    wait_done(worker, sql)
+    assert present(redis.client, ["t_1:1", "t_2:1"]) == []
 
 
 @on_any_server
@@ -306,13 +354,11 @@ TO_NUMBER = "ALTER TABLE t MODIFY slug INT"
     ("old_type", "value", "retyping"),
     [
         ("VARCHAR(40)", "abc", [TO_NUMBER]),
-        ("VARCHAR(40)", "abc", ["ALTER TABLE t ADD note TEXT FIRST", TO_NUMBER + " FIRST"]),
         ("ENUM('abc')", "abc", ["ALTER TABLE t DROP slug", "ALTER TABLE t ADD slug INT"]),
-        ("TEXT, n INT", "abc", ["ALTER TABLE t ADD new INT", "ALTER TABLE t DROP slug, RENAME COLUMN new TO slug"]),
         ("DATETIME", "2020-01-02 03:04:05", ["DROP TABLE t", "CREATE TABLE t (id INT, slug DATE)"]),
         ("DECIMAL(5,2)", "1.50", [TO_NUMBER]),
     ],
-    ids=["text", "moved", "enum", "renamed", "time", "decimal"],
+    ids=["text", "enum", "time", "decimal"],
 )
 @on_any_server
 def test_a_column_retyped_in_a_backlog_loses_the_keys_of_its_former_type(
@@ -329,6 +375,28 @@ def test_a_column_retyped_in_a_backlog_loses_the_keys_of_its_former_type(
         sql.execute("SET binlog_format = ROW", "DELETE FROM t", *retyping)
     wait_done(worker, sql)
     assert sorted(present(redis.client, [f"slug:{value}", *others])) == others
+
+
+@pytest.mark.parametrize(
+    ("columns", "alteration"),
+    [
+        ("id INT, name VARCHAR(40)", "MODIFY id BIGINT, ADD created DATETIME"),
+        ("name VARCHAR(40), id INT, new INT", "DROP id, DROP name, RENAME COLUMN new TO id"),
+    ],
+    ids=["widened", "replaced"],
+)
+@on_any_server
+def test_a_sweep_takes_no_keys_of_another_columns_former_type(sql, redis, start_worker, columns, alteration):
+    sql.execute(f"CREATE TABLE t ({columns})", "INSERT INTO t (id) VALUES (1)")
+    rules = [{"table": f"{sql.name}.t", "keys": ["product:{id}"]}]
+    worker = start_worker(binlog_config(sql, redis, rules, second_delete_after="10ms"))
+    wait_done(worker, sql)
+    fill(redis.client, ["product:1", "product:featured"])
+    with meanwhile(worker, "stopped"):
+        sql.execute("DELETE FROM t", f"ALTER TABLE t {alteration}")
+    wait_done(worker, sql)
+    assert present(redis.client, ["product:1", "product:featured"]) == ["product:featured"]
+    assert worker.metric("invalidate_sweep_left_keys_total") > 0
 
 
 @on_any_server

@@ -65,6 +65,27 @@ static void tables_that_are_only_read_are_no_targets(void **state)
     assert_targets("UPDATE (a, e.b) SET x = (SELECT x FROM c)", "d.a e.b");
 }
 
+static void a_name_is_a_target_only_where_a_table_can_stand(void **state)
+{
+    (void)state;
+    assert_targets("LOAD DATA LOCAL INFILE 'f' REPLACE INTO TABLE a FIELDS TERMINATED BY ',' (x, y)", "d.a");
+    assert_targets("CREATE OR REPLACE TABLE IF NOT EXISTS a ENGINE = InnoDB SELECT 1", "d.a");
+    assert_targets("DELETE FROM a PARTITION (p, q) ORDER BY x, y LIMIT 1", "d.a");
+    assert_targets("DELETE x, y FROM a x STRAIGHT_JOIN b AS y", "d.a d.b");
+    assert_targets("DELETE FROM x.*, y USING (a x, b y)", "d.a d.b");
+    assert_targets("DELETE quick FROM a quick JOIN b USING (x)", "d.a d.b");
+    assert_targets("UPDATE a USE INDEX FOR ORDER BY (i) USE KEY FOR JOIN (j), b SET x = 1, y = 2", "d.a d.b");
+    assert_targets("UPDATE a JOIN b ON a.set = @where JOIN c SET x = 1", "d.a d.b d.c");
+    assert_targets("UPDATE ((SELECT x FROM c) ORDER BY x) s, a SET x = 1", "d.a");
+    assert_targets("WITH w AS (SELECT x FROM c) UPDATE a SET x = 1", "d.a");
+    static const char *const unsure[] = {"UPDATE { OJ a LEFT JOIN b ON x } SET x = 1",
+                                         "UPDATE a JOIN b ON x = 1.0JOIN c SET x = 1",
+                                         "UPDATE a JOIN b ON a.for JOIN c SET x = 1", "DELETE", "LOAD"};
+    g_autoptr(GString) found = g_string_new("");
+    for (size_t i = 0; i < G_N_ELEMENTS(unsure); i++)
+        assert_false(statement_visit_targets(text_from(unsure[i]), TEXT("d"), list_target, found));
+}
+
 static void only_the_servers_own_functions_are_harmless(void **state)
 {
     (void)state;
@@ -76,6 +97,7 @@ static void only_the_servers_own_functions_are_harmless(void **state)
                                         "INSERT t (a) SELECT `f`/**/()",
                                         "INSERT t (SELECT f())",
                                         "INSERT t VALUE (f())",
+                                        "LOAD DATA INFILE 'f' INTO TABLE t SET a = f()",
                                         "UPDATE t SET a = d.now()",
                                         "DELETE FROM t WHERE `now`()",
                                         "UPDATE t SET a = /*!50000 f*/()",
@@ -93,6 +115,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(statements_are_classified),
         cmocka_unit_test(tables_that_are_only_read_are_no_targets),
+        cmocka_unit_test(a_name_is_a_target_only_where_a_table_can_stand),
         cmocka_unit_test(only_the_servers_own_functions_are_harmless),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -206,23 +206,33 @@ static void compare_rules(struct binlog_live *live)
         strcmp(reader_identity_of(assigned->server, rule_settings_of(live->latest)).id, assigned->id) != 0;
 }
 
-/* A first start looks the same as one that has lost its position, so by default both are swept. */
+/* A first start looks the same as one that has lost its position, so by default both are swept. Where gaps
+ * aren't swept, reading all that is left comes nearest. */
 static void start_assignment(struct binlog_live *live)
 {
     const struct binlog_assignment *assignment = &live->assignment;
     const char *start_from = live->settings->start_from;
-    bool sweeps_first = assignment->is_guess && !start_from;
-    if (assignment->gap)
-        gap_report_in_binlog(TEXT(""), TEXT(""), assignment->gap);
-    else if (sweeps_first)
-        log_info("invalidate: no position in the binlog is stored for these rules, so their keys are swept");
-    else if (live->saved.saved_ms == 0)
-        log_info("invalidate: no position in the binlog is stored, so start_from applies: %s", start_from);
-    live->saved.log.owes_sweep |= assignment->gap || sweeps_first;
+    bool may_be_lost = assignment->is_guess && !start_from;
     int64_t first_start = start_from ? live->settings->start : KAFKA_START_LATEST;
-    start_reading(
-        live, (struct binlog_reading){.start = live->saved.saved_ms > 0 ? BINLOG_START_AT_TOKEN : first_start,
-                                      .from = live->saved.done});
+    if (assignment->gap) {
+        gap_report_in_binlog(TEXT(""), TEXT(""), assignment->gap);
+        live->saved.log.owes_sweep = true;
+    } else if (may_be_lost && rule_settings_of(live->latest)->on_gap == ON_GAP_REPORT) {
+        log_warning(
+            "invalidate: no position in the binlog is stored for these rules, and `on_gap` is `report`, "
+            "so it is read from its oldest file; keys of older changes may be stale");
+        live->saved = (struct binlog_checkpoint){0};
+        first_start = KAFKA_START_EARLIEST;
+    } else if (may_be_lost) {
+        log_info("invalidate: no position in the binlog is stored for these rules, so their keys are swept");
+        live->saved.log.owes_sweep = true;
+    } else if (live->saved.saved_ms == 0) {
+        log_info("invalidate: no position in the binlog is stored, so start_from applies: %s", start_from);
+    }
+    bool is_first = live->saved.saved_ms == 0;
+    start_reading(live, (struct binlog_reading){.start = is_first ? first_start : BINLOG_START_AT_TOKEN,
+                                                .is_first_start = is_first,
+                                                .from = live->saved.done});
 }
 
 static void on_assigned(void *context)

@@ -112,6 +112,8 @@ static bool find_start(struct dump_reader *reader, struct error *error)
     if (start == KAFKA_START_EARLIEST || start == KAFKA_START_LATEST)
         *offset = start == KAFKA_START_EARLIEST ? server->files[0].start
                                                 : server->files[server->file_count - 1].end;
+    if (reader->reading->is_first_start)
+        reader->scanner.first_start_file = binlog_file_of(server->files[server->file_count - 1].start);
     int64_t time_ms = start + (reader->reading->is_server_time ? 0 : server->clock_lead_ms);
     /* Without the event before it, a new place would fit a restored file of the same name. */
     bool needs_anchor = start != BINLOG_START_AT_TOKEN && reader->reading->until == REDO_NO_OFFSET;

@@ -11,6 +11,7 @@ struct binlog_reading {
     const struct configuration *configuration;
     int64_t start;       /* as from kafka_parse_start, or BINLOG_START_AT_TOKEN */
     bool is_server_time; /* `start` is by the server's clock */
+    bool is_first_start; /* no position was stored */
     struct resume_token from;
     int64_t until;   /* or REDO_NO_OFFSET */
     uint64_t server; /* the identity of the only one to read, or 0 for the primary, whichever that is */

@@ -52,9 +52,8 @@ static void give_gap_with_types(struct scanner *scanner, struct text database, s
              scanner_offset(scanner) <= binlog_tables_recall(&scanner->tables, database, table).swept_until))
             return;
         struct table_note *note = binlog_tables_note(&scanner->tables, database, table, scanner->end.offset);
-        note->swept_until = scanner->end.offset;
-        database = text_from(note->database);
-        table = text_from(note->table);
+        if (text_is(table, note->table)) /* or else there are too many notes */
+            note->swept_until = scanner->end.offset;
     }
     g_autoptr(GString) names = g_string_new_len(database.data, (gssize)database.size);
     g_string_append_len(g_string_append_c(names, '\0'), table.data, (gssize)table.size);
@@ -229,7 +228,7 @@ static void take_target(void *context, struct text database, struct text table)
     struct scanner *scanner = context;
     enum { LONGEST_NAME = 3 * 64 };
     bool is_name = database.size > 0 && MAX(database.size, table.size) <= LONGEST_NAME;
-    /* First by name, without which a template that starts with the table's can't be swept. */
+    /* Also by name, without which a template that starts with the table's can't be swept. */
     if (is_name && concerns(scanner, database, table))
         give_gap(scanner, database, table, "a statement was logged without its rows; set binlog_format=ROW");
     if (!is_name || !is_plain(scanner, database, table))
@@ -245,9 +244,8 @@ static void take_write(struct scanner *scanner, const struct binlog_query *query
 {
     if (!statement_visit_targets(query->statement, query->database, take_target, scanner) ||
         statement_may_call_function(query->statement))
-        give_whole_gap(
-            scanner,
-            "a statement that may call a stored function was logged without its rows; set binlog_format=ROW");
+        give_whole_gap(scanner, "a statement that may call a stored function, or whose tables are unclear, "
+                                "was logged without its rows; set binlog_format=ROW");
 }
 
 static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
@@ -364,7 +362,7 @@ static void take_file_start(struct scanner *scanner)
 {
     const char *doubt =
         restart_find_doubt(scanner->ending, scanner->cursor.time_ms, scanner->watched_since_ms);
-    if (doubt)
+    if (doubt && scanner->cursor.file > scanner->first_start_file)
         give_whole_gap(scanner, doubt);
     scanner->ending = (struct file_ending){0};
     binlog_tables_forget(&scanner->tables, TEXT(""), TEXT(""));

@@ -41,6 +41,8 @@ struct scanner {
     /* Patterns of `database.table`, for the tables where a statement changes no other. */
     struct string_list plain_tables;
     int64_t until; /* records from this offset on are not wanted */
+    /* The newest file at a worker's first start, or 0. Earlier restarts of the server are no gap. */
+    int64_t first_start_file;
     /* The caller sets these three before each dump, and keeps the first up to date. */
     struct binlog_end end;
     collation_names *collations;

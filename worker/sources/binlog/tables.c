@@ -123,9 +123,10 @@ struct table_note binlog_tables_recall(const struct binlog_tables *tables, struc
         const struct table_note *note = &g_array_index(tables->notes, struct table_note, i);
         if (covers(text_from(note->table), table) && covers(text_from(note->database), database))
             sum.read_until = MAX(sum.read_until, note->read_until);
-        /* Names that differ in case may be two tables, with different keys. */
-        if (!*note->table || (text_is(table, note->table) && text_is(database, note->database)))
-            sum.swept_until = MAX(sum.swept_until, note->swept_until);
+        /* Names that differ in case may be two tables, with different keys. A sweep of all tables leaves the
+         * keys that start with a table's name. */
+        if (text_is(table, note->table) && text_is(database, note->database))
+            sum.swept_until = note->swept_until;
     }
     return sum;
 }

@@ -53,7 +53,7 @@ void binlog_tables_forget(struct binlog_tables *tables, struct text database, st
  */
 struct table_note *binlog_tables_note(struct binlog_tables *tables, struct text database, struct text table,
                                       int64_t until);
-/* What is noted of the table itself and of all tables, together. */
+/* What is noted of the table itself and of all tables, together. Only its own sweeps count. */
 struct table_note binlog_tables_recall(const struct binlog_tables *tables, struct text database,
                                        struct text table);
 void binlog_tables_forget_sweeps(struct binlog_tables *tables);
