@@ -70,6 +70,7 @@ def test_a_position_that_is_lost_altogether_is_made_up_for_by_a_sweep(shop, serv
     del config["invalidate"]["start_from"]
     worker = start_worker(config)
     wait_gone(shop.client, [DECOY])
+    shop.change([299])  # the position passes it only after the sweep's second pass
     wait_done(worker, server)
     worker.stop()
     fill(shop.client, [DECOY])

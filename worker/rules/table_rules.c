@@ -7,6 +7,7 @@
 enum { PLANS_MOST_BYTES = 32 * 1024 * 1024 };
 
 struct plans {
+    struct table_plan *oldest, *newest;
     const struct rule_settings *settings;
     struct catalog_cache *catalog;
     GHashTable *by_table; /* a set of struct table_plan */
@@ -69,10 +70,20 @@ struct table_plan *plans_find(struct plans *plans, struct text database, struct 
     if (plans->arena.reserved > PLANS_MOST_BYTES) {
         g_hash_table_remove_all(plans->by_table);
         arena_reset(&plans->arena);
+        plans->oldest = NULL;
     }
     plans->last = make_plan(plans, database, table);
     g_hash_table_add(plans->by_table, plans->last);
-    return plans->last;
+    if (plans->oldest)
+        plans->newest->next = plans->last;
+    else
+        plans->oldest = plans->last;
+    return plans->newest = plans->last;
+}
+
+const struct table_plan *plans_first(const struct plans *plans)
+{
+    return plans->oldest;
 }
 
 static void combine_types(struct table_plan *plan, const struct message_types *message,
@@ -125,19 +136,18 @@ enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,
 void plan_note_former_types(struct table_plan *plan, const struct change_event *gap)
 {
     AUTO_ARENA(arena);
-    for (struct input input = {.rest = gap->former_types}; input.rest.size > 0 && !input.is_short;) {
+    struct input input = {.rest = gap->former_types};
+    if (input.rest.size > 0) {
         struct text name = input_string(&input);
         struct column_type type;
         struct error unread;
         if (!column_type_parse(input_string(&input), &type, &arena, &unread))
             type.kind = COLUMN_TEXT;
-        plan->lost_kinds |= (uint32_t)(name.size == 0) << type.kind;
         for (const struct planned_rule *planned = plan->rules; planned < plan->rules + plan->rule_count;
              planned++) {
-            for (size_t i = 0; i < planned->rule->columns.count; i++) {
-                if (name_equal(planned->rule->columns.items[i].name, name))
-                    planned->former_kinds[i] |= 1U << type.kind;
-            }
+            for (size_t i = 0; i < planned->rule->columns.count; i++)
+                planned->former_kinds[i] =
+                    name_equal(planned->rule->columns.items[i].name, name) ? 1U << type.kind : 0;
         }
         plan->former_until_ms = gap->facts.commit_time_ms;
     }

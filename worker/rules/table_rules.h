@@ -12,7 +12,7 @@ struct planned_rule {
     const struct rule *rule;
     struct column_type *types; /* for each of the rule's columns */
     uint64_t open_columns;     /* those whose type neither the rule nor the message settles */
-    uint32_t *former_kinds;    /* for each column, a bit for each column_kind that unread rows may have had */
+    uint32_t *former_kinds; /* for each column, a bit for the column_kind that unread rows had, if another */
 };
 
 struct table_plan {
@@ -21,8 +21,8 @@ struct table_plan {
     size_t rule_count;
     unsigned notices_logged; /* a bit for each enum notice */
     uint64_t learned_serial; /* of the message types that were last passed to definitions_learn */
-    uint32_t lost_kinds;     /* former kinds that belong to no column in particular */
     int64_t former_until_ms; /* the DDL that ended the former kinds was logged by then */
+    struct table_plan *next; /* the plan that was made after it */
 
     /* Private: what the types were worked out from. */
     bool has_types, needs_catalog;
@@ -41,6 +41,9 @@ bool plans_have_catalog(const struct plans *plans);
 
 /* The plan lasts until the next call. */
 struct table_plan *plans_find(struct plans *plans, struct text database, struct text table);
+
+/* The oldest plan, or NULL. All last until the next call of plans_find. */
+const struct table_plan *plans_first(const struct plans *plans);
 
 /* Brings the plan's types up to date for a message with these, which may be NULL. */
 enum catalog_state plans_set_types(struct plans *plans, struct table_plan *plan,

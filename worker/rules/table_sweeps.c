@@ -127,6 +127,26 @@ static bool has_column(const struct column_change *column, struct text name)
     return column;
 }
 
+static bool has_other_column(const struct column_change *column, struct text name)
+{
+    while (column && name_equal(column->name, name))
+        column = column->next;
+    return column;
+}
+
+/* A former type was found by the column's position, which another column may have had before this DDL. */
+static void forget_shifted_types(struct table_plan *plan, const struct table_change *change)
+{
+    for (size_t r = 0; change->displaced && r < plan->rule_count; r++) {
+        const struct planned_rule *planned = &plan->rules[r];
+        for (size_t i = 0; i < planned->rule->columns.count; i++) {
+            struct text name = planned->rule->columns.items[i].name;
+            if (has_other_column(change->displaced, name) || has_other_column(change->columns, name))
+                planned->former_kinds[i] = 0;
+        }
+    }
+}
+
 /* In a backlog, the types at hand are from after the DDL, and the keys from before it. The DDL tells which
  * columns may have had other types, and rows that no longer fit tell which types. */
 static void find_retyped(struct table_plan *plan, const struct rendering *rendering, const struct duty *duty,
@@ -147,11 +167,10 @@ static void find_retyped(struct table_plan *plan, const struct rendering *render
     uint32_t *kinds = ARENA_NEW(rendering->values.arena, uint32_t, duty->rule->columns.count);
     for (size_t i = 0; i < duty->rule->columns.count; i++) {
         struct text name = duty->rule->columns.items[i].name;
-        bool is_displaced = has_column(change->displaced, name);
-        if (is_other_table || is_displaced || has_column(change->columns, name))
+        if (is_other_table || has_column(change->displaced, name) || has_column(change->columns, name))
             table->retyped |= UINT64_C(1) << i;
         if (has_former)
-            kinds[i] = planned->former_kinds[i] | (is_displaced ? plan->lost_kinds : 0);
+            kinds[i] = planned->former_kinds[i];
     }
     table->former_kinds = kinds;
 }
@@ -217,6 +236,7 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
     int64_t changed_at_ms = event->facts.commit_time_ms;
     g_autoptr(GArray) duties = new_duties();
     for (const struct table_change *change = changes; !event->is_snapshot && change < end; change++) {
+        forget_shifted_types(plan_of_change(sweeps, change), change);
         if (change->kind == TABLE_REPLACED ||
             definitions_suspect(&sweeps->definitions, change,
                                 plan_catalog_types(plan_of_change(sweeps, change), rendering->now_ms),
@@ -283,6 +303,20 @@ static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct 
     }
 }
 
+/* For the templates that start with a name. The oldest come first, so that the steps of a sweep that is
+ * rendered in parts keep their numbers. */
+static void add_known_tables(struct table_sweeps *sweeps, GArray *duties, struct arena *arena)
+{
+    for (const struct table_plan *plan = plans_first(sweeps->plans); plan; plan = plan->next) {
+        for (size_t i = 0; plan->table.size > 0 && i < plan->rule_count; i++) {
+            const struct rule *rule = plan->rules[i].rule;
+            if (name_has_wildcard(text_from(rule->table_text)) && starts_with_name(rule))
+                add_duty(duties, (struct duty){rule, arena_copy(arena, plan->database),
+                                               arena_copy(arena, plan->table), .is_paced = true});
+        }
+    }
+}
+
 static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
@@ -312,6 +346,8 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
                        "it has a gap, and `on_gap` is `report`");
     if (topic->role != TOPIC_MESSAGES && sweeps->settings->on_gap == ON_GAP_SWEEP)
         add_topic(sweeps, duties, topic);
+    if (log_is_binlog(topic->name) && sweeps->settings->on_gap == ON_GAP_SWEEP)
+        add_known_tables(sweeps, duties, rendering->values.arena);
     for (unsigned i = 0; i < duties->len; i++)
         g_array_index(duties, struct duty, i).may_hide_ddl = !plans_have_catalog(sweeps->plans);
     return carry_out(sweeps, rendering, duties);

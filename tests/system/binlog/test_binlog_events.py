@@ -7,6 +7,7 @@ from stack.sql_server import quickest_flavor
 from support.binlog import binlog_config, reader_account, wait_done
 from support.invalidation import fill, present, wait_gone
 from support.kafka_logs import meanwhile
+from support.problems import wait_problem
 
 IDS = {"id:1", "id:2", "id:3", "id:4", "id:999999"}
 SLUGS = {"slug:s1", "slug:s2", "slug:s3", "slug:s4", "slug:new", "slug:decoy"}
@@ -318,6 +319,20 @@ def test_a_statement_sweeps_keys_that_start_with_its_tables_name(sql, redis, sta
 
 
 @on_any_server
+def test_a_gap_in_all_tables_sweeps_keys_that_start_with_a_known_tables_name(sql, redis, start_worker):
+    worker = start_worker(binlog_config(sql, redis, [{"table": f"{sql.name}.t_*", "keys": ["{@table}:{id}"]}]))
+    sql.execute("CREATE TABLE t_1 SELECT 1 AS id", "CREATE TABLE t_2 SELECT 1 AS id")
+    sql.execute("CREATE VIEW v AS SELECT id FROM t_2")
+    wait_done(worker, sql)
+    others = ["t_2:count", "t_draft:1", "v:1"]
+    fill(redis.client, ["t_2:1", *others])
+    sql.execute("SET binlog_format = STATEMENT", "DELETE FROM v")
+    wait_done(worker, sql)
+    assert present(redis.client, ["t_2:1", *others]) == others
+    wait_problem(worker, "keys_unswept")  # there may be other tables
+
+
+@on_any_server
 def test_a_stream_of_statements_shares_its_sweeps(shop, redis):
     shop.start()
     assert shop.deleted_by("SET binlog_format = STATEMENT", *[CHANGE] * 1000) == SWEPT | OTHERS
@@ -382,8 +397,9 @@ def test_a_column_retyped_in_a_backlog_loses_the_keys_of_its_former_type(
     [
         ("id INT, name VARCHAR(40)", "MODIFY id BIGINT, ADD created DATETIME"),
         ("name VARCHAR(40), id INT, new INT", "DROP id, DROP name, RENAME COLUMN new TO id"),
+        ("name VARCHAR(40), id INT", "DROP name, MODIFY id INT UNSIGNED, ADD stock INT"),
     ],
-    ids=["widened", "replaced"],
+    ids=["widened", "replaced", "shifted"],
 )
 @on_any_server
 def test_a_sweep_takes_no_keys_of_another_columns_former_type(sql, redis, start_worker, columns, alteration):
