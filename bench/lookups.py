@@ -46,7 +46,7 @@ class _Backlog:
         return [self._skus[start : start + size] for start in range(0, len(self._skus), size)]
 
     def ours(self) -> Figures:
-        """From the worker's launch, so its start and its first wait for MySQL count."""
+        """From the worker's launch until its position has passed the last second delete, less the delay."""
         rig, count = self._rig, len(self._skus)
         self._cache.fill(count)
         os.sync()
@@ -55,11 +55,10 @@ class _Backlog:
         with rig.worker(config) as worker:
             span = Span(worker.pid, {"mysql": [rig.mysql.pid], "redis": [rig.redis.pid]})
             poll(lambda: self._cache.size() <= BYSTANDERS + _OWN_KEYS, "the last first delete", worker.pid)
-            rate = span.finish(count)["per_second"]
             wait_done(worker, rig.shop, PATIENCE_SECONDS)
             figures = span.finish(count, less_seconds=DELAY_SECONDS)
         self._cache.require_only_bystanders(count)
-        return figures | {"per_second": rate, "twice_per_second": figures["per_second"]}
+        return figures
 
     def _ask(self, batch: int) -> Figures:
         """Sends ready-made statements without waiting for their answers, and drops those unparsed."""

@@ -35,7 +35,8 @@ struct mysql_connection {
     enum mysql_role role;
     struct mysql_server server;
     bool is_in_transaction, is_autocommitting;
-    int64_t probe_ms; /* when to see again where the address leads */
+    int64_t probe_ms;  /* when to see again where the address leads */
+    int64_t probed_ms; /* when it last began to; in the future if there is to be no early probe */
     enum mysql_failure failure;
     unsigned error_code;
     int time_zone_offset;
@@ -87,6 +88,12 @@ void mysql_connection_set_role(struct mysql_connection *connection, enum mysql_r
     if (is_new)
         connection->probe_ms =
             MIN(connection->probe_ms, clock_monotonic_ms() + probe_interval_ms(connection));
+}
+
+void mysql_connection_confirm_address(struct mysql_connection *connection, int64_t since_ms)
+{
+    if (connection->probed_ms < since_ms)
+        connection->probe_ms = 0;
 }
 
 void mysql_connection_close(struct mysql_connection *connection)
@@ -263,6 +270,7 @@ bool mysql_connection_open(struct mysql_connection *connection, struct error *er
 {
     if (connection->handle)
         return true;
+    connection->probed_ms = clock_monotonic_ms();
     if (log_in(connection, error) && identify_server(connection, error) && prepare_session(connection, error))
         return true;
     mysql_connection_close(connection);
@@ -313,6 +321,7 @@ static bool has_primary_moved(struct mysql_connection *connection)
 {
     if (connection->server.is_cluster_member || clock_monotonic_ms() < connection->probe_ms)
         return false;
+    int64_t began_ms = clock_monotonic_ms();
     struct mysql_settings impatient = *connection->settings;
     impatient.connect_timeout_ms = impatient.timeout_ms = PROBE_TIMEOUT_MS;
     struct mysql_connection *probe = mysql_connection_new(&impatient);
@@ -327,6 +336,7 @@ static bool has_primary_moved(struct mysql_connection *connection)
     int64_t pause_ms = is_refused ? REFUSED_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
     /* Counted from the end, or a slow login or name lookup would come before every request. */
     connection->probe_ms = clock_monotonic_ms() + (is_answered ? probe_interval_ms(connection) : pause_ms);
+    connection->probed_ms = is_answered ? began_ms : connection->probe_ms;
     mysql_connection_free(probe);
     return has_moved;
 }

@@ -31,6 +31,9 @@ void mysql_connection_free(struct mysql_connection *connection);
 /* May be called while it is open. */
 void mysql_connection_set_role(struct mysql_connection *connection, enum mysql_role role);
 
+/* Has the next request see where the address leads, unless that was done since this monotonic time. */
+void mysql_connection_confirm_address(struct mysql_connection *connection, int64_t since_ms);
+
 /* Does nothing if it is open already. */
 MUST_CHECK bool mysql_connection_open(struct mysql_connection *connection, struct error *error);
 /* The server rolls back any open transaction. */

@@ -11,6 +11,7 @@ from support.events import debezium_event
 from support.invalidation import fill, present, wait_gone
 from support.joined_shop import JoinedShop, page_keys
 from support.prefixes import page, served, wait_index
+from support.problems import wait_no_problem, wait_problem
 
 
 def paged(worker):
@@ -77,6 +78,27 @@ def test_a_shard_that_was_dropped_holds_up_no_other(shop, mysql, redis, start_wo
     shop.wait_done()
     assert present(redis.client, keys) == keys[:1]
     assert "keys go stale" not in worker.log
+
+
+def test_a_shard_that_lacks_the_lookups_table_holds_up_no_other(shop, new_database, redis, start_worker):
+    broken, sound = (JoinedShop(new_database()).database for _ in range(2))
+    broken.execute("RENAME TABLE skus TO away")
+    rule = {"name": "prices", "table": "*.sku_prices", "keys": ["page:{@database}:{product_id}"]}
+    rule |= {"lookup": "SELECT product_id FROM skus WHERE id = {sku_id}", "columns": {"sku_id": "int"}}
+    config = shop.config(redis, rules=[rule], feed_watch={"ignore": ["*.sku_prices"]})
+    worker = start_worker(config | {"mysql": {"url": sound.url}})
+    keys = [f"page:{shard.name}:1" for shard in (broken, sound)]
+    shop.kafka.produce(shop.changes, debezium_event(f"{broken.name}.sku_prices", None, {"sku_id": 1001}))
+    wait_problem(worker, "lookup_failing", "prices", "skus")
+    fill(redis.client, keys)
+    shop.kafka.produce(shop.changes, debezium_event(f"{sound.name}.sku_prices", None, {"sku_id": 1001}))
+    worker.wait_metric("invalidate_keys_sent_total", 3, rule="prices")
+    assert present(redis.client, keys) == keys[:1]
+    wait_problem(worker, "lookup_failing", "prices", "skus", timeout=0)
+    broken.execute("RENAME TABLE away TO skus")
+    shop.wait_done()
+    assert present(redis.client, keys) == []
+    wait_no_problem(worker)
 
 
 @pytest.mark.soak

@@ -8,6 +8,7 @@ from stack import Database, SqlServer, quickest_flavor
 from stack.sql_proxy import SqlProxy
 from support import debezium_event, wait_until
 from support.invalidation import Shop, wait_gone
+from support.joined_shop import JoinedShop
 from support.upkeep import PRODUCT_RULE, create_products
 from support.writes import Tally
 
@@ -102,6 +103,22 @@ def test_writes_follow_the_address_though_the_old_primary_stays_writable(pair, r
     tally.database = pair.on_new
     tally.wait_exact()
     assert "leads to another primary" in worker.log
+
+
+def test_a_lookup_asks_the_new_primary_though_the_old_one_still_answers(pair, shop, redis, start_worker):
+    joined = JoinedShop(pair.on_old)
+    start_worker(shop.config(redis, rules=[joined.rules[2]]) | {"mysql": pair.mysql})
+    change = debezium_event("shop.sku_prices", None, {"sku_id": 1001})
+    shop.kafka.produce(shop.changes, change)
+    shop.wait_done()
+
+    pair.promote()
+    pair.on_new.execute("UPDATE skus SET product_id = 2 WHERE id = 1001")
+    redis.client.set("detail::2", "stale")
+    shop.kafka.produce(shop.changes, change)
+
+    shop.wait_done()
+    assert not redis.client.exists("detail::2")
 
 
 def test_a_primary_that_falls_silent_under_tls_is_left(start, proxy, certificates, redis, start_worker):

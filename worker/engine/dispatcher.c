@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "common/metrics.h"
 #include "common/timer.h"
-#include "worker/engine/lookups/runner.h"
+#include "worker/engine/lookups/results.h"
 #include "worker/engine/pending/batcher.h"
 #include "worker/engine/template_watch.h"
 #include "worker/engine/visibility/watch.h"
@@ -59,6 +59,7 @@ struct dispatcher {
     struct background_job *retiring;
     struct batcher *batcher;
     struct batcher *lookups;
+    bool holds_redo;        /* in those two */
     struct op_queue sealed; /* lookups that go out at the next flush */
     struct batcher *paced;  /* for one message at a time */
     struct pending_range *paced_range;
@@ -80,7 +81,7 @@ static void seal_lookups(struct dispatcher *dispatcher)
 {
     struct op_batch *batch = batcher_seal(dispatcher->lookups, &dispatcher->sealed);
     if (batch)
-        lookup_runner_bind(batch, dispatcher->rulebook.configuration);
+        lookup_bind(batch, dispatcher->rulebook.configuration);
 }
 
 void dispatcher_flush(struct dispatcher *dispatcher)
@@ -151,6 +152,10 @@ static enum dispatch_result end_piece(const struct dispatcher *dispatcher, struc
 static enum dispatch_result process(struct dispatcher *dispatcher, struct message *message,
                                     const struct dispatcher_filter *filter)
 {
+    bool is_redo = message->range->tracker->is_redo;
+    if (is_redo != dispatcher->holds_redo) /* an op goes to the gate or not by its first key */
+        dispatcher_flush(dispatcher);
+    dispatcher->holds_redo = is_redo;
     if (!message->pass.cursor.is_unfinished)
         message->pass.wakes = dispatcher->wakes;
     message->content.waits_for_others = &message->waits_for_others;
@@ -161,7 +166,6 @@ static enum dispatch_result process(struct dispatcher *dispatcher, struct messag
     g_array_set_size(dispatcher->effects, 0);
     enum decode_result result = decoder_decode(dispatcher->rulebook.decoder, &message->content,
                                                &dispatcher->keys, dispatcher->effects, &facts, &error);
-    bool is_redo = message->range->tracker->is_redo;
     if (!is_redo && facts.server_id > 0 && dispatcher->effects->len > 0)
         visibility_note_origin(facts.server_id);
     int64_t changed_at_ms = is_redo                    ? 0

@@ -261,21 +261,6 @@ void double_delete_refused(struct double_delete *double_delete, struct delete_op
     delete_op_finish(op);
 }
 
-bool double_delete_defer(struct double_delete *double_delete, struct delete_op *op)
-{
-    if (!double_delete->seconds.gate.keeps_overdue_ranges || op->stage != OP_SECOND)
-        return false;
-    gate_defer(&double_delete->seconds.gate, op);
-    delete_op_finish(op);
-    return true;
-}
-
-void double_delete_resume(struct double_delete *double_delete)
-{
-    gate_resume(&double_delete->seconds.gate);
-    timer_fire_within(double_delete->gate_poll, 0);
-}
-
 struct double_delete *double_delete_new(struct event_base *base, const struct configuration *configuration,
                                         const struct double_delete_options *options)
 {

@@ -32,10 +32,6 @@ void double_delete_submit(struct double_delete *double_delete, struct op_queue *
 void double_delete_acknowledged(struct double_delete *double_delete, struct delete_op *op, int64_t found);
 void double_delete_refused(struct double_delete *double_delete, struct delete_op *op, const char *reason);
 
-/* See lookup_runner_options. */
-bool double_delete_defer(struct double_delete *double_delete, struct delete_op *op);
-void double_delete_resume(struct double_delete *double_delete);
-
 /* Whether any op is with Redis or the gate, or falls due by this monotonic time. Paced work isn't worth
  * waiting for. */
 bool double_delete_has_work_before(const struct double_delete *double_delete, int64_t deadline_ms);

@@ -65,16 +65,6 @@ static void on_refused(void *context, struct delete_op *op, const char *reason)
     double_delete_refused(((struct engine *)context)->double_delete, op, reason);
 }
 
-static bool defer(void *context, struct delete_op *op)
-{
-    return double_delete_defer(((struct engine *)context)->double_delete, op);
-}
-
-static void resume(void *context)
-{
-    double_delete_resume(((struct engine *)context)->double_delete);
-}
-
 static void on_node_changed(void *context, struct node *node)
 {
     FOR_EACH_SOURCE (source, (struct engine *)context) {
@@ -147,8 +137,7 @@ static void open_double_delete(struct engine *engine, struct event_base *base,
         engine->lookups = lookup_runner_new(
             base, configuration,
             &(struct lookup_runner_options){engine->router, &engine->budget, &engine->protected_keys,
-                                            engine->most_targets_per_op, on_ops, on_acknowledged, defer,
-                                            resume, engine});
+                                            engine->most_targets_per_op, on_ops, on_acknowledged, engine});
     options.lookups = engine->lookups;
     options.budget = &engine->budget;
     options.router = engine->router;

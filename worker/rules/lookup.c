@@ -210,6 +210,16 @@ bool lookup_add_rows(const struct lookup_terms *terms, const struct mysql_result
     return !rendering.is_faulty;
 }
 
+bool lookup_can_be_swept(const struct rule *rule, enum gap_handling on_gap)
+{
+    for (size_t i = 0; i < rule->target_count; i++) {
+        const struct rule_target *target = &rule->targets[i];
+        if (target->key.uses_lookup && target->key.parts[0].kind != PART_LITERAL)
+            return false;
+    }
+    return on_gap == ON_GAP_SWEEP && rule->on_truncate != ON_TRUNCATE_REPORT;
+}
+
 bool lookup_add_sweeps(const struct lookup_terms *terms, enum gap_handling on_gap, struct effect_list *list,
                        struct error *error)
 {

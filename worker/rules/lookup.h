@@ -31,6 +31,8 @@ void lookup_append_select(GString *sql, const struct lookup_terms *terms, const 
 /* Lists the effects of rows that have the lookup's columns. A fault costs only the keys that it touches. */
 MUST_CHECK bool lookup_add_rows(const struct lookup_terms *terms, const struct mysql_result *rows,
                                 GTimeZone *application_zone, struct effect_list *list, struct error *error);
+/* Whether lookup_add_sweeps can stand in for the rule's lookup. */
+bool lookup_can_be_swept(const struct rule *rule, enum gap_handling on_gap);
 /* Lists paced sweeps of every key that the lookup could have led to. */
 MUST_CHECK bool lookup_add_sweeps(const struct lookup_terms *terms, enum gap_handling on_gap,
                                   struct effect_list *list, struct error *error);

@@ -168,22 +168,29 @@ def test_many_rows_are_read_in_pages_and_none_is_missed(sql, redis, start_worker
     assert set(present(redis.client, keys)) == set(keys[1400:]) - set(keys[:1400])
 
 
-def test_a_locked_table_delays_no_other_rule_even_past_the_buffer(mysql, redis, start_worker):
-    joined = JoinedShop(mysql, products=10000)
-    repriced = page_keys(range(100, 10000))
-    worker = start_worker(joined.config(redis, buffer="128KB") | {"alert_after": "1s"})
-    fill(redis.client, page_keys(range(10000)))
-    with locked(mysql, "skus"):
-        mysql.execute(
-            "UPDATE sku_prices SET price = 1 WHERE sku_id >= 1100", "UPDATE products SET title = 'x' WHERE id = 1"
-        )
-        wait_gone(redis.client, ["detail::1"])
+def test_a_locked_table_delays_no_other_rule(joined, redis, start_worker):
+    worker = start_worker(joined.config(redis) | {"alert_after": "1s"})
+    fill(redis.client, PAGES)
+    with locked(joined.database, "skus"):
+        joined.change_prices([2])
+        joined.database.execute("UPDATE brands SET name = 'new' WHERE id = 1")
         wait_problem(worker, "lookup_failing", "sku_prices")
-        assert present(redis.client, repriced) == repriced
-    wait_gone(redis.client, repriced)
-    wait_done(worker, mysql)
+        assert gone(redis, PAGES) == sorted(page_keys(range(1, 20, 4)))
+    wait_done(worker, joined.database)
     wait_no_problem(worker)
-    assert gone(redis, page_keys(range(100))) == ["detail::1"]
+    assert gone(redis, PAGES) == sorted(page_keys([2, *range(1, 20, 4)]))
+
+
+def test_lookups_that_are_stuck_and_would_fill_the_buffer_become_a_sweep(mysql, redis, start_worker):
+    joined, pages = JoinedShop(mysql, products=20_000), page_keys(range(20_000))
+    rules = [joined.rules[2], joined.rule("brands", keys=["brand:{id}"])]
+    worker = start_worker(joined.config(redis, rules=rules, buffer="64KB", paced_sweep_deletes_per_second=0))
+    fill(redis.client, [*pages, "brand:1", "brand:2"])
+    with locked(mysql, "skus"):
+        mysql.execute("UPDATE sku_prices SET price = 1", "UPDATE brands SET name = 'new' WHERE id = 1")
+        wait_gone(redis.client, [*pages, "brand:1"])
+    wait_done(worker, mysql)
+    assert redis.client.exists("brand:2")
 
 
 def kafka_config(shop, joined, redis, url):

@@ -10,9 +10,10 @@
 #include "common/problems.h"
 #include "common/timer.h"
 #include "worker/config/invalidate_settings.h"
+#include "worker/engine/lookups/results.h"
 #include "worker/engine/lookups/trip.h"
-#include "worker/engine/pending/batcher.h"
 #include "worker/engine/pending/tally.h"
+#include "worker/rules/unswept.h"
 
 METRIC(values_metric, METRIC_COUNTER, "invalidate_lookups_total",
        "Values that a rule's lookup has asked MySQL about. Most are asked about twice.", "rule");
@@ -28,14 +29,18 @@ enum {
     POLL_MS = 50,
 };
 
-/* The lookups of one rule, which take turns. */
+/* A rule has one of each, so that a value with a million rows, or a shard that fails, delays no other. */
+enum queue_kind { QUEUE_PROMPT, QUEUE_PAGED, QUEUE_FAILED, QUEUE_KINDS };
+
+/* Lookups that take turns. */
 struct lookup_queue {
     struct lookup_runner *runner;
     struct rule_tally *tally;
+    enum queue_kind kind;
+    struct lookup_queue *siblings; /* the rule's, by kind */
     struct op_queue waiting;
     struct lookup_sizing sizing;
-    struct lookup_queue *paged;  /* the rule's other queue; NULL in that one itself */
-    struct lookup_cursor cursor; /* of that one's first lookup */
+    struct lookup_cursor cursor; /* of the first that is read in pages */
     struct pacer pacer;
     struct background_job *job;
     struct lookup_trip trip;
@@ -50,30 +55,15 @@ struct lookup_runner {
     struct lookup_runner_options options;
     const struct configuration *configuration;
     const struct configuration *latest; /* only compared */
-    GQueue queues;                      /* the one whose turn was longest ago comes first */
+    struct arena arena;
+    GQueue queues; /* the one whose turn was longest ago comes first */
     GQueue idle_readers;
     size_t trips;
     size_t found_bytes, paged_bytes; /* of the keys that were found, until their second delete */
-    bool has_deferred;
+    int64_t shed_at_ms;
     struct batcher *batcher;
     struct timer *next_step;
 };
-
-struct found_keys {
-    size_t *total;
-    size_t bytes;
-};
-
-static void release_configuration(void *configuration)
-{
-    configuration_release(configuration);
-}
-
-void lookup_runner_bind(struct op_batch *batch, const struct configuration *configuration)
-{
-    batch->finished = release_configuration;
-    batch->context = (void *)configuration_hold(configuration);
-}
 
 static const struct configuration *configuration_of(const struct lookup_runner *runner,
                                                     const struct delete_op *lookup)
@@ -81,117 +71,62 @@ static const struct configuration *configuration_of(const struct lookup_runner *
     return lookup->batch->context ? lookup->batch->context : runner->configuration;
 }
 
-static void forget_found_keys(void *context)
+static bool is_idle(const struct lookup_queue *queue)
 {
-    struct found_keys *keys = context;
-    *keys->total -= keys->bytes;
-    g_free(keys);
+    return !queue->job && !queue->waiting.head;
 }
 
-static struct pending_range *hold_range(struct pending_range *range, bool is_paced)
-{
-    return is_paced && !range->is_paced ? pending_range_copy_as_paced(range) : pending_range_hold(range);
-}
-
-/* A batch drops duplicates, so any of its messages may depend on the lookup. */
-static void add_ranges(struct op_batch *batch, const struct delete_op *lookup, bool are_paced)
-{
-    for (size_t i = 0; i < lookup->batch->range_count; i++) {
-        struct pending_range *range = hold_range(lookup->batch->ranges[i], are_paced);
-        op_batch_add_range(batch, range);
-        pending_range_release(range);
-    }
-}
-
-static void submit_keys(struct lookup_queue *queue, const struct delete_op *lookup,
-                        const struct effect *effects, size_t count)
+static void submit_effects(struct lookup_queue *queue, const struct delete_op *lookup,
+                           const struct effect *effects, size_t count)
 {
     struct lookup_runner *runner = queue->runner;
-    struct op_target target = lookup->target;
-    target.range = hold_range(target.range, effects->is_paced);
-    for (const struct effect *effect = effects; effect < effects + count; effect++) {
-        struct delete_op model =
-            delete_op_model_of(effect, router_slot_of(runner->options.router, effect->key), lookup->tally);
-        model.is_looked_up = true;
-        model.may_be_invisible = lookup->is_early;
-        model.changed_at_ms = lookup->changed_at_ms;
-        if (lookup->is_early)
-            model.delay_ms = 0;
-        else
-            tally_count_effect(lookup->tally);
-        target.key = effect->key;
-        batcher_add(runner->batcher, &model, target);
-    }
-    struct op_queue ops = {0};
-    struct op_batch *batch = batcher_seal(runner->batcher, &ops);
-    pending_range_release(target.range);
-    add_ranges(batch, lookup, effects->is_paced);
-    batch->finished = forget_found_keys;
-    const struct found_keys keys = {queue->paged ? &runner->found_bytes : &runner->paged_bytes,
-                                    batch->charged};
-    batch->context = g_memdup2(&keys, sizeof keys);
-    *keys.total += keys.bytes;
-    runner->options.submit(runner->options.context, &ops);
+    lookup_submit_effects(&runner->options, runner->batcher, lookup, effects, count,
+                          queue->kind == QUEUE_PAGED ? &runner->paged_bytes : &runner->found_bytes);
 }
 
 static void acknowledge(struct lookup_queue *queue, struct delete_op *lookup)
 {
-    if (queue->paged)
-        queue->runner->options.acknowledged(queue->runner->options.context, lookup, 0);
-    else
+    if (queue->kind == QUEUE_PAGED)
         delete_op_finish(lookup);
+    else
+        queue->runner->options.acknowledged(queue->runner->options.context, lookup, 0);
 }
 
-static bool is_same_lookup(const struct delete_op *left, const struct delete_op *right)
-{
-    return left->batch->context == right->batch->context && text_equal(left->detail, right->detail) &&
-           text_equal(left->target.key, right->target.key);
-}
-
-/* It gets a batch and ranges of its own, so that it keeps no other work in memory, or looking late. An equal
- * one that has yet to begin does the same work. */
 static void move_to_pages(struct lookup_queue *queue, struct delete_op *lookup)
 {
-    struct lookup_runner *runner = queue->runner;
-    struct lookup_queue *paged = queue->paged;
-    struct delete_op *equal = paged->waiting.head;
-    if (equal && !paged->job && paged->cursor.order)
-        equal = equal->next;
-    while (equal && !is_same_lookup(equal, lookup))
-        equal = equal->next;
-    if (!equal) {
-        struct op_target target = lookup->target;
-        target.range = hold_range(target.range, true);
-        batcher_add(runner->batcher,
-                    &(struct delete_op){.kind = OP_LOOKUP, .tally = lookup->tally, .detail = lookup->detail},
-                    target);
-        struct op_batch *batch = batcher_seal(runner->batcher, &paged->waiting);
-        pending_range_release(target.range);
-        if (lookup->batch->context)
-            lookup_runner_bind(batch, lookup->batch->context);
-        equal = paged->waiting.tail;
-    }
-    add_ranges(equal->batch, lookup, true);
+    struct lookup_queue *paged = &queue->siblings[QUEUE_PAGED];
+    struct delete_op *first = paged->waiting.head;
+    bool has_begun = first && !paged->job && paged->cursor.order;
+    lookup_queue_for_pages(queue->runner->batcher, lookup, &paged->waiting, has_begun ? first->next : first);
     acknowledge(queue, lookup);
+}
+
+/* The one statement of the trip has failed, and others need not. */
+static bool is_own_failure(const struct lookup_trip *trip)
+{
+    return trip->has_failed && !trip->may_pass && trip->items->len == 1;
 }
 
 static void take_item(struct lookup_queue *queue, const struct lookup_item *item, struct op_queue *again)
 {
     struct delete_op *lookup = item->op;
+    bool is_paged = queue->kind == QUEUE_PAGED;
     bool is_done = item->outcome == LOOKUP_ANSWERED || lookup->is_early;
-    if (item->effect_count > 0 && (is_done || !queue->paged)) {
-        submit_keys(queue, lookup, &g_array_index(queue->trip.effects, struct effect, item->first_effect),
-                    item->effect_count);
+    if (item->effect_count > 0 && (is_done || is_paged)) {
+        submit_effects(queue, lookup, &g_array_index(queue->trip.effects, struct effect, item->first_effect),
+                       item->effect_count);
         lookup->changed_at_ms = 0;
     }
-    if (is_done) {
+    if (is_done || is_own_failure(&queue->trip))
         lookup_cursor_clear(&queue->cursor);
+    if (is_done)
         acknowledge(queue, lookup);
-    } else if (queue->paged && item->outcome == LOOKUP_HAS_MORE_ROWS && queue->trip.round.values == 1) {
+    else if (is_own_failure(&queue->trip))
+        op_queue_push(&queue->siblings[is_paged ? QUEUE_PAGED : QUEUE_FAILED].waiting, lookup);
+    else if (!is_paged && item->outcome == LOOKUP_HAS_MORE_ROWS && queue->trip.round.values == 1)
         move_to_pages(queue, lookup);
-    } else {
+    else
         op_queue_push(again, lookup);
-    }
 }
 
 static void report_trip(struct lookup_queue *queue, int64_t now_ms)
@@ -207,20 +142,37 @@ static void report_trip(struct lookup_queue *queue, int64_t now_ms)
         log_warning("invalidate: the lookup of rule %s failed, so its keys are swept: %s", name,
                     trip->error.message);
     queue->has_failed = trip->has_failed;
-    if (!trip->has_failed) {
+    if (!trip->has_failed || (queue->kind == QUEUE_PROMPT && !trip->may_pass)) {
         queue->unanswered_since_ms = 0;
         backoff_reset(&queue->backoff);
-        problem_clear("lookup_failing", name);
-        series_add(metric_series(&values_metric, name), queue->paged ? (double)trip->round.values : 0);
+        series_add(metric_series(&values_metric, name),
+                   trip->has_failed || trip->cursor ? 0 : (double)trip->round.values);
         series_add(metric_series(&rows_metric, name), (double)trip->round.rows);
         return;
     }
     queue->next_at_ms = now_ms + backoff_next_ms(&queue->backoff);
-    if (!trip->may_pass || now_ms - queue->unanswered_since_ms >= problem_patience_ms())
+    if ((!trip->may_pass && (trip->round.values == 1 || !trip->round.is_too_large)) ||
+        now_ms - queue->unanswered_since_ms >= problem_patience_ms())
         problem_raise(
             "lookup_failing", name,
             "invalidate: the lookup of rule %s fails, so its changes wait and its keys go stale: %s", name,
             trip->error.message);
+}
+
+static bool is_stuck(const struct lookup_queue *queue, int64_t now_ms)
+{
+    return !is_idle(queue) &&
+           (queue->kind == QUEUE_FAILED ||
+            (queue->unanswered_since_ms > 0 && now_ms - queue->unanswered_since_ms >= STUCK_MS));
+}
+
+static void clear_problem(const struct lookup_queue *queues, int64_t now_ms)
+{
+    for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+        if (is_stuck(&queues[kind], now_ms) || (queues[kind].has_failed && !is_idle(&queues[kind])))
+            return;
+    }
+    problem_clear("lookup_failing", queues->tally->name);
 }
 
 static void end_trip(struct lookup_queue *queue)
@@ -250,6 +202,8 @@ static void on_trip_done(void *context)
     op_queue_move(&again, &queue->waiting);
     queue->waiting = again;
     end_trip(queue);
+    if (!queue->has_failed)
+        clear_problem(queue->siblings, now_ms);
     advance(queue->runner);
 }
 
@@ -276,13 +230,13 @@ static void start_trip(struct lookup_queue *queue, int64_t now_ms)
     *trip = (struct lookup_trip){.reader = g_queue_pop_head(&runner->idle_readers),
                                  .protected_keys = runner->options.protected_keys,
                                  .sizing = queue->sizing,
-                                 .cursor = queue->paged ? NULL : &queue->cursor,
+                                 .cursor = queue->kind == QUEUE_PAGED ? &queue->cursor : NULL,
                                  .items = g_array_new(FALSE, FALSE, sizeof(struct lookup_item)),
                                  .effects = g_array_new(FALSE, FALSE, sizeof(struct effect))};
     if (!trip->reader)
         trip->reader = lookup_reader_new(runner->configuration->mysql);
-    /* After a failure, one at a time: a lookup from before a reload must not fail the others. */
-    size_t most_statements = trip->cursor || queue->has_failed ? 1 : MOST_STATEMENTS;
+    /* After a failure, one at a time, to find which fails. */
+    size_t most_statements = queue->kind != QUEUE_PROMPT || queue->has_failed ? 1 : MOST_STATEMENTS;
     for (size_t bytes = 0; queue->waiting.head && trip->round.values < trip->sizing.most_values &&
                            trip->items->len < most_statements && bytes < MOST_REQUEST_BYTES;) {
         struct delete_op *lookup =
@@ -293,6 +247,9 @@ static void start_trip(struct lookup_queue *queue, int64_t now_ms)
                                    .is_retired = configuration != runner->latest};
         g_array_append_val(trip->items, item);
         trip->round.values += lookup->count;
+        if (!lookup->is_early) /* one that is redone has not waited, but is old */
+            trip->newest_ms =
+                MAX(trip->newest_ms, lookup->waiting_since_ms ? lookup->waiting_since_ms : now_ms - STUCK_MS);
     }
     if (trip->cursor && queue->pacer.per_second > 0) /* a second's worth at most */
         trip->sizing.most_rows = MIN(trip->sizing.most_rows, (size_t)queue->pacer.per_second);
@@ -302,49 +259,79 @@ static void start_trip(struct lookup_queue *queue, int64_t now_ms)
     queue->job = background_start(runner->base, run_trip, on_trip_done, queue);
 }
 
-static bool is_stuck(const struct lookup_queue *queue, int64_t now_ms)
-{
-    return queue->unanswered_since_ms > 0 && now_ms - queue->unanswered_since_ms >= STUCK_MS;
-}
-
 /* Pages have a share of their own, since they would take any room before the other lookups could. */
 static bool has_room(const struct lookup_queue *queue)
 {
     const struct lookup_runner *runner = queue->runner;
     size_t limit = runner->options.budget->limit;
-    return queue->paged ? runner->found_bytes <= limit / 2 : runner->paged_bytes <= limit / 4;
+    return queue->kind == QUEUE_PAGED ? runner->paged_bytes <= limit / 4 : runner->found_bytes <= limit / 2;
 }
 
-/* A locked table must not fill the memory that other rules need. The first stays, to find the end of it. */
-static void shed(struct lookup_queue *queue)
+static bool sweep_in_place_of(struct lookup_queue *queue, const struct delete_op *lookup)
 {
-    struct lookup_runner *runner = queue->runner;
-    bool is_short = runner->options.budget->used > runner->options.budget->limit / 2;
+    const struct rule_settings *settings = rule_settings_of(configuration_of(queue->runner, lookup));
+    struct lookup_terms terms;
+    lookup_read_terms(lookup->detail, settings, &terms);
+    if (!lookup_can_be_swept(terms.rule, settings->on_gap))
+        return false;
+    AUTO_ARENA(arena);
+    g_autoptr(GArray) effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
+    struct effect_list list = {effects, &arena, queue->runner->options.protected_keys, .piece_end = SIZE_MAX};
+    struct error error;
+    if (!lookup_add_sweeps(&terms, settings->on_gap, &list, &error))
+        unswept_report(terms.rule->name, error.message);
+    submit_effects(queue, lookup, (const struct effect *)effects->data, effects->len);
+    return true;
+}
+
+/* Lookups that are stuck must not fill the memory that other rules need, so past `most_bytes` they become a
+ * sweep. The first stays, to show when the trouble is over. */
+static void shed(struct lookup_queue *queue, size_t most_bytes)
+{
+    size_t bytes = 0, swept = 0;
+    for (const struct delete_op *lookup = queue->waiting.head; lookup; lookup = lookup->next)
+        bytes += lookup->is_early ? 0 : lookup->batch->charged / lookup->batch->open_ops;
     struct op_queue waiting = {0};
     op_queue_move(&waiting, &queue->waiting);
     for (struct delete_op *lookup; (lookup = op_queue_pop(&waiting));) {
-        if (lookup->is_early)
+        if (lookup->is_early ||
+            (bytes > most_bytes && queue->waiting.head && sweep_in_place_of(queue, lookup))) {
+            swept += lookup->is_early ? 0 : lookup->count;
             acknowledge(queue, lookup);
-        else if (is_short && queue->waiting.head && runner->options.defer(runner->options.context, lookup))
-            runner->has_deferred = true;
-        else
+        } else {
             op_queue_push(&queue->waiting, lookup);
+        }
     }
+    if (swept > 0)
+        log_warning(
+            "invalidate: %zu lookups of rule %s are stuck and crowd the buffer, so its keys are swept", swept,
+            queue->tally->name);
+}
+
+static size_t count_stuck(const struct lookup_runner *runner, int64_t now_ms)
+{
+    size_t count = 0;
+    for (const GList *link = runner->queues.head; link; link = link->next)
+        count += is_stuck(link->data, now_ms);
+    return count;
 }
 
 static void advance(void *context)
 {
     struct lookup_runner *runner = context;
     int64_t now_ms = clock_monotonic_ms();
+    size_t stuck = now_ms >= runner->shed_at_ms ? count_stuck(runner, now_ms) : 0;
+    if (stuck > 0)
+        runner->shed_at_ms = now_ms + POLL_MS;
     for (GList *link = runner->queues.head, *last = runner->queues.tail, *next; link; link = next) {
         struct lookup_queue *queue = link->data;
         next = link == last ? NULL : link->next;
-        if (!queue->job && !queue->waiting.head) {
+        if (stuck > 0 && is_stuck(queue, now_ms))
+            shed(queue, runner->options.budget->limit / 2 / stuck);
+        if (is_idle(queue)) {
             queue->unanswered_since_ms = 0;
             continue;
         }
-        if (queue->paged && is_stuck(queue, now_ms))
-            shed(queue);
         if (queue->job && !queue->has_failed && now_ms - queue->unanswered_since_ms >= problem_patience_ms())
             problem_raise("lookup_failing", queue->tally->name,
                           "invalidate: MySQL doesn't answer the lookup of rule %s, so its keys go stale; a "
@@ -352,42 +339,29 @@ static void advance(void *context)
                           queue->tally->name);
         int64_t wait_ms = MAX(queue->next_at_ms - now_ms, pacer_wait_ms(&queue->pacer, now_ms));
         timer_fire_within(runner->next_step, wait_ms > 0 ? MIN(wait_ms, POLL_MS) : POLL_MS);
-        if (queue->job || !queue->waiting.head || wait_ms > 0 || runner->trips == MOST_CONNECTIONS ||
-            !has_room(queue))
+        if (queue->job || wait_ms > 0 || runner->trips == MOST_CONNECTIONS || !has_room(queue))
             continue;
         start_trip(queue, now_ms);
         g_queue_unlink(&runner->queues, link);
         g_queue_push_tail_link(&runner->queues, link);
     }
-    if (runner->has_deferred && !lookup_runner_is_stuck(runner)) {
-        runner->has_deferred = false;
-        runner->options.resume(runner->options.context);
-    }
-}
-
-static struct lookup_queue *add_queue(struct lookup_runner *runner, struct rule_tally *tally,
-                                      struct lookup_queue *paged)
-{
-    struct lookup_queue *queue = g_new(struct lookup_queue, 1);
-    *queue = (struct lookup_queue){
-        .runner = runner,
-        .tally = tally,
-        .sizing = lookup_sizing_start(),
-        .paged = paged,
-        .pacer.per_second =
-            paged ? 0 : invalidate_settings_of(runner->configuration)->lookup_rows_per_second};
-    g_queue_push_tail(&runner->queues, queue);
-    return queue;
 }
 
 static struct lookup_queue *queue_of(struct lookup_runner *runner, struct rule_tally *tally)
 {
     for (GList *link = runner->queues.head; link; link = link->next) {
-        struct lookup_queue *queue = link->data;
-        if (queue->tally == tally && queue->paged)
-            return queue;
+        const struct lookup_queue *queue = link->data;
+        if (queue->tally == tally)
+            return &queue->siblings[QUEUE_PROMPT];
     }
-    return add_queue(runner, tally, add_queue(runner, tally, NULL));
+    struct lookup_queue *queues = ARENA_NEW(&runner->arena, struct lookup_queue, QUEUE_KINDS);
+    for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+        queues[kind] = (struct lookup_queue){runner, tally, kind, queues, .sizing = lookup_sizing_start()};
+        g_queue_push_tail(&runner->queues, &queues[kind]);
+    }
+    queues[QUEUE_PAGED].pacer.per_second =
+        invalidate_settings_of(runner->configuration)->lookup_rows_per_second;
+    return &queues[QUEUE_PROMPT];
 }
 
 void lookup_runner_submit(struct lookup_runner *runner, struct delete_op *lookup)
@@ -411,12 +385,7 @@ void lookup_runner_reload(struct lookup_runner *runner, const struct configurati
 
 bool lookup_runner_is_stuck(const struct lookup_runner *runner)
 {
-    for (const GList *link = runner ? runner->queues.head : NULL; link; link = link->next) {
-        const struct lookup_queue *queue = link->data;
-        if (queue->paged && is_stuck(queue, clock_monotonic_ms()))
-            return true;
-    }
-    return false;
+    return runner && count_stuck(runner, clock_monotonic_ms()) > 0;
 }
 
 static size_t count_values(const struct lookup_runner *runner, bool are_paged)
@@ -424,7 +393,7 @@ static size_t count_values(const struct lookup_runner *runner, bool are_paged)
     size_t count = 0;
     for (const GList *link = runner ? runner->queues.head : NULL; link; link = link->next) {
         const struct lookup_queue *queue = link->data;
-        if (!queue->paged == are_paged)
+        if ((queue->kind == QUEUE_PAGED) == are_paged)
             count += queue->waiting.targets + (queue->job ? queue->trip.round.values : 0);
     }
     return count;
@@ -456,7 +425,7 @@ struct lookup_runner *lookup_runner_new(struct event_base *base, const struct co
 
 void lookup_runner_free(struct lookup_runner *runner)
 {
-    for (struct lookup_queue *queue; (queue = g_queue_pop_head(&runner->queues)); g_free(queue)) {
+    for (struct lookup_queue *queue; (queue = g_queue_pop_head(&runner->queues));) {
         if (queue->job) {
             mysql_connection_interrupt(lookup_reader_connection(queue->trip.reader));
             background_join(queue->job);
@@ -468,6 +437,7 @@ void lookup_runner_free(struct lookup_runner *runner)
         lookup_cursor_clear(&queue->cursor);
     }
     g_queue_clear_full(&runner->idle_readers, (GDestroyNotify)lookup_reader_free);
+    arena_free(&runner->arena);
     batcher_free(runner->batcher);
     timer_free(runner->next_step);
     g_free(runner);

@@ -6,8 +6,7 @@
 #include "worker/engine/redis/router.h"
 #include "worker/rules/protected_keys.h"
 
-/* Carries out lookups beside the loop, and submits the keys that they find. Each rule has a queue of its own,
- * and another for values with so many rows that they are read in pages.
+/* Carries out lookups beside the loop, and submits the keys that they find. Each rule has queues of its own.
  *
  * A lookup is due once MySQL shows its change, and the keys that it then finds are deleted twice. It is also
  * made early, as soon as the change arrives, unless it would have to wait. */
@@ -19,10 +18,6 @@ struct lookup_runner_options {
     size_t most_targets_per_op;
     void (*submit)(void *context, struct op_queue *ops);
     void (*acknowledged)(void *context, struct delete_op *lookup, int64_t found);
-    /* Takes a lookup that is stuck, to free its memory. False if its message can't be read again. */
-    bool (*defer)(void *context, struct delete_op *lookup);
-    /* No lookup is stuck any more. */
-    void (*resume)(void *context);
     void *context;
 };
 
@@ -32,9 +27,6 @@ struct lookup_runner *lookup_runner_new(struct event_base *base, const struct co
 /* After all that can hold its ops. Finishes the lookups that it holds. */
 void lookup_runner_free(struct lookup_runner *runner);
 
-/* Makes the batch hold the configuration whose rules its lookups refer to, if that is not the runner's own.
- */
-void lookup_runner_bind(struct op_batch *batch, const struct configuration *configuration);
 void lookup_runner_submit(struct lookup_runner *runner, struct delete_op *lookup);
 
 /* These four allow NULL. */

@@ -106,7 +106,7 @@ static void take_failure(struct lookup_trip *trip, const struct lookup_statement
     if (failure == MYSQL_FAILURE_MISSING && sweep_dropped_databases(trip, statements))
         return;
     trip->may_pass = mysql_failure_is_passing(failure);
-    trip->round.is_too_large = true;
+    trip->round.is_too_large = failure != MYSQL_FAILURE_MISSING && failure != MYSQL_FAILURE_ACCESS;
     for (unsigned i = 0; i < trip->items->len; i++) {
         struct lookup_item *item = item_at(trip, i);
         if (item->op->is_early ||
@@ -122,6 +122,8 @@ static void take_failure(struct lookup_trip *trip, const struct lookup_statement
 void lookup_trip_run(struct lookup_trip *trip)
 {
     struct lookup_statement *statements = write_statements(trip);
+    /* A primary that was replaced before a change knows nothing of it. */
+    mysql_connection_confirm_address(lookup_reader_connection(trip->reader), trip->newest_ms);
     bool is_read =
         trip->cursor
             ? lookup_reader_read_page(trip->reader, statements, trip->cursor, &trip->arena, &trip->error)

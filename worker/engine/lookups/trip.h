@@ -30,6 +30,7 @@ struct lookup_trip {
     struct lookup_sizing sizing;
     struct lookup_cursor *cursor; /* if set, the one item's next page is read */
     GArray *items;
+    int64_t newest_ms; /* when the last of their changes had arrived; 0 if all are early */
 
     struct lookup_round round;
     GArray *effects;

@@ -221,7 +221,8 @@ static bool join_equal_sweep(struct sweep_queue *queue, struct delete_op *sweep)
         g_hash_table_add(queue->first_passes, sweep);
         return false;
     }
-    op_batch_add_range(earlier->batch, sweep->target.range);
+    for (size_t i = 0; i < sweep->batch->range_count; i++)
+        op_batch_add_range(earlier->batch, sweep->batch->ranges[i]);
     delete_op_finish(sweep);
     return true;
 }

@@ -171,17 +171,6 @@ void gate_submit(struct gate *gate, struct delete_op *op, int64_t now_ms)
     op_queue_push(&gate->for_primary, op);
 }
 
-void gate_defer(struct gate *gate, const struct delete_op *op)
-{
-    note_overdue_op(gate, &gate->deferred_groups, op);
-}
-
-void gate_resume(struct gate *gate)
-{
-    for (struct overdue_group *group; (group = g_queue_pop_tail(&gate->deferred_groups));)
-        g_queue_push_head(&gate->groups, group);
-}
-
 int64_t gate_waiting_since_ms(const struct gate *gate)
 {
     const GList *oldest = gate->xa_groups.head ? gate->xa_groups.head : gate->groups.head;
@@ -195,6 +184,5 @@ void gate_clear(struct gate *gate)
     op_queue_finish(&gate->for_primary);
     op_queue_finish(&gate->for_replicas);
     g_queue_clear_full(&gate->groups, free_group);
-    g_queue_clear_full(&gate->deferred_groups, free_group);
     g_queue_clear_full(&gate->xa_groups, free_group);
 }

@@ -27,7 +27,7 @@ struct gate {
     size_t overdue_keys;       /* let go with no knowledge that their change can be read */
     /* These have the oldest first. */
     struct op_queue for_primary, for_replicas;
-    GQueue groups, deferred_groups;
+    GQueue groups;
     GQueue xa_groups; /* they may hold the rows of a long XA transaction, and are owed a delete at its end */
 };
 
@@ -42,9 +42,6 @@ struct gate_actions {
 void gate_submit(struct gate *gate, struct delete_op *op, int64_t now_ms);
 void gate_step(struct gate *gate, const struct visibility *visibility, int64_t now_ms,
                struct gate_actions *actions);
-/* Keeps the offsets of an op that it has let go, to be redone after gate_resume. */
-void gate_defer(struct gate *gate, const struct delete_op *op);
-void gate_resume(struct gate *gate);
 /* INT64_MAX if nothing waits. */
 int64_t gate_waiting_since_ms(const struct gate *gate);
 /* Finishes the ops that it holds. */
