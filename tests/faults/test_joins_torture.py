@@ -146,6 +146,12 @@ class JoinFaults(Faults):
         worker.kill()
         worker.start(wait=False)
 
+    def failover(self):
+        """Sentinel may go back to the old primary, and an empty one would hide every stale key."""
+        for node in self.cache.nodes:
+            node.client.save()
+        super().failover()
+
     def cut_mysql(self):
         """Only for the workers."""
         self.feed.link.cut()
@@ -241,6 +247,8 @@ def torture(request, start, proxy, start_worker):
         untouched = site.select_all(groups[::UNTOUCHED_EVERY])
         if has_cascades:  # their passes can spare only the keys that name a row
             untouched = [key for key, value in untouched.items() if key.startswith("detail") and value != "[]"]
+        if "reshard" in names and any("slots have moved while no worker" in worker.log for worker in faults.workers):
+            untouched = []  # that calls for a sweep
         unrelated = [*KEYS_OF_NO_RULE, *untouched]
         with connector(cache)() as client:
             assert set(unrelated) - set(present(client, unrelated)) == set()
