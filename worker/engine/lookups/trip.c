@@ -53,14 +53,19 @@ static void take_rows(struct lookup_trip *trip, struct lookup_item *item,
 }
 
 /* A row can hold what the column that it is compared with can't, such as an emoji for latin1. No row then
- * matches. The same error can come of the SQL itself, but then it comes for any value. */
+ * matches. The same error can come of a found row, but then not from the plan; or of the SQL itself, but then
+ * for any value. */
 static bool is_value_impossible(struct lookup_trip *trip, struct lookup_statement statement)
 {
+    const struct mysql_connection *connection = lookup_reader_connection(trip->reader);
     struct error ignored;
+    statement.wants_plan = true;
+    if (!statement.terms.tail.data ||
+        lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored) ||
+        !mysql_failure_is_of_literal(mysql_connection_error_code(connection)))
+        return false;
     statement.values = &TEXT("NULL");
-    return statement.terms.tail.data &&
-           mysql_failure_is_of_literal(mysql_connection_error_code(lookup_reader_connection(trip->reader))) &&
-           lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored);
+    return lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored);
 }
 
 static void sweep(struct lookup_trip *trip, struct lookup_item *item,
