@@ -7,11 +7,12 @@ import pytest
 
 from stack import RedisCluster, wait_until
 from stack.proxy import Proxy
-from support.invalidation import fill, present
+from support.invalidation import RULES, fill, present
 from support.prefixes import LISTS, index_of, move, page, served, wait_index
 from support.refresh import cluster_lease_table, slot_of
 from support.upkeep import SCRIPTS
 
+LEASE_TABLE = "cachewarden:leases"
 OLD_RIGHTS = "~list::* ~cachewarden:* +unlink +hdel +scan +eval +hget +hset +hkeys +hscan +select +info"
 INDEX_RIGHTS = "+client|id +client|tracking +subscribe +ping +exists &__redis__:invalidate"
 
@@ -171,6 +172,60 @@ def test_dead_keys_are_shed_and_only_the_root_that_does_not_fit_is_swept(shop, r
     wait_index(worker)
 
 
+def test_check_tries_the_index_for_allowed_prefixes_alone(shop, redis, indexed):
+    url = redis.add_user("warden", "secret", *OLD_RIGHTS.split())
+    worker = indexed({"url": url}, "sweeping", rules=RULES, allowed_prefixes=["list::"])
+    assert "+client|tracking" in worker.run("check", expect=None).stdout
+
+
+def test_a_root_that_is_tried_again_does_not_evict_one_that_fits(shop, redis, indexed):
+    fill(redis.client, [f"session:{number}" for number in range(3000)])
+    worker = indexed(redis, "sweeping", prefix_index="200KB", allowed_prefixes=["session:"])
+    live = [page(1, number) for number in range(900)]
+    fill(redis.client, live)
+    wait_until(lambda: index_of(worker)["keys"] == len(live), "the lists to take most of the index")
+    scans = redis.calls("scan")
+    wait_until(lambda: redis.calls("scan") > scans, "the retry")
+    wait_index(worker, "sweeping", '"session:" don\'t fit')
+    assert change(shop, worker, 1) and not present(redis.client, live)
+
+
+def lease(redis, keys, milliseconds=600_000):
+    pipeline = redis.client.pipeline()
+    for key in keys:
+        pipeline.eval(SCRIPTS["get"], 2, key, LEASE_TABLE, "slow reader", milliseconds)
+    assert pipeline.execute() == [["load"]] * len(keys)
+
+
+def fill_leased(redis, key):
+    return redis.client.eval(SCRIPTS["fill"], 2, key, LEASE_TABLE, "slow reader", "old", 600_000)
+
+
+def test_leases_of_missing_keys_cost_nothing_while_they_last_and_are_shed_afterwards(shop, redis, indexed):
+    worker = indexed(redis, prefix_index="20KB")
+    lease(redis, [page(1, 0)])
+    lease(redis, [page(2, number) for number in range(80)], milliseconds=1)
+    wait_until(lambda: index_of(worker)["keys"] == 81, "the leases to be read")
+    worker.wait_rise("invalidate_ticks_total", 3)
+    assert redis.calls("exists") == 0
+
+    redis.client.hdel(LEASE_TABLE, *(page(2, number) for number in range(80)))
+    wait_until(lambda: index_of(worker)["keys"] == 1, "the keys without a lease to be shed")
+    assert change(shop, worker, 1) and fill_leased(redis, page(1, 0)) == 0
+
+
+def test_other_keys_leases_are_passed_over_in_few_steps(shop, redis, indexed):
+    worker = indexed(redis)
+    lease(redis, [page(1, 0)])
+    assert change(shop, worker, 2)
+    steps, sent = redis.calls("hscan"), redis.client.info("stats")["total_net_output_bytes"]
+    redis.client.hset(LEASE_TABLE, mapping={f"product:{number}": "x" * 100 for number in range(10_000)})
+    assert change(shop, worker, 2)
+    assert 0 < redis.calls("hscan") - steps <= 4
+    assert redis.client.info("stats")["total_net_output_bytes"] - sent < 500_000
+    assert change(shop, worker, 1) and fill_leased(redis, page(1, 0)) == 0
+
+
 def test_leases_under_the_prefix_are_revoked_and_others_are_spared(shop, redis, indexed):
     check_leases(shop, redis, indexed)
 
@@ -185,7 +240,7 @@ def check_leases(shop, redis, indexed):
 
     def call(script, key, *arguments):
         node = cluster.owner(slot_of(key.encode())) if cluster else redis
-        table = cluster_lease_table(key.encode()) if cluster else "cachewarden:leases"
+        table = cluster_lease_table(key.encode()) if cluster else LEASE_TABLE
         return node.client.eval(SCRIPTS[script], 2, key, table, "slow reader", *arguments, 600_000)
 
     keys = [page(1, "early"), page(1, "checked"), page(1, "late"), page(2, 0), "product:1"]

@@ -213,7 +213,10 @@ static bool leave_phase(struct index_feed *feed)
         if (!feed->has_read_leases || feed->tracking.has_missed_table) {
             feed->has_read_leases = true;
             feed->tracking.has_missed_table = false;
+            feed->tracking.read_tables = (struct slot_set){0};
             enter(feed, PHASE_READING_LEASES, tracked_node_read_leases);
+            if (feed->tracking.awaited > 0)
+                key_index_forget_leases(feed->index, &feed->tracking.read_tables);
         }
         if (feed->tracking.awaited == 0)
             end_sync(feed);

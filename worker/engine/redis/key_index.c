@@ -9,6 +9,7 @@ enum entry_state {
     ENTRY_SEEN,     /* it existed after its last notice */
     ENTRY_DOUBTFUL, /* only these are in `doubtful` */
     ENTRY_CHECKED,  /* a check is under way */
+    ENTRY_LEASED,   /* only these are in `leased` */
     ENTRY_BOUND,    /* not an entry: it sorts before the keys of its name */
 };
 
@@ -16,7 +17,8 @@ struct entry {
     struct text key;
     GList link;
     unsigned root;
-    enum entry_state state;
+    uint16_t table; /* of its lease */
+    uint8_t state;  /* an enum entry_state */
     char bytes[];
 };
 
@@ -26,6 +28,7 @@ struct key_index {
     size_t root_count;
     GTree *entries;
     GQueue doubtful; /* the oldest notice first */
+    GQueue leased;
     size_t bytes, doubtful_bytes, most_bytes;
 };
 
@@ -123,11 +126,15 @@ static void set_state(struct key_index *index, struct entry *entry, enum entry_s
     if (entry->state == ENTRY_DOUBTFUL) {
         g_queue_unlink(&index->doubtful, &entry->link);
         index->doubtful_bytes -= bytes_of(entry);
+    } else if (entry->state == ENTRY_LEASED) {
+        g_queue_unlink(&index->leased, &entry->link);
     }
     entry->state = state;
     if (state == ENTRY_DOUBTFUL) {
         g_queue_push_tail_link(&index->doubtful, &entry->link);
         index->doubtful_bytes += bytes_of(entry);
+    } else if (state == ENTRY_LEASED) {
+        g_queue_push_tail_link(&index->leased, &entry->link);
     }
 }
 
@@ -139,15 +146,23 @@ static void remove_entry(struct key_index *index, struct entry *entry)
     g_tree_remove(index->entries, entry);
 }
 
-static void drop_largest_root(struct key_index *index)
+/* An incomplete root serves nothing yet, and its size so far doesn't say how much it needs. */
+static bool is_dropped_before(const struct index_root *root, const struct index_root *other)
 {
-    unsigned largest = 0;
+    bool is_partial = root->state != ROOT_COMPLETE && root->bytes > 0;
+    bool is_other_partial = other->state != ROOT_COMPLETE && other->bytes > 0;
+    return is_partial != is_other_partial ? is_partial : root->bytes > other->bytes;
+}
+
+static void drop_root(struct key_index *index)
+{
+    unsigned chosen = 0;
     for (unsigned i = 1; i < index->root_count; i++)
-        largest = index->roots[i].bytes > index->roots[largest].bytes ? i : largest;
-    index->roots[largest].state = ROOT_DROPPED;
+        chosen = is_dropped_before(&index->roots[i], &index->roots[chosen]) ? i : chosen;
+    index->roots[chosen].state = ROOT_DROPPED;
     g_autoptr(GPtrArray) doomed = g_ptr_array_new();
     for (GTreeNode *node = g_tree_node_first(index->entries); node; node = g_tree_node_next(node)) {
-        if (((const struct entry *)g_tree_node_key(node))->root == largest)
+        if (((const struct entry *)g_tree_node_key(node))->root == chosen)
             g_ptr_array_add(doomed, g_tree_node_key(node));
     }
     for (unsigned i = 0; i < doomed->len; i++)
@@ -159,45 +174,63 @@ static struct entry *find_entry(const struct key_index *index, struct text key)
     return g_tree_lookup(index->entries, &(struct entry){.key = key});
 }
 
-static bool add(struct key_index *index, struct text key, enum entry_state state)
+static bool add(struct key_index *index, struct text key, enum entry_state state, int table)
 {
     struct index_root *root = root_of(index, key_name_of(key));
     if (!root || root->state == ROOT_DROPPED)
         return false;
     struct entry *entry = find_entry(index, key);
     if (entry) {
-        /* A scan's reply can be older than a notice that came before it. */
-        if (state == ENTRY_DOUBTFUL)
+        /* A scan's reply can be older than a notice that came before it, and a lease outlasts both. */
+        if (state == ENTRY_LEASED)
+            entry->table = (uint16_t)table;
+        if (state != ENTRY_SEEN && entry->state != ENTRY_LEASED)
             set_state(index, entry, state);
         return true;
     }
     entry = g_malloc(sizeof *entry + key.size);
     *entry = (struct entry){
-        {entry->bytes, key.size}, {.data = entry}, (unsigned)(root - index->roots), ENTRY_SEEN};
+        {entry->bytes, key.size}, {.data = entry}, (unsigned)(root - index->roots), (uint16_t)table, ENTRY_SEEN};
     memcpy(entry->bytes, key.data, key.size);
     g_tree_insert(index->entries, entry, entry);
     set_state(index, entry, state);
     index->bytes += bytes_of(entry);
     root->bytes += bytes_of(entry);
     while (index->bytes > index->most_bytes)
-        drop_largest_root(index);
+        drop_root(index);
     return true;
 }
 
-bool key_index_add_noticed(struct key_index *index, struct text key)
+void key_index_add_noticed(struct key_index *index, struct text key)
 {
-    return add(index, key, ENTRY_DOUBTFUL);
+    add(index, key, ENTRY_DOUBTFUL, 0);
 }
 
 void key_index_add_scanned(struct key_index *index, struct text key)
 {
-    add(index, key, ENTRY_SEEN);
+    add(index, key, ENTRY_SEEN, 0);
+}
+
+bool key_index_add_leased(struct key_index *index, struct text key, int table)
+{
+    return add(index, key, ENTRY_LEASED, table);
+}
+
+void key_index_forget_leases(struct key_index *index, const struct slot_set *tables)
+{
+    for (GList *link = index->leased.head, *next; link; link = next) {
+        struct entry *entry = link->data;
+        next = link->next;
+        if (slot_set_has(tables, entry->table))
+            set_state(index, entry, ENTRY_DOUBTFUL);
+    }
 }
 
 void key_index_clear(struct key_index *index)
 {
     g_tree_remove_all(index->entries);
     g_queue_init(&index->doubtful);
+    g_queue_init(&index->leased);
     index->bytes = index->doubtful_bytes = 0;
     for (size_t i = 0; i < index->root_count; i++)
         index->roots[i].bytes = 0;
@@ -208,6 +241,12 @@ void key_index_clear(struct key_index *index)
 void key_index_readmit(struct key_index *index)
 {
     move_roots(index, ROOT_DROPPED, ROOT_UNSCANNED);
+}
+
+struct key_name key_index_shared_start(const struct key_index *index)
+{
+    /* They are in order. */
+    return key_name_shared_start(index->roots[0].name, index->roots[index->root_count - 1].name);
 }
 
 struct key_name key_index_begin_scan(struct key_index *index)

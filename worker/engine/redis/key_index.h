@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/redis/map.h"
 #include "worker/rules/prefix.h"
 
 /* The keys under some roots that may exist in Redis, in order, in bounded memory. It does no I/O.
@@ -14,7 +15,8 @@ struct key_index *key_index_new(const struct key_name *roots, size_t count, size
 void key_index_free(struct key_index *index);
 bool key_index_has_same_roots(const struct key_index *left, const struct key_index *right);
 
-/* When the index is full, it drops the root that takes the most, so that the others are still served. */
+/* When the index is full, it drops the largest incomplete root, or else the largest, so that the others are
+ * still served. */
 enum root_state { ROOT_UNSCANNED, ROOT_SCANNING, ROOT_COMPLETE, ROOT_DROPPED };
 
 struct index_root {
@@ -32,10 +34,17 @@ struct index_summary {
 struct index_summary key_index_summary(const struct key_index *index);
 /* The first root in that state, or NULL. */
 const struct index_root *key_index_find_root(const struct key_index *index, enum root_state state);
+/* The longest prefix of all the roots. */
+struct key_name key_index_shared_start(const struct key_index *index);
 
-/* The key may exist now. Returns whether it is under a root. */
-bool key_index_add_noticed(struct key_index *index, struct text key);
+/* The key may exist now. */
+void key_index_add_noticed(struct key_index *index, struct text key);
 void key_index_add_scanned(struct key_index *index, struct text key);
+/* The key has a lease in the table of that slot, so a fill may create it, and it isn't checked. The lease's end
+ * is on Redis's clock, so it counts for as long as it is in the table. Returns whether the key is under a root. */
+bool key_index_add_leased(struct key_index *index, struct text key, int table);
+/* Call it before these tables are read again. Their keys are in doubt unless they are added again. */
+void key_index_forget_leases(struct key_index *index, const struct slot_set *tables);
 /* For when notices may have been missed: empties it, and ends a scan. */
 void key_index_clear(struct key_index *index);
 /* Gives the dropped roots another chance. */

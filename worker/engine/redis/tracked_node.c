@@ -8,6 +8,8 @@
 
 /* Under the lease tables' name, because each tracked prefix costs Redis a comparison for every write. */
 #define PROBE_KEY LEASE_TABLE ":probe"
+/* Prefixes wait for each step of a table's scan, and Redis's other clients for the whole of one. */
+#define LEASES_PER_STEP "4000"
 
 struct tracked_node {
     struct tracking *tracking;
@@ -83,9 +85,14 @@ static bool is_deletable(const struct tracking *tracking, struct text key)
     return role == KEY_OF_APPLICATION || role == KEY_TAG;
 }
 
+static int table_of(const struct tracking *tracking, struct text key)
+{
+    return tracking->is_cluster ? redis_slot_of(key) : 0;
+}
+
 static void note_table_change(struct tracked_node *node, struct text key)
 {
-    slot_set_add(&node->changed_tables, node->tracking->is_cluster ? redis_slot_of(key) : 0);
+    slot_set_add(&node->changed_tables, table_of(node->tracking, key));
 }
 
 static void on_notice(void *context, redisReply *keys)
@@ -278,8 +285,9 @@ static void read_table(struct question *question, const char *cursor)
     struct tracked_node *node = question->node;
     if (node->tracking->is_cluster)
         ask(node, node->questions, REDIS_COMMAND(TEXT("ASKING")), on_done, node);
+    struct text pattern = prefix_pattern(key_index_shared_start(node->tracking->index), &node->tracking->arena);
     ask(node, node->questions,
-        REDIS_COMMAND(TEXT("HSCAN"), question->key, text_from(cursor), TEXT("COUNT"), TEXT("500")), on_leases,
+        REDIS_COMMAND(TEXT("HSCAN"), question->key, text_from(cursor), TEXT("MATCH"), pattern, TEXT("COUNT"), TEXT(LEASES_PER_STEP)), on_leases,
         question);
 }
 
@@ -304,7 +312,7 @@ static void on_leases(void *context, redisReply *reply)
     for (size_t i = 0; i < pairs->elements; i += 2) {
         struct text key = redis_reply_text(pairs->element[i]);
         tracking->has_met_leases |=
-            is_deletable(tracking, key) && key_index_add_noticed(tracking->index, key);
+            is_deletable(tracking, key) && key_index_add_leased(tracking->index, key, table_of(tracking, key));
     }
     if (strcmp(cursor, "0") != 0)
         read_table(question, cursor);
@@ -312,6 +320,7 @@ static void on_leases(void *context, redisReply *reply)
 
 void tracked_node_read_leases(struct tracked_node *node)
 {
+    slot_set_add_all(&node->tracking->read_tables, &node->changed_tables);
     for (size_t i = 0; i < G_N_ELEMENTS(node->changed_tables.words); i++) {
         for (uint64_t *word = &node->changed_tables.words[i]; *word; *word &= *word - 1) {
             int slot = 64 * (int)i + __builtin_ctzll(*word);
@@ -330,7 +339,7 @@ static void on_checked(void *context, redisReply *reply)
     if (!is_answered(node, reply) || (!is_about_key(reply) && !is_accepted(node, reply)))
         return;
     bool is_gone = reply->type == REDIS_REPLY_INTEGER && reply->integer == 0;
-    /* It may have been there for its lease, which the table then gives again. */
+    /* Its lease may have been forgotten while the table moved, and the table then gives it again. */
     if (key_index_end_check(node->tracking->index, question->key, is_gone) && node->tracking->has_met_leases)
         note_table_change(node, question->key);
 }

@@ -24,6 +24,7 @@ struct tracking {
     struct arena arena;
     struct slot_set owned;      /* by some node */
     struct slot_set headed_for; /* owned and staying, or being imported */
+    struct slot_set read_tables; /* that are being read, by slot */
     bool has_missed_table;      /* a lease table was not on the node that announced it */
 };
 

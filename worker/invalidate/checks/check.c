@@ -18,13 +18,13 @@ struct redis_trial {
     const char *advice;
 };
 
-static bool has_rule_with_prefixes(const struct rule_settings *settings)
+static bool has_prefixes(const struct rule_settings *settings)
 {
     for (size_t i = 0; i < settings->rules.count; i++) {
         if (rules_at(settings, i)->prefixes.count > 0)
             return true;
     }
-    return false;
+    return settings->allowed_prefixes.count > 0;
 }
 
 static bool may_sweep(const struct rule_settings *settings)
@@ -33,7 +33,7 @@ static bool may_sweep(const struct rule_settings *settings)
         if (rules_at(settings, i)->on_truncate != ON_TRUNCATE_REPORT)
             return true;
     }
-    return settings->allowed_prefixes.count > 0 || has_rule_with_prefixes(settings);
+    return has_prefixes(settings);
 }
 
 static bool check_scan(struct redis_client *client, struct address node, struct findings *findings)
@@ -105,7 +105,7 @@ static void check_tracking(const struct redis_settings *settings, struct address
                 "Give the account +client|id +client|tracking +subscribe +ping +exists +hscan +info "
                 "&__redis__:invalidate, and point redis.url at Redis if this is a proxy; or set "
                 "`prefix_index: 0`",
-                "Redis at %s refuses what the index of prefixes needs, so every change of a list costs a "
+                "Redis at %s refuses what the index of prefixes needs, so every delete of a prefix costs a "
                 "scan: %s",
                 node.name, error.message);
             return;
@@ -131,7 +131,7 @@ static void check_redis(const struct redis_settings *settings, const struct inva
     /* A Redis that can't be reached is reported once for all parts. */
     for (size_t i = 0; i < count; i++) {
         check_node(client, nodes[i], slots[i], may_sweep(&invalidate->rules), findings);
-        if (invalidate->prefix_index_bytes > 0 && has_rule_with_prefixes(&invalidate->rules))
+        if (invalidate->prefix_index_bytes > 0 && has_prefixes(&invalidate->rules))
             check_tracking(settings, nodes[i], slots[i], findings);
     }
 }
