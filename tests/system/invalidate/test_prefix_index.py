@@ -2,12 +2,14 @@
 
 import re
 import threading
+import time
 
 import pytest
 
 from stack import RedisCluster, wait_until
 from stack.proxy import Proxy
 from support.invalidation import RULES, fill, present
+from support.load import repeating
 from support.prefixes import LISTS, index_of, move, page, served, wait_index
 from support.refresh import cluster_lease_table, slot_of
 from support.upkeep import SCRIPTS
@@ -181,6 +183,7 @@ def test_check_tries_the_index_for_allowed_prefixes_alone(shop, redis, indexed):
 def test_a_root_that_is_tried_again_does_not_evict_one_that_fits(shop, redis, indexed):
     fill(redis.client, [f"session:{number}" for number in range(3000)])
     worker = indexed(redis, "sweeping", prefix_index="200KB", allowed_prefixes=["session:"])
+    worker.wait_log("index of prefixes is built")
     live = [page(1, number) for number in range(900)]
     fill(redis.client, live)
     wait_until(lambda: index_of(worker)["keys"] == len(live), "the lists to take most of the index")
@@ -188,6 +191,7 @@ def test_a_root_that_is_tried_again_does_not_evict_one_that_fits(shop, redis, in
     wait_until(lambda: redis.calls("scan") > scans, "the retry")
     wait_index(worker, "sweeping", '"session:" don\'t fit')
     assert change(shop, worker, 1) and not present(redis.client, live)
+    assert worker.log.count("index of prefixes is built") == 1
 
 
 def lease(redis, keys, milliseconds=600_000):
@@ -226,6 +230,25 @@ def test_other_keys_leases_are_passed_over_in_few_steps(shop, redis, indexed):
     assert change(shop, worker, 1) and fill_leased(redis, page(1, 0)) == 0
 
 
+@pytest.mark.parametrize("lacking", [None, "hscan", "hdel", "eval"])
+def test_a_swept_prefix_spares_other_leases_if_the_account_allows(shop, redis, indexed, lacking):
+    url = redis.add_user("warden", "secret", *(right for right in OLD_RIGHTS.split() if right != f"+{lacking}"))
+    worker = indexed({"url": url}, "sweeping")
+    keys = [page(1, 0), page(1, 1), page(2, 0), "product:1"]
+    lease(redis, keys)
+    assert not change(shop, worker, 1)
+    assert [fill_leased(redis, key) for key in keys] == [0, 0, not lacking, not lacking]
+
+
+def test_a_swept_prefix_revokes_its_leases_in_a_table_of_any_size(shop, redis, start_worker):
+    worker = start_worker(shop.config(redis, rules=[LISTS], second_delete_after=0, prefix_index=0))
+    keys = [page(1, number) for number in range(50)]
+    lease(redis, keys)
+    redis.client.hset(LEASE_TABLE, mapping={f"product:{number}": "" for number in range(20_000)})
+    assert not change(shop, worker, 1)
+    assert not any(fill_leased(redis, key) for key in keys)
+
+
 def test_leases_under_the_prefix_are_revoked_and_others_are_spared(shop, redis, indexed):
     check_leases(shop, redis, indexed)
 
@@ -233,6 +256,17 @@ def test_leases_under_the_prefix_are_revoked_and_others_are_spared(shop, redis, 
 @pytest.mark.soak
 def test_torture_leases_are_revoked_in_a_cluster(shop, start, indexed):
     check_leases(shop, start(RedisCluster, shards=2), indexed)
+
+
+@pytest.mark.soak
+def test_torture_a_large_cluster_is_asked_for_its_nodes_less_often(shop, start, indexed):
+    cluster = start(RedisCluster, shards=20)
+    worker, node = indexed(cluster), cluster.primaries[0]
+    with repeating(lambda: shop.kafka.produce(shop.changes, move(1, 1)), lambda: 0.002):
+        began, before = time.monotonic(), node.calls("cluster|nodes")
+        wait_until(lambda: node.calls("cluster|nodes") > before + 100, "many syncs")
+        assert node.calls("cluster|nodes") - before <= 5 + 26 * (time.monotonic() - began)
+    assert served(worker)[1] == 0
 
 
 def check_leases(shop, redis, indexed):

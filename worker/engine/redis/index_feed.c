@@ -10,6 +10,7 @@ enum {
     /* Between syncs, so that many prefixes share one. A Cluster's costs more. */
     PAUSE_MS = 4,
     CLUSTER_PAUSE_MS = 15,
+    PAUSE_PER_PRIMARY_MS = 2, /* each is asked for CLUSTER NODES, which has a line for every node */
     IDLE_SYNC_MS = 1000,
     NODE_POLL_MS = 50,
     CHECKS_PER_SYNC = 2048,
@@ -181,8 +182,9 @@ static void end_sync(struct index_feed *feed)
 static bool sync_when_due(struct index_feed *feed)
 {
     int64_t pause_ms = !feed->wants_sync && !key_index_wants_checks(feed->index) ? IDLE_SYNC_MS
-                       : feed->tracking.is_cluster                               ? CLUSTER_PAUSE_MS
-                                                                                 : PAUSE_MS;
+                       : feed->tracking.is_cluster
+                           ? MAX(CLUSTER_PAUSE_MS, PAUSE_PER_PRIMARY_MS * feed->nodes->len)
+                           : PAUSE_MS;
     int64_t wait_ms = feed->last_sync_ms + pause_ms - clock_monotonic_ms();
     if (wait_ms > 0)
         timer_fire_within(feed->next_step, wait_ms);

@@ -189,8 +189,11 @@ static bool add(struct key_index *index, struct text key, enum entry_state state
         return true;
     }
     entry = g_malloc(sizeof *entry + key.size);
-    *entry = (struct entry){
-        {entry->bytes, key.size}, {.data = entry}, (unsigned)(root - index->roots), (uint16_t)table, ENTRY_SEEN};
+    *entry = (struct entry){{entry->bytes, key.size},
+                            {.data = entry},
+                            (unsigned)(root - index->roots),
+                            (uint16_t)table,
+                            ENTRY_SEEN};
     memcpy(entry->bytes, key.data, key.size);
     g_tree_insert(index->entries, entry, entry);
     set_state(index, entry, state);

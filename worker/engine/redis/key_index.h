@@ -40,8 +40,9 @@ struct key_name key_index_shared_start(const struct key_index *index);
 /* The key may exist now. */
 void key_index_add_noticed(struct key_index *index, struct text key);
 void key_index_add_scanned(struct key_index *index, struct text key);
-/* The key has a lease in the table of that slot, so a fill may create it, and it isn't checked. The lease's end
- * is on Redis's clock, so it counts for as long as it is in the table. Returns whether the key is under a root. */
+/* The key has a lease in the table of that slot, so a fill may create it, and it isn't checked. The lease's
+ * end is on Redis's clock, so it counts for as long as it is in the table. Returns whether the key is under a
+ * root. */
 bool key_index_add_leased(struct key_index *index, struct text key, int table);
 /* Call it before these tables are read again. Their keys are in doubt unless they are added again. */
 void key_index_forget_leases(struct key_index *index, const struct slot_set *tables);

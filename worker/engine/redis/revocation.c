@@ -1,7 +1,10 @@
 #include "worker/engine/redis/revocation.h"
 
 #include "common/clock.h"
+#include "common/embed.h"
 #include "common/redis/lease.h"
+
+EMBED_TEXT(revoke_script, "worker/engine/redis/revoke.lua");
 
 enum {
     FEW_KEYS = 8, /* naming these costs about as much as naming the table */
@@ -88,19 +91,31 @@ bool revocation_needs_step(struct delete_op *op, const redisReply *reply, bool i
     return goes_apart;
 }
 
-static void on_table_removed(void *has_failed, redisReply *reply)
+static void on_table_revoked(void *context, redisReply *reply)
 {
-    if (reply && !has_revoked(reply))
-        *(bool *)has_failed = true;
+    struct sweep_revocation *revocation = context;
+    if (!reply || has_revoked(reply))
+        return;
+    *revocation->has_failed = true;
+    revocation->avoids_script |= redis_reply_verdict(reply) == REDIS_FAILED;
 }
 
-void revocation_send_for_node(struct node *node, bool is_cluster, bool *has_failed)
+void revocation_send_for_node(struct node *node, bool is_cluster, struct text pattern,
+                              struct sweep_revocation *revocation)
 {
+    /* A Cluster has too many tables to run a script for each. */
+    if (pattern.data && !is_cluster && !revocation->avoids_script) {
+        redis_link_send(
+            node->link,
+            REDIS_COMMAND(TEXT("EVAL"), text_from(revoke_script), TEXT("1"), TEXT(LEASE_TABLE), pattern),
+            on_table_revoked, revocation);
+        return;
+    }
     AUTO_ARENA(arena);
     for (int slot = 0; slot < (is_cluster ? REDIS_SLOTS : 1); slot++) {
         if (is_cluster && !slot_set_has(&node->slots, slot))
             continue;
         struct text table = is_cluster ? lease_table_of_slot(slot, &arena) : TEXT(LEASE_TABLE);
-        redis_link_send(node->link, REDIS_COMMAND(TEXT("UNLINK"), table), on_table_removed, has_failed);
+        redis_link_send(node->link, REDIS_COMMAND(TEXT("UNLINK"), table), on_table_revoked, revocation);
     }
 }

@@ -15,6 +15,12 @@ void revocation_send_delete(struct node *node, struct delete_op *op, bool is_clu
  * parted the table from the keys. Otherwise the reply is the op's. */
 bool revocation_needs_step(struct delete_op *op, const redisReply *reply, bool is_cluster);
 
-/* For a sweep, which can't find the keys that are still being loaded: removes the node's tables ahead of its
- * next command, and sets `*has_failed` if one stays. */
-void revocation_send_for_node(struct node *node, bool is_cluster, bool *has_failed);
+struct sweep_revocation {
+    bool *has_failed;   /* set if a lease may have stayed */
+    bool avoids_script; /* since Redis has refused it */
+};
+
+/* For a sweep, which can't find the keys that are still being loaded. Ahead of the node's next command, it
+ * revokes at least the leases of the keys that match `pattern`, or all if that has no data. */
+void revocation_send_for_node(struct node *node, bool is_cluster, struct text pattern,
+                              struct sweep_revocation *revocation);

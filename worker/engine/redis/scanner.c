@@ -44,6 +44,7 @@ struct scanner {
     struct timer *next_step;
     struct pacer deletes;
     struct scanner_report report;
+    struct sweep_revocation revocation;
 
     struct sweep_set *set; /* of the pass under way */
     struct scan *scans;
@@ -309,6 +310,8 @@ void scanner_begin(struct scanner *scanner, struct op_queue *waiting)
     scanner->report.is_under_way = true;
     scanner->set = sweep_set_take(waiting);
     scanner->report.is_incomplete = nodes->len == 0;
+    struct text leased =
+        sweep_set_has_only_prefixes(scanner->set) ? sweep_set_pattern(scanner->set) : (struct text){0};
     scanner->scan_count = nodes->len;
     scanner->scans = g_new(struct scan, nodes->len);
     for (unsigned i = 0; i < nodes->len; i++) {
@@ -322,8 +325,8 @@ void scanner_begin(struct scanner *scanner, struct op_queue *waiting)
         if (scan->node->state != NODE_UP)
             give_up(scan);
         else
-            revocation_send_for_node(scan->node, router_is_cluster(scanner->options.router),
-                                     &scanner->report.is_incomplete);
+            revocation_send_for_node(scan->node, router_is_cluster(scanner->options.router), leased,
+                                     &scanner->revocation);
     }
 }
 
@@ -394,6 +397,7 @@ struct scanner *scanner_new(const struct sweeper_options *options, int64_t delet
 {
     struct scanner *scanner = g_new(struct scanner, 1);
     *scanner = (struct scanner){.options = *options,
+                                .revocation = {.has_failed = &scanner->report.is_incomplete},
                                 .batcher = batcher_new(options->budget, options->most_targets_per_op),
                                 .next_step = next_step,
                                 .deletes.per_second = deletes_per_second};

@@ -125,6 +125,14 @@ struct text sweep_set_pattern(const struct sweep_set *set)
     return set->pattern;
 }
 
+bool sweep_set_has_only_prefixes(const struct sweep_set *set)
+{
+    const struct delete_op *op = set->ops.head;
+    while (op && op->kind == OP_PREFIX)
+        op = op->next;
+    return !op;
+}
+
 /* `gave_up` is set if the key was too much for the expression. */
 static bool matches(const GRegex *regex, struct text key, bool *gave_up)
 {

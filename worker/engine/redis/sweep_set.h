@@ -15,6 +15,7 @@ void sweep_set_free(struct sweep_set *set, struct op_queue *into);
 
 /* For SCAN's MATCH: it covers every sweep in the set. */
 struct text sweep_set_pattern(const struct sweep_set *set);
+bool sweep_set_has_only_prefixes(const struct sweep_set *set);
 
 /* What one sweep deletes of a key: the fields that sweep_terms describes, or else all of it. */
 struct sweep_share {

@@ -244,6 +244,7 @@ static void on_slots(void *context, redisReply *reply)
     node->is_surveyed = true;
 }
 
+/* Only CLUSTER NODES shows that a migration has begun: no epoch or field of CLUSTER INFO changes with it. */
 void tracked_node_survey(struct tracked_node *node)
 {
     if (node->tracking->is_cluster)
@@ -285,10 +286,12 @@ static void read_table(struct question *question, const char *cursor)
     struct tracked_node *node = question->node;
     if (node->tracking->is_cluster)
         ask(node, node->questions, REDIS_COMMAND(TEXT("ASKING")), on_done, node);
-    struct text pattern = prefix_pattern(key_index_shared_start(node->tracking->index), &node->tracking->arena);
+    struct text pattern =
+        prefix_pattern(key_index_shared_start(node->tracking->index), &node->tracking->arena);
     ask(node, node->questions,
-        REDIS_COMMAND(TEXT("HSCAN"), question->key, text_from(cursor), TEXT("MATCH"), pattern, TEXT("COUNT"), TEXT(LEASES_PER_STEP)), on_leases,
-        question);
+        REDIS_COMMAND(TEXT("HSCAN"), question->key, text_from(cursor), TEXT("MATCH"), pattern, TEXT("COUNT"),
+                      TEXT(LEASES_PER_STEP)),
+        on_leases, question);
 }
 
 static void on_leases(void *context, redisReply *reply)
@@ -311,8 +314,8 @@ static void on_leases(void *context, redisReply *reply)
     }
     for (size_t i = 0; i < pairs->elements; i += 2) {
         struct text key = redis_reply_text(pairs->element[i]);
-        tracking->has_met_leases |=
-            is_deletable(tracking, key) && key_index_add_leased(tracking->index, key, table_of(tracking, key));
+        tracking->has_met_leases |= is_deletable(tracking, key) &&
+                                    key_index_add_leased(tracking->index, key, table_of(tracking, key));
     }
     if (strcmp(cursor, "0") != 0)
         read_table(question, cursor);

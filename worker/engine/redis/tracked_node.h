@@ -22,10 +22,10 @@ struct tracking {
     bool has_met_leases;
     /* Of the sync under way. */
     struct arena arena;
-    struct slot_set owned;      /* by some node */
-    struct slot_set headed_for; /* owned and staying, or being imported */
+    struct slot_set owned;       /* by some node */
+    struct slot_set headed_for;  /* owned and staying, or being imported */
     struct slot_set read_tables; /* that are being read, by slot */
-    bool has_missed_table;      /* a lease table was not on the node that announced it */
+    bool has_missed_table;       /* a lease table was not on the node that announced it */
 };
 
 /* It subscribes to the notices for the index's roots. */

@@ -219,6 +219,29 @@ static void it_never_lacks_a_live_key_of_a_prefix_that_it_serves(void **state)
     assert_true(served > 5 * SEEDS && dropped > SEEDS && shed > 10 * SEEDS);
 }
 
+static void a_leased_key_is_checked_only_once_its_own_table_lacks_it(void **state)
+{
+    (void)state;
+    AUTO_ARENA(arena);
+    struct key_index *index = key_index_new(&(struct key_name){false, TEXT("c")}, 1, 10000);
+    struct slot_set tables = {0};
+    slot_set_add(&tables, 7);
+    key_index_add_noticed(index, TEXT("c:renewed"));
+    struct text checked = key_index_begin_check(index, &arena);
+    key_index_add_leased(index, checked, 7);
+    assert_false(key_index_end_check(index, checked, true));
+    key_index_add_leased(index, TEXT("c:released"), 7);
+    key_index_add_leased(index, TEXT("c:elsewhere"), 8);
+    key_index_add_noticed(index, TEXT("c:elsewhere"));
+
+    key_index_forget_leases(index, &tables);
+    key_index_add_leased(index, TEXT("c:renewed"), 7);
+
+    assert_true(text_is(key_index_begin_check(index, &arena), "c:released"));
+    assert_null(key_index_begin_check(index, &arena).data);
+    key_index_free(index);
+}
+
 static void a_nodes_own_slots_are_read_with_those_that_move(void **state)
 {
     (void)state;
@@ -237,6 +260,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_never_lacks_a_live_key_of_a_prefix_that_it_serves),
+        cmocka_unit_test(a_leased_key_is_checked_only_once_its_own_table_lacks_it),
         cmocka_unit_test(a_nodes_own_slots_are_read_with_those_that_move),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
