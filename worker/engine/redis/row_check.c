@@ -6,17 +6,21 @@
 #include "common/backoff.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/problems.h"
 #include "common/thread.h"
 #include "worker/rules/sparing.h"
 
-enum { KEYS_PER_QUERY = 100, QUERY_BYTES = 256 * 1024 };
+enum { KEYS_PER_QUERY = 100, QUERY_BYTES = 256 * 1024, LOCK_WAIT_SECONDS = 2, GIVE_WAY_AFTER_MS = 2000 };
+
+#define WAITING "a sweep waits to ask MySQL which rows are still there: "
 
 struct row_checker {
     struct event_base *base;
     const struct configuration *configuration;
     struct mysql_connection *connection;
     GMutex turn;
-    atomic_bool is_stopping, is_waiting;
+    atomic_bool is_stopping, is_waiting, may_give_way, has_given_way;
+    _Atomic int64_t failing_since_ms; /* or 0 */
     bool has_logged_refusal;
 };
 
@@ -68,6 +72,29 @@ bool row_checker_is_waiting(const struct row_checker *checker)
     return checker && checker->is_waiting;
 }
 
+static void end_waiting(struct row_checker *checker)
+{
+    checker->failing_since_ms = 0;
+    if (atomic_exchange(&checker->is_waiting, false))
+        problem_clear("sweep_waiting", NULL);
+}
+
+void row_checker_allow_giving_way(struct row_checker *checker)
+{
+    if (checker)
+        checker->may_give_way = true;
+}
+
+bool row_checker_end_pass(struct row_checker *checker)
+{
+    if (!checker)
+        return false;
+    checker->may_give_way = false;
+    if (!checker->has_given_way)
+        end_waiting(checker);
+    return atomic_exchange(&checker->has_given_way, false);
+}
+
 struct row_check *row_check_new(struct row_checker *checker)
 {
     struct row_check *check = g_new(struct row_check, 1);
@@ -112,29 +139,47 @@ static void append_question(GString *sql, const struct found_key *found)
     g_string_append(sql, " AS spared");
 }
 
+static void note_failure(struct row_checker *checker, int64_t asked_ms, const struct error *error)
+{
+    if (checker->failing_since_ms == 0) { /* an idle connection may only have been closed */
+        checker->failing_since_ms = asked_ms;
+        return;
+    }
+    int64_t waited_ms = clock_monotonic_ms() - checker->failing_since_ms;
+    const char *cause = mysql_connection_failure(checker->connection) == MYSQL_FAILURE_CONFLICT
+                            ? "a table to which a foreign key cascades is locked: "
+                            : "";
+    if (!atomic_exchange(&checker->is_waiting, true))
+        log_warning("invalidate: " WAITING "%s%s", cause, error->message);
+    if (waited_ms >= problem_patience_ms())
+        problem_raise("sweep_waiting", "invalidate", "invalidate: " WAITING "%s%s", cause, error->message);
+    checker->has_given_way = checker->may_give_way && waited_ms >= GIVE_WAY_AFTER_MS;
+}
+
 /* False if MySQL refuses the question itself, as for a table that is gone. Nothing is spared then. */
 static bool ask(struct row_checker *checker, const char *sql, struct mysql_result *answer,
                 struct arena *arena)
 {
+    struct mysql_connection *connection = checker->connection;
     struct error error;
-    for (struct backoff backoff = {0}; !checker->is_stopping;
+    for (struct backoff backoff = {0}; !checker->is_stopping && !checker->has_given_way;
          thread_pause(&checker->is_stopping, backoff_next_ms(&backoff))) {
-        bool was_open = mysql_connection_is_open(checker->connection);
-        bool is_open = mysql_connection_open(checker->connection, &error);
-        bool is_answered =
-            is_open && mysql_connection_query(checker->connection, answer, arena, &error, "%s", sql);
-        if (is_answered ||
-            (is_open && !mysql_failure_is_passing(mysql_connection_failure(checker->connection)))) {
+        int64_t asked_ms = clock_monotonic_ms();
+        bool is_open = mysql_connection_is_open(connection) ||
+                       (mysql_connection_open(connection, &error) &&
+                        mysql_connection_run(connection, &error, "SET SESSION lock_wait_timeout = %d",
+                                             (int64_t)LOCK_WAIT_SECONDS));
+        bool is_answered = is_open && mysql_connection_query(connection, answer, arena, &error, "%s", sql);
+        if (is_answered || (is_open && !mysql_failure_is_passing(mysql_connection_failure(connection)))) {
             if (!is_answered && !checker->has_logged_refusal)
                 log_warning("invalidate: a sweep can't spare the keys of rows that are still there: %s",
                             error.message);
             checker->has_logged_refusal |= !is_answered;
-            checker->is_waiting = false;
+            end_waiting(checker);
             return is_answered;
         }
-        if (!was_open && !checker->is_stopping && !atomic_exchange(&checker->is_waiting, true))
-            log_warning("invalidate: a sweep waits to ask MySQL which rows are still there: %s",
-                        error.message);
+        if (!checker->is_stopping)
+            note_failure(checker, asked_ms, &error);
     }
     return false;
 }
@@ -152,8 +197,9 @@ static void ask_about_all(void *context)
         struct mysql_result answer;
         int64_t asked_ms = clock_monotonic_ms();
         bool is_answered = ask(check->checker, sql->str, &answer, &arena) && answer.row_count == 1;
-        for (size_t i = first; is_answered && i < end; i++)
-            found[i].is_spared = mysql_result_integer(&answer, 0, i - first);
+        for (size_t i = first; i < end; i++)
+            found[i].is_spared = is_answered ? mysql_result_integer(&answer, 0, i - first) != 0
+                                             : check->checker->has_given_way;
         /* However many keys there are, MySQL works for at most half of the time. */
         thread_pause(&check->checker->is_stopping, MIN(clock_monotonic_ms() - asked_ms, 1000));
     }

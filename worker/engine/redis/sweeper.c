@@ -51,11 +51,27 @@ static bool is_paced(const struct sweep_queue *queue)
     return queue->first_passes;
 }
 
+static bool asks_mysql(const struct delete_op *sweep)
+{
+    return sweep_terms_of(sweep->detail).sparing.size > 0;
+}
+
+/* A sweep that needs no answers from MySQL must not wait for those that do. */
+static void claim_way(struct sweep_queue *queue, const struct delete_op *sweep)
+{
+    if (is_paced(queue) && !asks_mysql(sweep))
+        row_checker_allow_giving_way(queue->options.rows);
+}
+
 static void begin_pass(struct sweep_queue *queue)
 {
+    for (const struct delete_op *sweep = queue->to_repeat.head; sweep; sweep = sweep->next)
+        claim_way(queue, sweep);
     queue->is_first_pass = false;
-    for (const struct delete_op *sweep = queue->waiting.head; sweep; sweep = sweep->next)
+    for (const struct delete_op *sweep = queue->waiting.head; sweep; sweep = sweep->next) {
         queue->is_first_pass |= sweep->stage == OP_FIRST;
+        claim_way(queue, sweep);
+    }
     if (is_paced(queue))
         g_hash_table_remove_all(queue->first_passes);
     scanner_begin(queue->scanner, &queue->waiting);
@@ -95,9 +111,14 @@ static void end_pass(struct sweep_queue *queue)
     series_add(metric_series(&passes_metric, queue->report->is_incomplete ? "repeated" : "complete"), 1);
     bool is_repeated = is_paced(queue) ? judge_paced_pass(queue) : queue->report->is_incomplete;
     scanner_end(queue->scanner, is_repeated, is_repeated ? &queue->to_repeat : &sweeps);
-    if (is_repeated)
+    bool has_given_way = is_paced(queue) && row_checker_end_pass(queue->options.rows);
+    if (is_repeated || has_given_way)
         queue->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
     for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
+        if (has_given_way && asks_mysql(sweep)) {
+            op_queue_push(&queue->to_repeat, sweep);
+            continue;
+        }
         queue->pending--;
         prefix_deleter_count_swept(sweep);
         queue->options.acknowledged(queue->options.context, sweep, 0);
@@ -157,6 +178,7 @@ static void enqueue(void *context, struct delete_op *sweep)
 {
     struct sweep_queue *queue = context;
     queue->pending++;
+    claim_way(queue, sweep);
     op_queue_push(&queue->waiting, sweep);
     timer_fire_within(queue->next_step, 0);
 }
