@@ -82,12 +82,14 @@ static inline bool kafka_fetcher_needs_waking(void)
     return rd_kafka_version() < 0x02020000;
 }
 
+#define KAFKA_MOVED_KEY_HEADER "__debezium.newkey"
+
 static inline struct log_record kafka_record_of(const rd_kafka_message_t *message)
 {
     rd_kafka_headers_t *headers;
     bool moves_key =
         !rd_kafka_message_headers(message, &headers) &&
-        !rd_kafka_header_get_last(headers, "__debezium.newkey", &(const void *){NULL}, &(size_t){0});
+        !rd_kafka_header_get_last(headers, KAFKA_MOVED_KEY_HEADER, &(const void *){NULL}, &(size_t){0});
     return (struct log_record){message->offset,
                                rd_kafka_message_timestamp(message, NULL),
                                {message->key, message->key_len},

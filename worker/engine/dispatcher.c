@@ -130,10 +130,10 @@ static void submit_paced(struct dispatcher *dispatcher)
 
 static void make_dead_letter(struct dispatcher *dispatcher, const struct message *message, const char *reason)
 {
-    dispatcher->options.source->keep_letter(dispatcher->options.source->context,
-                                            &(struct dead_letter){message->range, message->offset, reason,
-                                                                  NULL, message->content.key,
-                                                                  message->content.value});
+    dispatcher->options.source->keep_letter(
+        dispatcher->options.source->context,
+        &(struct dead_letter){message->range, message->offset, reason, NULL, message->content.key,
+                              message->content.value, message->content.moves_key});
 }
 
 /* Types may have come since the pieces that lacked them. */

@@ -257,7 +257,7 @@ void double_delete_refused(struct double_delete *double_delete, struct delete_op
                                    &(struct dead_letter){target->range, target->offset, error.message,
                                                          is_field ? "delete-field" : "delete",
                                                          is_field ? op->detail : (struct text){0},
-                                                         target->key});
+                                                         .value = target->key});
     delete_op_finish(op);
 }
 

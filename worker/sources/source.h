@@ -78,6 +78,7 @@ struct dead_letter {
     const char *effect; /* "delete" or "delete-field" when `value` is a Redis key; NULL for a message */
     struct text key;
     struct text value;
+    bool moves_key; /* as in struct log_record */
 };
 
 /* What the engine's pieces ask of whichever source a topic belongs to. */

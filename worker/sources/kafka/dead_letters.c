@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "common/kafka/fetcher.h"
 #include "common/kafka/producer.h"
 #include "worker/sources/kafka/kafka_source.h"
 
@@ -58,7 +59,7 @@ static void produce(struct letter_topic *letters, struct kept_letter *kept, bool
     g_snprintf(partition, sizeof partition, "%d", letter->range->tracker->partition);
     g_snprintf(offset, sizeof offset, "%" PRId64, letter->offset);
     g_snprintf(size, sizeof size, "%zu", kept->original_size);
-    const char *headers[15] = {
+    const char *headers[17] = {
         "cachewarden-format",    "1",           "cachewarden-topic",  letter->range->tracker->topic,
         "cachewarden-partition", partition,     "cachewarden-offset", offset,
         "cachewarden-reason",    letter->reason};
@@ -66,6 +67,10 @@ static void produce(struct letter_topic *letters, struct kept_letter *kept, bool
     if (letter->effect) {
         headers[count++] = "cachewarden-effect";
         headers[count++] = letter->effect;
+    }
+    if (letter->moves_key) { /* only its presence is read */
+        headers[count++] = KAFKA_MOVED_KEY_HEADER;
+        headers[count++] = "1";
     }
     if (letter->value.size < kept->original_size) {
         headers[count++] = "cachewarden-truncated";

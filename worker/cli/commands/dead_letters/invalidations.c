@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "common/kafka/fetcher.h"
 #include "common/kafka/offsets.h"
 #include "worker/cli/commands/dead_letters/page.h"
 #include "worker/cli/commands/dead_letters/settled.h"
@@ -96,6 +97,7 @@ static void take_record(struct topic_walk *walk, const rd_kafka_message_t *recor
             .reason = read_header(walk, record, "cachewarden-reason"),
             .failed_ms = MAX(rd_kafka_message_timestamp(record, NULL), 0),
             .is_cut = *read_header(walk, record, "cachewarden-truncated"),
+            .moves_key = kafka_record_of(record).moves_key,
         }};
     if (!letter_job_choose(walk->job, &entry.letter))
         return;

@@ -18,6 +18,7 @@ struct letter {
     struct text key, message; /* the key's data is NULL if it has none */
     struct text summary;      /* if set, a person is shown this in place of the message */
     bool is_cut;
+    bool moves_key; /* as in struct log_record */
 };
 
 /* A letter is chosen if it passes every filter that is set. */

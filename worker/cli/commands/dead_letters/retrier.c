@@ -62,6 +62,7 @@ static bool decode(struct retrier *retrier, const struct letter *letter, const c
         struct decoder_message message = {.topic = text_from(topic),
                                           .key = letter->key,
                                           .value = letter->message,
+                                          .moves_key = letter->moves_key,
                                           .now_ms = clock_monotonic_ms()};
         struct message_facts facts;
         g_array_set_size(effects, 0);
