@@ -161,12 +161,11 @@ static bool read_triggers(struct mysql_connection *connection, struct mysql_tabl
     return true;
 }
 
-bool mysql_catalog_read_keys(struct mysql_connection *connection, const char *database, const char *name,
-                             struct mysql_table *table, struct arena *arena, struct error *error)
+bool mysql_catalog_read_indexes(struct mysql_connection *connection, const char *database, const char *name,
+                                struct mysql_table *table, struct arena *arena, struct error *error)
 {
     return mysql_catalog_read_columns(connection, database, name, table, arena, error) &&
-           (table->column_count == 0 || (read_indexes(connection, table, arena, error) &&
-                                         read_definition(connection, table, arena, error)));
+           (table->column_count == 0 || read_indexes(connection, table, arena, error));
 }
 
 bool mysql_catalog_read_table(struct mysql_connection *connection, const char *database, const char *name,

@@ -58,6 +58,7 @@ struct mysql_table {
     struct mysql_foreign_key *foreign_keys; /* this table's own, to its parents */
     size_t foreign_key_count;
     enum mysql_triggers triggers;
+    const char *row_end; /* under MariaDB's system versioning, the column that a DELETE sets; else NULL */
 };
 
 /* Fills in only the names and the columns, without `is_in_expression`: one query, and any grant on the table
@@ -66,10 +67,10 @@ MUST_CHECK bool mysql_catalog_read_columns(struct mysql_connection *connection, 
                                            const char *name, struct mysql_table *table, struct arena *arena,
                                            struct error *error);
 
-/* Adds the indexes and the foreign keys, for which the account needs a grant on the whole table. */
-MUST_CHECK bool mysql_catalog_read_keys(struct mysql_connection *connection, const char *database,
-                                        const char *name, struct mysql_table *table, struct arena *arena,
-                                        struct error *error);
+/* Adds the indexes. */
+MUST_CHECK bool mysql_catalog_read_indexes(struct mysql_connection *connection, const char *database,
+                                           const char *name, struct mysql_table *table, struct arena *arena,
+                                           struct error *error);
 
 /* Fills in everything, and gives MariaDB's JSON columns the type "json"; `column_count` is 0 as above. */
 MUST_CHECK bool mysql_catalog_read_table(struct mysql_connection *connection, const char *database,

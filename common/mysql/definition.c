@@ -3,9 +3,12 @@
 #define QUOTED "`(?:[^`]|``)++`"
 #define JSON_COLUMN "^  (" QUOTED ") longtext [^`]*CHECK \\(json_valid\\(\\1\\)\\),?$"
 
-static GRegex *compile(const char *pattern)
+/* Compiling costs far more than matching, so each is compiled once, at its first use. */
+static const GRegex *compile(GRegex **kept, const char *pattern)
 {
-    return g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    if (g_once_init_enter(kept))
+        g_once_init_leave(kept, g_regex_new(pattern, G_REGEX_RAW, 0, NULL));
+    return *kept;
 }
 
 /* A captured name without its quotes; "" if that group didn't match. */
@@ -21,7 +24,8 @@ static const char *fetch_name(const GMatchInfo *match, int group, struct arena *
 
 static struct string_list split_names(const char *list, struct arena *arena)
 {
-    g_autoptr(GRegex) name = compile(QUOTED);
+    static GRegex *kept;
+    const GRegex *name = compile(&kept, QUOTED);
     g_autoptr(GMatchInfo) match = NULL;
     struct string_list names = {ARENA_NEW(arena, const char *, strlen(list) / 3 + 1), 0};
     for (g_regex_match(name, list, 0, &match); g_match_info_matches(match); g_match_info_next(match, NULL))
@@ -78,23 +82,31 @@ static void mark_columns(struct mysql_table *table, const char *expressions)
 
 void mysql_definition_parse(const char *create_table, struct mysql_table *table, struct arena *arena)
 {
-    g_autoptr(GRegex) foreign_key =
-        compile("^  CONSTRAINT (" QUOTED ") FOREIGN KEY \\(((?:" QUOTED "|[, ])+)\\) REFERENCES (?:(" QUOTED
-                ")\\.)?(" QUOTED ") \\(((?:" QUOTED "|[, ])+)\\)(.*)");
+    static GRegex *kept[4];
+    const GRegex *foreign_key = compile(&kept[0], "^  CONSTRAINT (" QUOTED ") FOREIGN KEY \\(((?:" QUOTED
+                                                  "|[, ])+)\\) REFERENCES (?:(" QUOTED ")\\.)?(" QUOTED
+                                                  ") \\(((?:" QUOTED "|[, ])+)\\)(.*)");
     /* What names columns without computing from them: an index of whole columns or prefixes, the check that
      * stands for MariaDB's JSON type, and the name of whatever a line defines. */
-    g_autoptr(GRegex) plain = compile("^  [A-Z ]*KEY (?:" QUOTED " )?\\((?:" QUOTED
-                                      "(?:\\(\\d+\\))?(?: DESC)?,?)+\\).*|" JSON_COLUMN "|^[A-Z ]+" QUOTED);
-    g_autoptr(GRegex) json = compile(JSON_COLUMN);
+    const GRegex *plain =
+        compile(&kept[1], "^  [A-Z ]*KEY (?:" QUOTED " )?\\((?:" QUOTED
+                          "(?:\\(\\d+\\))?(?: DESC)?,?)+\\).*|" JSON_COLUMN "|^[A-Z ]+" QUOTED);
+    const GRegex *json = compile(&kept[2], JSON_COLUMN);
+    const GRegex *period = compile(&kept[3], "^  PERIOD FOR SYSTEM_TIME \\(" QUOTED ", (" QUOTED ")\\)");
     g_auto(GStrv) lines = g_strsplit(create_table, "\n", 0);
     g_autoptr(GString) expressions = g_string_new(NULL);
     table->foreign_keys = ARENA_NEW(arena, struct mysql_foreign_key, g_strv_length(lines));
     table->foreign_key_count = 0;
     for (char **line = lines; *line; line++) {
         g_autoptr(GMatchInfo) match = NULL;
+        g_autoptr(GMatchInfo) period_match = NULL;
+        if (g_regex_match(period, *line, 0, &period_match))
+            table->row_end = fetch_name(period_match, 1, arena);
+        if (**line == ')' && !table->row_end && strstr(*line, " WITH SYSTEM VERSIONING"))
+            table->row_end = "row_end";
         if (g_regex_match(foreign_key, *line, 0, &match))
             add_foreign_key(match, table, arena);
-        else
+        else if (table->column_count > 0)
             collect_expression(*line, plain, expressions);
         mark_json_column(*line, json, table, arena);
     }
@@ -132,8 +144,9 @@ static bool line_covers(const GMatchInfo *match, const char *privilege, const ch
 bool mysql_grants_allow(struct string_list grants, const char *privilege, const char *database,
                         const char *table)
 {
-    g_autoptr(GRegex) grant =
-        compile("^(GRANT|REVOKE) (.+?) ON (\\*|" QUOTED ")\\.(\\*|" QUOTED ") (?:TO|FROM) ");
+    static GRegex *kept;
+    const GRegex *grant =
+        compile(&kept, "^(GRANT|REVOKE) (.+?) ON (\\*|" QUOTED ")\\.(\\*|" QUOTED ") (?:TO|FROM) ");
     bool granted = false;
     for (size_t i = 0; i < grants.count; i++) {
         g_autoptr(GMatchInfo) match = NULL;

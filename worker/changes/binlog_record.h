@@ -24,7 +24,8 @@ struct binlog_record_head binlog_record_head(enum binlog_record_kind kind, uint3
                                              int64_t time_ms);
 enum binlog_record_kind binlog_record_kind_of_rows(enum binlog_event_kind kind);
 
-/* Which rows changed can't be told. The names are empty if it may be any table's. */
+/* Which rows changed can't be told. The names are empty if it may be any table's. One without a cause is in a
+ * cascade's parent that has no rule, and is not reported. */
 struct binlog_gap {
     struct text database, table, cause;
     struct text former_types; /* as from layout_list_former_types */

@@ -35,6 +35,24 @@ static bool may_have_changed(const struct change_event *event, const struct chan
     return old->kind != new->kind || !text_equal(old->text, new->text);
 }
 
+/* Under system versioning a DELETE is logged as an update of the row's end alone, a column that may be
+ * hidden. */
+static bool may_end_row(const struct change_event *event, const struct change_row *row,
+                        const struct mysql_table *table)
+{
+    if (!table->row_end || !row)
+        return table->row_end;
+    if (name_find_column(row->current, text_from(table->row_end)))
+        return may_have_changed(event, row, text_from(table->row_end));
+    for (size_t i = 0; i < table->column_count; i++) {
+        struct text name = text_from(table->columns[i].name);
+        if (old_value(event, row, name) && name_find_column(row->current, name) &&
+            may_have_changed(event, row, name))
+            return false;
+    }
+    return true;
+}
+
 const struct cascaded_column *cascade_find_column(const struct cascade *cascade, struct text name)
 {
     for (size_t i = 0; i < cascade->link->key->columns.count; i++) {
@@ -181,7 +199,7 @@ void cascade_follow(const struct foreign_keys *keys, const struct table_link *li
     const struct walk walk = {event, row, cascades, arena};
     unsigned next = cascades->len;
     for (const struct table_link *link = links; link; link = link->sibling) {
-        if (event->operation != CHANGE_UPDATE)
+        if (event->operation != CHANGE_UPDATE || may_end_row(event, row, &link->parent->table))
             take_link(&walk, link, NULL, true);
         /* The binlog's reader passes no update of a hidden table. */
         bool is_unread = link->parent->is_hidden && event->facts.format == MESSAGE_BINLOG;

@@ -46,31 +46,15 @@ void cascade_tracker_free(struct cascade_tracker *tracker)
     g_free(tracker);
 }
 
-static void warn_of_hidden_keys(const struct foreign_keys *keys)
-{
-    if (keys->refusal)
-        log_warning("invalidate: MySQL doesn't list its foreign keys, so cascades may leave keys stale: %s",
-                    keys->refusal);
-    for (unsigned i = 0; i < keys->parents->len; i++) {
-        const struct table_link *link = keys->parents->pdata[i];
-        if (!link->parent->is_hidden)
-            continue;
-        log_warning(
-            "invalidate: foreign keys cascade from tables that the account may not see, such as %s.%s, so "
-            "some cascades may leave keys stale; `cachewarden check` names the grants",
-            link->key->parent_database, link->key->parent_table);
-        return;
-    }
-}
-
 static struct catalog_view view_keys(struct cascade_tracker *tracker, int64_t now_ms)
 {
     struct catalog_view view = catalog_cache_view(tracker->catalog, tracker->entry, now_ms);
     if (view.keys && view.version != tracker->version) {
-        if (view.keys->digest != tracker->digest) {
-            tracker->owes_sweep |= !tracker->expects_change;
-            warn_of_hidden_keys(view.keys);
-        }
+        tracker->owes_sweep |= view.keys->digest != tracker->digest && !tracker->expects_change;
+        if (view.keys->refusal && view.keys->digest != tracker->digest)
+            log_warning(
+                "invalidate: MySQL doesn't list its foreign keys, so cascades may leave keys stale: %s",
+                view.keys->refusal);
         tracker->version = view.version;
         tracker->digest = view.keys->digest;
         tracker->expects_change = false;
@@ -138,16 +122,19 @@ static bool may_unlink(const struct change_event *event, const struct table_chan
     return !event->is_snapshot && (change->drops_constraint || may_rename);
 }
 
-bool cascade_tracker_holds_back(struct cascade_tracker *tracker, const struct change_event *event,
-                                int64_t now_ms, struct error *error)
+enum catalog_state cascade_tracker_holds_back(struct cascade_tracker *tracker,
+                                              const struct change_event *event, int64_t now_ms,
+                                              struct error *error)
 {
     for (size_t i = 0; i < event->table_change_count; i++) {
         if (!may_unlink(event, &event->table_changes[i]))
             continue;
-        struct catalog_view view = view_keys(tracker, now_ms);
-        return !view.keys && view.state == CATALOG_PENDING && wait_for_keys(error) == DECODE_WAIT;
+        enum catalog_state state = view_keys(tracker, now_ms).state;
+        if (state != CATALOG_SETTLED)
+            wait_for_keys(error);
+        return state;
     }
-    return false;
+    return CATALOG_SETTLED;
 }
 
 static enum decode_result take_ddl(struct cascade_tracker *tracker, struct rendering *rendering,

@@ -12,9 +12,11 @@ struct cascade_tracker *cascade_tracker_new(const struct rule_settings *rules, s
 /* NULL is allowed. */
 void cascade_tracker_free(struct cascade_tracker *tracker);
 
-/* Whether this event is DDL that must not be decoded before the foreign keys have come. */
-bool cascade_tracker_holds_back(struct cascade_tracker *tracker, const struct change_event *event,
-                                int64_t now_ms, struct error *error);
+/* Earlier changes may be waiting for the foreign keys, so DDL that removes one must wait too. Returns why, or
+ * CATALOG_SETTLED if the event need not. */
+enum catalog_state cascade_tracker_holds_back(struct cascade_tracker *tracker,
+                                              const struct change_event *event, int64_t now_ms,
+                                              struct error *error);
 
 /* Call it after the event's own effects, with their result. Returns the message's. */
 enum decode_result cascade_tracker_take(struct cascade_tracker *tracker, struct rendering *rendering,

@@ -96,7 +96,10 @@ static bool read_answer(struct catalog_cache *cache, const struct catalog_entry 
     if (!mysql_connection_open(cache->connection, error))
         return false;
     if (entry->rules) {
-        answer->keys = foreign_keys_read(cache->connection, entry->rules, &answer->arena, error);
+        answer->keys =
+            foreign_keys_read(cache->connection, entry->rules, FOREIGN_KEYS_WHOLE, &answer->arena, error);
+        if (answer->keys)
+            foreign_keys_report_hidden(answer->keys, &cache->settings);
         return answer->keys;
     }
     if (!mysql_catalog_read_columns(cache->connection, entry->database, entry->table, &table, &scratch,

@@ -193,10 +193,11 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
 }
 
-static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event)
+static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event,
+                                               bool must_wait)
 {
     struct rendering rendering = start_rendering(decoding, event);
-    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering);
+    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering, must_wait);
 }
 
 static enum decode_result decode_statement(struct decoding *decoding, const struct change_event *event)
@@ -227,7 +228,7 @@ static enum decode_result decode_logged_change(struct decoding *decoding, const 
     case CHANGE_NOTHING:
         return DECODE_DONE;
     case CHANGE_TABLES:
-        return decode_table_changes(decoding, event);
+        return decode_table_changes(decoding, event, false);
     case CHANGE_STATEMENT:
         return decode_statement(decoding, event);
     case CHANGE_GAP:
@@ -243,8 +244,10 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
     struct cascade_tracker *cascades = decoding->decoder->cascades;
     if (!cascades || event->operation == CHANGE_NOTHING || event->operation == CHANGE_INSERT)
         return decode_logged_change(decoding, topic, event);
-    if (cascade_tracker_holds_back(cascades, event, decoding->message->now_ms, decoding->error))
-        return DECODE_WAIT;
+    enum catalog_state keys =
+        cascade_tracker_holds_back(cascades, event, decoding->message->now_ms, decoding->error);
+    if (keys != CATALOG_SETTLED) /* a renamed table's own keys don't wait for MySQL to come back */
+        return keys == CATALOG_AWAY ? decode_table_changes(decoding, event, true) : DECODE_WAIT;
     enum decode_result result = decode_logged_change(decoding, topic, event);
     struct rendering rendering = start_rendering(decoding, event);
     return cascade_tracker_take(cascades, &rendering, decoding->message, topic, result);

@@ -2,6 +2,8 @@
 
 #include "common/clock.h"
 #include "common/hash_table.h"
+#include "common/mysql/definition.h"
+#include "common/problems.h"
 #include "common/sql/name.h"
 
 enum { TABLES_PER_QUERY = 50, LIFETIME_PER_COST = 100 };
@@ -13,8 +15,8 @@ struct table_name {
 struct key_reading {
     struct mysql_connection *connection;
     struct foreign_keys *keys;
-    GHashTable *tables; /* of struct linked_table, by exact name */
-    GQueue unread;      /* those of them whose foreign keys have yet to be followed */
+    enum foreign_keys_detail detail;
+    GQueue unread; /* the tables whose foreign keys have yet to be followed */
     struct arena *arena;
     struct error *error;
 };
@@ -89,16 +91,21 @@ bool foreign_keys_depend_on(const struct foreign_keys *keys, const struct rule_s
                            : has_rule(rules, database, table) || foreign_keys_from(keys, database, table);
 }
 
+static const char *join_names(const char *database, const char *name, struct arena *arena)
+{
+    return arena_format(arena, "%zu %s%s", strlen(database), database, name);
+}
+
 static struct linked_table *find_table(struct key_reading *reading, const char *database, const char *name)
 {
-    const char *both = arena_format(reading->arena, "%zu %s%s", strlen(database), database, name);
-    struct linked_table *table = g_hash_table_lookup(reading->tables, both);
+    const char *both = join_names(database, name, reading->arena);
+    struct linked_table *table = g_hash_table_lookup(reading->keys->tables, both);
     if (table)
         return table;
     table = ARENA_NEW(reading->arena, struct linked_table, 1);
     table->table.database = arena_copy(reading->arena, text_from(database)).data;
     table->table.name = arena_copy(reading->arena, text_from(name)).data;
-    g_hash_table_insert(reading->tables, (char *)both, table);
+    g_hash_table_insert(reading->keys->tables, (char *)both, table);
     g_queue_push_tail(&reading->unread, table);
     return table;
 }
@@ -119,30 +126,78 @@ static void add_link(struct key_reading *reading, const struct linked_table *chi
         g_hash_table_insert(reading->keys->by_parent, name, link);
         g_ptr_array_add(reading->keys->parents, link);
     }
-    reading->keys->digest +=
-        g_str_hash(arena_format(reading->arena, "%s.%s %s %s %d%d%d%d", child->table.database,
-                                child->table.name, key->name, key->parent_table, key->acts_on_delete,
-                                key->nulls_on_delete, key->acts_on_update, key->nulls_on_update));
 }
 
-static bool follow_keys(struct key_reading *reading, struct linked_table *linked)
+static bool cascades(const struct mysql_foreign_key *key)
+{
+    return key->acts_on_delete || key->acts_on_update;
+}
+
+static unsigned digest_links(const struct mysql_table *table)
+{
+    AUTO_ARENA(arena);
+    unsigned digest = 0;
+    for (size_t i = 0; i < table->foreign_key_count; i++) {
+        const struct mysql_foreign_key *key = &table->foreign_keys[i];
+        if (cascades(key))
+            digest += g_str_hash(arena_format(&arena, "%s.%s %s %s.%s %d%d%d%d", table->database, table->name,
+                                              key->name, key->parent_database, key->parent_table,
+                                              key->acts_on_delete, key->nulls_on_delete, key->acts_on_update,
+                                              key->nulls_on_update));
+    }
+    return digest + (table->row_end ? 2 : 0);
+}
+
+/* `definition` is from SHOW CREATE TABLE, or NULL if that was refused. */
+static bool follow_keys(struct key_reading *reading, struct linked_table *linked, const char *definition)
 {
     struct mysql_table *table = &linked->table;
-    if (!mysql_catalog_read_keys(reading->connection, table->database, table->name, table, reading->arena,
-                                 reading->error)) {
-        if (mysql_failure_is_passing(mysql_connection_failure(reading->connection)))
-            return false;
-        table->column_count = 0;
-    }
-    linked->is_hidden = table->column_count == 0;
-    reading->keys->digest += linked->is_hidden;
+    if (definition && reading->detail == FOREIGN_KEYS_WHOLE &&
+        !mysql_catalog_read_indexes(reading->connection, table->database, table->name, table, reading->arena,
+                                    reading->error))
+        return false;
+    if (definition)
+        mysql_definition_parse(definition, table, reading->arena);
+    linked->is_hidden = !definition;
+    linked->digest = digest_links(table) + linked->is_hidden;
+    reading->keys->digest += linked->digest;
     table_types_reserve(&linked->types, table->column_count, reading->arena);
     for (size_t i = 0; i < table->column_count; i++)
         table_types_declare(&linked->types, text_from(table->columns[i].name),
                             text_from(table->columns[i].declared_type), reading->arena);
     for (size_t i = 0; i < table->foreign_key_count; i++) {
-        if (table->foreign_keys[i].acts_on_delete || table->foreign_keys[i].acts_on_update)
+        if (cascades(&table->foreign_keys[i]))
             add_link(reading, linked, &table->foreign_keys[i]);
+    }
+    return true;
+}
+
+/* Asks about many of the unread tables in one request, which ends at the first that is refused. */
+static bool follow_next_tables(struct key_reading *reading, const struct rule_settings *rules)
+{
+    AUTO_ARENA(scratch);
+    g_autoptr(GString) sql = g_string_new(NULL);
+    unsigned count = 0;
+    for (const GList *link = reading->unread.head; link && count < TABLES_PER_QUERY;
+         link = link->next, count++) {
+        const struct mysql_table *table = &((const struct linked_table *)link->data)->table;
+        sql_append(sql, "%sSHOW CREATE TABLE %n.%n", count > 0 ? "; " : "", table->database, table->name);
+    }
+    g_autoptr(GArray) results = g_array_new(false, false, sizeof(struct mysql_result));
+    bool is_refused =
+        !mysql_connection_send(reading->connection, sql_text(sql), results, &scratch, reading->error);
+    enum mysql_failure failure = mysql_connection_failure(reading->connection);
+    if (is_refused && mysql_failure_is_passing(failure))
+        return false;
+    for (unsigned i = 0; i < MIN(count, results->len + 1); i++) {
+        struct linked_table *linked = g_queue_pop_head(&reading->unread);
+        const char *definition =
+            i < results->len ? mysql_result_string(&g_array_index(results, struct mysql_result, i), 0, 1)
+                             : NULL;
+        linked->has_rule = has_rule(rules, text_from(linked->table.database), text_from(linked->table.name));
+        linked->is_missing = !definition && failure == MYSQL_FAILURE_MISSING;
+        if (!follow_keys(reading, linked, definition))
+            return false;
     }
     return true;
 }
@@ -206,9 +261,8 @@ static bool read_links(struct key_reading *reading, const struct rule_settings *
             mysql_connection_failure(reading->connection) != MYSQL_FAILURE_MISSING) /* it was just dropped */
             return false;
     }
-    for (struct linked_table *table; (table = g_queue_pop_head(&reading->unread));) {
-        table->has_rule = has_rule(rules, text_from(table->table.database), text_from(table->table.name));
-        if (!follow_keys(reading, table))
+    while (reading->unread.head) {
+        if (!follow_next_tables(reading, rules))
             return false;
     }
     if (!mysql_connection_query(reading->connection, &rows, &scratch, reading->error,
@@ -219,14 +273,15 @@ static bool read_links(struct key_reading *reading, const struct rule_settings *
 }
 
 const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection,
-                                             const struct rule_settings *rules, struct arena *arena,
+                                             const struct rule_settings *rules,
+                                             enum foreign_keys_detail detail, struct arena *arena,
                                              struct error *error)
 {
     struct foreign_keys *keys = ARENA_NEW(arena, struct foreign_keys, 1);
     keys->parents = ARENA_ADOPT(arena, g_ptr_array_new(), g_ptr_array_unref);
     keys->by_parent = arena_table_new(arena, hash_name, equal_names);
-    struct key_reading reading = {connection, keys, arena_table_new(arena, g_str_hash, g_str_equal),
-                                  .arena = arena, .error = error};
+    keys->tables = arena_table_new(arena, g_str_hash, g_str_equal);
+    struct key_reading reading = {connection, keys, detail, .arena = arena, .error = error};
     int64_t began_ms = clock_monotonic_ms();
     bool is_read = read_links(&reading, rules);
     keys->lifetime_ms =
@@ -239,4 +294,43 @@ const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection
         keys->digest++;
     }
     return keys;
+}
+
+bool foreign_keys_fit_table(const struct foreign_keys *keys, struct mysql_connection *connection,
+                            struct text database, struct text table)
+{
+    AUTO_ARENA(arena);
+    struct mysql_table now = {.database = arena_copy(&arena, database).data,
+                              .name = arena_copy(&arena, table).data};
+    const struct linked_table *known =
+        g_hash_table_lookup(keys->tables, join_names(now.database, now.name, &arena));
+    struct mysql_result rows;
+    struct error unread;
+    /* A linked table that isn't found is spelt in another case. */
+    if (keys->refusal ||
+        (!known &&
+         (foreign_keys_from(keys, database, table) || foreign_keys_lead_to(keys, database, table))) ||
+        !mysql_connection_query(connection, &rows, &arena, &unread, "SHOW CREATE TABLE %n.%n", now.database,
+                                now.name))
+        return false;
+    mysql_definition_parse(mysql_result_string(&rows, 0, 1), &now, &arena);
+    return digest_links(&now) == (known ? known->digest : 0);
+}
+
+void foreign_keys_report_hidden(const struct foreign_keys *keys, const struct mysql_settings *account)
+{
+    const char *user = account->url.user ? account->url.user : "mysql";
+    for (unsigned i = 0; i < keys->parents->len; i++) {
+        const struct table_link *link = keys->parents->pdata[i];
+        if (!link->parent->is_hidden || link->parent->is_missing)
+            continue;
+        problem_raise(
+            "parent_hidden", user,
+            "invalidate: the account %s may not see %s.%s, from which a foreign key cascades, so keys of "
+            "%s.%s may go stale; grant SELECT on it, and run `cachewarden check` for any others",
+            user, link->key->parent_database, link->key->parent_table, link->child->table.database,
+            link->child->table.name);
+        return;
+    }
+    problem_clear("parent_hidden", user);
 }

@@ -11,8 +11,10 @@ enum { FOREIGN_KEYS_LEAST_LIFETIME_MS = 30000 };
 struct linked_table {
     struct mysql_table table; /* only the names, if it is hidden */
     struct table_types types;
+    unsigned digest; /* of all that it adds to the links */
     bool has_rule;
-    bool is_hidden; /* the account may not see it, nor so its own foreign keys */
+    bool is_hidden;  /* the account may not see it, nor so its own foreign keys */
+    bool is_missing; /* of those, one that is known not to exist */
 };
 
 struct table_link {
@@ -31,12 +33,26 @@ struct foreign_keys {
 
     /* Private. */
     GHashTable *by_parent;
+    GHashTable *tables; /* of struct linked_table, by exact name */
+};
+
+enum foreign_keys_detail {
+    FOREIGN_KEYS_LINKS, /* no columns, types or indexes, which take two queries for each table */
+    FOREIGN_KEYS_WHOLE,
 };
 
 /* It blocks. The result is in the arena; NULL on failure. Rules with `allow_cascades` are left out. */
 const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection,
-                                             const struct rule_settings *rules, struct arena *arena,
+                                             const struct rule_settings *rules,
+                                             enum foreign_keys_detail detail, struct arena *arena,
                                              struct error *error);
+
+/* It blocks. Whether this one table is still as the keys have it; false if that can't be told. */
+bool foreign_keys_fit_table(const struct foreign_keys *keys, struct mysql_connection *connection,
+                            struct text database, struct text table);
+
+/* Raises a problem if a parent is hidden from this account, and else clears it. */
+void foreign_keys_report_hidden(const struct foreign_keys *keys, const struct mysql_settings *account);
 
 /* The first link to a child of this table, or NULL. */
 const struct table_link *foreign_keys_from(const struct foreign_keys *keys, struct text database,

@@ -229,7 +229,8 @@ static void apply_change(struct table_sweeps *sweeps, const struct table_change 
         sweeps->seen[plan->rules[i].rule->index].events = 0;
 }
 
-enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering)
+enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering,
+                                            bool must_wait)
 {
     const struct change_event *event = rendering->event;
     const struct table_change *changes = event->table_changes, *end = changes + event->table_change_count;
@@ -244,6 +245,8 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
             add_table(sweeps, duties, change->database, change->table, change);
     }
     enum decode_result result = carry_out(sweeps, rendering, duties);
+    if (must_wait)
+        result = DECODE_WAIT;
     bool comes_again = result == DECODE_WAIT || rendering->list->cursor.is_unfinished;
     for (const struct table_change *change = changes; !comes_again && change < end; change++)
         apply_change(sweeps, change, changed_at_ms, rendering->now_ms);

@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import time
 import uuid
 from types import SimpleNamespace
 
@@ -12,10 +14,12 @@ from support import maxwell_event
 from support.binlog import binlog_config, reader_account, wait_done
 from support.cascades import SCHEMA, Entries
 from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
-from support.invalidation import fill, present
+from support.invalidation import fill, marks, present, wait_gone
+from support.kafka_logs import meanwhile
 
 pytestmark = pytest.mark.mariadb
 PASSES = "invalidate_sweep_passes_total"
+GAPS = "invalidate_binlog_gaps_total"
 
 
 @pytest.fixture
@@ -29,11 +33,16 @@ def database(new_database):
 def follow(database, redis, start_worker):
     def start(*entries, user=None, port=None, **settings):
         url = database.url_for(user=user or reader_account(database), port=port)
-        worker = start_worker(binlog_config(database, redis, [each.rule for each in entries], url, **settings))
+        config = binlog_config(database, redis, [each.rule for each in entries], url, **settings)
+        worker = start_worker(config | {"alert_after": "3s"})
         wait_done(worker, database)
         return worker
 
     return start
+
+
+def problems_of(worker):
+    return {problem["kind"]: problem["message"] for problem in worker.status()["problems"]}
 
 
 def assert_evicts_just_the_stale(worker, client, entries, *statements):
@@ -175,14 +184,110 @@ def test_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, 
     reviews = Entries(database, "reviews", "review:{id}")
     worker = follow(reviews, user=user)
     assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 1")
-    report = worker.run("check", expect=None)
-    assert f"SELECT ON `{database.name}`.`products`" in report.stdout + report.stderr
+    assert worker.metric(GAPS) == 0
+    assert f"{database.name}.products" in problems_of(worker)["parent_hidden"]
 
     worker.stop()
-    database.execute(*worker.run("setup-sql").stdout.split(";\n")[:-1])
+    for level in ["products", "users"], ["brands"], []:
+        report = worker.run("check", expect=None)
+        assert sorted(re.findall(r"SELECT ON `\w+`.`(\w+)`", report.stdout + report.stderr)) == level
+        setup = worker.run("setup-sql").stdout
+        assert "REFERENCES" not in setup
+        database.execute(*setup.split(";\n")[:-1])
     wait_done(worker.start(), database)
     statements = "DELETE FROM brands WHERE id = 3", "UPDATE users SET id = 99 WHERE id = 1"
     assert_evicts_just_the_stale(worker, redis.client, [reviews], *statements)
+    assert "parent_hidden" not in problems_of(worker)
+
+
+def test_a_locked_child_is_named_and_holds_up_no_other_sweep(database, redis, follow):
+    database.execute("CREATE TABLE tags (id INT PRIMARY KEY)")
+    reviews = Entries(database, "reviews", "review:{id}")
+    worker = follow(reviews, Entries(database, "tags", "tag:{id}"))
+    reviews.fill(redis.client)
+    worker.stop()
+    database.execute("DELETE FROM products WHERE id = 1")
+    with database.connect() as locker:
+        locker.cursor().execute("LOCK TABLES reviews WRITE")
+        worker.start()
+        wait_until(lambda: "is locked" in problems_of(worker).get("sweep_waiting", ""), "the lock to be named", 60)
+        fill(redis.client, ["tag:1"])
+        database.execute("ALTER TABLE tags MODIFY id SMALLINT")
+        wait_gone(redis.client, ["tag:1"])
+        assert reviews.cached(redis.client) == set(reviews.filled)
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) == reviews.fresh()
+    assert "sweep_waiting" not in problems_of(worker)
+
+
+@pytest.mark.parametrize(
+    "period",
+    [
+        "",
+        "ADD born TIMESTAMP(6) AS ROW START, ADD died TIMESTAMP(6) AS ROW END, ADD PERIOD FOR SYSTEM_TIME (born, died),",
+    ],
+    ids=["hidden", "named"],
+)
+def test_a_parent_with_system_versioning(database, redis, follow, period):
+    database.execute(
+        "CREATE TABLE shops (id INT PRIMARY KEY, name INT)",
+        f"ALTER TABLE shops {period} ADD SYSTEM VERSIONING",
+        "CREATE TABLE tills (id INT PRIMARY KEY, shop INT, FOREIGN KEY (shop) REFERENCES shops (id) ON DELETE CASCADE)",
+        "INSERT INTO shops (id, name) SELECT seq, 0 FROM seq_1_to_4",
+        "INSERT INTO tills SELECT seq, 1 + seq % 4 FROM seq_1_to_12",
+    )
+    tills = Entries(database, "tills", "till:{id}", "tills:{shop}")
+    worker = follow(tills)
+    statements = "UPDATE shops SET name = 1 WHERE id = 2", "DELETE FROM shops WHERE id = 1"
+    assert_evicts_just_the_stale(worker, redis.client, [tills], *statements)
+    statements = "SET binlog_row_image = MINIMAL", "DELETE FROM shops WHERE id = 3"
+    assert_evicts_just_the_stale(worker, redis.client, [tills], *statements)
+
+
+def test_replay_and_redo_follow_cascades(database, redis, follow):
+    reviews = Entries(database, "reviews", "review:{id}", "of:{product}")
+    worker = follow(reviews)
+    reviews.fill(redis.client)
+    wait_until(lambda: marks(redis), "a mark")
+    saved = {key: redis.client.dump(key) for key in redis.client.scan_iter("review:*")}
+    redis.client.save()
+    database.execute("DELETE FROM products WHERE id = 1")
+    wait_done(worker, database)
+    redis.kill()
+    redis.start()
+    wait_until(lambda: reviews.cached(redis.client) <= reviews.fresh(), "the redo", 60)
+
+    worker.stop()
+    for key, value in saved.items():
+        redis.client.restore(key, 0, value, replace=True)
+    worker.run("replay", "--since", "1m")
+    assert reviews.cached(redis.client) <= reviews.fresh()
+
+
+def test_ddl_that_leaves_the_foreign_keys_alone_costs_the_reader_one_table(database, redis, follow, proxy):
+    link, reviews = proxy(database.port), Entries(database, "reviews", "review:{id}")
+    user = reader_account(database)
+    worker = follow(reviews, user=user, binlog={"url": database.url_for(user=user, port=link.port)})
+    definitions = link.counter(b"SHOW CREATE TABLE")
+    database.execute("ALTER TABLE reviews ADD INDEX (author, id)")
+    wait_done(worker, database)
+    assert definitions() % 4 == 1  # a periodic reading takes all four
+
+
+@pytest.mark.soak
+def test_torture_a_logged_foreign_key_ahead_of_the_reader_is_no_gap(database, redis, follow):
+    database.execute("CREATE TABLE notes (id INT PRIMARY KEY, author INT)", "INSERT INTO notes VALUES (1, 1), (2, 2)")
+    notes = Entries(database, "notes", "note:{id}")
+    worker = follow(notes, feed_watch={"ignore": ["*.*"]})
+    with meanwhile(worker, "frozen"):
+        database.execute(
+            "INSERT INTO users SELECT seq FROM seq_10_to_20",
+            "ALTER TABLE notes ADD FOREIGN KEY (author) REFERENCES users (id) ON DELETE CASCADE",
+        )
+        time.sleep(31)  # until the foreign keys are due to be read again
+    wait_done(worker, database)
+    assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 1")
+    assert worker.metric(GAPS) == 0
 
 
 @pytest.mark.soak

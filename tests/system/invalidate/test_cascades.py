@@ -1,5 +1,7 @@
 """Cascades that a feed in Kafka omits."""
 
+import time
+
 import pytest
 
 from stack import wait_until
@@ -80,4 +82,46 @@ def test_one_message_waits_for_the_rest_while_the_foreign_keys_are_unknown(datab
     wait_until(lambda: worker.status()["invalidate"]["waiting_for_column_types"] == 1, "one message to wait")
     link.restore()
     shop.wait_done()
+    assert reviews.cached(redis.client) <= reviews.fresh()
+
+
+def test_a_dropped_foreign_key_does_not_overtake_a_delete_that_waits(database, shop, redis, start_worker, proxy):
+    reviews = Entries(database, "reviews", "review:{id}", columns={"id": "bigint"})
+    database.execute("ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_2")  # or its sweep would cover for the other
+    renamed = {"table": f"{database.name}.tags", "keys": ["tag:{id}"], "columns": {"id": "int"}}
+    link = proxy(database.port)
+    link.cut()
+    config = shop.config(redis, rules=[reviews.rule, renamed]) | {"mysql": {"url": database.url_for(port=link.port)}}
+    worker = start_worker(config)
+    worker.wait_log("cannot read column types")
+    reviews.fill(redis.client)
+    fill(redis.client, ["review:1", "tag:1"])
+    drop = "ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_1"
+    database.execute("DELETE FROM products WHERE id = 1", drop)
+    alter = {"type": "table-alter", "database": database.name, "ts": int(time.time())}
+    shop.kafka.produce(
+        shop.changes,
+        debezium_event(f"{database.name}.products", {"id": 1, "brand": 2}),
+        alter | {"table": "reviews", "sql": drop},
+        alter | {"table": "tags", "sql": "RENAME TABLE tags TO old_tags, new_tags TO tags"},
+        debezium_event(f"{database.name}.reviews", {"id": 1}),
+    )
+    wait_gone(redis.client, ["review:1", "tag:1"])
+    link.restore()
+    shop.wait_done()
+    assert reviews.cached(redis.client) <= reviews.fresh()
+
+
+def test_a_dead_letter_keeps_the_sign_of_a_new_primary_key(database, shop, redis, start_worker):
+    reviews = Entries(database, "reviews", "review:{id}")
+    config = shop.config(redis, rules=[{"table": f"{database.name}.products", "keys": ["product:{typo}"]}])
+    worker = start_worker(config)
+    reviews.fill(redis.client)
+    database.execute("UPDATE products SET id = 99 WHERE id = 1")
+    delete = debezium_event(f"{database.name}.products", {"id": 1, "brand": 2})
+    shop.kafka.produce(shop.changes, delete, headers={"__debezium.newkey": '{"id":99}'})
+    shop.dead_letters(1)
+    worker.stop()
+    worker.configure(shop.config(redis, rules=[reviews.rule]) | {"mysql": {"url": database.url}})
+    worker.run("dead-letters", "retry", "--all")
     assert reviews.cached(redis.client) <= reviews.fresh()

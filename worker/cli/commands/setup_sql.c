@@ -5,7 +5,7 @@
 #include "worker/config/write_behind_settings.h"
 #include "worker/database/primary_observer.h"
 #include "worker/database/worker_tables.h"
-#include "worker/rules/rule.h"
+#include "worker/rules/foreign_keys.h"
 #include "worker/rules/select_names.h"
 
 static char *account_host;
@@ -105,18 +105,33 @@ static void append_rule_grants(GString *sql, const struct rule_settings *rules, 
     }
 }
 
-/* Which tables the foreign keys lead from can't be known before they may be seen. */
-static void append_parent_grant(GString *sql, const struct rule_settings *rules, const char *account)
+/* The account is shown a parent only once it may select from the child, so each run can find another level.
+ */
+static void append_parent_grants(GString *sql, const struct configuration *configuration, const char *account)
 {
+    const struct rule_settings *rules = rule_settings_of(configuration);
     bool follows_cascades = false;
     for (size_t i = 0; i < rules->rules.count; i++)
         follows_cascades |= !rules_at(rules, i)->allows_cascades;
-    if (follows_cascades)
-        sql_append(sql,
-                   "\n-- This shows how tables are defined, and none of their rows, so that cascades can be "
-                   "followed.\n"
-                   "GRANT REFERENCES ON *.* TO %s;\n",
-                   account);
+    if (!follows_cascades)
+        return;
+    AUTO_ARENA(arena);
+    struct error unread;
+    struct mysql_connection *connection = mysql_connection_start(configuration->mysql, &arena, &unread);
+    const struct foreign_keys *keys =
+        connection ? foreign_keys_read(connection, rules, FOREIGN_KEYS_LINKS, &arena, &unread) : NULL;
+    if (keys && keys->are_logged)
+        return;
+    g_string_append(
+        sql,
+        "\n-- The account also needs SELECT on each table from which a foreign key cascades to the rules' "
+        "tables.\n"
+        "-- It finds those a level at a time, so repeat setup-sql while `cachewarden check` names any.\n");
+    for (unsigned i = 0; keys && i < keys->parents->len; i++) {
+        const struct linked_table *parent = ((const struct table_link *)keys->parents->pdata[i])->parent;
+        if (!parent->is_missing)
+            append_select_grant(sql, parent->table.database, parent->table.name, account);
+    }
 }
 
 static char *name_account(const struct url *url)
@@ -133,7 +148,7 @@ static void append_binlog_grants(GString *sql, const struct configuration *confi
     g_autofree char *reader = name_account(&server.url);
     if (strcmp(reader, account) != 0) {
         append_rule_grants(sql, rule_settings_of(configuration), reader);
-        append_parent_grant(sql, rule_settings_of(configuration), reader);
+        append_parent_grants(sql, configuration, reader);
     }
     sql_append(sql,
                "\n-- These let the worker read the binlog, which holds the changes of every table.\n"
@@ -159,7 +174,7 @@ static void append_setup(GString *sql, const struct configuration *configuration
     if (invalidate_reads_binlog(configuration))
         append_binlog_grants(sql, configuration, account);
     if (invalidate_settings_of(configuration))
-        append_parent_grant(sql, rule_settings_of(configuration), account);
+        append_parent_grants(sql, configuration, account);
     /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */
     if (invalidate_settings_of(configuration) || configuration_part_settings(configuration, "bloom"))
         sql_append(sql,

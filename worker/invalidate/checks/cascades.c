@@ -98,11 +98,12 @@ void cascades_check(const struct rule_settings *settings, const struct foreign_k
     }
     for (unsigned i = 0; i < keys->parents->len; i++) {
         const struct table_link *link = keys->parents->pdata[i];
-        if (!link->parent->is_hidden)
+        if (!link->parent->is_hidden || link->parent->is_missing)
             continue;
         g_autoptr(GString) advice = g_string_new(NULL);
         sql_append(advice,
-                   "grant the account REFERENCES ON *.*, as `cachewarden setup-sql` does, or SELECT ON %n.%n",
+                   "grant the account SELECT ON %n.%n, as `cachewarden setup-sql` now does, and check again "
+                   "for that table's own parents",
                    link->key->parent_database, link->key->parent_table);
         findings_warn(findings, advice->str,
                       "the foreign key %s cascades from %s.%s, which the account may not see, so keys of "

@@ -301,8 +301,8 @@ static bool check_server(const struct configuration *configuration, struct mysql
         if (!check_tables(examination, rules_at(settings, i), tables))
             return false;
     }
-    examination->keys =
-        foreign_keys_read(examination->binlog_connection, settings, &examination->arena, &examination->error);
+    examination->keys = foreign_keys_read(examination->binlog_connection, settings, FOREIGN_KEYS_WHOLE,
+                                          &examination->arena, &examination->error);
     if (examination->keys)
         cascades_check(settings, examination->keys, examination->findings);
     return examination->keys;

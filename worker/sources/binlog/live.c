@@ -141,7 +141,7 @@ static size_t on_records(void *context, const struct log_record *records, size_t
     size_t taken = dispatcher_take(live->engine->dispatcher, live->tracker, records, count, NULL);
     struct binlog_gap gap;
     for (const struct log_record *record = records; record < records + taken; record++) {
-        if (binlog_record_read_gap(record->key, record->value, &gap)) {
+        if (binlog_record_read_gap(record->key, record->value, &gap) && gap.cause.size > 0) {
             g_autofree char *cause = g_strndup(gap.cause.data, gap.cause.size);
             gap_report_in_binlog(gap.database, gap.table, cause);
         }

@@ -11,7 +11,8 @@ struct binlog_parents {
 
     /* Private. */
     struct arena arena;
-    int64_t read_until; /* they show all DDL up to this offset */
+    int64_t read_until;    /* they show all DDL up to this offset */
+    int64_t doubted_until; /* they have changed, by DDL before this offset or else unlogged; or 0 */
     int64_t due_ms;
 };
 
@@ -22,9 +23,10 @@ bool binlog_parents_has(const struct binlog_parents *parents, struct text databa
                         bool is_delete);
 
 /* These two block. The first reads them at first and then now and again, for DDL that wasn't logged and for
- * new grants. `has_changed` says that rows may have been passed over. */
+ * new grants. `has_changed` says that rows may have been passed over. `offset` is where the reading is, and
+ * `is_alone` says that the DDL names no other table. */
 MUST_CHECK bool binlog_parents_refresh(struct binlog_parents *parents, struct binlog_server *server,
-                                       bool *has_changed, struct error *error);
+                                       int64_t offset, bool *has_changed, struct error *error);
 MUST_CHECK bool binlog_parents_take_ddl(struct binlog_parents *parents, struct binlog_server *server,
                                         int64_t offset, struct text database, struct text table,
-                                        struct error *error);
+                                        bool is_alone, struct error *error);

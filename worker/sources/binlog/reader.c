@@ -47,11 +47,12 @@ static bool is_parent(void *context, struct text database, struct text table, bo
     return binlog_parents_has(&((struct dump_reader *)context)->parents, database, table, is_delete);
 }
 
-static bool take_ddl(void *context, struct text database, struct text table, struct error *error)
+static bool take_ddl(void *context, struct text database, struct text table, bool is_alone,
+                     struct error *error)
 {
     struct dump_reader *reader = context;
     return binlog_parents_take_ddl(&reader->parents, reader->server, scanner_offset(&reader->scanner),
-                                   database, table, error);
+                                   database, table, is_alone, error);
 }
 
 static bool read_catalog(void *context, const char *database, const char *table, struct mysql_table *catalog,
@@ -99,7 +100,7 @@ static bool survey(struct dump_reader *reader, struct error *error)
     reader->survey_ms = clock_monotonic_ms() + SURVEY_INTERVAL_MS;
     bool has_changed = false;
     return (reader->parents.keys && !scanner->is_checked) ||
-           (binlog_parents_refresh(&reader->parents, reader->server, &has_changed, error) &&
+           (binlog_parents_refresh(&reader->parents, reader->server, offset, &has_changed, error) &&
             (!has_changed ||
              scanner_give_gap(scanner,
                               "foreign keys or grants have changed, so cascades may have been missed")));

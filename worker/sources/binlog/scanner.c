@@ -166,6 +166,8 @@ static void take_rows(struct scanner *scanner, const struct binlog_event *event)
         give_whole_gap(scanner, "an event has rows of a table that wasn't named");
     else if (is_wanted && know_columns(scanner, table, &former_types))
         give_rows(scanner, table, event, input.rest);
+    else if (is_wanted && !table->is_wanted && scanner->result == SCAN_GOES_ON)
+        give_gap(scanner, table->database, table->table, ""); /* only its children are swept */
     else if (is_wanted && scanner->result == SCAN_GOES_ON)
         give_gap_with_types(scanner, table->database, table->table, former_types,
                             "rows don't fit the columns that MySQL lists now: the table was altered since, "
@@ -259,7 +261,7 @@ static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
         bool was_wanted = change->table.size == 0 || concerns(scanner, change->database, change->table);
         if (scanner->events.take_ddl && scanner->result == SCAN_GOES_ON &&
             !scanner->events.take_ddl(scanner->events.context, change->database, change->table,
-                                      scanner->error))
+                                      changes->len == 1, scanner->error))
             scanner->result = SCAN_FAILED;
         if (!was_wanted)
             continue;

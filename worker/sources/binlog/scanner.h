@@ -24,7 +24,8 @@ struct scanner_events {
     void *context;
     /* Optional, for the tables from which foreign keys cascade: see parents.h. */
     bool (*is_parent)(void *context, struct text database, struct text table, bool is_delete);
-    bool (*take_ddl)(void *context, struct text database, struct text table, struct error *error);
+    bool (*take_ddl)(void *context, struct text database, struct text table, bool is_alone,
+                     struct error *error);
 };
 
 enum scan_result {
