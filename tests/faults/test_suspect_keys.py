@@ -110,6 +110,23 @@ def test_a_key_column_that_becomes_text_within_a_gap_is_swept_or_reported(
     assert present(redis.client, ["product:7:views"])
 
 
+def test_a_field_that_fits_only_another_type_after_a_gap_is_reported(kafka, redis, start_worker):
+    shop = Shop(kafka)
+    rule = {"table": "shop.products", "hash_fields": [{"key": "prices", "field": "of:{id}"}]}
+    worker = start_worker(shop.config(redis, rules=[rule]))
+    kafka.produce(shop.changes, debezium_event("shop.products", after={"id": 1}, schema=True))
+    shop.wait_done()
+    with meanwhile(worker, "frozen"):
+        redis.client.hset("prices", mapping={"of:7": "stale", "of:tea7": "stale", "total": "fresh"})
+        for _ in range(2):  # a fetch that was under way brings the first
+            kafka.produce(shop.changes, debezium_event("shop.logs", after={"id": 1}))
+            kafka.delete_records(shop.changes)
+    worker.wait_metric("invalidate_sweep_left_keys_total", 1, timeout=20)
+    shop.wait_done()
+    assert sorted(redis.client.hkeys("prices")) == ["of:tea7", "total"]
+    assert worker.status()["invalidate"]["last_key_left"] == "prices, field of:tea7"
+
+
 def test_a_key_column_that_was_text_before_a_backlogs_alter_is_reported(kafka, redis, mysql, start_worker):
     shop, table = Shop(kafka), f"{mysql.name}.products"
     mysql.execute("CREATE TABLE products (id INT PRIMARY KEY)")

@@ -37,14 +37,15 @@ struct sweep_terms {
     struct text possible; /* the others that match this one are left, and reported; it may be empty */
     struct text sparing;  /* unless it is empty, what to ask MySQL about each of those first: see sparing.h */
     struct text fields;   /* unless it is empty, only the fields of each key that match it are deleted */
-    struct text hash_field; /* if it has `data`, only this field of each key is deleted */
+    struct text possible_fields; /* as `possible`, for the other fields */
+    struct text hash_field;      /* if it has `data`, only this field of each key is deleted */
 };
 
 /* They are written in that order, with line breaks between, which only the last can hold. */
 static inline struct sweep_terms sweep_terms_of(struct text field)
 {
-    struct text terms[5] = {field};
-    for (size_t i = 0; i < 4 && terms[i].size > 0; i++) {
+    struct text terms[6] = {field};
+    for (size_t i = 0; i < 5 && terms[i].size > 0; i++) {
         const char *line_break = memchr(terms[i].data, '\n', terms[i].size);
         if (!line_break)
             break;
@@ -52,5 +53,5 @@ static inline struct sweep_terms sweep_terms_of(struct text field)
         terms[i + 1] = (struct text){line_break + 1, terms[i].size - size - 1};
         terms[i].size = size;
     }
-    return (struct sweep_terms){terms[0], terms[1], terms[2], terms[3], terms[4]};
+    return (struct sweep_terms){terms[0], terms[1], terms[2], terms[3], terms[4], terms[5]};
 }

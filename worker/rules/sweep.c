@@ -444,20 +444,34 @@ static void append_term(struct effect *effect, const char *start, struct text re
 
 void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena)
 {
-    append_term(effect, "\n\n", field, arena);
+    append_term(effect, "\n\n\n", field, arena);
+}
+
+static bool describe_field(const struct rule *rule, const struct key_template *field,
+                           const struct swept_table *table, enum breadth breadth, struct text *expression,
+                           struct arena *arena, struct error *error)
+{
+    struct patterns patterns = start_template(rule, field, rule->field_encoding, true, arena);
+    bool is_valid = append_template(&patterns, rule, field, table, breadth, error);
+    struct effect fitting;
+    finish_patterns(&patterns, &fitting);
+    *expression = fitting.field;
+    return is_valid;
 }
 
 bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_template *field,
                                    const struct swept_table *table, struct effect *effect,
                                    struct arena *arena, struct error *error)
 {
-    struct patterns patterns = start_template(rule, field, rule->field_encoding, true, arena);
     enum breadth breadth = table->awaits_types   ? BREADTH_DIGITS
                            : table->former_kinds ? BREADTH_ANY_TYPE
                                                  : BREADTH_ANYTHING;
-    bool is_valid = append_template(&patterns, rule, field, table, breadth, error);
-    struct effect fitting;
-    finish_patterns(&patterns, &fitting);
-    append_term(effect, "\n", fitting.field, arena);
-    return is_valid;
+    struct text sure, possible;
+    if (!describe_field(rule, field, table, breadth, &sure, arena, error) ||
+        !describe_field(rule, field, table, BREADTH_ANY_TYPE, &possible, arena, error))
+        return false;
+    append_term(effect, "\n", sure, arena);
+    if (breadth != BREADTH_DIGITS && !text_equal(possible, sure))
+        append_term(effect, "\n", possible, arena);
+    return true;
 }

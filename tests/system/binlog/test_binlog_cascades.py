@@ -200,6 +200,21 @@ def test_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, 
     assert "parent_hidden" not in problems_of(worker)
 
 
+def test_many_renamed_parents_cost_a_bounded_number_of_questions(database, redis, follow, proxy):
+    database.execute(
+        "INSERT INTO products SELECT seq, 1 FROM seq_100_to_299",
+        "INSERT INTO reviews SELECT seq, seq, 1 FROM seq_100_to_299",
+    )
+    link, reviews = proxy(database.port), Entries(database, "reviews", "review:{id}", "reviews {id}")
+    worker = follow(reviews, port=link.port)
+    reviews.fill(redis.client)
+    questions = link.counter(b"AS spared")
+    database.execute("UPDATE products SET id = id + 1000 WHERE id BETWEEN 100 AND 199")
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) <= reviews.fresh()
+    assert questions() <= 2 * 8 * len(reviews.filled)
+
+
 def test_a_locked_child_is_named_and_holds_up_no_other_sweep(database, redis, follow):
     database.execute("CREATE TABLE tags (id INT PRIMARY KEY)")
     reviews = Entries(database, "reviews", "review:{id}")
@@ -224,7 +239,8 @@ def test_a_locked_child_is_named_and_holds_up_no_other_sweep(database, redis, fo
     "period",
     [
         "",
-        "ADD born TIMESTAMP(6) AS ROW START, ADD died TIMESTAMP(6) AS ROW END, ADD PERIOD FOR SYSTEM_TIME (born, died),",
+        "ADD born TIMESTAMP(6) AS ROW START, ADD died TIMESTAMP(6) AS ROW END,"
+        " ADD PERIOD FOR SYSTEM_TIME (born, died),",
     ],
     ids=["hidden", "named"],
 )
@@ -288,6 +304,21 @@ def test_torture_a_logged_foreign_key_ahead_of_the_reader_is_no_gap(database, re
     wait_done(worker, database)
     assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 1")
     assert worker.metric(GAPS) == 0
+
+
+@pytest.mark.soak
+def test_torture_a_dropped_foreign_key_behind_a_delete_that_waits(database, redis, follow, proxy):
+    database.execute("ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_2")  # or its sweep would cover for the other
+    reviews = Entries(database, "reviews", "review:{id}")
+    link, direct = proxy(database.port), {"url": database.url_for(user=reader_account(database))}
+    worker = follow(reviews, port=link.port, binlog=direct, feed_watch={"ignore": ["*.*"]})
+    assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 2")
+    time.sleep(63)  # until the foreign keys are too old to be trusted
+    reviews.fill(redis.client)
+    link.delay(0.2)  # so that the DDL is read before they come
+    database.execute("DELETE FROM products WHERE id = 1", "ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_1")
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) <= reviews.fresh()
 
 
 @pytest.mark.soak

@@ -104,6 +104,14 @@ static void note_left_key(struct scanner *scanner, const struct delete_op *sweep
     scanner->left_by = sweep->tally;
 }
 
+static void note_left_field(struct scanner *scanner, const struct delete_op *sweep, struct text key,
+                            struct text field)
+{
+    g_autoptr(GString) both = g_string_new_len(key.data, (gssize)key.size);
+    g_string_append_len(g_string_append(both, ", field "), field.data, (gssize)field.size);
+    note_left_key(scanner, sweep, (struct text){both->str, both->len});
+}
+
 static void report_left_keys(struct scanner *scanner)
 {
     if (scanner->left_keys > 0)
@@ -238,8 +246,11 @@ static void on_fields(void *context, redisReply *reply)
     struct error error;
     const redisReply *pairs = redis_scan_read(reply, hash->cursor, &error);
     for (size_t i = 0; pairs && i < pairs->elements; i += 2) {
-        if (sweep_share_has_field(hash->share, redis_reply_text(pairs->element[i])))
-            take_share(scan, hash->share, key, redis_reply_text(pairs->element[i]));
+        struct text field = redis_reply_text(pairs->element[i]);
+        if (sweep_share_has_field(hash->share, field))
+            take_share(scan, hash->share, key, field);
+        else if (sweep_share_may_have_field(hash->share, field))
+            note_left_field(scanner, hash->share->sweep, key, field);
     }
     enum redis_verdict verdict = redis_reply_verdict(reply);
     if (pairs) {

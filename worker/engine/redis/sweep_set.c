@@ -5,6 +5,9 @@
 /* A compiled expression takes many times the memory of a waiting sweep. */
 enum { MOST_SHAPES = 100 * 1000, MOST_EXPRESSIONS = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
 
+/* MySQL is asked about a key once for each sweep that may spare it, and each renamed parent makes another. */
+enum { MOST_QUESTIONS_PER_KEY = 8 };
+
 /* One distinct sweep. */
 struct shape {
     struct sweep_share share;
@@ -72,19 +75,55 @@ static GRegex *compile(struct sweep_set *set, struct text expression)
     return regex;
 }
 
+/* Whether both ask MySQL about their keys, and differ only in the question. */
+static bool finds_same_keys(const struct delete_op *left, const struct delete_op *right)
+{
+    const struct text ours = sweep_terms_of(left->detail).sparing,
+                      theirs = sweep_terms_of(right->detail).sparing;
+    if (ours.size == 0 || theirs.size == 0)
+        return false;
+    size_t before = (size_t)(ours.data - left->detail.data), after = left->detail.size - before - ours.size;
+    return text_equal(left->target.key, right->target.key) &&
+           right->detail.size == before + theirs.size + after && theirs.data == right->detail.data + before &&
+           memcmp(left->detail.data, right->detail.data, before) == 0 &&
+           memcmp(ours.data + ours.size, theirs.data + theirs.size, after) == 0;
+}
+
+/* Whether the known shapes do this sweep's work. If too many ask about its keys, the first of them stops
+ * sparing, and the others go. */
+static bool merge_sweep(struct shape *known, const struct delete_op *sweep)
+{
+    struct shape *first = NULL;
+    size_t count = 0;
+    for (; known; known = known->next) {
+        bool is_alike = finds_same_keys(known->share.sweep, sweep);
+        if (sweep_is_same(known->share.sweep, sweep) || (is_alike && known->share.sparing.size == 0))
+            return true;
+        if (is_alike && count++ == 0)
+            first = known;
+    }
+    if (count < MOST_QUESTIONS_PER_KEY)
+        return false;
+    first->share.sparing = TEXT("");
+    for (known = first; known; known = known->next) {
+        while (known->next && finds_same_keys(known->next->share.sweep, sweep))
+            known->next = known->next->next;
+    }
+    return true;
+}
+
 static void add_shape(struct sweep_set *set, struct shape model)
 {
     GHashTable *shapes = set->tables[model.prefix.is_java].shapes;
     model.next = g_hash_table_lookup(shapes, &model.prefix.text);
-    for (const struct shape *known = model.next; known; known = known->next) {
-        if (sweep_is_same(known->share.sweep, model.share.sweep))
-            return;
-    }
+    if (merge_sweep(model.next, model.share.sweep))
+        return;
     struct sweep_terms terms = sweep_terms_of(model.share.sweep->detail);
     model.sure = compile(set, terms.sure);
     set->expression_count += model.sure != NULL;
     model.possible = compile(set, terms.possible);
     model.share.fields = compile(set, terms.fields);
+    model.share.possible_fields = compile(set, terms.possible_fields);
     model.share.hash_field = terms.hash_field;
     model.share.sparing = terms.sparing;
     model.share.keys = model.sure;
@@ -146,6 +185,12 @@ bool sweep_share_has_field(const struct sweep_share *share, struct text field)
 {
     bool gave_up = false;
     return matches(share->fields, field, &gave_up) || gave_up;
+}
+
+bool sweep_share_may_have_field(const struct sweep_share *share, struct text field)
+{
+    bool gave_up = false;
+    return matches(share->possible_fields, field, &gave_up) || gave_up;
 }
 
 const struct delete_op *

@@ -20,7 +20,7 @@ bool sweep_set_has_only_prefixes(const struct sweep_set *set);
 /* What one sweep deletes of a key: the fields that sweep_terms describes, or else all of it. */
 struct sweep_share {
     const struct delete_op *sweep;
-    const GRegex *fields;
+    const GRegex *fields, *possible_fields;
     struct text hash_field;
     struct text sparing;
     const GRegex *keys; /* whose groups that needs */
@@ -32,3 +32,5 @@ const struct delete_op *
 sweep_set_match(const struct sweep_set *set, struct text key,
                 void (*take)(void *context, const struct sweep_share *share, struct text key), void *context);
 bool sweep_share_has_field(const struct sweep_share *share, struct text field);
+/* For one that it doesn't surely have. */
+bool sweep_share_may_have_field(const struct sweep_share *share, struct text field);
