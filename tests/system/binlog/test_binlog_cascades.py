@@ -310,8 +310,9 @@ def test_torture_a_logged_foreign_key_ahead_of_the_reader_is_no_gap(database, re
 def test_torture_a_dropped_foreign_key_behind_a_delete_that_waits(database, redis, follow, proxy):
     database.execute("ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_2")  # or its sweep would cover for the other
     reviews = Entries(database, "reviews", "review:{id}")
-    link, direct = proxy(database.port), {"url": database.url_for(user=reader_account(database))}
-    worker = follow(reviews, port=link.port, binlog=direct, feed_watch={"ignore": ["*.*"]})
+    link, user = proxy(database.port), reader_account(database)
+    direct = {"url": database.url_for(user=user)}
+    worker = follow(reviews, user=user, port=link.port, binlog=direct, feed_watch={"ignore": ["*.*"]})
     assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 2")
     time.sleep(63)  # until the foreign keys are too old to be trusted
     reviews.fill(redis.client)
