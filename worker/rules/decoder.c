@@ -193,11 +193,10 @@ static enum decode_result decode_rows(struct decoding *decoding, const struct ch
     return rendering.is_faulty ? DECODE_FAULTY : DECODE_DONE;
 }
 
-static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event,
-                                               bool must_wait)
+static enum decode_result decode_table_changes(struct decoding *decoding, const struct change_event *event)
 {
     struct rendering rendering = start_rendering(decoding, event);
-    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering, must_wait);
+    return table_sweeps_add_for_ddl(decoding->decoder->sweeps, &rendering);
 }
 
 static enum decode_result decode_statement(struct decoding *decoding, const struct change_event *event)
@@ -228,7 +227,7 @@ static enum decode_result decode_logged_change(struct decoding *decoding, const 
     case CHANGE_NOTHING:
         return DECODE_DONE;
     case CHANGE_TABLES:
-        return decode_table_changes(decoding, event, false);
+        return decode_table_changes(decoding, event);
     case CHANGE_STATEMENT:
         return decode_statement(decoding, event);
     case CHANGE_GAP:
@@ -246,8 +245,10 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
         return decode_logged_change(decoding, topic, event);
     enum catalog_state keys =
         cascade_tracker_holds_back(cascades, event, decoding->message->now_ms, decoding->error);
-    if (keys != CATALOG_SETTLED) /* a renamed table's own keys don't wait for MySQL to come back */
-        return keys == CATALOG_AWAY ? decode_table_changes(decoding, event, true) : DECODE_WAIT;
+    if (keys == CATALOG_AWAY) /* a renamed table's own keys don't wait for MySQL to come back */
+        decode_table_changes(decoding, event);
+    if (keys != CATALOG_SETTLED)
+        return DECODE_WAIT;
     enum decode_result result = decode_logged_change(decoding, topic, event);
     struct rendering rendering = start_rendering(decoding, event);
     return cascade_tracker_take(cascades, &rendering, decoding->message, topic, result);
@@ -291,6 +292,9 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
         if (message->arrivals)
             arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
         enum decode_result decoded = decode_change(decoding, topic, &event);
+        if (event.operation == CHANGE_TABLES && decoded != DECODE_WAIT &&
+            !decoding->list.cursor.is_unfinished)
+            table_sweeps_apply_ddl(decoder->sweeps, &event, message->now_ms);
         note_contents(decoding, &event);
         return decoded;
     }

@@ -229,8 +229,7 @@ static void apply_change(struct table_sweeps *sweeps, const struct table_change 
         sweeps->seen[plan->rules[i].rule->index].events = 0;
 }
 
-enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            bool must_wait)
+enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
     const struct table_change *changes = event->table_changes, *end = changes + event->table_change_count;
@@ -244,13 +243,13 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
                                 changed_at_ms))
             add_table(sweeps, duties, change->database, change->table, change);
     }
-    enum decode_result result = carry_out(sweeps, rendering, duties);
-    if (must_wait)
-        result = DECODE_WAIT;
-    bool comes_again = result == DECODE_WAIT || rendering->list->cursor.is_unfinished;
-    for (const struct table_change *change = changes; !comes_again && change < end; change++)
-        apply_change(sweeps, change, changed_at_ms, rendering->now_ms);
-    return result;
+    return carry_out(sweeps, rendering, duties);
+}
+
+void table_sweeps_apply_ddl(struct table_sweeps *sweeps, const struct change_event *event, int64_t now_ms)
+{
+    for (size_t i = 0; i < event->table_change_count; i++)
+        apply_change(sweeps, &event->table_changes[i], event->facts.commit_time_ms, now_ms);
 }
 
 enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering)

@@ -26,9 +26,11 @@ void table_sweeps_forget_types(struct table_sweeps *sweeps);
 void table_sweeps_add_paced(struct rendering *rendering, const struct rule *rule,
                             const struct swept_table *table);
 
-/* These add to the rendering of such an event. With `must_wait`, the DDL is to come again in any case. */
-enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering,
-                                            bool must_wait);
+/* Once the DDL will not come again, since it makes the tables' types unknown. */
+void table_sweeps_apply_ddl(struct table_sweeps *sweeps, const struct change_event *event, int64_t now_ms);
+
+/* These add to the rendering of such an event. */
+enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct rendering *rendering);
 enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering);
 /* Its rendering has an empty event. If that names a table, the topic doesn't matter. */
 enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct rendering *rendering,

@@ -151,12 +151,15 @@ def test_lookups_and_prefixes(database, redis, follow):
     assert present(redis.client, keys) == ["maker:4", "list:3:a", "list:3:b"]
 
 
-def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow):
+@pytest.mark.parametrize("table", ["products", "reviews"])
+def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow, proxy, table):
     reviews = Entries(database, "reviews", "review:{id}")
-    worker = follow(reviews)
+    link, user = proxy(database.port), reader_account(database)
+    worker = follow(reviews, user=user, port=link.port, binlog={"url": database.url_for(user=user)})
     worker.stop()
+    link.delay(0.02)  # so that the DDL has to wait for the table's types
     reviews.fill(redis.client)
-    database.execute("DELETE FROM brands WHERE id = 1", "ALTER TABLE products DROP FOREIGN KEY products_ibfk_1")
+    database.execute("DELETE FROM brands WHERE id = 1", f"ALTER TABLE {table} DROP FOREIGN KEY {table}_ibfk_1")
     wait_done(worker.start(), database)
     assert reviews.cached(redis.client) <= reviews.fresh()
 
@@ -304,22 +307,6 @@ def test_torture_a_logged_foreign_key_ahead_of_the_reader_is_no_gap(database, re
     wait_done(worker, database)
     assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 1")
     assert worker.metric(GAPS) == 0
-
-
-@pytest.mark.soak
-def test_torture_a_dropped_foreign_key_behind_a_delete_that_waits(database, redis, follow, proxy):
-    database.execute("ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_2")  # or its sweep would cover for the other
-    reviews = Entries(database, "reviews", "review:{id}")
-    link, user = proxy(database.port), reader_account(database)
-    direct = {"url": database.url_for(user=user)}
-    worker = follow(reviews, user=user, port=link.port, binlog=direct, feed_watch={"ignore": ["*.*"]})
-    assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 2")
-    time.sleep(63)  # until the foreign keys are too old to be trusted
-    reviews.fill(redis.client)
-    link.delay(0.2)  # so that the DDL is read before they come
-    database.execute("DELETE FROM products WHERE id = 1", "ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_1")
-    wait_done(worker, database)
-    assert reviews.cached(redis.client) <= reviews.fresh()
 
 
 @pytest.mark.soak
