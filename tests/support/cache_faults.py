@@ -124,7 +124,8 @@ class Faults:
 
 class KafkaFeed:
     def __init__(self, kafka: Any, primary: SqlServer) -> None:
-        self.kafka, self.shop, self.port = kafka, Shop(kafka, partitions=4), primary.port
+        self.kafka: Any = kafka
+        self.shop, self.port = Shop(kafka, partitions=4), primary.port
         self.publish, self.config = self.shop.change, self.shop.config
 
     def restart(self) -> None:
