@@ -26,6 +26,8 @@ enum {
     MOST_REQUEST_BYTES = 256 * 1024,
     MOST_VALUES_BEFORE_EARLY = 1024,
     STUCK_MS = 1000,
+    LONGEST_SOUND_TRIP_MS = 10000,
+    MOST_RETRIES_PER_BACKOFF = 100,
     POLL_MS = 50,
 };
 
@@ -48,6 +50,7 @@ struct lookup_queue {
     int64_t next_at_ms;
     int64_t unanswered_since_ms; /* 0 after an answer */
     bool has_failed;
+    size_t suspects; /* lookups to ask about one at a time, to find which fails */
 };
 
 struct lookup_runner {
@@ -142,6 +145,8 @@ static void report_trip(struct lookup_queue *queue, int64_t now_ms)
         log_warning("invalidate: the lookup of rule %s failed, so its keys are swept: %s", name,
                     trip->error.message);
     queue->has_failed = trip->has_failed;
+    queue->suspects =
+        trip->has_failed && trip->items->len > 1 ? trip->items->len : MAX(queue->suspects, 1) - 1;
     if (!trip->has_failed || (queue->kind == QUEUE_PROMPT && !trip->may_pass)) {
         queue->unanswered_since_ms = 0;
         backoff_reset(&queue->backoff);
@@ -150,7 +155,9 @@ static void report_trip(struct lookup_queue *queue, int64_t now_ms)
         series_add(metric_series(&rows_metric, name), (double)trip->round.rows);
         return;
     }
-    queue->next_at_ms = now_ms + backoff_next_ms(&queue->backoff);
+    /* The next may be of another shard, and must not wait long for each that fails. */
+    size_t turns = is_own_failure(trip) ? CLAMP(queue->waiting.targets, 1, MOST_RETRIES_PER_BACKOFF) : 1;
+    queue->next_at_ms = now_ms + backoff_next_ms(&queue->backoff) / (int64_t)turns;
     if ((!trip->may_pass && (trip->round.values == 1 || !trip->round.is_too_large)) ||
         now_ms - queue->unanswered_since_ms >= problem_patience_ms())
         problem_raise(
@@ -235,8 +242,7 @@ static void start_trip(struct lookup_queue *queue, int64_t now_ms)
                                  .effects = g_array_new(FALSE, FALSE, sizeof(struct effect))};
     if (!trip->reader)
         trip->reader = lookup_reader_new(runner->configuration->mysql);
-    /* After a failure, one at a time, to find which fails. */
-    size_t most_statements = queue->kind != QUEUE_PROMPT || queue->has_failed ? 1 : MOST_STATEMENTS;
+    size_t most_statements = queue->kind != QUEUE_PROMPT || queue->suspects > 0 ? 1 : MOST_STATEMENTS;
     for (size_t bytes = 0; queue->waiting.head && trip->round.values < trip->sizing.most_values &&
                            trip->items->len < most_statements && bytes < MOST_REQUEST_BYTES;) {
         struct delete_op *lookup =
@@ -326,8 +332,11 @@ static void advance(void *context)
     for (GList *link = runner->queues.head, *last = runner->queues.tail, *next; link; link = next) {
         struct lookup_queue *queue = link->data;
         next = link == last ? NULL : link->next;
-        if (stuck > 0 && is_stuck(queue, now_ms))
-            shed(queue, runner->options.budget->limit / 2 / stuck);
+        if (stuck > 0 && is_stuck(queue, now_ms)) {
+            bool is_only_slow = !queue->has_failed &&
+                                (!queue->job || now_ms - queue->unanswered_since_ms < LONGEST_SOUND_TRIP_MS);
+            shed(queue, is_only_slow ? SIZE_MAX : runner->options.budget->limit / 2 / stuck);
+        }
         if (is_idle(queue)) {
             queue->unanswered_since_ms = 0;
             continue;

@@ -86,30 +86,19 @@ static bool is_database_gone(struct lookup_trip *trip, struct text name)
            mysql_connection_error_code(connection) == UNKNOWN_DATABASE;
 }
 
-/* A shard that has been dropped since its change must not hold up the others. False if there is none. */
-static bool sweep_dropped_databases(struct lookup_trip *trip, const struct lookup_statement *statements)
-{
-    bool has_any = false;
-    for (unsigned i = 0; i < trip->items->len; i++) {
-        struct lookup_item *item = item_at(trip, i);
-        bool is_gone = is_database_gone(trip, statements[i].terms.database);
-        item->outcome = is_gone ? LOOKUP_ANSWERED : LOOKUP_REFUSED;
-        has_any |= is_gone;
-        if (is_gone && !item->op->is_early)
-            sweep(trip, item, &statements[i]);
-    }
-    return has_any;
-}
-
-/* Waiting helps no value that MySQL refuses, and no SQL that a reload has replaced, so those are swept. */
+/* Waiting helps no value that MySQL refuses, no shard that has been dropped, and no SQL that a reload has
+ * replaced, so those are swept. */
 static void take_failure(struct lookup_trip *trip, const struct lookup_statement *statements)
 {
     enum mysql_failure failure = mysql_connection_failure(lookup_reader_connection(trip->reader));
     bool is_refused = failure == MYSQL_FAILURE_ROW;
     if (is_refused && trip->round.values == 1 && is_value_impossible(trip, *statements))
         return;
-    if (failure == MYSQL_FAILURE_MISSING && sweep_dropped_databases(trip, statements))
+    if (failure == MYSQL_FAILURE_MISSING && trip->items->len == 1 && !item_at(trip, 0)->op->is_early &&
+        is_database_gone(trip, statements->terms.database)) {
+        sweep(trip, item_at(trip, 0), statements);
         return;
+    }
     trip->may_pass = mysql_failure_is_passing(failure);
     trip->round.is_too_large = failure != MYSQL_FAILURE_MISSING && failure != MYSQL_FAILURE_ACCESS;
     for (unsigned i = 0; i < trip->items->len; i++) {

@@ -11,7 +11,7 @@
 enum lookup_outcome {
     LOOKUP_ANSWERED,
     LOOKUP_HAS_MORE_ROWS, /* the effects are those of some */
-    LOOKUP_REFUSED,       /* because of some value or database in the round */
+    LOOKUP_REFUSED,       /* because of some value in the round */
     LOOKUP_FAILED,
 };
 

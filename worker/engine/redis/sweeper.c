@@ -210,7 +210,8 @@ static int equal_sweeps(const void *left_key, const void *right_key)
 {
     const struct delete_op *left = left_key, *right = right_key;
     return left->target.range->tracker->is_redo == right->target.range->tracker->is_redo &&
-           left->delay_ms == right->delay_ms && sweep_is_same(left, right);
+           left->is_looked_up == right->is_looked_up && left->delay_ms == right->delay_ms &&
+           sweep_is_same(left, right);
 }
 
 struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_options *options)
