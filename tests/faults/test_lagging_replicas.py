@@ -63,7 +63,7 @@ def test_a_value_filled_from_a_late_replica_is_deleted(kafka, redis, start, star
     worker = start_worker(config(max_replica_wait="300ms"))
     change_while_the_replica_is_stopped()
     worker.wait_metric("invalidate_keys_sent_total", 1, **{"pass": "second"})
-    assert worker.metric("invalidate_replica_overdue_total") == 1
+    assert worker.metric("invalidate_replica_overdue_total") >= 1  # twice if it came before the foreign keys
     wait_until(lambda: worker.status()["invalidate"]["buffer_bytes"] == 0, "the debt to take no memory")
     assert_deleted_only_once_it_catches_up()
 
