@@ -15,6 +15,8 @@ from stack.paths import ROOT
 _BEGIN, _END = "<!-- `make bench-page` writes from here -->", "<!-- to here -->"
 _BEGIN_COMMITS = "<!-- `make bench-page` writes the commit workloads from here -->"
 _COMMITS = ("commit_backlog", "commit_delay")
+_BEGIN_FEATURES = "<!-- `make bench-page` writes the features from here -->"
+_FEATURES = ("lookups", "lists")
 _BACKLOGS = ("backlog", "schema_backlog")
 _WRITES = ("zipf", "hot", "unmerged")
 _GOAL_PER_SECOND = 10_000_000
@@ -166,11 +168,15 @@ def _commit_figures(report: Report) -> str:
     return "\n\n".join(filter(None, sections))
 
 
+def _feature_figures(report: Report) -> str:
+    return "\n\n".join(filter(None, [_scale(report), _targets(_judged_as(report, *_FEATURES)), _machine(report)]))
+
+
 def _figures(report: Report) -> str:
     sections = [
         "![Rates of cachewarden and its alternatives](performance.svg)",
         _scale(report),
-        _targets(_judged_as(report, *_BACKLOGS, "latency", "lists", *_WRITES, "idle", "flat_memory")),
+        _targets(_judged_as(report, *_BACKLOGS, "latency", *_WRITES, "idle", "flat_memory")),
         *_comparisons(report),
         _other_shapes(report),
         _on_paper(report),
@@ -192,10 +198,12 @@ def main() -> None:
     if not (paths := arguments.results or sorted(RESULTS.glob("*.json"))):
         parser.error("there are no results yet: run make bench")
     report = merge(paths)
-    # The page has two parts. One for which there are no results stays as it is.
+    # The page has three parts. One for which there are no results stays as it is.
     if commits := _judged_as(report, *_COMMITS):
         _write_part(arguments.page, _BEGIN_COMMITS, _commit_figures(report))
-    if len(report.outcomes) > len(commits):
+    if features := _judged_as(report, *_FEATURES):
+        _write_part(arguments.page, _BEGIN_FEATURES, _feature_figures(report))
+    if len(report.outcomes) > len(commits) + len(features):
         _write_part(arguments.page, _BEGIN, _figures(report))
         panels = {
             "Invalidation: events a second": _judged_as(report, *_BACKLOGS),
