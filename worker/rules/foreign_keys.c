@@ -317,6 +317,22 @@ bool foreign_keys_fit_table(const struct foreign_keys *keys, struct mysql_connec
     return digest_links(&now) == (known ? known->digest : 0);
 }
 
+void foreign_keys_visit_changed(const struct foreign_keys *before, const struct foreign_keys *after,
+                                void (*visit)(void *context, const struct mysql_table *table), void *context)
+{
+    GHashTable *sides[] = {before->tables, after->tables};
+    for (size_t i = 0; i < G_N_ELEMENTS(sides); i++) {
+        GHashTableIter tables;
+        g_hash_table_iter_init(&tables, sides[i]);
+        for (void *name, *value; g_hash_table_iter_next(&tables, &name, &value);) {
+            const struct linked_table *one = value, *other = g_hash_table_lookup(sides[1 - i], name);
+            if (other ? one->digest != other->digest
+                      : one->has_rule && one->table.foreign_key_count > 0 && one->digest != 0)
+                visit(context, &one->table);
+        }
+    }
+}
+
 void foreign_keys_report_hidden(const struct foreign_keys *keys, const struct mysql_settings *account)
 {
     const char *user = account->url.user ? account->url.user : "mysql";

@@ -51,6 +51,11 @@ const struct foreign_keys *foreign_keys_read(struct mysql_connection *connection
 bool foreign_keys_fit_table(const struct foreign_keys *keys, struct mysql_connection *connection,
                             struct text database, struct text table);
 
+/* Calls `visit`, perhaps twice, for each table that has changed between two readings. Those that have only
+ * come into reach or gone out of it are left out. */
+void foreign_keys_visit_changed(const struct foreign_keys *before, const struct foreign_keys *after,
+                                void (*visit)(void *context, const struct mysql_table *table), void *context);
+
 /* Raises a problem if a parent is hidden from this account, and else clears it. */
 void foreign_keys_report_hidden(const struct foreign_keys *keys, const struct mysql_settings *account);
 

@@ -5,6 +5,7 @@
 void binlog_parents_clear(struct binlog_parents *parents)
 {
     arena_free(&parents->arena);
+    g_clear_pointer(&parents->unexplained, g_hash_table_unref);
 }
 
 /* A hidden table's rows can't be read, so each of its updates would cost a sweep. */
@@ -46,6 +47,13 @@ bool binlog_parents_refresh(struct binlog_parents *parents, struct binlog_server
                             bool *has_changed, struct error *error)
 {
     *has_changed = false;
+    if (parents->unexplained) {
+        if (offset < parents->explained_by)
+            return true;
+        *has_changed = g_hash_table_size(parents->unexplained) > 0;
+        g_clear_pointer(&parents->unexplained, g_hash_table_unref);
+        return true;
+    }
     if (!parents->rules || clock_monotonic_ms() < parents->due_ms || offset < parents->doubted_until)
         return true;
     struct binlog_parents fresh;
@@ -66,18 +74,74 @@ bool binlog_parents_refresh(struct binlog_parents *parents, struct binlog_server
     return true;
 }
 
-bool binlog_parents_take_ddl(struct binlog_parents *parents, struct binlog_server *server, int64_t offset,
-                             struct text database, struct text table, bool is_alone, struct error *error)
+/* With an empty `table`, it is how the names of all the database's tables start. */
+static char *name_table(struct text database, struct text table)
 {
-    if (!parents->rules || offset <= parents->read_until ||
-        !foreign_keys_depend_on(parents->keys, parents->rules, database, table) ||
-        (is_alone && parents->keys && table.size > 0 &&
-         foreign_keys_fit_table(parents->keys, server->queries, database, table)))
-        return true;
+    g_autofree char *name =
+        g_strdup_printf("%zu %.*s%.*s", database.size, TEXT_FORMAT(database), TEXT_FORMAT(table));
+    return g_ascii_strdown(name, -1);
+}
+
+static void note_change(void *context, const struct mysql_table *table)
+{
+    struct binlog_parents *parents = context;
+    if (!parents->unexplained)
+        parents->unexplained = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_hash_table_add(parents->unexplained, name_table(text_from(table->database), text_from(table->name)));
+}
+
+/* The reading may also show changes that weren't logged, whose rows have been passed over. */
+static bool read_after_ddl(struct binlog_parents *parents, struct binlog_server *server, struct error *error)
+{
     struct binlog_parents fresh;
-    if (!read_keys(parents, server, &fresh, error))
+    struct binlog_end end;
+    if (!read_keys(parents, server, &fresh, error) || !binlog_server_find_end(server, &end, error)) {
+        binlog_parents_clear(&fresh);
         return false;
+    }
+    fresh.unexplained = g_steal_pointer(&parents->unexplained);
+    fresh.explained_by = parents->explained_by;
+    if (parents->keys && parents->keys->digest != fresh.keys->digest) {
+        foreign_keys_visit_changed(parents->keys, fresh.keys, note_change, &fresh);
+        fresh.explained_by = end.offset;
+    }
     binlog_parents_clear(parents);
     *parents = fresh;
+    return true;
+}
+
+/* An ALTER that adds an index, say, doesn't account for its table's new foreign key. */
+static bool may_change_keys(struct text statement, const struct table_change *change)
+{
+    if (change->drops_constraint || (change->kind != TABLE_REDEFINED && change->kind != TABLE_REWRITTEN))
+        return true;
+    g_autofree char *words = g_ascii_strdown(statement.data, (gssize)statement.size);
+    return strstr(words, "references") || strstr(words, "versioning");
+}
+
+static int starts_with(void *name, void *value, void *start)
+{
+    (void)value;
+    return g_str_has_prefix(name, start);
+}
+
+bool binlog_parents_take_ddl(struct binlog_parents *parents, struct binlog_server *server, int64_t offset,
+                             struct text statement, const struct table_change *change, bool is_alone,
+                             struct error *error)
+{
+    struct text database = change->database, table = change->table;
+    bool is_outdated = parents->rules && offset > parents->read_until &&
+                       foreign_keys_depend_on(parents->keys, parents->rules, database, table) &&
+                       !(is_alone && parents->keys && table.size > 0 &&
+                         foreign_keys_fit_table(parents->keys, server->queries, database, table));
+    if (is_outdated && !read_after_ddl(parents, server, error))
+        return false;
+    if (!parents->unexplained || !may_change_keys(statement, change))
+        return true;
+    g_autofree char *name = name_table(database, table);
+    if (table.size > 0)
+        g_hash_table_remove(parents->unexplained, name);
+    else
+        g_hash_table_foreach_remove(parents->unexplained, starts_with, name);
     return true;
 }

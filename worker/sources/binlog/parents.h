@@ -1,6 +1,7 @@
 /* The tables without a rule whose rows a reading must pass on, because foreign keys cascade from them. */
 #pragma once
 
+#include "worker/changes/ddl.h"
 #include "worker/rules/foreign_keys.h"
 #include "worker/sources/binlog/server.h"
 
@@ -14,6 +15,8 @@ struct binlog_parents {
     int64_t read_until;    /* they show all DDL up to this offset */
     int64_t doubted_until; /* they have changed, by DDL before this offset or else unlogged; or 0 */
     int64_t due_ms;
+    GHashTable *unexplained; /* the tables whose keys were taken over changed, with no DDL for that so far */
+    int64_t explained_by;    /* such DDL, if it was logged, is before this offset */
 };
 
 void binlog_parents_clear(struct binlog_parents *parents);
@@ -28,5 +31,6 @@ bool binlog_parents_has(const struct binlog_parents *parents, struct text databa
 MUST_CHECK bool binlog_parents_refresh(struct binlog_parents *parents, struct binlog_server *server,
                                        int64_t offset, bool *has_changed, struct error *error);
 MUST_CHECK bool binlog_parents_take_ddl(struct binlog_parents *parents, struct binlog_server *server,
-                                        int64_t offset, struct text database, struct text table,
-                                        bool is_alone, struct error *error);
+                                        int64_t offset, struct text statement,
+                                        const struct table_change *change, bool is_alone,
+                                        struct error *error);

@@ -47,12 +47,12 @@ static bool is_parent(void *context, struct text database, struct text table, bo
     return binlog_parents_has(&((struct dump_reader *)context)->parents, database, table, is_delete);
 }
 
-static bool take_ddl(void *context, struct text database, struct text table, bool is_alone,
+static bool take_ddl(void *context, struct text statement, const struct table_change *change, bool is_alone,
                      struct error *error)
 {
     struct dump_reader *reader = context;
     return binlog_parents_take_ddl(&reader->parents, reader->server, scanner_offset(&reader->scanner),
-                                   database, table, is_alone, error);
+                                   statement, change, is_alone, error);
 }
 
 static bool read_catalog(void *context, const char *database, const char *table, struct mysql_table *catalog,

@@ -260,8 +260,8 @@ static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
         const struct table_change *change = &g_array_index(changes, struct table_change, i);
         bool was_wanted = change->table.size == 0 || concerns(scanner, change->database, change->table);
         if (scanner->events.take_ddl && scanner->result == SCAN_GOES_ON &&
-            !scanner->events.take_ddl(scanner->events.context, change->database, change->table,
-                                      changes->len == 1, scanner->error))
+            !scanner->events.take_ddl(scanner->events.context, query->statement, change, changes->len == 1,
+                                      scanner->error))
             scanner->result = SCAN_FAILED;
         if (!was_wanted)
             continue;

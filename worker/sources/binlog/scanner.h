@@ -2,6 +2,7 @@
  * again. It checks first that the dump is of the log that was read before. No I/O of its own. */
 #pragma once
 
+#include "worker/changes/ddl.h"
 #include "worker/sources/binlog/place.h"
 #include "worker/sources/binlog/restart.h"
 #include "worker/sources/binlog/tables.h"
@@ -24,7 +25,7 @@ struct scanner_events {
     void *context;
     /* Optional, for the tables from which foreign keys cascade: see parents.h. */
     bool (*is_parent)(void *context, struct text database, struct text table, bool is_delete);
-    bool (*take_ddl)(void *context, struct text database, struct text table, bool is_alone,
+    bool (*take_ddl)(void *context, struct text statement, const struct table_change *change, bool is_alone,
                      struct error *error);
 };
 
