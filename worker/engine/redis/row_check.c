@@ -10,17 +10,25 @@
 #include "common/thread.h"
 #include "worker/rules/sparing.h"
 
-enum { KEYS_PER_QUERY = 100, QUERY_BYTES = 256 * 1024, LOCK_WAIT_SECONDS = 2, GIVE_WAY_AFTER_MS = 2000 };
+enum {
+    KEYS_PER_QUERY = 100,
+    QUERY_BYTES = 256 * 1024,
+    LOCK_WAIT_SECONDS = 2,
+    GIVE_WAY_AFTER_MS = 2000,
+    LONGEST_SILENCE_MS = 3000, /* longer than the wait for a lock, so that a lock is named */
+};
 
 #define WAITING "a sweep waits to ask MySQL which rows are still there: "
 
 struct row_checker {
     struct event_base *base;
     const struct configuration *configuration;
+    struct mysql_settings settings;
     struct mysql_connection *connection;
     GMutex turn;
     atomic_bool is_stopping, is_waiting, may_give_way, has_given_way;
     _Atomic int64_t failing_since_ms; /* or 0 */
+    struct error failure;             /* the last; the loop may read it while `has_given_way` */
     bool has_logged_refusal;
 };
 
@@ -42,8 +50,11 @@ struct row_check {
 struct row_checker *row_checker_new(struct event_base *base, const struct configuration *configuration)
 {
     struct row_checker *checker = g_new(struct row_checker, 1);
-    *checker = (struct row_checker){base, configuration_hold(configuration),
-                                    .connection = mysql_connection_new(configuration->mysql)};
+    *checker =
+        (struct row_checker){base, configuration_hold(configuration), .settings = *configuration->mysql};
+    checker->settings.connect_timeout_ms = MIN(checker->settings.connect_timeout_ms, LONGEST_SILENCE_MS);
+    checker->settings.timeout_ms = MIN(checker->settings.timeout_ms, LONGEST_SILENCE_MS);
+    checker->connection = mysql_connection_new(&checker->settings);
     mysql_connection_set_role(checker->connection, MYSQL_ROLE_PRIMARY_PREFERRED);
     g_mutex_init(&checker->turn);
     return checker;
@@ -72,8 +83,22 @@ bool row_checker_is_waiting(const struct row_checker *checker)
     return checker && checker->is_waiting;
 }
 
-static void end_waiting(struct row_checker *checker)
+static void check_patience(const struct row_checker *checker)
 {
+    if (clock_monotonic_ms() - checker->failing_since_ms >= problem_patience_ms())
+        problem_raise("sweep_waiting", "invalidate", "invalidate: " WAITING "%s", checker->failure.message);
+}
+
+void row_checker_watch(struct row_checker *checker)
+{
+    if (checker && checker->has_given_way)
+        check_patience(checker);
+}
+
+void row_checker_end_waiting(struct row_checker *checker)
+{
+    if (!checker)
+        return;
     checker->failing_since_ms = 0;
     if (atomic_exchange(&checker->is_waiting, false))
         problem_clear("sweep_waiting", NULL);
@@ -90,8 +115,6 @@ bool row_checker_end_pass(struct row_checker *checker)
     if (!checker)
         return false;
     checker->may_give_way = false;
-    if (!checker->has_given_way)
-        end_waiting(checker);
     return atomic_exchange(&checker->has_given_way, false);
 }
 
@@ -141,18 +164,18 @@ static void append_question(GString *sql, const struct found_key *found)
 
 static void note_failure(struct row_checker *checker, int64_t asked_ms, const struct error *error)
 {
-    if (checker->failing_since_ms == 0) { /* an idle connection may only have been closed */
+    bool is_first = checker->failing_since_ms == 0;
+    if (is_first)
         checker->failing_since_ms = asked_ms;
-        return;
-    }
     int64_t waited_ms = clock_monotonic_ms() - checker->failing_since_ms;
-    const char *cause = mysql_connection_failure(checker->connection) == MYSQL_FAILURE_CONFLICT
-                            ? "a table to which a foreign key cascades is locked: "
-                            : "";
+    if (is_first && waited_ms < GIVE_WAY_AFTER_MS) /* an idle connection may only have been closed */
+        return;
+    checker->failure = *error;
+    if (mysql_connection_failure(checker->connection) == MYSQL_FAILURE_CONFLICT)
+        error_prepend(&checker->failure, "a table to which a foreign key cascades is locked");
     if (!atomic_exchange(&checker->is_waiting, true))
-        log_warning("invalidate: " WAITING "%s%s", cause, error->message);
-    if (waited_ms >= problem_patience_ms())
-        problem_raise("sweep_waiting", "invalidate", "invalidate: " WAITING "%s%s", cause, error->message);
+        log_warning("invalidate: " WAITING "%s", checker->failure.message);
+    check_patience(checker);
     checker->has_given_way = checker->may_give_way && waited_ms >= GIVE_WAY_AFTER_MS;
 }
 
@@ -175,7 +198,7 @@ static bool ask(struct row_checker *checker, const char *sql, struct mysql_resul
                 log_warning("invalidate: a sweep can't spare the keys of rows that are still there: %s",
                             error.message);
             checker->has_logged_refusal |= !is_answered;
-            end_waiting(checker);
+            row_checker_end_waiting(checker);
             return is_answered;
         }
         if (!checker->is_stopping)

@@ -18,7 +18,11 @@ bool row_checker_is_waiting(const struct row_checker *checker);
 /* Other sweeps are at stake. Once MySQL has failed for a short while, checks spare every key until the pass
  * ends. */
 void row_checker_allow_giving_way(struct row_checker *checker);
-/* Returns whether they did, so that the pass's sparing sweeps must be repeated. */
+/* Checks that have given way no longer ask, so this raises the problem in their place once it is due. */
+void row_checker_watch(struct row_checker *checker);
+/* No sweep is left that would ask. */
+void row_checker_end_waiting(struct row_checker *checker);
+/* Returns whether checks gave way, so that the pass's sparing sweeps must be repeated. */
 bool row_checker_end_pass(struct row_checker *checker);
 
 struct row_check *row_check_new(struct row_checker *checker);

@@ -56,6 +56,14 @@ static bool asks_mysql(const struct delete_op *sweep)
     return sweep_terms_of(sweep->detail).sparing.size > 0;
 }
 
+static bool any_asks_mysql(const struct op_queue *sweeps)
+{
+    const struct delete_op *sweep = sweeps->head;
+    while (sweep && !asks_mysql(sweep))
+        sweep = sweep->next;
+    return sweep;
+}
+
 /* A sweep that needs no answers from MySQL must not wait for those that do. */
 static void claim_way(struct sweep_queue *queue, const struct delete_op *sweep)
 {
@@ -123,6 +131,8 @@ static void end_pass(struct sweep_queue *queue)
         prefix_deleter_count_swept(sweep);
         queue->options.acknowledged(queue->options.context, sweep, 0);
     }
+    if (is_paced(queue) && !any_asks_mysql(&queue->waiting) && !any_asks_mysql(&queue->to_repeat))
+        row_checker_end_waiting(queue->options.rows);
     timer_fire_within(queue->next_step, 0);
 }
 
@@ -170,6 +180,8 @@ static void advance(void *context)
         }
         begin_pass(queue);
     }
+    if (is_paced(queue))
+        row_checker_watch(queue->options.rows);
     if (scanner_advance(queue->scanner))
         end_pass(queue);
 }
