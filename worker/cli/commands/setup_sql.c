@@ -127,6 +127,11 @@ static void append_parent_grants(GString *sql, const struct configuration *confi
         "\n-- The account also needs SELECT on each table from which a foreign key cascades to the rules' "
         "tables.\n"
         "-- It finds those a level at a time, so repeat setup-sql while `cachewarden check` names any.\n");
+    if (!keys || keys->refusal) {
+        g_autofree char *reason = log_on_one_line(keys ? keys->refusal : unread.message);
+        g_string_append_printf(
+            sql, "-- Those grants are missing here, since the foreign keys can't be read (%s).\n", reason);
+    }
     for (unsigned i = 0; keys && i < keys->parents->len; i++) {
         const struct linked_table *parent = ((const struct table_link *)keys->parents->pdata[i])->parent;
         if (!parent->is_missing)

@@ -88,14 +88,20 @@ static void check_rule(const struct rule_settings *settings, const struct rule *
 void cascades_check(const struct rule_settings *settings, const struct foreign_keys *keys,
                     struct findings *findings)
 {
-    if (keys->refusal)
-        findings_warn(findings, "mend that, or set `allow_cascades: true` on the rules",
-                      "MySQL doesn't list its foreign keys, so cascades may leave keys stale: %s",
-                      keys->refusal);
     for (size_t i = 0; i < settings->rules.count; i++) {
         check_rule(settings, rules_at(settings, i), keys, CHANGE_DELETE, findings);
         check_rule(settings, rules_at(settings, i), keys, CHANGE_UPDATE, findings);
     }
+}
+
+void cascades_check_account(const struct foreign_keys *keys, const struct mysql_settings *account,
+                            struct findings *findings)
+{
+    const char *user = account->url.user ? account->url.user : "mysql";
+    if (keys->refusal)
+        findings_warn(findings, "mend that, or set `allow_cascades: true` on the rules",
+                      "MySQL doesn't list its foreign keys to %s, so cascades may leave keys stale: %s", user,
+                      keys->refusal);
     for (unsigned i = 0; i < keys->parents->len; i++) {
         const struct table_link *link = keys->parents->pdata[i];
         if (!link->parent->is_hidden || link->parent->is_missing)
@@ -106,9 +112,9 @@ void cascades_check(const struct rule_settings *settings, const struct foreign_k
                    "for that table's own parents",
                    link->key->parent_database, link->key->parent_table);
         findings_warn(findings, advice->str,
-                      "the foreign key %s cascades from %s.%s, which the account may not see, so keys of "
+                      "the foreign key %s cascades from %s.%s, which the account %s may not see, so keys of "
                       "%s.%s can stay",
-                      link->key->name, link->key->parent_database, link->key->parent_table,
+                      link->key->name, link->key->parent_database, link->key->parent_table, user,
                       link->child->table.database, link->child->table.name);
     }
 }

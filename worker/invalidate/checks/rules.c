@@ -277,6 +277,27 @@ static bool open_connections(const struct configuration *configuration, struct r
     return examination->binlog_connection;
 }
 
+/* The binlog's account picks the parents' rows, and the other one follows them to the children. */
+static bool check_cascades(const struct configuration *configuration, struct rule_check *examination)
+{
+    const struct rule_settings *settings = rule_settings_of(configuration);
+    examination->keys = foreign_keys_read(examination->connection, settings, FOREIGN_KEYS_WHOLE,
+                                          &examination->arena, &examination->error);
+    if (!examination->keys)
+        return false;
+    cascades_check(settings, examination->keys, examination->findings);
+    cascades_check_account(examination->keys, configuration->mysql, examination->findings);
+    if (examination->binlog_connection == examination->connection)
+        return true;
+    const struct mysql_settings reader = invalidate_binlog_server(configuration);
+    const struct foreign_keys *keys =
+        foreign_keys_read(examination->binlog_connection, settings, FOREIGN_KEYS_LINKS, &examination->arena,
+                          &examination->error);
+    if (keys)
+        cascades_check_account(keys, &reader, examination->findings);
+    return keys;
+}
+
 static bool check_server(const struct configuration *configuration, struct mysql_table_names *tables,
                          struct rule_check *examination)
 {
@@ -301,11 +322,7 @@ static bool check_server(const struct configuration *configuration, struct mysql
         if (!check_tables(examination, rules_at(settings, i), tables))
             return false;
     }
-    examination->keys = foreign_keys_read(examination->binlog_connection, settings, FOREIGN_KEYS_WHOLE,
-                                          &examination->arena, &examination->error);
-    if (examination->keys)
-        cascades_check(settings, examination->keys, examination->findings);
-    return examination->keys;
+    return check_cascades(configuration, examination);
 }
 
 /* The service would raise a problem for each of these. */
