@@ -111,6 +111,7 @@ def test_cycles_spellings_and_keys_added_later(database, redis, follow):
     wait_done(worker, database)
     statements = "DELETE FROM folders WHERE id = 2", "DELETE FROM countries WHERE code = 'de'"
     assert_evicts_just_the_stale(worker, redis.client, [folders, cities], *statements)
+    assert worker.metric(GAPS) == 0
 
 
 def test_keys_that_lead_back_to_no_row(database, redis, follow):
@@ -151,8 +152,9 @@ def test_lookups_and_prefixes(database, redis, follow):
     assert present(redis.client, keys) == ["maker:4", "list:3:a", "list:3:b"]
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("table", ["products", "reviews"])
-def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow, proxy, table):
+def test_torture_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow, proxy, table):
     reviews = Entries(database, "reviews", "review:{id}")
     link, user = proxy(database.port), reader_account(database)
     worker = follow(reviews, user=user, port=link.port, binlog={"url": database.url_for(user=user)})
@@ -164,7 +166,8 @@ def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow, pro
     assert reviews.cached(redis.client) <= reviews.fresh()
 
 
-def test_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, proxy):
+@pytest.mark.soak
+def test_torture_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, proxy):
     reviews = Entries(database, "reviews", "review:{id}")
     link = proxy(database.port)
     worker = follow(reviews, port=link.port)
@@ -179,7 +182,8 @@ def test_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, 
     assert reviews.cached(redis.client) == reviews.fresh()
 
 
-def test_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, follow):
+@pytest.mark.soak
+def test_torture_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, follow):
     user = database.account()
     database.execute(
         f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'", f"GRANT SELECT ON reviews TO '{user}'"
@@ -203,7 +207,29 @@ def test_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, 
     assert "parent_hidden" not in problems_of(worker)
 
 
-def test_many_renamed_parents_cost_a_bounded_number_of_questions(database, redis, follow, proxy):
+def test_check_names_a_parent_that_either_account_may_not_see(database, new_database, redis, cachewarden):
+    wide, narrow = reader_account(database), new_database("mariadb").account()
+    database.execute(
+        f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{narrow}'", f"GRANT SELECT ON products TO '{narrow}'"
+    )
+    rules = [Entries(database, "products", "product:{id}").rule]
+    for users in (wide, narrow), (narrow, wide):
+        url, reader = (database.url_for(user=user) for user in users)
+        config = binlog_config(database, redis, rules, url, binlog={"url": reader})
+        report = cachewarden("check", config=config, expect=None).stdout
+        assert re.findall(r"brands, which the account (\S+) may not see", report) == [narrow]
+
+
+def test_setup_sql_says_that_it_could_not_connect(database, redis, cachewarden):
+    url = f"mysql://no%0Abody:hush@127.0.0.1:{database.port}/{database.name}"
+    config = binlog_config(database, redis, [Entries(database, "reviews", "review:{id}").rule], url)
+    setup = cachewarden("setup-sql", config=config).stdout
+    assert re.search(r"^-- Those grants are missing.*denied.*no.+body.*\)\.$", setup, re.MULTILINE)
+    assert "hush" not in setup
+
+
+@pytest.mark.soak
+def test_torture_many_renamed_parents_cost_a_bounded_number_of_questions(database, redis, follow, proxy):
     database.execute(
         "INSERT INTO products SELECT seq, 1 FROM seq_100_to_299",
         "INSERT INTO reviews SELECT seq, seq, 1 FROM seq_100_to_299",
@@ -218,7 +244,8 @@ def test_many_renamed_parents_cost_a_bounded_number_of_questions(database, redis
     assert questions() <= 2 * 8 * len(reviews.filled)
 
 
-def test_a_locked_child_is_named_and_holds_up_no_other_sweep(database, redis, follow):
+@pytest.mark.soak
+def test_torture_a_locked_child_is_named_and_holds_up_no_other_sweep(database, redis, follow):
     database.execute("CREATE TABLE tags (id INT PRIMARY KEY)")
     reviews = Entries(database, "reviews", "review:{id}")
     worker = follow(reviews, Entries(database, "tags", "tag:{id}"))
@@ -263,7 +290,8 @@ def test_a_parent_with_system_versioning(database, redis, follow, period):
     assert_evicts_just_the_stale(worker, redis.client, [tills], *statements)
 
 
-def test_replay_and_redo_follow_cascades(database, redis, follow):
+@pytest.mark.soak
+def test_torture_replay_and_redo_follow_cascades(database, redis, follow):
     reviews = Entries(database, "reviews", "review:{id}", "of:{product}")
     worker = follow(reviews)
     reviews.fill(redis.client)
@@ -342,6 +370,62 @@ def test_torture_a_foreign_key_that_was_not_logged(database, redis, follow):
     database.execute("INSERT INTO notes VALUES (3, 3)")
     wait_done(worker, database)
     assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 2")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    "logged",
+    ["ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_1", "ALTER TABLE notes ADD INDEX (author, id)"],
+    ids=["another table", "the same table"],
+)
+def test_torture_logged_ddl_hides_no_unlogged_foreign_key(database, redis, follow, logged):
+    database.execute("CREATE TABLE owners (id INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2)")
+    database.execute("CREATE TABLE notes (id INT PRIMARY KEY, author INT)", "INSERT INTO notes VALUES (1, 1), (2, 2)")
+    notes = Entries(database, "notes", "note:{id}")
+    worker = follow(notes, Entries(database, "reviews", "review:{id}"), feed_watch={"ignore": ["*.*"]})
+    notes.fill(redis.client)
+    database.execute(
+        "SET sql_log_bin = 0",
+        "ALTER TABLE notes ADD FOREIGN KEY (author) REFERENCES owners (id) ON DELETE CASCADE",
+        "SET sql_log_bin = 1",
+        "DELETE FROM owners WHERE id = 1",
+        logged,
+    )
+    worker.wait_log("foreign keys or grants have changed")
+    wait_until(lambda: notes.cached(redis.client) <= notes.fresh(), "the sweep", 60)
+
+
+@pytest.mark.soak
+def test_torture_a_silent_mysql_holds_up_no_other_sweep(database, redis, start_worker, proxy):
+    database.execute("CREATE TABLE tags (id INT PRIMARY KEY)")
+    link, user, reviews = proxy(database.port), reader_account(database), Entries(database, "reviews", "review:{id}")
+    rules = [reviews.rule, Entries(database, "tags", "tag:{id}").rule]
+    url = database.url_for(user=user, port=link.port)
+    config = binlog_config(database, redis, rules, url, binlog={"url": database.url_for(user=user)})
+    config["mysql"] |= {"timeout": "10m", "connect_timeout": "10m"}
+    worker = start_worker(config | {"alert_after": "3s"})
+    wait_done(worker, database)
+    assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 1")
+    reviews.fill(redis.client)
+    link.blackhole()
+    database.execute("DELETE FROM products WHERE id = 2")
+    wait_until(lambda: "sweep_waiting" in problems_of(worker), "the wait to be named", 60)
+    fill(redis.client, ["tag:1"])
+    database.execute("ALTER TABLE tags MODIFY id SMALLINT")
+    wait_until(lambda: not redis.client.exists("tag:1"), "the other sweep", 60)
+    passes = worker.metric(PASSES)
+
+    def has_passed_again():
+        assert "sweep_waiting" in problems_of(worker)
+        return worker.metric(PASSES) > passes
+
+    fill(redis.client, ["tag:1"])
+    database.execute("ALTER TABLE tags MODIFY id TINYINT")
+    wait_until(has_passed_again, "another pass", 60)
+    link.restore()
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) <= reviews.fresh()
+    assert "sweep_waiting" not in problems_of(worker)
 
 
 @pytest.mark.soak
