@@ -62,7 +62,10 @@ def test_debezium_s_delete_that_stands_for_a_new_primary_key(database, shop, red
     assert reviews.cached(redis.client) <= reviews.fresh()
 
 
-def test_one_message_waits_for_the_rest_while_the_foreign_keys_are_unknown(database, shop, redis, start_worker, proxy):
+@pytest.mark.soak
+def test_torture_one_message_waits_for_the_rest_while_the_foreign_keys_are_unknown(
+    database, shop, redis, start_worker, proxy
+):
     reviews = Entries(database, "reviews", "review:{id}", columns={"id": "bigint"})
     link = proxy(database.port)
     link.cut()
@@ -85,7 +88,10 @@ def test_one_message_waits_for_the_rest_while_the_foreign_keys_are_unknown(datab
     assert reviews.cached(redis.client) <= reviews.fresh()
 
 
-def test_a_dropped_foreign_key_does_not_overtake_a_delete_that_waits(database, shop, redis, start_worker, proxy):
+@pytest.mark.soak
+def test_torture_a_dropped_foreign_key_does_not_overtake_a_delete_that_waits(
+    database, shop, redis, start_worker, proxy
+):
     reviews = Entries(database, "reviews", "review:{id}", columns={"id": "bigint"})
     database.execute("ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_2")  # or its sweep would cover for the other
     renamed = {"table": f"{database.name}.tags", "keys": ["tag:{id}"], "columns": {"id": "int"}}
@@ -112,7 +118,8 @@ def test_a_dropped_foreign_key_does_not_overtake_a_delete_that_waits(database, s
     assert reviews.cached(redis.client) <= reviews.fresh()
 
 
-def test_a_dead_letter_keeps_the_sign_of_a_new_primary_key(database, shop, redis, start_worker):
+@pytest.mark.soak
+def test_torture_a_dead_letter_keeps_the_sign_of_a_new_primary_key(database, shop, redis, start_worker):
     reviews = Entries(database, "reviews", "review:{id}")
     config = shop.config(redis, rules=[{"table": f"{database.name}.products", "keys": ["product:{typo}"]}])
     worker = start_worker(config)
