@@ -107,32 +107,53 @@ bool sparing_is_possible(const struct cascade *cascade, const struct rule_target
     return is_conclusive && !is_open && append_matches(unused, cascade->link->child, target);
 }
 
+/* A description is in hex: the statement up to its conditions on the foreign key, and then those. */
 struct text sparing_describe(const struct cascade *cascade, const struct rule_target *target,
                              const char *const *new_values, struct arena *arena)
 {
     const struct linked_table *child = cascade->link->child;
     g_autoptr(GString) sql = g_string_new(NULL);
-    sql_append(sql, "EXISTS (SELECT 1 FROM %n.%n WHERE (%s", child->table.database, child->table.name,
-               cascade->is_delete ? "TRUE" : "FALSE");
+    sql_append(sql, "EXISTS (SELECT 1 FROM %n.%n WHERE TRUE", child->table.database, child->table.name);
+    g_autoptr(GString) untouched = g_string_new(cascade->is_delete ? " AND (TRUE" : " AND (FALSE");
     bool can_tell = cascade->is_delete;
     for (size_t i = 0; !cascade->is_delete && i < cascade->link->key->columns.count; i++) {
         if (new_values[i])
-            sql_append(sql, " OR NOT (%n <=> %s)", cascade->columns[i].name, new_values[i]);
+            sql_append(untouched, " OR NOT (%n <=> %s)", cascade->columns[i].name, new_values[i]);
         can_tell |= new_values[i] != NULL;
     }
-    g_string_append_c(sql, ')');
     if (!can_tell || !append_matches(sql, child, target))
         return TEXT("");
-    g_string_append_c(sql, ')');
-    char *hex = arena_allocate(arena, 2 * sql->len);
-    return (struct text){hex, (size_t)(bytes_put_hex(hex, sql_text(sql)) - hex)};
+    const struct text head = bytes_to_hex(sql_text(sql), arena),
+                      condition = bytes_to_hex(sql_text(g_string_append_c(untouched, ')')), arena);
+    return text_from(arena_format(arena, "%.*s:%.*s", TEXT_FORMAT(head), TEXT_FORMAT(condition)));
+}
+
+static size_t size_of_head(struct text description)
+{
+    return (size_t)((const char *)memchr(description.data, ':', description.size) - description.data) + 1;
+}
+
+bool sparing_merge(struct text *description, struct text other, struct arena *arena)
+{
+    enum { LONGEST_DESCRIPTION = 8 * 1024 };
+    size_t head = size_of_head(other);
+    const struct text condition = {other.data + head, other.size - head};
+    if (!text_starts_with(*description, (struct text){other.data, head}))
+        return false;
+    if (memmem(description->data + head, description->size - head, condition.data, condition.size))
+        return true;
+    if (description->size + condition.size > LONGEST_DESCRIPTION)
+        return false;
+    *description =
+        text_from(arena_format(arena, "%.*s%.*s", TEXT_FORMAT(*description), TEXT_FORMAT(condition)));
+    return true;
 }
 
 void sparing_append_question(GString *sql, struct text description, const struct text *groups, size_t count)
 {
     AUTO_ARENA(arena);
-    size_t start = sql->len;
-    struct text rest = bytes_from_hex(description, &arena);
+    size_t start = sql->len, head = size_of_head(description);
+    struct text rest = bytes_from_hex((struct text){description.data, head - 1}, &arena);
     for (const char *gap; (gap = memchr(rest.data, '\0', rest.size));) {
         g_string_append_len(sql, rest.data, gap - rest.data);
         rest = (struct text){gap + GAP_SIZE, rest.size - (size_t)(gap + GAP_SIZE - rest.data)};
@@ -145,4 +166,6 @@ void sparing_append_question(GString *sql, struct text description, const struct
         (gap[1] == GAP_TEXT ? sql_append_text : sql_append_bytes)(sql, groups[group]);
     }
     g_string_append_len(sql, rest.data, (gssize)rest.size);
+    rest = bytes_from_hex((struct text){description.data + head, description.size - head}, &arena);
+    g_string_append_c(g_string_append_len(sql, rest.data, (gssize)rest.size), ')');
 }

@@ -14,5 +14,8 @@ bool sparing_is_possible(const struct cascade *cascade, const struct rule_target
 struct text sparing_describe(const struct cascade *cascade, const struct rule_target *target,
                              const char *const *new_values, struct arena *arena);
 
+/* Makes it spare only what both spare. False if they ask about different rows, or would be too long. */
+bool sparing_merge(struct text *description, struct text other, struct arena *arena);
+
 /* Appends an SQL expression that is 1 if the key with these captured groups is to be spared. */
 void sparing_append_question(GString *sql, struct text description, const struct text *groups, size_t count);

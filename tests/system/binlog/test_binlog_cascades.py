@@ -240,8 +240,8 @@ def test_torture_many_renamed_parents_cost_a_bounded_number_of_questions(databas
     questions = link.counter(b"AS spared")
     database.execute("UPDATE products SET id = id + 1000 WHERE id BETWEEN 100 AND 199")
     wait_done(worker, database)
-    assert reviews.cached(redis.client) <= reviews.fresh()
-    assert questions() <= 2 * 8 * len(reviews.filled)
+    assert reviews.cached(redis.client) == reviews.fresh()
+    assert questions() <= 2 * 2 * len(reviews.filled)
 
 
 @pytest.mark.soak

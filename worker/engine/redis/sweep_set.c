@@ -1,11 +1,13 @@
 #include "worker/engine/redis/sweep_set.h"
 
 #include "worker/rules/prefix.h"
+#include "worker/rules/sparing.h"
 
 /* A compiled expression takes many times the memory of a waiting sweep. */
 enum { MOST_SHAPES = 100 * 1000, MOST_EXPRESSIONS = 4096, MOST_EXPRESSION_BYTES = 1024 * 1024 };
 
-/* MySQL is asked about a key once for each sweep that may spare it, and each renamed parent makes another. */
+/* MySQL is asked about a key once for each child table that may give it, and each hundred or so renamed
+ * parents. */
 enum { MOST_QUESTIONS_PER_KEY = 8 };
 
 /* One distinct sweep. */
@@ -91,13 +93,16 @@ static bool finds_same_keys(const struct delete_op *left, const struct delete_op
 
 /* Whether the known shapes do this sweep's work. If too many ask about its keys, the first of them stops
  * sparing, and the others go. */
-static bool merge_sweep(struct shape *known, const struct delete_op *sweep)
+static bool merge_sweep(struct sweep_set *set, struct shape *known, const struct delete_op *sweep)
 {
     struct shape *first = NULL;
     size_t count = 0;
     for (; known; known = known->next) {
         bool is_alike = finds_same_keys(known->share.sweep, sweep);
         if (sweep_is_same(known->share.sweep, sweep) || (is_alike && known->share.sparing.size == 0))
+            return true;
+        if (is_alike &&
+            sparing_merge(&known->share.sparing, sweep_terms_of(sweep->detail).sparing, &set->arena))
             return true;
         if (is_alike && count++ == 0)
             first = known;
@@ -116,7 +121,7 @@ static void add_shape(struct sweep_set *set, struct shape model)
 {
     GHashTable *shapes = set->tables[model.prefix.is_java].shapes;
     model.next = g_hash_table_lookup(shapes, &model.prefix.text);
-    if (merge_sweep(model.next, model.share.sweep))
+    if (merge_sweep(set, model.next, model.share.sweep))
         return;
     struct sweep_terms terms = sweep_terms_of(model.share.sweep->detail);
     model.sure = compile(set, terms.sure);
