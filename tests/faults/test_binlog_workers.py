@@ -70,6 +70,7 @@ def test_a_position_that_is_lost_altogether_is_made_up_for_by_a_sweep(shop, serv
     del config["invalidate"]["start_from"]
     worker = start_worker(config)
     wait_gone(shop.client, [DECOY])
+    shop.change([299])  # the position passes it only after the sweep's second pass
     wait_done(worker, server)
     worker.stop()
     fill(shop.client, [DECOY])
@@ -85,6 +86,15 @@ def test_a_position_that_is_lost_altogether_is_made_up_for_by_a_sweep(shop, serv
     worker.start()
     wait_gone(shop.client, keys)
     assert binlog_status(worker)["gaps"] == 0  # or each first start would raise the alert
+
+
+def test_without_sweeps_a_start_with_no_position_reads_the_whole_binlog(shop, start_worker):
+    keys = shop.make_stale()
+    config = shop.settings(on_gap="report")
+    del config["invalidate"]["start_from"]
+    worker = start_worker(config)
+    shop.expect_exact(worker, keys)
+    wait_no_problem(worker)
 
 
 def test_a_position_that_cannot_be_read_is_made_up_for_by_a_sweep(shop, start_worker):

@@ -243,7 +243,11 @@ static enum decode_result decode_change(struct decoding *decoding, const struct 
     struct cascade_tracker *cascades = decoding->decoder->cascades;
     if (!cascades || event->operation == CHANGE_NOTHING || event->operation == CHANGE_INSERT)
         return decode_logged_change(decoding, topic, event);
-    if (cascade_tracker_holds_back(cascades, event, decoding->message->now_ms, decoding->error))
+    enum catalog_state keys =
+        cascade_tracker_holds_back(cascades, event, decoding->message->now_ms, decoding->error);
+    if (keys == CATALOG_AWAY) /* a renamed table's own keys don't wait for MySQL to come back */
+        decode_table_changes(decoding, event);
+    if (keys != CATALOG_SETTLED)
         return DECODE_WAIT;
     enum decode_result result = decode_logged_change(decoding, topic, event);
     struct rendering rendering = start_rendering(decoding, event);
@@ -288,6 +292,9 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
         if (message->arrivals)
             arrivals_note(message->arrivals, &event, topic->name, message->timestamp_ms, message->now_ms);
         enum decode_result decoded = decode_change(decoding, topic, &event);
+        if (event.operation == CHANGE_TABLES && decoded != DECODE_WAIT &&
+            !decoding->list.cursor.is_unfinished)
+            table_sweeps_apply_ddl(decoder->sweeps, &event, message->now_ms);
         note_contents(decoding, &event);
         return decoded;
     }

@@ -308,7 +308,7 @@ static const char *shape_with_former_types(const struct rule *rule, const struct
     const char *shape = shape_of(template, index, type_of(part, rule, table), &table->seen, breadth, arena);
     if (part->kind != PART_COLUMN || !(table->retyped >> part->column & 1))
         return shape;
-    uint32_t kinds = table->former_kinds[part->column];
+    uint32_t kinds = table->former_kinds ? table->former_kinds[part->column] : 0;
     if (breadth == BREADTH_ANY_TYPE ||
         kinds & 1U << COLUMN_TEXT) /* the binlog doesn't tell text from bytes */
         kinds |= 1U << COLUMN_BINARY;
@@ -444,18 +444,34 @@ static void append_term(struct effect *effect, const char *start, struct text re
 
 void sweep_limit_to_field(struct effect *effect, struct text field, struct arena *arena)
 {
-    append_term(effect, "\n\n", field, arena);
+    append_term(effect, "\n\n\n", field, arena);
+}
+
+static bool describe_field(const struct rule *rule, const struct key_template *field,
+                           const struct swept_table *table, enum breadth breadth, struct text *expression,
+                           struct arena *arena, struct error *error)
+{
+    struct patterns patterns = start_template(rule, field, rule->field_encoding, true, arena);
+    bool is_valid = append_template(&patterns, rule, field, table, breadth, error);
+    struct effect fitting;
+    finish_patterns(&patterns, &fitting);
+    *expression = fitting.field;
+    return is_valid;
 }
 
 bool sweep_limit_to_fitting_fields(const struct rule *rule, const struct key_template *field,
                                    const struct swept_table *table, struct effect *effect,
                                    struct arena *arena, struct error *error)
 {
-    struct patterns patterns = start_template(rule, field, rule->field_encoding, true, arena);
-    bool is_valid = append_template(&patterns, rule, field, table,
-                                    table->awaits_types ? BREADTH_DIGITS : BREADTH_ANY_TYPE, error);
-    struct effect fitting;
-    finish_patterns(&patterns, &fitting);
-    append_term(effect, "\n", fitting.field, arena);
-    return is_valid;
+    enum breadth breadth = table->awaits_types   ? BREADTH_DIGITS
+                           : table->former_kinds ? BREADTH_ANY_TYPE
+                                                 : BREADTH_ANYTHING;
+    struct text sure, possible;
+    if (!describe_field(rule, field, table, breadth, &sure, arena, error) ||
+        !describe_field(rule, field, table, BREADTH_ANY_TYPE, &possible, arena, error))
+        return false;
+    append_term(effect, "\n", sure, arena);
+    if (breadth != BREADTH_DIGITS && !text_equal(possible, sure))
+        append_term(effect, "\n", possible, arena);
+    return true;
 }

@@ -19,6 +19,7 @@ struct duty {
     struct text database, table;
     bool is_paced;
     const struct table_change *change; /* the DDL that it is for, if any */
+    bool may_hide_ddl;                 /* and no catalog tells the types since */
 };
 
 static GArray *new_duties(void)
@@ -37,12 +38,12 @@ static void add_table(struct table_sweeps *sweeps, GArray *duties, struct text d
     bool is_paced = !change || change->kind != TABLE_REPLACED;
     const struct table_plan *plan = plans_find(sweeps->plans, database, table);
     for (size_t i = 0; table.size > 0 && i < plan->rule_count; i++)
-        add_duty(duties, (struct duty){plan->rules[i].rule, database, table, is_paced, change});
+        add_duty(duties, (struct duty){plan->rules[i].rule, database, table, is_paced, .change = change});
     for (size_t i = 0; table.size == 0 && i < sweeps->settings->rules.count; i++) {
         const struct rule *rule = rules_at(sweeps->settings, i);
         if (name_matches(rule->pattern.database, database) &&
             !rule_excludes(rule, database, rule->pattern.table))
-            add_duty(duties, (struct duty){rule, database, table, is_paced, change});
+            add_duty(duties, (struct duty){rule, database, table, is_paced, .change = change});
     }
 }
 
@@ -126,6 +127,26 @@ static bool has_column(const struct column_change *column, struct text name)
     return column;
 }
 
+static bool has_other_column(const struct column_change *column, struct text name)
+{
+    while (column && name_equal(column->name, name))
+        column = column->next;
+    return column;
+}
+
+/* A former type was found by the column's position, which another column may have had before this DDL. */
+static void forget_shifted_types(struct table_plan *plan, const struct table_change *change)
+{
+    for (size_t r = 0; change->displaced && r < plan->rule_count; r++) {
+        const struct planned_rule *planned = &plan->rules[r];
+        for (size_t i = 0; i < planned->rule->columns.count; i++) {
+            struct text name = planned->rule->columns.items[i].name;
+            if (has_other_column(change->displaced, name) || has_other_column(change->columns, name))
+                planned->former_kinds[i] = 0;
+        }
+    }
+}
+
 /* In a backlog, the types at hand are from after the DDL, and the keys from before it. The DDL tells which
  * columns may have had other types, and rows that no longer fit tell which types. */
 static void find_retyped(struct table_plan *plan, const struct rendering *rendering, const struct duty *duty,
@@ -135,7 +156,7 @@ static void find_retyped(struct table_plan *plan, const struct rendering *render
     const struct message_facts *facts = &rendering->event->facts;
     const struct table_change *change = duty->change;
     const struct planned_rule *planned = find_planned(plan, duty->rule);
-    if (!planned || !change || facts->format != MESSAGE_BINLOG)
+    if (!planned || !change)
         return;
     const struct table_types *catalog = plan_catalog_types(plan, rendering->now_ms);
     bool has_former = facts->commit_time_ms <= plan->former_until_ms + CLOCK_MARGIN_MS;
@@ -146,11 +167,10 @@ static void find_retyped(struct table_plan *plan, const struct rendering *render
     uint32_t *kinds = ARENA_NEW(rendering->values.arena, uint32_t, duty->rule->columns.count);
     for (size_t i = 0; i < duty->rule->columns.count; i++) {
         struct text name = duty->rule->columns.items[i].name;
-        bool is_displaced = has_column(change->displaced, name);
-        if (is_other_table || is_displaced || has_column(change->columns, name))
+        if (is_other_table || has_column(change->displaced, name) || has_column(change->columns, name))
             table->retyped |= UINT64_C(1) << i;
         if (has_former)
-            kinds[i] = planned->former_kinds[i] | (is_displaced ? plan->lost_kinds : 0);
+            kinds[i] = planned->former_kinds[i];
     }
     table->former_kinds = kinds;
 }
@@ -162,7 +182,11 @@ static void add_sweeps(struct table_sweeps *sweeps, struct rendering *rendering,
     struct table_plan *plan = plan_of(sweeps, duty);
     struct swept_table table = {duty->database, duty->table,    types_of(plan, rule),
                                 awaits_types,   duty->is_paced, .seen = sweeps->seen[rule->index]};
-    find_retyped(plan, rendering, duty, &table);
+    for (size_t i = 0; duty->may_hide_ddl && i < rule->columns.count; i++)
+        table.retyped |= (uint64_t)!table_types_find(&rule->configured_types, rule->columns.items[i].name)
+                         << i;
+    if (plans_have_catalog(sweeps->plans))
+        find_retyped(plan, rendering, duty, &table);
     if (rule->on_truncate != ON_TRUNCATE_REPORT)
         (duty->is_paced ? table_sweeps_add_paced : rendering_add_sweeps)(rendering, rule, &table);
     else if (duty->is_paced)
@@ -212,17 +236,20 @@ enum decode_result table_sweeps_add_for_ddl(struct table_sweeps *sweeps, struct 
     int64_t changed_at_ms = event->facts.commit_time_ms;
     g_autoptr(GArray) duties = new_duties();
     for (const struct table_change *change = changes; !event->is_snapshot && change < end; change++) {
+        forget_shifted_types(plan_of_change(sweeps, change), change);
         if (change->kind == TABLE_REPLACED ||
             definitions_suspect(&sweeps->definitions, change,
                                 plan_catalog_types(plan_of_change(sweeps, change), rendering->now_ms),
                                 changed_at_ms))
             add_table(sweeps, duties, change->database, change->table, change);
     }
-    enum decode_result result = carry_out(sweeps, rendering, duties);
-    bool comes_again = result == DECODE_WAIT || rendering->list->cursor.is_unfinished;
-    for (const struct table_change *change = changes; !comes_again && change < end; change++)
-        apply_change(sweeps, change, changed_at_ms, rendering->now_ms);
-    return result;
+    return carry_out(sweeps, rendering, duties);
+}
+
+void table_sweeps_apply_ddl(struct table_sweeps *sweeps, const struct change_event *event, int64_t now_ms)
+{
+    for (size_t i = 0; i < event->table_change_count; i++)
+        apply_change(sweeps, &event->table_changes[i], event->facts.commit_time_ms, now_ms);
 }
 
 enum decode_result table_sweeps_add_for_statement(struct table_sweeps *sweeps, struct rendering *rendering)
@@ -278,6 +305,20 @@ static void add_topic(struct table_sweeps *sweeps, GArray *duties, const struct 
     }
 }
 
+/* For the templates that start with a name. The oldest come first, so that the steps of a sweep that is
+ * rendered in parts keep their numbers. */
+static void add_known_tables(struct table_sweeps *sweeps, GArray *duties, struct arena *arena)
+{
+    for (const struct table_plan *plan = plans_first(sweeps->plans); plan; plan = plan->next) {
+        for (size_t i = 0; plan->table.size > 0 && i < plan->rule_count; i++) {
+            const struct rule *rule = plan->rules[i].rule;
+            if (name_has_wildcard(text_from(rule->table_text)) && starts_with_name(rule))
+                add_duty(duties, (struct duty){rule, arena_copy(arena, plan->database),
+                                               arena_copy(arena, plan->table), .is_paced = true});
+        }
+    }
+}
+
 static enum decode_result add_for_table_gap(struct table_sweeps *sweeps, struct rendering *rendering)
 {
     const struct change_event *event = rendering->event;
@@ -307,6 +348,10 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
                        "it has a gap, and `on_gap` is `report`");
     if (topic->role != TOPIC_MESSAGES && sweeps->settings->on_gap == ON_GAP_SWEEP)
         add_topic(sweeps, duties, topic);
+    if (log_is_binlog(topic->name) && sweeps->settings->on_gap == ON_GAP_SWEEP)
+        add_known_tables(sweeps, duties, rendering->values.arena);
+    for (unsigned i = 0; i < duties->len; i++)
+        g_array_index(duties, struct duty, i).may_hide_ddl = !plans_have_catalog(sweeps->plans);
     return carry_out(sweeps, rendering, duties);
 }
 
@@ -331,6 +376,8 @@ void table_sweeps_distrust_columns(struct table_sweeps *sweeps)
 
 void table_sweeps_forget_types(struct table_sweeps *sweeps)
 {
+    if (!plans_have_catalog(sweeps->plans)) /* without types, a sweep would take the application's keys */
+        return;
     plans_forget_all_types(sweeps->plans);
     for (size_t i = 0; i < sweeps->settings->rules.count; i++) /* a number may have become text */
         sweeps->seen[i] = (struct seen_values){.texts = sweeps->seen[i].texts};

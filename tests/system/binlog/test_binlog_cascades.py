@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import time
 import uuid
 from types import SimpleNamespace
 
@@ -12,10 +14,12 @@ from support import maxwell_event
 from support.binlog import binlog_config, reader_account, wait_done
 from support.cascades import SCHEMA, Entries
 from support.feed_watch import let_seconds_turn, wait_subjects, wait_watching
-from support.invalidation import fill, present
+from support.invalidation import fill, marks, present, wait_gone
+from support.kafka_logs import meanwhile
 
 pytestmark = pytest.mark.mariadb
 PASSES = "invalidate_sweep_passes_total"
+GAPS = "invalidate_binlog_gaps_total"
 
 
 @pytest.fixture
@@ -29,11 +33,16 @@ def database(new_database):
 def follow(database, redis, start_worker):
     def start(*entries, user=None, port=None, **settings):
         url = database.url_for(user=user or reader_account(database), port=port)
-        worker = start_worker(binlog_config(database, redis, [each.rule for each in entries], url, **settings))
+        config = binlog_config(database, redis, [each.rule for each in entries], url, **settings)
+        worker = start_worker(config | {"alert_after": "3s"})
         wait_done(worker, database)
         return worker
 
     return start
+
+
+def problems_of(worker):
+    return {problem["kind"]: problem["message"] for problem in worker.status()["problems"]}
 
 
 def assert_evicts_just_the_stale(worker, client, entries, *statements):
@@ -102,6 +111,7 @@ def test_cycles_spellings_and_keys_added_later(database, redis, follow):
     wait_done(worker, database)
     statements = "DELETE FROM folders WHERE id = 2", "DELETE FROM countries WHERE code = 'de'"
     assert_evicts_just_the_stale(worker, redis.client, [folders, cities], *statements)
+    assert worker.metric(GAPS) == 0
 
 
 def test_keys_that_lead_back_to_no_row(database, redis, follow):
@@ -142,17 +152,22 @@ def test_lookups_and_prefixes(database, redis, follow):
     assert present(redis.client, keys) == ["maker:4", "list:3:a", "list:3:b"]
 
 
-def test_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow):
+@pytest.mark.soak
+@pytest.mark.parametrize("table", ["products", "reviews"])
+def test_torture_a_backlog_whose_foreign_key_is_gone_by_now(database, redis, follow, proxy, table):
     reviews = Entries(database, "reviews", "review:{id}")
-    worker = follow(reviews)
+    link, user = proxy(database.port), reader_account(database)
+    worker = follow(reviews, user=user, port=link.port, binlog={"url": database.url_for(user=user)})
     worker.stop()
+    link.delay(0.02)  # so that the DDL has to wait for the table's types
     reviews.fill(redis.client)
-    database.execute("DELETE FROM brands WHERE id = 1", "ALTER TABLE products DROP FOREIGN KEY products_ibfk_1")
+    database.execute("DELETE FROM brands WHERE id = 1", f"ALTER TABLE {table} DROP FOREIGN KEY {table}_ibfk_1")
     wait_done(worker.start(), database)
     assert reviews.cached(redis.client) <= reviews.fresh()
 
 
-def test_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, proxy):
+@pytest.mark.soak
+def test_torture_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, proxy):
     reviews = Entries(database, "reviews", "review:{id}")
     link = proxy(database.port)
     worker = follow(reviews, port=link.port)
@@ -167,7 +182,8 @@ def test_the_sweep_waits_for_mysql_and_through_a_crash(database, redis, follow, 
     assert reviews.cached(redis.client) == reviews.fresh()
 
 
-def test_a_parent_that_the_account_may_not_see(database, redis, follow):
+@pytest.mark.soak
+def test_torture_a_parent_that_the_account_may_not_see_until_setup_sql(database, redis, follow):
     user = database.account()
     database.execute(
         f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'", f"GRANT SELECT ON reviews TO '{user}'"
@@ -175,8 +191,150 @@ def test_a_parent_that_the_account_may_not_see(database, redis, follow):
     reviews = Entries(database, "reviews", "review:{id}")
     worker = follow(reviews, user=user)
     assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 1")
-    report = worker.run("check", expect=None)
-    assert f"SELECT ON `{database.name}`.`products`" in report.stdout + report.stderr
+    assert worker.metric(GAPS) == 0
+    assert f"{database.name}.products" in problems_of(worker)["parent_hidden"]
+
+    worker.stop()
+    for level in ["products", "users"], ["brands"], []:
+        report = worker.run("check", expect=None)
+        assert sorted(re.findall(r"SELECT ON `\w+`.`(\w+)`", report.stdout + report.stderr)) == level
+        setup = worker.run("setup-sql").stdout
+        assert "REFERENCES" not in setup
+        database.execute(*setup.split(";\n")[:-1])
+    wait_done(worker.start(), database)
+    statements = "DELETE FROM brands WHERE id = 3", "UPDATE users SET id = 99 WHERE id = 1"
+    assert_evicts_just_the_stale(worker, redis.client, [reviews], *statements)
+    assert "parent_hidden" not in problems_of(worker)
+
+
+def test_check_names_a_parent_that_either_account_may_not_see(database, new_database, redis, cachewarden):
+    wide, narrow = reader_account(database), new_database("mariadb").account()
+    database.execute(
+        f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{narrow}'", f"GRANT SELECT ON products TO '{narrow}'"
+    )
+    rules = [Entries(database, "products", "product:{id}").rule]
+    for users in (wide, narrow), (narrow, wide):
+        url, reader = (database.url_for(user=user) for user in users)
+        config = binlog_config(database, redis, rules, url, binlog={"url": reader})
+        report = cachewarden("check", config=config, expect=None).stdout
+        assert re.findall(r"brands, which the account (\S+) may not see", report) == [narrow]
+
+
+def test_setup_sql_says_that_it_could_not_connect(database, redis, cachewarden):
+    url = f"mysql://no%0Abody:hush@127.0.0.1:{database.port}/{database.name}"
+    config = binlog_config(database, redis, [Entries(database, "reviews", "review:{id}").rule], url)
+    setup = cachewarden("setup-sql", config=config).stdout
+    assert re.search(r"^-- Those grants are missing.*denied.*no.+body.*\)\.$", setup, re.MULTILINE)
+    assert "hush" not in setup
+
+
+@pytest.mark.soak
+def test_torture_many_renamed_parents_cost_a_bounded_number_of_questions(database, redis, follow, proxy):
+    database.execute(
+        "INSERT INTO products SELECT seq, 1 FROM seq_100_to_299",
+        "INSERT INTO reviews SELECT seq, seq, 1 FROM seq_100_to_299",
+    )
+    link, reviews = proxy(database.port), Entries(database, "reviews", "review:{id}", "reviews {id}")
+    worker = follow(reviews, port=link.port)
+    reviews.fill(redis.client)
+    questions = link.counter(b"AS spared")
+    database.execute("UPDATE products SET id = id + 1000 WHERE id BETWEEN 100 AND 199")
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) == reviews.fresh()
+    assert questions() <= 2 * 2 * len(reviews.filled)
+
+
+@pytest.mark.soak
+def test_torture_a_locked_child_is_named_and_holds_up_no_other_sweep(database, redis, follow):
+    database.execute("CREATE TABLE tags (id INT PRIMARY KEY)")
+    reviews = Entries(database, "reviews", "review:{id}")
+    worker = follow(reviews, Entries(database, "tags", "tag:{id}"))
+    reviews.fill(redis.client)
+    worker.stop()
+    database.execute("DELETE FROM products WHERE id = 1")
+    with database.connect() as locker:
+        locker.cursor().execute("LOCK TABLES reviews WRITE")
+        worker.start()
+        wait_until(lambda: "is locked" in problems_of(worker).get("sweep_waiting", ""), "the lock to be named", 60)
+        fill(redis.client, ["tag:1"])
+        database.execute("ALTER TABLE tags MODIFY id SMALLINT")
+        wait_gone(redis.client, ["tag:1"])
+        assert reviews.cached(redis.client) == set(reviews.filled)
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) == reviews.fresh()
+    assert "sweep_waiting" not in problems_of(worker)
+
+
+@pytest.mark.parametrize(
+    "period",
+    [
+        "",
+        "ADD born TIMESTAMP(6) AS ROW START, ADD died TIMESTAMP(6) AS ROW END,"
+        " ADD PERIOD FOR SYSTEM_TIME (born, died),",
+    ],
+    ids=["hidden", "named"],
+)
+def test_a_parent_with_system_versioning(database, redis, follow, period):
+    database.execute(
+        "CREATE TABLE shops (id INT PRIMARY KEY, name INT)",
+        f"ALTER TABLE shops {period} ADD SYSTEM VERSIONING",
+        "CREATE TABLE tills (id INT PRIMARY KEY, shop INT, FOREIGN KEY (shop) REFERENCES shops (id) ON DELETE CASCADE)",
+        "INSERT INTO shops (id, name) SELECT seq, 0 FROM seq_1_to_4",
+        "INSERT INTO tills SELECT seq, 1 + seq % 4 FROM seq_1_to_12",
+    )
+    tills = Entries(database, "tills", "till:{id}", "tills:{shop}")
+    worker = follow(tills)
+    statements = "UPDATE shops SET name = 1 WHERE id = 2", "DELETE FROM shops WHERE id = 1"
+    assert_evicts_just_the_stale(worker, redis.client, [tills], *statements)
+    statements = "SET binlog_row_image = MINIMAL", "DELETE FROM shops WHERE id = 3"
+    assert_evicts_just_the_stale(worker, redis.client, [tills], *statements)
+
+
+@pytest.mark.soak
+def test_torture_replay_and_redo_follow_cascades(database, redis, follow):
+    reviews = Entries(database, "reviews", "review:{id}", "of:{product}")
+    worker = follow(reviews)
+    reviews.fill(redis.client)
+    wait_until(lambda: marks(redis), "a mark")
+    saved = {key: redis.client.dump(key) for key in redis.client.scan_iter("review:*")}
+    redis.client.save()
+    database.execute("DELETE FROM products WHERE id = 1")
+    wait_done(worker, database)
+    redis.kill()
+    redis.start()
+    wait_until(lambda: reviews.cached(redis.client) <= reviews.fresh(), "the redo", 60)
+
+    worker.stop()
+    for key, value in saved.items():
+        redis.client.restore(key, 0, value, replace=True)
+    worker.run("replay", "--since", "1m")
+    assert reviews.cached(redis.client) <= reviews.fresh()
+
+
+def test_ddl_that_leaves_the_foreign_keys_alone_costs_the_reader_one_table(database, redis, follow, proxy):
+    link, reviews = proxy(database.port), Entries(database, "reviews", "review:{id}")
+    user = reader_account(database)
+    worker = follow(reviews, user=user, binlog={"url": database.url_for(user=user, port=link.port)})
+    definitions = link.counter(b"SHOW CREATE TABLE")
+    database.execute("ALTER TABLE reviews ADD INDEX (author, id)")
+    wait_done(worker, database)
+    assert definitions() % 4 == 1  # a periodic reading takes all four
+
+
+@pytest.mark.soak
+def test_torture_a_logged_foreign_key_ahead_of_the_reader_is_no_gap(database, redis, follow):
+    database.execute("CREATE TABLE notes (id INT PRIMARY KEY, author INT)", "INSERT INTO notes VALUES (1, 1), (2, 2)")
+    notes = Entries(database, "notes", "note:{id}")
+    worker = follow(notes, feed_watch={"ignore": ["*.*"]})
+    with meanwhile(worker, "frozen"):
+        database.execute(
+            "INSERT INTO users SELECT seq FROM seq_10_to_20",
+            "ALTER TABLE notes ADD FOREIGN KEY (author) REFERENCES users (id) ON DELETE CASCADE",
+        )
+        time.sleep(31)  # until the foreign keys are due to be read again
+    wait_done(worker, database)
+    assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 1")
+    assert worker.metric(GAPS) == 0
 
 
 @pytest.mark.soak
@@ -189,7 +347,7 @@ def test_torture_a_cascade_is_no_silent_feed(database, redis, follow):
         feed_watch={"timeout": "3s"},
     )
     wait_watching(worker, 2)
-    let_seconds_turn(database)
+    let_seconds_turn(database, 5)  # earlier changes may have been another reader's
     database.execute("DELETE FROM brands WHERE id = 1")
     let_seconds_turn(database)
     database.execute("SET sql_log_bin = 0", "INSERT INTO canary VALUES (1, 1)", "SET sql_log_bin = 1")
@@ -212,6 +370,62 @@ def test_torture_a_foreign_key_that_was_not_logged(database, redis, follow):
     database.execute("INSERT INTO notes VALUES (3, 3)")
     wait_done(worker, database)
     assert_evicts_just_the_stale(worker, redis.client, [notes], "DELETE FROM users WHERE id = 2")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    "logged",
+    ["ALTER TABLE reviews DROP FOREIGN KEY reviews_ibfk_1", "ALTER TABLE notes ADD INDEX (author, id)"],
+    ids=["another table", "the same table"],
+)
+def test_torture_logged_ddl_hides_no_unlogged_foreign_key(database, redis, follow, logged):
+    database.execute("CREATE TABLE owners (id INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2)")
+    database.execute("CREATE TABLE notes (id INT PRIMARY KEY, author INT)", "INSERT INTO notes VALUES (1, 1), (2, 2)")
+    notes = Entries(database, "notes", "note:{id}")
+    worker = follow(notes, Entries(database, "reviews", "review:{id}"), feed_watch={"ignore": ["*.*"]})
+    notes.fill(redis.client)
+    database.execute(
+        "SET sql_log_bin = 0",
+        "ALTER TABLE notes ADD FOREIGN KEY (author) REFERENCES owners (id) ON DELETE CASCADE",
+        "SET sql_log_bin = 1",
+        "DELETE FROM owners WHERE id = 1",
+        logged,
+    )
+    worker.wait_log("foreign keys or grants have changed")
+    wait_until(lambda: notes.cached(redis.client) <= notes.fresh(), "the sweep", 60)
+
+
+@pytest.mark.soak
+def test_torture_a_silent_mysql_holds_up_no_other_sweep(database, redis, start_worker, proxy):
+    database.execute("CREATE TABLE tags (id INT PRIMARY KEY)")
+    link, user, reviews = proxy(database.port), reader_account(database), Entries(database, "reviews", "review:{id}")
+    rules = [reviews.rule, Entries(database, "tags", "tag:{id}").rule]
+    url = database.url_for(user=user, port=link.port)
+    config = binlog_config(database, redis, rules, url, binlog={"url": database.url_for(user=user)})
+    config["mysql"] |= {"timeout": "10m", "connect_timeout": "10m"}
+    worker = start_worker(config | {"alert_after": "3s"})
+    wait_done(worker, database)
+    assert_evicts_just_the_stale(worker, redis.client, [reviews], "DELETE FROM products WHERE id = 1")
+    reviews.fill(redis.client)
+    link.blackhole()
+    database.execute("DELETE FROM products WHERE id = 2")
+    wait_until(lambda: "sweep_waiting" in problems_of(worker), "the wait to be named", 60)
+    fill(redis.client, ["tag:1"])
+    database.execute("ALTER TABLE tags MODIFY id SMALLINT")
+    wait_until(lambda: not redis.client.exists("tag:1"), "the other sweep", 60)
+    passes = worker.metric(PASSES)
+
+    def has_passed_again():
+        assert "sweep_waiting" in problems_of(worker)
+        return worker.metric(PASSES) > passes
+
+    fill(redis.client, ["tag:1"])
+    database.execute("ALTER TABLE tags MODIFY id TINYINT")
+    wait_until(has_passed_again, "another pass", 60)
+    link.restore()
+    wait_done(worker, database)
+    assert reviews.cached(redis.client) <= reviews.fresh()
+    assert "sweep_waiting" not in problems_of(worker)
 
 
 @pytest.mark.soak

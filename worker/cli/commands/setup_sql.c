@@ -5,7 +5,7 @@
 #include "worker/config/write_behind_settings.h"
 #include "worker/database/primary_observer.h"
 #include "worker/database/worker_tables.h"
-#include "worker/rules/rule.h"
+#include "worker/rules/foreign_keys.h"
 #include "worker/rules/select_names.h"
 
 static char *account_host;
@@ -105,6 +105,40 @@ static void append_rule_grants(GString *sql, const struct rule_settings *rules, 
     }
 }
 
+/* The account is shown a parent only once it may select from the child, so each run can find another level.
+ */
+static void append_parent_grants(GString *sql, const struct configuration *configuration, const char *account)
+{
+    const struct rule_settings *rules = rule_settings_of(configuration);
+    bool follows_cascades = false;
+    for (size_t i = 0; i < rules->rules.count; i++)
+        follows_cascades |= !rules_at(rules, i)->allows_cascades;
+    if (!follows_cascades)
+        return;
+    AUTO_ARENA(arena);
+    struct error unread;
+    struct mysql_connection *connection = mysql_connection_start(configuration->mysql, &arena, &unread);
+    const struct foreign_keys *keys =
+        connection ? foreign_keys_read(connection, rules, FOREIGN_KEYS_LINKS, &arena, &unread) : NULL;
+    if (keys && keys->are_logged)
+        return;
+    g_string_append(
+        sql,
+        "\n-- The account also needs SELECT on each table from which a foreign key cascades to the rules' "
+        "tables.\n"
+        "-- It finds those a level at a time, so repeat setup-sql while `cachewarden check` names any.\n");
+    if (!keys || keys->refusal) {
+        g_autofree char *reason = log_on_one_line(keys ? keys->refusal : unread.message);
+        g_string_append_printf(
+            sql, "-- Those grants are missing here, since the foreign keys can't be read (%s).\n", reason);
+    }
+    for (unsigned i = 0; keys && i < keys->parents->len; i++) {
+        const struct linked_table *parent = ((const struct table_link *)keys->parents->pdata[i])->parent;
+        if (!parent->is_missing)
+            append_select_grant(sql, parent->table.database, parent->table.name, account);
+    }
+}
+
 static char *name_account(const struct url *url)
 {
     GString *account = g_string_new(NULL);
@@ -117,8 +151,10 @@ static void append_binlog_grants(GString *sql, const struct configuration *confi
 {
     const struct mysql_settings server = invalidate_binlog_server(configuration);
     g_autofree char *reader = name_account(&server.url);
-    if (strcmp(reader, account) != 0)
+    if (strcmp(reader, account) != 0) {
         append_rule_grants(sql, rule_settings_of(configuration), reader);
+        append_parent_grants(sql, configuration, reader);
+    }
     sql_append(sql,
                "\n-- These let the worker read the binlog, which holds the changes of every table.\n"
                "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %s;\n",
@@ -142,6 +178,8 @@ static void append_setup(GString *sql, const struct configuration *configuration
     }
     if (invalidate_reads_binlog(configuration))
         append_binlog_grants(sql, configuration, account);
+    if (invalidate_settings_of(configuration))
+        append_parent_grants(sql, configuration, account);
     /* Last, since a managed server may refuse it. MariaDB skips the comment, and needs no grant. */
     if (invalidate_settings_of(configuration) || configuration_part_settings(configuration, "bloom"))
         sql_append(sql,

@@ -53,25 +53,54 @@ static void take_rows(struct lookup_trip *trip, struct lookup_item *item,
 }
 
 /* A row can hold what the column that it is compared with can't, such as an emoji for latin1. No row then
- * matches. The same error can come of the SQL itself, but then it comes for any value. */
+ * matches. The same error can come of a found row, but then not from the plan; or of the SQL itself, but then
+ * for any value. */
 static bool is_value_impossible(struct lookup_trip *trip, struct lookup_statement statement)
 {
+    const struct mysql_connection *connection = lookup_reader_connection(trip->reader);
     struct error ignored;
+    statement.wants_plan = true;
+    if (!statement.terms.tail.data ||
+        lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored) ||
+        !mysql_failure_is_of_literal(mysql_connection_error_code(connection)))
+        return false;
     statement.values = &TEXT("NULL");
-    return statement.terms.tail.data &&
-           mysql_failure_is_of_literal(mysql_connection_error_code(lookup_reader_connection(trip->reader))) &&
-           lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored);
+    return lookup_reader_read(trip->reader, &statement, 1, &trip->arena, &ignored);
 }
 
-/* Waiting helps no value that MySQL refuses, and no SQL that a reload has replaced, so those are swept. */
+static void sweep(struct lookup_trip *trip, struct lookup_item *item,
+                  const struct lookup_statement *statement)
+{
+    item->outcome = LOOKUP_ANSWERED;
+    trip->has_swept = true;
+    list_effects(trip, item, statement, true);
+}
+
+static bool is_database_gone(struct lookup_trip *trip, struct text name)
+{
+    enum { UNKNOWN_DATABASE = 1049 };
+    struct mysql_connection *connection = lookup_reader_connection(trip->reader);
+    struct error ignored;
+    return mysql_connection_is_open(connection) &&
+           !mysql_connection_run(connection, &ignored, "USE %n", arena_copy(&trip->arena, name).data) &&
+           mysql_connection_error_code(connection) == UNKNOWN_DATABASE;
+}
+
+/* Waiting helps no value that MySQL refuses, no shard that has been dropped, and no SQL that a reload has
+ * replaced, so those are swept. */
 static void take_failure(struct lookup_trip *trip, const struct lookup_statement *statements)
 {
     enum mysql_failure failure = mysql_connection_failure(lookup_reader_connection(trip->reader));
     bool is_refused = failure == MYSQL_FAILURE_ROW;
     if (is_refused && trip->round.values == 1 && is_value_impossible(trip, *statements))
         return;
+    if (failure == MYSQL_FAILURE_MISSING && trip->items->len == 1 && !item_at(trip, 0)->op->is_early &&
+        is_database_gone(trip, statements->terms.database)) {
+        sweep(trip, item_at(trip, 0), statements);
+        return;
+    }
     trip->may_pass = mysql_failure_is_passing(failure);
-    trip->round.is_too_large = is_refused;
+    trip->round.is_too_large = failure != MYSQL_FAILURE_MISSING && failure != MYSQL_FAILURE_ACCESS;
     for (unsigned i = 0; i < trip->items->len; i++) {
         struct lookup_item *item = item_at(trip, i);
         if (item->op->is_early ||
@@ -80,14 +109,15 @@ static void take_failure(struct lookup_trip *trip, const struct lookup_statement
             trip->has_failed |= !is_refused;
             continue;
         }
-        trip->has_swept = true;
-        list_effects(trip, item, &statements[i], true);
+        sweep(trip, item, &statements[i]);
     }
 }
 
 void lookup_trip_run(struct lookup_trip *trip)
 {
     struct lookup_statement *statements = write_statements(trip);
+    /* A primary that was replaced before a change knows nothing of it. */
+    mysql_connection_confirm_address(lookup_reader_connection(trip->reader), trip->newest_ms);
     bool is_read =
         trip->cursor
             ? lookup_reader_read_page(trip->reader, statements, trip->cursor, &trip->arena, &trip->error)

@@ -10,6 +10,7 @@ enum {
     /* Between syncs, so that many prefixes share one. A Cluster's costs more. */
     PAUSE_MS = 4,
     CLUSTER_PAUSE_MS = 15,
+    PAUSE_PER_PRIMARY_MS = 2, /* each is asked for CLUSTER NODES, which has a line for every node */
     IDLE_SYNC_MS = 1000,
     NODE_POLL_MS = 50,
     CHECKS_PER_SYNC = 2048,
@@ -129,8 +130,8 @@ static void check_doubtful_keys(struct index_feed *feed)
         if (!key.data)
             return;
         const struct node *owner = router_owner_of(router, router_slot_of(router, key));
-        unsigned at =
-            feed->nodes->len - 1; /* another node answers with a redirection, which leaves the key in */
+        /* Any other node answers with a redirection, which leaves the key in. */
+        unsigned at = feed->nodes->len - 1;
         while (at > 0 && !tracked_node_is_of(feed->nodes->pdata[at], owner))
             at--;
         tracked_node_check_key(feed->nodes->pdata[at], key);
@@ -148,8 +149,7 @@ static void begin_sync(struct index_feed *feed)
         check_doubtful_keys(feed);
 }
 
-/* A key that moves is announced by its new node, so a reshard is harmless among the nodes that are tracked.
- */
+/* A key that moves is announced by its new node, so a reshard is harmless among the tracked nodes. */
 static bool are_slots_covered(const struct index_feed *feed)
 {
     const GPtrArray *nodes = router_nodes(feed->options.router);
@@ -182,8 +182,9 @@ static void end_sync(struct index_feed *feed)
 static bool sync_when_due(struct index_feed *feed)
 {
     int64_t pause_ms = !feed->wants_sync && !key_index_wants_checks(feed->index) ? IDLE_SYNC_MS
-                       : feed->tracking.is_cluster                               ? CLUSTER_PAUSE_MS
-                                                                                 : PAUSE_MS;
+                       : feed->tracking.is_cluster
+                           ? MAX(CLUSTER_PAUSE_MS, PAUSE_PER_PRIMARY_MS * feed->nodes->len)
+                           : PAUSE_MS;
     int64_t wait_ms = feed->last_sync_ms + pause_ms - clock_monotonic_ms();
     if (wait_ms > 0)
         timer_fire_within(feed->next_step, wait_ms);
@@ -214,7 +215,10 @@ static bool leave_phase(struct index_feed *feed)
         if (!feed->has_read_leases || feed->tracking.has_missed_table) {
             feed->has_read_leases = true;
             feed->tracking.has_missed_table = false;
+            feed->tracking.read_tables = (struct slot_set){0};
             enter(feed, PHASE_READING_LEASES, tracked_node_read_leases);
+            if (feed->tracking.awaited > 0)
+                key_index_forget_leases(feed->index, &feed->tracking.read_tables);
         }
         if (feed->tracking.awaited == 0)
             end_sync(feed);

@@ -6,17 +6,29 @@
 #include "common/backoff.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/problems.h"
 #include "common/thread.h"
 #include "worker/rules/sparing.h"
 
-enum { KEYS_PER_QUERY = 100, QUERY_BYTES = 256 * 1024 };
+enum {
+    KEYS_PER_QUERY = 100,
+    QUERY_BYTES = 256 * 1024,
+    LOCK_WAIT_SECONDS = 2,
+    GIVE_WAY_AFTER_MS = 2000,
+    LONGEST_SILENCE_MS = 3000, /* longer than the wait for a lock, so that a lock is named */
+};
+
+#define WAITING "a sweep waits to ask MySQL which rows are still there: "
 
 struct row_checker {
     struct event_base *base;
     const struct configuration *configuration;
+    struct mysql_settings settings;
     struct mysql_connection *connection;
     GMutex turn;
-    atomic_bool is_stopping, is_waiting;
+    atomic_bool is_stopping, is_waiting, may_give_way, has_given_way;
+    _Atomic int64_t failing_since_ms; /* or 0 */
+    struct error failure;             /* the last; the loop may read it while `has_given_way` */
     bool has_logged_refusal;
 };
 
@@ -38,8 +50,11 @@ struct row_check {
 struct row_checker *row_checker_new(struct event_base *base, const struct configuration *configuration)
 {
     struct row_checker *checker = g_new(struct row_checker, 1);
-    *checker = (struct row_checker){base, configuration_hold(configuration),
-                                    .connection = mysql_connection_new(configuration->mysql)};
+    *checker =
+        (struct row_checker){base, configuration_hold(configuration), .settings = *configuration->mysql};
+    checker->settings.connect_timeout_ms = MIN(checker->settings.connect_timeout_ms, LONGEST_SILENCE_MS);
+    checker->settings.timeout_ms = MIN(checker->settings.timeout_ms, LONGEST_SILENCE_MS);
+    checker->connection = mysql_connection_new(&checker->settings);
     mysql_connection_set_role(checker->connection, MYSQL_ROLE_PRIMARY_PREFERRED);
     g_mutex_init(&checker->turn);
     return checker;
@@ -66,6 +81,41 @@ void row_checker_free(struct row_checker *checker)
 bool row_checker_is_waiting(const struct row_checker *checker)
 {
     return checker && checker->is_waiting;
+}
+
+static void check_patience(const struct row_checker *checker)
+{
+    if (clock_monotonic_ms() - checker->failing_since_ms >= problem_patience_ms())
+        problem_raise("sweep_waiting", "invalidate", "invalidate: " WAITING "%s", checker->failure.message);
+}
+
+void row_checker_watch(struct row_checker *checker)
+{
+    if (checker && checker->has_given_way)
+        check_patience(checker);
+}
+
+void row_checker_end_waiting(struct row_checker *checker)
+{
+    if (!checker)
+        return;
+    checker->failing_since_ms = 0;
+    if (atomic_exchange(&checker->is_waiting, false))
+        problem_clear("sweep_waiting", NULL);
+}
+
+void row_checker_allow_giving_way(struct row_checker *checker)
+{
+    if (checker)
+        checker->may_give_way = true;
+}
+
+bool row_checker_end_pass(struct row_checker *checker)
+{
+    if (!checker)
+        return false;
+    checker->may_give_way = false;
+    return atomic_exchange(&checker->has_given_way, false);
 }
 
 struct row_check *row_check_new(struct row_checker *checker)
@@ -112,36 +162,47 @@ static void append_question(GString *sql, const struct found_key *found)
     g_string_append(sql, " AS spared");
 }
 
-static void pause_unless_stopping(const struct row_checker *checker, int64_t wait_ms)
+static void note_failure(struct row_checker *checker, int64_t asked_ms, const struct error *error)
 {
-    enum { STEP_MS = 50 };
-    for (; wait_ms > 0 && !checker->is_stopping; wait_ms -= STEP_MS)
-        g_usleep((gulong)MIN(wait_ms, STEP_MS) * 1000);
+    bool is_first = checker->failing_since_ms == 0;
+    if (is_first)
+        checker->failing_since_ms = asked_ms;
+    int64_t waited_ms = clock_monotonic_ms() - checker->failing_since_ms;
+    if (is_first && waited_ms < GIVE_WAY_AFTER_MS) /* an idle connection may only have been closed */
+        return;
+    checker->failure = *error;
+    if (mysql_connection_failure(checker->connection) == MYSQL_FAILURE_CONFLICT)
+        error_prepend(&checker->failure, "a table to which a foreign key cascades is locked");
+    if (!atomic_exchange(&checker->is_waiting, true))
+        log_warning("invalidate: " WAITING "%s", checker->failure.message);
+    check_patience(checker);
+    checker->has_given_way = checker->may_give_way && waited_ms >= GIVE_WAY_AFTER_MS;
 }
 
 /* False if MySQL refuses the question itself, as for a table that is gone. Nothing is spared then. */
 static bool ask(struct row_checker *checker, const char *sql, struct mysql_result *answer,
                 struct arena *arena)
 {
+    struct mysql_connection *connection = checker->connection;
     struct error error;
-    for (struct backoff backoff = {0}; !checker->is_stopping;
-         pause_unless_stopping(checker, backoff_next_ms(&backoff))) {
-        bool was_open = mysql_connection_is_open(checker->connection);
-        bool is_open = mysql_connection_open(checker->connection, &error);
-        bool is_answered =
-            is_open && mysql_connection_query(checker->connection, answer, arena, &error, "%s", sql);
-        if (is_answered ||
-            (is_open && !mysql_failure_is_passing(mysql_connection_failure(checker->connection)))) {
+    for (struct backoff backoff = {0}; !checker->is_stopping && !checker->has_given_way;
+         thread_pause(&checker->is_stopping, backoff_next_ms(&backoff))) {
+        int64_t asked_ms = clock_monotonic_ms();
+        bool is_open = mysql_connection_is_open(connection) ||
+                       (mysql_connection_open(connection, &error) &&
+                        mysql_connection_run(connection, &error, "SET SESSION lock_wait_timeout = %d",
+                                             (int64_t)LOCK_WAIT_SECONDS));
+        bool is_answered = is_open && mysql_connection_query(connection, answer, arena, &error, "%s", sql);
+        if (is_answered || (is_open && !mysql_failure_is_passing(mysql_connection_failure(connection)))) {
             if (!is_answered && !checker->has_logged_refusal)
                 log_warning("invalidate: a sweep can't spare the keys of rows that are still there: %s",
                             error.message);
             checker->has_logged_refusal |= !is_answered;
-            checker->is_waiting = false;
+            row_checker_end_waiting(checker);
             return is_answered;
         }
-        if (!was_open && !checker->is_stopping && !atomic_exchange(&checker->is_waiting, true))
-            log_warning("invalidate: a sweep waits to ask MySQL which rows are still there: %s",
-                        error.message);
+        if (!checker->is_stopping)
+            note_failure(checker, asked_ms, &error);
     }
     return false;
 }
@@ -159,10 +220,11 @@ static void ask_about_all(void *context)
         struct mysql_result answer;
         int64_t asked_ms = clock_monotonic_ms();
         bool is_answered = ask(check->checker, sql->str, &answer, &arena) && answer.row_count == 1;
-        for (size_t i = first; is_answered && i < end; i++)
-            found[i].is_spared = mysql_result_integer(&answer, 0, i - first);
+        for (size_t i = first; i < end; i++)
+            found[i].is_spared = is_answered ? mysql_result_integer(&answer, 0, i - first) != 0
+                                             : check->checker->has_given_way;
         /* However many keys there are, MySQL works for at most half of the time. */
-        pause_unless_stopping(check->checker, MIN(clock_monotonic_ms() - asked_ms, 1000));
+        thread_pause(&check->checker->is_stopping, MIN(clock_monotonic_ms() - asked_ms, 1000));
     }
 }
 

@@ -44,6 +44,7 @@ struct scanner {
     struct timer *next_step;
     struct pacer deletes;
     struct scanner_report report;
+    struct sweep_revocation revocation;
 
     struct sweep_set *set; /* of the pass under way */
     struct scan *scans;
@@ -101,6 +102,14 @@ static void note_left_key(struct scanner *scanner, const struct delete_op *sweep
     g_free(scanner->report.last_left_key);
     scanner->report.last_left_key = g_utf8_make_valid(key.data, (gssize)MIN(key.size, SHOWN_KEY_BYTES));
     scanner->left_by = sweep->tally;
+}
+
+static void note_left_field(struct scanner *scanner, const struct delete_op *sweep, struct text key,
+                            struct text field)
+{
+    g_autoptr(GString) both = g_string_new_len(key.data, (gssize)key.size);
+    g_string_append_len(g_string_append(both, ", field "), field.data, (gssize)field.size);
+    note_left_key(scanner, sweep, (struct text){both->str, both->len});
 }
 
 static void report_left_keys(struct scanner *scanner)
@@ -237,8 +246,11 @@ static void on_fields(void *context, redisReply *reply)
     struct error error;
     const redisReply *pairs = redis_scan_read(reply, hash->cursor, &error);
     for (size_t i = 0; pairs && i < pairs->elements; i += 2) {
-        if (sweep_share_has_field(hash->share, redis_reply_text(pairs->element[i])))
-            take_share(scan, hash->share, key, redis_reply_text(pairs->element[i]));
+        struct text field = redis_reply_text(pairs->element[i]);
+        if (sweep_share_has_field(hash->share, field))
+            take_share(scan, hash->share, key, field);
+        else if (sweep_share_may_have_field(hash->share, field))
+            note_left_field(scanner, hash->share->sweep, key, field);
     }
     enum redis_verdict verdict = redis_reply_verdict(reply);
     if (pairs) {
@@ -309,6 +321,8 @@ void scanner_begin(struct scanner *scanner, struct op_queue *waiting)
     scanner->report.is_under_way = true;
     scanner->set = sweep_set_take(waiting);
     scanner->report.is_incomplete = nodes->len == 0;
+    struct text leased =
+        sweep_set_has_only_prefixes(scanner->set) ? sweep_set_pattern(scanner->set) : (struct text){0};
     scanner->scan_count = nodes->len;
     scanner->scans = g_new(struct scan, nodes->len);
     for (unsigned i = 0; i < nodes->len; i++) {
@@ -322,8 +336,8 @@ void scanner_begin(struct scanner *scanner, struct op_queue *waiting)
         if (scan->node->state != NODE_UP)
             give_up(scan);
         else
-            revocation_send_for_node(scan->node, router_is_cluster(scanner->options.router),
-                                     &scanner->report.is_incomplete);
+            revocation_send_for_node(scan->node, router_is_cluster(scanner->options.router), leased,
+                                     &scanner->revocation);
     }
 }
 
@@ -394,6 +408,7 @@ struct scanner *scanner_new(const struct sweeper_options *options, int64_t delet
 {
     struct scanner *scanner = g_new(struct scanner, 1);
     *scanner = (struct scanner){.options = *options,
+                                .revocation = {.has_failed = &scanner->report.is_incomplete},
                                 .batcher = batcher_new(options->budget, options->most_targets_per_op),
                                 .next_step = next_step,
                                 .deletes.per_second = deletes_per_second};

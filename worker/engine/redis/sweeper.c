@@ -51,11 +51,35 @@ static bool is_paced(const struct sweep_queue *queue)
     return queue->first_passes;
 }
 
+static bool asks_mysql(const struct delete_op *sweep)
+{
+    return sweep_terms_of(sweep->detail).sparing.size > 0;
+}
+
+static bool any_asks_mysql(const struct op_queue *sweeps)
+{
+    const struct delete_op *sweep = sweeps->head;
+    while (sweep && !asks_mysql(sweep))
+        sweep = sweep->next;
+    return sweep;
+}
+
+/* A sweep that needs no answers from MySQL must not wait for those that do. */
+static void claim_way(struct sweep_queue *queue, const struct delete_op *sweep)
+{
+    if (is_paced(queue) && !asks_mysql(sweep))
+        row_checker_allow_giving_way(queue->options.rows);
+}
+
 static void begin_pass(struct sweep_queue *queue)
 {
+    for (const struct delete_op *sweep = queue->to_repeat.head; sweep; sweep = sweep->next)
+        claim_way(queue, sweep);
     queue->is_first_pass = false;
-    for (const struct delete_op *sweep = queue->waiting.head; sweep; sweep = sweep->next)
+    for (const struct delete_op *sweep = queue->waiting.head; sweep; sweep = sweep->next) {
         queue->is_first_pass |= sweep->stage == OP_FIRST;
+        claim_way(queue, sweep);
+    }
     if (is_paced(queue))
         g_hash_table_remove_all(queue->first_passes);
     scanner_begin(queue->scanner, &queue->waiting);
@@ -95,13 +119,20 @@ static void end_pass(struct sweep_queue *queue)
     series_add(metric_series(&passes_metric, queue->report->is_incomplete ? "repeated" : "complete"), 1);
     bool is_repeated = is_paced(queue) ? judge_paced_pass(queue) : queue->report->is_incomplete;
     scanner_end(queue->scanner, is_repeated, is_repeated ? &queue->to_repeat : &sweeps);
-    if (is_repeated)
+    bool has_given_way = is_paced(queue) && row_checker_end_pass(queue->options.rows);
+    if (is_repeated || has_given_way)
         queue->repeat_at_ms = clock_monotonic_ms() + REPEAT_MS;
     for (struct delete_op *sweep; (sweep = op_queue_pop(&sweeps));) {
+        if (has_given_way && asks_mysql(sweep)) {
+            op_queue_push(&queue->to_repeat, sweep);
+            continue;
+        }
         queue->pending--;
         prefix_deleter_count_swept(sweep);
         queue->options.acknowledged(queue->options.context, sweep, 0);
     }
+    if (is_paced(queue) && !any_asks_mysql(&queue->waiting) && !any_asks_mysql(&queue->to_repeat))
+        row_checker_end_waiting(queue->options.rows);
     timer_fire_within(queue->next_step, 0);
 }
 
@@ -149,6 +180,8 @@ static void advance(void *context)
         }
         begin_pass(queue);
     }
+    if (is_paced(queue))
+        row_checker_watch(queue->options.rows);
     if (scanner_advance(queue->scanner))
         end_pass(queue);
 }
@@ -157,6 +190,7 @@ static void enqueue(void *context, struct delete_op *sweep)
 {
     struct sweep_queue *queue = context;
     queue->pending++;
+    claim_way(queue, sweep);
     op_queue_push(&queue->waiting, sweep);
     timer_fire_within(queue->next_step, 0);
 }
@@ -188,7 +222,8 @@ static int equal_sweeps(const void *left_key, const void *right_key)
 {
     const struct delete_op *left = left_key, *right = right_key;
     return left->target.range->tracker->is_redo == right->target.range->tracker->is_redo &&
-           left->delay_ms == right->delay_ms && sweep_is_same(left, right);
+           left->is_looked_up == right->is_looked_up && left->delay_ms == right->delay_ms &&
+           sweep_is_same(left, right);
 }
 
 struct sweeper *sweeper_new(struct event_base *base, const struct sweeper_options *options)
@@ -221,7 +256,8 @@ static bool join_equal_sweep(struct sweep_queue *queue, struct delete_op *sweep)
         g_hash_table_add(queue->first_passes, sweep);
         return false;
     }
-    op_batch_add_range(earlier->batch, sweep->target.range);
+    for (size_t i = 0; i < sweep->batch->range_count; i++)
+        op_batch_add_range(earlier->batch, sweep->batch->ranges[i]);
     delete_op_finish(sweep);
     return true;
 }
@@ -229,7 +265,8 @@ static bool join_equal_sweep(struct sweep_queue *queue, struct delete_op *sweep)
 void sweeper_submit(struct sweeper *sweeper, struct delete_op *sweep)
 {
     const struct pending_range *range = sweep->target.range;
-    bool needs_pacing = range && range->is_paced;
+    /* A lookup that is read in pages sets the pace of its prefixes itself, and the index can serve them. */
+    bool needs_pacing = range && range->is_paced && !(sweep->is_looked_up && sweep->kind == OP_PREFIX);
     struct sweep_queue *queue = needs_pacing ? &sweeper->paced : &sweeper->prompt;
     if (needs_pacing && sweep->stage == OP_FIRST) {
         if (join_equal_sweep(queue, sweep))

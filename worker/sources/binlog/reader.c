@@ -47,11 +47,12 @@ static bool is_parent(void *context, struct text database, struct text table, bo
     return binlog_parents_has(&((struct dump_reader *)context)->parents, database, table, is_delete);
 }
 
-static bool take_ddl(void *context, struct text database, struct text table, struct error *error)
+static bool take_ddl(void *context, struct text statement, const struct table_change *change, bool is_alone,
+                     struct error *error)
 {
     struct dump_reader *reader = context;
     return binlog_parents_take_ddl(&reader->parents, reader->server, scanner_offset(&reader->scanner),
-                                   database, table, error);
+                                   statement, change, is_alone, error);
 }
 
 static bool read_catalog(void *context, const char *database, const char *table, struct mysql_table *catalog,
@@ -99,7 +100,7 @@ static bool survey(struct dump_reader *reader, struct error *error)
     reader->survey_ms = clock_monotonic_ms() + SURVEY_INTERVAL_MS;
     bool has_changed = false;
     return (reader->parents.keys && !scanner->is_checked) ||
-           (binlog_parents_refresh(&reader->parents, reader->server, &has_changed, error) &&
+           (binlog_parents_refresh(&reader->parents, reader->server, offset, &has_changed, error) &&
             (!has_changed ||
              scanner_give_gap(scanner,
                               "foreign keys or grants have changed, so cascades may have been missed")));
@@ -112,6 +113,8 @@ static bool find_start(struct dump_reader *reader, struct error *error)
     if (start == KAFKA_START_EARLIEST || start == KAFKA_START_LATEST)
         *offset = start == KAFKA_START_EARLIEST ? server->files[0].start
                                                 : server->files[server->file_count - 1].end;
+    if (reader->reading->is_first_start)
+        reader->scanner.first_start_file = binlog_file_of(server->files[server->file_count - 1].start);
     int64_t time_ms = start + (reader->reading->is_server_time ? 0 : server->clock_lead_ms);
     /* Without the event before it, a new place would fit a restored file of the same name. */
     bool needs_anchor = start != BINLOG_START_AT_TOKEN && reader->reading->until == REDO_NO_OFFSET;

@@ -2,6 +2,7 @@
  * again. It checks first that the dump is of the log that was read before. No I/O of its own. */
 #pragma once
 
+#include "worker/changes/ddl.h"
 #include "worker/sources/binlog/place.h"
 #include "worker/sources/binlog/restart.h"
 #include "worker/sources/binlog/tables.h"
@@ -24,7 +25,8 @@ struct scanner_events {
     void *context;
     /* Optional, for the tables from which foreign keys cascade: see parents.h. */
     bool (*is_parent)(void *context, struct text database, struct text table, bool is_delete);
-    bool (*take_ddl)(void *context, struct text database, struct text table, struct error *error);
+    bool (*take_ddl)(void *context, struct text statement, const struct table_change *change, bool is_alone,
+                     struct error *error);
 };
 
 enum scan_result {
@@ -41,6 +43,8 @@ struct scanner {
     /* Patterns of `database.table`, for the tables where a statement changes no other. */
     struct string_list plain_tables;
     int64_t until; /* records from this offset on are not wanted */
+    /* The newest file at a worker's first start, or 0. Earlier restarts of the server are no gap. */
+    int64_t first_start_file;
     /* The caller sets these three before each dump, and keeps the first up to date. */
     struct binlog_end end;
     collation_names *collations;
