@@ -16,7 +16,7 @@ _BEGIN, _END = "<!-- `make bench-page` writes from here -->", "<!-- to here -->"
 _BEGIN_COMMITS = "<!-- `make bench-page` writes the commit workloads from here -->"
 _COMMITS = ("commit_backlog", "commit_delay")
 _BEGIN_FEATURES = "<!-- `make bench-page` writes the features from here -->"
-_FEATURES = ("lookups", "lists")
+_FEATURES = ("lookups", "lists", "fetch_many", "spring", "python")
 _BACKLOGS = ("backlog", "schema_backlog")
 _WRITES = ("zipf", "hot", "unmerged")
 _GOAL_PER_SECOND = 10_000_000
@@ -81,7 +81,7 @@ def _comparisons(report: Report) -> Iterator[str]:
     yield _section(
         "### The read path",
         ["Job", "Contender", "Per second (range)", "p50, µs", "p99, µs"],
-        _contender_rows(_judged_as(report, "fetch", "spring", "python", "fill"), ("p50_us", 1), ("p99_us", 1)),
+        _contender_rows(_judged_as(report, "fetch", "fill"), ("p50_us", 1), ("p99_us", 1)),
     )
 
 

@@ -195,6 +195,7 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "flat_memory": _flat_memory,
     "growth": _growth,
     "fetch": _fetch,
+    "fetch_many": _fetch,
     "spring": _spring,
     "python": _python,
     "fill": lambda outcome: iter([Verdict(_rate(outcome, REDIS_ALONE), "", None)]),
