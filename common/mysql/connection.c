@@ -277,6 +277,23 @@ bool mysql_connection_open(struct mysql_connection *connection, struct error *er
     return error_prefix(error, "cannot connect to MySQL at %s", connection->settings->url.address.name);
 }
 
+bool mysql_connection_open_for_reading(struct mysql_connection *connection, int64_t lock_wait_seconds,
+                                       struct error *error)
+{
+    if (connection->handle)
+        return true;
+    if (mysql_connection_open(connection, error) &&
+        mysql_connection_run(
+            connection, error,
+            connection->server.is_mariadb
+                ? "SET SESSION TRANSACTION READ ONLY; SET lock_wait_timeout = %d, max_statement_time = %de-3"
+                : "SET SESSION TRANSACTION READ ONLY; SET lock_wait_timeout = %d, max_execution_time = %d",
+            lock_wait_seconds, connection->settings->timeout_ms * 3 / 4))
+        return true;
+    mysql_connection_close(connection);
+    return false;
+}
+
 struct mysql_connection *mysql_connection_start(const struct mysql_settings *settings, struct arena *arena,
                                                 struct error *error)
 {

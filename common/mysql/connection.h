@@ -36,6 +36,10 @@ void mysql_connection_confirm_address(struct mysql_connection *connection, int64
 
 /* Does nothing if it is open already. */
 MUST_CHECK bool mysql_connection_open(struct mysql_connection *connection, struct error *error);
+/* The same, with a read-only session in which the server ends a statement before the connection would give up
+ * on it. Otherwise the copies of a slow statement that is tried again would pile up. */
+MUST_CHECK bool mysql_connection_open_for_reading(struct mysql_connection *connection,
+                                                  int64_t lock_wait_seconds, struct error *error);
 /* The server rolls back any open transaction. */
 void mysql_connection_close(struct mysql_connection *connection);
 bool mysql_connection_is_open(const struct mysql_connection *connection);

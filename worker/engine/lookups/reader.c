@@ -25,27 +25,14 @@ struct mysql_connection *lookup_reader_connection(const struct lookup_reader *re
     return reader->connection;
 }
 
-/* A statement must end before the connection gives up on it, or copies of it would pile up. It waits only
- * briefly for a lock, since other rules need the connection. */
-static bool set_up_session(struct mysql_connection *connection, struct error *error)
-{
-    int64_t limit_ms = mysql_connection_settings(connection)->timeout_ms * 3 / 4;
-    return mysql_connection_run(
-        connection, error, "SET SESSION TRANSACTION READ ONLY; SET lock_wait_timeout = 1, %s%d%s",
-        mysql_connection_server(connection)->is_mariadb ? "max_statement_time = " : "max_execution_time = ",
-        limit_ms, mysql_connection_server(connection)->is_mariadb ? "e-3" : "");
-}
-
 static bool open_session(struct lookup_reader *reader, struct error *error)
 {
     if (mysql_connection_is_open(reader->connection))
         return true;
     g_free(reader->database);
     reader->database = g_strdup(mysql_connection_settings(reader->connection)->url.path);
-    if (mysql_connection_open(reader->connection, error) && set_up_session(reader->connection, error))
-        return true;
-    mysql_connection_close(reader->connection);
-    return false;
+    /* It waits only briefly for a lock, since other rules need the connection. */
+    return mysql_connection_open_for_reading(reader->connection, 1, error);
 }
 
 static void append_column(GString *sql, const struct lookup_statement *statement, size_t index)

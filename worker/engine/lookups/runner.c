@@ -27,7 +27,6 @@ enum {
     MOST_VALUES_BEFORE_EARLY = 1024,
     STUCK_MS = 1000,
     LONGEST_SOUND_TRIP_MS = 10000,
-    MOST_RETRIES_PER_BACKOFF = 100,
     POLL_MS = 50,
 };
 
@@ -110,6 +109,25 @@ static bool is_own_failure(const struct lookup_trip *trip)
     return trip->has_failed && !trip->may_pass && trip->items->len == 1;
 }
 
+static struct text database_of(const struct lookup_runner *runner, const struct delete_op *lookup)
+{
+    struct lookup_terms terms;
+    lookup_read_terms(lookup->detail, rule_settings_of(configuration_of(runner, lookup)), &terms);
+    return terms.database;
+}
+
+/* The rest of its shard is likely to fail too, so the other shards go first. */
+static void move_to_back(struct lookup_queue *queue, struct delete_op *failed)
+{
+    const struct text database = database_of(queue->runner, failed);
+    struct op_queue others = {0}, own = {0};
+    for (struct delete_op *lookup; (lookup = op_queue_pop(&queue->waiting));)
+        op_queue_push(text_equal(database_of(queue->runner, lookup), database) ? &own : &others, lookup);
+    op_queue_push(&own, failed);
+    op_queue_move(&others, &own);
+    queue->waiting = others;
+}
+
 static void take_item(struct lookup_queue *queue, const struct lookup_item *item, struct op_queue *again)
 {
     struct delete_op *lookup = item->op;
@@ -124,8 +142,10 @@ static void take_item(struct lookup_queue *queue, const struct lookup_item *item
         lookup_cursor_clear(&queue->cursor);
     if (is_done)
         acknowledge(queue, lookup);
+    else if (is_own_failure(&queue->trip) && queue->kind == QUEUE_PROMPT)
+        op_queue_push(&queue->siblings[QUEUE_FAILED].waiting, lookup);
     else if (is_own_failure(&queue->trip))
-        op_queue_push(&queue->siblings[is_paged ? QUEUE_PAGED : QUEUE_FAILED].waiting, lookup);
+        move_to_back(queue, lookup);
     else if (!is_paged && item->outcome == LOOKUP_HAS_MORE_ROWS && queue->trip.round.values == 1)
         move_to_pages(queue, lookup);
     else
@@ -155,9 +175,7 @@ static void report_trip(struct lookup_queue *queue, int64_t now_ms)
         series_add(metric_series(&rows_metric, name), (double)trip->round.rows);
         return;
     }
-    /* The next may be of another shard, and must not wait long for each that fails. */
-    size_t turns = is_own_failure(trip) ? CLAMP(queue->waiting.targets, 1, MOST_RETRIES_PER_BACKOFF) : 1;
-    queue->next_at_ms = now_ms + backoff_next_ms(&queue->backoff) / (int64_t)turns;
+    queue->next_at_ms = now_ms + backoff_next_ms(&queue->backoff);
     if ((!trip->may_pass && (trip->round.values == 1 || !trip->round.is_too_large)) ||
         now_ms - queue->unanswered_since_ms >= problem_patience_ms())
         problem_raise(

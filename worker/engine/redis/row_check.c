@@ -15,7 +15,7 @@ enum {
     QUERY_BYTES = 256 * 1024,
     LOCK_WAIT_SECONDS = 2,
     GIVE_WAY_AFTER_MS = 2000,
-    LONGEST_SILENCE_MS = 3000, /* longer than the wait for a lock, so that a lock is named */
+    LONGEST_SILENCE_MS = 3000, /* a statement gets three quarters of it, which outlasts the wait for a lock */
 };
 
 #define WAITING "a sweep waits to ask MySQL which rows are still there: "
@@ -179,7 +179,8 @@ static void note_failure(struct row_checker *checker, int64_t asked_ms, const st
     checker->has_given_way = checker->may_give_way && waited_ms >= GIVE_WAY_AFTER_MS;
 }
 
-/* False if MySQL refuses the question itself, as for a table that is gone. Nothing is spared then. */
+/* False if MySQL refuses the question itself, as for a table that is gone, or takes too long over it. Nothing
+ * is spared then. */
 static bool ask(struct row_checker *checker, const char *sql, struct mysql_result *answer,
                 struct arena *arena)
 {
@@ -188,10 +189,7 @@ static bool ask(struct row_checker *checker, const char *sql, struct mysql_resul
     for (struct backoff backoff = {0}; !checker->is_stopping && !checker->has_given_way;
          thread_pause(&checker->is_stopping, backoff_next_ms(&backoff))) {
         int64_t asked_ms = clock_monotonic_ms();
-        bool is_open = mysql_connection_is_open(connection) ||
-                       (mysql_connection_open(connection, &error) &&
-                        mysql_connection_run(connection, &error, "SET SESSION lock_wait_timeout = %d",
-                                             (int64_t)LOCK_WAIT_SECONDS));
+        bool is_open = mysql_connection_open_for_reading(connection, LOCK_WAIT_SECONDS, &error);
         bool is_answered = is_open && mysql_connection_query(connection, answer, arena, &error, "%s", sql);
         if (is_answered || (is_open && !mysql_failure_is_passing(mysql_connection_failure(connection)))) {
             if (!is_answered && !checker->has_logged_refusal)
