@@ -9,6 +9,7 @@ import json
 import os
 import random
 import threading
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -269,6 +270,25 @@ def test_the_miss_of_an_unrelated_running_task_guards_only_its_own_set(new_cache
     elsewhere(asyncio.run, run())
 
 
+@pytest.mark.parametrize("store", ["aset", "aadd"])
+def test_a_child_task_leaves_its_parent_guarded(new_cache, redis, store):
+    cache = new_cache()
+
+    async def run():
+        await cache.aget("k")
+        await asyncio.create_task(getattr(cache, store)("k", 1))
+        assert redis.client.get(KEY) == "1"
+        await asyncio.create_task(cache.aset("k", 2))
+        assert redis.client.get(KEY) == "2"
+        invalidate(redis)
+        await cache.aset("k", "stale")
+        assert not redis.client.exists(KEY)
+        await cache.aset("k", 3)
+        assert redis.client.get(KEY) == "3"
+
+    elsewhere(asyncio.run, run())
+
+
 def test_open_misses_keep_no_event_loop_alive(new_cache):
     cache = new_cache()
 
@@ -340,6 +360,50 @@ def test_logical_expiry_serves_the_old_value_during_a_load_and_when_it_fails(new
     redis.client.expire(KEY, 4000)
     assert cache.get_or_set("k", lambda: invalidate(redis) or 3, 1000) == 3
     assert redis.client.keys() == []
+
+
+@pytest.mark.parametrize("read", ["get", "get_many", "get_or_set"])
+def test_a_local_cache_hides_no_logical_expiry(new_cache, redis, read):
+    cache = new_cache(prefixes={"k": {"stale": 5000}}, local_cache={"size": 1 << 20, "ttl": NEVER, "max_lag": NEVER})
+    anchor(redis.client)
+    redis.client.set(":1:k-fresh", 1, ex=9000)
+    wait_until(lambda: is_local_hit(cache, redis, "k-fresh"), "a local hit")
+    redis.client.set(KEY, 1, ex=4000)
+    getattr(cache, read)(*{"get": ["k"], "get_many": [["k"]], "get_or_set": ["k", lambda: 1 / 0]}[read])
+    assert cache.get_or_set("k", lambda: 2, 1000) == 2
+
+
+def is_local_hit(cache, redis, name):
+    before = redis.calls("mget")
+    return cache.get(name) is not None and redis.calls("mget") == before
+
+
+def test_a_reload_reaches_the_local_caches(new_cache, redis):
+    reader = new_cache(local_cache={"size": 1 << 20, "ttl": NEVER, "max_lag": NEVER})
+    anchor(redis.client)
+    redis.client.set(KEY, 1, ex=4000)
+    wait_until(lambda: is_local_hit(reader, redis, "k"), "a local hit")
+    assert new_cache(prefixes={"k": {"stale": 5000}}).get_or_set("k", lambda: 2, 1000) == 2
+    wait_until(lambda: reader.get("k") == 2, "the broadcast", timeout=20)
+
+
+@pytest.mark.parametrize("store", ["set", "add"])
+def test_a_plain_key_is_written_after_a_failed_get(new_cache, redis, proxy, store):
+    link = proxy(redis.port)
+    settings = {"prefixes": {"k": {"plain": True}}, "breaker": {"failures": 1, "pause": NEVER}}
+    cache = new_cache(redis.url_for(port=link.port), **settings)
+    link.cut()
+    assert cache.get("k") is None
+    link.restore()
+    assert getattr(cache, store)("k", 1) is not False
+    assert redis.client.get(KEY) == "1"
+
+    link.cut()
+    assert cache.get("k") is None
+    assert not getattr(cache, store)("k", 2)
+    link.restore()
+    cache.set("other", 1)  # which closes the breaker
+    assert cache.get("k") == (None if store == "set" else 1)
 
 
 def test_a_filter_and_the_breaker_keep_loads_from_the_database(new_cache, redis):
@@ -477,6 +541,20 @@ def test_with_redis_down_a_get_counts_against_the_cap_until_its_set_or_the_lease
     cache.set("b", 1)
     assert elsewhere(cache.get, "c") is None
     assert [elsewhere(forgetful.get, "c") for _ in range(3)] == [None] * 3
+
+
+def test_with_redis_down_a_call_copies_no_earlier_misses(new_cache, redis):
+    cache, keys = new_cache(breaker={"failures": 1, "pause": NEVER}), [f"k{number}" for number in range(10_000)]
+    redis.kill()
+    cache.get_many(keys)
+    tracemalloc.start()
+    try:
+        cache.set("k", cache.get("k", 1))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        cache.close()
+    assert peak < 16 * len(keys)
 
 
 def test_hits_come_from_replicas_and_leases_from_the_primary(new_cache, start, redis):

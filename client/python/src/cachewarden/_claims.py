@@ -59,15 +59,25 @@ def _has_ended(owner: Owner) -> bool:
     return task is None or task.done()
 
 
+@dataclass(slots=True)
+class Bypass:
+    """A reader's place under the cap, and the keys that it is still loading there."""
+
+    slot: Slot
+    keys: set[bytes] = field(default_factory=set)
+
+
 @dataclass(eq=False, slots=True)
 class Claim:
     key: bytes
     guard: bytes | None = None  # None if Redis gave none
     turn: bytes | None = None  # the token, while it has the turn
     made_guard: bool = False
-    slot: Slot | None = None
+    is_plain: bool = False  # it refuses nothing, and only spares the write an exception
+    bypass: Bypass | None = None
     deferred: tuple[bytes, float] | None = None  # a value and TTL to store later
     is_open: bool = True
+    is_used: bool = False  # by a child task, so it now guards its owner alone
     began: float = field(default_factory=time.monotonic)
     process: int = field(default_factory=os.getpid)
     task: Owner = field(default_factory=_owner)
@@ -85,8 +95,11 @@ class Claim:
 class Misses(OrderedDict[tuple["Site", bytes], Claim]):
     """The open claims of a thread or task, oldest first. A task also sees those of the one that started it."""
 
-    task: Owner = None
-    parent: "Misses | None" = None
+    def __init__(self, parent: "Misses | None" = None) -> None:
+        super().__init__()
+        self.task: Owner = None
+        self.parent = parent
+        self.bypasses: dict[Site, Bypass] = {}  # the latest
 
 
 held: ContextVar[Misses | None] = ContextVar("cachewarden.claims", default=None)
@@ -172,7 +185,8 @@ class Claims:
         claims = []
         for key in keys if places or ended else ():
             name = (self._site, key)
-            claim = next(filter(None, (misses.get(name) for misses in places)), None)
+            found = filter(None, (misses.get(name) for misses in places))
+            claim = next((one for one in found if not one.is_used or _is_own(one.task)), None)
             if not claim and ended and (claim := ended.get(name)):
                 # It may be an unrelated task's, so it counts only while its guard could last.
                 is_recent = time.monotonic() < claim.began + self._site.set_within
@@ -192,11 +206,10 @@ class Claims:
                 if site is self._site and claim.process == os.getpid() and _is_own(claim.task):
                     yield claim
 
-    def hold(self, claims: Sequence[Claim]) -> None:
+    def hold(self, claims: Sequence[Claim]) -> Misses:
         mine = held.get()
         if mine is None or not _is_own(mine.task):
-            parent, mine = mine, Misses()
-            mine.parent = parent
+            mine = Misses(parent=mine)
             held.set(mine)
         mine.task = _owner() or mine.task
         places = (mine, _by_scope.setdefault(scope, Misses())) if (scope := _scope()) else (mine,)
@@ -207,6 +220,7 @@ class Claims:
                 claim.kept_in = places
                 misses[self._site, claim.key] = claim
                 misses.move_to_end((self._site, claim.key))
+        return mine
 
     async def end_request(self) -> None:
         """No `set` will now follow the request's misses, but for those of a task that outlives it."""
@@ -310,17 +324,16 @@ class Claims:
     async def bypass(self, keys: Sequence[bytes], will_load: bool) -> None:
         """Claims keys that Redis can't be asked for. Their loads count against the cap, once for each reader."""
         settings = self._site.settings
-        claims = [Claim(key) for key in keys]
-        slot = next((claim.slot for claim in self.all() if claim.slot and self._site.gate.has(claim.slot)), None)
-        if slot is None:
+        latest = (misses.bypasses.get(self._site) for misses in _lineage() if _is_own(misses.task))
+        bypass = next((one for one in latest if one and self._site.gate.has(one.slot)), None)
+        if bypass is None:
             wait, stay = (
                 settings.load_wait if self._may_wait() else 0,
                 max(settings.lease, self._site.set_within if will_load else 0),
             )
-            slot = await self._site.gate.enter(self._redis.runtime, wait, stay)
-        for claim in claims:
-            claim.slot = slot
-        self.hold(claims)
+            bypass = Bypass(await self._site.gate.enter(self._redis.runtime, wait, stay))
+        bypass.keys.update(keys)
+        self.hold([Claim(key, bypass=bypass) for key in keys]).bypasses[self._site] = bypass
 
     async def is_guarded(self, claim: Claim) -> bool:
         (lease,) = await self._redis.run([_lease_of(claim.key)])
@@ -329,13 +342,18 @@ class Claims:
     def _close(self, claims: Sequence[Claim]) -> list[Call]:
         """Returns the calls that give up their turns."""
         for claim in claims:
+            if bypass := claim.bypass:
+                claim.bypass = None
+                bypass.keys.discard(claim.key)
+                if not bypass.keys:
+                    self._site.gate.leave(bypass.slot)
+            if not _is_own(claim.task):  # a running parent may still `set` what it has loaded
+                claim.is_used = True
+                continue
             claim.is_open = False
             for misses in claim.kept_in:
                 if misses.get((self._site, claim.key)) is claim:
                     misses.pop((self._site, claim.key), None)
-        if slots := {claim.slot for claim in claims if claim.slot}:
-            for slot in slots - {claim.slot for claim in self.all()}:
-                self._site.gate.leave(slot)
         return [self._redis.release(claim.turn_key, claim.turn) for claim in claims if claim.turn]
 
     async def shared(self, claims: Iterable[Claim]) -> set[Claim]:
@@ -349,7 +367,7 @@ class Claims:
         if not claims:
             return
         for claim in claims if learn else ():
-            if claim.guard:
+            if claim.guard and not claim.is_used:
                 self._site.learn(claim.key, None)
         turns, shared = self._close(claims), await self.shared(claims)
         guards = [self._redis.release(one.key, one.guard) for one in claims if one.guard and one not in shared]
@@ -379,8 +397,8 @@ class Claims:
         stored = [claim for claim, reply in zip(guarded, replies, strict=True) if reply == 1]
         jittered = [] if jitter or ttl == FOREVER else [claim for claim in stored if claim not in shared]
         exact = [command("PEXPIRE", claim.key, milliseconds(ttl)) for claim in jittered]
-        # A value under a shared guard may have replaced another.
-        told = broadcasts([claim.key for claim in stored if claim in shared or not claim.made_guard])
+        # A value under a shared guard, or with logical expiry, may have replaced another.
+        told = broadcasts([claim.key for claim in stored if stale or claim in shared or not claim.made_guard])
         # Not in the fills' pipeline: a script that Redis doesn't know yet runs after the rest.
         await redis.run(exact + told + self._close(list(values)))
         if site.local:

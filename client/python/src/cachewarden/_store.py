@@ -48,8 +48,9 @@ class Store:
         if on_read := self._site.settings.on_read:
             on_read(to_text(key), source)
 
-    async def get(self, keys: Sequence[bytes], *, will_load: bool = False) -> dict[bytes, bytes]:
-        """Returns the hits, and claims the rest."""
+    async def get(self, prefixes: Mapping[bytes, Prefix | None], *, will_load: bool = False) -> dict[bytes, bytes]:
+        """Returns the hits among these keys, and claims the rest."""
+        keys = list(prefixes)
         if may_hold_claims() and (earlier := self.claims.own(keys)):
             for claim in earlier:
                 await self._store_deferred(claim)
@@ -57,7 +58,7 @@ class Store:
         if self._site.owed:
             await self.claims.pay_owed()
         local = self._site.local
-        replies = await (self._read_through(local, keys) if local else self._read(keys))
+        replies = await (self._read_through(local, prefixes) if local else self._read(keys))
         found: dict[bytes, bytes] = {}
         missed: list[bytes] = []
         failed: list[bytes] = []
@@ -74,8 +75,9 @@ class Store:
         if failed:
             await self.claims.bypass(failed, will_load)
         if self._site.settings.on_read:
+            bypassed = set(failed)
             for key in {*missed, *failed}:
-                self._report(key, "redis" if key in found else "bypass" if key in failed else "loader")
+                self._report(key, "redis" if key in found else "bypass" if key in bypassed else "loader")
         return found
 
     async def _read(self, keys: Sequence[bytes]) -> list[Any]:
@@ -86,10 +88,10 @@ class Store:
             None if isinstance(data, Exception) else data for data in await random.choice(self._replicas).read(keys)
         ]
 
-    async def _read_through(self, local: Local, keys: Sequence[bytes]) -> list[Any]:
+    async def _read_through(self, local: Local, prefixes: Mapping[bytes, Prefix | None]) -> list[Any]:
         """Reads the primary, because a replica may still have a value whose delete was broadcast."""
-        known: dict[bytes, Any] = {key: local.find(key) for key in keys}
-        remote = [key for key in keys if not isinstance(known[key], bytes)]
+        known: dict[bytes, Any] = {key: local.find(key) for key in prefixes}
+        remote = [key for key in prefixes if not isinstance(known[key], bytes)]
         asked = time.monotonic()
         replies = await self._primary.run([command(name, key) for key in remote for name in ("MGET", "PTTL")])
         for key in known.keys() - remote:
@@ -100,14 +102,15 @@ class Store:
                 self._report(key, "redis")
                 if placeholder and isinstance(left_ms, int):
                     ttl = FOREVER if left_ms == -1 else asked + left_ms / 1000 - time.monotonic()
-                    local.keep(placeholder, known[key], ttl)
+                    # Only while it is fresh: a local hit starts no reload.
+                    local.keep(placeholder, known[key], ttl - (prefix.stale if (prefix := prefixes[key]) else 0))
         return list(known.values())
 
     async def get_plainly(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Takes no lease, so that a `set` after it is never refused. With Redis down, that `set` raises nothing."""
         await self.claims.give_up(self.claims.own(keys))
         replies = dict(zip(keys, await self._read_primary(keys), strict=True))
-        if failed := [Claim(key) for key, data in replies.items() if isinstance(data, Exception)]:
+        if failed := [Claim(key, is_plain=True) for key, data in replies.items() if isinstance(data, Exception)]:
             self.claims.hold(failed)
         return {key: data for key, data in replies.items() if isinstance(data, bytes)}
 
@@ -140,7 +143,7 @@ class Store:
     ) -> bytes | None:
         """The cached value, or None if the loaded one is the answer."""
         stale = prefix.stale if prefix and 0 < ttl < FOREVER else 0
-        old = (await self.get([key], will_load=True)).get(key)
+        old = (await self.get({key: prefix}, will_load=True)).get(key)
         if old is None:
             claims = self.claims.of([key])
         elif not stale or not (claims := await self._claim_outdated(key, stale)):
@@ -187,24 +190,38 @@ class Store:
             return
         if self._site.owed:
             await self.claims.pay_owed()  # or it would delete what is stored now
-        if claimed := {claim.key: claim for claim in self.claims.of(values)}:
+        claims = self.claims.of(values)
+        if excused := [claim for claim in claims if claim.is_plain]:
+            await self.claims.give_up(excused)
+            tried = {claim.key: values[claim.key] for claim in excused}
+            try:
+                await self._overwrite(tried, ttl)
+            except RedisError:
+                await self.claims.remove_others(tried)
+        if claimed := {claim.key: claim for claim in claims if not claim.is_plain}:
             stored = await self.claims.fill({claim: values[key] for key, claim in claimed.items()}, ttl, is_set=True)
             if refused := claimed.keys() - {claim.key for claim in stored}:
                 await self.claims.remove_others({key: values[key] for key in refused})
-        if plain := [key for key in values if key not in claimed]:
-            calls = [call for key in plain for call in (self._primary.revoke(key), _set(key, values[key], ttl))]
-            await self._write(plain, calls)
+        done = {claim.key for claim in claims}
+        if rest := {key: data for key, data in values.items() if key not in done}:
+            await self._overwrite(rest, ttl)
+
+    async def _overwrite(self, values: Mapping[bytes, bytes], ttl: float) -> None:
+        calls = [call for key, data in values.items() for call in (self._primary.revoke(key), _set(key, data, ttl))]
+        await self._write(list(values), calls)
 
     async def add(self, key: bytes, data: bytes, ttl: float) -> bool:
         if claims := self.claims.of([key]):
             if ttl and claims[0].guard:
                 return bool(await self.claims.fill_missing(claims, data, ttl))
             await self.claims.give_up(claims)
-            if ttl:
+            if ttl and not claims[0].is_plain:
                 return False
         if not ttl:
             return not await self.exists(key)
-        return bool((await self._write([key], [_set(key, data, ttl, "NX")]))[0])
+        with suppress(RedisError) if claims else nullcontext():
+            return bool((await self._write([key], [_set(key, data, ttl, "NX")]))[0])
+        return False
 
     async def set_page_headers(self, key: bytes, data: bytes, ttl: float) -> None:
         """`cache_page` looks up a URL's headers, and only then its page. It stores both, in that order.

@@ -126,13 +126,9 @@ class Cache(RedisCache):
         start = next(filter(name.startswith, self._starts))
         return self._prefixes[start], name.removeprefix(start)
 
-    def _is_plain(self, name: Any) -> bool:
-        prefix = self._prefix(name)[0] if str(name).startswith(self._starts) else None
-        return prefix is not None and prefix.plain
-
     async def _get(self, store: Store, name: Any, default: Any, version: int | None) -> Any:
-        key = self._key(name, version)
-        found = await (store.get_plainly if self._is_plain(name) else store.get)([key])
+        key, (prefix, _) = self._key(name, version), self._prefix(name)
+        found = await (store.get_plainly([key]) if prefix and prefix.plain else store.get({key: prefix}))
         return self._loads(found[key]) if found else default
 
     def _get_locally(self, name: Any, version: int | None) -> bytes | None:
@@ -158,8 +154,9 @@ class Cache(RedisCache):
 
     async def _get_many(self, store: Store, keys: Iterable[Any], version: int | None) -> dict[Any, Any]:
         names = {self._key(key, version): key for key in keys}
-        plain = {key for key, name in names.items() if self._is_plain(name)}
-        found = await store.get([key for key in names if key not in plain])
+        prefixes = {key: self._prefix(name)[0] for key, name in names.items()}
+        plain = {key for key, prefix in prefixes.items() if prefix and prefix.plain}
+        found = await store.get({key: prefix for key, prefix in prefixes.items() if key not in plain})
         if plain:
             found |= await store.get_plainly(list(plain))
         return {name: self._loads(found[key]) for key, name in names.items() if key in found}
