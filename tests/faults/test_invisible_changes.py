@@ -233,7 +233,9 @@ def test_an_xa_transaction_that_may_not_be_listed_is_waited_for_across_a_restart
     if site.primary.flavor != "mariadb":
         worker.wait_log("Grant XA_RECOVER_ADMIN")
 
-    site.primary.restart()
+    site.primary.kill()
+    worker.wait_log("invalidate.visibility: mysql at .* is down")
+    site.primary.start()
     worker.wait_log("invalidate.visibility: mysql at .* is down[^$]*invalidate.visibility: mysql at .* is up")
     worker.wait_rise("invalidate_replica_wait_seconds", 2)
     assert site.read(1) == "1"
