@@ -329,7 +329,8 @@ void primary_restore(bool (*has_passed)(int64_t offset))
     int64_t offset = is_physical ? primary.events[count].start : primary.events[primary.oldest].start;
     trace("MySQL is restored, and its binlog goes on at %d:%u", (int)binlog_file_of(offset),
           binlog_position_of(offset));
-    bool begins_file = is_physical && chance(50);
+    /* Going on in an older file would erase the sign of an earlier restore, whose rows are still owed. */
+    bool begins_file = is_physical && (chance(50) || binlog_file_of(offset) < binlog_file_of(end_offset));
     lose_transactions_from(first, !is_physical || begins_file || has_passed(offset));
     if (is_physical)
         cut_log_before(&transactions[first]);
