@@ -26,3 +26,8 @@ GTimeZone *time_zone_load(const char *name, struct arena *arena)
 {
     return ARENA_ADOPT(arena, open_time_zone(name), g_time_zone_unref);
 }
+
+int time_zone_offset_at(GTimeZone *zone, int64_t seconds)
+{
+    return g_time_zone_get_offset(zone, g_time_zone_find_interval(zone, G_TIME_TYPE_UNIVERSAL, seconds));
+}

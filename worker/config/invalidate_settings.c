@@ -114,9 +114,9 @@ static const struct setting settings[] = {
      .help = "How many keys this instance deletes each second when it sweeps after a gap, or after DDL that "
              "may change values. Each can cost MySQL a read. 0 means no cap."},
     {FIELD("prefix_index", SETTING_SIZE, prefix_index_bytes), .fallback = "64MB",
-     .help = "Memory for the names of the keys under the rules' `prefixes` and `allowed_prefixes`, at about "
-             "130 bytes "
-             "a key and its length. A prefix whose keys don't fit is swept. 0 turns the index off."},
+     .help =
+         "Memory for the names of the keys under the rules' `prefixes` and `allowed_prefixes`, at about "
+         "130 bytes a key and its length. A prefix whose keys don't fit is swept. 0 turns the index off."},
     {FIELD("lookup_rows_per_second", SETTING_INTEGER, lookup_rows_per_second), .fallback = "50000",
      .help =
          "How many rows each rule's lookup reads a second when one value has so many that they are read in "

@@ -4,6 +4,7 @@
 
 #include "common/mysql/sql.h"
 #include "common/sql/datetime.h"
+#include "common/sql/time_zone.h"
 #include "worker/rules/rendering.h"
 
 /* The field is the rule's index, and then texts. Each follows its size, or this if it has no data. */
@@ -160,9 +161,7 @@ static struct text timestamp_in_zone(struct text value, GTimeZone *zone, struct 
     if (!datetime_parse(value, &datetime) || !datetime_is_real_date(&datetime))
         return value;
     int64_t seconds = datetime_seconds(&datetime);
-    datetime_set_seconds(
-        &datetime, seconds + g_time_zone_get_offset(
-                                 zone, g_time_zone_find_interval(zone, G_TIME_TYPE_UNIVERSAL, seconds)));
+    datetime_set_seconds(&datetime, seconds + time_zone_offset_at(zone, seconds));
     char *moved = (char *)arena_copy(arena, value).data;
     datetime_put_time(datetime_put_date(moved, &datetime) + 1, &datetime, 0);
     return (struct text){moved, value.size};

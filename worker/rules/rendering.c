@@ -99,10 +99,14 @@ static void read_column(struct rendering *rendering, const struct planned_rule *
     values->unusable |= bit;
     values->ambiguous &= ~bit;
     values->lost &= ~bit;
-    struct value_source source = rendering->values;
-    if (column->zone)
-        source.application_zone = column->zone;
-    bool is_read = node && value_decode(&source, &planned->types[index], column->use, node, &value,
+    const struct value_source *source = &rendering->values;
+    struct value_source in_own_zone;
+    if (column->zone) {
+        in_own_zone = *source;
+        in_own_zone.application_zone = column->zone;
+        source = &in_own_zone;
+    }
+    bool is_read = node && value_decode(source, &planned->types[index], column->use, node, &value,
                                         next_fault(rendering));
     if (!is_read && rendering->event->facts.format == MESSAGE_BINLOG) {
         values->lost |= bit;

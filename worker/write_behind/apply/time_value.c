@@ -1,4 +1,5 @@
 #include "common/sql/datetime.h"
+#include "common/sql/time_zone.h"
 #include "common/write/message.h"
 #include "worker/write_behind/apply/value.h"
 
@@ -11,8 +12,7 @@ enum {
 
 struct time_zones time_zones_at(GTimeZone *application, int64_t now_ms)
 {
-    int interval = g_time_zone_find_interval(application, G_TIME_TYPE_UNIVERSAL, now_ms / 1000);
-    int offset = g_time_zone_get_offset(application, interval);
+    int offset = time_zone_offset_at(application, now_ms / 1000);
     int session_offset = CLAMP(offset, LEAST_SESSION_OFFSET, MOST_SESSION_OFFSET);
     bool is_fixed = !strchr(g_time_zone_get_identifier(application), '/');
     return (struct time_zones){application, session_offset, is_fixed && offset == session_offset};
@@ -37,10 +37,7 @@ static bool move_to_stored_zone(struct datetime *time, bool is_timestamp, const 
             ? time->offset_seconds
             : g_time_zone_get_offset(zone, g_time_zone_adjust_time(zone, G_TIME_TYPE_DAYLIGHT, &seconds));
     seconds -= offset;
-    int stored_offset =
-        is_timestamp
-            ? zones->session_offset
-            : g_time_zone_get_offset(zone, g_time_zone_find_interval(zone, G_TIME_TYPE_UNIVERSAL, seconds));
+    int stored_offset = is_timestamp ? zones->session_offset : time_zone_offset_at(zone, seconds);
     return datetime_set_seconds(time, seconds + stored_offset);
 }
 
