@@ -35,8 +35,10 @@ struct mysql_connection {
     enum mysql_role role;
     struct mysql_server server;
     bool is_in_transaction, is_autocommitting;
-    int64_t probe_ms;  /* when to see again where the address leads */
-    int64_t probed_ms; /* when it last began to; in the future if there is to be no early probe */
+    int64_t probe_ms;          /* when to see again where the address leads */
+    int64_t probed_ms;         /* when it last began to; in the future if there is to be no early probe */
+    int64_t refused_until_ms;  /* no probe tries the refused password before this */
+    unsigned refused_password; /* its hash */
     enum mysql_failure failure;
     unsigned error_code;
     int time_zone_offset;
@@ -332,6 +334,12 @@ unsigned mysql_connection_error_code(const struct mysql_connection *connection)
     return connection->error_code;
 }
 
+static unsigned hash_password(const struct mysql_settings *settings)
+{
+    g_autofree char *password = config_current_password(settings->url.password_file, settings->url.password);
+    return g_str_hash(password ? password : "");
+}
+
 /* A primary that was replaced may never be told so, and only a new connection shows where a DNS name, a
  * virtual address or a proxy leads now. While that can't be learnt, the server that answers is kept. */
 static bool has_primary_moved(struct mysql_connection *connection)
@@ -339,6 +347,11 @@ static bool has_primary_moved(struct mysql_connection *connection)
     if (connection->server.is_cluster_member || clock_monotonic_ms() < connection->probe_ms)
         return false;
     int64_t began_ms = clock_monotonic_ms();
+    unsigned password = hash_password(connection->settings);
+    if (began_ms < connection->refused_until_ms && password == connection->refused_password) {
+        connection->probed_ms = connection->probe_ms = began_ms + SHORT_PROBE_INTERVAL_MS;
+        return false;
+    }
     struct mysql_settings impatient = *connection->settings;
     impatient.connect_timeout_ms = impatient.timeout_ms = PROBE_TIMEOUT_MS;
     struct mysql_connection *probe = mysql_connection_new(&impatient);
@@ -350,7 +363,9 @@ static bool has_primary_moved(struct mysql_connection *connection)
     if (is_refused)
         log_warning("MySQL at %s refuses new logins, though open connections still work: %s",
                     impatient.url.address.name, error.message);
-    int64_t pause_ms = is_refused ? REFUSED_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
+    connection->refused_until_ms = is_refused ? began_ms + REFUSED_PROBE_INTERVAL_MS : 0;
+    connection->refused_password = password;
+    int64_t pause_ms = is_refused ? SHORT_PROBE_INTERVAL_MS : PROBE_INTERVAL_MS;
     /* Counted from the end, or a slow login or name lookup would come before every request. */
     connection->probe_ms = clock_monotonic_ms() + (is_answered ? probe_interval_ms(connection) : pause_ms);
     connection->probed_ms = is_answered ? began_ms : connection->probe_ms;

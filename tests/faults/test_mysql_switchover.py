@@ -105,6 +105,41 @@ def test_writes_follow_the_address_though_the_old_primary_stays_writable(pair, r
     assert "leads to another primary" in worker.log
 
 
+def test_a_moved_address_is_noticed_soon_after_a_password_was_rotated(pair, redis, tmp_path, start_worker):
+    """Between the change on the server and that of the file, the login that follows the address is refused."""
+    create_products(pair.on_old, 1)
+    account, file = pair.on_old.account("first-secret"), tmp_path / "password"
+    pair.on_old.execute(f"GRANT ALL ON shop.* TO {account}")
+    file.write_text("first-secret")
+    mysql = {"url": f"mysql://{account}@127.0.0.1:{pair.link.port}/shop", "password_file": file}
+    worker = start_worker(refresh_config(pair, redis, every="200ms") | {"mysql": mysql})
+    wait_until(lambda: redis.client.exists("product:1"), "a first refresh")
+    pair.on_old.execute(f"ALTER USER {account} IDENTIFIED BY 'second-secret'")
+    worker.wait_log("refuses new logins")
+    worker.wait_rise("refresh_keys_total", 10)
+    assert worker.log.count("refuses new logins") == 1, "many refused logins can lock an account"
+    file.write_text("second-secret")
+
+    pair.promote()
+    pair.on_new.execute("UPDATE products SET price = 99")
+
+    wait_until(lambda: redis.client.get("product:1") == "99", "the new primary's row", timeout=30)
+
+
+def test_a_running_audit_compares_with_the_new_primary(pair, redis, start_worker):
+    create_products(pair.on_old, 1)
+    redis.client.set("product:1", 1)
+    worker = start_worker(refresh_config(pair, redis) | {"audit": {"every": "1s", "grace": "0"}})
+    wait_until(lambda: "cachewarden_audit_stale_ratio{" in worker.get("/metrics")[1], "a first audit")
+    assert worker.metric("audit_stale_ratio") == 0
+
+    pair.demote()
+    pair.promote()
+    pair.on_new.execute("UPDATE products SET price = 99")
+
+    wait_until(lambda: worker.metric("audit_stale_ratio") == 1, "the old value to count as stale", timeout=30)
+
+
 def test_a_lookup_asks_the_new_primary_though_the_old_one_still_answers(pair, shop, redis, start_worker):
     joined = JoinedShop(pair.on_old)
     start_worker(shop.config(redis, rules=[joined.rules[2]]) | {"mysql": pair.mysql})
