@@ -411,6 +411,20 @@ def test_a_damaged_batch_of_changes_is_swept(broker, kafka, redis, start_worker)
     assert present(redis.client, keys) == []
 
 
+def test_a_damaged_dead_letter_is_named_and_not_retried(broker, kafka, redis, cachewarden):
+    shop, topic, keys = Shop(kafka), kafka.topic("dead-letters"), product_keys([117, 118, 119, 918])
+    fill(redis.client, keys)
+    headers = {"cachewarden-format": "1", "cachewarden-topic": shop.changes, "cachewarden-effect": "delete"}
+    for key in keys[:3]:
+        kafka.produce(topic, key, headers=headers)
+    change_byte(broker, topic, 1, b"product:118", b"product:918")
+
+    told = cachewarden("dead-letters", "retry", "--all", config=shop.config(redis), expect=None)
+
+    assert present(redis.client, keys) == ["product:118", "product:918"]
+    assert told.returncode == 1 and "0:1 to 0:1 are in a damaged batch" in told.stderr
+
+
 def test_the_marks_of_a_deleted_topic_go(kafka, redis, start_worker):
     shop = Shop(kafka)
     passing = kafka.topic("changes.passing", partitions=3)

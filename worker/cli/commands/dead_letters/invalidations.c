@@ -2,6 +2,7 @@
 
 #include "common/kafka/fetcher.h"
 #include "common/kafka/offsets.h"
+#include "common/kafka/scan.h"
 #include "worker/cli/commands/dead_letters/page.h"
 #include "worker/cli/commands/dead_letters/settled.h"
 #include "worker/config/invalidate_settings.h"
@@ -16,6 +17,7 @@ struct topic_walk {
     int32_t partition;
     GArray *settled;
     struct letter_page page;
+    bool has_met_damage;
     struct error *error;
 };
 
@@ -107,6 +109,26 @@ static void take_record(struct topic_walk *walk, const rd_kafka_message_t *recor
                     read_header(walk, record, "cachewarden-effect"));
 }
 
+/* A damaged letter could name another key. Those after its batch are still read. */
+static bool pass_damage(struct topic_walk *walk, int64_t *next)
+{
+    static const atomic_bool is_cancelled;
+    int64_t first = *next;
+    struct kafka_scan *scan = kafka_scan_new(walk->job->configuration->kafka, walk->topic,
+                                             KAFKA_SCAN_COMMITTED, &is_cancelled, walk->error);
+    bool is_passed =
+        scan && kafka_scan_past_unreadable(scan, walk->topic, walk->partition, next, walk->error);
+    kafka_scan_free(scan);
+    if (!is_passed)
+        return false;
+    if (*next == first)
+        return check(walk, RD_KAFKA_RESP_ERR__BAD_MSG, "read");
+    log_error("the dead letters %d:%" PRId64 " to %d:%" PRId64 " are in a damaged batch", walk->partition,
+              first, walk->partition, *next - 1);
+    walk->has_met_damage = true;
+    return check(walk, rd_kafka_assign(walk->client, list_partition(walk, *next)), "read");
+}
+
 static bool read_records(struct topic_walk *walk, int64_t next, int64_t end)
 {
     if (next < end && !check(walk, rd_kafka_assign(walk->client, list_partition(walk, next)), "read"))
@@ -121,7 +143,10 @@ static bool read_records(struct topic_walk *walk, int64_t next, int64_t end)
         if (!failure && record->offset < end && !settled_contains(walk->settled, record->offset))
             take_record(walk, record);
         rd_kafka_message_destroy(record);
-        if (failure != RD_KAFKA_RESP_ERR__PARTITION_EOF && !check(walk, failure, "read"))
+        bool goes_on = failure == RD_KAFKA_RESP_ERR__BAD_MSG
+                           ? pass_damage(walk, &next)
+                           : failure == RD_KAFKA_RESP_ERR__PARTITION_EOF || check(walk, failure, "read");
+        if (!goes_on)
             return false;
         if (letter_page_is_full(&walk->page) && !finish_page(walk))
             return false;
@@ -153,7 +178,10 @@ static bool process_topic(struct topic_walk *walk)
         if (!all[i].is_answered || (all[i].oldest < all[i].end && !process_partition(walk, &all[i], &arena)))
             return false;
     }
-    return all;
+    return all && (!walk->has_met_damage || error_set(walk->error,
+                                                      "some of %s can't be read; `cachewarden replay "
+                                                      "--since` makes the deletes of its messages again",
+                                                      walk->topic));
 }
 
 bool topic_letters_process(struct letter_job *job, struct error *error)
@@ -164,6 +192,8 @@ bool topic_letters_process(struct letter_job *job, struct error *error)
                                       topic,
                                       "enable.auto.commit",
                                       "false",
+                                      "check.crcs",
+                                      "true",
                                       "enable.partition.eof",
                                       "true",
                                       "auto.offset.reset",
