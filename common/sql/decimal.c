@@ -121,3 +121,16 @@ void units_append(GString *out, units_t units, int scale)
         *--start = '-';
     g_string_append_len(out, start, end - start);
 }
+
+int decimal_compare(const struct decimal *left, const struct decimal *right)
+{
+    int left_sign = left->is_negative && left->digit_count > 0 ? -1 : 1;
+    int right_sign = right->is_negative && right->digit_count > 0 ? -1 : 1;
+    if (left_sign != right_sign)
+        return left_sign;
+    int order = 0, lowest = MIN(left->exponent, right->exponent);
+    for (int power = MAX(decimal_whole_digits(left), decimal_whole_digits(right));
+         order == 0 && power >= lowest; power--)
+        order = decimal_digit_at(left, power) - decimal_digit_at(right, power);
+    return left_sign * order;
+}

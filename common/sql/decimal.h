@@ -43,6 +43,8 @@ static inline bool decimal_is_within_limits(const struct decimal *decimal)
 /* The digit that counts ten to the `power`. */
 char decimal_digit_at(const struct decimal *decimal, int power);
 
+int decimal_compare(const struct decimal *left, const struct decimal *right);
+
 /* Fails if it has more than `scale` digits after the point, or more than UNITS_MOST_DIGITS in those units. */
 bool decimal_to_units(const struct decimal *decimal, int scale, units_t *units);
 

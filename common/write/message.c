@@ -2,16 +2,30 @@
 
 #include "common/sql/decimal.h"
 
-enum member { MEMBER_OP, MEMBER_TABLE, MEMBER_KEY, MEMBER_SET, MEMBER_ADD, MEMBER_ID, MEMBER_COUNT };
+/* The changes come first, in the order of enum write_change. */
+enum member {
+    MEMBER_OP = WRITE_CHANGE_COUNT,
+    MEMBER_TABLE,
+    MEMBER_KEY,
+    MEMBER_ID,
+    MEMBER_WRITES,
+    MEMBER_COUNT
+};
+
+static const struct text member_names[] = {{"set", 3},   {"add", 3}, {"max", 3}, {"min", 3},   {"op", 2},
+                                           {"table", 5}, {"key", 3}, {"id", 2},  {"writes", 6}};
+
+const char *write_change_name(enum write_change change)
+{
+    return member_names[change].data;
+}
 
 static enum member find_member(struct text name)
 {
-    static const struct text names[] = {{"op", 2},  {"table", 5}, {"key", 3},
-                                        {"set", 3}, {"add", 3},   {"id", 2}};
     enum member member = 0;
     while (member < MEMBER_COUNT &&
-           (name.size != names[member].size || name.data[0] != names[member].data[0] ||
-            !text_equal(name, names[member])))
+           (name.size != member_names[member].size || name.data[0] != member_names[member].data[0] ||
+            !text_equal(name, member_names[member])))
         member++;
     return member;
 }
@@ -25,8 +39,11 @@ static bool collect_members(const struct datum *root, const struct datum *member
     DATUM_FOR_EACH (node, root) {
         enum member member = find_member(node->name);
         if (member == MEMBER_COUNT)
-            return error_set(error, "unknown member \"%.*s\"; a write has op, table, key, set, add and id",
-                             TEXT_EXCERPT(node->name));
+            return error_set(
+                error,
+                "unknown member \"%.*s\"; a write has op, table, key, set, add, max, min and id, "
+                "and a group has writes and id",
+                TEXT_EXCERPT(node->name));
         if (seen & (1U << member))
             return error_set(error, "\"%.*s\" is given twice", TEXT_EXCERPT(node->name));
         seen |= 1U << member;
@@ -101,40 +118,109 @@ const struct datum *write_message_binary_member(const struct datum *node)
                : NULL;
 }
 
-static bool check_values(const struct write_message *message, struct error *error)
+static bool check_values(const struct write_item *item, struct error *error)
 {
-    DATUM_FOR_EACH (value, message->key) {
+    DATUM_FOR_EACH (value, item->key) {
         bool is_container = value->kind == DATUM_OBJECT || value->kind == DATUM_ARRAY;
         if (value->kind == DATUM_NULL || (is_container && !write_message_binary_member(value)))
             return error_set(error, "key column %.*s cannot be %s", TEXT_EXCERPT(value->name),
                              json_kind_name(value->kind));
     }
-    DATUM_FOR_EACH (value, message->add) {
+    DATUM_FOR_EACH (value, item->changes[WRITE_ADD]) {
         struct decimal number;
         if (value->kind != DATUM_NUMBER && !decimal_parse(datum_string(value), &number))
             return error_set(error, "\"add\" needs a number for %.*s, not %.*s", TEXT_EXCERPT(value->name),
                              TEXT_EXCERPT(value->text));
     }
+    for (enum write_change change = WRITE_MAX; change <= WRITE_MIN; change++) {
+        DATUM_FOR_EACH (value, item->changes[change]) {
+            if (value->kind != DATUM_NUMBER && value->kind != DATUM_STRING)
+                return error_set(error, "\"%s\" needs a number or a time for %.*s, not %s",
+                                 write_change_name(change), TEXT_EXCERPT(value->name),
+                                 json_kind_name(value->kind));
+        }
+    }
     return true;
 }
 
-static bool check_op(const struct write_message *message, struct error *error)
+static bool check_op(const struct write_item *item, struct error *error)
 {
-    if (message->op != WRITE_INSERT && !message->key)
+    const struct datum *set = item->changes[WRITE_SET];
+    if (item->op != WRITE_INSERT && !item->key)
         return error_set(error, "\"key\" is missing; only an insert may leave it out");
-    if (message->add && (message->op == WRITE_INSERT || message->op == WRITE_DELETE))
-        return error_set(error, "\"add\" is only for an upsert or an update");
-    if (message->op == WRITE_UPDATE && !message->set && !message->add)
-        return error_set(error, "an update needs \"set\" or \"add\"");
-    if (message->op == WRITE_INSERT && !message->set && !message->key)
+    for (enum write_change change = WRITE_ADD; change < WRITE_CHANGE_COUNT; change++) {
+        if (item->changes[change] && (item->op == WRITE_INSERT || item->op == WRITE_DELETE))
+            return error_set(error, "\"%s\" is only for an upsert or an update", write_change_name(change));
+    }
+    if (item->op == WRITE_UPDATE && write_item_count_values(item) == item->key->count)
+        return error_set(error, "an update needs \"set\", \"add\", \"max\" or \"min\"");
+    if (item->op == WRITE_INSERT && !set && !item->key)
         return error_set(error, "an insert needs \"set\"");
-    if (message->op == WRITE_DELETE && message->set && message->set->count > 1)
+    if (item->op == WRITE_DELETE && set && set->count > 1)
         return error_set(error, "a delete may \"set\" only the table's version_column");
     return true;
 }
 
+size_t write_item_count_values(const struct write_item *item)
+{
+    size_t count = item->key ? item->key->count : 0;
+    for (enum write_change change = 0; change < WRITE_CHANGE_COUNT; change++)
+        count += item->changes[change] ? item->changes[change]->count : 0;
+    return count;
+}
+
+static bool read_item(const struct datum *members[], struct write_item *item, struct error *error)
+{
+    item->table = datum_string(members[MEMBER_TABLE]);
+    if (!is_table_name(item->table))
+        return error_set(error, "\"table\" must be a name such as shop.stock, or stock");
+    bool is_read = read_op(members[MEMBER_OP], &item->op, error) &&
+                   read_columns(members[MEMBER_KEY], WRITE_MESSAGE_MOST_KEY_COLUMNS, &item->key, error);
+    for (enum write_change change = 0; is_read && change < WRITE_CHANGE_COUNT; change++)
+        is_read = read_columns(members[change], WRITE_MESSAGE_MOST_COLUMNS, &item->changes[change], error);
+    return is_read && check_op(item, error) && check_values(item, error);
+}
+
+static bool read_item_of_group(const struct datum *node, struct write_item *item, struct error *error)
+{
+    const struct datum *members[MEMBER_COUNT] = {0};
+    if (!collect_members(node, members, error))
+        return false;
+    if (members[MEMBER_WRITES])
+        return error_set(error, "a group cannot hold another group");
+    return read_item(members, item, error) &&
+           (!members[MEMBER_ID] || error_set(error, "a group has one \"id\", which goes beside \"writes\""));
+}
+
+static bool read_group(const struct datum *members[], struct write_message *message, struct arena *arena,
+                       struct error *error)
+{
+    const struct datum *writes = members[MEMBER_WRITES];
+    for (enum member member = 0; member < MEMBER_ID; member++) {
+        if (members[member])
+            return error_set(error, "\"%s\" cannot stand beside \"writes\"; give it in each write",
+                             member_names[member].data);
+    }
+    if (writes->kind != DATUM_ARRAY || writes->count == 0 || writes->count > WRITE_MESSAGE_MOST_WRITES)
+        return error_set(error, "\"writes\" must be an array of 1 to %d writes", WRITE_MESSAGE_MOST_WRITES);
+    message->items = ARENA_NEW(arena, struct write_item, writes->count);
+    size_t values = 0;
+    DATUM_FOR_EACH (node, writes) {
+        struct write_item *item = &message->items[message->count];
+        if (!read_item_of_group(node, item, error)) {
+            message->table = item->table;
+            return write_message_blame(error, message->count, writes->count, item->table);
+        }
+        values += write_item_count_values(item);
+        message->count++;
+    }
+    message->table = message->items->table;
+    return values <= WRITE_MESSAGE_MOST_VALUES ||
+           error_set(error, "the group has more than %d values", WRITE_MESSAGE_MOST_VALUES);
+}
+
 bool write_message_parse(struct json_parser *parser, struct text bytes, struct write_message *message,
-                         struct error *error)
+                         struct arena *arena, struct error *error)
 {
     *message = (struct write_message){0};
     if (bytes.size > WRITE_MESSAGE_MOST_BYTES)
@@ -144,15 +230,20 @@ bool write_message_parse(struct json_parser *parser, struct text bytes, struct w
     const struct datum *root = json_parse(parser, text_trim(bytes), error), *members[MEMBER_COUNT] = {0};
     if (!root || !collect_members(root, members, error))
         return false;
+    if (members[MEMBER_WRITES])
+        return read_group(members, message, arena, error) && read_id(members[MEMBER_ID], &message->id, error);
     message->table = datum_string(members[MEMBER_TABLE]);
-    if (!is_table_name(message->table))
-        return error_set(error, "\"table\" must be a name such as shop.stock, or stock");
-    return read_op(members[MEMBER_OP], &message->op, error) &&
-           read_id(members[MEMBER_ID], &message->id, error) &&
-           read_columns(members[MEMBER_KEY], WRITE_MESSAGE_MOST_KEY_COLUMNS, &message->key, error) &&
-           read_columns(members[MEMBER_SET], WRITE_MESSAGE_MOST_COLUMNS, &message->set, error) &&
-           read_columns(members[MEMBER_ADD], WRITE_MESSAGE_MOST_COLUMNS, &message->add, error) &&
-           check_op(message, error) && check_values(message, error);
+    message->items = ARENA_NEW(arena, struct write_item, 1);
+    message->count = 1;
+    return read_item(members, message->items, error) && read_id(members[MEMBER_ID], &message->id, error);
+}
+
+bool write_message_blame(struct error *error, size_t index, size_t count, struct text table)
+{
+    if (count > 1)
+        error_prefix(error, "write %zu of %zu%s%.*s", index + 1, count, table.size > 0 ? ", to " : "",
+                     (int)MIN(table.size, 200), table.size > 0 ? table.data : "");
+    return false;
 }
 
 static int compare_names(const void *left_node, const void *right_node)
@@ -164,12 +255,11 @@ static int compare_names(const void *left_node, const void *right_node)
     return order ? order : (left.size > right.size) - (left.size < right.size);
 }
 
-size_t write_message_key_texts(const struct write_message *message,
-                               struct text texts[WRITE_MESSAGE_MOST_KEY_COLUMNS])
+size_t write_item_key_texts(const struct write_item *item, struct text texts[WRITE_MESSAGE_MOST_KEY_COLUMNS])
 {
     const struct datum *values[WRITE_MESSAGE_MOST_KEY_COLUMNS];
     size_t count = 0;
-    DATUM_FOR_EACH (value, message->key)
+    DATUM_FOR_EACH (value, item->key)
         values[count++] = value;
     qsort(values, count, sizeof values[0], compare_names);
     for (size_t i = 0; i < count; i++) {
@@ -186,8 +276,9 @@ size_t write_message_key_texts(const struct write_message *message,
 bool write_message_partition_key(struct json_parser *parser, struct text message,
                                  const char *default_database, GString *key, struct error *error)
 {
+    AUTO_ARENA(arena);
     struct write_message parsed;
-    if (!write_message_parse(parser, message, &parsed, error))
+    if (!write_message_parse(parser, message, &parsed, &arena, error))
         return false;
     g_string_truncate(key, 0);
     if (!memchr(parsed.table.data, '.', parsed.table.size)) {
@@ -198,7 +289,7 @@ bool write_message_partition_key(struct json_parser *parser, struct text message
     g_string_append_len(key, parsed.table.data, (gssize)parsed.table.size);
 
     struct text values[WRITE_MESSAGE_MOST_KEY_COLUMNS];
-    size_t count = write_message_key_texts(&parsed, values);
+    size_t count = write_item_key_texts(parsed.items, values);
     for (size_t i = 0; i < count; i++) {
         while (values[i].size > 0 && values[i].data[values[i].size - 1] == ' ')
             values[i].size--;

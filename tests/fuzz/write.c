@@ -38,10 +38,11 @@ static void set_up(void)
     static const char *key[] = {"id"};
     static struct mysql_index primary = {"PRIMARY", true, false, {key, 1}};
     static struct arena arena;
+    static const struct table_settings settings;
     struct error error;
     table.catalog = (struct mysql_table){
         "shop", "t", "InnoDB", true, columns, G_N_ELEMENTS(columns), &primary, .index_count = 1};
-    g_assert_true(table_prepare(&table, &(struct table_settings){0}, &arena, &error));
+    g_assert_true(table_prepare(&table, &settings, &arena, &error));
     zones = time_zones_at(g_time_zone_new_identifier("America/New_York"), 0);
     parser = json_parser_new();
     literal = g_regex_new("\\A(NULL|-?\\d+(\\.\\d+)?|X'[0-9a-f]*'|'([^'\\\\]++|''|\\\\[\\\\0])*+')\\z",
@@ -59,17 +60,23 @@ static void check_cells(const struct cell *cells, size_t count)
     }
 }
 
-static void bind_line(struct text line, struct write *write, struct arena *arena)
+/* Returns how many writes it added: all of the line's, or none. */
+static size_t bind_line(struct text line, struct write *writes, size_t room, struct arena *arena)
 {
     g_autoptr(GString) key = g_string_new(NULL);
     struct write_message message;
     struct error error;
-    if (write_message_partition_key(parser, line, "shop", key, &error) &&
-        write_message_parse(parser, line, &message, &error) &&
-        write_bind(write, &message, &table, &zones, arena, &error) == WRITE_BOUND)
-        check_cells(write->cells, write->cell_count);
-    else
-        write_refuse(write, "");
+    if (!write_message_partition_key(parser, line, "shop", key, &error) ||
+        !write_message_parse(parser, line, &message, arena, &error) || message.count > room)
+        return 0;
+    for (size_t i = 0; i < message.count; i++) {
+        if (write_bind(&writes[i], &message.items[i], &table, &zones, arena, &error) != WRITE_BOUND)
+            return 0;
+        check_cells(writes[i].cells, writes[i].cell_count);
+        writes[i].writes_before = (uint16_t)i;
+        writes[i].writes_after = (uint16_t)(message.count - 1 - i);
+    }
+    return message.count;
 }
 
 /* Rows with odd keys exist, and hold NULLs. */
@@ -102,7 +109,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t start = 0; start < size && count < MOST_WRITES;) {
         const uint8_t *end = memchr(data + start, '\n', size - start);
         struct text line = {(const char *)data + start, end ? (size_t)(end - data) - start : size - start};
-        bind_line(line, &writes[count++], &arena);
+        count += bind_line(line, &writes[count], MOST_WRITES - count, &arena);
         start += line.size + 1;
     }
     merge(writes, count, &arena);

@@ -1,4 +1,4 @@
-"""Write messages: an oracle that runs each as its own statement, and ways to put them through the worker."""
+"""Write messages: an oracle that runs each as its own transaction, and ways to put them through the worker."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +18,8 @@ def encode(value: Any) -> str:
     """JSON in which a Decimal is a number with every digit, and bytes are {"hex": ...}."""
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{json.dumps(name)}:{encode(member)}" for name, member in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(encode, value)) + "]"
     if isinstance(value, bytes):
         return encode({"hex": value.hex()})
     return format(value, "f") if isinstance(value, Decimal) else json.dumps(value)
@@ -30,6 +32,15 @@ class Oracle:
         self._database = database
         self._version_columns = version_columns
         self._ids: set[str] = set()
+        # Each versioned delete is a row of a table with the same column types, so the server does the comparing.
+        for table in version_columns:
+            database.execute(
+                f"CREATE TABLE {_deletes_of(table)} AS SELECT {self._key_of(table)} FROM `{table}` LIMIT 0"
+            )
+
+    def _key_of(self, table: str) -> str:
+        rows = self._database.query_dicts(f"SHOW KEYS FROM `{table}` WHERE Key_name = 'PRIMARY'")
+        return ", ".join(f"`{name}`" for name in [*(row["Column_name"] for row in rows), self._version_columns[table]])
 
     def apply(self, messages: Iterable[Message]) -> list[int]:
         """Returns the indexes of the messages that are refused."""
@@ -39,25 +50,41 @@ class Oracle:
         return refused
 
     def _apply_once(self, cursor: Any, message: Message) -> bool:
-        identity = repr(
-            (message["table"], [str(value) for value in message.get("key", {}).values()], message.get("id"))
-        )
+        writes = message.get("writes", [message])
+        rows = sorted((write["table"], [str(value) for value in write.get("key", {}).values()]) for write in writes)
+        identity = repr((rows, message.get("id")))
         if "id" in message and identity in self._ids:
             return True
+        cursor.execute("SAVEPOINT message")
         try:
-            landed = self._run(cursor, message)
+            landed = all(self._run(cursor, write) for write in writes)
         except pymysql.MySQLError as error:
             if error.args[0] not in _REFUSALS:
                 raise
-            return False
+            landed = False
         if landed:
             self._ids.add(identity)
+        else:
+            cursor.execute("ROLLBACK TO SAVEPOINT message")
         return landed
 
-    def _run(self, cursor: Any, message: Message) -> bool:
-        op, table = message["op"], message["table"]
-        key, values, steps = (message.get(member, {}) for member in ("key", "set", "add"))
+    def _was_deleted(self, cursor: Any, write: Message, where: str) -> bool:
+        """Whether a delete of this version or a later one came first. Remembers the write if it is such a delete."""
+        table, key = write["table"], write.get("key", {})
+        column = self._version_columns.get(table)
+        if column not in write.get("set", {}):
+            return False
+        values = [*key.values(), write["set"][column]]
+        found = cursor.execute(f"SELECT 1 FROM {_deletes_of(table)} WHERE {where} AND `{column}` >= %s", values)
+        if write["op"] == "delete":
+            _insert(cursor, _deletes_of(table), dict(zip([*key, column], values, strict=True)))
+        return bool(found)
+
+    def _run(self, cursor: Any, write: Message) -> bool:
+        op, table = write["op"], write["table"]
+        key, values, steps, highs, lows = (write.get(member, {}) for member in ("key", "set", "add", "max", "min"))
         where = " AND ".join(f"`{column}` = %s" for column in key)
+        was_deleted = self._was_deleted(cursor, write, where)
         if op != "insert":
             version = self._version_columns.get(table)
             stale = f"`{version}` >= %s" if version in values else "%s"
@@ -69,18 +96,31 @@ class Oracle:
                 cursor.execute(f"DELETE FROM `{table}` WHERE {where}", list(key.values()))
                 return True
             if row:
-                changes = [f"`{column}` = %s" for column in values]
-                changes += [f"`{column}` = COALESCE(`{column}`, 0) + %s" for column in steps]
-                arguments = [*values.values(), *steps.values(), *key.values()]
-                changes = changes or [f"`{column}` = `{column}`" for column in key]
-                cursor.execute(f"UPDATE `{table}` SET {', '.join(changes)} WHERE {where}", arguments)
+                changes = [(column, "%s", [value]) for column, value in values.items()]
+                changes += [(column, f"COALESCE(`{column}`, 0) + %s", [step]) for column, step in steps.items()]
+                for extremes, comparison in ((highs, ">="), (lows, "<=")):
+                    for column, value in extremes.items():
+                        question = f"SELECT 1 FROM `{table}` WHERE {where} AND `{column}` {comparison} %s"
+                        stays = cursor.execute(question, [*key.values(), value])
+                        changes.append((column, f"`{column}`", []) if stays else (column, "%s", [value]))
+                changes = changes or [(column, f"`{column}`", []) for column in key]
+                assignments = ", ".join(f"`{column}` = {sql}" for column, sql, _ in changes)
+                arguments = [argument for _, _, arguments in changes for argument in arguments]
+                cursor.execute(f"UPDATE `{table}` SET {assignments} WHERE {where}", [*arguments, *key.values()])
                 return True
-            if op == "update":
-                return False
-        new = key | values | steps
-        names = ", ".join(f"`{column}`" for column in new)
-        cursor.execute(f"INSERT INTO `{table}` ({names}) VALUES ({', '.join(['%s'] * len(new))})", list(new.values()))
+        if was_deleted or op == "update":
+            return was_deleted
+        _insert(cursor, f"`{table}`", key | values | steps | highs | lows)
         return True
+
+
+def _deletes_of(table: str) -> str:
+    return f"`cachewarden_oracle_{table}`"
+
+
+def _insert(cursor: Any, table: str, row: Mapping[str, Any]) -> None:
+    names = ", ".join(f"`{column}`" for column in row)
+    cursor.execute(f"INSERT INTO {table} ({names}) VALUES ({', '.join(['%s'] * len(row))})", list(row.values()))
 
 
 def _comparable(value: Any) -> Any:
@@ -159,3 +199,7 @@ class BatchWriter:
 
 def write(op: str, table: str, key: Mapping[str, Any] | None = None, **members: Any) -> Message:
     return {"op": op, "table": table, **({"key": key} if key else {}), **members}
+
+
+def group(*writes: Message, **members: Any) -> Message:
+    return {"writes": list(writes), **members}

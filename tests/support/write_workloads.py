@@ -28,6 +28,7 @@ class Table:
     after: tuple[str, ...] = ()
     each_round: tuple[str, ...] = ()  # run before each round of writes, to set the traps again
     ops: tuple[int, int, int, int] = (6, 4, 1, 1)  # the weights of upsert, update, insert and delete
+    extremes: dict[str, Values] = field(default_factory=dict)
 
 
 RARE = object()
@@ -36,6 +37,8 @@ ALLOW_LOOSE_REFERENCES = "SET @unused = 0 /*!80400 , restrict_fk_on_non_standard
 _STEPS = [1, 1, 2, -1, -1, -3, 5]
 _MONEY = [Decimal("0.01"), Decimal("-0.02"), Decimal("40.50"), 3, RARE, Decimal("0.004"), Decimal("-0.005")]
 _NAMES = ["tea", "it's", "a\\b", "", "🍵", None, RARE, "much too long", "padded      "]
+_TIMES = [f"2027-02-0{day} 03:04:0{second}" for day in (1, 2) for second in ("5", "6", "5.4", "5.7")]
+RISING: Values = []  # near a number that rises from phase to phase, as versions do
 
 WORKLOADS = {
     "plain": [
@@ -314,6 +317,100 @@ WORKLOADS = {
             ops=(2, 4, 0, 3),
         )
     ],
+    "extremes": [
+        Table(
+            "scores",
+            "id INT PRIMARY KEY, best TINYINT UNSIGNED, total INT NOT NULL DEFAULT 5, price DECIMAL(4,2), ratio FLOAT,"
+            "wide DECIMAL(50,2), seen DATETIME, born DATE, ping TIMESTAMP(3) NULL, lap TIME(1), since YEAR",
+            {"id": IDS},
+            {"best": [None, 3, 200], "total": [0, 50], "seen": [None, "2027-01-02 03:04:05"], "ratio": ["1234567.9"]},
+            {"total": _STEPS, "price": _MONEY},
+            extremes={
+                "best": [*IDS, "7", 255, RARE, -1, 300, Decimal("2.5")],
+                "total": [-40, *IDS],
+                "price": _MONEY,
+                "ratio": [Decimal("0.1"), Decimal("1234567.1"), -1, 10**7],
+                "wide": [10**40 + 1, 10**40 + 2, 9, Decimal("-0.25")],
+                "seen": _TIMES,
+                "born": ["2027-01-02", "1999-12-31", "2027-01-03", RARE, "2027-01-02 03:04:05"],
+                "ping": [*_TIMES, RARE, "1960-01-01 00:00:00"],
+                "lap": ["09:00:00", "10:00:00.5", "100:00:00", "-01:00:00", "00:00:41.25"],
+                "since": [1999, 2027, 2000],
+            },
+            ops=(6, 4, 1, 1),
+        ),
+        Table(
+            "visitors",
+            "id INT PRIMARY KEY, seat INT UNIQUE, n INT, cap INT CHECK (cap < 12), seen DATETIME,"
+            "changed DATETIME(3) NULL ON UPDATE CURRENT_TIMESTAMP(3)",
+            {"id": IDS},
+            {"n": IDS[:3], "seen": _TIMES[:2]},
+            {"n": [1, -1]},
+            each_round=("UPDATE visitors SET changed = '2020-01-01'",),
+            extremes={
+                "seat": MANY_IDS[:60],
+                "n": IDS[:3],
+                "cap": IDS,
+                "seen": _TIMES,
+                "changed": ["2019-01-01 00:00:00", "2021-01-01 00:00:00"],
+            },
+            ops=(6, 6, 0, 0),
+        ),
+    ],
+    "deleted_versions": [
+        Table(
+            "posts",
+            "id INT PRIMARY KEY, version BIGINT, n INT NOT NULL",
+            {"id": MANY_IDS[:20]},
+            {"version": RISING, "n": IDS},
+            settings={"version_column": "version"},
+            ops=(4, 1, 1, 4),
+        ),
+        Table(
+            "drafts",
+            "name VARCHAR(4) COLLATE utf8mb4_unicode_ci, shelf INT, version DECIMAL(8,1) NOT NULL, n INT,"
+            "PRIMARY KEY (name, shelf)",
+            {"name": ["a", "A", "á", "a ", "ss", "ß", "b"], "shelf": IDS[:3]},
+            {"version": RISING, "n": IDS},
+            settings={"version_column": "version"},
+            ops=(4, 1, 1, 4),
+        ),
+    ],
+    "orders": [
+        Table(
+            "goods",
+            "sku INT PRIMARY KEY, stock INT UNSIGNED NOT NULL DEFAULT 0",
+            {"sku": IDS},
+            {"stock": [9]},
+            {"stock": [-1, -1, 3]},
+            each_round=(f"INSERT IGNORE INTO goods (sku) {_NUMBERS}",),
+            ops=(1, 6, 0, 0),
+        ),
+        Table(
+            "baskets",
+            "basket INT PRIMARY KEY, n INT",
+            {"basket": MANY_IDS},
+            {"n": IDS},
+            each_round=("DELETE FROM baskets WHERE basket > 20",),
+            ops=(2, 0, 12, 1),
+        ),
+        Table(
+            "basket_lines",
+            "basket INT, sku INT, n TINYINT, PRIMARY KEY (basket, sku), FOREIGN KEY (sku) REFERENCES goods (sku),"
+            "FOREIGN KEY (basket) REFERENCES baskets (basket) ON DELETE CASCADE",
+            {"basket": MANY_IDS[:30], "sku": [*FEW_DOZEN, RARE, 99]},
+            {"n": [*IDS, RARE, 300]},
+            ops=(1, 0, 8, 2),
+        ),
+        Table(
+            "basket_notes",
+            "id INT AUTO_INCREMENT PRIMARY KEY, basket INT, n TINYINT,"
+            "FOREIGN KEY (basket) REFERENCES baskets (basket) ON DELETE CASCADE",
+            {},
+            {"basket": MANY_IDS[:30], "n": [*IDS, RARE, 300]},
+            ops=(0, 0, 1, 0),
+        ),
+    ],
     "family": [
         Table(
             "folders",
@@ -334,32 +431,51 @@ def _pick(rng: random.Random, values: Values, rarity: float) -> Any:
     return rng.choice(rare if rare and rng.random() < rarity else common)
 
 
-def _choose_shape(rng: random.Random, table: Table) -> tuple[str, list[str], list[str]]:
+def _choose_shape(rng: random.Random, table: Table) -> tuple[str, dict[str, list[str]]]:
+    """An op, and the columns of each member."""
     op = rng.choices(["upsert", "update", "insert", "delete"], table.ops)[0]
     version = table.settings.get("version_column")
     if op == "delete":
-        return op, [version] if version and rng.random() < 0.7 else [], []
+        return op, {"set": [version] if version and rng.random() < 0.7 else []}
     sets = [column for column in table.sets if column == version or rng.random() < 0.5]
     adds = [column for column in table.adds if column not in sets and op != "insert" and rng.random() < 0.6]
-    return op, sets or ([] if adds or op == "upsert" else [next(iter(table.sets))]), adds
+    shape = {"set": sets, "add": adds, "max": [], "min": []}
+    for column in table.extremes:
+        if column not in sets + adds and op != "insert" and rng.random() < 0.3:
+            shape[rng.choice(["max", "min"])].append(column)
+    if op != "upsert" and not any(shape.values()):
+        sets.append(next(iter(table.sets)))
+    return op, shape
 
 
-def _phase(rng: random.Random, tables: list[Table]) -> Callable[[], Message]:
+def _phase(rng: random.Random, tables: list[Table], level: int) -> Callable[[], Message]:
     """Real traffic comes in spells of few shapes, which are what gets merged most boldly."""
     chosen = rng.choices(tables, k=rng.choice([1, 1, 2, 4, 30]))
     shapes = [(table, *_choose_shape(rng, table)) for table in chosen]
     rarity, id_share = rng.choice([0, 0, 0.02, 0.2]), rng.choice([0, 0, 0.5])
+    group_share, keeps_parents_first = rng.choice([0, 0.3, 1]), rng.random() < 0.7
+
+    def make_write(shape: tuple[Table, str, dict[str, list[str]]], shared: dict[str, Any]) -> Message:
+        """The writes of a group mostly name the same basket."""
+        table, op, members = shape
+        write: Message = {"op": op, "table": table.name}
+        choices = {"key": table.key, "set": table.sets, "add": table.adds, "max": table.extremes, "min": table.extremes}
+        for member, columns in {"key": list(table.key), **members}.items():
+            for column in columns:
+                values = choices[member][column]
+                value = level + rng.randrange(12) if values is RISING else _pick(rng, values, rarity)
+                if column == "basket" and rng.random() < 0.97:
+                    value = shared.setdefault(column, value)
+                write.setdefault(member, {})[column] = value
+        return write
 
     def make() -> Message:
-        table, op, sets, adds = rng.choice(shapes)
-        message: Message = {"op": op, "table": table.name}
-        for member, columns, values in [
-            ("key", table.key, table.key),
-            ("set", sets, table.sets),
-            ("add", adds, table.adds),
-        ]:
-            if columns:
-                message[member] = {column: _pick(rng, values[column], rarity) for column in columns}
+        message = make_write(rng.choice(shapes), {})
+        if rng.random() < group_share:
+            members, shared = rng.choices(shapes, k=rng.choice([1, 2, 2, 3, 3, 6])), {}
+            if keeps_parents_first:
+                members.sort(key=lambda shape: tables.index(shape[0]))
+            message = {"writes": [make_write(shape, shared) for shape in members]}
         if rng.random() < id_share:
             message["id"] = f"order-{rng.randrange(8)}"
         return message
@@ -371,6 +487,6 @@ def random_writes(tables: list[Table], seed: int, count: int) -> list[Message]:
     rng = random.Random(seed)
     messages: list[Message] = []
     while len(messages) < count:
-        make = _phase(rng, tables)
+        make = _phase(rng, tables, seed % 1000 * 30 + len(messages) // 5)
         messages += [make() for _ in range(rng.choice([5, 20, 60]))]
     return messages[:count]

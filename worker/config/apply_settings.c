@@ -4,6 +4,15 @@
 #include "common/sql/name.h"
 #include "common/sql/time_zone.h"
 
+static bool lists_column(struct string_list columns, struct text name)
+{
+    for (size_t i = 0; i < columns.count; i++) {
+        if (name_equal(name, text_from(columns.items[i])))
+            return true;
+    }
+    return false;
+}
+
 static bool finish_table(void *object, struct arena *arena, struct error *error)
 {
     struct table_settings *table = object;
@@ -15,13 +24,16 @@ static bool finish_table(void *object, struct arena *arena, struct error *error)
     if (!*table->name || dot == table->pattern || strpbrk(table->name, ".`") || *table->pattern == '`')
         return error_set(error, "write the table as database.table or table, without quotes: not \"%s\"",
                          table->pattern);
-    for (size_t i = 0; i < table->key_columns.count; i++) {
-        if (table->version_column &&
-            g_ascii_strcasecmp(table->key_columns.items[i], table->version_column) == 0)
-            return error_set(error, "%s cannot be both the version_column and a key column",
-                             table->version_column);
-    }
-    return true;
+    if ((int)table->deletes == SETTING_UNSET)
+        table->deletes = table->writable_columns.items ? DELETES_REFUSE : DELETES_ALLOW;
+    if (!table->version_column)
+        return true;
+    struct text version = text_from(table->version_column);
+    if (lists_column(table->key_columns, version))
+        return error_set(error, "%s cannot be both the version_column and a key column", version.data);
+    return !table->writable_columns.items || lists_column(table->writable_columns, version) ||
+           error_set(error, "add %s to writable_columns, since every write sets the version_column",
+                     version.data);
 }
 
 static bool finish(void *object, struct arena *arena, struct error *error)
@@ -46,7 +58,15 @@ static const struct setting table_settings[] = {
      .help = "The columns of a unique index, which messages give as `key` in place of the primary key."},
     {SETTING("version_column", SETTING_STRING, struct table_settings, version_column),
      .help = "A number or time column that each message must set. A message whose version is not above the "
-             "row's is skipped, and `add` is refused."},
+             "row's is skipped, and `add`, `max` and `min` are refused."},
+    {SETTING("writable_columns", SETTING_STRING_LIST, struct table_settings, writable_columns),
+     .help =
+         "The only columns that messages may change. A write to any other is a dead letter. The columns in "
+         "a message's `key` need not be listed. By default, all are writable."},
+    {SETTING("deletes", SETTING_CHOICE, struct table_settings, deletes),
+     .choices = (const char *const[]){"allow", "refuse", NULL},
+     .help = "Whether messages may delete rows. The default is `refuse` with `writable_columns`, and `allow` "
+             "without."},
     {SETTING("assume_no_triggers", SETTING_BOOL, struct table_settings, assume_no_triggers),
      .fallback = "false",
      .help = "MySQL hides triggers from an account without the TRIGGER privilege, and writes are then not "
@@ -67,7 +87,7 @@ static const struct setting settings[] = {
     {SETTING("id_window", SETTING_DURATION, struct apply_settings, id_window_ms), .fallback = "24h",
      .least = "1s", .most = "365d",
      .help = "How long a message's `id` makes a resend harmless. Each id is a row of `cachewarden_ids` for "
-             "this long."},
+             "this long. The version of a deleted row is remembered for as long."},
     {SETTING("schema_wait", SETTING_DURATION, struct apply_settings, schema_wait_ms), .fallback = "20s",
      .most = "1h",
      .help =
@@ -98,4 +118,47 @@ const struct table_settings *apply_settings_find_table(const struct apply_settin
             first_match = table;
     }
     return first_match;
+}
+
+bool apply_settings_have_versions(const struct apply_settings *apply)
+{
+    const struct table_settings *tables = apply->tables.items;
+    for (size_t i = 0; i < apply->tables.count; i++) {
+        if (tables[i].version_column)
+            return true;
+    }
+    return false;
+}
+
+/* A producer may repeat a key column in `set`, where it cannot change it. */
+static bool is_in_key(const struct write_item *item, struct text name)
+{
+    DATUM_FOR_EACH (value, item->key) {
+        if (name_equal(value->name, name))
+            return true;
+    }
+    return false;
+}
+
+bool table_settings_allow(const struct table_settings *table, const struct write_item *item,
+                          struct error *error)
+{
+    if (item->op == WRITE_DELETE && table->deletes == DELETES_REFUSE)
+        return error_set(error,
+                         "deletes from %.*s are refused; its entry in write_behind.tables needs "
+                         "`deletes: allow`",
+                         TEXT_FORMAT(item->table));
+    for (enum write_change change = 0; change < WRITE_CHANGE_COUNT; change++) {
+        if (table->version_column && change != WRITE_SET && item->changes[change])
+            return error_set(error,
+                             "\"%s\" is refused for a table with a version_column, since a skipped message "
+                             "would lose its change",
+                             write_change_name(change));
+        DATUM_FOR_EACH (value, table->writable_columns.items ? item->changes[change] : NULL) {
+            if (!lists_column(table->writable_columns, value->name) && !is_in_key(item, value->name))
+                return error_set(error, "column %.*s is not in the writable_columns of %.*s",
+                                 TEXT_EXCERPT(value->name), TEXT_FORMAT(item->table));
+        }
+    }
+    return true;
 }

@@ -3,12 +3,15 @@
 #include <glib.h>
 
 #include "common/config/setting.h"
+#include "common/write/message.h"
 
 /* One entry of `tables`. */
 struct table_settings {
     const char *pattern; /* as written: "shop.stock", "stock" or "shop_*.orders_*" */
     struct string_list key_columns;
     const char *version_column;
+    struct string_list writable_columns;
+    enum delete_policy { DELETES_ALLOW, DELETES_REFUSE } deletes;
     bool assume_no_triggers;
     bool allow_id_gaps;
 
@@ -33,3 +36,9 @@ extern const struct setting_section apply_section;
 const struct table_settings *apply_settings_find_table(const struct apply_settings *apply,
                                                        const char *default_database, const char *database,
                                                        const char *name);
+
+bool apply_settings_have_versions(const struct apply_settings *apply);
+
+/* Fails if the entry rules the write out, whatever its table is like. */
+MUST_CHECK bool table_settings_allow(const struct table_settings *table, const struct write_item *item,
+                                     struct error *error);

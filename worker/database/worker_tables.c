@@ -6,16 +6,18 @@ EMBED_TEXT(schema_version_sql, "schemas/schema_version.sql");
 EMBED_TEXT(checkpoints_sql, "schemas/checkpoints.sql");
 EMBED_TEXT(dead_letters_sql, "schemas/dead_letters.sql");
 EMBED_TEXT(ids_sql, "schemas/ids.sql");
+EMBED_TEXT(deletions_sql, "schemas/deletions.sql");
 EMBED_TEXT(archive_table_sql, "schemas/archive.sql");
 
 const struct worker_table archive_table = {"cachewarden_archive", archive_table_sql,
-                                           "SELECT, INSERT, UPDATE, DELETE"};
+                                           "SELECT, INSERT, UPDATE, DELETE", false};
 
 const struct worker_table worker_tables[] = {
-    {"cachewarden_schema_version", schema_version_sql, "SELECT"},
-    {"cachewarden_checkpoints", checkpoints_sql, "SELECT, INSERT, UPDATE"},
-    {"cachewarden_dead_letters", dead_letters_sql, "SELECT, INSERT, UPDATE, DELETE"},
-    {"cachewarden_ids", ids_sql, "SELECT, INSERT, DELETE"},
+    {"cachewarden_schema_version", schema_version_sql, "SELECT", false},
+    {"cachewarden_checkpoints", checkpoints_sql, "SELECT, INSERT, UPDATE", false},
+    {"cachewarden_dead_letters", dead_letters_sql, "SELECT, INSERT, UPDATE, DELETE", false},
+    {"cachewarden_ids", ids_sql, "SELECT, INSERT, DELETE", false},
+    {"cachewarden_deletions", deletions_sql, "SELECT, INSERT, UPDATE, DELETE", true},
     {0},
 };
 
@@ -61,8 +63,11 @@ bool worker_tables_ensure(struct mysql_connection *connection, struct error *err
     if (!worker_tables_require_database(mysql_connection_settings(connection), error))
         return false;
     for (const struct worker_table *table = worker_tables; table->name; table++) {
-        if (!worker_table_ensure(connection, table, error) ||
-            (table == worker_tables && !worker_tables_check_version(connection, error)))
+        /* An account from before that table existed goes on working, until a write needs it. */
+        bool is_in_order =
+            worker_table_ensure(connection, table, error) ||
+            (table->is_for_versions && mysql_connection_failure(connection) == MYSQL_FAILURE_ACCESS);
+        if (!is_in_order || (table == worker_tables && !worker_tables_check_version(connection, error)))
             return false;
     }
     return true;

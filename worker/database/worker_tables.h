@@ -11,6 +11,7 @@ struct worker_table {
     const char *name;
     const char *sql;        /* creates it unless it exists */
     const char *privileges; /* that the worker and its commands need */
+    bool is_for_versions;   /* only a table with a version_column needs it */
 };
 
 /* Ends with a NULL name. */

@@ -1,4 +1,4 @@
-"""Rows and dead letters equal those from one statement per message, however the messages fall into batches."""
+"""Rows and dead letters equal those from one transaction per message, however the messages fall into batches."""
 
 import os
 

@@ -5,7 +5,7 @@
 #include "common/write/message.h"
 #include "worker/config/apply_settings.h"
 
-/* Turns write messages into rows and dead letters, with the result of running each as its own statement, in
+/* Turns write messages into rows and dead letters, with the result of running each as its own transaction, in
  * order. One applier serves one thread and one connection at a time. */
 struct applier;
 

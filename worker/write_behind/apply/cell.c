@@ -10,10 +10,18 @@ int cell_compare(const struct cell *left, const struct cell *right)
     return order ? order : (left->text.size > right->text.size) - (left->text.size < right->text.size);
 }
 
+int cells_compare(const struct cell *left, const struct cell *right, size_t count)
+{
+    int order = 0;
+    for (size_t i = 0; order == 0 && i < count; i++)
+        order = cell_compare(&left[i], &right[i]);
+    return order;
+}
+
 bool cells_have_same_shape(const struct cell *left, const struct cell *right, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (left[i].column != right[i].column || left[i].is_added != right[i].is_added)
+        if (left[i].column != right[i].column || left[i].change != right[i].change)
             return false;
     }
     return true;

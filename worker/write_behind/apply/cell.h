@@ -25,13 +25,29 @@ struct cell {
     uint16_t column; /* its rank */
     uint8_t form;    /* enum cell_form */
     uint8_t fit;     /* enum cell_fit */
-    bool is_added;
+    uint8_t change;  /* enum write_change */
     bool is_rounded; /* the column would hold a nearby value, or it isn't of the column's type at all */
     union {
         units_t units;
         struct text text;
     };
 };
+
+static inline bool cell_is_added(const struct cell *cell)
+{
+    return cell->change == WRITE_ADD;
+}
+
+static inline bool cell_is_extreme(const struct cell *cell)
+{
+    return cell->change == WRITE_MAX || cell->change == WRITE_MIN;
+}
+
+/* Whether cell_compare orders it among its column's values as the server would. */
+static inline bool cell_is_comparable(const struct column *column, const struct cell *cell)
+{
+    return cell->fit == FIT_CERTAIN && (column->class == CLASS_EXACT || column_is_dated(column));
+}
 
 static inline bool cell_is_negative(const struct cell *cell)
 {
@@ -40,8 +56,9 @@ static inline bool cell_is_negative(const struct cell *cell)
 
 /* Orders two values of one column: units by size, and the rest by their bytes. */
 int cell_compare(const struct cell *left, const struct cell *right);
+int cells_compare(const struct cell *left, const struct cell *right, size_t count);
 
-/* Whether they name the same columns, and add to the same ones. */
+/* Whether they name the same columns, and change each in the same way. */
 bool cells_have_same_shape(const struct cell *left, const struct cell *right, size_t count);
 
 /* No less than its SQL takes, with a few words around it. */

@@ -67,6 +67,16 @@ static void describe_table(struct checker *checker, const struct table *table)
                     table->has_triggers ? "; it has triggers, so each write is a statement of its own" : "");
 }
 
+static void check_writable_columns(struct checker *checker, const struct table *table)
+{
+    struct string_list names = table->settings->writable_columns;
+    for (size_t i = 0; i < names.count && !strchr(table->settings->pattern, '*'); i++) {
+        if (!table_find_column(table, text_from(names.items[i])))
+            findings_fault(checker->findings, "correct its writable_columns, or alter the table",
+                           "%s has no column %s", table->name, names.items[i]);
+    }
+}
+
 static void check_table(struct checker *checker, const char *database, const char *name,
                         const struct table_settings *settings)
 {
@@ -85,6 +95,8 @@ static void check_table(struct checker *checker, const char *database, const cha
                        table.refusal);
     else if (check_grants(checker, &table.catalog, WRITTEN_TABLE_PRIVILEGES))
         describe_table(checker, &table);
+    if (table.columns)
+        check_writable_columns(checker, &table);
 }
 
 static void check_entry(struct checker *checker, const struct table_settings *entry)
@@ -176,8 +188,10 @@ void apply_check(const struct apply_settings *settings, struct mysql_connection 
         return;
     }
     check_server(&checker);
-    for (const struct worker_table *table = worker_tables; table->name; table++)
-        check_worker_table(&checker, table);
+    for (const struct worker_table *table = worker_tables; table->name; table++) {
+        if (!table->is_for_versions || apply_settings_have_versions(settings))
+            check_worker_table(&checker, table);
+    }
     for (size_t i = 0; i < settings->tables.count; i++)
         check_entry(&checker, (const struct table_settings *)settings->tables.items + i);
     arena_free(&checker.arena);

@@ -31,10 +31,8 @@ static bool pick_cells(const struct write *write, const struct column **columns,
                        struct cell *cells)
 {
     for (size_t i = 0; i < count; i++) {
-        const struct cell *cell = write->cells, *end = cell + write->cell_count;
-        while (cell < end && cell->column != columns[i]->rank)
-            cell++;
-        if (cell == end || cell->form == CELL_NULL)
+        const struct cell *cell = write_find_cell(write, columns[i]);
+        if (!cell || cell->form == CELL_NULL)
             return false;
         cells[i] = *cell;
     }
@@ -42,14 +40,15 @@ static bool pick_cells(const struct write *write, const struct column **columns,
 }
 
 /* Each row's `i` is its write's index in the run. Returns false if there is no row. */
-static bool render_rows(struct check *check, const struct column **columns, size_t count)
+static bool render_rows(struct check *check, const struct column **columns, size_t count, size_t link)
 {
     struct cell *cells = ARENA_NEW(check->run->arena, struct cell, count);
     bool has_rows = false;
     for (size_t i = 0; i < check->count && check->indexes[i] < check->part->checked_end; i++) {
         if (sql_batch_statement_is_full(check->sql_batch)) {
             check->part->checked_end = check->indexes[i];
-        } else if (pick_cells(&check->run->writes[check->indexes[i]], columns, count, cells)) {
+        } else if (!link_is_met(check->run->met_links_by_write[check->indexes[i]], link) &&
+                   pick_cells(&check->run->writes[check->indexes[i]], columns, count, cells)) {
             render_joined_row(check->sql_batch, check->part->table, cells, count, check->indexes[i],
                               !has_rows);
             has_rows = true;
@@ -70,7 +69,8 @@ static bool check_constraint(struct check *check, struct string_list names,
     GString *sql = check->sql_batch->sql;
     size_t start = sql->len;
     g_string_append(sql, "SELECT MIN(d.i) FROM ");
-    if (!render_rows(check, columns, names.count)) {
+    if (!render_rows(check, columns, names.count,
+                     link ? (size_t)(link - table->catalog.foreign_keys) : SIZE_MAX)) {
         g_string_truncate(sql, start);
         return true;
     }

@@ -21,14 +21,16 @@ static void append_message(GString *sql, struct text message, size_t room)
 }
 
 static void append_row(struct sql_batch *sql_batch, const struct write_record *record,
-                       const struct write *write)
+                       const struct write *first)
 {
     GString *sql = g_string_append_c(sql_batch->sql, '(');
+    struct error reason;
+    const struct write *write = write_group_explain(first, &reason);
     const char *table = write->table_name ? write->table_name : "";
     append_valid_text(sql, record->source, strlen(record->source));
     append_valid_text(sql, record->position.data, record->position.size);
     append_valid_text(sql, table, strlen(table));
-    append_valid_text(sql, write->reason, strlen(write->reason));
+    append_valid_text(sql, reason.message, strlen(reason.message));
     sql_append(sql, "UTC_TIMESTAMP(3),%d,%d,", MAX(record->timestamp_ms, 0), (int64_t)record->message.size);
     size_t largest = mysql_connection_server(sql_batch->connection)->largest_request;
     append_message(sql, record->message,
@@ -41,7 +43,7 @@ static bool store_from(struct write_batch *batch, size_t first)
     struct sql_batch *sql_batch = &batch->sql_batch;
     bool is_open = false;
     sql_batch_clear(sql_batch);
-    for (size_t i = first; i < batch->count; i++) {
+    for (size_t i = first; i < batch->count; i += batch->writes[i].writes_after + 1U) {
         if (batch->writes[i].outcome != OUTCOME_REFUSED)
             continue;
         g_string_append(sql_batch->sql,
@@ -49,7 +51,7 @@ static bool store_from(struct write_batch *batch, size_t first)
                             ? ","
                             : "INSERT INTO cachewarden_dead_letters (source, position, table_name, reason, "
                               "failed_at, message_time_ms, message_size, message) VALUES ");
-        append_row(sql_batch, &batch->records[i], &batch->writes[i]);
+        append_row(sql_batch, &batch->records[batch->writes[i].record], &batch->writes[i]);
         is_open = !sql_batch_statement_is_full(sql_batch);
         if (is_open)
             continue;
@@ -69,7 +71,7 @@ bool dead_letters_store(struct write_batch *batch)
     while (first < batch->count && batch->writes[first].outcome != OUTCOME_REFUSED)
         first++;
     return store_from(batch, first) || error_prefix(batch->error, "cannot store dead letters") ||
-           write_batch_fail(batch, batch->sql_batch.failure, first);
+           write_batch_fail(batch, batch->sql_batch.failure, batch->writes[first].record);
 }
 
 bool dead_letters_count(struct mysql_connection *connection, int64_t *count, struct error *error)

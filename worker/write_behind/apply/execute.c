@@ -6,6 +6,7 @@ enum {
     SHORTEST_RUN = 4, /* fewer writes are faster one by one */
     SMALLEST_WINDOW = 16,
     LARGEST_WINDOW = 1 << 20,
+    ERROR_DUPLICATE_ENTRY = 1062,
 };
 
 static bool execute_run(struct write_batch *batch, struct write_run *run)
@@ -61,26 +62,40 @@ static bool try_run(struct write_batch *batch, size_t *next, size_t count, size_
     write_run_open(&run, batch->writes + *next, count, arena, batch->arena);
     size_t sent = batch->sql_batch.statements_sent;
     if (!execute_run(batch, &run)) {
-        *window = run.count / 4;
+        bool can_be_foreseen =
+            batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY && write_run_expect_duplicates(&run);
+        *window = can_be_foreseen ? *window : run.count / 4;
         return undo_run(batch, &run,
                         batch->sql_batch.statements_sent > sent + 1 || batch->sql_batch.results->len > 0);
     }
     *next += run.count;
     if (run.count < count)
         *window = 2 * run.count;
-    else if (count == *window)
+    else if (count >= *window)
         *window = MIN(*window + *window / 4, LARGEST_WINDOW);
     return true;
+}
+
+/* The index that many writes on, or as many more as complete a group. */
+static size_t advance(const struct write_batch *batch, size_t next, size_t count)
+{
+    next = MIN(next + count, batch->count);
+    return next + batch->writes[next - 1].writes_after;
+}
+
+static size_t measure(const struct write_batch *batch, size_t next, size_t most)
+{
+    return write_run_measure(batch->writes + next, advance(batch, next, most) - next);
 }
 
 /* The end of the stretch in which no run would be worth its while. */
 static size_t skip_short_runs(const struct write_batch *batch, size_t next)
 {
     while (next < batch->count) {
-        size_t count = write_run_measure(batch->writes + next, MIN(SHORTEST_RUN, batch->count - next));
-        if (count == SHORTEST_RUN)
+        size_t count = measure(batch, next, SHORTEST_RUN);
+        if (count >= SHORTEST_RUN)
             break;
-        next += MAX(count, 1);
+        next = advance(batch, next, MAX(count, 1));
     }
     return next;
 }
@@ -93,9 +108,9 @@ bool execute_writes(struct write_batch *batch, size_t *window)
     for (size_t next = 0; succeeded && next < batch->count;) {
         size_t end = skip_short_runs(batch, next);
         if (end == next) {
-            size_t count = write_run_measure(batch->writes + next, MIN(*window, batch->count - next));
+            size_t count = measure(batch, next, *window);
             succeeded = try_run(batch, &next, count, window, &arena);
-            end = *window < SMALLEST_WINDOW ? MIN(next + 2 * SMALLEST_WINDOW, batch->count) : next;
+            end = *window < SMALLEST_WINDOW ? advance(batch, next, (size_t)2 * SMALLEST_WINDOW) : next;
             *window = MAX(*window, SMALLEST_WINDOW);
         }
         succeeded = succeeded && one_by_one_apply(batch, next, end);

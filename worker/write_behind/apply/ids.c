@@ -1,14 +1,11 @@
 #include "worker/write_behind/apply/ids.h"
 
-#include <xxhash.h>
-
 #include "common/clock.h"
 #include "common/hash_table.h"
 #include "common/log.h"
 #include "common/thread.h"
 
 enum {
-    IDS_PER_STATEMENT = 2000, /* longer lists make the optimiser give up on the index */
     PRUNED_PER_STATEMENT = 2000,
     LONGEST_PRUNING_MS = 250,
     LONGEST_PASS_INTERVAL_MS = 60 * 1000,
@@ -43,76 +40,24 @@ static struct id_time read_clock(int64_t now_ms, const struct mysql_result *data
     return time;
 }
 
-static unsigned id_hash(const void *id)
+/* The digest is stored, so this must never change: that of the table, the id and the key's values, summed
+ * over the writes of a group. */
+struct write_id *ids_find(struct write_batch *batch, const struct write *first,
+                          const struct write_message *message)
 {
-    unsigned hash;
-    return *(unsigned *)memcpy(&hash, ((const struct write_id *)id)->digest, sizeof hash);
-}
-
-static int id_equal(const void *left, const void *right)
-{
-    return memcmp(((const struct write_id *)left)->digest, ((const struct write_id *)right)->digest,
-                  sizeof(XXH128_canonical_t)) == 0;
-}
-
-GHashTable *ids_new_set(void)
-{
-    return g_hash_table_new(id_hash, id_equal);
-}
-
-/* The digest is stored, so this must never change: XXH3-128 of the table, the id and the key's values, each
- * as its size in four big-endian bytes and its text. */
-static void compute_digest(const struct write *write, const struct write_message *message,
-                           struct write_id *id, struct arena *arena)
-{
-    struct text parts[2 + WRITE_MESSAGE_MOST_KEY_COLUMNS] = {text_from(write->table_name), message->id};
-    size_t count = 2 + write_message_key_texts(message, parts + 2), size = 0;
-    for (size_t i = 0; i < count; i++)
-        size += sizeof(guint32) + parts[i].size;
-    char *bytes = arena_allocate(arena, size), *end = bytes;
-    for (size_t i = 0; i < count; i++) {
-        guint32 part_size = GUINT32_TO_BE((guint32)parts[i].size);
-        end = mempcpy(mempcpy(end, &part_size, sizeof part_size), parts[i].data, parts[i].size);
+    struct digest sum = {0};
+    for (size_t i = 0; i < message->count; i++) {
+        struct text parts[2 + WRITE_MESSAGE_MOST_KEY_COLUMNS] = {text_from(first[i].table_name), message->id};
+        struct digest term =
+            digest_of(parts, 2 + write_item_key_texts(&message->items[i], parts + 2), batch->arena);
+        digest_add(&sum, &term);
     }
-    XXH128_canonicalFromHash((XXH128_canonical_t *)id->digest, XXH3_128bits(bytes, size));
+    return digest_set_get(batch->ids, sum, sizeof(struct write_id), batch->arena);
 }
 
-void ids_attach(GHashTable *known, struct write *write, const struct write_message *message,
-                struct arena *arena)
+static void append_seen_time(GString *sql, const void *id, const void *context G_GNUC_UNUSED)
 {
-    struct write_id *id = ARENA_NEW(arena, struct write_id, 1);
-    compute_digest(write, message, id, arena);
-    write->id = g_hash_table_lookup(known, id);
-    if (!write->id)
-        g_hash_table_add(known, write->id = id);
-}
-
-static int compare_ids(const void *left, const void *right)
-{
-    return memcmp((*(struct write_id *const *)left)->digest, (*(struct write_id *const *)right)->digest,
-                  sizeof(XXH128_canonical_t));
-}
-
-/* Adds statements of the form: head, the digests with commas between, tail. `as_rows` adds their times. */
-static void add_statements(struct sql_batch *sql_batch, GPtrArray *ids, const char *head, bool as_rows,
-                           const char *tail)
-{
-    g_ptr_array_sort(ids, compare_ids); /* neighbours in the index are found faster */
-    for (unsigned i = 0; i < ids->len;) {
-        g_string_append(sql_batch->sql, head);
-        unsigned first = i;
-        do {
-            const struct write_id *id = ids->pdata[i];
-            sql_append(sql_batch->sql, "%s%s%b", i > first ? "," : "", as_rows ? "(" : "",
-                       (struct text){(const char *)id->digest, sizeof id->digest});
-            if (as_rows) {
-                units_append(g_string_append_c(sql_batch->sql, ','), id->seen_ms, 0);
-                g_string_append_c(sql_batch->sql, ')');
-            }
-        } while (++i < ids->len && i - first < IDS_PER_STATEMENT && !sql_batch_statement_is_full(sql_batch));
-        g_string_append(sql_batch->sql, tail);
-        sql_batch_end_statement(sql_batch);
-    }
+    units_append(sql, ((const struct write_id *)id)->seen_ms, 0);
 }
 
 /* Trouble with the table of ids holds up only the sources that use them. */
@@ -124,7 +69,8 @@ static bool run_for_ids(struct write_batch *batch)
     while (!batch->writes[first].id && first + 1 < batch->count)
         first++;
     bool is_race = batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY;
-    return write_batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->sql_batch.failure, first);
+    return write_batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->sql_batch.failure,
+                            batch->writes[first].record);
 }
 
 /* A producer's timestamp can only make an id last longer. One whose clock is ahead dates its resends ahead
@@ -134,7 +80,7 @@ static void date_writes(struct write_batch *batch)
     const struct id_time *now = &batch->id_time;
     for (size_t i = 0; i < batch->count; i++) {
         struct write *write = &batch->writes[i];
-        int64_t stamp_ms = batch->records[i].timestamp_ms;
+        int64_t stamp_ms = batch->records[write->record].timestamp_ms;
         if (!write->id)
             continue;
         write->produced_ms = stamp_ms > 0 ? MIN(stamp_ms, now->earliest) : now->earliest;
@@ -144,19 +90,21 @@ static void date_writes(struct write_batch *batch)
 }
 
 /* Takes no locks: if another flusher stores one of them meanwhile, storing it here fails. */
-bool ids_read(struct write_batch *batch, GHashTable *known)
+bool ids_read(struct write_batch *batch)
 {
-    if (g_hash_table_size(known) == 0)
+    if (g_hash_table_size(batch->ids) == 0 && !batch->has_versioned_deletes)
         return true;
     g_autoptr(GPtrArray) ids = g_ptr_array_new();
-    FOR_EACH_KEY (struct write_id, id, known)
+    FOR_EACH_KEY (struct write_id, id, batch->ids)
         g_ptr_array_add(ids, id);
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
     g_string_append(sql_batch->sql, DATABASE_TIME_SQL);
     sql_batch_end_statement(sql_batch);
-    add_statements(sql_batch, ids, "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (", false,
-                   ")");
+    digests_add_statements(
+        sql_batch, ids,
+        (struct digest_statement){.head = "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (",
+                                  .tail = ")"});
     if (!run_for_ids(batch))
         return false;
     batch->id_time = read_clock(clock_wall_ms(), sql_batch_result(sql_batch, 0), batch->id_window_ms);
@@ -164,10 +112,7 @@ bool ids_read(struct write_batch *batch, GHashTable *known)
     for (size_t i = 1; i < sql_batch_count(sql_batch); i++) {
         const struct mysql_result *result = sql_batch_result(sql_batch, i);
         for (size_t row = 0; row < result->row_count; row++) {
-            struct write_id wanted = {0};
-            struct text digest = mysql_result_text(result, row, 0);
-            memcpy(wanted.digest, digest.data, MIN(digest.size, sizeof wanted.digest));
-            struct write_id *id = g_hash_table_lookup(known, &wanted);
+            struct write_id *id = digest_set_find(batch->ids, mysql_result_text(result, row, 0));
             id->is_stored = true;
             id->expires_ms = mysql_result_integer(result, row, 1) + batch->id_window_ms;
         }
@@ -175,12 +120,12 @@ bool ids_read(struct write_batch *batch, GHashTable *known)
     return true;
 }
 
-bool ids_store(struct write_batch *batch, GHashTable *known)
+bool ids_store(struct write_batch *batch)
 {
     g_autoptr(GPtrArray) landed = g_ptr_array_new();
     g_autoptr(GPtrArray) expired = g_ptr_array_new();
-    FOR_EACH_KEY (struct write_id, id, known) {
-        if (!write_id_has_landed(id))
+    FOR_EACH_KEY (struct write_id, id, batch->ids) {
+        if (!write_has_landed(id->holder))
             continue;
         g_ptr_array_add(landed, id);
         if (id->is_stored)
@@ -188,10 +133,15 @@ bool ids_store(struct write_batch *batch, GHashTable *known)
     }
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
-    add_statements(sql_batch, expired, "DELETE FROM cachewarden_ids WHERE digest IN (", false,
-                   arena_format(batch->arena, ") AND seen_at_ms <= %" G_GINT64_FORMAT,
-                                batch->id_time.earliest - batch->id_window_ms));
-    add_statements(sql_batch, landed, "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ", true, "");
+    digests_add_statements(
+        sql_batch, expired,
+        (struct digest_statement){.head = "DELETE FROM cachewarden_ids WHERE digest IN (",
+                                  .tail = arena_format(batch->arena, ") AND seen_at_ms <= %" G_GINT64_FORMAT,
+                                                       batch->id_time.earliest - batch->id_window_ms)});
+    digests_add_statements(
+        sql_batch, landed,
+        (struct digest_statement){.head = "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ",
+                                  .append_values = append_seen_time});
     return run_for_ids(batch);
 }
 
@@ -217,7 +167,7 @@ static int64_t oldest_backlog_ms(int64_t produced_ms, int64_t window_ms)
 void ids_note_backlog(const struct write_batch *batch)
 {
     int64_t oldest_ms = G_MAXINT64;
-    for (size_t i = 0; i < batch->count; i++) {
+    for (size_t i = 0; i < batch->record_count; i++) {
         if (batch->records[i].timestamp_ms > 0)
             oldest_ms = MIN(oldest_ms, batch->records[i].timestamp_ms);
     }
@@ -269,17 +219,29 @@ static bool start_pass(struct id_pruner *pruner, struct mysql_connection *connec
     return true;
 }
 
+static bool remove_some(struct mysql_connection *connection, const char *table, int64_t before_ms,
+                        bool *has_more, struct error *error)
+{
+    struct mysql_result result;
+    bool is_removed = mysql_connection_query(
+        connection, &result, NULL, error, "DELETE FROM %n WHERE seen_at_ms < %d ORDER BY seen_at_ms LIMIT %d",
+        table, before_ms, (int64_t)PRUNED_PER_STATEMENT);
+    *has_more |= is_removed && result.affected >= PRUNED_PER_STATEMENT;
+    return is_removed;
+}
+
 static bool remove_expired(struct id_pruner *pruner, struct mysql_connection *connection, struct error *error)
 {
     int64_t deadline_ms = clock_monotonic_ms() + LONGEST_PRUNING_MS;
     while (pruner->before_ms > 0 && clock_monotonic_ms() < deadline_ms) {
-        struct mysql_result result;
-        if (!mysql_connection_query(
-                connection, &result, NULL, error,
-                "DELETE FROM cachewarden_ids WHERE seen_at_ms < %d ORDER BY seen_at_ms LIMIT %d",
-                pruner->before_ms, (int64_t)PRUNED_PER_STATEMENT))
+        bool has_more = false;
+        if (!remove_some(connection, "cachewarden_ids", pruner->before_ms, &has_more, error))
             return false;
-        if (result.affected < PRUNED_PER_STATEMENT)
+        /* An account that can't use this table has stored nothing there. */
+        if (!remove_some(connection, "cachewarden_deletions", pruner->before_ms, &has_more, error) &&
+            mysql_failure_is_passing(mysql_connection_failure(connection)))
+            return false;
+        if (!has_more)
             pruner->before_ms = 0;
     }
     return true;

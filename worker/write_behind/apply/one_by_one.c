@@ -2,7 +2,7 @@
 #include "worker/write_behind/apply/write_batch.h"
 
 enum {
-    GROUP_SIZE = 32, /* what follows a refused write is sent again, so a request stays short */
+    MOST_ATTEMPTS = 32, /* what follows a refused write is sent again, so a request stays short */
     ERROR_DUPLICATE_ENTRY = 1062,
 };
 
@@ -23,7 +23,10 @@ static void render_is_stale(GString *sql, const struct write *write)
 static void render_change(GString *sql, const struct write *write)
 {
     if (write->op == WRITE_INSERT) {
-        render_insert(sql, write->table, write->cells, write->cell_count);
+        if (write_is_superseded(write))
+            g_string_append(sql, "DO 0");
+        else
+            render_insert(sql, write->table, write->cells, write->cell_count);
         return;
     }
     if (write->op == WRITE_DELETE)
@@ -64,8 +67,12 @@ static struct write_attempt add_change(struct sql_batch *sql_batch, const struct
 
 static struct write_attempt add_attempt(struct sql_batch *sql_batch, const struct write *write, size_t index)
 {
+    if (write->writes_before == 0 && write->writes_after > 0) {
+        g_string_append(sql_batch->sql, "SAVEPOINT cachewarden_group");
+        sql_batch_end_statement(sql_batch);
+    }
     struct write_attempt attempt = add_change(sql_batch, write, index);
-    if (write->op == WRITE_UPSERT && write->is_complete) {
+    if (write->op == WRITE_UPSERT && write->is_complete && !write_is_superseded(write)) {
         render_insert_if_missing(sql_batch->sql, write);
         attempt.insert = (ssize_t)sql_batch_end_statement(sql_batch);
     }
@@ -95,11 +102,14 @@ static bool settle(struct write_batch *batch, const struct write_attempt *attemp
     if (!change || (attempt->insert >= 0 && !insert))
         return false;
     /* An insert that does nothing has found a newer version, which someone else has just inserted. */
-    if (is_stale(&batch->sql_batch, attempt) || (insert && change->affected + insert->affected == 0)) {
+    if (is_stale(&batch->sql_batch, attempt) || (insert && change->affected + insert->affected == 0) ||
+        (write_is_superseded(write) && change->affected == 0)) {
         write->outcome = OUTCOME_STALE;
     } else if (change->affected > 0 || insert || write->op == WRITE_INSERT || write->op == WRITE_DELETE) {
         write->outcome = OUTCOME_APPLIED;
         batch->rows++;
+        if (write->op == WRITE_INSERT || (insert && insert->affected > 0))
+            write_note_insert(write);
     } else {
         write_refuse(write, write->op == WRITE_UPDATE ? REASON_NO_ROW
                                                       : write_explain_incomplete(write, batch->arena));
@@ -108,39 +118,59 @@ static bool settle(struct write_batch *batch, const struct write_attempt *attemp
 }
 
 /* A trigger may supply the column that an upsert lacks, but MariaDB refuses an INSERT ... SELECT without it,
- * even of no rows. So this upsert ends its group, and its INSERT follows only if it is needed. */
+ * even of no rows. So this upsert ends its request, and its INSERT follows only if it is needed. */
 static bool inserts_later(const struct write *write)
 {
-    return write->op == WRITE_UPSERT && !write->is_complete && write->table->has_triggers;
+    return write->op == WRITE_UPSERT && !write->is_complete && write->table->has_triggers &&
+           !write_is_superseded(write);
 }
 
-static bool awaits_same_id(const struct write *write, const struct write *first_of_group)
+static bool is_in_flight(const struct write *earlier, const struct write *write,
+                         const struct write *first_of_request)
 {
-    const struct write *holder = write->id ? write->id->holder : NULL;
-    return holder && holder >= first_of_group && holder < write && holder->outcome == OUTCOME_PENDING;
+    return earlier && earlier >= first_of_request && earlier < write && earlier->outcome == OUTCOME_PENDING;
+}
+
+/* Whether it can be settled only when the request's earlier writes are. */
+static bool starts_request(const struct write *write, const struct write *first_of_request)
+{
+    return is_in_flight(write->id ? write->id->holder : NULL, write, first_of_request) ||
+           is_in_flight(write->versioned ? write->versioned->row->last_delete : NULL, write,
+                        first_of_request) ||
+           (write->misfit && write->writes_before > 0);
+}
+
+/* Nothing may run after a group's write that can be refused without an error, since it would be rolled back
+ * too. And the outcomes that an earlier request gave a group hold only once it has ended. */
+static bool ends_request(const struct write *write, const struct write *first_of_request)
+{
+    bool may_find_no_row = write->op == WRITE_UPDATE || (write->op == WRITE_UPSERT && !write->is_complete);
+    return inserts_later(write) || (may_find_no_row && write->writes_before + write->writes_after > 0) ||
+           (write->writes_after == 0 && write - write->writes_before < first_of_request);
 }
 
 /* Returns the index of the first write that it left out. */
-static size_t add_group(struct write_batch *batch, size_t start, size_t end, struct write_attempt *attempts,
-                        size_t *count)
+static size_t add_request(struct write_batch *batch, size_t start, size_t end, struct write_attempt *attempts,
+                          size_t *count)
 {
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
     for (size_t index = start; index < end; index++) {
         struct write *write = &batch->writes[index];
-        if (*count == GROUP_SIZE || sql_batch->sql->len > sql_batch_statement_budget(sql_batch) ||
-            awaits_same_id(write, &batch->writes[start]))
+        if (*count == MOST_ATTEMPTS || sql_batch->sql->len > sql_batch_statement_budget(sql_batch) ||
+            (index > start && starts_request(write, &batch->writes[start])))
             return index;
-        if (write_settle_early(write))
-            continue;
-        attempts[(*count)++] = add_attempt(sql_batch, write, index);
-        if (inserts_later(write))
+        bool is_pending = write->outcome == OUTCOME_PENDING;
+        if (!write_settle_early(write))
+            attempts[(*count)++] = add_attempt(sql_batch, write, index);
+        if (is_pending && (write->outcome == OUTCOME_PENDING ? ends_request(write, &batch->writes[start])
+                                                             : write->writes_before > 0))
             return index + 1;
     }
     return end;
 }
 
-static bool run_group(struct write_batch *batch, struct write_attempt *last)
+static bool run_request(struct write_batch *batch, struct write_attempt *last)
 {
     struct sql_batch *sql_batch = &batch->sql_batch;
     const struct write *write = &batch->writes[last->index];
@@ -191,7 +221,7 @@ static bool refuse_or_fail(struct write_batch *batch, size_t index, bool was_ins
         error_prefix(batch->error, "writing %s", write->table->name);
     }
     if (failure != MYSQL_FAILURE_ROW)
-        return write_batch_fail(batch, failure, index);
+        return write_batch_fail(batch, failure, write->record);
     write_refuse(write, keep_reason(batch));
     return true;
 }
@@ -214,13 +244,13 @@ static bool update_again(struct write_batch *batch, size_t index, const char *re
 }
 
 /* Moves `next` past the writes that got their outcome. */
-static bool apply_group(struct write_batch *batch, size_t *next, size_t end)
+static bool apply_request(struct write_batch *batch, size_t *next, size_t end)
 {
     const struct sql_batch *sql_batch = &batch->sql_batch;
-    struct write_attempt attempts[GROUP_SIZE];
+    struct write_attempt attempts[MOST_ATTEMPTS];
     size_t count = 0, settled = 0;
-    *next = add_group(batch, *next, end, attempts, &count);
-    bool succeeded = count == 0 || run_group(batch, &attempts[count - 1]);
+    *next = add_request(batch, *next, end, attempts, &count);
+    bool succeeded = count == 0 || run_request(batch, &attempts[count - 1]);
     while (settled < count && settle(batch, &attempts[settled]))
         settled++;
     if (succeeded)
@@ -242,10 +272,20 @@ static bool apply_group(struct write_batch *batch, size_t *next, size_t end)
                           write->op == WRITE_INSERT || (change && change->affected == 0));
 }
 
+/* If a group's earlier writes have run, the one for which it is refused ends its request. */
+static bool undo_group_if_refused(struct write_batch *batch, const struct write *last)
+{
+    if (last->outcome != OUTCOME_REFUSED || !last->reason || last->writes_before == 0)
+        return true;
+    return mysql_connection_run(batch->sql_batch.connection, batch->error,
+                                "ROLLBACK TO SAVEPOINT cachewarden_group") ||
+           write_batch_fail(batch, MYSQL_FAILURE_CONFLICT, 0);
+}
+
 bool one_by_one_apply(struct write_batch *batch, size_t start, size_t end)
 {
     while (start < end) {
-        if (!apply_group(batch, &start, end))
+        if (!apply_request(batch, &start, end) || !undo_group_if_refused(batch, &batch->writes[start - 1]))
             return false;
     }
     return true;

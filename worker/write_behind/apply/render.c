@@ -54,14 +54,33 @@ void render_from_row(GString *sql, const struct table *table, const struct cell 
     render_where(sql, table, key);
 }
 
-/* All that precedes the value. Adding to NULL counts from 0, or the step would be lost. */
-static void render_assignment(GString *sql, const struct table *table, const struct cell *cell,
-                              const char *owner, bool is_first)
+/* All that precedes the value, whose place it returns. Adding to NULL counts from 0, or the step would be
+ * lost. */
+static size_t start_assignment(GString *sql, const struct table *table, const struct cell *cell,
+                               const char *owner, bool is_first)
 {
     const char *name = name_of(table, cell);
     sql_append(sql, is_first ? "%s.%s=" : ",%s.%s=", owner, name);
-    if (cell->is_added)
+    if (cell_is_added(cell))
         sql_append(sql, "COALESCE(%s.%s,0)+", owner, name);
+    return sql->len;
+}
+
+/* Makes the value compete with the stored one, which loses if it is NULL. Beside a string, a FLOAT would lose
+ * digits and a TIME would compare as text. */
+static void end_assignment(GString *sql, const struct table *table, const struct cell *cell,
+                           const char *owner, size_t value_start)
+{
+    if (!cell_is_extreme(cell))
+        return;
+    const struct column *column = &table->columns[cell->column];
+    const char *format = column->class == CLASS_FLOAT  ? "(%s+0e0)"
+                         : column->class == CLASS_TIME ? "CAST(%s AS TIME(6))"
+                                                       : "%s";
+    g_autoptr(GString) value = g_string_new(NULL);
+    sql_append(value, format, sql->str + value_start);
+    sql_append(g_string_truncate(sql, value_start), "IF(%s.%s%s%s,%s.%s,%s)", owner, column->quoted,
+               cell->change == WRITE_MAX ? ">=" : "<=", value->str, owner, column->quoted, value->str);
 }
 
 /* For a write that has only a key: an assignment that changes nothing. */
@@ -89,8 +108,9 @@ static void render_update_head(GString *sql, const struct table *table, const st
     if (count == table->key_count)
         render_no_change(sql, table, "t");
     for (size_t i = table->key_count; i < count; i++) {
-        render_assignment(sql, table, &cells[i], "t", i == table->key_count);
+        size_t start = start_assignment(sql, table, &cells[i], "t", i == table->key_count);
         cell_append_sql(sql, table, &cells[i]);
+        end_assignment(sql, table, &cells[i], "t", start);
     }
 }
 
@@ -187,13 +207,13 @@ static const struct step *render_listed_updates(struct sql_batch *sql_batch, con
     GString *sql = sql_batch->sql;
     sql_append(sql, "UPDATE %s t FORCE INDEX (%s) SET ", table->quoted, table->key_index);
     for (size_t i = table->key_count; i < first->cell_count; i++) {
-        render_assignment(sql, table, &first->cells[i], "t", i == table->key_count);
+        size_t start = start_assignment(sql, table, &first->cells[i], "t", i == table->key_count);
         g_string_append(sql, "CASE");
         for (const struct step *step = first; step != end; step = step->next) {
             render_is_row(g_string_append(sql, " WHEN "), table, step->cells);
             cell_append_sql(g_string_append(sql, " THEN "), table, &step->cells[i]);
         }
-        g_string_append(sql, " END");
+        end_assignment(g_string_append(sql, " END"), table, &first->cells[i], "t", start);
     }
     render_stamps(sql, first, "t");
     render_list(sql, first, end);
@@ -217,8 +237,9 @@ static const struct step *render_updates(struct sql_batch *sql_batch, const stru
     if (first->cell_count == table->key_count)
         render_no_change(sql_batch->sql, table, "t");
     for (size_t i = table->key_count; i < first->cell_count; i++) {
-        render_assignment(sql_batch->sql, table, &first->cells[i], "t", i == table->key_count);
+        size_t start = start_assignment(sql_batch->sql, table, &first->cells[i], "t", i == table->key_count);
         sql_append(sql_batch->sql, "d.c%d", (int64_t)i);
+        end_assignment(sql_batch->sql, table, &first->cells[i], "t", start);
     }
     render_stamps(sql_batch->sql, first, "t");
     return rest;
@@ -274,9 +295,10 @@ static void render_on_duplicate(struct sql_batch *sql_batch, const struct step *
     else if (step->cell_count == table->key_count)
         render_no_change(sql, table, table->quoted);
     for (size_t i = table->key_count; i < step->cell_count; i++) {
-        render_assignment(sql, table, &step->cells[i], table->quoted,
-                          i == table->key_count && !table->has_other_unique);
+        size_t start = start_assignment(sql, table, &step->cells[i], table->quoted,
+                                        i == table->key_count && !table->has_other_unique);
         sql_append(sql, new_value, name_of(table, &step->cells[i]));
+        end_assignment(sql, table, &step->cells[i], table->quoted, start);
     }
     render_stamps(sql, step, table->quoted);
 }

@@ -6,8 +6,8 @@ struct scheduler {
     struct write_run *run;
     struct statement *first, **end;
     size_t count;
-    struct statement *last_ordered; /* across tables, in a linked run */
-    struct statement *last_delete;  /* of the exclusive ones, across tables */
+    struct ordering ordering;      /* across tables, in a linked run */
+    struct statement *last_delete; /* of the exclusive ones, across tables */
 };
 
 static unsigned shape_hash(const void *key)
@@ -15,7 +15,7 @@ static unsigned shape_hash(const void *key)
     const struct step *step = key;
     unsigned hash = step->kind;
     for (unsigned i = 0; i < step->cell_count; i++)
-        hash = hash * 31 + step->cells[i].column * 2U + step->cells[i].is_added;
+        hash = hash * 31 + step->cells[i].column * (unsigned)WRITE_CHANGE_COUNT + step->cells[i].change;
     return hash;
 }
 
@@ -31,7 +31,8 @@ static int shape_equal(const void *left_key, const void *right_key)
 static bool can_update_by_upsert(const struct step *step)
 {
     for (unsigned i = 0; i < step->cell_count; i++) {
-        if (step->cells[i].is_added && step->part->table->columns[step->cells[i].column].catalog->is_unsigned)
+        if (cell_is_added(&step->cells[i]) &&
+            step->part->table->columns[step->cells[i].column].catalog->is_unsigned)
             return false;
     }
     return cells_suit_upsert(step->part->table, step->cells, step->cell_count);
@@ -55,25 +56,56 @@ static bool comes_after(const struct statement *statement, const struct statemen
     return !earlier || statement->number > earlier->number || (statement == earlier && may_share);
 }
 
+static struct statement *later_of(struct statement *left, struct statement *right)
+{
+    return left && (!right || left->number > right->number) ? left : right;
+}
+
+/* The last statement that must not run after an ordered step. So an order can be inserted ahead of earlier
+ * orders' items, since each of those is known to have its own parent. */
+static struct statement *find_last_needed(const struct step *step, const struct ordering *scope)
+{
+    struct run_table *part = step->part;
+    if (step->is_strict)
+        return scope->last_ordered;
+    struct statement *last = later_of(scope->last_strict, step->is_final ? NULL : part->last_referrer);
+    if (run_table_orders_rows(part))
+        last = later_of(last, part->ordering.last_ordered);
+    for (size_t i = 0; i < part->table->catalog.foreign_key_count; i++)
+        last = later_of(last, part->parents[i] ? part->parents[i]->ordering.last_ordered : NULL);
+    return last;
+}
+
+static void note_ordered(const struct step *step, struct ordering *scope)
+{
+    struct run_table *part = step->part;
+    part->ordering.last_ordered = later_of(part->ordering.last_ordered, step->statement);
+    scope->last_ordered = later_of(scope->last_ordered, step->statement);
+    if (step->is_strict)
+        scope->last_strict = step->statement;
+    for (size_t i = 0; step->kind == STEP_INSERT && i < part->table->catalog.foreign_key_count; i++) {
+        if (part->parents[i] && !link_is_met(step->met_links, i))
+            part->parents[i]->last_referrer = later_of(part->parents[i]->last_referrer, step->statement);
+    }
+}
+
 /* A statement keeps the order of its exclusive steps, and the order of its other steps can't show. */
-static bool can_join(const struct step *step, const struct statement *statement,
-                     const struct statement *last_ordered, const struct statement *last_delete)
+static bool can_join(const struct step *step, const struct statement *statement, const struct ordering *scope,
+                     const struct statement *last_delete)
 {
     return comes_after(statement, step->previous_of_row ? step->previous_of_row->statement : NULL,
                        statement->keeps_order || step->kind == STEP_DELETE) &&
-           (!step->is_ordered || comes_after(statement, last_ordered, true)) &&
+           (!step->is_ordered || comes_after(statement, find_last_needed(step, scope), true)) &&
            comes_after(statement, last_delete, true);
 }
 
 static void place(struct scheduler *scheduler, struct step *step)
 {
     struct run_table *part = step->part;
-    struct statement **last_ordered =
-        scheduler->run->is_linked && !step->is_final ? &scheduler->last_ordered : &part->last_ordered;
+    struct ordering *scope = scheduler->run->is_linked ? &scheduler->ordering : &part->ordering;
     bool is_exclusive_delete = step->kind == STEP_DELETE && step->is_exclusive;
     struct statement *statement = g_hash_table_lookup(part->statements, step);
-    if (statement &&
-        can_join(step, statement, *last_ordered, is_exclusive_delete ? scheduler->last_delete : NULL)) {
+    if (statement && can_join(step, statement, scope, is_exclusive_delete ? scheduler->last_delete : NULL)) {
         statement->last->next = step;
     } else {
         statement = add_statement(scheduler, step);
@@ -83,7 +115,7 @@ static void place(struct scheduler *scheduler, struct step *step)
     step->statement = statement;
     step->next = NULL;
     if (step->is_ordered)
-        *last_ordered = statement;
+        note_ordered(step, scope);
     if (is_exclusive_delete)
         scheduler->last_delete = statement;
 }
@@ -91,10 +123,7 @@ static void place(struct scheduler *scheduler, struct step *step)
 static int compare_keys(const void *left_item, const void *right_item)
 {
     const struct step *left = *(struct step *const *)left_item, *right = *(struct step *const *)right_item;
-    int order = 0;
-    for (size_t i = 0; order == 0 && i < left->part->table->key_count; i++)
-        order = cell_compare(&left->cells[i], &right->cells[i]);
-    return order;
+    return cells_compare(left->cells, right->cells, left->part->table->key_count);
 }
 
 /* The server finds rows faster in the index's order. The sort is stable, so one row's steps keep theirs. */
@@ -102,7 +131,8 @@ static void sort_if_free(struct statement *statement)
 {
     g_autoptr(GPtrArray) steps = g_ptr_array_new();
     for (struct step *step = statement->first; step; step = step->next) {
-        if (step->is_ordered || step->is_exclusive || !step->part->table->has_exact_keys)
+        if (step->is_strict || step->is_exclusive || !step->part->table->has_exact_keys ||
+            (step->is_ordered && run_table_orders_rows(step->part)))
             return;
         g_ptr_array_add(steps, step);
     }

@@ -11,6 +11,6 @@ struct statement {
     struct statement *next;
 };
 
-/* Packs steps into few statements, such that each row's steps, and all ordered steps, stay in source order.
- */
+/* Packs steps into few statements, such that each row's steps, and any two ordered steps that may depend on
+ * each other, stay in source order. */
 struct statement *statement_packer_pack(struct write_run *run, struct step *steps);

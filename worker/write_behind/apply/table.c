@@ -8,9 +8,9 @@ static const enum column_class classes[] = {
     [COLUMN_UNKNOWN] = CLASS_OTHER,     [COLUMN_INTEGER] = CLASS_EXACT,
     [COLUMN_DECIMAL] = CLASS_EXACT,     [COLUMN_FLOAT] = CLASS_FLOAT,
     [COLUMN_DOUBLE] = CLASS_FLOAT,      [COLUMN_BIT] = CLASS_BIT,
-    [COLUMN_YEAR] = CLASS_OTHER,        [COLUMN_DATE] = CLASS_DATE,
+    [COLUMN_YEAR] = CLASS_YEAR,         [COLUMN_DATE] = CLASS_DATE,
     [COLUMN_DATETIME] = CLASS_DATETIME, [COLUMN_TIMESTAMP] = CLASS_TIMESTAMP,
-    [COLUMN_TIME] = CLASS_OTHER,        [COLUMN_TEXT] = CLASS_TEXT,
+    [COLUMN_TIME] = CLASS_TIME,         [COLUMN_TEXT] = CLASS_TEXT,
     [COLUMN_BINARY] = CLASS_BINARY,     [COLUMN_ENUM] = CLASS_ENUM,
     [COLUMN_SET] = CLASS_OTHER,         [COLUMN_JSON] = CLASS_JSON,
     [COLUMN_SPATIAL] = CLASS_SPATIAL,
@@ -294,6 +294,8 @@ bool table_prepare(struct table *table, const struct table_settings *settings, s
                    struct error *error)
 {
     const struct mysql_table *catalog = &table->catalog;
+    table->settings = settings;
+    table->key_checks_left = ARENA_NEW(arena, unsigned, 1);
     table->name = arena_format(arena, "%s.%s", catalog->database, catalog->name);
     table->quoted = keep_sql(arena, "%n.%n", catalog->database, catalog->name);
     if (!catalog->is_transactional) {

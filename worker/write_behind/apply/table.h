@@ -20,7 +20,9 @@ enum column_class {
     CLASS_DATE,
     CLASS_DATETIME,
     CLASS_TIMESTAMP,
-    CLASS_OTHER, /* TIME, YEAR, SET, UUID: the server reads the text */
+    CLASS_TIME, /* the server reads the text, as for the next two */
+    CLASS_YEAR,
+    CLASS_OTHER, /* SET, UUID */
 };
 
 /* What, besides the value itself, a change of a column can affect. */
@@ -59,8 +61,16 @@ static inline bool column_is_numeric(const struct column *column)
            column->class == CLASS_FLOAT;
 }
 
+static inline bool column_is_dated(const struct column *column)
+{
+    return column->class == CLASS_DATE || column->class == CLASS_DATETIME || column->class == CLASS_TIMESTAMP;
+}
+
+enum { KEY_CHECKS_AFTER_DUPLICATE = 4 };
+
 struct table {
     struct mysql_table catalog;
+    const struct table_settings *settings;
     const char *name; /* database.table */
     const char *quoted;
     const char *refusal; /* why no message may write to it, or NULL */
@@ -92,6 +102,9 @@ struct table {
     bool stamps_only_updates; /* an inserted row lacks the time that an update would give it */
     bool refers_to_itself;
     bool follows_deletes, follows_updates; /* a foreign key changes its rows when their parent changes */
+
+    /* For so many more runs, its inserts' keys are looked up first, because one was lately taken. */
+    unsigned *key_checks_left;
 };
 
 /* `table->catalog` must be filled in. Fails if the settings don't suit the table. */

@@ -18,8 +18,7 @@ struct time_zones time_zones_at(GTimeZone *application, int64_t now_ms)
     return (struct time_zones){application, session_offset, is_fixed && offset == session_offset};
 }
 
-/* Any other is left for the server to judge. */
-static bool parse_ordinary(struct text text, struct datetime *time)
+bool time_value_parse(struct text text, struct datetime *time)
 {
     return datetime_parse(text, time) && (time->has_time || !time->has_offset) && time->year >= 1000 &&
            g_date_valid_dmy((GDateDay)time->day, (GDateMonth)time->month, (GDateYear)time->year);
@@ -54,7 +53,7 @@ bool time_value_read(const struct column *column, struct text text, const struct
 {
     struct datetime time;
     cell->form = CELL_TEXT;
-    if (!parse_ordinary(text, &time)) {
+    if (!time_value_parse(text, &time)) {
         cell->text = arena_copy(arena, text);
         cell->fit = FIT_IRREGULAR;
         /* The server would read it in the session's offset, which may not be the zone's at that date. */
@@ -75,7 +74,9 @@ bool time_value_read(const struct column *column, struct text text, const struct
         end = datetime_put_time(end, &time, digits);
     }
     cell->text = arena_copy(arena, (struct text){out, (size_t)(end - out)});
-    cell->fit = !is_cut && is_in_range ? FIT_CERTAIN : FIT_UNTESTED;
+    /* Rounding keeps the order of times, so the extreme of several is the same before it and after. */
+    bool may_be_cut = cell_is_extreme(cell) && time.year < 9999;
+    cell->fit = (!is_cut || may_be_cut) && is_in_range ? FIT_CERTAIN : FIT_UNTESTED;
     cell->is_rounded = is_cut;
     return true;
 }

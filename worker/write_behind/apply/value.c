@@ -39,10 +39,10 @@ static bool read_exact(const struct column *column, const struct decimal *number
     if (decimal_to_units(number, column->scale, &cell->units)) {
         bool is_in_range = cell->units >= column->least && cell->units <= column->most;
         cell->form = CELL_UNITS;
-        cell->fit = is_in_range || cell->is_added ? FIT_CERTAIN : FIT_NEVER;
+        cell->fit = is_in_range || cell_is_added(cell) ? FIT_CERTAIN : FIT_NEVER;
     } else {
         cell->is_rounded = decimal_fraction_digits(number) > column->scale;
-        fill(cell, CELL_NUMERAL, cell->is_rounded || cell->is_added ? FIT_IRREGULAR : FIT_NEVER,
+        fill(cell, CELL_NUMERAL, cell->is_rounded || cell_is_added(cell) ? FIT_IRREGULAR : FIT_NEVER,
              decimal_format(number, arena));
     }
     if (column->class == CLASS_BIT && cell->fit == FIT_NEVER) /* a BIT(64) takes negative numbers too */
@@ -71,7 +71,7 @@ static bool read_float(const struct column *column, const struct decimal *number
                 decimal_fraction_digits(number) <= SAFE_FLOAT_DIGITS;
     enum cell_fit fit = fits ? FIT_CERTAIN : FIT_UNTESTED;
     /* A statement for many rows would round the step to the column's type before adding it. */
-    if (cell->is_added)
+    if (cell_is_added(cell))
         fit = is_plain && strcmp(catalog->type, "double") == 0 ? FIT_UNTESTED : FIT_IRREGULAR;
     return fill(cell, CELL_TEXT, fit, arena_copy(arena, text));
 }
@@ -171,14 +171,15 @@ static bool read_null(const struct column *column, struct cell *cell, struct err
     return explain_misfit(cell, "it cannot be null: it is a NOT NULL", column, error);
 }
 
-bool value_read(const struct column *column, const struct datum *node, const struct time_zones *zones,
-                struct cell *cell, struct arena *arena, struct error *error)
+static bool read_by_class(const struct column *column, const struct datum *node,
+                          const struct time_zones *zones, struct cell *cell, struct arena *arena,
+                          struct error *error)
 {
     if (node->kind == DATUM_NULL)
         return read_null(column, cell, error);
     if (column_is_numeric(column))
         return read_number(column, node, cell, arena, error);
-    if (cell->is_added)
+    if (cell_is_added(cell))
         return error_set(error, "\"add\" needs a numeric column, not a %s", column->catalog->type);
     switch (column->class) {
     case CLASS_BIT:
@@ -203,4 +204,40 @@ bool value_read(const struct column *column, const struct datum *node, const str
                     ? node->kind != DATUM_STRING && is_safe_json(node, 0)
                     : column->class == CLASS_ENUM && g_hash_table_contains(column->members, &node->text);
     return fill(cell, CELL_TEXT, fits ? FIT_CERTAIN : FIT_UNTESTED, arena_copy(arena, node->text));
+}
+
+/* The server might compare anything else as 0, and drop it in silence. */
+static bool check_extreme(const struct column *column, const struct datum *node, const struct cell *cell,
+                          struct error *error)
+{
+    const char *change = write_change_name(cell->change);
+    struct decimal number;
+    struct datetime time;
+    bool is_negative;
+    if (column_is_numeric(column) || column->class == CLASS_YEAR)
+        return decimal_parse(node->text, &number) ||
+               error_set(error, "\"%s\" needs a number, not %.*s", change, TEXT_EXCERPT(node->text));
+    if (column->class == CLASS_TIME)
+        return datetime_parse_time(node->text, &time, &is_negative) ||
+               error_set(error, "\"%s\" needs a time such as 18:30:00, not %.*s", change,
+                         TEXT_EXCERPT(node->text));
+    if (column_is_dated(column))
+        return time_value_parse(node->text, &time) ||
+               error_set(error, "\"%s\" needs a time such as 2027-01-31 18:30:00, not %.*s", change,
+                         TEXT_EXCERPT(node->text));
+    return error_set(error, "\"%s\" needs a column of numbers or times, not a %s", change,
+                     column->catalog->type);
+}
+
+bool value_read(const struct column *column, const struct datum *node, const struct time_zones *zones,
+                struct cell *cell, struct arena *arena, struct error *error)
+{
+    if (!cell_is_extreme(cell))
+        return read_by_class(column, node, zones, cell, arena, error);
+    if (!check_extreme(column, node, cell, error) || !read_by_class(column, node, zones, cell, arena, error))
+        return false;
+    /* A value out of range does no harm if it loses. A YEAR's two digits are read only as a constant. */
+    if (cell->fit == FIT_NEVER || column->class == CLASS_YEAR)
+        cell->fit = FIT_IRREGULAR;
+    return true;
 }

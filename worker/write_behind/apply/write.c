@@ -27,7 +27,7 @@ static const struct column *find_column(const struct binder *binder, struct text
 }
 
 static bool add_cell(struct binder *binder, const struct column *column, const struct datum *value,
-                     bool is_added)
+                     enum write_change change)
 {
     struct write *write = binder->write;
     if (column->catalog->is_generated)
@@ -36,7 +36,7 @@ static bool add_cell(struct binder *binder, const struct column *column, const s
     if (write->op == WRITE_INSERT && value->kind == DATUM_NULL && column->catalog->is_auto_increment)
         return true;
     struct cell *cell = &write->cells[write->cell_count++];
-    *cell = (struct cell){.column = (uint16_t)column->rank, .is_added = is_added};
+    *cell = (struct cell){.column = (uint16_t)column->rank, .change = (uint8_t)change};
     binder->is_sorted &= cell == write->cells || cell[-1].column < cell->column;
     if (!value_read(column, value, binder->zones, cell, binder->arena, binder->error))
         return error_prefix(binder->error, "column %s", column->catalog->name);
@@ -46,13 +46,13 @@ static bool add_cell(struct binder *binder, const struct column *column, const s
     return true;
 }
 
-static bool add_cells(struct binder *binder, const struct datum *values, bool is_added)
+static bool add_cells(struct binder *binder, const struct datum *values, enum write_change change)
 {
     DATUM_FOR_EACH (value, values) {
         const struct column *column = find_column(binder, value->name);
         if (!column)
             return fail_unknown_column(binder, value->name);
-        if (!add_cell(binder, column, value, is_added))
+        if (!add_cell(binder, column, value, change))
             return false;
     }
     return true;
@@ -79,7 +79,7 @@ static bool add_key(struct binder *binder, const struct datum *key)
         if (!column || column->rank >= binder->table->key_count || (seen >> column->rank & 1))
             return fail_wrong_key(binder);
         seen |= UINT64_C(1) << column->rank;
-        if (!add_cell(binder, column, value, false))
+        if (!add_cell(binder, column, value, WRITE_SET))
             return false;
         /* The server would look for one row and then insert another. */
         if (binder->write->cells[binder->write->cell_count - 1].is_rounded)
@@ -109,7 +109,8 @@ static bool sort_cells(struct binder *binder)
             write->cells[kept++] = *cell;
         else if (cell->column >= binder->table->key_count)
             return error_set(binder->error, "column %s is given twice", name);
-        else if (cell->is_added || previous->is_added || cell_compare(cell, previous) != 0)
+        else if (cell->change != WRITE_SET || previous->change != WRITE_SET ||
+                 cell_compare(cell, previous) != 0)
             return error_set(binder->error,
                              "key column %s cannot be changed; delete the row and insert another", name);
     }
@@ -117,17 +118,10 @@ static bool sort_cells(struct binder *binder)
     return true;
 }
 
-/* Whether we can compare two of its values as the server would. */
-static bool is_comparable(const struct column *column, const struct cell *cell)
-{
-    return cell->fit == FIT_CERTAIN && (column->class == CLASS_EXACT || column->class == CLASS_DATE ||
-                                        column->class == CLASS_DATETIME || column->class == CLASS_TIMESTAMP);
-}
-
 static bool is_plain_key(const struct column *column, const struct cell *cell)
 {
     return cell->form != CELL_NULL &&
-           (is_comparable(column, cell) ||
+           (cell_is_comparable(column, cell) ||
             (cell->fit == FIT_CERTAIN &&
              (column->class == CLASS_TEXT || column->class == CLASS_BINARY || column->class == CLASS_ENUM)));
 }
@@ -166,11 +160,11 @@ static void summarise(struct write *write)
     write->goes_alone |= table->has_triggers || (write->op != WRITE_INSERT && key_cells != plain_key_cells);
     write->goes_alone |=
         write->op == WRITE_INSERT && write->takes_id && table->forbids_id_gaps && !write->is_certain;
-    write->goes_alone |= write->version && !is_comparable(table->version, write->version);
+    write->goes_alone |= write->version && !cell_is_comparable(table->version, write->version);
     write->goes_alone |= write->op == WRITE_DELETE && table->refers_to_itself;
 }
 
-static bool check_version(const struct binder *binder, const struct write_message *message)
+static bool check_version(const struct binder *binder)
 {
     const struct write *write = binder->write;
     const struct column *column = binder->table->version;
@@ -178,10 +172,6 @@ static bool check_version(const struct binder *binder, const struct write_messag
         return error_set(binder->error, "a delete may \"set\" only the table's version_column");
     if (!column)
         return true;
-    if (message->add)
-        return error_set(binder->error,
-                         "\"add\" is refused for a table with a version_column, since a skipped "
-                         "message would lose its step");
     if (write->version ? write->version->form == CELL_NULL : write->op != WRITE_DELETE)
         return error_set(binder->error, "\"set\" must give %s, the version_column", column->catalog->name);
     /* MySQL would compare such a string as 0, and skip the message in silence. */
@@ -198,39 +188,33 @@ static void weigh_misfit(struct write *write, struct arena *arena)
         write->misfit = write_explain_incomplete(write, arena);
     if (!write->misfit)
         return;
-    write->goes_alone = write->table->has_triggers || write->op == WRITE_DELETE ||
-                        (write->version && write->op != WRITE_INSERT);
+    write->goes_alone = write->table->has_triggers || write->op == WRITE_DELETE || write->version;
     if (write->goes_alone)
         write->misfit = NULL;
 }
 
-enum write_binding write_bind(struct write *write, const struct write_message *message,
-                              const struct table *table, const struct time_zones *zones, struct arena *arena,
-                              struct error *error)
+enum write_binding write_bind(struct write *write, const struct write_item *item, const struct table *table,
+                              const struct time_zones *zones, struct arena *arena, struct error *error)
 {
-    size_t count = (message->key ? message->key->count : 0) + (message->set ? message->set->count : 0) +
-                   (message->add ? message->add->count : 0);
-    *write = (struct write){.table = table,
-                            .table_name = table->name,
-                            .op = message->op,
-                            .cells = arena_allocate(arena, count * sizeof(struct cell))};
+    *write =
+        (struct write){.table = table,
+                       .table_name = table->name,
+                       .op = item->op,
+                       .cells = arena_allocate(arena, write_item_count_values(item) * sizeof(struct cell))};
     struct binder binder = {write, table, zones, arena, error, .is_sorted = true};
-    if ((!message->key || add_key(&binder, message->key)) && add_cells(&binder, message->set, false) &&
-        add_cells(&binder, message->add, true) && (binder.is_sorted || sort_cells(&binder))) {
+    bool is_read =
+        table_settings_allow(table->settings, item, error) && (!item->key || add_key(&binder, item->key));
+    for (enum write_change change = 0; is_read && change < WRITE_CHANGE_COUNT; change++)
+        is_read = add_cells(&binder, item->changes[change], change);
+    if (is_read && (binder.is_sorted || sort_cells(&binder))) {
         summarise(write);
-        if (check_version(&binder, message)) {
+        if (check_version(&binder)) {
             weigh_misfit(write, arena);
             return WRITE_BOUND;
         }
     }
     write->table = NULL;
     return binder.lacks_column ? WRITE_UNKNOWN_COLUMN : WRITE_INVALID;
-}
-
-void write_refuse(struct write *write, const char *reason)
-{
-    write->outcome = OUTCOME_REFUSED;
-    write->reason = reason;
 }
 
 const char *write_explain_incomplete(const struct write *write, struct arena *arena)
@@ -246,27 +230,8 @@ const char *write_explain_incomplete(const struct write *write, struct arena *ar
     }
 }
 
-bool write_id_has_landed(const struct write_id *id)
+const struct cell *write_find_cell(const struct write *write, const struct column *column)
 {
-    return id->holder && (id->holder->outcome == OUTCOME_APPLIED || id->holder->outcome == OUTCOME_STALE);
-}
-
-bool write_settle_early(struct write *write)
-{
-    if (write->outcome != OUTCOME_PENDING)
-        return true;
-    struct write_id *id = write->id;
-    if (id && ((id->is_stored && write->produced_ms < id->expires_ms) || write_id_has_landed(id)))
-        write->outcome = OUTCOME_DUPLICATE;
-    else if (write->misfit)
-        write_refuse(write, write->misfit);
-    else if (id)
-        id->holder = write;
-    return write->outcome != OUTCOME_PENDING;
-}
-
-void write_reopen(struct write *write)
-{
-    if (write->table)
-        write->outcome = OUTCOME_PENDING;
+    return bsearch(&(struct cell){.column = (uint16_t)column->rank}, write->cells, write->cell_count,
+                   sizeof(struct cell), compare_ranks);
 }

@@ -2,17 +2,21 @@
 
 #include "worker/write_behind/apply/applier.h"
 #include "worker/write_behind/apply/id_clock.h"
+#include "worker/write_behind/apply/outcome.h"
 #include "worker/write_behind/apply/sql_batch.h"
-#include "worker/write_behind/apply/write.h"
 
 /* The records of one transaction, on their way through the applier. */
 struct write_batch {
     const struct write_record *records;
-    struct write *writes; /* one for each record */
+    size_t record_count;
+    struct write *writes; /* one or more for each record */
     size_t count;
+    struct time_zones zones;
+    GHashTable *ids, *deletions; /* of struct write_id and struct deletion */
+    bool has_versioned_deletes;
     int64_t now_ms;
     int64_t id_window_ms;
-    struct id_time id_time; /* if any write has an id */
+    struct id_time id_time; /* if any write has an id, or is a versioned delete */
     struct arena *arena;    /* lasts as long as the writes */
     struct sql_batch sql_batch;
     size_t rows; /* written so far */
@@ -39,8 +43,8 @@ MUST_CHECK bool references_read(struct write_batch *batch);
  * bad row, and is kept from batch to batch; start it at 0. */
 MUST_CHECK bool execute_writes(struct write_batch *batch, size_t *window);
 
-/* Runs each of those writes as its own statement, still many to a request. This defines what a write means; a
- * run only gets to the same result sooner. */
+/* Runs each of those writes, which are whole groups, as its own statement, still many to a request. This
+ * defines what a write means; a run only gets to the same result sooner. */
 MUST_CHECK bool one_by_one_apply(struct write_batch *batch, size_t start, size_t end);
 
 /* Finds out by experiment whether an error of unknown meaning, which a write's statement has just met,
@@ -52,5 +56,5 @@ MUST_CHECK bool one_by_one_apply(struct write_batch *batch, size_t start, size_t
  * MYSQL_FAILURE_OTHER. Only a passing failure replaces the batch's error. */
 enum mysql_failure blame_find(struct write_batch *batch, size_t index, bool was_insert);
 
-/* Adds a row to cachewarden_dead_letters for each refused write, in source order. */
+/* Adds a row to cachewarden_dead_letters for each refused message, in source order. */
 MUST_CHECK bool dead_letters_store(struct write_batch *batch);

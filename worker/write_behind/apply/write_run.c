@@ -52,7 +52,7 @@ size_t write_run_measure(const struct write *writes, size_t count)
         if (write->goes_alone || columns > MOST_COLUMNS_IN_UPDATES ||
             !cascade_admits(&deletes, table, is_parent && is_delete, table->follows_deletes) ||
             !cascade_admits(&updates, table, is_parent && !is_delete, table->follows_updates))
-            return i;
+            return i - write->writes_before;
     }
     return count;
 }
@@ -81,13 +81,44 @@ static void note_write(struct run_table *part, const struct write *write)
     part->is_uniform &= write->op == first->op && write->cell_count == first->cell_count &&
                         cells_have_same_shape(write->cells, first->cells, write->cell_count);
     for (unsigned i = 0; part->is_uniform && i < write->cell_count; i++)
-        part->is_uniform = !write->cells[i].is_added || !cell_is_negative(&write->cells[i]);
+        part->is_uniform = !cell_is_added(&write->cells[i]) || !cell_is_negative(&write->cells[i]);
     part->has_keyless |= !write->has_key;
     part->generates_ids |= write->takes_id;
     part->changes_references |= write->op != WRITE_DELETE && write_reaches_children(write);
-    /* An insert whose key is taken would use up the AUTO_INCREMENT values of its whole statement. */
-    part->only_inserts &=
-        write->op == WRITE_INSERT && !(write->takes_id && write->has_key && part->table->forbids_id_gaps);
+    /* An insert whose key is taken fails its run, and uses up the AUTO_INCREMENT values of its statement. */
+    bool checks_key = *part->table->key_checks_left > 0 || (write->takes_id && part->table->forbids_id_gaps);
+    part->only_inserts &= write->op == WRITE_INSERT && !(write->has_key && checks_key);
+    part->has_keyed |= write->has_key;
+}
+
+/* Flushers that lock the same rows in the same order wait for each other, and don't deadlock. */
+static void add_table(struct write_run *run, struct run_table *part)
+{
+    struct run_table **link = &run->tables;
+    while (*link && strcmp((*link)->table->name, part->table->name) < 0)
+        link = &(*link)->next;
+    part->next = *link;
+    *link = part;
+}
+
+static int compare_rows(const void *left_item, const void *right_item)
+{
+    const struct row *left = *(struct row *const *)left_item, *right = *(struct row *const *)right_item;
+    return cells_compare(left->key, right->key, left->key_count);
+}
+
+static void sort_rows(struct run_table *part)
+{
+    g_autoptr(GPtrArray) rows = g_ptr_array_sized_new((unsigned)part->row_count);
+    for (struct row *row = part->rows; row; row = row->next)
+        g_ptr_array_add(rows, row);
+    g_ptr_array_sort(rows, compare_rows);
+    part->rows = NULL;
+    for (unsigned i = rows->len; i-- > 0;) {
+        struct row *row = rows->pdata[i];
+        row->next = part->rows;
+        part->rows = row;
+    }
 }
 
 static void group_by_table(struct write_run *run)
@@ -103,12 +134,9 @@ static void group_by_table(struct write_run *run)
             part = g_hash_table_lookup(parts, write->table);
         if (!part) {
             part = ARENA_NEW(run->arena, struct run_table, 1);
-            *part = (struct run_table){.table = write->table,
-                                       .next = run->tables,
-                                       .first = write,
-                                       .is_uniform = true,
-                                       .only_inserts = true};
-            run->tables = part;
+            *part = (struct run_table){
+                .table = write->table, .first = write, .is_uniform = true, .only_inserts = true};
+            add_table(run, part);
             g_hash_table_insert(parts, (void *)write->table, part);
         }
         note_write(part, write);
@@ -136,11 +164,7 @@ static unsigned row_hash(const void *row)
 static int row_equal(const void *left_row, const void *right_row)
 {
     const struct row *left = left_row, *right = right_row;
-    for (unsigned i = 0; i < left->key_count; i++) {
-        if (cell_compare(&left->key[i], &right->key[i]) != 0)
-            return false;
-    }
-    return true;
+    return cells_compare(left->key, right->key, left->key_count) == 0;
 }
 
 static struct row *find_row(struct run_table *part, const struct write *write, struct arena *arena)
@@ -181,7 +205,7 @@ static bool needs_rows(const struct write_run *run, const struct run_table *part
 static void track_columns(struct run_table *part, const struct write *write)
 {
     for (const struct cell *cell = write->cells; cell < write->cells + write->cell_count; cell++) {
-        if (((cell->is_added && cell->form == CELL_UNITS) || cell == write->version) &&
+        if (((cell_is_added(cell) && cell->form == CELL_UNITS) || cell == write->version) &&
             part->slots[cell->column] < 0)
             part->slots[cell->column] = (int)part->tracked_count++;
     }
@@ -206,9 +230,26 @@ void write_run_open(struct write_run *run, struct write *writes, size_t count, s
         size_t size = part->table->column_count * sizeof *part->slots;
         part->reads_rows = needs_rows(run, part);
         part->slots = memset(arena_allocate(arena, size), -1, size);
+        if (part->reads_rows)
+            sort_rows(part);
+        if (*part->table->key_checks_left > 0)
+            --*part->table->key_checks_left;
     }
+    links_find(run);
     for (size_t i = 0; i < count; i++) {
         if (run->tables_by_write[i] && run->tables_by_write[i]->reads_rows)
             track_columns(run->tables_by_write[i], &writes[i]);
     }
+}
+
+bool write_run_expect_duplicates(const struct write_run *run)
+{
+    bool is_news = false;
+    for (const struct run_table *part = run->tables; part; part = part->next) {
+        if (!part->only_inserts || !part->has_keyed)
+            continue;
+        *part->table->key_checks_left = KEY_CHECKS_AFTER_DUPLICATE;
+        is_news = true;
+    }
+    return is_news;
 }
