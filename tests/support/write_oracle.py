@@ -71,7 +71,7 @@ class Oracle:
     def _was_deleted(self, cursor: Any, write: Message, where: str) -> bool:
         """Whether a delete of this version or a later one came first. Remembers the write if it is such a delete."""
         table, key = write["table"], write.get("key", {})
-        column = self._version_columns.get(table)
+        column = self._version_columns.get(table, "")
         if column not in write.get("set", {}):
             return False
         values = [*key.values(), write["set"][column]]

@@ -472,7 +472,8 @@ def _phase(rng: random.Random, tables: list[Table], level: int) -> Callable[[], 
     def make() -> Message:
         message = make_write(rng.choice(shapes), {})
         if rng.random() < group_share:
-            members, shared = rng.choices(shapes, k=rng.choice([1, 2, 2, 3, 3, 6])), {}
+            members = rng.choices(shapes, k=rng.choice([1, 2, 2, 3, 3, 6]))
+            shared: dict[str, Any] = {}
             if keeps_parents_first:
                 members.sort(key=lambda shape: tables.index(shape[0]))
             message = {"writes": [make_write(shape, shared) for shape in members]}
