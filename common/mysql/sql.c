@@ -93,3 +93,28 @@ void sql_append(GString *sql, const char *format, ...)
     sql_append_list(sql, format, arguments);
     va_end(arguments);
 }
+
+static bool is_plain_number(struct text text)
+{
+    size_t digits = 0, points = 0;
+    for (size_t i = text.size > 0 && text.data[0] == '-'; i < text.size; i++) {
+        if (g_ascii_isdigit(text.data[i]))
+            digits++;
+        else if (text.data[i] != '.' || points++ > 0)
+            return false;
+    }
+    return digits > 0;
+}
+
+/* A number in quotes may be compared as a double, which confuses ids above 2^53. */
+void sql_append_value(GString *sql, enum sql_literal form, struct text value)
+{
+    if (!value.data)
+        g_string_append(sql, "NULL");
+    else if (form == SQL_LITERAL_NUMBER && is_plain_number(value))
+        g_string_append_len(sql, value.data, (gssize)value.size);
+    else if (form == SQL_LITERAL_BYTES || !g_utf8_validate_len(value.data, value.size, NULL))
+        sql_append_bytes(sql, value);
+    else
+        sql_append_text(sql, value);
+}

@@ -1,6 +1,5 @@
 #include "worker/fill/query.h"
 
-#include "common/json/json.h"
 #include "worker/config/write_behind_settings.h"
 #include "worker/fill/identity.h"
 #include "worker/session/key_scan.h"
@@ -29,15 +28,13 @@ static void append_sort_column(GString *sql, const struct rule_query *query, siz
     g_string_append_c(sql, ')');
 }
 
-/* A number in quotes may be compared as a double, which confuses ids above 2^53. */
 static void append_value(GString *sql, enum mysql_value_kind kind, struct text value)
 {
-    if (kind == MYSQL_VALUE_NUMBER && json_number_is_valid(value))
-        g_string_append_len(sql, value.data, (gssize)value.size);
-    else if (kind == MYSQL_VALUE_BYTES)
-        sql_append_bytes(sql, value);
-    else
-        sql_append_text(sql, value);
+    sql_append_value(sql,
+                     kind == MYSQL_VALUE_NUMBER  ? SQL_LITERAL_NUMBER
+                     : kind == MYSQL_VALUE_BYTES ? SQL_LITERAL_BYTES
+                                                 : SQL_LITERAL_TEXT,
+                     value);
 }
 
 /* The line breaks end any comment in the user's SQL. */

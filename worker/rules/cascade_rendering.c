@@ -254,9 +254,8 @@ static bool list_new_values(const struct cascade_rendering *work, bool uses_valu
             !read_value(work, &type, VALUE_USE_TEXT,
                         cascade_value(column, work->rendering->event, work->row, true), &text))
             continue;
-        g_autoptr(GString) sql = g_string_new(text.data ? "" : "NULL");
-        if (text.data)
-            (type.kind == COLUMN_BINARY ? sql_append_bytes : sql_append_text)(sql, text);
+        g_autoptr(GString) sql = g_string_new(NULL);
+        sql_append_value(sql, type.kind == COLUMN_BINARY ? SQL_LITERAL_BYTES : SQL_LITERAL_TEXT, text);
         values[i] = arena_copy(work->arena, sql_text(sql)).data;
         depends_on_row |= !column->is_nulled;
     }

@@ -10,34 +10,11 @@
 /* The field is the rule's index, and then texts. Each follows its size, or this if it has no data. */
 enum { NO_TEXT = -1 };
 
-static bool is_plain_number(struct text text)
+static enum sql_literal literal_of(enum column_kind kind)
 {
-    size_t digits = 0, points = 0;
-    for (size_t i = text.size > 0 && text.data[0] == '-'; i < text.size; i++) {
-        if (g_ascii_isdigit(text.data[i]))
-            digits++;
-        else if (text.data[i] != '.' || points++ > 0)
-            return false;
-    }
-    return digits > 0;
-}
-
-static bool is_numeric(enum column_kind kind)
-{
-    return kind == COLUMN_INTEGER || kind == COLUMN_DECIMAL || kind == COLUMN_BIT || kind == COLUMN_YEAR;
-}
-
-/* A number in quotes may be compared as a double, which confuses ids above 2^53. */
-static void append_literal(GString *sql, enum column_kind kind, struct text value)
-{
-    if (!value.data)
-        g_string_append(sql, "NULL");
-    else if (is_numeric(kind) && is_plain_number(value))
-        g_string_append_len(sql, value.data, (gssize)value.size);
-    else if (kind == COLUMN_BINARY || !g_utf8_validate_len(value.data, value.size, NULL))
-        sql_append_bytes(sql, value);
-    else
-        sql_append_text(sql, value);
+    if (kind == COLUMN_INTEGER || kind == COLUMN_DECIMAL || kind == COLUMN_BIT || kind == COLUMN_YEAR)
+        return SQL_LITERAL_NUMBER;
+    return kind == COLUMN_BINARY ? SQL_LITERAL_BYTES : SQL_LITERAL_TEXT;
 }
 
 static bool append_parts(GString *sql, const struct key_template *template, size_t first, size_t end,
@@ -56,7 +33,8 @@ static bool append_parts(GString *sql, const struct key_template *template, size
             return error_set(error, "{%.*s} has %zu bytes; the limit in a lookup is %d",
                              TEXT_FORMAT(part->text), text.size, LONGEST_KEY);
         bool has_type = part->kind == PART_COLUMN && part->filter_count == 0;
-        append_literal(g_string_append_c(sql, ' '), has_type ? types[part->column].kind : COLUMN_TEXT, text);
+        sql_append_value(g_string_append_c(sql, ' '),
+                         has_type ? literal_of(types[part->column].kind) : SQL_LITERAL_TEXT, text);
         g_string_append_c(sql, ' ');
     }
     return true;
