@@ -18,7 +18,8 @@ from bench.targets import verdict_rows
 from bench.workloads import QUICK, WORKLOADS
 from support.binary import BINARY
 
-_SHOWN = {"per_second": "{:,.0f}/s", "cpu_us": "CPU {:.2f} µs", "peak_mb": "{:.0f} MB", "batch": "batch {:.0f}"}
+_SHOWN = {"per_second": "{:,.0f}/s", "seconds": "in {:.1f} s"}
+_SHOWN |= {"cpu_us": "CPU {:.2f} µs", "peak_mb": "{:.0f} MB", "batch": "batch {:.0f}"}
 _SHOWN |= {f"{server}_cpu_us": f"{server} {{:.2f}} µs" for server in ("redis", "mysql", "kafka")}
 _SHOWN |= {"p50_ms": "p50 {:.2f} ms", "p99_ms": "p99 {:.2f} ms", "p9999_ms": "p99.99 {:.2f} ms"}
 _SHOWN |= {"p50_sent_ms": "from sending: p50 {:.2f} ms", "p99_sent_ms": "p99 {:.2f} ms"}
@@ -29,6 +30,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("--only", type=lambda names: names.lower().split(","), help=f"some of: {', '.join(WORKLOADS)}")
     parser.add_argument("--quick", action="store_true", help=f"only {', '.join(QUICK)}, and no Kafka Connect")
+    parser.add_argument("--contender", help="run only this one, as for a profile; nothing is judged or saved")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     arguments = parser.parse_args()
@@ -54,7 +56,7 @@ def _print_figures(outcome: Outcome) -> None:
     for contender, runs in outcome.runs.items():
         medians = {figure: outcome.median(contender, figure) for figure in _SHOWN if figure in runs[0]}
         if shown := [_SHOWN[figure].format(value) for figure, value in medians.items() if value]:
-            print(f"  {contender:<24}{'  '.join(shown)}")
+            print(f"  {contender:<30}{'  '.join(shown)}")
     print(f"  took {outcome.seconds:.0f} s", flush=True)
 
 
@@ -77,7 +79,7 @@ def main() -> int:
     with ExitStack() as cleanup:
         # Not in /tmp, which may be memory, where a sync costs nothing.
         directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="servers-", dir=PROGRAMS)))
-        rig = Rig(directory, cleanup, arguments.scale, arguments.rounds, with_connect=not arguments.quick)
+        rig = Rig(directory, cleanup, arguments.scale, arguments.rounds, not arguments.quick, arguments.contender)
         for name in arguments.only or (QUICK if arguments.quick else WORKLOADS):
             print(f"{name}: {WORKLOADS[name].title}", flush=True)
             try:
@@ -87,8 +89,9 @@ def main() -> int:
                 failed.append(name)
                 continue
             _print_figures(report.outcomes[name])
-            report.save(path)
-    if report.outcomes:
+            if not arguments.contender:
+                report.save(path)
+    if report.outcomes and not arguments.contender:
         _print_verdicts(report)
         print(f"\nThe figures of every run are in {path}.")
     if failed:

@@ -33,10 +33,11 @@ def key_of(id_: int) -> str:
 
 @dataclass(frozen=True)
 class Cache:
-    """One server or a Cluster, with the worker's `redis` section for it."""
+    """One server or a Cluster, with the worker's `redis` section for it and the prefixes of the keys to fill it with."""
 
     servers: RedisServer | RedisCluster
     settings: Mapping[str, Any]
+    prefixes: Sequence[str] = ("product",)
 
     @property
     def nodes(self) -> list[RedisServer]:
@@ -66,12 +67,13 @@ class Cache:
     def fill(self, count: int) -> None:
         """Leaves the keys of the ids below `count`, and some bystanders above."""
         self.clear()
-        self.add(count + BYSTANDERS)
-        require(self.size(), count + BYSTANDERS, "keys in Redis")
+        for prefix in self.prefixes:
+            self.add(count + BYSTANDERS, prefix)
+        require(self.size(), (count + BYSTANDERS) * len(self.prefixes), "keys in Redis")
 
     def require_only_bystanders(self, count: int) -> None:
-        left = {key for node in self.nodes for key in node.client.keys("product:*")}
-        bystanders = {key_of(id_) for id_ in range(count, count + BYSTANDERS)}
+        left = {key for node in self.nodes for prefix in self.prefixes for key in node.client.keys(f"{prefix}:*")}
+        bystanders = {f"{prefix}:{id_}" for prefix in self.prefixes for id_ in range(count, count + BYSTANDERS)}
         require(len(left - bystanders), 0, "stale keys")
         require(len(bystanders - left), 0, "keys deleted without cause")
 

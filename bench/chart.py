@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from xml.sax.saxutils import escape
 
-from bench.results import CONNECT, JAVA, MYSQL_ALONE, OURS, REDIS_ALONE, Outcome
+from bench.results import CONNECT, JAVA, JAVA_TWO, MYSQL_ALONE, OURS, REDIS_ALONE, Outcome
 
-_COLOURS = {OURS: "#1565c0", JAVA: "#e08a1e", CONNECT: "#a8552b", REDIS_ALONE: "#9aa3ab", MYSQL_ALONE: "#9aa3ab"}
+_COLOURS = {OURS: "#1565c0", JAVA: "#e08a1e", JAVA_TWO: "#e08a1e", CONNECT: "#a8552b"}
+_COLOURS |= {REDIS_ALONE: "#9aa3ab", MYSQL_ALONE: "#9aa3ab"}
 _WIDTH, _MARGIN, _BARS_LEFT, _LONGEST_BAR = 860, 16, 240, 400
 _BAR, _BAR_STEP, _GROUP_GAP, _HEADING = 14, 17, 12, 40
 

@@ -35,7 +35,6 @@ class Connect(KafkaConnect):
             "consumer.heartbeat.interval.ms": 100,
             "consumer.max.partition.fetch.bytes": 8 << 20,
             "consumer.receive.buffer.bytes": -1,
-            "consumer.check.crcs": False,
         }
         (self.directory / "plugins").mkdir()
         (self.directory / "plugins/jdbc").symlink_to(installed("java/jdbc_sink", "bench"))

@@ -1,6 +1,7 @@
 """Updates of shop.products as each producer publishes them. Each names one key, product:<id>."""
 
 import json
+import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -110,6 +111,18 @@ def canal_batches(rows: int) -> Format:
     head, tail = _text(_canal([ID], [_CANAL_OLD] * rows)).encode().split(f'"{ID}"'.encode())
     row = _filler(_text(_CANAL_ROW))
     return Format(lambda ids: head + b",".join(row([id_]) for id_ in ids) + tail, rows)
+
+
+def varied(table: str, generator: random.Random) -> Callable[[Sequence[int]], bytes]:
+    """A Debezium event with values of its own, so that a batch of such events compresses no better than real ones."""
+    event, name = _debezium(_PRODUCT), generator.randbytes(8).hex()
+    values: dict[str, object] = {"name": f"Tea {name}", "slug": f"tea-{name}"}
+    values |= {column: generator.randrange(5000) for column in ("category_id", "brand_id", "price", "stock", "weight")}
+    now_ms = _NOW_MS - generator.randrange(1000)
+    event["before"] |= values | {"price": generator.randrange(5000), "updated_at": now_ms - generator.randrange(10**9)}
+    event["after"] |= values | {"updated_at": now_ms}
+    event["source"] |= {"table": table, "pos": generator.randrange(10**9), "ts_ms": now_ms}
+    return _filler(_text(event))
 
 
 def many_tables(count: int) -> Format:

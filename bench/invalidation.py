@@ -43,8 +43,13 @@ def drain(
     contender: Contender,
     servers: Mapping[str, Sequence[int]],
     feed_pids: Sequence[int] = (),
+    event_count: int | None = None,
 ) -> Figures:
-    """Times a contender whose backlog names the first `count` keys. `servers` and `feed_pids` are as in Span."""
+    """Times a contender whose backlog names the first `count` keys. `servers` and `feed_pids` are as in Span.
+
+    `event_count` is the backlog's length, where that isn't one event for each key.
+    """
+    event_count = event_count or count
     cache.fill(count)
     full = cache.size()
     witnesses = Witnesses(cache, witness_ids)
@@ -64,9 +69,9 @@ def drain(
 
         poll(has_begun, "the first delete", pid)
         poll(witnesses.all_deleted_twice, "the last second delete", pid)
-        figures = span.finish(count, less_seconds=DELAY_SECONDS)
+        figures = span.finish(event_count, less_seconds=DELAY_SECONDS)
         cache.require_only_bystanders(count)
-    return figures | {"first_per_second": count / (witnesses.last_first_delete - span.start)}
+    return figures | {"first_per_second": event_count / (witnesses.last_first_delete - span.start)}
 
 
 class Backlog:
@@ -116,7 +121,8 @@ class Backlog:
 
 def _compare(format_: Format, count: int, rig: Rig) -> Runs:
     backlog = Backlog(rig, format_, rig.scaled(count))
-    backlog.java()  # warms up the JVM and the broker
+    if rig.wants(JAVA):
+        backlog.java()  # warms up the JVM and the broker
     return rig.interleave({OURS: backlog.ours, JAVA: backlog.java, REDIS_ALONE: backlog.redis_alone})
 
 

@@ -17,8 +17,9 @@ _BEGIN_COMMITS = "<!-- `make bench-page` writes the commit workloads from here -
 _COMMITS = ("commit_backlog", "commit_delay")
 _BEGIN_FEATURES = "<!-- `make bench-page` writes the features from here -->"
 _FEATURES = ("lookups", "lists", "fetch_many", "spring", "python")
-_BACKLOGS = ("backlog", "schema_backlog")
-_WRITES = ("zipf", "hot", "unmerged")
+_ALL_PRESENT = ("backlog", "schema_backlog")
+_BACKLOGS = ("mixed_backlog", *_ALL_PRESENT)
+_WRITES = ("zipf", "hot", "unmerged", "likes", "orders")
 _GOAL_PER_SECOND = 10_000_000
 _UTILISATION = 0.6
 
@@ -81,7 +82,7 @@ def _comparisons(report: Report) -> Iterator[str]:
     yield _section(
         "### The read path",
         ["Job", "Contender", "Per second (range)", "p50, µs", "p99, µs"],
-        _contender_rows(_judged_as(report, "fetch", "fill"), ("p50_us", 1), ("p99_us", 1)),
+        _contender_rows(_judged_as(report, "fetch", "warm", "fill"), ("p50_us", 1), ("p99_us", 1)),
     )
 
 
@@ -111,7 +112,7 @@ def _on_paper(report: Report) -> str:
             *(_needed(outcome.median(OURS, figure)) for figure in ("cpu_us", "redis_cpu_us", "kafka_cpu_us")),
             f"{outcome.median(OURS, 'message_bytes') * 8 * _GOAL_PER_SECOND / 1e9:,.0f}",
         ]
-        for outcome in _judged_as(report, *_BACKLOGS)
+        for outcome in _judged_as(report, *_ALL_PRESENT)
     )
     header = ["Format", "Instances, one core each", "Redis primaries", "Broker cores for fetching", "Gbit/s from Kafka"]
     lead = (
@@ -176,7 +177,7 @@ def _figures(report: Report) -> str:
     sections = [
         "![Rates of cachewarden and its alternatives](performance.svg)",
         _scale(report),
-        _targets(_judged_as(report, *_BACKLOGS, "latency", *_WRITES, "idle", "flat_memory")),
+        _targets(_judged_as(report, *_BACKLOGS, "latency", *_WRITES, "warm", "idle", "flat_memory")),
         *_comparisons(report),
         _other_shapes(report),
         _on_paper(report),

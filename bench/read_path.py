@@ -110,6 +110,6 @@ def _bloom(rig: Rig) -> Runs:
 WORKLOADS = [
     Workload("fetch", "Cache hit, one thread", "fetch", _fetch),
     Workload("fetch_many", "100 cache hits at once, one thread", "fetch_many", partial(_fetch, keys=100)),
-    Workload("warm", "`warm --rate 0` (keys)", "fill", _warm),
+    Workload("warm", "`warm --rate 0` (keys)", "warm", _warm),
     Workload("bloom", "Bloom filter build (rows)", "fill", _bloom),
 ]

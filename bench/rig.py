@@ -31,17 +31,29 @@ Message = tuple[int, bytes | None, bytes]  # partition, key, value
 
 
 class Rig:
-    def __init__(self, directory: Path, cleanup: ExitStack, scale: float, rounds: int, with_connect: bool) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        cleanup: ExitStack,
+        scale: float,
+        rounds: int,
+        with_connect: bool,
+        contender: str | None = None,
+    ) -> None:
         self.directory = directory
         self.cleanup = cleanup
         self.scale = scale
         self.rounds = rounds
         self.with_connect = with_connect
+        self._contender = contender
         self.numbers = itertools.count(1)
         self._jvm: subprocess.Popen[str] | None = None
 
     def scaled(self, count: int, least: int = 1000) -> int:
         return max(round(count * self.scale), least)
+
+    def wants(self, contender: str) -> bool:
+        return self._contender is None or self._contender.lower() == contender.lower()
 
     def new_name(self, stem: str) -> str:
         return f"{stem}{next(self.numbers)}"
@@ -81,12 +93,11 @@ class Rig:
     def new_topic(self, partitions: int = PARTITIONS) -> str:
         return self.kafka.topic(partitions=partitions)
 
-    def backlog(self, messages: Iterable[Message], partitions: int = PARTITIONS) -> str:
-        """A new topic with these messages, uncompressed, in batches of 64 KB."""
+    def backlog(self, messages: Iterable[Message], partitions: int = PARTITIONS, compression: str = "none") -> str:
+        """A new topic with these messages, in batches of 64 KB before compression."""
         topic = self.new_topic(partitions)
-        producer = Producer(
-            self.kafka.client_settings() | {"batch.size": 64 << 10, "linger.ms": 100, "enable.idempotence": True}
-        )
+        batches = {"batch.size": 64 << 10, "linger.ms": 100, "compression.type": compression}
+        producer = Producer(self.kafka.client_settings() | batches | {"enable.idempotence": True})
         count = 0
         for partition, key, value in messages:
             count += 1
@@ -179,8 +190,10 @@ class Rig:
 
         With `rotate`, each round has a different one first.
         """
-        runs: Runs = {name: [] for name in contenders}
-        order = deque(contenders)
+        order = deque(filter(self.wants, contenders))
+        if not order:
+            raise LookupError(f"no contender is called {self._contender}; choose from {', '.join(contenders)}")
+        runs: Runs = {name: [] for name in order}
         for _ in range(rounds or self.rounds):
             for name in order:
                 runs[name].append(contenders[name]())

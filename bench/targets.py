@@ -10,10 +10,12 @@ from bench.results import (
     DEBEZIUM_LATENCY,
     DEBEZIUM_RATE,
     JAVA,
+    JAVA_TWO,
     LARGE,
     MYSQL_ALONE,
     OURS,
     REDIS_ALONE,
+    REFUSING,
     REPLAY,
     SMALL,
     Outcome,
@@ -53,15 +55,21 @@ def _memory(outcome: Outcome) -> Verdict:
 
 def _costs(outcome: Outcome) -> Iterator[Verdict]:
     yield Verdict(
-        _beside(outcome, JAVA, "cpu_us", "µs"), "CPU at most half of Java's", _ratio(outcome, JAVA, "cpu_us") <= 0.5
+        _beside(outcome, JAVA, "cpu_us", "µs"), "CPU under half of Java's", _ratio(outcome, JAVA, "cpu_us") < 0.5
     )
     yield _memory(outcome)
 
 
+def _at_least(outcome: Outcome, factor: float, other: str, *also_shown: str) -> Verdict:
+    return Verdict(_rate(outcome, other, *also_shown), f"{factor}× {other}", _ratio(outcome, other) >= factor)
+
+
+def _mixed_backlog(outcome: Outcome) -> Iterator[Verdict]:
+    yield _at_least(outcome, 2, max(JAVA, JAVA_TWO, key=outcome.median))
+
+
 def _backlog(outcome: Outcome) -> Iterator[Verdict]:
-    lead = _ratio(outcome, JAVA)
-    met = lead >= 2 or (lead > 1 and _ratio(outcome, REDIS_ALONE) >= 0.6)
-    yield Verdict(_rate(outcome, JAVA, REDIS_ALONE), "2× Java, or ahead and 0.6× Redis alone", met)
+    yield _at_least(outcome, 0.85, REDIS_ALONE, JAVA)
     yield from _costs(outcome)
 
 
@@ -71,15 +79,15 @@ def _schema_backlog(outcome: Outcome) -> Iterator[Verdict]:
 
 
 def _latency(outcome: Outcome) -> Iterator[Verdict]:
-    yield Verdict(
-        f"p99 {_beside(outcome, JAVA, 'p99_ms', 'ms')}", "no worse than Java", _ratio(outcome, JAVA, "p99_ms") <= 1
-    )
+    for name, figure in (("p99", "p99_ms"), ("p99.99", "p9999_ms")):
+        measured = f"{name} {_beside(outcome, JAVA, figure, 'ms')}"
+        yield Verdict(measured, "no worse than Java", _ratio(outcome, JAVA, figure) <= 1)
 
 
 def _commit_backlog(outcome: Outcome) -> Iterator[Verdict]:
     best = max(_DEBEZIUM_PATHS, key=outcome.median)
     yield Verdict(_rate(outcome, best), "5× the best Debezium", _ratio(outcome, best) >= 5)
-    yield Verdict(_rate(outcome, JAVA, MYSQL_ALONE), "2× Java", _ratio(outcome, JAVA) >= 2)
+    yield _at_least(outcome, 2, JAVA, MYSQL_ALONE)
     yield Verdict(_beside(outcome, JAVA, "peak_mb", "MB"), "under 50 MB", outcome.median(OURS, "peak_mb") < 50)
 
 
@@ -92,7 +100,7 @@ def _commit_delay(outcome: Outcome) -> Iterator[Verdict]:
 
 
 def _lookups(outcome: Outcome) -> Iterator[Verdict]:
-    yield Verdict(_rate(outcome, MYSQL_ALONE), "0.5× MySQL alone", _ratio(outcome, MYSQL_ALONE) >= 0.5)
+    yield _at_least(outcome, 0.5, MYSQL_ALONE)
 
 
 def _lists(outcome: Outcome) -> Iterator[Verdict]:
@@ -127,9 +135,16 @@ def _zipf(outcome: Outcome) -> Iterator[Verdict]:
 
 def _unmerged(outcome: Outcome) -> Iterator[Verdict]:
     sink = _faster_sink(outcome)
-    met = _ratio(outcome, sink) > 1 and _ratio(outcome, MYSQL_ALONE) >= 0.85
-    yield Verdict(_rate(outcome, sink, MYSQL_ALONE), "ahead of the sinks, 0.85× MySQL alone", met)
+    met = _ratio(outcome, sink) > 1 and _ratio(outcome, MYSQL_ALONE) >= 0.9
+    yield Verdict(_rate(outcome, sink, MYSQL_ALONE), "ahead of the sinks, 0.9× MySQL alone", met)
     yield _memory(outcome)
+
+
+def _groups(outcome: Outcome, factor: float, other: str) -> Iterator[Verdict]:
+    yield _at_least(outcome, factor, other)
+    share = 1 / _ratio(outcome, REFUSING)
+    measured = f"with 1% refused {outcome.median(REFUSING):,.0f}/s, {share:.2f}× clean"
+    yield Verdict(measured, "two thirds of the clean rate", share >= 2 / 3)
 
 
 def _idle(outcome: Outcome) -> Iterator[Verdict]:
@@ -181,6 +196,7 @@ def _python(outcome: Outcome) -> Iterator[Verdict]:
 
 
 _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
+    "mixed_backlog": _mixed_backlog,
     "backlog": _backlog,
     "schema_backlog": _schema_backlog,
     "latency": _latency,
@@ -191,6 +207,8 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "zipf": _zipf,
     "hot": lambda outcome: _times_the_sink(outcome, 10),
     "unmerged": _unmerged,
+    "likes": lambda outcome: _groups(outcome, 5, JAVA),
+    "orders": lambda outcome: _groups(outcome, 0.7, MYSQL_ALONE),
     "idle": _idle,
     "flat_memory": _flat_memory,
     "growth": _growth,
@@ -198,6 +216,7 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "fetch_many": _fetch,
     "spring": _spring,
     "python": _python,
+    "warm": lambda outcome: iter([_at_least(outcome, 0.4, REDIS_ALONE)]),
     "fill": lambda outcome: iter([Verdict(_rate(outcome, REDIS_ALONE), "", None)]),
 }
 

@@ -3,10 +3,12 @@
 from bench import (
     commands,
     commit_path,
+    groups,
     invalidation,
     latency,
     lists,
     lookups,
+    mixed_feed,
     python_client,
     read_path,
     resources,
@@ -17,9 +19,11 @@ from bench import (
 WORKLOADS = {
     workload.name: workload
     for workload in [
+        *mixed_feed.WORKLOADS,
         *invalidation.COMPARED,
         *latency.WORKLOADS,
         *writes.COMPARED,
+        *groups.WORKLOADS,
         *resources.WORKLOADS,
         *invalidation.ALONE,
         *writes.ALONE,

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import zlib
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -65,7 +66,46 @@ class Table:
             )
 
 
-class Writes:
+class WriteSet(ABC):
+    """`ids` has, for each message, the row of `table` that is its Kafka key. Its partition is that id's remainder.
+
+    A set spells itself only for the baselines that it is run against.
+    """
+
+    def __init__(self, table: Table, ids: Sequence[int], refused_count: int = 0) -> None:
+        self.table = table
+        self.ids = ids
+        self.refused_count = refused_count
+
+    def entries(self) -> list[dict[str, str]]:
+        """For `write_behind.tables`."""
+        return [{"table": f"shop.{self.table.name}"}]
+
+    def connect_records(self) -> Iterator[bytes]:
+        raise NotImplementedError
+
+    def jdbc_settings(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def statements(self, connections: int, rows_each: int) -> list[list[bytes]]:
+        """For each connection, multi-row statements over its own rows, each sorted by key."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def messages(self) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def unfinished_query(self, partitions: int) -> str:
+        """Counts the partitions whose last write is not committed yet."""
+
+    @abstractmethod
+    def reset(self, shop: Database) -> None: ...
+
+    @abstractmethod
+    def verify(self, shop: Database) -> None: ...
+
+
+class Writes(WriteSet):
     """Whole rows, upserted or inserted. Each has a version of its own, which `stamp` keeps apart from other sets'.
 
     With `refuse_every`, that share of them has a value that MySQL refuses.
@@ -76,12 +116,10 @@ class Writes:
     def __init__(
         self, table: Table, ids: Sequence[int], stamp: int, with_ids: bool = False, refuse_every: int = 0
     ) -> None:
-        self.table = table
-        self.ids = ids
         self._first_version = stamp * _STAMP_STEP
         self._with_ids = with_ids
         self._refused = range(0, len(ids), refuse_every) if refuse_every else range(0)
-        self.refused_count = len(self._refused)
+        super().__init__(table, ids, len(self._refused))
 
     def _row(self, index: int) -> Row:
         id_, version = self.ids[index], self._first_version + index
@@ -111,9 +149,11 @@ class Writes:
         updates = ",".join(f"{column}=VALUES({column})" for column in self.columns[1:])
         return f"{insert} ON DUPLICATE KEY UPDATE {updates}" if self.table.rows else insert
 
-    def statements(self, connections: int, rows_each: int) -> list[list[bytes]]:
-        """For each connection, multi-row statements over its own rows, each sorted by key."""
+    def jdbc_settings(self) -> dict[str, str]:
+        values = f"({','.join('?' * len(self.columns))})"
+        return {"statement": self.statement(values), "columns": ",".join(self.columns)}
 
+    def statements(self, connections: int, rows_each: int) -> list[list[bytes]]:
         def spelled(rows: list[Row]) -> bytes:
             rows.sort(key=lambda row: row[0])
             return self.statement("%s").encode() % b",".join(b"(%d,'%s',%d,%d,'%s',%d)" % row for row in rows)
@@ -132,7 +172,6 @@ class Writes:
         return self._first_version + self._last_writes[id_]
 
     def unfinished_query(self, partitions: int) -> str:
-        """Counts the partitions whose last write is not committed yet. A row's partition is its id's remainder."""
         last = {id_ % partitions: id_ for id_ in sorted(self._last_writes, key=self._last_writes.__getitem__)}
         rows = " OR ".join(f"(id = {id_} AND version = {self._final_version(id_)})" for id_ in last.values())
         return f"SELECT {len(last)} - COUNT(*) FROM {self.table.name} WHERE {rows}"

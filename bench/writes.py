@@ -13,7 +13,7 @@ from bench.connect import Connect, jdbc_url
 from bench.meter import Span, poll, require
 from bench.results import CONNECT, JAVA, MYSQL_ALONE, OURS, REPLAY, Figures, Runs
 from bench.rig import PARTITIONS, Rig, Workload
-from bench.write_data import HOT_ROWS, Chooser, Increments, Table, Writes, rising, uniform, zipf
+from bench.write_data import HOT_ROWS, Chooser, Increments, Table, Writes, WriteSet, rising, uniform, zipf
 
 CONNECTIONS = 4  # the default of write_behind.flushers
 _BATCH_SIZES = (1000, 4000, 16_000)
@@ -29,7 +29,7 @@ def items(rig: Rig) -> Table:
 class Edition:
     """One set of writes, and the forms in which the contenders take it. Each form is made when first needed."""
 
-    def __init__(self, rig: Rig, writes: Writes, partitions: int) -> None:
+    def __init__(self, rig: Rig, writes: WriteSet, partitions: int) -> None:
         self._rig = rig
         self._partitions = partitions
         self.writes = writes
@@ -62,7 +62,7 @@ class WriteBacklog:
         table: Table,
         choose: Chooser,
         count: int,
-        kind: type[Writes] = Writes,
+        kind: Callable[..., WriteSet] = Writes,
         partitions: int = PARTITIONS,
         **options: Any,
     ) -> None:
@@ -85,7 +85,7 @@ class WriteBacklog:
         return edition
 
     def _config(self, **write_behind: object) -> dict[str, Any]:
-        tables = [{"table": f"shop.{self._table.name}"}]
+        tables = self._edition(0).writes.entries()
         return {"mysql": {"url": self._rig.shop.url}, "write_behind": {"tables": tables, **write_behind}}
 
     def _span(self, pid: int | None = None) -> Span:
@@ -136,9 +136,7 @@ class WriteBacklog:
 
     def java(self, batch: int) -> Figures:
         edition, group = self._next(), self._rig.new_name("java")
-        writes = edition.writes
-        statement = writes.statement(f"({','.join('?' * len(writes.columns))})")
-        sql = {"url": jdbc_url(self._rig.shop), "statement": statement, "columns": ",".join(writes.columns)}
+        sql = {"url": jdbc_url(self._rig.shop), **edition.writes.jdbc_settings()}
         with self._rig.java(group=group, topic=edition.topic, batch=batch, connections=CONNECTIONS, **sql) as pid:
             return self._drain(edition, pid, group) | {"batch": batch}
 
@@ -178,13 +176,13 @@ def _compare(
 ) -> Runs:
     backlog = WriteBacklog(rig, table, choose, rig.scaled(count), kind)
     trial = WriteBacklog(rig, table, choose, rig.scaled(count // _TRIAL_SHARE), kind)
-    batch = _best_batch(trial.java)
+    batch = _best_batch(trial.java) if rig.wants(JAVA) or rig.wants(CONNECT) else 0
     contenders: dict[str, Callable[[], Figures]] = {OURS: backlog.ours, JAVA: partial(backlog.java, batch)}
     if REPLAY in others:
         contenders[REPLAY] = backlog.replay
     if MYSQL_ALONE in others:
         contenders[MYSQL_ALONE] = backlog.mysql_alone
-    if CONNECT in others and rig.with_connect:
+    if CONNECT in others and rig.with_connect and rig.wants(CONNECT):
         contenders[CONNECT] = partial(trial.connect, _connect(rig), batch)
         contenders[CONNECT]()  # warms up its JVM
     return rig.interleave(contenders, rotate=REPLAY not in others)

@@ -1,12 +1,13 @@
 # The benchmark. See docs/performance.md.
 
 BENCH_CLASSES := $(BUILD)/bench/classes
-BENCH_OPTIONS = $(if $(ONLY),--only $(ONLY)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(SCALE),--scale $(SCALE))
+BENCH_OPTIONS = $(if $(ONLY),--only $(ONLY)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(SCALE),--scale $(SCALE)) \
+	$(if $(CONTENDER),--contender '$(CONTENDER)')
 BENCH_PYTHON = CACHEWARDEN_BINARY=$(BUILD)/cachewarden $(PYTHON)
 
 .PHONY: bench bench-quick bench-programs bench-page
 
-bench: bench-programs ## Run the benchmark; takes ONLY=name,... ROUNDS and SCALE
+bench: bench-programs ## Run the benchmark; takes ONLY=name,... ROUNDS, SCALE and CONTENDER
 	@$(BENCH_PYTHON) -m bench $(BENCH_OPTIONS)
 
 bench-quick: bench-programs ## Run its main workloads, within five minutes

@@ -1,6 +1,8 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -27,11 +29,16 @@ public final class Baselines {
                 settings.put(parts[0], parts[1]);
             }
             AtomicBoolean stopping = new AtomicBoolean();
-            Thread run = new Thread(baseline(settings, stopping));
-            run.start();
+            List<Thread> runs = new ArrayList<>();
+            for (int i = Integer.parseInt(settings.getOrDefault("consumers", "1")); i > 0; i--) {
+                runs.add(new Thread(baseline(settings, stopping)));
+            }
+            runs.forEach(Thread::start);
             input.readLine();
             stopping.set(true);
-            run.join();
+            for (Thread run : runs) {
+                run.join();
+            }
             System.gc(); // so that no run pays for the garbage of the one before
             System.out.println("stopped");
         }
@@ -59,7 +66,6 @@ public final class Baselines {
                 "max.poll.records", recordsPerPoll,
                 "max.partition.fetch.bytes", 2 << 20,
                 "receive.buffer.bytes", -1,
-                "check.crcs", false, // as in librdkafka
                 "enable.metrics.push", false);
         return new KafkaConsumer<>(properties, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     }

@@ -7,6 +7,7 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -20,10 +21,10 @@ import redis.clients.jedis.Jedis;
 import redis.clients.jedis.Pipeline;
 
 /**
- * Deletes product:{id} for each change of shop.products, again a second later, and then commits.
+ * Deletes {prefix}:{id} for each change of a table that has a rule, again a second later, and then commits.
  *
  * <p>Commands leave while the rest of a poll is still being parsed, so Redis works in parallel with no hand-over
- * between threads.
+ * between threads. Where there are several rules, an event of another table is dropped without being parsed.
  */
 final class Invalidator implements Runnable {
     private static final int RECORDS_PER_POLL = 10_000;
@@ -33,6 +34,7 @@ final class Invalidator implements Runnable {
     private static final long SHORTEST_POLL_MS = 5;
     private static final long LONGEST_POLL_MS = 100;
     private static final JsonFactory JSON = new JsonFactory();
+    private static final byte[] TABLE_MEMBER = "\"table\":\"".getBytes(StandardCharsets.UTF_8);
 
     private record Delayed(long dueMs, List<byte[][]> commands, Map<TopicPartition, OffsetAndMetadata> offsets) {}
 
@@ -42,12 +44,17 @@ final class Invalidator implements Runnable {
     private final Map<TopicPartition, OffsetAndMetadata> finished = new HashMap<>();
     private final List<byte[]> keys = new ArrayList<>();
     private final List<String> ids = new ArrayList<>();
+    private final Map<String, String> prefixes = new HashMap<>();
     private String database;
     private String table;
 
     Invalidator(Map<String, String> settings, AtomicBoolean stopping) {
         this.settings = settings;
         this.stopping = stopping;
+        for (String rule : settings.getOrDefault("rules", "products:product").split(",")) {
+            String[] parts = rule.split(":");
+            prefixes.put(parts[0], parts[1] + ":");
+        }
     }
 
     @Override
@@ -114,18 +121,38 @@ final class Invalidator implements Runnable {
         }
     }
 
+    /** Debezium names the table after the rows, so the search starts at the end. */
+    private static String peekTable(byte[] message) {
+        for (int start = message.length; start >= TABLE_MEMBER.length; start--) {
+            int member = start - TABLE_MEMBER.length;
+            if (message[member + 1] == 't'
+                    && Arrays.equals(message, member, start, TABLE_MEMBER, 0, TABLE_MEMBER.length)) {
+                int end = start;
+                while (message[end] != '"') {
+                    end++;
+                }
+                return new String(message, start, end - start, StandardCharsets.UTF_8);
+            }
+        }
+        return null;
+    }
+
     private void collectKeys(byte[] message) throws IOException {
+        if (prefixes.size() > 1 && !prefixes.containsKey(peekTable(message))) {
+            return;
+        }
         ids.clear();
         database = table = null;
         try (JsonParser parser = JSON.createParser(message)) {
             parser.nextToken();
             readEnvelope(parser);
         }
-        if ("shop".equals(database) && "products".equals(table)) {
+        String prefix = prefixes.get(table);
+        if ("shop".equals(database) && prefix != null) {
             String previous = null;
             for (String id : ids) {
                 if (!id.equals(previous)) {
-                    keys.add(("product:" + id).getBytes(StandardCharsets.UTF_8));
+                    keys.add((prefix + id).getBytes(StandardCharsets.UTF_8));
                 }
                 previous = id;
             }

@@ -6,6 +6,7 @@ import java.sql.Connection;
 import java.sql.DriverManager;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
+import java.sql.SQLIntegrityConstraintViolationException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -27,6 +28,9 @@ import org.apache.kafka.common.TopicPartition;
  *
  * <p>Each partition belongs to one connection. A connection that has enough waiting pauses its partitions, so it never
  * holds up the others.
+ *
+ * <p>With commits=each, the statement holds a group's writes and its COMMIT, so a message takes one round trip. A group
+ * that is refused is rolled back and dropped.
  */
 final class JdbcConsumer implements Runnable {
     private static final JsonFactory JSON = new JsonFactory();
@@ -36,6 +40,7 @@ final class JdbcConsumer implements Runnable {
     private final Map<String, String> settings;
     private final AtomicBoolean stopping;
     private final int batchSize;
+    private final boolean commitsEach;
     private final Map<String, Integer> parameters = new HashMap<>();
     private final Map<TopicPartition, OffsetAndMetadata> finished = new ConcurrentHashMap<>();
 
@@ -43,6 +48,7 @@ final class JdbcConsumer implements Runnable {
         this.settings = settings;
         this.stopping = stopping;
         batchSize = Integer.parseInt(settings.get("batch"));
+        commitsEach = "each".equals(settings.get("commits"));
         for (String column : settings.get("columns").split(",")) {
             parameters.put(column, parameters.size() + 1);
         }
@@ -90,7 +96,8 @@ final class JdbcConsumer implements Runnable {
         final AtomicInteger waiting = new AtomicInteger();
         private final LinkedBlockingQueue<List<ConsumerRecord<byte[], byte[]>>> queue = new LinkedBlockingQueue<>();
         private final Map<TopicPartition, OffsetAndMetadata> offsets = new HashMap<>();
-        private final Connection connection = DriverManager.getConnection(settings.get("url"));
+        private final Connection connection =
+                DriverManager.getConnection(settings.get("url") + "&allowMultiQueries=" + commitsEach);
         private final PreparedStatement statement = connection.prepareStatement(settings.get("statement"));
         private int rows;
 
@@ -124,7 +131,11 @@ final class JdbcConsumer implements Runnable {
         private void write(List<ConsumerRecord<byte[], byte[]>> records) throws SQLException, IOException {
             for (ConsumerRecord<byte[], byte[]> record : records) {
                 bind(record.value());
-                statement.addBatch();
+                if (commitsEach) {
+                    commitGroup();
+                } else {
+                    statement.addBatch();
+                }
                 if (++rows == batchSize) {
                     flush();
                 }
@@ -134,9 +145,19 @@ final class JdbcConsumer implements Runnable {
             waiting.addAndGet(-records.size());
         }
 
+        private void commitGroup() throws SQLException {
+            try {
+                statement.execute();
+            } catch (SQLIntegrityConstraintViolationException refusal) {
+                connection.rollback();
+            }
+        }
+
         private void flush() throws SQLException {
-            statement.executeBatch();
-            connection.commit();
+            if (!commitsEach) {
+                statement.executeBatch();
+                connection.commit();
+            }
             finished.putAll(offsets);
             rows = 0;
         }
@@ -144,9 +165,17 @@ final class JdbcConsumer implements Runnable {
         private void bind(byte[] message) throws SQLException, IOException {
             try (JsonParser parser = JSON.createParser(message)) {
                 parser.nextToken();
-                while (parser.nextFieldName() != null) {
-                    if (parser.nextToken() == JsonToken.START_OBJECT) {
-                        bindColumns(parser);
+                bindWrite(parser);
+            }
+        }
+
+        private void bindWrite(JsonParser parser) throws SQLException, IOException {
+            while (parser.nextFieldName() != null) {
+                if (parser.nextToken() == JsonToken.START_OBJECT) {
+                    bindColumns(parser);
+                } else if (parser.currentToken() == JsonToken.START_ARRAY) {
+                    while (parser.nextToken() == JsonToken.START_OBJECT) {
+                        bindWrite(parser);
                     }
                 }
             }
