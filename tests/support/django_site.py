@@ -3,8 +3,10 @@
 Each view shows a product's price through one of Django's ways of caching. The header X-Sql holds the query.
 """
 
+import asyncio
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import django
@@ -54,6 +56,23 @@ async def aget_then_aset(request: HttpRequest, product: int) -> HttpResponse:
     return HttpResponse(row)
 
 
+def pooled(request: HttpRequest, product: int) -> HttpResponse:
+    with ThreadPoolExecutor(1) as getter, ThreadPoolExecutor(1) as setter:
+        row = getter.submit(cache.get, f"product:{product}").result()
+        if row is None:
+            row = price(request)
+            setter.submit(cache.set, f"product:{product}", row, TIMEOUT).result()
+    return HttpResponse(row)
+
+
+async def gathered(request: HttpRequest, product: int) -> HttpResponse:
+    (row,) = await asyncio.gather(cache.aget(f"product:{product}"))
+    if row is None:
+        row = await sync_to_async(price)(request)
+        await asyncio.gather(cache.aset(f"product:{product}", row, TIMEOUT))
+    return HttpResponse(row)
+
+
 def many(request: HttpRequest, product: int) -> HttpResponse:
     keys = [f"product:{product}", f"copy:{product}"]
     rows = cache.get_many(keys)
@@ -81,7 +100,7 @@ async def aget_only(request: HttpRequest, product: int) -> HttpResponse:
     return HttpResponse(await cache.aget(f"product:{product}", "missing"))
 
 
-VIEWS = (get_or_set, get_then_set, aget_then_aset, many, fragment, get_only, aget_only)
+VIEWS = (get_or_set, get_then_set, aget_then_aset, pooled, gathered, many, fragment, get_only, aget_only)
 urlpatterns = [path(f"{view.__name__}/<int:product>", view) for view in VIEWS]
 
 

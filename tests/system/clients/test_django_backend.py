@@ -9,8 +9,10 @@ import json
 import os
 import random
 import threading
+import time
 import tracemalloc
 import weakref
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -19,9 +21,10 @@ from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.core.cache.backends.redis import RedisCache
 from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError
+from redis import RedisError
 
 import cachewarden
-from cachewarden import Overloaded
+from cachewarden import Overloaded, _misses
 from cachewarden.django import Cache
 from stack import RedisServer, wait_rise, wait_until
 from support.invalidation import anchor
@@ -50,6 +53,12 @@ def new_cache(redis, request):
 def elsewhere(function, *arguments):
     """Calls it as an unrelated request would."""
     return contextvars.Context().run(function, *arguments)
+
+
+def in_a_thread(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments)
+    thread.start()
+    thread.join()
 
 
 def invalidate(redis, key=KEY):
@@ -159,12 +168,8 @@ def test_a_refused_set_leaves_no_other_value_and_spares_the_next_reader(new_cach
     assert cache.get("k") == "current"
 
 
-def test_a_later_or_unrelated_set_is_a_plain_one(new_cache, redis):
+def test_a_set_after_its_reader_has_moved_on_is_a_plain_one(new_cache, redis):
     cache = new_cache()
-
-    def in_a_thread():
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(cache.set, "k", 1).result()
 
     def in_the_next_request():
         cache.close()
@@ -182,7 +187,7 @@ def test_a_later_or_unrelated_set_is_a_plain_one(new_cache, redis):
         redis.client.set(KEY, 0)
         cache.set("k", cache.get("k") + 1)
 
-    for write in (in_a_thread, in_the_next_request, after_its_own_delete, after_another_get, after_a_hit):
+    for write in (in_the_next_request, after_its_own_delete, after_another_get, after_a_hit):
         redis.client.flushall()
         assert cache.get("k") is None
         invalidate(redis)
@@ -214,60 +219,164 @@ def test_a_miss_is_guarded_after_many_more(new_cache, redis):
     assert not redis.client.exists(KEY)
 
 
-def test_a_miss_guards_the_set_of_a_parent_child_or_sibling_task(new_cache, redis):
-    cache = new_cache()
-
-    async def here(method, *arguments):
+@pytest.mark.parametrize("store", ["set", "add"])
+def test_a_miss_guards_the_writes_of_any_other_thread_or_task(new_cache, redis, store):
+    async def here(cache, method, *arguments):
         await getattr(cache, f"a{method}")(*arguments)
 
     async def in_a_task(*call):
         await asyncio.gather(here(*call))
 
-    async def in_a_thread(method, *arguments):
+    async def through_asgiref(cache, method, *arguments):
         await sync_to_async(getattr(cache, method))(*arguments)
 
-    async def run(get, store):
-        await get("get", "k")
-        invalidate(redis)
-        await store("set", "k", "stale")
-        assert not redis.client.exists(KEY), (get, store)
-        await store("set", "k", 1)
-        assert redis.client.getdel(KEY) == "1"
+    async def in_a_pool(cache, method, *arguments):
+        await asyncio.get_running_loop().run_in_executor(None, getattr(cache, method), *arguments)
 
-    ways = (here, in_a_task, in_a_thread)
-    for get, store in itertools.product(ways, ways):
-        if (get, store) != (in_a_task, in_a_thread):  # that needs a request, as a thread has no event loop
-            elsewhere(asyncio.run, run(get, store))
+    async def in_a_new_thread(cache, method, *arguments):
+        in_a_thread(getattr(cache, method), *arguments)
 
-    async def in_a_request():
-        async with ThreadSensitiveContext():
-            await run(in_a_task, in_a_thread)
+    async def run(cache, get, write):
+        for is_invalidated in (False, True, False):
+            await get(cache, "get", "k")
+            if is_invalidated:
+                invalidate(redis)
+            await write(cache, store, "k", 1)
+            assert redis.client.get(KEY) == (None if is_invalidated else "1"), (get, write)
+            invalidate(redis)
 
-    elsewhere(asyncio.run, in_a_request())
+    ways = (here, in_a_task, through_asgiref, in_a_pool, in_a_new_thread)
+    cache = new_cache()
+    for get, write in itertools.product(ways, ways):
+        cache._site.reset()
+        elsewhere(asyncio.run, run(cache, get, write))
 
 
-def test_the_miss_of_an_unrelated_running_task_guards_only_its_own_set(new_cache, redis):
+@pytest.mark.parametrize("timeout", [60, None])
+def test_a_miss_guards_each_of_several_writes_by_others(new_cache, redis, timeout):
+    cache = new_cache()
+    cache.get("k")
+    for value in (1, 2, 3):
+        elsewhere(cache.set, "k", value, timeout)
+        assert redis.client.get(KEY) == str(value)
+    invalidate(redis)
+    for _ in range(2):
+        elsewhere(cache.set, "k", "stale", timeout)
+        assert not redis.client.exists(KEY)
+    cache.close()
+    elsewhere(cache.set, "k", 4, timeout)
+    assert redis.client.get(KEY) == "4"
+
+
+def test_no_load_in_progress_replaces_a_deliberate_set(new_cache, redis):
+    cache, other = new_cache(), new_cache(get_wait=0)
+    assert [cache.get("k"), other.get("k")] == [None, None]
+    elsewhere(cache.set, "k", 2)
+    assert redis.client.get(KEY) == "2"
+    for reader in (other, cache):
+        reader.set("k", 1)
+        assert redis.client.get(KEY) != "1"
+
+
+def test_a_counter_that_another_reader_missed_can_be_added_again_once_it_expires(new_cache, redis):
+    cache = new_cache()
+    elsewhere(cache.get, "k")
+    assert cache.add("k", 0, 1)
+    wait_until(lambda: not redis.client.exists(KEY), "the expiry")
+    assert cache.add("k", 0)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_gets_and_sets_in_any_order_through_a_pool_store_nothing_stale(new_cache, redis, threads):
+    cache, choose = new_cache(get_wait=0), random.Random(threads)
+    row, loaded, cached = 0, [], set()
+    with ThreadPoolExecutor(threads) as pool:
+        for step in range(600):
+            action = choose.choice(["get", "get", "set", "set", "set", "change"])
+            if action == "change":
+                row += 1
+                invalidate(redis)
+            elif action == "get" and pool.submit(cache.get, "k").result() is None:
+                loaded.append(row)
+            elif action == "set" and loaded:
+                pool.submit(cache.set, "k", loaded.pop(choose.randrange(len(loaded)))).result()
+            assert (value := redis.client.get(KEY)) in (None, str(row)), step
+            cached.add(value)
+    assert len(cached) > row / 5
+
+
+@pytest.mark.parametrize("asgi", [False, True], ids=["wsgi", "asgi"])
+def test_a_request_ends_its_tasks_misses_but_for_revoked_ones(new_cache, redis, asgi):
     cache = new_cache()
 
-    async def run():
-        missed, written = asyncio.Event(), asyncio.Event()
+    async def view():
+        await asyncio.gather(cache.aget("k"), cache.aget("revoked"))
+        invalidate(redis, ":1:revoked")
 
-        async def read():
-            await cache.aget("k")
-            missed.set()
-            await written.wait()
-            await cache.aset("k", 2)
+    async def asgi_request():
+        async with ThreadSensitiveContext():
+            await asyncio.create_task(view())
+            await sync_to_async(cache.close)()
 
-        reader = asyncio.create_task(read())
-        await missed.wait()
-        invalidate(redis)
-        await cache.aset("k", 1)
-        assert redis.client.get(KEY) == "1"
-        written.set()
-        await reader
-        assert not redis.client.exists(KEY)
+    def wsgi_request():
+        _misses.begin_request()
+        async_to_sync(view)()
+        cache.close()
 
-    elsewhere(asyncio.run, run())
+    elsewhere(lambda: asyncio.run(asgi_request()) if asgi else wsgi_request())
+    assert redis.client.keys() == []
+    invalidate(redis)
+    in_a_thread(cache.set_many, {"k": 1, "revoked": 1})
+    assert redis.client.keys() == [KEY]
+    in_a_thread(cache.set, "revoked", 2)
+    assert redis.client.get(":1:revoked") == "2"
+
+
+def test_a_set_in_a_request_ignores_the_misses_of_other_requests_alone(new_cache, redis):
+    cache = new_cache()
+
+    def in_a_request(method, *arguments):
+        _misses.begin_request()
+        method(*arguments)
+
+    elsewhere(in_a_request, cache.get, "k")
+    in_a_thread(cache.get, "pooled")
+    invalidate(redis)
+    invalidate(redis, ":1:pooled")
+    elsewhere(in_a_request, cache.set_many, {"k": 1, "pooled": 1})
+    assert redis.client.keys(":1:*") == [KEY]
+
+
+def test_misses_dropped_for_room_refuse_their_keys_sets_until_they_would_have_lapsed(new_cache, redis, monkeypatch):
+    monkeypatch.setattr(_misses, "MOST_MISSES", 10)
+    monkeypatch.setattr(_misses, "hash", zlib.crc32, raising=False)  # the same in each run
+    cache, keys = new_cache(), [f"k{number}" for number in range(50)]
+    for key in keys:
+        cache.get(key)
+        invalidate(redis, f":1:{key}")
+    assert len(cache._site.misses._by_age) == len(cache._site.misses.reader().misses) == 11
+    cache.set_many(dict.fromkeys([*keys[::2], "unread"], 1))
+    in_a_thread(cache.set_many, dict.fromkeys([*keys[1::2], "throttle_1"], 1))
+    assert sorted(redis.client.keys(":1:*")) == [":1:throttle_1", ":1:unread"]
+    cache.set("k0", cache.get("k0", 2))
+    assert redis.client.get(":1:k0") == "2"
+
+    monkeypatch.setattr(_misses, "monotonic", lambda: time.monotonic() + 300)
+    in_a_thread(cache.set_many, dict.fromkeys(keys, 3))
+    assert cache.get_many(keys) == dict.fromkeys(keys, 3)
+
+
+def test_a_plain_key_is_stored_whatever_was_dropped(new_cache, redis, monkeypatch):
+    monkeypatch.setattr(_misses, "MOST_MISSES", 0)
+    monkeypatch.setattr(_misses, "_BUCKETS", 1)
+    cache = new_cache(prefixes={"code:": {"plain": True}})
+    assert [cache.get("a"), cache.get("b"), cache.add("k", 1)] == [None, None, False]
+    for name in ("code:", "throttle_", "django.contrib.sessions.cache"):
+        cache.set(f"{name}1", 1)
+        cache.set_many({f"{name}2": 1, "k": 1})
+        cache.add(f"{name}3", 1)
+        cache.get_or_set(f"{name}4", 1)
+        assert len(redis.client.keys(f":1:{name}*")) == 4
 
 
 @pytest.mark.parametrize("store", ["aset", "aadd"])
@@ -390,8 +499,7 @@ def test_a_reload_reaches_the_local_caches(new_cache, redis):
 @pytest.mark.parametrize("store", ["set", "add"])
 def test_a_plain_key_is_written_after_a_failed_get(new_cache, redis, proxy, store):
     link = proxy(redis.port)
-    settings = {"prefixes": {"k": {"plain": True}}, "breaker": {"failures": 1, "pause": NEVER}}
-    cache = new_cache(redis.url_for(port=link.port), **settings)
+    cache = new_cache(redis.url_for(port=link.port), prefixes={"k": {"plain": True}})
     link.cut()
     assert cache.get("k") is None
     link.restore()
@@ -402,8 +510,24 @@ def test_a_plain_key_is_written_after_a_failed_get(new_cache, redis, proxy, stor
     assert cache.get("k") is None
     assert not getattr(cache, store)("k", 2)
     link.restore()
-    cache.set("other", 1)  # which closes the breaker
     assert cache.get("k") == (None if store == "set" else 1)
+
+
+def test_an_open_breaker_keeps_writes_from_redis_and_a_failed_set_leaves_no_older_value(new_cache, redis, proxy):
+    link = proxy(redis.port)
+    cache = new_cache(redis.url_for(port=link.port), breaker={"failures": 1, "pause": NEVER})
+    cache.set_many({"k": 1, "throttle_unread": 1})
+    link.cut()
+    assert cache.get("throttle_1") is None
+    link.restore()
+    cache.set("throttle_1", 2)
+    for name, *arguments in [("set", 2), ("add", 2), ("incr",), ("touch",), ("has_key",)]:
+        for key in ("k", "throttle_unread"):
+            with pytest.raises(RedisError, match="paused"):
+                getattr(cache, name)(key, *arguments)
+    assert redis.client.mget(KEY, ":1:throttle_unread", ":1:throttle_1") == ["1", "1", None]
+    cache.delete("other")  # which is always tried, and closes the breaker
+    assert cache.get_many(["k", "throttle_unread"]) == {"throttle_unread": 1}
 
 
 def test_a_filter_and_the_breaker_keep_loads_from_the_database(new_cache, redis):

@@ -13,7 +13,7 @@ from support import debezium_event
 from support.django_server import OURS, STOCK, DjangoServer, answer
 from support.library import PriceTable
 
-VIEWS = ["get_or_set", "get_then_set", "aget_then_aset", "many", "fragment", "page"]
+VIEWS = ["get_or_set", "get_then_set", "aget_then_aset", "pooled", "gathered", "many", "fragment", "page"]
 BROKEN = "SELECT price FROM no_such_table"
 # Long enough that a loaded machine changes no outcome.
 PATIENT = {"get_wait": 300, "lease": 300, "load_wait": 300}
@@ -93,7 +93,7 @@ def test_a_reader_that_stalls_past_the_second_delete_caches_nothing(site, change
 @pytest.mark.parametrize("asgi", [False, True], ids=["wsgi", "asgi"])
 def test_a_request_that_stores_nothing_keeps_no_one_waiting(site, shop, redis, asgi):
     server = site(asgi=asgi)
-    for product, view in enumerate(["get_only", "aget_only", "get_or_set", "get_then_set", "aget_then_aset", "page"]):
+    for product, view in enumerate(["get_only", "aget_only", *VIEWS[:3], "gathered", "page"]):
         assert server.get(view, product, BROKEN) in ("missing", "status 500")
         wait_until(lambda: not redis.client.keys(), f"{view} to give up its leases")
 
@@ -117,7 +117,7 @@ def test_torture_with_redis_stopped_the_database_sees_no_more_than_the_cap(site,
 def test_torture_half_the_instances_migrated(site, change, shop):
     changes = 60
     servers = [site(), site(STOCK), site(asgi=True), site(STOCK)]
-    for view, (filler, reader) in zip(VIEWS[3:], itertools.cycle([servers[:2], servers[1::-1]]), strict=False):
+    for view, (filler, reader) in zip(VIEWS[-3:], itertools.cycle([servers[:2], servers[1::-1]]), strict=False):
         assert [filler.get(view, 2), reader.get(view, 2, BROKEN)] == ["200", "200"]
     answers, is_over = [], threading.Event()
 

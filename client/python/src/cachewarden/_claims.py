@@ -8,127 +8,27 @@ takes two, from the same scripts:
 - The turn is a short lease on a name made from the guard. Other readers wait for it.
 
 A reader that goes on under another's guard leaves a mark beside it, so that the others don't end that guard.
-
-What a reader holds is its claim. It lives in the reader's context, until its `set` or the end of its request.
+To claim a key is to take these. `_misses.py` decides which miss a write is stored under.
 """
 
-import asyncio
-import os
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary, ref
 
-from asgiref.sync import SyncToAsync
 from cachetools import LRUCache
 
 from cachewarden._errors import log
-from cachewarden._limits import Slot
+from cachewarden._misses import Bypass, Miss, Misses, current_task
 from cachewarden._redis import LEASES, Call, Redis, broadcasts, command, new_token
 from cachewarden._runtime import LONGEST_POLL, Blocking, pauses
 from cachewarden._settings import FOREVER, HOUR, Settings, milliseconds
 from cachewarden._state import State
 
-_MOST_CLAIMS = 100_000  # of one reader, beyond those of its latest call
 _MOST_KEYS = 10_000
 _CHANGED = b"changed"  # in place of a lease to wait for: the key changed while it was being claimed
 _MOST_CHANGES = 3
-
-
-def current_task() -> Any:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:
-        return None
-
-
-Owner = ref[asyncio.Task[Any]] | None  # weak, or a claim would keep its event loop, and so itself, alive
-
-
-def _owner() -> Owner:
-    return ref(task) if (task := current_task()) else None
-
-
-def _has_ended(owner: Owner) -> bool:
-    task = owner() if owner else None
-    return task is None or task.done()
-
-
-@dataclass(slots=True)
-class Bypass:
-    """A reader's place under the cap, and the keys that it is still loading there."""
-
-    slot: Slot
-    keys: set[bytes] = field(default_factory=set)
-
-
-@dataclass(eq=False, slots=True)
-class Claim:
-    key: bytes
-    guard: bytes | None = None  # None if Redis gave none
-    turn: bytes | None = None  # the token, while it has the turn
-    made_guard: bool = False
-    is_plain: bool = False  # it refuses nothing, and only spares the write an exception
-    bypass: Bypass | None = None
-    deferred: tuple[bytes, float] | None = None  # a value and TTL to store later
-    is_open: bool = True
-    is_used: bool = False  # by a child task, so it now guards its owner alone
-    began: float = field(default_factory=time.monotonic)
-    process: int = field(default_factory=os.getpid)
-    task: Owner = field(default_factory=_owner)
-    kept_in: tuple["Misses", ...] = ()
-
-    @property
-    def turn_key(self) -> bytes:
-        return b"cachewarden:turn:%b:%b" % (self.guard or b"", self.key)
-
-    @property
-    def mark_key(self) -> bytes:
-        return b"cachewarden:shared:%b:%b" % (self.guard or b"", self.key)
-
-
-class Misses(OrderedDict[tuple["Site", bytes], Claim]):
-    """The open claims of a thread or task, oldest first. A task also sees those of the one that started it."""
-
-    def __init__(self, parent: "Misses | None" = None) -> None:
-        super().__init__()
-        self.task: Owner = None
-        self.parent = parent
-        self.bypasses: dict[Site, Bypass] = {}  # the latest
-
-
-held: ContextVar[Misses | None] = ContextVar("cachewarden.claims", default=None)
-# The claims of each ASGI request, or else event loop. A task's context is out of reach of its parent, and of Django
-# when it ends the request.
-_by_scope: WeakKeyDictionary[object, Misses] = WeakKeyDictionary()
-
-
-def _scope() -> object:
-    task = current_task()
-    return SyncToAsync.thread_sensitive_context.get(None) or (task and task.get_loop())
-
-
-def _is_own(owner: Owner) -> bool:
-    """A thread that runs a task's blocking code has no task, and each call of async_to_sync has a new one."""
-    return _has_ended(owner) or _owner() in (None, owner)
-
-
-def may_hold_claims() -> bool:
-    """Spares most hits the search."""
-    mine = held.get()
-    return bool(mine or _by_scope or (mine is not None and mine.parent is not None))
-
-
-def _lineage() -> Iterator[Misses]:
-    misses = held.get()
-    while misses is not None:
-        yield misses
-        misses = misses.parent
 
 
 class Site(State):
@@ -143,6 +43,7 @@ class Site(State):
         super().reset()
         self._lock = threading.Lock()
         self._load_times: LRUCache[bytes, float | None] = LRUCache(_MOST_KEYS)
+        self.misses = Misses(self.set_within)
         self.polls: dict[bytes, Future[None]] = {}
         self.owed: set[bytes] = set()  # keys that may hold a value older than a `set` that Redis missed
 
@@ -169,6 +70,14 @@ def _holder(lease: object) -> bytes | None:
     return lease.split(b" ", 5)[-1] if isinstance(lease, bytes) else None
 
 
+def _turn_key(miss: Miss) -> bytes:
+    return b"cachewarden:turn:%b:%b" % (miss.guard or b"", miss.key)
+
+
+def _mark_key(miss: Miss) -> bytes:
+    return b"cachewarden:shared:%b:%b" % (miss.guard or b"", miss.key)
+
+
 class Claims:
     def __init__(self, site: Site, redis: Redis) -> None:
         self._site = site
@@ -177,57 +86,6 @@ class Claims:
     def _may_wait(self) -> bool:
         """A blocking call on an event loop must not wait: the reader that it waits for may need that loop."""
         return not isinstance(self._redis.runtime, Blocking) or current_task() is None
-
-    def of(self, keys: Iterable[bytes]) -> list[Claim]:
-        """For each key, this reader's claim, or its parent's, or that of a task that has ended, as in `gather`."""
-        places = [misses for misses in _lineage() if misses]
-        ended = _by_scope.get(scope) if _by_scope and (scope := _scope()) else None
-        claims = []
-        for key in keys if places or ended else ():
-            name = (self._site, key)
-            found = filter(None, (misses.get(name) for misses in places))
-            claim = next((one for one in found if not one.is_used or _is_own(one.task)), None)
-            if not claim and ended and (claim := ended.get(name)):
-                # It may be an unrelated task's, so it counts only while its guard could last.
-                is_recent = time.monotonic() < claim.began + self._site.set_within
-                claim = claim if is_recent and _has_ended(claim.task) else None
-            if claim and claim.process == os.getpid():
-                claims.append(claim)
-        return claims
-
-    def own(self, keys: Iterable[bytes]) -> list[Claim]:
-        """Leaves out those of a running parent, which may still `set`."""
-        return [claim for claim in self.of(keys) if _is_own(claim.task)]
-
-    def all(self) -> Iterator[Claim]:
-        """This reader's own, newest first."""
-        for misses in _lineage():
-            for (site, _), claim in reversed(list(misses.items())):
-                if site is self._site and claim.process == os.getpid() and _is_own(claim.task):
-                    yield claim
-
-    def hold(self, claims: Sequence[Claim]) -> Misses:
-        mine = held.get()
-        if mine is None or not _is_own(mine.task):
-            mine = Misses(parent=mine)
-            held.set(mine)
-        mine.task = _owner() or mine.task
-        places = (mine, _by_scope.setdefault(scope, Misses())) if (scope := _scope()) else (mine,)
-        for misses in places:
-            while len(misses) > _MOST_CLAIMS:
-                misses.popitem(last=False)
-            for claim in claims:
-                claim.kept_in = places
-                misses[self._site, claim.key] = claim
-                misses.move_to_end((self._site, claim.key))
-        return mine
-
-    async def end_request(self) -> None:
-        """No `set` will now follow the request's misses, but for those of a task that outlives it."""
-        request = SyncToAsync.thread_sensitive_context.get(None)
-        left = list(_by_scope.get(request, Misses()).items()) if request else []
-        ended = [claim for (site, _), claim in left if site is self._site and _has_ended(claim.task)]
-        await self.give_up(list({*self.all(), *ended}), learn=True)
 
     async def take(self, keys: Sequence[bytes], will_load: bool) -> dict[bytes, bytes]:
         """Claims keys that missed. Returns the values of those that another reader filled meanwhile."""
@@ -271,15 +129,15 @@ class Claims:
             if polled is not None:
                 self._site.polls.pop(polled).set_result(None)
         if claims:
-            self.hold(claims)
+            self._site.misses.add(claims, is_private=will_load)
             # A mark counts for as long as it is in the table. A long lease could replace the table.
             shared = [claim for claim in claims if claim.guard and not claim.made_guard]
-            await self._redis.run([self._redis.get(one.mark_key, "shared", 0) for one in shared])
+            await self._redis.run([self._redis.get(_mark_key(one), "shared", 0) for one in shared])
         return found
 
     async def attempt(
         self, keys: Sequence[bytes], found: dict[bytes, bytes], will_load: bool = False
-    ) -> tuple[list[Claim], bytes | None]:
+    ) -> tuple[list[Miss], bytes | None]:
         """Adds hits to `found`. Returns claims on the rest, and the lease to wait for, if there is one."""
         redis, site, token = self._redis, self._site, new_token()
         calls = [call for key in keys for call in (redis.get(key, token, site.guard_time(key)), _lease_of(key))]
@@ -287,17 +145,17 @@ class Claims:
         claims, outdated, seen = [], [], None
         for key, reply, lease in zip(keys, replies[::2], replies[1::2], strict=True):
             if isinstance(reply, Exception) or isinstance(lease, Exception):
-                claims.append(Claim(key))
+                claims.append(Miss(key))
             elif len(reply) > 1:
                 found[key] = reply[1]
             elif reply[0] == b"load":
-                claims.append(Claim(key, token.encode(), made_guard=True))
-            elif b" provisional " in (lease[0] or b""):  # its value has just come, or has gone unannounced
-                claims.append(Claim(key))
+                claims.append(Miss(key, token.encode(), made_guard=True))
+            elif lease[0] and lease[0].split()[2] != b"-":  # a lease on a value that has just come, or has gone
+                claims.append(Miss(key))
                 outdated.append(redis.revoke(key))
                 seen = _CHANGED
             else:
-                claims.append(Claim(key, _holder(lease[0])))
+                claims.append(Miss(key, _holder(lease[0])))
                 if reply[0] == b"wait" and not lease[0]:  # it has just been filled, or the lease is in the key
                     seen = _CHANGED
 
@@ -305,14 +163,14 @@ class Claims:
         calls = [
             call
             for claim, length in turns
-            for call in (redis.get(claim.turn_key, token, length), _lease_of(claim.key, claim.turn_key))
+            for call in (redis.get(_turn_key(claim), token, length), _lease_of(claim.key, _turn_key(claim)))
         ]
         replies = await redis.run(calls)
         for (claim, _), reply, leases in zip(turns, replies[::2], replies[1::2], strict=True):
             if isinstance(reply, Exception) or isinstance(leases, Exception):
                 continue
             if _holder(leases[0]) != claim.guard:  # filled or revoked between the two steps
-                outdated.append(redis.release(claim.turn_key, token))
+                outdated.append(redis.release(_turn_key(claim), token))
                 seen = _CHANGED
             elif reply[0] == b"load":
                 claim.turn = token.encode()
@@ -324,58 +182,78 @@ class Claims:
     async def bypass(self, keys: Sequence[bytes], will_load: bool) -> None:
         """Claims keys that Redis can't be asked for. Their loads count against the cap, once for each reader."""
         settings = self._site.settings
-        latest = (misses.bypasses.get(self._site) for misses in _lineage() if _is_own(misses.task))
-        bypass = next((one for one in latest if one and self._site.gate.has(one.slot)), None)
-        if bypass is None:
+        bypass = reader.bypass if (reader := self._site.misses.reader()) else None
+        if bypass is None or not self._site.gate.has(bypass.slot):
             wait, stay = (
                 settings.load_wait if self._may_wait() else 0,
                 max(settings.lease, self._site.set_within if will_load else 0),
             )
             bypass = Bypass(await self._site.gate.enter(self._redis.runtime, wait, stay))
         bypass.keys.update(keys)
-        self.hold([Claim(key, bypass=bypass) for key in keys]).bypasses[self._site] = bypass
+        self._site.misses.add([Miss(key, bypass=bypass) for key in keys], is_private=will_load).bypass = bypass
 
-    async def is_guarded(self, claim: Claim) -> bool:
-        (lease,) = await self._redis.run([_lease_of(claim.key)])
-        return isinstance(lease, list) and claim.guard is not None and _holder(lease[0]) == claim.guard
+    async def check(self, claims: Iterable[Miss]) -> dict[Miss, bool]:
+        """Whether each is still guarded. Leaves out those that Redis can't be asked for."""
+        guarded = [claim for claim in claims if claim.guard]
+        leases = await self._redis.run([_lease_of(claim.key) for claim in guarded])
+        return {
+            claim: _holder(lease[0]) == (claim.renewal or claim.guard)
+            for claim, lease in zip(guarded, leases, strict=True)
+            if isinstance(lease, list)
+        }
 
-    def _close(self, claims: Sequence[Claim]) -> list[Call]:
+    def _close(self, claims: Iterable[Miss], *, is_over: bool = True) -> list[Call]:
         """Returns the calls that give up their turns."""
+        calls = []
         for claim in claims:
-            if bypass := claim.bypass:
-                claim.bypass = None
+            self._site.misses.close(claim, is_over=is_over)
+            *_, source = sources = claim.stands_for or [claim]
+            if bypass := source.bypass:
+                source.bypass = None
                 bypass.keys.discard(claim.key)
                 if not bypass.keys:
                     self._site.gate.leave(bypass.slot)
-            if not _is_own(claim.task):  # a running parent may still `set` what it has loaded
-                claim.is_used = True
-                continue
-            claim.is_open = False
-            for misses in claim.kept_in:
-                if misses.get((self._site, claim.key)) is claim:
-                    misses.pop((self._site, claim.key), None)
-        return [self._redis.release(claim.turn_key, claim.turn) for claim in claims if claim.turn]
+            calls += [self._redis.release(_turn_key(one), turn) for one in sources if (turn := one.turn)]
+            for one in sources:
+                one.turn = None
+        return calls
 
-    async def shared(self, claims: Iterable[Claim]) -> set[Claim]:
+    async def move_on(self, keys: Iterable[bytes], *, learn: bool = False) -> None:
+        """This reader has done something else with keys that it missed. It may have handed their loads to another."""
+        if claims := self._site.misses.own(keys):
+            self._learn_unset(claims if learn else ())
+            await self._redis.run(self._close(claims, is_over=False))
+
+    async def end_request(self) -> None:
+        """A thread that the request has started may still `set`, so a miss that is revoked by now stays for that."""
+        claims = self._site.misses.end_request()
+        self._learn_unset(claims)
+        revoked = {claim for claim, is_guarded in (await self.check(claims)).items() if not is_guarded}
+        for claim in revoked:
+            self._site.misses.keep_after_request(claim)
+        await self._redis.run(self._close(revoked, is_over=False))
+        await self.give_up([claim for claim in claims if claim not in revoked])
+
+    def _learn_unset(self, claims: Iterable[Miss]) -> None:
+        for claim in claims:
+            if claim.guard and claim.writes_due:
+                self._site.learn(claim.key, None)
+
+    async def shared(self, claims: Iterable[Miss]) -> set[Miss]:
         """Those whose guard another reader may hold too."""
         made = [claim for claim in claims if claim.made_guard]
-        marks = await self._redis.run([_lease_of(claim.mark_key) for claim in made])
+        marks = await self._redis.run([_lease_of(_mark_key(claim)) for claim in made])
         alone = {claim for claim, mark in zip(made, marks, strict=True) if mark == [None]}
         return {claim for claim in claims if claim.guard and claim not in alone}
 
-    async def give_up(self, claims: Sequence[Claim], *, learn: bool = False) -> None:
-        if not claims:
-            return
-        for claim in claims if learn else ():
-            if claim.guard and not claim.is_used:
-                self._site.learn(claim.key, None)
+    async def give_up(self, claims: Sequence[Miss]) -> None:
         turns, shared = self._close(claims), await self.shared(claims)
         guards = [self._redis.release(one.key, one.guard) for one in claims if one.guard and one not in shared]
         await self._redis.run(guards + turns)
 
     async def fill(
-        self, values: Mapping[Claim, bytes], ttl: float, *, jitter: bool = False, stale: float = 0, is_set: bool = False
-    ) -> list[Claim]:
+        self, values: Mapping[Miss, bytes], ttl: float, *, jitter: bool = False, stale: float = 0, is_set: bool = False
+    ) -> list[Miss]:
         """Stores what the guards allow, and returns those claims.
 
         Without `jitter` the TTL is exact, since the value may be a token or a lock. A `set` under a shared guard is
@@ -388,7 +266,8 @@ class Claims:
             if now > claim.began + site.guard_time(claim.key):
                 log.warning("a set came %.0f s after its miss, too late to store: see set_within", now - claim.began)
             site.learn(claim.key, now - claim.began)
-        shared = await self.shared(guarded) if is_set and ttl <= site.set_within else set()
+        own = [claim for claim in guarded if not claim.stands_for]
+        shared = await self.shared(own) if is_set and ttl <= site.set_within else set()
         fills = [
             redis.fill(claim.key, guard, values[claim], ttl, stale, is_provisional=claim in shared)
             for claim, guard in guarded.items()
@@ -403,9 +282,26 @@ class Claims:
         await redis.run(exact + told + self._close(list(values)))
         if site.local:
             site.local.drop(claim.key for claim in stored)
+        await self._renew({claim: values[claim] for claim in stored if claim.stands_for}, now + ttl)
         return stored
 
-    async def fill_missing(self, claims: Sequence[Claim], data: bytes, ttl: float, **options: Any) -> bool:
+    async def _renew(self, stored: Mapping[Miss, bytes], expires: float) -> None:
+        """More writes may come from other readers' misses, and a lease on the new value shows if it is invalidated.
+
+        Its token is new: this write may have been a deliberate one, which the loads in progress must not replace.
+        """
+        redis, token = self._redis, new_token()
+        replies = await redis.run([redis.get(one.key, token, self._site.set_within, refresh=True) for one in stored])
+        changed = []
+        for (claim, data), reply in zip(stored.items(), replies, strict=True):
+            if reply == [b"load", data]:
+                for source in claim.stands_for:
+                    source.renewal, source.value_expires = token.encode(), expires
+            else:
+                changed.append(redis.release(claim.key, token))
+        await redis.run(changed)
+
+    async def fill_missing(self, claims: Sequence[Miss], data: bytes, ttl: float, **options: Any) -> bool:
         """For `add`: a guard that is shared can outlast another reader's `set`."""
         keys = [claim.key for claim in await self.shared(claims)]
         if any(isinstance(present, bytes) for present in await self._redis.read(keys)):
@@ -420,12 +316,14 @@ class Claims:
         log.info("a set was not stored: Redis failed, or its key was filled or invalidated since its get")
         present = await self._redis.read(keys)
         others = [key for key, data in zip(keys, present, strict=True) if data not in (None, values[key])]
-        is_down = any(isinstance(data, Exception) for data in present)
-        if is_down and len(self._site.owed) >= _MOST_KEYS and not self._site.owed.issuperset(others):
-            log.error("%d keys may keep an older value: too many sets have missed Redis", len(others))
-        else:
-            self._site.owed.update(others)
+        self.owe(others, is_down=any(isinstance(data, Exception) for data in present))
         await self.pay_owed()
+
+    def owe(self, keys: Sequence[bytes], *, is_down: bool = True) -> None:
+        if is_down and len(self._site.owed) >= _MOST_KEYS and not self._site.owed.issuperset(keys):
+            log.error("%d keys may keep an older value: too many sets have missed Redis", len(keys))
+        else:
+            self._site.owed.update(keys)
 
     async def pay_owed(self) -> None:
         """Leases are left alone, or each refused `set` would cause the next refusal."""

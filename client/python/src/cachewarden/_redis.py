@@ -100,8 +100,8 @@ class Redis:
     def lease_table(self, key: bytes) -> bytes:
         return _lease_tables()[key_slot(key)] if self._is_cluster else LEASES
 
-    def get(self, key: bytes, token: str, lease: float, stale: float = 0) -> Call:
-        mode = ("stale", milliseconds(stale)) if stale else ()
+    def get(self, key: bytes, token: str, lease: float, stale: float = 0, *, refresh: bool = False) -> Call:
+        mode = ("stale", milliseconds(stale)) if stale else ("refresh",) if refresh else ()
         return script("get", [key, self.lease_table(key)], token, milliseconds(lease), *mode)
 
     def fill(
@@ -137,7 +137,7 @@ class Redis:
         return [values] * len(keys) if isinstance(values, Exception) else list(values)
 
     async def run(self, calls: Sequence[Call], *, insist: bool = False) -> list[Any]:
-        """One pipeline to each node. With `insist`, an open breaker doesn't stop it: writes must be tried."""
+        """One pipeline to each node. With `insist`, an open breaker doesn't stop it: deletes must be tried."""
         if not calls:
             return []
         if not self._is_cluster:

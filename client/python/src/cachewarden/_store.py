@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +11,11 @@ from django.db import InterfaceError, OperationalError
 from redis import RedisError
 
 from cachewarden import _writes
-from cachewarden._claims import Claim, Claims, Site, may_hold_claims
+from cachewarden._claims import Claims, Site
 from cachewarden._entry import filter_key, to_text
 from cachewarden._errors import log
 from cachewarden._local import Local
+from cachewarden._misses import Miss
 from cachewarden._redis import Call, Redis, broadcasts, command, new_token, raise_any, script
 from cachewarden._settings import FOREVER, TEN_YEARS, Source, check_range, milliseconds
 
@@ -51,10 +52,11 @@ class Store:
     async def get(self, prefixes: Mapping[bytes, Prefix | None], *, will_load: bool = False) -> dict[bytes, bytes]:
         """Returns the hits among these keys, and claims the rest."""
         keys = list(prefixes)
-        if may_hold_claims() and (earlier := self.claims.own(keys)):
-            for claim in earlier:
-                await self._store_deferred(claim)
-            await self.claims.give_up([claim for claim in earlier if claim.is_open], learn=True)
+        misses = self._site.misses
+        if (reader := misses.context.get()) and reader.misses:
+            if reader.page_headers and reader.page_headers[0] in prefixes:
+                await self._store_page_headers()
+            await self.claims.move_on(keys, learn=True)
         if self._site.owed:
             await self.claims.pay_owed()
         local = self._site.local
@@ -71,7 +73,7 @@ class Store:
                 (missed if reply is None else failed).append(key)
         if missed:
             found |= await self.claims.take(missed, will_load)
-            failed += [claim.key for claim in self.claims.of(missed) if not claim.guard]
+            failed += [claim.key for claim in misses.own(missed) if not claim.guard]
         if failed:
             await self.claims.bypass(failed, will_load)
         if self._site.settings.on_read:
@@ -108,25 +110,27 @@ class Store:
 
     async def get_plainly(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Takes no lease, so that a `set` after it is never refused. With Redis down, that `set` raises nothing."""
-        await self.claims.give_up(self.claims.own(keys))
+        await self.claims.move_on(keys)
         replies = dict(zip(keys, await self._read_primary(keys), strict=True))
-        if failed := [Claim(key, is_plain=True) for key, data in replies.items() if isinstance(data, Exception)]:
-            self.claims.hold(failed)
+        if failed := [Miss(key) for key, data in replies.items() if isinstance(data, Exception)]:
+            self._site.misses.add(failed, is_private=True)
         return {key: data for key, data in replies.items() if isinstance(data, bytes)}
 
     async def _read_primary(self, keys: Sequence[bytes]) -> list[Any]:
         await self.claims.pay_owed()
         return await self._primary.read(keys)
 
-    async def get_or_add(self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float) -> bytes | None:
+    async def get_or_add(
+        self, key: bytes, load: Callable[[], Awaitable[bytes]], ttl: float, is_plain: bool
+    ) -> bytes | None:
         """As RedisCache's `get_or_set`. A new lease couldn't guard a value that is older than it."""
         (present,) = await self._read_primary([key])
         if isinstance(present, bytes):
-            await self.claims.give_up(self.claims.own([key]))
+            await self.claims.move_on([key])
             return present
         data = await load()
         with suppress(RedisError):
-            if await self.add(key, data, ttl):
+            if await self.add(key, data, ttl, is_plain):
                 return None
         (present,) = await self._primary.read([key])
         return present if isinstance(present, bytes) else None
@@ -145,7 +149,7 @@ class Store:
         stale = prefix.stale if prefix and 0 < ttl < FOREVER else 0
         old = (await self.get({key: prefix}, will_load=True)).get(key)
         if old is None:
-            claims = self.claims.of([key])
+            claims = self._site.misses.own([key])
         elif not stale or not (claims := await self._claim_outdated(key, stale)):
             return old
         try:
@@ -165,10 +169,10 @@ class Store:
         (present,) = await self._primary.read([key])  # Django gives the value that won
         return present if isinstance(present, bytes) and present != old else None
 
-    async def _claim_outdated(self, key: bytes, stale: float) -> list[Claim]:
+    async def _claim_outdated(self, key: bytes, stale: float) -> list[Miss]:
         token = new_token()
         (reply,) = await self._primary.run([self._primary.get(key, token, self._site.patience(key, True), stale)])
-        return [Claim(key, token.encode(), made_guard=True)] if isinstance(reply, list) and reply[0] == b"load" else []
+        return [Miss(key, token.encode(), made_guard=True)] if isinstance(reply, list) and reply[0] == b"load" else []
 
     async def _write(self, keys: Sequence[bytes], calls: Sequence[Call]) -> list[Any]:
         """Runs calls that change these keys, and tells the local caches."""
@@ -176,7 +180,7 @@ class Store:
         owed = [key for key in keys if key in self._site.owed]
         try:
             deletes = [command("UNLINK", key) for key in owed]
-            replies = (await self._primary.run([*deletes, *calls, *broadcasts(keys)], insist=True))[len(owed) :]
+            replies = (await self._primary.run([*deletes, *calls, *broadcasts(keys)]))[len(owed) :]
         finally:
             if self._site.local:
                 self._site.local.drop(keys)
@@ -184,42 +188,44 @@ class Store:
         self._site.owed.difference_update(owed)
         return replies
 
-    async def set(self, values: Mapping[bytes, bytes], ttl: float) -> None:
+    async def set(self, values: Mapping[bytes, bytes], ttl: float, plain: Collection[bytes] = ()) -> None:
         if not ttl:
             await self.delete(list(values))
             return
         if self._site.owed:
             await self.claims.pay_owed()  # or it would delete what is stored now
-        claims = self.claims.of(values)
-        if excused := [claim for claim in claims if claim.is_plain]:
-            await self.claims.give_up(excused)
-            tried = {claim.key: values[claim.key] for claim in excused}
-            try:
-                await self._overwrite(tried, ttl)
-            except RedisError:
-                await self.claims.remove_others(tried)
-        if claimed := {claim.key: claim for claim in claims if not claim.is_plain}:
-            stored = await self.claims.fill({claim: values[key] for key, claim in claimed.items()}, ttl, is_set=True)
-            if refused := claimed.keys() - {claim.key for claim in stored}:
-                await self.claims.remove_others({key: values[key] for key in refused})
+        claims = self._site.misses.sources(key for key in values if key not in plain)
+        if claims:
+            stored = await self.claims.fill({claim: values[claim.key] for claim in claims}, ttl, is_set=True)
+            if refused := set(claims).difference(stored):
+                await self.claims.remove_others({claim.key: values[claim.key] for claim in refused})
         done = {claim.key for claim in claims}
         if rest := {key: data for key, data in values.items() if key not in done}:
-            await self._overwrite(rest, ttl)
+            excused = await self._failed_gets(plain)
+            try:
+                await self._overwrite(rest, ttl)
+            except RedisError:
+                # Redis may be up, behind an open breaker. A plain key has no other copy, so it stays if this raises.
+                self.claims.owe([key for key in rest if key in excused or key not in plain])
+                if rest.keys() - excused:
+                    raise
+
+    async def _failed_gets(self, plain: Collection[bytes]) -> Collection[bytes]:
+        failed = self._site.misses.own(plain)
+        await self.claims.give_up(failed)
+        return {miss.key for miss in failed}
 
     async def _overwrite(self, values: Mapping[bytes, bytes], ttl: float) -> None:
         calls = [call for key, data in values.items() for call in (self._primary.revoke(key), _set(key, data, ttl))]
         await self._write(list(values), calls)
 
-    async def add(self, key: bytes, data: bytes, ttl: float) -> bool:
-        if claims := self.claims.of([key]):
-            if ttl and claims[0].guard:
-                return bool(await self.claims.fill_missing(claims, data, ttl))
-            await self.claims.give_up(claims)
-            if ttl and not claims[0].is_plain:
-                return False
+    async def add(self, key: bytes, data: bytes, ttl: float, is_plain: bool) -> bool:
         if not ttl:
+            await self.claims.move_on([key])
             return not await self.exists(key)
-        with suppress(RedisError) if claims else nullcontext():
+        if not is_plain and (claims := self._site.misses.sources([key])):
+            return await self.claims.fill_missing(claims, data, ttl)
+        with suppress(RedisError) if await self._failed_gets([key]) else nullcontext():
             return bool((await self._write([key], [_set(key, data, ttl, "NX")]))[0])
         return False
 
@@ -229,42 +235,42 @@ class Store:
         So after a miss of the headers, nothing guards the page, and readers that found the headers would miss it. The
         headers therefore wait for their page.
         """
-        if claims := self.claims.of([key]):
-            claims[0].deferred = (data, ttl)
+        if (reader := self._site.misses.reader()) and key in reader.misses:
+            reader.page_headers = (key, data, ttl)
         else:
             await self._set_or_skip(key, data, ttl)
 
     async def set_page(self, key: bytes, data: bytes, ttl: float) -> None:
-        headers = next((claim for claim in self.claims.all() if claim.deferred), None)
-        if headers is None:
+        misses = self._site.misses
+        if not (reader := misses.reader()) or not reader.page_headers:
             await self._set_or_skip(key, data, ttl)
             return
         page, _ = await self.claims.attempt([key], {})
-        if await self.claims.is_guarded(headers):
+        if any((await self.claims.check(misses.own(reader.page_headers[:1]))).values()):
             await self.claims.fill(dict.fromkeys(page, data), ttl)
         else:
             await self.claims.give_up(page)
-        await self._store_deferred(headers)
+        await self._store_page_headers()
 
-    async def _store_deferred(self, claim: Claim) -> None:
-        if claim.deferred:
-            data, ttl = claim.deferred
-            await self.claims.fill({claim: data}, ttl)
+    async def _store_page_headers(self) -> None:
+        if (reader := self._site.misses.reader()) and reader.page_headers:
+            (key, data, ttl), reader.page_headers = reader.page_headers, None
+            await self.claims.fill(dict.fromkeys(self._site.misses.own([key]), data), ttl)
 
     async def _set_or_skip(self, key: bytes, data: bytes, ttl: float) -> None:
         """A page is never a deliberate write."""
-        if claims := self.claims.of([key]):
+        if claims := self._site.misses.sources([key]):
             await self.claims.fill({claims[0]: data}, ttl)
         else:
             with suppress(RedisError):
-                await self.set({key: data}, ttl)
+                await self._overwrite({key: data}, ttl)
 
     async def delete(self, keys: Sequence[bytes]) -> bool:
-        await self.claims.give_up(self.claims.own(keys))
+        await self.claims.move_on(keys)
         return await _writes.invalidate(self._site, self._primary, keys) > 0
 
     async def exists(self, key: bytes) -> bool:
-        replies = await random.choice(self._replicas or [self._primary]).run([command("EXISTS", key)], insist=True)
+        replies = await random.choice(self._replicas or [self._primary]).run([command("EXISTS", key)])
         raise_any(replies)
         return bool(replies[0])
 
@@ -274,16 +280,16 @@ class Store:
 
     async def incr(self, key: bytes, delta: int) -> int:
         await self.claims.pay_owed()
-        replies = await self._primary.run([command("EXISTS", key)], insist=True)
+        replies = await self._primary.run([command("EXISTS", key)])
         raise_any(replies)
         if not replies[0]:
             raise ValueError(f"Key '{to_text(key)}' not found.")
-        await self.claims.give_up(self.claims.own([key]))
+        await self.claims.move_on([key])
         return int((await self._write([key], [command("INCRBY", key, delta)]))[0])
 
     async def clear(self) -> bool:
         """It removes the leases and the broadcast too, which makes all local caches start again."""
-        await self.claims.give_up(list(self.claims.all()))
+        await self.claims.give_up(self._site.misses.end_request())
         try:
             return bool(await self._primary.runtime.call(self._primary.client.flushdb))
         finally:

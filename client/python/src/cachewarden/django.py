@@ -7,9 +7,10 @@ from typing import Any
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache, RedisSerializer
 from django.core.exceptions import ImproperlyConfigured
-from django.core.signals import request_finished
+from django.core.signals import request_finished, request_started
 
-from cachewarden._claims import Site, held
+from cachewarden._claims import Site
+from cachewarden._misses import begin_request
 from cachewarden._redis import Redis
 from cachewarden._runtime import AsyncioOverThreads, Blocking, Runtime, finish
 from cachewarden._settings import FOREVER, HOUR, Breaker, LocalCache, Settings, check_range
@@ -88,6 +89,7 @@ def _end_request(**_: Any) -> None:
         finish(shared.blocking.claims.end_request())
 
 
+request_started.connect(begin_request)
 request_finished.connect(_end_request)
 
 
@@ -126,6 +128,9 @@ class Cache(RedisCache):
         start = next(filter(name.startswith, self._starts))
         return self._prefixes[start], name.removeprefix(start)
 
+    def _is_plain(self, name: Any) -> bool:
+        return bool((prefix := self._prefix(name)[0]) and prefix.plain)
+
     async def _get(self, store: Store, name: Any, default: Any, version: int | None) -> Any:
         key, (prefix, _) = self._key(name, version), self._prefix(name)
         found = await (store.get_plainly([key]) if prefix and prefix.plain else store.get({key: prefix}))
@@ -136,8 +141,8 @@ class Cache(RedisCache):
         site = self._site
         if site.local is None or site.settings.on_read:
             return None
-        key, claims = self._encode(self.make_key(name, version)), held.get()
-        if claims and (site, key) in claims:
+        key, reader = self._encode(self.make_key(name, version)), site.misses.context.get()
+        if reader and key in reader.misses:
             return None
         found = site.local.find(key)
         return found if type(found) is bytes else None
@@ -178,7 +183,7 @@ class Cache(RedisCache):
 
         key, ttl, (prefix, item) = self._key(name, version), self._ttl(timeout), self._prefix(name)
         if not callable(default) or (prefix and prefix.plain):
-            data = await store.get_or_add(key, load, ttl)
+            data = await store.get_or_add(key, load, ttl, self._is_plain(name))
         elif prefix and prefix.filter and await store.is_absent(key, prefix.filter, item):
             return None
         else:
@@ -202,7 +207,7 @@ class Cache(RedisCache):
         elif ttl and str(name).startswith(_PAGE):
             await store.set_page(key, data, ttl)
         else:
-            await store.set({key: data}, ttl)
+            await store.set({key: data}, ttl, [key] if self._is_plain(name) else ())
 
     def set(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> None:
         finish(self._set(self._blocking, key, value, timeout, version))
@@ -211,7 +216,8 @@ class Cache(RedisCache):
         await self._set(self._asyncio, key, value, timeout, version)
 
     async def _set_many(self, store: Store, data: Mapping[Any, Any], timeout: Any, version: int | None) -> list[Any]:
-        await store.set({self._key(key, version): self._data(value) for key, value in data.items()}, self._ttl(timeout))
+        values = {self._key(name, version): self._data(value) for name, value in data.items()}
+        await store.set(values, self._ttl(timeout), {self._key(name, version) for name in data if self._is_plain(name)})
         return []
 
     def set_many(self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> list[Any]:
@@ -222,11 +228,14 @@ class Cache(RedisCache):
     ) -> list[Any]:
         return await self._set_many(self._asyncio, data, timeout, version)
 
+    async def _add(self, store: Store, name: Any, value: Any, timeout: Any, version: int | None) -> bool:
+        return await store.add(self._key(name, version), self._data(value), self._ttl(timeout), self._is_plain(name))
+
     def add(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
-        return finish(self._blocking.add(self._key(key, version), self._data(value), self._ttl(timeout)))
+        return finish(self._add(self._blocking, key, value, timeout, version))
 
     async def aadd(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
-        return await self._asyncio.add(self._key(key, version), self._data(value), self._ttl(timeout))
+        return await self._add(self._asyncio, key, value, timeout, version)
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         return finish(self._blocking.touch(self._key(key, version), self._ttl(timeout)))
