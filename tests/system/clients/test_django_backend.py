@@ -140,6 +140,16 @@ def test_a_revoked_lease_stores_nothing_and_is_used_once(new_cache, redis, store
     assert cache.get("k") == "deliberate"
 
 
+def test_two_layers_that_missed_one_key_are_both_refused(new_cache, redis):
+    """As with cache_page under the site-wide middleware."""
+    cache = new_cache()
+    assert [cache.get("k"), cache.get("k")] == [None, None]
+    invalidate(redis)
+    for stored in (None, None, "1"):
+        cache.set("k", 1)
+        assert redis.client.get(KEY) == stored
+
+
 def test_each_miss_of_a_large_get_many_is_guarded(new_cache, redis):
     cache, keys = new_cache(), [f"k{number}" for number in range(1200)]
     assert cache.get_many(keys) == {}

@@ -283,6 +283,11 @@ class Claims:
         if site.local:
             site.local.drop(claim.key for claim in stored)
         await self._renew({claim: values[claim] for claim in stored if claim.stands_for}, now + ttl)
+        # Nested code can miss a key twice, and then stores it twice.
+        if again := [
+            one for one in set(own).difference(stored) if one.writes_due > 1 and now < one.began + site.set_within
+        ]:
+            site.misses.add([Miss(one.key, one.guard, began=one.began, writes_due=one.writes_due - 1) for one in again])
         return stored
 
     async def _renew(self, stored: Mapping[Miss, bytes], expires: float) -> None:
