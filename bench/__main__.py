@@ -23,6 +23,7 @@ _SHOWN |= {"cpu_us": "CPU {:.2f} µs", "peak_mb": "{:.0f} MB", "batch": "batch {
 _SHOWN |= {f"{server}_cpu_us": f"{server} {{:.2f}} µs" for server in ("redis", "mysql", "kafka")}
 _SHOWN |= {"p50_ms": "p50 {:.2f} ms", "p99_ms": "p99 {:.2f} ms", "p9999_ms": "p99.99 {:.2f} ms"}
 _SHOWN |= {"p50_sent_ms": "from sending: p50 {:.2f} ms", "p99_sent_ms": "p99 {:.2f} ms"}
+_SHOWN |= {"start_cpu_seconds": "start-up CPU {:.2f} s", "cpu_percent": "idle {:.2f}% of a core"}
 _SHOWN |= {"twice_per_second": "with second deletes {:,.0f}/s"}
 
 

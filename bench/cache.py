@@ -33,7 +33,7 @@ def key_of(id_: int) -> str:
 
 @dataclass(frozen=True)
 class Cache:
-    """One server or a Cluster, with the worker's `redis` section for it and the prefixes of the keys to fill it with."""
+    """One server or a Cluster, with the worker's `redis` section for it and the prefixes of its keys."""
 
     servers: RedisServer | RedisCluster
     settings: Mapping[str, Any]

@@ -1,26 +1,18 @@
 """Groups of writes that land whole: likes with their count, and orders with their items."""
 
 import random
-import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 
-from bench.meter import require
 from bench.results import JAVA, MYSQL_ALONE, OURS, REFUSING, Runs
 from bench.rig import Rig, Workload
-from bench.write_data import HOT_ROWS, Table, WriteSet, rising, zipf
+from bench.write_data import HOT_ROWS, Table, WriteSet, require_rows, rising, zipf
 from bench.writes import WriteBacklog
 from stack import Database
 
 _REFUSE_EVERY = 100
 _USERS = 10_000_019  # a prime, so that no two messages get one user
-
-
-def _require_rows(shop: Database, table: str, columns: str, rows: Iterable[tuple[int, ...]]) -> None:
-    sums = [zlib.crc32(",".join(map(str, row)).encode()) for row in rows]
-    found = shop.query(f"SELECT COUNT(*), SUM(CRC32(CONCAT_WS(',', {columns}))) FROM {table}")
-    require(found[0], (len(sums), sum(sums)), f"rows of {table} and their checksum")
 
 
 class Groups(WriteSet):
@@ -80,8 +72,8 @@ class Likes(Groups):
 
     def verify(self, shop: Database) -> None:
         totals = Counter(post for _, post in self._accepted)
-        _require_rows(shop, "posts", "id, likes", ((post, totals[post]) for post in range(HOT_ROWS)))
-        _require_rows(shop, "likes", "post_id, user_id", ((post, _user(number)) for number, post in self._accepted))
+        require_rows(shop, "posts", "id, likes", ((post, totals[post]) for post in range(HOT_ROWS)))
+        require_rows(shop, "likes", "post_id, user_id", ((post, _user(number)) for number, post in self._accepted))
 
 
 def _order(id_: int) -> tuple[int, int, int]:
@@ -128,14 +120,10 @@ class Orders(Groups):
             "PRIMARY KEY (order_id, line), FOREIGN KEY (order_id) REFERENCES orders (id))",
         )
 
-    @cached_property
-    def _ordered(self) -> list[int]:
-        return [id_ for _, id_ in self._accepted]
-
     def verify(self, shop: Database) -> None:
-        _require_rows(shop, "orders", "id, user_id, total", map(_order, self._ordered))
-        items = (item for id_ in self._ordered for item in _items(id_))
-        _require_rows(shop, "order_items", "order_id, line, sku, quantity", items)
+        require_rows(shop, "orders", "id, user_id, total", (_order(id_) for _, id_ in self._accepted))
+        items = (item for _, id_ in self._accepted for item in _items(id_))
+        require_rows(shop, "order_items", "order_id, line, sku, quantity", items)
 
 
 def _likes(rig: Rig) -> Runs:

@@ -59,8 +59,9 @@ def _compare(per_second: int, seconds: int, rig: Rig) -> Runs:
     ours = partial(our_invalidator, rig, plain_cache(rig.redis), events.DEBEZIUM)
     java = partial(java_invalidator, rig)
     # A backlog warms up the parsing. Polling, and the broker's small requests, need some 15,000 calls to be compiled.
-    Backlog(rig, events.DEBEZIUM, rig.scaled(100_000)).java()
-    _measure(rig, 20_000, 15, java)
+    if rig.wants(JAVA):
+        Backlog(rig, events.DEBEZIUM, rig.scaled(100_000)).java()
+        _measure(rig, 20_000, 15, java)
     timed = partial(_measure, rig, per_second, seconds)
     return rig.interleave({OURS: partial(timed, ours), JAVA: partial(timed, java)})
 

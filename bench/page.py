@@ -19,7 +19,7 @@ _BEGIN_FEATURES = "<!-- `make bench-page` writes the features from here -->"
 _FEATURES = ("lookups", "lists", "fetch_many", "spring", "python")
 _ALL_PRESENT = ("backlog", "schema_backlog")
 _BACKLOGS = ("mixed_backlog", *_ALL_PRESENT)
-_WRITES = ("zipf", "hot", "unmerged", "likes", "orders")
+_WRITES = ("zipf", "hot", "unmerged", "near_mysql", "likes", "orders")
 _GOAL_PER_SECOND = 10_000_000
 _UTILISATION = 0.6
 
@@ -177,7 +177,19 @@ def _figures(report: Report) -> str:
     sections = [
         "![Rates of cachewarden and its alternatives](performance.svg)",
         _scale(report),
-        _targets(_judged_as(report, *_BACKLOGS, "latency", *_WRITES, "warm", "idle", "flat_memory")),
+        _targets(
+            _judged_as(
+                report,
+                *_BACKLOGS,
+                "latency",
+                *_WRITES,
+                "write_latency",
+                "warm",
+                "idle",
+                "many_partitions",
+                "flat_memory",
+            )
+        ),
         *_comparisons(report),
         _other_shapes(report),
         _on_paper(report),

@@ -41,7 +41,7 @@ def _servers(rig: Rig) -> dict[str, object]:
 def _warm(rig: Rig) -> Runs:
     table, client = items(rig), rig.redis.client
     table.create(rig.shop)
-    count = table.rows // 5
+    count = table.rows * 3 // 4
     rule = {"key": "product:{id}", "query": f"SELECT id, name AS value FROM items WHERE id < {count}", "ttl": "1h"}
     values = {key_of(id_).encode(): b"Product %d" % id_ for id_ in range(count)}
     writes = in_writes([encode_command(b"SET", *pair, b"EX", b"%d" % _TTL_SECONDS) for pair in values.items()], 1000)

@@ -5,11 +5,19 @@ import time
 from bench import events
 from bench.invalidation import Backlog
 from bench.meter import Span, memory_mb
-from bench.results import OURS, Runs
+from bench.results import OURS, Figures, Runs
 from bench.rig import Rig, Workload
 from bench.writes import hot_backlog
 
 _SETTLE_SECONDS = 2
+
+
+def at_rest(pid: int, seconds: int) -> Figures:
+    time.sleep(_SETTLE_SECONDS)
+    span = Span(pid)
+    time.sleep(seconds)
+    figures = span.finish(1)
+    return {"cpu_percent": figures["cpu_us"] / figures["seconds"] / 1e4, "resident_mb": memory_mb(pid, "VmRSS")}
 
 
 def _idle(rig: Rig) -> Runs:
@@ -23,12 +31,7 @@ def _idle(rig: Rig) -> Runs:
     }
     with rig.worker(config) as worker:
         worker.wait_ready()
-        time.sleep(_SETTLE_SECONDS)
-        span = Span(worker.pid)
-        time.sleep(rig.scaled(8, least=1))
-        figures = span.finish(1)
-        cpu_percent = figures["cpu_us"] / figures["seconds"] / 1e4
-        return {OURS: [{"cpu_percent": cpu_percent, "resident_mb": memory_mb(worker.pid, "VmRSS")}]}
+        return {OURS: [at_rest(worker.pid, rig.scaled(8, least=1))]}
 
 
 def _invalidation_memory(rig: Rig) -> Runs:

@@ -21,7 +21,9 @@ DEBEZIUM_RATE = "Debezium for rate"
 DEBEZIUM_LATENCY = "Debezium for latency"
 REDIS_ALONE = "Redis alone"
 MYSQL_ALONE = "MySQL alone"
+MYSQL_WITH_IDS = "MySQL alone with ids"
 REPLAY = "WAL replay"
+HALVES = "invalidation", "write-behind"
 SMALL, LARGE = "small", "large"
 
 Figures = dict[str, float]

@@ -58,18 +58,21 @@ class Rig:
     def new_name(self, stem: str) -> str:
         return f"{stem}{next(self.numbers)}"
 
-    @cached_property
-    def kafka(self) -> KafkaServer:
+    @contextmanager
+    def new_kafka(self) -> Iterator[KafkaServer]:
         # The delay lets consumers that start together join in one rebalance.
         properties = {"group.initial.rebalance.delay.ms": 200}
-        server = KafkaServer(self.directory / "kafka", properties=properties, full_speed=True)
-        self.cleanup.enter_context(server)
-        # The first commit makes the broker set up its group coordinator, which no contender should wait for.
-        offsets = [TopicPartition(server.create_topic("first"), 0, 0)]
-        with closing(Consumer(server.client_settings() | {"group.id": "first"})) as consumer:
-            commit = partial(consumer.commit, offsets=offsets, asynchronous=False)
-            wait_until(commit, "the group coordinator", ignoring=(KafkaException,))
-        return server
+        with KafkaServer(self.directory / self.new_name("kafka"), properties=properties, full_speed=True) as server:
+            # The first commit makes the broker set up its group coordinator, which no contender should wait for.
+            offsets = [TopicPartition(server.create_topic("first"), 0, 0)]
+            with closing(Consumer(server.client_settings() | {"group.id": "first"})) as consumer:
+                commit = partial(consumer.commit, offsets=offsets, asynchronous=False)
+                wait_until(commit, "the group coordinator", ignoring=(KafkaException,))
+            yield server
+
+    @cached_property
+    def kafka(self) -> KafkaServer:
+        return self.cleanup.enter_context(self.new_kafka())
 
     @cached_property
     def redis(self) -> RedisServer:

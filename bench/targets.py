@@ -9,10 +9,12 @@ from bench.results import (
     DEBEZIUM_DEFAULTS,
     DEBEZIUM_LATENCY,
     DEBEZIUM_RATE,
+    HALVES,
     JAVA,
     JAVA_TWO,
     LARGE,
     MYSQL_ALONE,
+    MYSQL_WITH_IDS,
     OURS,
     REDIS_ALONE,
     REFUSING,
@@ -22,6 +24,7 @@ from bench.results import (
 )
 
 _FLAT = 1.25
+_FLUSH_INTERVAL_MS = 100  # the default
 _DEBEZIUM_PATHS = (DEBEZIUM_DEFAULTS, DEBEZIUM_RATE, DEBEZIUM_LATENCY)
 
 
@@ -140,6 +143,16 @@ def _unmerged(outcome: Outcome) -> Iterator[Verdict]:
     yield _memory(outcome)
 
 
+def _near_mysql(outcome: Outcome) -> Iterator[Verdict]:
+    yield _at_least(outcome, 0.8, MYSQL_ALONE, *outcome.runs.keys() & {MYSQL_WITH_IDS})
+
+
+def _write_latency(outcome: Outcome) -> Iterator[Verdict]:
+    p50, p99 = outcome.median(OURS, "p50_ms"), outcome.median(OURS, "p99_ms")
+    met = p99 <= _FLUSH_INTERVAL_MS + 20
+    yield Verdict(f"p50 {p50:.0f} ms, p99 {p99:.0f} ms", "p99 within `flush_interval` plus 20 ms", met)
+
+
 def _groups(outcome: Outcome, factor: float, other: str) -> Iterator[Verdict]:
     yield _at_least(outcome, factor, other)
     share = 1 / _ratio(outcome, REFUSING)
@@ -150,7 +163,18 @@ def _groups(outcome: Outcome, factor: float, other: str) -> Iterator[Verdict]:
 def _idle(outcome: Outcome) -> Iterator[Verdict]:
     memory, cpu = outcome.median(OURS, "resident_mb"), outcome.median(OURS, "cpu_percent")
     yield Verdict(f"{memory:.1f} MB", "under 30 MB", memory < 30)
-    yield Verdict(f"{cpu:.2f}% of a core", "under 1%", cpu < 1)
+    yield Verdict(f"{cpu:.2f}% of a core", "at most 0.5%", cpu <= 0.5)
+
+
+def _many_partitions(outcome: Outcome) -> Iterator[Verdict]:
+    for half in HALVES:
+        small, large = f"{half}, {SMALL}", f"{half}, {LARGE}"
+        starts = {size: outcome.median(size, "start_cpu_seconds") for size in (small, large)}
+        shown = ", ".join(f"{cpu:.2f} s at {outcome.median(size, 'count'):,.0f}" for size, cpu in starts.items())
+        met = starts[large] <= 10 * _FLAT * starts[small]
+        yield Verdict(f"{half} start-up CPU {shown}", f"linear, within {_FLAT}×", met)
+        idle = outcome.median(large, "cpu_percent")
+        yield Verdict(f"{half} idle {idle:.2f}% of a core", "at most 3%", idle <= 3)
 
 
 def _flat_memory(outcome: Outcome) -> Iterator[Verdict]:
@@ -209,7 +233,10 @@ _JUDGES: dict[str, Callable[[Outcome], Iterator[Verdict]]] = {
     "unmerged": _unmerged,
     "likes": lambda outcome: _groups(outcome, 5, JAVA),
     "orders": lambda outcome: _groups(outcome, 0.7, MYSQL_ALONE),
+    "near_mysql": _near_mysql,
+    "write_latency": _write_latency,
     "idle": _idle,
+    "many_partitions": _many_partitions,
     "flat_memory": _flat_memory,
     "growth": _growth,
     "fetch": _fetch,

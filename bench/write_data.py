@@ -1,12 +1,14 @@
 """Writes, in the spelling of each contender, and what MySQL must hold after them."""
 
+import hashlib
 import itertools
 import json
 import random
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +43,12 @@ def uniform(count: int, rows: int) -> list[int]:
 
 def rising(count: int, _rows: int) -> range:
     return range(count)
+
+
+def require_rows(shop: Database, table: str, columns: str, rows: Iterable[tuple[int, ...]]) -> None:
+    sums = [zlib.crc32(",".join(map(str, row)).encode()) for row in rows]
+    found = shop.query(f"SELECT COUNT(*), SUM(CRC32(CONCAT_WS(',', {columns}))) FROM {table}")
+    require(found[0], (len(sums), sum(sums)), f"rows of {table} and their checksum")
 
 
 @dataclass(frozen=True)
@@ -154,14 +162,28 @@ class Writes(WriteSet):
         return {"statement": self.statement(values), "columns": ",".join(self.columns)}
 
     def statements(self, connections: int, rows_each: int) -> list[list[bytes]]:
-        def spelled(rows: list[Row]) -> bytes:
-            rows.sort(key=lambda row: row[0])
-            return self.statement("%s").encode() % b",".join(b"(%d,'%s',%d,%d,'%s',%d)" % row for row in rows)
+        return [[self._spelled(rows) for rows in share] for share in self._batches(connections, rows_each)]
 
+    def statements_with_ids(self, connections: int, rows_each: int) -> list[list[bytes]]:
+        """Each statement's transaction also stores a digest for each of its rows, in the table `ids`."""
+
+        def transaction(rows: list[Row]) -> list[bytes]:
+            digests = sorted(hashlib.sha256(b"%d" % row[-1]).hexdigest()[:32] for row in rows)
+            now_ms = time.time_ns() // 1_000_000
+            insert = "INSERT INTO ids VALUES " + ",".join(f"(x'{digest}',{now_ms})" for digest in digests)
+            return [b"BEGIN", self._spelled(rows), insert.encode(), b"COMMIT"]
+
+        return [[sql for rows in share for sql in transaction(rows)] for share in self._batches(connections, rows_each)]
+
+    def _batches(self, connections: int, rows_each: int) -> list[list[list[Row]]]:
         shares: list[list[Row]] = [[] for _ in range(connections)]
         for row in self._rows():
             shares[row[0] % connections].append(row)
-        return [[spelled(share[at : at + rows_each]) for at in range(0, len(share), rows_each)] for share in shares]
+        return [[share[at : at + rows_each] for at in range(0, len(share), rows_each)] for share in shares]
+
+    def _spelled(self, rows: list[Row]) -> bytes:
+        rows.sort(key=lambda row: row[0])
+        return self.statement("%s").encode() % b",".join(b"(%d,'%s',%d,%d,'%s',%d)" % row for row in rows)
 
     @cached_property
     def _last_writes(self) -> dict[int, int]:

@@ -11,9 +11,11 @@ from typing import Any
 from bench.cache import encode_command, feed, in_writes
 from bench.connect import Connect, jdbc_url
 from bench.meter import Span, poll, require
-from bench.results import CONNECT, JAVA, MYSQL_ALONE, OURS, REPLAY, Figures, Runs
+from bench.results import CONNECT, JAVA, MYSQL_ALONE, MYSQL_WITH_IDS, OURS, REPLAY, Figures, Runs
 from bench.rig import PARTITIONS, Rig, Workload
 from bench.write_data import HOT_ROWS, Chooser, Increments, Table, Writes, WriteSet, rising, uniform, zipf
+from stack import Database
+from stack.paths import ROOT
 
 CONNECTIONS = 4  # the default of write_behind.flushers
 _BATCH_SIZES = (1000, 4000, 16_000)
@@ -26,12 +28,20 @@ def items(rig: Rig) -> Table:
     return Table("items", rig.scaled(1_000_000))
 
 
+def forget_writes(shop: Database) -> None:
+    """Empties the worker's own tables."""
+    for (table,) in shop.query(r"SHOW TABLES LIKE 'cachewarden\_%'"):
+        if table != "cachewarden_schema_version":
+            shop.execute(f"TRUNCATE {table}")
+
+
 class Edition:
     """One set of writes, and the forms in which the contenders take it. Each form is made when first needed."""
 
     def __init__(self, rig: Rig, writes: WriteSet, partitions: int) -> None:
         self._rig = rig
         self._partitions = partitions
+        self._connections = min(CONNECTIONS, partitions)  # as many as the worker can use
         self.writes = writes
         self.unfinished_query = writes.unfinished_query(partitions)
 
@@ -50,7 +60,12 @@ class Edition:
 
     @cached_property
     def statements(self) -> list[list[bytes]]:
-        return self.writes.statements(CONNECTIONS, _READY_MADE_ROWS)
+        return self.writes.statements(self._connections, _READY_MADE_ROWS)
+
+    @cached_property
+    def statements_with_ids(self) -> list[list[bytes]]:
+        assert isinstance(self.writes, Writes)
+        return self.writes.statements_with_ids(self._connections, _READY_MADE_ROWS)
 
 
 class WriteBacklog:
@@ -79,9 +94,7 @@ class WriteBacklog:
         self._turn += 1
         edition = self._edition(self._turn % self._edition_count)
         edition.writes.reset(self._rig.shop)
-        for (table,) in self._rig.shop.query(r"SHOW TABLES LIKE 'cachewarden\_%'"):
-            if table != "cachewarden_schema_version":
-                self._rig.shop.execute(f"TRUNCATE {table}")
+        forget_writes(self._rig.shop)
         return edition
 
     def _config(self, **write_behind: object) -> dict[str, Any]:
@@ -147,16 +160,26 @@ class WriteBacklog:
 
     def mysql_alone(self) -> Figures:
         edition = self._next()
+        return self._send(edition, edition.statements)
 
+    def mysql_with_ids(self) -> Figures:
+        edition, shop = self._next(), self._rig.shop
+        definition = (ROOT / "schemas/ids.sql").read_text().replace("cachewarden_ids", "ids")
+        shop.execute("DROP TABLE IF EXISTS ids", definition)
+        figures = self._send(edition, edition.statements_with_ids)
+        require(shop.value("SELECT COUNT(*) FROM ids"), len(edition.writes.ids), "ids")
+        return figures
+
+    def _send(self, edition: Edition, shares: list[list[bytes]]) -> Figures:
         def send(connection: Any, statements: list[bytes]) -> None:
             for statement in statements:
                 connection.query(statement)
 
         with ExitStack() as stack:
-            connections = [stack.enter_context(closing(self._rig.shop.connect())) for _ in edition.statements]
+            connections = [stack.enter_context(closing(self._rig.shop.connect())) for _ in shares]
             span = self._span()
             with ThreadPoolExecutor(CONNECTIONS) as threads:
-                list(threads.map(send, connections, edition.statements))
+                list(threads.map(send, connections, shares))
             return self._finish(span, edition)
 
 
@@ -186,6 +209,18 @@ def _compare(
         contenders[CONNECT] = partial(trial.connect, _connect(rig), batch)
         contenders[CONNECT]()  # warms up its JVM
     return rig.interleave(contenders, rotate=REPLAY not in others)
+
+
+def _with_ids(rig: Rig) -> Runs:
+    backlog = WriteBacklog(rig, items(rig), uniform, rig.scaled(200_000), with_ids=True)
+    return rig.interleave(
+        {OURS: backlog.ours, MYSQL_ALONE: backlog.mysql_alone, MYSQL_WITH_IDS: backlog.mysql_with_ids}
+    )
+
+
+def _one_source(ours: Callable[[WriteBacklog], Figures], rig: Rig) -> Runs:
+    backlog = WriteBacklog(rig, items(rig), uniform, rig.scaled(250_000), partitions=1)
+    return rig.interleave({OURS: partial(ours, backlog), MYSQL_ALONE: backlog.mysql_alone})
 
 
 def hot_backlog(rig: Rig, count: int) -> WriteBacklog:
@@ -231,6 +266,11 @@ COMPARED = [
         "Appends",
         "unmerged",
         lambda rig: _compare(rig, Table("clicks", 0), rising, 800_000, [MYSQL_ALONE, CONNECT]),
+    ),
+    Workload("ids", "Upserts with `id`", "near_mysql", _with_ids),
+    Workload("one-partition", "Upserts from one partition", "near_mysql", partial(_one_source, WriteBacklog.ours)),
+    Workload(
+        "one-stream", "Upserts from one stream", "near_mysql", partial(_one_source, WriteBacklog.ours_from_stream)
     ),
 ]
 ALONE = [
