@@ -64,6 +64,49 @@ def test_a_lock_delays_only_the_source_that_meets_it(redis, mysql, start_worker,
     assert {source["state"] for source in sources(worker).values()} == {"reading"}
 
 
+class LockedTopic:
+    """Every partition of one topic writes to a table that can be locked. Another topic has the tally's writes."""
+
+    WAL = 8 << 20
+    STEP = json.dumps({"op": "update", "table": "locked", "key": {"id": 1}, "add": {"n": 1}}) + " " * 4000
+
+    def __init__(self, kafka, mysql, start_worker, partitions):
+        self.kafka, self.mysql, self.tally, self.steps = kafka, mysql, Tally(mysql), 0
+        mysql.execute("CREATE TABLE locked (id INT PRIMARY KEY, n INT)", "INSERT INTO locked VALUES (1, 0)")
+        self.locked, self.free = kafka.topic(partitions=partitions), kafka.topic()
+        config = self.tally.config(kafka, topics=[self.locked, self.free], wal_max_size=f"{self.WAL >> 20}MB")
+        config["write_behind"]["tables"].append({"table": "locked"})
+        self.worker = start_worker(config)
+
+    def step(self, partition, count=1):
+        self.kafka.produce(self.locked, *[self.STEP] * count, partition=partition)
+        self.steps += count
+
+    def wait_held(self, partition):
+        self.worker.wait_log(f"kafka:{self.locked}:{partition} waits at .* for a lock")
+
+    def write_past(self, size):
+        self.tally.produce(self.kafka, self.free, size // 4096, padding=4000)
+        self.tally.wait_exact(timeout=60)
+
+    def wait_steps(self):
+        wait_until(lambda: self.mysql.value("SELECT n FROM locked") == self.steps, "the writes that waited")
+
+
+@pytest.mark.soak
+def test_torture_partitions_that_meet_a_lock_one_after_another_leave_the_others_room(kafka, mysql, start_worker):
+    """Each segment that gets a waiting write has to stay, however few they are."""
+    shop = LockedTopic(kafka, mysql, start_worker, partitions=6)
+    with mysql.connect() as holder:
+        holder.cursor().execute("LOCK TABLES locked WRITE")
+        for partition in range(6):
+            for _ in range(5):
+                shop.step(partition)
+                shop.wait_held(partition)
+                shop.write_past(shop.WAL // 16)
+    shop.wait_steps()
+
+
 @pytest.mark.parametrize("is_cluster", [False, True], ids=["single", "cluster"])
 def test_hundreds_of_streams_need_few_descriptors_and_threads(start, redis, mysql, start_worker, is_cluster):
     tally, streams = Tally(mysql), [f"writes:{number}" for number in range(250)]

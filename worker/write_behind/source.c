@@ -4,6 +4,7 @@
 
 /* The last reader may go on for a moment after the next has begun. */
 enum { HANDOVER_MS = 2000 };
+enum { PARTS_OF_ROOM = 16 };
 
 struct source *source_new(const char *name, size_t flusher)
 {
@@ -29,11 +30,14 @@ void source_free(struct source *source)
 }
 
 /* A lock is usually soon released, and the WAL is the safer place to wait. But every segment with a waiting
- * write has to stay, so reading ends while the others still have room. */
-bool source_is_wanted(const struct source *source, uint64_t wal_size)
+ * write has to stay, so reading ends while the others still have room. Any source may be the next to meet the
+ * lock, and that takes a while to show, so each may run ahead of MySQL by only a part of the room. */
+bool source_is_wanted_beside_lock(const struct source *source, uint64_t wal_size, uint64_t unflushed_size)
 {
-    return !source->hold_reason ||
-           (source->hold_kind == HOLD_LOCK && source->head_address < source->passed_address + wal_size / 4);
+    if (source->hold_reason)
+        return source->hold_kind == HOLD_LOCK && unflushed_size < wal_size / 4;
+    uint64_t usable = wal_size / 8 * 7, room = usable - MIN(unflushed_size, usable);
+    return source->head_address <= source->passed_address + room / PARTS_OF_ROOM;
 }
 
 bool source_take_seek(struct source *source, bool may_guess, uint64_t wal_end, struct seek_request *seek)

@@ -99,8 +99,8 @@ struct source {
 struct source *source_new(const char *name, size_t flusher);
 void source_free(struct source *source);
 
-/* Whether the reader should go on. */
-bool source_is_wanted(const struct source *source, uint64_t wal_size);
+/* Whether the reader should go on, while this source is held or another waits for a lock. */
+bool source_is_wanted_beside_lock(const struct source *source, uint64_t wal_size, uint64_t unflushed_size);
 
 /* Whether a reader that has waited for the checkpoint should have a seek request now; if so, records its
  * start. */

@@ -65,8 +65,13 @@ void wal_appender_correct_guess(struct wal_appender *appender, const struct posi
 
 bool wal_appender_is_wanted(struct wal_appender *appender)
 {
-    MONITOR_HOLD(&appender->shared->monitor);
-    return source_is_wanted(appender->source, (uint64_t)appender->shared->settings->wal_max_size);
+    struct write_state *shared = appender->shared;
+    const struct source *source = appender->source;
+    MONITOR_HOLD(&shared->monitor);
+    if (!source->hold_reason && clock_monotonic_ms() >= shared->expects_locks_until_ms)
+        return true;
+    return source_is_wanted_beside_lock(source, (uint64_t)shared->settings->wal_max_size,
+                                        wal_status(shared->wal).unflushed_size);
 }
 
 static void append(struct wal_appender *appender, struct wal_record *record)

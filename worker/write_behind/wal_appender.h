@@ -28,7 +28,8 @@ bool wal_appender_take_seek(struct wal_appender *appender, struct seek_request *
 /* After a seek request that is a guess: starts from this position instead. */
 void wal_appender_correct_guess(struct wal_appender *appender, const struct position *position);
 
-/* False while the source's next write waits for an operator or an ALTER, or has long waited for a lock. */
+/* False while the source's next write waits for an operator or an ALTER, and while more of its writes could
+ * fill the WAL behind a lock. */
 bool wal_appender_is_wanted(struct wal_appender *appender);
 
 /* Copies the message that follows the last one. Add only while wal_has_room. Returns whether it filled a

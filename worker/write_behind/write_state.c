@@ -99,7 +99,7 @@ static bool open_wal(struct write_state *shared, const char *path, struct error 
         .max_size = is_dry_run ? DRY_RUN_WAL_SIZE : (uint64_t)settings->wal_max_size,
         .keep_ms = is_dry_run ? 0 : settings->keep_after_flush_ms,
         .gather_ms = MIN(GATHER_MAX_MS, settings->flush_interval_ms / 4),
-        .reader_count = shared->lane_count,
+        .reader_count = (size_t)settings->flushers, /* the lane for lock waits is never done */
         .on_written = wake_flushers,
         .context = shared,
     };

@@ -42,7 +42,8 @@ struct write_state {
     int64_t rows_paid_until_us;         /* for max_rows_per_second */
     int64_t first_start_ms; /* monotonic: when `latest` was first used for streams, by any instance */
     bool knows_first_start;
-    bool are_readers_ready; /* or else there may be sources that it doesn't know yet */
+    int64_t expects_locks_until_ms; /* a flush has lately given up waiting for one */
+    bool are_readers_ready;         /* or else there may be sources that it doesn't know yet */
     int64_t dead_letter_count;
     uint64_t flushed_count, aside_count;
     bool is_draining;     /* flush without waiting, and end when done */

@@ -248,7 +248,8 @@ static void settle(struct flush *flush, int64_t oldest_pending_ms)
     if (oldest_pending_ms != 0 || !has_unwritten)
         lane->oldest_pending_ms = oldest_pending_ms;
     monitor_leave(&flush->shared->monitor);
-    wal_release(flush->shared->wal, flush->lane, address);
+    if (flush->lane != write_state_waiting_lane(flush->shared))
+        wal_release(flush->shared->wal, flush->lane, address);
 }
 
 bool flush_find_next(struct flush *flush, struct flush_next *next)

@@ -1,5 +1,10 @@
 #include "worker/write_behind/flush/holds.h"
 
+#include "common/clock.h"
+
+/* Longer than a try of a source that waits for a lock, with the pause before the next. */
+enum { LOCKS_EXPECTED_MS = 15000 };
+
 static void park(struct flush *flush, const struct flush_plan *plan, enum hold_kind kind, const char *reason)
 {
     bool has_write = !plan->undecided && plan->writes->len > 0;
@@ -31,6 +36,7 @@ void holds_note_lock_wait(struct flush *flush, const struct flush_plan *plan, co
 {
     struct write_state *shared = flush->shared;
     MONITOR_HOLD(&shared->monitor);
+    shared->expects_locks_until_ms = clock_monotonic_ms() + LOCKS_EXPECTED_MS;
     for (size_t i = 0; i < plan->sources->len; i++)
         ((struct source *)plan->sources->pdata[i])->goes_alone = true;
     if (plan->sources->len == 1)

@@ -156,9 +156,11 @@ static void release_tracks(struct wal_catalog *catalog, const struct wal_segment
 void wal_catalog_expire(struct wal_catalog *catalog, const struct wal_retention *retention, int64_t now_ms,
                         GArray *numbers)
 {
+    catalog->unflushed_size = 0;
     for (size_t i = 0; i < catalog->segments->len;) {
         struct wal_segment *segment = segment_at(catalog, i);
         if (!may_go(catalog, segment, retention, now_ms)) {
+            catalog->unflushed_size += segment->flushed_ms == 0 ? segment->size : 0;
             i++;
             continue;
         }

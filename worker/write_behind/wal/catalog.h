@@ -26,10 +26,11 @@ struct wal_segment {
 };
 
 struct wal_catalog {
-    GPtrArray *segments; /* oldest first */
-    GHashTable *tracks;  /* by source */
-    uint64_t end;        /* the address after the last record */
-    uint64_t size;       /* of all the files */
+    GPtrArray *segments;     /* oldest first */
+    GHashTable *tracks;      /* by source */
+    uint64_t end;            /* the address after the last record */
+    uint64_t size;           /* of all the files */
+    uint64_t unflushed_size; /* of those with a write that MySQL lacked at the last wal_catalog_expire */
     uint64_t last_number;
 };
 

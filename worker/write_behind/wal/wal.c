@@ -232,6 +232,7 @@ struct wal_status wal_status(struct wal *wal)
     MONITOR_HOLD(&wal->monitor);
     const struct wal_status status = {
         .size = wal->catalog.size,
+        .unflushed_size = wal->catalog.unflushed_size,
         .segment_count = wal->catalog.segments->len,
         .written = wal->catalog.end,
         .appended = wal->appended,

@@ -19,6 +19,7 @@ struct wal_options {
 
 struct wal_status {
     uint64_t size;
+    uint64_t unflushed_size; /* of the segments that have to stay */
     uint64_t segment_count;
     uint64_t written;  /* the address up to which records are on disk */
     uint64_t appended; /* the same, once the waiting records are */
