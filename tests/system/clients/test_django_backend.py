@@ -316,7 +316,8 @@ def test_gets_and_sets_in_any_order_through_a_pool_store_nothing_stale(new_cache
 
 
 @pytest.mark.parametrize("asgi", [False, True], ids=["wsgi", "asgi"])
-def test_a_request_ends_its_tasks_misses_but_for_revoked_ones(new_cache, redis, asgi):
+def test_a_request_ends_its_tasks_misses_but_for_revoked_ones(new_cache, redis, monkeypatch, asgi):
+    monkeypatch.setattr(_misses, "AFTER_REQUEST", NEVER)
     cache = new_cache()
 
     async def view():
@@ -660,6 +661,20 @@ def test_a_set_that_redis_missed_leaves_no_older_value(new_cache, redis, proxy):
         cache.set("unread", 1)
     link.restore()
     assert cache.get("k") is None
+
+
+def test_threads_may_delete_what_a_failed_set_left_at_the_same_time(new_cache, redis, proxy):
+    link = proxy(redis.port)
+    cache = new_cache(redis.url_for(port=link.port), breaker={"failures": 0})
+    with ThreadPoolExecutor(8) as threads:
+        for _ in range(20):
+            cache.set_many({"k": "older", "other": 1})
+            link.cut()
+            with pytest.raises(RedisError):
+                cache.set("k", "newer")
+            link.restore()
+            assert list(threads.map(cache.get, ["other"] * 8)) == [1] * 8
+            assert not redis.client.exists(KEY)
 
 
 def test_with_redis_down_a_get_counts_against_the_cap_until_its_set_or_the_lease(new_cache, redis):

@@ -321,27 +321,29 @@ class Claims:
         log.info("a set was not stored: Redis failed, or its key was filled or invalidated since its get")
         present = await self._redis.read(keys)
         others = [key for key, data in zip(keys, present, strict=True) if data not in (None, values[key])]
-        self.owe(others, is_down=any(isinstance(data, Exception) for data in present))
-        await self.pay_owed()
+        if others and not await self._unlink(others):
+            self.owe(others)
 
-    def owe(self, keys: Sequence[bytes], *, is_down: bool = True) -> None:
-        if is_down and len(self._site.owed) >= _MOST_KEYS and not self._site.owed.issuperset(keys):
+    def owe(self, keys: Sequence[bytes]) -> None:
+        if len(self._site.owed) >= _MOST_KEYS and not self._site.owed.issuperset(keys):
             log.error("%d keys may keep an older value: too many sets have missed Redis", len(keys))
         else:
             self._site.owed.update(keys)
 
     async def pay_owed(self) -> None:
-        """Leases are left alone, or each refused `set` would cause the next refusal."""
-        site = self._site
+        owed = self._site.owed
         # The probe spares an outage the work of listing them for each read.
-        if not site.owed or isinstance((await self._redis.read([LEASES]))[0], Exception):
+        if not owed or isinstance((await self._redis.read([LEASES]))[0], Exception):
             return
-        keys = list(site.owed.copy())
+        if (keys := list(owed.copy())) and await self._unlink(keys):  # another thread may have come first
+            owed.difference_update(keys)
+
+    async def _unlink(self, keys: Sequence[bytes]) -> bool:
+        """Leases are left alone, or each refused `set` would cause the next refusal."""
         replies = await self._redis.run([command("UNLINK", *keys), *broadcasts(keys)])
-        if site.local:
-            site.local.drop(keys)
-        if not isinstance(replies[0], Exception):
-            site.owed.difference_update(keys)
+        if self._site.local:
+            self._site.local.drop(keys)
+        return not isinstance(replies[0], Exception)
 
 
 def _lease_of(*keys: bytes) -> Call:

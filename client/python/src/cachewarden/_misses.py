@@ -24,7 +24,7 @@ from cachewarden._settings import FOREVER
 
 MOST_MISSES = 100_000  # beyond those of the latest call
 _BUCKETS = 1 << 20
-_AFTER_REQUEST = 10  # seconds for a thread to store what a request has handed it
+AFTER_REQUEST = 10  # seconds for a thread to store what a request has handed it
 
 
 def current_task() -> Any:
@@ -189,7 +189,7 @@ class Misses:
                 self._remove(miss)
 
     def keep_after_request(self, miss: Miss) -> None:
-        miss.kept_until = monotonic() + _AFTER_REQUEST
+        miss.kept_until = monotonic() + AFTER_REQUEST
 
     def sources(self, keys: Iterable[bytes]) -> list[Miss]:
         """Counts a write of each key, and gives the miss to store it under. A key that no one missed has none."""
