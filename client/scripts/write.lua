@@ -3,7 +3,7 @@
 -- KEYS[1]  the cache key
 -- KEYS[2]  the stream; in a Cluster, both keys need the same {hash tag}
 -- ARGV[1]  the value
--- ARGV[2]  the write message, as JSON
+-- ARGV[2]  the write message, as JSON; it may be a group
 -- ARGV[3]  optional: the value's lifetime in milliseconds; without it, the value doesn't expire
 --
 -- Returns the id of the stream entry.
@@ -16,8 +16,8 @@ if lifetime and (#lifetime > 15 or not string.match(lifetime, '^[1-9]%d*$')) the
     return redis.error_reply('ERR the lifetime must be a whole number of milliseconds above 0')
 end
 local is_json, write = pcall(cjson.decode, ARGV[2])
-if not is_json or type(write) ~= 'table' or not write.op then
-    return redis.error_reply('ERR the write must be a JSON object with an "op"')
+if not is_json or type(write) ~= 'table' or not (write.op or write.writes) then
+    return redis.error_reply('ERR the write must be a JSON object with an "op" or "writes"')
 end
 -- SET replaces a key of any type: with the keys swapped, it would wipe out the stream.
 local kind = redis.call('TYPE', KEYS[1]).ok

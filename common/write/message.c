@@ -9,11 +9,13 @@ enum member {
     MEMBER_KEY,
     MEMBER_ID,
     MEMBER_WRITES,
+    MEMBER_RECEIPT,
     MEMBER_COUNT
 };
 
-static const struct text member_names[] = {{"set", 3},   {"add", 3}, {"max", 3}, {"min", 3},   {"op", 2},
-                                           {"table", 5}, {"key", 3}, {"id", 2},  {"writes", 6}};
+static const struct text member_names[] = {{"set", 3},    {"add", 3},    {"max", 3}, {"min", 3},
+                                           {"op", 2},     {"table", 5},  {"key", 3}, {"id", 2},
+                                           {"writes", 6}, {"receipt", 7}};
 
 const char *write_change_name(enum write_change change)
 {
@@ -41,8 +43,8 @@ static bool collect_members(const struct datum *root, const struct datum *member
         if (member == MEMBER_COUNT)
             return error_set(
                 error,
-                "unknown member \"%.*s\"; a write has op, table, key, set, add, max, min and id, "
-                "and a group has writes and id",
+                "unknown member \"%.*s\"; a write has op, table, key, set, add, max, min, id and receipt, "
+                "and a group has writes, id and receipt",
                 TEXT_EXCERPT(node->name));
         if (seen & (1U << member))
             return error_set(error, "\"%.*s\" is given twice", TEXT_EXCERPT(node->name));
@@ -95,6 +97,20 @@ static bool read_id(const struct datum *node, struct text *id, struct error *err
     *id = node->text;
     return characters <= WRITE_MESSAGE_LONGEST_ID ||
            error_set(error, "\"id\" is longer than %d characters", WRITE_MESSAGE_LONGEST_ID);
+}
+
+/* Sixteen zeros start the rows that the instances leave each other in cachewarden_ids. */
+static bool read_receipt(const struct datum *node, struct text *receipt, struct error *error)
+{
+    if (!node)
+        return true;
+    *receipt = datum_string(node);
+    bool is_valid = receipt->size == WRITE_MESSAGE_RECEIPT_DIGITS &&
+                    !text_starts_with(*receipt, TEXT("0000000000000000"));
+    for (size_t i = 0; is_valid && i < receipt->size; i++)
+        is_valid = g_ascii_isxdigit(receipt->data[i]);
+    return is_valid || error_set(error, "\"receipt\" must be a string of %d random hex digits",
+                                 WRITE_MESSAGE_RECEIPT_DIGITS);
 }
 
 static bool read_columns(const struct datum *node, unsigned most, const struct datum **columns,
@@ -188,6 +204,8 @@ static bool read_item_of_group(const struct datum *node, struct write_item *item
         return false;
     if (members[MEMBER_WRITES])
         return error_set(error, "a group cannot hold another group");
+    if (members[MEMBER_RECEIPT])
+        return error_set(error, "a group has one \"receipt\", which goes beside \"writes\"");
     return read_item(members, item, error) &&
            (!members[MEMBER_ID] || error_set(error, "a group has one \"id\", which goes beside \"writes\""));
 }
@@ -228,7 +246,8 @@ bool write_message_parse(struct json_parser *parser, struct text bytes, struct w
     if (bytes.size == 0)
         return error_set(error, "the message is empty");
     const struct datum *root = json_parse(parser, text_trim(bytes), error), *members[MEMBER_COUNT] = {0};
-    if (!root || !collect_members(root, members, error))
+    if (!root || !collect_members(root, members, error) ||
+        !read_receipt(members[MEMBER_RECEIPT], &message->receipt, error))
         return false;
     if (members[MEMBER_WRITES])
         return read_group(members, message, arena, error) && read_id(members[MEMBER_ID], &message->id, error);
@@ -273,23 +292,19 @@ size_t write_item_key_texts(const struct write_item *item, struct text texts[WRI
 
 /* Letter case and trailing spaces are dropped because most collations ignore them, and one row's messages
  * must share a partition. Two rows may share one harmlessly. */
-bool write_message_partition_key(struct json_parser *parser, struct text message,
-                                 const char *default_database, GString *key, struct error *error)
+bool write_message_key(const struct write_message *message, const char *default_database, GString *key,
+                       struct error *error)
 {
-    AUTO_ARENA(arena);
-    struct write_message parsed;
-    if (!write_message_parse(parser, message, &parsed, &arena, error))
-        return false;
     g_string_truncate(key, 0);
-    if (!memchr(parsed.table.data, '.', parsed.table.size)) {
+    if (!memchr(message->table.data, '.', message->table.size)) {
         if (!default_database || !*default_database)
             return error_set(error, "write the table as database.table, or configure a default database");
         g_string_append_printf(key, "%s.", default_database);
     }
-    g_string_append_len(key, parsed.table.data, (gssize)parsed.table.size);
+    g_string_append_len(key, message->table.data, (gssize)message->table.size);
 
     struct text values[WRITE_MESSAGE_MOST_KEY_COLUMNS];
-    size_t count = write_item_key_texts(parsed.items, values);
+    size_t count = write_item_key_texts(message->items, values);
     for (size_t i = 0; i < count; i++) {
         while (values[i].size > 0 && values[i].data[values[i].size - 1] == ' ')
             values[i].size--;
@@ -297,4 +312,13 @@ bool write_message_partition_key(struct json_parser *parser, struct text message
     }
     g_string_ascii_down(key);
     return true;
+}
+
+bool write_message_partition_key(struct json_parser *parser, struct text message,
+                                 const char *default_database, GString *key, struct error *error)
+{
+    AUTO_ARENA(arena);
+    struct write_message parsed;
+    return write_message_parse(parser, message, &parsed, &arena, error) &&
+           write_message_key(&parsed, default_database, key, error);
 }

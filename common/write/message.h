@@ -16,6 +16,7 @@ enum {
     WRITE_MESSAGE_MOST_KEY_COLUMNS = 32,
     WRITE_MESSAGE_LONGEST_ID = 255, /* characters, as is the next */
     WRITE_MESSAGE_LONGEST_NAME = 64,
+    WRITE_MESSAGE_RECEIPT_DIGITS = 32,
 };
 
 enum write_op { WRITE_UPSERT, WRITE_UPDATE, WRITE_INSERT, WRITE_DELETE };
@@ -31,7 +32,7 @@ struct write_item {
 
 /* One write, or a group that lands whole. It points into the parser, and lasts until the next parse. */
 struct write_message {
-    struct text id; /* empty if it has none */
+    struct text id, receipt; /* empty if it has none */
     struct write_item *items;
     size_t count;
     struct text table; /* after a failure: that of the write at fault, if it has one */
@@ -55,9 +56,12 @@ const struct datum *write_message_binary_member(const struct datum *node);
 /* Lists the texts of the values in `key`, in the order of their names, and returns how many there are. */
 size_t write_item_key_texts(const struct write_item *item, struct text texts[WRITE_MESSAGE_MOST_KEY_COLUMNS]);
 
-/* Checks a write message as far as is possible without the table, and replaces the content of `key` with its
- * Kafka key, in the form that docs/writes.md states: "shop.stock:42". A group has its first write's.
- * `default_database` completes a bare table name, and may be NULL. */
+/* Replaces the content of `key` with the message's Kafka key, in the form that docs/writes.md states:
+ * "shop.stock:42". A group has its first write's. `default_database` completes a bare table name, and may be
+ * NULL. */
+MUST_CHECK bool write_message_key(const struct write_message *message, const char *default_database,
+                                  GString *key, struct error *error);
+/* Parses the message first. */
 MUST_CHECK bool write_message_partition_key(struct json_parser *parser, struct text message,
                                             const char *default_database, GString *key, struct error *error);
 

@@ -4,7 +4,12 @@
 
 #include "worker/config/configuration.h"
 
-enum exit_status { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+enum exit_status {
+    EXIT_OK = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_UNKNOWN = 3 /* of a wait that ran out */
+};
 
 struct invocation {
     /* Loaded from -c FILE. NULL only for a command whose configuration is optional, when none was named. */

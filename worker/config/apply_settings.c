@@ -4,10 +4,25 @@
 #include "common/sql/name.h"
 #include "common/sql/time_zone.h"
 
+/* As the catalog matches names. */
+static bool is_column(struct text name, struct text column)
+{
+    if (name_equal(name, column))
+        return true;
+    size_t ascii = 0;
+    while (ascii < column.size && !(column.data[ascii] & 0x80))
+        ascii++;
+    if (ascii == column.size || name.size == 0 || memchr(name.data, 0, name.size))
+        return false;
+    g_autofree char *left = g_utf8_strdown(name.data, (gssize)name.size);
+    g_autofree char *right = g_utf8_strdown(column.data, (gssize)column.size);
+    return g_str_equal(left, right);
+}
+
 static bool lists_column(struct string_list columns, struct text name)
 {
     for (size_t i = 0; i < columns.count; i++) {
-        if (name_equal(name, text_from(columns.items[i])))
+        if (is_column(name, text_from(columns.items[i])))
             return true;
     }
     return false;
@@ -134,10 +149,43 @@ bool apply_settings_have_versions(const struct apply_settings *apply)
 static bool is_in_key(const struct write_item *item, struct text name)
 {
     DATUM_FOR_EACH (value, item->key) {
-        if (name_equal(value->name, name))
+        if (is_column(value->name, name))
             return true;
     }
     return false;
+}
+
+static bool check_key(const struct table_settings *table, const struct write_item *item, struct error *error)
+{
+    if (!item->key || table->key_columns.count == 0)
+        return true;
+    bool is_exact = item->key->count == table->key_columns.count;
+    for (size_t i = 0; is_exact && i < table->key_columns.count; i++)
+        is_exact = is_in_key(item, text_from(table->key_columns.items[i]));
+    if (is_exact)
+        return true;
+    g_autoptr(GString) names = g_string_new(NULL);
+    for (size_t i = 0; i < table->key_columns.count; i++)
+        g_string_append_printf(names, "%s%s", i > 0 ? ", " : "", table->key_columns.items[i]);
+    return error_set(error, "\"key\" must have exactly the key columns of %.*s: %s", TEXT_FORMAT(item->table),
+                     names->str);
+}
+
+static bool check_version(const struct table_settings *table, const struct write_item *item,
+                          struct error *error)
+{
+    bool is_delete = item->op == WRITE_DELETE;
+    if (!table->version_column && !is_delete)
+        return true;
+    const struct datum *version = NULL;
+    DATUM_FOR_EACH (value, item->changes[WRITE_SET]) {
+        if (table->version_column && is_column(value->name, text_from(table->version_column)))
+            version = value;
+        else if (is_delete && !is_in_key(item, value->name))
+            return error_set(error, "a delete may \"set\" only the table's version_column");
+    }
+    return (version ? version->kind != DATUM_NULL : is_delete) ||
+           error_set(error, "\"set\" must give %s, the version_column", table->version_column);
 }
 
 bool table_settings_allow(const struct table_settings *table, const struct write_item *item,
@@ -160,5 +208,5 @@ bool table_settings_allow(const struct table_settings *table, const struct write
                                  TEXT_EXCERPT(value->name), TEXT_FORMAT(item->table));
         }
     }
-    return true;
+    return check_key(table, item, error) && check_version(table, item, error);
 }

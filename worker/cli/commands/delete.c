@@ -32,7 +32,7 @@ struct deleting {
     bool has_refusal, has_failed;
 };
 
-static bool prepare(void *context, struct text message, GString *key, struct error *error)
+static bool prepare(void *context, struct text *message, GString *key, struct error *error)
 {
     (void)key;
     struct checking *checking = context;
@@ -41,7 +41,7 @@ static bool prepare(void *context, struct text message, GString *key, struct err
     struct message_facts facts;
     arena_reset(&checking->arena);
     return decoder_decode(checking->decoder,
-                          &(struct decoder_message){.topic = text_from(checking->topic), .value = message},
+                          &(struct decoder_message){.topic = text_from(checking->topic), .value = *message},
                           &checking->arena, g_array_set_size(checking->effects, 0), &facts,
                           error) == DECODE_DONE;
 }
@@ -70,7 +70,7 @@ static void finish_if_idle(void *deleting)
         finish_deletes(deleting);
 }
 
-static bool add_deletes(void *context, struct text message, GString *key, struct error *error)
+static bool add_deletes(void *context, struct text *message, GString *key, struct error *error)
 {
     enum { MOST_BYTES = 32 * 1024 * 1024 };
     struct deleting *deleting = context;
@@ -166,7 +166,7 @@ static enum exit_status run(const struct invocation *invocation)
     checking.decoder = settings ? decoder_new(&settings->rules, &protected_keys, NULL, NULL, NULL) : NULL;
     checking.effects = g_array_new(FALSE, FALSE, sizeof(struct effect));
     enum exit_status status =
-        is_direct ? delete_directly(configuration, sending) : produce_run(configuration->kafka, &sending);
+        is_direct ? delete_directly(configuration, sending) : produce_run(configuration, &sending);
     decoder_free(checking.decoder);
     g_array_free(checking.effects, TRUE);
     arena_free(&checking.arena);

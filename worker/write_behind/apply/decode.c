@@ -124,6 +124,8 @@ static void bind_message(struct write_decoding *decoding)
         struct write_id *id = message->id.size > 0 ? ids_find(batch, writes, message) : NULL;
         reduce_to_misfit(decoding, writes);
         writes->id = id;
+        if (message->receipt.size > 0)
+            ids_add_receipt(batch, message->receipt);
     }
 }
 

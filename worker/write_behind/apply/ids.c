@@ -55,6 +55,44 @@ struct write_id *ids_find(struct write_batch *batch, const struct write *first,
     return digest_set_get(batch->ids, sum, sizeof(struct write_id), batch->arena);
 }
 
+struct receipt {
+    struct digest digest;
+    size_t first_write;
+};
+
+void ids_add_receipt(struct write_batch *batch, struct text digits)
+{
+    struct receipt *receipt = ARENA_NEW(batch->arena, struct receipt, 1);
+    receipt->first_write = batch->count;
+    for (size_t i = 0; i < sizeof receipt->digest.bytes; i++)
+        receipt->digest.bytes[i] = (unsigned char)(g_ascii_xdigit_value(digits.data[2 * i]) * 16 +
+                                                   g_ascii_xdigit_value(digits.data[2 * i + 1]));
+    if (!batch->receipts)
+        batch->receipts = ARENA_ADOPT(batch->arena, g_ptr_array_new(), g_ptr_array_unref);
+    g_ptr_array_add(batch->receipts, receipt);
+}
+
+static void append_batch_time(GString *sql, const void *receipt G_GNUC_UNUSED, const void *batch)
+{
+    units_append(sql, ((const struct write_batch *)batch)->id_time.latest, 0);
+}
+
+/* A message that is sent or applied again brings the same receipt. */
+static void store_receipts(struct write_batch *batch)
+{
+    g_autoptr(GPtrArray) landed = g_ptr_array_new();
+    for (unsigned i = 0; batch->receipts && i < batch->receipts->len; i++) {
+        struct receipt *receipt = batch->receipts->pdata[i];
+        if (write_group_outcome(&batch->writes[receipt->first_write]) != OUTCOME_REFUSED)
+            g_ptr_array_add(landed, receipt);
+    }
+    digests_add_statements(
+        &batch->sql_batch, landed,
+        (struct digest_statement){.head = "INSERT IGNORE INTO cachewarden_ids (digest, seen_at_ms) VALUES ",
+                                  .append_values = append_batch_time,
+                                  .context = batch});
+}
+
 static void append_seen_time(GString *sql, const void *id, const void *context G_GNUC_UNUSED)
 {
     units_append(sql, ((const struct write_id *)id)->seen_ms, 0);
@@ -65,8 +103,9 @@ static bool run_for_ids(struct write_batch *batch)
 {
     if (sql_batch_run(&batch->sql_batch, batch->arena, batch->error))
         return true;
-    size_t first = 0;
-    while (!batch->writes[first].id && first + 1 < batch->count)
+    size_t first = 0, last = batch->receipts ? ((struct receipt *)batch->receipts->pdata[0])->first_write
+                                             : batch->count - 1;
+    while (!batch->writes[first].id && first < last)
         first++;
     bool is_race = batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY;
     return write_batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->sql_batch.failure,
@@ -92,7 +131,7 @@ static void date_writes(struct write_batch *batch)
 /* Takes no locks: if another flusher stores one of them meanwhile, storing it here fails. */
 bool ids_read(struct write_batch *batch)
 {
-    if (g_hash_table_size(batch->ids) == 0 && !batch->has_versioned_deletes)
+    if (g_hash_table_size(batch->ids) == 0 && !batch->receipts && !batch->has_versioned_deletes)
         return true;
     g_autoptr(GPtrArray) ids = g_ptr_array_new();
     FOR_EACH_KEY (struct write_id, id, batch->ids)
@@ -142,6 +181,7 @@ bool ids_store(struct write_batch *batch)
         sql_batch, landed,
         (struct digest_statement){.head = "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ",
                                   .append_values = append_seen_time});
+    store_receipts(batch);
     return run_for_ids(batch);
 }
 

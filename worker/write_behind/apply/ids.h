@@ -9,6 +9,10 @@
 struct write_id *ids_find(struct write_batch *batch, const struct write *first,
                           const struct write_message *message);
 
+/* Notes the receipt of the message whose writes come next in the batch. It is stored like an id, unless the
+ * message is refused. */
+void ids_add_receipt(struct write_batch *batch, struct text digits);
+
 /* Finds out which of them are stored, and sets the times of the batch and its writes. */
 MUST_CHECK bool ids_read(struct write_batch *batch);
 /* Stores those whose writes have landed. */

@@ -168,12 +168,6 @@ static bool check_version(const struct binder *binder)
 {
     const struct write *write = binder->write;
     const struct column *column = binder->table->version;
-    if (write->op == WRITE_DELETE && write->cell_count > binder->table->key_count + (write->version != NULL))
-        return error_set(binder->error, "a delete may \"set\" only the table's version_column");
-    if (!column)
-        return true;
-    if (write->version ? write->version->form == CELL_NULL : write->op != WRITE_DELETE)
-        return error_set(binder->error, "\"set\" must give %s, the version_column", column->catalog->name);
     /* MySQL would compare such a string as 0, and skip the message in silence. */
     if (write->version && write->version->form == CELL_TEXT && write->version->is_rounded &&
         (column_is_numeric(column) || column->class == CLASS_BIT))

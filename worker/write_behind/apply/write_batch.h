@@ -13,10 +13,11 @@ struct write_batch {
     size_t count;
     struct time_zones zones;
     GHashTable *ids, *deletions; /* of struct write_id and struct deletion */
+    GPtrArray *receipts;         /* NULL if no message has one */
     bool has_versioned_deletes;
     int64_t now_ms;
     int64_t id_window_ms;
-    struct id_time id_time; /* if any write has an id, or is a versioned delete */
+    struct id_time id_time; /* if any write has an id or a receipt, or is a versioned delete */
     struct arena *arena;    /* lasts as long as the writes */
     struct sql_batch sql_batch;
     size_t rows; /* written so far */
