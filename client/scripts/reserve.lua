@@ -4,7 +4,7 @@
 -- KEYS[2]  the stream; in a Cluster, all the keys need the same {hash tag}
 -- KEYS[3]  optional: a key that names this reservation, which makes a repeated call harmless for a day
 -- ARGV[1]  how many units
--- ARGV[2]  the write message, as JSON
+-- ARGV[2]  the write message, as JSON: one write or a group
 --
 -- Returns the units left, -1 if there are too few, or -2 if the counter doesn't exist.
 
@@ -24,8 +24,8 @@ if not units or units < 1 then
     return redis.error_reply('ERR the units must be a whole number above 0')
 end
 local is_json, write = pcall(cjson.decode, ARGV[2])
-if not is_json or type(write) ~= 'table' or not write.op then
-    return redis.error_reply('ERR the write must be a JSON object with an "op"')
+if not is_json or type(write) ~= 'table' or not (write.op or write.writes) then
+    return redis.error_reply('ERR the write must be a JSON object with "op" or "writes"')
 end
 
 local earlier = KEYS[3] and redis.call('GET', KEYS[3])

@@ -43,6 +43,11 @@ static bool compile_key(struct refresh_rule *rule, struct arena *arena, struct e
            error_set(error, "the limit is %d columns", REFRESH_MOST_COLUMNS);
 }
 
+bool refresh_rule_compile_key(struct refresh_rule *rule, struct arena *arena, struct error *error)
+{
+    return compile_key(rule, arena, error) || error_prefix(error, "the key %s", rule->key);
+}
+
 static bool finish_rule(void *object, struct arena *arena, struct error *error)
 {
     struct refresh_rule *rule = object;
@@ -59,7 +64,7 @@ static bool finish_rule(void *object, struct arena *arena, struct error *error)
         return error_set(error, "stale_for needs a ttl above 0");
     if (rule->ttl_ms > 0 && rule->every_ms >= rule->ttl_ms + rule->stale_for_ms)
         return error_set(error, "every must be shorter than ttl, or the keys expire between refreshes");
-    return compile_key(rule, arena, error) || error_prefix(error, "the key %s", rule->key);
+    return refresh_rule_compile_key(rule, arena, error);
 }
 
 static bool finish(void *object, struct arena *arena, struct error *error)

@@ -20,6 +20,9 @@ struct refresh_rule {
     struct template_columns columns;
 };
 
+/* Sets `template` and `columns` from `key`. */
+MUST_CHECK bool refresh_rule_compile_key(struct refresh_rule *rule, struct arena *arena, struct error *error);
+
 struct refresh_settings {
     struct section_list rules; /* of struct refresh_rule */
     int64_t keys_per_second;
