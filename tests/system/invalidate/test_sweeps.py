@@ -82,6 +82,22 @@ def test_every_effect_that_explain_prints_is_carried_out(shop, kafka, redis, sta
         assert contents() == before - doomed
 
 
+@pytest.mark.parametrize("by", ["truncate", "prefix"])
+def test_a_sweep_of_tags_takes_them_and_no_other(shop, kafka, redis, start_worker, by):
+    rule = {"table": "shop.products", "tags": ["category:{id}"]}
+    start_worker(shop.config(redis, rules=[rule], allowed_prefixes=["cachewarden:tag:category:"]))
+    tags = [f"cachewarden:tag:{name}" for name in ("category:1", "category:2", "brand:1")]
+    fill(redis.client, tags)
+
+    if by == "truncate":
+        kafka.produce(shop.changes, truncate("shop.products"))
+    else:
+        shop.send({"prefixes": ["cachewarden:tag:category:"]})
+    shop.wait_done()
+
+    assert present(redis.client, tags) == tags[2:]
+
+
 def test_a_key_that_may_not_be_the_rules_is_left_and_reported(shop, kafka, redis, start_worker):
     rules = [{"table": "shop.products", "keys": ["product:{id}", "product:by-slug:{slug}"]}]
     worker = start_worker(shop.config(redis, rules=rules))
