@@ -49,7 +49,7 @@ install-library: library
 	$(INSTALL_DATA) -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/$(LIBRARY_SONAME) $(BUILD)/libcachewarden.a
 	ln -sf $(LIBRARY_SONAME) "$(DESTDIR)$(LIBDIR)/libcachewarden.so"
 	$(INSTALL_DATA) -t "$(DESTDIR)$(INCLUDEDIR)" client/cachewarden.h
-	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/cachewarden/scripts" client/scripts/*.lua
+	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/cachewarden/scripts" client/scripts/*
 	sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@DATADIR@|$(DATADIR)|' \
 		-e 's|@VERSION@|$(VERSION)|; s|@PRIVATE_LIBS@|$(LIBRARY_LIBS)|' client/cachewarden.pc.in | \
 		$(INSTALL_DATA) /dev/stdin "$(DESTDIR)$(LIBDIR)/pkgconfig/cachewarden.pc"
