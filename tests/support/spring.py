@@ -5,6 +5,7 @@ import json
 import shutil
 import urllib.error
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,11 @@ def classes() -> Path:
     return template("spring-" + hashlib.sha1(b"".join(map(Path.read_bytes, inputs))).hexdigest()[:12], build)
 
 
-def spring(boot: int, *arguments: str, with_starter: bool = True, is_woven: bool = False) -> Command:
+def spring(
+    boot: int, *arguments: str, with_starter: bool = True, is_woven: bool = False, patches: Sequence[Path] = ()
+) -> Command:
     built = classes()
-    more = [built / "programs", *([built / "starter"] if with_starter else [])]
+    more = [*patches, built / "programs", *([built / "starter"] if with_starter else [])]
     if is_woven:
         weaver, aspects = sorted(installed("java/aspectj", "test").glob("*.jar"))
         more.append(aspects)

@@ -7,16 +7,21 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
 import org.springframework.beans.factory.annotation.Value;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.CachePut;
 import org.springframework.cache.annotation.Cacheable;
 import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.context.annotation.AdviceMode;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
@@ -38,6 +43,8 @@ import reactor.core.publisher.Mono;
 /** An ordinary Spring Boot service, which knows nothing of cachewarden. It reads support/library.py's PriceTable. */
 @SpringBootApplication
 public class Shop {
+    private static final Executor NEW_THREAD = task -> new Thread(task).start();
+
     public record Price(int cents) implements Serializable { }
 
     public static void main(String[] arguments) {
@@ -54,6 +61,12 @@ public class Shop {
     @ConditionalOnProperty("shop.time-to-idle")
     RedisCacheConfiguration timeToIdle(@Value("${shop.time-to-idle}") Duration idle) {
         return RedisCacheConfiguration.defaultCacheConfig().entryTtl(idle).enableTimeToIdle();
+    }
+
+    @Bean
+    CacheResolver fixedResolver(CacheManager manager) {
+        List<Cache> caches = List.of(manager.getCache("price"));
+        return context -> caches;
     }
 
     @Bean
@@ -132,7 +145,7 @@ public class Shop {
         @RequestMapping("/future")
         @Cacheable(cacheNames = "price", key = "#id")
         public CompletableFuture<Price> future(int id, boolean stalls) {
-            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls));
+            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls), NEW_THREAD);
         }
 
         @RequestMapping("/mono")
@@ -161,7 +174,7 @@ public class Shop {
         @RequestMapping("/sync-future")
         @Cacheable(cacheNames = "price", key = "#id", sync = true)
         public CompletableFuture<Price> syncFuture(int id, boolean stalls) {
-            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls));
+            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls), NEW_THREAD);
         }
 
         @RequestMapping("/vetoed")
@@ -201,6 +214,30 @@ public class Shop {
             return queries.price(id, stalls);
         }
 
+        @RequestMapping("/named")
+        @Cacheable(cacheNames = "price", key = "#id", cacheManager = "cacheManager")
+        public Price named(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/resolved")
+        @Cacheable(key = "#id", cacheResolver = "fixedResolver")
+        public Price resolved(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/refresh-named")
+        @CachePut(cacheNames = "price", key = "#id", cacheManager = "cacheManager")
+        public Price refreshNamed(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
+        @RequestMapping("/refresh-resolved")
+        @CachePut(key = "#id", cacheResolver = "fixedResolver")
+        public Price refreshResolved(int id, boolean stalls) {
+            return queries.price(id, stalls);
+        }
+
         @RequestMapping("/evict")
         @CacheEvict(cacheNames = "price", key = "#id")
         public void evict(int id) {
@@ -216,6 +253,56 @@ public class Shop {
             if (caches.getCache("price").get(id) == null && cents > 0) {
                 caches.getCache("price").put(id, new Price(cents));
             }
+        }
+
+        @RequestMapping("/store")
+        public void store(String cache, int id, int cents) {
+            caches.getCache(cache).put(id, new Price(cents));
+        }
+
+        /** Returns how many of the ids are missing. */
+        @RequestMapping("/probe")
+        public Price probe(String cache, int from, int count) {
+            Cache probed = caches.getCache(cache);
+            return new Price((int) IntStream.range(from, from + count).filter(id -> probed.get(id) == null).count());
+        }
+
+        @RequestMapping("/get-put")
+        public Price getPut(int id, boolean stalls) {
+            return readThrough(id, stalls, price -> caches.getCache("price").put(id, price));
+        }
+
+        @RequestMapping("/get-add")
+        public Price getAdd(int id, boolean stalls) {
+            return readThrough(id, stalls, price -> caches.getCache("price").putIfAbsent(id, price));
+        }
+
+        @RequestMapping("/get-put-elsewhere")
+        public Price getPutElsewhere(int id, boolean stalls) {
+            return readThrough(id, stalls, price ->
+                    CompletableFuture.runAsync(() -> caches.getCache("price").put(id, price), NEW_THREAD).join());
+        }
+
+        @RequestMapping("/retrieve-put")
+        public CompletableFuture<Object> retrievePut(int id, boolean stalls) {
+            Cache cache = caches.getCache("price");
+            return cache.retrieve(id).thenApplyAsync(found -> {
+                if (found instanceof Cache.ValueWrapper hit) {
+                    return hit.get();
+                }
+                Price price = queries.price(id, stalls);
+                cache.put(id, price);
+                return price;
+            }, NEW_THREAD);
+        }
+
+        private Price readThrough(int id, boolean stalls, Consumer<Price> store) {
+            Price price = caches.getCache("price").get(id, Price.class);
+            if (price == null) {
+                price = queries.price(id, stalls);
+                store.accept(price);
+            }
+            return price;
         }
 
         @RequestMapping("/if-absent")

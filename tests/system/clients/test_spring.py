@@ -9,8 +9,10 @@ import os
 import random
 import re
 import shutil
+import subprocess
 import threading
 import time
+import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,16 +20,17 @@ from pathlib import Path
 
 import pytest
 
-from stack import RedisSentinel, wait_rise, wait_until
-from stack.paths import ROOT
+from stack import RedisCluster, RedisSentinel, wait_rise, wait_until
+from stack.paths import ROOT, installed
 from stack.process import run
 from support.binlog import binlog_config, wait_done
 from support.clients import Drivers
 from support.library import PriceTable, empty_filter
-from support.spring import Shop
+from support.spring import Shop, spring
 
 LEASES = "cachewarden:leases"
 RULES = {"keys": ["price::{id}"]}
+BY_HAND = ["get-put", "get-add", "get-put-elsewhere"]
 # A reader that waited for a lease in vain would outlast its request.
 PATIENT = {"cachewarden.lease": "1h", "cachewarden.load-wait": "1h", "cachewarden.redis.timeout": "60s"}
 
@@ -70,11 +73,14 @@ class Cases:
         self.table.forget_queries()
         self.redis.client.unlink("price::1")
         case(self, *arguments)
-        wait_until(lambda: not self.redis.client.exists(LEASES), "every lease to be given back", timeout=10)
+        wait_until(lambda: not self.leases(), "every lease to be given back", timeout=10)
 
-    def set_price(self, price):
+    def leases(self):
+        return [lease for lease in self.redis.client.hvals(LEASES) if not lease.startswith("watch ")]
+
+    def set_price(self, price, product=1):
         """Returns after the worker's second delete."""
-        self.table.set_price(price)
+        self.table.set_price(price, product)
         wait_done(self.worker, self.table.database)
 
     def is_cached(self):
@@ -98,6 +104,37 @@ class Cases:
         wait_until(self.is_cached, "the put")
         assert [self.shop.get(f"{method}?id=1"), self.table.queries] == [150, 2]
 
+    def a_stale_put_cannot_pass_for_a_later_readers(self, method):
+        with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
+            self.set_price(150)
+            # Where a put has no miss on its thread, it takes two of one value to rule out the stalled reader.
+            assert [self.shop.get(f"{method}?id=1") for _ in range(5)] == [150] * 5
+            assert self.table.queries == (1 if method == "get-put" else 2)
+        assert [slow.result(), self.shop.get("plain?id=1")] == [100, 150]
+
+    def a_put_by_hand_cannot_use_up_a_stalled_readers_miss(self, method):
+        with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
+            self.shop.get("store?cache=price&id=1&cents=150")
+            self.set_price(150)
+        assert (slow.result(), self.is_cached()) == (100, False)
+
+    def puts_by_hand_work_as_stock(self):
+        for cents in (5, 6):  # with no miss, and each past a delete
+            self.set_price(cents, 7)
+            assert [self.shop.get(f"store?cache=price&id=7&cents={cents}"), self.shop.get("get-put?id=7")] == [
+                None,
+                cents,
+            ]
+        assert self.shop.get("probe?cache=price&from=8&count=1") == 1
+        for cents in (5, 6):  # after a miss that no delete has followed
+            assert [self.shop.get(f"store?cache=price&id=8&cents={cents}"), self.shop.get("get-put?id=8")] == [
+                None,
+                cents,
+            ]
+        assert self.shop.get("probe?cache=codes&from=1&count=1") == 1
+        self.redis.client.unlink(LEASES)
+        assert [self.shop.get("store?cache=codes&id=1&cents=5"), self.redis.client.exists("codes::1")] == [None, 1]
+
     def an_old_transaction_caches_nothing(self):
         with stalled(self.shop, self.table, "late?id=1") as slow:
             self.set_price(150)
@@ -112,7 +149,7 @@ class Cases:
     def a_put_revokes_a_lease(self):
         with stalled(self.shop, self.table, "plain?id=1&stalls=true") as slow:
             assert self.shop.get("by-hand?id=1&cents=175") is None
-            assert not self.redis.client.exists(LEASES)
+            assert not self.leases()
         assert [slow.result(), self.shop.get("plain?id=1")] == [100, 175]
         assert [self.shop.get("put?id=1&cents=180"), self.shop.get("plain?id=1")] == [180, 180]
 
@@ -120,12 +157,14 @@ class Cases:
         # More often than would open the breaker, if such exceptions counted.
         assert all("no such product" in self.shop.get("throwing?id=1") for _ in range(10))
         assert [self.shop.get("by-hand?id=1&cents=0"), self.shop.get("vetoed?id=1")] == [None, 100]
-        assert not self.redis.client.exists(LEASES, "price::1")
+        assert not self.leases() and not self.is_cached()
         with ThreadPoolExecutor(5) as threads, self.table.stalling():
             answers = threads.map(self.shop.get, ["vetoed?id=1&stalls=true"] * 5)
             self.table.wait_stalled(5)  # readers of what is never cached don't queue for its lease
         assert list(answers) == [100] * 5
         assert [self.shop.get("nested?id=1"), self.is_cached()] == [100, True]
+        self.set_price(150)
+        assert [self.shop.get("get-put?id=1"), self.is_cached()] == [150, True]
 
     def absence_is_springs_own_null(self):
         assert [self.shop.get("plain?id=9"), self.shop.get("sync?id=9"), self.table.queries] == [None, None, 1]
@@ -146,8 +185,8 @@ class Cases:
             time.sleep(0.1)  # past max-transaction-age
         assert [slow.result(), self.shop.get("plain?id=1"), self.table.queries] == [100, 100, 1]
 
-    def a_stalled_put_stores_nothing_stale(self):
-        for method in ["refresh", "refresh-by-result"]:
+    def a_stalled_put_stores_nothing_stale(self, *more):
+        for method in ["refresh", "refresh-by-result", *more]:
             with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
                 self.set_price(150)
             assert (slow.result(), self.is_cached()) == (100, False)
@@ -174,12 +213,19 @@ def check_annotations(new_shop, table, redis, worker, boot, client, own_manager,
         "cachewarden.max-transaction-age": "100ms",  # the second delete's delay
         "cachewarden.caches.agingPrice.ttl": "1ms",
         "cachewarden.caches.agingPrice.stale": "1h",
+        "cachewarden.caches.codes.plain": "true",
     }
     cases = Cases(new_shop(boot, properties), table, redis, worker)
     for method in herds:
         cases.run(Cases.five_hundred_readers_cause_one_query, method)
-    for method in ["plain", "sync", *(["future", "sync-future", "mono", "sync-mono"] if client == "lettuce" else [])]:
+    asynchronous = ["future", "sync-future", "mono", "sync-mono", "retrieve-put"] if client == "lettuce" else []
+    for method in ["plain", "sync", *BY_HAND, *asynchronous]:
         cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
+    for method in ["get-put-elsewhere", "get-put"]:
+        cases.run(Cases.a_stale_put_cannot_pass_for_a_later_readers, method)
+    for method in ["get-put-elsewhere", "get-put"]:
+        cases.run(Cases.a_put_by_hand_cannot_use_up_a_stalled_readers_miss, method)
+    cases.run(Cases.puts_by_hand_work_as_stock)
     for eviction in ["evict?id=1", "clear"]:
         cases.run(Cases.an_eviction_revokes_a_lease, eviction)
     cases.run(Cases.an_old_transaction_caches_nothing)
@@ -208,14 +254,110 @@ def test_torture_annotations(new_shop, table, redis, worker, boot, client, own_m
 
 @pytest.mark.soak
 def test_torture_aspectj_mode(new_shop, table, redis, worker):
-    shop = new_shop(4, PATIENT | {"cachewarden.max-transaction-age": "100ms"}, is_woven=True)
+    properties = PATIENT | {
+        "cachewarden.max-transaction-age": "100ms",
+        "cachewarden.caches.agingPrice.ttl": "1ms",
+        "cachewarden.caches.agingPrice.stale": "1h",
+    }
+    shop = new_shop(4, properties, is_woven=True)
     cases = Cases(shop, table, redis, worker)
-    for method in ["plain", "sync", "future"]:
+    for method in ["plain", "sync", "future", "named", "resolved"]:
         cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
     cases.run(Cases.an_eviction_revokes_a_lease, "evict?id=1")
-    cases.run(Cases.a_stalled_put_stores_nothing_stale)
+    cases.run(Cases.a_stalled_put_stores_nothing_stale, "refresh-named", "refresh-resolved")
     assert "no such product" in shop.get("throwing?id=2")
-    assert shop.get("plain?id=2") == 200  # with no wait for the lease that is left
+    assert shop.get("sync?id=2") == 200  # with no wait for the miss that is left
+
+    assert shop.get("aging?id=2") == 200
+    table.set_price(250, 2)  # no rule deletes this cache's keys
+    wait_until(lambda: shop.get("aging?id=2") == 250, "logical expiry")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("boot", "is_woven"), [(3, False), (4, False), (4, True)])
+def test_torture_every_kind_of_load_is_capped_while_redis_is_down(new_shop, table, redis, boot, is_woven):
+    properties = PATIENT | {"cachewarden.max-loads": 4, "cachewarden.redis.timeout": "1s"}
+    shop = new_shop(boot, properties, is_woven=is_woven)
+    assert shop.get("plain?id=1") == 100
+    redis.kill()
+    for method in ["plain", "future", "mono", "sync-mono", "named", "get-put", "get-put-elsewhere", "retrieve-put"]:
+        table.forget_queries()
+        with ThreadPoolExecutor(30) as threads, table.stalling():
+            answers = threads.map(shop.get, [f"{method}?id=1&stalls=true"] * 30)
+            table.wait_stalled(4)
+        assert Counter(answers) == {100: 30}, method
+        assert (table.queries, table.most_concurrent_queries) == (30, 4), method
+
+
+@pytest.mark.soak
+def test_torture_turns_end_and_are_refused(new_shop, table, redis):
+    properties = {"cachewarden.max-loads": 1, "cachewarden.load-wait": "0s", "cachewarden.redis.timeout": "200ms"}
+    shop = new_shop(4, properties | {"cachewarden.lease": "200ms"})
+    redis.kill()
+    with stalled(shop, table, "future?id=1&stalls=true") as slow:
+        for method in ["future", "mono", "get-put", "plain"]:
+            assert "LoadRejectedException" in shop.get(f"{method}?id=2")
+    assert slow.result() == 100
+    wait_until(lambda: "no such product" in shop.get("failing-future?id=1"), "the future's turn to end")
+    wait_until(lambda: shop.get("probe?cache=price&from=1&count=3") == 3, "one turn for a thread's three misses")
+    wait_until(lambda: shop.get("future?id=2") == 200, "the turn of a miss with no put to end")
+
+
+@pytest.mark.soak
+def test_torture_a_flood_of_misses_is_bounded_and_lets_nothing_stale_in(new_shop, table, redis, worker):
+    shop = new_shop(4, PATIENT)
+    with stalled(shop, table, "get-put-elsewhere?id=1&stalls=true") as slow, ThreadPoolExecutor(4) as threads:
+        paths = [f"probe?cache=price&from={start}&count=5000" for start in range(10, 110_000, 5000)]
+        assert set(threads.map(shop.get, paths)) == {5000}
+        assert redis.client.hlen(LEASES) <= 100_000
+        table.set_price(150)
+        wait_done(worker, table.database)
+    assert (slow.result(), redis.client.exists("price::1")) == (100, 0)
+    # Some of these misses are forgotten. All have lost their watch.
+    redis.client.unlink(LEASES)
+    for product in range(10, 110_000, 5000):
+        assert shop.get(f"store?cache=price&id={product}&cents=5") is None
+    assert redis.client.keys("price::*") == []
+    assert [shop.get("get-put?id=1"), redis.client.exists("price::1")] == [150, 1]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("boot", [3, 4])
+def test_torture_a_silent_cluster_node_costs_a_few_timeouts(start, new_shop, boot):
+    cluster = start(RedisCluster)
+    properties = {
+        "spring.data.redis.url": None,
+        "spring.data.redis.cluster.nodes": cluster.primaries[0].address,
+        "cachewarden.redis.timeout": "3s",
+        "cachewarden.breaker.failures": 2,
+        "cachewarden.breaker.pause": "1h",
+    }
+    shop = new_shop(boot, properties)
+    silent = cluster.owner("price::1")
+    other = next(product for product in itertools.count(3) if cluster.owner(f"price::{product}") is not silent)
+    assert [shop.get("plain?id=1"), shop.get(f"store?cache=price&id={other}&cents=5")] == [100, None]
+    before = silent.calls("mget") + silent.calls("get")
+    silent.freeze()
+    for method in ["plain", "plain", "future", "get-put"] * 3:
+        assert [shop.get(f"{method}?id=1"), shop.get(f"{method}?id={other}")] == [100, 5]
+    silent.thaw()
+    assert silent.calls("mget") + silent.calls("get") - before <= 2
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("field", ["connectionFactory", "statistics"])
+def test_torture_a_spring_without_a_private_field_stops_the_start(tmp_path, field):
+    [jar] = installed("java/spring4").glob("spring-data-redis-*.jar")
+    constant = len(field).to_bytes(2, "big") + field.encode()
+    with zipfile.ZipFile(jar) as archive:
+        for name in archive.namelist():
+            if "/DefaultRedisCacheWriter" in name:
+                path = Path(archive.extract(name, tmp_path))
+                path.write_bytes(path.read_bytes().replace(constant, constant[:-1] + b"_"))
+    command = [*spring(4, "shop.Shop", patches=[tmp_path]), "--spring.main.web-application-type=none"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert result.returncode != 0
+    assert f"DefaultRedisCacheWriter lacks {field}: upgrade the starter, or set cachewarden.enabled" in result.stdout
 
 
 @pytest.mark.soak
@@ -240,6 +382,8 @@ def test_torture_transactions_local_cache_and_outage(new_shop, table, redis, wor
         wait_until(is_local, f"a local hit of {price}")
 
     wait_local(100)
+    before = redis.calls("get")
+    assert [shop.get("future?id=1"), shop.get("mono?id=1"), redis.calls("get")] == [100, 100, before]
     table.set_price(150)
     wait_local(150)
     wait_done(worker, table.database)

@@ -1,4 +1,4 @@
-"""The protocol of get.lua, fill.lua, release.lua and tag.lua, as docs/scripts.md states it."""
+"""The protocol of get.lua, fill.lua, release.lua, watch.lua and tag.lua, as docs/scripts.md states it."""
 
 import pytest
 from redis import ResponseError
@@ -254,3 +254,28 @@ def test_the_two_forms_share_a_key(scripts, apart):
 def test_a_misnamed_table_is_refused(scripts, server):
     with pytest.raises(ResponseError, match="the lease table is"):
         Scripts(server, "k:lease").get("k", "a", MINUTE)
+
+
+def test_a_watch_is_shared_and_lasts_until_an_invalidation(apart):
+    assert [apart.watch("k", "begin", token) for token in "ab"] == [b"a", b"a"]
+    assert 0 < apart.redis.pttl(TABLE) <= 10 * MINUTE
+    assert [apart.watch("k", "add", "a", "one", "forever"), apart.watch("k", "add", "a", "two", MINUTE)] == [1, 0]
+    assert [apart.redis.get("k"), apart.redis.pttl("k")] == [b"one", -1]
+    assert [apart.watch("k", "set", "a", "two", MINUTE), apart.redis.get("k")] == [1, b"two"]
+    assert 0 < apart.redis.pttl("k") <= MINUTE
+    apart.redis.hdel(TABLE, "k")
+    assert apart.watch("k", "begin", "c") == b"c"
+    assert [apart.watch("k", "set", "a", "two", MINUTE), apart.redis.get("k")] == [0, b"two"]
+    assert [apart.watch("k", "set", "a", "old", MINUTE), apart.redis.get("k")] == [0, None]
+    with pytest.raises(ResponseError, match="watch.lua takes"):
+        apart.watch("k", "set", "c", "value", 0)
+
+
+def test_a_watch_keeps_no_one_waiting_and_can_rest_on_a_lease(apart):
+    assert apart.watch("k", "begin", "a") == b"a"
+    assert apart.get("k", "holder", MINUTE) == [b"load"]
+    assert apart.watch("k", "set", "a", "value", MINUTE) == 0
+    watch = apart.watch("k", "begin", "b")
+    assert apart.get("k", "other", MINUTE) == [b"wait"]
+    assert [apart.watch("k", "set", watch, value, MINUTE) for value in ("one", "two")] == [1, 1]
+    assert [apart.fill("k", "holder", "late", MINUTE), apart.redis.get("k")] == [0, b"two"]

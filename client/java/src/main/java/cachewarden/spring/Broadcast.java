@@ -7,6 +7,7 @@ import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.dao.DataAccessException;
@@ -54,6 +55,11 @@ final class Broadcast {
         redis.require(Script.BROADCAST.with(STREAM, Redis.newToken(), key));
     }
 
+    boolean tryAnnounce(byte[] key) {
+        forget(key);
+        return redis.tryRun(() -> Script.BROADCAST.with(STREAM, Redis.newToken(), key)) instanceof Long;
+    }
+
     void announceClear() {
         caches.forEach(LocalCache::clear);
         Map<byte[], byte[]> fields = new LinkedHashMap<>();
@@ -86,7 +92,7 @@ final class Broadcast {
     }
 
     private void startAtEnd() {
-        List<ByteRecord> end = redis.attempt(connection ->
+        List<ByteRecord> end = redis.attempt(() -> Stream.of(STREAM), connection ->
                 connection.streamCommands().xRevRange(STREAM, Range.unbounded(), Limit.limit().count(1)));
         if (end == null || end.isEmpty()) {
             stop(end == null ? "Redis can't be read" : "no worker with invalidate.broadcast is running");

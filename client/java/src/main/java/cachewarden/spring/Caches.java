@@ -10,8 +10,11 @@ import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.cache.Cache;
@@ -23,6 +26,7 @@ import org.springframework.scheduling.concurrent.CustomizableThreadFactory;
 /** Builds the leased cache for each of the application's, and owns what they share. */
 final class Caches implements AutoCloseable {
     private static final Log LOG = LogFactory.getLog(Caches.class);
+    private static final int MOST_QUEUED_WRITES = 100_000;
 
     private final CachewardenProperties properties;
     private final Sender sender;
@@ -32,7 +36,8 @@ final class Caches implements AutoCloseable {
     private final Map<Cache, Cache> leased = new ConcurrentHashMap<>();
     private final Map<RedisConnectionFactory, WritePath> servers = new ConcurrentHashMap<>();
     private final ScheduledExecutorService poller = Executors.newSingleThreadScheduledExecutor(threads("broadcast"));
-    private final ExecutorService asyncWrites = Executors.newSingleThreadExecutor(threads("writes"));
+    private final ExecutorService asyncWrites = new ThreadPoolExecutor(1, 1, 0, TimeUnit.SECONDS,
+            new LinkedBlockingQueue<>(MOST_QUEUED_WRITES), threads("writes"));
 
     Caches(CachewardenProperties properties, Sender sender) {
         this.properties = properties;
@@ -58,7 +63,8 @@ final class Caches implements AutoCloseable {
 
     private Cache wrap(Cache cache) {
         Cache target = cache instanceof TransactionAwareCacheDecorator decorator ? decorator.getTargetCache() : cache;
-        if (target instanceof LeasedCache) {
+        CacheSettings own = properties.caches().getOrDefault(cache.getName(), CacheSettings.NONE);
+        if (target instanceof LeasedCache || own.plain()) {
             return cache;
         }
         StockCache stock = target instanceof RedisCache redisCache ? new StockCache(redisCache) : null;
@@ -67,12 +73,11 @@ final class Caches implements AutoCloseable {
             LOG.warn("The cache " + cache.getName() + " stays without leases, because " + obstacle);
             return cache;
         }
-        LeasedCache result = build(stock, cache.getName());
+        LeasedCache result = build(stock, cache.getName(), own);
         return target == cache ? result : result.transactionAware();
     }
 
-    private LeasedCache build(StockCache stock, String name) {
-        CacheSettings own = properties.caches().getOrDefault(name, CacheSettings.NONE);
+    private LeasedCache build(StockCache stock, String name, CacheSettings own) {
         Policy policy = new Policy(stock.cache().getCacheConfiguration(), own, properties);
         WritePath writes = writesTo(stock.connectionFactory());
 
@@ -89,7 +94,8 @@ final class Caches implements AutoCloseable {
             Gauge.builder("cachewarden.local.serving", () -> local.isServing() ? 1 : 0)
                     .tag("cache", name).register(meters);
         }
-        return new LeasedCache(stock, policy, new ReadPath(stock, policy, writes.redis(), local, gate, meters), writes);
+        ReadPath path = new ReadPath(stock, policy, writes.redis(), local, gate, meters);
+        return new LeasedCache(stock, policy, path, writes, new OpenMisses());
     }
 
     private static CustomizableThreadFactory threads(String name) {

@@ -42,9 +42,9 @@ public class CachewardenAutoConfiguration {
     }
 
     @Bean
-    SmartInitializingSingleton cachewardenWeaving(ObjectProvider<CacheAspectSupport> aspects) {
+    SmartInitializingSingleton cachewardenWeaving(ObjectProvider<CacheAspectSupport> aspects, BeanFactory beans) {
         return () -> aspects.stream().filter(aspect -> !(aspect instanceof CacheInterceptor))
-                .forEach(WovenCall::attachTo);
+                .forEach(aspect -> Weaving.attachTo(aspect, beans));
     }
 
     @Bean

@@ -19,6 +19,7 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
     private final Supplier<Caches> caches;
 
     CachewardenPostProcessor(ObjectProvider<Caches> caches) {
+        StockCache.requireKnownSpring();
         this.caches = SingletonSupplier.of(caches::getObject);
     }
 
@@ -51,7 +52,7 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
             }
             Cache leased = caches.get().onLeases(cache);
             CachedCall call = CachedCall.current();
-            return call != null && call.isAsync() ? LeasedCache.ownedBy(call, leased) : leased;
+            return call != null && call.isAsync() ? LeasedCache.copyFor(call, leased) : leased;
         });
         return proxy.getProxy(manager.getClass().getClassLoader());
     }

@@ -82,8 +82,8 @@ public record CachewardenProperties(
 
     /** One cache's settings. Those that are null come from the top level, or from the cache's own configuration. */
     public record CacheSettings(Duration ttl, Duration absentTtl, Duration stale, String filter, Local localCache,
-            Integer maxLoads, Breaker breaker) {
-        static final CacheSettings NONE = new CacheSettings(null, null, null, null, null, null, null);
+            Integer maxLoads, Breaker breaker, boolean plain) {
+        static final CacheSettings NONE = new CacheSettings(null, null, null, null, null, null, null, false);
 
         public CacheSettings {
             requireAtLeast(1, ttl, "ttl");

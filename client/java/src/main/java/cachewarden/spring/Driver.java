@@ -1,6 +1,9 @@
 package cachewarden.spring;
 
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.dao.DataAccessException;
 import org.springframework.data.redis.connection.RedisConnection;
@@ -12,6 +15,16 @@ import org.springframework.data.redis.connection.RedisConnection;
 interface Driver {
     /** Throws unless a connection can be had soon. */
     default void awaitConnection() {
+    }
+
+    /** Reads a key without blocking. The result is null if the key is missing, or if that can't be done. */
+    default CompletableFuture<byte[]> readLater(byte[] key) {
+        return CompletableFuture.completedFuture(null);
+    }
+
+    /** The nodes that hold the keys, where the driver can tell without asking Redis. Otherwise all count as one. */
+    default List<String> nodesOf(Supplier<Stream<byte[]>> keys) {
+        return List.of("redis");
     }
 
     default List<byte[]> read(RedisConnection connection, byte[][] keys) {

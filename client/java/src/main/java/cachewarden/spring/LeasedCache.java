@@ -1,18 +1,18 @@
 package cachewarden.spring;
 
+import cachewarden.spring.OpenMisses.Miss;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
-import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
-import org.springframework.data.redis.cache.CacheStatisticsCollector;
+import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
@@ -23,17 +23,20 @@ final class LeasedCache extends RedisCache {
     private final Policy policy;
     private final ReadPath path;
     private final WritePath writes;
-    private final CacheStatisticsCollector statistics;
-    /** In a copy made for one call, which no thread-local can follow: an asynchronous or a woven one. */
-    private volatile Call owner;
+    private final OpenMisses misses;
+    /** In a copy made for one asynchronous call, which no thread-local can follow. */
+    private volatile CachedCall owner;
+    /** In a copy made for one annotation in AspectJ mode: when its call or transaction began, and its miss. */
+    private Long wovenAt;
+    private volatile Miss wovenMiss;
 
-    LeasedCache(StockCache stock, Policy policy, ReadPath path, WritePath writes) {
+    LeasedCache(StockCache stock, Policy policy, ReadPath path, WritePath writes, OpenMisses misses) {
         super(stock.cache().getName(), stock.cache().getNativeCache(), stock.cache().getCacheConfiguration());
         this.stock = stock;
         this.policy = policy;
         this.path = path;
         this.writes = writes;
-        statistics = path.statistics();
+        this.misses = misses;
     }
 
     /** The leased cache that this one is or decorates, or null. */
@@ -42,18 +45,20 @@ final class LeasedCache extends RedisCache {
         return target instanceof LeasedCache leased ? leased : null;
     }
 
-    static Cache ownedBy(Call call, Cache cache) {
+    /** A copy for one call, which is null in AspectJ mode. */
+    static Cache copyFor(CachedCall call, Cache cache) {
         LeasedCache shared = within(cache);
         if (shared == null) {
             return cache;
         }
-        LeasedCache copy = new LeasedCache(shared.stock, shared.policy, shared.path, shared.writes);
+        LeasedCache copy = new LeasedCache(shared.stock, shared.policy, shared.path, shared.writes, shared.misses);
         copy.owner = call;
+        copy.wovenAt = call == null ? TransactionAge.snapshotTime() : null;
         return shared == cache ? copy : copy.transactionAware();
     }
 
-    private Call call() {
-        Call current = CachedCall.current();
+    private CachedCall call() {
+        CachedCall current = CachedCall.current();
         if (current != null && owner != null && owner != current) {
             owner = null; // the application has kept this copy for other calls
         }
@@ -73,24 +78,39 @@ final class LeasedCache extends RedisCache {
         return find(newRead(key), call());
     }
 
-    /** Outside an annotated call, nothing says whether a put will follow, so a miss takes no lease. */
-    private ValueWrapper find(Read read, Call call) {
+    private ValueWrapper find(Read read, CachedCall call) {
         try {
             if (call == null) {
-                path.peek(read);
-                read.source = read.isOpen() ? Read.Source.LOADER : read.source;
+                watch(read);
             } else {
-                read.mayBeAbandoned = !call.hasEnd();
                 path.begin(read);
             }
         } finally {
             if (call != null && read.needsLoad()) {
-                call.add(new Call.Miss(path, writes, read));
+                call.add(new CachedCall.Miss(path, writes, read));
             } else {
                 path.finish(List.of(read));
             }
         }
         return read.needsLoad() ? null : new SimpleValueWrapper(read.value);
+    }
+
+    /** Outside a proxy's call, nothing says whether a put will follow, so a miss takes a watch and no lease. */
+    private void watch(Read read) {
+        String watch = path.beginWatch(read);
+        if (!read.needsLoad()) {
+            return;
+        }
+        CompletableFuture<Void> turn = null;
+        try {
+            turn = read.source == Read.Source.BYPASS ? path.gate.hold(policy.shared().lease()) : null;
+        } finally { // the caller may load even after a refusal
+            if (wovenAt != null) {
+                wovenMiss = new Miss(watch, turn);
+            } else {
+                misses.add(read.id(), new Miss(watch, turn));
+            }
+        }
     }
 
     @Override
@@ -114,21 +134,18 @@ final class LeasedCache extends RedisCache {
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
-        Call call = call();
-        if (call == null) {
-            return stock.cache().retrieve(key);
-        }
+        CachedCall call = call();
         Read read = newRead(key);
         Executor thread = ReadPath.onBehalfOfThisThread();
-        return retrieveHit(key).thenCompose(found -> found != null ? CompletableFuture.completedFuture(found)
-                : call.awaited.thenApplyAsync(unused -> find(read, call), thread));
-    }
-
-    /** Hits need no thread of their own, unless get.lua must judge their logical expiry. */
-    private CompletableFuture<ValueWrapper> retrieveHit(Object key) {
-        return policy.staleMs() > 0 ? CompletableFuture.completedFuture(null) : stock.cache().retrieve(key)
-                .orTimeout(policy.shared().redis().timeout().toMillis(), TimeUnit.MILLISECONDS)
-                .exceptionally(failure -> null);
+        CompletableFuture<Void> awaited = call == null ? CompletableFuture.completedFuture(null) : call.awaited;
+        return path.retrieveHit(read).thenCompose(hit -> hit != null ? CompletableFuture.completedFuture(hit)
+                : awaited.thenApplyAsync(unused -> {
+                    ValueWrapper found = find(read, call);
+                    if (call != null && read.source == Read.Source.BYPASS) {
+                        call.takeTurn(path.gate);
+                    }
+                    return found;
+                }, thread));
     }
 
     @Override
@@ -136,7 +153,7 @@ final class LeasedCache extends RedisCache {
     public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
         Read read = newRead(key);
         Executor thread = ReadPath.onBehalfOfThisThread();
-        return retrieveHit(key).thenCompose(found -> {
+        return path.retrieveHit(read).thenCompose(found -> {
             if (found != null) {
                 return CompletableFuture.completedFuture((T) found.get());
             }
@@ -146,25 +163,70 @@ final class LeasedCache extends RedisCache {
         });
     }
 
-    void beginPut(Object key, Call call) {
+    void beginPut(Object key, CachedCall call) {
         Read read = newRead(key);
         path.beginPut(read);
         if (read.holdsLease()) {
-            call.add(new Call.Miss(path, writes, read));
+            call.add(new CachedCall.Miss(path, writes, read));
         }
     }
 
     @Override
     public void put(Object key, Object value) {
-        Call call = call();
-        if (call == null) {
-            replace(key, value);
-        } else {
+        CachedCall call = call();
+        if (call != null) {
             put(call, key, value, false);
+            return;
+        }
+        Read read = newRead(key);
+        byte[] bytes = serialize(value);
+        Miss own = takeOwnMiss(read);
+        Miss miss = own != null || wovenAt != null ? own : takeAnyMiss(read, bytes);
+        if (miss != null) {
+            writes.offEventLoop(() -> {
+                // With no miss of its own it may be a write, which must not get lost unseen.
+                if (writeWatched("set", read, miss, value, bytes) == null && own == null && !miss.watch().isEmpty()) {
+                    evict(key);
+                }
+            });
+        } else if (wovenAt != null) {
+            replaceIfRecent(key, value, wovenAt);
+        } else {
+            replace(key, value);
         }
     }
 
-    private void put(Call call, Object key, Object value, boolean waitsForCommit) {
+    private Miss takeOwnMiss(Read read) {
+        return endTurn(wovenAt != null ? wovenMiss : misses.takeOwn(read.id()));
+    }
+
+    private Miss takeAnyMiss(Read read, byte[] bytes) {
+        return endTurn(misses.takeAny(read.id(), bytes));
+    }
+
+    private static Miss endTurn(Miss miss) {
+        if (miss != null && miss.turn() != null) {
+            miss.turn().complete(null);
+        }
+        return miss;
+    }
+
+    private Boolean writeWatched(String action, Read read, Miss miss, Object value, byte[] bytes) {
+        Boolean isStored = writes.writeWatched(action, read.redisKey, policy.keeps(value) ? miss.watch() : "", bytes,
+                lifetime(read.key, value));
+        if (Boolean.TRUE.equals(isStored)) {
+            path.statistics.incPuts(getName());
+        } else if (isStored != null && policy.keeps(value)) {
+            path.refusedFills.increment();
+        }
+        return isStored;
+    }
+
+    private byte[] serialize(Object value) {
+        return stock.serialize(toStoreValue(value));
+    }
+
+    private void put(CachedCall call, Object key, Object value, boolean waitsForCommit) {
         List<Read> taken = call.take(path, stock.key(key));
         taken.forEach(read -> read.value = value);
         Runnable store = () -> store(call, key, value, taken);
@@ -195,7 +257,7 @@ final class LeasedCache extends RedisCache {
      * A write's own change can revoke its lease, and a key made from the result has none. Such a value is stored only
      * while the second delete of any rival change is still to come.
      */
-    private void store(Call call, Object key, Object value, List<Read> taken) {
+    private void store(CachedCall call, Object key, Object value, List<Read> taken) {
         boolean isFilled = !taken.isEmpty() && path.fill(taken);
         if (!taken.isEmpty() && !call.writes()) {
             return;
@@ -204,21 +266,27 @@ final class LeasedCache extends RedisCache {
             call.filled.add(taken.get(0).id());
             writes.announce(taken.get(0).redisKey);
         } else if (!call.filled.contains(newRead(key).id())) {
-            if (policy.isRecent(call.snapshotTime)) {
-                replace(key, value);
-            }
-            // Asked again, because the write itself can be held up.
-            if (!policy.isRecent(call.snapshotTime)) {
-                evict(key);
-            }
+            replaceIfRecent(key, value, call.snapshotTime);
         }
     }
 
+    private void replaceIfRecent(Object key, Object value, long snapshotTime) {
+        writes.offEventLoop(() -> {
+            if (policy.isRecent(snapshotTime)) {
+                replace(key, value);
+            }
+            // Asked again, because the write itself can be held up.
+            if (!policy.isRecent(snapshotTime)) {
+                evict(key);
+            }
+        });
+    }
+
     private void replace(Object key, Object value) {
-        Object stored = toStoreValue(value);
+        byte[] bytes = serialize(value);
         if (policy.keeps(value)) {
-            writes.replace(stock.key(key), stock.serialize(stored), lifetime(key, value));
-            statistics.incPuts(getName());
+            writes.replace(stock.key(key), bytes, lifetime(key, value));
+            path.statistics.incPuts(getName());
         } else {
             evict(key);
         }
@@ -235,8 +303,18 @@ final class LeasedCache extends RedisCache {
         if (!policy.keeps(value)) {
             return stock.cache().get(key);
         }
-        byte[] found = getNativeCache().putIfAbsent(getName(), stock.key(key), stock.serialize(toStoreValue(value)),
-                lifetime(key, value));
+        Read read = newRead(key);
+        byte[] bytes = serialize(value);
+        Miss own = takeOwnMiss(read);
+        Miss miss = own != null ? own : takeAnyMiss(read, bytes);
+        if (miss != null) {
+            Boolean isStored = writeWatched("add", read, miss, value, bytes);
+            if (isStored == null) {
+                throw new DataAccessResourceFailureException("Redis failed a putIfAbsent in " + getName());
+            }
+            return isStored ? null : stock.cache().get(key);
+        }
+        byte[] found = getNativeCache().putIfAbsent(getName(), read.redisKey, bytes, lifetime(key, value));
         return found == null ? null : toValueWrapper(stock.deserialize(found));
     }
 
@@ -247,7 +325,7 @@ final class LeasedCache extends RedisCache {
 
     @Override
     public boolean evictIfPresent(Object key) {
-        statistics.incDeletes(getName());
+        path.statistics.incDeletes(getName());
         return writes.delete(stock.key(key));
     }
 
@@ -272,7 +350,7 @@ final class LeasedCache extends RedisCache {
         return new TransactionAwareCacheDecorator(this) {
             @Override
             public void put(Object key, Object value) {
-                Call call = call();
+                CachedCall call = call();
                 if (call == null) {
                     super.put(key, value);
                     return;

@@ -3,7 +3,10 @@ package cachewarden.spring;
 import io.lettuce.core.RedisCommandExecutionException;
 import io.lettuce.core.RedisFuture;
 import io.lettuce.core.ScriptOutputType;
+import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.cluster.SlotHash;
 import io.lettuce.core.cluster.api.async.RedisClusterAsyncCommands;
+import io.lettuce.core.cluster.models.partitions.Partitions;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -13,23 +16,28 @@ import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.springframework.core.task.SimpleAsyncTaskExecutor;
 import org.springframework.dao.QueryTimeoutException;
 import org.springframework.data.redis.RedisSystemException;
 import org.springframework.data.redis.connection.RedisConnection;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnection;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /** Sends on the application's shared connection, and only then waits for the replies. */
 final class LettuceDriver implements Driver {
     private static final Executor CONNECTOR = new SimpleAsyncTaskExecutor("cachewarden-connect-");
 
-    private final RedisConnectionFactory factory;
+    private final LettuceConnectionFactory factory;
     private final Duration timeout;
     private volatile CompletableFuture<Void> firstConnection;
+    /** A Cluster's nodes, which Lettuce keeps up to date in place. */
+    private volatile Partitions nodes;
 
     LettuceDriver(RedisConnectionFactory factory, Duration timeout) {
-        this.factory = factory;
+        this.factory = (LettuceConnectionFactory) factory;
         this.timeout = timeout;
     }
 
@@ -46,9 +54,32 @@ final class LettuceDriver implements Driver {
                 try (RedisConnection connection = factory.getConnection()) {
                     commands(connection);
                 }
+                if (factory.getNativeClient() instanceof RedisClusterClient cluster) {
+                    nodes = cluster.getPartitions();
+                }
             }, CONNECTOR);
         }
         return firstConnection;
+    }
+
+    @Override
+    public CompletableFuture<byte[]> readLater(byte[] key) {
+        CompletableFuture<Void> attempt = firstConnection;
+        if (attempt == null || !attempt.isDone() || attempt.isCompletedExceptionally()
+                || !factory.getShareNativeConnection()) {
+            return Driver.super.readLater(key);
+        }
+        try (RedisConnection connection = factory.getConnection()) {
+            return commands(connection).get(key).toCompletableFuture()
+                    .orTimeout(timeout.toMillis(), TimeUnit.MILLISECONDS).exceptionally(failure -> null);
+        }
+    }
+
+    @Override
+    public List<String> nodesOf(Supplier<Stream<byte[]>> keys) {
+        return nodes == null ? Driver.super.nodesOf(keys)
+                : keys.get().map(key -> nodes.getPartitionBySlot(SlotHash.getSlot(key)))
+                        .map(node -> node == null ? "no node" : node.getNodeId()).distinct().toList();
     }
 
     @Override

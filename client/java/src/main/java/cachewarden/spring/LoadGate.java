@@ -6,6 +6,7 @@ import io.micrometer.core.instrument.Timer;
 import java.io.IOException;
 import java.sql.SQLException;
 import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
@@ -17,19 +18,19 @@ import org.springframework.dao.TransientDataAccessException;
 /** The cap on loads, which caches can share, and one cache's circuit breaker. */
 record LoadGate(Semaphore turns, Duration loadWait, CircuitBreaker breaker, Timer timer) {
     /** A loader that reads other entries goes on in its own turn, or full gates would wait for each other. */
-    static final ThreadLocal<Boolean> IS_LOADING = ThreadLocal.withInitial(() -> false);
+    static final ThreadLocal<CompletableFuture<Void>> TURN =
+            ThreadLocal.withInitial(() -> CompletableFuture.completedFuture(null));
 
     interface Loader<T, E extends Throwable> {
         T load() throws E;
     }
 
     <T, E extends Throwable> T run(boolean mayWait, Loader<T, E> loader) throws E {
-        if (IS_LOADING.get()) {
+        if (!TURN.get().isDone()) {
             return loader.load();
         }
-        enter(mayWait ? loadWait : Duration.ZERO);
-        long start = System.nanoTime();
-        IS_LOADING.set(true);
+        CompletableFuture<Void> turn = enter(mayWait ? loadWait : Duration.ZERO);
+        TURN.set(turn);
         try {
             T value = loader.load();
             breaker.onSuccess(0, TimeUnit.NANOSECONDS);
@@ -38,13 +39,25 @@ record LoadGate(Semaphore turns, Duration loadWait, CircuitBreaker breaker, Time
             breaker.onError(0, TimeUnit.NANOSECONDS, failure);
             throw failure;
         } finally {
-            IS_LOADING.remove();
-            turns.release();
-            timer.record(System.nanoTime() - start, TimeUnit.NANOSECONDS);
+            turn.complete(null);
         }
     }
 
-    private void enter(Duration wait) {
+    /** A turn for a load that runs out of sight. It lasts until it is completed, or for that long. */
+    CompletableFuture<Void> hold(Duration longest) {
+        if (!TURN.get().isDone()) {
+            return CompletableFuture.completedFuture(null);
+        }
+        boolean isOnEventLoop = WritePath.isOnEventLoop();
+        CompletableFuture<Void> turn = enter(isOnEventLoop ? Duration.ZERO : loadWait);
+        breaker.releasePermission();
+        if (!isOnEventLoop) {
+            TURN.set(turn);
+        }
+        return turn.completeOnTimeout(null, longest.toMillis(), TimeUnit.MILLISECONDS);
+    }
+
+    private CompletableFuture<Void> enter(Duration wait) {
         if (!breaker.tryAcquirePermission()) {
             throw paused();
         }
@@ -62,6 +75,13 @@ record LoadGate(Semaphore turns, Duration loadWait, CircuitBreaker breaker, Time
             turns.release();
             throw paused();
         }
+        long start = System.nanoTime();
+        CompletableFuture<Void> turn = new CompletableFuture<>();
+        turn.thenRun(() -> {
+            turns.release();
+            timer.record(System.nanoTime() - start, TimeUnit.NANOSECONDS);
+        });
+        return turn;
     }
 
     private LoadRejectedException paused() {

@@ -1,6 +1,5 @@
 package cachewarden.spring;
 
-import java.lang.reflect.Method;
 import java.util.Collection;
 import java.util.List;
 import org.springframework.aop.framework.AopProxyUtils;
@@ -12,11 +11,6 @@ import org.springframework.util.ReflectionUtils;
 
 /** A method's {@code @CachePut}s. Spring works out their keys only after the method, too late for a lease. */
 final class Puts {
-    private static final Method CONTEXT = StockCache.method(CacheInterceptor.class, "getOperationContext",
-            CacheOperation.class, Method.class, Object[].class, Object.class, Class.class);
-    private static final Method KEY = StockCache.method(CONTEXT.getReturnType(), "generateKey", Object.class);
-    private static final Method CACHES = StockCache.method(CONTEXT.getReturnType(), "getCaches");
-
     private Puts() {
     }
 
@@ -29,11 +23,11 @@ final class Puts {
     /** Leases each key that can be known before the method has run. */
     static void lease(CacheInterceptor interceptor, CachedCall call) {
         for (CacheOperation put : of(interceptor, call)) {
-            Object context = ReflectionUtils.invokeMethod(CONTEXT, interceptor, put, call.getMethod(),
+            Object context = ReflectionUtils.invokeMethod(StockCache.CONTEXT, interceptor, put, call.getMethod(),
                     call.getArguments(), call.getThis(), AopProxyUtils.ultimateTargetClass(call.getThis()));
             try {
-                Object key = ReflectionUtils.invokeMethod(KEY, context, (Object) null);
-                for (Object cache : (Collection<?>) ReflectionUtils.invokeMethod(CACHES, context)) {
+                Object key = ReflectionUtils.invokeMethod(StockCache.CONTEXT_KEY, context, (Object) null);
+                for (Object cache : (Collection<?>) ReflectionUtils.invokeMethod(StockCache.CONTEXT_CACHES, context)) {
                     LeasedCache leased = LeasedCache.within((Cache) cache);
                     if (leased != null && key != null) {
                         leased.beginPut(key, call);

@@ -13,8 +13,6 @@ final class Read {
     boolean isTagged;
     /** It reads nothing, and only holds a lease for a {@code @CachePut}. */
     boolean isPut;
-    /** Its lease may never be given back, so it waits for no lease, and its thread keeps no note of it. */
-    boolean mayBeAbandoned;
     LocalCache.Item placeholder;
 
     /** Null while another caller is loading. After LOADER and BYPASS, this caller must load. */

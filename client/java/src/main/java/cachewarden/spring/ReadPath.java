@@ -8,14 +8,15 @@ import java.io.ByteArrayOutputStream;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collection;
 import java.util.EnumMap;
 import java.util.HashMap;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ThreadLocalRandom;
@@ -23,7 +24,9 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Predicate;
+import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.cache.support.NullValue;
+import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.core.task.SimpleAsyncTaskExecutor;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.core.types.Expiration;
@@ -32,22 +35,23 @@ import org.springframework.data.redis.core.types.Expiration;
 final class ReadPath {
     static final String TAG_PREFIX = "cachewarden:tag:";
     static final String FILTER_PREFIX = "cachewarden:bloom:";
+    static final Duration LONGEST_LEASE = Duration.ofMinutes(5);
     private static final long FIRST_POLL_NS = TimeUnit.MILLISECONDS.toNanos(2);
     private static final long LONGEST_POLL_NS = TimeUnit.MILLISECONDS.toNanos(100);
-    private static final long LONGEST_LEASE_MS = TimeUnit.MINUTES.toMillis(5);
     private static final Executor NEW_THREADS = new SimpleAsyncTaskExecutor("cachewarden-load-");
     /** A thread must not wait for its own lease, as when one cached method calls another with the same key. */
     private static final ThreadLocal<Set<ByteBuffer>> HELD = ThreadLocal.withInitial(ConcurrentHashMap::newKeySet);
+
+    final LoadGate gate;
+    final CacheStatisticsCollector statistics;
+    final Counter refusedFills;
 
     private final String name;
     private final StockCache stock;
     private final Policy policy;
     private final Redis redis;
     private final LocalCache local;
-    private final LoadGate gate;
-    private final CacheStatisticsCollector statistics;
     private final Map<Source, Counter> reads = new EnumMap<>(Source.class);
-    private final Counter refusedFills;
     /** How many loads of a key in a row gave nothing to cache. Waiting for such loads would only queue its readers. */
     private final Map<ByteBuffer, Integer> uncached;
     /** The lease in ms of each key whose last load was slow. With the usual one, it might never be cached. */
@@ -74,16 +78,12 @@ final class ReadPath {
     /** Runs each task on a new thread that waits for none of this thread's leases, nor for a second turn to load. */
     static Executor onBehalfOfThisThread() {
         Set<ByteBuffer> held = Set.copyOf(HELD.get());
-        boolean isLoading = LoadGate.IS_LOADING.get();
+        CompletableFuture<Void> turn = LoadGate.TURN.get();
         return task -> NEW_THREADS.execute(() -> {
             HELD.get().addAll(held);
-            LoadGate.IS_LOADING.set(isLoading);
+            LoadGate.TURN.set(turn);
             task.run();
         });
-    }
-
-    CacheStatisticsCollector statistics() {
-        return statistics;
     }
 
     /** Answers the read, or leaves it for the caller to load. Either way, {@link #finish} must follow. */
@@ -190,7 +190,7 @@ final class ReadPath {
 
     private void fitLease(Read read) {
         long fittingMs = Math.min(2 * TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - read.leasedAt),
-                LONGEST_LEASE_MS);
+                LONGEST_LEASE.toMillis());
         longLeases.compute(read.id(), (id, old) -> fittingMs > policy.shared().lease().toMillis() ? fittingMs : null);
     }
 
@@ -231,12 +231,43 @@ final class ReadPath {
         }
     }
 
-    /** Answers from the local cache, Redis or the filter, or leaves the read open. It takes no lease. */
-    void peek(Read read) {
+    /** As {@link #begin}, for a caller whose end won't show. It keeps no one waiting, and returns a miss's watch. */
+    String beginWatch(Read read) {
+        List<Read> all = List.of(read);
         if (!findLocally(read)) {
-            readPlain(List.of(read));
-            askFilter(where(List.of(read), Read::isOpen));
+            readPlain(all);
+            askFilter(where(all, Read::isOpen));
         }
+        if (policy.staleMs() > 0 && read.source == Source.REDIS) {
+            askForLeases(all, false);
+            if (read.holdsLease() && read.old != null) {
+                dropLease(read); // it is left to lapse, since the others get the old value meanwhile
+            }
+            release(all);
+        }
+        if (!read.isOpen() && read.source != Source.LOADER) {
+            return "";
+        }
+        Object watch = redis.tryRun(() ->
+                Script.WATCH_BEGIN.with(read.redisKey, redis.leaseTable(read.redisKey), "begin", Redis.newToken()));
+        read.source = watch instanceof byte[] ? Source.LOADER : Source.BYPASS;
+        return watch instanceof byte[] && policy.isRecent(TransactionAge.snapshotTime()) ? Redis.text(watch) : "";
+    }
+
+    /** A hit that needs no thread of its own, or else null. */
+    CompletableFuture<ValueWrapper> retrieveHit(Read read) {
+        boolean isPlain = policy.staleMs() == 0 && !policy.configuration().isTimeToIdleEnabled();
+        CompletableFuture<byte[]> reply = findLocally(read) || !isPlain ? CompletableFuture.completedFuture(null)
+                : redis.readLater(read.redisKey);
+        return reply.thenApply(bytes -> {
+            if (bytes != null) {
+                answer(read, Source.REDIS, bytes);
+            } else if (read.isOpen()) {
+                return null;
+            }
+            finish(List.of(read));
+            return new SimpleValueWrapper(read.value);
+        });
     }
 
     private boolean findLocally(Read read) {
@@ -263,8 +294,9 @@ final class ReadPath {
         if (open.isEmpty()) {
             return;
         }
-        List<byte[]> values = policy.configuration().isTimeToIdleEnabled() ? readAndProlong(open)
-                : redis.tryRead(open.stream().map(read -> read.redisKey).toArray(byte[][]::new));
+        byte[][] keys = open.stream().map(read -> read.redisKey).toArray(byte[][]::new);
+        List<byte[]> values = policy.configuration().isTimeToIdleEnabled() ? readAndProlong(open, keys)
+                : redis.tryRead(keys);
         for (int i = 0; i < open.size(); i++) {
             if (values == null) {
                 open.get(i).source = Source.BYPASS;
@@ -274,8 +306,8 @@ final class ReadPath {
         }
     }
 
-    private List<byte[]> readAndProlong(List<Read> open) {
-        return redis.attempt(connection -> open.stream().map(read -> {
+    private List<byte[]> readAndProlong(List<Read> open, byte[][] keys) {
+        return redis.attempt(() -> Arrays.stream(keys), connection -> open.stream().map(read -> {
             Duration idle = policy.fullTtl(read.key, null);
             return idle.isZero() ? connection.stringCommands().get(read.redisKey)
                     : connection.stringCommands().getEx(read.redisKey, Expiration.from(idle));
@@ -325,7 +357,7 @@ final class ReadPath {
         for (int i = 0; i < open.size(); i++) {
             if (replies.get(i) instanceof List<?> reply && Redis.text(reply.get(0)).equals("load")) {
                 open.get(i).leasedAt = System.nanoTime();
-                open.get(i).heldAmong = open.get(i).mayBeAbandoned ? new HashSet<>() : HELD.get();
+                open.get(i).heldAmong = HELD.get();
                 open.get(i).heldAmong.add(open.get(i).id());
             }
         }
@@ -368,8 +400,7 @@ final class ReadPath {
                 read.old = value;
             }
             default -> {
-                if (!mayWait || read.mayBeAbandoned || HELD.get().contains(read.id())
-                        || uncached.getOrDefault(read.id(), 0) > 1) {
+                if (!mayWait || HELD.get().contains(read.id()) || uncached.getOrDefault(read.id(), 0) > 1) {
                     read.source = Source.LOADER;
                 }
             }
@@ -432,8 +463,7 @@ final class ReadPath {
             return (byte[]) item.value;
         }
         Duration ttl = policy.shared().tagTtl();
-        Object reply = redis.tryRun(List.of(Script.TAG.with(key, Redis.newToken(), ttl.toMillis())), call -> call)
-                .get(0);
+        Object reply = redis.tryRun(() -> Script.TAG.with(key, Redis.newToken(), ttl.toMillis()));
         if (!(reply instanceof byte[] token)) {
             return null;
         }

@@ -2,11 +2,18 @@ package cachewarden.spring;
 
 import io.github.resilience4j.circuitbreaker.CircuitBreaker;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.core.NestedExceptionUtils;
@@ -17,7 +24,7 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
-/** One of the application's connection factories, behind a circuit breaker. */
+/** One of the application's connection factories, behind a circuit breaker for each node. */
 final class Redis {
     private static final Log LOG = LogFactory.getLog(Redis.class);
     private static final String LEASES = "cachewarden:leases";
@@ -25,16 +32,29 @@ final class Redis {
 
     private final RedisConnectionFactory factory;
     private final Driver driver;
-    private final CircuitBreaker breaker;
+    private final CachewardenProperties.Breaker settings;
+    private final Map<String, CircuitBreaker> breakers = new ConcurrentHashMap<>();
     private final AtomicLong warnedAt = new AtomicLong();
     private volatile Boolean isCluster;
 
     Redis(RedisConnectionFactory factory, CachewardenProperties properties) {
         this.factory = factory;
+        settings = properties.breaker();
         driver = factory instanceof LettuceConnectionFactory ? new LettuceDriver(factory, properties.redis().timeout())
                 : factory instanceof JedisConnectionFactory ? new JedisDriver() : new Driver() { };
-        breaker = LoadGate.breaker("redis", properties.breaker(), failure -> !Thread.currentThread().isInterrupted()
-                && !driver.isRefusal(NestedExceptionUtils.getMostSpecificCause(failure)));
+    }
+
+    private CircuitBreaker breaker(String node) {
+        return breakers.computeIfAbsent(node, name -> LoadGate.breaker(name, settings,
+                failure -> !Thread.currentThread().isInterrupted()
+                        && !driver.isRefusal(NestedExceptionUtils.getMostSpecificCause(failure))));
+    }
+
+    /** Null unless it is a hit. It leaves a failing node to the blocking read that follows, which has the breaker. */
+    CompletableFuture<byte[]> readLater(byte[] key) {
+        CircuitBreaker.State state = breaker(driver.nodesOf(() -> Stream.of(key)).get(0)).getState();
+        return state == CircuitBreaker.State.OPEN || state == CircuitBreaker.State.HALF_OPEN
+                ? CompletableFuture.completedFuture(null) : driver.readLater(key);
     }
 
     /** For writes, which must be tried whatever the breaker says, and whose failure the caller must see. */
@@ -51,24 +71,32 @@ final class Redis {
     }
 
     /** For the read path, which goes on without Redis: null if it failed. */
-    <T> T attempt(Function<RedisConnection, T> action) {
-        if (!breaker.tryAcquirePermission()) {
-            return null;
+    <T> T attempt(Supplier<Stream<byte[]>> keys, Function<RedisConnection, T> action) {
+        List<String> nodes = driver.nodesOf(keys);
+        for (int i = 0; i < nodes.size(); i++) {
+            if (!breaker(nodes.get(i)).tryAcquirePermission()) {
+                nodes.subList(0, i).forEach(node -> breaker(node).releasePermission());
+                return null;
+            }
         }
         try {
             driver.awaitConnection();
             T result = call(action);
-            breaker.onSuccess(0, breaker.getTimestampUnit());
+            nodes.forEach(node -> breaker(node).onSuccess(0, TimeUnit.NANOSECONDS));
             return result;
         } catch (RuntimeException e) {
-            breaker.onError(0, breaker.getTimestampUnit(), e);
+            nodes.forEach(node -> breaker(node).onError(0, TimeUnit.NANOSECONDS, e));
             warn(e);
             return null;
         }
     }
 
     List<byte[]> tryRead(byte[][] keys) {
-        return attempt(connection -> driver.read(connection, keys));
+        return attempt(() -> Arrays.stream(keys), connection -> driver.read(connection, keys));
+    }
+
+    Object tryRun(Supplier<Script.Call> call) {
+        return tryRun(List.of(call), Supplier::get).get(0);
     }
 
     /** Has a reply for each request. That of a failed call is null or an exception. */
@@ -76,7 +104,7 @@ final class Redis {
         if (requests.isEmpty()) {
             return List.of();
         }
-        List<Object> replies = attempt(connection -> {
+        List<Object> replies = attempt(() -> requests.stream().map(script).map(call -> call.words()[0]), connection -> {
             isCluster = connection instanceof RedisClusterConnection;
             return driver.run(connection, requests.stream().map(script).toList());
         });

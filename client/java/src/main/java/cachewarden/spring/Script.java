@@ -14,6 +14,8 @@ enum Script {
     GET(2, ReturnType.MULTI),
     FILL(2, ReturnType.INTEGER),
     RELEASE(2, ReturnType.INTEGER),
+    WATCH_BEGIN(2, ReturnType.VALUE),
+    WATCH_WRITE(2, ReturnType.INTEGER),
     TAG(1, ReturnType.VALUE),
     BLOOM(1, ReturnType.MULTI),
     BLOOM_ADD(1, ReturnType.INTEGER),

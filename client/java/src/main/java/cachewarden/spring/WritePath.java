@@ -23,6 +23,13 @@ record WritePath(Redis redis, Broadcast broadcast, Sender sender, Executor backg
                 : connection.stringCommands().pSetEx(key, ttl.toMillis(), value)));
     }
 
+    /** Runs watch.lua's "set" or "add". Null if Redis failed. */
+    Boolean writeWatched(String action, byte[] key, String watch, byte[] value, Duration ttl) {
+        Object reply = redis.tryRun(() -> Script.WATCH_WRITE.with(key, redis.leaseTable(key), action, watch, value,
+                ttl.isZero() ? "forever" : ttl.toMillis()));
+        return reply instanceof Long stored && broadcast.tryAnnounce(key) ? Boolean.valueOf(stored == 1) : null;
+    }
+
     /** For a value that a fill has replaced. */
     void announce(byte[] key) {
         change(key, false, connection -> true);

@@ -1,0 +1,53 @@
+-- Guards a write that may or may not follow a miss, and keeps no one waiting. See docs/scripts.md.
+--   KEYS: key, its lease table
+--   ARGV: "begin", a new random token. Returns the key's watch, which all who miss it share until an invalidation.
+--   ARGV: "set" or "add", a watch, value, TTL ms or "forever". Returns 1, or 0 if the value was not stored.
+local action, token, value, ttl = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local is_write = (action == 'set' or action == 'add') and #ARGV == 4 and
+    (ttl == 'forever' or (#ttl <= 13 and string.find(ttl, '^[1-9]%d*$')))
+if #KEYS ~= 2 or not (is_write or (action == 'begin' and #ARGV == 2 and token ~= '')) then
+    return redis.error_reply('ERR watch.lua takes a key and its lease table, then "begin" and a unique token, or ' ..
+        '"set" or "add", the watch, the value and the TTL in ms')
+end
+if KEYS[2] ~= 'cachewarden:leases' and not string.find(KEYS[2], '^cachewarden:leases:{%d+}$') then
+    return redis.error_reply('ERR the lease table is cachewarden:leases, or in a Cluster cachewarden:leases:{<number>}')
+end
+
+-- Another's lease serves as a watch too: an invalidation removes either. get.lua takes a watch for no lease.
+local field = redis.call('HMGET', KEYS[2], KEYS[1])[1]
+local watch = field and (string.match(field, '^watch (.*)$') or field)
+
+if action == 'begin' then
+    local TABLE_LIFE_MS, MOST_FIELDS = 600000, 100000
+    if watch then
+        return watch
+    end
+    -- No one gives a watch back, so a flood of misses must end the table early.
+    if redis.call('HLEN', KEYS[2]) >= MOST_FIELDS then
+        redis.call('UNLINK', KEYS[2])
+    end
+    redis.call('HSET', KEYS[2], KEYS[1], 'watch ' .. token)
+    if redis.call('PTTL', KEYS[2]) < 0 then
+        redis.call('PEXPIRE', KEYS[2], TABLE_LIFE_MS)
+    end
+    return token
+end
+
+local old = redis.call('MGET', KEYS[1])[1]
+if old and action == 'add' then
+    return 0
+end
+if watch ~= token then
+    -- The write may have been deliberate, so either value could be the outdated one.
+    if old and old ~= value then
+        redis.call('DEL', KEYS[1])
+    end
+    return 0
+end
+redis.call('HSET', KEYS[2], KEYS[1], 'watch ' .. watch)
+if ttl == 'forever' then
+    redis.call('SET', KEYS[1], value)
+else
+    redis.call('SET', KEYS[1], value, 'PX', ttl)
+end
+return 1
