@@ -47,8 +47,8 @@ test-samples: setup-python sanitized ## Decode the change events in SAMPLES=dire
 	CACHEWARDEN_BINARY=$(TEST_BINARY) CACHEWARDEN_SAMPLES="$(abspath $(SAMPLES))" CACHEWARDEN_INPUTS="$(abspath $(INPUTS))" \
 		$(PYTEST) -m samples $(if $(SAMPLES),tests/samples/test_samples.py) $(if $(INPUTS),tests/samples/test_inputs.py) $(T)
 
-test-recipes: setup-recipes sanitized ## Run docs/recipes.md against the real frameworks
-	CACHEWARDEN_BINARY=$(TEST_BINARY) $(PYTEST) -m soak tests/system/recipes $(T)
+test-recipes: setup-recipes $(if $(WITHOUT_GO),,setup-go-zero) sanitized ## Run docs/recipes.md against the real frameworks; takes WITHOUT_GO=1
+	CACHEWARDEN_BINARY=$(TEST_BINARY) $(PYTEST) -m soak tests/system/recipes $(if $(WITHOUT_GO),-k 'not go-zero') $(T)
 
 torture: setup-test test-programs ## Run long workloads under faults; takes SEED, FAULTS and DURATION
 	$(foreach name,SEED FAULTS DURATION,$(if $($(name)),TORTURE_$(name)="$($(name))")) \

@@ -19,7 +19,8 @@ usage: scripts/setup.sh GROUP...
   package     the tools that build a .deb
   lint        clang-format, clang-tidy, shellcheck, ruff, mypy, and Maven for Checkstyle
   bench       build, python, servers, and the benchmark's Java baselines
-  recipes     the frameworks of docs/recipes.md (needs Go 1.25)
+  recipes     the frameworks of docs/recipes.md, but for go-zero
+  go-zero     that recipe's application (needs Go 1.25)
   fuzz        clang and libFuzzer
   mysql8      MySQL 8.0 (needs conda)
   librdkafka  the current librdkafka that the image carries (needs conda)
@@ -212,11 +213,15 @@ group_recipes() {
     group_python
     group_servers
     packages php-cli php-redis php-laravel-framework ruby ruby-actionpack ruby-activerecord ruby-redis ruby-sqlite3
-    local boot go_zero=("$here/../tests/system/recipes/go_zero" v1.10.2 v1.11.0)
+    local boot
     for boot in 3.5.16 4.2.0; do
         cached "java/spring_boot_${boot%%.*}" "$boot $(cksum <"$here/java/spring_boot.xml")" \
             fill_jars "$here/java/spring_boot.xml" "-Dboot=$boot"
     done
+}
+
+group_go-zero() {
+    local go_zero=("$here/../tests/system/recipes/go_zero" v1.10.2 v1.11.0)
     cached go-zero "${go_zero[*]:1} $(cat "${go_zero[0]}"/* | cksum)" fill_go_zero "${go_zero[@]}"
 }
 

@@ -64,7 +64,7 @@ def spring(boot, mode):
 
 
 def go_zero(_, mysql):
-    return [installed("go-zero/recipe", "recipes"), f"{USER}:{PASSWORD}@tcp(127.0.0.1:{mysql.port})/{mysql.name}"]
+    return [installed("go-zero/recipe", "go-zero"), f"{USER}:{PASSWORD}@tcp(127.0.0.1:{mysql.port})/{mysql.name}"]
 
 
 APPLICATIONS = [
