@@ -68,11 +68,13 @@ def test_many_counters_are_loaded_checked_and_mended(sql, redis, start_worker, c
 
 
 def test_writes_on_their_way_count_under_any_spelling(mysql, redis, behind):
-    sale, client = Sale(mysql, redis, {42: 5000, 43: 10}), redis.client
+    sale, client = Sale(mysql, redis, {42: 5000, 43: 10} | dict.fromkeys(range(100, 200), 1)), redis.client
     with behind(sale, "load") as (running, worker, link):
         for _ in range(1100):
             sale.append(client, add={"available": -1})
         sale.append(client, "42.0", table=f"{mysql.name}.stock", add={"AVAILABLE": "-20"})
+        for sku in range(100, 200):  # they fill more than one batch
+            sale.append(client, sku, add={"available": -1})
         sale.append(client, 44, add={"available": -1})
         sale.append(client, add={"available": -300}, colour="red")
         steps = [{"op": "update", "table": "stock", "key": {"sku": sku}, "add": {"available": -3}} for sku in (42, 43)]
@@ -80,6 +82,7 @@ def test_writes_on_their_way_count_under_any_spelling(mysql, redis, behind):
         link.restore()
         running.result()
     assert (client.mget(COUNTER, "stock:{sale}:43"), sale.available()) == (["3877", "7"], 5000)
+    assert client.mget(f"stock:{{sale}}:{sku}" for sku in range(100, 200)) == ["0"] * 100
     worker.start()
     sale.wait_flushed(client)
     assert (sale.available(), sale.available(43)) == (3877, 7)
@@ -131,6 +134,20 @@ def test_torture_mends_at_once_among_buyers_correct_once(mysql, start, start_wor
     sale.wait_flushed(client)
     assert sum(tally["mended"] for tally in tallies) == 1
     assert int(client.get(COUNTER)) == sale.available() < 10**6
+
+
+@pytest.mark.soak
+def test_torture_a_load_after_redis_lost_everything(mysql, redis, start_worker, counter):
+    sale = Sale(mysql, redis, {42: 100})
+    mysql.execute("ALTER TABLE stock ADD changed TIMESTAMP DEFAULT '2020-06-01' ON UPDATE CURRENT_TIMESTAMP")
+    start_worker(sale.config)
+    counter(sale, "load")
+    assert mysql.value("SELECT YEAR(changed) FROM stock") == 2020
+    assert all(sale.reserve(redis.client, order) for order in range(10))
+    sale.wait_flushed(redis.client)
+    redis.restart()
+    counter(sale, "load")
+    assert redis.client.get(COUNTER) == "90"
 
 
 def test_a_correction_from_an_old_reading_is_refused(redis):

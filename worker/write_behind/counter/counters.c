@@ -279,6 +279,9 @@ static bool find_column(struct counter_run *run, struct error *error)
     if (table->key_count == 0)
         return error_set(error, "%s has no primary key, so no write can change a row", table->name);
     for (size_t i = 0; i < table->key_count; i++) {
+        if (table->columns[i].class == CLASS_BIT)
+            return error_set(error, "a counter can't be named by %s, a BIT column",
+                             table->columns[i].catalog->name);
         if (find_in_template(run, &table->columns[i]) == run->job->rule.columns.count)
             return error_set(error, "%s must hold {%s}, so that each row has its own counter",
                              run->job->rule.key, table->columns[i].catalog->name);

@@ -14,6 +14,23 @@ struct page_writes {
     struct arena *arena;
 };
 
+/* Spares most writes their SELECT when there are many batches. A batch's rows are in the order of the
+ * template's first column. */
+static bool is_outside_batch(const struct counter_column *counters, const struct write *write)
+{
+    const struct rule_query *query = counters->query;
+    const struct column *column = table_find_column(counters->table, query->rule->columns.items[0].name);
+    const struct cell *cell =
+        column && column->rank < counters->table->key_count ? write_find_cell(write, column) : NULL;
+    int64_t first = 0, last = 0;
+    return cell && column->class == CLASS_EXACT && column->scale == 0 && cell->form == CELL_UNITS &&
+           g_ascii_string_to_signed(query->entries[0].identity[0].data, 10, INT64_MIN, INT64_MAX, &first,
+                                    NULL) &&
+           g_ascii_string_to_signed(query->entries[query->count - 1].identity[0].data, 10, INT64_MIN,
+                                    INT64_MAX, &last, NULL) &&
+           (cell->units < first || cell->units > last);
+}
+
 /* MySQL says which row a key names, since "TEA", "tea" and "tea " can be one. */
 static void add_write(const struct counter_column *counters, struct write *write, struct page_writes *writes)
 {
@@ -55,7 +72,7 @@ static bool add_entry(const struct counter_column *counters, struct json_parser 
             write_bind(write, item, counters->table, &counters->zones, writes->arena, error);
         if (binding == WRITE_UNKNOWN_COLUMN)
             return error_prefix(error, "a write that is on its way waits for an ALTER");
-        if (binding == WRITE_BOUND)
+        if (binding == WRITE_BOUND && !is_outside_batch(counters, write))
             add_write(counters, write, writes);
     }
     return true;
