@@ -197,6 +197,27 @@ class BatchWriter:
         return reasons
 
 
+class WriteService:
+    """A worker on a topic of its own."""
+
+    def __init__(
+        self, kafka: Any, new_worker: Any, database: Database, tables: Sequence[Any], url: str = "", **settings: Any
+    ) -> None:
+        self.config = write_config(database, tables, kafka, **settings)
+        self.config["mysql"]["url"] = url or database.url
+        self.worker = new_worker(self.config)
+        self.topic = self.config["write_behind"]["topics"][0]
+        self._kafka = kafka
+
+    def send(self, *messages: Message | str | bytes) -> None:
+        self._kafka.produce(self.topic, *(encode(item) if isinstance(item, dict) else item for item in messages))
+
+    def apply(self, *messages: Message | str | bytes) -> None:
+        done = self.worker.metric("writes_total")
+        self.send(*messages)
+        self.worker.wait_metric("writes_total", done + len(messages))
+
+
 def write(op: str, table: str, key: Mapping[str, Any] | None = None, **members: Any) -> Message:
     return {"op": op, "table": table, **({"key": key} if key else {}), **members}
 

@@ -124,6 +124,13 @@ def wait_in_wal(worker: Any, count: int) -> None:
     wait_until(on_disk, f"{count} messages in the WAL", interval=0.1)
 
 
+def wait_held(worker: Any, text: str) -> None:
+    def is_held() -> bool:
+        return any(source["state"] == "held" and text in source["error"] for source in sources(worker).values())
+
+    wait_until(is_held, f"a source to be held for {text}")
+
+
 def wait_stopped(worker: Any, source: str) -> str:
     """Waits until the source has stopped, and returns the reason."""
     wait_until(lambda: sources(worker).get(source, {}).get("state") == "stopped", f"{source} to stop")

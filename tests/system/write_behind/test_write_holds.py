@@ -6,7 +6,7 @@ import pytest
 
 from stack import wait_rise, wait_until
 from support.write_oracle import dead_letter_reasons, encode, write, write_config
-from support.writes import sources
+from support.writes import wait_held
 
 
 @pytest.fixture
@@ -28,13 +28,6 @@ def serve(sql, serve_on):
 
 def put(row, table="t", op="upsert", **values):
     return write(op, table, {"id": row}, set=values)
-
-
-def wait_held(worker, text):
-    def is_held():
-        return any(source["state"] == "held" and text in source["error"] for source in sources(worker).values())
-
-    wait_until(is_held, f"a source to be held for {text}")
 
 
 # (columns, a good value, a bad one). No list of ours has the errors that these raise.

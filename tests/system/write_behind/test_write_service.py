@@ -5,26 +5,7 @@ import threading
 import pytest
 
 from stack import Certificates, SqlServer, wait_until
-from support.write_oracle import BatchWriter, dead_letter_reasons, encode, write, write_config
-
-
-class WriteService:
-    """A worker on a topic of its own."""
-
-    def __init__(self, kafka, new_worker, database, tables, url=None, **settings):
-        self.config = write_config(database, tables, kafka, **settings)
-        self.config["mysql"]["url"] = url or database.url
-        self.worker = new_worker(self.config)
-        self.topic = self.config["write_behind"]["topics"][0]
-        self._kafka = kafka
-
-    def send(self, *messages):
-        self._kafka.produce(self.topic, *(encode(item) if isinstance(item, dict) else item for item in messages))
-
-    def apply(self, *messages):
-        done = self.worker.metric("writes_total")
-        self.send(*messages)
-        self.worker.wait_metric("writes_total", done + len(messages))
+from support.write_oracle import BatchWriter, WriteService, dead_letter_reasons, encode, write, write_config
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from stack.paths import ROOT
-from support.write_oracle import BatchWriter, write
+from support.write_oracle import BatchWriter, group, write
 
 WIDE = Decimal("12345678901234567890123456789012345.123456789012345678901234567890")
 TRICKY = "it's \\' \"; DROP TABLE t; -- \0\n\r\x1a %_ `é🍵"
@@ -236,6 +236,9 @@ def test_the_json_schema_accepts_the_shapes_that_the_worker_does(mysql, cachewar
         "key": [absent, None, {}, [], "k", {"k": None}, {"k": []}, {"k": {"hex": 1}}, {"k": {"hex": "ff"}}, {"k": 1.5}],
         "set": [absent, None, {}, [], 1, {"n": None, "v": 1}],
         "add": [absent, None, {}, [], {"n": 1}, {"n": "-1.5e2"}, {"n": "1."}, {"n": None}, {"n": True}, {"n": ""}],
+        "max": [None, {}, [], 1, {"n": 1}, {"n": "-1.5e2"}, {"n": None}, {"n": True}, {"n": [1]}],
+        "min": [{"n": 1.5}, {"n": {}}],
+        "writes": [None, [], [write("delete", "t", {"k": "k"})]],
         "id": [None, "", "é" * 255, "é" * 256, 7, True, {}],
         "sets": [{}],
     }
@@ -245,6 +248,10 @@ def test_the_json_schema_accepts_the_shapes_that_the_worker_does(mysql, cachewar
             for value in values:
                 base = write(op, "t", {"k": str(len(shapes))}, **({} if op == "delete" else {"set": {"v": 1}}))
                 shapes.append({name: item for name, item in (base | {member: value}).items() if item is not absent})
+    good = write("upsert", "t", {"k": "k"})
+    shapes += [group(good, shape) for shape in shapes]
+    shapes += [group(good) | {name: value} for name in choices for value in choices[name] if value is not absent]
+    shapes += [{"writes": writes} for writes in ({}, good, "text", [[good]], [group(good)])]
 
     reasons = BatchWriter(cachewarden, mysql, ["t"]).apply(map(json.dumps, shapes))
 

@@ -194,13 +194,13 @@ struct apply_result applier_retry(struct applier *applier, struct mysql_connecti
     for (const struct write *first = batch.writes; succeeded && first < batch.writes + batch.count;
          first += first->writes_after + 1) {
         struct retry_result *result = &results[first->record];
-        *result = (struct retry_result){first->table ? RETRY_LANDED : RETRY_NEEDS_FORCE, NULL};
+        *result = (struct retry_result){.outcome = first->table ? RETRY_LANDED : RETRY_NEEDS_FORCE};
         if (first->outcome != OUTCOME_REFUSED)
             continue;
         struct error reason;
-        write_group_explain(first, &reason);
-        *result =
-            (struct retry_result){RETRY_REFUSED, arena_copy(batch.arena, text_from(reason.message)).data};
+        const char *table = write_group_explain(first, &reason)->table_name;
+        *result = (struct retry_result){
+            RETRY_REFUSED, arena_copy(batch.arena, text_from(reason.message)).data, table ? table : ""};
     }
     return finish_batch(applier, &batch, succeeded);
 }

@@ -75,7 +75,7 @@ enum retry_outcome { RETRY_LANDED, RETRY_REFUSED, RETRY_NEEDS_FORCE };
 
 struct retry_result {
     enum retry_outcome outcome;
-    const char *reason; /* if it was refused; lasts until the applier's next call */
+    const char *reason, *table; /* if it was refused; they last until the applier's next call */
 };
 
 /* As applier_apply, but waits for no ALTER and writes no dead letters: `results` gets one entry for each

@@ -137,7 +137,9 @@ static bool parse_record(struct write_decoding *decoding, struct json_parser *pa
     if (write_message_parse(parser, record->message, &decoding->message, &decoding->arena, &error) &&
         !record->refusal)
         return true;
-    refuse(decoding, arena_copy(decoding->batch->arena, decoding->message.table).data,
+    /* An invalid name may be too long for the dead letter's column. */
+    const char *table = arena_copy(decoding->batch->arena, decoding->message.table).data;
+    refuse(decoding, g_utf8_strlen(table, -1) <= 2 * WRITE_MESSAGE_LONGEST_NAME + 1 ? table : NULL,
            record->refusal ? record->refusal : error.message);
     return false;
 }

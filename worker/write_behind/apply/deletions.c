@@ -186,12 +186,12 @@ bool deletions_read(struct write_batch *batch)
 bool deletions_store(struct write_batch *batch)
 {
     g_autoptr(GPtrArray) deleted = g_ptr_array_new();
-    g_autoptr(GPtrArray) inserted = g_ptr_array_new();
+    g_autoptr(GPtrArray) missing = g_ptr_array_new();
     FOR_EACH_KEY (struct deletion, row, batch->deletions) {
         if (deletion_find_landed(row))
             g_ptr_array_add(deleted, row);
-        if (row->has_insert && !row->has_delete)
-            g_ptr_array_add(inserted, row);
+        if (row->was_missing && !row->has_delete)
+            g_ptr_array_add(missing, row);
     }
     sql_batch_clear(&batch->sql_batch);
     digests_add_statements(
@@ -199,9 +199,9 @@ bool deletions_store(struct write_batch *batch)
         (struct digest_statement){"REPLACE INTO cachewarden_deletions (digest, version, seen_at_ms) VALUES ",
                                   NULL, append_values, batch});
     bool has_changed = false;
-    if (!read_versions(batch, inserted, ") LOCK IN SHARE MODE", &has_changed))
+    if (!read_versions(batch, missing, ") LOCK IN SHARE MODE", &has_changed))
         return false;
     return !has_changed ||
-           error_set(batch->error, "a row was deleted by another flush while this one inserted it") ||
+           error_set(batch->error, "a row was deleted by another flush while this one wrote to it") ||
            write_batch_fail(batch, MYSQL_FAILURE_CONFLICT, 0);
 }

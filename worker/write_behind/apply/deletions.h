@@ -12,6 +12,6 @@
  */
 MUST_CHECK bool deletions_read(struct write_batch *batch);
 
-/* Stores the versions of the deletes that have landed. Ends the batch, for a retry, if a row that it inserted
- * has been deleted by another. */
+/* Stores the versions of the deletes that have landed. Ends the batch, for a retry, if a row that it
+ * inserted, or refused a write to, has been deleted by another. */
 MUST_CHECK bool deletions_store(struct write_batch *batch);

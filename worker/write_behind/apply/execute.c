@@ -64,7 +64,8 @@ static bool try_run(struct write_batch *batch, size_t *next, size_t count, size_
     if (!execute_run(batch, &run)) {
         bool can_be_foreseen =
             batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY && write_run_expect_duplicates(&run);
-        *window = can_be_foreseen ? *window : run.count / 4;
+        /* A long group makes a run longer than the window, which must shrink all the same. */
+        *window = can_be_foreseen ? *window : MIN(*window, run.count) / 4;
         return undo_run(batch, &run,
                         batch->sql_batch.statements_sent > sent + 1 || batch->sql_batch.results->len > 0);
     }

@@ -67,7 +67,7 @@ static void add_step(struct merger *merger, enum step_kind kind)
     step->is_strict = step->is_ordered && !step->is_final &&
                       (kind == STEP_UPDATE || kind == STEP_UPSERT || step->is_exclusive);
     if (may_insert)
-        write_note_insert(write);
+        write_note_missing_row(write);
     if (merger->row)
         merger->row->last_step = step;
     *merger->end = step;

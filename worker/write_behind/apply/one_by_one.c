@@ -109,7 +109,7 @@ static bool settle(struct write_batch *batch, const struct write_attempt *attemp
         write->outcome = OUTCOME_APPLIED;
         batch->rows++;
         if (write->op == WRITE_INSERT || (insert && insert->affected > 0))
-            write_note_insert(write);
+            write_note_missing_row(write);
     } else {
         write_refuse(write, write->op == WRITE_UPDATE ? REASON_NO_ROW
                                                       : write_explain_incomplete(write, batch->arena));

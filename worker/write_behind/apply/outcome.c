@@ -12,6 +12,7 @@ void write_refuse(struct write *write, const char *reason)
 {
     settle_group(write, OUTCOME_REFUSED);
     write->reason = reason;
+    write_note_missing_row(write);
 }
 
 const struct write *deletion_find_landed(const struct deletion *row)

@@ -19,11 +19,11 @@ static inline bool write_is_superseded(const struct write *write)
     return write->versioned && write->versioned->is_superseded;
 }
 
-/* Call it when the write may have made a new row. */
-static inline void write_note_insert(const struct write *write)
+/* Call it when the outcome may rest on there being no row, and no delete that would make the write stale. */
+static inline void write_note_missing_row(const struct write *write)
 {
     if (write->versioned)
-        write->versioned->row->has_insert = true;
+        write->versioned->row->was_missing = true;
 }
 
 /* Refuses its whole group on its account. `reason` must last as long as the batch. */

@@ -172,6 +172,10 @@ static bool check_version(const struct binder *binder)
     if (write->version && write->version->form == CELL_TEXT && write->version->is_rounded &&
         (column_is_numeric(column) || column->class == CLASS_BIT))
         return error_set(binder->error, "%s, the version_column, must be a number", column->catalog->name);
+    /* It couldn't be compared with the version of a deleted row. */
+    if (write->version && write->version->fit == FIT_IRREGULAR && column_is_dated(column))
+        return error_set(binder->error, "%s, the version_column, must be a time such as 2027-01-31 18:30:00",
+                         column->catalog->name);
     return true;
 }
 

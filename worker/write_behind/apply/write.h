@@ -29,7 +29,7 @@ struct deletion {
     struct digest digest;
     struct text stored_version;      /* of a delete in an earlier transaction; its data may be NULL */
     const struct write *last_delete; /* of those that were attempted and not superseded */
-    bool has_delete, has_insert;
+    bool has_delete, was_missing;
 };
 
 /* A versioned write's part in that. */

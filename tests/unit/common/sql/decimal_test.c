@@ -41,10 +41,33 @@ static void numbers_keep_every_digit(void **state)
         assert_false(decimal_parse(text_from(refused[i]), &decimal));
 }
 
+static int compare(const char *left_text, const char *right_text)
+{
+    struct decimal left, right;
+    assert_true(decimal_parse(text_from(left_text), &left) && decimal_parse(text_from(right_text), &right));
+    int order = decimal_compare(&left, &right);
+    return (order > 0) - (order < 0);
+}
+
+static void numbers_compare_by_value(void **state)
+{
+    (void)state;
+    g_auto(GStrv) rising = g_strsplit("-1e300 -10 -9.5 -9 -1e-300 0 1e-300 0.01 0.1 0.11 9 10 10.000000001 "
+                                      "18446744073709551614 18446744073709551615 1e300",
+                                      " ", 0);
+    for (int i = 0; rising[i]; i++) {
+        for (int j = 0; rising[j]; j++)
+            assert_int_equal(compare(rising[i], rising[j]), (i > j) - (i < j));
+    }
+    assert_int_equal(compare("-0.0", "0e5"), 0);
+    assert_int_equal(compare("+0100.50", "1.005e2"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_keep_every_digit),
+        cmocka_unit_test(numbers_compare_by_value),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

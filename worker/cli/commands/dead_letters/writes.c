@@ -107,14 +107,17 @@ static bool read_messages(struct table_walk *walk, struct letter_page *page, boo
     return true;
 }
 
-static bool note_failure(struct table_walk *walk, struct letter *letter, const char *reason)
+/* A group may now fail at another of its writes. */
+static bool note_failure(struct table_walk *walk, struct letter *letter, const struct retry_result *result)
 {
     if (letter->is_cut)
         return true;
-    letter->reason = arena_adopt(&walk->arena, g_utf8_make_valid(reason, -1), g_free);
-    return mysql_connection_run(walk->connection, walk->error,
-                                "UPDATE cachewarden_dead_letters SET reason = %t WHERE id = %s",
-                                letter->reason, letter->id);
+    letter->reason = arena_adopt(&walk->arena, g_utf8_make_valid(result->reason, -1), g_free);
+    letter->table = arena_adopt(&walk->arena, g_utf8_make_valid(result->table, -1), g_free);
+    return mysql_connection_run(
+        walk->connection, walk->error,
+        "UPDATE cachewarden_dead_letters SET reason = %t, table_name = %t WHERE id = %s", letter->reason,
+        letter->table, letter->id);
 }
 
 static bool retry_page(struct table_walk *walk, struct letter_page *page)
@@ -128,7 +131,7 @@ static bool retry_page(struct table_walk *walk, struct letter_page *page)
         page->fates[i] = results[i].outcome == RETRY_LANDED    ? FATE_RETRIED
                          : results[i].outcome == RETRY_REFUSED ? FATE_FAILED
                                                                : FATE_NEEDS_FORCE;
-        if (page->fates[i] == FATE_FAILED && !note_failure(walk, &page->letters[i], results[i].reason))
+        if (page->fates[i] == FATE_FAILED && !note_failure(walk, &page->letters[i], &results[i]))
             return false;
     }
     return true;
