@@ -1,6 +1,7 @@
 /* Also takes the place of the product's connection, checkpoints, applier and notes. */
 #include "tests/simulation/writes/database.h"
 
+#include "tests/simulation/writes/model_tables.h"
 #include "worker/database/worker_tables.h"
 #include "worker/write_behind/checkpoints.h"
 #include "worker/write_behind/history/rows.h"
@@ -40,6 +41,7 @@ void database_lose_replies(bool are_lost)
 void database_begin(void)
 {
     notes_table.count = notes_snapshot.count = 0;
+    model_tables_begin();
     for (size_t i = 0; i < SOURCES; i++) {
         stored_source_init(&stored_sources[i]);
         stored_source_init(&snapshots[i]);
@@ -58,6 +60,7 @@ void database_take_snapshot(void)
 {
     trace("MySQL's replica catches up");
     notes_snapshot = notes_table;
+    model_tables_take_snapshot();
     for (size_t i = 0; i < SOURCES; i++)
         stored_source_copy(&snapshots[i], &stored_sources[i]);
 }
@@ -67,6 +70,7 @@ void database_fail_over(void)
     trace("MySQL fails over");
     failovers++;
     notes_table = notes_snapshot;
+    model_tables_fail_over();
     for (size_t i = 0; i < SOURCES; i++) {
         stored_source_copy(&stored_sources[i], &snapshots[i]);
         lock_holders[i] = NULL;
@@ -223,6 +227,25 @@ struct apply_result applier_apply(struct applier *applier, struct mysql_connecti
     return (struct apply_result){.status = send_request(connection, error) ? APPLY_DONE : APPLY_RETRY};
 }
 
+static void change_rows(const struct mysql_connection *connection)
+{
+    int numbers[MOST_MESSAGES];
+    size_t count = 0;
+    for (size_t i = 0; i < connection->write_count; i++) {
+        if (!connection->writes[i].refusal)
+            numbers[count++] = write_record_number(&connection->writes[i]);
+    }
+    if (count == 0)
+        return;
+    model_tables_apply(numbers, count);
+    count = 0;
+    for (int number = 0; number < MOST_MESSAGES; number++) {
+        if (stored_sources[0].outcomes[number].rows + stored_sources[1].outcomes[number].rows > 0)
+            numbers[count++] = number;
+    }
+    model_tables_check(numbers, count);
+}
+
 bool checkpoints_commit(struct mysql_connection *connection, const struct checkpoint *checkpoints,
                         size_t count, struct error *error)
 {
@@ -238,6 +261,7 @@ bool checkpoints_commit(struct mysql_connection *connection, const struct checkp
         if (fault)
             report_broken_promise("message %d %s", write_record_number(write), fault);
     }
+    change_rows(connection);
     for (const struct checkpoint *checkpoint = checkpoints; checkpoint < checkpoints + count; checkpoint++) {
         if (!checkpoint->position.known)
             continue;
