@@ -12,6 +12,7 @@ import pytest
 from stack import SqlServer, quickest_flavor
 from support import wait_until
 from support.torture import torture_faults, torture_seconds, torture_seed
+from support.write_orders import Orders
 from support.writes import COUNTERS, Tally
 
 PARTITIONS = 4
@@ -38,6 +39,7 @@ class Torture:
         self.random = random.Random(seed)
         self.kafka, self.redis, self.server, self.new_worker = kafka, redis, server, new_worker
         self.tally, self.link = Tally(database), proxy(database.port)
+        self.orders = Orders(database, seed)
         self.topic = kafka.topic(partitions=PARTITIONS)
         self.workers, self.saved_wals, self.snapshot = [], {}, None
         self.hired = 0
@@ -63,6 +65,7 @@ class Torture:
             takeover_after="2s",
             stream_keep_entries=10_000_000,
         )
+        config["write_behind"]["tables"] += Orders.TABLES
         if self.server:  # an administrator could write through read_only
             config["mysql"]["url"] = self.tally.database.url_for(port=self.link.port, user="flusher", password="pw")
         self.workers.append(self.new_worker(config).start(wait=False))
@@ -73,6 +76,10 @@ class Torture:
             while not self.ending.wait(0.01):
                 self.tally.produce(self.kafka, self.topic, chance.randint(1, 20), [chance.randrange(PARTITIONS)])
                 self.tally.append(self.redis.client, STREAM, chance.randint(1, 5), lane=PARTITIONS)
+                lane = chance.randrange(PARTITIONS)
+                self.kafka.produce(self.topic, *self.orders.make(lane), *self.orders.make(lane), partition=lane)
+                for message in self.orders.make(PARTITIONS):
+                    self.redis.client.xadd(STREAM, {"write": message})
         except Exception as failure:
             self.load_failure = failure
 
@@ -86,16 +93,19 @@ class Torture:
             self.wait_progress()
         time.sleep(self.random.uniform(0, 0.1))
         getattr(self, fault)()
+        self.orders.count_whole()
 
     def finish(self):
         self.ending.set()
         self.load.join()
         assert self.load_failure is None
-        self.tally.wait_exact(timeout=300)
+        self.orders.wait_exact(timeout=300)
+        self.tally.wait_exact(timeout=300, dead_letters=self.orders.refused.total())
         for worker in self.workers:
             assert worker.wait_healthy().stop() == 0
-        self.tally.assert_exact()
-        print(f"{2 * self.tally.progress()[0]} writes, each exactly once")
+        self.orders.wait_exact(timeout=10)
+        self.tally.assert_exact(self.orders.refused.total())
+        print(f"{2 * self.tally.progress()[0]} writes and {self.orders.count_whole()} orders, each exactly once")
 
     @contextlib.contextmanager
     def killed(self):
@@ -133,7 +143,9 @@ class Torture:
 
     def cut_commit(self):
         cut = self.random.choice([self.link.cut_before, self.link.cut_after])
-        assert cut(self.random.choice([b"; COMMIT", b"; COMMIT", b"FOR UPDATE", b"journal"])).wait(90)
+        assert cut(
+            self.random.choice([b"; COMMIT", b"; COMMIT", b"FOR UPDATE", b"journal", b"order_items", b"_deletions"])
+        ).wait(90)
 
     def join_or_leave(self):
         if len(self.workers) < self.random.randint(2, 3):
