@@ -137,6 +137,32 @@ enum cachewarden_status cachewarden_send_delete(struct cachewarden *cache, const
 /* Sends JSON write messages, in order, to `write_topic` or `write_stream`; none if one is malformed. */
 enum cachewarden_status cachewarden_send_writes(struct cachewarden *cache, const char *const *messages,
                                                 size_t count);
+/* The same, with this Kafka key in place of that of each message's first row, unless it is NULL. */
+enum cachewarden_status cachewarden_send_writes_with_key(struct cachewarden *cache, const char *key,
+                                                         const char *const *messages, size_t count);
+
+/* Waiting for writes */
+
+/* After any but the first, see cachewarden_error. */
+enum cachewarden_outcome {
+    CACHEWARDEN_LANDED,   /* MySQL has them all, or skipped some as duplicates or as stale */
+    CACHEWARDEN_REFUSED,  /* those that the error names are dead letters, and the others have landed */
+    CACHEWARDEN_UNKNOWN,  /* some may still land */
+    CACHEWARDEN_NOT_SENT, /* none was sent */
+};
+
+struct cachewarden_rows;
+
+/* Runs `sql` in the database of the worker's tables, with autocommit on and outside any transaction, and calls
+ * cachewarden_rows_add with the two columns of each row. Returns OK or FAILED. */
+typedef enum cachewarden_status cachewarden_query(void *context, const char *sql, struct cachewarden_rows *rows);
+void cachewarden_rows_add(struct cachewarden_rows *rows, const char *first, const char *second);
+
+/* Sends like cachewarden_send_writes_with_key, and then waits up to `timeout_ms` for the outcome. It calls
+ * `query` on the caller's thread, once before sending and then now and again. */
+enum cachewarden_outcome cachewarden_send_writes_and_wait(struct cachewarden *cache, const char *key,
+                                                          const char *const *messages, size_t count,
+                                                          int64_t timeout_ms, cachewarden_query *query, void *context);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

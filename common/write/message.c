@@ -313,12 +313,3 @@ bool write_message_key(const struct write_message *message, const char *default_
     g_string_ascii_down(key);
     return true;
 }
-
-bool write_message_partition_key(struct json_parser *parser, struct text message,
-                                 const char *default_database, GString *key, struct error *error)
-{
-    AUTO_ARENA(arena);
-    struct write_message parsed;
-    return write_message_parse(parser, message, &parsed, &arena, error) &&
-           write_message_key(&parsed, default_database, key, error);
-}

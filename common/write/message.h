@@ -61,9 +61,6 @@ size_t write_item_key_texts(const struct write_item *item, struct text texts[WRI
  * NULL. */
 MUST_CHECK bool write_message_key(const struct write_message *message, const char *default_database,
                                   GString *key, struct error *error);
-/* Parses the message first. */
-MUST_CHECK bool write_message_partition_key(struct json_parser *parser, struct text message,
-                                            const char *default_database, GString *key, struct error *error);
 
 /* The start of a text, for quoting in an error: the two arguments of "%.*s". */
 #define TEXT_EXCERPT(text) (int)MIN((text).size, 80), (text).data

@@ -235,13 +235,39 @@ static enum cachewarden_status dispatch(struct call *call, struct cachewarden_va
     if (g_str_equal(name, "send_delete"))
         return cachewarden_send_delete(call->cache, messages[0]);
     g_assert(g_str_equal(name, "send_writes"));
-    return cachewarden_send_writes(call->cache, messages, g_strv_length((char **)messages));
+    const char *key = text_of(call, call->request, "kafka_key");
+    count = g_strv_length((char **)messages);
+    return key ? cachewarden_send_writes_with_key(call->cache, key, messages, count) : cachewarden_send_writes(call->cache, messages, count);
+}
+
+static void add_row(void *rows, char **columns, const unsigned long *sizes G_GNUC_UNUSED)
+{
+    cachewarden_rows_add(rows, columns[0], columns[1]);
+}
+
+static enum cachewarden_status query(void *context, const char *sql, struct cachewarden_rows *rows)
+{
+    const struct call *call = context;
+    bool is_in_transaction = cJSON_HasObjectItem(call->request, "in_transaction");
+    g_autofree char *wrapped = g_strdup_printf("SET autocommit = 0; %s; SET autocommit = 1", sql);
+    return database_run(is_in_transaction ? wrapped : sql, add_row, rows);
+}
+
+static char *send_and_wait(struct call *call)
+{
+    static const char *const outcomes[] = {"landed", "refused", "unknown", "failed"};
+    const char **messages = texts_of(call, call->request, "messages");
+    enum cachewarden_outcome outcome = cachewarden_send_writes_and_wait(call->cache, text_of(call, call->request, "kafka_key"), messages, g_strv_length((char **)messages), number_of(call->request, "wait_ms"), query, call);
+    g_ptr_array_free(call->allocations, TRUE);
+    return outcome == CACHEWARDEN_LANDED ? g_strdup("ok") : g_strdup_printf("%s (%s)", outcomes[outcome], cachewarden_error());
 }
 
 char *call_make(struct cachewarden *cache, const cJSON *request, int number)
 {
     static const char *const statuses[] = {"ok", "absent", "failed", "unconfirmed"};
     struct call call = {cache, request, number, g_ptr_array_new_with_free_func(g_free)};
+    if (cJSON_HasObjectItem(request, "wait_ms"))
+        return send_and_wait(&call);
     struct cachewarden_value value = {0};
     enum cachewarden_status status = dispatch(&call, &value);
     GString *outcome = g_string_new(statuses[status]);

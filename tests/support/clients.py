@@ -20,6 +20,8 @@ fetch_many  `ids`, and the fields of fetch. An id's key is `key` with `$id` repl
 invalidate  `entries`, each {"key": ...} or {"tags": [...]}. Deletes them, with their leases, from Redis and all local
             caches, and sends them to `delete_topic` if that is set. Outcomes: "ok" or "failed (why)".
 send_writes `messages`, each the JSON text of a write. Sends them to `write_topic`. Outcomes: "ok" or "failed (why)".
+            Optionally `kafka_key`. With `wait_ms` it waits for MySQL, within a transaction if `in_transaction` is
+            given, and there are also the outcomes "refused (why)" and "unknown (why)".
 
 libcachewarden's driver, tests/library_driver, takes its settings as arguments and names finer sources.
 """

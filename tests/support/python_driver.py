@@ -14,8 +14,9 @@ import pymysql
 import redis
 import redis.asyncio
 from pymysql.constants import CLIENT
+from pymysql.cursors import DictCursor
 
-from cachewarden import AsyncCache, Breaker, Cache, Entry, LocalCache, Settings
+from cachewarden import AsyncCache, Breaker, Cache, Entry, LocalCache, OutcomeUnknown, Settings, WriteRefused
 
 Request = dict[str, Any]
 DURATIONS = {"ttl", "absent_ttl", "tag_ttl", "lease", "load_wait", "pause", "max_lag", "timeout", "send_timeout"}
@@ -36,6 +37,11 @@ def in_seconds(settings: Request) -> Request:
         name: in_seconds(value) if isinstance(value, dict) else value / 1000 if name in DURATIONS else value
         for name, value in settings.items()
     }
+
+
+def describe(error: Exception) -> str:
+    kind = {WriteRefused: "refused", OutcomeUnknown: "unknown"}.get(type(error))
+    return f"{kind} ({error})" if kind else f"failed ({error!r})"
 
 
 class Application:
@@ -100,8 +106,24 @@ class Application:
             case "invalidate":
                 entries = [Entry(**{"key": "unused"} | entry) for entry in request["entries"]]
                 return partial(self.cache.invalidate, *entries), lambda _: "ok"
+            case _ if "wait_ms" in request:
+                return partial(self.send_and_wait, request), lambda _: "ok"
             case _:
-                return partial(self.cache.send_writes, *request["messages"]), lambda _: "ok"
+                send = partial(self.cache.send_writes, *request["messages"], key=request.get("kafka_key"))
+                return send, lambda _: "ok"
+
+    def send_and_wait(self, request: Request) -> Any:
+        connection = pymysql.connect(host="127.0.0.1", autocommit="in_transaction" not in request, **self.mysql)
+        self.connections.append(connection)
+
+        def query(sql: str) -> Any:
+            with connection.cursor(DictCursor) as cursor:
+                cursor.execute(sql)
+                return cursor.fetchall()
+
+        database = partial(asyncio.to_thread, query) if self.loop else connection
+        options = {"key": request.get("kafka_key"), "timeout": request["wait_ms"] / 1000}
+        return self.cache.send_writes_and_wait(database, *request["messages"], **options)
 
     def run(self, line: str) -> Counter[str]:
         request = json.loads(line)
@@ -119,14 +141,14 @@ class Application:
                 try:
                     outcomes.append(outcome(call()))
                 except Exception as error:
-                    outcomes.append(f"failed ({error!r})")
+                    outcomes.append(describe(error))
 
         async def in_task(thread: int) -> None:
             for call, outcome in calls(thread):
                 try:
                     outcomes.append(outcome(await call()))
                 except Exception as error:
-                    outcomes.append(f"failed ({error!r})")
+                    outcomes.append(describe(error))
 
         if self.loop:
             for task in [asyncio.run_coroutine_threadsafe(in_task(thread), self.loop) for thread in range(threads)]:

@@ -2,8 +2,10 @@ package driver;
 
 import cachewarden.spring.Cachewarden;
 import cachewarden.spring.CachewardenAutoConfiguration;
+import cachewarden.spring.OutcomeUnknownException;
 import cachewarden.spring.TypedCache;
 import cachewarden.spring.Write;
+import cachewarden.spring.WriteRefusedException;
 import com.zaxxer.hikari.HikariDataSource;
 import io.lettuce.core.resource.ClientResources;
 import java.io.BufferedReader;
@@ -44,7 +46,9 @@ import org.springframework.data.redis.connection.lettuce.LettuceClientConfigurat
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.jdbc.support.JdbcTransactionManager;
 import org.springframework.kafka.core.DefaultKafkaProducerFactory;
+import org.springframework.transaction.support.TransactionTemplate;
 
 /** Puts the starter under the protocol cases, as tests/support/clients.py describes. Takes "lettuce" or "jedis". */
 public final class Driver {
@@ -202,6 +206,10 @@ public final class Driver {
                 case "send_samples" -> sendSamples();
                 default -> send(request);
             };
+        } catch (WriteRefusedException e) {
+            return "refused (" + e.getMessage() + ")";
+        } catch (OutcomeUnknownException e) {
+            return "unknown (" + e.getMessage() + ")";
         } catch (RuntimeException e) {
             return "failed (" + e + ")";
         }
@@ -252,24 +260,38 @@ public final class Driver {
         return "ok";
     }
 
+    private static Write writeOf(Json message) {
+        String table = message.text("table");
+        Write write = switch (message.text("op")) {
+            case "upsert" -> Write.upsert(table);
+            case "update" -> Write.update(table);
+            case "insert" -> Write.insert(table);
+            case "delete" -> Write.delete(table);
+            case "" -> Write.group(message.list("writes").stream().map(Json::of).map(Driver::writeOf).toList());
+            default -> throw new IllegalArgumentException("no such op");
+        };
+        message.at("key").members.forEach(write::key);
+        message.at("set").members.forEach(write::set);
+        message.at("add").members.forEach((column, step) -> write.add(column, (Number) step));
+        message.at("max").members.forEach(write::max);
+        message.at("min").members.forEach(write::min);
+        return write.id((String) message.members.get("id"));
+    }
+
     private String send(Json request) {
-        List<Write> writes = new ArrayList<>();
-        for (String text : request.texts("messages")) {
-            Json message = Json.parse(text);
-            String table = message.text("table");
-            Write write = switch (message.text("op")) {
-                case "upsert" -> Write.upsert(table);
-                case "update" -> Write.update(table);
-                case "insert" -> Write.insert(table);
-                case "delete" -> Write.delete(table);
-                default -> throw new IllegalArgumentException("no such op");
-            };
-            message.at("key").members.forEach(write::key);
-            message.at("set").members.forEach(write::set);
-            message.at("add").members.forEach((column, step) -> write.add(column, (Number) step));
-            writes.add(write);
+        Write[] writes = request.list("messages").stream().map(text -> writeOf(Json.parse((String) text)))
+                .map(write -> request.members.get("kafka_key") instanceof String key ? write.kafkaKey(key) : write)
+                .toArray(Write[]::new);
+        if (!request.members.containsKey("wait_ms")) {
+            warden.send(writes);
+            return "ok";
         }
-        warden.send(writes.toArray(Write[]::new));
+        Runnable wait = () -> warden.sendAndWait(database, Duration.ofMillis(request.number("wait_ms", 0)), writes);
+        if (request.members.containsKey("in_transaction")) {
+            new TransactionTemplate(new JdbcTransactionManager(database)).executeWithoutResult(unused -> wait.run());
+        } else {
+            wait.run();
+        }
         return "ok";
     }
 

@@ -2,7 +2,7 @@
 
 from cachewarden._clients import AsyncCache, Cache
 from cachewarden._entry import Entry, Options
-from cachewarden._errors import Error, Overloaded, SendFailed
+from cachewarden._errors import Error, OutcomeUnknown, Overloaded, SendFailed, WriteRefused
 from cachewarden._messages import partition_key
 from cachewarden._settings import FOREVER, Breaker, LocalCache, Serializer, Settings, Source
 
@@ -15,10 +15,12 @@ __all__ = [
     "Error",
     "LocalCache",
     "Options",
+    "OutcomeUnknown",
     "Overloaded",
     "SendFailed",
     "Serializer",
     "Settings",
     "Source",
+    "WriteRefused",
     "partition_key",
 ]

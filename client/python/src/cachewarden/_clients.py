@@ -15,6 +15,7 @@ from cachewarden import _writes
 from cachewarden._entry import Entry, Options
 from cachewarden._fetch import NO_FALLBACK, Fetch, Loader
 from cachewarden._messages import Message
+from cachewarden._receipts import Connection, Rows, query_on
 from cachewarden._redis import Redis
 from cachewarden._runtime import Asyncio, Blocking, Runtime, finish
 from cachewarden._settings import Serializer, Settings
@@ -153,9 +154,22 @@ class Cache(_Client):
         """Sends a delete-cache message, such as {"prefixes": ["search:"]}, to `delete_topic`."""
         finish(_writes.send_delete(self._state, self._redis, message))
 
-    def send_writes(self, *messages: Message) -> None:
-        """Sends writes to `write_topic`, keyed by row, or to `write_stream`, and waits until they have arrived."""
-        finish(_writes.send_writes(self._state, self._redis, messages))
+    def send_writes(self, *messages: Message, key: str | bytes | None = None) -> None:
+        """Sends writes to `write_topic` or `write_stream`, and waits until they have arrived there.
+
+        Each one's Kafka key is `key`, or else that of its first row.
+        """
+        finish(_writes.send_writes(self._state, self._redis, messages, key))
+
+    def send_writes_and_wait(
+        self, connection: Connection, *messages: Message, key: str | bytes | None = None, timeout: float = 30
+    ) -> None:
+        """Sends writes, and returns when `connection` can read them. Raises `WriteRefused` or `OutcomeUnknown`.
+
+        `connection` is to the database of the worker's tables, with autocommit on and outside any transaction.
+        """
+        query = functools.partial(query_on, connection)
+        finish(_writes.send_writes_and_wait(self._state, self._redis, query, messages, key, timeout))
 
     def close(self) -> None:
         """Ends the local cache's thread. The Redis client stays open."""
@@ -232,8 +246,18 @@ class AsyncCache(_Client):
     async def send_delete(self, message: Message) -> None:
         await _writes.send_delete(self._state, self._redis, message)
 
-    async def send_writes(self, *messages: Message) -> None:
-        await _writes.send_writes(self._state, self._redis, messages)
+    async def send_writes(self, *messages: Message, key: str | bytes | None = None) -> None:
+        await _writes.send_writes(self._state, self._redis, messages, key)
+
+    async def send_writes_and_wait(
+        self,
+        query: Callable[[str], Awaitable[Rows]],
+        *messages: Message,
+        key: str | bytes | None = None,
+        timeout: float = 30,
+    ) -> None:
+        """asyncio's drivers have no common interface, so `query` runs a statement and returns its rows."""
+        await _writes.send_writes_and_wait(self._state, self._redis, query, messages, key, timeout)
 
     async def aclose(self) -> None:
         if self._state.local:

@@ -51,8 +51,26 @@ def _key_part(column: str, value: object) -> str:
 
 
 def partition_key(message: Message, database: str | None = None) -> bytes:
-    """The Kafka key that keeps a row's writes in order. `database` is for a table that is named without one."""
-    write = json.loads(encode(message), parse_int=str, parse_float=str)  # numbers count as they are written
+    """The Kafka key that keeps a row's writes in order. `database` is for a table that is named without one.
+
+    A group has the key of its first write.
+    """
+    parsed = json.loads(encode(message), parse_int=str, parse_float=str)  # numbers count as they are written
+    if not isinstance(parsed, dict) or parsed.get("writes") is None:
+        return _row_key(parsed, database)
+    writes = parsed["writes"]
+    if not isinstance(writes, list) or not writes:
+        raise ValueError('"writes" must be an array of one or more writes')
+    keys = []
+    for number, write in enumerate(writes, 1):
+        try:
+            keys.append(_row_key(write, database if number == 1 else "any"))
+        except ValueError as error:
+            raise ValueError(f"write {number} of {len(writes)}: {error}") from None
+    return keys[0]
+
+
+def _row_key(write: object, database: str | None) -> bytes:
     if not isinstance(write, dict):
         raise ValueError("a write message is an object")
     op, table, key = str(write.get("op")).lower(), write.get("table"), write.get("key") or {}

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from cachewarden._entry import Entry, copy_key, filter_key, tag_keys, to_bytes
+from cachewarden._errors import OutcomeUnknown
 from cachewarden._messages import Message, Record, delete_records, encode, partition_key
+from cachewarden._receipts import Query, Receipts
 from cachewarden._redis import Redis, broadcasts, command, raise_any, script
 from cachewarden._state import State
 
@@ -59,20 +61,47 @@ async def send_delete(state: State, redis: Redis, message: Message) -> None:
     await _send(state, redis, state.settings.delete_topic, [(None, encode(message))])
 
 
-async def send_writes(state: State, redis: Redis, messages: Sequence[Message]) -> None:
-    topic, stream = state.settings.write_topic, state.settings.write_stream
-    # A stream has no partitions, so there the worker alone needs a bare table's database.
-    database = state.settings.database if topic else "any"
-    records = []
-    for number, message in enumerate(messages, 1):
+def _write_records(
+    state: State, messages: Sequence[Message], key: str | bytes | None, receipts: Receipts | None = None
+) -> list[Record]:
+    if not state.settings.write_topic and not state.settings.write_stream:
+        raise ValueError("set write_topic or write_stream to send writes")
+    if key in ("", b""):
+        raise ValueError("the Kafka key cannot be empty")
+    # Unless the key is made from it, the worker alone needs a bare table's database.
+    database = state.settings.database if state.settings.write_topic and key is None else "any"
+    records: list[Record] = []
+    for index, message in enumerate(messages):
         try:
-            records.append((partition_key(message, database), encode(message)))
+            row_key, value = partition_key(message, database), encode(message)
+            records.append(
+                (row_key if key is None else to_bytes(key), receipts.attach(index, value) if receipts else value)
+            )
         except ValueError as error:
-            raise ValueError(f"message {number}: {error}") from None
-    if topic:
+            raise ValueError(f"message {index + 1}: {error}") from None
+    return records
+
+
+async def _send_write_records(state: State, redis: Redis, records: Sequence[Record]) -> None:
+    if topic := state.settings.write_topic:
         await _send(state, redis, topic, records)
-    elif stream:
+    elif stream := state.settings.write_stream:
         calls = [command("XADD", stream.encode(), "*", "write", value) for _, value in records]
         raise_any(await redis.run(calls, insist=True))
-    else:
-        raise ValueError("set write_topic or write_stream to send writes")
+
+
+async def send_writes(state: State, redis: Redis, messages: Sequence[Message], key: str | bytes | None) -> None:
+    await _send_write_records(state, redis, _write_records(state, messages, key))
+
+
+async def send_writes_and_wait(
+    state: State, redis: Redis, query: Query, messages: Sequence[Message], key: str | bytes | None, seconds: float
+) -> None:
+    receipts = Receipts(redis.runtime, query)
+    records = _write_records(state, messages, key, receipts)
+    await receipts.open()
+    try:
+        await _send_write_records(state, redis, records)
+    except Exception as error:
+        raise OutcomeUnknown(f"the messages may not have arrived: {error}") from error
+    await receipts.wait(len(records), seconds)

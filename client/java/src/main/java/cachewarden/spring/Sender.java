@@ -1,7 +1,10 @@
 package cachewarden.spring;
 
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.IntStream;
+import javax.sql.DataSource;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.boot.json.JsonWriter;
 import org.springframework.data.redis.connection.stream.StreamRecords;
@@ -30,18 +33,39 @@ final class Sender implements AutoCloseable {
         kafka.send(properties.deleteTopic(), List.of(new KafkaSender.Message(null, json(message))));
     }
 
-    /** All the writes are checked before the first is sent. */
     void sendWrites(List<Write> writes, Redis redis) {
+        send(messagesOf(writes), redis);
+    }
+
+    void sendWritesAndWait(List<Write> writes, Redis redis, DataSource database, Duration timeout) {
+        List<KafkaSender.Message> messages = messagesOf(writes);
+        var receipts = new Receipts(database, timeout);
+        try {
+            send(IntStream.range(0, messages.size()).mapToObj(i -> new KafkaSender.Message(messages.get(i).key(),
+                    receipts.attach(i, messages.get(i).value()))).toList(), redis);
+        } catch (RuntimeException e) {
+            throw new OutcomeUnknownException("the messages may not have arrived", e);
+        }
+        receipts.await(messages.size());
+    }
+
+    /** All the writes are checked before the first is sent. */
+    private List<KafkaSender.Message> messagesOf(List<Write> writes) {
+        boolean needsKey = properties.writeTopic() != null;
+        Assert.state(needsKey || properties.writeStream() != null,
+                "set cachewarden.write-topic or write-stream to send writes");
+        return writes.stream().map(write -> new KafkaSender.Message(
+                needsKey ? write.recordKey(properties.database()) : null, json(write.message()))).toList();
+    }
+
+    private void send(List<KafkaSender.Message> messages, Redis redis) {
         if (properties.writeTopic() != null) {
-            kafka.send(properties.writeTopic(), writes.stream()
-                    .map(write -> new KafkaSender.Message(write.kafkaKey(properties.database()), json(write.message())))
-                    .toList());
+            kafka.send(properties.writeTopic(), messages);
             return;
         }
-        Assert.state(properties.writeStream() != null, "set cachewarden.write-topic or write-stream to send writes");
-        for (String message : writes.stream().map(write -> json(write.message())).toList()) {
+        for (KafkaSender.Message message : messages) {
             redis.call(connection -> connection.streamCommands().xAdd(
-                    StreamRecords.rawBytes(Map.of(Redis.bytes("write"), Redis.bytes(message)))
+                    StreamRecords.rawBytes(Map.of(Redis.bytes("write"), Redis.bytes(message.value())))
                             .withStreamKey(Redis.bytes(properties.writeStream()))));
         }
     }

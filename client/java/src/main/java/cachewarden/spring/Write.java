@@ -10,6 +10,7 @@ import java.util.Arrays;
 import java.util.Comparator;
 import java.util.HexFormat;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.UUID;
@@ -27,12 +28,31 @@ public final class Write {
     private final String op;
     private final String table;
     private final Map<String, Map<String, Object>> members = new LinkedHashMap<>();
+    private final List<Write> writes; // empty unless it is a group
     private String id;
+    private String kafkaKey;
 
     private Write(String op, String table) {
         Assert.hasText(table, "a write needs a table");
         this.op = op;
         this.table = table;
+        writes = List.of();
+    }
+
+    private Write(List<Write> writes) {
+        Assert.notEmpty(writes, "a group needs a write");
+        op = null;
+        table = null;
+        this.writes = List.copyOf(writes);
+    }
+
+    /** Writes that land in order and all together, or are one dead letter. */
+    public static Write group(Write... writes) {
+        return group(List.of(writes));
+    }
+
+    public static Write group(List<Write> writes) {
+        return new Write(writes);
     }
 
     public static Write upsert(String table) {
@@ -66,6 +86,25 @@ public final class Write {
         return with("add", column, step);
     }
 
+    /** Keeps the greater of the column's value and this number or time. */
+    public Write max(String column, Object value) {
+        Assert.notNull(value, () -> "the max of " + column + " cannot be null");
+        return with("max", column, value);
+    }
+
+    /** Keeps the lesser. */
+    public Write min(String column, Object value) {
+        Assert.notNull(value, () -> "the min of " + column + " cannot be null");
+        return with("min", column, value);
+    }
+
+    /** In place of the key of the message's first row. Messages with one Kafka key keep their order. */
+    public Write kafkaKey(String key) {
+        Assert.hasLength(key, "the Kafka key cannot be empty");
+        kafkaKey = key;
+        return this;
+    }
+
     /** Makes sending the write again harmless. */
     public Write id(String name) {
         id = name;
@@ -73,23 +112,42 @@ public final class Write {
     }
 
     private Write with(String member, String column, Object value) {
+        Assert.state(writes.isEmpty(), () -> "a group has no " + member + "; give it in each write");
         members.computeIfAbsent(member, unused -> new LinkedHashMap<>()).put(column, jsonValue(column, value));
         return this;
     }
 
     Map<String, Object> message() {
-        Assert.isTrue(op.equals("insert") || members.containsKey("key"), () -> op + " of " + table + " needs a key");
-        Map<String, Object> message = new LinkedHashMap<>(members);
-        message.put("op", op);
-        message.put("table", table);
+        Map<String, Object> message = new LinkedHashMap<>(writes.isEmpty() ? row()
+                : Map.of("writes", writes.stream().map(Write::rowOfGroup).toList()));
         if (id != null) {
             message.put("id", id);
         }
         return message;
     }
 
+    private Map<String, Object> row() {
+        Assert.isTrue(op.equals("insert") || members.containsKey("key"), () -> op + " of " + table + " needs a key");
+        Map<String, Object> row = new LinkedHashMap<>(members);
+        row.put("op", op);
+        row.put("table", table);
+        return row;
+    }
+
+    private Map<String, Object> rowOfGroup() {
+        Assert.isTrue(writes.isEmpty(), "a group cannot hold another group");
+        Assert.isTrue(id == null && kafkaKey == null, "give the id and the Kafka key to the group, not to its writes");
+        return row();
+    }
+
     /** Every write to one row must have this Kafka key, or the writes can change places. */
-    String kafkaKey(String database) {
+    String recordKey(String database) {
+        if (kafkaKey != null) {
+            return kafkaKey;
+        }
+        if (!writes.isEmpty()) {
+            return writes.get(0).recordKey(database);
+        }
         Assert.isTrue(table.contains(".") || database != null,
                 "write the table as database.table, or set cachewarden.database");
         var text = new StringBuilder(table.contains(".") ? table : database + "." + table);
