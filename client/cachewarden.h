@@ -153,16 +153,18 @@ enum cachewarden_outcome {
 
 struct cachewarden_rows;
 
-/* Runs `sql` in the database of the worker's tables, with autocommit on and outside any transaction, and calls
- * cachewarden_rows_add with the two columns of each row. Returns OK or FAILED. */
-typedef enum cachewarden_status cachewarden_query(void *context, const char *sql, struct cachewarden_rows *rows);
+/* Runs `sql` in the database of the worker's tables, with autocommit on and outside any transaction, and
+ * calls cachewarden_rows_add with the two columns of each row. Returns OK or FAILED. */
+typedef enum cachewarden_status cachewarden_query(void *context, const char *sql,
+                                                  struct cachewarden_rows *rows);
 void cachewarden_rows_add(struct cachewarden_rows *rows, const char *first, const char *second);
 
 /* Sends like cachewarden_send_writes_with_key, and then waits up to `timeout_ms` for the outcome. It calls
  * `query` on the caller's thread, once before sending and then now and again. */
 enum cachewarden_outcome cachewarden_send_writes_and_wait(struct cachewarden *cache, const char *key,
                                                           const char *const *messages, size_t count,
-                                                          int64_t timeout_ms, cachewarden_query *query, void *context);
+                                                          int64_t timeout_ms, cachewarden_query *query,
+                                                          void *context);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

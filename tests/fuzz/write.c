@@ -66,7 +66,8 @@ static size_t bind_line(struct text line, struct write *writes, size_t room, str
     g_autoptr(GString) key = g_string_new(NULL);
     struct write_message message;
     struct error error;
-    if (!write_message_parse(parser, line, &message, arena, &error) || !write_message_key(&message, "shop", key, &error) || message.count > room)
+    if (!write_message_parse(parser, line, &message, arena, &error) ||
+        !write_message_key(&message, "shop", key, &error) || message.count > room)
         return 0;
     for (size_t i = 0; i < message.count; i++) {
         if (write_bind(&writes[i], &message.items[i], &table, &zones, arena, &error) != WRITE_BOUND)

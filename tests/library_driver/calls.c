@@ -237,7 +237,8 @@ static enum cachewarden_status dispatch(struct call *call, struct cachewarden_va
     g_assert(g_str_equal(name, "send_writes"));
     const char *key = text_of(call, call->request, "kafka_key");
     count = g_strv_length((char **)messages);
-    return key ? cachewarden_send_writes_with_key(call->cache, key, messages, count) : cachewarden_send_writes(call->cache, messages, count);
+    return key ? cachewarden_send_writes_with_key(call->cache, key, messages, count)
+               : cachewarden_send_writes(call->cache, messages, count);
 }
 
 static void add_row(void *rows, char **columns, const unsigned long *sizes G_GNUC_UNUSED)
@@ -257,9 +258,12 @@ static char *send_and_wait(struct call *call)
 {
     static const char *const outcomes[] = {"landed", "refused", "unknown", "failed"};
     const char **messages = texts_of(call, call->request, "messages");
-    enum cachewarden_outcome outcome = cachewarden_send_writes_and_wait(call->cache, text_of(call, call->request, "kafka_key"), messages, g_strv_length((char **)messages), number_of(call->request, "wait_ms"), query, call);
+    enum cachewarden_outcome outcome = cachewarden_send_writes_and_wait(
+        call->cache, text_of(call, call->request, "kafka_key"), messages, g_strv_length((char **)messages),
+        number_of(call->request, "wait_ms"), query, call);
     g_ptr_array_free(call->allocations, TRUE);
-    return outcome == CACHEWARDEN_LANDED ? g_strdup("ok") : g_strdup_printf("%s (%s)", outcomes[outcome], cachewarden_error());
+    return outcome == CACHEWARDEN_LANDED ? g_strdup("ok")
+                                         : g_strdup_printf("%s (%s)", outcomes[outcome], cachewarden_error());
 }
 
 char *call_make(struct cachewarden *cache, const cJSON *request, int number)

@@ -40,8 +40,9 @@ def in_seconds(settings: Request) -> Request:
 
 
 def describe(error: Exception) -> str:
-    kind = {WriteRefused: "refused", OutcomeUnknown: "unknown"}.get(type(error))
-    return f"{kind} ({error})" if kind else f"failed ({error!r})"
+    if isinstance(error, WriteRefused):
+        return f"refused ({error})"
+    return f"unknown ({error})" if isinstance(error, OutcomeUnknown) else f"failed ({error!r})"
 
 
 class Application:
@@ -121,7 +122,7 @@ class Application:
                 cursor.execute(sql)
                 return cursor.fetchall()
 
-        database = partial(asyncio.to_thread, query) if self.loop else connection
+        database = (lambda sql: asyncio.to_thread(query, sql)) if self.loop else connection
         options = {"key": request.get("kafka_key"), "timeout": request["wait_ms"] / 1000}
         return self.cache.send_writes_and_wait(database, *request["messages"], **options)
 

@@ -286,11 +286,15 @@ public final class Driver {
             warden.send(writes);
             return "ok";
         }
-        Runnable wait = () -> warden.sendAndWait(database, Duration.ofMillis(request.number("wait_ms", 0)), writes);
-        if (request.members.containsKey("in_transaction")) {
-            new TransactionTemplate(new JdbcTransactionManager(database)).executeWithoutResult(unused -> wait.run());
-        } else {
-            wait.run();
+        try (var pool = new HikariDataSource()) {
+            database.copyStateTo(pool);
+            pool.setAutoCommit(false); // the harder case: a snapshot that was kept would never show the write
+            Runnable wait = () -> warden.sendAndWait(pool, Duration.ofMillis(request.number("wait_ms", 0)), writes);
+            if (request.members.containsKey("in_transaction")) {
+                new TransactionTemplate(new JdbcTransactionManager(pool)).executeWithoutResult(unused -> wait.run());
+            } else {
+                wait.run();
+            }
         }
         return "ok";
     }

@@ -1,10 +1,14 @@
 """Groups, keys and waiting, in `cachewarden write` and in every client, against a worker."""
 
 import json
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
 
+from stack.paths import ROOT
+from stack.sql_client import PASSWORD, USER
 from support.clients import LIBRARY, PACKAGES, Drivers
 from support.upkeep import SCRIPTS
 
@@ -36,7 +40,11 @@ def drivers(tmp_path_factory):
 @pytest.fixture(
     params=[
         *USUAL,
-        *(pytest.param(name, marks=pytest.mark.soak, id=f"test_torture_{name}") for name in PACKAGES if name not in USUAL),
+        *(
+            pytest.param(name, marks=pytest.mark.soak, id=f"test_torture_{name}")
+            for name in PACKAGES
+            if name not in USUAL
+        ),
     ]
 )
 def client(request):
@@ -111,14 +119,16 @@ def test_groups_land_or_are_refused_and_the_sender_learns_which(deploy, client, 
     keyless = {"op": "delete", "table": "users"}
     assert send(app, json.dumps({"writes": [*json.loads(order(15))["writes"], keyless]})).startswith("failed (")
     if client != COMMAND:
-        assert "nothing was sent" in send(app, order(15), wait_ms=PATIENT_MS, in_transaction=True)
-        mysql.execute("DROP TABLE cachewarden_dead_letters")
+        mysql.execute("RENAME TABLE cachewarden_dead_letters TO hidden")
         assert send(app, order(15), wait_ms=PATIENT_MS).startswith("failed (")
+        mysql.execute("RENAME TABLE hidden TO cachewarden_dead_letters")
+        assert "a transaction may never see" in send(app, order(15), wait_ms=PATIENT_MS, in_transaction=True)
     keys = [f"{mysql.name}.orders:1"] * 3 + ["User:7 é"] * 11 + [f"{mysql.name}.orders:13", "chosen"]
     assert sorted(record.key().decode() for record in kafka.consume(topic, len(keys))) == sorted(keys)
 
 
-def test_waiting_on_a_stream(deploy, client, mysql, redis):
+@pytest.mark.soak
+def test_torture_waiting_on_a_stream(deploy, client, mysql, redis):
     _, app = deploy(streams=["writes"])
     assert send(app, order(1, 42), wait_ms=PATIENT_MS) == "ok"
     assert "message 1: write 1 of 2" in send(app, order(1), wait_ms=PATIENT_MS)
@@ -128,6 +138,36 @@ def test_waiting_on_a_stream(deploy, client, mysql, redis):
         assert mysql.value("SELECT orders FROM users") == 9
     redis.client.set("writes", "no stream")
     assert send(app, order(2), wait_ms=100).startswith("unknown (")
+
+
+DJANGO = """
+import json, sys, django, pymysql, redis, cachewarden
+from django.conf import settings
+from django.db import connection, transaction
+pymysql.install_as_MySQLdb()
+url, database, first, second = sys.argv[1:]
+settings.configure(DATABASES={"default": json.loads(database)})
+django.setup()
+cache = cachewarden.Cache(redis.Redis.from_url(url), cachewarden.Settings(write_stream="writes"))
+cache.send_writes_and_wait(connection, first, timeout=90)
+try:
+    with transaction.atomic():
+        cache.send_writes_and_wait(connection, second)
+except ValueError as error:
+    print(error)
+"""
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("client", [COMMAND])
+def test_torture_waiting_on_djangos_connection(deploy, mysql, redis):
+    deploy(streams=["writes"])
+    login = {"HOST": "127.0.0.1", "PORT": mysql.port, "NAME": mysql.name, "USER": USER, "PASSWORD": PASSWORD}
+    database = json.dumps({"ENGINE": "django.db.backends.mysql", **login})
+    command = [sys.executable, "-c", DJANGO, redis.url, database, order(1), order(2)]
+    environment = {"PYTHONPATH": str(ROOT / "client/python/src")}
+    assert "nothing was sent" in subprocess.check_output(command, env=environment, text=True, timeout=120)
+    assert (mysql.query("SELECT id FROM orders"), redis.client.xlen("writes")) == ([(1,)], 1)
 
 
 def test_the_write_script_takes_a_group(redis):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stack import free_port, wait_until
+from stack.paths import ROOT
 
 TABLES = [
     {"table": "stock"},
@@ -147,3 +148,35 @@ def test_waiting_outlasts_a_broken_link_to_mysql(mysql, kafka, start_worker, pro
         assert not waiting.done()
         link.restore()
         waiting.result()
+
+
+@pytest.mark.soak
+def test_torture_waiting_on_a_topic_that_was_made_again(mysql, kafka, start_worker):
+    topic = kafka.topic()
+    worker = start_worker(configure(mysql, kafka=kafka.settings(), sources={"topics": [topic]}))
+    worker.run("write", "--wait", "--timeout=90s", *[sale()] * 10)
+    worker.stop()
+    kafka.delete_topic(topic)
+    kafka.create_topic(topic)
+    worker.run("write", "--wait", "--timeout=1s", sale(), expect=3)
+    assert sold(mysql) == 10
+    worker.start()
+    worker.run("write", "--wait", "--timeout=90s", sale())
+    assert sold(mysql) == 12
+
+
+@pytest.mark.soak
+def test_torture_waiting_reads_no_old_letters_or_receipts(sql, redis, start_worker):
+    worker = start_worker(configure(sql, redis={"url": redis.url}))
+    worker.run("write", "--wait", "--timeout=5m", stdin="\n".join([sale(), sale(2)] * 50_000), expect=1, timeout=400)
+    assert sold(sql) == 50_000
+    statement = (ROOT / "client/scripts/receipts.sql").read_text().replace("{prefix}", "a" * 24)
+    last_letter = dict(sql.query(statement.replace("{last_letter}", str(2**63 - 1))))["last_letter"]
+    worker.run("write", "--wait", sale(2), expect=1)
+
+    def rows_read():
+        return sum(int(count) for _, count in sql.query("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+
+    before = rows_read()
+    sql.query(statement.replace("{last_letter}", last_letter))
+    assert rows_read() - before < 1000

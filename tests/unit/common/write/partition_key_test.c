@@ -14,8 +14,9 @@ static void assert_key(const char *members, const char *default_database, const 
     g_autoptr(GString) key = g_string_new("earlier");
     struct error error;
     AUTO_ARENA(arena);
- struct write_message parsed;
- bool is_valid = write_message_parse(parser, text_from(message), &parsed, &arena, &error) && write_message_key(&parsed, default_database, key, &error);
+    struct write_message parsed;
+    bool is_valid = write_message_parse(parser, text_from(message), &parsed, &arena, &error) &&
+                    write_message_key(&parsed, default_database, key, &error);
     assert_string_equal(is_valid ? key->str : "refused", expected);
     json_parser_free(parser);
 }

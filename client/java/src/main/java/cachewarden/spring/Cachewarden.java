@@ -1,7 +1,9 @@
 package cachewarden.spring;
 
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import javax.sql.DataSource;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.cache.CacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -57,6 +59,15 @@ public final class Cachewarden {
     /** Sends the writes in order, and waits for their acknowledgement. After an exception, some may still arrive. */
     public void send(Write... writes) {
         sender.sendWrites(List.of(writes), writes().redis());
+    }
+
+    /**
+     * Sends the writes, and returns when {@code database}, which has the worker's tables, can read them. Call it
+     * outside any transaction. Throws {@link WriteRefusedException} or {@link OutcomeUnknownException}; after any other
+     * exception, nothing was sent.
+     */
+    public void sendAndWait(DataSource database, Duration timeout, Write... writes) {
+        sender.sendWritesAndWait(List.of(writes), writes().redis(), database, timeout);
     }
 
     private WritePath writes() {

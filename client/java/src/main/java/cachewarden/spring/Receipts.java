@@ -69,7 +69,7 @@ final class Receipts {
             Exception failure = null;
             try {
                 answer = read(lastLetter);
-            } catch (SQLException e) {
+            } catch (SQLException | RuntimeException e) {
                 failure = e;
             }
             int unknown = count - answer.landed - answer.reasons.size();
@@ -94,7 +94,7 @@ final class Receipts {
         }
     }
 
-    /** It holds a connection only while it asks, so waiting threads don't empty the pool. */
+    /** Giving the connection back each time spares the pool, and ends the snapshot of one with autocommit off. */
     private Answer read(long afterLetter) throws SQLException {
         var answer = new Answer();
         try (Connection connection = database.getConnection(); Statement statement = connection.createStatement()) {
@@ -110,10 +110,6 @@ final class Receipts {
                     case "landed" -> answer.landed = Integer.parseInt(value);
                     default -> answer.reasons.put(Integer.valueOf(name), value);
                 }
-            }
-            // Some pools have autocommit off, and the next reading needs a new snapshot.
-            if (!connection.getAutoCommit()) {
-                connection.rollback();
             }
         }
         return answer;
