@@ -29,6 +29,7 @@ def test_only_the_api_is_exported(prefix, file, table):
     assert set(re.findall(r"^\w+ [^A] (\w+)", symbols, re.MULTILINE)) == declared - {
         "cachewarden_loader",
         "cachewarden_many_loader",
+        "cachewarden_query",
         "cachewarden_writer",
     }
 
