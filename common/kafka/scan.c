@@ -57,6 +57,7 @@ struct kafka_fetcher *kafka_scan_fetcher(const struct kafka_scan *scan)
 
 void kafka_scan_start(struct kafka_scan *scan, const char *topic, int32_t partition, int64_t offset)
 {
+    bool is_other_topic = scan->place && strcmp(scan->place->elems->topic, topic) != 0;
     stop(scan);
     scan->place = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(scan->place, topic, partition)->offset = offset;
@@ -65,6 +66,8 @@ void kafka_scan_start(struct kafka_scan *scan, const char *topic, int32_t partit
     kafka_fetcher_take_overrun(scan->fetcher);
     if (!scan->fetcher->has_fetched)
         kafka_fetcher_look_up_leaders(scan->fetcher, PATIENCE_MS / 10);
+    else if (is_other_topic)
+        kafka_fetcher_look_up_leaders(scan->fetcher, 0);
 }
 
 static bool has_passed_marker(struct kafka_scan *scan)
@@ -140,27 +143,18 @@ static bool is_known_to_be_gone(struct kafka_scan *scan, const char *topic, int3
     return all && !rd_kafka_topic_partition_list_find(all, topic, partition);
 }
 
-bool kafka_scan_last_message(struct kafka_scan *scan, const char *topic, int32_t partition,
-                             struct log_position *position, struct error *error)
-{
-    struct kafka_scan_item item;
-    int64_t offset = log_position_last_offset(*position);
-    kafka_scan_start(scan, topic, partition, offset);
-    await_item(scan, &item, FIND_PATIENCE_MS);
-    bool is_there = item.kind == KAFKA_FETCHED_MESSAGE && item.offset == offset;
-    position->fingerprint = is_there ? kafka_message_position(item.message).fingerprint : 0;
-    return item.kind != KAFKA_FETCHED_FAILURE ||
-           (!*scan->is_cancelled && is_known_to_be_gone(scan, topic, partition)) ||
-           error_set(error, "%s", item.reason.message);
-}
-
 bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
                      struct log_position position, bool *is_found, struct error *error)
 {
-    struct log_position found = position;
-    bool is_answered = kafka_scan_last_message(scan, topic, partition, &found, error);
-    *is_found = found.fingerprint != 0 && found.fingerprint == position.fingerprint;
-    return is_answered;
+    struct kafka_scan_item item;
+    int64_t offset = log_position_last_offset(position);
+    kafka_scan_start(scan, topic, partition, offset);
+    await_item(scan, &item, FIND_PATIENCE_MS);
+    *is_found = item.kind == KAFKA_FETCHED_MESSAGE &&
+                kafka_message_position(item.message).fingerprint == position.fingerprint;
+    return item.kind != KAFKA_FETCHED_FAILURE ||
+           (!*scan->is_cancelled && is_known_to_be_gone(scan, topic, partition)) ||
+           error_set(error, "%s", item.reason.message);
 }
 
 /* A fetch from any offset of a batch brings the whole batch, so its end is found by trying offsets. Batches

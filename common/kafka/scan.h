@@ -32,11 +32,8 @@ struct kafka_scan_item {
 
 void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
 
-/* Gives the position the fingerprint of the message that the partition now has before it, or 0 if there is
- * none in that place. It gives up sooner than kafka_scan_next does. */
-MUST_CHECK bool kafka_scan_last_message(struct kafka_scan *scan, const char *topic, int32_t partition,
-                                        struct log_position *position, struct error *error);
-/* Whether that is the one that the position names. */
+/* Whether the partition has the message that the position names. It gives up sooner than kafka_scan_next
+ * does. */
 MUST_CHECK bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
                                 struct log_position position, bool *is_found, struct error *error);
 

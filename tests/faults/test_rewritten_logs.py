@@ -178,7 +178,7 @@ def test_a_lost_logs_write_beyond_an_operators_checkpoint_undoes_no_newer_one(
     second.stop()
 
     assert "has a gap" in first.run("wal", "replay", expect=1).stderr
-    first.run("checkpoint", "set", f"kafka:{topic}:0", 3)
+    first.run("checkpoint", "set", f"kafka:{topic}:0", 3, "--unchecked")
     first.run("wal", "replay")
 
     assert mysql.value("SELECT n FROM counters") == 5

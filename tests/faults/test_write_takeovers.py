@@ -215,7 +215,7 @@ def test_writes_that_an_operator_skipped_are_dead_letters(takeover, mysql):
     takeover.add(tally.make(10), range(1, 11))
     tally.wait_exact()
     takeover.strand(tally.make(3, lost=True) + tally.make(7), [], range(11, 21))
-    takeover.first.run("checkpoint", "set", SOURCE, "13-0")
+    takeover.first.run("checkpoint", "set", SOURCE, "13-0", "--unchecked")
 
     for _ in range(2):
         takeover.first.run("wal", "replay")
