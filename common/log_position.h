@@ -33,6 +33,8 @@ struct log_stop {
     int64_t offset;      /* the next that was to be read */
     int64_t next_offset; /* unless REWRITTEN, the first after those that can't be had */
     const char *reason;  /* of UNREADABLE */
+    bool is_found_late; /* REWRITTEN: the reading had passed into the new log unnoticed, and skipped its start
+                         */
 };
 
 struct log_position log_position_after(const struct log_record *record);

@@ -1,9 +1,9 @@
 /* A librdkafka client that only fetches, and notices when its fetches may have passed from one log to
  * another.
  *
- * Before 2.1 librdkafka doesn't notice a truncation, and no version notices a re-created topic. But neither
- * can happen unseen by a client that fetches without a break: a fetch fails, and the client asks for
- * metadata. So any such request, failed fetch or pause counts as an interruption. */
+ * Before 2.1 librdkafka doesn't notice a truncation, and no version notices a re-created topic. But a client
+ * that fetches without a break sees either: a fetch fails, and the client asks for metadata. So any such
+ * request, failed fetch or pause counts as an interruption. Breaks too short to count are left to audit.h. */
 #pragma once
 
 #include "common/kafka/settings.h"

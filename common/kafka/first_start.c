@@ -106,7 +106,8 @@ static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
 /* Has each place name its last message, so that it means nothing in a re-created topic. */
 static bool learn_last_messages(struct first_start *first, GHashTable *places)
 {
-    static const struct kafka_reader_events events = {on_messages, on_end, on_stopped, NULL, on_checked};
+    static const struct kafka_reader_events events = {on_messages, on_end,     on_stopped,
+                                                      NULL,        on_checked, NULL};
     struct start_attempt *attempt = &first->attempt;
     struct learning learning = {.base = loop_new(&attempt->error)};
     if (!learning.base)

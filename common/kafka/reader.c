@@ -6,6 +6,7 @@
 #include "common/backoff.h"
 #include "common/clock.h"
 #include "common/hash_table.h"
+#include "common/kafka/audit.h"
 #include "common/kafka/continuity.h"
 #include "common/kafka/fetcher.h"
 #include "common/kafka/login.h"
@@ -43,6 +44,9 @@ struct partition_read {
     bool has_advanced; /* this fetch has brought a new message */
     bool is_slow; /* since its last end, an interruption has ended a fetch that had brought it nothing new */
     rd_kafka_resp_err_t last_failure; /* since the last message or end */
+    struct log_position witness;
+    struct log_position next_witness; /* the position when the audit under way began */
+    bool is_replaced;                 /* the witness is, and the position is being compared */
 };
 
 struct kafka_reader {
@@ -56,6 +60,7 @@ struct kafka_reader {
     struct background_job *retiring; /* frees the fetcher before this one */
     struct kafka_fetcher *retired;
     struct unreadable_search *unreadable;
+    struct audit *audit;
     struct timer *interrupted;
     struct timer *next_round, *wake, *look_up, *retry;
     struct backoff look_up_backoff;
@@ -222,6 +227,59 @@ static void on_unreadable_found(void *context, const struct unreadable_batch *ba
                                .reason = batch->reason.message});
 }
 
+static void take_witness(struct kafka_reader *reader, struct partition_read *reading,
+                         struct log_position witness)
+{
+    if (!reader->events->witnessed || witness.fingerprint == 0)
+        return;
+    reading->witness = witness;
+    reading->next_witness = (struct log_position){0};
+    reader->events->witnessed(reader->context, reading->cursor, witness);
+    audit_request(reader->audit);
+}
+
+static void gather_witnesses(void *context)
+{
+    struct kafka_reader *reader = context;
+    FOR_EACH_KEY (struct partition_read, reading, reader->readings) {
+        const struct log_position position = reading->continuity.position;
+        if (reading->witness.fingerprint == 0 || reading->continuity.stage != CONTINUITY_READING ||
+            log_position_last_offset(position) <= log_position_last_offset(reading->witness))
+            continue;
+        reading->next_witness = position;
+        audit_add(reader->audit, reading->place.topic, reading->place.partition, reading->witness);
+    }
+}
+
+static void on_audited(void *context, const struct audit_case *found)
+{
+    struct kafka_reader *reader = context;
+    struct partition_read *reading =
+        g_hash_table_lookup(reader->readings, &(struct place){found->topic, found->partition});
+    if (!reading || reading->witness.fingerprint != found->witness.fingerprint)
+        return;
+    reading->is_replaced = found->is_replaced;
+    if (!found->is_replaced)
+        take_witness(reader, reading, reading->next_witness);
+    else if (reading->continuity.position.fingerprint == 0)
+        stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REWRITTEN, .is_found_late = true});
+    else /* If the position is gone too, the log has only just changed. */
+        restart(reader, reading);
+}
+
+static void pass_check(struct kafka_reader *reader, struct partition_read *reading)
+{
+    if (reading->is_replaced) {
+        stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REWRITTEN, .is_found_late = true});
+        return;
+    }
+    if (reading->witness.fingerprint == 0)
+        take_witness(reader, reading, reading->continuity.position);
+    audit_request(reader->audit);
+    if (reader->events->checked)
+        reader->events->checked(reader->context, reading->cursor, reading->continuity.position);
+}
+
 /* Returns whether the item is to be delivered. If not, the reading may be gone. */
 static bool check(struct kafka_reader *reader, struct partition_read *reading, const rd_kafka_message_t *item,
                   struct place place)
@@ -248,8 +306,8 @@ static bool check(struct kafka_reader *reader, struct partition_read *reading, c
         stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REMOVED, .next_offset = oldest});
     else if (step == CONTINUITY_REWRITTEN)
         stop(reader, reading, (struct log_stop){.cause = LOG_STOP_REWRITTEN});
-    else if (step != CONTINUITY_SKIP && reader->events->checked)
-        reader->events->checked(reader->context, reading->cursor, continuity->position);
+    else if (step != CONTINUITY_SKIP)
+        pass_check(reader, reading);
     return step == CONTINUITY_DELIVER && find_reading(reader, place, READING_ASSIGNED);
 }
 
@@ -304,6 +362,9 @@ static size_t deliver_messages(struct kafka_reader *reader, struct partition_rea
     reading->has_advanced = true;
     for (size_t i = 0; i < count; i++)
         reader->records[i] = kafka_record_of(messages[i]);
+    if (reading->witness.fingerprint == 0)
+        take_witness(reader, reading, log_position_after(reader->records));
+    audit_request(reader->audit);
     size_t taken = reader->events->messages(reader->context, reading->cursor, reader->records, count);
     if (find_reading(reader, place, READING_ASSIGNED))
         reading->continuity.position = log_position_after(&reader->records[taken - 1]);
@@ -454,6 +515,7 @@ struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, con
                                       struct event_base *base, const struct kafka_reader_events *events,
                                       void *context, struct error *error)
 {
+    static const struct audit_events audit_events = {gather_witnesses, on_audited};
     struct kafka_reader *reader = g_new(struct kafka_reader, 1);
     *reader = (struct kafka_reader){
         .settings = settings,
@@ -472,6 +534,7 @@ struct kafka_reader *kafka_reader_new(const struct kafka_settings *settings, con
     };
     metric_series(&interruptions_metric);
     reader->unreadable = unreadable_search_new(settings, reader->group_id, base, on_unreadable_found, reader);
+    reader->audit = audit_new(settings, reader->group_id, base, &audit_events, reader);
     reader->fetcher = kafka_fetcher_new(settings, group_id, NULL, reader->interrupted, error);
     if (!reader->fetcher) {
         kafka_reader_free(reader);
@@ -486,6 +549,7 @@ void kafka_reader_free(struct kafka_reader *reader)
     if (!reader)
         return;
     unreadable_search_free(reader->unreadable);
+    audit_free(reader->audit);
     kafka_wakeup_free(reader->wakeup);
     drop_batch(reader);
     kafka_fetcher_free(reader->fetcher);
@@ -521,6 +585,14 @@ void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t p
     set_slow(reader, reading, false);
     unassign(reader, reading, READING_SET_ASIDE);
     g_hash_table_remove(reader->readings, reading);
+}
+
+void kafka_reader_set_witness(struct kafka_reader *reader, const char *topic, int32_t partition,
+                              struct log_position witness)
+{
+    struct partition_read *reading = g_hash_table_lookup(reader->readings, &(struct place){topic, partition});
+    if (reading && log_position_last_offset(witness) < reading->continuity.position.offset)
+        take_witness(reader, reading, witness);
 }
 
 struct kafka_fetching kafka_reader_fetching(struct kafka_reader *reader, const char *topic, int32_t partition)

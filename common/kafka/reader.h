@@ -9,8 +9,9 @@
  * so it can be held back for any length of time, and moved at will, without costing the worker its
  * partitions.
  *
- * What it delivers always follows the position in the very same log. It checks that (continuity.h) at each
- * start and after each interruption (fetcher.h), and stops a partition where it isn't so. */
+ * What it delivers follows the position in the very same log. It checks that (continuity.h) at each start and
+ * after each interruption (fetcher.h), and stops a partition where it isn't so. If a topic is replaced with
+ * no interruption, it stops the partition some seconds later (audit.h). */
 
 /* `cursor` is what kafka_reader_start was given. */
 struct kafka_reader_events {
@@ -26,6 +27,9 @@ struct kafka_reader_events {
     void (*round_done)(void *context);
     /* Optional. A check has passed. The position now names its last message, even if it began without. */
     void (*checked)(void *context, void *cursor, struct log_position position);
+    /* Optional, and without it nothing is audited. The partition has a new witness, which must be kept with
+     * any later position, for kafka_reader_set_witness. It may not call the reader. */
+    void (*witnessed)(void *context, void *cursor, struct log_position witness);
 };
 
 /* `group_id` is never joined or committed to; librdkafka only wants a name that the account may describe. */
@@ -40,6 +44,10 @@ void kafka_reader_free(struct kafka_reader *reader);
 void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t partition,
                         struct log_position position, void *cursor);
 void kafka_reader_stop(struct kafka_reader *reader, const char *topic, int32_t partition);
+/* After a start: what was read from `witness` to the position has yet to be audited. Does nothing if the
+ * witness is unknown or lies beyond the position. */
+void kafka_reader_set_witness(struct kafka_reader *reader, const char *topic, int32_t partition,
+                              struct log_position witness);
 
 /* What the latest fetches showed of a partition. */
 struct kafka_fetching {

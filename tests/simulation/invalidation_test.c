@@ -12,6 +12,8 @@ static bool was_committed[MOST_CHANGES];
 static bool has_reached_end[PARTITIONS]; /* a last owner that thaws may take the commit back again */
 
 /* Unless Redis or Kafka goes back, a commit says that the work is done for good. */
+enum { MOST_CHANGES_TO_REFILL = 20 };
+
 static void on_commit(int partition)
 {
     const struct partition_log *log = &partition_logs[partition];
@@ -40,11 +42,19 @@ static void note_committed(void)
     }
 }
 
+static void change_row(void)
+{
+    rows_change_one(false);
+}
+
 static void recreate_topic(void)
 {
-    topic_recreate();
     for (int number = 0; number < change_count; number++)
         changes[number].is_beyond_reach = true;
+    if (change_count < MOST_CHANGES_TO_REFILL && chance(50))
+        topic_replace_unseen(change_row);
+    else
+        topic_recreate();
 }
 
 /* What retention takes is a gap, unless there is no commit to measure it from, or one of another log. */

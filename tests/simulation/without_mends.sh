@@ -31,6 +31,11 @@ without() {
 unchecked='s/^        restart_all(reader);/        ;/'
 without "Checking a partition of writes after an interruption" write_behind common/kafka/reader.c "$unchecked"
 without "Checking a partition of changes after an interruption" invalidation common/kafka/reader.c "$unchecked"
+unaudited='s/item->is_replaced = is_other/& \&\& false/'
+without "Auditing a partition of writes" write_behind common/kafka/audit.c "$unaudited"
+without "Auditing a partition of changes" invalidation common/kafka/audit.c "$unaudited"
+without "Taking over the history's witness" write_behind worker/write_behind/kafka/partition.c \
+    's/^        inherit_witness(partition);/        ;/'
 without "Finding where two logs part by their messages, not their dates" write_behind \
     worker/write_behind/kafka/partition_query.c \
     's/^    for (int64_t below = INT64_MAX;/if (oldest.timestamp_ms > query->head.timestamp_ms) return ANSWER_FORKED;\n&/'

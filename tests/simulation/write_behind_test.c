@@ -252,15 +252,16 @@ static void end_schedule(void)
     database_end();
 }
 
-static void run_schedule(void)
+static void take_steps(int count)
 {
-    allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
-    allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
-    begin_schedule();
-    for (int step = 0; step < STEPS; step++) {
+    for (int step = 0; step < count; step++) {
         take_step();
         run_for(chance(50) ? 0 : chance(90) ? pick(100) : pick(1500));
     }
+}
+
+static void recover(void)
+{
     trace("the faults end");
     database_lose_replies(false);
     calm_ms = time_now_ms + CALMING_MS;
@@ -272,6 +273,27 @@ static void run_schedule(void)
     for (size_t i = 0; i < SOURCES; i++)
         is_stopped[i] = has_stopped(i);
     end_schedule();
+}
+
+static void run_schedule(void)
+{
+    allowed_faults = (unsigned)pick(ALL_FAULTS + 1);
+    allowed_faults &= allowed_faults & FAILOVERS ? ~(unsigned)EXPIRY : ALL_FAULTS;
+    begin_schedule();
+    take_steps(STEPS);
+    recover();
+}
+
+static void run_unseen_replacement(void)
+{
+    allowed_faults = (unsigned)pick(FIRST_OWN_FAULT << 1);
+    is_stream = false;
+    begin_schedule();
+    take_steps(pick(STEPS / 3));
+    has_lost[0] = has_lost[1] = true;
+    topic_replace_unseen(produce_some);
+    take_steps(pick(STEPS / 3));
+    recover();
 }
 
 static void produce_for(int duration_ms)
@@ -341,12 +363,19 @@ static void a_new_write_below_the_checkpoint_is_not_taken_to_have_landed(void **
     run_schedules_in_part(run_takeover_without_mysql, 10);
 }
 
+static void a_topic_that_is_replaced_unseen_skips_nothing_in_silence(void **state)
+{
+    (void)state;
+    run_schedules_in_part(run_unseen_replacement, 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_write_of_a_topic_lands_once),
         cmocka_unit_test(every_write_of_a_stream_lands_once),
         cmocka_unit_test(a_new_write_below_the_checkpoint_is_not_taken_to_have_landed),
+        cmocka_unit_test(a_topic_that_is_replaced_unseen_skips_nothing_in_silence),
         cmocka_unit_test(a_write_that_only_a_wal_has_after_two_truncations_is_kept)};
     cmocka_set_test_filter(g_getenv("ONLY"));
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -129,6 +129,7 @@ bool source_set_checkpoint(struct source *source, const struct position *checkpo
     else if (source->stop_reason) /* the source may not be the log that the checkpoint is in */
         ask_for_second_look(source, source->covered_address);
     source->checkpoint = *checkpoint;
+    source->witness = source->history.witness;
     source->has_checkpoint = true;
     source->history.was_undone = false;
     if (fell) {

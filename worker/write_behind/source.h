@@ -68,8 +68,8 @@ struct source {
     int64_t read_count; /* messages appended by this process */
 
     /* Changed by the flusher, which may therefore read them without a lock. */
-    struct position checkpoint;
-    bool has_checkpoint; /* MySQL has answered, be it with "none" */
+    struct position checkpoint, witness; /* the history's, for the reader */
+    bool has_checkpoint;                 /* MySQL has answered, be it with "none" */
     struct history history;
     struct lookahead lookaheads[2]; /* one message can call for two */
     struct branch branch;           /* at passed_address */

@@ -159,12 +159,25 @@ void wal_appender_suspect_other_reader(struct wal_appender *appender)
     source_list_again(appender->source);
 }
 
+static bool is_checkpoint_behind_head(const struct wal_appender *appender)
+{
+    const struct position *checkpoint = &appender->source->checkpoint;
+    return appender->source->is_checkpoint_fresh && checkpoint->known &&
+           checkpoint->epoch == appender->head.epoch && position_compare(checkpoint, &appender->head) <= 0;
+}
+
 bool wal_appender_checkpoint(struct wal_appender *appender, struct position *checkpoint)
 {
     MONITOR_HOLD(&appender->shared->monitor);
     *checkpoint = appender->source->checkpoint;
-    return appender->source->is_checkpoint_fresh && checkpoint->known &&
-           checkpoint->epoch == appender->head.epoch && position_compare(checkpoint, &appender->head) <= 0;
+    return is_checkpoint_behind_head(appender);
+}
+
+bool wal_appender_witness(struct wal_appender *appender, struct position *witness)
+{
+    MONITOR_HOLD(&appender->shared->monitor);
+    *witness = appender->source->witness;
+    return witness->fingerprint != 0 && is_checkpoint_behind_head(appender);
 }
 
 void wal_appender_report_unread(struct wal_appender *appender, int64_t count)

@@ -58,6 +58,8 @@ void wal_appender_suspect_other_reader(struct wal_appender *appender);
 /* How far MySQL has the source. False unless that has been read since wal_appender_open, and is a place in
  * the head's epoch and not beyond it. */
 bool wal_appender_checkpoint(struct wal_appender *appender, struct position *checkpoint);
+/* The witness of that checkpoint's history, if it has one. */
+bool wal_appender_witness(struct wal_appender *appender, struct position *witness);
 
 /* How many messages the source holds beyond the head. Never report too few: besides status, it decides how
  * far the history lists messages. */

@@ -58,6 +58,20 @@ void topic_recreate(void)
     fetchers_notify(true);
 }
 
+void topic_replace_unseen(void (*refill)(void))
+{
+    trace("the topic is replaced between two fetches");
+    int64_t ends[PARTITIONS];
+    for (size_t i = 0; i < PARTITIONS; i++) {
+        ends[i] = partition_logs[i].end;
+        empty(&partition_logs[i]);
+    }
+    for (size_t i = 0; i < PARTITIONS; i++) {
+        for (int tries = 0; tries < MOST_OFFSETS && partition_logs[i].end < ends[i]; tries++)
+            refill();
+    }
+}
+
 void topic_expire(int partition, int64_t at_most_until, void (*lose)(int number))
 {
     struct partition_log *log = &partition_logs[partition];

@@ -29,6 +29,9 @@ void topic_begin(void (*on_commit)(int partition));
 void topic_produce(int partition, int number, struct text value);
 
 void topic_recreate(void);
+/* The same between two fetches, so that none fails. `refill` is called while a partition is shorter than it
+ * was. */
+void topic_replace_unseen(void (*refill)(void));
 /* These call `lose`, unless it is NULL, for each message that goes. */
 void topic_cut_short(int partition, void (*lose)(int number));
 void topic_expire(int partition, int64_t at_most_until, void (*lose)(int number));

@@ -178,6 +178,8 @@ void progress_log_format(const struct progress_log *log, const struct resume_tok
                                log->rules_redone_ms);
     if (log->swept_ms > 0)
         g_string_append_printf(metadata, " swept%" PRId64, log->swept_ms);
+    if (*log->witness.proof && log->witness.offset < done->offset)
+        g_string_append_printf(metadata, " witness%s", resume_token_format(&log->witness).text);
     if (log->contents)
         g_string_append_printf(metadata, " holds%u", log->contents);
     for (size_t i = 0; i < log->marked_count; i++)
@@ -201,6 +203,8 @@ struct resume_token progress_log_parse(struct progress_log *log, int64_t offset,
         sscanf(*word, "rules%18" SCNd64, &log->mixed_rules_ms);
         sscanf(*word, "swept%18" SCNd64, &log->swept_ms);
         sscanf(*word, "redone%18" SCNd64 "-%18" SCNd64, &log->rules_redone_since_ms, &log->rules_redone_ms);
+        if (g_str_has_prefix(*word, "witness") && resume_token_parse(*word + strlen("witness"), &earlier))
+            log->witness = earlier;
         sscanf(*word, "holds%1u", &log->contents);
         if (sscanf(*word, "m%4" SCNx16 "%8" SCNx32, &marked.marker, &marked.data_set) == 2)
             progress_log_note_marked(log, marked, marked.marker);

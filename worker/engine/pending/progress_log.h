@@ -20,6 +20,7 @@ struct progress_log {
 
     /* What the partition's next owner must know as well, since Redis may forget it. */
     bool owes_sweep;
+    struct resume_token witness; /* the source has yet to confirm that it is the same log since then */
     int64_t mixed_rules_ms; /* the work since this time may have met old rules, and is to be redone; or 0 */
     int64_t rules_redone_ms, rules_redone_since_ms; /* when such a redo last ended, and its start; or 0 */
     int64_t swept_ms;  /* when a sweep last ended, or other work that no redo can repeat; or 0 */

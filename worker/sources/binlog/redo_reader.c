@@ -122,7 +122,7 @@ static void on_round_done(void *context, const struct binlog_progress *progress)
     if (progress && !stretch->is_check && progress->end < stretch->queue->until)
         redo_on_stop(stretch->queue,
                      &(struct log_stop){LOG_STOP_UNREADABLE, stretch->from, stretch->queue->until,
-                                        "it has become shorter, as after a failover or a restore"});
+                                        "it has become shorter, as after a failover or a restore", false});
     redo_on_round_done(reader->interface.redo);
 }
 
@@ -137,7 +137,8 @@ static void on_failed(void *context, const struct error *error)
 static void on_stopped(void *context, const struct binlog_stop *stop)
 {
     const struct stretch *stretch = context;
-    struct log_stop lost = {LOG_STOP_UNREADABLE, stretch->from, stretch->queue->until, stop->reason.message};
+    struct log_stop lost = {LOG_STOP_UNREADABLE, stretch->from, stretch->queue->until, stop->reason.message,
+                            false};
     if (stretch->is_check)
         lost.cause = stop->cause == BINLOG_IS_PURGED ? LOG_STOP_REMOVED : LOG_STOP_REWRITTEN;
     if (stop->cause == BINLOG_REACHED_UNTIL)

@@ -9,7 +9,7 @@
 struct cursor {
     char *topic;
     int32_t partition;
-    struct log_position position;
+    struct log_position position, witness;
     int64_t end;
     bool is_listed;
     bool is_checked; /* the reader has found its starting position in the log */
@@ -63,6 +63,12 @@ static void on_checked(void *context, void *place, struct log_position position)
     struct cursor *cursor = place;
     cursor->position = position;
     cursor->is_checked = true;
+}
+
+static void on_witnessed(void *context, void *cursor, struct log_position witness)
+{
+    (void)context;
+    ((struct cursor *)cursor)->witness = witness;
 }
 
 static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
@@ -125,16 +131,20 @@ static bool look_up_ends(struct kafka_follower *follower, bool starts_at_ends, s
     return is_known;
 }
 
-static bool start(struct source_follower *follower, const char *tokens, struct error *error)
+static bool start(struct source_follower *interface, const char *tokens, struct error *error)
 {
+    struct kafka_follower *follower = (struct kafka_follower *)interface;
     if (!tokens)
-        return look_up_ends((struct kafka_follower *)follower, true, error);
+        return look_up_ends(follower, true, error);
     g_auto(GStrv) words = g_strsplit(tokens, " ", -1);
     struct log_position position;
     for (char **word = words; word[0] && word[1] && word[2]; word += 3) {
+        int32_t partition = (int32_t)g_ascii_strtoll(word[1], NULL, 10);
+        const char *witness = strchr(word[2], '/');
         if (log_position_parse(word[2], &position))
-            follow((struct kafka_follower *)follower, word[0], (int32_t)g_ascii_strtoll(word[1], NULL, 10),
-                   position);
+            follow(follower, word[0], partition, position);
+        if (witness && log_position_parse(witness + 1, &position))
+            kafka_reader_set_witness(follower->reader, word[0], partition, position);
     }
     return true;
 }
@@ -151,8 +161,9 @@ static void stop(struct source_follower *interface)
 static void save(const struct source_follower *follower, GString *tokens)
 {
     FOR_EACH_VALUE (struct cursor, cursor, ((const struct kafka_follower *)follower)->cursors)
-        g_string_append_printf(tokens, "%s %d %s ", cursor->topic, cursor->partition,
-                               log_position_format(cursor->position).text);
+        g_string_append_printf(tokens, "%s %d %s/%s ", cursor->topic, cursor->partition,
+                               log_position_format(cursor->position).text,
+                               log_position_format(cursor->witness).text);
 }
 
 static bool find_ends(struct source_follower *interface, struct error *error)
@@ -190,8 +201,8 @@ struct source_follower *kafka_follower_new(const struct configuration *configura
                                            struct string_list topics, struct event_base *base,
                                            const struct follower_events *events, struct error *error)
 {
-    static const struct kafka_reader_events reader_events = {on_messages, on_reached_end, on_stopped,
-                                                             on_round_done, on_checked};
+    static const struct kafka_reader_events reader_events = {on_messages,   on_reached_end, on_stopped,
+                                                             on_round_done, on_checked,     on_witnessed};
     struct kafka_follower *follower = g_new(struct kafka_follower, 1);
     *follower = (struct kafka_follower){
         .interface = {start, stop, save, find_ends, has_reached_ends, free_follower, .has_gap = false},

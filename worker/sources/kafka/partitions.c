@@ -94,6 +94,8 @@ static void read_from(struct partitions *partitions, struct change_partition *pa
 {
     reach(partition, position);
     kafka_reader_start(partitions->reader, partition->topic, partition->number, position, partition);
+    kafka_reader_set_witness(partitions->reader, partition->topic, partition->number,
+                             kafka_position_of(&partition->tracker->log.witness));
 }
 
 static void open_tracker(struct partitions *partitions, struct change_partition *partition,
@@ -203,6 +205,14 @@ static void on_checked(void *context, void *cursor, struct log_position position
     (void)context;
     reach(cursor, position);
     recovery_on_checked(&((struct change_partition *)cursor)->recovery);
+}
+
+static void on_witnessed(void *context, void *cursor, struct log_position witness)
+{
+    (void)context;
+    struct progress_log *log = &((struct change_partition *)cursor)->tracker->log;
+    log->has_news |= *log->witness.proof && log->witness.offset != witness.offset;
+    log->witness = kafka_token_of(witness);
 }
 
 static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
@@ -504,8 +514,8 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
                                   struct engine *engine, struct error *error)
 {
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, on_rebalanced};
-    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
-                                                             on_checked};
+    static const struct kafka_reader_events reader_events = {on_messages,   on_end,     on_stopped,
+                                                             on_round_done, on_checked, on_witnessed};
     const struct invalidate_settings *settings = invalidate_settings_of(configuration);
     struct partitions *partitions = g_new(struct partitions, 1);
     bool dry_run = engine->mode == ENGINE_DRY_RUN;

@@ -42,9 +42,13 @@ enum recovery_action recovery_on_stop(struct recovery *recovery, const struct of
     *model = (struct offset_tracker){.log = tracker->log};
     model->log.owes_sweep = true; /* nothing tells whether what was cut off had all been read */
     model->log.contents &= ~(unsigned)TOPIC_HOLDS_NAMED_TABLE; /* or that it serves the same purpose */
-    const struct resume_token *earlier = progress_log_rewind(&model->log, tracker->position);
+    /* Recent places would be found unchanged, since they are in the new log. */
+    const struct resume_token *earlier =
+        progress_log_rewind(&model->log, stop->is_found_late ? 0 : tracker->position);
     if (!earlier)
         return enter(recovery, RECOVERY_RELOCATING, RECOVERY_LOCATE);
+    if (model->log.witness.offset > earlier->offset)
+        model->log.witness = *earlier;
     model->token = *earlier;
     model->rewound_to = earlier->offset;
     model->origin = MIN(tracker->origin, earlier->offset);

@@ -89,8 +89,8 @@ static void hold(struct redo_reader *interface)
 
 static bool open_reader(struct redo_reader *interface)
 {
-    static const struct kafka_reader_events events = {on_messages, on_end, on_stopped, on_round_done,
-                                                      on_checked};
+    static const struct kafka_reader_events events = {on_messages,   on_end,     on_stopped,
+                                                      on_round_done, on_checked, NULL};
     struct kafka_redo_reader *kafka = kafka_of(interface);
     if (kafka->reader)
         return true;

@@ -357,13 +357,14 @@ static enum fate judge_in_own_epoch(const struct inquiry *inquiry, const struct 
     return is_absent && branch->fate != FATE_OPEN ? FATE_LATE : FATE_DOUBTED;
 }
 
-/* The first message of an epoch may have landed in any. */
+/* The first message of an epoch may have landed in any. So may the later ones, if the checkpoint's reader
+ * missed that epoch: it may have passed into the new log unaware. */
 static enum fate confirm_late(const struct inquiry *inquiry, const struct branch *branch,
                               struct position place)
 {
     place.epoch = branch->is_renewed ? 0 : place.epoch;
-    bool may_have_landed =
-        may_be_unlisted(inquiry, &place) || (branch->is_renewed && lies_between_moves(inquiry, &place));
+    bool may_have_landed = may_be_unlisted(inquiry, &place) ||
+                           ((branch->is_renewed || branch->is_apart) && lies_between_moves(inquiry, &place));
     return may_have_landed ? FATE_DOUBTED : FATE_LATE;
 }
 
@@ -420,10 +421,11 @@ bool fate_judge(const struct inquiry *inquiry, struct branch *branch, const stru
         fate = FATE_OPEN;
     else if (listed == FATE_OPEN)
         fate = judge_unlisted_message(inquiry, branch, after);
+    bool parts_at_start = inquiry->kind == SOURCE_KAFKA && branch->is_renewed && fate == FATE_LATE;
     *branch = (struct branch){.tail = *after,
                               .fate = fate,
                               .epoch = listed == FATE_APPLIED ? list->to.epoch : branch->epoch,
-                              .is_apart = branch->is_apart && listed != FATE_APPLIED,
+                              .is_apart = (branch->is_apart || parts_at_start) && listed != FATE_APPLIED,
                               .skipped_from = fate_skipped_from(branch)};
     return listed == FATE_OPEN && fate != FATE_OPEN && fate != FATE_APPLIED;
 }

@@ -23,8 +23,9 @@ struct branch {
     uint32_t epoch;   /* the checkpoint's at that message, which may not be the one that the WAL gives it */
     bool is_renewed;  /* since that message an epoch has begun, or the reader took an operator's checkpoint */
     bool is_past_gap; /* and that message is beyond the checkpoint's reach */
-    /* It is in an epoch that this WAL began and the checkpoint didn't. The checkpoint may have another of
-     * that number, so places prove nothing, and only a list shows that a message landed. */
+    /* It is in an epoch that this WAL began and the checkpoint didn't, or has another first message. The
+     * checkpoint may have another of that number, so places prove nothing, and only a list shows that a
+     * message landed. */
     bool is_apart;
     uint64_t skipped_from; /* with FATE_SKIPPED: the fingerprint of the message before those skipped */
 };

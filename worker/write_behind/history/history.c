@@ -30,6 +30,7 @@ static void start_again(struct history *history)
     g_array_set_size(history->moves, 0);
     g_array_set_size(history->asides, 0);
     g_array_set_size(history->epoch_ends, 0);
+    history->witness = (struct position){0};
 }
 
 void history_restore_span(struct history *history, const struct span *span)
@@ -40,6 +41,9 @@ void history_restore_span(struct history *history, const struct span *span)
         history->rewound = *span;
     if (span->kind == SPAN_REWOUND || span->kind == SPAN_NEW_EPOCH)
         g_array_append_val(history->epoch_ends, span->from);
+    if (span->kind != SPAN_ASIDE &&
+        (history->witness.fingerprint == 0 || span->from.fingerprint == 0 || span->to.fingerprint == 0))
+        history->witness = span->from.fingerprint != 0 && span->to.fingerprint != 0 ? span->from : span->to;
     g_array_append_vals(span->kind == SPAN_ASIDE ? history->asides : history->moves, span, 1);
     history->span_count = span->number + 1;
     history->newest_ms = MAX(history->newest_ms, span->newest_ms);
@@ -55,7 +59,8 @@ void history_add_move(struct history *history, enum span_kind kind, const struct
                       const struct position *to)
 {
     add_span(history, kind, from, to);
-    history->may_extend = kind == SPAN_APPLIED;
+    /* The first message of a log keeps a span to itself, to be the witness. */
+    history->may_extend = kind == SPAN_APPLIED && from->fingerprint != 0;
 }
 
 /* Going back starts an epoch: what the WALs hold may be of another numbering, so it is not applied again. A

@@ -51,11 +51,12 @@ struct history {
     GArray *moves;  /* struct span, in the checkpoint's order */
     GArray *asides; /* struct span */
     uint64_t span_count;
-    struct span rewound; /* the last move after which messages are to be applied again, or zeros */
-    GArray *epoch_ends;  /* struct position */
-    int64_t newest_ms;   /* the latest of the spans' */
-    bool may_extend;     /* the last move is this flusher's, and ends at the checkpoint */
-    bool was_undone;     /* loading found that MySQL has forgotten some of it; the user clears this */
+    struct span rewound;     /* the last move after which messages are to be applied again, or zeros */
+    GArray *epoch_ends;      /* struct position */
+    int64_t newest_ms;       /* the latest of the spans' */
+    struct position witness; /* the earliest place from which fingerprints lead to the checkpoint, or zeros */
+    bool may_extend;         /* the last move is this flusher's, and ends at the checkpoint */
+    bool was_undone;         /* loading found that MySQL has forgotten some of it; the user clears this */
 
     /* For the length of a transaction. */
     GArray *lists, *new_lists; /* struct message_list: those fetched, and those to store */

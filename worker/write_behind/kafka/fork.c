@@ -18,7 +18,7 @@ static int compare_offsets(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static bool has_last_message(const struct read_messages *read, struct log_position position)
+bool read_messages_has(const struct read_messages *read, struct log_position position)
 {
     const struct read_message wanted = {log_position_last_offset(position), position.fingerprint};
     const struct read_message *found =
@@ -64,7 +64,7 @@ static void drop_from(struct read_messages *read, int64_t offset)
 static void move_to(struct read_messages *read, const struct position *place)
 {
     const struct log_position position = log_position_of(place);
-    if ((read->tail.known && position_agrees(&read->tail, place)) || has_last_message(read, position)) {
+    if ((read->tail.known && position_agrees(&read->tail, place)) || read_messages_has(read, position)) {
         drop_from(read, position.offset);
         return;
     }
@@ -104,7 +104,7 @@ enum fork_verdict fork_search_on_message(struct fork_search *search, struct log_
 {
     if (after.offset <= search->head && after.offset > search->read->below)
         return FORK_EARLIER;
-    if (has_last_message(search->read, after)) {
+    if (read_messages_has(search->read, after)) {
         search->has_base = true;
         search->shared = after;
         return FORK_UNDECIDED;

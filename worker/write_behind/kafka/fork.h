@@ -25,6 +25,9 @@ void read_messages_clear(struct read_messages *read);
 void read_messages_add(struct read_messages *read, const struct wal_record *record);
 void read_messages_end(struct read_messages *read, const struct position *head);
 
+/* Whether the message before that position is among them. */
+bool read_messages_has(const struct read_messages *read, struct log_position position);
+
 enum fork_verdict {
     FORK_UNDECIDED, /* it needs the next message */
     FORK_NONE,      /* the log has nothing unread before the head */

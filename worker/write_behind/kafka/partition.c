@@ -32,7 +32,7 @@ static void fetch(struct partition *partition, enum partition_phase phase, struc
 {
     set_phase(partition, phase);
     partition->next_offset = (int64_t)head_of(partition)->major;
-    partition->action = (struct fetch_action){FETCH_FROM, from};
+    partition->action = (struct fetch_action){FETCH_FROM, from, partition->witness};
 }
 
 static void halt(struct partition *partition, enum partition_phase phase, int64_t wait_ms)
@@ -64,10 +64,31 @@ static void resume(struct partition *partition)
 
 static void forget_log(struct partition *partition, bool replaces)
 {
-    partition->checked = (struct log_position){0};
+    partition->checked = partition->witness = (struct log_position){0};
+    partition->may_have_skipped = false;
     partition->first_message = (struct log_position){0};
     partition->is_first_noted = false;
     partition->replaces_first = replaces;
+}
+
+/* A checkpoint that is set to the head brings no seek request. Only an operator's has no fingerprint there.
+ */
+static bool is_head_accepted(struct partition *partition)
+{
+    struct position at;
+    return wal_appender_checkpoint(&partition->appender, &at) && at.fingerprint == 0 &&
+           position_compare(&at, head_of(partition)) == 0;
+}
+
+/* An earlier reader may have left anything unaudited, and the history's witness is older than all of it. */
+static void inherit_witness(struct partition *partition)
+{
+    struct position witness;
+    if (!wal_appender_witness(&partition->appender, &witness) ||
+        witness.fingerprint == partition->inherited_witness)
+        return;
+    partition->inherited_witness = witness.fingerprint;
+    partition->action.witness = log_position_of(&witness);
 }
 
 static void on_tick(struct partition *partition)
@@ -77,10 +98,15 @@ static void on_tick(struct partition *partition)
         partition->wal_resumes_at = seek.wal_resumes_at;
         /* An operator's checkpoint may be in another log, with no new epoch. */
         forget_log(partition, seek.position.fingerprint == 0);
+        partition->inherited_witness = 0;
         if (seek.is_guess)
             halt(partition, PARTITION_NEEDS_COMMITTED, 0);
         else
             resume(partition);
+    }
+    if (partition->phase == PARTITION_SKIPPED && is_head_accepted(partition)) {
+        forget_log(partition, true);
+        resume(partition);
     }
     bool is_wanted = wal_appender_is_wanted(&partition->appender);
     if (partition->phase == PARTITION_READING && !is_wanted)
@@ -89,6 +115,8 @@ static void on_tick(struct partition *partition)
               !wal_is_full(partition->appender.shared->wal)) ||
              (partition->phase == PARTITION_STOPPED && partition->now.monotonic_ms >= partition->retry_ms))
         resume(partition);
+    if (partition->phase == PARTITION_READING)
+        inherit_witness(partition);
 }
 
 /* Returns whether the reading may go on to that offset. */
@@ -190,6 +218,7 @@ static void on_stop(struct partition *partition, const struct log_stop *stop)
     if (partition->phase == PARTITION_SHORT) {
         halt(partition, PARTITION_NEEDS_FORK, RETRY_QUERY_MS);
     } else if (stop->cause == LOG_STOP_REWRITTEN) {
+        partition->may_have_skipped = stop->is_found_late;
         wal_appender_suspect_other_reader(&partition->appender); /* which would read the other log */
         halt(partition, PARTITION_NEEDS_FORK, partition->has_warned ? RETRY_QUERY_MS : 0);
     } else if (stop->cause == LOG_STOP_REMOVED) {
@@ -209,7 +238,8 @@ static struct partition_query query_of(const struct partition *partition, enum q
                                     .topic = partition->topic,
                                     .partition = partition->number,
                                     .ticket = partition->ticket,
-                                    .head = *head_of(partition)};
+                                    .head = *head_of(partition),
+                                    .may_have_skipped = partition->may_have_skipped};
 }
 
 bool partition_ask(struct partition *partition, int64_t now_ms, struct partition_query *query)
@@ -247,9 +277,25 @@ static void begin_epoch(struct partition *partition, struct log_position shared)
                     name_of(partition), shared.offset, head_of(partition)->major);
     wal_appender_begin_epoch(&partition->appender, &(struct position){.major = (uint64_t)shared.offset,
                                                                       .fingerprint = shared.fingerprint});
+    const struct log_position witness = partition->witness;
     forget_log(partition, true);
+    partition->witness = witness.offset < shared.offset ? witness : shared;
     partition->empty_until = 0;
     fetch(partition, PARTITION_READING, shared);
+}
+
+static void stop_after_skip(struct partition *partition, const struct partition_query *query)
+{
+    halt(partition, PARTITION_SKIPPED, 0);
+    bool is_exact = query->answer == ANSWER_SKIPPED;
+    wal_appender_report_stop(
+        &partition->appender,
+        "its topic was re-created between two fetches, and the new one was read on from the old offset. "
+        "%s %" PRId64 " to %" PRId64 " %s, and the later ones up to %" PRIu64 " land. Send the unread "
+        "writes again if you want them, and run: cachewarden checkpoint set %s %" PRIu64,
+        is_exact ? "Offsets" : "This WAL can't tell how many of the offsets", query->position.offset,
+        query->until - 1, is_exact ? "were never read" : "went unread", head_of(partition)->major - 1,
+        name_of(partition), head_of(partition)->major);
 }
 
 static void on_answer(struct partition *partition, const struct partition_query *query)
@@ -265,6 +311,7 @@ static void on_answer(struct partition *partition, const struct partition_query 
                         query->reason.message);
         break;
     case ANSWER_UNCHANGED:
+        partition->may_have_skipped = false;
         fetch(partition, PARTITION_READING, query->position);
         break;
     case ANSWER_FORKED:
@@ -285,6 +332,10 @@ static void on_answer(struct partition *partition, const struct partition_query 
             "those that it has may have been applied. Find the offset of the first write that MySQL "
             "lacks, and run: cachewarden checkpoint set %s OFFSET",
             head_of(partition)->major, name_of(partition));
+        break;
+    case ANSWER_SKIPPED:
+    case ANSWER_SKIPPED_SOME:
+        stop_after_skip(partition, query);
         break;
     case ANSWER_REMOVED:
         stop_before(partition, query->until, "lost their writes to compaction",
@@ -367,7 +418,7 @@ struct fetch_action partition_step(struct partition *partition, const struct par
                                    struct clock_time now)
 {
     partition->now = now;
-    partition->action.kind = FETCH_AS_BEFORE;
+    partition->action = (struct fetch_action){.kind = FETCH_AS_BEFORE};
     switch (event->kind) {
     case PARTITION_ON_TICK:
         on_tick(partition);
@@ -377,6 +428,9 @@ struct fetch_action partition_step(struct partition *partition, const struct par
         break;
     case PARTITION_ON_CHECKED:
         on_checked(partition, event->position);
+        break;
+    case PARTITION_ON_WITNESS:
+        partition->witness = event->position;
         break;
     case PARTITION_ON_END:
         on_end(partition, event->position.offset);

@@ -18,12 +18,14 @@ enum partition_phase {
     PARTITION_NEEDS_HOLE,
     PARTITION_SHORT, /* the log ends before the head: waits for its next message */
     PARTITION_STOPPED,
+    PARTITION_SKIPPED, /* stopped until an operator accepts that the start of a new log went unread */
 };
 
 /* What the partition wants of the reader. */
 struct fetch_action {
     enum { FETCH_AS_BEFORE, FETCH_FROM, FETCH_STOP } kind;
     struct log_position from;
+    struct log_position witness; /* to give it, if known */
 };
 
 struct partition {
@@ -46,6 +48,9 @@ struct partition {
     struct position committed;
     struct log_position
         checked; /* names the last message where the head doesn't, as after an operator's move */
+    struct log_position witness; /* see audit.h */
+    uint64_t inherited_witness;  /* the fingerprint of the last that it took from the history */
+    bool may_have_skipped;       /* the head is in another log than the witness */
 
     /* The note of the log's oldest message (partition_query.h). */
     struct log_position first_message; /* if it was read here */
@@ -58,6 +63,7 @@ struct partition_event {
         PARTITION_ON_TICK, /* takes a new seek request, pauses, resumes or retries, whichever is due */
         PARTITION_ON_RECORDS,
         PARTITION_ON_CHECKED, /* `position` */
+        PARTITION_ON_WITNESS, /* `position` */
         PARTITION_ON_END,     /* `position`'s offset */
         PARTITION_ON_STOP,
         PARTITION_ON_COMMIT, /* `offsets`, for PARTITION_NEEDS_COMMITTED */

@@ -165,6 +165,51 @@ static enum query_answer compare(struct query_runner *runner, struct partition_q
                : ANSWER_FORKED;
 }
 
+/* Sets `until` to the offset of the log's first message that is in this stretch of the WAL, or to -1. */
+static bool find_first_shared(struct query_runner *runner, struct partition_query *query, int64_t from,
+                              const struct read_messages *read, bool *follows_unread)
+{
+    struct kafka_scan_item item;
+    struct kafka_scan *scan = look_at(runner, query, from, &item);
+    int64_t below = MIN(read->below, (int64_t)query->head.major);
+    query->until = -1;
+    while (scan && item.kind == KAFKA_FETCHED_MESSAGE && item.offset < below) {
+        if (read_messages_has(read, kafka_message_position(item.message))) {
+            query->until = item.offset;
+            break;
+        }
+        *follows_unread = true;
+        if (!next_item(scan, query, &item))
+            return false;
+    }
+    return scan;
+}
+
+/* Logs share no message after one that differs, unless the reading passed from one into the other. UNCHANGED
+ * means that it didn't. */
+static enum query_answer find_skip(struct query_runner *runner, struct partition_query *query, int64_t oldest)
+{
+    query->position = (struct log_position){.offset = oldest};
+    for (int64_t below = INT64_MAX;;) {
+        struct read_messages read;
+        read_messages_init(&read, below, MESSAGES_AT_ONCE);
+        load_read_messages(runner, query, &read);
+        bool follows_unread = false;
+        bool is_answered = find_first_shared(runner, query, MAX(oldest, read.from), &read, &follows_unread);
+        read_messages_clear(&read);
+        if (!is_answered)
+            return ANSWER_NONE;
+        if (follows_unread && query->until >= 0)
+            return query->may_have_skipped ? ANSWER_SKIPPED : ANSWER_UNPROVEN;
+        if (read.from <= oldest || !read.is_cut || read.from + 1 >= below) {
+            /* A WAL that has them all read them off the checkpoint's path. */
+            query->until = read.from > oldest ? read.from : (int64_t)query->head.major;
+            return query->may_have_skipped ? ANSWER_SKIPPED_SOME : ANSWER_UNCHANGED;
+        }
+        below = read.from + 1;
+    }
+}
+
 static enum query_answer find_fork(struct query_runner *runner, struct partition_query *query)
 {
     struct kafka_scan_item item;
@@ -180,6 +225,9 @@ static enum query_answer find_fork(struct query_runner *runner, struct partition
         return ANSWER_NONE;
     }
     const struct oldest oldest = {item.offset, rd_kafka_message_timestamp(item.message, NULL)};
+    enum query_answer skip = find_skip(runner, query, oldest.offset);
+    if (skip != ANSWER_UNCHANGED)
+        return skip;
     for (int64_t below = INT64_MAX; below > 0;) {
         struct read_messages read;
         read_messages_init(&read, below, MESSAGES_AT_ONCE);

@@ -13,12 +13,14 @@ enum query_kind {
 };
 
 enum query_answer {
-    ANSWER_NONE,         /* a server is away; `reason` says which */
-    ANSWER_DONE,         /* the note is stored */
-    ANSWER_UNCHANGED,    /* go on from `position`, which is the head's offset */
-    ANSWER_FORKED,       /* everything after `position` is unread */
-    ANSWER_SHORT,        /* the log ends at `position`, and only its next message can tell */
-    ANSWER_UNPROVEN,     /* some of its messages may have been read */
+    ANSWER_NONE,      /* a server is away; `reason` says which */
+    ANSWER_DONE,      /* the note is stored */
+    ANSWER_UNCHANGED, /* go on from `position`, which is the head's offset */
+    ANSWER_FORKED,    /* everything after `position` is unread */
+    ANSWER_SHORT,     /* the log ends at `position`, and only its next message can tell */
+    ANSWER_UNPROVEN,  /* some of its messages may have been read */
+    ANSWER_SKIPPED, /* the reading entered it at `until`, and what lies from `position` to there is unread */
+    ANSWER_SKIPPED_SOME, /* the same, but it entered at some offset in that range */
     ANSWER_EMPTY,        /* holes below `until` are made of transaction markers and aborted messages */
     ANSWER_EMPTY_AT_END, /* the same, `until` is the end, and Kafka won't say whether it compacts the topic */
     ANSWER_REMOVED,
@@ -31,6 +33,7 @@ struct partition_query {
     uint64_t ticket; /* the asker's own */
     struct position head;
     int64_t until;
+    bool may_have_skipped; /* FORK: the head is in the log, and a message that was read earlier is not */
     /* FIRST_MESSAGE: `position` is the note if the asker knows it. This replaces one that is stored. */
     bool replaces;
 

@@ -99,6 +99,8 @@ static void step(struct write_topics *topics, struct partition *partition, struc
         kafka_reader_start(topics->reader, partition->topic, partition->number, action.from, partition);
     else if (action.kind == FETCH_STOP)
         kafka_reader_stop(topics->reader, partition->topic, partition->number);
+    if (action.witness.fingerprint != 0)
+        kafka_reader_set_witness(topics->reader, partition->topic, partition->number, action.witness);
 }
 
 static size_t on_messages(void *context, void *partition, const struct log_record *records, size_t count)
@@ -117,6 +119,11 @@ static void on_end(void *context, void *partition, int64_t next_offset)
 static void on_checked(void *context, void *partition, struct log_position position)
 {
     step(context, partition, (struct partition_event){PARTITION_ON_CHECKED, .position = position});
+}
+
+static void on_witnessed(void *context, void *partition, struct log_position witness)
+{
+    step(context, partition, (struct partition_event){PARTITION_ON_WITNESS, .position = witness});
 }
 
 static void on_stopped(void *context, void *partition, const struct log_stop *stop)
@@ -367,8 +374,8 @@ static void *run(void *object)
 static bool connect_to_kafka(struct write_topics *topics, const struct kafka_settings *kafka,
                              struct error *error)
 {
-    static const struct kafka_reader_events reader_events = {on_messages, on_end, on_stopped, on_round_done,
-                                                             on_checked};
+    static const struct kafka_reader_events reader_events = {on_messages,   on_end,     on_stopped,
+                                                             on_round_done, on_checked, on_witnessed};
     static const struct kafka_group_events group_events = {on_assigned, on_revoked, NULL};
     const struct kafka_group_options options = {.part = WRITE_BEHIND_PART,
                                                 .id = topics->group_id,
