@@ -6,7 +6,7 @@
 --   a number     the last 8 hex digits of a receipt, in decimal. The value is the reason why its message was refused
 --
 -- The clients replace the two words in braces. One statement sees one snapshot, so no message is counted twice.
-SELECT 'autocommit', @@autocommit
+SELECT 'autocommit', @@autocommit = 1
 UNION ALL
 SELECT 'last_letter', COALESCE(MAX(id), 0) FROM cachewarden_dead_letters
 UNION ALL
