@@ -71,7 +71,7 @@ def test_what_the_configuration_rules_out_is_not_sent(cachewarden, redis):
     assert "nothing was sent" in cachewarden("write", "--wait", sale(), config=config, expect=1).stderr
     for options in (["--key="], ["--timeout=1s"], ["--wait", "--timeout=soon"], ["--topic=a", "--stream=b"]):
         cachewarden("write", *options, sale(), config=config, expect=2)
-    cachewarden("write", "--stream", "other", sale(), config=config)
+    cachewarden("write", "--stream", "other", lines[0], config=config)
     assert (redis.client.xlen("writes"), redis.client.xlen("other")) == (len(allowed), 1)
     redis.client.set("text", 1)
     assert "WRONGTYPE" in cachewarden("write", "--stream", "text", stdin=sale(), config=config, expect=1).stderr
@@ -136,6 +136,8 @@ def test_a_retried_letter_has_landed_and_a_receipt_may_come_twice(mysql, redis, 
 def test_waiting_outlasts_a_broken_link_to_mysql(mysql, kafka, start_worker, proxy, cachewarden):
     topic, link = kafka.topic(), proxy(mysql.port)
     worker = start_worker(configure(mysql, kafka=kafka.settings(), sources={"topics": [topic]}))
+    unlisted = json.dumps(message("delete", "prices", {"id": 1}))
+    assert "is not in write_behind.tables" in worker.run("write", unlisted, expect=1).stderr
     senders = worker.config | {"mysql": {"url": mysql.url_for(port=link.port)}}
     with ThreadPoolExecutor() as threads, mysql.connect() as locker:
         locker.begin()

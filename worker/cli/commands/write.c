@@ -1,3 +1,4 @@
+#include "common/kafka/topic_pattern.h"
 #include "common/mysql/connection.h"
 #include "common/write/receipts.h"
 #include "worker/cli/options.h"
@@ -11,8 +12,8 @@ static gboolean waits;
 static char *timeout;
 
 struct writing {
-    const struct write_behind_settings *settings; /* or NULL */
-    const char *default_database;                 /* or NULL */
+    const struct apply_settings *apply; /* NULL if this configuration can't judge the messages */
+    const char *default_database;       /* or NULL */
     bool needs_key;
     struct receipts *receipts; /* NULL unless it waits */
     uint32_t count;
@@ -29,7 +30,7 @@ static bool check_item(struct writing *writing, const struct write_message *mess
         *dot = '\0';
     const char *database = dot ? spelling : writing->default_database, *name = dot ? dot + 1 : spelling;
     const struct table_settings *table =
-        apply_settings_find_table(&writing->settings->apply, writing->default_database, database, name);
+        apply_settings_find_table(writing->apply, writing->default_database, database, name);
     bool is_allowed = table ? table_settings_allow(table, item, error)
                             : error_set(error, "%s.%s is not in write_behind.tables", database, name);
     return is_allowed ||
@@ -44,7 +45,7 @@ static bool prepare(void *context, struct text *text, GString *key, struct error
     arena_reset(&writing->arena);
     if (!write_message_parse(writing->parser, *text, &message, &writing->arena, error))
         return false;
-    for (size_t i = 0; writing->settings && writing->default_database && i < message.count; i++) {
+    for (size_t i = 0; writing->apply && i < message.count; i++) {
         if (!check_item(writing, &message, i, error))
             return false;
     }
@@ -122,6 +123,19 @@ static bool choose_destination(const struct configuration *configuration, struct
     return sending->topic && configuration_require(configuration->kafka, "kafka", "write", error);
 }
 
+/* A topic or stream that isn't listed is another worker's, with tables of its own. */
+static const struct apply_settings *find_apply_settings(const struct configuration *configuration,
+                                                        const struct sending *sending)
+{
+    const struct write_behind_settings *settings = write_behind_settings_of(configuration);
+    if (!settings)
+        return NULL;
+    bool is_listed = sending->topic && kafka_topics_cover(settings->topics, sending->topic);
+    for (size_t i = 0; sending->stream && i < settings->streams.count; i++)
+        is_listed |= g_str_equal(settings->streams.items[i], sending->stream);
+    return is_listed ? &settings->apply : NULL;
+}
+
 static bool read_options(const struct configuration *configuration, int64_t *timeout_ms, struct error *error)
 {
     if (chosen_key && !*chosen_key)
@@ -136,8 +150,7 @@ static enum exit_status run(const struct invocation *invocation)
 {
     const struct configuration *configuration = invocation->configuration;
     struct error error;
-    struct writing writing = {.settings = write_behind_settings_of(configuration),
-                              .default_database = configuration->mysql && *configuration->mysql->url.path
+    struct writing writing = {.default_database = configuration->mysql && *configuration->mysql->url.path
                                                       ? configuration->mysql->url.path
                                                       : NULL};
     struct sending sending = {
@@ -150,6 +163,8 @@ static enum exit_status run(const struct invocation *invocation)
     sending.messages = ARENA_NEW(&arena, struct text, sending.count);
     for (size_t i = 0; i < sending.count; i++)
         sending.messages[i] = text_from(invocation->arguments[i]);
+    if (writing.default_database)
+        writing.apply = find_apply_settings(configuration, &sending);
     writing.needs_key = sending.topic;
     writing.parser = ARENA_ADOPT(&arena, json_parser_new(), json_parser_free);
     enum exit_status status =
