@@ -1,4 +1,4 @@
--- What the keeper of a Bloom filter does to its hash. See "What is stored" in docs/bloom.md.
+-- What the keeper of a Bloom filter does to its hash. Its fields are listed in docs/internals/rules.md.
 --   KEYS: the filter
 --   ARGV: action, the keeper's token, its lease in ms, the serial that it last wrote, then the action's own
 --   Returns Redis's time (for "claim", the whole state too), or nil if the caller isn't the keeper of this copy.

@@ -3,7 +3,8 @@
 #include "worker/changes/value_reading.h"
 
 /* A value of unknown type is read as each type that its producer could have spelled that way. The readers of
- * times and decimals leave out what is too unlikely to be worth a delete; docs/rules.md has the table. */
+ * times and decimals leave out what is too unlikely to be worth a delete; docs/internals/rules.md has the
+ * table. */
 
 void reading_try_type(const struct reading *reading, bool (*read)(const struct reading *),
                       struct column_type type)

@@ -70,7 +70,7 @@ MEMBERS |= {"matching", "reporting", "matching_fields"}
 
 
 def removes(effect, entry):
-    """As docs/rules.md words it."""
+    """As docs/internals/rules.md words it."""
     key, field = entry if isinstance(entry, tuple) else (entry, None)
 
     def matches(expression, text):
