@@ -49,7 +49,7 @@ def _warm(rig: Rig) -> Runs:
 
     def measure(fill: Callable[[], object]) -> Figures:
         client.flushall()
-        span = Span(servers={"redis": [rig.redis.pid]})
+        span = Span(servers={"redis": [rig.redis.pid], "mysql": [rig.mysql.pid]})
         fill()
         figures = span.finish(count)
         require(client.eval("return #redis.call('KEYS', 'product:*')", 0), count, "warmed keys")

@@ -24,10 +24,10 @@ void redis_batch_add_script(struct redis_batch *redis_batch, const struct redis_
     add_call(redis_batch, script, key, REDIS_COMMAND(TEXT("1"), key), arguments);
 }
 
-void redis_batch_add_script_beside(struct redis_batch *redis_batch, const struct redis_script *script,
-                                   struct text key, struct text second_key, struct redis_command arguments)
+void redis_batch_add_script_of_keys(struct redis_batch *redis_batch, const struct redis_script *script,
+                                    struct redis_command keys, struct redis_command arguments)
 {
-    add_call(redis_batch, script, key, REDIS_COMMAND(TEXT("2"), key, second_key), arguments);
+    add_call(redis_batch, script, keys.words[1], keys, arguments);
 }
 
 struct text redis_batch_number(struct redis_batch *redis_batch, int64_t number)

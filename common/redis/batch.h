@@ -15,9 +15,9 @@ void redis_batch_add(struct redis_batch *redis_batch, struct text key, struct re
 /* For a script that takes one key. */
 void redis_batch_add_script(struct redis_batch *redis_batch, const struct redis_script *script,
                             struct text key, struct redis_command arguments);
-/* For a script that takes a second key, of the same slot. */
-void redis_batch_add_script_beside(struct redis_batch *redis_batch, const struct redis_script *script,
-                                   struct text key, struct text second_key, struct redis_command arguments);
+/* For a script that takes several keys, of one slot. `keys` starts with their number. */
+void redis_batch_add_script_of_keys(struct redis_batch *redis_batch, const struct redis_script *script,
+                                    struct redis_command keys, struct redis_command arguments);
 struct text redis_batch_number(struct redis_batch *redis_batch, int64_t number);
 
 /* True if each call got a reply, be it an error. */

@@ -5,6 +5,16 @@
 
 const char *const load_result_names[] = {"filled", "present", "revoked", "no_row", "foreign", "failed"};
 
+enum {
+    /* Redis serves nobody else during a script. These keep one call to about a millisecond. */
+    KEYS_PER_CALL = 250,
+    BYTES_PER_CALL = 128 * 1024,
+    PROBE_KEYS = 64,
+    KEYS_BEFORE_PROBE = 200, /* a smaller job would not gain what the probe costs */
+};
+
+enum load_step { STEP_NONE, STEP_LEASE, STEP_FILL_PROVISIONAL, STEP_FILL, STEP_RELEASE };
+
 struct load_batch {
     struct loader *loader;
     struct rule_query *query;
@@ -14,6 +24,9 @@ struct load_batch {
     struct {
         bool is_missing;
         enum value_format format; /* of the value that it has */
+        size_t size;              /* the same, or an estimate until Redis has said */
+        enum load_step step;      /* to be sent next */
+        const redisReply *reply;  /* to the last step; NULL if none came */
     } keys[QUERY_MOST_ENTRIES];
 };
 
@@ -37,32 +50,98 @@ static bool settle_failure(struct load_batch *batch, size_t index, const redisRe
     return false;
 }
 
-static void add_call(struct load_batch *batch, const struct redis_script *script, size_t index,
-                     struct redis_command arguments)
-{
-    struct text key = batch->query->entries[index].key;
-    struct text table = lease_table_of(key, batch->loader->has_table_per_slot, &batch->redis_batch.arena);
-    redis_batch_add_script_beside(&batch->redis_batch, script, key, table, arguments);
-}
-
 static bool reply_says(const redisReply *reply, const char *words)
 {
     return reply && reply->type == REDIS_REPLY_ERROR && strstr(reply->str, words);
 }
 
+/* Writes the arguments that follow the token and the values, and returns how many there are. */
+static size_t write_options(struct load_batch *batch, enum load_step step, struct text *words)
+{
+    const struct loader *loader = batch->loader;
+    const struct refresh_rule *rule = batch->query->rule;
+    struct redis_batch *redis_batch = &batch->redis_batch;
+    if (step == STEP_RELEASE)
+        return 0;
+    if (step != STEP_FILL) {
+        words[0] = redis_batch_number(redis_batch, loader->lease_ms);
+        words[1] = step == STEP_LEASE ? TEXT("refresh") : TEXT("provisional");
+        return step == STEP_LEASE && !loader->overwrites ? 1 : 2;
+    }
+    words[0] = rule->ttl_ms > 0 ? redis_batch_number(redis_batch, rule->ttl_ms) : TEXT("forever");
+    if (rule->stale_for_ms <= 0)
+        return 1;
+    words[1] = TEXT("stale");
+    words[2] = redis_batch_number(redis_batch, rule->stale_for_ms);
+    return 3;
+}
+
+/* Adds one call for the first of these entries, and for as many of the next as can share it. They are sorted
+ * by step. Returns how many it took. */
+static size_t add_call(struct load_batch *batch, const size_t *indexes, size_t count)
+{
+    const struct loader *loader = batch->loader;
+    enum load_step step = batch->keys[indexes[0]].step;
+    bool is_fill = step == STEP_FILL || step == STEP_FILL_PROVISIONAL;
+    count = MIN(count, loader->servers == SERVERS_ONE && step != STEP_RELEASE ? KEYS_PER_CALL : 1);
+    struct text keys[KEYS_PER_CALL + 2], arguments[KEYS_PER_CALL + 4];
+    size_t taken = 0, bytes = 0, argument_count = 1;
+    do {
+        const struct query_entry *entry = &batch->query->entries[indexes[taken]];
+        keys[taken > 0 ? taken + 2 : 1] = entry->key;
+        if (is_fill)
+            arguments[argument_count++] = entry->value;
+        bytes += batch->keys[indexes[taken]].size + entry->value.size;
+    } while (++taken < count && bytes < BYTES_PER_CALL && batch->keys[indexes[taken]].step == step);
+    keys[0] = taken > 1 ? redis_batch_number(&batch->redis_batch, (int64_t)taken + 1) : TEXT("2");
+    keys[2] = lease_table_of(keys[1], loader->has_table_per_slot, &batch->redis_batch.arena);
+    arguments[0] = batch->token;
+    argument_count += write_options(batch, step, arguments + argument_count);
+    const struct lease_scripts *scripts = lease_scripts();
+    const struct redis_script *script = step == STEP_LEASE ? &scripts->get : &scripts->release;
+    redis_batch_add_script_of_keys(&batch->redis_batch, is_fill ? &scripts->fill : script,
+                                   (struct redis_command){keys, taken + 2},
+                                   (struct redis_command){arguments, argument_count});
+    return taken;
+}
+
+/* Sends each key's step, and gives each its reply. */
+static bool send_steps(struct load_batch *batch, struct error *error)
+{
+    size_t indexes[QUERY_MOST_ENTRIES], call_sizes[QUERY_MOST_ENTRIES], count = 0, calls = 0;
+    for (enum load_step step = STEP_LEASE; step <= STEP_RELEASE; step++) {
+        for (size_t i = 0; i < batch->query->count; i++) {
+            if (batch->keys[i].step == step)
+                indexes[count++] = i;
+        }
+    }
+    redis_batch_reset(&batch->redis_batch);
+    for (size_t at = 0; at < count; at += call_sizes[calls++])
+        call_sizes[calls] = add_call(batch, indexes + at, count - at);
+    bool is_sent = redis_batch_send(&batch->redis_batch, batch->query->session->redis, error);
+    for (size_t call = 0, at = 0; call < calls; call++) {
+        const redisReply *reply = redis_batch_reply(&batch->redis_batch, call);
+        bool is_list = call_sizes[call] > 1 && reply && redis_reply_is_array(reply, call_sizes[call]);
+        for (size_t place = 0; place < call_sizes[call]; place++, at++) {
+            batch->keys[indexes[at]].reply = is_list ? reply->element[place] : reply;
+            batch->keys[indexes[at]].step = STEP_NONE;
+        }
+    }
+    return is_sent;
+}
+
 static bool ask_for_leases(struct load_batch *batch, struct error *error)
 {
     struct loader *loader = batch->loader;
-    struct redis_batch *redis_batch = &batch->redis_batch;
-    redis_batch_reset(redis_batch);
-    const struct text words[] = {batch->token, redis_batch_number(redis_batch, loader->lease_ms),
-                                 TEXT("refresh")};
-    for (size_t i = 0; i < batch->query->count; i++)
-        add_call(batch, &lease_scripts()->get, i, (struct redis_command){words, 2 + loader->overwrites});
-    bool is_sent = redis_batch_send(redis_batch, batch->query->session->redis, error);
+    for (size_t i = 0; i < batch->query->count; i++) {
+        batch->keys[i].step = STEP_LEASE;
+        batch->keys[i].size = loader->mean_value_size;
+    }
+    bool is_sent = send_steps(batch, error);
     for (size_t i = 0; i < batch->query->count && !loader->has_table_per_slot; i++) {
-        if (reply_says(redis_batch_reply(redis_batch, i), "same slot")) {
+        if (reply_says(batch->keys[i].reply, "same slot")) {
             loader->has_table_per_slot = true;
+            loader->servers = SERVERS_SEVERAL;
             return ask_for_leases(batch, error);
         }
     }
@@ -74,13 +153,14 @@ static bool take_leases(struct load_batch *batch, struct error *error)
 {
     bool is_sound = ask_for_leases(batch, error);
     for (size_t i = 0; i < batch->query->count; i++) {
-        const redisReply *reply = redis_batch_reply(&batch->redis_batch, i);
+        const redisReply *reply = batch->keys[i].reply;
         enum lease_state state = lease_state_of(reply);
+        bool has_value = state != LEASE_FAILED && reply->elements > 1;
+        batch->keys[i].size = has_value ? reply->element[1]->len : 0;
         batch->query->entries[i].is_wanted = state == LEASE_LOAD;
         if (state == LEASE_LOAD) {
-            batch->keys[i].is_missing = reply->elements < 2;
-            batch->keys[i].format =
-                reply->elements < 2 ? FORMAT_TEXT : format_of(redis_reply_text(reply->element[1]));
+            batch->keys[i].is_missing = !has_value;
+            batch->keys[i].format = has_value ? format_of(redis_reply_text(reply->element[1])) : FORMAT_TEXT;
         } else if (state != LEASE_FAILED) {
             settle(batch, i, LOAD_PRESENT);
         } else if (reply_says(reply, "WRONGTYPE")) {
@@ -98,40 +178,23 @@ static bool is_foreign(const struct load_batch *batch, size_t index)
                              batch->query->formats_given | batch->loader->guard->formats_given, true);
 }
 
-static void plan_fill(struct load_batch *batch, size_t index)
-{
-    const struct refresh_rule *rule = batch->query->rule;
-    struct redis_batch *redis_batch = &batch->redis_batch;
-    struct text value = batch->query->entries[index].value;
-    struct text ttl = rule->ttl_ms > 0 ? redis_batch_number(redis_batch, rule->ttl_ms) : TEXT("forever");
-    if (!value.data || is_foreign(batch, index))
-        add_call(batch, &lease_scripts()->release, index, REDIS_COMMAND(batch->token));
-    else if (batch->keys[index].is_missing)
-        add_call(batch, &lease_scripts()->fill, index,
-                 REDIS_COMMAND(batch->token, value, redis_batch_number(redis_batch, batch->loader->lease_ms),
-                               TEXT("provisional")));
-    else if (rule->stale_for_ms > 0)
-        add_call(batch, &lease_scripts()->fill, index,
-                 REDIS_COMMAND(batch->token, value, ttl, TEXT("stale"),
-                               redis_batch_number(redis_batch, rule->stale_for_ms)));
-    else
-        add_call(batch, &lease_scripts()->fill, index, REDIS_COMMAND(batch->token, value, ttl));
-}
-
 /* Leaves wanted only the entries that got a provisional value. */
 static bool fill(struct load_batch *batch, struct error *error)
 {
     const struct rule_query *query = batch->query;
-    redis_batch_reset(&batch->redis_batch);
     for (size_t i = 0; i < query->count; i++) {
-        if (query->entries[i].is_wanted)
-            plan_fill(batch, i);
-    }
-    bool is_sound = redis_batch_send(&batch->redis_batch, query->session->redis, error);
-    for (size_t i = 0, at = 0; i < query->count; i++) {
         if (!query->entries[i].is_wanted)
             continue;
-        const redisReply *reply = redis_batch_reply(&batch->redis_batch, at++);
+        if (!query->entries[i].value.data || is_foreign(batch, i))
+            batch->keys[i].step = STEP_RELEASE;
+        else
+            batch->keys[i].step = batch->keys[i].is_missing ? STEP_FILL_PROVISIONAL : STEP_FILL;
+    }
+    bool is_sound = send_steps(batch, error);
+    for (size_t i = 0; i < query->count; i++) {
+        if (!query->entries[i].is_wanted)
+            continue;
+        const redisReply *reply = batch->keys[i].reply;
         if (!reply || reply->type == REDIS_REPLY_ERROR)
             is_sound &= settle_failure(batch, i, reply, error);
         else if (!query->entries[i].value.data)
@@ -143,36 +206,81 @@ static bool fill(struct load_batch *batch, struct error *error)
         else if (!batch->keys[i].is_missing)
             settle(batch, i, LOAD_FILLED);
         batch->keys[i].is_missing = false;
+        batch->keys[i].size = MAX(batch->keys[i].size, query->entries[i].value.size);
     }
     return is_sound;
 }
 
 static void release_leases(struct load_batch *batch)
 {
-    redis_batch_reset(&batch->redis_batch);
-    for (size_t i = 0; i < batch->query->count; i++) {
-        if (batch->query->entries[i].is_wanted)
-            add_call(batch, &lease_scripts()->release, i, REDIS_COMMAND(batch->token));
-    }
+    for (size_t i = 0; i < batch->query->count; i++)
+        batch->keys[i].step = batch->query->entries[i].is_wanted ? STEP_RELEASE : STEP_NONE;
     struct error error;
-    if (!redis_batch_send(&batch->redis_batch, batch->query->session->redis, &error))
+    if (!send_steps(batch, &error))
         log_debug("leases are left to expire: %s", error.message);
+}
+
+/* A proxy that shards sends a script to the server of its first key, so keys can share a call only if there
+ * is one server. This leases some made-up keys one by one, and sees whether the leases end up in one table.
+ */
+static bool has_one_server(const struct loader *loader)
+{
+    AUTO_REDIS_BATCH(leases);
+    AUTO_REDIS_BATCH(removal);
+    AUTO_REDIS_BATCH(releases);
+    struct lease_token token = lease_token_new();
+    struct text words[PROBE_KEYS + 2] = {TEXT("HDEL"), TEXT(LEASE_TABLE)};
+    struct text lease_ms = redis_batch_number(&leases, loader->lease_ms);
+    for (size_t i = 0; i < PROBE_KEYS; i++) {
+        words[i + 2] = text_from(arena_format(&leases.arena, "%.*s%s",
+                                              TEXT_FORMAT(refresh_rule_prefix(loader->query->rule)),
+                                              lease_token_new().digits));
+        struct redis_command keys = REDIS_COMMAND(TEXT("2"), words[i + 2], words[1]);
+        redis_batch_add_script_of_keys(&leases, &lease_scripts()->get, keys,
+                                       REDIS_COMMAND(text_from(token.digits), lease_ms));
+        redis_batch_add_script_of_keys(&releases, &lease_scripts()->release, keys,
+                                       REDIS_COMMAND(text_from(token.digits)));
+    }
+    redis_batch_add(&removal, words[1], (struct redis_command){words, G_N_ELEMENTS(words)});
+    struct redis_client *redis = loader->query->session->redis;
+    struct error error;
+    if (redis_batch_send(&leases, redis, &error) && redis_batch_send(&removal, redis, &error) &&
+        redis_batch_integer(&removal, 0, 0) == PROBE_KEYS)
+        return true;
+    if (!redis_batch_send(&releases, redis, &error))
+        log_debug("leases are left to expire: %s", error.message);
+    return false;
 }
 
 static bool load(struct load_batch *batch, struct error *error)
 {
+    struct loader *loader = batch->loader;
     struct session *session = batch->query->session;
     /* Connecting can take long, and readers would wait on the leases meanwhile. */
     const struct redis_map *map =
         session_open_mysql(session, error) ? redis_client_map(session->redis, error) : NULL;
     if (!map)
         return false;
-    batch->loader->has_table_per_slot |= map->is_cluster;
+    loader->has_table_per_slot |= map->is_cluster;
+    if (loader->servers == SERVERS_UNKNOWN && loader->keys_loaded > 0 &&
+        loader->keys_loaded + batch->query->count >= KEYS_BEFORE_PROBE)
+        loader->servers =
+            !loader->has_table_per_slot && has_one_server(loader) ? SERVERS_ONE : SERVERS_SEVERAL;
+    /* A lease of over 64 bytes makes Redis index the table, which it would otherwise search from end to end.
+     */
+    g_autofree char *token =
+        g_strconcat(lease_token_new().digits, loader->servers == SERVERS_ONE ? ":many-keys" : "", NULL);
+    batch->token = text_from(token);
     bool is_sound = take_leases(batch, error);
     while (is_sound && batch->settled < batch->query->count)
         is_sound = rule_query_read(batch->query, error) && fill(batch, error);
     if (!is_sound)
         release_leases(batch);
+    size_t bytes = 0;
+    for (size_t i = 0; i < batch->query->count; i++)
+        bytes += batch->keys[i].size;
+    loader->mean_value_size = bytes / MAX(batch->query->count, 1);
+    loader->keys_loaded += batch->query->count;
     return is_sound;
 }
 
@@ -181,8 +289,7 @@ bool loader_flush(struct loader *loader, struct error *error)
     struct rule_query *query = loader->query;
     if (query->count == 0)
         return true;
-    struct lease_token token = lease_token_new();
-    struct load_batch batch = {.loader = loader, .query = query, .token = text_from(token.digits)};
+    struct load_batch batch = {.loader = loader, .query = query};
     bool is_loaded =
         (loader->dry_run || session_pace(query->session, loader->pacer, (int64_t)query->count, error)) &&
         format_guard_check(loader->guard, error) && (loader->dry_run || load(&batch, error));

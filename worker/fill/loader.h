@@ -27,9 +27,14 @@ struct loader {
     int64_t lease_ms;
     bool overwrites; /* also reloads keys that have a value, which readers get meanwhile */
     bool dry_run;
-    bool has_table_per_slot; /* found out: a proxy that hides a Cluster needs that too */
     int64_t counts[LOAD_RESULTS];
     void (*counted)(struct loader *loader); /* optional: after each batch */
+
+    /* Private. */
+    bool has_table_per_slot; /* a proxy that hides a Cluster needs that too */
+    enum { SERVERS_UNKNOWN, SERVERS_ONE, SERVERS_SEVERAL } servers;
+    size_t keys_loaded;
+    size_t mean_value_size; /* in the last batch */
 };
 
 /* Adds a key to the batch, and loads the batch if that fills it. */

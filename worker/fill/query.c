@@ -1,5 +1,7 @@
 #include "worker/fill/query.h"
 
+#include <inttypes.h>
+
 #include "worker/config/write_behind_settings.h"
 #include "worker/fill/identity.h"
 #include "worker/session/key_scan.h"
@@ -130,6 +132,37 @@ bool rule_query_add_identity(struct rule_query *query, const struct text *identi
     return true;
 }
 
+static bool read_whole_number(struct text text, uint64_t *number)
+{
+    char digits[sizeof "18446744073709551615"] = "";
+    return text.size < sizeof digits &&
+           g_ascii_string_to_unsigned(memcpy(digits, text.data, text.size), 10, 0, UINT64_MAX, number, NULL);
+}
+
+/* MySQL reads a range several times faster than it looks up a list of the same rows. This adds one if the key
+ * is a whole number and at least half of the range is wanted. */
+static bool append_dense_range(GString *sql, const struct rule_query *query, size_t first, size_t end)
+{
+    if (query->rule->columns.count != 1 || query->kinds[0] != MYSQL_VALUE_NUMBER)
+        return false;
+    uint64_t least = UINT64_MAX, most = 0, wanted = 0;
+    for (const struct query_entry *entry = query->entries + first; entry < query->entries + end; entry++) {
+        if (!entry->is_wanted)
+            continue;
+        uint64_t number;
+        if (!read_whole_number(entry->identity[0], &number))
+            return false;
+        least = MIN(least, number);
+        most = MAX(most, number);
+        wanted++;
+    }
+    if (wanted < 2 || most - least >= 2 * wanted)
+        return false;
+    append_column(g_string_append(sql, " AND "), query, 0);
+    g_string_append_printf(sql, " BETWEEN %" PRIu64 " AND %" PRIu64, least, most);
+    return true;
+}
+
 /* Returns how many entries are wanted. */
 static size_t append_wanted(GString *sql, const struct rule_query *query, size_t first, size_t end)
 {
@@ -153,7 +186,7 @@ static bool place_row(struct rule_query *query, const struct text *row, struct e
     if (!identity_to_key(query->rule, row, &key, &query->arena, error))
         return false;
     struct query_entry *entry = key.data && value.data ? g_hash_table_lookup(query->by_key, &key) : NULL;
-    if (!entry)
+    if (!entry || !entry->is_wanted)
         return true;
     if (entry->value.data && !query->takes_any_row && !text_equal(entry->value, value))
         return error_set(error, "the query gives more than one value for %s",
@@ -167,7 +200,7 @@ static bool read_range(struct rule_query *query, size_t first, size_t end, struc
 {
     g_autoptr(GString) sql = start_select(query, true);
     struct mysql_result rows;
-    if (append_wanted(sql, query, first, end) == 0)
+    if (!append_dense_range(sql, query, first, end) && append_wanted(sql, query, first, end) == 0)
         return true;
     if (!mysql_connection_query(query->session->mysql, &rows, &query->arena, error, "%s", sql->str)) {
         size_t middle = (first + end) / 2;

@@ -1,10 +1,15 @@
 """The protocol of get.lua, fill.lua, release.lua, watch.lua and tag.lua, as docs/scripts.md states it."""
 
+import random
+from collections import Counter
+from functools import partial
+
 import pytest
 from redis import ResponseError
 
 from stack import RedisServer, redis_flavors, wait_until
 from stack.paths import ROOT
+from support.upkeep import SCRIPTS
 
 MINUTE = 60_000
 TABLE = "cachewarden:leases"
@@ -279,3 +284,88 @@ def test_a_watch_keeps_no_one_waiting_and_can_rest_on_a_lease(apart):
     assert apart.get("k", "other", MINUTE) == [b"wait"]
     assert [apart.watch("k", "set", watch, value, MINUTE) for value in ("one", "two")] == [1, 1]
     assert [apart.fill("k", "holder", "late", MINUTE), apart.redis.get("k")] == [0, b"two"]
+
+
+# Several keys in one call
+
+
+def call_many(server, name, keys, *arguments):
+    return server.raw.eval(SCRIPTS[name], len(keys) + 1, keys[0], TABLE, *keys[1:], *arguments)
+
+
+BEFORE_LEASE = [
+    lambda one, apart, key: None,
+    lambda one, apart, key: one.redis.set(key, "old"),
+    lambda one, apart, key: one.redis.set(key, "new", px=5 * MINUTE),
+    lambda one, apart, key: one.redis.rpush(key, "a list"),
+    lambda one, apart, key: one.redis.hset(key, "an application's", "hash"),
+    lambda one, apart, key: one.redis.hset(key, mapping={"cachewarden": 1, "lease": "dead", "lease_until": 1}),
+    lambda one, apart, key: one.redis.hset(key, mapping={"cachewarden": 1, "value": "old", "fresh_until": 1}),
+    lambda one, apart, key: one.store(key, "", 5 * MINUTE, "absent"),
+    lambda one, apart, key: one.get(key, "other", 5 * MINUTE),
+    lambda one, apart, key: apart.get(key, "other", 5 * MINUTE),
+    lambda one, apart, key: apart.get(key, "a", 5 * MINUTE),
+]
+BEFORE_FILL = [
+    lambda redis, key: None,
+    lambda redis, key: redis.delete(key),
+    lambda redis, key: redis.hdel(TABLE, key),
+    lambda redis, key: redis.set(key, "mine"),
+    lambda redis, key: redis.set(key, "new", px=20 * MINUTE),
+    lambda redis, key: (redis.delete(key), redis.rpush(key, "a list")),
+]
+
+
+@pytest.mark.parametrize("kinds", [3, len(BEFORE_LEASE)], ids=["strings", "any"])
+@pytest.mark.parametrize("mode", [(), ("refresh",)])
+@pytest.mark.parametrize("option", [(), ("provisional",), ("absent",), ("stale", 100 * MINUTE)])
+def test_a_call_for_many_keys_does_what_a_call_for_each_does(server, scripts, apart, kinds, mode, option):
+    redis = server.raw
+    cases = [(first, second) for first in BEFORE_LEASE[:kinds] for second in BEFORE_FILL]
+    random.Random(str((mode, option))).shuffle(cases)
+    keys = [f"k{n}" for n in range(len(cases))]
+    values = ["new" if n % 3 else f"new {n}" for n in range(len(cases))]
+
+    def each(name, keys, token, *arguments):
+        pipeline = redis.pipeline(transaction=False)
+        for n, key in enumerate(keys):
+            own = arguments if name == "get" else (arguments[n], *arguments[len(keys) :])
+            pipeline.eval(SCRIPTS[name], 2, key, TABLE, token, *own)
+        return pipeline.execute(raise_on_error=False)
+
+    def outcomes(call):
+        redis.flushall()
+        for key, (prepare, _) in zip(keys, cases, strict=True):
+            prepare(scripts, apart, key)
+        leased = call("get", keys, "a", 5 * MINUTE, *mode)
+        for key, (_, disturb) in zip(keys, cases, strict=True):
+            disturb(redis, key)
+        filled = call("fill", keys, "a", *values, 1000 * MINUTE, *option)
+        leases = [lease and lease.split()[2::2] for lease in redis.hmget(TABLE, keys)]
+        is_long_lived = [redis.pttl(key) > 900 * MINUTE for key in keys]
+        states = ["WRONGTYPE" in str(reply) or reply for reply in leased]
+        return list(zip(states, filled, redis.mget(keys), leases, is_long_lived, strict=True))
+
+    together = outcomes(partial(call_many, server))
+    assert together == outcomes(each)
+    assert {filled for _, filled, *_ in together} == {0, 1}
+
+
+def test_the_ttls_of_one_call_spread_over_a_tenth(server, scripts):
+    keys = [f"k{n}" for n in range(1000)]
+    assert call_many(server, "get", keys, "a", MINUTE) == [[b"load"]] * 1000
+    assert call_many(server, "fill", keys, "a", *keys, 10_000 * MINUTE) == [1] * 1000
+    tenths = Counter((server.raw.pttl(key) + MINUTE) // (100 * MINUTE) for key in keys)
+    assert all(90 <= tenths[tenth] <= 110 for tenth in range(100, 110))
+
+
+def test_a_call_for_many_keys_is_checked(server, scripts):
+    for name, keys, arguments in [
+        ("get", ["a", "b"], ["t", MINUTE, "stale", MINUTE]),
+        ("get", range(1001), ["t", MINUTE]),
+        ("fill", ["a", "b"], ["t", "one value", MINUTE]),
+        ("fill", range(1001), ["t", *range(1001), MINUTE]),
+    ]:
+        with pytest.raises(ResponseError, match="takes one key"):
+            call_many(server, name, keys, *arguments)
+    assert server.raw.dbsize() == 0
