@@ -33,10 +33,13 @@ class Oracle:
         self._version_columns = version_columns
         self._ids: set[str] = set()
         # Each versioned delete is a row of a table with the same column types, so the server does the comparing.
-        for table in version_columns:
+        for table, column in version_columns.items():
             database.execute(
                 f"CREATE TABLE {_deletes_of(table)} AS SELECT {self._key_of(table)} FROM `{table}` LIMIT 0"
             )
+            if database.query(f"SHOW COLUMNS FROM `{table}` WHERE Field = %s AND Type LIKE 'int%%'", column):
+                # A delete's version needn't fit in its column.
+                database.execute(f"ALTER TABLE {_deletes_of(table)} MODIFY `{column}` BIGINT")
 
     def _key_of(self, table: str) -> str:
         rows = self._database.query_dicts(f"SHOW KEYS FROM `{table}` WHERE Key_name = 'PRIMARY'")

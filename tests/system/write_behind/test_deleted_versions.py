@@ -137,16 +137,19 @@ def test_an_account_without_the_table_is_held_only_for_versioned_writes(sql, kaf
     assert sql.query("SELECT * FROM t") == [(2, 1)]
 
 
-@pytest.mark.parametrize("op", ["upsert", "update"])
-def test_a_delete_counts_that_another_flusher_commits_in_the_middle_of_a_flush(sql, cachewarden, new_shop, op):
-    """The flush has read the deleted versions, and waits at a locked row before it gets to the older write."""
+@pytest.mark.parametrize(("op", "steps"), [("upsert", 1), ("upsert", 9), ("update", 1)])
+def test_a_delete_counts_that_another_flusher_commits_in_the_middle_of_a_flush(sql, cachewarden, new_shop, op, steps):
+    """The flush has read the deleted versions, and waits at a locked row before it gets to the older write.
+
+    With many steps, the group is merged.
+    """
     sql.execute("INSERT INTO plain VALUES (1, 0)")
     shop = new_shop()
     shop.worker.start()
-    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE 'UPDATE%%plain%%'"
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE '%%`plain` t%%' AND id <> CONNECTION_ID()"
     with sql.connect(autocommit=False) as rival:
         rival.cursor().execute("SELECT * FROM plain FOR UPDATE")
-        shop.send(group(put(1, table="plain", op="update"), put(1, op=op)))
+        shop.send(group(*[put(1, table="plain", op="update")] * steps, put(1, op=op)))
         wait_until(lambda: sql.value(waiting, sql.name), "the flush to wait")
         assert BatchWriter(cachewarden, sql, [VERSIONED]).apply([delete(2)]) == {}
 

@@ -108,3 +108,37 @@ def test_a_value_that_cannot_be_compared_or_stored_is_a_dead_letter(sql, cachewa
     for index, (case, cause) in enumerate(cases):
         assert cause in reasons[index] if cause else index not in reasons, case
     assert sql.query("SELECT * FROM t") == before
+
+
+ODD_VALUES = [
+    *[0, -1, 256, 2**64, -(10**70), 10**399, Decimal("0.5"), Decimal("-0.0001"), 1e-320, 1e308, 3.5e38, "+1", 69, 1900],
+    *["1969-01-01", "2040-01-01T00:00:00Z", "2027-01-31 10:59:59.9999996", "9999-12-31 23:59:59.9999999"],
+    *["25:00", "838:59:59.9", "-838:59:59", "08:59:59.9996"],
+]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("op", ["upsert", "update"])
+def test_torture_an_odd_extreme_does_the_same_merged_and_alone(sql, cachewarden, op):
+    """A table with a trigger gets each write as its own statement. Two ordinary values surround each odd one."""
+    columns = ", ".join(f"{name} {kind} NULL" for name, kind in COLUMNS.items())
+    sql.execute(
+        f"CREATE TABLE merged (id INT PRIMARY KEY, {columns})",
+        "CREATE TABLE alone LIKE merged",
+        "CREATE TRIGGER idle BEFORE DELETE ON alone FOR EACH ROW DO 0",
+    )
+    cases = [(change, name, value) for name in COLUMNS for value in ODD_VALUES for change in ("max", "min")]
+    writer = BatchWriter(cachewarden, sql, ["merged", "alone"])
+    refused = {}
+    for table in ["merged", "alone"]:
+        sql.execute_many(f"INSERT INTO {table} (id) VALUES (%s)", [(row,) for row in range(len(cases))])
+        messages = [
+            write(op, table, {"id": row}, **{change: {name: value}})
+            for row, (change, name, odd) in enumerate(cases)
+            for value in (RISING[COLUMNS[name]][2], odd, RISING[COLUMNS[name]][3], RISING[COLUMNS[name]][2])
+        ]
+        refused[table] = writer.apply(messages, batch_size=4)
+
+    assert [cases[index // 4] for index in refused["merged"].keys() ^ refused["alone"].keys()] == []
+    merged, alone = (sql.query(f"SELECT {', '.join(COLUMNS)}, c5 + 0e0 FROM {table} ORDER BY id") for table in refused)
+    assert [case for case, *rows in zip(cases, merged, alone, strict=True) if rows[0] != rows[1]] == []

@@ -146,6 +146,25 @@ def test_no_key_holds_a_source_up_or_deletes_another_row(sql, cachewarden):
     assert [sql.value(f"SELECT COUNT(*) FROM t{kinds.index(kind)} WHERE n = 77") for kind in bystander] == [1, 1, 1]
 
 
+@pytest.mark.soak
+def test_torture_no_key_or_version_holds_a_versioned_table_up_or_hides_another_row(sql, cachewarden):
+    """A text beside the key has the server work out what to remember of it."""
+    kinds = [*KEYS, "VARCHAR(3) CHARACTER SET latin1", "CHAR(3) CHARACTER SET utf8mb3", "DATE", "DOUBLE", "TIME"]
+    writer = BatchWriter(cachewarden, sql, [{"table": "t*", "version_column": "v"}])
+    for number, kind in enumerate(kinds):
+        table, other = f"t{number}", f"tv{number}"
+        sql.execute(
+            f"CREATE TABLE {table} (k {kind} NOT NULL, s CHAR(1), v INT, PRIMARY KEY (k, s))",
+            f"CREATE TABLE {other} (k INT PRIMARY KEY, v {kind} NULL)",
+        )
+        for op in ["delete", "upsert", "insert"]:
+            writer.apply(write(op, table, {"k": value, "s": "s"}, set={"v": 5}) for value in ODD_VALUES)
+            writer.apply(write(op, other, {"k": 1}, set={"v": value}) for value in ODD_VALUES)
+        if "CHARACTER SET" in kind:
+            assert writer.apply([write("upsert", table, {"k": "?", "s": "s"}, set={"v": 1})]) == {}
+            assert sql.value(f"SELECT COUNT(*) FROM {table} WHERE k = '?'") == 1
+
+
 def test_names_are_quoted_and_match_in_any_case(sql, cachewarden):
     sql.execute(
         "CREATE TABLE `order` (`key` INT, `group` CHAR(2), `a``b; --` INT, `Größe` INT, PRIMARY KEY (`key`, `group`))"
