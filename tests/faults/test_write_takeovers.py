@@ -177,6 +177,28 @@ def test_a_late_write_that_could_undo_a_newer_one_is_a_dead_letter_once(takeover
     assert letters(mysql) == []
 
 
+def test_a_late_group_lands_whole_unless_one_of_its_writes_could_undo_a_newer_one(takeover, mysql):
+    def change(row, **members):
+        return {"op": "upsert", "table": "counters", "key": {"lane": 0, "id": row}, **members}
+
+    def wait_for(value):
+        wait_until(lambda: mysql.value("SELECT n FROM counters WHERE id = 0") == value, f"the value {value}")
+
+    takeover.add([json.dumps(change(0, set={"n": 1}))])
+    wait_for(1)
+    harmless = json.dumps({"writes": [change(1, add={"n": 1}), change(0, max={"n": 2}), change(2, min={"n": 5})]})
+    harmful = json.dumps({"writes": [change(1, add={"n": 10}), change(0, set={"n": 2}), change(3, add={"n": 1})]})
+    takeover.strand([], [harmless, harmful])
+    takeover.start()
+    takeover.add([json.dumps(change(0, set={"n": 3}))])
+    wait_for(3)
+
+    takeover.first.run("wal", "replay")
+    ((_, reason, message),) = letters(mysql)
+    assert "never landed" in reason and message.decode() == harmful
+    assert mysql.query("SELECT id, n FROM counters ORDER BY id") == [(0, 3), (1, 1), (2, 5)]
+
+
 def test_late_writes_get_past_one_that_waits_for_its_column(takeover, mysql):
     tally, first = takeover.tally, takeover.first
     takeover.add(tally.make(10))
