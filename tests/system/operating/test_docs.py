@@ -10,7 +10,7 @@ import pytest
 from stack.paths import ROOT
 from support import BINARY, run_command
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 OTHER_YAML = ("# not a configuration", "# the library's settings")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
