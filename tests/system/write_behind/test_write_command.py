@@ -110,7 +110,7 @@ def test_a_write_that_the_checkpoint_passed_has_not_landed(mysql, redis, start_w
         link.cut()
         entry, _ = redis.client.xrange("writes")[1]
         if loss == "checkpoint set":
-            worker.run("checkpoint", "set", "stream:writes", entry)
+            worker.run("checkpoint", "set", "stream:writes", entry, "--unchecked")
         elif loss == "entry lost":
             redis.client.xdel("writes", entry)
         worker.start()
