@@ -93,6 +93,19 @@ class LockedTopic:
         wait_until(lambda: self.mysql.value("SELECT n FROM locked") == self.steps, "the writes that waited")
 
 
+def test_a_backlog_for_a_locked_table_in_many_partitions_leaves_the_others_room(kafka, mysql, start_worker):
+    shop = LockedTopic(kafka, mysql, start_worker, partitions=8)
+    with mysql.connect() as holder:
+        holder.cursor().execute("LOCK TABLES locked WRITE")
+        shop.step(0)
+        shop.wait_held(0)
+        for partition in range(8):
+            shop.step(partition, shop.WAL // 4096 // 4)
+        shop.write_past(shop.WAL // 8)
+        assert shop.worker.status()["write_behind"]["wal"]["state"] == "ok"
+    shop.wait_steps()
+
+
 @pytest.mark.soak
 def test_torture_partitions_that_meet_a_lock_one_after_another_leave_the_others_room(kafka, mysql, start_worker):
     """Each segment that gets a waiting write has to stay, however few they are."""

@@ -91,6 +91,11 @@ static void inherit_witness(struct partition *partition)
     partition->action.witness = log_position_of(&witness);
 }
 
+static bool may_read(struct partition *partition)
+{
+    return !wal_is_full(partition->appender.shared->wal) && wal_appender_is_wanted(&partition->appender);
+}
+
 static void on_tick(struct partition *partition)
 {
     struct seek_request seek;
@@ -108,11 +113,9 @@ static void on_tick(struct partition *partition)
         forget_log(partition, true);
         resume(partition);
     }
-    bool is_wanted = wal_appender_is_wanted(&partition->appender);
-    if (partition->phase == PARTITION_READING && !is_wanted)
+    if (partition->phase == PARTITION_READING && !wal_appender_is_wanted(&partition->appender))
         halt(partition, PARTITION_PAUSED, 0);
-    else if ((partition->phase == PARTITION_PAUSED && is_wanted &&
-              !wal_is_full(partition->appender.shared->wal)) ||
+    else if ((partition->phase == PARTITION_PAUSED && may_read(partition)) ||
              (partition->phase == PARTITION_STOPPED && partition->now.monotonic_ms >= partition->retry_ms))
         resume(partition);
     if (partition->phase == PARTITION_READING)
@@ -148,7 +151,7 @@ static void on_records(struct partition *partition, const struct log_record *rec
     for (size_t i = 0; i < count && reach(partition, records[i].offset); i++) {
         if (i == 0)
             report_reading(partition);
-        if (must_ask && wal_is_full(partition->appender.shared->wal)) {
+        if (must_ask && !may_read(partition)) {
             halt(partition, PARTITION_PAUSED, 0);
             return;
         }
