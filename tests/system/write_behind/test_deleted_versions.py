@@ -137,6 +137,11 @@ def test_an_account_without_the_table_is_held_only_for_versioned_writes(sql, kaf
     assert sql.query("SELECT * FROM t") == [(2, 1)]
 
 
+def wait_for_statement(database, pattern):
+    query = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE %s AND id <> CONNECTION_ID()"
+    wait_until(lambda: database.value(query, database.name, pattern), f"a flush to wait at {pattern}")
+
+
 @pytest.mark.parametrize(("op", "steps"), [("upsert", 1), ("upsert", 9), ("update", 1)])
 def test_a_delete_counts_that_another_flusher_commits_in_the_middle_of_a_flush(sql, cachewarden, new_shop, op, steps):
     """The flush has read the deleted versions, and waits at a locked row before it gets to the older write.
@@ -146,11 +151,10 @@ def test_a_delete_counts_that_another_flusher_commits_in_the_middle_of_a_flush(s
     sql.execute("INSERT INTO plain VALUES (1, 0)")
     shop = new_shop()
     shop.worker.start()
-    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE '%%`plain` t%%' AND id <> CONNECTION_ID()"
     with sql.connect(autocommit=False) as rival:
         rival.cursor().execute("SELECT * FROM plain FOR UPDATE")
         shop.send(group(*[put(1, table="plain", op="update")] * steps, put(1, op=op)))
-        wait_until(lambda: sql.value(waiting, sql.name), "the flush to wait")
+        wait_for_statement(sql, "%`plain` t%")
         assert BatchWriter(cachewarden, sql, [VERSIONED]).apply([delete(2)]) == {}
 
     shop.worker.wait_metric("writes_total", 1)
@@ -164,17 +168,12 @@ def test_an_insert_waits_for_a_delete_that_has_found_no_row_and_is_not_yet_commi
     deleter, inserter = new_shop(), new_shop()
     deleter.worker.start()
     inserter.worker.start()
-
-    def is_running(pattern):
-        query = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE %s"
-        return sql.value(query, sql.name, pattern)
-
     with sql.connect(autocommit=False) as rival:
         rival.cursor().execute("SELECT * FROM plain FOR UPDATE")
         deleter.send(group(delete(2), put(1, table="plain", op="update")))
-        wait_until(lambda: is_running("UPDATE%plain%"), "the delete's flush to wait")
+        wait_for_statement(sql, "UPDATE%plain%")
         inserter.send(put(1))
-        wait_until(lambda: is_running("SELECT digest%SHARE MODE%"), "the insert's flush to wait")
+        wait_for_statement(sql, "SELECT digest%SHARE MODE%")
 
     deleter.worker.wait_metric("writes_total", 1)
     inserter.worker.wait_metric("writes_total", 1)

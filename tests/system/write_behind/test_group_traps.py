@@ -80,7 +80,9 @@ def test_a_run_of_groups_avoids_the_trap(new_database, flavor, kafka, new_worker
             if way == "one_by_one":
                 database.execute(f"CREATE TRIGGER {table}_idle BEFORE INSERT ON {table} FOR EACH ROW DO 0")
     oracle = Oracle(expected, {"posts": "v"})
-    shop = WriteService(kafka, new_worker, actual, ["*", {"table": "posts", "version_column": "v"}], flush_interval="20ms")
+    shop = WriteService(
+        kafka, new_worker, actual, ["*", {"table": "posts", "version_column": "v"}], flush_interval="20ms"
+    )
     shop.worker.start()
 
     differing, sent = [], 0
