@@ -43,10 +43,10 @@ def test_a_refresh_writes_only_the_values_that_differ(mysql, redis, cachewarden)
 
 
 def test_large_values_get_smaller_calls(mysql, redis, cachewarden):
-    create_products(mysql, 300)
-    settings = config(mysql, redis, query="SELECT id, REPEAT('x', 70000) AS value FROM products")
-    assert cachewarden("warm", "--json", config=settings).json()["filled"] == 300
-    assert scripts_run(redis) >= 3 * 300 / 2
+    create_products(mysql, COUNT)
+    settings = config(mysql, redis, query="SELECT id, REPEAT('x', 20000) AS value FROM products")
+    assert cachewarden("warm", "--json", config=settings).json()["filled"] == COUNT
+    assert 3 * COUNT / 7 < scripts_run(redis) < COUNT  # seven values reach 128 KB, and each key takes three steps
 
 
 def test_each_key_of_a_call_is_guarded_by_itself(mysql, redis, cachewarden):
