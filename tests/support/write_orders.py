@@ -24,7 +24,7 @@ class Orders:
         self.refused: Counter[bytes] = Counter()
         database.execute(
             "CREATE TABLE orders (id INT PRIMARY KEY)",
-            "CREATE TABLE order_items (id INT AUTO_INCREMENT PRIMARY KEY, parent INT,"
+            "CREATE TABLE order_items (parent INT, line INT, PRIMARY KEY (parent, line),"
             " FOREIGN KEY (parent) REFERENCES orders (id))",
             "CREATE TABLE order_counts (lane INT PRIMARY KEY, n INT)",
             "CREATE TABLE ranges (id INT PRIMARY KEY, low INT, high INT)",
@@ -39,7 +39,7 @@ class Orders:
         op = self._random.choice(["upsert", "delete"])
         writes = [
             write("insert", "orders", {"id": number}),
-            *[write("insert", "order_items", set={"parent": number})] * 2,
+            *(write("insert", "order_items", {"parent": number, "line": line}) for line in (1, 2)),
             write("upsert", "order_counts", {"lane": lane}, add={"n": 1}),
             write("upsert", "ranges", {"id": row}, min={"low": value}, max={"high": value}),
             write(op, "posts", {"id": row}, set={"version": value}),
@@ -81,5 +81,5 @@ class Orders:
 # The worker foresees the first, and only the server refuses the second.
 _BAD_WRITES: list[Message] = [
     write("update", "order_counts", {"lane": -1}, add={"n": 1}),
-    write("insert", "order_items", {"id": -1}, set={"parent": -1}),
+    write("insert", "order_items", {"parent": -1, "line": 1}),
 ]
