@@ -1,7 +1,5 @@
-/* The parser of json.h, over simdjson's On-Demand interface. */
-#ifndef NDEBUG
-#define NDEBUG /* simdjson's assertions are on its hot path; UBSan still reports one that doesn't hold */
-#endif
+/* The parser of json.h. simdjson checks the UTF-8 and the strings, and lists where each token starts. This
+ * file walks that list, which is twice as fast as simdjson's On-Demand interface. */
 #include <simdjson.h>
 
 #include <cstring>
@@ -11,22 +9,14 @@ extern "C" {
 #include "common/json/json.h"
 }
 
-namespace ondemand = simdjson::ondemand;
-
 struct json_parser {
-    ondemand::parser simd;
+    simdjson::dom::parser tokenizer;
+    simdjson::ondemand::parser unescaper;
     char *buffer;
+    uint8_t *unescaped; /* as large as the buffer */
     size_t buffer_capacity;
     datum *nodes;
-    size_t node_count, node_capacity;
-
-    /* The parse under way. */
-    const text *skipped;
-    size_t skipped_count;
-    const char *next_backslash; /* strings that end before it need no unescaping */
-    const char *input_end;
-    const char *read_to; /* the end of the last value read */
-    const char *fault;
+    size_t node_capacity;
 };
 
 namespace
@@ -35,16 +25,21 @@ namespace
 /* Buffers grown past this for one huge message are given back when an ordinary one follows. */
 constexpr size_t KEPT_BYTES = size_t{4} * 1024 * 1024;
 
+constexpr const char *MISPLACED = "a comma, colon, quote or bracket is missing or misplaced";
+
+/* One parse. No function that takes it is left out of line, so that it stays in registers. */
+struct walk {
+    const char *input, *input_end; /* a zero byte follows */
+    const uint32_t *token;         /* the next one's offset; the list ends with that of `input_end`, twice */
+    datum *node, *nodes_end;       /* the unused ones */
+    const char *next_backslash;    /* strings that end before it need no unescaping */
+    uint8_t *unescaped;
+    const char *fault, *fault_at;
+};
+
 inline bool is_space(char c)
 {
-    return static_cast<unsigned char>(c) <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t');
-}
-
-inline const char *skip_space(const char *at)
-{
-    while (is_space(*at))
-        at++;
-    return at;
+    return G_UNLIKELY(static_cast<unsigned char>(c) <= ' ') && (c == ' ' || c == '\n' || c == '\r' || c == '\t');
 }
 
 inline const char *skip_space_backwards(const char *end)
@@ -59,9 +54,10 @@ inline text text_between(const char *start, const char *end)
     return {start, static_cast<size_t>(end - start)};
 }
 
-bool fail(json_parser &parser, const char *fault)
+simdjson_really_inline bool fail(walk &walk, const char *at, const char *fault)
 {
-    parser.fault = fault;
+    walk.fault_at = at;
+    walk.fault = fault;
     return false;
 }
 
@@ -74,45 +70,59 @@ const char *describe(simdjson::error_code code)
         return "a string is never closed";
     case simdjson::UNESCAPED_CHARS:
         return "a string holds an unescaped line break or control character";
-    case simdjson::STRING_ERROR:
-        return "a string holds a bad escape";
+    case simdjson::EMPTY:
+        return "it holds no value";
     case simdjson::MEMALLOC:
         g_error("out of memory while parsing JSON");
     default:
-        return "a comma, colon, quote or bracket is missing or misplaced";
+        return MISPLACED;
     }
 }
 
-inline bool succeeded(json_parser &parser, simdjson::error_code code)
+const char *find_backslash(const char *from, const char *end)
 {
-    return G_LIKELY(code == simdjson::SUCCESS) || fail(parser, describe(code));
+    const void *found = memchr(from, '\\', static_cast<size_t>(end - from));
+    return found ? static_cast<const char *>(found) : end;
 }
 
-void find_backslash(json_parser &parser, const char *from)
+simdjson_really_inline const char *peek(const walk &walk)
 {
-    const void *found = memchr(from, '\\', static_cast<size_t>(parser.input_end - from));
-    parser.next_backslash = found ? static_cast<const char *>(found) : parser.input_end;
+    return walk.input + *walk.token;
 }
 
-/* Takes simdjson's unescaped copy of the string that ends at `end`. */
-bool take_unescaped(json_parser &parser, simdjson::simdjson_result<std::string_view> result, const char *end,
-                    text &out)
+simdjson_really_inline text take_token(walk &walk)
 {
-    std::string_view unescaped;
-    if (!succeeded(parser, std::move(result).get(unescaped)))
+    const char *start = peek(walk);
+    walk.token++;
+    return text_between(start, skip_space_backwards(peek(walk)));
+}
+
+simdjson_really_inline bool take_punctuation(walk &walk, char wanted)
+{
+    if (G_UNLIKELY(*peek(walk) != wanted))
         return false;
-    out = {unescaped.data(), unescaped.size()};
-    find_backslash(parser, end);
+    walk.token++;
     return true;
 }
 
-bool grow_nodes(json_parser &parser)
+/* Returns a text with no data for a bad escape. */
+text unescape(const json_parser &parser, text token, uint8_t *into)
 {
-    if (parser.node_capacity == JSON_MAX_VALUES)
-        return fail(parser, "it holds more than the limit of 2,000,000 values");
-    parser.node_capacity = MIN(parser.node_capacity * 2 + 256, size_t{JSON_MAX_VALUES});
-    parser.nodes = g_renew(datum, parser.nodes, parser.node_capacity);
-    return true;
+    const simdjson::ondemand::raw_json_string raw(reinterpret_cast<const uint8_t *>(token.data + 1));
+    std::string_view result;
+    return parser.unescaper.unescape(raw, into).get(result) ? text{} : text{result.data(), result.size()};
+}
+
+simdjson_really_inline bool read_string(const json_parser &parser, walk &walk, text token, text &string)
+{
+    if (G_LIKELY(walk.next_backslash >= token.data + token.size)) {
+        string = {token.data + 1, token.size - 2};
+        return true;
+    }
+    string = unescape(parser, token, walk.unescaped);
+    walk.unescaped += string.size;
+    walk.next_backslash = find_backslash(token.data + token.size, walk.input_end);
+    return string.data || fail(walk, token.data, "a string holds a bad escape");
 }
 
 /* The commonest number, checked eight digits at a time. The buffer's padding allows reading past its end. */
@@ -131,17 +141,15 @@ simdjson_really_inline bool is_plain_integer(text token)
     return token.size == 1 || (token.size > 1 && token.data[0] != '0');
 }
 
-/* simdjson checks no number or word that it isn't asked to convert. */
-simdjson_really_inline bool read_scalar(json_parser &parser, ondemand::value &value, datum &node)
+simdjson_really_inline bool read_scalar(const json_parser &parser, walk &walk, text token, datum &node)
 {
-    const text token = node.text;
-    if (token.data[0] == '"') {
+    node.span = 1;
+    node.count = 0;
+    if (G_LIKELY(token.data[0] == '"')) {
         node.kind = DATUM_STRING;
-        node.text = {token.data + 1, token.size - 2};
-        if (G_UNLIKELY(parser.next_backslash < token.data + token.size))
-            return take_unescaped(parser, value.get_string(), token.data + token.size, node.text);
-        return succeeded(parser, value.get_raw_json_string().error());
+        return read_string(parser, walk, token, node.text);
     }
+    node.text = token;
     const std::string_view word(token.data, token.size);
     if (is_plain_integer(token))
         node.kind = DATUM_NUMBER;
@@ -154,172 +162,141 @@ simdjson_really_inline bool read_scalar(json_parser &parser, ondemand::value &va
     else if (json_number_is_valid(token))
         node.kind = DATUM_NUMBER;
     else
-        return fail(parser, "a value is missing or malformed");
+        return fail(walk, token.data, "a value is missing or malformed");
     return true;
 }
 
-bool read_container(json_parser &parser, ondemand::value &value, size_t index, int depth);
-
-simdjson_really_inline bool read_value(json_parser &parser, ondemand::value &value, text name, int depth)
+simdjson_really_inline bool read_name(const json_parser &parser, walk &walk, text &name)
 {
-    if (G_UNLIKELY(parser.node_count == parser.node_capacity) && !grow_nodes(parser))
-        return false;
-    const std::string_view token = value.raw_json_token();
-    const size_t index = parser.node_count++;
-    datum &node = parser.nodes[index];
-    node.name = name;
-    node.text = text_between(token.data(), skip_space_backwards(token.data() + token.size()));
-    node.span = 1;
-    node.count = 0;
-    const char *token_end = node.text.data + node.text.size;
-    if (token.data()[0] == '{' || token.data()[0] == '[') {
-        parser.read_to = token_end;
-        return read_container(parser, value, index, depth + 1);
-    }
-    if (!read_scalar(parser, value, node))
-        return false;
-    parser.read_to = token_end;
-    return true;
+    if (G_UNLIKELY(*peek(walk) != '"'))
+        return fail(walk, peek(walk), MISPLACED);
+    return read_string(parser, walk, take_token(walk), name) &&
+           (take_punctuation(walk, ':') || fail(walk, peek(walk), MISPLACED));
 }
 
-/* The name ends at the quote before the colon that precedes the value. */
-inline bool read_name(json_parser &parser, ondemand::field &field, text &name)
+bool is_among(text name, const text *names, size_t count)
 {
-    const char *colon = skip_space_backwards(field.value().raw_json_token().data()) - 1;
-    const char *quote = skip_space_backwards(colon) - 1;
-    if (G_UNLIKELY(parser.next_backslash < quote))
-        return take_unescaped(parser, field.unescaped_key(), quote, name);
-    name = text_between(field.key().raw(), quote);
-    return true;
-}
-
-bool read_members(json_parser &parser, ondemand::object &object, int depth, uint32_t &count)
-{
-    for (auto result : object) {
-        if (!succeeded(parser, result.error()))
-            return false;
-        ondemand::field &field = result.value_unsafe();
-        text name;
-        if (!read_name(parser, field, name) || !read_value(parser, field.value(), name, depth))
-            return false;
-        count++;
-    }
-    return true;
-}
-
-bool read_elements(json_parser &parser, ondemand::value &value, int depth, uint32_t &count)
-{
-    ondemand::array array;
-    if (!succeeded(parser, value.get_array().get(array)))
-        return false;
-    for (auto result : array) {
-        if (!succeeded(parser, result.error()) || !read_value(parser, result.value_unsafe(), {"", 0}, depth))
-            return false;
-        count++;
-    }
-    return true;
-}
-
-bool is_skipped(const json_parser &parser, text name)
-{
-    for (size_t i = 0; i < parser.skipped_count; i++) {
-        if (text_equal(parser.skipped[i], name))
+    for (size_t i = 0; i < count; i++) {
+        if (text_equal(names[i], name))
             return true;
     }
     return false;
 }
 
-bool skip_object(json_parser &parser, ondemand::object &object, datum &node)
+/* From after an object's opening brace, goes to the bracket that matches it. */
+simdjson_really_inline void skip_members(walk &walk)
 {
-    std::string_view source;
-    if (!succeeded(parser, object.raw_json().get(source)))
-        return false;
-    /* Some releases include the token after the object. */
-    const size_t brace = source.rfind('}');
-    if (brace == std::string_view::npos || source.data() + brace >= parser.input_end)
-        return fail(parser, describe(simdjson::TAPE_ERROR));
-    node.kind = DATUM_SKIPPED;
-    node.text = {source.data(), brace + 1};
-    parser.read_to = source.data() + brace + 1;
-    if (parser.next_backslash < parser.read_to)
-        find_backslash(parser, parser.read_to);
+    for (size_t depth = 1; *peek(walk) != '\0'; walk.token++) {
+        const char c = *peek(walk);
+        depth += (c == '{' || c == '[') - (c == '}' || c == ']');
+        if (depth == 0)
+            break;
+    }
+    if (walk.next_backslash < peek(walk))
+        walk.next_backslash = find_backslash(peek(walk), walk.input_end);
+}
+
+simdjson_really_inline char closer_of(const datum &container)
+{
+    return container.kind == DATUM_ARRAY ? ']' : '}';
+}
+
+simdjson_really_inline bool close_container(walk &walk, datum &container, uint32_t count)
+{
+    const char *closer = peek(walk);
+    if (!take_punctuation(walk, closer_of(container)))
+        return fail(walk, closer, closer == walk.input_end ? "it ends before a bracket is closed" : MISPLACED);
+    container.text = text_between(container.text.data, closer + 1);
+    container.span = static_cast<uint32_t>(walk.node - &container);
+    container.count = count;
     return true;
 }
 
-bool read_container(json_parser &parser, ondemand::value &value, size_t index, int depth)
+simdjson_really_inline bool read_document(const json_parser &parser, walk &walk, const text *skipped,
+                                          size_t skipped_count)
 {
-    if (depth > JSON_MAX_DEPTH)
-        return fail(parser, "it is nested deeper than the limit of 128 levels");
-    const bool is_object = parser.nodes[index].text.data[0] == '{';
-    uint32_t count = 0;
-    if (is_object) {
-        ondemand::object object;
-        if (!succeeded(parser, value.get_object().get(object)))
+    struct {
+        datum *node;
+        uint32_t outer_count;
+        bool is_member;
+    } open[JSON_MAX_DEPTH]; /* the containers that the walk is in */
+    size_t depth = 0;
+    uint32_t count = 0; /* of the innermost one's children */
+    for (bool is_member = false;;) {
+        if (G_UNLIKELY(walk.node == walk.nodes_end))
+            return fail(walk, peek(walk), "it holds more than the limit of 2,000,000 values");
+        datum &node = *walk.node++;
+        count++;
+        if (G_UNLIKELY(!is_member))
+            node.name = {"", 0};
+        else if (!read_name(parser, walk, node.name))
             return false;
-        if (depth == 2 && is_skipped(parser, parser.nodes[index].name))
-            return skip_object(parser, object, parser.nodes[index]);
-        if (!read_members(parser, object, depth, count))
-            return false;
-    } else if (!read_elements(parser, value, depth, count)) {
-        return false;
+        const text token = take_token(walk);
+        if (G_LIKELY(token.data[0] != '{' && token.data[0] != '[')) {
+            if (!read_scalar(parser, walk, token, node))
+                return false;
+        } else {
+            if (depth == JSON_MAX_DEPTH)
+                return fail(walk, token.data, "it is nested deeper than the limit of 128 levels");
+            open[depth++] = {&node, count, is_member};
+            count = 0;
+            is_member = token.data[0] == '{';
+            node.text = token;
+            node.kind = is_member ? DATUM_OBJECT : DATUM_ARRAY;
+            if (depth == 2 && is_member && is_among(node.name, skipped, skipped_count)) {
+                node.kind = DATUM_SKIPPED;
+                skip_members(walk);
+            } else if (*peek(walk) != closer_of(node)) {
+                continue;
+            }
+        }
+        while (depth > 0 && !take_punctuation(walk, ',')) {
+            if (!close_container(walk, *open[--depth].node, count))
+                return false;
+            count = open[depth].outer_count;
+            is_member = open[depth].is_member;
+        }
+        if (G_UNLIKELY(depth == 0))
+            return peek(walk) == walk.input_end || fail(walk, peek(walk), "more input follows the value");
     }
-    parser.read_to = skip_space(parser.read_to) + 1;
-    if (parser.read_to > parser.input_end)
-        return fail(parser, "it ends before an array is closed");
-    datum &node = parser.nodes[index];
-    node.kind = is_object ? DATUM_OBJECT : DATUM_ARRAY;
-    node.text = text_between(node.text.data, parser.read_to);
-    node.span = static_cast<uint32_t>(parser.node_count - index);
-    node.count = count;
-    return true;
 }
 
 void release_buffers(json_parser &parser)
 {
-    g_clear_pointer(&parser.buffer, g_free);
-    g_clear_pointer(&parser.nodes, g_free);
-    parser.buffer_capacity = parser.node_capacity = 0;
+    g_free(parser.buffer);
+    g_free(parser.unescaped);
+    g_free(parser.nodes);
+    parser = json_parser();
 }
 
-/* Brackets around the copy make the root an ordinary value, whatever its kind. */
-void load_input(json_parser &parser, text input)
+/* Copies the input, and lists its tokens. */
+simdjson::error_code tokenize(json_parser &parser, text input)
 {
-    const size_t needed = input.size + 2 + simdjson::SIMDJSON_PADDING;
-    if (parser.buffer_capacity > KEPT_BYTES && needed < KEPT_BYTES / 4) {
+    const size_t needed = input.size + simdjson::SIMDJSON_PADDING;
+    if (needed > parser.buffer_capacity || (parser.buffer_capacity > KEPT_BYTES && needed < KEPT_BYTES / 4)) {
         release_buffers(parser);
-        parser.simd = ondemand::parser();
-    }
-    if (needed > parser.buffer_capacity) {
-        g_free(parser.buffer);
         parser.buffer_capacity = needed + needed / 2;
-        parser.buffer = static_cast<char *>(g_malloc(parser.buffer_capacity));
+        parser.buffer = g_new(char, parser.buffer_capacity);
+        parser.unescaped = g_new(uint8_t, parser.buffer_capacity);
+        if (parser.tokenizer.allocate(parser.buffer_capacity) || parser.unescaper.allocate(0))
+            return simdjson::MEMALLOC;
     }
-    parser.buffer[0] = '[';
-    memcpy(parser.buffer + 1, input.data, input.size);
-    parser.buffer[input.size + 1] = ']';
-    memset(parser.buffer + input.size + 2, 0, simdjson::SIMDJSON_PADDING);
-    parser.input_end = parser.buffer + 1 + input.size;
-    parser.read_to = nullptr;
-    parser.node_count = 0;
-    find_backslash(parser, parser.buffer);
+    memcpy(parser.buffer, input.data, input.size);
+    memset(parser.buffer + input.size, 0, simdjson::SIMDJSON_PADDING);
+    return parser.tokenizer.implementation->stage1(reinterpret_cast<uint8_t *>(parser.buffer), input.size,
+                                                   simdjson::stage1_mode::regular);
 }
 
-bool read_document(json_parser &parser)
+/* A value takes two tokens, counting its comma or closing bracket. Those may be missing, up to the depth. */
+size_t reserve_nodes(json_parser &parser, size_t token_count)
 {
-    const size_t size = static_cast<size_t>(parser.input_end - parser.buffer) + 1;
-    ondemand::document document;
-    ondemand::array brackets;
-    if (!succeeded(parser, parser.simd.iterate(parser.buffer, size, parser.buffer_capacity).get(document)) ||
-        !succeeded(parser, document.get_array().get(brackets)))
-        return false;
-    parser.read_to = parser.buffer + 1;
-    auto first = brackets.begin();
-    if (!(first != brackets.end()))
-        return fail(parser, "it holds no value");
-    auto root = *first;
-    if (!succeeded(parser, root.error()) || !read_value(parser, root.value_unsafe(), {"", 0}, 0))
-        return false;
-    return skip_space(parser.read_to) == parser.input_end || fail(parser, "more input follows the value");
+    const size_t most = MIN(token_count / 2 + JSON_MAX_DEPTH + 2, size_t{JSON_MAX_VALUES});
+    if (most > parser.node_capacity) {
+        g_free(parser.nodes);
+        parser.node_capacity = most + most / 2;
+        parser.nodes = g_new(datum, parser.node_capacity);
+    }
+    return most;
 }
 
 } // namespace
@@ -343,16 +320,25 @@ const datum *json_parse_skipping(json_parser *parser, text input, const text *sk
         error_write(error, "the message has %zu bytes; the limit is %d", input.size, JSON_MAX_BYTES);
         return nullptr;
     }
-    load_input(*parser, input.size > 0 ? input : text{"", 0});
-    parser->skipped = skipped;
-    parser->skipped_count = skipped_count;
-    if (read_document(*parser))
+    while (input.size > 0 && is_space(input.data[input.size - 1]))
+        input.size--;
+    if (const simdjson::error_code code = tokenize(*parser, input.size > 0 ? input : text{"", 0})) {
+        error_write(error, "bad JSON: %s", describe(code));
+        return nullptr;
+    }
+    const auto &tokens = *parser->tokenizer.implementation;
+    const size_t node_count = reserve_nodes(*parser, tokens.n_structural_indexes);
+    walk walk = {};
+    walk.input = parser->buffer;
+    walk.input_end = parser->buffer + input.size;
+    walk.token = tokens.structural_indexes.get();
+    walk.node = parser->nodes;
+    walk.nodes_end = parser->nodes + node_count;
+    walk.next_backslash = find_backslash(walk.input, walk.input_end);
+    walk.unescaped = parser->unescaped;
+    if (read_document(*parser, walk, skipped, skipped_count))
         return parser->nodes;
-    if (parser->read_to)
-        error_write(error, "bad JSON after byte %td: %s",
-                    MIN(parser->read_to, parser->input_end) - parser->buffer - 1, parser->fault);
-    else
-        error_write(error, "bad JSON: %s", parser->fault);
+    error_write(error, "bad JSON after byte %td: %s", walk.fault_at - walk.input, walk.fault);
     return nullptr;
 }
 
