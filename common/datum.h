@@ -31,7 +31,7 @@ struct datum {
 /* NOLINTBEGIN(bugprone-macro-parentheses): `child` is a name being declared */
 #define DATUM_FOR_EACH(child, parent) \
     for (const struct datum *child = datum_first(parent), *child##_end = datum_end(parent); \
-         (child) != child##_end; (child) += (child)->span)
+         (child) != child##_end; (child) = datum_next(child))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline const struct datum *datum_first(const struct datum *parent)
@@ -42,6 +42,14 @@ static inline const struct datum *datum_first(const struct datum *parent)
 static inline const struct datum *datum_end(const struct datum *parent)
 {
     return parent ? parent + parent->span : NULL;
+}
+
+/* The next sibling. As a branch, the usual case lets the CPU go on before `span` has been loaded. */
+static inline const struct datum *datum_next(const struct datum *node)
+{
+    if (__builtin_expect(node->span > 1, 0))
+        return node + node->span;
+    return node + 1;
 }
 
 /* False for NULL, so that it can be applied to the result of a look-up. */
