@@ -18,8 +18,10 @@ struct log_record {
     int64_t offset;
     int64_t timestamp_ms; /* 0 or less if unknown */
     struct text key, value;
-    bool moves_key; /* Debezium sends an update of a primary key as a delete and an insert; this is the delete
-                     */
+    /* Optional. Debezium sends an update of a primary key as a delete and an insert; this says whether
+     * `origin` is such a delete. It is a function because reading every message's headers is costly. */
+    bool (*moves_key)(const void *origin);
+    const void *origin;
 };
 
 enum log_stop_cause {

@@ -1,5 +1,5 @@
 /* The parser of json.h. simdjson checks the UTF-8 and the strings, and lists where each token starts. This
- * file walks that list, which is twice as fast as simdjson's On-Demand interface. */
+ * file walks that list, which is faster than simdjson's On-Demand interface; its DOM would round numbers. */
 #include <simdjson.h>
 
 #include <cstring>
@@ -39,7 +39,8 @@ struct walk {
 
 inline bool is_space(char c)
 {
-    return G_UNLIKELY(static_cast<unsigned char>(c) <= ' ') && (c == ' ' || c == '\n' || c == '\r' || c == '\t');
+    return G_UNLIKELY(static_cast<unsigned char>(c) <= ' ') &&
+           (c == ' ' || c == '\n' || c == '\r' || c == '\t');
 }
 
 inline const char *skip_space_backwards(const char *end)
@@ -174,28 +175,6 @@ simdjson_really_inline bool read_name(const json_parser &parser, walk &walk, tex
            (take_punctuation(walk, ':') || fail(walk, peek(walk), MISPLACED));
 }
 
-bool is_among(text name, const text *names, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (text_equal(names[i], name))
-            return true;
-    }
-    return false;
-}
-
-/* From after an object's opening brace, goes to the bracket that matches it. */
-simdjson_really_inline void skip_members(walk &walk)
-{
-    for (size_t depth = 1; *peek(walk) != '\0'; walk.token++) {
-        const char c = *peek(walk);
-        depth += (c == '{' || c == '[') - (c == '}' || c == ']');
-        if (depth == 0)
-            break;
-    }
-    if (walk.next_backslash < peek(walk))
-        walk.next_backslash = find_backslash(peek(walk), walk.input_end);
-}
-
 simdjson_really_inline char closer_of(const datum &container)
 {
     return container.kind == DATUM_ARRAY ? ']' : '}';
@@ -205,15 +184,15 @@ simdjson_really_inline bool close_container(walk &walk, datum &container, uint32
 {
     const char *closer = peek(walk);
     if (!take_punctuation(walk, closer_of(container)))
-        return fail(walk, closer, closer == walk.input_end ? "it ends before a bracket is closed" : MISPLACED);
+        return fail(walk, closer,
+                    closer == walk.input_end ? "it ends before a bracket is closed" : MISPLACED);
     container.text = text_between(container.text.data, closer + 1);
     container.span = static_cast<uint32_t>(walk.node - &container);
     container.count = count;
     return true;
 }
 
-simdjson_really_inline bool read_document(const json_parser &parser, walk &walk, const text *skipped,
-                                          size_t skipped_count)
+simdjson_really_inline bool read_document(const json_parser &parser, walk &walk)
 {
     struct {
         datum *node;
@@ -243,12 +222,8 @@ simdjson_really_inline bool read_document(const json_parser &parser, walk &walk,
             is_member = token.data[0] == '{';
             node.text = token;
             node.kind = is_member ? DATUM_OBJECT : DATUM_ARRAY;
-            if (depth == 2 && is_member && is_among(node.name, skipped, skipped_count)) {
-                node.kind = DATUM_SKIPPED;
-                skip_members(walk);
-            } else if (*peek(walk) != closer_of(node)) {
+            if (*peek(walk) != closer_of(node))
                 continue;
-            }
         }
         while (depth > 0 && !take_punctuation(walk, ',')) {
             if (!close_container(walk, *open[--depth].node, count))
@@ -313,8 +288,7 @@ void json_parser_free(json_parser *parser)
     delete parser;
 }
 
-const datum *json_parse_skipping(json_parser *parser, text input, const text *skipped, size_t skipped_count,
-                                 struct error *error)
+const datum *json_parse(json_parser *parser, text input, struct error *error)
 {
     if (input.size > JSON_MAX_BYTES) {
         error_write(error, "the message has %zu bytes; the limit is %d", input.size, JSON_MAX_BYTES);
@@ -336,13 +310,8 @@ const datum *json_parse_skipping(json_parser *parser, text input, const text *sk
     walk.nodes_end = parser->nodes + node_count;
     walk.next_backslash = find_backslash(walk.input, walk.input_end);
     walk.unescaped = parser->unescaped;
-    if (read_document(*parser, walk, skipped, skipped_count))
+    if (read_document(*parser, walk))
         return parser->nodes;
     error_write(error, "bad JSON after byte %td: %s", walk.fault_at - walk.input, walk.fault);
     return nullptr;
-}
-
-const datum *json_parse(json_parser *parser, text input, struct error *error)
-{
-    return json_parse_skipping(parser, input, nullptr, 0, error);
 }

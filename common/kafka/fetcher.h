@@ -84,17 +84,21 @@ static inline bool kafka_fetcher_needs_waking(void)
 
 #define KAFKA_MOVED_KEY_HEADER "__debezium.newkey"
 
-static inline struct log_record kafka_record_of(const rd_kafka_message_t *message)
+static inline bool kafka_message_moves_key(const void *message)
 {
     rd_kafka_headers_t *headers;
-    bool moves_key =
-        !rd_kafka_message_headers(message, &headers) &&
-        !rd_kafka_header_get_last(headers, KAFKA_MOVED_KEY_HEADER, &(const void *){NULL}, &(size_t){0});
+    return !rd_kafka_message_headers(message, &headers) &&
+           !rd_kafka_header_get_last(headers, KAFKA_MOVED_KEY_HEADER, &(const void *){NULL}, &(size_t){0});
+}
+
+static inline struct log_record kafka_record_of(const rd_kafka_message_t *message)
+{
     return (struct log_record){message->offset,
                                rd_kafka_message_timestamp(message, NULL),
                                {message->key, message->key_len},
                                {message->payload, message->len},
-                               moves_key};
+                               kafka_message_moves_key,
+                               message};
 }
 
 static inline struct log_position kafka_message_position(const rd_kafka_message_t *message)

@@ -133,7 +133,7 @@ static void make_dead_letter(struct dispatcher *dispatcher, const struct message
     dispatcher->options.source->keep_letter(
         dispatcher->options.source->context,
         &(struct dead_letter){message->range, message->offset, reason, NULL, message->content.key,
-                              message->content.value, message->content.moves_key});
+                              message->content.value, decoder_message_moves_key(&message->content)});
 }
 
 /* Types may have come since the pieces that lacked them. */
@@ -202,6 +202,8 @@ static void park(struct dispatcher *dispatcher, const struct message *message, e
     struct parked_message *parked = g_new(struct parked_message, 1);
     *parked = (struct parked_message){.message = *message};
     struct decoder_message *content = &parked->message.content;
+    content->moves_key = decoder_message_moves_key(content);
+    content->record = NULL;
     if (content->key.data)
         content->key = arena_copy(&parked->arena, content->key);
     if (content->value.data)
@@ -291,7 +293,7 @@ size_t dispatcher_take(struct dispatcher *dispatcher, struct offset_tracker *tra
         message.content.timestamp_ms = MAX(record->timestamp_ms, 0);
         message.content.key = record->key;
         message.content.value = record->value;
-        message.content.moves_key = record->moves_key;
+        message.content.record = record;
         message.has_letter = message.waits_for_others = false;
         tracker->position = message.range->next_offset = record->offset + 1;
         enum dispatch_result outcome =

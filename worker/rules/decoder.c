@@ -283,7 +283,7 @@ static enum decode_result decode(struct decoding *decoding, struct message_facts
     struct change_event event;
     struct change_message change = {topic->feed, topic->name, message->key, message->value};
     enum change_result result = change_parse(decoder->changes, &change, &event, decoding->error);
-    event.moves_key = message->moves_key && event.operation == CHANGE_DELETE;
+    event.moves_key = event.operation == CHANGE_DELETE && decoder_message_moves_key(message);
     *facts = event.facts;
     facts->is_gap = event.operation == CHANGE_GAP;
     if (event.is_snapshot)

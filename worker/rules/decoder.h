@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/log_position.h"
 #include "common/mysql/settings.h"
 #include "worker/changes/arrivals.h"
 #include "worker/changes/change.h"
@@ -18,11 +19,18 @@ struct decoder_message {
     /* With a cursor, which starts zeroed, a call lists only a piece of the effects, and its result is about
      * that piece. Offer the message again while the cursor is unfinished. */
     struct effect_cursor *cursor;
-    struct arrivals *arrivals; /* if set, a change event is noted there */
-    bool moves_key;            /* as in struct log_record */
-    bool *waits_for_others;    /* optional: false at first, and kept with the message while it waits */
-    int64_t timestamp_ms;      /* Kafka's, or 0 */
+    struct arrivals *arrivals;       /* if set, a change event is noted there */
+    bool moves_key;                  /* as in struct log_record */
+    bool *waits_for_others;          /* optional: false at first, and kept with the message while it waits */
+    int64_t timestamp_ms;            /* Kafka's, or 0 */
+    const struct log_record *record; /* optional: it is asked in place of `moves_key` */
 };
+
+static inline bool decoder_message_moves_key(const struct decoder_message *message)
+{
+    const struct log_record *record = message->record;
+    return record && record->moves_key ? record->moves_key(record->origin) : message->moves_key;
+}
 
 enum decode_result {
     DECODE_DONE,

@@ -99,7 +99,7 @@ static void take_record(struct topic_walk *walk, const rd_kafka_message_t *recor
             .reason = read_header(walk, record, "cachewarden-reason"),
             .failed_ms = MAX(rd_kafka_message_timestamp(record, NULL), 0),
             .is_cut = *read_header(walk, record, "cachewarden-truncated"),
-            .moves_key = kafka_record_of(record).moves_key,
+            .moves_key = kafka_message_moves_key(record),
         }};
     if (!letter_job_choose(walk->job, &entry.letter))
         return;

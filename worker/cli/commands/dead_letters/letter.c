@@ -96,13 +96,14 @@ static void print_line(const char *label, struct text text)
 /* Descriptions of a change event's columns would leave no room for its row. */
 static void print_message(struct text message)
 {
-    static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
     struct error unused;
     struct json_parser *parser = json_parser_new();
-    const struct datum *root = json_parse_skipping(parser, message, types, G_N_ELEMENTS(types), &unused);
+    const struct datum *root = json_parse(parser, message, &unused);
     g_autoptr(GString) shown = g_string_new_len(message.data, (gssize)message.size);
     DATUM_FOR_EACH (member, root) {
-        const char *at = member->kind == DATUM_SKIPPED
+        bool is_types = text_is(member->name, "schema") || text_is(member->name, "mysqlType") ||
+                        text_is(member->name, "sqlType");
+        const char *at = is_types && member->kind == DATUM_OBJECT
                              ? memmem(shown->str, shown->len, member->text.data, member->text.size)
                              : NULL;
         if (at)
