@@ -62,6 +62,9 @@ def _compare(per_second: int, seconds: int, rig: Rig) -> Runs:
     if rig.wants(JAVA):
         Backlog(rig, events.DEBEZIUM, rig.scaled(100_000)).java()
         _measure(rig, 20_000, 15, java)
+    # librdkafka's requests are of other versions, so the broker's JVM has code to compile for them too.
+    if rig.wants(OURS):
+        _measure(rig, 20_000, 15, ours)
     timed = partial(_measure, rig, per_second, seconds)
     return rig.interleave({OURS: partial(timed, ours), JAVA: partial(timed, java)})
 
