@@ -13,6 +13,8 @@ enum mysql_failure {
     MYSQL_FAILURE_OTHER,      /* needs an operator, unless it is shown to follow the data */
 };
 
+enum { MYSQL_ERROR_DUPLICATE_ENTRY = 1062 };
+
 enum mysql_failure mysql_failure_classify(unsigned code, const char *sqlstate);
 
 /* Whether the error is known to lie with the server or a table, even if only some statements meet it. */

@@ -8,7 +8,7 @@ import pytest
 
 from stack import SqlServer, wait_until
 from support.kafka_logs import meanwhile
-from support.write_oracle import encode, write, write_config
+from support.write_oracle import BatchWriter, encode, write, write_config
 from support.writes import wait_stopped
 
 DAY = 86400
@@ -167,3 +167,16 @@ def test_ids_are_kept_for_a_resend_in_a_source_that_is_out_of_reach(mysql, redis
 
     worker.wait_metric("writes_total", 2)
     assert mysql.value("SELECT n FROM t") == 1
+
+
+def test_a_batch_of_new_ids_keeps_those_that_landed_and_no_others(new_database, flavor, cachewarden):
+    database = new_database(flavor)
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (0, 0)")
+    writer = BatchWriter(cachewarden, database, ["t"])
+    steps = [write("update", "t", {"id": number % 2}, add={"n": 1}, id=f"step-{number}") for number in range(300)]
+
+    assert list(writer.apply(steps[:200])) == list(range(1, 200, 2))
+    database.execute("INSERT INTO t VALUES (1, 0)")
+    assert not writer.apply(steps)
+
+    assert list(database.query("SELECT id, n FROM t ORDER BY id")) == [(0, 150), (1, 150)]

@@ -182,6 +182,14 @@ WORKLOADS = {
             settings={"version_column": "version"},
         ),
         Table(
+            "laps",
+            "id INT PRIMARY KEY, clock TIME(1), n INT",
+            {"id": FEW_DOZEN},
+            {"clock": ["-02:00:00", "-01:00:00.5", "09:00:00", "10:00:00", "10:00:00.5", "100:00:00"], "n": IDS},
+            settings={"version_column": "clock"},
+            ops=(4, 1, 1, 3),
+        ),
+        Table(
             "documents",
             "id VARCHAR(3) PRIMARY KEY, saved DATETIME(3) NOT NULL, n INT",
             {"id": ["a", "A", "b", "c", "d"]},

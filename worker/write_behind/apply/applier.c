@@ -35,6 +35,7 @@ struct applier {
     struct write_decoder decoder;
     struct id_pruner pruner;
     size_t window;
+    unsigned id_look_ups_left;
     struct arena arena; /* the last batch's */
     struct write_counts tally;
     struct series *outcome_series[OUTCOME_COUNT];
@@ -125,7 +126,7 @@ static bool write_rows(struct applier *applier, struct write_batch *batch)
     struct mysql_connection *connection = batch->sql_batch.connection;
     if (!mysql_connection_set_time_zone(connection, batch->zones.session_offset, batch->error))
         return write_batch_fail(batch, mysql_connection_failure(connection), 0);
-    return references_read(batch) && ids_read(batch) && deletions_read(batch) &&
+    return references_read(batch) && ids_read(batch, &applier->id_look_ups_left) && deletions_read(batch) &&
            execute_writes(batch, &applier->window) && deletions_store(batch) && ids_store(batch);
 }
 

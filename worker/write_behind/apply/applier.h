@@ -22,6 +22,7 @@ struct write_record {
 enum apply_status {
     APPLY_DONE,  /* every record is in the transaction, as rows, as a dead letter or skipped */
     APPLY_RETRY, /* roll back, and try again after a back-off; the connection may have been closed */
+    APPLY_RACED, /* the same, but only because another flush has stored one of its ids or deleted its row */
     APPLY_HOLD,  /* roll back: one record needs an operator or waits for an ALTER, as the error says */
 };
 

@@ -24,14 +24,19 @@ static struct text spell(const struct write_batch *batch, const struct table *ta
 {
     const struct column *column = &table->columns[cell->column];
     struct datetime time;
-    bool is_time = column_is_dated(column) && time_value_parse(cell->text, &time);
+    bool is_negative = false;
+    bool is_time = column->class == CLASS_TIME
+                       ? datetime_parse_time(cell->text, &time, &is_negative)
+                       : column_is_dated(column) && time_value_parse(cell->text, &time);
     if (cell->form != CELL_UNITS && !is_time && column->class != CLASS_OTHER)
         return cell->text;
     g_autoptr(GString) text = g_string_new(NULL);
     if (is_time) {
-        units_t seconds =
-            datetime_seconds(&time) - (column->class == CLASS_TIMESTAMP ? batch->zones.session_offset : 0);
-        units_append(text, seconds * 1000000000 + time.nanosecond, NANOSECOND_DIGITS);
+        units_t seconds = column->class == CLASS_TIME ? time.hour * 3600 + time.minute * 60 + time.second
+                                                      : datetime_seconds(&time);
+        seconds -= column->class == CLASS_TIMESTAMP ? batch->zones.session_offset : 0;
+        units_append(text, (is_negative ? -1 : 1) * (seconds * 1000000000 + time.nanosecond),
+                     NANOSECOND_DIGITS);
     } else if (cell->form == CELL_UNITS) {
         units_append(text, cell->units, column->scale);
     } else {
@@ -203,5 +208,5 @@ bool deletions_store(struct write_batch *batch)
         return false;
     return !has_changed ||
            error_set(batch->error, "a row was deleted by another flush while this one wrote to it") ||
-           write_batch_fail(batch, MYSQL_FAILURE_CONFLICT, 0);
+           write_batch_lose_race(batch);
 }

@@ -6,7 +6,6 @@ enum {
     SHORTEST_RUN = 4, /* fewer writes are faster one by one */
     SMALLEST_WINDOW = 16,
     LARGEST_WINDOW = 1 << 20,
-    ERROR_DUPLICATE_ENTRY = 1062,
 };
 
 static bool execute_run(struct write_batch *batch, struct write_run *run)
@@ -63,7 +62,7 @@ static bool try_run(struct write_batch *batch, size_t *next, size_t count, size_
     size_t sent = batch->sql_batch.statements_sent;
     if (!execute_run(batch, &run)) {
         bool can_be_foreseen =
-            batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY && write_run_expect_duplicates(&run);
+            batch->sql_batch.error_code == MYSQL_ERROR_DUPLICATE_ENTRY && write_run_expect_duplicates(&run);
         /* A long group makes a run longer than the window, which must shrink all the same. */
         *window = can_be_foreseen ? *window : MIN(*window, run.count) / 4;
         return undo_run(batch, &run,

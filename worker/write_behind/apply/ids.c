@@ -6,13 +6,14 @@
 #include "common/thread.h"
 
 enum {
+    FEWEST_CLAIMED = 32, /* for fewer, a savepoint costs more than it saves */
+    LOOK_UPS_AFTER_RESEND = 16,
     PRUNED_PER_STATEMENT = 2000,
     LONGEST_PRUNING_MS = 250,
     LONGEST_PASS_INTERVAL_MS = 60 * 1000,
     LONGEST_BACKLOG_MS = 7 * 24 * 3600 * 1000, /* an older timestamp is more likely wrong than late */
     LARGEST_QUIET_SKEW_MS = 10 * 60 * 1000,
     SHORTEST_BACKLOG_PERIOD_MS = 6000, /* a held source is offered again within this */
-    ERROR_DUPLICATE_ENTRY = 1062,
 };
 
 #define DATABASE_TIME_SQL "SELECT ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)"
@@ -107,9 +108,17 @@ static bool run_for_ids(struct write_batch *batch)
                                              : batch->count - 1;
     while (!batch->writes[first].id && first < last)
         first++;
-    bool is_race = batch->sql_batch.error_code == ERROR_DUPLICATE_ENTRY;
-    return write_batch_fail(batch, is_race ? MYSQL_FAILURE_CONFLICT : batch->sql_batch.failure,
-                            batch->writes[first].record);
+    return batch->sql_batch.error_code == MYSQL_ERROR_DUPLICATE_ENTRY
+               ? write_batch_lose_race(batch)
+               : write_batch_fail(batch, batch->sql_batch.failure, batch->writes[first].record);
+}
+
+static bool run_statement(struct write_batch *batch, const char *sql)
+{
+    sql_batch_clear(&batch->sql_batch);
+    g_string_append(batch->sql_batch.sql, sql);
+    sql_batch_end_statement(&batch->sql_batch);
+    return run_for_ids(batch);
 }
 
 /* A producer's timestamp can only make an id last longer. One whose clock is ahead dates its resends ahead
@@ -128,59 +137,86 @@ static void date_writes(struct write_batch *batch)
     }
 }
 
-/* Takes no locks: if another flusher stores one of them meanwhile, storing it here fails. */
-bool ids_read(struct write_batch *batch)
+static void add_inserts(struct sql_batch *sql_batch, GPtrArray *ids)
 {
-    if (g_hash_table_size(batch->ids) == 0 && !batch->receipts && !batch->has_versioned_deletes)
-        return true;
-    g_autoptr(GPtrArray) ids = g_ptr_array_new();
-    FOR_EACH_KEY (struct write_id, id, batch->ids)
-        g_ptr_array_add(ids, id);
+    digests_add_statements(
+        sql_batch, ids,
+        (struct digest_statement){.head = "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ",
+                                  .append_values = append_seen_time});
+}
+
+/* Where resends are rare, storing all the ids at once shows that they are new, and saves reading them. */
+static bool try_to_claim(struct write_batch *batch, GPtrArray *ids)
+{
+    if (!run_statement(batch, "SAVEPOINT cachewarden_ids"))
+        return false;
+    add_inserts(&batch->sql_batch, ids);
+    batch->has_claimed_ids = run_for_ids(batch);
+    return batch->has_claimed_ids || (batch->result.status == APPLY_RACED &&
+                                      run_statement(batch, "ROLLBACK TO SAVEPOINT cachewarden_ids"));
+}
+
+/* Takes no locks: if another flusher stores one of them meanwhile, storing it here fails. */
+static bool look_up(struct write_batch *batch, GPtrArray *ids, unsigned *look_ups_left)
+{
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
-    g_string_append(sql_batch->sql, DATABASE_TIME_SQL);
-    sql_batch_end_statement(sql_batch);
     digests_add_statements(
         sql_batch, ids,
         (struct digest_statement){.head = "SELECT digest, seen_at_ms FROM cachewarden_ids WHERE digest IN (",
                                   .tail = ")"});
     if (!run_for_ids(batch))
         return false;
-    batch->id_time = read_clock(clock_wall_ms(), sql_batch_result(sql_batch, 0), batch->id_window_ms);
-    date_writes(batch);
-    for (size_t i = 1; i < sql_batch_count(sql_batch); i++) {
+    *look_ups_left -= *look_ups_left > 0;
+    for (size_t i = 0; i < sql_batch_count(sql_batch); i++) {
         const struct mysql_result *result = sql_batch_result(sql_batch, i);
         for (size_t row = 0; row < result->row_count; row++) {
             struct write_id *id = digest_set_find(batch->ids, mysql_result_text(result, row, 0));
             id->is_stored = true;
             id->expires_ms = mysql_result_integer(result, row, 1) + batch->id_window_ms;
+            *look_ups_left = LOOK_UPS_AFTER_RESEND;
         }
     }
     return true;
 }
 
+bool ids_read(struct write_batch *batch, unsigned *look_ups_left)
+{
+    if (g_hash_table_size(batch->ids) == 0 && !batch->receipts && !batch->has_versioned_deletes)
+        return true;
+    if (!run_statement(batch, DATABASE_TIME_SQL))
+        return false;
+    batch->id_time = read_clock(clock_wall_ms(), sql_batch_result(&batch->sql_batch, 0), batch->id_window_ms);
+    date_writes(batch);
+    g_autoptr(GPtrArray) ids = g_ptr_array_new();
+    FOR_EACH_KEY (struct write_id, id, batch->ids)
+        g_ptr_array_add(ids, id);
+    if (ids->len >= FEWEST_CLAIMED && *look_ups_left == 0 && !try_to_claim(batch, ids))
+        return false;
+    return batch->has_claimed_ids || look_up(batch, ids, look_ups_left);
+}
+
 bool ids_store(struct write_batch *batch)
 {
-    g_autoptr(GPtrArray) landed = g_ptr_array_new();
-    g_autoptr(GPtrArray) expired = g_ptr_array_new();
+    g_autoptr(GPtrArray) added = g_ptr_array_new();
+    g_autoptr(GPtrArray) removed = g_ptr_array_new(); /* claimed in vain, or expired */
     FOR_EACH_KEY (struct write_id, id, batch->ids) {
-        if (!write_has_landed(id->holder))
-            continue;
-        g_ptr_array_add(landed, id);
-        if (id->is_stored)
-            g_ptr_array_add(expired, id);
+        bool has_landed = write_has_landed(id->holder);
+        if (has_landed && !batch->has_claimed_ids)
+            g_ptr_array_add(added, id);
+        if (has_landed ? id->is_stored : batch->has_claimed_ids)
+            g_ptr_array_add(removed, id);
     }
     struct sql_batch *sql_batch = &batch->sql_batch;
     sql_batch_clear(sql_batch);
+    int64_t latest_removed_ms =
+        batch->has_claimed_ids ? INT64_MAX : batch->id_time.earliest - batch->id_window_ms;
     digests_add_statements(
-        sql_batch, expired,
-        (struct digest_statement){.head = "DELETE FROM cachewarden_ids WHERE digest IN (",
-                                  .tail = arena_format(batch->arena, ") AND seen_at_ms <= %" G_GINT64_FORMAT,
-                                                       batch->id_time.earliest - batch->id_window_ms)});
-    digests_add_statements(
-        sql_batch, landed,
-        (struct digest_statement){.head = "INSERT INTO cachewarden_ids (digest, seen_at_ms) VALUES ",
-                                  .append_values = append_seen_time});
+        sql_batch, removed,
+        (struct digest_statement){
+            .head = "DELETE FROM cachewarden_ids WHERE digest IN (",
+            .tail = arena_format(batch->arena, ") AND seen_at_ms <= %" G_GINT64_FORMAT, latest_removed_ms)});
+    add_inserts(sql_batch, added);
     store_receipts(batch);
     return run_for_ids(batch);
 }

@@ -13,8 +13,9 @@ struct write_id *ids_find(struct write_batch *batch, const struct write *first,
  * message is refused. */
 void ids_add_receipt(struct write_batch *batch, struct text digits);
 
-/* Finds out which of them are stored, and sets the times of the batch and its writes. */
-MUST_CHECK bool ids_read(struct write_batch *batch);
+/* Finds out which of them are stored, and sets the times of the batch and its writes. Keep `look_ups_left`
+ * from batch to batch; start it at 0. */
+MUST_CHECK bool ids_read(struct write_batch *batch, unsigned *look_ups_left);
 /* Stores those whose writes have landed. */
 MUST_CHECK bool ids_store(struct write_batch *batch);
 

@@ -3,7 +3,6 @@
 
 enum {
     MOST_ATTEMPTS = 32, /* what follows a refused write is sent again, so a request stays short */
-    ERROR_DUPLICATE_ENTRY = 1062,
 };
 
 /* A write's statements, by their numbers in the SQL batch. Those that it lacks are -1. */
@@ -107,7 +106,6 @@ static bool settle(struct write_batch *batch, const struct write_attempt *attemp
         write->outcome = OUTCOME_STALE;
     } else if (change->affected > 0 || insert || write->op == WRITE_INSERT || write->op == WRITE_DELETE) {
         write->outcome = OUTCOME_APPLIED;
-        batch->rows++;
         if (write->op == WRITE_INSERT || (insert && insert->affected > 0))
             write_note_missing_row(write);
     } else {
@@ -192,7 +190,7 @@ static const char *keep_reason(struct write_batch *batch)
 /* MySQL gives out the greatest value again and again, and says only that it is a duplicate. */
 static bool has_run_out_of_ids(const struct write_batch *batch, const struct write *write)
 {
-    if (!write->takes_id || batch->sql_batch.error_code != ERROR_DUPLICATE_ENTRY)
+    if (!write->takes_id || batch->sql_batch.error_code != MYSQL_ERROR_DUPLICATE_ENTRY)
         return false;
     g_autoptr(GString) greatest = g_string_new("'");
     units_append(greatest, write->table->auto_increment->most, 0);
@@ -261,7 +259,7 @@ static bool apply_request(struct write_batch *batch, size_t *next, size_t end)
     const struct write *write = &batch->writes[failed->index];
     const struct mysql_result *change = result_of(sql_batch, failed->change);
     *next = failed->index + 1;
-    if (change && sql_batch->error_code == ERROR_DUPLICATE_ENTRY && !has_run_out_of_ids(batch, write))
+    if (change && sql_batch->error_code == MYSQL_ERROR_DUPLICATE_ENTRY && !has_run_out_of_ids(batch, write))
         return update_again(batch, failed->index, keep_reason(batch));
     /* An INSERT that had nothing to do can still fail, as by its size. */
     if (change && sql_batch->failure == MYSQL_FAILURE_ROW &&
@@ -284,9 +282,11 @@ static bool undo_group_if_refused(struct write_batch *batch, const struct write 
 
 bool one_by_one_apply(struct write_batch *batch, size_t start, size_t end)
 {
-    while (start < end) {
-        if (!apply_request(batch, &start, end) || !undo_group_if_refused(batch, &batch->writes[start - 1]))
+    for (size_t next = start; next < end;) {
+        if (!apply_request(batch, &next, end) || !undo_group_if_refused(batch, &batch->writes[next - 1]))
             return false;
     }
+    for (size_t i = start; i < end; i++)
+        batch->rows += batch->writes[i].outcome == OUTCOME_APPLIED;
     return true;
 }

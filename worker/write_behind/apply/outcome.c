@@ -23,10 +23,12 @@ const struct write *deletion_find_landed(const struct deletion *row)
     return write;
 }
 
-static bool is_above(struct text version, struct text other)
+static bool is_above(const struct write *write, struct text other)
 {
+    struct text version = write->versioned->version;
     struct decimal left, right;
-    if (decimal_parse(version, &left) && decimal_parse(other, &right))
+    if (write->table->version->class != CLASS_TEXT && decimal_parse(version, &left) &&
+        decimal_parse(other, &right))
         return decimal_compare(&left, &right) > 0;
     return cell_compare(&(struct cell){.form = CELL_TEXT, .text = version},
                         &(struct cell){.form = CELL_TEXT, .text = other}) > 0;
@@ -38,7 +40,7 @@ static void follow_deletes(struct write *write)
     struct deletion *row = versioned->row;
     const struct write *landed = row->last_delete = deletion_find_landed(row);
     struct text deleted = landed ? landed->versioned->version : row->stored_version;
-    versioned->is_superseded = deleted.data && !is_above(versioned->version, deleted);
+    versioned->is_superseded = deleted.data && !is_above(write, deleted);
     if (write->op != WRITE_DELETE || versioned->is_superseded)
         return;
     versioned->previous_delete = landed;

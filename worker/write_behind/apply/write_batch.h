@@ -15,6 +15,7 @@ struct write_batch {
     GHashTable *ids, *deletions; /* of struct write_id and struct deletion */
     GPtrArray *receipts;         /* NULL if no message has one */
     bool has_versioned_deletes;
+    bool has_claimed_ids; /* they were all new, and are stored already */
     int64_t now_ms;
     int64_t id_window_ms;
     struct id_time id_time; /* if any write has an id or a receipt, or is a versioned delete */
@@ -32,6 +33,12 @@ static inline bool write_batch_fail(struct write_batch *batch, enum mysql_failur
 {
     batch->result = (struct apply_result){
         .status = mysql_failure_is_passing(failure) ? APPLY_RETRY : APPLY_HOLD, .applicable = index};
+    return false;
+}
+
+static inline bool write_batch_lose_race(struct write_batch *batch)
+{
+    batch->result = (struct apply_result){.status = APPLY_RACED};
     return false;
 }
 

@@ -438,6 +438,10 @@ static enum flush_outcome transact(struct flush *flush, struct flush_plan *plan,
             holds_park(flush, plan, result.waits_for_schema ? HOLD_SCHEMA : HOLD_OPERATOR, error->message);
         return FLUSH_DONE;
     }
+    if (result.status == APPLY_RACED) {
+        roll_back(flush, plan);
+        return FLUSH_CONFLICT;
+    }
     if (result.status != APPLY_DONE ||
         (!is_dry_run(flush) && !checkpoints_commit(flush->connection, checkpoints, count, error)))
         return fail(flush, plan, error);
