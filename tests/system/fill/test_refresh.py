@@ -1,13 +1,17 @@
 """`warm`, refresh rules and `audit`: keys whose values come from a query."""
 
 import collections
+import functools
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from confluent_kafka import Producer
 
 from stack import RedisCluster, RedisSentinel
 from support import wait_until
+from support.kafka_logs import recreate
 from support.refresh import Gate, change, config, with_invalidation
 from support.upkeep import PRODUCT_RULE, SCRIPTS, count_queries, create_products
 
@@ -294,6 +298,47 @@ def test_a_key_that_is_ahead_of_mysql_is_not_repaired(mysql, redis, cachewarden,
         commands = list(iter(lambda: monitor.next_command()["command"], "ECHO end"))
     assert [value_of(redis, n) for n in (1, 2)] == ["5", None]
     assert commands.count("UNLINK product:2") == 1  # a second could take a value that MySQL lacks
+
+
+@pytest.mark.parametrize(
+    "backlog",
+    ["unread"]
+    + [pytest.param(case, marks=pytest.mark.soak, id=f"test_torture_{case}") for case in ("transaction", "re-created")],
+)
+def test_a_key_whose_write_waits_in_kafka_is_not_repaired(kafka, mysql, redis, cachewarden, start_worker, backlog):
+    def write(price):
+        return json.dumps({"op": "update", "table": "products", "key": {"id": 1}, "set": {"price": price}})
+
+    create_products(mysql, 2)
+    topic = kafka.topic(partitions=2)
+    write_behind = {"topics": [topic], "tables": [{"table": f"{mysql.name}.products"}], "flush_interval": "100ms"}
+    settings = config(mysql, redis) | {"kafka": kafka.settings(), "write_behind": write_behind}
+    worker = start_worker(settings)
+    kafka.produce(topic, write(3), write(4), partition=1)
+    wait_until(lambda: mysql.value("SELECT price FROM products WHERE id = 1") == 4, "the first flush")
+    redis.client.mset({"product:1": 5, "product:2": "stale"})
+    if backlog == "transaction":
+        producer = Producer(kafka.client_settings() | {"transactional.id": kafka.group})
+        producer.init_transactions(90)
+        producer.begin_transaction()
+        producer.produce(topic, write(5), partition=1)
+        producer.flush(60)
+        release = functools.partial(producer.commit_transaction, 60)
+    else:
+        worker.stop()
+        if backlog == "re-created":
+            recreate(kafka, topic, partitions=2)
+            kafka.produce(topic, write(6), partition=1)  # so that it ends at the old checkpoint
+        kafka.produce(topic, write(5), partition=1)
+        release = worker.start
+
+    result = cachewarden("audit", "--repair", "--grace", "0", config=settings, expect=None)
+    assert (value_of(redis, 1), f"MySQL lacks writes of kafka:{topic}:1" in result.stderr) == ("5", True)
+
+    release()
+    wait_until(lambda: mysql.value("SELECT price FROM products WHERE id = 1") == 5, "the flush")
+    cachewarden("audit", "--repair", "--grace", "0", config=settings)
+    assert [value_of(redis, n) for n in (1, 2)] == ["5", None]
 
 
 def test_audit_costs_one_query_for_hundreds_of_keys(mysql, redis, cachewarden):
