@@ -18,3 +18,8 @@ rd_kafka_t *kafka_query_open(const struct kafka_settings *settings, const char *
  * failure. */
 rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, struct string_list topics,
                                                         struct error *error);
+
+enum compaction { COMPACTION_OFF, COMPACTION_ON, COMPACTION_HIDDEN, COMPACTION_UNKNOWN };
+
+/* HIDDEN if the account may not describe the topic's configuration. */
+enum compaction kafka_query_compaction(rd_kafka_t *client, const char *name);

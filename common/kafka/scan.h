@@ -32,6 +32,13 @@ struct kafka_scan_item {
 
 void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
 
+/* False for a message, a marker, the end and a refusal. */
+static inline bool kafka_scan_has_failed(const struct kafka_scan_item *item)
+{
+    return item->kind == KAFKA_FETCHED_FAILURE || item->kind == KAFKA_FETCHED_UNREADABLE ||
+           item->kind == KAFKA_FETCHED_TRUNCATION;
+}
+
 /* Whether the partition has the message that the position names. It gives up sooner than kafka_scan_next
  * does. */
 MUST_CHECK bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,

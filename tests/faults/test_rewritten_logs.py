@@ -12,7 +12,7 @@ from stack import Kafka, KafkaServer
 from stack.ports import free_port
 from support import debezium_event, wait_until
 from support.invalidation import Shop, fill, marks, present, product_keys, wait_gone
-from support.kafka_logs import change_byte, cut_log, meanwhile, recreate
+from support.kafka_logs import COMPACTING, change_byte, compact_until_gone, cut_log, meanwhile, recreate
 from support.writes import Tally, sources, wait_in_wal, wait_stopped
 
 KEPT = {"retention.ms": "-1"}
@@ -289,18 +289,9 @@ def test_ordinary_writes_are_not_fetched_twice(kafka, mysql, start_worker):
     assert sum(repeats(offset) for offset in range(1, 13)) < 9
 
 
-def compact_until_gone(kafka, topic, offsets, send):
-    def compacted():
-        send()
-        return not {message.offset() for message in kafka.consume(topic)} & set(offsets)
-
-    wait_until(compacted, "compaction", interval=0.2)
-
-
 @pytest.mark.parametrize("last_read", ["kept", "compacted"])
 def test_writes_that_compaction_removed_are_a_gap(kafka, mysql, start_worker, last_read):
-    compacting = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
-    tally, topic = Tally(mysql), kafka.topic(config=compacting)
+    tally, topic = Tally(mysql), kafka.topic(config=COMPACTING)
     worker = start_worker(tally.config(kafka, topics=[topic]))
     kafka.produce_keyed(topic, enumerate(tally.make(10)))
     tally.wait_exact()
@@ -333,8 +324,7 @@ def test_transactions_on_a_compacted_topic_are_no_gap(kafka, mysql, start_worker
 
 
 def test_compaction_is_told_from_transactions_by_an_account_that_may_not_describe_the_topic(kafka, mysql, start_worker):
-    compacting = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
-    tally, topic = Tally(mysql), kafka.topic(config=compacting)
+    tally, topic = Tally(mysql), kafka.topic(config=COMPACTING)
     everyone = ("TOPIC", topic, "LITERAL", "User:*", "*")
     for rule in (("ALL", "ALLOW"), ("DESCRIBE_CONFIGS", "DENY")):
         for creation in kafka.admin.create_acls([AclBinding(*everyone, *rule)]).values():

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,23 @@ from confluent_kafka import KafkaException
 
 from stack import Kafka, KafkaServer, wait_until
 
+COMPACTING = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+
 
 def recreate(kafka: Kafka, topic: str, partitions: int = 1, config: dict[str, str] | None = None) -> None:
     kafka.delete_topic(topic)
     wait_until(lambda: kafka.create_topic(topic, partitions, config), "the new topic", ignoring=(KafkaException,))
     kafka.disconnect()  # the producer's sequence numbers belong to the old topic
+
+
+def compact_until_gone(kafka: Kafka, topic: str, offsets: Iterable[int], send: Callable[[], object]) -> None:
+    """Kafka compacts only closed segments, and a message that `send` adds closes one."""
+
+    def compacted() -> bool:
+        send()
+        return not {message.offset() for message in kafka.consume(topic)} & set(offsets)
+
+    wait_until(compacted, "compaction", interval=0.2)
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@
 #include "common/metrics.h"
 
 METRIC(gap_metric, METRIC_COUNTER, "invalidate_gap_messages_total",
-       "Messages that Kafka's retention removed before they were read or redone, or that it holds in a "
-       "damaged or oversized batch. See `on_gap`.");
+       "Messages that Kafka's retention or compaction removed before they were read or redone, or that it "
+       "holds in a damaged or oversized batch. See `on_gap`.");
 
 METRIC(binlog_gap_metric, METRIC_COUNTER, "invalidate_binlog_gaps_total",
        "Times that the binlog could not tell which rows changed, as after a purge, a failover or a statement "
@@ -26,6 +26,14 @@ void gap_report(const char *topic, int32_t partition, int64_t first, int64_t nex
               ", %s%s; their keys may be stale",
               topic, partition, damage ? "a damaged or oversized batch holds" : "Kafka no longer has", first,
               next - 1, consequence, detail);
+}
+
+void gap_report_compacted(const char *topic, int32_t partition, int64_t first, int64_t next, int64_t count)
+{
+    series_add(metric_series(&gap_metric), (double)MIN(count, next - first));
+    log_error("invalidate: gap in %s partition %d: compaction removed messages among offsets %" PRId64
+              " to %" PRId64 ", which were never read; their keys may be stale",
+              topic, partition, first, next - 1);
 }
 
 void gap_report_unmeasured(const char *topic, int32_t partition, const char *cause)

@@ -2,7 +2,6 @@
 #include "common/kafka/first_start.h"
 #include "common/kafka/query.h"
 #include "tests/simulation/kafka/topic.h"
-#include "worker/write_behind/kafka/compaction.h"
 
 static void answer(struct kafka_offsets *offsets)
 {
@@ -44,7 +43,7 @@ rd_kafka_topic_partition_list_t *kafka_query_partitions(rd_kafka_t *client, stru
     return list;
 }
 
-enum compaction compaction_of_topic(rd_kafka_t *client, const char *name)
+enum compaction kafka_query_compaction(rd_kafka_t *client, const char *name)
 {
     (void)client, (void)name;
     return chance(50) ? COMPACTION_OFF : COMPACTION_HIDDEN;

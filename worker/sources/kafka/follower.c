@@ -1,6 +1,8 @@
 #include "worker/sources/kafka/kafka_source.h"
 
+#include "common/clock.h"
 #include "common/hash_table.h"
+#include "common/kafka/hole_watch.h"
 #include "common/kafka/offsets.h"
 #include "common/kafka/query.h"
 #include "common/kafka/reader.h"
@@ -10,6 +12,8 @@ struct cursor {
     char *topic;
     int32_t partition;
     struct log_position position, witness;
+    struct watched_partition watched;
+    struct log_position before_doubt; /* what is saved while it has holes in doubt */
     int64_t end;
     bool is_listed;
     bool is_checked; /* the reader has found its starting position in the log */
@@ -20,6 +24,7 @@ struct kafka_follower {
     struct string_list topics;
     rd_kafka_t *queries;
     struct kafka_reader *reader;
+    struct hole_watch *hole_watch;
     struct follower_events events;
     GHashTable *cursors; /* by "topic:partition" */
 };
@@ -32,11 +37,29 @@ static void note_gap(struct kafka_follower *follower, const struct cursor *curso
     follower->interface.has_gap = true;
 }
 
+static void note_holes(struct kafka_follower *follower, struct cursor *cursor,
+                       const struct log_record *records, size_t count, int64_t next_offset)
+{
+    if (!follower->interface.has_gap && hole_watch_note(follower->hole_watch, &cursor->watched,
+                                                        cursor->position.offset, records, count, next_offset))
+        cursor->before_doubt = cursor->position;
+}
+
+static void on_holes_settled(void *context, void *place, const struct holes *removed)
+{
+    struct cursor *cursor = place;
+    if (!removed)
+        return;
+    cursor->position = cursor->before_doubt;
+    note_gap(context, cursor, "compaction has removed messages after it");
+}
+
 static size_t on_messages(void *context, void *place, const struct log_record *records, size_t count)
 {
     struct kafka_follower *follower = context;
     struct cursor *cursor = place;
     struct error error;
+    note_holes(follower, cursor, records, count, records[count - 1].offset + 1);
     for (size_t i = 0; i < count && !follower->interface.has_gap; i++) {
         if (!follower->events.record(follower->events.context, cursor->topic, &records[i], &error)) {
             log_position_pass(&cursor->position, records[i].offset);
@@ -53,6 +76,7 @@ static void on_reached_end(void *context, void *place, int64_t next_offset)
 {
     struct cursor *cursor = place;
     cursor->is_checked = true;
+    note_holes(context, cursor, NULL, 0, next_offset);
     if (!((struct kafka_follower *)context)->interface.has_gap)
         log_position_pass(&cursor->position, next_offset);
 }
@@ -61,6 +85,7 @@ static void on_checked(void *context, void *place, struct log_position position)
 {
     (void)context;
     struct cursor *cursor = place;
+    holes_forget_ends(&cursor->watched.holes);
     cursor->position = position;
     cursor->is_checked = true;
 }
@@ -105,6 +130,8 @@ static struct cursor *follow(struct kafka_follower *follower, const char *topic,
                               .partition = partition,
                               .position = position,
                               .is_checked = position.offset == 0};
+    cursor->watched =
+        (struct watched_partition){.subject = cursor, .topic = cursor->topic, .number = partition};
     g_hash_table_insert(follower->cursors, g_strdup(name), cursor);
     kafka_reader_start(follower->reader, topic, partition, position, cursor);
     return cursor;
@@ -115,6 +142,7 @@ static bool look_up_ends(struct kafka_follower *follower, bool starts_at_ends, s
 {
     AUTO_ARENA(arena);
     size_t count = 0;
+    int64_t asked_ms = clock_monotonic_ms();
     const struct kafka_offsets *all =
         kafka_offsets_of_topics(follower->queries, follower->topics,
                                 (struct kafka_offsets){.questions = KAFKA_ASK_END}, &count, &arena, error);
@@ -126,6 +154,7 @@ static bool look_up_ends(struct kafka_follower *follower, bool starts_at_ends, s
         struct cursor *cursor = follow(follower, all[i].topic, all[i].partition,
                                        (struct log_position){.offset = starts_at_ends ? all[i].end : 0});
         cursor->end = all[i].end;
+        holes_note_end(&cursor->watched.holes, all[i].end, asked_ms);
         cursor->is_listed = !starts_at_ends;
     }
     return is_known;
@@ -152,17 +181,24 @@ static bool start(struct source_follower *interface, const char *tokens, struct 
 static void stop(struct source_follower *interface)
 {
     struct kafka_follower *follower = (struct kafka_follower *)interface;
-    FOR_EACH_VALUE (struct cursor, cursor, follower->cursors)
+    FOR_EACH_VALUE (struct cursor, cursor, follower->cursors) {
         kafka_reader_stop(follower->reader, cursor->topic, cursor->partition);
+        hole_watch_forget(follower->hole_watch, &cursor->watched);
+    }
     g_hash_table_remove_all(follower->cursors);
     interface->has_gap = false;
+}
+
+static struct log_position settled_position(const struct cursor *cursor)
+{
+    return holes_are_in_doubt(&cursor->watched.holes) ? cursor->before_doubt : cursor->position;
 }
 
 static void save(const struct source_follower *follower, GString *tokens)
 {
     FOR_EACH_VALUE (struct cursor, cursor, ((const struct kafka_follower *)follower)->cursors)
         g_string_append_printf(tokens, "%s %d %s/%s ", cursor->topic, cursor->partition,
-                               log_position_format(cursor->position).text,
+                               log_position_format(settled_position(cursor)).text,
                                log_position_format(cursor->witness).text);
 }
 
@@ -182,7 +218,7 @@ static bool find_ends(struct source_follower *interface, struct error *error)
 static bool has_reached_ends(const struct source_follower *follower)
 {
     FOR_EACH_VALUE (struct cursor, cursor, ((const struct kafka_follower *)follower)->cursors) {
-        if (!cursor->is_checked || cursor->position.offset < cursor->end)
+        if (!cursor->is_checked || settled_position(cursor).offset < cursor->end)
             return false;
     }
     return !follower->has_gap;
@@ -191,6 +227,7 @@ static bool has_reached_ends(const struct source_follower *follower)
 static void free_follower(struct source_follower *interface)
 {
     struct kafka_follower *follower = (struct kafka_follower *)interface;
+    hole_watch_free(follower->hole_watch);
     kafka_reader_free(follower->reader);
     g_clear_pointer(&follower->queries, rd_kafka_destroy);
     g_hash_table_destroy(follower->cursors);
@@ -212,6 +249,7 @@ struct source_follower *kafka_follower_new(const struct configuration *configura
     };
     AUTO_ARENA(arena);
     const char *group = invalidate_group_id(configuration, &arena);
+    follower->hole_watch = hole_watch_new(configuration->kafka, group, base, on_holes_settled, follower);
     follower->queries = kafka_query_open(configuration->kafka, group, error);
     if (follower->queries)
         follower->reader =

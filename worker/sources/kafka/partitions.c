@@ -10,12 +10,14 @@
 #include "common/health.h"
 #include "common/json/output.h"
 #include "common/kafka/group.h"
+#include "common/kafka/hole_watch.h"
 #include "common/kafka/lag.h"
 #include "common/kafka/query.h"
 #include "common/metrics.h"
 #include "common/problems.h"
 #include "common/timer.h"
 #include "worker/engine/gap.h"
+#include "worker/rules/topics.h"
 #include "worker/sources/kafka/marker_cleanup.h"
 #include "worker/sources/kafka/recovery.h"
 #include "worker/sources/kafka/stores.h"
@@ -38,6 +40,10 @@ struct change_partition {
     struct log_position checked; /* what the tracker's token stands for */
     struct resume_token committed;
     const struct kafka_lag *extent;
+    struct watched_partition watched;
+    struct pending_range *doubt; /* keeps the commit before holes that compaction may have made */
+    int64_t sweep_offset;        /* where the latest gap was taken, which can lie well after its holes */
+    int64_t rewound_from; /* what lies below it was read once, or is covered by the sweep for that rewind */
     struct backlog unread;
     struct mixed_rules noted_spell; /* the last that the tracker's log was told of */
     struct redo_job *rules_redo;
@@ -56,7 +62,9 @@ struct partitions {
     struct kafka_group *group;
     struct kafka_reader *reader;
     struct offset_query *offsets;
+    int64_t surveyed_ms; /* monotonic: when its latest round began */
     struct kafka_lags *lags;
+    struct hole_watch *hole_watch;
     struct marker_cleanup *cleanup; /* NULL in a dry run */
     GPtrArray *all;
     atomic_bool has_started; /* every partition of the first assignment has its place */
@@ -65,11 +73,30 @@ struct partitions {
     struct timer *watch;
 };
 
+static void end_doubt(struct partitions *partitions, struct change_partition *partition)
+{
+    hole_watch_forget(partitions->hole_watch, &partition->watched);
+    g_clear_pointer(&partition->doubt, pending_range_release);
+}
+
+/* The sweep also covers whatever compaction has removed from the rest of the backlog. */
+static void take_gap(struct partitions *partitions, struct change_partition *partition, int64_t next_offset)
+{
+    if (partition->doubt)
+        partition->sweep_offset = partition->tracker->position;
+    dispatcher_take_gap(partitions->engine->dispatcher, partition->tracker, next_offset);
+    holes_excuse(&partition->watched.holes, partition->extent->readable_end);
+    end_doubt(partitions, partition);
+}
+
 static void close_tracker(struct partitions *partitions, struct change_partition *partition)
 {
     if (!partition->tracker)
         return;
     kafka_reader_stop(partitions->reader, partition->topic, partition->number);
+    end_doubt(partitions, partition);
+    partition->watched.holes = (struct holes){0};
+    partition->sweep_offset = 0;
     g_clear_pointer(&partition->rules_redo, redo_cancel);
     partition->noted_spell = (struct mixed_rules){0};
     if (partitions->source->markers)
@@ -115,6 +142,7 @@ static void open_tracker(struct partitions *partitions, struct change_partition 
     }
     if (tracker->log.owes_sweep)
         dispatcher_take_gap(partitions->engine->dispatcher, tracker, tracker->position);
+    holes_excuse(&partition->watched.holes, partition->rewound_from);
     read_from(partitions, partition, kafka_position_of(&tracker->token));
 }
 
@@ -131,7 +159,7 @@ static void carry_out(struct partitions *partitions, struct change_partition *pa
 }
 
 static void begin(struct partitions *partitions, struct change_partition *partition,
-                  const struct kafka_offsets *offsets)
+                  const struct kafka_offsets *offsets, bool is_group_new)
 {
     const struct log_position oldest = log_position_of_oldest(offsets->oldest), *start = NULL;
     if (first_start_is_settled(partitions->first_start)) {
@@ -141,16 +169,25 @@ static void begin(struct partitions *partitions, struct change_partition *partit
     struct offset_tracker model;
     carry_out(partitions, partition, recovery_on_offsets(&partition->recovery, offsets, start, &model),
               &model);
+    /* What compaction removed before a first start was never meant to be read. */
+    if (partition->tracker && offsets->committed == KAFKA_NO_COMMIT && (is_group_new || start != &oldest))
+        holes_excuse(&partition->watched.holes, offsets->end);
 }
 
 static void on_offsets(void *context, const struct kafka_offsets *all, size_t count)
 {
     struct partitions *partitions = context;
     kafka_lags_update(partitions->lags, all, count);
+    bool is_group_new = true;
+    for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++)
+        is_group_new &= !offsets->is_answered || !(offsets->questions & KAFKA_ASK_COMMIT) ||
+                        offsets->committed == KAFKA_NO_COMMIT;
     for (const struct kafka_offsets *offsets = all; offsets < all + count; offsets++) {
         struct change_partition *partition = offsets->subject;
         if (offsets->is_answered && !partition->tracker && offsets->questions & KAFKA_ASK_OLDEST)
-            begin(partitions, partition, offsets);
+            begin(partitions, partition, offsets, is_group_new);
+        if (offsets->is_answered && partition->tracker)
+            holes_note_end(&partition->watched.holes, offsets->end, partitions->surveyed_ms);
     }
     bool is_any_stopped = false;
     for (unsigned i = 0; i < partitions->all->len; i++)
@@ -179,13 +216,41 @@ static void survey(void *context)
                                                 .questions = KAFKA_ASK_END | start,
                                                 .since_ms = partition->recovery.newest_ms + 1});
     }
+    partitions->surveyed_ms = clock_monotonic_ms();
     offset_query_start(partitions->offsets);
+}
+
+static void note_holes(struct partitions *partitions, struct change_partition *partition,
+                       const struct log_record *records, size_t count, int64_t next_offset)
+{
+    struct offset_tracker *tracker = partition->tracker;
+    if (!hole_watch_note(partitions->hole_watch, &partition->watched, tracker->position, records, count,
+                         next_offset))
+        return;
+    partition->doubt = offset_tracker_open_range(tracker, tracker->position, 0);
+    partition->doubt->is_paced = true;
+}
+
+/* A row's last event lacks its earlier values, so it doesn't make up for those that were removed. */
+static void on_holes_settled(void *context, void *subject, const struct holes *removed)
+{
+    struct partitions *partitions = context;
+    struct change_partition *partition = subject;
+    struct offset_tracker *tracker = partition->tracker;
+    if (!removed || g_str_has_prefix(tracker->topic, HEARTBEAT_TOPIC_PREFIX) ||
+        dispatcher_is_of_other_table(partitions->engine->dispatcher, tracker->topic, tracker->log.contents)) {
+        end_doubt(partitions, partition);
+        return;
+    }
+    gap_report_compacted(tracker->topic, tracker->partition, removed->from, removed->until, removed->size);
+    take_gap(partitions, partition, tracker->position);
 }
 
 static size_t on_messages(void *context, void *cursor, const struct log_record *records, size_t count)
 {
     struct partitions *partitions = context;
     struct change_partition *partition = cursor;
+    note_holes(partitions, partition, records, count, records[count - 1].offset + 1);
     size_t taken = dispatcher_take(partitions->engine->dispatcher, partition->tracker, records, count, NULL);
     reach(partition, log_position_after(&records[taken - 1]));
     partition->behind_since_ms = 0;
@@ -194,8 +259,8 @@ static size_t on_messages(void *context, void *cursor, const struct log_record *
 
 static void on_end(void *context, void *cursor, int64_t next_offset)
 {
-    (void)context;
     struct change_partition *partition = cursor;
+    note_holes(context, partition, NULL, 0, next_offset);
     log_position_pass(&partition->checked, next_offset);
     reach(partition, partition->checked);
 }
@@ -203,8 +268,10 @@ static void on_end(void *context, void *cursor, int64_t next_offset)
 static void on_checked(void *context, void *cursor, struct log_position position)
 {
     (void)context;
-    reach(cursor, position);
-    recovery_on_checked(&((struct change_partition *)cursor)->recovery);
+    struct change_partition *partition = cursor;
+    reach(partition, position);
+    recovery_on_checked(&partition->recovery);
+    holes_forget_ends(&partition->watched.holes);
 }
 
 static void on_witnessed(void *context, void *cursor, struct log_position witness)
@@ -225,13 +292,14 @@ static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
     if (action == RECOVERY_PASS_GAP) {
         gap_report(partition->topic, partition->number, stop->offset, stop->next_offset, stop->reason,
                    "which were never read");
-        dispatcher_take_gap(partitions->engine->dispatcher, partition->tracker, stop->next_offset);
+        take_gap(partitions, partition, stop->next_offset);
         read_from(partitions, partition,
                   stop->cause == LOG_STOP_REMOVED ? log_position_of_oldest(stop->next_offset)
                                                   : (struct log_position){.offset = stop->next_offset});
         return;
     }
     if (was_reading) {
+        partition->rewound_from = partition->tracker->position;
         log_warning("invalidate: %s partition %d was re-created or cut short before offset %" PRId64
                     "; reading it again from the last place that is unchanged",
                     partition->topic, partition->number, partition->tracker->position);
@@ -259,6 +327,8 @@ static void *on_assigned(void *context, const char *topic, int32_t number)
                                            .committed.offset = KAFKA_NO_COMMIT,
                                            .extent = kafka_lags_get(partitions->lags, topic, number),
                                            .lag = metric_series(&lag_metric, topic, label)};
+    partition->watched =
+        (struct watched_partition){.subject = partition, .topic = partition->topic, .number = number};
     series_set(partition->lag, NAN);
     g_ptr_array_add(partitions->all, partition);
     if (partitions->cleanup)
@@ -380,7 +450,8 @@ static void commit(struct partitions *partitions, struct change_partition *parti
     const struct pending_range *oldest = offset_tracker_oldest_range(partition->tracker);
     int64_t now_ms = clock_wall_ms();
     progress_log_note(log, done, now_ms);
-    progress_log_note_owed_sweep(log, oldest && oldest->is_gap);
+    progress_log_note_owed_sweep(log, oldest &&
+                                          (oldest->is_gap || oldest->first_offset < partition->sweep_offset));
     if (done->offset == partition->committed.offset && strcmp(done->proof, partition->committed.proof) == 0 &&
         !log->has_news)
         return;
@@ -547,6 +618,8 @@ struct partitions *partitions_new(struct event_base *base, const struct configur
         base, settings->topics);
     partitions->all = g_ptr_array_new();
     partitions->lags = kafka_lags_new(options.part, configuration->kafka, partitions->reader);
+    partitions->hole_watch =
+        hole_watch_new(configuration->kafka, options.id, base, on_holes_settled, partitions);
     partitions->watch = timer_new(base, watch_overdue, partitions);
     partitions->tick = timer_new(base, tick, partitions);
     partitions->survey = timer_new(base, survey, partitions);
@@ -577,6 +650,7 @@ void partitions_free(struct partitions *partitions, int64_t deadline_ms)
     first_start_free(partitions->first_start);
     g_clear_pointer(&partitions->offsets, offset_query_free);
     kafka_group_free(partitions->group, deadline_ms);
+    hole_watch_free(partitions->hole_watch);
     kafka_reader_free(partitions->reader);
     timer_free(partitions->tick);
     timer_free(partitions->survey);

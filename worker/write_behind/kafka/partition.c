@@ -2,13 +2,12 @@
 
 #include <inttypes.h>
 
+#include "common/kafka/holes.h"
+
 #define METADATA_TAG "cachewarden-1"
 
 /* A gap may be filled by another instance at any moment. The other stops take more to look into again. */
 enum { RETRY_GAP_MS = 3000, RETRY_STOPPED_MS = 15000, RETRY_QUERY_MS = 1000 };
-
-/* Compaction takes only closed segments, so it leaves alone a reader that was at the end this recently. */
-enum { CURRENT_MS = 10000 };
 
 static const struct position *head_of(const struct partition *partition)
 {
@@ -187,7 +186,7 @@ static void on_end(struct partition *partition, int64_t next_offset)
         return;
     report_reading(partition);
     if (partition->current_until_ms != 0)
-        partition->current_until_ms = partition->now.monotonic_ms + CURRENT_MS;
+        partition->current_until_ms = partition->now.monotonic_ms + HOLES_RECENT_MS;
     if (next_offset <= partition->next_offset)
         return;
     wal_appender_submit(&partition->appender);
@@ -347,7 +346,7 @@ static void on_answer(struct partition *partition, const struct partition_query 
     default:
         partition->empty_until = query->until;
         partition->current_until_ms =
-            query->answer == ANSWER_EMPTY_AT_END ? partition->now.monotonic_ms + CURRENT_MS : 0;
+            query->answer == ANSWER_EMPTY_AT_END ? partition->now.monotonic_ms + HOLES_RECENT_MS : 0;
         fetch_from_head(partition);
     }
 }

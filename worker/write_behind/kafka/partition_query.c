@@ -3,12 +3,12 @@
 #include "common/background.h"
 #include "common/clock.h"
 #include "common/fingerprint.h"
-#include "common/kafka/scan.h"
-#include "worker/write_behind/kafka/compaction.h"
+#include "common/kafka/hole_watch.h"
+#include "common/kafka/query.h"
 #include "worker/write_behind/wal/cursor.h"
 #include "worker/write_behind/wal/source_name.h"
 
-enum { MESSAGES_AT_ONCE = 1 << 18, HOLE_TRIES = 3, LOOK_AHEAD_MS = 1000 };
+enum { MESSAGES_AT_ONCE = 1 << 18, LOOK_AHEAD_MS = 1000 };
 
 struct query_runner {
     struct event_base *base;
@@ -29,9 +29,7 @@ struct query_runner {
 static bool next_item(struct kafka_scan *scan, struct partition_query *query, struct kafka_scan_item *item)
 {
     kafka_scan_next(scan, item);
-    bool has_failed = item->kind == KAFKA_FETCHED_FAILURE || item->kind == KAFKA_FETCHED_UNREADABLE ||
-                      item->kind == KAFKA_FETCHED_TRUNCATION;
-    return !has_failed || error_set(&query->reason, "%s", item->reason.message);
+    return !kafka_scan_has_failed(item) || error_set(&query->reason, "%s", item->reason.message);
 }
 
 /* NULL on failure. */
@@ -243,31 +241,22 @@ static enum query_answer find_fork(struct query_runner *runner, struct partition
 }
 
 /* Where the topic may be compacted, it looks on beyond the hole for a while, since each look is costly to
- * begin. A marker is missed if the next batch arrives at the very moment that it is passed, hence the further
- * tries. */
+ * begin. */
 static enum query_answer inspect_hole(struct query_runner *runner, struct partition_query *query)
 {
     struct kafka_scan *scan = open_scan(runner, query, KAFKA_SCAN_EVERYTHING);
     if (!scan)
         return ANSWER_NONE;
-    enum compaction compaction = compaction_of_topic(kafka_scan_fetcher(scan)->client, query->topic);
+    enum compaction compaction = kafka_query_compaction(kafka_scan_fetcher(scan)->client, query->topic);
     int64_t deadline_ms = compaction == COMPACTION_OFF ? 0 : clock_monotonic_ms() + LOOK_AHEAD_MS;
     int64_t next = (int64_t)query->head.major;
     struct kafka_scan_item item = {0};
-    for (int tries = 0; next < query->until; tries++) {
-        if (tries == HOLE_TRIES)
-            return ANSWER_REMOVED;
-        kafka_scan_start(scan, query->topic, query->partition, next);
-        bool is_occupied = true;
-        while (is_occupied && (next < query->until || clock_monotonic_ms() < deadline_ms)) {
-            if (!next_item(scan, query, &item) && next < query->until)
-                return ANSWER_NONE;
-            is_occupied = (item.kind == KAFKA_FETCHED_MESSAGE || item.kind == KAFKA_FETCHED_NOTHING) &&
-                          item.offset == next;
-            next += is_occupied;
-            tries = is_occupied ? 0 : tries;
-        }
+    if (!hole_inspect(scan, query->topic, query->partition, &next, query->until, deadline_ms, &item)) {
+        query->reason = item.reason;
+        return ANSWER_NONE;
     }
+    if (next < query->until)
+        return ANSWER_REMOVED;
     query->until = compaction == COMPACTION_OFF ? INT64_MAX : next;
     bool is_at_end = item.kind == KAFKA_FETCHED_END && item.offset == next;
     return compaction == COMPACTION_HIDDEN && is_at_end ? ANSWER_EMPTY_AT_END : ANSWER_EMPTY;
