@@ -226,6 +226,12 @@ public class Shop {
             return queries.price(id, stalls);
         }
 
+        @RequestMapping("/resolved-future")
+        @Cacheable(key = "#id", cacheResolver = "fixedResolver")
+        public CompletableFuture<Price> resolvedFuture(int id, boolean stalls) {
+            return CompletableFuture.supplyAsync(() -> queries.price(id, stalls), NEW_THREAD);
+        }
+
         @RequestMapping("/refresh-named")
         @CachePut(cacheNames = "price", key = "#id", cacheManager = "cacheManager")
         public Price refreshNamed(int id, boolean stalls) {

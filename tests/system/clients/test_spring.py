@@ -30,6 +30,7 @@ from support.spring import Shop, spring
 
 LEASES = "cachewarden:leases"
 RULES = {"keys": ["price::{id}"]}
+ASYNCHRONOUS = ["future", "sync-future", "mono", "sync-mono", "resolved-future", "retrieve-put"]
 BY_HAND = ["get-put", "get-add", "get-put-elsewhere"]
 # A reader that waited for a lease in vain would outlast its request.
 PATIENT = {"cachewarden.lease": "1h", "cachewarden.load-wait": "1h", "cachewarden.redis.timeout": "60s"}
@@ -218,8 +219,7 @@ def check_annotations(new_shop, table, redis, worker, boot, client, own_manager,
     cases = Cases(new_shop(boot, properties), table, redis, worker)
     for method in herds:
         cases.run(Cases.five_hundred_readers_cause_one_query, method)
-    asynchronous = ["future", "sync-future", "mono", "sync-mono", "retrieve-put"] if client == "lettuce" else []
-    for method in ["plain", "sync", *BY_HAND, *asynchronous]:
+    for method in ["plain", "sync", *(ASYNCHRONOUS if client == "lettuce" else []), *BY_HAND]:
         cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
     for method in ["get-put-elsewhere", "get-put"]:
         cases.run(Cases.a_stale_put_cannot_pass_for_a_later_readers, method)
@@ -261,7 +261,7 @@ def test_torture_aspectj_mode(new_shop, table, redis, worker):
     }
     shop = new_shop(4, properties, is_woven=True)
     cases = Cases(shop, table, redis, worker)
-    for method in ["plain", "sync", "future", "named", "resolved"]:
+    for method in ["plain", "sync", "future", "named", "resolved", "resolved-future"]:
         cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
     cases.run(Cases.an_eviction_revokes_a_lease, "evict?id=1")
     cases.run(Cases.a_stalled_put_stores_nothing_stale, "refresh-named", "refresh-resolved")

@@ -10,7 +10,6 @@ import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.boot.context.properties.EnableConfigurationProperties;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.CacheAspectSupport;
-import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.context.annotation.Bean;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -42,9 +41,8 @@ public class CachewardenAutoConfiguration {
     }
 
     @Bean
-    SmartInitializingSingleton cachewardenWeaving(ObjectProvider<CacheAspectSupport> aspects, BeanFactory beans) {
-        return () -> aspects.stream().filter(aspect -> !(aspect instanceof CacheInterceptor))
-                .forEach(aspect -> Weaving.attachTo(aspect, beans));
+    SmartInitializingSingleton cachewardenResolvers(ObjectProvider<CacheAspectSupport> aspects, BeanFactory beans) {
+        return () -> aspects.forEach(aspect -> Resolvers.attachTo(aspect, beans));
     }
 
     @Bean

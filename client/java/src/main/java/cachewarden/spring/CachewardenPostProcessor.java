@@ -47,12 +47,7 @@ final class CachewardenPostProcessor implements BeanPostProcessor, PriorityOrder
             if (invocation.getMethod().getName().equals("resetCaches")) {
                 manager.getCacheNames().forEach(name -> caches.get().onLeases(manager.getCache(name)).invalidate());
             }
-            if (!(result instanceof Cache cache)) {
-                return result;
-            }
-            Cache leased = caches.get().onLeases(cache);
-            CachedCall call = CachedCall.current();
-            return call != null && call.isAsync() ? LeasedCache.copyFor(call, leased) : leased;
+            return result instanceof Cache cache ? Resolvers.forCurrentCall(caches.get().onLeases(cache)) : result;
         });
         return proxy.getProxy(manager.getClass().getClassLoader());
     }

@@ -134,7 +134,8 @@ final class LeasedCache extends RedisCache {
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
-        CachedCall call = call();
+        // Only in a call's own copy will the put, which comes on another thread, find that call again.
+        CachedCall call = call() == owner ? owner : null;
         Read read = newRead(key);
         Executor thread = ReadPath.onBehalfOfThisThread();
         CompletableFuture<Void> awaited = call == null ? CompletableFuture.completedFuture(null) : call.awaited;
