@@ -4,7 +4,9 @@
 #include "common/health.h"
 #include "common/timer.h"
 
-enum { MOST_TARGETS_IN_FLIGHT = 4096, MOST_BYTES_IN_FLIGHT = 1024 * 1024, STEADY_MS = 5000 };
+/* Enough to keep Redis busy while the loop decodes a round of messages, though second deletes take it little
+ * time. */
+enum { MOST_TARGETS_IN_FLIGHT = 16384, MOST_BYTES_IN_FLIGHT = 1024 * 1024, STEADY_MS = 5000 };
 
 static void on_closed(void *context, const char *reason)
 {
