@@ -163,6 +163,25 @@ def test_a_correction_from_an_old_reading_is_refused(redis):
     assert correct("a", "c", 0, -5) == (0, "15")
 
 
+def test_a_mend_with_an_old_snapshot_does_not_undo_a_newer_one(mysql, redis, start_worker, counter):
+    sale = Sale(mysql, redis, {42: 100})
+    start_worker(sale.config)
+    redis.client.set(COUNTER, 100)
+    # Holds the first mend in the snapshot where its own entry has landed.
+    landed = "EXISTS (SELECT 1 FROM cachewarden_checkpoints WHERE position IS NOT NULL AND fingerprint <> 0)"
+    paused = f"sku = 42 AND IF({landed}, GET_LOCK(DATABASE(), 100), 1)"
+    waiting = "SELECT 1 FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND STATE = 'User lock'"
+    with ThreadPoolExecutor(1) as pool:
+        with mysql.connect() as holder:
+            holder.cursor().execute("DO GET_LOCK(DATABASE(), 0)")
+            first = pool.submit(counter, sale, "mend", "--where", paused)
+            wait_until(lambda: mysql.query(waiting), "the first mend's snapshot")
+            mysql.execute("UPDATE stock SET available = 10")
+            counter(sale, "mend")
+        first.result()
+    assert redis.client.get(COUNTER) == "10"
+
+
 def test_a_row_is_found_as_mysql_finds_it(mysql, redis, behind):
     sale = Sale(mysql, redis, {})
     mysql.execute(

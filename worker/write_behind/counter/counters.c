@@ -15,15 +15,18 @@ enum { RETRY_MS = 50 };
 
 EMBED_TEXT(counter_correct_script, "worker/write_behind/counter/correct.lua");
 
-/* The stream's last id, and as of that entry, the other keys. One of another type reads as no number. */
-static const char READ_SCRIPT[] = "local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]\n"
-                                  "local found = {last and last[1] or '0-0'}\n"
-                                  "for i = 2, #KEYS do\n"
-                                  "  local value = redis.pcall('GET', KEYS[i])\n"
-                                  "  found[i] = type(value) == 'table' and '' or value\n"
-                                  "end\n"
-                                  "return found";
-enum { LAST_ID, LAST_CORRECTION, FIRST_COUNTER };
+/* The stream's last id, and as of that entry, the counters. One of another type reads as no number. Proxies
+ * want each call's first key in place, so the stream stands there. */
+static const char READ_SCRIPT[] =
+    "local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]\n"
+    "local found = redis.call('MGET', KEYS[1], unpack(KEYS, 2))\n"
+    "local streams = redis.call('EXISTS', KEYS[1])\n"
+    "for i = 2, #KEYS do\n"
+    "  found[i] = found[i] or redis.call('EXISTS', KEYS[1], KEYS[i]) > streams and ''\n"
+    "end\n"
+    "found[1] = last and last[1] or '0-0'\n"
+    "return found";
+enum { LAST_ID, FIRST_COUNTER };
 
 struct counter_run {
     struct session *session;
@@ -32,7 +35,7 @@ struct counter_run {
     struct stream_access access;
     struct redis_script read_script, correct_script;
     const char *source;
-    struct text correction_key;
+    struct text correction_key, last_correction;
     struct position barrier;
     uint64_t barrier_epoch; /* the client's */
     bool was_mended[QUERY_MOST_ENTRIES];
@@ -121,7 +124,6 @@ static const redisReply *read_counters(struct counter_run *run, struct position 
     struct text *words = ARENA_NEW(&run->arena, struct text, 1 + key_count);
     words[0] = format_number(run, (int64_t)key_count);
     words[1 + LAST_ID] = run->access.key;
-    words[1 + LAST_CORRECTION] = run->correction_key;
     for (size_t i = 0; i < query->count; i++)
         words[1 + FIRST_COUNTER + i] = query->entries[i].key;
     const redisReply *reply =
@@ -134,35 +136,24 @@ static const redisReply *read_counters(struct counter_run *run, struct position 
     return reply;
 }
 
-static bool correct(struct counter_run *run, const struct counter_verdict *verdicts,
-                    struct text last_correction, struct error *error)
+static bool correct(struct counter_run *run, struct text key, const struct counter_verdict *verdict,
+                    struct error *error)
 {
-    const struct rule_query *query = run->counters.query;
-    g_autoptr(GArray) words = g_array_new(false, false, sizeof(struct text));
-    g_autoptr(GArray) amounts = g_array_new(false, false, sizeof(struct text));
-    for (size_t i = 0; i < query->count; i++) {
-        if (verdicts[i].outcome != COUNTER_LOADED && verdicts[i].outcome != COUNTER_MENDED)
-            continue;
-        struct text amount = format_number(run, verdicts[i].wanted - verdicts[i].found);
-        g_array_append_val(words, query->entries[i].key);
-        g_array_append_val(amounts, amount);
-    }
-    if (amounts->len == 0)
+    if (verdict->outcome != COUNTER_LOADED && verdict->outcome != COUNTER_MENDED)
         return true;
-    struct lease_token name = lease_token_new();
-    const struct text head[] = {format_number(run, 1 + amounts->len), run->correction_key};
-    const struct text arguments[] = {last_correction, text_from(name.digits),
-                                     format_number(run, run->job->action == COUNTER_LOAD)};
-    g_array_prepend_vals(words, head, G_N_ELEMENTS(head));
-    g_array_append_vals(words, arguments, G_N_ELEMENTS(arguments));
-    g_array_append_vals(words, amounts->data, amounts->len);
-    const redisReply *reply =
-        call(run, &run->correct_script, (struct redis_command){(void *)words->data, words->len}, error);
+    struct text name = arena_copy(&run->arena, text_from(lease_token_new().digits));
+    const redisReply *reply = call(run, &run->correct_script,
+                                   REDIS_COMMAND(TEXT("2"), run->correction_key, key, run->last_correction,
+                                                 name, format_number(run, verdict->outcome == COUNTER_LOADED),
+                                                 format_number(run, verdict->wanted - verdict->found)),
+                                   error);
+    run->last_correction = name;
     return reply &&
-           (reply->integer == 1 || error_set(error, "something else keeps correcting these counters"));
+           (reply->integer == 1 || error_set(error, "something else keeps correcting these counters")) &&
+           is_same_redis(run, error);
 }
 
-/* Counts the verdicts that are final, and fails if any is not. */
+/* Carries out the verdicts, counts those that are final, and fails if any is not. */
 static bool conclude(struct counter_run *run, const struct counter_verdict *verdicts, struct error *error)
 {
     struct rule_query *query = run->counters.query;
@@ -172,6 +163,8 @@ static bool conclude(struct counter_run *run, const struct counter_verdict *verd
         enum counter_outcome outcome = verdicts[i].outcome;
         if (!entry->value.data)
             continue;
+        if (!correct(run, entry->key, &verdicts[i], error))
+            return false;
         if (outcome == COUNTER_OFF || outcome == COUNTER_MENDED || outcome == COUNTER_UNREADABLE)
             run->job->report(entry->key, &verdicts[i]);
         run->was_mended[i] |= outcome == COUNTER_MENDED;
@@ -214,8 +207,15 @@ static bool settle(struct counter_run *run, struct error *error)
             verdicts[i] = counter_judge(run->job->action, (struct text){counter->str, counter->len},
                                         query->entries[i].value, &steps[i]);
     }
-    return correct(run, verdicts, redis_reply_text(found->element[LAST_CORRECTION]), error) &&
-           is_same_redis(run, error) && conclude(run, verdicts, error);
+    return conclude(run, verdicts, error);
+}
+
+/* Before the snapshot, since a correction made after it may rest on a newer cell. */
+static bool read_last_correction(struct counter_run *run, struct error *error)
+{
+    const redisReply *reply = call(run, NULL, REDIS_COMMAND(TEXT("GET"), run->correction_key), error);
+    run->last_correction = reply && reply->str ? redis_reply_text(reply) : TEXT("");
+    return reply;
 }
 
 static bool attempt(struct counter_run *run, struct error *error)
@@ -223,7 +223,7 @@ static bool attempt(struct counter_run *run, struct error *error)
     struct mysql_connection *mysql = run->session->mysql;
     arena_reset(&run->arena);
     bool is_settled =
-        session_open_mysql(run->session, error) &&
+        session_open_mysql(run->session, error) && read_last_correction(run, error) &&
         mysql_connection_run(mysql, error, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ") &&
         mysql_connection_run(mysql, error, MYSQL_SQL_BEGIN) && settle(run, error);
     struct error ignored;
