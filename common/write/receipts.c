@@ -52,8 +52,8 @@ bool receipts_open(struct receipts *receipts, receipts_query *query, void *conte
         return error_prefix(error, "nothing was sent, since the worker's tables cannot be read");
     receipts->last_letter_before = receipts->last_letter;
     return receipts->is_autocommit ||
-           error_set(error, "nothing was sent: waiting needs a connection with autocommit on, since a "
-                            "transaction may never see the write");
+           error_set(error, "nothing was sent: wait with autocommit on and no BEGIN, since a transaction may "
+                            "never see the write");
 }
 
 void receipts_clear(struct receipts *receipts)

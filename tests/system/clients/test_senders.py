@@ -170,6 +170,36 @@ def test_torture_waiting_on_djangos_connection(deploy, mysql, redis):
     assert (mysql.query("SELECT id FROM orders"), redis.client.xlen("writes")) == ([(1,)], 1)
 
 
+BEGUN = """
+import json, sys, pymysql, redis, cachewarden
+url, login, message = sys.argv[1:]
+cache = cachewarden.Cache(redis.Redis.from_url(url), cachewarden.Settings(write_stream="writes"))
+connection = pymysql.connect(autocommit=True, **json.loads(login))
+for step in (connection.begin, connection.commit):
+    step()
+    try:
+        cache.send_writes_and_wait(connection, message, timeout=0)
+    except (ValueError, cachewarden.OutcomeUnknown) as error:
+        print(type(error).__name__)
+"""
+
+
+def test_a_wait_after_a_plain_begin_is_refused(sql, redis):
+    sql.execute(*((ROOT / f"schemas/{table}.sql").read_text() for table in ("ids", "dead_letters")))
+    login = {"host": "127.0.0.1", "port": sql.port, "database": sql.name, "user": USER, "password": PASSWORD}
+    command = [sys.executable, "-c", BEGUN, redis.url, json.dumps(login), order(1)]
+    environment = {"PYTHONPATH": str(ROOT / "client/python/src")}
+    errors = subprocess.check_output(command, env=environment, text=True, timeout=120).split()
+    assert (errors, redis.client.xlen("writes")) == (["ValueError", "OutcomeUnknown"], 1)
+
+    statement = (ROOT / "client/scripts/receipts.sql").read_text()
+    statement = statement.replace("{prefix}", "ab" * 12).replace("{last_letter}", "0")
+    sql.execute("BEGIN")
+    is_outside = int(dict(sql.query(statement))["autocommit"])
+    sql.execute("ROLLBACK")
+    assert is_outside == (not sql.flavor.startswith("mariadb"))
+
+
 def test_the_write_script_takes_a_group(redis):
     entry = redis.client.eval(SCRIPTS["write"], 2, "order:1", "writes", "placed", order(1, 42))
     assert redis.client.xrange("writes") == [(entry, {"write": order(1, 42)})]

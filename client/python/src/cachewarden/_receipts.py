@@ -17,6 +17,8 @@ Query = Callable[[str], Rows | Awaitable[Rows]]
 
 # Many receipts take longer to count, and MySQL has the writes to do.
 _PAUSE_PER_QUERY_TIME = 4
+_STATUS_IN_TRANSACTION = 1
+_IN_TRANSACTION = "nothing was sent: wait with autocommit on and no BEGIN, since a transaction may never see the write"
 
 
 class Connection(Protocol):
@@ -26,6 +28,10 @@ class Connection(Protocol):
 
 
 def query_on(connection: Connection, sql: str) -> Rows:
+    # MySQL shows a BEGIN only in its protocol, which PyMySQL and Connector/Python pass on.
+    status = getattr(connection, "server_status", None) or 0
+    if status & _STATUS_IN_TRANSACTION or getattr(connection, "in_transaction", None) is True:
+        raise ValueError(_IN_TRANSACTION)
     with closing(connection.cursor()) as cursor:
         cursor.execute(sql)
         return list(cursor.fetchall())
@@ -63,10 +69,7 @@ class Receipts:
         """Call it before sending: it fails if there would be no way to learn the outcome."""
         answer = await self._read()
         if answer["autocommit"] != "1":
-            raise ValueError(
-                "nothing was sent: waiting needs a connection with autocommit on, "
-                "since a transaction may never see the write"
-            )
+            raise ValueError(_IN_TRANSACTION)
         self._last_letter = int(answer["last_letter"])
 
     async def wait(self, count: int, seconds: float) -> None:
