@@ -68,6 +68,10 @@ static void answer_round(void *context)
             question->until = question->next + 1;
         question->is_answered = hole_inspect(scan, question->topic, question->partition, &question->next,
                                              question->until, 0, &item);
+        /* Asking again would not help there, so the offset counts as removed. */
+        if (!question->is_answered)
+            question->is_answered = item.kind == KAFKA_FETCHED_UNREADABLE ||
+                                    kafka_scan_is_gone(scan, question->topic, question->partition);
     }
     kafka_scan_free(scan);
 }

@@ -134,9 +134,10 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
     await_item(scan, item, PATIENCE_MS);
 }
 
-/* A fetch from a partition that doesn't exist just waits for it. */
-static bool is_known_to_be_gone(struct kafka_scan *scan, const char *topic, int32_t partition)
+bool kafka_scan_is_gone(struct kafka_scan *scan, const char *topic, int32_t partition)
 {
+    if (*scan->is_cancelled)
+        return false;
     struct error unanswered;
     g_autoptr(rd_kafka_topic_partition_list_t) all =
         kafka_query_partitions(scan->fetcher->client, (struct string_list){&topic, 1}, &unanswered);
@@ -152,8 +153,7 @@ bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partiti
     await_item(scan, &item, FIND_PATIENCE_MS);
     *is_found = item.kind == KAFKA_FETCHED_MESSAGE &&
                 kafka_message_position(item.message).fingerprint == position.fingerprint;
-    return item.kind != KAFKA_FETCHED_FAILURE ||
-           (!*scan->is_cancelled && is_known_to_be_gone(scan, topic, partition)) ||
+    return item.kind != KAFKA_FETCHED_FAILURE || kafka_scan_is_gone(scan, topic, partition) ||
            error_set(error, "%s", item.reason.message);
 }
 

@@ -39,6 +39,9 @@ static inline bool kafka_scan_has_failed(const struct kafka_scan_item *item)
            item->kind == KAFKA_FETCHED_TRUNCATION;
 }
 
+/* Whether Kafka says that the partition doesn't exist. A fetch from such a one just waits for it. */
+bool kafka_scan_is_gone(struct kafka_scan *scan, const char *topic, int32_t partition);
+
 /* Whether the partition has the message that the position names. It gives up sooner than kafka_scan_next
  * does. */
 MUST_CHECK bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,

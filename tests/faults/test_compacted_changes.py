@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from stack import Kafka, KafkaServer
 from stack.kafka_client import encode
 from support import debezium_event, wait_until
-from support.invalidation import fill, present, wait_gone
+from support.invalidation import fill, marks, present, wait_gone
 from support.kafka_logs import COMPACTING, compact_until_gone, meanwhile
 from support.upkeep import bloom, create_products
 
@@ -112,6 +113,33 @@ def test_torture_the_sweep_for_compacted_changes_outlasts_a_crash(kafka, redis, 
     redis.client.execute_command("ACL", "SETUSER", "default", "+scan")
     worker.start()
     wait_gone(redis.client, ["slug:a"])
+
+
+@pytest.mark.soak
+def test_torture_changes_that_are_compacted_before_a_redo_are_a_gap(kafka, redis, start_worker):
+    feed = Feed(kafka, COMPACTING | {"cleanup.policy": "delete"})
+    worker = start_worker(feed.config(redis))
+    feed.touch()
+    wait_until(lambda: marks(redis) == {f"{feed.topic}:0": 1}, "the mark")
+    redis.client.set("slug:a", "stale")
+    redis.client.save()
+    feed.rename(1, "a", "b")
+    feed.rename(1, "b", "c")
+    feed.wait_done()
+    policy = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
+    change = ConfigResource("topic", feed.topic, incremental_configs=[policy])
+    kafka.admin.incremental_alter_configs([change])[change].result(60)
+    compact_until_gone(kafka, feed.topic, [1], feed.touch)
+    feed.wait_done()
+    assert gaps(worker) == 0
+
+    with meanwhile(worker, "frozen"):
+        redis.kill()
+        redis.start()
+        assert redis.client.exists("slug:a")
+
+    wait_gone(redis.client, ["slug:a"], timeout=20)
+    worker.wait_log("offsets 1 to 1, which had to be redone")
 
 
 def test_what_was_compacted_before_a_first_start_is_no_gap(kafka, redis, start_worker):

@@ -28,12 +28,13 @@ void gap_report(const char *topic, int32_t partition, int64_t first, int64_t nex
               next - 1, consequence, detail);
 }
 
-void gap_report_compacted(const char *topic, int32_t partition, int64_t first, int64_t next, int64_t count)
+void gap_report_compacted(const char *topic, int32_t partition, int64_t first, int64_t next, int64_t count,
+                          const char *consequence)
 {
     series_add(metric_series(&gap_metric), (double)MIN(count, next - first));
     log_error("invalidate: gap in %s partition %d: compaction removed messages among offsets %" PRId64
-              " to %" PRId64 ", which were never read; their keys may be stale",
-              topic, partition, first, next - 1);
+              " to %" PRId64 ", %s; their keys may be stale",
+              topic, partition, first, next - 1, consequence);
 }
 
 void gap_report_unmeasured(const char *topic, int32_t partition, const char *cause)

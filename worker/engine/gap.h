@@ -6,8 +6,9 @@
  */
 void gap_report(const char *topic, int32_t partition, int64_t first, int64_t next, const char *damage,
                 const char *consequence);
-/* Compaction has removed the offset `first`, and up to `count` in all below `next`, before they were read. */
-void gap_report_compacted(const char *topic, int32_t partition, int64_t first, int64_t next, int64_t count);
+/* Compaction has removed the offset `first`, and up to `count` in all below `next`. */
+void gap_report_compacted(const char *topic, int32_t partition, int64_t first, int64_t next, int64_t count,
+                          const char *consequence);
 /* For a loss of messages that can be neither counted nor ruled out. */
 void gap_report_unmeasured(const char *topic, int32_t partition, const char *cause);
 /* How many messages have been reported missing. */

@@ -101,6 +101,11 @@ void redo_on_stop(struct redo_queue *queue, const struct log_stop *stop)
     carry_out_actions(queue);
 }
 
+void redo_on_late_gap(struct redo *redo, struct offset_tracker *tracker)
+{
+    dispatcher_take_gap(redo->dispatcher, tracker, tracker->position);
+}
+
 void redo_on_round_done(struct redo *redo)
 {
     dispatcher_flush(redo->dispatcher);

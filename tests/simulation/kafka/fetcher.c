@@ -279,6 +279,12 @@ void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
     }
 }
 
+bool kafka_scan_is_gone(struct kafka_scan *scan, const char *topic, int32_t partition)
+{
+    (void)scan, (void)topic, (void)partition;
+    return false;
+}
+
 bool kafka_scan_find(struct kafka_scan *scan, const char *topic, int32_t partition,
                      struct log_position position, bool *is_found, struct error *error)
 {

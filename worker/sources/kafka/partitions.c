@@ -242,7 +242,8 @@ static void on_holes_settled(void *context, void *subject, const struct holes *r
         end_doubt(partitions, partition);
         return;
     }
-    gap_report_compacted(tracker->topic, tracker->partition, removed->from, removed->until, removed->size);
+    gap_report_compacted(tracker->topic, tracker->partition, removed->from, removed->until, removed->size,
+                         "which were never read");
     take_gap(partitions, partition, tracker->position);
 }
 
