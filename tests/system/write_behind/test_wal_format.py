@@ -1,4 +1,7 @@
-"""A WAL built from docs/wal.md alone. Version 1 must open in every later release, so never adapt this to the code."""
+"""A WAL built from docs/internals/write-behind.md alone.
+
+Version 1 must open in every later release, so never adapt this to the code.
+"""
 
 import ctypes
 import json

@@ -1,5 +1,5 @@
 /* A source's history as rows of cachewarden_checkpoints, which every account may already write and which
- * earlier releases pass over, since they have no position. docs/wal.md describes them. */
+ * earlier releases pass over, since they have no position. docs/internals/write-behind.md describes them. */
 #pragma once
 
 #include "common/mysql/connection.h"

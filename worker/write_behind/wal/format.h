@@ -1,4 +1,4 @@
-/* The bytes of the WAL, as docs/wal.md describes them. No I/O. */
+/* The bytes of the WAL, as docs/internals/write-behind.md describes them. No I/O. */
 #pragma once
 
 #include "worker/write_behind/wal/position.h"
