@@ -134,7 +134,8 @@ class Cases:
             ]
         assert self.shop.get("probe?cache=codes&from=1&count=1") == 1
         self.redis.client.unlink(LEASES)
-        assert [self.shop.get("store?cache=codes&id=1&cents=5"), self.redis.client.exists("codes::1")] == [None, 1]
+        assert self.shop.get("store?cache=codes&id=1&cents=5") is None
+        wait_until(lambda: self.redis.client.exists("codes::1"), "the put, which Boot 4 makes in the background")
 
     def an_old_transaction_caches_nothing(self):
         with stalled(self.shop, self.table, "late?id=1") as slow:
