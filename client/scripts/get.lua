@@ -137,12 +137,21 @@ for i = 1, #values do
 end
 
 if new_size > 0 then
-    -- The table is never prolonged, or the leases of dead holders would pile up in it.
-    local TABLE_LIFE_MS = 600000
+    -- The table is prolonged only with a clean-up, or the leases of dead holders would pile up in it.
+    local TABLE_LIFE_MS, MOST_TO_CLEAN = 600000, 10000
     local table_left_ms = redis.call('PTTL', KEYS[2])
     local is_ending = table_left_ms < tonumber(lease_ms)
     if is_ending and table_left_ms ~= -2 then
-        redis.call('DEL', KEYS[2])
+        local size = redis.pcall('HLEN', KEYS[2])
+        local fields = type(size) == 'number' and size <= MOST_TO_CLEAN and redis.pcall('HGETALL', KEYS[2]) or {}
+        if not fields[1] then -- too many, or the account lacks those commands
+            redis.call('DEL', KEYS[2])
+        end
+        for i = 1, #fields, 2 do
+            if tonumber(string.match(fields[i + 1], '^%S+ (%d+) ') or 0) < now - TABLE_LIFE_MS then
+                redis.call('HDEL', KEYS[2], fields[i])
+            end
+        end
     end
     redis.call('HSET', KEYS[2], unpack(new_leases))
     if is_ending then

@@ -15,22 +15,49 @@ end
 
 -- Another's lease serves as a watch too: an invalidation removes either. get.lua takes a watch for no lease.
 local field = redis.call('HMGET', KEYS[2], KEYS[1])[1]
-local watch = field and (string.match(field, '^watch (.*)$') or field)
+local watch = field and (string.match(field, '^watch %d+ (.*)$') or field)
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local TABLE_LIFE_MS = 600000
+
+local function time_of(text) -- when a lease ends, or when a watch was last used
+    return tonumber(string.match(text, '^%S+ (%d+) ') or 0)
+end
+
+-- No one gives a watch back, so old fields are found by sampling, as Redis finds expired keys.
+local function remove_old_fields()
+    local FULL, MOST_FIELDS = 90000, 100000
+    local size = redis.call('HLEN', KEYS[2])
+    if size >= MOST_FIELDS then
+        redis.call('UNLINK', KEYS[2])
+        return
+    end
+    local sample = redis.pcall('HRANDFIELD', KEYS[2], 8, 'WITHVALUES') -- an error, and so empty, before Redis 6.2
+    local oldest, oldest_time = nil, now
+    for i = 1, #sample, 2 do
+        local field_time = time_of(sample[i + 1])
+        if field_time < now - TABLE_LIFE_MS then
+            redis.call('HDEL', KEYS[2], sample[i])
+        end
+        if field_time < oldest_time then
+            oldest, oldest_time = sample[i], field_time
+        end
+    end
+    if oldest and not field and size >= FULL then
+        redis.call('HDEL', KEYS[2], oldest)
+    end
+end
 
 if action == 'begin' then
-    local TABLE_LIFE_MS, MOST_FIELDS = 600000, 100000
-    if watch then
-        return watch
+    remove_old_fields()
+    if not field or time_of(field) <= now then -- a lease that is still held stays as it is
+        redis.call('HSET', KEYS[2], KEYS[1], string.format('watch %.0f ', now) .. (watch or token))
     end
-    -- No one gives a watch back, so a flood of misses must end the table early.
-    if redis.call('HLEN', KEYS[2]) >= MOST_FIELDS then
-        redis.call('UNLINK', KEYS[2])
-    end
-    redis.call('HSET', KEYS[2], KEYS[1], 'watch ' .. token)
-    if redis.call('PTTL', KEYS[2]) < 0 then
+    -- A write is refused without its watch, so the table must not expire under a recent one.
+    if redis.call('PTTL', KEYS[2]) < TABLE_LIFE_MS then
         redis.call('PEXPIRE', KEYS[2], TABLE_LIFE_MS)
     end
-    return token
+    return watch or token
 end
 
 local old = redis.call('MGET', KEYS[1])[1]
@@ -44,7 +71,7 @@ if watch ~= token then
     end
     return 0
 end
-redis.call('HSET', KEYS[2], KEYS[1], 'watch ' .. watch)
+redis.call('HSET', KEYS[2], KEYS[1], string.format('watch %.0f ', now) .. watch)
 if ttl == 'forever' then
     redis.call('SET', KEYS[1], value)
 else

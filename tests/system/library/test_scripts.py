@@ -210,13 +210,23 @@ def test_a_lease_in_the_table_is_unseen_and_ends_in_every_way(apart):
     assert redis.keys() == [b"k"]
 
 
-def test_the_leases_of_dead_holders_do_not_pile_up(apart):
-    apart.get("forgotten", "dead", MINUTE)
-    apart.redis.pexpire(TABLE, 2 * MINUTE)
+def test_the_leases_of_dead_holders_do_not_pile_up_and_the_rest_outlast_the_clean_up(apart):
+    apart.get("loading", "holder", MINUTE)
+    apart.watch("watched", "begin", "w")
+    apart.redis.hset(TABLE, mapping={"forgotten": "1 1 - 0 final dead", "unanswered": "watch 1 dead"})
+    apart.redis.pexpire(TABLE, 3 * MINUTE)
     apart.get("k", "a", MINUTE)
-    assert apart.redis.pttl(TABLE) <= 2 * MINUTE
-    apart.redis.pexpire(TABLE, MINUTE - 1)
-    apart.get("later", "b", MINUTE)
+    assert apart.redis.pttl(TABLE) <= 3 * MINUTE
+    apart.get("later", "b", 4 * MINUTE)
+    assert sorted(apart.redis.hkeys(TABLE)) == [b"k", b"later", b"loading", b"watched"]
+    assert apart.redis.pttl(TABLE) > 10 * MINUTE
+    assert [apart.fill("loading", "holder", "v", MINUTE), apart.watch("watched", "set", "w", "v", MINUTE)] == [1, 1]
+
+
+def test_a_table_that_is_too_large_to_clean_up_is_replaced(apart):
+    apart.redis.hset(TABLE, mapping=dict.fromkeys(range(10_001), f"1 {10**13} - 0 final holder"))
+    apart.redis.pexpire(TABLE, MINUTE)
+    apart.get("later", "b", 2 * MINUTE)
     assert apart.redis.hkeys(TABLE) == [b"later"]
 
 
@@ -284,6 +294,24 @@ def test_a_watch_keeps_no_one_waiting_and_can_rest_on_a_lease(apart):
     assert apart.get("k", "other", MINUTE) == [b"wait"]
     assert [apart.watch("k", "set", watch, value, MINUTE) for value in ("one", "two")] == [1, 1]
     assert [apart.fill("k", "holder", "late", MINUTE), apart.redis.get("k")] == [0, b"two"]
+
+
+def test_a_watch_prolongs_its_table_and_removes_old_fields(apart):
+    apart.redis.hset(TABLE, mapping={"k": "watch 1 a", "unanswered": "watch 1 b", "forgotten": "1 1 - 0 final c"})
+    apart.redis.pexpire(TABLE, MINUTE)
+    assert [apart.watch("k", "begin", "d"), apart.watch("other", "begin", "e")] == [b"a", b"e"]
+    assert (sorted(apart.redis.hkeys(TABLE)), apart.redis.pttl(TABLE) > 5 * MINUTE) == ([b"k", b"other"], True)
+
+
+def test_a_flood_of_watches_ends_the_older_ones(apart):
+    redis, earlier = apart.redis, apart.redis.time()[0] * 1000 - MINUTE
+    redis.hset(TABLE, mapping=dict.fromkeys(range(90_000), f"watch {earlier} a"))
+    for key in "abc":
+        apart.watch(key, "begin", key)
+    assert (redis.hlen(TABLE), apart.watch("a", "set", "a", "v", MINUTE)) == (90_000, 1)
+    redis.hset(TABLE, mapping=dict.fromkeys(range(90_000, 100_000), "1 1 - 0 final dead"))
+    apart.watch("d", "begin", "d")
+    assert redis.hkeys(TABLE) == [b"d"]
 
 
 # Several keys in one call
