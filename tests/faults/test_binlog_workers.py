@@ -197,8 +197,7 @@ def test_torture_a_standby_takes_over_from_a_reader_that_may_no_longer_dump(shop
     standby = start_worker(shop.settings())
     shop.expect_exact(reader)
     server.execute(f"REVOKE REPLICATION SLAVE ON *.* FROM {user}")
-    dumps = "SELECT id FROM information_schema.processlist WHERE user = %s AND command LIKE 'Binlog Dump%%'"
-    server.execute(f"KILL {server.value(dumps, user)}")
+    server.execute(f"KILL {server.sessions(user=user, command='Binlog Dump.*')[0]}")
     shop.expect_exact(standby)
 
 

@@ -26,8 +26,7 @@ class _BinlogReader(Server):
         self._earlier_readers = self._readers()
 
     def _readers(self) -> set[int]:
-        rows = self._database.query("SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'")
-        return {row[0] for row in rows}
+        return set(self._database.sessions(command="Binlog Dump.*"))
 
     def is_ready(self) -> bool:
         return bool(self._readers() - self._earlier_readers)

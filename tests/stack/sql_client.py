@@ -1,5 +1,6 @@
 """Statements and databases on a running MySQL or MariaDB."""
 
+import re
 import secrets
 import threading
 from collections.abc import Iterable, Sequence
@@ -57,6 +58,26 @@ class Sql:
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self._connection().cursor() as cursor:
             cursor.executemany(statement, list(rows))
+
+    def sessions(self, **patterns: str) -> list[int]:
+        """The ids of the other connections whose columns in the process list, such as `info`, match these expressions.
+
+        MySQL can fail any query of information_schema.PROCESSLIST while some statement holds an emoji. SHOW doesn't.
+        """
+        connection: Any = self._connection()
+        connection.encoding = "latin1"  # a statement can hold any bytes
+        try:
+            with connection.cursor(pymysql.cursors.DictCursor) as cursor:
+                cursor.execute("SHOW FULL PROCESSLIST")
+                rows = [{name.lower(): str(value) for name, value in row.items()} for row in cursor.fetchall()]
+        finally:
+            connection.encoding = "utf8"
+        return [
+            int(row["id"])
+            for row in rows
+            if int(row["id"]) != connection.thread_id()
+            and all(re.fullmatch(pattern, row[name], re.DOTALL) for name, pattern in patterns.items())
+        ]
 
     def database(self, name: str | None = None) -> "Database":
         """Creates a database, by default with a unique name."""

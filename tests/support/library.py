@@ -90,8 +90,8 @@ class PriceTable:
             self.database.query("DO RELEASE_LOCK(%s)", self._gate)
 
     def wait_stalled(self, count: int = 1) -> None:
-        stalled = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE DB = %s AND STATE = 'User lock'"
-        wait_until(lambda: self.database.value(stalled, self.database.name) >= count, "loads to stall", interval=0.01)
+        sql = self.database
+        wait_until(lambda: len(sql.sessions(db=sql.name, state="User lock")) >= count, "loads to stall", interval=0.01)
 
 
 class Driver:

@@ -53,8 +53,8 @@ class Gate:
             self.open()
 
     def wait_reached(self) -> None:
-        waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND state = 'User lock'"
-        wait_until(lambda: self._database.value(waiting, self._database.name), "the query to have read the row")
+        sql = self._database
+        wait_until(lambda: sql.sessions(db=sql.name, state="User lock"), "the query to have read the row")
 
 
 def slot_of(key: bytes) -> int:

@@ -107,8 +107,7 @@ class Tally:
 
 def wait_flush_blocked(database: Database) -> None:
     """Waits until a flush has been held up by a lock on `counters`."""
-    query = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE '%%counters%%' AND time > 0"
-    wait_until(lambda: database.value(f"{query} AND id <> CONNECTION_ID()", database.name), "a flush to wait")
+    wait_until(lambda: database.sessions(db=database.name, info=".*counters.*", time="[1-9].*"), "a flush to wait")
 
 
 def sources(worker: Any) -> dict[str, dict[str, Any]]:

@@ -80,11 +80,10 @@ def test_a_key_that_changes_before_the_commit_stays(mysql, redis, cachewarden):
     cachewarden(*ARCHIVE, "k:", config=settings)
     redis.client.mset(dict.fromkeys(["k:written", "k:invalidated", "k:prolonged", "k:still"], "v"))
     age(redis.raw, *redis.raw.keys())
-    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE 'REPLACE%%'"
     with ThreadPoolExecutor() as pool, mysql.connect(autocommit=False) as blocker:
         blocker.cursor().execute("SELECT * FROM cachewarden_archive FOR UPDATE")
         archiving = pool.submit(cachewarden, *ARCHIVE, "k:", config=settings)
-        wait_until(lambda: mysql.value(waiting, mysql.name), "the commit to wait")
+        wait_until(lambda: mysql.sessions(db=mysql.name, info="REPLACE.*"), "the commit to wait")
         assert redis.client.dbsize() == 4
         assert "another archive" in cachewarden(*ARCHIVE, "k:", config=settings, expect=1).stderr
         redis.client.append("k:written", "more")

@@ -138,8 +138,7 @@ def test_an_account_without_the_table_is_held_only_for_versioned_writes(sql, kaf
 
 
 def wait_for_statement(database, pattern):
-    query = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE %s AND id <> CONNECTION_ID()"
-    wait_until(lambda: database.value(query, database.name, pattern), f"a flush to wait at {pattern}")
+    wait_until(lambda: database.sessions(db=database.name, info=pattern), f"a flush to wait at {pattern}")
 
 
 @pytest.mark.parametrize(("op", "steps"), [("upsert", 1), ("upsert", 9), ("update", 1)])
@@ -154,7 +153,7 @@ def test_a_delete_counts_that_another_flusher_commits_in_the_middle_of_a_flush(s
     with sql.connect(autocommit=False) as rival:
         rival.cursor().execute("SELECT * FROM plain FOR UPDATE")
         shop.send(group(*[put(1, table="plain", op="update")] * steps, put(1, op=op)))
-        wait_for_statement(sql, "%`plain` t%")
+        wait_for_statement(sql, ".*`plain` t.*")
         assert BatchWriter(cachewarden, sql, [VERSIONED]).apply([delete(2)]) == {}
 
     shop.worker.wait_metric("writes_total", 1)
@@ -171,9 +170,9 @@ def test_an_insert_waits_for_a_delete_that_has_found_no_row_and_is_not_yet_commi
     with sql.connect(autocommit=False) as rival:
         rival.cursor().execute("SELECT * FROM plain FOR UPDATE")
         deleter.send(group(delete(2), put(1, table="plain", op="update")))
-        wait_for_statement(sql, "UPDATE%plain%")
+        wait_for_statement(sql, "UPDATE.*plain.*")
         inserter.send(put(1))
-        wait_for_statement(sql, "SELECT digest%SHARE MODE%")
+        wait_for_statement(sql, "SELECT digest.*SHARE MODE.*")
 
     deleter.worker.wait_metric("writes_total", 1)
     inserter.worker.wait_metric("writes_total", 1)
