@@ -4,6 +4,9 @@
 enum { MYSQL_HAS_ROW_ALIAS = 80019 };
 #define NEW_ROW "cachewarden_new"
 
+/* Earlier ones that have such lists are not tested. */
+enum { MYSQL_JOINS_VALUES = 80030, MARIADB_JOINS_VALUES = 101100 };
+
 enum { MOST_LISTED_ROWS = 50 }; /* the server's work grows with the square of this */
 
 static const char *name_of(const struct table *table, const struct cell *cell)
@@ -120,11 +123,30 @@ void render_update(GString *sql, const struct table *table, const struct cell *c
     render_where(sql, table, cells);
 }
 
+/* The server reads a list of VALUES in half the time of as many SELECTs. Only integers go that way, since
+ * they leave no doubt about a column's type. */
+static bool suits_values_list(const struct mysql_server *server, const struct table *table,
+                              const struct cell *cells, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (cells[i].form != CELL_UNITS || table->columns[cells[i].column].scale > 0)
+            return false;
+    }
+    return server->version >= (server->is_mariadb ? MARIADB_JOINS_VALUES : MYSQL_JOINS_VALUES);
+}
+
 void render_joined_row(const struct sql_batch *sql_batch, const struct table *table, const struct cell *cells,
                        size_t count, size_t index, bool is_first)
 {
     GString *sql = sql_batch->sql;
-    g_string_append(sql, is_first ? "(SELECT " : " UNION ALL SELECT ");
+    const struct mysql_server *server = mysql_connection_server(sql_batch->connection);
+    bool is_listed = !is_first && suits_values_list(server, table, cells, count);
+    if (is_listed) {
+        g_string_append(sql, sql->str[sql->len - 1] == ')' ? "," : " UNION ALL VALUES ");
+        g_string_append(sql, server->is_mariadb ? "(" : "ROW(");
+    } else {
+        g_string_append(sql, is_first ? "(SELECT " : " UNION ALL SELECT ");
+    }
     units_append(sql, (units_t)index, 0);
     g_string_append(sql, is_first ? " i" : "");
     for (size_t i = 0; i < count; i++) {
@@ -132,6 +154,8 @@ void render_joined_row(const struct sql_batch *sql_batch, const struct table *ta
         if (is_first)
             sql_append(sql, " c%d", (int64_t)i);
     }
+    if (is_listed)
+        g_string_append_c(sql, ')');
 }
 
 void render_joined_value(GString *sql, const struct column *column, size_t number)
