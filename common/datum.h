@@ -14,7 +14,8 @@ enum datum_kind {
     DATUM_STRING,
     DATUM_ARRAY,
     DATUM_OBJECT,
-    DATUM_PACKED, /* a value in the binlog's own form */
+    DATUM_SKIPPED, /* an object that the reader left unread and unchecked */
+    DATUM_PACKED,  /* a value in the binlog's own form */
 };
 
 /* A node's children follow it in the array. Texts are not terminated, and may hold zero bytes. */

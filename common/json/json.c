@@ -26,9 +26,9 @@ bool json_integer(const struct datum *node, int64_t *value)
 const char *json_kind_name(enum datum_kind kind)
 {
     static const char *const names[] = {
-        [DATUM_NULL] = "null",        [DATUM_FALSE] = "a boolean",    [DATUM_TRUE] = "a boolean",
-        [DATUM_NUMBER] = "a number",  [DATUM_STRING] = "a string",    [DATUM_ARRAY] = "an array",
-        [DATUM_OBJECT] = "an object", [DATUM_PACKED] = "binary data",
+        [DATUM_NULL] = "null",        [DATUM_FALSE] = "a boolean",   [DATUM_TRUE] = "a boolean",
+        [DATUM_NUMBER] = "a number",  [DATUM_STRING] = "a string",   [DATUM_ARRAY] = "an array",
+        [DATUM_OBJECT] = "an object", [DATUM_SKIPPED] = "an object", [DATUM_PACKED] = "binary data",
     };
     return names[kind];
 }

@@ -28,6 +28,14 @@ void json_parser_free(struct json_parser *parser);
  */
 const struct datum *json_parse(struct json_parser *parser, struct text input, struct error *error);
 
+/*
+ * As json_parse, but a top-level member that is an object and has one of the `skipped` names becomes a single
+ * DATUM_SKIPPED node. Give its text to another parser if it turns out to be needed.
+ */
+const struct datum *json_parse_skipping(struct json_parser *parser, struct text input,
+                                        const struct text *skipped, size_t skipped_count,
+                                        struct error *error);
+
 /* True if `node` is a number written as a whole number that fits. */
 bool json_integer(const struct datum *node, int64_t *value);
 

@@ -1,5 +1,7 @@
-/* The parser of json.h. simdjson checks the UTF-8 and the strings, and lists where each token starts. This
- * file walks that list, which is faster than simdjson's On-Demand interface; its DOM would round numbers. */
+/* The parser of json.h, over simdjson's On-Demand interface. */
+#ifndef NDEBUG
+#define NDEBUG /* simdjson's assertions are on its hot path; UBSan still reports one that doesn't hold */
+#endif
 #include <simdjson.h>
 
 #include <cstring>
@@ -9,14 +11,22 @@ extern "C" {
 #include "common/json/json.h"
 }
 
+namespace ondemand = simdjson::ondemand;
+
 struct json_parser {
-    simdjson::dom::parser tokenizer;
-    simdjson::ondemand::parser unescaper;
+    ondemand::parser simd;
     char *buffer;
-    uint8_t *unescaped; /* as large as the buffer */
     size_t buffer_capacity;
     datum *nodes;
-    size_t node_capacity;
+    size_t node_count, node_capacity;
+
+    /* The parse under way. */
+    const text *skipped;
+    size_t skipped_count;
+    const char *next_backslash; /* strings that end before it need no unescaping */
+    const char *input_end;
+    const char *read_to; /* the end of the last value read */
+    const char *fault;
 };
 
 namespace
@@ -25,22 +35,16 @@ namespace
 /* Buffers grown past this for one huge message are given back when an ordinary one follows. */
 constexpr size_t KEPT_BYTES = size_t{4} * 1024 * 1024;
 
-constexpr const char *MISPLACED = "a comma, colon, quote or bracket is missing or misplaced";
-
-/* One parse. No function that takes it is left out of line, so that it stays in registers. */
-struct walk {
-    const char *input, *input_end; /* a zero byte follows */
-    const uint32_t *token;         /* the next one's offset; the list ends with that of `input_end`, twice */
-    datum *node, *nodes_end;       /* the unused ones */
-    const char *next_backslash;    /* strings that end before it need no unescaping */
-    uint8_t *unescaped;
-    const char *fault, *fault_at;
-};
-
 inline bool is_space(char c)
 {
-    return G_UNLIKELY(static_cast<unsigned char>(c) <= ' ') &&
-           (c == ' ' || c == '\n' || c == '\r' || c == '\t');
+    return static_cast<unsigned char>(c) <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t');
+}
+
+inline const char *skip_space(const char *at)
+{
+    while (is_space(*at))
+        at++;
+    return at;
 }
 
 inline const char *skip_space_backwards(const char *end)
@@ -55,10 +59,9 @@ inline text text_between(const char *start, const char *end)
     return {start, static_cast<size_t>(end - start)};
 }
 
-simdjson_really_inline bool fail(walk &walk, const char *at, const char *fault)
+bool fail(json_parser &parser, const char *fault)
 {
-    walk.fault_at = at;
-    walk.fault = fault;
+    parser.fault = fault;
     return false;
 }
 
@@ -71,59 +74,45 @@ const char *describe(simdjson::error_code code)
         return "a string is never closed";
     case simdjson::UNESCAPED_CHARS:
         return "a string holds an unescaped line break or control character";
-    case simdjson::EMPTY:
-        return "it holds no value";
+    case simdjson::STRING_ERROR:
+        return "a string holds a bad escape";
     case simdjson::MEMALLOC:
         g_error("out of memory while parsing JSON");
     default:
-        return MISPLACED;
+        return "a comma, colon, quote or bracket is missing or misplaced";
     }
 }
 
-const char *find_backslash(const char *from, const char *end)
+inline bool succeeded(json_parser &parser, simdjson::error_code code)
 {
-    const void *found = memchr(from, '\\', static_cast<size_t>(end - from));
-    return found ? static_cast<const char *>(found) : end;
+    return G_LIKELY(code == simdjson::SUCCESS) || fail(parser, describe(code));
 }
 
-simdjson_really_inline const char *peek(const walk &walk)
+void find_backslash(json_parser &parser, const char *from)
 {
-    return walk.input + *walk.token;
+    const void *found = memchr(from, '\\', static_cast<size_t>(parser.input_end - from));
+    parser.next_backslash = found ? static_cast<const char *>(found) : parser.input_end;
 }
 
-simdjson_really_inline text take_token(walk &walk)
+/* Takes simdjson's unescaped copy of the string that ends at `end`. */
+bool take_unescaped(json_parser &parser, simdjson::simdjson_result<std::string_view> result, const char *end,
+                    text &out)
 {
-    const char *start = peek(walk);
-    walk.token++;
-    return text_between(start, skip_space_backwards(peek(walk)));
-}
-
-simdjson_really_inline bool take_punctuation(walk &walk, char wanted)
-{
-    if (G_UNLIKELY(*peek(walk) != wanted))
+    std::string_view unescaped;
+    if (!succeeded(parser, std::move(result).get(unescaped)))
         return false;
-    walk.token++;
+    out = {unescaped.data(), unescaped.size()};
+    find_backslash(parser, end);
     return true;
 }
 
-/* Returns a text with no data for a bad escape. */
-text unescape(const json_parser &parser, text token, uint8_t *into)
+bool grow_nodes(json_parser &parser)
 {
-    const simdjson::ondemand::raw_json_string raw(reinterpret_cast<const uint8_t *>(token.data + 1));
-    std::string_view result;
-    return parser.unescaper.unescape(raw, into).get(result) ? text{} : text{result.data(), result.size()};
-}
-
-simdjson_really_inline bool read_string(const json_parser &parser, walk &walk, text token, text &string)
-{
-    if (G_LIKELY(walk.next_backslash >= token.data + token.size)) {
-        string = {token.data + 1, token.size - 2};
-        return true;
-    }
-    string = unescape(parser, token, walk.unescaped);
-    walk.unescaped += string.size;
-    walk.next_backslash = find_backslash(token.data + token.size, walk.input_end);
-    return string.data || fail(walk, token.data, "a string holds a bad escape");
+    if (parser.node_capacity == JSON_MAX_VALUES)
+        return fail(parser, "it holds more than the limit of 2,000,000 values");
+    parser.node_capacity = MIN(parser.node_capacity * 2 + 256, size_t{JSON_MAX_VALUES});
+    parser.nodes = g_renew(datum, parser.nodes, parser.node_capacity);
+    return true;
 }
 
 /* The commonest number, checked eight digits at a time. The buffer's padding allows reading past its end. */
@@ -142,15 +131,17 @@ simdjson_really_inline bool is_plain_integer(text token)
     return token.size == 1 || (token.size > 1 && token.data[0] != '0');
 }
 
-simdjson_really_inline bool read_scalar(const json_parser &parser, walk &walk, text token, datum &node)
+/* simdjson checks no number or word that it isn't asked to convert. */
+simdjson_really_inline bool read_scalar(json_parser &parser, ondemand::value &value, datum &node)
 {
-    node.span = 1;
-    node.count = 0;
-    if (G_LIKELY(token.data[0] == '"')) {
+    const text token = node.text;
+    if (token.data[0] == '"') {
         node.kind = DATUM_STRING;
-        return read_string(parser, walk, token, node.text);
+        node.text = {token.data + 1, token.size - 2};
+        if (G_UNLIKELY(parser.next_backslash < token.data + token.size))
+            return take_unescaped(parser, value.get_string(), token.data + token.size, node.text);
+        return succeeded(parser, value.get_raw_json_string().error());
     }
-    node.text = token;
     const std::string_view word(token.data, token.size);
     if (is_plain_integer(token))
         node.kind = DATUM_NUMBER;
@@ -163,115 +154,172 @@ simdjson_really_inline bool read_scalar(const json_parser &parser, walk &walk, t
     else if (json_number_is_valid(token))
         node.kind = DATUM_NUMBER;
     else
-        return fail(walk, token.data, "a value is missing or malformed");
+        return fail(parser, "a value is missing or malformed");
     return true;
 }
 
-simdjson_really_inline bool read_name(const json_parser &parser, walk &walk, text &name)
-{
-    if (G_UNLIKELY(*peek(walk) != '"'))
-        return fail(walk, peek(walk), MISPLACED);
-    return read_string(parser, walk, take_token(walk), name) &&
-           (take_punctuation(walk, ':') || fail(walk, peek(walk), MISPLACED));
-}
+bool read_container(json_parser &parser, ondemand::value &value, size_t index, int depth);
 
-simdjson_really_inline char closer_of(const datum &container)
+simdjson_really_inline bool read_value(json_parser &parser, ondemand::value &value, text name, int depth)
 {
-    return container.kind == DATUM_ARRAY ? ']' : '}';
-}
-
-simdjson_really_inline bool close_container(walk &walk, datum &container, uint32_t count)
-{
-    const char *closer = peek(walk);
-    if (!take_punctuation(walk, closer_of(container)))
-        return fail(walk, closer,
-                    closer == walk.input_end ? "it ends before a bracket is closed" : MISPLACED);
-    container.text = text_between(container.text.data, closer + 1);
-    container.span = static_cast<uint32_t>(walk.node - &container);
-    container.count = count;
-    return true;
-}
-
-simdjson_really_inline bool read_document(const json_parser &parser, walk &walk)
-{
-    struct {
-        datum *node;
-        uint32_t outer_count;
-        bool is_member;
-    } open[JSON_MAX_DEPTH]; /* the containers that the walk is in */
-    size_t depth = 0;
-    uint32_t count = 0; /* of the innermost one's children */
-    for (bool is_member = false;;) {
-        if (G_UNLIKELY(walk.node == walk.nodes_end))
-            return fail(walk, peek(walk), "it holds more than the limit of 2,000,000 values");
-        datum &node = *walk.node++;
-        count++;
-        if (G_UNLIKELY(!is_member))
-            node.name = {"", 0};
-        else if (!read_name(parser, walk, node.name))
-            return false;
-        const text token = take_token(walk);
-        if (G_LIKELY(token.data[0] != '{' && token.data[0] != '[')) {
-            if (!read_scalar(parser, walk, token, node))
-                return false;
-        } else {
-            if (depth == JSON_MAX_DEPTH)
-                return fail(walk, token.data, "it is nested deeper than the limit of 128 levels");
-            open[depth++] = {&node, count, is_member};
-            count = 0;
-            is_member = token.data[0] == '{';
-            node.text = token;
-            node.kind = is_member ? DATUM_OBJECT : DATUM_ARRAY;
-            if (*peek(walk) != closer_of(node))
-                continue;
-        }
-        while (depth > 0 && !take_punctuation(walk, ',')) {
-            if (!close_container(walk, *open[--depth].node, count))
-                return false;
-            count = open[depth].outer_count;
-            is_member = open[depth].is_member;
-        }
-        if (G_UNLIKELY(depth == 0))
-            return peek(walk) == walk.input_end || fail(walk, peek(walk), "more input follows the value");
+    if (G_UNLIKELY(parser.node_count == parser.node_capacity) && !grow_nodes(parser))
+        return false;
+    const std::string_view token = value.raw_json_token();
+    const size_t index = parser.node_count++;
+    datum &node = parser.nodes[index];
+    node.name = name;
+    node.text = text_between(token.data(), skip_space_backwards(token.data() + token.size()));
+    node.span = 1;
+    node.count = 0;
+    const char *token_end = node.text.data + node.text.size;
+    if (token.data()[0] == '{' || token.data()[0] == '[') {
+        parser.read_to = token_end;
+        return read_container(parser, value, index, depth + 1);
     }
+    if (!read_scalar(parser, value, node))
+        return false;
+    parser.read_to = token_end;
+    return true;
+}
+
+/* The name ends at the quote before the colon that precedes the value. */
+inline bool read_name(json_parser &parser, ondemand::field &field, text &name)
+{
+    const char *colon = skip_space_backwards(field.value().raw_json_token().data()) - 1;
+    const char *quote = skip_space_backwards(colon) - 1;
+    if (G_UNLIKELY(parser.next_backslash < quote))
+        return take_unescaped(parser, field.unescaped_key(), quote, name);
+    name = text_between(field.key().raw(), quote);
+    return true;
+}
+
+bool read_members(json_parser &parser, ondemand::object &object, int depth, uint32_t &count)
+{
+    for (auto result : object) {
+        if (!succeeded(parser, result.error()))
+            return false;
+        ondemand::field &field = result.value_unsafe();
+        text name;
+        if (!read_name(parser, field, name) || !read_value(parser, field.value(), name, depth))
+            return false;
+        count++;
+    }
+    return true;
+}
+
+bool read_elements(json_parser &parser, ondemand::value &value, int depth, uint32_t &count)
+{
+    ondemand::array array;
+    if (!succeeded(parser, value.get_array().get(array)))
+        return false;
+    for (auto result : array) {
+        if (!succeeded(parser, result.error()) || !read_value(parser, result.value_unsafe(), {"", 0}, depth))
+            return false;
+        count++;
+    }
+    return true;
+}
+
+bool is_skipped(const json_parser &parser, text name)
+{
+    for (size_t i = 0; i < parser.skipped_count; i++) {
+        if (text_equal(parser.skipped[i], name))
+            return true;
+    }
+    return false;
+}
+
+bool skip_object(json_parser &parser, ondemand::object &object, datum &node)
+{
+    std::string_view source;
+    if (!succeeded(parser, object.raw_json().get(source)))
+        return false;
+    /* Some releases include the token after the object. */
+    const size_t brace = source.rfind('}');
+    if (brace == std::string_view::npos || source.data() + brace >= parser.input_end)
+        return fail(parser, describe(simdjson::TAPE_ERROR));
+    node.kind = DATUM_SKIPPED;
+    node.text = {source.data(), brace + 1};
+    parser.read_to = source.data() + brace + 1;
+    if (parser.next_backslash < parser.read_to)
+        find_backslash(parser, parser.read_to);
+    return true;
+}
+
+bool read_container(json_parser &parser, ondemand::value &value, size_t index, int depth)
+{
+    if (depth > JSON_MAX_DEPTH)
+        return fail(parser, "it is nested deeper than the limit of 128 levels");
+    const bool is_object = parser.nodes[index].text.data[0] == '{';
+    uint32_t count = 0;
+    if (is_object) {
+        ondemand::object object;
+        if (!succeeded(parser, value.get_object().get(object)))
+            return false;
+        if (depth == 2 && is_skipped(parser, parser.nodes[index].name))
+            return skip_object(parser, object, parser.nodes[index]);
+        if (!read_members(parser, object, depth, count))
+            return false;
+    } else if (!read_elements(parser, value, depth, count)) {
+        return false;
+    }
+    parser.read_to = skip_space(parser.read_to) + 1;
+    if (parser.read_to > parser.input_end)
+        return fail(parser, "it ends before an array is closed");
+    datum &node = parser.nodes[index];
+    node.kind = is_object ? DATUM_OBJECT : DATUM_ARRAY;
+    node.text = text_between(node.text.data, parser.read_to);
+    node.span = static_cast<uint32_t>(parser.node_count - index);
+    node.count = count;
+    return true;
 }
 
 void release_buffers(json_parser &parser)
 {
-    g_free(parser.buffer);
-    g_free(parser.unescaped);
-    g_free(parser.nodes);
-    parser = json_parser();
+    g_clear_pointer(&parser.buffer, g_free);
+    g_clear_pointer(&parser.nodes, g_free);
+    parser.buffer_capacity = parser.node_capacity = 0;
 }
 
-/* Copies the input, and lists its tokens. */
-simdjson::error_code tokenize(json_parser &parser, text input)
+/* Brackets around the copy make the root an ordinary value, whatever its kind. */
+void load_input(json_parser &parser, text input)
 {
-    const size_t needed = input.size + simdjson::SIMDJSON_PADDING;
-    if (needed > parser.buffer_capacity || (parser.buffer_capacity > KEPT_BYTES && needed < KEPT_BYTES / 4)) {
+    const size_t needed = input.size + 2 + simdjson::SIMDJSON_PADDING;
+    if (parser.buffer_capacity > KEPT_BYTES && needed < KEPT_BYTES / 4) {
         release_buffers(parser);
-        parser.buffer_capacity = needed + needed / 2;
-        parser.buffer = g_new(char, parser.buffer_capacity);
-        parser.unescaped = g_new(uint8_t, parser.buffer_capacity);
-        if (parser.tokenizer.allocate(parser.buffer_capacity) || parser.unescaper.allocate(0))
-            return simdjson::MEMALLOC;
+        parser.simd = ondemand::parser();
     }
-    memcpy(parser.buffer, input.data, input.size);
-    memset(parser.buffer + input.size, 0, simdjson::SIMDJSON_PADDING);
-    return parser.tokenizer.implementation->stage1(reinterpret_cast<uint8_t *>(parser.buffer), input.size,
-                                                   simdjson::stage1_mode::regular);
+    if (needed > parser.buffer_capacity) {
+        g_free(parser.buffer);
+        parser.buffer_capacity = needed + needed / 2;
+        parser.buffer = static_cast<char *>(g_malloc(parser.buffer_capacity));
+    }
+    parser.buffer[0] = '[';
+    memcpy(parser.buffer + 1, input.data, input.size);
+    parser.buffer[input.size + 1] = ']';
+    memset(parser.buffer + input.size + 2, 0, simdjson::SIMDJSON_PADDING);
+    parser.input_end = parser.buffer + 1 + input.size;
+    parser.read_to = nullptr;
+    parser.node_count = 0;
+    find_backslash(parser, parser.buffer);
 }
 
-/* A value takes two tokens, counting its comma or closing bracket. Those may be missing, up to the depth. */
-size_t reserve_nodes(json_parser &parser, size_t token_count)
+bool read_document(json_parser &parser)
 {
-    const size_t most = MIN(token_count / 2 + JSON_MAX_DEPTH + 2, size_t{JSON_MAX_VALUES});
-    if (most > parser.node_capacity) {
-        g_free(parser.nodes);
-        parser.node_capacity = most + most / 2;
-        parser.nodes = g_new(datum, parser.node_capacity);
-    }
-    return most;
+    const size_t size = static_cast<size_t>(parser.input_end - parser.buffer) + 1;
+    ondemand::document document;
+    ondemand::array brackets;
+    if (!succeeded(parser, parser.simd.iterate(parser.buffer, size, parser.buffer_capacity).get(document)) ||
+        !succeeded(parser, document.get_array().get(brackets)))
+        return false;
+    parser.read_to = parser.buffer + 1;
+    auto first = brackets.begin();
+    if (!(first != brackets.end()))
+        return fail(parser, "it holds no value");
+    auto root = *first;
+    if (!succeeded(parser, root.error()) || !read_value(parser, root.value_unsafe(), {"", 0}, 0))
+        return false;
+    return skip_space(parser.read_to) == parser.input_end || fail(parser, "more input follows the value");
 }
 
 } // namespace
@@ -288,30 +336,27 @@ void json_parser_free(json_parser *parser)
     delete parser;
 }
 
-const datum *json_parse(json_parser *parser, text input, struct error *error)
+const datum *json_parse_skipping(json_parser *parser, text input, const text *skipped, size_t skipped_count,
+                                 struct error *error)
 {
     if (input.size > JSON_MAX_BYTES) {
         error_write(error, "the message has %zu bytes; the limit is %d", input.size, JSON_MAX_BYTES);
         return nullptr;
     }
-    while (input.size > 0 && is_space(input.data[input.size - 1]))
-        input.size--;
-    if (const simdjson::error_code code = tokenize(*parser, input.size > 0 ? input : text{"", 0})) {
-        error_write(error, "bad JSON: %s", describe(code));
-        return nullptr;
-    }
-    const auto &tokens = *parser->tokenizer.implementation;
-    const size_t node_count = reserve_nodes(*parser, tokens.n_structural_indexes);
-    walk walk = {};
-    walk.input = parser->buffer;
-    walk.input_end = parser->buffer + input.size;
-    walk.token = tokens.structural_indexes.get();
-    walk.node = parser->nodes;
-    walk.nodes_end = parser->nodes + node_count;
-    walk.next_backslash = find_backslash(walk.input, walk.input_end);
-    walk.unescaped = parser->unescaped;
-    if (read_document(*parser, walk))
+    load_input(*parser, input.size > 0 ? input : text{"", 0});
+    parser->skipped = skipped;
+    parser->skipped_count = skipped_count;
+    if (read_document(*parser))
         return parser->nodes;
-    error_write(error, "bad JSON after byte %td: %s", walk.fault_at - walk.input, walk.fault);
+    if (parser->read_to)
+        error_write(error, "bad JSON after byte %td: %s",
+                    MIN(parser->read_to, parser->input_end) - parser->buffer - 1, parser->fault);
+    else
+        error_write(error, "bad JSON: %s", parser->fault);
     return nullptr;
+}
+
+const datum *json_parse(json_parser *parser, text input, struct error *error)
+{
+    return json_parse_skipping(parser, input, nullptr, 0, error);
 }

@@ -246,7 +246,7 @@ bool change_set_ddl(const struct change_reading *reading, struct text sql, bool 
 
 bool change_set_types(const struct change_reading *reading, const struct datum *node)
 {
-    if (!datum_is(node, DATUM_OBJECT))
+    if (!datum_is(node, DATUM_SKIPPED) && !datum_is(node, DATUM_OBJECT))
         return true;
     reading->event->types = message_types_read(reading->parser->types, node->text, reading->error);
     return reading->event->types != NULL;
@@ -255,7 +255,8 @@ bool change_set_types(const struct change_reading *reading, const struct datum *
 const struct datum *change_parse_json(struct json_parser *json, struct text text, const struct datum **schema,
                                       struct error *error)
 {
-    const struct datum *root = json_parse(json, text, error);
+    static const struct text types[] = {{"schema", 6}, {"mysqlType", 9}, {"sqlType", 7}};
+    const struct datum *root = json_parse_skipping(json, text, types, G_N_ELEMENTS(types), error);
     *schema = NULL;
     if (!root || root->count > 2)
         return root;

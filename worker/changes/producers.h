@@ -73,8 +73,8 @@ bool change_set_only_row(const struct change_reading *reading, const struct datu
  * taken as replaced. */
 bool change_set_ddl(const struct change_reading *reading, struct text sql, bool replaces);
 
-/* Parses a message or a key, and takes Kafka Connect's wrapper off. Returns the payload, and sets `schema`
- * if there is one. */
+/* Parses a message or a key, and takes Kafka Connect's wrapper off. Returns the payload, and sets `schema`,
+ * which is left unread, if there is one. */
 const struct datum *change_parse_json(struct json_parser *json, struct text text, const struct datum **schema,
                                       struct error *error);
 /* Does nothing unless `node` is an object. */

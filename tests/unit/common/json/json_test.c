@@ -100,22 +100,30 @@ static void limits_are_stated(void **state)
     g_string_free(input, TRUE);
 }
 
-static void a_fault_is_found_in_any_member(void **state)
+static void only_top_level_objects_are_skipped(void **state)
 {
     (void)state;
-    assert_refused("{\"sqlType\":{\"a\":1,\"b\":tru}}", "after byte 22: a value is missing or malformed");
-    assert_refused("{\"a\":[1,{\"b\":2]]}", "after byte 14: a comma, colon, quote or bracket");
-    assert_refused("{\"a\":[1 \n", "after byte 7: it ends before a bracket is closed");
-    assert_refused("{\"a\":\"\\n\",\"\\x\":1}", "after byte 10: a string holds a bad escape");
-    assert_refused("{} {}", "after byte 3: more input follows the value");
+    const struct text skipped[] = {TEXT("schema"), TEXT("last"), TEXT("scalar")};
+    struct text input =
+        TEXT("{\"schema\": {\"a\":[\"}\\n\"]} , \"scalar\":1, \"in\":{\"schema\":{\"b\":\"\\t\"}},"
+             "\"last\":{} }");
+    const struct datum *root = json_parse_skipping(parser, input, skipped, 3, &error);
+    assert_true(datum_is(datum_member(root, "schema"), DATUM_SKIPPED));
+    assert_text(datum_member(root, "schema")->text, "{\"a\":[\"}\\n\"]}");
+    assert_text(datum_member(root, "last")->text, "{}");
+    assert_true(datum_is(datum_member(root, "scalar"), DATUM_NUMBER));
+    assert_text(datum_string(datum_member(datum_member(datum_member(root, "in"), "schema"), "b")), "\t");
+    assert_null(json_parse_skipping(parser, TEXT("{\"schema\":{\"a\":{}"), skipped, 3, &error));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(numbers_keep_every_digit),       cmocka_unit_test(members_are_found_in_any_layout),
-        cmocka_unit_test(malformed_input_is_refused),     cmocka_unit_test(limits_are_stated),
-        cmocka_unit_test(a_fault_is_found_in_any_member),
+        cmocka_unit_test(numbers_keep_every_digit),
+        cmocka_unit_test(members_are_found_in_any_layout),
+        cmocka_unit_test(malformed_input_is_refused),
+        cmocka_unit_test(limits_are_stated),
+        cmocka_unit_test(only_top_level_objects_are_skipped),
     };
     parser = json_parser_new();
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
