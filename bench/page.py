@@ -134,6 +134,7 @@ def _commit_figures(report: Report) -> str:
     costs = ("cpu_us", 2), ("peak_mb", 0), ("mysql_cpu_us", 2)
     delays = ("p50_ms", 2), ("p99_ms", 2), ("p50_sent_ms", 2), ("p99_sent_ms", 2)
     sections = [
+        "![Rate and delay from the commit](performance-commits.svg)",
         _scale(report),
         _targets(_judged_as(report, *_COMMITS)),
         _section(
@@ -214,13 +215,18 @@ def main() -> None:
     # The page has three parts. One for which there are no results stays as it is.
     if commits := _judged_as(report, *_COMMITS):
         _write_part(arguments.page, _BEGIN_COMMITS, _commit_figures(report))
+        panels = {
+            "From COMMIT to delete: rows a second": ("per_second", _judged_as(report, "commit_backlog")),
+            "From COMMIT to delete: median delay in ms": ("p50_ms", _judged_as(report, "commit_delay")),
+        }
+        arguments.page.with_name("performance-commits.svg").write_text(chart.draw(panels))
     if features := _judged_as(report, *_FEATURES):
         _write_part(arguments.page, _BEGIN_FEATURES, _feature_figures(report))
     if len(report.outcomes) > len(commits) + len(features):
         _write_part(arguments.page, _BEGIN, _figures(report))
         panels = {
-            "Invalidation: events a second": _judged_as(report, *_BACKLOGS),
-            "Write-behind: writes a second": _judged_as(report, *_WRITES),
+            "Invalidation: events a second": ("per_second", _judged_as(report, *_BACKLOGS)),
+            "Write-behind: writes a second": ("per_second", _judged_as(report, *_WRITES)),
         }
         arguments.page.with_suffix(".svg").write_text(chart.draw(panels))
     print(f"Wrote {len(report.outcomes)} workloads to {arguments.page}.")
