@@ -1,5 +1,5 @@
 # `make` only builds. `make test` and `make demo` install what they need; `make help` lists the rest.
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 PACKAGES := rdkafka hiredis mysqlclient libcjson simdjson yaml-0.1 libevent libevent_openssl libevent_pthreads \
             openssl libxxhash glib-2.0 libdeflate libzstd

@@ -2,7 +2,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>cachewarden</groupId>
   <artifactId>cachewarden-spring-boot-starter</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Puts Spring's Redis caches on cachewarden's leases.</description>
 
   <properties>

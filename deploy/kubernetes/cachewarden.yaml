@@ -68,7 +68,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: cachewarden
-          image: registry.example.com/cachewarden:0.1.0
+          image: registry.example.com/cachewarden:0.2.0
           envFrom:
             - secretRef: {name: cachewarden}
           ports:
