@@ -216,7 +216,7 @@ static bool read_group(const struct datum *members[], struct write_message *mess
     const struct datum *writes = members[MEMBER_WRITES];
     for (enum member member = 0; member < MEMBER_ID; member++) {
         if (members[member])
-            return error_set(error, "\"%s\" cannot stand beside \"writes\"; give it in each write",
+            return error_set(error, "\"%s\" cannot be used together with \"writes\"; give it in each write",
                              member_names[member].data);
     }
     if (writes->kind != DATUM_ARRAY || writes->count == 0 || writes->count > WRITE_MESSAGE_MOST_WRITES)
@@ -249,6 +249,7 @@ bool write_message_parse(struct json_parser *parser, struct text bytes, struct w
     if (!root || !collect_members(root, members, error) ||
         !read_receipt(members[MEMBER_RECEIPT], &message->receipt, error))
         return false;
+    message->root = root;
     if (members[MEMBER_WRITES])
         return read_group(members, message, arena, error) && read_id(members[MEMBER_ID], &message->id, error);
     message->table = datum_string(members[MEMBER_TABLE]);

@@ -32,6 +32,7 @@ struct write_item {
 
 /* One write, or a group that lands whole. It points into the parser, and lasts until the next parse. */
 struct write_message {
+    const struct datum *root;
     struct text id, receipt; /* empty if it has none */
     struct write_item *items;
     size_t count;

@@ -65,7 +65,8 @@ void receipts_clear(struct receipts *receipts)
 struct text receipts_attach(const struct receipts *receipts, uint32_t number, struct text message,
                             const struct write_message *parsed, struct arena *arena, struct error *error)
 {
-    if (parsed->receipt.size > 0) {
+    /* Even a null one: the worker refuses a member that is given twice. */
+    if (datum_member(parsed->root, "receipt")) {
         error_write(error, "leave out \"receipt\", since waiting gives the message one");
         return (struct text){0};
     }

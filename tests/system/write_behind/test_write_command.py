@@ -86,7 +86,8 @@ def test_waiting_names_each_refused_line_among_many(sql, redis, start_worker):
     assert [line.partition("stdin:")[2] for line in errors.splitlines() if "no row" in line] == [
         f"{number + 1}: there is no row with that key to update" for number in range(1000, 5001, 1000)
     ]
-    assert 'leave out "receipt"' in worker.run("write", "--wait", sale(receipt="a" * 32), expect=1).stderr
+    for receipt in ("a" * 32, None):
+        assert 'leave out "receipt"' in worker.run("write", "--wait", sale(receipt=receipt), expect=1).stderr
 
 
 SLOW_LOSSES = [
