@@ -19,9 +19,10 @@ static bool finish(void *object, struct arena *arena, struct error *error)
 
 static const struct setting breaker_settings[] = {
     {SETTING("failures", SETTING_INTEGER, struct breaker_settings, failures), .fallback = "5",
-     .help = "Failures in a row after which a Redis node, or the loader, is left alone. 0 turns this off."},
+     .help =
+         "Consecutive failures after which calls to a Redis node, or the loader, pause. 0 turns this off."},
     {SETTING("pause", SETTING_DURATION, struct breaker_settings, pause_ms), .fallback = "1s", .least = "1ms",
-     .most = "1h", .help = "How long until one call tries it again."},
+     .most = "1h", .help = "How long calls pause before one trial call."},
     {0},
 };
 static const struct setting_section breaker_section = {sizeof(struct breaker_settings), breaker_settings,
@@ -33,7 +34,8 @@ static const struct setting local_settings[] = {
     {SETTING("ttl", SETTING_DURATION, struct local_cache_settings, ttl_ms), .fallback = "1m", .least = "1ms",
      .most = "365d", .help = "How long a value is kept there, unless its own TTL is shorter."},
     {SETTING("max_lag", SETTING_DURATION, struct local_cache_settings, max_lag_ms), .fallback = "1s",
-     .least = "200ms", .most = "1h", .help = "It serves nothing when its news of invalidations is older."},
+     .least = "200ms", .most = "1h",
+     .help = "How far behind invalidations the local cache may fall before it is bypassed."},
     {0},
 };
 static const struct setting_section local_section = {sizeof(struct local_cache_settings), local_settings,
@@ -45,15 +47,14 @@ static const struct setting settings[] = {
     {SETTING("kafka", SETTING_SECTION, struct client_settings, kafka), .section = &kafka_section,
      .help = "As for the worker."},
     {SETTING("connections", SETTING_INTEGER, struct client_settings, connections), .fallback = "16",
-     .least = "1", .most = "1024",
-     .help = "The most connections to each Redis primary. None is held by a load."},
+     .least = "1", .most = "1024", .help = "The most connections to each Redis primary. Loads hold none."},
     {SETTING("ttl", SETTING_DURATION, struct client_settings, ttl_ms), .fallback = "10m", .least = "1ms",
-     .most = "3650d", .help = "The TTL of an entry that states none."},
+     .most = "3650d", .help = "The default TTL of entries."},
     {SETTING("absent_ttl", SETTING_DURATION, struct client_settings, absent_ttl_ms), .fallback = "30s",
      .most = "3650d",
      .help = "How long a missing row is remembered, unless the TTL is shorter. 0 turns this off."},
     {SETTING("tag_ttl", SETTING_DURATION, struct client_settings, tag_ttl_ms), .fallback = "7d",
-     .least = "1ms", .most = "3650d", .help = "How long a tag lasts. Its end invalidates its entries."},
+     .least = "1ms", .most = "3650d", .help = "A tag's TTL. Its expiry invalidates its entries."},
     {SETTING("lease", SETTING_DURATION, struct client_settings, lease_ms), .fallback = "5s", .least = "1ms",
      .most = "1h", .help = "How long a load may take and still be cached, and how long others wait for it."},
     {SETTING("max_loads", SETTING_INTEGER, struct client_settings, max_loads), .fallback = "16", .least = "1",

@@ -10,7 +10,7 @@
 #include "common/metrics.h"
 
 METRIC(shortages_metric, METRIC_COUNTER, "descriptor_shortages_total",
-       "Times that no file descriptor was to be had.");
+       "Times that the worker ran out of file descriptors.");
 
 void descriptors_raise_limit(void)
 {

@@ -150,7 +150,7 @@ static bool read_string(const struct stored_column *column, struct text *text, s
     if (is_compressed && text->size > 0 && !compression_inflate(text, LONGEST_UNPACKED, arena))
         return error_set(error, "the value is compressed, and too large for a key");
     return character_set_to_utf8(column->character_set, text, arena) ||
-           error_set(error, "the value has a character of %s whose UTF-8 form isn't sure",
+           error_set(error, "the value has a character of %s that can't be converted to UTF-8 with certainty",
                      column->character_set);
 }
 

@@ -98,7 +98,7 @@ bool binlog_event_parse(struct text bytes, struct binlog_event *event, struct er
 {
     enum { AT_GTID_FLAGS = 12, GTID_PREPARES_XA = 64 };
     if (bytes.size < BINLOG_HEADER_SIZE || binlog_event_size(bytes.data) != bytes.size)
-        return error_set(error, "an event has another size than its header says");
+        return error_set(error, "an event's size differs from the size in its header");
     unsigned type = (unsigned char)bytes.data[AT_TYPE];
     *event =
         (struct binlog_event){.kind = types[type].kind,

@@ -239,7 +239,7 @@ static const struct setting settings[] = {
      .help = "Brokers to start from, as `host:port`: a list, or one string with commas."},
     {SETTING("group", SETTING_STRING, struct kafka_settings, group), .fallback = "cachewarden",
      .check = check_group,
-     .help = "Instances with the same group share the work. The halves join `<group>.invalidate` and "
+     .help = "Instances with the same group share the work. Its consumers join `<group>.invalidate` and "
              "`<group>.write-behind`."},
     {SETTING("properties", SETTING_STRING_MAP, struct kafka_settings, properties),
      .check = check_property_name,

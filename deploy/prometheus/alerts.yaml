@@ -91,7 +91,7 @@ groups:
           or (cachewarden_invalidate_binlog_gaps_total > 0 unless cachewarden_invalidate_binlog_gaps_total offset 15m)
         labels: {severity: warning}
         annotations:
-          summary: "The binlog could not tell {{ $labels.instance }} which rows changed"
+          summary: "{{ $labels.instance }} could not tell from the binlog which rows changed"
           runbook: docs/runbook.md#cachewardenbinloggap
       # An instance that stands by reports 0, so only the whole job counts.
       - alert: CachewardenBinlogNotRead
@@ -115,7 +115,7 @@ groups:
           or (cachewarden_invalidate_hidden_changes_total > 0 unless cachewarden_invalidate_hidden_changes_total offset 15m)
         labels: {severity: warning}
         annotations:
-          summary: "Change events of kind {{ $labels.kind }} did not name every changed row"
+          summary: "Change events did not identify every changed row ({{ $labels.kind }}), so keys may be stale"
           runbook: docs/runbook.md#cachewardenchangeshidden
       - alert: CachewardenTemplateSuspect
         expr: cachewarden_invalidate_template_suspect == 1
@@ -137,7 +137,7 @@ groups:
           or (cachewarden_invalidate_marker_failures_total > 0 unless cachewarden_invalidate_marker_failures_total offset 15m)
         labels: {severity: warning}
         annotations:
-          summary: "Redis refuses the marker of {{ $labels.instance }}"
+          summary: "Redis refuses the failover marker key of {{ $labels.instance }}"
           runbook: docs/runbook.md#cachewardenmarkerrefused
       - alert: CachewardenReplicasLate
         expr: >-
@@ -176,7 +176,7 @@ groups:
           or (cachewarden_writes_out_of_order_total > 0 unless cachewarden_writes_out_of_order_total offset 15m)
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} had writes that their source lost"
+          summary: "{{ $labels.instance }} found writes in its WAL that Kafka or Redis had lost"
           runbook: docs/runbook.md#cachewardenwritesoutoforder
       - alert: CachewardenWalFull
         expr: cachewarden_wal_full == 1
@@ -207,7 +207,7 @@ groups:
           or (cachewarden_checkpoint_falls_total > 0 unless cachewarden_checkpoint_falls_total offset 15m)
         labels: {severity: warning}
         annotations:
-          summary: "MySQL forgot committed writes"
+          summary: "MySQL lost committed writes, as after a failover"
           runbook: docs/runbook.md#cachewardencheckpointfell
       - alert: CachewardenStreamRolledBack
         expr: >-

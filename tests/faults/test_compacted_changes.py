@@ -191,7 +191,7 @@ def test_torture_delete_messages_that_compaction_removed_are_reported(kafka, red
         kafka.produce(messages, {"key": "lost"}, {"key": "kept"}, key="shared")
         compact_until_gone(kafka, messages, [1], lambda: kafka.produce(messages, {"key": "x"}, key=next(feed.ids)))
 
-    worker.wait_log("nothing tells which keys its lost delete-cache messages named")
+    worker.wait_log("delete-cache messages were lost, and their keys are unknown")
     assert gaps(worker) == 1
 
 

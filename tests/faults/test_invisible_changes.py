@@ -332,11 +332,11 @@ def test_torture_a_server_that_hides_commits_gets_a_last_delete_after_the_semi_s
     with NoStatus(site.primary.port) as link:
         for number, port in enumerate((replica.port, link.port), 1):
             worker = start_worker(site.config() | {"mysql": {"url": site.database.url_for(port=port)}})
-            assert "can't see a commit end" in worker.run("check", expect=None).stdout
+            assert "can't tell when a commit finishes" in worker.run("check", expect=None).stdout
             with stalled_commit(site.database, raise_price(number)):
                 site.refill_after_both_deletes(worker, number)
             site.assert_fresh(number)
-            worker.wait_log("can't see a commit end")
+            worker.wait_log("can't tell when a commit finishes")
             worker.stop()
 
 

@@ -74,7 +74,7 @@ static bool check_decay(const struct idleness *idleness, struct address node, st
     return minutes >= needed ||
            error_set(error,
                      "under an lfu maxmemory-policy with lfu-decay-time %" G_GINT64_FORMAT
-                     ", a key that was read lately can look unused; this --idle needs an lru policy, or an "
+                     ", a recently read key can look unused; this --idle needs an lru policy, or an "
                      "lfu-decay-time of %" G_GINT64_FORMAT " or more",
                      minutes, needed);
 }

@@ -7,11 +7,11 @@ enum { DELIVERY_MS = 2000 };
 
 static const struct setting settings[] = {
     {SETTING("every", SETTING_DURATION, struct audit_settings, every_ms), .fallback = "5m", .least = "100ms",
-     .most = "30d", .help = "The pause between audits. Each instance makes its own."},
+     .most = "30d", .help = "The pause between audits. Each instance audits separately."},
     {SETTING("sample", SETTING_INTEGER, struct audit_settings, sample), .fallback = "1000",
      .help = "How many keys of each rule are compared, shared among the primaries. 0 is all of them."},
     {SETTING("grace", SETTING_DURATION, struct audit_settings, grace_ms), .most = "1h",
-     .help = "How long a key must go on differing to count as stale. The default is the longest "
+     .help = "How long a key must differ from MySQL to count as stale. The default is the longest "
              "`second_delete_after`, plus 2s."},
     {SETTING("keys_per_second", SETTING_INTEGER, struct audit_settings, keys_per_second), .fallback = "50000",
      .help =

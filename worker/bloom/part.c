@@ -36,7 +36,7 @@ static void check_filter(struct session *session, const struct bloom_filter *fil
     struct error error;
     struct bloom_column *column = bloom_column_read(session, filter, &error);
     if (!column)
-        findings_fault(findings, "Mend the filter's table or column.", "Bloom filter %s: %s", filter->name,
+        findings_fault(findings, "Correct the filter's table or column.", "Bloom filter %s: %s", filter->name,
                        error.message);
     else
         findings_ok(findings, "Bloom filter %s: %s values of %s", filter->name,

@@ -55,8 +55,8 @@ static const struct setting filter_settings[] = {
          "read."},
     {SETTING("error_rate", SETTING_NUMBER, struct bloom_filter, error_rate), .fallback = "0.01",
      .least = "0.0001", .most = "0.5",
-     .help = "The share of absent values that a full filter answers with maybe. 0.01 takes about 1.8 bytes a "
-             "row in Redis, and twice that during a rebuild."},
+     .help = "The false-positive rate of a full filter. 0.01 takes about 1.8 bytes a row in Redis, and twice "
+             "that during a rebuild."},
     {SETTING("capacity", SETTING_INTEGER, struct bloom_filter, capacity), .fallback = "1000",
      .most = "500000000",
      .help = "The least number of rows to make room for. A build allows for a quarter more than the table "
@@ -67,7 +67,7 @@ static const struct setting filter_settings[] = {
          "How often the filter is built afresh, which drops deleted rows. The old one answers meanwhile."},
     {SETTING("longest_write", SETTING_DURATION, struct bloom_filter, longest_write_ms), .fallback = "10s",
      .most = "1h",
-     .help = "The longest time from a writer's `add`, or its taking an id, to its commit. Each build waits "
+     .help = "The longest a writer takes to commit after calling `add` or getting an id. Each build waits "
              "this long before it reads the table, and so does a filter after a Redis failover."},
     {SETTING("max_lag", SETTING_DURATION, struct bloom_filter, most_lag_ms), .fallback = "5s",
      .least = "200ms", .most = "10m",
@@ -82,8 +82,8 @@ static const struct setting filter_settings[] = {
      .least = "1s", .most = "365d",
      .help = "The filter is dropped once a change of its table in MySQL has had no event for this long."},
     {SETTING("id_headroom", SETTING_INTEGER, struct bloom_filter, id_headroom),
-     .help = "How far above the newest id an integer still answers maybe. By default all do, which is "
-             "safest, but lets reads of huge ids through."},
+     .help = "Ids up to this far above the newest answer maybe. The default, no limit, is safest, but lets "
+             "reads of huge ids reach MySQL."},
     {SETTING("rows_per_second", SETTING_INTEGER, struct bloom_filter, rows_per_second), .fallback = "1000000",
      .help = "The most rows that a build reads in a second. 0 is no limit."},
     {0},

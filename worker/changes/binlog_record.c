@@ -169,5 +169,5 @@ bool binlog_record_read(const struct change_reading *reading)
     }
     const char *found = kind != 0 ? memchr(row_kinds, kind, sizeof row_kinds) : NULL;
     return found ? read_rows(reading, found - row_kinds, input.rest)
-                 : error_set(reading->error, "it is no record of the binlog that this release knows");
+                 : error_set(reading->error, "it is not a binlog record that this release can read");
 }

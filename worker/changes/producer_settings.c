@@ -44,8 +44,8 @@ static const struct setting producer_settings[] = {
              "`ExtractNewRecordState`, whose rows can't be recognised."},
     {SETTING("producer", SETTING_CHOICE, struct producer_settings, producer), .choices = producers,
      .fallback = "auto",
-     .help = "Whose spelling the values have; `flink` is also SeaTunnel's. With `auto`, the envelope "
-             "decides, and where several producers share one, each of their readings is deleted."},
+     .help = "Which program wrote the events; use `flink` for SeaTunnel too. `auto` goes by the message "
+             "format, and deletes every possible key if several producers use it."},
     {SETTING("table", SETTING_STRING, struct producer_settings, table_text),
      .help =
          "The `database.table` of every row on the topic, whatever its message names. Without it, a message "
@@ -53,22 +53,20 @@ static const struct setting producer_settings[] = {
     {SETTING("field_prefix", SETTING_STRING, struct producer_settings, field_prefix), .fallback = "__",
      .help = "The `add.fields.prefix` of flattened rows."},
     {SETTING("time_zone", SETTING_STRING, struct producer_settings, time_zone_name), .check = time_zone_check,
-     .help =
-         "The zone in which the producer writes TIMESTAMP values that name none. For Canal it is the zone of "
-         "its JVM. Left out, both the application's zone and UTC are tried."},
+     .help = "The producer's time zone, for TIMESTAMP values without an offset. For Canal, use its JVM's "
+             "zone. Left out, both the application's zone and UTC are tried."},
     {SETTING("binary_handling", SETTING_CHOICE, struct producer_settings, binary_handling),
      .choices = binary_modes, .fallback = "auto",
-     .help = "How binary values are written, in the words of Debezium's `binary.handling.mode`. `bytes` is "
-             "ISO-8859-1 for Canal and base64 for the others. `auto` tries each that the envelope allows."},
+     .help = "How binary values are encoded, as in Debezium's `binary.handling.mode`. `bytes` is ISO-8859-1 "
+             "for Canal and base64 for the others. `auto` tries each that the envelope allows."},
     {SETTING("decimal_handling", SETTING_CHOICE, struct producer_settings, decimal_handling),
      .choices = decimal_modes, .fallback = "auto",
-     .help =
-         "How a DECIMAL is written when no schema says, in the words of Debezium's `decimal.handling.mode`. "
-         "`precise` is base64. With `auto`, Debezium's `\"1234\"` is read as both a number and base64."},
+     .help = "How a DECIMAL is encoded in events without a schema, as in Debezium's `decimal.handling.mode`. "
+             "`precise` is base64. With `auto`, Debezium's `\"1234\"` is read as both a number and base64."},
     {SETTING("time_precision", SETTING_CHOICE, struct producer_settings, time_precision),
      .choices = time_modes, .fallback = "adaptive",
-     .help = "What a time that is written as a number counts when no schema says, in the words of Debezium's "
-             "`time.precision.mode`. `connect` is milliseconds."},
+     .help = "The unit of numeric times in events without a schema, as in Debezium's `time.precision.mode`. "
+             "`connect` is milliseconds."},
     {0},
 };
 

@@ -70,7 +70,7 @@ static bool parse_options(const struct command *command, char **path, struct inv
                           struct error *error)
 {
     const GOptionEntry shared[] = {
-        {"config", 'c', 0, G_OPTION_ARG_FILENAME, path, "The configuration", "FILE"}, {0}};
+        {"config", 'c', 0, G_OPTION_ARG_FILENAME, path, "The configuration file", "FILE"}, {0}};
     g_autofree char *program = g_strconcat("cachewarden ", command->name, NULL);
     g_set_prgname(program);
     g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);

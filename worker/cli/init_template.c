@@ -108,7 +108,7 @@ static bool append_rule(const struct mysql_table *table, GString *out, struct ar
     const char *key = make_key(table, arena);
     if (!key) {
         g_string_append_printf(out, "    # %s has no rule: %s.\n", quote_table(table, arena),
-                               identity ? "its names have characters that mean something in a rule"
+                               identity ? "its name, or a column's, has characters that are special in a rule"
                                         : "it has no primary key or unique index");
         return false;
     }
@@ -247,7 +247,9 @@ static void append_joins(const struct init_template *init_template, GString *out
         if (((GArray *)g_hash_table_lookup(links, table))->len == 0)
             continue;
         g_string_append_printf(
-            out, "\n    # If %s shows rows of other tables, take up the rule for each of them.\n",
+            out,
+            "\n"
+            "    # If %s shows rows of other tables, uncomment the rule for each of those tables.\n",
             make_key(table, arena));
         append_joins_of_entry(&(struct joins){links, names, table, out, arena});
     }
@@ -285,12 +287,13 @@ static void append_source(const struct init_template *init_template, GString *ou
             init_template_quote(init_template->change_topic, arena));
     else
         g_string_append(
-            out, "  # Changes come straight from MySQL's binlog. `cachewarden setup-sql` prints the grants.\n"
-                 "  binlog: true\n"
-                 "  # A start with no stored position, such as the first, slowly deletes all the keys of the "
-                 "rules.\n"
-                 "  # This spares them, but leaves stale keys if the position is ever lost.\n"
-                 "  # start_from: latest\n");
+            out,
+            "  # Changes come straight from MySQL's binlog. `cachewarden setup-sql` prints the grants.\n"
+            "  binlog: true\n"
+            "  # With no stored binlog position, as at the first start, the worker slowly deletes every key\n"
+            "  # that matches a rule. `start_from` skips that, but leaves stale keys if the position is "
+            "lost.\n"
+            "  # start_from: latest\n");
     if (init_template->brokers)
         g_string_append(out, "  # Where applications ask for keys to be deleted. Create the topic first.\n"
                              "  # message_topics: [cache.delete]\n");
@@ -320,11 +323,12 @@ size_t init_template_render(const struct init_template *init_template, GString *
     g_string_append(out, "\ninvalidate:\n");
     append_source(init_template, out, &arena);
     g_string_append(
-        out, "  # Make it longer than your slowest read and refill.\n"
-             "  second_delete_after: 1s\n"
-             "  # These keys are guesses: spell each exactly as your application does, and remove the\n"
-             "  # tables that it doesn't cache. `cachewarden explain` shows the keys of an event.\n"
-             "  rules:\n");
+        out,
+        "  # Each key is deleted again after this delay. Make it longer than your slowest cache refill.\n"
+        "  second_delete_after: 1s\n"
+        "  # These keys are guesses: spell each exactly as your application does, and remove the\n"
+        "  # tables that it doesn't cache. `cachewarden explain` shows the keys of an event.\n"
+        "  rules:\n");
     size_t rules = 0;
     for (size_t i = 0; i < init_template->table_count; i++)
         rules += append_rule(&init_template->tables[i], out, &arena);

@@ -67,8 +67,8 @@ static bool finish(void *object, struct arena *arena, struct error *error)
 
 static const struct setting table_settings[] = {
     {SETTING("table", SETTING_STRING, struct table_settings, pattern), .required = true,
-     .help = "`database.table`, or `table` in the database of the `mysql` URL. `*` is a wildcard. An entry "
-             "that names a table counts before any that match it."},
+     .help = "`database.table`, or `table` in the database of the `mysql` URL. `*` is a wildcard. An exact "
+             "name takes precedence over a wildcard."},
     {SETTING("key_columns", SETTING_STRING_LIST, struct table_settings, key_columns),
      .help = "The columns of a unique index, which messages give as `key` in place of the primary key."},
     {SETTING("version_column", SETTING_STRING, struct table_settings, version_column),
@@ -88,9 +88,9 @@ static const struct setting table_settings[] = {
              "merged. Set this to merge them all the same. If the table does have a trigger, it will fire "
              "for merged rows, not for each message."},
     {SETTING("allow_id_gaps", SETTING_BOOL, struct table_settings, allow_id_gaps), .fallback = "false",
-     .help = "New rows that take an AUTO_INCREMENT value go one to a statement unless the worker can tell "
-             "that none will be refused. Set this to always send many to a statement, which is faster. A "
-             "refused one then leaves a larger gap in the values."},
+     .help = "By default, the worker inserts AUTO_INCREMENT rows one at a time unless it knows that MySQL "
+             "will accept them all. Set this to always batch them, which is faster. A refused row then "
+             "leaves a larger gap in the ids."},
     {0},
 };
 static const struct setting_section table_section = {sizeof(struct table_settings), table_settings,
@@ -101,8 +101,8 @@ static const struct setting settings[] = {
      .required = true, .help = "The tables that messages may write. A write to any other is a dead letter."},
     {SETTING("id_window", SETTING_DURATION, struct apply_settings, id_window_ms), .fallback = "24h",
      .least = "1s", .most = "365d",
-     .help = "How long a message's `id` makes a resend harmless. Each id is a row of `cachewarden_ids` for "
-             "this long. The version of a deleted row is remembered for as long."},
+     .help = "How long the worker keeps each message's `id`, as a row of `cachewarden_ids`, to skip "
+             "duplicates. It keeps deleted rows' versions equally long."},
     {SETTING("schema_wait", SETTING_DURATION, struct apply_settings, schema_wait_ms), .fallback = "20s",
      .most = "1h",
      .help =

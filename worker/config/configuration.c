@@ -25,7 +25,7 @@ static const struct setting_section http_section = {sizeof(struct http_settings)
 static const char *const log_formats[] = {"text", "json", NULL};
 static const struct setting log_settings[] = {
     {SETTING("level", SETTING_CHOICE, struct log_settings, level), .choices = log_level_names,
-     .fallback = "info", .help = "The least level that is written. `debug` includes librdkafka's log."},
+     .fallback = "info", .help = "The lowest level that is logged. `debug` includes librdkafka's log."},
     {SETTING("format", SETTING_CHOICE, struct log_settings, format), .choices = log_formats,
      .fallback = "text", .help = "The form of each line on standard error."},
     {0},

@@ -6,8 +6,8 @@
 static const struct setting feed_watch_settings[] = {
     {SETTING("timeout", SETTING_DURATION, struct feed_watch_settings, timeout_ms), .fallback = "30s",
      .least = "1s", .most = "24h",
-     .help = "How long a change may lack its event before the feed counts as silent. Heartbeats may pause "
-             "for nearly twice as long."},
+     .help = "How long a change's event may take to arrive before the feed counts as silent. Heartbeats may "
+             "pause for nearly twice as long."},
     {SETTING("ignore", SETTING_STRING_LIST, struct feed_watch_settings, ignored),
      .help =
          "Tables, as `database.table`, and topics of heartbeats that are not watched. `*` is a wildcard."},
@@ -66,8 +66,8 @@ static const struct setting binlog_settings[] = {
              "logged without its rows sweeps every rule, unless it writes only to these. By default "
              "`mysql.*`, `*.heartbeat` and `percona.checksums`."},
     {SETTING("state_dir", SETTING_STRING, struct binlog_settings, state_dir), .fallback = "./state",
-     .help = "Where each instance keeps a copy of its position, in case Redis loses the other. It is created "
-             "if need be."},
+     .help = "Where each instance keeps a copy of its position, in case Redis loses it. The directory is "
+             "created if missing."},
     {SETTING("url", SETTING_SECRET, struct binlog_settings, url_text),
      .help = "Where to read the binlog if `mysql.url` leads to a proxy that can't send it, as `host:port` or "
              "a URL. "
@@ -115,16 +115,14 @@ static const struct setting settings[] = {
              "may change values. Each can cost MySQL a read. 0 means no cap."},
     {FIELD("prefix_index", SETTING_SIZE, prefix_index_bytes), .fallback = "64MB",
      .help =
-         "Memory for the names of the keys under the rules' `prefixes` and `allowed_prefixes`, at about "
-         "130 bytes a key and its length. A prefix whose keys don't fit is swept. 0 turns the index off."},
+         "Memory for the names of the keys under the rules' `prefixes` and `allowed_prefixes`, at about 130 "
+         "bytes per key plus its length. A prefix whose keys don't fit is swept. 0 turns the index off."},
     {FIELD("lookup_rows_per_second", SETTING_INTEGER, lookup_rows_per_second), .fallback = "50000",
-     .help =
-         "How many rows each rule's lookup reads a second when one value has so many that they are read in "
-         "pages. 0 means no cap."},
+     .help = "The most rows per second that each rule's lookup reads when it pages through a large result. 0 "
+             "means no cap."},
     {FIELD("buffer", SETTING_SIZE, buffer_bytes), .fallback = "64MB", .least = "64KB",
-     .help = "Memory for deletes that are waiting for Redis or for their second turn, at about 20 bytes a "
-             "short "
-             "key in a backlog. When it is full, reading stops."},
+     .help = "Memory for pending first and second deletes, at about 20 bytes per short key in a backlog. "
+             "When it is full, reading stops."},
     {FIELD("redo_window", SETTING_DURATION, redo_window_ms), .fallback = "15m",
      .help = "How far back deletes are redone on a Redis node that has lost its marker."},
     {FIELD("replicas", SETTING_STRING_LIST, replicas),
@@ -141,8 +139,8 @@ static const struct setting settings[] = {
      .help = "About how many entries that stream keeps, each with up to 256 keys. A local cache that falls "
              "further behind clears itself."},
     {FIELD("feed_watch", SETTING_GROUP, feed_watch), .section = &feed_watch_section,
-     .help =
-         "Reports a table that changes in MySQL and has no event or, without `mysql`, heartbeats that stop."},
+     .help = "Reports tables that change in MySQL without a change event. Without `mysql`, it reports "
+             "stopped heartbeats."},
     {0},
 };
 

@@ -45,17 +45,17 @@ static const struct setting settings[] = {
     {OWN("wal_dir", SETTING_STRING, wal_dir), .fallback = "./wal", .check = check_directory,
      .help = "The directory of the write-ahead log, created if need be. Each instance needs its own."},
     {OWN("wal_max_size", SETTING_SIZE, wal_max_size), .fallback = "1GB", .least = "1MB",
-     .help = "The WAL's size limit. Flushed segments make way first; after that the worker stops reading "
+     .help = "The WAL's size limit. Flushed segments are deleted first; after that the worker stops reading "
              "until MySQL catches up."},
     {OWN("keep_after_flush", SETTING_DURATION, keep_after_flush_ms), .fallback = "15m", .most = "30d",
      .help = "How long the WAL and the streams keep what MySQL already has, so that it can be written again "
              "if a failover forgets it. Set it above your replicas' worst lag."},
     {OWN("stream_keep_entries", SETTING_INTEGER, stream_keep_entries), .fallback = "100000",
-     .help = "The length above which a stream loses its flushed entries without waiting for "
+     .help = "Above this length, a stream's flushed entries are trimmed without waiting for "
              "`keep_after_flush`. Entries that MySQL lacks are never trimmed."},
     {OWN("flush_interval", SETTING_DURATION, flush_interval_ms), .fallback = "100ms", .most = "24h",
-     .help = "How long a write waits for others to share its transaction. Longer merges more and leaves "
-             "MySQL further behind."},
+     .help = "How long a write waits for others to share its transaction. A longer wait merges more writes, "
+             "but delays them."},
     {OWN("flush_max_messages", SETTING_INTEGER, flush_max_messages), .fallback = "100000", .least = "1",
      .most = "1000000",
      .help = "The most messages in one transaction. Flushes grow towards it while there is a backlog and "

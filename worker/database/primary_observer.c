@@ -144,8 +144,8 @@ struct blind_spot primary_blind_spot(const struct primary_state *state)
 {
     if (state->hides_commits)
         return (struct blind_spot){
-            "MySQL is read-only or refuses to show its status, so the worker can't see a commit end; each "
-            "key gets a last delete after 11 s instead, and a longer stall leaves it stale",
+            "MySQL is read-only or refuses to show its status, so the worker can't tell when a commit "
+            "finishes; each key gets a last delete after 11 s instead, and a longer stall leaves it stale",
             "Point mysql.url at the primary, and let the account run SHOW GLOBAL STATUS"};
     if (!state->prepared && (state->xa_prepared > 0 || state->xa_ended > state->xa_started))
         return (struct blind_spot){

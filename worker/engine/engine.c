@@ -10,12 +10,12 @@
 #include "worker/rules/unswept.h"
 
 METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
-       "The age of the oldest such message. It includes the delay before the second delete, but no paced "
-       "sweep. NaN if a lag is.");
+       "The age of the oldest message with pending deletes, second deletes included and paced sweeps "
+       "excluded. NaN if the lag is unknown.");
 METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
        "How full `invalidate.buffer` is; at 1, reading stops.");
 METRIC(ticks_metric, METRIC_COUNTER, "invalidate_ticks_total",
-       "Passes of the loop that commits finished messages, about ten a second. Fewer mean a starved worker.");
+       "Passes of the loop that commits finished messages, about ten a second. Fewer mean CPU starvation.");
 
 enum { LEAST_STALL_MS = 15000 };
 
@@ -263,9 +263,9 @@ static const char *name_cause(const struct engine *engine, enum source_kind kind
     if (budget_is_full(&engine->budget))
         return "invalidate.buffer is full; raise it, or shorten second_delete_after";
     if (settings->max_deletes_per_second > 0 && (engine->is_held || !is_unread))
-        return "max_deletes_per_second may be holding them back";
+        return "max_deletes_per_second may be delaying the deletes";
     if (engine->is_held)
-        return "Redis takes them more slowly than they come";
+        return "Redis can't keep up with the deletes";
     if (is_unread)
         return source_traits[kind].why_unread;
     if (engine->sweeper && sweeper_pending(engine->sweeper) > 0)
@@ -298,7 +298,8 @@ bool engine_is_stalled(const struct engine *engine, struct stall_watch *watch, b
 
 void engine_explain_stall(const struct engine *engine, const struct stall_watch *watch, struct error *error)
 {
-    const char *guess = engine->dispatcher ? "is Redis, Kafka or MySQL away?" : "is Redis away?";
+    const char *guess =
+        engine->dispatcher ? "is Redis, Kafka or MySQL unreachable?" : "is Redis unreachable?";
     error_write(error, "gave up after %" G_GINT64_FORMAT " s without progress; %s", watch->limit_ms / 1000,
                 sweeper_trouble(engine->sweeper) ? sweeper_trouble(engine->sweeper) : guess);
 }

@@ -16,7 +16,7 @@ METRIC(
     "rule's only one.",
     "rule", "template");
 METRIC(found_metric, METRIC_COUNTER, "invalidate_template_keys_found_total",
-       "Those deletes that removed a key.", "rule", "template");
+       "Counted first deletes that removed a key.", "rule", "template");
 METRIC(suspect_metric, METRIC_GAUGE, "invalidate_template_suspect",
        "1 for a template that has never found a key, and is probably mistyped.", "rule", "template");
 

@@ -12,8 +12,8 @@ static bool check_part(const struct template_part *part, const struct template_p
     if (part->kind == PART_LITERAL)
         return true;
     if (part->kind == PART_GROUP)
-        return error_set(error,
-                         "quoted text can't be undone to find the row; compute it as a column of the query");
+        return error_set(
+            error, "quoted text can't be reversed to find a key's row; compute it as a column of the query");
     if (part->kind != PART_COLUMN)
         return error_set(error, "it can hold only columns of the query");
     if (!previous || previous->kind != PART_LITERAL)
@@ -22,7 +22,8 @@ static bool check_part(const struct template_part *part, const struct template_p
         const struct filter *filter = &part->filters[i];
         if (!filter_changes_case(filter) && filter->kind != FILTER_HEX && filter->kind != FILTER_UUID)
             return error_set(
-                error, "the filter %s can't be undone to find the row; compute that column in the query",
+                error,
+                "the filter %s can't be reversed to find a key's row; compute that column in the query",
                 filter->name);
     }
     return true;
@@ -113,11 +114,12 @@ static const struct setting settings[] = {
      .required = true, .help = "The keys and their queries. A reload applies them."},
     {SETTING("keys_per_second", SETTING_INTEGER, struct refresh_settings, keys_per_second),
      .fallback = "10000",
-     .help = "The most keys loaded a second: on change, on schedule and by `warm`, each. 0 is no limit."},
+     .help = "The most keys loaded per second, counted separately for changes, schedules and `warm`. 0 is no "
+             "limit."},
     {SETTING("lease", SETTING_DURATION, struct refresh_settings, lease_ms), .fallback = "5s",
      .least = "100ms", .most = "10m",
-     .help = "How long the query for one batch may take. Readers of a missing key wait this long if the "
-             "worker dies."},
+     .help = "How long the query for one batch may take. If the worker dies, readers of a missing key wait "
+             "this long."},
     {SETTING("max_pending", SETTING_INTEGER, struct refresh_settings, most_pending), .fallback = "100000",
      .least = "1", .most = "10000000",
      .help = "The most deleted keys that wait for a reload. Further ones stay deleted until a reader loads "

@@ -57,8 +57,8 @@ static bool check_tokens(const struct lookup_query *query, struct arena *arena, 
             return error_set(error, "it may only read, so it can't have %.*s", TEXT_FORMAT(statement.token));
     }
     if (unseen > 0)
-        return error_set(error, "a placeholder stands in quotes or in a comment; write it bare, as in "
-                                "`name = {name}`, or use CONCAT to join it to text");
+        return error_set(error, "a placeholder is inside quotes or a comment; write it bare, as in `name = "
+                                "{name}`, or use CONCAT to join it to text");
     return depth == 0 || error_set(error, "its brackets don't match");
 }
 

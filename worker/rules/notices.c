@@ -29,19 +29,18 @@ static const struct {
         {&hidden_metric, "lost_value",
          "can't be read from the binlog, so each such change sweeps all the keys that use it"},
     [NOTICE_DOUBTFUL_VALUE] = {&guessed_metric, "doubtful", "may give a wrong key"},
-    [NOTICE_AMBIGUOUS_VALUE] =
-        {&guessed_metric, "ambiguous",
-         "has a value with several readings, and the key of each likely one is deleted; to be sure of "
-         "the key and spare the other deletes, give its type under the rule's `columns` or configure "
-         "`mysql`, and describe the producer under `topics`"},
+    [NOTICE_AMBIGUOUS_VALUE] = {&guessed_metric, "ambiguous",
+                                "has a value that can be decoded in several ways, so every likely key is "
+                                "deleted; to delete exactly the right key, give its type under the rule's "
+                                "`columns` or configure `mysql`, and describe the producer under `topics`"},
     [NOTICE_UNTYPED_VALUE] =
         {&guessed_metric, "likely",
          "has no known type and is used as it comes, so its keys stay stale if it has ZEROFILL, is an ENUM's "
          "position, or has lost zeros; give its type under the rule's `columns`, or configure `mysql`"},
     [NOTICE_UNDECLARED_NUMBER] =
         {NULL, NULL,
-         "is a number, and Debezium's schema doesn't show ZEROFILL, with which its keys stay stale; give its "
-         "type under the rule's `columns`, or configure `mysql`"},
+         "is a number, and Debezium's schema doesn't show ZEROFILL; if the column has it, its keys stay "
+         "stale; give its type under the rule's `columns`, or configure `mysql`"},
     [NOTICE_UNTYPED_NULL] = {NULL, NULL,
                              "came as NULL, which is also how Debezium sends a zero date, whose key would "
                              "stay stale; give its type under the rule's `columns`, or configure `mysql`"},

@@ -283,11 +283,10 @@ static bool add_readings(struct rendering *rendering, const struct rule *rule,
     }
     rendering->reading = READING_ONLY;
     if (has_too_many)
-        return error_set(
-            next_fault(rendering),
-            "the values in \"%.200s\" have more than the limit of %d readings together; give their "
-            "types under the rule's `columns`, or configure `mysql`",
-            target->key.source, MOST_COMBINATIONS);
+        return error_set(next_fault(rendering),
+                         "the values in \"%.200s\" have more than the limit of %d possible decodings "
+                         "together; give their types under the rule's `columns`, or configure `mysql`",
+                         target->key.source, MOST_COMBINATIONS);
     return is_any_added;
 }
 
@@ -409,8 +408,9 @@ static void sweep_in_place_of_key(struct rendering *rendering, const struct rule
     const struct swept_table table = {rendering->event->database, rendering->event->table, types,
                                       .is_paced = true};
     if (rendering->on_gap == ON_GAP_REPORT || rule->on_truncate == ON_TRUNCATE_REPORT) {
-        unswept_report(rule->name,
-                       "a value of a key is not to be had, and `on_gap` or `on_truncate` is `report`");
+        unswept_report(
+            rule->name,
+            "a column value that a key needs is unavailable, and `on_gap` or `on_truncate` is `report`");
     } else if (!add_sweep(rendering, rule, *target, &table)) {
         unswept_report(rule->name, next_fault(rendering)->message);
         keep_fault(rendering, rule);

@@ -189,8 +189,8 @@ static const struct setting rule_fields[] = {
     {SETTING("name", SETTING_STRING, struct rule, name),
      .help = "The rule's name in metrics and logs. By default it is `table`."},
     {SETTING("keys", SETTING_STRING_LIST, struct rule, keys), .check = check_key,
-     .help = "Templates of the keys to delete, such as `product:{id}`. An update renders the old row and the "
-             "new."},
+     .help = "Templates of the keys to delete, such as `product:{id}`. Updates delete the old and new row's "
+             "keys."},
     {SETTING("prefixes", SETTING_STRING_LIST, struct rule, prefixes), .check = check_prefix,
      .help =
          "Templates of prefixes, such as `list:{category_id}:`. Every key that starts with one is deleted. "
@@ -215,19 +215,18 @@ static const struct setting rule_fields[] = {
      .help = "For a hot key that is split into N: deletes the key and `<key>#0` to `<key>#N-1`, or, if the "
              "template has `{@copy}`, the key for each number from 0."},
     {SETTING("second_delete_after", SETTING_DURATION, struct rule, second_delete_after_ms), .most = "10m",
-     .help = "Replaces the section's delay for this rule."},
+     .help = "Overrides `invalidate.second_delete_after` for this rule."},
     {SETTING("key_encoding", SETTING_CHOICE, struct rule, key_encoding), .choices = key_encoding_names,
-     .help = "Replaces the section's encoding for this rule."},
+     .help = "Overrides `invalidate.key_encoding` for this rule."},
     {SETTING("field_encoding", SETTING_CHOICE, struct rule, field_encoding), .choices = key_encoding_names,
      .help = "The encoding of hash fields, if it differs from that of the keys."},
     {SETTING("on_truncate", SETTING_CHOICE, struct rule, on_truncate), .choices = truncate_choices,
      .fallback = "sweep",
-     .help =
-         "After a TRUNCATE, DROP or RENAME, `sweep` scans Redis and deletes the keys that fit the "
-         "templates; it leaves and reports one with a colon or another separator in a placeholder's place. "
-         "`sweep_all` deletes those too. `report` only logs and counts the event."},
+     .help = "After a TRUNCATE, DROP or RENAME, `sweep` scans Redis and deletes keys that match the "
+             "templates, but only reports those where a placeholder would contain a separator, such as `:`. "
+             "`sweep_all` deletes those too. `report` only logs and counts the event."},
     {SETTING("cache_aside", SETTING_BOOL, struct rule, cache_aside), .fallback = "false",
-     .help = "Allows the rule on a table that is also written behind, by stating that its keys never hold a "
+     .help = "Required if write-behind also writes this table. It declares that the rule's keys never hold a "
              "value newer than MySQL's."},
     {SETTING("allow_cascades", SETTING_BOOL, struct rule, allows_cascades), .fallback = "false",
      .help =

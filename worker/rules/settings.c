@@ -143,9 +143,8 @@ static const struct setting fields[] = {
          "the filter `java_long` or `java_int`."},
     {SETTING("snapshots", SETTING_CHOICE, struct rule_settings, snapshots), .choices = snapshot_choices,
      .fallback = "delete",
-     .help =
-         "What the rows of a snapshot or bootstrap do. `skip` spares the cache, but misses the changes that "
-         "were made while the producer was away."},
+     .help = "Whether snapshot or bootstrap rows delete keys. `skip` spares the cache, but misses the "
+             "changes that were made while the producer was away."},
     {SETTING("on_gap", SETTING_CHOICE, struct rule_settings, on_gap), .choices = gap_choices,
      .fallback = "sweep",
      .help = "What happens when change events are lost unread. `sweep` deletes the keys of every rule that "
@@ -156,7 +155,7 @@ static const struct setting fields[] = {
          "The zone in which the application sees TIMESTAMP columns: a name such as `Asia/Shanghai`, or an "
          "offset such as `+08:00`."},
     {SETTING("topics", SETTING_SECTION_LIST, struct rule_settings, feeds), .section = &feed_section,
-     .help = "What has to be known about the producers of some of the change topics."},
+     .help = "How the producer of each change topic encodes its events."},
     {SETTING("rules", SETTING_SECTION_LIST, struct rule_settings, rules), .section = &rule_section,
      .help = "The keys that depend on each table. Every rule that matches a table applies."},
     {0},

@@ -415,8 +415,8 @@ bool sweep_describe_target(const struct rule *rule, const struct rule_target *ta
                          target->key.source);
     if (!is_number && !is_fixed(&target->key.parts[0], table))
         return error_set(error,
-                         "\"%s\" cannot be swept, because it starts with no literal text; start it with "
-                         "some, or set `on_truncate: report`",
+                         "\"%s\" cannot be swept, because it starts with no literal text; add a literal "
+                         "prefix, or set `on_truncate: report`",
                          target->key.source);
     /* A tag holds no data, so deleting another's costs only misses. */
     enum breadth breadth = table->awaits_types                          ? BREADTH_DIGITS

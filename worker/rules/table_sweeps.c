@@ -341,8 +341,7 @@ enum decode_result table_sweeps_add_for_gap(struct table_sweeps *sweeps, struct 
     g_autoptr(GArray) duties = new_duties();
     if (topic->role == TOPIC_MESSAGES || topic->role == TOPIC_BOTH)
         unswept_report(topic->name.data,
-                       "the topic has a gap, and nothing tells which keys its lost delete-cache "
-                       "messages named");
+                       "the topic has a gap: delete-cache messages were lost, and their keys are unknown");
     else if (sweeps->settings->on_gap == ON_GAP_REPORT)
         unswept_report(log_is_binlog(topic->name) ? "the binlog" : topic->name.data,
                        "it has a gap, and `on_gap` is `report`");

@@ -173,7 +173,7 @@ static bool read_part(char **at, struct template_columns *columns, struct templa
     if (*at != start)
         return true;
     if (*start == '}')
-        return error_set(error, "a } closes nothing; write }} for a literal one");
+        return error_set(error, "a } has no matching {; write }} for a literal one");
     *at = start + 1 + strspn(start + 1, " ");
     if (starts_group(*at))
         return read_group(at, columns, part, arena, error);

@@ -9,9 +9,9 @@
 
 const struct source_traits source_traits[SOURCE_KINDS] = {
     [SOURCE_OF_KAFKA] =
-        {false, true, "Kafka doesn't take the dead letters",
-         "Kafka delivers them more slowly than they come; look at its brokers, or add instances"},
-    [SOURCE_OF_BINLOG] = {true, false, "Redis doesn't take the dead letters",
+        {false, true, "Kafka doesn't accept the dead letters",
+         "the worker reads from Kafka more slowly than messages arrive; check the brokers, or add instances"},
+    [SOURCE_OF_BINLOG] = {true, false, "Redis doesn't accept the dead letters",
                           "MySQL writes its binlog faster than it can be read"},
 };
 

@@ -143,7 +143,7 @@ def test_a_failing_query_leaves_no_lease(mysql, redis, cachewarden):
     ("rule", "reason"),
     [
         ({"key": "{id}"}, "literal text must come before each column"),
-        ({"key": "p:{id|md5}"}, "can't be undone"),
+        ({"key": "p:{id|md5}"}, "can't be reversed"),
         ({"key": "cachewarden:{id}"}, "the worker's own"),
         ({"every": "2h"}, "every must be shorter than ttl"),
         ({"name": "product"}, 'did you mean "product"'),

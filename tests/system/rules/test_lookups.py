@@ -312,8 +312,8 @@ def test_replay_and_a_retried_dead_letter_run_lookups(shop, joined, redis, start
 @pytest.mark.parametrize(
     ("lookup", "cause"),
     [
-        ("SELECT id FROM t WHERE name = '{name}'", "in quotes or in a comment"),
-        ("SELECT id FROM t -- {name}", "in quotes or in a comment"),
+        ("SELECT id FROM t WHERE name = '{name}'", "inside quotes or a comment"),
+        ("SELECT id FROM t -- {name}", "inside quotes or a comment"),
         ("SELECT id FROM t /*!99999 WHERE a = {name} */", "comment that MySQL may run"),
         ("SELECT id FROM t WHERE a = ?", "in braces"),
         ("SELECT id FROM t; DROP TABLE t", "one statement"),

@@ -198,7 +198,7 @@ def test_explain_marks_the_readings_and_a_type_leaves_one(explain):
 
     marks = [(effect["key"], effect.get("ambiguous")) for effect in result.json_lines()]
     assert marks == [("day:19439", True), ("day:2023-03-23", True), ("slug:mate", None)]
-    assert "day has a value with several readings" in result.stderr
+    assert "day has a value that can be decoded in several ways" in result.stderr
     assert "2 of these keys are ambiguous" in explain(rule, insert(day=19439, slug="Mate")).stderr
     typed = explain(rule | {"columns": {"day": "date"}}, insert(day=19439, slug="Mate"))
     assert certainly_deleted(typed) == deleted_bytes(typed) == [b"day:2023-03-23", b"slug:mate"]
@@ -242,7 +242,7 @@ def test_too_many_combinations_are_a_fault_and_give_the_plain_key(explain):
 
     assert b"one:12.50" in deleted_bytes(result)
     assert [key for key in deleted_bytes(result) if key.startswith(b"both")] == [b"both:BOI=:BOM="]
-    assert "limit of 1024 readings" in result.stderr
+    assert "limit of 1024 possible decodings" in result.stderr
     assert "`columns`" in result.stderr
 
 

@@ -289,7 +289,7 @@ def test_check_names_what_a_filter_would_refuse(cachewarden, sql, redis):
 def test_refresh_refuses_what_it_cannot_read_back(cachewarden, mysql, redis, key):
     config = {"redis": redis_settings(redis), "mysql": {"url": mysql.url}}
     config["refresh"] = {"rules": [{"key": f"p:{key}", "query": "SELECT 1", "ttl": "1h"}]}
-    assert "can't be undone to find the row; compute" in cachewarden("warm", config=config, expect=2).stderr
+    assert "can't be reversed to find a key's row; compute" in cachewarden("warm", config=config, expect=2).stderr
 
 
 def test_restore_revives_no_key_of_these_templates(cachewarden, mysql, redis, java):

@@ -34,7 +34,7 @@ static void braces_and_placeholders(void **state)
     assert_renders("{ a }{b}", "{x}*", "{x}*{x}*");
     assert_renders("{@database}:{@table|lower}:{id}", "", "shop_3:orders:");
     assert_renders("a{id", "", "!not closed");
-    assert_renders("a{{id}", "", "!closes nothing");
+    assert_renders("a{{id}", "", "!has no matching {");
     assert_renders("a{}", "", "!names no column");
     assert_renders("{@tabel}", "", "!unknown placeholder");
     assert_renders("{id|lowr}", "", "!did you mean \"lower\"");

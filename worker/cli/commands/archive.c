@@ -32,7 +32,7 @@ static bool read_store_options(struct archiving *archiving, struct error *error)
                          "--max-frequency can't tell a cold key from one that was just read, since the "
                          "counter falls every minute; use --idle, such as --idle 7d");
     if (!idle_text)
-        return error_set(error, "say what is cold with --idle, such as --idle 7d");
+        return error_set(error, "say what is cold with --idle: --idle 7d archives keys unused for 7 days");
     archiving->prefix = text_from(prefix);
     return option_read("idle", SETTING_DURATION, "1s", idle_text, &archiving->least_idle_ms, error);
 }
@@ -53,7 +53,7 @@ static enum exit_status store(const struct invocation *invocation)
         {"bytes", "bytes", archiving.bytes},
         {"scanned", "keys under the prefix", archiving.scanned},
         {"changed", "changed meanwhile, and were left", archiving.changed},
-        {"unjudged", "are small integers, whose use Redis doesn't track apart, and were left",
+        {"unjudged", "are small integers, for which Redis keeps no idle time per key, and were left",
          archiving.unjudged},
         {"too_big", "are too big, and were left", archiving.too_big},
         {0},
@@ -110,8 +110,11 @@ static enum exit_status restore(const struct invocation *invocation)
 }
 
 #define SHARED_OPTIONS \
-    {"prefix", 0, 0, G_OPTION_ARG_FILENAME, &prefix, "Keys that start with this text", "TEXT"}, \
-        {"rate", 0, 0, G_OPTION_ARG_FILENAME, &rate_text, "Keys a second (20000); 0 for no limit", "N"}, \
+    {"prefix", 0, 0, G_OPTION_ARG_FILENAME, &prefix, "Only keys that start with this text", "TEXT"}, \
+        {"rate",     0, \
+         0,          G_OPTION_ARG_FILENAME, \
+         &rate_text, "Most keys per second (default: 20000); 0 for no limit", \
+         "N"}, \
         {"dry-run", 0, 0, G_OPTION_ARG_NONE, &dry_run, "Count the keys, and change nothing", NULL}, \
     { \
         "json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the counts as JSON", NULL \
@@ -119,7 +122,8 @@ static enum exit_status restore(const struct invocation *invocation)
 
 static const GOptionEntry store_options[] = {
     SHARED_OPTIONS,
-    {"idle", 0, 0, G_OPTION_ARG_FILENAME, &idle_text, "Cold is unused for this long", "TIME"},
+    {"idle", 0, 0, G_OPTION_ARG_FILENAME, &idle_text,
+     "Archive keys that have been unused for this long, such as 7d", "TIME"},
     {"ignore-replicas", 0, 0, G_OPTION_ARG_NONE, &ignores_replicas,
      "Don't ask the replicas which keys they have served", NULL},
     {"max-frequency", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_FILENAME, &frequency_text, "Refused", "N"},
@@ -128,7 +132,7 @@ static const GOptionEntry store_options[] = {
 
 static const GOptionEntry restore_options[] = {
     SHARED_OPTIONS,
-    {"keep", 0, 0, G_OPTION_ARG_NONE, &keeps_rows, "Leave the rows in the archive", NULL},
+    {"keep", 0, 0, G_OPTION_ARG_NONE, &keeps_rows, "Keep the restored keys in the archive table too", NULL},
     {"force", 0, 0, G_OPTION_ARG_NONE, &is_forced, "Also restore keys that an invalidation rule covers",
      NULL},
     {0},

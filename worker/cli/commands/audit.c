@@ -94,11 +94,11 @@ static enum exit_status run(const struct invocation *invocation)
 
 static const GOptionEntry options[] = {
     {"repair", 0, 0, G_OPTION_ARG_NONE, &repairs, "Delete the stale keys", NULL},
-    {"sample", 0, 0, G_OPTION_ARG_FILENAME, &sample_text, "Keys to compare for each rule (audit.sample)",
-     "N"},
+    {"sample", 0, 0, G_OPTION_ARG_FILENAME, &sample_text,
+     "Keys to compare for each rule (default: audit.sample)", "N"},
     {"all", 0, 0, G_OPTION_ARG_NONE, &takes_all, "Compare every key", NULL},
-    {"grace", 0, 0, G_OPTION_ARG_FILENAME, &grace_text, "How long a key must go on differing (audit.grace)",
-     "TIME"},
+    {"grace", 0, 0, G_OPTION_ARG_FILENAME, &grace_text,
+     "How long a key must differ from MySQL to count as stale (default: audit.grace)", "TIME"},
     {"rate", 0, 0, G_OPTION_ARG_FILENAME, &rate_text, "Keys scanned a second (audit.keys_per_second)", "N"},
     {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print a line of JSON for each rule", NULL},
     {0},

@@ -83,7 +83,7 @@ static void examine(const struct configuration *configuration, struct report *re
         if (can_examine(part, configuration, servers))
             part->check(configuration, findings);
         else
-            findings_warn(findings, "mend the servers' faults, then check again", "not examined");
+            findings_warn(findings, "fix the servers' faults, then check again", "not examined");
     }
 }
 
@@ -132,7 +132,7 @@ static const GOptionEntry options[] = {
 
 COMMAND(check_command) = {
     .name = "check",
-    .summary = "Examine the configuration and the servers, and say how to mend each fault",
+    .summary = "Check the configuration and the servers, and say how to fix each fault",
     .options = options,
     .takes_path_only = true,
     .run = run,

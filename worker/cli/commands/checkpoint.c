@@ -77,8 +77,8 @@ static bool parse_checkpoint(const struct invocation *invocation, struct checkpo
                          wanted->source);
     return position_parse(kind, position, &wanted->position) ||
            error_set(error, "\"%s\" is not %s", position,
-                     kind == SOURCE_KAFKA ? "an offset; give that of the next message to apply"
-                                          : "a stream id; give that of the last entry to leave out, or 0-0");
+                     kind == SOURCE_KAFKA ? "an offset; give the offset of the next message to apply"
+                                          : "a stream id; give the id of the last entry to skip, or 0-0");
 }
 
 static bool is_within_partition(struct kafka_scan *scan, const char *topic, int32_t partition, int64_t offset,
@@ -261,7 +261,7 @@ static enum exit_status run_set(const struct invocation *invocation)
 }
 
 static const GOptionEntry list_options[] = {
-    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print a JSON object a line", NULL},
+    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print one JSON object per line", NULL},
     {0},
 };
 
@@ -273,16 +273,17 @@ COMMAND(list_command) = {
 };
 
 static const GOptionEntry set_options[] = {
-    {"force", 0, 0, G_OPTION_ARG_NONE, &is_forced, "Allow going back, which applies writes again", NULL},
+    {"force", 0, 0, G_OPTION_ARG_NONE, &is_forced,
+     "Allow moving the checkpoint back, which applies writes a second time", NULL},
     {"unchecked", 0, 0, G_OPTION_ARG_NONE, &is_unchecked,
-     "Don't ask Kafka or Redis what would be skipped, or which log the offset is in", NULL},
+     "Set the position without checking it against Kafka or Redis", NULL},
     {0},
 };
 
 COMMAND(set_command) = {
     .name = "checkpoint set",
     .arguments = "kafka:TOPIC:PARTITION NEXT_OFFSET | stream:KEY LAST_ID",
-    .summary = "Move a checkpoint, to take over from another flusher or to go on after a gap",
+    .summary = "Set where write-behind resumes, after a gap or to take over from another consumer",
     .options = set_options,
     .run = run_set,
 };

@@ -113,11 +113,11 @@ static enum exit_status run_mend(const struct invocation *invocation)
 
 static const GOptionEntry options[] = {
     {"where", 0, 0, G_OPTION_ARG_FILENAME, &condition, "An SQL condition that chooses the rows", "SQL"},
-    {"stream", 0, 0, G_OPTION_ARG_FILENAME, &stream, "The stream of their writes, if there are several",
-     "KEY"},
+    {"stream", 0, 0, G_OPTION_ARG_FILENAME, &stream,
+     "The stream that carries the counters' writes, if write_behind.streams has several", "KEY"},
     {"timeout", 0, 0, G_OPTION_ARG_FILENAME, &timeout_text,
-     "How long to wait for the worker or a server (1m)", "TIME"},
-    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print a JSON object a line", NULL},
+     "How long to wait for the worker or a server (default: 1m)", "TIME"},
+    {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print one JSON object per line", NULL},
     {0},
 };
 
@@ -127,14 +127,16 @@ COMMAND(load_command) = {.name = "counter load",
                          .options = options,
                          .run = run_load};
 
-COMMAND(check_command) = {.name = "counter check",
-                          .arguments = ARGUMENTS,
-                          .summary = "Report the counters that differ from MySQL and the writes on their way",
-                          .options = options,
-                          .run = run_check};
+COMMAND(check_command) = {
+    .name = "counter check",
+    .arguments = ARGUMENTS,
+    .summary = "Report the Redis counters that differ from MySQL, allowing for pending writes",
+    .options = options,
+    .run = run_check};
 
-COMMAND(mend_command) = {.name = "counter mend",
-                         .arguments = ARGUMENTS,
-                         .summary = "Correct those counters, while reservations go on",
-                         .options = options,
-                         .run = run_mend};
+COMMAND(mend_command) = {
+    .name = "counter mend",
+    .arguments = ARGUMENTS,
+    .summary = "Correct the Redis counters that differ from MySQL, without pausing reservations",
+    .options = options,
+    .run = run_mend};

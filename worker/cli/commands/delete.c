@@ -174,14 +174,15 @@ static enum exit_status run(const struct invocation *invocation)
 }
 
 static const GOptionEntry options[] = {
-    {"key", 0, 0, G_OPTION_ARG_STRING_ARRAY, &keys, "A key, even if it reads as JSON; repeatable", "KEY"},
+    {"key", 0, 0, G_OPTION_ARG_STRING_ARRAY, &keys,
+     "A key to delete, taken literally even if it looks like JSON; repeatable", "KEY"},
     {"tag", 0, 0, G_OPTION_ARG_STRING_ARRAY, &tags, "A tag; repeatable", "TAG"},
     {"prefix", 0, 0, G_OPTION_ARG_STRING_ARRAY, &prefixes,
-     "Every key with this start, within allowed_prefixes; repeatable", "PREFIX"},
+     "Delete every key with this prefix, which allowed_prefixes must allow; repeatable", "PREFIX"},
     {"second-delete-after", 0, 0, G_OPTION_ARG_STRING, &second_delete_after,
-     "In place of the configured delay", "DURATION"},
+     "The delay before the second delete (default: invalidate.second_delete_after)", "DURATION"},
     {"topic", 0, 0, G_OPTION_ARG_STRING, &topic,
-     "Where to send; by default the first of invalidate.message_topics", "TOPIC"},
+     "The Kafka topic to send to; by default the first of invalidate.message_topics", "TOPIC"},
     {0},
 };
 

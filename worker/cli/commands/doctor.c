@@ -100,10 +100,13 @@ static enum exit_status run(const struct invocation *invocation)
 static const GOptionEntry options[] = {
     {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the report as JSON", NULL},
     {"strict", 0, 0, G_OPTION_ARG_NONE, &is_strict, "Exit with 1 if there is a warning", NULL},
-    {"sample", 0, 0, G_OPTION_ARG_FILENAME, &sample_text, "Keys to look at on each primary (100000)", "N"},
+    {"sample", 0, 0, G_OPTION_ARG_FILENAME, &sample_text, "Keys to sample on each primary (default: 100000)",
+     "N"},
     {"all", 0, 0, G_OPTION_ARG_NONE, &takes_all, "Look at every key", NULL},
-    {"big-key", 0, 0, G_OPTION_ARG_FILENAME, &big_key_text, "The size from which a key is big (1MB)", "SIZE"},
-    {"rate", 0, 0, G_OPTION_ARG_FILENAME, &rate_text, "Keys a second (50000); 0 for no limit", "N"},
+    {"big-key", 0, 0, G_OPTION_ARG_FILENAME, &big_key_text,
+     "Report keys of this size or more as big (default: 1MB)", "SIZE"},
+    {"rate", 0, 0, G_OPTION_ARG_FILENAME, &rate_text, "Most keys per second (default: 50000); 0 for no limit",
+     "N"},
     {0},
 };
 

@@ -223,8 +223,9 @@ static enum exit_status explain_all(struct explanation *explanation)
     flush_output(explanation);
     if (explanation->ambiguous_count > 0 && !is_verbose)
         log_write(LOG_LEVEL_WARNING,
-                  "%zu of these keys are ambiguous, because a value has several readings; "
-                  "--verbose names the column, and its type under the rule's `columns` settles it",
+                  "%zu of these keys are ambiguous, because a column's type is unknown and its value can be "
+                  "decoded in several ways; run with --verbose to see which column, then give its type under "
+                  "the rule's `columns`",
                   explanation->ambiguous_count);
     if (!explanation->write_errno)
         return status;
@@ -274,14 +275,16 @@ static const GOptionEntry options[] = {
     {"topic", 't', 0, G_OPTION_ARG_FILENAME, &topic, "Read the messages as if they came from this topic",
      "T"},
     {"keyed", 0, 0, G_OPTION_ARG_NONE, &is_keyed, "Each line is a Kafka key, a tab and a value", NULL},
-    {"verbose", 'v', 0, G_OPTION_ARG_NONE, &is_verbose, "Add each effect's rule, delay and input line", NULL},
+    {"verbose", 'v', 0, G_OPTION_ARG_NONE, &is_verbose,
+     "Also show the rule, delay and input line of each delete", NULL},
     {"run", 0, 0, G_OPTION_ARG_NONE, &is_run,
      "Ask MySQL and Redis for the keys of lookups and prefixes. Nothing is deleted", NULL},
     {0},
 };
 
-COMMAND(explain_command) = {.name = "explain",
-                            .arguments = "[FILE]",
-                            .summary = "Print what messages would delete; only --run needs servers",
-                            .options = options,
-                            .run = run};
+COMMAND(explain_command) = {
+    .name = "explain",
+    .arguments = "[FILE]",
+    .summary = "Print the keys that messages would delete; needs no server without --run",
+    .options = options,
+    .run = run};

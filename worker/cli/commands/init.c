@@ -131,7 +131,7 @@ static bool deliver(const char *path, bool exists, const struct init_template *i
     if (!create_file(path, text, error))
         return false;
     printf("Wrote %s, with rules for %zu of %zu tables. Next:\n", path, rules, init_template->table_count);
-    printf("  - Spell its keys as your application does%s.\n",
+    printf("  - Edit its keys to match those that your application uses%s.\n",
            init_template->change_topic ? ", and name your topics" : "");
     if (!init_template->change_topic)
         printf("  - Let the account read the binlog; this prints the grants: cachewarden setup-sql -c %s\n",
@@ -167,12 +167,13 @@ static enum exit_status run(const struct invocation *invocation)
 
 static const GOptionEntry options[] = {
     {"mysql", 0, 0, G_OPTION_ARG_STRING, &mysql_url,
-     "The database to read; else $MYSQL_URL. The password may be in $MYSQL_PASSWORD", "URL"},
-    {"redis", 0, 0, G_OPTION_ARG_STRING, &redis_url, "The cache; else $REDIS_URL, or 127.0.0.1:6379", "URL"},
+     "The database to read (default: $MYSQL_URL). The password may be in $MYSQL_PASSWORD", "URL"},
+    {"redis", 0, 0, G_OPTION_ARG_STRING, &redis_url,
+     "The Redis cache (default: $REDIS_URL, or 127.0.0.1:6379)", "URL"},
     {"kafka", 0, 0, G_OPTION_ARG_STRING, &brokers,
-     "Take changes from these brokers, not from the binlog; else $KAFKA_BROKERS", "HOST:PORT"},
+     "Read changes from these Kafka brokers instead of the binlog (default: $KAFKA_BROKERS)", "HOST:PORT"},
     {"topic", 0, 0, G_OPTION_ARG_STRING, &change_topic,
-     "Kafka's change topic or pattern; else those of Debezium with topic.prefix=cdc", "TOPIC"},
+     "The topic or pattern of change events (default: Debezium's, with topic.prefix=cdc)", "TOPIC"},
     {0},
 };
 

@@ -169,7 +169,7 @@ static const GOptionEntry options[] = {
 
 COMMAND(replay_command) = {
     .name = "replay",
-    .summary = "Invalidate again from a point in time, beside the running service",
+    .summary = "Repeat the deletes since a point in time; the service can keep running",
     .options = options,
     .run = run,
 };

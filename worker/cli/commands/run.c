@@ -14,7 +14,7 @@ static enum exit_status run(const struct invocation *invocation)
 }
 
 static const GOptionEntry options[] = {
-    {"dry-run", 0, 0, G_OPTION_ARG_NONE, &dry_run, "Count the effects, and change nothing anywhere", NULL},
+    {"dry-run", 0, 0, G_OPTION_ARG_NONE, &dry_run, "Count the deletes and writes, without making them", NULL},
     {0},
 };
 

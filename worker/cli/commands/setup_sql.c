@@ -208,6 +208,6 @@ static const GOptionEntry options[] = {
 };
 
 COMMAND(setup_sql_command) = {.name = "setup-sql",
-                              .summary = "Print the SQL for the worker's own tables and its least grants",
+                              .summary = "Print the SQL for the worker's own tables and the minimum grants",
                               .options = options,
                               .run = setup_sql};

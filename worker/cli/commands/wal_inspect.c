@@ -168,7 +168,7 @@ static enum exit_status run(const struct invocation *invocation)
 
 static const GOptionEntry options[] = {
     {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the summary as JSON", NULL},
-    {"messages", 0, 0, G_OPTION_ARG_NONE, &shows_messages, "Print every message, as a JSON object a line",
+    {"messages", 0, 0, G_OPTION_ARG_NONE, &shows_messages, "Print every message, as one JSON object per line",
      NULL},
     {0},
 };
@@ -176,7 +176,7 @@ static const GOptionEntry options[] = {
 COMMAND(inspect_command) = {
     .name = "wal inspect",
     .arguments = "[DIRECTORY]",
-    .summary = "Show what a WAL holds, and verify it",
+    .summary = "Show what a write-ahead log (WAL) holds, and verify it",
     .options = options,
     .configuration_optional = true,
     .run = run,

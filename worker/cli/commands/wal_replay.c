@@ -76,7 +76,7 @@ static enum exit_status run(const struct invocation *invocation)
     flush_everything(shared);
     printf("Flushed %" PRIu64 " writes from %s.\n", shared->flushed_count, shared->wal_path);
     if (shared->aside_count > 0)
-        printf("The checkpoints had passed by %" PRIu64
+        printf("The checkpoints were already past %" PRIu64
                " of them; `cachewarden dead-letters list` shows any that were not applied.\n",
                shared->aside_count);
     bool is_complete = judge_replay(shared, &error);
@@ -87,6 +87,6 @@ static enum exit_status run(const struct invocation *invocation)
 COMMAND(replay_command) = {
     .name = "wal replay",
     .arguments = "[DIRECTORY]",
-    .summary = "Flush a WAL to MySQL, with no need of Kafka or Redis",
+    .summary = "Apply the writes in a write-ahead log (WAL) to MySQL, without Kafka or Redis",
     .run = run,
 };

@@ -77,7 +77,7 @@ static const GOptionEntry options[] = {
      "An SQL condition on the query's columns, in place of the rule's hot", "SQL"},
     {"overwrite", 0, 0, G_OPTION_ARG_NONE, &overwrites, "Also reload the keys that have a value", NULL},
     {"rate", 0, 0, G_OPTION_ARG_FILENAME, &rate_text,
-     "Keys a second (refresh.keys_per_second); 0 for no limit", "N"},
+     "Most keys per second (default: refresh.keys_per_second); 0 for no limit", "N"},
     {"dry-run", 0, 0, G_OPTION_ARG_NONE, &dry_run, "Count the keys, and change nothing", NULL},
     {"json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print a line of JSON for each rule", NULL},
     {0},

@@ -174,14 +174,16 @@ static enum exit_status run(const struct invocation *invocation)
 }
 
 static const GOptionEntry options[] = {
-    {"topic", 0, 0, G_OPTION_ARG_STRING, &topic, "Where to send; by default the first of write_behind.topics",
-     "TOPIC"},
+    {"topic", 0, 0, G_OPTION_ARG_STRING, &topic,
+     "The Kafka topic to send to; by default the first of write_behind.topics", "TOPIC"},
     {"stream", 0, 0, G_OPTION_ARG_STRING, &stream,
      "Append to this Redis stream; without topics, the default is the first of write_behind.streams", "KEY"},
     {"key", 0, 0, G_OPTION_ARG_FILENAME, &chosen_key,
-     "The Kafka key of every message; by default that of its first row", "KEY"},
+     "The Kafka key for all messages; by default each is keyed by its first row", "KEY"},
     {"wait", 0, 0, G_OPTION_ARG_NONE, &waits,
-     "Wait for MySQL; exit with 0 if all have landed, 1 if one was refused, 3 if that is unknown", NULL},
+     "Wait for MySQL; exit with 0 if all writes are committed, 1 if one was refused, 3 if the outcome is "
+     "unknown",
+     NULL},
     {"timeout", 0, 0, G_OPTION_ARG_STRING, &timeout, "How long to wait after sending; 30s by default",
      "DURATION"},
     {0},

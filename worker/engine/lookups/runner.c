@@ -16,7 +16,7 @@
 #include "worker/rules/unswept.h"
 
 METRIC(values_metric, METRIC_COUNTER, "invalidate_lookups_total",
-       "Values that a rule's lookup has asked MySQL about. Most are asked about twice.", "rule");
+       "Values that a rule's lookup has queried in MySQL. Most are queried twice.", "rule");
 METRIC(rows_metric, METRIC_COUNTER, "invalidate_lookup_rows_total", "Rows that a rule's lookup has found.",
        "rule");
 
@@ -327,9 +327,9 @@ static void shed(struct lookup_queue *queue, size_t most_bytes)
         }
     }
     if (swept > 0)
-        log_warning(
-            "invalidate: %zu lookups of rule %s are stuck and crowd the buffer, so its keys are swept", swept,
-            queue->tally->name);
+        log_warning("invalidate: %zu lookups of rule %s are stuck and are filling invalidate.buffer, so its "
+                    "keys are swept",
+                    swept, queue->tally->name);
 }
 
 static size_t count_stuck(const struct lookup_runner *runner, int64_t now_ms)

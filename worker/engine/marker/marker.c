@@ -14,7 +14,7 @@ EMBED_TEXT(arrival_check_script, "worker/engine/marker/arrival_check.lua");
 EMBED_TEXT(data_set_script, "worker/engine/marker/data_set.lua");
 
 METRIC(redos_metric, METRIC_COUNTER, "invalidate_redos_total",
-       "Times that a Redis node turned out to lack deletes, and had them redone.");
+       "Times that a Redis node had lost deletes, so the worker repeated them.");
 METRIC(failures_metric, METRIC_COUNTER, "invalidate_marker_failures_total",
        "Times that Redis refused to read or write a marker. Without one, only `redo_window` is redone after "
        "a failover.");

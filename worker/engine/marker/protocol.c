@@ -75,7 +75,7 @@ static const char *suspect_old_keys(const struct marker_protocol *protocol, cons
     bool is_new_shard =
         protocol->is_cluster && log->marked_count > 0 && !progress_log_has_marker(log, present.marker);
     if (is_new_shard && entry->is_taken_over)
-        return "slots have moved while no worker read it, perhaps from a node that had gone back in time";
+        return "slots have moved while no worker read it, perhaps from a node that had lost recent deletes";
     bool is_other_data =
         progress_log_was_marked_elsewhere(log, present) ||
         (entry->was_trusted ? !protocol->knows_data_set || entry->trusted_data_set != present.data_set

@@ -5,21 +5,18 @@
 #include "common/metrics.h"
 
 METRIC(effects_metric, METRIC_COUNTER, "invalidate_effects_total",
-       "Keys, hash fields and sweeps that messages asked for, by rule. A dry run moves only this.", "rule");
-METRIC(
-    sent_metric, METRIC_COUNTER, "invalidate_keys_sent_total",
-    "Deletes that Redis acknowledged, by rule, for the first and the second pass. The readings of one value "
-    "count as one.",
-    "rule", "pass");
-METRIC(further_metric, METRIC_COUNTER, "invalidate_further_readings_total",
-       "Deletes sent beyond those, because a value had several readings. Column types spare them.", "rule",
-       "pass");
-METRIC(found_metric, METRIC_COUNTER, "invalidate_keys_found_total",
-       "Those deletes that removed a key. On the second pass, the key had been filled again in between.",
+       "Keys, hash fields and sweeps that messages asked for, by rule. Dry runs count only this.", "rule");
+METRIC(sent_metric, METRIC_COUNTER, "invalidate_keys_sent_total",
+       "Deletes that Redis acknowledged, by rule, for the first and the second pass. An ambiguous value "
+       "counts once.",
        "rule", "pass");
+METRIC(further_metric, METRIC_COUNTER, "invalidate_further_readings_total",
+       "Extra deletes sent because a value was ambiguous. Give column types to avoid them.", "rule", "pass");
+METRIC(found_metric, METRIC_COUNTER, "invalidate_keys_found_total",
+       "Deletes that removed a key. On the second pass, the key had been refilled since the first.", "rule",
+       "pass");
 METRIC(left_metric, METRIC_COUNTER, "invalidate_sweep_left_keys_total",
-       "Keys that a sweep left because they may not be the rule's. Those that are the rule's are stale.",
-       "rule");
+       "Keys that a sweep skipped because they may not belong to the rule. Any that do are stale.", "rule");
 
 enum { MISSES_BEFORE_WARNING = 100 };
 

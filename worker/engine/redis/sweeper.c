@@ -298,7 +298,7 @@ void sweeper_lose_node(struct sweeper *sweeper, const struct node *node)
 const char *sweeper_trouble(const struct sweeper *sweeper)
 {
     if (row_checker_is_waiting(sweeper->paced.options.rows))
-        return "a sweep waits to ask MySQL which rows a cascade has left";
+        return "a sweep waits to ask MySQL which rows still exist after a cascade";
     return sweeper->prompt.report->trouble ? sweeper->prompt.report->trouble : sweeper->paced.report->trouble;
 }
 

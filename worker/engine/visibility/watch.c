@@ -157,8 +157,8 @@ static void compare_origin(struct visibility_watch *watch)
     watch->warned_server_id = server->id;
     log_warning("invalidate: a change came from server_id %" G_GINT64_FORMAT
                 ", but mysql.url leads to server_id %" G_GINT64_FORMAT
-                ", so the worker can't see its commit end. Unless that was a failover, run a worker for each "
-                "primary, or make second_delete_after longer than the slowest commit",
+                ", so the worker can't tell when its commit finishes. Unless that was a failover, run a "
+                "worker for each primary, or make second_delete_after longer than the slowest commit",
                 origin, server->id);
 }
 
@@ -169,10 +169,10 @@ void visibility_describe(cJSON *status)
         cJSON_AddStringToObject(status, "visibility_limit", limit);
     if (clock_monotonic_ms() >= other_origin_until_ms)
         return;
-    g_autofree char *text =
-        g_strdup_printf("changes have come from server_id %" G_GINT64_FORMAT
-                        ", which is not the server in mysql.url, so the worker can't see their commits end",
-                        (int64_t)other_origin);
+    g_autofree char *text = g_strdup_printf(
+        "changes have come from server_id %" G_GINT64_FORMAT
+        ", which is not the server in mysql.url, so the worker can't tell when their commits finish",
+        (int64_t)other_origin);
     cJSON_AddStringToObject(status, "other_origin", text);
 }
 

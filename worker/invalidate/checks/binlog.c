@@ -101,7 +101,7 @@ static void check_for_worker(const struct binlog *binlog, struct findings *findi
     if (metadata && !is_set_to(binlog, "binlog_row_metadata", "FULL"))
         findings_note(findings,
                       "MySQL has binlog_row_metadata=%s; with FULL, rows that were logged before an ALTER "
-                      "TABLE can always be read, which spares a sweep",
+                      "TABLE can always be read, which avoids a sweep",
                       metadata);
 }
 

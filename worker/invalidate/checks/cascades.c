@@ -99,7 +99,7 @@ void cascades_check_account(const struct foreign_keys *keys, const struct mysql_
 {
     const char *user = account->url.user ? account->url.user : "mysql";
     if (keys->refusal)
-        findings_warn(findings, "mend that, or set `allow_cascades: true` on the rules",
+        findings_warn(findings, "fix that, or set `allow_cascades: true` on the rules",
                       "MySQL doesn't list its foreign keys to %s, so cascades may leave keys stale: %s", user,
                       keys->refusal);
     for (unsigned i = 0; i < keys->parents->len; i++) {

@@ -96,11 +96,11 @@ static void classify(struct feed_check *inquiry, const struct surveyed_topic *to
     static const char heartbeats[] = HEARTBEAT_TOPIC_PREFIX;
     bool has_no_rows = topic->tables->len == 0;
     if (topic->failure)
-        findings_fault(inquiry->findings, "allow the account to read it, or mend its brokers",
+        findings_fault(inquiry->findings, "allow the account to read it, or fix its brokers",
                        "the topic %s cannot be read: %s", topic->name, topic->failure);
     if (has_no_rows && topic->refusal && !topic->has_other_news)
         findings_warn(inquiry->findings,
-                      "mend the producer's settings, or leave the topic out of `change_topics`",
+                      "correct the producer's settings, or leave the topic out of `change_topics`",
                       "the latest messages of %s are not change events that can be read: %s", topic->name,
                       topic->refusal);
     if (topic->feed->table_text)
@@ -197,9 +197,10 @@ static void report(struct feed_check *inquiry, const struct rule *rule, struct j
                       rule->name, tables, worst.topic);
         break;
     case UNFED:
-        findings_fault(findings, advice,
-                       "rule %s: no topic in `change_topics` carries the changes of %s, so its keys stay",
-                       rule->name, tables);
+        findings_fault(
+            findings, advice,
+            "rule %s: no topic in `change_topics` carries the changes of %s, so its keys are never deleted",
+            rule->name, tables);
         break;
     }
 }

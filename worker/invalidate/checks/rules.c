@@ -35,9 +35,9 @@ static void check_sweeps(const struct rule *rule, struct rule_check *examination
             !sweep_describe_target(rule, target, &table, &effect, &examination->arena, &examination->error))
             findings_warn(examination->findings,
                           template_is_java_number(&target->key)
-                              ? "set `on_truncate: sweep_all` if every key that is such a number is the "
-                                "rule's, or else `report`"
-                              : "start it with some, or set `on_truncate: report`",
+                              ? "set `on_truncate: sweep_all` if every key that is such a number belongs to "
+                                "this rule; otherwise set `on_truncate: report`"
+                              : "start the template with literal text, or set `on_truncate: report`",
                           "rule %s: \"%s\" starts with no literal text, so a TRUNCATE cannot sweep its keys",
                           rule->name, target->key.source);
     }
@@ -48,12 +48,11 @@ static void check_types_are_given(const struct rule *rule, struct findings *find
     for (size_t i = 0; i < rule->columns.count; i++) {
         struct text name = rule->columns.items[i].name;
         if (!table_types_find(&rule->configured_types, name)) {
-            findings_warn(
-                findings, "configure `mysql`, or give the types under the rule's `columns`",
-                "rule %s: the messages don't give the type of %.*s; its likely readings are deleted, but "
-                "its keys stay stale if it has ZEROFILL, is an ENUM's position, has lost zeros, or holds a "
-                "zero date",
-                rule->name, TEXT_FORMAT(name));
+            findings_warn(findings, "configure `mysql`, or give the types under the rule's `columns`",
+                          "rule %s: the messages don't give the type of %.*s; the keys for its likely values "
+                          "are deleted, but its keys stay stale if it has ZEROFILL, is an ENUM's position, "
+                          "has lost zeros, or holds a zero date",
+                          rule->name, TEXT_FORMAT(name));
             return;
         }
     }
@@ -104,8 +103,8 @@ static void check_origin(const struct rule *rule, struct rule_check *examination
         findings_note(examination->findings,
                       "rule %s: a change of %s.%s came from server_id %" G_GINT64_FORMAT
                       ", but mysql.url leads to server_id %" G_GINT64_FORMAT
-                      ", so the worker can't see such commits end, and second_delete_after must be longer "
-                      "than the slowest",
+                      ", so the worker can't tell when such commits finish, and second_delete_after must be "
+                      "longer than the slowest",
                       rule->name, table->database, table->name, table->server_id, own_id);
         return;
     }
@@ -193,13 +192,12 @@ static void check_ignored_columns(struct rule_check *examination, const struct r
     for (size_t i = 0; rule->ignored_columns.count > 0 && i < table->column_count; i++) {
         const struct mysql_column *column = &table->columns[i];
         if (column->is_set_on_update && !rule_ignores_column(rule, text_from(column->name)))
-            findings_warn(
-                examination->findings,
-                arena_format(&examination->arena, "add %s to `ignore_columns`, or remove that setting",
-                             column->name),
-                "rule %s: %s.%s.%s changes with every update, through ON UPDATE, so `ignore_columns` "
-                "spares no key",
-                rule->name, table->database, table->name, column->name);
+            findings_warn(examination->findings,
+                          arena_format(&examination->arena,
+                                       "add %s to `ignore_columns`, or remove that setting", column->name),
+                          "rule %s: %s.%s.%s changes with every update, through ON UPDATE, so "
+                          "`ignore_columns` never skips a delete",
+                          rule->name, table->database, table->name, column->name);
     }
 }
 
@@ -340,7 +338,7 @@ static void check_watch(const struct invalidate_settings *settings, struct rule_
     for (unsigned i = 0; result && i < result->gaps->len; i++) {
         const struct survey_gap *gap = &g_array_index(result->gaps, struct survey_gap, i);
         if (!gap->is_harmless)
-            findings_warn(examination->findings, "mend that, or list it in `feed_watch.ignore`",
+            findings_warn(examination->findings, "fix that, or list it in `feed_watch.ignore`",
                           "a stopped feed of %s would go unnoticed: %s", gap->name, gap->reason);
     }
     survey_result_free(result);

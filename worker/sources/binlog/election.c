@@ -124,7 +124,8 @@ static void resign(struct election *election)
     struct error error;
     take_offered(election);
     if (election->assignment.reads && !send_claim(election, 0, &claim, &error))
-        log_debug("invalidate: the lease on the binlog is left to lapse: %s", error.message);
+        log_debug("invalidate: the lease on the binlog can't be released, and will expire: %s",
+                  error.message);
     election->next_file_ms = 0;
     write_file(election);
 }

@@ -62,7 +62,7 @@ static bool find_ends(struct source_follower *interface, struct error *error)
         return false;
     if (follower->stream && (binlog_server_identity(&follower->server) != follower->reading.server ||
                              end.offset < follower->token.offset))
-        note_gap(follower, "it is another server's now, or has gone back");
+        note_gap(follower, "it now comes from another server, or was rolled back");
     follower->end = end.offset;
     return true;
 }
@@ -76,7 +76,7 @@ static bool start(struct source_follower *interface, const char *tokens, struct 
     if (tokens &&
         !(g_str_has_prefix(tokens, BINLOG_TOPIC " ") &&
           resume_token_parse(tokens + strlen(BINLOG_TOPIC " "), &follower->token) && *follower->token.proof))
-        note_gap(follower, "the filter has no place in it");
+        note_gap(follower, "the filter has no stored position in it");
     follower->reading.from = follower->token;
     follower->reading.server = binlog_server_identity(&follower->server);
     follower->progress.read_offset = -1;

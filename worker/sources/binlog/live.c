@@ -298,7 +298,8 @@ static void watch_failures(struct binlog_live *live, int64_t now_ms)
     struct error cause;
     bool is_failing = find_failure(live, &cause);
     if (is_failing && live->failing_since_ms == 0 && !live->is_stream_failing)
-        log_warning("invalidate: reading the binlog is in trouble, and will keep trying: %s", cause.message);
+        log_warning("invalidate: reading the binlog failed, and the worker will keep trying: %s",
+                    cause.message);
     if (!is_failing && live->failing_since_ms > 0)
         problem_clear("binlog_unreadable", "binlog");
     live->failing_since_ms = !is_failing ? 0 : live->failing_since_ms ? live->failing_since_ms : now_ms;

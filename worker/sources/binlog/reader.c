@@ -138,14 +138,12 @@ static bool connect_and_dump(struct dump_reader *reader, struct error *error)
     if (reader->reading->until == REDO_NO_OFFSET)
         scanner->watched_since_ms = server->watch.since_ms + server->clock_lead_ms;
     if (scanner->place.offset < server->files[0].start) {
-        error_write(
-            error,
-            "the place that was reached is older than the oldest file, as after a purge or a failover");
+        error_write(error,
+                    "the last position read is older than the oldest file, as after a purge or a failover");
         return stop_for(reader, BINLOG_IS_PURGED);
     }
     if (!binlog_server_file_at(server, scanner->place.offset)) {
-        error_write(error,
-                    "the place that was reached is not in the binlog, as after a failover or a restore");
+        error_write(error, "the last position read is not in the binlog, as after a failover or a restore");
         return stop_for(reader, BINLOG_IS_ANOTHER);
     }
     if (scanner->history_from >= 0)

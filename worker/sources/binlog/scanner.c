@@ -272,7 +272,7 @@ static void take_ddl(struct scanner *scanner, const struct binlog_query *query)
                 binlog_tables_recall(&scanner->tables, change->database, change->table).read_until)
             give_gap(scanner, change->database, change->table,
                      "the table was altered before its earlier rows were read; binlog_row_metadata=FULL "
-                     "spares such a sweep");
+                     "avoids such a sweep");
         /* A sweep takes only the keys that fit the columns' types, which may be others from here on. */
         binlog_tables_forget_sweeps(&scanner->tables);
     }

@@ -34,7 +34,7 @@ bool binlog_store_claim(struct redis_client *redis, struct lease_claim *claim, s
         return error_prefix(error, "cannot claim %s", BINLOG_CHECKPOINTS_KEY);
     const redisReply *reply = redis_batch_reply(&batch, 0);
     if (!redis_reply_is_array(reply, 2) || reply->element[1]->type != REDIS_REPLY_STRING)
-        return error_set(error, "Redis gives an odd answer about %s", BINLOG_CHECKPOINTS_KEY);
+        return error_set(error, "Redis gave an unexpected reply about %s", BINLOG_CHECKPOINTS_KEY);
     claim->outcome =
         (enum lease_outcome)CLAMP(reply->element[0]->integer, LEASE_IS_ANOTHERS, LEASE_IS_RENEWED);
     binlog_checkpoint_parse(reply->element[1]->str, &claim->stored);
@@ -52,7 +52,7 @@ static void consider(struct checkpoint_search *search, const char *name, const c
 {
     struct binlog_checkpoint checkpoint;
     if (!binlog_checkpoint_parse(text, &checkpoint)) {
-        log_warning("invalidate: the checkpoint %s can't be read, and is passed over", name);
+        log_warning("invalidate: the checkpoint %s can't be read, and is ignored", name);
         search->is_own_damaged |= g_str_has_suffix(name, search->reader->id);
         return;
     }

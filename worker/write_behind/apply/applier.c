@@ -12,9 +12,9 @@ METRIC(writes_metric, METRIC_COUNTER, "writes_total",
        "row's), `duplicate` (its id had been seen) or `dead_letter`. A dry run counts valid messages as "
        "applied. A group counts once.",
        "outcome");
-METRIC(rows_metric, METRIC_COUNTER, "write_rows_total", "Rows written for those messages, after merging.");
+METRIC(rows_metric, METRIC_COUNTER, "write_rows_total", "Rows written to MySQL, after merging.");
 METRIC(statements_metric, METRIC_COUNTER, "write_statements_total",
-       "SQL statements sent for those messages, including the ones that were rolled back to find a bad row.");
+       "SQL statements sent for write messages, including those rolled back to find a bad row.");
 
 enum {
     DEAD_LETTER_LOG_INTERVAL_MS = 10 * 1000,

@@ -130,7 +130,7 @@ static const redisReply *read_counters(struct counter_run *run, struct position 
         call(run, &run->read_script, (struct redis_command){words, 1 + key_count}, error);
     if (reply && !(redis_reply_is_array(reply, key_count) && reply->element[LAST_ID]->str &&
                    position_parse(SOURCE_STREAM, reply->element[LAST_ID]->str, last))) {
-        error_write(error, "Redis gave an answer that isn't that of a stream");
+        error_write(error, "Redis gave an unexpected reply to a stream command");
         return NULL;
     }
     return reply;
@@ -295,7 +295,8 @@ static bool find_column(struct counter_run *run, struct error *error)
                                format_barrier(run, &sample), &message, &run->arena, error) &&
            table_settings_allow(table->settings, message.items, error) &&
            (!table->version ||
-            error_set(error, "%s has a version_column, so it takes no steps", table->name));
+            error_set(error, "%s has a version_column, so it can't hold counters, which need \"add\"",
+                      table->name));
 }
 
 static bool open_query(struct counter_run *run, struct arena *arena, struct error *error)

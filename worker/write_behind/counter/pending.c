@@ -71,7 +71,7 @@ static bool add_entry(const struct counter_column *counters, struct json_parser 
         enum write_binding binding =
             write_bind(write, item, counters->table, &counters->zones, writes->arena, error);
         if (binding == WRITE_UNKNOWN_COLUMN)
-            return error_prefix(error, "a write that is on its way waits for an ALTER");
+            return error_prefix(error, "a pending write is waiting for an ALTER");
         if (binding == WRITE_BOUND && !is_outside_batch(counters, write))
             add_write(counters, write, writes);
     }

@@ -18,11 +18,11 @@ METRIC(latency_metric, METRIC_HISTOGRAM, "write_latency_seconds",
 METRIC(falls_metric, METRIC_COUNTER, "checkpoint_falls_total",
        "Times that a checkpoint was found to have gone back, as when a MySQL failover forgets commits.");
 METRIC(restarts_metric, METRIC_COUNTER, "write_source_restarts_total",
-       "Times that a partition or stream was read again from its checkpoint, because the WAL didn't lead on "
-       "from it.");
-METRIC(aside_metric, METRIC_COUNTER, "writes_out_of_order_total",
-       "Writes in the WAL that the checkpoint had passed by, and that were applied late or became dead "
-       "letters.");
+       "Times that a partition or stream was read again from its checkpoint, because the WAL lacked the next "
+       "writes.");
+METRIC(
+    aside_metric, METRIC_COUNTER, "writes_out_of_order_total",
+    "Writes in the WAL that the checkpoint had skipped, and that were applied late or became dead letters.");
 
 enum { LOCK_WAIT_SECONDS = 1, LONG_LOCK_WAIT_SECONDS = 5, ERROR_LOCK_WAIT_TIMEOUT = 1205 };
 enum { ALL_BATCHES_SIZE = 16 << 20, BATCH_SIZE_LEAST = 1 << 20 };

@@ -127,7 +127,7 @@ static void note_setback(struct flusher *flusher, enum flush_outcome outcome, co
         flusher->is_refreshed = false;
         report_health(flusher, error);
     } else if (++flusher->conflicts == CONFLICTS_BEFORE_A_WARNING) {
-        log_warning("a flush keeps meeting other transactions' locks, and goes on trying: %s",
+        log_warning("a flush keeps hitting other transactions' locks, and will keep trying: %s",
                     error->message);
     }
 }

@@ -75,7 +75,7 @@ static bool check_stream(const struct redis_settings *redis, const char *key, st
             findings,
             answered ? "the key must be a stream, on Redis 6.2 or later, and the account needs +@stream "
                        "+@scripting +get +set +pexpire +del +info +time on it and on cachewarden:*"
-                     : "mend the node that has it",
+                     : "fix the Redis node that holds the stream",
             "cannot use the stream %s: %s", key, access.failure.message);
     stream_access_clear(&access);
     return answered;

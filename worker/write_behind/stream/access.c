@@ -98,7 +98,7 @@ static bool call_for_integer(struct stream_access *access, const struct redis_sc
 bool stream_fail_on_odd_reply(struct stream_access *access)
 {
     access->was_refused = true;
-    return error_set(&access->failure, "Redis gave an answer that isn't that of a stream");
+    return error_set(&access->failure, "Redis gave an unexpected reply to a stream command");
 }
 
 /* The value that follows a name in a flat array of names and values, or NULL. */
