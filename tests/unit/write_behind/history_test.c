@@ -483,6 +483,32 @@ static void rare_runs_hold_too(void **state)
     assert_int_equal(totals.gaps, 0);
 }
 
+static struct position witness_after(enum span_kind kind, struct position to)
+{
+    const struct position first = {.known = true, .major = 100, .fingerprint = 11};
+    const struct position last = {.known = true, .major = 200, .fingerprint = 22};
+    struct history history;
+    history_init(&history);
+    history_add_move(&history, SPAN_UNRECORDED, &(struct position){0}, &first);
+    history_add_move(&history, SPAN_APPLIED, &first, &last);
+    to.known = true;
+    to.epoch = 1;
+    history_add_move(&history, kind, &last, &to);
+    const struct position witness = history.witness;
+    history_clear(&history);
+    return witness;
+}
+
+/* Otherwise the next reader would find another message in its place, and stop a healthy partition. */
+static void a_witness_that_the_log_may_have_lost_is_replaced(void **state)
+{
+    (void)state;
+    const struct position above = {.major = 150, .fingerprint = 33}, below = {.major = 50, .fingerprint = 44};
+    assert_int_equal(witness_after(SPAN_NEW_EPOCH, above).fingerprint, 11);
+    assert_int_equal(witness_after(SPAN_NEW_EPOCH, below).fingerprint, 44);
+    assert_int_equal(witness_after(SPAN_UNRECORDED, above).fingerprint, 33);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -493,6 +519,7 @@ int main(void)
         cmocka_unit_test(the_same_holds_when_settled_records_expire),
         cmocka_unit_test(what_a_release_without_history_passed_is_doubted),
         cmocka_unit_test(rare_runs_hold_too),
+        cmocka_unit_test(a_witness_that_the_log_may_have_lost_is_replaced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -33,6 +33,16 @@ static void start_again(struct history *history)
     history->witness = (struct position){0};
 }
 
+/* A release that keeps no history may have gone on to another log, and a truncation may reach the witness. */
+static struct position witness_after(struct position witness, const struct span *move)
+{
+    if (witness.fingerprint == 0)
+        witness = move->from;
+    bool is_lost = move->from.fingerprint == 0 || move->to.fingerprint == 0 ||
+                   move->kind == SPAN_UNRECORDED || move->to.major < witness.major;
+    return is_lost ? move->to : witness;
+}
+
 void history_restore_span(struct history *history, const struct span *span)
 {
     if (span->kind != SPAN_ASIDE && !span->from.known)
@@ -41,9 +51,8 @@ void history_restore_span(struct history *history, const struct span *span)
         history->rewound = *span;
     if (span->kind == SPAN_REWOUND || span->kind == SPAN_NEW_EPOCH)
         g_array_append_val(history->epoch_ends, span->from);
-    if (span->kind != SPAN_ASIDE &&
-        (history->witness.fingerprint == 0 || span->from.fingerprint == 0 || span->to.fingerprint == 0))
-        history->witness = span->from.fingerprint != 0 && span->to.fingerprint != 0 ? span->from : span->to;
+    if (span->kind != SPAN_ASIDE)
+        history->witness = witness_after(history->witness, span);
     g_array_append_vals(span->kind == SPAN_ASIDE ? history->asides : history->moves, span, 1);
     history->span_count = span->number + 1;
     history->newest_ms = MAX(history->newest_ms, span->newest_ms);
