@@ -2,9 +2,8 @@
 
 #include <glib.h>
 
-#include "common/background.h"
 #include "common/clock.h"
-#include "common/kafka/scan.h"
+#include "common/kafka/scan_runner.h"
 #include "common/problems.h"
 #include "common/timer.h"
 
@@ -12,17 +11,16 @@
 enum { LONGEST_INTERVAL_MS = 10000, REST_PER_WORK = 4 };
 
 struct audit {
-    const struct kafka_settings *settings;
-    const char *group_id;
-    struct event_base *base;
     const struct audit_events *events;
     void *context;
     struct timer *start;
     bool is_requested;
-    int64_t started_ms;
-    struct background_job *job;
-    atomic_bool is_cancelled;
-    GArray *cases; /* the job's own while it runs */
+    struct scan_runner *runner;
+
+    /* The round's own while it runs. */
+    GArray *cases;
+    unsigned first, answered; /* it goes through the cases from there, and around */
+    int64_t work_ms;
 };
 
 static int64_t interval_ms(void)
@@ -50,30 +48,39 @@ static bool look_at_witness(struct kafka_scan *scan, struct audit_case *item)
     return found.kind != KAFKA_FETCHED_FAILURE;
 }
 
-/* Leaves the cases that were answered. */
-static void look_at_witnesses(void *context)
+static struct audit_case *case_at(const struct audit *audit, unsigned turn)
+{
+    return &g_array_index(audit->cases, struct audit_case, (audit->first + turn) % audit->cases->len);
+}
+
+/* A case that gets no answer takes seconds, and so might all the others. */
+static bool look_at_witnesses(void *context, struct kafka_scan *scan)
 {
     struct audit *audit = context;
-    struct error error;
-    struct kafka_scan *scan =
-        kafka_scan_new(audit->settings, audit->group_id, KAFKA_SCAN_EVERYTHING, &audit->is_cancelled, &error);
-    for (unsigned i = audit->cases->len; i-- > 0;) {
-        struct audit_case *item = &g_array_index(audit->cases, struct audit_case, i);
-        if (!scan || audit->is_cancelled || !look_at_witness(scan, item))
-            g_array_remove_index_fast(audit->cases, i);
+    for (int64_t began_ms = clock_monotonic_ms(); audit->answered < audit->cases->len; audit->answered++) {
+        if (!look_at_witness(scan, case_at(audit, audit->answered)))
+            return false;
+        audit->work_ms = clock_monotonic_ms() - began_ms;
     }
-    kafka_scan_free(scan);
+    return true;
 }
 
 static void end_round(void *context)
 {
     struct audit *audit = context;
-    audit->job = NULL;
-    for (unsigned i = 0; i < audit->cases->len; i++)
-        audit->events->answered(audit->context, &g_array_index(audit->cases, struct audit_case, i));
+    for (unsigned i = 0; i < audit->answered; i++)
+        audit->events->answered(audit->context, case_at(audit, i));
+    /* So that a case which never gets an answer keeps no other from its turn. */
+    audit->first = (audit->first + audit->answered + 1) % audit->cases->len;
     g_array_set_size(audit->cases, 0);
-    timer_fire_within(audit->start,
-                      MAX(interval_ms(), (clock_monotonic_ms() - audit->started_ms) * REST_PER_WORK));
+    timer_fire_within(audit->start, MAX(interval_ms(), audit->work_ms * REST_PER_WORK));
+}
+
+static int compare_cases(const void *left_case, const void *right_case)
+{
+    const struct audit_case *left = left_case, *right = right_case;
+    int order = strcmp(left->topic, right->topic);
+    return order != 0 ? order : left->partition - right->partition;
 }
 
 static void start_round(void *context)
@@ -84,29 +91,29 @@ static void start_round(void *context)
     if (audit->cases->len == 0)
         return;
     audit->is_requested = true;
-    audit->started_ms = clock_monotonic_ms();
-    audit->job = background_start(audit->base, look_at_witnesses, end_round, audit);
+    g_array_sort(audit->cases, compare_cases); /* each move to another topic asks for the leaders of all */
+    audit->answered = 0;
+    audit->work_ms = 0;
+    scan_runner_start(audit->runner);
 }
 
 struct audit *audit_new(const struct kafka_settings *settings, const char *group_id, struct event_base *base,
                         const struct audit_events *events, void *context)
 {
     struct audit *audit = g_new(struct audit, 1);
-    *audit = (struct audit){.settings = settings,
-                            .group_id = group_id,
-                            .base = base,
-                            .events = events,
-                            .context = context,
-                            .start = timer_new(base, start_round, audit),
-                            .cases = g_array_new(false, false, sizeof(struct audit_case))};
+    *audit = (struct audit){
+        .events = events,
+        .context = context,
+        .start = timer_new(base, start_round, audit),
+        .runner = scan_runner_new(settings, group_id, base, look_at_witnesses, end_round, audit),
+        .cases = g_array_new(false, false, sizeof(struct audit_case))};
     g_array_set_clear_func(audit->cases, clear_case);
     return audit;
 }
 
 void audit_free(struct audit *audit)
 {
-    audit->is_cancelled = true;
-    background_join(audit->job);
+    scan_runner_free(audit->runner);
     timer_free(audit->start);
     g_array_unref(audit->cases);
     g_free(audit);

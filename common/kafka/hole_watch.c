@@ -1,8 +1,8 @@
 #include "common/kafka/hole_watch.h"
 
-#include "common/background.h"
 #include "common/clock.h"
 #include "common/kafka/query.h"
+#include "common/kafka/scan_runner.h"
 
 enum { TRIES = 3, OFFSETS_AT_ONCE = 10000, RETRY_MS = 1000 };
 
@@ -16,16 +16,12 @@ struct question {
 };
 
 struct hole_watch {
-    const struct kafka_settings *settings;
-    char *group_id;
-    struct event_base *base;
     void (*settled)(void *context, void *subject, const struct holes *removed);
     void *context;
     GPtrArray *waiting; /* the partitions in doubt that are not in the round */
     GArray *round;      /* of struct question */
     struct timer *next_round;
-    struct background_job *job;
-    atomic_bool is_cancelled;
+    struct scan_runner *runner;
 };
 
 /* A marker is missed if the next batch arrives at the very moment that it is passed, hence the further
@@ -54,13 +50,12 @@ static struct question *question_at(const struct hole_watch *watch, unsigned ind
     return &g_array_index(watch->round, struct question, index);
 }
 
-static void answer_round(void *context)
+static bool answer_round(void *context, struct kafka_scan *scan)
 {
     struct hole_watch *watch = context;
     struct kafka_scan_item item;
-    struct kafka_scan *scan = kafka_scan_new(watch->settings, watch->group_id, KAFKA_SCAN_EVERYTHING,
-                                             &watch->is_cancelled, &item.reason);
-    for (unsigned i = 0; scan && i < watch->round->len && !watch->is_cancelled; i++) {
+    bool are_all_answered = true;
+    for (unsigned i = 0; i < watch->round->len && !kafka_scan_is_cancelled(scan); i++) {
         struct question *question = question_at(watch, i);
         question->compaction = kafka_query_compaction(kafka_scan_fetcher(scan)->client, question->topic);
         /* One offset is still looked at, since the topic may have been compacted until lately. */
@@ -72,8 +67,9 @@ static void answer_round(void *context)
         if (!question->is_answered)
             question->is_answered = item.kind == KAFKA_FETCHED_UNREADABLE ||
                                     kafka_scan_is_gone(scan, question->topic, question->partition);
+        are_all_answered &= question->is_answered;
     }
-    kafka_scan_free(scan);
+    return are_all_answered;
 }
 
 static void take_answer(struct hole_watch *watch, const struct question *question)
@@ -110,13 +106,12 @@ static void end_round(void *context)
             take_answer(watch, question_at(watch, i));
     }
     g_array_set_size(watch->round, 0);
-    watch->job = NULL;
 }
 
 static void start_round(void *context)
 {
     struct hole_watch *watch = context;
-    if (watch->job || watch->waiting->len == 0)
+    if (watch->round->len > 0 || watch->waiting->len == 0)
         return;
     for (unsigned i = 0; i < watch->waiting->len; i++) {
         struct watched_partition *partition = watch->waiting->pdata[i];
@@ -129,7 +124,7 @@ static void start_round(void *context)
         g_array_append_val(watch->round, question);
     }
     g_ptr_array_set_size(watch->waiting, 0);
-    watch->job = background_start(watch->base, answer_round, end_round, watch);
+    scan_runner_start(watch->runner);
 }
 
 bool hole_watch_note(struct hole_watch *watch, struct watched_partition *partition, int64_t position,
@@ -170,14 +165,13 @@ struct hole_watch *hole_watch_new(const struct kafka_settings *settings, const c
                                   void *context)
 {
     struct hole_watch *watch = g_new(struct hole_watch, 1);
-    *watch = (struct hole_watch){.settings = settings,
-                                 .group_id = g_strdup(group_id),
-                                 .base = base,
-                                 .settled = settled,
-                                 .context = context,
-                                 .waiting = g_ptr_array_new(),
-                                 .round = g_array_new(false, false, sizeof(struct question)),
-                                 .next_round = timer_new(base, start_round, watch)};
+    *watch = (struct hole_watch){
+        .settled = settled,
+        .context = context,
+        .waiting = g_ptr_array_new(),
+        .round = g_array_new(false, false, sizeof(struct question)),
+        .runner = scan_runner_new(settings, group_id, base, answer_round, end_round, watch),
+        .next_round = timer_new(base, start_round, watch)};
     g_array_set_clear_func(watch->round, clear_question);
     return watch;
 }
@@ -186,11 +180,9 @@ void hole_watch_free(struct hole_watch *watch)
 {
     if (!watch)
         return;
-    watch->is_cancelled = true;
-    background_join(watch->job);
+    scan_runner_free(watch->runner);
     timer_free(watch->next_round);
     g_ptr_array_unref(watch->waiting);
     g_array_unref(watch->round);
-    g_free(watch->group_id);
     g_free(watch);
 }

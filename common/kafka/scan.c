@@ -35,17 +35,18 @@ struct kafka_scan *kafka_scan_new(const struct kafka_settings *settings, const c
     return scan;
 }
 
-static void stop(struct kafka_scan *scan)
+void kafka_scan_stop(struct kafka_scan *scan)
 {
     g_clear_pointer(&scan->message, rd_kafka_message_destroy);
     g_clear_pointer(&scan->place, rd_kafka_topic_partition_list_destroy);
+    kafka_fetcher_unassign_all(scan->fetcher);
 }
 
 void kafka_scan_free(struct kafka_scan *scan)
 {
     if (!scan)
         return;
-    stop(scan);
+    kafka_scan_stop(scan);
     kafka_fetcher_free(scan->fetcher);
     g_free(scan);
 }
@@ -55,13 +56,17 @@ struct kafka_fetcher *kafka_scan_fetcher(const struct kafka_scan *scan)
     return scan->fetcher;
 }
 
+bool kafka_scan_is_cancelled(const struct kafka_scan *scan)
+{
+    return *scan->is_cancelled;
+}
+
 void kafka_scan_start(struct kafka_scan *scan, const char *topic, int32_t partition, int64_t offset)
 {
-    bool is_other_topic = scan->place && strcmp(scan->place->elems->topic, topic) != 0;
-    stop(scan);
+    bool is_other_topic = !scan->place || strcmp(scan->place->elems->topic, topic) != 0;
+    kafka_scan_stop(scan);
     scan->place = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(scan->place, topic, partition)->offset = offset;
-    kafka_fetcher_unassign_all(scan->fetcher);
     kafka_fetcher_assign(scan->fetcher, scan->place);
     kafka_fetcher_take_overrun(scan->fetcher);
     if (!scan->fetcher->has_fetched)

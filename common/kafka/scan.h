@@ -30,6 +30,10 @@ struct kafka_scan_item {
     struct error reason;               /* of UNREADABLE and FAILURE */
 };
 
+bool kafka_scan_is_cancelled(const struct kafka_scan *scan);
+/* Ends the fetching until the next start. */
+void kafka_scan_stop(struct kafka_scan *scan);
+
 void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item);
 
 /* False for a message, a marker, the end and a refusal. */

@@ -126,3 +126,38 @@ def test_retention_and_transactions_are_no_replacement(kafka, redis, link, start
         link.checks.set()
         wait_until(lambda: not witness(), "the commit to be confirmed")
     assert "re-created" not in worker.log
+
+
+def witnesses(kafka, topic, partitions):
+    commits = (read_commit(kafka, f"{kafka.group}.invalidate", topic, n)[1] for n in range(partitions))
+    return sum("witness" in metadata for metadata in commits)
+
+
+def test_checks_share_their_logins(kafka, redis, link, start_worker):
+    """Each new client logs in, and with OIDC fetches a token."""
+    shop = Shop(kafka)
+    start_worker(shop.config(redis) | through(link, kafka))
+    link.checks.set()
+    rounds = set()
+
+    def change_until_checked_often():
+        shop.change([1, 2])
+        metadata = read_commit(kafka, f"{kafka.group}.invalidate", shop.changes, 0)[1]
+        rounds.update(word for word in metadata.split() if word.startswith("witness"))
+        return len(rounds) > 4
+
+    wait_until(change_until_checked_often, "four new witnesses", timeout=60, interval=0.1)
+    assert len(link.checkers) == 1
+
+
+@pytest.mark.soak
+def test_torture_checks_resume_soon_after_they_went_unanswered(kafka, redis, link, start_worker):
+    shop = Shop(kafka, partitions=12)
+    start_worker(shop.config(redis) | through(link, kafka))
+    shop.change(range(300))
+    shop.wait_done()
+    assert witnesses(kafka, shop.changes, 12) == 12
+    wait_until(lambda: len(link.checkers) > 1, "another round", timeout=60)
+    link.checks.set()
+    wait_until(lambda: witnesses(kafka, shop.changes, 12) == 0, "every commit to be confirmed", timeout=60)
+    wait_until(lambda: not any(one.is_alive() for one in link.checkers), "the idle client to close", timeout=90)

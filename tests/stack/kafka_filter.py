@@ -83,6 +83,7 @@ class HeldFetches(_Filter):
         self.checks, self._open, self._held = threading.Event(), threading.Event(), list[bytes]()
         self._open.set()
         self.check_count = 0
+        self.checkers = set[threading.Thread]()  # one for each connection that has sent a check
 
     @contextlib.contextmanager
     def holding(self, *topics: str) -> Iterator[None]:
@@ -99,6 +100,7 @@ class HeldFetches(_Filter):
         if int.from_bytes(request[:2]) != _FETCH:
             return request
         if wait not in request[8:]:
+            self.checkers.add(threading.current_thread())
             self.checks.wait()
             self.check_count += 1
             return request

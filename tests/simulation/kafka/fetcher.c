@@ -227,6 +227,7 @@ const char *rd_kafka_topic_name(const rd_kafka_topic_t *rkt)
 struct kafka_scan {
     struct kafka_fetcher fetcher;
     enum kafka_scan_mode mode;
+    const atomic_bool *is_cancelled;
     int32_t partition;
     int64_t offset;
     struct item *item;
@@ -236,9 +237,10 @@ struct kafka_scan *kafka_scan_new(const struct kafka_settings *settings, const c
                                   enum kafka_scan_mode mode, const atomic_bool *is_cancelled,
                                   struct error *error)
 {
-    (void)settings, (void)group_id, (void)is_cancelled, (void)error;
+    (void)settings, (void)group_id, (void)error;
     struct kafka_scan *scan = g_new0(struct kafka_scan, 1);
     scan->mode = mode;
+    scan->is_cancelled = is_cancelled;
     return scan;
 }
 
@@ -260,6 +262,16 @@ void kafka_scan_start(struct kafka_scan *scan, const char *topic, int32_t partit
     scan->partition = partition;
     scan->offset = offset;
     fiber_wait(NULL, pick(10));
+}
+
+bool kafka_scan_is_cancelled(const struct kafka_scan *scan)
+{
+    return *scan->is_cancelled;
+}
+
+void kafka_scan_stop(struct kafka_scan *scan)
+{
+    (void)scan;
 }
 
 void kafka_scan_next(struct kafka_scan *scan, struct kafka_scan_item *item)
