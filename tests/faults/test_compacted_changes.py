@@ -67,6 +67,12 @@ class Feed:
         self.kafka.wait_committed("invalidate", self.topic)
 
 
+def start_compacting(kafka, topic):
+    policy = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
+    change = ConfigResource("topic", topic, incremental_configs=[policy])
+    kafka.admin.incremental_alter_configs([change])[change].result(60)
+
+
 def gaps(worker):
     return worker.metric("invalidate_gap_messages_total")
 
@@ -126,9 +132,7 @@ def test_torture_changes_that_are_compacted_before_a_redo_are_a_gap(kafka, redis
     feed.rename(1, "a", "b")
     feed.rename(1, "b", "c")
     feed.wait_done()
-    policy = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
-    change = ConfigResource("topic", feed.topic, incremental_configs=[policy])
-    kafka.admin.incremental_alter_configs([change])[change].result(60)
+    start_compacting(kafka, feed.topic)
     compact_until_gone(kafka, feed.topic, [1], feed.touch)
     feed.wait_done()
     assert gaps(worker) == 0
@@ -140,6 +144,34 @@ def test_torture_changes_that_are_compacted_before_a_redo_are_a_gap(kafka, redis
 
     wait_gone(redis.client, ["slug:a"], timeout=20)
     worker.wait_log("offsets 1 to 1, which had to be redone")
+
+
+@pytest.mark.soak
+def test_torture_a_redo_ignores_compaction_of_a_table_without_a_rule(kafka, redis, start_worker):
+    feed = Feed(kafka)
+    topic = kafka.topic("shop.carts", config=COMPACTING | {"cleanup.policy": "delete"})
+
+    def change(row):
+        kafka.produce(topic, debezium_event("shop.carts", {"id": row}, {"id": row}), key=row)
+
+    worker = start_worker(feed.config(redis, change_topics=[topic]))
+    change(0)
+    wait_until(lambda: marks(redis) == {f"{topic}:0": 1}, "the mark")
+    redis.client.save()
+    change(1)
+    change(1)
+    kafka.wait_committed("invalidate", topic)
+    start_compacting(kafka, topic)
+    compact_until_gone(kafka, topic, [1], lambda: change(next(feed.ids)))
+    kafka.wait_committed("invalidate", topic)
+
+    with meanwhile(worker, "frozen"):
+        redis.kill()
+        redis.start()
+
+    wait_until(lambda: marks(redis) == {f"{topic}:0": kafka.end_offsets(topic)[0]}, "the redo to end")
+    assert worker.metric("invalidate_redone_messages_total") > 0
+    assert gaps(worker) == 0
 
 
 def test_what_was_compacted_before_a_first_start_is_no_gap(kafka, redis, start_worker):

@@ -101,6 +101,11 @@ void redo_on_stop(struct redo_queue *queue, const struct log_stop *stop)
     carry_out_actions(queue);
 }
 
+bool redo_is_of_other_table(struct redo *redo, const struct offset_tracker *tracker)
+{
+    return dispatcher_is_of_other_table(redo->dispatcher, tracker->topic, tracker->log.contents);
+}
+
 void redo_on_late_gap(struct redo *redo, struct offset_tracker *tracker)
 {
     dispatcher_take_gap(redo->dispatcher, tracker, tracker->position);

@@ -49,6 +49,8 @@ size_t redo_on_records(struct redo_queue *queue, const struct log_record *record
 /* All below this offset has been delivered. */
 void redo_on_progress(struct redo_queue *queue, int64_t next_offset);
 void redo_on_stop(struct redo_queue *queue, const struct log_stop *stop);
+/* Whether the reading with this tracker is of a table that concerns no rule. */
+bool redo_is_of_other_table(struct redo *redo, const struct offset_tracker *tracker);
 /* Messages of the reading with this tracker have turned out to be gone. It may have reached its end. */
 void redo_on_late_gap(struct redo *redo, struct offset_tracker *tracker);
 /* Sends on what has been delivered. */

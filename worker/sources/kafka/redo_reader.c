@@ -91,7 +91,7 @@ static void on_holes_settled(void *context, void *subject, const struct holes *r
 {
     struct kafka_redo_reader *kafka = context;
     struct offset_tracker *tracker = subject;
-    if (removed && !tracker->is_abandoned) {
+    if (removed && !tracker->is_abandoned && !redo_is_of_other_table(kafka->interface.redo, tracker)) {
         gap_report_compacted(tracker->topic, tracker->partition, removed->from, removed->until, removed->size,
                              "which had to be redone");
         redo_on_late_gap(kafka->interface.redo, tracker);
