@@ -20,6 +20,8 @@ from stack import KafkaServer, wait_until
 _TOPIC = "wide"
 _PROBES = 8
 _MOST_ADDED_AT_ONCE = 1000
+# By default a broker keeps 1,000 answered fetches, which overflow its heap if each names 10,000 partitions.
+_BROKER = {"fetch.purgatory.purge.interval.requests": 10}
 
 
 def _grow(kafka: KafkaServer, partitions: int) -> None:
@@ -77,7 +79,7 @@ def _both_sizes(rig: Rig) -> Runs:
     large = rig.scaled(10_000, least=10 * _PROBES)
     runs: Runs = {}
     # A shared broker would still be removing the partitions during the next workload.
-    with rig.new_kafka() as kafka:
+    with rig.new_kafka(_BROKER) as kafka:
         kafka.create_topic(_TOPIC)
         for size, partitions in ((SMALL, large // 10), (LARGE, large)):
             _grow(kafka, partitions)

@@ -59,9 +59,9 @@ class Rig:
         return f"{stem}{next(self.numbers)}"
 
     @contextmanager
-    def new_kafka(self) -> Iterator[KafkaServer]:
+    def new_kafka(self, properties: Mapping[str, object] | None = None) -> Iterator[KafkaServer]:
         # The delay lets consumers that start together join in one rebalance.
-        properties = {"group.initial.rebalance.delay.ms": 200}
+        properties = {"group.initial.rebalance.delay.ms": 200, **(properties or {})}
         with KafkaServer(self.directory / self.new_name("kafka"), properties=properties, full_speed=True) as server:
             # The first commit makes the broker set up its group coordinator, which no contender should wait for.
             offsets = [TopicPartition(server.create_topic("first"), 0, 0)]

@@ -20,11 +20,14 @@ static void interrupt(struct kafka_fetcher *fetcher)
         timer_trigger(fetcher->interrupted);
 }
 
+static _Thread_local bool is_broker_thread;
+
 static rd_kafka_resp_err_t on_request(rd_kafka_t *client, int socket, const char *broker, int32_t broker_id,
                                       int16_t api, int16_t version, int32_t id, size_t size, void *context)
 {
     (void)client, (void)socket, (void)broker, (void)broker_id, (void)version, (void)id, (void)size;
     struct kafka_fetcher *fetcher = context;
+    is_broker_thread = true;
     if (api == API_FETCH) {
         fetcher->has_fetched = true;
         unpack_limit_reset(&fetcher->unpacking);
@@ -73,6 +76,11 @@ static rd_kafka_resp_err_t on_response(rd_kafka_t *client, int socket, const cha
     struct kafka_fetcher *fetcher = context;
     if (!failure && (last.latency_us == 0 || round_trip_us < last.latency_us))
         last.latency_us = round_trip_us;
+    /* Partitions start cheaply only while their leaders are unknown; see kafka_fetcher_assign. */
+    if (api == API_METADATA && !failure && is_broker_thread) {
+        g_mutex_lock(&fetcher->assigning);
+        g_mutex_unlock(&fetcher->assigning);
+    }
     if (api != API_FETCH || failure == RD_KAFKA_RESP_ERR__DESTROY)
         return RD_KAFKA_RESP_ERR_NO_ERROR;
     if (!failure)
@@ -134,11 +142,13 @@ struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, c
     g_autofree char *wait_ms = kafka_read_property(conf, "fetch.wait.max.ms");
     struct kafka_fetcher *fetcher = g_new0(struct kafka_fetcher, 1);
     fetcher->interrupted = interrupted;
+    g_mutex_init(&fetcher->assigning);
     fetcher->longest_pause_us = LONGEST_PAUSE_US;
     fetcher->wait_us = g_ascii_strtoll(wait_ms, NULL, 10) * 1000;
     rd_kafka_conf_interceptor_add_on_new(conf, NAME, on_new, fetcher);
     fetcher->client = kafka_open(RD_KAFKA_CONSUMER, conf, error);
     if (!fetcher->client) {
+        g_mutex_clear(&fetcher->assigning);
         g_free(fetcher);
         return NULL;
     }
@@ -156,21 +166,31 @@ static void report_failure(rd_kafka_error_t *failure)
 
 void kafka_fetcher_assign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
 {
-    if (list->cnt > 0)
-        report_failure(rd_kafka_incremental_assign(fetcher->client, list));
+    if (list->cnt == 0)
+        return;
+    g_mutex_lock(&fetcher->assigning);
+    report_failure(rd_kafka_incremental_assign(fetcher->client, list));
+    g_mutex_unlock(&fetcher->assigning);
 }
 
 /* Before 2.6.1, librdkafka leaves an item in the queue of a partition that it stops. If the topic is deleted,
  * that item keeps the partition alive and rd_kafka_destroy never returns. So those queues are emptied. */
-void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
+static void unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list,
+                     bool is_closing)
 {
     if (list->cnt == 0)
         return;
     g_autoptr(GPtrArray) queues = g_ptr_array_new_with_free_func((GDestroyNotify)rd_kafka_queue_destroy);
-    for (int i = 0; i < list->cnt && rd_kafka_version() < 0x02060100; i++)
+    for (int i = 0; i < list->cnt && (is_closing || rd_kafka_version() < 0x02060100); i++)
         g_ptr_array_add(queues, rd_kafka_queue_get_partition(fetcher->client, list->elems[i].topic,
                                                              list->elems[i].partition));
-    rd_kafka_error_t *failure = rd_kafka_incremental_unassign(fetcher->client, list);
+    /* Each stop would search the shared queue, and an incremental one the assignment too. A queue that was
+     * cut off here is never joined to the shared one again. */
+    for (unsigned i = 0; is_closing && i < queues->len; i++)
+        rd_kafka_queue_forward(queues->pdata[i], NULL);
+    rd_kafka_error_t *failure = NULL;
+    if (!is_closing || rd_kafka_assign(fetcher->client, NULL))
+        failure = rd_kafka_incremental_unassign(fetcher->client, list);
     /* Any request is answered after the stops. Until then, these queues lead to the one that all share, and
      * stopping a partition again would abort. */
     rd_kafka_rebalance_protocol(fetcher->client);
@@ -181,20 +201,31 @@ void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_
     report_failure(failure);
 }
 
-void kafka_fetcher_unassign_all(struct kafka_fetcher *fetcher)
+static void unassign_all(struct kafka_fetcher *fetcher, bool is_closing)
 {
     g_autoptr(rd_kafka_topic_partition_list_t) list = NULL;
     if (!rd_kafka_assignment(fetcher->client, &list))
-        kafka_fetcher_unassign(fetcher, list);
+        unassign(fetcher, list, is_closing);
+}
+
+void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list)
+{
+    unassign(fetcher, list, false);
+}
+
+void kafka_fetcher_unassign_all(struct kafka_fetcher *fetcher)
+{
+    unassign_all(fetcher, false);
 }
 
 void kafka_fetcher_free(struct kafka_fetcher *fetcher)
 {
     if (!fetcher)
         return;
-    kafka_fetcher_unassign_all(fetcher);
+    unassign_all(fetcher, true);
     rd_kafka_queue_destroy(fetcher->queue);
     rd_kafka_destroy(fetcher->client);
+    g_mutex_clear(&fetcher->assigning);
     g_free(fetcher);
 }
 
@@ -258,6 +289,8 @@ int64_t kafka_fetcher_oldest(struct kafka_fetcher *fetcher, const char *topic, i
 
 int64_t kafka_fetcher_end(struct kafka_fetcher *fetcher, const char *topic, int32_t partition)
 {
+    if (!fetcher->has_fetched) /* librdkafka would search a list of all the partitions */
+        return -1;
     int64_t oldest, end;
     return rd_kafka_get_watermark_offsets(fetcher->client, topic, partition, &oldest, &end) ? -1
                                                                                             : MAX(end, -1);

@@ -6,6 +6,8 @@
  * request, failed fetch or pause counts as an interruption. Breaks too short to count are left to audit.h. */
 #pragma once
 
+#include <glib.h>
+
 #include "common/kafka/settings.h"
 #include "common/kafka/unpack_limit.h"
 #include "common/log_position.h"
@@ -19,6 +21,7 @@ struct kafka_fetcher {
     struct timer *interrupted;
     int64_t wait_us;
     struct unpack_limit unpacking;
+    GMutex assigning;
     atomic_bool has_fetched, is_interrupted, was_late, was_overrun;
     _Atomic int64_t restarted_us, longest_pause_us;
 };
@@ -31,7 +34,9 @@ struct kafka_fetcher *kafka_fetcher_new(const struct kafka_settings *settings, c
 /* It can take seconds while a broker is away. NULL is allowed. */
 void kafka_fetcher_free(struct kafka_fetcher *fetcher);
 
-/* Each partition starts at the offset in the list. */
+/* Each partition starts at the offset in the list. If the client knows the partition's leader already, that
+ * broker's thread goes over all its partitions for each one that starts. So many start sooner in a new
+ * client. */
 void kafka_fetcher_assign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list);
 /* No message that was fetched for these partitions comes out of the queue afterwards. */
 void kafka_fetcher_unassign(struct kafka_fetcher *fetcher, const rd_kafka_topic_partition_list_t *list);
@@ -45,6 +50,11 @@ void kafka_fetcher_note_restart(struct kafka_fetcher *fetcher);
 
 /* Doubles the pause that is let pass, or with `false` sets it back. */
 void kafka_fetcher_be_patient(struct kafka_fetcher *fetcher, bool is_patient);
+
+static inline void kafka_fetcher_copy_patience(struct kafka_fetcher *to, const struct kafka_fetcher *from)
+{
+    to->longest_pause_us = from->longest_pause_us;
+}
 
 /* Whether an interruption since the last call was an answer that came late. */
 bool kafka_fetcher_take_lateness(struct kafka_fetcher *fetcher);

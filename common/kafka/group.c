@@ -56,7 +56,7 @@ struct kafka_group {
     bool lacks_topics;
     uint64_t rebalance;
     bool has_joined;
-    bool is_committing;
+    unsigned commits_under_way;
     bool has_lost_assignment;
     bool is_rejoining;
     bool is_reachable;
@@ -86,26 +86,37 @@ static void warn_once(struct kafka_group *group, const char *message)
     error_write(&group->last_failure, "%s", message);
 }
 
+static void send_commit(struct kafka_group *group, const rd_kafka_topic_partition_list_t *list)
+{
+    if (list && rd_kafka_commit(group->client, list, true) == RD_KAFKA_RESP_ERR_NO_ERROR)
+        group->commits_under_way++;
+}
+
 /* A commit sent behind a JoinGroup is refused for its old generation, and an older librdkafka then forgets
  * the new one too, and has to join again. */
 static void send_commits(void *context)
 {
     struct kafka_group *group = context;
-    if (group->is_committing || group->is_rejoining || group->options.alone)
+    if (group->commits_under_way > 0 || group->is_rejoining || group->options.alone)
         return;
-    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new(8);
+    g_autoptr(rd_kafka_topic_partition_list_t) list = NULL;
     FOR_EACH_VALUE (struct holding, holding, group->holdings) {
         if (holding->changes == holding->changes_committed)
             continue;
         holding->changes_sent = holding->changes;
+        if (!list)
+            list = rd_kafka_topic_partition_list_new(8);
         rd_kafka_topic_partition_t *entry =
             rd_kafka_topic_partition_list_add(list, holding->topic, holding->partition);
         entry->offset = holding->wanted_offset;
         entry->metadata = holding->metadata ? strdup(holding->metadata) : NULL; /* the list frees it */
         entry->metadata_size = holding->metadata ? strlen(holding->metadata) : 0;
+        if (list->cnt == KAFKA_LIST_MOST_PARTITIONS) {
+            send_commit(group, list);
+            g_clear_pointer(&list, rd_kafka_topic_partition_list_destroy);
+        }
     }
-    group->is_committing =
-        list->cnt > 0 && rd_kafka_commit(group->client, list, true) == RD_KAFKA_RESP_ERR_NO_ERROR;
+    send_commit(group, list);
 }
 
 static void on_commit(rd_kafka_t *client, rd_kafka_resp_err_t failure, rd_kafka_topic_partition_list_t *list,
@@ -113,7 +124,8 @@ static void on_commit(rd_kafka_t *client, rd_kafka_resp_err_t failure, rd_kafka_
 {
     (void)client;
     struct kafka_group *group = context;
-    group->is_committing = false;
+    if (group->commits_under_way > 0)
+        group->commits_under_way--;
     for (int i = 0; !failure && list && i < list->cnt; i++) {
         struct holding *holding = find_holding(group, list->elems[i].topic, list->elems[i].partition);
         if (holding && !list->elems[i].err)
@@ -502,7 +514,7 @@ static void leave(struct kafka_group *group, int64_t deadline_ms)
     /* Twice: the commit under way may predate the last offsets. */
     for (int round = 0; round < 2; round++) {
         send_commits(group);
-        while (group->is_committing && poll_until(group, deadline_ms)) {
+        while (group->commits_under_way > 0 && poll_until(group, deadline_ms)) {
         }
     }
     rd_kafka_error_destroy(rd_kafka_consumer_close_queue(group->client, group->queue));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <event2/event.h>
+#include <glib.h>
 
 #include "common/kafka/members.h"
 
@@ -58,3 +59,10 @@ void kafka_group_commit(struct kafka_group *group, const char *topic, int32_t pa
 /* For the blocking look-ups of query.h, from other threads; they must have returned before kafka_group_free.
  */
 rd_kafka_t *kafka_group_client(const struct kafka_group *group);
+
+/* The time between a member's passes over all its partitions while no message comes. It grows from 1,000
+ * partitions on, as the cost of a pass does. */
+static inline int64_t kafka_group_idle_tick_ms(size_t partition_count)
+{
+    return CLAMP((int64_t)partition_count / 10, 100, 1000);
+}

@@ -38,12 +38,12 @@ static void give_up(const struct round *round, struct kafka_offsets *offsets, co
 }
 
 /* Changes nothing if the request fails as a whole. */
-static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_question question,
-                                         const GPtrArray *asked)
+static rd_kafka_resp_err_t send_slice(const struct round *round, enum kafka_question question,
+                                      void *const *asked, unsigned count)
 {
-    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new((int)asked->len);
-    for (unsigned i = 0; i < asked->len; i++) {
-        const struct kafka_offsets *offsets = asked->pdata[i];
+    g_autoptr(rd_kafka_topic_partition_list_t) list = rd_kafka_topic_partition_list_new((int)count);
+    for (unsigned i = 0; i < count; i++) {
+        const struct kafka_offsets *offsets = asked[i];
         rd_kafka_topic_partition_list_add(list, offsets->topic, offsets->partition)->offset =
             question == KAFKA_ASK_OLDEST ? KAFKA_START_EARLIEST
             : question == KAFKA_ASK_END  ? KAFKA_START_LATEST
@@ -53,8 +53,8 @@ static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_q
         question == KAFKA_ASK_COMMIT
             ? rd_kafka_committed(round->client, list, KAFKA_QUERY_TIMEOUT_MS)
             : rd_kafka_offsets_for_times(round->client, list, KAFKA_QUERY_TIMEOUT_MS);
-    for (unsigned i = 0; !failure && i < asked->len; i++) {
-        struct kafka_offsets *offsets = asked->pdata[i];
+    for (unsigned i = 0; !failure && i < count; i++) {
+        struct kafka_offsets *offsets = asked[i];
         const rd_kafka_topic_partition_t *answer = &list->elems[i];
         if (answer->partition != offsets->partition || strcmp(answer->topic, offsets->topic) != 0)
             answer = rd_kafka_topic_partition_list_find(list, offsets->topic, offsets->partition);
@@ -66,6 +66,20 @@ static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_q
             record(round, offsets, question, answer);
     }
     return failure;
+}
+
+/* Stops at the first request that fails as a whole, and leaves in `asked` those that got no answer. */
+static rd_kafka_resp_err_t send_question(const struct round *round, enum kafka_question question,
+                                         GPtrArray *asked)
+{
+    while (asked->len > 0) {
+        unsigned count = MIN(asked->len, KAFKA_LIST_MOST_PARTITIONS);
+        rd_kafka_resp_err_t failure = send_slice(round, question, asked->pdata, count);
+        if (failure)
+            return failure;
+        g_ptr_array_remove_range(asked, 0, count);
+    }
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
 /* By "topic:partition", the leader, or NULL for none. */
@@ -87,7 +101,7 @@ static GHashTable *index_leaders(const struct rd_kafka_metadata *metadata)
 }
 
 static void ask_leader(const struct round *round, enum kafka_question question,
-                       const rd_kafka_metadata_broker_t *leader, const GPtrArray *asked)
+                       const rd_kafka_metadata_broker_t *leader, GPtrArray *asked)
 {
     rd_kafka_resp_err_t failure = send_question(round, question, asked);
     if (!failure)
@@ -162,7 +176,7 @@ bool kafka_offsets_ask(rd_kafka_t *client, struct kafka_offsets *all, size_t cou
             if (all[i].is_answered && all[i].questions & question)
                 g_ptr_array_add(asked, &all[i]);
         }
-        rd_kafka_resp_err_t failure = asked->len > 0 ? send_question(&round, question, asked) : 0;
+        rd_kafka_resp_err_t failure = send_question(&round, question, asked);
         if (failure && question != KAFKA_ASK_COMMIT)
             ask_each_leader(&round, question, asked);
         else if (failure)

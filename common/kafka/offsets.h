@@ -1,4 +1,4 @@
-/* Looks up offsets of many partitions at once, with one request to each broker for each question. */
+/* Looks up offsets of many partitions at once, in few requests. */
 #pragma once
 
 #include <event2/event.h>

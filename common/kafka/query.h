@@ -1,6 +1,9 @@
 #pragma once
 
 #include "common/kafka/settings.h"
+
+/* librdkafka searches a request's list once for each partition in it, so long lists are sent in slices. */
+enum { KAFKA_LIST_MOST_PARTITIONS = 200 };
 #include "common/log_position.h"
 
 /* Blocking look-ups: keep them off the event loops (see background.h). Each gives up after a few seconds. */

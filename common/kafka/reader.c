@@ -23,6 +23,16 @@ METRIC(
 
 enum { ROUND_MESSAGES = 2048, WAKE_INTERVAL_MS = 2, RETRY_FAILED_MS = 3000, NO_BROKER = -1 };
 
+/* From this many starts on, a new fetcher is cheaper than the one in use. But it has to connect, and forgets
+ * how long it was backing off, so only a few are made within the rest. */
+enum { MANY_STARTS = 300, MOST_REPLACEMENTS = 8, REPLACEMENT_REST_MS = 10000 };
+
+struct replacement {
+    struct kafka_fetcher *retired;
+    struct background_job *job; /* frees it */
+    int64_t made_ms;            /* 0 if none was */
+};
+
 struct place {
     const char *topic;
     int32_t partition;
@@ -57,8 +67,7 @@ struct kafka_reader {
     struct event_base *base;
     struct kafka_fetcher *fetcher;
     struct kafka_wakeup *wakeup;
-    struct background_job *retiring; /* frees the fetcher before this one */
-    struct kafka_fetcher *retired;
+    struct replacement replacements[MOST_REPLACEMENTS];
     struct unreadable_search *unreadable;
     struct audit *audit;
     struct timer *interrupted;
@@ -71,6 +80,7 @@ struct kafka_reader {
      * between batches, so the items of a batch that are for an unassigned reading are old ones. */
     rd_kafka_topic_partition_list_t *to_unassign;
     bool has_unassigned;
+    size_t new_count; /* of the readings that were started since the last change */
     size_t slow_count;
 
     rd_kafka_message_t *batch[ROUND_MESSAGES];
@@ -141,8 +151,54 @@ static void stop(struct kafka_reader *reader, struct partition_read *reading, st
     reader->events->stopped(reader->context, cursor, &stop);
 }
 
+static void run_round(void *context);
+
+static void free_retired(void *replacement)
+{
+    kafka_fetcher_free(((struct replacement *)replacement)->retired);
+}
+
+static void note_retired(void *replacement)
+{
+    ((struct replacement *)replacement)->job = NULL;
+}
+
+/* Only between batches. If it can't be done now, the fetcher stays. */
+static void replace_fetcher(struct kafka_reader *reader, int64_t rest_ms)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    struct replacement *spare = NULL;
+    for (struct replacement *one = reader->replacements; one < reader->replacements + MOST_REPLACEMENTS;
+         one++) {
+        if (!one->job && (one->made_ms == 0 || now_ms - one->made_ms >= rest_ms))
+            spare = one;
+    }
+    struct error error;
+    struct kafka_fetcher *fresh =
+        spare ? kafka_fetcher_new(reader->settings, reader->group_id, NULL, reader->interrupted, &error)
+              : NULL;
+    if (!fresh)
+        return;
+    FOR_EACH_KEY (struct partition_read, reading, reader->readings) {
+        if (reading->state == READING_ASSIGNED)
+            restart(reader, reading);
+    }
+    kafka_fetcher_copy_patience(fresh, reader->fetcher);
+    kafka_wakeup_free(reader->wakeup);
+    *spare = (struct replacement){.retired = reader->fetcher, .made_ms = now_ms};
+    spare->job = background_start(reader->base, free_retired, note_retired, spare);
+    reader->fetcher = fresh;
+    reader->wakeup = kafka_wakeup_new(reader->base, fresh->queue, run_round, reader);
+    g_hash_table_remove_all(reader->topics);
+    rd_kafka_topic_partition_list_destroy(reader->to_unassign);
+    reader->to_unassign = rd_kafka_topic_partition_list_new(8);
+}
+
 static void update_assignment(struct kafka_reader *reader)
 {
+    if (reader->new_count >= MANY_STARTS && g_hash_table_size(reader->topics) > 0)
+        replace_fetcher(reader, REPLACEMENT_REST_MS);
+    reader->new_count = 0;
     if (reader->to_unassign->cnt > 0) {
         kafka_fetcher_unassign(reader->fetcher, reader->to_unassign);
         rd_kafka_topic_partition_list_destroy(reader->to_unassign);
@@ -406,39 +462,13 @@ static void drop_batch(struct kafka_reader *reader)
         rd_kafka_message_destroy(reader->batch[reader->batch_delivered++]);
 }
 
-static void run_round(void *context);
-
-static void free_retired(void *context)
-{
-    kafka_fetcher_free(((struct kafka_reader *)context)->retired);
-}
-
-static void note_retired(void *context)
-{
-    ((struct kafka_reader *)context)->retiring = NULL;
-}
-
 /* librdkafka never forgets a topic. It asks every second for one that was deleted, and keeps its memory. */
-static void shed_old_topics(struct kafka_reader *reader)
+static bool has_old_topics(const struct kafka_reader *reader)
 {
     g_autoptr(GHashTable) in_use = g_hash_table_new(g_str_hash, g_str_equal);
     FOR_EACH_KEY (struct partition_read, reading, reader->readings)
         g_hash_table_add(in_use, (void *)reading->place.topic);
-    if (reader->retiring || g_hash_table_size(in_use) >= g_hash_table_size(reader->topics))
-        return;
-    struct error error;
-    struct kafka_fetcher *fresh =
-        kafka_fetcher_new(reader->settings, reader->group_id, NULL, reader->interrupted, &error);
-    if (!fresh)
-        return;
-    kafka_wakeup_free(reader->wakeup);
-    reader->retired = reader->fetcher;
-    reader->retiring = background_start(reader->base, free_retired, note_retired, reader);
-    reader->fetcher = fresh;
-    reader->wakeup = kafka_wakeup_new(reader->base, fresh->queue, run_round, reader);
-    g_hash_table_remove_all(reader->topics);
-    rd_kafka_topic_partition_list_destroy(reader->to_unassign);
-    reader->to_unassign = rd_kafka_topic_partition_list_new(8);
+    return g_hash_table_size(in_use) < g_hash_table_size(reader->topics);
 }
 
 /* Nobody knows where in the queue the interruption lies, so every partition goes back to its position. */
@@ -464,7 +494,10 @@ static void restart_all(struct kafka_reader *reader)
     }
     if (is_any_slow)
         kafka_fetcher_be_patient(reader->fetcher, true);
-    shed_old_topics(reader);
+    if (has_old_topics(reader))
+        replace_fetcher(reader, 0);
+    else if (g_hash_table_size(reader->readings) >= MANY_STARTS)
+        replace_fetcher(reader, REPLACEMENT_REST_MS);
 }
 
 static void take_batch(struct kafka_reader *reader)
@@ -553,7 +586,8 @@ void kafka_reader_free(struct kafka_reader *reader)
     kafka_wakeup_free(reader->wakeup);
     drop_batch(reader);
     kafka_fetcher_free(reader->fetcher);
-    background_join(reader->retiring);
+    for (int i = 0; i < MOST_REPLACEMENTS; i++)
+        background_join(reader->replacements[i].job);
     timer_free(reader->interrupted);
     timer_free(reader->next_round);
     timer_free(reader->wake);
@@ -574,6 +608,7 @@ void kafka_reader_start(struct kafka_reader *reader, const char *topic, int32_t 
     *reading = (struct partition_read){
         .place = {g_strdup(topic), partition}, .cursor = cursor, .continuity.position = position};
     g_hash_table_add(reader->readings, reading);
+    reader->new_count++;
     restart(reader, reading);
 }
 

@@ -93,7 +93,9 @@ struct source {
     int64_t in_wal;           /* messages that the flusher has yet to pass */
     struct listing listing;
 
-    struct backlog backlog; /* status.c's */
+    /* status.c's. */
+    struct backlog backlog;
+    struct series *lag_series; /* NULL while it has none */
 };
 
 struct source *source_new(const char *name, size_t flusher);

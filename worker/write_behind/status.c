@@ -155,14 +155,21 @@ static void watch_overdue(struct write_state *shared)
                   count, first->name, explain_overdue(shared, first, &wal));
 }
 
+static void show_lag(struct source *source)
+{
+    if (!source->lag_series)
+        source->lag_series = metric_series(&lag_metric, source->name);
+    series_set(source->lag_series, lag_of(source));
+}
+
 void status_update_gauges(struct write_state *shared, bool is_complete)
 {
     int stopped = 0;
     monitor_enter(&shared->monitor);
     for (size_t i = 0; i < shared->sources->len; i++) {
-        const struct source *source = shared->sources->pdata[i];
+        struct source *source = shared->sources->pdata[i];
         if (is_in_hand(source))
-            series_set(metric_series(&lag_metric, source->name), lag_of(source));
+            show_lag(source);
         else
             status_forget_source(source);
         stopped += source->stop_reason || source->hold_reason;
@@ -174,8 +181,9 @@ void status_update_gauges(struct write_state *shared, bool is_complete)
     series_set(metric_series(&wal_full_metric), wal_is_full(shared->wal));
 }
 
-void status_forget_source(const struct source *source)
+void status_forget_source(struct source *source)
 {
+    source->lag_series = NULL;
     metric_forget(&lag_metric, source->name);
 }
 

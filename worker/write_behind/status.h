@@ -14,4 +14,4 @@ void status_update_gauges(struct write_state *shared, bool is_complete);
 void status_report_unflushed(struct write_state *shared);
 
 /* Inside the monitor: removes the source's series. */
-void status_forget_source(const struct source *source);
+void status_forget_source(struct source *source);

@@ -311,7 +311,9 @@ static void on_stopped(void *context, void *cursor, const struct log_stop *stop)
 
 static void on_round_done(void *context)
 {
-    dispatcher_flush(((struct partitions *)context)->engine->dispatcher);
+    struct partitions *partitions = context;
+    dispatcher_flush(partitions->engine->dispatcher);
+    timer_fire_within(partitions->tick, TICK_MS);
 }
 
 static void *on_assigned(void *context, const char *topic, int32_t number)
@@ -522,7 +524,7 @@ static void tick(void *context)
     if (are_all_placed)
         partitions->has_started = true;
     engine_note_tick(partitions->engine, SOURCE_OF_KAFKA, add_up(partitions).oldest_seconds);
-    timer_fire_within(partitions->tick, TICK_MS);
+    timer_fire_within(partitions->tick, kafka_group_idle_tick_ms(partitions->all->len));
 }
 
 static const char *state_of(const struct change_partition *partition)

@@ -157,6 +157,7 @@ static void on_round_done(void *context)
 {
     struct write_topics *topics = context;
     topics->ends_due_ms = 0;
+    timer_fire_within(topics->tick, TICK_MS);
     if (topics->unsubmitted >= SUBMIT_AT_ONCE_MESSAGES)
         submit_all(topics);
     else if (topics->unsubmitted > 0)
@@ -292,22 +293,28 @@ static void commit_checkpoints(struct write_topics *topics)
     }
 }
 
+static int64_t idle_tick_ms(const struct write_topics *topics)
+{
+    return kafka_group_idle_tick_ms(g_hash_table_size(topics->partitions));
+}
+
 static void tend_partitions(struct write_topics *topics)
 {
     int64_t now_ms = clock_monotonic_ms();
-    bool is_placed = true;
+    bool is_placed = true, is_any_waiting = false;
     size_t known_heads = 0;
     FOR_EACH_VALUE (struct partition, partition, topics->partitions) {
         step(topics, partition, (struct partition_event){.kind = PARTITION_ON_TICK});
         known_heads += partition->appender.head.known;
-        if (partition->phase == PARTITION_WAITING)
-            timer_fire_within(topics->tick, EAGER_TICK_MS);
+        is_any_waiting |= partition->phase == PARTITION_WAITING;
         if (partition->phase != PARTITION_READING || topics->held_since_ms != 0)
             topics->ends_due_ms = 0;
         is_placed &= partition->phase != PARTITION_WAITING && partition->phase != PARTITION_NEEDS_COMMITTED &&
                      partition->phase != PARTITION_NEEDS_START &&
                      !(partition->phase == PARTITION_READING && partition->awaits_note);
     }
+    if (is_any_waiting)
+        timer_fire_within(topics->tick, idle_tick_ms(topics) * EAGER_TICK_MS / TICK_MS);
     if (known_heads != topics->known_heads) /* their ends may have been found first */
         report_lags(topics, wal_appender_estimate_unread);
     topics->known_heads = known_heads;
@@ -338,7 +345,7 @@ static void on_tick(void *context)
     series_add(metric_series(&ticks_metric), 1);
     if (stage == STAGE_STOPPING)
         event_base_loopbreak(topics->base);
-    timer_fire_within(topics->tick, stage == STAGE_READING ? TICK_MS : EAGER_TICK_MS);
+    timer_fire_within(topics->tick, stage == STAGE_READING ? idle_tick_ms(topics) : EAGER_TICK_MS);
 }
 
 static void free_topics(struct write_topics *topics)
