@@ -48,7 +48,7 @@ def _measure(
         poll(are_done, "the probes", worker.pid)
         worker.wait_ready()
         figures = {"count": count, "start_cpu_seconds": cpu_seconds(worker.pid)}
-        figures |= at_rest(worker.pid, rig.scaled(3, least=1))
+        figures |= at_rest(worker.pid, rig.scaled(10, least=1))
     for place in places:
         kafka.delete_records(_TOPIC, partition=place)
     return figures

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from support import wait_until
 from support.invalidation import Shop, fill, product_keys, wait_gone
 from support.kafka_logs import recreate
@@ -41,7 +43,8 @@ def test_writes_land_once_while_the_client_is_replaced(kafka, mysql, start_worke
     kafka.wait_committed("write-behind", topic)
 
 
-def test_the_new_client_finds_that_the_topic_was_replaced(kafka, redis, start_worker):
+@pytest.mark.soak
+def test_torture_the_new_client_finds_that_the_topic_was_replaced(kafka, redis, start_worker):
     def change(ids):
         fill(redis.client, product_keys(ids))
         shop.change(ids)

@@ -15,7 +15,8 @@ METRIC(oldest_metric, METRIC_GAUGE, "invalidate_oldest_pending_seconds",
 METRIC(buffer_metric, METRIC_GAUGE, "invalidate_buffer_ratio",
        "How full `invalidate.buffer` is; at 1, reading stops.");
 METRIC(ticks_metric, METRIC_COUNTER, "invalidate_ticks_total",
-       "Passes of the loop that commits finished messages, about ten a second. Fewer mean CPU starvation.");
+       "Passes of the loop that commits finished messages, about ten a second, or fewer with over 1,000 idle "
+       "partitions. Otherwise, fewer mean CPU starvation.");
 
 enum { LEAST_STALL_MS = 15000 };
 
