@@ -9,10 +9,8 @@ import json
 import os
 import random
 import threading
-import time
 import tracemalloc
 import weakref
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -116,6 +114,47 @@ def test_it_answers_and_stores_as_the_stock_backend_does(new_cache, start, redis
         assert stored(redis) == stored(other), (step, call)
 
 
+@pytest.mark.parametrize("write", ["set", "add"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "get write delete write",
+        "get get write delete write",
+        "get delete write",
+        "get write write",
+        "get clear write",
+        "get clear_other write",
+        "get flood write",
+        "get outlast write",
+        "their_set delete get write",
+        "get write their_set delete write",
+    ],
+)
+def test_a_write_with_no_rival_is_stored_as_by_the_stock_backend(new_cache, redis, monkeypatch, steps, write):
+    monkeypatch.setattr(_misses, "MOST_MISSES", 10)
+
+    def has_no_live_lease():
+        seconds, microseconds = redis.client.time()
+        return all(int(one.split()[1]) < seconds * 1000 + microseconds // 1000 for one in redis.client.hvals(LEASES))
+
+    def outcome(cache, other):
+        redis.client.flushall()
+        calls = {
+            "get": lambda _: cache.get("k"),
+            "write": lambda number: getattr(cache, write)("k", number),
+            "delete": lambda _: cache.delete("k"),
+            "clear": lambda _: cache.clear(),
+            "clear_other": lambda _: other.clear(),
+            "flood": lambda _: [cache.get(number) for number in range(30)],
+            "outlast": lambda _: wait_until(has_no_live_lease, "the lease to end"),
+            "their_set": lambda _: elsewhere(other.set, "k", "theirs"),
+        }
+        return [calls[step](number) for number, step in enumerate(steps.split())], redis.raw.get(KEY)
+
+    stock = outcome(RedisCache(redis.url, {}), RedisCache(redis.url, {}))
+    assert stock[1] and outcome(new_cache(set_within=0.05 if "outlast" in steps else 300), new_cache()) == stock
+
+
 def test_only_get_or_set_lengthens_a_timeout(new_cache, redis):
     cache = new_cache()
     for number in range(20):
@@ -206,12 +245,12 @@ def test_a_set_after_its_reader_has_moved_on_is_a_plain_one(new_cache, redis):
 
 
 @pytest.mark.soak
-def test_torture_a_late_set_is_refused_and_the_next_guard_is_longer(new_cache, redis, caplog):
+def test_torture_a_late_set_is_logged_and_the_next_guard_is_longer(new_cache, redis, caplog):
     cache, clock = new_cache(set_within=0.001), lambda: redis.client.time()[0]
     cache.get("secret")
     wait_rise(clock, 2, "seconds")
-    cache.set("secret", "stale")
-    assert not redis.client.exists(":1:secret")
+    cache.set("secret", "late")
+    assert redis.client.unlink(":1:secret")
     assert "set_within" in caplog.text
     assert "secret" not in caplog.text
     cache.get("secret")
@@ -358,31 +397,19 @@ def test_a_set_in_a_request_ignores_the_misses_of_other_requests_alone(new_cache
     assert redis.client.keys(":1:*") == [KEY]
 
 
-def test_misses_dropped_for_room_refuse_their_keys_sets_until_they_would_have_lapsed(new_cache, redis, monkeypatch):
+def test_the_misses_that_a_process_remembers_are_bounded(new_cache, monkeypatch):
     monkeypatch.setattr(_misses, "MOST_MISSES", 10)
-    monkeypatch.setattr(_misses, "hash", zlib.crc32, raising=False)  # the same in each run
-    cache, keys = new_cache(), [f"k{number}" for number in range(50)]
-    for key in keys:
-        cache.get(key)
-        invalidate(redis, f":1:{key}")
+    cache = new_cache()
+    for number in range(50):
+        cache.get(number)
     assert len(cache._site.misses._by_age) == len(cache._site.misses.reader().misses) == 11
-    cache.set_many(dict.fromkeys([*keys[::2], "unread"], 1))
-    in_a_thread(cache.set_many, dict.fromkeys([*keys[1::2], "throttle_1"], 1))
-    assert sorted(redis.client.keys(":1:*")) == [":1:throttle_1", ":1:unread"]
-    cache.set("k0", cache.get("k0", 2))
-    assert redis.client.get(":1:k0") == "2"
-
-    monkeypatch.setattr(_misses, "monotonic", lambda: time.monotonic() + 300)
-    in_a_thread(cache.set_many, dict.fromkeys(keys, 3))
-    assert cache.get_many(keys) == dict.fromkeys(keys, 3)
 
 
-def test_a_plain_key_is_stored_whatever_was_dropped(new_cache, redis, monkeypatch):
-    monkeypatch.setattr(_misses, "MOST_MISSES", 0)
-    monkeypatch.setattr(_misses, "_BUCKETS", 1)
+def test_a_plain_key_is_stored_after_an_invalidation(new_cache, redis):
     cache = new_cache(prefixes={"code:": {"plain": True}})
-    assert [cache.get("a"), cache.get("b"), cache.add("k", 1)] == [None, None, False]
     for name in ("code:", "throttle_", "django.contrib.sessions.cache"):
+        assert cache.get_many([f"{name}{number}" for number in range(1, 5)]) == {}
+        redis.client.unlink(LEASES)
         cache.set(f"{name}1", 1)
         cache.set_many({f"{name}2": 1, "k": 1})
         cache.add(f"{name}3", 1)

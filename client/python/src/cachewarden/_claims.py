@@ -251,6 +251,17 @@ class Claims:
         guards = [self._redis.release(one.key, one.guard) for one in claims if one.guard and one not in shared]
         await self._redis.run(guards + turns)
 
+    async def sources(self, keys: Iterable[bytes]) -> list[Miss]:
+        """The misses to store these keys under. One whose guard has lapsed shows no invalidation, so it is left out."""
+        site, now = self._site, time.monotonic()
+        claims = site.misses.sources(keys)
+        late = {one for one in claims if one.guard and now >= one.began + site.guard_time(one.key)}
+        for claim in late:
+            log.warning("a set came %.0f s after its miss, too late to check: see set_within", now - claim.began)
+            site.learn(claim.key, now - claim.began)
+        await self._redis.run(self._close(late))
+        return [one for one in claims if one not in late]
+
     async def fill(
         self, values: Mapping[Miss, bytes], ttl: float, *, jitter: bool = False, stale: float = 0, is_set: bool = False
     ) -> list[Miss]:
@@ -263,8 +274,6 @@ class Claims:
         redis, site, now = self._redis, self._site, time.monotonic()
         guarded = {claim: claim.guard for claim in values if claim.guard}
         for claim in guarded:
-            if now > claim.began + site.guard_time(claim.key):
-                log.warning("a set came %.0f s after its miss, too late to store: see set_within", now - claim.began)
             site.learn(claim.key, now - claim.began)
         own = [claim for claim in guarded if not claim.stands_for]
         shared = await self.shared(own) if is_set and ttl <= site.set_within else set()

@@ -7,7 +7,6 @@ miss, since code can hand a value to another thread or task. Only two different 
 import asyncio
 import inspect
 import threading
-from array import array
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -23,7 +22,6 @@ from cachewarden._limits import Slot
 from cachewarden._settings import FOREVER
 
 MOST_MISSES = 100_000  # beyond those of the latest call
-_BUCKETS = 1 << 20
 AFTER_REQUEST = 10  # seconds for a thread to store what a request has handed it
 
 
@@ -116,7 +114,6 @@ class Misses:
         self._lock = threading.Lock()
         self._by_key: dict[bytes, dict[object, Miss]] = {}  # then by reader and guard, oldest first
         self._by_age: OrderedDict[Miss, object] = OrderedDict()  # and its place under its key
-        self._dropped: array[float] | None = None  # by a key's hash: when misses dropped for room would have lapsed
         # A task's context is out of Django's reach when it ends the request.
         self._by_request: WeakKeyDictionary[object, WeakSet[Reader]] = WeakKeyDictionary()
         self.context: ContextVar[Reader | None] = ContextVar("cachewarden.reader", default=None)
@@ -159,11 +156,8 @@ class Misses:
             reader.misses.popitem(last=False)[1].reader = None
         while self._by_age:
             oldest = next(iter(self._by_age))
-            if self._may_be_written(oldest):
-                if len(self._by_age) <= MOST_MISSES:
-                    return
-                self._dropped = self._dropped or array("d", [0]) * _BUCKETS
-                self._dropped[hash(oldest.key) % _BUCKETS] = oldest.began + self._life
+            if self._may_be_written(oldest) and len(self._by_age) <= MOST_MISSES:
+                return
             self._remove(oldest)
 
     def _remove(self, miss: Miss) -> None:
@@ -215,8 +209,6 @@ class Misses:
             due[-1].writes_due -= 1
         if own:
             return own
-        if self._dropped and self._dropped[hash(key) % _BUCKETS] > monotonic():
-            return Miss(key, stands_for=due)
         if not (others := due or others):
             return None
         for one in others:

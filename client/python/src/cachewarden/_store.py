@@ -194,7 +194,7 @@ class Store:
             return
         if self._site.owed:
             await self.claims.pay_owed()  # or it would delete what is stored now
-        claims = self._site.misses.sources(key for key in values if key not in plain)
+        claims = await self.claims.sources(key for key in values if key not in plain)
         if claims:
             stored = await self.claims.fill({claim: values[claim.key] for claim in claims}, ttl, is_set=True)
             if refused := set(claims).difference(stored):
@@ -223,7 +223,7 @@ class Store:
         if not ttl:
             await self.claims.move_on([key])
             return not await self.exists(key)
-        if not is_plain and (claims := self._site.misses.sources([key])):
+        if not is_plain and (claims := await self.claims.sources([key])):
             return await self.claims.fill_missing(claims, data, ttl)
         with suppress(RedisError) if await self._failed_gets([key]) else nullcontext():
             return bool((await self._write([key], [_set(key, data, ttl, "NX")]))[0])

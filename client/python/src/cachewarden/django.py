@@ -268,6 +268,7 @@ class Cache(RedisCache):
         return await self._asyncio.incr(self._key(key, version), delta)
 
     def clear(self) -> bool:  # type: ignore[override]
+        _end_request()  # other caches may have their leases in this database
         return finish(self._blocking.clear())
 
     def close(self, **kwargs: Any) -> None:
