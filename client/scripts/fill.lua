@@ -74,7 +74,7 @@ if KEYS[2] then
     local leases, olds = redis.call('HMGET', KEYS[2], KEYS[1], unpack(KEYS, 3)), nil
     local replies, renewed, ended = {}, {}, {}
     local renewed_until = is_provisional and string.format(' %.0f ', now + ttl_ms)
-    local parsed, lease_until, digest, expiry, holder
+    local parsed, lease_until, digest, expiry, state, holder
     for i = 1, count do
         if i > 1 then
             -- Each key takes its turn as KEYS[1], because some proxies refuse a script that names a key in another way.
@@ -82,7 +82,7 @@ if KEYS[2] then
         end
         if leases[i] ~= parsed then
             parsed = leases[i]
-            lease_until, digest, expiry, holder = string.match(parsed or '', '^1 (%d+) (%S+) (%d+) %S+ (.*)$')
+            lease_until, digest, expiry, state, holder = string.match(parsed or '', '^1 (%d+) (%S+) (%d+) (%S+) (.*)$')
             lease_until = holder == token and tonumber(lease_until) or 0
         end
         local value, lifetime = ARGV[i + 1], is_provisional and ttl or jittered_ttl()
@@ -114,6 +114,8 @@ if KEYS[2] then
             local size = #renewed
             renewed[size + 1] = KEYS[1]
             renewed[size + 2] = '1' .. renewed_until .. redis.sha1hex(value) .. renewed_until .. 'provisional ' .. token
+        elseif holder == token and state ~= 'final' and state ~= 'provisional' then -- it carries a watch
+            redis.call('HSET', KEYS[2], KEYS[1], string.format('watch %.0f ', now) .. string.match(state, '%w*$'))
         elseif holder == token then
             ended[#ended + 1] = KEYS[1]
         end

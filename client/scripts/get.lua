@@ -132,6 +132,12 @@ for i = 1, #values do
             load_of_missing = load_of_missing or {'load'}
             new_leases[new_size], reply = lease_of_missing, load_of_missing
         end
+        -- Only an invalidation ends a watch, so the lease carries it.
+        local watch = leases[i] and
+            (string.match(leases[i], '^watch %d+ (%w+)$') or string.match(leases[i], '^1 %d+ %S+ %d+ watch=(%w+) '))
+        if watch then
+            new_leases[new_size] = string.gsub(new_leases[new_size], ' final ', ' watch=' .. watch .. ' ', 1)
+        end
     end
     replies[i] = reply
 end

@@ -10,9 +10,14 @@ local kind = redis.call('TYPE', KEYS[1]).ok
 
 if KEYS[2] then
     local lease = redis.call('HMGET', KEYS[2], KEYS[1])[1]
-    local digest, state, holder = string.match(lease or '', '^1 %d+ (%S+) %d+ (%S+) (.*)$')
+    local lease_until, digest, state, holder = string.match(lease or '', '^1 (%d+) (%S+) %d+ (%S+) (.*)$')
     if holder == token then
-        redis.call('HDEL', KEYS[2], KEYS[1])
+        local watch = string.match(state, '^watch=(%w+)$')
+        if watch then
+            redis.call('HSET', KEYS[2], KEYS[1], 'watch ' .. lease_until .. ' ' .. watch)
+        else
+            redis.call('HDEL', KEYS[2], KEYS[1])
+        end
         if state == 'provisional' and kind == 'string' and redis.sha1hex(redis.call('GET', KEYS[1])) == digest then
             redis.call('DEL', KEYS[1])
         end

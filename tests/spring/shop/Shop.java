@@ -283,25 +283,6 @@ public class Shop {
             return readThrough(id, stalls, price -> caches.getCache("price").putIfAbsent(id, price));
         }
 
-        @RequestMapping("/get-put-elsewhere")
-        public Price getPutElsewhere(int id, boolean stalls) {
-            return readThrough(id, stalls, price ->
-                    CompletableFuture.runAsync(() -> caches.getCache("price").put(id, price), NEW_THREAD).join());
-        }
-
-        @RequestMapping("/retrieve-put")
-        public CompletableFuture<Object> retrievePut(int id, boolean stalls) {
-            Cache cache = caches.getCache("price");
-            return cache.retrieve(id).thenApplyAsync(found -> {
-                if (found instanceof Cache.ValueWrapper hit) {
-                    return hit.get();
-                }
-                Price price = queries.price(id, stalls);
-                cache.put(id, price);
-                return price;
-            }, NEW_THREAD);
-        }
-
         private Price readThrough(int id, boolean stalls, Consumer<Price> store) {
             Price price = caches.getCache("price").get(id, Price.class);
             if (price == null) {
@@ -328,8 +309,10 @@ public class Shop {
     public static class Orders {
         private final Queries queries;
         private final Prices prices;
+        private final CacheManager caches;
 
-        Orders(Queries queries, Prices prices) {
+        Orders(Queries queries, Prices prices, CacheManager caches) {
+            this.caches = caches;
             this.queries = queries;
             this.prices = prices;
         }
@@ -351,6 +334,32 @@ public class Shop {
             prices.mono(id, false); // never subscribed to
             Mono<List<Price>> all = prices.flux(id).collectList();
             return all.map(list -> new Price(list.stream().mapToInt(Price::cents).sum()));
+        }
+
+        @RequestMapping("/transaction")
+        @Transactional
+        public void transaction(int id, String[] steps) {
+            steps(id, steps);
+        }
+
+        /** Runs the steps on one thread. "stall" lets a test act between two of them. */
+        @RequestMapping("/steps")
+        public void steps(int id, String[] steps) {
+            Cache cache = caches.getCache("price");
+            for (int i = 0; i < steps.length; i++) {
+                switch (steps[i]) {
+                    case "get" -> cache.get(id);
+                    case "their-get" -> CompletableFuture.runAsync(() -> cache.get(id), NEW_THREAD).join();
+                    case "put" -> cache.put(id, new Price(i));
+                    case "add" -> cache.putIfAbsent(id, new Price(i));
+                    case "evict" -> cache.evictIfPresent(id);
+                    case "clear" -> cache.invalidate();
+                    case "clear-other" -> caches.getCache("other").invalidate();
+                    case "flood" -> prices.probe("price", 1000, 110_000);
+                    case "stall" -> queries.price(9, true);
+                    default -> throw new IllegalArgumentException(steps[i]);
+                }
+            }
         }
 
         /** Its snapshot is older than its lease. */

@@ -30,8 +30,8 @@ from support.spring import Shop, spring
 
 LEASES = "cachewarden:leases"
 RULES = {"keys": ["price::{id}"]}
-ASYNCHRONOUS = ["future", "sync-future", "mono", "sync-mono", "resolved-future", "retrieve-put"]
-BY_HAND = ["get-put", "get-add", "get-put-elsewhere"]
+ASYNCHRONOUS = ["future", "sync-future", "mono", "sync-mono", "resolved-future"]
+BY_HAND = ["get-put", "get-add"]
 # A reader that waited for a lease in vain would outlast its request.
 PATIENT = {"cachewarden.lease": "1h", "cachewarden.load-wait": "1h", "cachewarden.redis.timeout": "60s"}
 
@@ -108,9 +108,8 @@ class Cases:
     def a_stale_put_cannot_pass_for_a_later_readers(self, method):
         with stalled(self.shop, self.table, f"{method}?id=1&stalls=true") as slow:
             self.set_price(150)
-            # Where a put has no miss on its thread, it takes two of one value to rule out the stalled reader.
             assert [self.shop.get(f"{method}?id=1") for _ in range(5)] == [150] * 5
-            assert self.table.queries == (1 if method == "get-put" else 2)
+            assert self.table.queries == 1
         assert [slow.result(), self.shop.get("plain?id=1")] == [100, 150]
 
     def a_put_by_hand_cannot_use_up_a_stalled_readers_miss(self, method):
@@ -132,6 +131,9 @@ class Cases:
                 None,
                 cents,
             ]
+        for product, steps in enumerate(["get,put,evict,put", "their-get,put,evict,put", "get,evict,put"], 20):
+            assert self.shop.get(f"steps?id={product}&steps={steps}") is None
+            assert self.shop.get(f"get-put?id={product}") == steps.count(",")
         assert self.shop.get("probe?cache=codes&from=1&count=1") == 1
         self.redis.client.unlink(LEASES)
         assert self.shop.get("store?cache=codes&id=1&cents=5") is None
@@ -222,10 +224,8 @@ def check_annotations(new_shop, table, redis, worker, boot, client, own_manager,
         cases.run(Cases.five_hundred_readers_cause_one_query, method)
     for method in ["plain", "sync", *(ASYNCHRONOUS if client == "lettuce" else []), *BY_HAND]:
         cases.run(Cases.a_reader_that_stalls_past_the_second_delete_caches_nothing, method)
-    for method in ["get-put-elsewhere", "get-put"]:
-        cases.run(Cases.a_stale_put_cannot_pass_for_a_later_readers, method)
-    for method in ["get-put-elsewhere", "get-put"]:
-        cases.run(Cases.a_put_by_hand_cannot_use_up_a_stalled_readers_miss, method)
+    cases.run(Cases.a_stale_put_cannot_pass_for_a_later_readers, "get-put")
+    cases.run(Cases.a_put_by_hand_cannot_use_up_a_stalled_readers_miss, "get-put")
     cases.run(Cases.puts_by_hand_work_as_stock)
     for eviction in ["evict?id=1", "clear"]:
         cases.run(Cases.an_eviction_revokes_a_lease, eviction)
@@ -251,6 +251,58 @@ def test_annotations_run_on_leases(new_shop, table, redis, worker):
 )
 def test_torture_annotations(new_shop, table, redis, worker, boot, client, own_manager):
     check_annotations(new_shop, table, redis, worker, boot, client, own_manager, herds=["plain", "sync"])
+
+
+# One thread's steps, and what another thread does while it stalls.
+SEQUENCES = [
+    ("get,put,evict,put", None),
+    ("their-get,put,evict,put", None),
+    ("get,evict,put", None),
+    ("get,add,evict,add", None),
+    ("get,clear,put", None),
+    ("get,clear-other,put", None),
+    ("get,clear-other,add", None),
+    ("get,stall,put", "store?cache=price&id={}&cents=50"),
+    ("get,stall,add", "store?cache=price&id={}&cents=50"),
+    ("get,stall,put", "put?id={}&cents=50"),
+    ("get,stall,put", "plain?id={}"),
+    ("get,stall,put", "throwing?id={}"),
+    ("get,stall,get,put", "steps?id={}&steps=evict,add"),
+    ("stall,get,put", "probe?cache=other&from={}&count=1"),
+    ("get,flood,put", None),
+    ("put", None),
+    ("get,put", None),
+]
+
+
+@pytest.mark.soak
+def test_torture_puts_by_hand_store_what_stock_spring_stores(new_shop, table, redis):
+    """On Boot 3, whose stock put returns only once Redis has answered."""
+
+    def outcomes(shop):
+        found = {}
+        for product, (steps, meanwhile) in enumerate(SEQUENCES, 100):
+            path = f"{'transaction' if steps.startswith('stall') else 'steps'}?id={product}&steps={steps}"
+            if meanwhile:
+                with stalled(shop, table, path) as request:
+                    shop.get(meanwhile.format(product))
+            answer = request.result() if meanwhile else shop.get(path)
+            found[steps, meanwhile] = (answer, redis.raw.get(f"price::{product}"))
+        assert redis.client.hlen(LEASES) <= 100_000
+        redis.client.flushall()
+        with stalled(shop, table, "steps?id=1&steps=get,stall,put") as request:
+            redis.client.config_set("maxmemory", 1)
+        redis_is_full = str(request.result())[:6]
+        redis.client.config_set("maxmemory", 0)
+        return found | {"Redis is full": redis_is_full}
+
+    properties = PATIENT | {"cachewarden.max-transaction-age": "1ms"}
+    with ThreadPoolExecutor(2) as threads:
+        shops = list(threads.map(lambda has_it: new_shop(3, properties, with_starter=has_it), [False, True]))
+    stock, ours = map(outcomes, shops)
+    assert all(stock[sequence][1] for sequence in SEQUENCES) and stock["Redis is full"] == "failed"
+    different = [str(sequence) for sequence in stock if ours[sequence] != stock[sequence]]
+    assert not different, "\n".join(different)
 
 
 @pytest.mark.soak
@@ -282,12 +334,13 @@ def test_torture_every_kind_of_load_is_capped_while_redis_is_down(new_shop, tabl
     assert shop.get("plain?id=1") == 100
     redis.kill()
     monos = [] if is_woven else ["mono", "sync-mono"]  # when woven, each calls a cached method and needs two turns
-    for method in ["plain", "future", *monos, "named", "get-put", "get-put-elsewhere", "retrieve-put"]:
+    for method in ["plain", "future", *monos, "named", "get-put"]:
         table.forget_queries()
         with ThreadPoolExecutor(30) as threads, table.stalling():
             answers = threads.map(shop.get, [f"{method}?id=1&stalls=true"] * 30)
             table.wait_stalled(4)
-        assert Counter(answers) == {100: 30}, method
+        # A put by hand throws, as it does without the starter.
+        assert Counter(str(answer)[:6] for answer in answers) == {"failed" if method == "get-put" else "100": 30}
         assert (table.queries, table.most_concurrent_queries) == (30, 4), method
 
 
@@ -303,24 +356,6 @@ def test_torture_turns_end_and_are_refused(new_shop, table, redis):
     wait_until(lambda: "no such product" in shop.get("failing-future?id=1"), "the future's turn to end")
     wait_until(lambda: shop.get("probe?cache=price&from=1&count=3") == 3, "one turn for a thread's three misses")
     wait_until(lambda: shop.get("future?id=2") == 200, "the turn of a miss with no put to end")
-
-
-@pytest.mark.soak
-def test_torture_a_flood_of_misses_is_bounded_and_lets_nothing_stale_in(new_shop, table, redis, worker):
-    shop = new_shop(4, PATIENT)
-    with stalled(shop, table, "get-put-elsewhere?id=1&stalls=true") as slow, ThreadPoolExecutor(4) as threads:
-        paths = [f"probe?cache=price&from={start}&count=5000" for start in range(10, 110_000, 5000)]
-        assert set(threads.map(shop.get, paths)) == {5000}
-        assert redis.client.hlen(LEASES) <= 100_000
-        table.set_price(150)
-        wait_done(worker, table.database)
-    assert (slow.result(), redis.client.exists("price::1")) == (100, 0)
-    # Some of these misses are forgotten. All have lost their watch.
-    redis.client.unlink(LEASES)
-    for product in range(10, 110_000, 5000):
-        assert shop.get(f"store?cache=price&id={product}&cents=5") is None
-    assert redis.client.keys("price::*") == []
-    assert [shop.get("get-put?id=1"), redis.client.exists("price::1")] == [150, 1]
 
 
 @pytest.mark.soak
@@ -340,7 +375,7 @@ def test_torture_a_silent_cluster_node_costs_a_few_timeouts(start, new_shop, boo
     assert [shop.get("plain?id=1"), shop.get(f"store?cache=price&id={other}&cents=5")] == [100, None]
     before = silent.calls("mget") + silent.calls("get")
     silent.freeze()
-    for method in ["plain", "plain", "future", "get-put"] * 3:
+    for method in ["plain", "plain", "future", "sync"] * 3:
         assert [shop.get(f"{method}?id=1"), shop.get(f"{method}?id={other}")] == [100, 5]
     silent.thaw()
     assert silent.calls("mget") + silent.calls("get") - before <= 2

@@ -212,15 +212,15 @@ def test_a_lease_in_the_table_is_unseen_and_ends_in_every_way(apart):
 
 def test_the_leases_of_dead_holders_do_not_pile_up_and_the_rest_outlast_the_clean_up(apart):
     apart.get("loading", "holder", MINUTE)
-    apart.watch("watched", "begin", "w")
+    watch = apart.watch("watched", "begin", "w")
     apart.redis.hset(TABLE, mapping={"forgotten": "1 1 - 0 final dead", "unanswered": "watch 1 dead"})
     apart.redis.pexpire(TABLE, 3 * MINUTE)
     apart.get("k", "a", MINUTE)
     assert apart.redis.pttl(TABLE) <= 3 * MINUTE
     apart.get("later", "b", 4 * MINUTE)
-    assert sorted(apart.redis.hkeys(TABLE)) == [b"k", b"later", b"loading", b"watched"]
+    assert sorted(apart.redis.hkeys(TABLE)) == [TABLE.encode(), b"k", b"later", b"loading", b"watched"]
     assert apart.redis.pttl(TABLE) > 10 * MINUTE
-    assert [apart.fill("loading", "holder", "v", MINUTE), apart.watch("watched", "set", "w", "v", MINUTE)] == [1, 1]
+    assert [apart.fill("loading", "holder", "v", MINUTE), apart.watch("watched", "set", watch, "v", MINUTE)] == [1, 1]
 
 
 def test_a_table_that_is_too_large_to_clean_up_is_replaced(apart):
@@ -272,26 +272,43 @@ def test_a_misnamed_table_is_refused(scripts, server):
 
 
 def test_a_watch_is_shared_and_lasts_until_an_invalidation(apart):
-    assert [apart.watch("k", "begin", token) for token in "ab"] == [b"a", b"a"]
+    watch = apart.watch("k", "begin", "a")
+    assert apart.watch("k", "begin", "b") == watch
     assert 0 < apart.redis.pttl(TABLE) <= 10 * MINUTE
-    assert [apart.watch("k", "add", "a", "one", "forever"), apart.watch("k", "add", "a", "two", MINUTE)] == [1, 0]
+    assert [apart.watch("k", "add", watch, "one", "forever"), apart.watch("k", "add", watch, "two", MINUTE)] == [1, 0]
     assert [apart.redis.get("k"), apart.redis.pttl("k")] == [b"one", -1]
-    assert [apart.watch("k", "set", "a", "two", MINUTE), apart.redis.get("k")] == [1, b"two"]
+    assert [apart.watch("k", "set", watch, "two", MINUTE), apart.redis.get("k")] == [1, b"two"]
     assert 0 < apart.redis.pttl("k") <= MINUTE
     apart.redis.hdel(TABLE, "k")
-    assert apart.watch("k", "begin", "c") == b"c"
-    assert [apart.watch("k", "set", "a", "two", MINUTE), apart.redis.get("k")] == [0, b"two"]
-    assert [apart.watch("k", "set", "a", "old", MINUTE), apart.redis.get("k")] == [0, None]
+    assert apart.watch("k", "set", watch, "two", MINUTE) == 0
+    assert apart.watch("k", "begin", "c") != watch
+    assert [apart.watch("k", "set", watch, "two", MINUTE), apart.redis.get("k")] == [0, b"two"]
+    assert [apart.watch("k", "set", watch, "old", MINUTE), apart.redis.get("k")] == [0, None]
     with pytest.raises(ResponseError, match="watch.lua takes"):
-        apart.watch("k", "set", "c", "value", 0)
+        apart.watch("k", "set", watch, "value", 0)
 
 
-def test_a_watch_keeps_no_one_waiting_and_can_rest_on_a_lease(apart):
-    assert apart.watch("k", "begin", "a") == b"a"
+def test_the_loss_of_the_table_is_no_invalidation(apart):
+    watch = apart.watch("k", "begin", "a")
+    apart.redis.unlink(TABLE)
+    assert apart.watch("k", "set", watch, "value", MINUTE) == -1
+    apart.watch("k", "begin", "b")
+    assert [apart.watch("k", "set", watch, "value", MINUTE), apart.redis.get("k")] == [-1, None]
+
+
+@pytest.mark.parametrize("end", ["fill", "release", "revoke", "none"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_watch_keeps_no_one_waiting_and_outlasts_a_lease(apart, is_first, end):
+    watch = is_first and apart.watch("k", "begin", "a")
     assert apart.get("k", "holder", MINUTE) == [b"load"]
-    assert apart.watch("k", "set", "a", "value", MINUTE) == 0
-    watch = apart.watch("k", "begin", "b")
+    watch = watch or apart.watch("k", "begin", "a")
     assert apart.get("k", "other", MINUTE) == [b"wait"]
+    if end == "fill":
+        assert apart.fill("k", "holder", "loaded", MINUTE) == 1
+    elif end == "release":
+        assert apart.release("k", "holder") == 1
+    elif end == "revoke":
+        assert [apart.watch("k", "revoke"), apart.fill("k", "holder", "late", MINUTE)] == [1, 0]
     assert [apart.watch("k", "set", watch, value, MINUTE) for value in ("one", "two")] == [1, 1]
     assert [apart.fill("k", "holder", "late", MINUTE), apart.redis.get("k")] == [0, b"two"]
 
@@ -299,19 +316,16 @@ def test_a_watch_keeps_no_one_waiting_and_can_rest_on_a_lease(apart):
 def test_a_watch_prolongs_its_table_and_removes_old_fields(apart):
     apart.redis.hset(TABLE, mapping={"k": "watch 1 a", "unanswered": "watch 1 b", "forgotten": "1 1 - 0 final c"})
     apart.redis.pexpire(TABLE, MINUTE)
-    assert [apart.watch("k", "begin", "d"), apart.watch("other", "begin", "e")] == [b"a", b"e"]
-    assert (sorted(apart.redis.hkeys(TABLE)), apart.redis.pttl(TABLE) > 5 * MINUTE) == ([b"k", b"other"], True)
+    assert [apart.watch("k", "begin", "d"), apart.watch("other", "begin", "e")] == [b"d:a", b"d:e"]
+    assert sorted(apart.redis.hkeys(TABLE)) == [b"cachewarden:leases", b"k", b"other"]
+    assert apart.redis.pttl(TABLE) > 5 * MINUTE
 
 
-def test_a_flood_of_watches_ends_the_older_ones(apart):
-    redis, earlier = apart.redis, apart.redis.time()[0] * 1000 - MINUTE
-    redis.hset(TABLE, mapping=dict.fromkeys(range(90_000), f"watch {earlier} a"))
-    for key in "abc":
-        apart.watch(key, "begin", key)
-    assert (redis.hlen(TABLE), apart.watch("a", "set", "a", "v", MINUTE)) == (90_000, 1)
-    redis.hset(TABLE, mapping=dict.fromkeys(range(90_000, 100_000), "1 1 - 0 final dead"))
-    apart.watch("d", "begin", "d")
-    assert redis.hkeys(TABLE) == [b"d"]
+def test_a_full_table_gives_no_watch_and_ends_none(apart):
+    redis, watch = apart.redis, apart.watch("k", "begin", "a")
+    redis.hset(TABLE, mapping=dict.fromkeys(range(89_998), f"watch {redis.time()[0] * 1000} a"))
+    assert [apart.watch("other", "begin", "b"), redis.hlen(TABLE)] == [b"", 90_000]
+    assert apart.watch("k", "set", watch, "value", MINUTE) == 1
 
 
 # Several keys in one call

@@ -12,7 +12,6 @@ import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
-import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
@@ -99,6 +98,7 @@ final class LeasedCache extends RedisCache {
     private void watch(Read read) {
         String watch = path.beginWatch(read);
         if (!read.needsLoad()) {
+            endMiss(read);
             return;
         }
         CompletableFuture<Void> turn = null;
@@ -106,7 +106,7 @@ final class LeasedCache extends RedisCache {
             turn = read.source == Read.Source.BYPASS ? path.gate.hold(policy.shared().lease()) : null;
         } finally { // the caller may load even after a refusal
             if (wovenAt != null) {
-                wovenMiss = new Miss(watch, turn);
+                wovenMiss = new Miss(policy.isRecent(TransactionAge.snapshotTime()) ? watch : "", turn);
             } else {
                 misses.add(read.id(), new Miss(watch, turn));
             }
@@ -180,44 +180,37 @@ final class LeasedCache extends RedisCache {
             return;
         }
         Read read = newRead(key);
-        byte[] bytes = serialize(value);
-        Miss own = takeOwnMiss(read);
-        Miss miss = own != null || wovenAt != null ? own : takeAnyMiss(read, bytes);
-        if (miss != null) {
-            writes.offEventLoop(() -> {
-                // With no miss of its own it may be a write, which must not get lost unseen.
-                if (writeWatched("set", read, miss, value, bytes) == null && own == null && !miss.watch().isEmpty()) {
-                    evict(key);
-                }
-            });
-        } else if (wovenAt != null) {
-            replaceIfRecent(key, value, wovenAt);
+        Miss miss = endMiss(read);
+        if (wovenAt == null) {
+            if (writeWatched("set", read, miss, value) == null) {
+                replace(key, value);
+            }
+        } else if (miss != null) {
+            writes.offEventLoop(() -> writeWatched("set", read, miss, value));
         } else {
-            replace(key, value);
+            replaceIfRecent(key, value, wovenAt);
         }
     }
 
-    private Miss takeOwnMiss(Read read) {
-        return endTurn(wovenAt != null ? wovenMiss : misses.takeOwn(read.id()));
-    }
-
-    private Miss takeAnyMiss(Read read, byte[] bytes) {
-        return endTurn(misses.takeAny(read.id(), bytes));
-    }
-
-    private static Miss endTurn(Miss miss) {
+    /** Returns the caller's own miss of the key, or null. */
+    private Miss endMiss(Read read) {
+        Miss miss = wovenAt != null ? wovenMiss : misses.take(read.id());
         if (miss != null && miss.turn() != null) {
             miss.turn().complete(null);
         }
         return miss;
     }
 
-    private Boolean writeWatched(String action, Read read, Miss miss, Object value, byte[] bytes) {
-        Boolean isStored = writes.writeWatched(action, read.redisKey, policy.keeps(value) ? miss.watch() : "", bytes,
+    /** Whether the value was stored, or null if no watch could decide. */
+    private Boolean writeWatched(String action, Read read, Miss miss, Object value) {
+        if (miss == null || miss.watch().isEmpty() || !policy.keeps(value)) {
+            return null;
+        }
+        Boolean isStored = writes.writeWatched(action, read.redisKey, miss.watch(), serialize(value),
                 lifetime(read.key, value));
         if (Boolean.TRUE.equals(isStored)) {
             path.statistics.incPuts(getName());
-        } else if (isStored != null && policy.keeps(value)) {
+        } else if (isStored != null) {
             path.refusedFills.increment();
         }
         return isStored;
@@ -228,7 +221,9 @@ final class LeasedCache extends RedisCache {
     }
 
     private void put(CachedCall call, Object key, Object value, boolean waitsForCommit) {
-        List<Read> taken = call.take(path, stock.key(key));
+        Read own = newRead(key);
+        endMiss(own);
+        List<Read> taken = call.take(path, own.redisKey);
         taken.forEach(read -> read.value = value);
         Runnable store = () -> store(call, key, value, taken);
         if (!waitsForCommit) {
@@ -305,17 +300,11 @@ final class LeasedCache extends RedisCache {
             return stock.cache().get(key);
         }
         Read read = newRead(key);
-        byte[] bytes = serialize(value);
-        Miss own = takeOwnMiss(read);
-        Miss miss = own != null ? own : takeAnyMiss(read, bytes);
-        if (miss != null) {
-            Boolean isStored = writeWatched("add", read, miss, value, bytes);
-            if (isStored == null) {
-                throw new DataAccessResourceFailureException("Redis failed a putIfAbsent in " + getName());
-            }
+        Boolean isStored = writeWatched("add", read, endMiss(read), value);
+        if (isStored != null) {
             return isStored ? null : stock.cache().get(key);
         }
-        byte[] found = getNativeCache().putIfAbsent(getName(), read.redisKey, bytes, lifetime(key, value));
+        byte[] found = getNativeCache().putIfAbsent(getName(), read.redisKey, serialize(value), lifetime(key, value));
         return found == null ? null : toValueWrapper(stock.deserialize(found));
     }
 
@@ -326,8 +315,10 @@ final class LeasedCache extends RedisCache {
 
     @Override
     public boolean evictIfPresent(Object key) {
+        Read read = newRead(key);
+        endMiss(read);
         path.statistics.incDeletes(getName());
-        return writes.delete(stock.key(key));
+        return writes.delete(read.redisKey);
     }
 
     @Override

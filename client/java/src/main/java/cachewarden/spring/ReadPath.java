@@ -251,7 +251,7 @@ final class ReadPath {
         Object watch = redis.tryRun(() ->
                 Script.WATCH_BEGIN.with(read.redisKey, redis.leaseTable(read.redisKey), "begin", Redis.newToken()));
         read.source = watch instanceof byte[] ? Source.LOADER : Source.BYPASS;
-        return watch instanceof byte[] && policy.isRecent(TransactionAge.snapshotTime()) ? Redis.text(watch) : "";
+        return watch instanceof byte[] ? Redis.text(watch) : "";
     }
 
     /** A hit that needs no thread of its own, or else null. */

@@ -23,11 +23,14 @@ record WritePath(Redis redis, Broadcast broadcast, Sender sender, Executor backg
                 : connection.stringCommands().pSetEx(key, ttl.toMillis(), value)));
     }
 
-    /** Runs watch.lua's "set" or "add". Null if Redis failed. */
+    /** Runs watch.lua's "set" or "add". Null if Redis failed, or has lost the watch with its whole table. */
     Boolean writeWatched(String action, byte[] key, String watch, byte[] value, Duration ttl) {
         Object reply = redis.tryRun(() -> Script.WATCH_WRITE.with(key, redis.leaseTable(key), action, watch, value,
                 ttl.isZero() ? "forever" : ttl.toMillis()));
-        return reply instanceof Long stored && broadcast.tryAnnounce(key) ? Boolean.valueOf(stored == 1) : null;
+        if (!(reply instanceof Long stored) || stored < 0) {
+            return null;
+        }
+        return broadcast.tryAnnounce(key) || stored == 0 ? Boolean.valueOf(stored == 1) : null;
     }
 
     /** For a value that a fill has replaced. */
@@ -59,10 +62,12 @@ record WritePath(Redis redis, Broadcast broadcast, Sender sender, Executor backg
         boolean needsWorker = isDelete;
         try {
             byte[] table = redis.leaseTable(key);
-            result = redis.call(connection -> {
-                connection.hashCommands().hDel(table, key);
-                return command.test(connection);
-            });
+            if (isDelete) {
+                redis.call(connection -> connection.hashCommands().hDel(table, key));
+            } else { // a new value is no invalidation, so the key's watch stays
+                redis.require(Script.WATCH_WRITE.with(key, table, "revoke"));
+            }
+            result = redis.call(command::test);
             broadcast.announce(key);
         } catch (DataAccessException e) {
             broadcast.forget(key);
