@@ -1,10 +1,10 @@
 #pragma once
 
 #include "common/kafka/settings.h"
+#include "common/log_position.h"
 
 /* librdkafka searches a request's list once for each partition in it, so long lists are sent in slices. */
 enum { KAFKA_LIST_MOST_PARTITIONS = 200 };
-#include "common/log_position.h"
 
 /* Blocking look-ups: keep them off the event loops (see background.h). Each gives up after a few seconds. */
 
