@@ -20,7 +20,8 @@ install: all $(BUILD)/cachewarden.1 $$(INSTALL_EXTRAS) ## Install below PREFIX (
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/cachewarden/schemas" schemas/*
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DATADIR)/cachewarden" deploy/prometheus/alerts.yaml deploy/grafana/cachewarden.json
 	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)" $(wildcard *.md) examples/demo/*.yaml
-	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)/docs" docs/*.md
+	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)/docs" docs/*.md docs/*.svg
+	$(INSTALL_DATA) -t "$(DESTDIR)$(DOCDIR)/docs/internals" docs/internals/*.md
 	$(INSTALL_DATA) deploy/systemd/sysusers.conf "$(DESTDIR)$(PREFIX)/lib/sysusers.d/cachewarden.conf"
 	sed 's|@BINDIR@|$(BINDIR)|' deploy/systemd/cachewarden.service.in | \
 		$(INSTALL_DATA) /dev/stdin "$(DESTDIR)$(PREFIX)/lib/systemd/system/cachewarden.service"

@@ -75,6 +75,7 @@ def test_the_man_page_describes_every_command_and_option(public_directory):
     make("install", f"DESTDIR={public_directory}", "PREFIX=/opt/shop")
     prefix = public_directory / "opt/shop"
     assert [path.name for path in public_directory.iterdir()] == ["opt"]
+    assert (prefix / "share/doc/cachewarden/docs/internals/rules.md").exists()
     page = (prefix / "share/man/man1/cachewarden.1").read_text().replace("\\-", "-")
 
     def usage(*command):
