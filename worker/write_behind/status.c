@@ -128,8 +128,8 @@ static const char *explain_overdue(struct write_state *shared, const struct sour
     if (wal->is_failing)
         return wal->failure.message;
     if (source->in_wal == 0)
-        return wal->is_full ? "the WAL is full" : "they can't be read, or only slowly";
-    return "MySQL takes them more slowly than they come; look for locks, and at max_rows_per_second";
+        return wal->is_full ? "the WAL is full" : "the worker is reading that source slowly, or not at all";
+    return "writes arrive faster than MySQL applies them; check for locks, and check max_rows_per_second";
 }
 
 static void watch_overdue(struct write_state *shared)

@@ -14,7 +14,7 @@
 
 METRIC(
     ticks_metric, METRIC_COUNTER, "write_ticks_total",
-    "Passes of the loop that tends `write_behind.topics`, about ten a second, or fewer with over 1,000 idle "
+    "Times that the worker checked `write_behind.topics`: about ten a second, or fewer with over 1,000 idle "
     "partitions. Otherwise, fewer mean CPU starvation.");
 
 enum {
