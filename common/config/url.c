@@ -57,7 +57,7 @@ bool url_parse(const char *text, int default_port, const char *password_file, st
 {
     *url = (struct url){.scheme = g_uri_peek_scheme(text)};
     if (!url->scheme || !g_str_has_prefix(text + strlen(url->scheme), "://"))
-        return error_set(error, "the URL must have the form scheme://user:password@host:port/database");
+        return error_set(error, "the URL must have the form scheme://user@host:port/database");
     const char *location = text + strlen(url->scheme) + strlen("://");
     const char *at = strrchr(location, '@');
     if (at && !split_credentials(location, at, url, arena, error))

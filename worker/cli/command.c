@@ -108,8 +108,10 @@ static bool load_configuration(const struct command *command, const char *path, 
     if (command->takes_path_only)
         return true;
     if (!path && !g_file_test(default_path, G_FILE_TEST_EXISTS))
-        return command->configuration_optional ||
-               error_set(error, "there is no ./%s; name the configuration with -c FILE", default_path);
+        return command->configuration_optional || error_set(error,
+                                                            "there is no ./%s; name the configuration with "
+                                                            "-c FILE, or create one with `cachewarden init`",
+                                                            default_path);
     invocation->configuration = configuration_load(invocation->path, error);
     return invocation->configuration;
 }

@@ -89,6 +89,10 @@ def test_wrong_passwords_and_a_wrong_database(deployment, start, findings):
     assert_found(findings(config), "Redis.*WRONGPASS.*-> correct the user", "MySQL.*Access denied.*-> correct the user")
     config = config | {"redis": {"url": f"redis://{locked.address}"}, "mysql": {"url": f"{deployment.database.url}x"}}
     assert_found(findings(config), "Redis.*NOAUTH.*-> correct the user", "Unknown database.*-> create the database")
+    ungranted = deployment.database.url_for(user=deployment.database.account())
+    assert_found(
+        findings(config | {"mysql": {"url": ungranted}}), "Redis.*NOAUTH", "error 1044.*-> check the database's name"
+    )
 
 
 def test_missing_topics_tables_and_columns(deployment, findings):

@@ -155,7 +155,11 @@ def test_a_failure_says_why_and_leaves_no_file(mysql, cachewarden, tmp_path):
         (["--mysql", mysql.url.removesuffix(mysql.name)], 2, "end the MySQL URL with the database"),
         (["--mysql", mysql.url], 1, "sees no table"),
         (["--mysql", mysql.url_for(password="wrong")], 1, "Access denied"),
+        (["--mysql", f"mysql://admin@127.0.0.1:{mysql.port}/{mysql.name}"], 1, "password in $MYSQL_PASSWORD"),
         (["--mysql", mysql.url_for(port=free_port())], 1, "MySQL at 127.0.0.1"),
     ]:
         assert cause in cachewarden("init", *options, expect=status).stderr
+    mysql.execute(TABLES[0])
+    misspelled = cachewarden("init", "--mysql", mysql.url, "categories", "order*", "prodcts", expect=1).stderr
+    assert "matches order*" in misspelled and "has no table prodcts" in misspelled
     assert not (tmp_path / "cachewarden.yaml").exists()

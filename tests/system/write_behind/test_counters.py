@@ -208,6 +208,7 @@ def test_it_says_why_it_cannot_tell(mysql, redis, start_worker, counter):
         (("stock", "available", "cachewarden:{sku}"), [], 2, "the worker's own"),
         (("stock", "available", "stock"), [], 1, "must hold {sku}"),
         (("stock", "colour", "stock:{sku}"), [], 1, "no column colour"),
+        (("stock", "available", "stock:{sale}:{sku}"), [], 1, "for a hash tag, write {{sale}}"),
         (("stock", "sku", "stock:{sku}"), [], 1, "outside its key"),
         (("shelves", "available", "stock:{sku}"), [], 1, "not in write_behind.tables"),
     ]:

@@ -119,6 +119,7 @@ def test_a_write_that_the_checkpoint_passed_has_not_landed(mysql, redis, start_w
         worker.run("dead-letters", "drop", "--all")
         link.restore()
         assert "the outcome of 1 of 1 message(s) is unknown" in waiting.result().stderr
+        assert "`cachewarden status`" in waiting.result().stderr
     assert sold(mysql) == 2
 
 

@@ -16,7 +16,8 @@ static void report(struct text key, const struct counter_verdict *verdict)
 {
     AUTO_ARENA(arena);
     if (verdict->outcome == COUNTER_UNREADABLE) {
-        log_error("%s, or its cell, is not a whole number of up to 15 digits", key_printable(key, &arena));
+        log_error("%s, or its value in MySQL, is not a whole number of up to 15 digits",
+                  key_printable(key, &arena));
     } else if (as_json) {
         cJSON *line = cJSON_CreateObject();
         json_add_bytes(line, "key", key);
@@ -90,7 +91,8 @@ static enum exit_status run(const struct invocation *invocation, enum counter_ac
     if (total > 0)
         print_counts(&job);
     else if (is_done)
-        is_done = error_set(&error, "no row of %s that was chosen has a value in %s", job.table, job.column);
+        is_done = error_set(&error, "no row of %s%s has a value in %s, so there is no counter", job.table,
+                            condition ? " that matches --where" : "", job.column);
     if (!is_done)
         return command_fail(EXIT_FAILED, &error);
     return job.counts[COUNTER_OFF] + job.counts[COUNTER_UNREADABLE] == 0 ? EXIT_OK : EXIT_FAILED;

@@ -81,13 +81,33 @@ static bool is_wanted(const struct invocation *invocation, const char *table)
     return is_named && !g_str_has_prefix(table, "cachewarden_");
 }
 
+static bool check_names(const struct invocation *invocation, const struct mysql_table_names *names,
+                        const char *database, struct error *error)
+{
+    for (int i = 0; i < invocation->argument_count; i++) {
+        const char *pattern = invocation->arguments[i];
+        size_t at = 0;
+        while (at < names->count && !g_pattern_match_simple(pattern, names->names[at]))
+            at++;
+        if (at == names->count && strpbrk(pattern, "*?"))
+            log_warning("no table of %s matches %s", database, pattern);
+        else if (at == names->count)
+            return error_set(error, "the database %s has no table %s, or the account has no grant on it",
+                             database, pattern);
+    }
+    return true;
+}
+
 static bool read_tables(const struct invocation *invocation, const struct mysql_settings *mysql,
                         struct init_template *init_template, struct arena *arena, struct error *error)
 {
     struct mysql_table_names names;
     struct mysql_connection *connection = mysql_connection_start(mysql, arena, error);
-    if (!connection || !mysql_catalog_list_tables(connection, mysql->url.path, "*", &names, arena, error))
-        return error_prefix(error, "MySQL at %s", mysql->url.address.name);
+    if (!connection && strstr(error->message, "using password: NO"))
+        return error_prefix(error, "put the account's password in $MYSQL_PASSWORD");
+    if (!connection || !mysql_catalog_list_tables(connection, mysql->url.path, "*", &names, arena, error) ||
+        !check_names(invocation, &names, mysql->url.path, error))
+        return false;
     struct mysql_table *tables = ARENA_NEW(arena, struct mysql_table, names.count);
     struct progress progress = {.action = "reading", .unit = "tables", .total = (int64_t)names.count};
     bool is_read = true;

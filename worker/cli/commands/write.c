@@ -98,7 +98,9 @@ static enum exit_status send_and_wait(const struct configuration *configuration,
         bool is_known = receipts_wait(&receipts, origins.sent, timeout_ms, &error);
         g_tree_foreach(receipts.reasons, report_refusal, &origins);
         bool has_refusal = origins.has_unsent || g_tree_nnodes(receipts.reasons) > 0;
-        status = !is_known ? command_fail(EXIT_UNKNOWN, &error) : has_refusal ? EXIT_FAILED : EXIT_OK;
+        if (!is_known)
+            log_error("%s; `cachewarden status` shows whether the worker is running or stuck", error.message);
+        status = !is_known ? EXIT_UNKNOWN : has_refusal ? EXIT_FAILED : EXIT_OK;
     }
     writing->receipts = NULL;
     sending->origins = NULL;

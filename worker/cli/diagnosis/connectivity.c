@@ -66,8 +66,14 @@ static void try_redis(const struct redis_settings *settings, struct connectivity
     connectivity->advice = advise_on_redis(settings, &error);
 }
 
-static const char *advise_on_mysql(enum mysql_failure failure, enum error_code cause)
+enum { DATABASE_DENIED = 1044 }; /* MySQL took the password */
+
+static const char *advise_on_mysql(const struct mysql_connection *connection, enum error_code cause)
 {
+    enum mysql_failure failure = mysql_connection_failure(connection);
+    if (mysql_connection_error_code(connection) == DATABASE_DENIED)
+        return "check the database's name in mysql.url, and have an administrator run the output of "
+               "`cachewarden setup-sql`";
     if (failure == MYSQL_FAILURE_ACCESS)
         return "correct the user and password in mysql.url or mysql.password_file; `cachewarden setup-sql` "
                "prints the grants";
@@ -101,7 +107,7 @@ static void try_mysql(const struct mysql_settings *settings, struct connectivity
             server->is_read_only ? ", read-only" : "");
     } else {
         set_cause(connectivity, error.message);
-        connectivity->advice = advise_on_mysql(mysql_connection_failure(connection), error.code);
+        connectivity->advice = advise_on_mysql(connection, error.code);
     }
     mysql_connection_free(connection);
 }

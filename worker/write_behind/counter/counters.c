@@ -273,9 +273,17 @@ static bool find_column(struct counter_run *run, struct error *error)
         return error_set(error, "%s", lookup->problem);
     const struct table *table = counters->table = lookup->table;
     const struct column *column = counters->column = table_find_column(table, text_from(run->job->column));
-    if (!column || column->class != CLASS_EXACT || column->scale != 0 || column->rank < table->key_count)
-        return error_set(error, "%s has no column %s of whole numbers outside its key", table->name,
-                         run->job->column);
+    if (!column)
+        return error_set(error, "%s has no column %s", table->name, run->job->column);
+    if (column->class != CLASS_EXACT || column->scale != 0 || column->rank < table->key_count)
+        return error_set(error, "a counter needs an integer column of %s, outside its key; %s is not one",
+                         table->name, run->job->column);
+    for (size_t i = 0; i < run->job->rule.columns.count; i++) {
+        struct text name = run->job->rule.columns.items[i].name;
+        if (!table_find_column(table, name))
+            return error_set(error, "%s has no column %.*s; for a hash tag, write {{%.*s}}", table->name,
+                             TEXT_FORMAT(name), TEXT_FORMAT(name));
+    }
     if (table->key_count == 0)
         return error_set(error, "%s has no primary key, so no write can change a row", table->name);
     for (size_t i = 0; i < table->key_count; i++) {
