@@ -153,7 +153,7 @@ def _sweep(rig: Rig, count: int) -> Figures:
         cache.add(1, "ready")
         rig.kafka.produce(topic, "ready:0")
         poll(lambda: not rig.redis.client.exists("ready:0"), "the first delete", pid)
-        poll(lambda: cache.size() > 2 * half, "the marker", pid)
+        poll(lambda: bool(rig.redis.client.keys("cachewarden:marker*")), "the marker", pid)
         own_keys = cache.size() - 2 * half
         span = Span(pid)
         rig.kafka.produce(topic, json.dumps({"prefixes": ["search:"]}))
